@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
+
+.PHONY: setup demo lint test
+
+setup: .venv/.ready
+
+# PyPI's torch for Linux brings gigabytes of CUDA, so a machine with no GPU takes a CPU build:
+# one that pip can find already, or else PyTorch's own.
+.venv/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+	  $(BIN)/pip install -q "$(TORCH)+cpu" 2>/dev/null || \
+	  $(BIN)/pip install -q "$(TORCH)+cpu" --extra-index-url $(TORCH_CPU_INDEX); \
+	fi
+	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	touch $@
+
+demo: setup
+	@$(BIN)/tracewheel demo $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+# The checks load Django's settings, and must not touch the user's own data.
+lint: export TRACEWHEEL_HOME = $(CURDIR)/.venv/lint-home
+lint: export DATABASE_URL =
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/tracewheel manage makemigrations --check --dry-run
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+bench-%: setup
+	@$(BIN)/python -m benchmarks.$* $(if $(DATA),--data "$(DATA)") $(ARGS)

@@ -1,0 +1,1 @@
+"""Tracewheel's library. Only `learning.stats.SequentialComparison` is public."""

@@ -1,0 +1,106 @@
+"""The vocabulary shared by the library, the database and the screens."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Required, TypedDict
+
+
+class Message(TypedDict, total=False):
+    """An OpenAI chat message. Keys that are not named here are kept as they came."""
+
+    role: Required[str]
+    content: str | list[dict[str, Any]] | None
+    refusal: str | None
+    tool_calls: list[dict[str, Any]] | None
+    tool_call_id: str
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        content = "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
+    return content or message.get("refusal") or ""
+
+
+def is_plain_text(message: Message) -> bool:
+    content = message.get("content")
+    if isinstance(content, list) and any(part.get("type") != "text" for part in content):
+        return False
+    return message["role"] not in ("tool", "function") and not (
+        message.get("tool_calls") or message.get("function_call")
+    )
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def essence(messages: list[Message]) -> list[dict[str, Any]]:
+    """The messages without empty keys, which clients add and drop when they echo a reply."""
+    return [{k: v for k, v in message.items() if v not in (None, [], "")} for message in messages]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def turns(self) -> list[int]:
+        """The positions of the assistant's messages."""
+        return [i for i, message in enumerate(self.messages) if message["role"] == "assistant"]
+
+    @property
+    def policy_version(self) -> str:
+        """Names the system prompt and tools: when they change, old references may be wrong."""
+        rules = [text_of(m) for m in self.messages if m["role"] in ("system", "developer")]
+        return digest([rules, self.tools])[:12]
+
+    @property
+    def opening(self) -> str:
+        """The normalised user messages, up to the first of five words or more."""
+        opening = []
+        for message in self.messages:
+            if message["role"] == "user":
+                words = "".join(c if c.isalnum() else " " for c in text_of(message).casefold())
+                opening.append(" ".join(words.split()))
+                if len(words.split()) >= 5:
+                    break
+        return "\n".join(opening)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A conversation up to an assistant turn, with what the labels say about answering it."""
+
+    id: str
+    prompt: Conversation
+    output: str = ""
+    """What production answered."""
+    reference: str | None = None
+    corrected: bool = False
+    """Whether the reference is a correction, and not an output flagged good."""
+    bad_outputs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def labelled(self) -> bool:
+        return self.reference is not None or bool(self.bad_outputs)
+
+    @property
+    def query(self) -> str:
+        """The prompt without its system messages, which most tasks share."""
+        spoken = (m for m in self.prompt.messages if m["role"] not in ("system", "developer"))
+        return "\n".join(text_of(message) for message in spoken)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A sampled reply. Equal samples of one prompt are one rollout, with their count."""
+
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    finished: bool
+    count: int = 1
+    policy_version: int = 0

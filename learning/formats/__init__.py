@@ -1,0 +1,1 @@
+"""Outside formats, read into the shared vocabulary."""

@@ -1,0 +1,38 @@
+"""Where and in which precision models run."""
+
+import ctypes
+import os
+import platform
+
+import torch
+
+from learning.errors import UserError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def best_dtype() -> torch.dtype:
+    """bfloat16 where the processor has it. Emulated, it is slower than float32."""
+    chosen = os.environ.get("TRACEWHEEL_PRECISION", "auto")
+    if chosen not in ("auto", "float32", "bfloat16"):
+        raise UserError("TRACEWHEEL_PRECISION must be auto, float32 or bfloat16.")
+    if chosen == "auto":
+        native = (
+            torch.cuda.is_bf16_supported(including_emulation=False)
+            if torch.cuda.is_available()
+            else torch.cpu.get_capabilities().get("avx512_bf16", False)
+        )
+        chosen = "bfloat16" if native else "float32"
+    return torch.bfloat16 if chosen == "bfloat16" else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each activation to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

@@ -1,0 +1,1 @@
+"""Rubrics, and one module for each kind of term."""

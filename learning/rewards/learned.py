@@ -1,0 +1,152 @@
+"""The reward model that is fitted to a project's flags.
+
+It is a Gaussian process over (query, reply), with a product kernel. A reference gives its
+query's whole reward curve: high for replies like it, and low for the rest. A bad flag gives one
+point. Unlabelled traffic helps too: each query's embedding is drawn towards its neighbours', so
+that a label spreads along its cluster.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+
+from learning.conversation import Task
+from learning.rewards.score import Answer
+
+Matrix = NDArray[Any]
+Embed = Callable[[Sequence[str]], Matrix]
+
+MIN_REFERENCES = 8
+_MAX_LABELLED, _MAX_TRAFFIC = 2000, 4000
+_NEIGHBOURS, _PULL, _SMOOTHING_ROUNDS = 10, 0.9, 10
+_QUERY_SHARPNESS, _REPLY_SHARPNESS, _NOISE = 2.0, 6.0, 0.05
+_REWORDING_DISCOUNT = 0.6
+_FOLDS = 4
+
+
+class _QuerySpace:
+    def __init__(self, embed: Embed, traffic: Sequence[str]) -> None:
+        self._embed = embed
+        vectors = embed(traffic)
+        self._centre = vectors.mean(axis=0)
+        self._plain = self._smoothed = normalize(vectors - self._centre)
+        # With little traffic, ten neighbours would reach into other clusters.
+        self._count = int(np.clip(len(traffic) // 60, 1, _NEIGHBOURS))
+        neighbours = self._neighbours(self._plain)
+        for _ in range(_SMOOTHING_ROUNDS):
+            self._smoothed = self._pulled(self._plain, neighbours)
+
+    def __call__(self, queries: Sequence[str]) -> Matrix:
+        plain = normalize(self._embed(queries) - self._centre)
+        return np.asarray(normalize(self._pulled(plain, self._neighbours(plain))))
+
+    def _neighbours(self, plain: Matrix) -> Matrix:
+        return np.argpartition(-plain @ self._plain.T, self._count - 1)[:, : self._count]
+
+    def _pulled(self, plain: Matrix, neighbours: Matrix) -> Matrix:
+        return np.asarray((1 - _PULL) * plain + _PULL * self._smoothed[neighbours].mean(axis=1))
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Answers, embedded."""
+
+    queries: Matrix
+    replies: Matrix
+    texts: Matrix
+
+    def __getitem__(self, rows: Matrix) -> "_Points":
+        return _Points(self.queries[rows], self.replies[rows], self.texts[rows])
+
+    def query_kernel(self, other: "_Points") -> Matrix:
+        return np.asarray(np.exp(_QUERY_SHARPNESS * (self.queries @ other.queries.T - 1)), float)
+
+    def reply_kernel(self, other: "_Points") -> Matrix:
+        # Embeddings miss case and punctuation, which matter when a program reads the reply.
+        wording = np.where(self.texts[:, None] == other.texts, 1.0, _REWORDING_DISCOUNT)
+        return np.asarray(wording * np.exp(_REPLY_SHARPNESS * (self.replies @ other.replies.T - 1)))
+
+
+class _Posterior:
+    def __init__(self, good: _Points, bad: _Points) -> None:
+        self._good, self._bad = good, bad
+        self._inverse = np.linalg.inv(good.query_kernel(good) + _NOISE * np.eye(len(good.texts)))
+        self._good_to_bad = good.query_kernel(bad)
+        expected, covariance = self._given_references(bad)
+        self._surprise = np.linalg.solve(covariance + _NOISE * np.eye(len(bad.texts)), -expected)
+
+    def __call__(self, points: _Points) -> Matrix:
+        expected, covariance = self._given_references(points)
+        return np.asarray(expected + covariance @ self._surprise)
+
+    def _given_references(self, points: _Points) -> tuple[Matrix, Matrix]:
+        """The mean, [points], and the covariance with the bad answers, [points, bad]."""
+        weights = points.query_kernel(self._good) @ self._inverse
+        unexplained = points.query_kernel(self._bad) - weights @ self._good_to_bad
+        expected = (weights * points.reply_kernel(self._good)).sum(axis=1)
+        return expected, unexplained * points.reply_kernel(self._bad)
+
+
+class RewardModel:
+    def __init__(self, embed: Embed, tasks: Sequence[Task]) -> None:
+        self._embed = embed
+        self._space = _QuerySpace(embed, [task.query for task in tasks[-_MAX_TRAFFIC:]])
+        labelled = [task for task in tasks if task.labelled][-_MAX_LABELLED:]
+        good = [(task, task.reference) for task in tasks if task.reference is not None]
+        good = good[-_MAX_LABELLED:]
+        bad = [(task, output) for task in labelled for output in task.bad_outputs]
+        points = self._points(good + bad)
+        is_good = np.arange(len(good + bad)) < len(good)
+        self._posterior = _Posterior(points[is_good], points[~is_good])
+        # Good-Turing: where good replies repeat, as labels do, a new wording is rarely good.
+        self._wordings = Counter(reply.strip() for _, reply in good)
+        self._novelty = (1 + list(self._wordings.values()).count(1)) / (1 + len(good))
+        folds = {task.id: i % _FOLDS for i, (task, _) in reversed(list(enumerate(good + bad)))}
+        self._calibration = _calibrate(
+            points, is_good, np.array([folds[task.id] for task, _ in good + bad])
+        )
+
+    @classmethod
+    def fit(cls, embed: Embed, tasks: Sequence[Task]) -> Self | None:
+        """None while there are too few labels to tell good from bad."""
+        references = [task.reference for task in tasks if task.reference is not None]
+        contrast = len(set(references)) > 1 or any(task.bad_outputs for task in tasks)
+        return cls(embed, tasks) if len(references) >= MIN_REFERENCES and contrast else None
+
+    def __call__(self, answers: Sequence[Answer]) -> list[float]:
+        """The probability that each answer would be flagged good."""
+        raw = self._posterior(self._points(answers))
+        chances = self._calibration.predict_proba(raw[:, None])[:, 1]
+        return [
+            float(chance) * (1 if reply.strip() in self._wordings else self._novelty)
+            for chance, (_, reply) in zip(chances, answers, strict=True)
+        ]
+
+    def _points(self, answers: Sequence[Answer]) -> _Points:
+        texts = [reply.strip() for _, reply in answers]
+        queries = self._space([task.query for task, _ in answers])
+        return _Points(queries, self._embed(texts), np.array([hash(text) for text in texts]))
+
+
+def _calibrate(points: _Points, is_good: Matrix, folds: Matrix) -> Any:
+    """Platt scaling on cross-validated scores. Other tasks' references count as bad answers."""
+    rng = np.random.default_rng(0)
+    scores, outcomes = [], []
+    for fold in range(_FOLDS):
+        out = folds == fold
+        posterior = _Posterior(points[is_good & ~out], points[~is_good & ~out])
+        scores.append(posterior(points[out]))
+        outcomes.append(is_good[out])
+        own = np.repeat(np.flatnonzero(is_good & out), 4)
+        other = rng.choice(np.flatnonzero(is_good), len(own))
+        swapped = _Points(points.queries[own], points.replies[other], points.texts[other])
+        scores.append(posterior(swapped[points.texts[own] != swapped.texts]))
+        outcomes.append(np.zeros(len(scores[-1]), dtype=bool))
+    raw = np.concatenate(scores)[:, None]
+    return LogisticRegression(C=100, class_weight="balanced").fit(raw, np.concatenate(outcomes))

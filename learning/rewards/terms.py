@@ -1,0 +1,113 @@
+"""What a rubric says. Every term scores from 0 (fails) to 1 (passes), whatever its role."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+import regex
+from jsonschema import Draft202012Validator, SchemaError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+Role = Literal["reward", "penalty", "veto", "audit"]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class _Term(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Text = Field(max_length=60)
+    role: Role = "reward"
+    weight: float = Field(1.0, gt=0, le=100)
+
+
+class ReferenceTerm(_Term):
+    kind: Literal["reference"] = "reference"
+    match: Literal["exact", "overlap"] = "overlap"
+
+
+class LearnedTerm(_Term):
+    kind: Literal["learned"] = "learned"
+    only_without_reference: bool = True
+
+
+class JudgeTerm(_Term):
+    kind: Literal["judge"] = "judge"
+    criterion: Text
+    choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
+
+    @model_validator(mode="after")
+    def _distinct_choices(self) -> Self:
+        if len({choice.casefold() for choice in self.choices}) < len(self.choices):
+            raise ValueError("the choices must differ from each other")
+        return self
+
+
+class CheckTerm(_Term):
+    kind: Literal["check"] = "check"
+    check: Literal["matches", "avoids", "one_of", "json_schema", "max_words", "no_repetition"]
+    pattern: Text | None = None
+    options: list[Text] | None = None
+    json_schema: dict[str, Any] | None = None
+    limit: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _has_its_setting(self) -> Self:
+        setting = CHECK_SETTINGS.get(self.check)
+        if setting and getattr(self, setting) in (None, []):
+            raise ValueError(f"the check {self.check} needs {setting}")
+        try:
+            regex.compile(self.pattern or "")
+            Draft202012Validator.check_schema(self.json_schema or {})
+        except regex.error as error:
+            raise ValueError(f"the pattern is not a regular expression: {error}") from error
+        except SchemaError as error:
+            raise ValueError(f"the JSON schema is not valid: {error.message}") from error
+        return self
+
+
+CHECK_SETTINGS = {
+    "matches": "pattern",
+    "avoids": "pattern",
+    "one_of": "options",
+    "json_schema": "json_schema",
+    "max_words": "limit",
+}
+
+Term = Annotated[ReferenceTerm | LearnedTerm | JudgeTerm | CheckTerm, Field(discriminator="kind")]
+
+
+class Rubric(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    terms: list[Term] = Field(max_length=50)
+
+    @model_validator(mode="after")
+    def _can_be_trained_on(self) -> Self:
+        if len({term.name for term in self.terms}) < len(self.terms):
+            raise ValueError("each term needs a name of its own")
+        if not any(term.role == "reward" for term in self.terms):
+            raise ValueError("a rubric needs at least one term with the role reward")
+        return self
+
+    def independent_audits(self, trained_with: Sequence["Rubric"]) -> list[Term]:
+        """Audit terms that training has not optimised, under any name or rubric version."""
+
+        def substance(term: Term) -> dict[str, Any]:
+            return term.model_dump(exclude={"name", "role", "weight"})
+
+        known = [term for rubric in (self, *trained_with) for term in rubric.terms]
+        trained = [substance(term) for term in known if term.role != "audit"]
+        return [
+            term
+            for term in self.terms
+            if isinstance(term, JudgeTerm | CheckTerm) and substance(term) not in trained
+        ]
+
+
+def default_rubric() -> Rubric:
+    return Rubric(
+        terms=[
+            ReferenceTerm(name="Agrees with the reference"),
+            LearnedTerm(name="Like the replies flagged good"),
+            CheckTerm(name="Does not repeat itself", role="penalty", check="no_repetition"),
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Loading a policy, rendering chats and sampling replies."""

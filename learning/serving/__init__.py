@@ -1,0 +1,1 @@
+"""The vLLM client, and the built-in server that speaks the same API."""

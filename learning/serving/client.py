@@ -1,0 +1,129 @@
+"""The one client for vLLM, the built-in server and other OpenAI-compatible providers."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import aiohttp
+
+from learning.errors import UserError
+
+_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=10)
+_RETRY_SECONDS = (0.5, 2.0)
+
+
+class InferenceError(UserError):
+    def __init__(self, message: str, status: int = 502) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        return self.status == 429 or self.status >= 500
+
+
+class InferenceClient:
+    def __init__(self, url: str, api_key: str = "") -> None:
+        """`url` ends in /v1. Call this inside the event loop that will use the client."""
+        self._url = url.rstrip("/")
+        self._session = aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=_TIMEOUT,
+            # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
+            connector=aiohttp.TCPConnector(limit=512, keepalive_timeout=4),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def chat(self, request: dict[str, Any]) -> dict[str, Any]:
+        text = await self._call("POST", "chat/completions", request)
+        try:
+            reply: dict[str, Any] = json.loads(text)
+            reply["choices"][0]["message"].setdefault("role", "assistant")
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InferenceError("The model server's reply is not a chat completion.") from error
+        return reply
+
+    async def chat_texts(
+        self, requests: Sequence[dict[str, Any]], concurrency: int
+    ) -> list[str | InferenceError]:
+        """Each request's reply text or its error, after retrying errors that may pass."""
+        slots = asyncio.Semaphore(concurrency)
+
+        async def ask(request: dict[str, Any]) -> str | InferenceError:
+            pauses = list(_RETRY_SECONDS)
+            async with slots:
+                while True:
+                    try:
+                        reply = await self.chat(request)
+                        return str(reply["choices"][0]["message"].get("content") or "")
+                    except InferenceError as error:
+                        if not (error.transient and pauses):
+                            return error
+                        await asyncio.sleep(pauses.pop(0))
+
+        return await asyncio.gather(*map(ask, requests))
+
+    async def models(self) -> dict[str, str]:
+        """The served names, each with the path or model behind it."""
+        text = await self._call("GET", "models")
+        try:
+            return {model["id"]: model.get("root", "") for model in json.loads(text)["data"]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise InferenceError("The model server's reply is not a list of models.") from error
+
+    async def ensure_adapter(self, name: str, path: str) -> None:
+        if name not in await self.models():
+            try:
+                await self._call(
+                    "POST", "load_lora_adapter", {"lora_name": name, "lora_path": path}
+                )
+            except InferenceError as error:
+                # A 400 may only mean that another caller loaded it first.
+                if error.status != 400 or name not in await self.models():
+                    raise InferenceError(
+                        f"Could not load the adapter {name}. vLLM needs --enable-lora, "
+                        f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and access to its folder. {error}"
+                    ) from error
+        # vLLM does not compare paths, so the name alone does not prove which weights answer.
+        if (await self.models()).get(name) != path:
+            raise InferenceError(f"The model server has other weights under the name {name}.")
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._call("POST", "unload_lora_adapter", {"lora_name": name})
+
+    async def _call(self, method: str, route: str, body: dict[str, Any] | None = None) -> str:
+        try:
+            async with self._session.request(
+                method, f"{self._url}/{route}", json=body, allow_redirects=False
+            ) as response:
+                text = await response.text(errors="replace")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise InferenceError(
+                f"The model server did not answer ({type(error).__name__}): check that it runs."
+            ) from error
+        if response.status != 200:
+            raise InferenceError(
+                f"The model server answered {response.status}: {_error_message(text)}",
+                response.status if response.status >= 400 else 502,
+            )
+        return text
+
+
+def _error_message(body: str) -> str:
+    try:
+        error = json.loads(body)["error"]
+        return str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, TypeError):
+        return body[:300]

@@ -1,0 +1,139 @@
+"""The built-in server's model thread. It batches whatever is waiting into one prefix tree."""
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import SimpleQueue
+
+from peft import PeftModel
+
+from learning.rollout import lora
+from learning.rollout.policy import Policy
+from learning.rollout.sampler import Generation, TreeSampler
+
+logger = logging.getLogger(__name__)
+
+_CACHE_TOKENS = 3072
+_RESIDENT_ADAPTERS = 4
+
+
+@dataclass
+class _Request:
+    adapter: Path | None
+    generation: Generation
+    future: Future[None] = field(default_factory=Future)
+
+
+@dataclass
+class _Lane:
+    """One adapter's requests. Its tree outlives them, and so serves as a prefix cache."""
+
+    sampler: TreeSampler
+    slot: str | None
+    waiting: list[_Request] = field(default_factory=list)
+    running: list[_Request] = field(default_factory=list)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.waiting or self.running)
+
+
+class Engine:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.computed_tokens = 0
+        self._model = policy.model
+        self._lanes: OrderedDict[Path | None, _Lane] = OrderedDict()
+        self._loaded = 0
+        self._active: str | None = None
+        self._inbox: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def generate(self, adapter: Path | None, generation: Generation) -> Future[None]:
+        request = _Request(adapter, generation)
+        request.future.set_running_or_notify_cancel()
+        self._inbox.put((lambda: self._lane(adapter).waiting.append(request), request.future))
+        return request.future
+
+    def load(self, adapter: Path) -> Future[None]:
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()
+
+        def load() -> None:
+            self._lane(adapter)
+            future.set_result(None)
+
+        self._inbox.put((load, future))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            self._take_work()
+            for adapter in list(self._lanes):
+                lane = self._lanes.get(adapter)
+                if lane and lane.busy:
+                    try:
+                        self._step(lane)
+                    except Exception as error:  # The thread must outlive a failed batch.
+                        logger.exception("A batch failed")
+                        for request in lane.running + lane.waiting:
+                            request.future.set_exception(error)
+                        lane.sampler, lane.running, lane.waiting = self._sampler(), [], []
+
+    def _take_work(self) -> None:
+        while not self._inbox.empty() or not any(lane.busy for lane in self._lanes.values()):
+            action, future = self._inbox.get()
+            try:
+                action()
+            except Exception as error:  # Whatever peft raises belongs to the caller.
+                future.set_exception(error)
+
+    def _step(self, lane: _Lane) -> None:
+        if lane.sampler.size >= _CACHE_TOKENS and not lane.running:
+            lane.sampler = self._sampler()
+        while lane.waiting and lane.sampler.size < _CACHE_TOKENS:
+            lane.running.append(lane.waiting.pop(0))
+            lane.sampler.start(lane.running[-1].generation)
+        self._activate(lane.slot)
+        self.computed_tokens += lane.sampler.size - lane.sampler.computed_tokens
+        lane.sampler.step()
+        for request in [request for request in lane.running if request.generation.done]:
+            lane.running.remove(request)
+            request.future.set_result(None)
+
+    def _sampler(self) -> TreeSampler:
+        # peft edits the base model in place, so this one object serves every adapter.
+        return TreeSampler(self.policy.model, self.policy.chat.stop_tokens)
+
+    def _lane(self, adapter: Path | None) -> _Lane:
+        if adapter not in self._lanes:
+            slot = None
+            if adapter:
+                self._loaded += 1
+                slot = f"slot{self._loaded}"
+                self._active = ""
+                self._model = lora.load_adapter(self._model, adapter, slot)
+            self._evict()
+            self._lanes[adapter] = _Lane(self._sampler(), slot)
+        self._lanes.move_to_end(adapter)
+        return self._lanes[adapter]
+
+    def _evict(self) -> None:
+        """As in vLLM, an evicted adapter is read from disk again when it is next asked for."""
+        for adapter, lane in list(self._lanes.items()):
+            if len(self._lanes) >= _RESIDENT_ADAPTERS and lane.slot and not lane.busy:
+                self._model.delete_adapter(self._lanes.pop(adapter).slot)
+                self._active = ""
+
+    def _activate(self, slot: str | None) -> None:
+        if isinstance(self._model, PeftModel) and slot != self._active:
+            if slot:
+                self._model.base_model.enable_adapter_layers()
+                self._model.set_adapter(slot, inference_mode=True)
+            else:
+                self._model.base_model.disable_adapter_layers()
+            self._active = slot

@@ -1,0 +1,139 @@
+"""The built-in inference server: vLLM's chat and runtime LoRA routes, on transformers and peft."""
+
+import asyncio
+import time
+import uuid
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from learning.conversation import Message, Rollout
+from learning.errors import UserError
+from learning.formats.json_records import RecordError, parse_json
+from learning.formats.native import read_as
+from learning.rollout.lora import check_adapter
+from learning.rollout.sampler import Generation
+from learning.serving.engine import Engine
+from learning.serving.openai_errors import error_response
+from learning.serving.protocol import AdapterRequest, ChatRequest
+
+_DEFAULT_MAX_TOKENS = 512
+
+
+class _Server:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._policy = engine, engine.policy
+        self._adapters: dict[str, str] = {}
+
+    async def models(self, request: Request) -> Response:
+        roots = {self._policy.name: self._policy.name} | self._adapters
+        data = [{"id": name, "object": "model", "root": root} for name, root in roots.items()]
+        return JSONResponse({"object": "list", "data": data})
+
+    async def load(self, request: Request) -> Response:
+        asked = read_as(AdapterRequest, parse_json(await request.body()))
+        if asked.lora_name in (*self._adapters, self._policy.name):
+            raise UserError(f"The adapter {asked.lora_name} has already been loaded.")
+        try:
+            check_adapter(Path(asked.lora_path))
+        except UserError as error:
+            raise HTTPException(404, str(error)) from error
+        try:
+            await asyncio.wrap_future(self._engine.load(Path(asked.lora_path)))
+        except Exception as error:  # peft has no error type of its own.
+            raise HTTPException(500, f"The adapter does not fit: {str(error)[:300]}") from error
+        self._adapters[asked.lora_name] = asked.lora_path
+        return PlainTextResponse(f"Loaded {asked.lora_name}.")
+
+    async def unload(self, request: Request) -> Response:
+        name = read_as(AdapterRequest, parse_json(await request.body())).lora_name
+        if self._adapters.pop(name, None) is None:
+            raise HTTPException(404, f"The adapter {name} is not loaded.")
+        return PlainTextResponse(f"Unloaded {name}.")
+
+    async def chat(self, request: Request) -> Response:
+        asked = read_as(ChatRequest, parse_json(await request.body()))
+        if asked.model not in (*self._adapters, self._policy.name):
+            raise HTTPException(
+                404, f"The model {asked.model} does not exist; the base is {self._policy.name}."
+            )
+        generation = self._generation(asked)
+        path = self._adapters.get(asked.model)
+        await asyncio.wrap_future(self._engine.generate(Path(path) if path else None, generation))
+
+        rollouts = [rollout for rollout in generation.rollouts for _ in range(rollout.count)]
+        # Short replies finish first, so without this the first choice would be the shortest.
+        rollouts = [rollouts[i] for i in generation.rng.permutation(len(rollouts))]
+        prompt, completion = len(generation.prompt), sum(len(r.tokens) for r in rollouts)
+        return JSONResponse(
+            {
+                "id": f"chatcmpl-{uuid.uuid4().hex}",
+                "object": "chat.completion",
+                "created": int(time.time()),
+                "model": asked.model,
+                "choices": [self._choice(i, rollout, asked) for i, rollout in enumerate(rollouts)],
+                "usage": {
+                    "prompt_tokens": prompt,
+                    "completion_tokens": completion,
+                    "total_tokens": prompt + completion,
+                },
+            }
+        )
+
+    def _generation(self, asked: ChatRequest) -> Generation:
+        if asked.stream or asked.tools:
+            raise UserError("The built-in server neither streams nor calls tools: use vLLM.")
+        prompt = self._policy.chat.prompt(cast(list[Message], asked.messages))
+        room = self._policy.context_length - len(prompt)
+        if room < 1:
+            raise UserError(
+                f"The prompt has {len(prompt)} tokens, and the model's context holds "
+                f"{self._policy.context_length}."
+            )
+        limit = asked.max_completion_tokens or asked.max_tokens or _DEFAULT_MAX_TOKENS
+        return Generation(
+            prompt,
+            min(limit, room),
+            count=asked.n,
+            temperature=asked.temperature,
+            top_p=asked.top_p,
+            top_k=asked.top_k,
+            allowed=[self._policy.chat.reply(text) for text in asked.forced_replies()],
+            rng=np.random.default_rng(None if asked.seed is None else abs(asked.seed)),
+        )
+
+    def _choice(self, index: int, rollout: Rollout, asked: ChatRequest) -> dict[str, Any]:
+        text, finished = self._policy.chat.text(rollout.tokens), rollout.finished
+        for stop in [asked.stop] if isinstance(asked.stop, str) else asked.stop:
+            if stop and stop in text:
+                text, finished = text[: text.index(stop)], True
+        return {
+            "index": index,
+            "message": {"role": "assistant", "content": text},
+            "finish_reason": "stop" if finished else "length",
+        }
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(error.status_code, error.detail)
+    return error_response(400, str(error))
+
+
+def create_app(engine: Engine) -> Starlette:
+    server = _Server(engine)
+    return Starlette(
+        routes=[
+            Route("/v1/models", server.models),
+            Route("/v1/chat/completions", server.chat, methods=["POST"]),
+            Route("/v1/load_lora_adapter", server.load, methods=["POST"]),
+            Route("/v1/unload_lora_adapter", server.unload, methods=["POST"]),
+        ],
+        exception_handlers=dict.fromkeys((HTTPException, UserError, RecordError), _refuse),
+    )

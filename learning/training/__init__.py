@@ -1,0 +1,1 @@
+"""The warm start and GRPO, on a prefix tree."""

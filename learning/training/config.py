@@ -1,0 +1,32 @@
+"""A run's settings. The resolved config is saved with its adapter."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Scaling = Literal["mean", "std", "none"]
+
+
+class TrainingConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    rank: int = Field(8, ge=1, le=256, description="Of a new adapter. A parent's rank is kept.")
+    token_budget: int = Field(640, ge=16, description="Tree nodes in one gradient pass.")
+    max_prompt_tokens: int = Field(2048, ge=1, description="Longer tasks are left out.")
+    max_new_tokens: int | None = Field(None, ge=1, description="Unset: from the replies seen.")
+
+    warm_start_epochs: int | None = Field(None, ge=0, le=100, description="Unset: from the data.")
+    warm_start_batch: int = Field(8, ge=1)
+    warm_start_rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")
+
+    steps: int = Field(40, ge=0, le=100_000, description="Of GRPO. 0 runs only the warm start.")
+    tasks_per_step: int = Field(48, ge=1, le=4096)
+    group_size: int | None = Field(None, ge=2, le=4096, description="Unset: from reply length.")
+    rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")
+    scaling: Scaling = "mean"
+    min_spread: float = Field(0.05, gt=0, description="Groups with less are skipped.")
+    ratio_cap: float = Field(2.0, ge=1)
+    kl_weight: float = Field(0.0, ge=0)
+    validate_every: int = Field(10, ge=1)
+    validation_tasks: int = Field(256, ge=0)

@@ -1,0 +1,57 @@
+"""GRPO's advantages and loss, as pure functions."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from learning.training.config import Scaling
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_DEMOTION = 0.1
+
+
+def ranked_rewards(rewards: Floats, finished: Flags, vetoed: Flags) -> Floats:
+    """Lower a group's rewards just enough that finished > cut off > vetoed. All are [rollouts]."""
+    rewards = rewards.copy()
+    above = finished & ~vetoed
+    for tier in (~finished & ~vetoed, vetoed):
+        if above.any() and tier.any():
+            rewards[tier] -= max(0.0, rewards[tier].max() - rewards[above].min() + _DEMOTION)
+        above = above | tier
+    return rewards
+
+
+def advantages(
+    rewards: Floats, counts: Floats, *, scaling: Scaling, min_spread: float
+) -> Floats | None:
+    """Centred and scaled rewards, [rollouts], or None for a group with nothing to teach.
+
+    "mean" divides by the mean's height above the lowest reward, so a rare success counts fully.
+    """
+    if len(rewards) < 2 or np.ptp(rewards) < min_spread:
+        return None
+    centred: Floats = rewards - np.average(rewards, weights=counts)
+    scale = {
+        "mean": -centred.min(),
+        "std": np.sqrt(np.average(centred**2, weights=counts)),
+        "none": 1.0,
+    }[scaling]
+    scaled: Floats = centred / scale
+    return scaled if np.average(np.abs(scaled), weights=counts) >= min_spread else None
+
+
+def policy_loss(
+    logprobs: Tensor, sampled_logprobs: Tensor, advantage: Tensor, ratio_cap: float
+) -> Tensor:
+    """The policy gradient, weighted by a capped importance ratio. All are [tokens]."""
+    ratio = (logprobs.detach() - sampled_logprobs).exp().clamp(max=ratio_cap)
+    return -ratio * advantage * logprobs
+
+
+def kl_penalty(logprobs: Tensor, anchor_logprobs: Tensor) -> Tensor:
+    """Schulman's k3 estimate of KL(policy, anchor), never negative. All are [tokens]."""
+    gap = torch.clamp(anchor_logprobs - logprobs, max=10)
+    return gap.exp() - gap - 1

@@ -1,0 +1,65 @@
+"""The HTTP API under /api/v1/."""
+
+from django.core.exceptions import RequestDataTooBig
+from django.db import OperationalError
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+
+from learning.errors import UserError
+from learning.formats.json_records import RecordError
+from webapp.deployments.api import router as deployments
+from webapp.projects.access import KeyAuth
+from webapp.projects.api import router as projects
+from webapp.projects.errors import Conflict, Forbidden
+from webapp.projects.models import Scope
+from webapp.releases.api import router as releases
+from webapp.rubrics.api import router as rubrics
+from webapp.traces.api import router as traces
+from webapp.training.api import router as training
+
+api = NinjaAPI(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
+for router in (projects, traces, deployments, rubrics, training, releases):
+    api.add_router("", router)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case AuthenticationError():
+            return 401, "Send a valid API key, as the header Authorization: Bearer <key>."
+        case HttpError():
+            return error.status_code, str(error)
+        case ValidationError():
+            causes = (f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}." for e in error.errors)
+            return 422, " ".join(causes)
+        case Http404():
+            return 404, "This project has nothing at this address."
+        case RequestDataTooBig():
+            return 413, "The request is larger than 64 MB: send it in parts."
+        case OperationalError():
+            return 503, "The database is busy or away: try again."
+        case Forbidden():
+            return 403, str(error)
+        case Conflict():
+            return 409, str(error)
+        case _:
+            return 400, str(error)
+
+
+def _refuse(request: HttpRequest, error: Exception) -> HttpResponse:
+    status, message = _explain(error)
+    headers = {"Retry-After": "2"} if status == 503 else None
+    return JsonResponse({"error": message}, status=status, headers=headers)
+
+
+for kind in (
+    AuthenticationError,
+    HttpError,
+    ValidationError,
+    Http404,
+    RequestDataTooBig,
+    OperationalError,
+    UserError,
+    RecordError,
+):
+    api.add_exception_handler(kind, _refuse)  # type: ignore[arg-type]

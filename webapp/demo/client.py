@@ -1,0 +1,93 @@
+"""The running product, as any customer's app would see it: over HTTP."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import openai
+
+from learning.errors import UserError
+
+_WAVE = 96
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: str
+    text: str
+
+
+class Product:
+    def __init__(self, url: str, project: str, api_key: str) -> None:
+        self._url, self._project, self._api_key = url, project, api_key
+        self._http = httpx.Client(
+            base_url=f"{url}/api/v1",
+            headers={"Authorization": f"Bearer {api_key}"},
+            timeout=120,
+            limits=httpx.Limits(keepalive_expiry=3),
+            trust_env=False,
+        )
+
+    def api(self, method: str, route: str, body: object = None, **query: str | int) -> Any:
+        try:
+            response = self._http.request(method, route, json=body, params=query)
+        except httpx.HTTPError as error:
+            raise UserError(f"Tracewheel did not answer {route}: {error}") from error
+        if not response.is_success:
+            raise UserError(f"Tracewheel refused {route}: {response.text[:300]}")
+        return response.json()
+
+    def ask(
+        self, prompt: str, texts: Sequence[str], max_tokens: int, candidate: str | None = None
+    ) -> list[Reply]:
+        """Greedy replies through the gateway. With `candidate`, nothing is recorded."""
+
+        async def one(client: openai.AsyncOpenAI, text: str) -> Reply:
+            completion = await client.chat.completions.create(
+                model=self._project,
+                messages=[{"role": "system", "content": prompt}, {"role": "user", "content": text}],
+                temperature=0,
+                max_tokens=max_tokens,
+            )
+            return Reply(completion.id, (completion.choices[0].message.content or "").strip())
+
+        async def every() -> list[Reply]:
+            replies: list[Reply] = []
+            async with openai.AsyncOpenAI(
+                base_url=f"{self._url}/v1",
+                api_key=self._api_key,
+                default_headers={"X-Tracewheel-Candidate": candidate} if candidate else None,
+                http_client=openai.DefaultAsyncHttpxClient(trust_env=False),
+            ) as client:
+                # Waves give the server full batches, and leave it the processor meanwhile.
+                for start in range(0, len(texts), _WAVE):
+                    wave = texts[start : start + _WAVE]
+                    replies += await asyncio.gather(*(one(client, text) for text in wave))
+            return replies
+
+        try:
+            return asyncio.run(every())
+        except openai.APIError as error:
+            raise UserError(f"The gateway failed: {error}") from error
+
+    def splits(self, ids: set[str]) -> dict[str, str]:
+        """The split of each of these recent traces."""
+        found: dict[str, str] = {}
+        cursor = ""
+        while cursor is not None and len(found) < len(ids):
+            page = self.api("GET", "/traces", limit=500, cursor=cursor)
+            found |= {item["id"]: item["split"] for item in page["items"] if item["id"] in ids}
+            cursor = page["next_cursor"]
+        return found
+
+    def release_of(self, candidate: str) -> dict[str, Any]:
+        """The candidate's release, once its offline comparison has ended."""
+        while True:
+            releases: list[dict[str, Any]] = self.api("GET", "/releases")["items"]
+            for release in releases:
+                if release["challenger"] == candidate and release["status"] != "offline":
+                    return release
+            time.sleep(1)

@@ -1,0 +1,9 @@
+from learning.errors import UserError
+
+
+class Conflict(UserError):
+    """The request is sound, but the current state does not allow it."""
+
+
+class Forbidden(UserError):
+    """The caller is known, but may not do this."""

@@ -1,0 +1,115 @@
+"""Background work whose state lives in the database. Celery messages carry only an id."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, ClassVar, Self
+
+from django.conf import settings
+from django.db import DatabaseError, connection, models, transaction
+from django.utils import timezone
+
+from learning.formats.json_records import storable_text
+from webapp.celery import app
+
+logger = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 5
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ACTIVE = [State.QUEUED, State.RUNNING]
+
+
+class Job(models.Model):
+    task_name: ClassVar[str]
+
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED, db_index=True)
+    attempt = models.PositiveIntegerField(default=0)
+    heartbeat_at = models.DateTimeField(default=timezone.now)
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+    def send(self) -> None:
+        # Robust: if the broker is away, the job is stored all the same, and the sweep sends it.
+        transaction.on_commit(lambda: app.send_task(self.task_name, [self.pk]), robust=True)
+
+    @classmethod
+    def claim(cls, pk: int) -> Self | None:
+        """The job, for the one caller that gets it. A repeated message gets None."""
+        with transaction.atomic():
+            claimed = cls._default_manager.filter(pk=pk, state=State.QUEUED).update(
+                state=State.RUNNING, attempt=models.F("attempt") + 1, heartbeat_at=timezone.now()
+            )
+            return cls._default_manager.get(pk=pk) if claimed else None
+
+    def update_if_held(self, **fields: Any) -> bool:
+        """False once the job has ended, or has been handed to another worker."""
+        held = self._row().filter(state=State.RUNNING, attempt=self.attempt)
+        return bool(held.update(heartbeat_at=timezone.now(), **fields))
+
+    def end(self, state: State, error: str = "", **fields: Any) -> bool:
+        return self.update_if_held(
+            state=state, error=storable_text(error), ended_at=timezone.now(), **fields
+        )
+
+    def cancel(self) -> bool:
+        active = self._row().filter(state__in=ACTIVE)
+        return bool(active.update(state=State.CANCELLED, ended_at=timezone.now()))
+
+    def retry(self) -> None:
+        if self.attempt >= MAX_ATTEMPTS:
+            self.end(State.FAILED, f"It was killed {self.attempt} times: is memory running out?")
+        elif self.update_if_held(state=State.QUEUED):
+            self.send()
+
+    @classmethod
+    def resend_stranded(cls) -> None:
+        cutoff = timezone.now() - timedelta(seconds=settings.STRANDED_SECONDS)
+        for job in cls._default_manager.filter(state__in=ACTIVE, heartbeat_at__lt=cutoff):
+            if job.state == State.RUNNING:
+                job.retry()
+            elif job._row().filter(state=State.QUEUED).update(heartbeat_at=timezone.now()):
+                job.send()
+
+    @contextmanager
+    def heartbeat(self, on_lost: Callable[[], object] = lambda: None) -> Iterator[None]:
+        stop = threading.Event()
+
+        def beat() -> None:
+            while not stop.wait(settings.HEARTBEAT_SECONDS):
+                try:
+                    if not self.update_if_held():
+                        on_lost()
+                except DatabaseError:
+                    logger.warning("A heartbeat could not reach the database")
+                finally:
+                    connection.close()
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _row(self) -> "models.QuerySet[Self]":
+        return type(self)._default_manager.filter(pk=self.pk)

@@ -1,0 +1,70 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+
+from webapp.projects.preferences import Preferences
+
+
+class User(AbstractUser):
+    """A superuser is an admin of every project."""
+
+
+class Project(models.Model):
+    name = models.SlugField(max_length=60, unique=True)
+    stored_preferences = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def preferences(self) -> Preferences:
+        return Preferences.model_validate(self.stored_preferences)
+
+    def lock(self) -> None:
+        """Make other writers to this project wait for the transaction's end, as SQLite does."""
+        Project.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)
+
+
+class Role(models.TextChoices):
+    """Each role may do all that the ones before it may."""
+
+    VIEWER = "viewer"
+    REVIEWER = "reviewer"
+    ADMIN = "admin"
+
+
+class Membership(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, models.CASCADE)
+    role = models.CharField(max_length=20, choices=Role)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role")]
+
+
+class Scope(models.TextChoices):
+    INGEST = "ingest"
+    INFERENCE = "inference"
+    ADMIN = "admin"
+
+
+class ApiKey(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="keys")
+    name = models.CharField(max_length=60)
+    prefix = models.CharField(max_length=10)
+    sha256 = models.CharField(max_length=64, unique=True)
+    scopes = models.JSONField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    revoked_at = models.DateTimeField(null=True)
+
+    @property
+    def actor(self) -> str:
+        return f"key {self.prefix}"
+
+
+class AuditEntry(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="audit_log")
+    actor = models.CharField(max_length=160)
+    action = models.CharField(max_length=60)
+    details = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)

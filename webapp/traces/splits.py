@@ -1,0 +1,13 @@
+from learning.conversation import Conversation, digest
+from webapp.traces.models import Split
+
+_HELD_OUT_SHARE, _VALIDATION_SHARE = 0.15, 0.10
+
+
+def split_of(conversation: Conversation, group: str) -> Split:
+    """Part of the stored format: a change here would move old questions across the split."""
+    key = ["group", group] if group else ["opening", conversation.opening]
+    position = int(digest(key)[:8], 16) / 16**8
+    if position < _HELD_OUT_SHARE:
+        return Split.HELD_OUT
+    return Split.VALIDATION if position < _HELD_OUT_SHARE + _VALIDATION_SHARE else Split.TRAIN

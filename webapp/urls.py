@@ -1,0 +1,42 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import include, path
+
+from webapp.api import api
+from webapp.projects import views as projects
+from webapp.releases import views as releases
+from webapp.review import views as review
+from webapp.rubrics import views as rubrics
+from webapp.traces import views as traces
+from webapp.training import views as training
+
+project_pages = [
+    path("", traces.trace_list, name="traces"),
+    path("traces/<int:pk>/", review.conversation, name="conversation"),
+    path("traces/<int:pk>/flag/", review.flag, name="flag"),
+    path("review/", review.next_conversation, name="review"),
+    path("rubric/", rubrics.editor, name="rubric"),
+    path("runs/", training.run_list, name="runs"),
+    path("runs/retrain/", training.retrain, name="retrain"),
+    path("runs/<int:number>/", training.run_page, name="run"),
+    path("runs/<int:number>/curve/", training.curve, name="run-curve"),
+    path("runs/<int:number>/cancel/", training.cancel, name="run-cancel"),
+    path("releases/", releases.release_list, name="releases"),
+    path("releases/open/", releases.open_, name="release-open"),
+    path("releases/<int:number>/", releases.release_page, name="release"),
+    path("releases/<int:number>/promote/", releases.promote, name="release-promote"),
+    path("releases/<int:number>/stop/", releases.stop, name="release-stop"),
+    path("settings/", projects.settings_page, name="settings"),
+    path("settings/keys/", projects.add_key, name="key-add"),
+    path("settings/keys/<int:pk>/revoke/", projects.revoke_key, name="key-revoke"),
+    path("settings/members/", projects.add_member, name="member-add"),
+]
+
+urlpatterns = [
+    path("", projects.project_list, name="projects"),
+    path("healthz", projects.health),
+    path("setup/<str:token>/", projects.first_admin, name="setup"),
+    path("sign-in/", LoginView.as_view(template_name="projects/sign_in.html"), name="sign-in"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("p/<slug:name>/", include(project_pages)),
+    path("api/v1/", api.urls),
+]
