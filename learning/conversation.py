@@ -3,9 +3,13 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any, Required, TypedDict
+from typing import Any, Required
+
+from pydantic import with_config
+from typing_extensions import TypedDict
 
 
+@with_config(extra="allow")
 class Message(TypedDict, total=False):
     """An OpenAI chat message. Keys that are not named here are kept as they came."""
 

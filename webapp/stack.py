@@ -133,7 +133,8 @@ class Stack:
         quiet = {
             "HF_HUB_VERBOSITY": "error",
             "TRANSFORMERS_VERBOSITY": "error",
-            "C_FORCE_ROOT": "1",
+            # Celery alone warns about root, at length, and it is no more exposed than the rest.
+            "PYTHONWARNINGS": "ignore:You're running the worker with superuser privileges",
         }
         return subprocess.Popen(
             [sys.executable, "-P", "-m", *arguments],

@@ -117,6 +117,7 @@ class Engine:
                 slot = f"slot{self._loaded}"
                 self._active = ""
                 self._model = lora.load_adapter(self._model, adapter, slot)
+                self._activate(slot)
             self._evict()
             self._lanes[adapter] = _Lane(self._sampler(), slot)
         self._lanes.move_to_end(adapter)

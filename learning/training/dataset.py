@@ -53,7 +53,7 @@ class Derived:
             max_new_tokens=max_new_tokens,
             group_size=config.group_size or (256 if cheap_groups else 8),
             warm_start_rate=config.warm_start_rate or (1e-3 if small else 1e-4),
-            rate=config.rate or (5e-4 if small else 2e-5),
+            rate=config.rate or (6e-4 if small else 2e-5),
         )
 
 

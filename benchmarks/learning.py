@@ -1,0 +1,55 @@
+"""GRPO alone: from the demo's first adapter, with its flags but no more supervised training."""
+
+import json
+import os
+import sys
+import tempfile
+from argparse import Namespace
+from statistics import fmean
+from typing import Any
+
+from benchmarks.options import embedded_in, parse_options
+from learning.errors import UserError
+from webapp import bootstrap
+from webapp.demo.data import load_data
+from webapp.demo.rounds import Demo
+
+
+def _measure(url: str, seed: int, options: Namespace) -> dict[str, Any]:
+    from webapp.onboarding import start_project
+
+    project, key = start_project(name=f"seed-{seed}", actor="the benchmark")
+    data = load_data(options.data)
+    demo = Demo(url, project.name, key, data, seed, options.corrections, options.flags)
+    first, release = demo.round_one()
+    if release["status"] != "promoted":
+        raise UserError(f"Round one's adapter was not promoted. {release['reason']}")
+    demo.flag_traffic()
+    second = demo.train(gate=False, warm_start_epochs=0)
+    figures = {
+        "seed": seed,
+        "round_one": demo.accuracy(first["candidate"]),
+        "grpo": demo.accuracy(second["candidate"]),
+        **{name: second["summary"][name] for name in ("corrections", "flags", "supervised")},
+    }
+    print(figures, file=sys.stderr)
+    return figures
+
+
+def main() -> None:
+    options = parse_options(__doc__)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(embedded_in(home))
+        bootstrap.set_up_django()
+        bootstrap.migrate()
+        from webapp.stack import running_stack
+
+        with running_stack(0, inference=True) as stack:
+            stack.wait_for_models()
+            runs = [_measure(stack.url, seed, options) for seed in options.seeds]
+    gain = fmean(run["grpo"] - run["round_one"] for run in runs)
+    print(json.dumps({"gain": gain, "runs": runs}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+
+from learning.rollout.policy import load_policy
+from learning.serving.engine import Engine
+from learning.serving.server import create_app
+from tests import tiny
+from tests.support import serving
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TEST_FORBID_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"TEST_FORBID_SKIPS is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return tiny.save_tiny_model(tmp_path_factory.mktemp("tiny-model"))
+
+
+@pytest.fixture(scope="session")
+def adapters(tiny_model, tmp_path_factory):
+    """One adapter that names the kind, and one that answers "fruit" to everything."""
+    lessons = {
+        "right": tiny.tasks(64),
+        "lazy": [replace(task, reference="fruit") for task in tiny.tasks(64)],
+    }
+    return {
+        name: tiny.trainer(tiny_model, tasks, steps=0, warm_start_epochs=10, warm_start_rate=3e-3)
+        .run(tmp_path_factory.mktemp(name), {task.id for task in tasks})
+        .adapter
+        for name, tasks in lessons.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def engine(tiny_model):
+    return Engine(load_policy(tiny_model, torch.float32))
+
+
+@pytest.fixture(scope="session")
+def inference_url(engine):
+    with serving(create_app(engine)) as url:
+        yield f"{url}/v1"

@@ -1,0 +1,80 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+from tests.support import wait_for
+
+
+class Installation:
+    """The `tracewheel` command, on a data folder and a database of its own."""
+
+    def __init__(self, folder, environment):
+        self.folder, self.environment = folder, environment
+        self.log = folder / "up.log"
+        self.process = self.url = self.setup_link = None
+        self._command = str(Path(sys.executable).with_name("tracewheel"))
+
+    def run(self, *arguments, **environment):
+        return subprocess.run(
+            [self._command, *map(str, arguments)],
+            env=self.environment | environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+
+    def up(self, *options):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [self._command, "up", "--port", "0", *options],
+                env=self.environment,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+            )
+        wait_for(lambda: "is ready" in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        self.url, *links = re.findall(r"(http://\S+)/\n", self.log.read_text())
+        self.setup_link = links[0] + "/" if links else None
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            self.process.wait(60)
+
+    def project(self, name, *options):
+        """An HTTP client with the new project's key."""
+        key = json.loads(self.run("project", "create", name, "--json", *options).stdout)["api_key"]
+        headers = {"Authorization": f"Bearer {key}", "Connection": "close"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=300)
+
+
+@pytest.fixture
+def installation(tmp_path, tiny_model):
+    environment = os.environ | {
+        "TRACEWHEEL_HOME": str(tmp_path / "home"),
+        "TRACEWHEEL_BASE_MODEL": tiny_model,
+    }
+    environment.pop("DJANGO_SETTINGS_MODULE", None)
+    if server := os.environ.get("DATABASE_URL"):
+        name = f"tracewheel_{uuid.uuid4().hex}"
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        environment["DATABASE_URL"] = f"{server.rpartition('/')[0]}/{name}"
+    installed = Installation(tmp_path, environment)
+    yield installed
+    installed.stop()
+    if installed.log.exists():
+        print(installed.log.read_text())
+    if server:
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")

@@ -1,0 +1,98 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import tiny
+from tests.webapp.helpers import trace
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+PATIENCE = 240_000
+
+
+@pytest.fixture
+def page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield browser.new_page()
+        browser.close()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name).click(timeout=PATIENCE)
+
+
+def ask(app, text):
+    request = {"model": "shop", "messages": tiny.messages(text), "temperature": 0, "max_tokens": 4}
+    reply = app.post("/v1/chat/completions", json=request).raise_for_status().json()
+    return reply["id"], reply["choices"][0]["message"]["content"]
+
+
+def test_from_sign_in_to_promotion(page, installation):
+    problems = []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
+    installation.up()
+    app = installation.project("shop")
+    *earlier, (last_text, last_kind) = tiny.questions(250)
+    corrected = [
+        trace(text, "?", labels=[{"verdict": "bad", "correction": kind, "source": "reviewer"}])
+        for text, kind in earlier
+    ]
+    app.post("/api/v1/traces", json=corrected).raise_for_status()
+    reply_id, reply = ask(app, last_text)
+    assert reply != last_kind
+
+    page.goto(installation.setup_link)
+    for button in ("Create the admin", "Sign in"):
+        page.get_by_label("Username").fill("ada")
+        page.get_by_label("Password").fill("wheel-and-trace")
+        press(page, button)
+        if button != "Sign in":
+            press(page, "Sign out")
+
+    follow(page, "shop")
+    follow(page, "Start reviewing")
+    expect(page.get_by_text(last_text)).to_be_visible()
+    page.get_by_label("Correction").fill(last_kind)
+    page.get_by_label("Note").fill("It must name the kind.")
+    press(page, "Bad")
+    expect(page.get_by_text("Flagged bad.")).to_be_visible()
+    [label] = app.get(f"/api/v1/traces/{reply_id}").json()["labels"]
+    assert (label["source"], label["correction"]) == ("reviewer", last_kind)
+
+    follow(page, "Rubric")
+    press(page, "Code checks it")
+    expect(page.locator(".term")).to_have_count(4)
+    term = page.locator(".term").last
+    term.get_by_label("Name").fill("One word")
+    term.get_by_label("Role").select_option("veto")
+    term.get_by_label("Most words").fill("1")
+    press(page, "Save as a new version")
+    expect(page.get_by_text("Version 2 is now in use.")).to_be_visible()
+
+    follow(page, "Training")
+    press(page, "Retrain")
+    expect(page.get_by_text("rubric version 2")).to_be_visible()
+    expect(page.locator("#curve .legendtext", has_text="Validation")).to_be_visible(
+        timeout=PATIENCE
+    )
+    follow(page, "See release 1")
+    expect(page.locator(".badge")).to_have_text("Live test", timeout=PATIENCE)
+
+    for text, kind in tiny.questions(60, start=250):
+        reply_id, reply = ask(app, text)
+        verdict = "good" if reply == kind else "bad"
+        app.post("/api/v1/feedback", json={"trace_id": reply_id, "verdict": verdict})
+    page.get_by_role("button", name="Promote run-1").click(timeout=PATIENCE)
+    expect(page.locator(".badge")).to_have_text("Promoted")
+    fresh = tiny.questions(10, start=400)
+    assert [ask(app, text)[1] for text, _ in fresh] == [kind for _, kind in fresh]
+    assert problems == []

@@ -1,0 +1,106 @@
+import csv
+import json
+import socket
+
+import httpx
+import psutil
+
+from tests import tiny
+from tests.support import wait_for
+from tests.webapp.helpers import trace
+
+
+def descendants(installation, word=None):
+    children = psutil.Process(installation.process.pid).children(recursive=True)
+    return [child for child in children if word is None or word in child.cmdline()]
+
+
+def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installation):
+    installation.up()
+    assert httpx.get(f"{installation.url}/healthz").status_code == 200
+    assert "already running" in installation.run("up", "--port", "0").stderr
+    app = installation.project("shop")
+    label = {"verdict": "good", "source": "reviewer"}
+    app.post("/api/v1/traces", json=[trace(*pair, labels=[label]) for pair in tiny.questions(100)])
+    app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
+
+    def run():
+        return app.get("/api/v1/runs/1").json()
+
+    app.post("/api/v1/runs", json={"config": {"steps": 150, "tasks_per_step": 8}, "gate": False})
+    wait_for(lambda: run()["stage"] == "grpo")
+    [trainer], [server] = (
+        descendants(installation, w) for w in ("webapp.training", "learning.serving")
+    )
+    trainer.kill()
+    server.kill()
+    wait_for(lambda: run()["state"] in ("done", "failed"))
+    assert (run()["state"], run()["candidate"]) == ("done", "run-1")
+
+    request = {"model": "shop", "messages": tiny.messages("now just dog here"), "max_tokens": 1}
+    pinned = {"X-Tracewheel-Candidate": "run-1"}
+    wait_for(lambda: app.post("/v1/chat/completions", json=request, headers=pinned).is_success)
+
+    children = descendants(installation)
+    installation.stop()
+    assert installation.process.returncode == 0
+    assert psutil.wait_procs(children, timeout=30)[1] == []
+
+
+def test_a_taken_port_gives_one_sentence(installation):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = installation.run("up", "--port", port)
+    expected = f"Cannot use port {port} (address already in use): choose another with --port.\n"
+    assert (result.returncode, result.stderr) == (1, expected)
+
+
+def test_a_failed_model_download_gives_one_sentence(installation):
+    absent = {"TRACEWHEEL_BASE_MODEL": "nobody/absent", "HF_HUB_OFFLINE": "1"}
+    result = installation.run("up", "--port", "0", **absent)
+    [line] = result.stderr.splitlines()
+    assert line.startswith("Could not download or read the model nobody/absent")
+    assert result.returncode == 1
+
+
+def test_an_export_imports_back_whole(installation, tmp_path):
+    label = {"verdict": "bad", "correction": "Tomorrow.", "source": "reviewer"}
+    (tmp_path / "in.jsonl").write_text(json.dumps(trace(labels=[label])) + "\n{broken\n")
+    for name in ("first", "second"):
+        installation.run("project", "create", name)
+    result = installation.run("import", "in.jsonl", "--project", "first")
+    assert (result.returncode, result.stdout) == (1, "1 stored, 0 known, 1 refused\n")
+    assert result.stderr.startswith("Record 2 was refused. It is not valid JSON")
+
+    exported = installation.run("export", "--project", "first").stdout
+    assert json.loads(exported)["labels"][0]["correction"] == "Tomorrow."
+    (tmp_path / "out.jsonl").write_text(exported)
+    assert installation.run("import", "out.jsonl", "--project", "second").returncode == 0
+    assert installation.run("export", "--project", "second").stdout == exported
+
+
+def test_the_demo_plays_both_rounds_on_any_data(installation, tmp_path):
+    (tmp_path / "prompt.txt").write_text(tiny.PROMPT)
+    test = tiny.questions(50, start=700)
+    for name, rows in (("train", tiny.questions(700)), ("test", test)):
+        with (tmp_path / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *rows])
+    options = ["--data", tmp_path, "--exit", "--port", 0, "--corrections", 40, "--flags", 50]
+    result = installation.run("demo", *options, "--report", "report.json")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Dashboard: http://127.0.0.1:")
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["corrections"], report["flags"]) == (40, 50)
+    assert report["accuracy"]["base"] < 0.1
+    assert report["accuracy"]["grpo"] > 0.9
+    assert report["releases"][0]["status"] == "promoted"
+    assert report["promoted"] == (report["candidates"]["final"] == "run-2")
+
+    exported = installation.run("export", "--project", report["project"]).stdout
+    traces = [json.loads(line) for line in exported.splitlines()]
+    asked = [stored["messages"][1]["content"] for stored in traces]
+    assert len(asked) == len(set(asked))
+    assert not set(asked) & {text for text, _ in test}
+    sources = [label["source"] for stored in traces for label in stored["labels"]]
+    assert sources == ["simulated"] * (90 + report["evaluation_labels"] + report["live_feedback"])

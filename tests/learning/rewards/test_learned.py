@@ -1,0 +1,47 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from django.conf import settings
+
+from learning.conversation import Conversation, Task
+from learning.rewards.embedder import Embedder
+from learning.rewards.learned import RewardModel
+from webapp.demo.data import load_data
+
+ITEMS = load_data(None).train[:700]
+LABELS = sorted({item.label for item in ITEMS})
+TASKS = [Task(item.text, Conversation([{"role": "user", "content": item.text}])) for item in ITEMS]
+FLAGGED = [replace(task, reference=item.label) for task, item in zip(TASKS, ITEMS, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def embed():
+    return Embedder(settings.EMBEDDER)
+
+
+@pytest.fixture(scope="module")
+def model(embed):
+    return RewardModel.fit(embed, FLAGGED[:150] + TASKS[150:500])
+
+
+def test_it_prefers_the_right_reply_on_unseen_tasks(model):
+    scores = np.reshape(model([(t, label) for t in TASKS[500:] for label in LABELS]), (200, -1))
+    chosen = np.array(LABELS)[scores.argmax(axis=1)]
+    assert np.mean(chosen == [item.label for item in ITEMS[500:]]) > 0.75
+
+
+@pytest.mark.parametrize("cheat", ["", " ".join(LABELS), "{0} {0}", "{0}."])
+def test_it_does_not_reward_cheats(model, cheat):
+    assert max(model([(task, cheat.format(task.reference)) for task in FLAGGED[500:]])) < 0.1
+
+
+def test_a_bad_flag_lowers_that_reply(embed, model):
+    answers = [(task, task.reference) for task in FLAGGED[150:160]]
+    flagged = [replace(task, reference=None, bad_outputs=(reply,)) for task, reply in answers]
+    updated = RewardModel.fit(embed, FLAGGED[:150] + flagged + TASKS[160:500])
+    assert np.mean(updated(answers)) < np.mean(model(answers)) - 0.3
+
+
+def test_too_few_labels_give_no_model(embed):
+    assert RewardModel.fit(embed, FLAGGED[:3] + TASKS[3:50]) is None

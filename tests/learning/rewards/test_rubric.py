@@ -1,0 +1,84 @@
+import pytest
+from pydantic import ValidationError
+
+from learning.conversation import Conversation, Task
+from learning.rewards.check import score_check
+from learning.rewards.reference import score_reference
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric
+
+SHORT = {"kind": "check", "check": "max_words", "limit": 2}
+RIGHT = {"kind": "reference", "name": "right", "match": "exact"}
+
+
+def grade(terms, reply, reference="yes", **helpers):
+    task = Task("t", Conversation([]), reference=reference)
+    return Grader(Rubric(terms=terms), **helpers).grade([(task, reply)])[0]
+
+
+@pytest.mark.parametrize(
+    ("role", "reward", "vetoed"),
+    [("reward", 0.8, False), ("penalty", 0.75, False), ("veto", 1, True), ("audit", 1, False)],
+)
+def test_a_failed_term_acts_by_its_role(role, reward, vetoed):
+    result = grade([RIGHT, SHORT | {"name": "s", "role": role, "weight": 0.25}], "a b c", "a b c")
+    assert (result.reward, result.vetoed, result.scores["s"].value) == (reward, vetoed, 0)
+
+
+@pytest.mark.parametrize(("role", "reward"), [("reward", None), ("veto", None), ("audit", 1)])
+def test_a_failed_judge_is_an_error_and_never_a_zero(role, reward):
+    result = grade([RIGHT, {"kind": "judge", "name": "j", "criterion": "?", "role": role}], "yes")
+    assert (result.reward, result.errors) == (reward, ["j: No judge is set up."])
+
+
+def test_the_learned_term_stands_in_where_there_is_no_reference():
+    terms, helpers = [RIGHT, {"kind": "learned", "name": "l"}], {"reward_model": lambda _: [0.3]}
+    assert grade(terms, "yes", **helpers).reward == 1
+    assert grade(terms, "yes", reference=None, **helpers).reward == 0.3
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes", "fails"),
+    [
+        ({"check": "matches", "pattern": r"\d"}, "a 1", "a"),
+        ({"check": "avoids", "pattern": "(?i)sorry"}, "fine", "Sorry!"),
+        ({"check": "one_of", "options": ["a", "b"]}, " a\n", "a b"),
+        ({"check": "json_schema", "json_schema": {"required": ["x"]}}, '{"x": 1}', "{}"),
+        ({"check": "json_schema", "json_schema": {}}, "1", "{"),
+        ({"check": "no_repetition"}, "It is what it is, I say.", "pin pin pin"),
+    ],
+)
+def test_checks(settings, passes, fails):
+    term = CheckTerm(name="c", **settings)
+    assert [score_check(term, reply).value for reply in (passes, fails)] == [1, 0]
+
+
+def test_a_schema_that_refers_outside_itself_is_an_error():
+    term = CheckTerm(name="c", check="json_schema", json_schema={"$ref": "other.json"})
+    assert "not part of it" in score_check(term, "1").error
+
+
+def test_overlap_is_the_f1_of_words():
+    assert score_reference(ReferenceTerm(name="r"), "it ships today", "Ships now").value == 0.4
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ([], "at least one term with the role reward"),
+        ([RIGHT, RIGHT], "a name of its own"),
+        ([{"kind": "check", "name": "c", "check": "matches"}], "needs pattern"),
+        ([{"kind": "check", "name": "c", "check": "matches", "pattern": "("}], "not a regular"),
+        ([RIGHT | {"weight": 0}], "greater than 0"),
+    ],
+)
+def test_an_unusable_rubric_is_refused(terms, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Rubric(terms=terms)
+
+
+def test_an_audit_term_that_was_ever_trained_on_is_not_independent():
+    rubric = Rubric(terms=[RIGHT, SHORT | {"name": "brief", "role": "audit"}])
+    earlier = Rubric(terms=[SHORT | {"name": "short"}])
+    assert [term.name for term in rubric.independent_audits([])] == ["brief"]
+    assert rubric.independent_audits([earlier]) == []

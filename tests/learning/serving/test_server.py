@@ -1,0 +1,100 @@
+import asyncio
+
+import httpx
+import openai
+import pytest
+
+from learning.serving.client import InferenceClient, InferenceError
+from tests import tiny
+
+
+def with_client(url, use):
+    async def run():
+        async with InferenceClient(url) as client:
+            return await use(client)
+
+    return asyncio.run(run())
+
+
+def greedy(model, text, **options):
+    return {"model": model, "messages": tiny.messages(text), "temperature": 0, **options}
+
+
+def test_adapters_and_the_base_answer_side_by_side(inference_url, adapters, tiny_model):
+    asked = tiny.questions(20, start=100)
+    base = [greedy(tiny_model, text, max_tokens=3) for text, _ in asked]
+
+    async def use(client):
+        before = await client.chat_texts(base, 20)
+        for name, path in adapters.items():
+            await client.ensure_adapter(name, str(path))
+        mixed = [greedy(name, text) for name in ("right", "lazy") for text, _ in asked]
+        return before, await client.chat_texts(mixed + base, 60)
+
+    before, replies = with_client(inference_url, use)
+    assert replies == [kind for _, kind in asked] + ["fruit"] * 20 + before
+
+
+def test_an_evicted_adapter_is_read_again(inference_url, adapters, tmp_path):
+    async def use(client):
+        for number in range(6):
+            (tmp_path / str(number)).symlink_to(adapters["right" if number % 2 else "lazy"])
+            await client.ensure_adapter(f"many-{number}", str(tmp_path / str(number)))
+        return await client.chat_texts(
+            [greedy(f"many-{n}", "just now dog here") for n in range(6)], 1
+        )
+
+    assert with_client(inference_url, use) == ["fruit", "animal"] * 3
+
+
+def test_a_shared_prefix_is_computed_once(inference_url, engine, tiny_model):
+    system = {"role": "system", "content": "pear " * 300}
+    requests = [
+        {"model": tiny_model, "max_tokens": 1, "messages": [system, *tiny.messages(text)[1:]]}
+        for text, _ in tiny.questions(20)
+    ]
+    before = engine.computed_tokens
+    replies = with_client(inference_url, lambda client: client.chat_texts(requests, 20))
+    assert all(isinstance(reply, str) for reply in replies)
+    assert 300 < engine.computed_tokens - before < 2 * 300 + 20 * 9
+
+
+def test_lora_routes_answer_with_vllms_statuses(inference_url, adapters, tmp_path):
+    def post(route, **body):
+        return httpx.post(f"{inference_url}/{route}_lora_adapter", json=body).status_code
+
+    assert post("load", lora_name="twice", lora_path=str(adapters["lazy"])) == 200
+    assert post("load", lora_name="twice", lora_path=str(adapters["lazy"])) == 400
+    assert post("load", lora_name="absent", lora_path=str(tmp_path)) == 404
+    for name in ("adapter_config.json", "adapter_model.safetensors"):
+        (tmp_path / name).write_text("rubbish")
+    assert post("load", lora_name="broken", lora_path=str(tmp_path)) == 500
+    with pytest.raises(InferenceError, match="other weights"):
+        with_client(inference_url, lambda c: c.ensure_adapter("twice", str(adapters["right"])))
+    assert post("unload", lora_name="twice") == 200
+    assert post("unload", lora_name="twice") == 404
+
+
+def test_a_seed_repeats_and_n_gives_that_many_choices(inference_url, tiny_model):
+    client = openai.OpenAI(base_url=inference_url, api_key="none")
+    options = {"model": tiny_model, "messages": tiny.messages("dog"), "max_tokens": 2}
+    first, second = (client.chat.completions.create(n=5, seed=3, **options) for _ in range(2))
+    assert len(first.choices) == 5
+    assert first.choices == second.choices
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "cause"),
+    [
+        ({"model": "other"}, 404, "does not exist"),
+        ({"messages": []}, 400, "messages"),
+        ({"messages": tiny.messages("dog " * 600)}, 400, "context holds 512"),
+        ({"max_tokens": 0}, 400, "max_tokens"),
+        ({"stream": True}, 400, "neither streams"),
+        ({"response_format": {"type": "json_object"}}, 400, "short enums"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(inference_url, tiny_model, change, status, cause):
+    reply = httpx.post(f"{inference_url}/chat/completions", json=greedy(tiny_model, "dog") | change)
+    assert reply.status_code == status
+    assert cause in reply.json()["error"]["message"]

@@ -1,0 +1,17 @@
+"""The real settings, on a throwaway data folder."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["TRACEWHEEL_HOME"] = tempfile.mkdtemp(prefix="tracewheel-test-")
+atexit.register(shutil.rmtree, os.environ["TRACEWHEEL_HOME"], ignore_errors=True)
+
+from webapp.settings import *  # noqa: E402, F403
+from webapp.settings import DATABASES, HOME  # noqa: E402
+
+if "sqlite" in DATABASES["default"]["ENGINE"]:
+    # A file, so that threads share it as processes do in production.
+    DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -1,0 +1,92 @@
+"""A real language model that is small enough to train in a second, and a task for it."""
+
+import itertools
+import random
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from learning.conversation import Conversation, Task
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import ReferenceTerm, Rubric
+from learning.rollout.policy import load_policy
+from learning.training.config import TrainingConfig
+from learning.training.run import Trainer
+
+PROMPT = "name the kind"
+KINDS = {"fruit": ["apple", "pear"], "animal": ["dog", "horse"]}
+FILLERS = ["please", "today", "really", "just", "now", "again", "here", "maybe"]
+TEMPLATE = (
+    "{% for m in messages %}<|start|> {{ m.role }} {{ m.content }} <|end|> {% endfor %}"
+    "{% if add_generation_prompt %}<|start|> assistant{% endif %}"
+)
+EXACT = Rubric(terms=[ReferenceTerm(name="right", match="exact")])
+
+
+def save_tiny_model(folder, architecture="llama", **options):
+    words = ["<|end|>", "<|start|>", "?", "system", "user", "assistant", *PROMPT.split()]
+    words += [*KINDS, *itertools.chain(*KINDS.values()), *FILLERS]
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        eos_token="<|end|>",
+        bos_token="<|start|>",
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        architecture,
+        vocab_size=len(words),
+        hidden_size=96,
+        intermediate_size=192,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=512,
+        eos_token_id=0,
+        bos_token_id=1,
+        **options,
+    )
+    model = AutoModelForCausalLM.from_config(config)
+    # An adapter cannot change the head, and one of the usual scale never gives a sure answer.
+    model.lm_head.weight.data *= 5
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def questions(count, start=0):
+    """Distinct (text, kind) pairs."""
+    every = [
+        (" ".join([*fillers[:2], word, fillers[2]]), kind)
+        for kind, words in KINDS.items()
+        for word in words
+        for fillers in itertools.product(FILLERS, repeat=3)
+    ]
+    random.Random(0).shuffle(every)
+    return every[start : start + count]
+
+
+def messages(text, reply=None):
+    asked = [{"role": "system", "content": PROMPT}, {"role": "user", "content": text}]
+    return asked if reply is None else [*asked, {"role": "assistant", "content": reply}]
+
+
+def tasks(count, start=0):
+    return [
+        Task(text, Conversation(messages(text)), reference=kind)
+        for text, kind in questions(count, start)
+    ]
+
+
+def trainer(model, train, *, validation=(), parent=None, grader=None, report=None, **config):
+    return Trainer(
+        policy=load_policy(model, torch.float32),
+        parent=parent,
+        tasks=train,
+        validation=validation,
+        grader=grader or Grader(EXACT),
+        config=TrainingConfig(**config),
+        report=report or (lambda *_: None),
+    )

@@ -1,0 +1,38 @@
+import pytest
+
+from learning.errors import UserError
+from webapp.demo.data import Item, load_data, read_items
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        'text,label\n"Café, closed",office\n'.encode(),
+        "Tickets\r\n\r\nLabel;Text;\r\noffice;Café, closed;\r\n;;\r\n".encode("cp1252"),
+        "text\tlabel\nCafé, closed\toffice".encode("utf-16"),
+        'text, label\n"Café, closed", office \n'.encode("utf-8-sig"),
+    ],
+)
+def test_a_file_is_read_as_spreadsheets_save_it(tmp_path, saved):
+    (tmp_path / "data.csv").write_bytes(saved)
+    assert read_items(tmp_path / "data.csv") == [Item("Café, closed", "office")]
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ("a,b\n1,2\n", "needs a header row"),
+        ("text,label\n", "has no rows"),
+        ("text,label\nHello\n", "line 2: a row needs both"),
+        ("text,label\nHello, you,office\n", "line 2: too many columns"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_cause(tmp_path, saved, cause):
+    (tmp_path / "data.csv").write_text(saved)
+    with pytest.raises(UserError, match=cause):
+        read_items(tmp_path / "data.csv")
+
+
+def test_the_samples_test_messages_are_not_in_its_training_file():
+    sample = load_data(None)
+    assert not {item.text for item in sample.train} & {item.text for item in sample.test}

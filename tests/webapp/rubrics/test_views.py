@@ -1,0 +1,65 @@
+import itertools
+
+import pytest
+
+from webapp.rubrics.models import current_rubric
+
+URL = "/p/shop/rubric/"
+KINDS = {
+    "reference": {"match": "exact"},
+    "learned": {},
+    "check": {"check": "one_of", "options": "a\r\nb\r\n", "pattern": "left over ("},
+    "judge": {"criterion": "Is it kind?", "choices": "no\r\nyes"},
+}
+
+
+def form(*terms, **fields):
+    data = {"form-TOTAL_FORMS": len(terms), "form-INITIAL_FORMS": len(terms), "based_on": 1}
+    for position, term in enumerate(terms):
+        term = {"name": f"term {position}", "role": "reward", "weight": 1} | term
+        data |= {f"form-{position}-{name}": value for name, value in term.items()}
+    return data | fields
+
+
+def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
+    pairs = list(itertools.product(KINDS, ["reward", "penalty", "veto", "audit"]))
+    before, client = current_rubric(project).terms, signed_in("reviewer")
+    client.post(URL, form(*({"kind": k, "role": r} | KINDS[k] for k, r in pairs)))
+    saved = current_rubric(project)
+    assert [(term.kind, term.role) for term in saved.rubric.terms] == pairs
+    assert (saved.number, saved.rubric.terms[8].options) == (2, ["a", "b"])
+    assert project.rubric_versions.get(number=1).terms == before
+    assert client.get(URL).text.count("Is it kind?") == 4
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        ({"kind": "judge", "choices": "a\nb"}, "criterion: Field required"),
+        ({"kind": "check", "check": "json_schema", "json_schema": "{"}, "cannot be read"),
+        ({"kind": "check", "check": "max_words"}, "needs limit"),
+        ({"kind": "learned", "role": "audit"}, "at least one term with the role reward"),
+    ],
+)
+def test_a_bad_draft_is_explained_and_kept(project, signed_in, term, cause):
+    page = signed_in("reviewer").post(URL, form(term | {"name": "My draft"})).text
+    assert cause in page
+    assert 'value="My draft"' in page
+    assert current_rubric(project).number == 1
+
+
+def test_removing_a_term_keeps_the_rest_of_the_draft(project, signed_in):
+    terms = [{"kind": "learned", "name": name} for name in ("Dropped", "Kept")]
+    page = signed_in("reviewer").post(URL, form(*terms, remove="form-0")).text
+    assert ("Dropped" in page, "Kept" in page) == (False, True)
+
+
+def test_a_stale_edit_does_not_overwrite_a_newer_one(project, api, signed_in):
+    api.post("/rubrics", {"terms": [{"kind": "learned", "name": "newer"}]})
+    page = signed_in("reviewer").post(URL, form({"kind": "learned"})).text
+    assert "saved version 2 while you were editing" in page
+    assert api.get("/rubrics").json()["items"][0]["terms"][0]["name"] == "newer"
+
+
+def test_a_viewer_cannot_save(signed_in):
+    assert signed_in("viewer").post(URL, form({"kind": "learned"})).status_code == 403
