@@ -85,8 +85,11 @@ class Task:
     reference: str | None = None
     corrected: bool = False
     """Whether the reference is a correction, and not an output flagged good."""
+    reference_model: str = ""
+    """Where the reference is an output flagged good, the model that wrote it."""
     bad_outputs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    trace_id: str = ""
 
     @property
     def labelled(self) -> bool:

@@ -10,10 +10,10 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
+    def _put(self, queue: str, payload: dict[str, Any], **kwargs: Any) -> None:
         # kombu writes under the final name, where a worker can read half a message and die of it.
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4().hex}")
-        draft.write_text(dumps(message), "utf-8")
+        draft.write_text(dumps(payload), "utf-8")
         draft.rename(f"{draft}.{queue}.msg")
 
 

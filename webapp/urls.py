@@ -11,6 +11,7 @@ from webapp.training import views as training
 
 project_pages = [
     path("", traces.trace_list, name="traces"),
+    path("traces/by-id/", traces.by_id, name="trace-by-id"),
     path("traces/<int:pk>/", review.conversation, name="conversation"),
     path("traces/<int:pk>/flag/", review.flag, name="flag"),
     path("review/", review.next_conversation, name="review"),

@@ -8,10 +8,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     field_validator,
+    model_validator,
 )
 
 from learning.conversation import Message, digest
@@ -45,6 +45,10 @@ def _is_list_of_objects(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
+def _is_label(value: object) -> bool:
+    return isinstance(value, dict) and "verdict" in value
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -63,6 +67,7 @@ class LabelRecord(BaseModel):
     note: str | None = None
     correction: str | None = None
     source: Source = "user"
+    evidence: bool = Field(False, description="A live test's feedback, which never trains.")
 
 
 class FeedbackRecord(LabelRecord):
@@ -70,8 +75,6 @@ class FeedbackRecord(LabelRecord):
 
 
 class TraceRecord(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
     id: Name = ""
     messages: Messages
     tools: list[dict[str, Any]] = []
@@ -84,6 +87,22 @@ class TraceRecord(BaseModel):
     metadata: dict[str, Any] = {}
     labels: list[LabelRecord] = []
     warnings: list[str] = []
+    split: Literal["train", "validation", "held-out"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_foreign_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Unknown fields go into metadata, as do a sender's own that an export also names."""
+        labels, warnings = fields.get("labels"), fields.get("warnings")
+        ours = dict.fromkeys(cls.model_fields, True) | {
+            "labels": isinstance(labels, list) and all(_is_label(label) for label in labels),
+            "warnings": isinstance(warnings, list) and all(isinstance(w, str) for w in warnings),
+            "split": fields.get("split") in ("train", "validation", "held-out"),
+        }
+        kept = {name: value for name, value in fields.items() if ours.get(name)}
+        if isinstance(metadata := kept.get("metadata", {}), dict):
+            kept["metadata"] = {k: v for k, v in fields.items() if k not in kept} | metadata
+        return kept
 
     @field_validator("messages")
     @classmethod
@@ -109,9 +128,6 @@ def read_trace(raw: Any) -> TraceRecord:
     record = read_as(TraceRecord, raw, warnings)
     record.id = record.id or digest(raw)
     record.warnings = sorted(warnings.union(record.warnings))
-    # Unknown fields are kept. `split` is one that an export adds, and is never the sender's to set.
-    unknown = {name: value for name, value in (record.model_extra or {}).items() if name != "split"}
-    record.metadata = unknown | record.metadata
     return record
 
 

@@ -7,6 +7,8 @@ import regex
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from learning.formats.json_records import storable
+
 Role = Literal["reward", "penalty", "veto", "audit"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 
@@ -54,10 +56,12 @@ class CheckTerm(_Term):
         setting = CHECK_SETTINGS.get(self.check)
         if setting and getattr(self, setting) in (None, []):
             raise ValueError(f"the check {self.check} needs {setting}")
+        if storable(self.json_schema, set()) != self.json_schema:
+            raise ValueError("the JSON schema holds NaN, Infinity, NUL or half a character")
         try:
             regex.compile(self.pattern or "")
             Draft202012Validator.check_schema(self.json_schema or {})
-        except regex.error as error:
+        except (regex.error, RecursionError, OverflowError) as error:
             raise ValueError(f"the pattern is not a regular expression: {error}") from error
         except SchemaError as error:
             raise ValueError(f"the JSON schema is not valid: {error.message}") from error

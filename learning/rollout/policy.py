@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from learning.errors import UserError
 from learning.hardware import best_device, best_dtype
 from learning.rollout.chat import ChatRenderer
+from learning.rollout.cpu_linear import use_onednn
 from learning.rollout.pretrained import load_pretrained
 from learning.training import tree_attention
 
@@ -49,6 +50,7 @@ def load_policy(name: str, dtype: torch.dtype | None = None) -> Policy:
         # Weights mapped from their file are misaligned, which slows every matrix product.
         weight.data = weight.data.to(best_device(), copy=True)
     model.to(best_device()).requires_grad_(False).eval()
+    use_onednn(model)
     stop = model.generation_config.eos_token_id
     stop_tokens = frozenset([stop] if isinstance(stop, int) else stop or [])
     return Policy(model, ChatRenderer(tokenizer, stop_tokens), name, _revision(name))

@@ -20,7 +20,7 @@ class TrainingConfig(BaseModel):
     warm_start_batch: int = Field(8, ge=1)
     warm_start_rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")
 
-    steps: int = Field(40, ge=0, le=100_000, description="Of GRPO. 0 runs only the warm start.")
+    steps: int | None = Field(None, ge=0, le=100_000, description="Of GRPO. Unset: from the data.")
     tasks_per_step: int = Field(48, ge=1, le=4096)
     group_size: int | None = Field(None, ge=2, le=4096, description="Unset: from reply length.")
     rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")

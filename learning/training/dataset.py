@@ -1,14 +1,17 @@
 """Tokenised tasks, the settings that follow from them, and the order in which they are drawn."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from learning.conversation import Task
+from learning.errors import UserError
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import JudgeTerm
+from learning.rewards.terms import CheckTerm, JudgeTerm
 from learning.rollout.policy import Policy
 from learning.training.config import TrainingConfig
 
@@ -24,7 +27,11 @@ class Prompted:
 
 
 def tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> list[Prompted]:
-    prompted = (Prompted(task, policy.chat.prompt(task.prompt.messages)) for task in tasks)
+    """Leaves out the tasks that are too long, or that the chat template refuses."""
+    prompted = []
+    for task in tasks:
+        with suppress(UserError):
+            prompted.append(Prompted(task, policy.chat.prompt(task.prompt.messages)))
     return [item for item in prompted if len(item.tokens) <= config.max_prompt_tokens]
 
 
@@ -32,6 +39,7 @@ def tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> l
 class Derived:
     """The settings that a config may leave open."""
 
+    steps: int
     max_new_tokens: int
     group_size: int
     warm_start_rate: float
@@ -41,15 +49,21 @@ class Derived:
     def resolve(
         cls, config: TrainingConfig, policy: Policy, grader: Grader, tasks: Sequence[Task]
     ) -> Self:
-        replies = [task.reference for task in tasks if task.reference is not None]
-        replies = replies or [task.output for task in tasks]
-        longest = max(len(policy.chat.reply(reply)) for reply in replies)
+        references = [task.reference for task in tasks if task.reference is not None]
+        longest = max((len(policy.chat.reply(reply)) for reply in references), default=1)
+        # These terms reward tasks of any kind, whose replies a few references say nothing about.
+        rewards = [term for term in grader.rubric.terms if term.role == "reward"]
+        if any(isinstance(term, CheckTerm | JudgeTerm) for term in rewards):
+            outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
+            longest = max(longest, int(np.percentile(outputs or [0], 95)))
+        two_passes = math.ceil(2 * len(tasks) / config.tasks_per_step)
         max_new_tokens = config.max_new_tokens or min(2 * longest, _LONGEST_DEFAULT_REPLY)
         # Short replies mostly coincide, so a large group costs little and finds rare successes.
         judged = any(isinstance(term, JudgeTerm) for term in grader.rubric.terms)
         cheap_groups = max_new_tokens <= _SHORT_REPLY and not judged
         small = policy.model.num_parameters() < _SMALL_MODEL
         return cls(
+            steps=min(max(two_passes, 20), 40) if config.steps is None else config.steps,
             max_new_tokens=max_new_tokens,
             group_size=config.group_size or (256 if cheap_groups else 8),
             warm_start_rate=config.warm_start_rate or (1e-3 if small else 1e-4),

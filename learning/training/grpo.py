@@ -67,7 +67,11 @@ def lessons_from(item: Prompted, group: Group, config: TrainingConfig) -> list[L
         np.array([grade.vetoed for _, grade in scored], dtype=bool),
     )
     counts = np.array([rollout.count for rollout, _ in scored], dtype=float)
-    values = advantages(rewards, counts, scaling=config.scaling, min_spread=config.min_spread)
+    # One veto is enough for the gate to reject, so even a rare one is trained against.
+    vetoes = any(grade.vetoed for _, grade in scored)
+    values = advantages(
+        rewards, counts, scaling=config.scaling, min_spread=config.min_spread, urgent=vetoes
+    )
     if values is None:
         return []
     return [

@@ -25,11 +25,12 @@ def ranked_rewards(rewards: Floats, finished: Flags, vetoed: Flags) -> Floats:
 
 
 def advantages(
-    rewards: Floats, counts: Floats, *, scaling: Scaling, min_spread: float
+    rewards: Floats, counts: Floats, *, scaling: Scaling, min_spread: float, urgent: bool = False
 ) -> Floats | None:
     """Centred and scaled rewards, [rollouts], or None for a group with nothing to teach.
 
     "mean" divides by the mean's height above the lowest reward, so a rare success counts fully.
+    An `urgent` group is kept even where only a few of its samples differ.
     """
     if len(rewards) < 2 or np.ptp(rewards) < min_spread:
         return None
@@ -40,7 +41,7 @@ def advantages(
         "none": 1.0,
     }[scaling]
     scaled: Floats = centred / scale
-    return scaled if np.average(np.abs(scaled), weights=counts) >= min_spread else None
+    return scaled if urgent or np.average(np.abs(scaled), weights=counts) >= min_spread else None
 
 
 def policy_loss(

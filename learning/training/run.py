@@ -52,8 +52,10 @@ class Trainer:
     ) -> None:
         self._items = tokenise(policy, tasks, config)
         if not self._items:
-            raise UserError(f"No training task fits in {config.max_prompt_tokens} tokens.")
-        self._too_long = len(tasks) - len(self._items)
+            raise UserError(
+                f"No training task fits the chat template and {config.max_prompt_tokens} tokens."
+            )
+        self._unusable = len(tasks) - len(self._items)
         self._derived = Derived.resolve(config, policy, grader, tasks)
         torch.manual_seed(config.seed)
         model = (
@@ -78,7 +80,7 @@ class Trainer:
         taught = taught if epochs else []
         config = self._config = self._config.model_copy(update={"warm_start_epochs": epochs})
         model = self._model
-        practised = [i for i in self._items if config.steps and self._can_score(i.task)]
+        practised = [i for i in self._items if self._derived.steps and self._can_score(i.task)]
         if not taught and not practised:
             raise UserError(
                 "There is nothing to learn from: correct some replies or flag them good, or add a "
@@ -86,7 +88,7 @@ class Trainer:
             )
 
         checkpoint = folder / "checkpoint.safetensors"
-        optimiser = Optimiser(model, self._derived.rate, config.steps)
+        optimiser = Optimiser(model, self._derived.rate, self._derived.steps)
         if checkpoint.exists():
             progress = load_checkpoint(checkpoint, model, optimiser)
         else:
@@ -100,7 +102,7 @@ class Trainer:
         if taught and practised:
             start = self._export(progress.start, folder / "warm-start")
         summary = {
-            "too_long": self._too_long,
+            "unusable": self._unusable,
             "supervised": len(taught),
             "validation_tasks": len(self._validation),
             "start_score": progress.start_score,
@@ -124,11 +126,11 @@ class Trainer:
     ) -> None:
         config, size = self._config, min(self._config.tasks_per_step, len(items))
         weights = draw_weights([item.task for item in items], self._grader)
-        order = draw_order(weights, config.steps * size, np.random.default_rng(config.seed))
+        order = draw_order(weights, self._derived.steps * size, np.random.default_rng(config.seed))
         anchor = progress.start if config.kl_weight else None
-        self._report("grpo", 0, config.steps, {"validation": progress.start_score})
+        self._report("grpo", 0, self._derived.steps, {"validation": progress.start_score})
 
-        for step in range(progress.step + 1, config.steps + 1):
+        for step in range(progress.step + 1, self._derived.steps + 1):
             batch = [items[i] for i in order[(step - 1) * size : step * size]]
             generations = [
                 Generation(
@@ -148,7 +150,7 @@ class Trainer:
                 grpo.accumulate_gradients(self._model, flat, config, anchor)
                 optimiser.update(step)
 
-            if step % config.validate_every == 0 or step == config.steps:
+            if step % config.validate_every == 0 or step == self._derived.steps:
                 score = figures["validation"] = self._validate()
                 progress.step = step
                 if progress.best_score is None or (
@@ -157,7 +159,7 @@ class Trainer:
                     progress.best = lora.snapshot(self._model)
                     progress.best_score, progress.best_step = score, step
                 save_checkpoint(checkpoint, progress, self._model, optimiser)
-            self._report("grpo", step, config.steps, figures)
+            self._report("grpo", step, self._derived.steps, figures)
 
     def _validate(self) -> float | None:
         """The mean reward of greedy replies. A vetoed or cut-off reply earns nothing."""

@@ -139,7 +139,8 @@ class Demo:
             self._say("The demo has no fresh message left, so it stops the undecided test")
             release = self._product.api("POST", f"{route}/stop")
         self._say(f"Release {release['number']}: {release['status']}. {release['reason']}")
-        release["offline"].pop("regressions", None)
+        for measure in release["offline"].get("measures", []):
+            del measure["regressions"]
         return release
 
     def accuracy(self, candidate: str) -> float:

@@ -69,6 +69,11 @@ class Candidate(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def known_as(self) -> set[str]:
+        """What a trace of this candidate may give as its model."""
+        return {self.name, self.project.name, self.adapter.name if self.adapter else self.model}
+
     def url(self) -> str:
         if self.endpoint.url:
             return self.endpoint.url

@@ -56,7 +56,9 @@ class PreferencesForm(forms.Form):
     live_max_units = forms.IntegerField(
         label="Give up after this many rated users", min_value=10, max_value=1_000_000
     )
-    auto_promote = forms.BooleanField(label="Promote without an admin's approval", required=False)
+    auto_promote = forms.BooleanField(
+        label="Promote without an admin's approval", label_suffix="", required=False
+    )
 
     @classmethod
     def showing(cls, preferences: Preferences) -> "PreferencesForm":

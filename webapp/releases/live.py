@@ -13,9 +13,7 @@ from webapp.traces.models import Arm, Call, Label, Verdict
 
 def assign(release: Release, user: str, conversation: Conversation) -> tuple[str, Arm]:
     """The unit, which is a user or else a conversation's opening, and its arm."""
-    # The first user message is the part of an opening that stays the same as it grows.
-    first = [message for message in conversation.messages if message["role"] == "user"][:1]
-    unit = digest([release.salt, user, "" if user else Conversation(first).opening])
+    unit = digest([release.salt, user, "" if user else conversation.opening])
     return unit, Arm.CHALLENGER if int(unit, 16) % 2 else Arm.CHAMPION
 
 
@@ -31,16 +29,20 @@ def _unit_values(release: Release) -> list[tuple[str, float]]:
         verdict=Subquery(first_label.values("verdict")),
         rated_at=Subquery(first_label.values("created_at")),
     )
+    rows = calls.values_list(
+        "fell_back", "created_at", "rated_at", "trace", "unit", "arm", "verdict"
+    )
     outcomes = [
-        (served_at, unit, arm, 0.0) if fell_back else (rated_at, unit, arm, verdict == Verdict.GOOD)
-        for served_at, rated_at, unit, arm, verdict, fell_back in calls.values_list(
-            "created_at", "rated_at", "unit", "arm", "verdict", "fell_back"
-        )
+        (served_at if fell_back else rated_at, trace, unit, arm, verdict, fell_back)
+        for fell_back, served_at, rated_at, trace, unit, arm, verdict in rows
         if fell_back or verdict
     ]
-    units: dict[str, tuple[str, float]] = {}
-    for _, unit, arm, value in sorted(outcomes):
-        units.setdefault(unit, (arm, float(value)))
+    units, counted_traces = dict[str, tuple[str, float]](), set[int]()
+    for _, trace, unit, arm, verdict, fell_back in sorted(outcomes, key=lambda row: row[:3]):
+        # A conversation of short messages changes its opening as it grows, yet counts once.
+        if unit not in units and trace not in counted_traces:
+            units[unit] = (arm, float(verdict == Verdict.GOOD and not fell_back))
+            counted_traces.add(trace)
     return list(units.values())
 
 

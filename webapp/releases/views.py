@@ -22,13 +22,7 @@ def release_list(request: PageRequest) -> HttpResponse:
 @project_view(Role.VIEWER)
 def release_page(request: PageRequest, number: int) -> HttpResponse:
     release = get_object_or_404(request.project.releases, number=number)
-    cases = release.offline.get("regressions", [])
-    traces = request.project.traces.filter(external_id__in=[case["trace_id"] for case in cases])
-    pks = dict(traces.values_list("external_id", "pk"))
-    context = {
-        "release": release,
-        "regressions": [case | {"pk": pks.get(case["trace_id"])} for case in cases],
-    }
+    context = {"release": release}
     return render(request, f"releases/release.html{'#status' if request.htmx else ''}", context)
 
 

@@ -79,18 +79,10 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
     # The same form with the same answer is one label, however often it is sent.
     answer = f"{request.POST.get('form_id') or uuid.uuid4()} {trace.pk} {record.model_dump_json()}"
     record.id = uuid.uuid5(uuid.NAMESPACE_OID, answer).hex
-    try:
-        if record.verdict == "good" and record.correction:
-            raise UserError("A good reply needs no correction: clear it, or choose Bad.")
-        add_label(
-            project=request.project,
-            target=trace.external_id,
-            record=record,
-            author=request.user.username,
-            trace=trace,
-        )
-    except UserError as error:
-        return _page(request, trace, record.model_dump() | {"error": str(error)})
+    if record.verdict == "good" and record.correction:
+        problem = "A good reply needs no correction: clear it, or choose Bad."
+        return _page(request, trace, record.model_dump() | {"error": problem})
+    add_label(trace=trace, record=record, author=request.user.username)
     messages.success(request, f"Flagged {record.verdict}.")
     if len(trace.conversation.turns) > 1 and record.turn is not None:
         return redirect("conversation", request.project, trace.pk)

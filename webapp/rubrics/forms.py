@@ -56,7 +56,7 @@ class TermForm(forms.Form):
     choices = _lines("Choices", "One a line, from worst to best.")
     match = forms.ChoiceField(label="Replies agree", choices=_MATCHES.items(), required=False)
     only_without_reference = forms.BooleanField(
-        label="Only for tasks that have no reference", required=False
+        label="Only for tasks that have no reference", label_suffix="", required=False
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(label="Most words", required=False)

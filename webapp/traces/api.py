@@ -13,7 +13,7 @@ from webapp.projects.models import Scope
 from webapp.traces import search
 from webapp.traces.export import export_trace
 from webapp.traces.ingest import Receipt, check_source, ingest
-from webapp.traces.labels import add_label
+from webapp.traces.labels import add_feedback
 
 router = Router(tags=["traces"])
 _MAX_PAGE = 1000
@@ -67,5 +67,5 @@ def post_feedback(request: KeyRequest) -> dict[str, Any]:
     """May arrive before its trace. A repeat changes nothing."""
     record = read_as(FeedbackRecord, parse_json(request.body))
     check_source(record.source, trusted=Scope.ADMIN in request.auth.scopes)
-    label, new = add_label(project=request.auth.project, target=record.trace_id, record=record)
+    label, new = add_feedback(project=request.auth.project, record=record)
     return {"id": label.external_id, "duplicate": not new, "trace_known": bool(label.trace_id)}

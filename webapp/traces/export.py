@@ -27,4 +27,5 @@ def export_label(label: Label) -> dict[str, Any]:
         "note": label.note or None,
         "correction": label.correction or None,
         "source": label.source,
+        "evidence": label.evidence,
     }

@@ -31,17 +31,18 @@ class Receipt:
 
 @transaction.atomic
 def ingest(*, project: Project, records: Iterable[Any], trusted: bool, start: int = 0) -> Receipt:
-    """Only a `trusted` sender may bring labels whose source is not `user`."""
+    """Only a `trusted` sender may set a split, or bring labels that are not end users'."""
     project.lock()
     receipt = Receipt()
     for index, raw in enumerate(records, start):
         try:
             record = read_trace(raw)
+            record.split = record.split if trusted else None
             with transaction.atomic():
                 trace, changed = _store(project, record)
                 for label in record.labels:
                     check_source(label.source, trusted=trusted)
-                    add_label(project=project, target=record.id, record=label, trace=trace)
+                    add_label(trace=trace, record=label)
         except (RecordError, UserError) as error:
             receipt.rejected.append({"index": index, "error": str(error)})
         else:
@@ -81,10 +82,8 @@ def _store(project: Project, record: TraceRecord) -> tuple[Trace, bool]:
     shared = min(len(trace.messages), len(record.messages))
     if essence(trace.messages[:shared]) != essence(record.typed_messages[:shared]):
         raise Conflict(f"The id {record.id} already names a different conversation.")
-    if len(record.messages) == shared:
-        return trace, False
     _extend(trace, record)
-    return trace, True
+    return trace, len(record.messages) > shared
 
 
 def _create(project: Project, record: TraceRecord) -> Trace:
@@ -93,7 +92,8 @@ def _create(project: Project, record: TraceRecord) -> Trace:
         project=project,
         external_id=record.id,
         timestamp=record.timestamp or timezone.now(),
-        split=split_of(conversation, record.group),
+        split=record.split or "",
+        split_fixed=record.split is not None,
         policy_version=conversation.policy_version,
         **{name: getattr(record, name) for name in _AS_SENT},
     )
@@ -102,7 +102,8 @@ def _create(project: Project, record: TraceRecord) -> Trace:
 
 
 def _extend(trace: Trace, record: TraceRecord) -> None:
-    trace.metadata = trace.metadata | record.metadata
+    """Add what is new. Where the two disagree, the first wins."""
+    trace.metadata = record.metadata | trace.metadata
     for name in ("tags", "warnings", "tools"):
         kept = getattr(trace, name)
         kept += [item for item in getattr(record, name) if item not in kept]
@@ -114,6 +115,8 @@ def _extend(trace: Trace, record: TraceRecord) -> None:
 def _save_with(trace: Trace, messages: list[Message]) -> None:
     trace.messages, trace.search_text = messages, search_text(messages)
     trace.fingerprint = _fingerprint(messages, trace.user_id, trace.session_id)
+    if not trace.split_fixed:
+        trace.split = split_of(trace.conversation, trace.group)
     trace.save()
 
 

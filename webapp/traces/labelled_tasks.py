@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import Conversation, Task, digest, essence, is_plain_text, text_of
+from learning.conversation import Conversation, Task, digest, is_plain_text, text_of
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Source, Split, Trace, Verdict
+from webapp.traces.splits import fix_splits
 
 MAX_UNLABELLED_TRACES = 20_000
 
@@ -21,83 +22,87 @@ class TaskSet:
     sources: dict[str, int] = field(default_factory=dict)
     not_text: int = 0
     """Turns left out because they involve tools or images."""
+    guarded: int = 0
+    """Turns left out because a more guarded split holds the same prompt."""
+
+
+@dataclass(frozen=True)
+class _Judged:
+    label: Label
+    output: str
+    model: str
 
 
 def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSet:
-    """Oldest first. A prompt that a more guarded split also holds is left to that split."""
-    guarded = Split.values[Split.values.index(split) + 1 :]
-    taken = {
-        key
-        for trace in project.traces.filter(split__in=guarded).only("messages", "tools").iterator()
-        for _, key in _turn_keys(trace)
-    }
-    result, used_sources = TaskSet(), Counter[str]()
-    tasks: dict[str, Task] = {}
+    """Oldest first. This is the traces' first use, so it fixes their splits."""
+    fix_splits(project)
+    guarded = project.traces.filter(split__in=Split.values[Split.values.index(split) + 1 :])
+    taken = {task.id for trace in guarded.iterator() for _, task in _bare_tasks(trace)}
+    result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     for trace in _traces(project, split):
-        labels = _deciding_labels(trace, sources)
-        for turn, key in _turn_keys(trace):
-            if key in taken:
-                continue
+        models = {call.turn: call.candidate for call in trace.calls.all()}
+        usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
+        for turn, task in _bare_tasks(trace):
             if trace.tools or not all(map(is_plain_text, trace.messages[: turn + 1])):
                 result.not_text += 1
-                continue
-            output = text_of(trace.messages[turn]).strip()
-            prompt = Conversation(trace.messages[:turn])
-            task = tasks.get(key) or Task(f"{trace.external_id}#{turn}", prompt)
-            task = replace(task, output=output)
-            if label := labels.get(turn):
-                # An end user's correction counts only once a reviewer has made it their own.
-                correction = "" if label.source == Source.USER else label.correction
-                task = _with_label(task, label, correction)
-                result.corrections += bool(correction)
-                result.flags += not correction
-                used_sources[label.source] += 1
-            tasks[key] = task
-    result.tasks, result.sources = list(tasks.values()), dict(used_sources)
+            elif task.id in taken:
+                result.guarded += 1
+            else:
+                tasks[task.id] = task
+                judged.setdefault(task.id, []).extend(
+                    _Judged(label, task.output, models.get(turn, trace.model))
+                    for label in usable
+                    if label.turn == turn
+                )
+
+    for task in tasks.values():
+        # The latest label of the most trusted source has the last word.
+        judged[task.id].sort(key=lambda it: (-Source.values.index(it.label.source), it.label.pk))
+        for judgement in judged[task.id]:
+            task = _with_label(task, judgement)
+        result.tasks.append(task)
+    labels = [judgement.label for of_task in judged.values() for judgement in of_task]
+    result.corrections = sum(bool(_correction(label)) for label in labels)
+    result.flags = len(labels) - result.corrections
+    result.sources = dict(Counter(label.source for label in labels))
     return result
 
 
 def _traces(project: Project, split: Split) -> Iterator[Trace]:
-    traces = project.traces.filter(split=split)
+    traces = project.traces.filter(split=split, split_fixed=True)
     too_old = traces.order_by("-pk").values_list("pk", flat=True)[MAX_UNLABELLED_TRACES:].first()
     labelled = Exists(Label.objects.filter(trace=OuterRef("pk")))
     wanted = traces.filter(Q(pk__gt=too_old or 0) | labelled).order_by("pk")
     return wanted.prefetch_related("labels", "calls").iterator(500)
 
 
-def _turn_keys(trace: Trace) -> Iterator[tuple[int, str]]:
+def _bare_tasks(trace: Trace) -> Iterator[tuple[int, Task]]:
+    """Adapters record these ids, so how they are made is part of the stored format."""
+    said = [(message["role"], text_of(message)) for message in trace.messages]
     for turn in trace.conversation.turns:
         if turn > 0:
-            yield turn, digest([essence(trace.messages[:turn]), trace.tools])
+            prompt = Conversation([{"role": role, "content": text} for role, text in said[:turn]])
+            output = said[turn][1].strip()
+            yield turn, Task(digest(said[:turn]), prompt, output, trace_id=trace.external_id)
 
 
-def _deciding_labels(trace: Trace, sources: Collection[str]) -> dict[int | None, Label]:
-    """For each turn, the latest label from the most trusted source."""
-    evidence = {(call.turn, call.evidence_source) for call in trace.calls.all()}
-    usable = [
-        label
-        for label in trace.labels.all()
-        if label.source in sources and (label.turn, label.source) not in evidence
-    ]
-    usable.sort(key=lambda label: (-Source.values.index(label.source), label.pk))
-    return {label.turn: label for label in usable}
+def _correction(label: Label) -> str:
+    """An end user's counts only once a reviewer has made it their own."""
+    return "" if label.source == Source.USER else label.correction
 
 
-def _with_label(task: Task, label: Label, correction: str) -> Task:
-    reference, corrected = task.reference, task.corrected
-    bad = dict.fromkeys(task.bad_outputs)
+def _with_label(task: Task, judged: _Judged) -> Task:
+    label, output = judged.label, judged.output
     if label.verdict == Verdict.BAD:
-        bad[task.output] = None
-        if reference == task.output:
-            reference, corrected = None, False
-    if correction:
-        reference, corrected = correction, True
-    elif label.verdict == Verdict.GOOD and not corrected:
-        reference = task.output
+        task = replace(task, bad_outputs=tuple(dict.fromkeys([*task.bad_outputs, output])))
+        if task.reference == output:
+            task = replace(task, reference=None, corrected=False)
+    elif task.reference != output:
+        task = replace(task, reference=output, corrected=False, reference_model=judged.model)
+    if correction := _correction(label):
+        task = replace(task, reference=correction, corrected=True)
     return replace(
         task,
-        reference=reference,
-        corrected=corrected,
-        bad_outputs=tuple(output for output in bad if output != reference),
+        bad_outputs=tuple(bad for bad in task.bad_outputs if bad != task.reference),
         notes=(*task.notes, label.note) if label.note else task.notes,
     )

@@ -2,52 +2,64 @@ from django.db import transaction
 
 from learning.conversation import digest
 from learning.errors import UserError
-from learning.formats.native import LabelRecord
+from learning.formats.native import FeedbackRecord, LabelRecord
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Trace
 from webapp.traces.search import find
 
+_WORDS = ("verdict", "note", "correction", "source")
+
 
 @transaction.atomic
-def add_label(
-    *,
-    project: Project,
-    target: str,
-    record: LabelRecord,
-    author: str = "",
-    trace: Trace | None = None,
-) -> tuple[Label, bool]:
-    """The label, and whether it is new.
-
-    `target` may name a trace that has not arrived yet, or one turn by its reply's id. A caller
-    that means a whole trace gives `trace`, since a trace's id is also its first reply's.
-    """
+def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bool]:
+    """It may name a trace that has not arrived yet, or one turn by its reply's id."""
     # Without the lock, a trace and its feedback that arrive together could miss each other.
     project.lock()
-    trace, named_turn = (trace, None) if trace else find(project, target)
+    trace, named_turn = find(project, record.trace_id)
+    label = _build(project, record.trace_id, record)
+    label.turn = named_turn if record.turn is None else record.turn
+    stored, new = _save_once(label, trace)
+    if new and trace:
+        _check_turn(stored, trace)
+    return stored, new
+
+
+@transaction.atomic
+def add_label(*, trace: Trace, record: LabelRecord, author: str = "") -> Label:
+    trace.project.lock()
+    label = _build(trace.project, trace.external_id, record)
+    label.author = author
+    return _save_once(label, trace)[0]
+
+
+def _build(project: Project, target: str, record: LabelRecord) -> Label:
     said = {
+        "turn": record.turn,
         "verdict": record.verdict,
         "note": record.note or "",
         "correction": (record.correction or "").strip(),
         "source": record.source,
     }
-    external_id = record.id or digest([target, record.turn, said])
-    if known := project.labels.filter(external_id=external_id).first():
-        same_place = known.target == target or (trace is not None and known.trace == trace)
-        if not same_place or any(getattr(known, name) != value for name, value in said.items()):
-            raise Conflict(f"The feedback id {external_id} already says something else.")
-        return known, False
-
-    turn = named_turn if record.turn is None else record.turn
-    label = Label(
-        project=project, external_id=external_id, target=target, turn=turn, author=author, **said
+    external_id = record.id or digest([target, said])
+    return Label(
+        project=project, external_id=external_id, target=target, evidence=record.evidence, **said
     )
-    if trace:
-        _attach(label, trace)
-        _check_turn(label, trace)
-    label.save()
-    return label, True
+
+
+def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
+    """The stored label, and whether it is new."""
+    known = label.project.labels.filter(external_id=label.external_id).first()
+    if known is None:
+        if trace:
+            _attach(label, trace)
+        label.save()
+        return label, True
+    same_trace = known.target == label.target or (trace is not None and known.trace == trace)
+    same_words = all(getattr(known, name) == getattr(label, name) for name in _WORDS)
+    if not (same_trace and same_words and label.turn in (None, known.turn)):
+        raise Conflict(f"The feedback id {label.external_id} already says something else.")
+    return known, False
 
 
 def attach_early_labels(trace: Trace) -> None:
@@ -62,6 +74,8 @@ def _attach(label: Label, trace: Trace) -> None:
     # Pinned now, a verdict on the only turn stays with that turn when the conversation grows.
     if label.turn is None and len(turns) == 1:
         label.turn = turns[0]
+    if label.turn is not None:
+        label.evidence |= trace.calls.filter(turn=label.turn, evidence_source=label.source).exists()
 
 
 def _check_turn(label: Label, trace: Trace) -> None:

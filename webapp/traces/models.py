@@ -24,6 +24,8 @@ class Trace(models.Model):
     metadata = models.JSONField(default=dict)
     warnings = models.JSONField(default=list)
     split = models.CharField(max_length=20, choices=Split)
+    # Until its first use, a trace's split follows its opening and group, which may still come.
+    split_fixed = models.BooleanField(default=False)
     policy_version = models.CharField(max_length=12)
     # Of the whole conversation and its user, so that a call that continues it can find it.
     fingerprint = models.CharField(max_length=32)
@@ -36,6 +38,7 @@ class Trace(models.Model):
         indexes = [
             models.Index(fields=["project", "id"]),
             models.Index(fields=["project", "fingerprint"]),
+            models.Index(fields=["project"], condition=models.Q(split_fixed=False), name="unused"),
         ]
 
     @property
@@ -71,7 +74,7 @@ class Call(models.Model):
     experiment = models.PositiveIntegerField(null=True, db_index=True)
     arm = models.CharField(max_length=20, choices=Arm, blank=True)
     unit = models.CharField(max_length=32, blank=True)
-    # Labels from this source are the live test's evidence, and never train.
+    # Whose feedback decides that test.
     evidence_source = models.CharField(max_length=20, blank=True)
     fell_back = models.BooleanField(default=False)
 
@@ -94,7 +97,7 @@ class Verdict(models.TextChoices):
 
 
 class Label(models.Model):
-    """Never edited: a later label from the same source replaces it, and the history stays."""
+    """Never edited: a later label overrules it, and the history stays."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="labels")
     external_id = models.CharField(max_length=200)
@@ -107,6 +110,8 @@ class Label(models.Model):
     note = models.TextField(blank=True)
     correction = models.TextField(blank=True)
     source = models.CharField(max_length=20, choices=Source)
+    # A live test's feedback, which never trains.
+    evidence = models.BooleanField(default=False)
     author = models.CharField(max_length=160, blank=True)
     policy_version = models.CharField(max_length=12, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)

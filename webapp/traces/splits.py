@@ -1,4 +1,7 @@
+from django.db import transaction
+
 from learning.conversation import Conversation, digest
+from webapp.projects.models import Project
 from webapp.traces.models import Split
 
 _HELD_OUT_SHARE, _VALIDATION_SHARE = 0.15, 0.10
@@ -11,3 +14,9 @@ def split_of(conversation: Conversation, group: str) -> Split:
     if position < _HELD_OUT_SHARE:
         return Split.HELD_OUT
     return Split.VALIDATION if position < _HELD_OUT_SHARE + _VALIDATION_SHARE else Split.TRAIN
+
+
+@transaction.atomic
+def fix_splits(project: Project) -> None:
+    project.lock()
+    project.traces.filter(split_fixed=False).update(split_fixed=True)

@@ -1,5 +1,5 @@
-from django.http import HttpResponse
-from django.shortcuts import render
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect, render
 
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
@@ -18,3 +18,11 @@ def trace_list(request: PageRequest) -> HttpResponse:
     traces, cursor = search.page_of(found, request.GET.get("cursor", ""), 50)
     context = {"traces": traces, "cursor": cursor, "query": query, "verdict": verdict}
     return render(request, "traces/list.html", context)
+
+
+@project_view(Role.VIEWER)
+def by_id(request: PageRequest) -> HttpResponse:
+    trace, _ = search.find(request.project, request.GET.get("id", ""))
+    if trace is None:
+        raise Http404
+    return redirect("conversation", request.project, trace.pk)

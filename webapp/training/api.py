@@ -31,8 +31,8 @@ def _describe(run: Run) -> dict[str, Any]:
 
 
 @router.post("/runs")
-def post_run(request: KeyRequest, body: RunRequest) -> dict[str, Any]:
-    key = request.auth
+def post_run(request: KeyRequest, body: RunRequest | None = None) -> dict[str, Any]:
+    key, body = request.auth, body or RunRequest()
     return _describe(
         start_run(project=key.project, config=body.config, actor=key.actor, for_gate=body.gate)
     )

@@ -43,7 +43,8 @@ def carry_out(run: Run) -> None:
         report=report,
     ).run(run.folder, supervised)
 
-    taught = {lesson_id(task) for task in material.train.tasks if task.id in supervised}
+    shown = supervised.intersection(outcome.task_ids)
+    taught = {lesson_id(task) for task in material.train.tasks if task.id in shown}
     finish_run(
         run=run,
         adapter=outcome.adapter,
@@ -63,6 +64,7 @@ def _describe(material: Material) -> dict[str, Any]:
         "corrections": train.corrections,
         "flags": train.flags,
         "sources": train.sources,
+        "guarded": train.guarded,
         "not_text": train.not_text,
         "validation_labels": material.validation.corrections + material.validation.flags,
     }

@@ -69,6 +69,7 @@ def test_overlap_is_the_f1_of_words():
         ([RIGHT, RIGHT], "a name of its own"),
         ([{"kind": "check", "name": "c", "check": "matches"}], "needs pattern"),
         ([{"kind": "check", "name": "c", "check": "matches", "pattern": "("}], "not a regular"),
+        ([SHORT | {"name": "c", "json_schema": {"const": float("nan")}}], "holds NaN"),
         ([RIGHT | {"weight": 0}], "greater than 0"),
     ],
 )

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from learning.conversation import Rollout
 from learning.errors import UserError
 from learning.rewards.rubric import Grade, Grader
-from learning.rewards.terms import JudgeTerm, Rubric
+from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
 from learning.training.config import TrainingConfig
 from learning.training.dataset import Prompted
 from learning.training.grpo import lessons_from
@@ -106,6 +106,23 @@ def test_a_rollout_whose_judge_failed_leaves_its_group():
         ((0,), 0.25),
         ((2,), -0.25),
     ]
+
+
+def test_even_a_rare_veto_is_trained_against():
+    group = [
+        (Rollout((1,), (0.0,), True, count=255), Grade({}, 1.0, False)),
+        (Rollout((2,), (0.0,), True), Grade({}, 1.0, True)),
+    ]
+    lessons = lessons_from(Prompted(tiny.tasks(1)[0], (1,)), group, TrainingConfig())
+    assert lessons[1].advantage == pytest.approx(-1)
+
+
+def test_one_short_reference_does_not_cut_off_every_reply(tiny_model, tmp_path):
+    first, *rest = tiny.tasks(9)
+    tasks = [first, *(replace(task, reference=None, output="dog " * 49) for task in rest)]
+    grader = Grader(Rubric(terms=[CheckTerm(name="varied", check="no_repetition")]))
+    outcome = tiny.trainer(tiny_model, tasks, grader=grader, steps=1).run(tmp_path, set())
+    assert (outcome.config.max_new_tokens, outcome.config.group_size) == (100, 8)
 
 
 def test_a_judge_that_always_fails_ends_the_run(tiny_model, tmp_path):

@@ -8,7 +8,8 @@ from webapp.deployments.models import champion_of
 from webapp.releases.actions import open_release
 from webapp.releases.tasks import compare_offline, sweep
 from webapp.rubrics.actions import save_rubric
-from webapp.traces.models import Call
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.models import Call, Split
 
 RIGHT = {"kind": "reference", "name": "right", "match": "exact"}
 NO_ANIMALS = {"kind": "check", "name": "no animals", "check": "avoids", "pattern": "animal"}
@@ -16,10 +17,12 @@ NO_ANIMALS = {"kind": "check", "name": "no animals", "check": "avoids", "pattern
 
 @pytest.fixture
 def gate(project, adapters):
-    def run(champion, challenger, *terms):
+    def run(champion, challenger, *terms, trained_on=()):
         save_rubric(project=project, rubric=Rubric(terms=[RIGHT, *terms]), actor="test")
         set_champion(candidate=candidate(project, "old", adapters[champion]), actor="test")
         new = candidate(project, "new", adapters[challenger])
+        project.adapters.update(task_ids=trained_on)
+        new.refresh_from_db()
         release = open_release(challenger=new, actor="test")
         compare_offline(release.offline_job.pk)
         release.refresh_from_db()
@@ -42,8 +45,9 @@ def test_a_worse_adapter_is_not_promoted(project, gate, api, signed_in):
     store_corrected(project, 300)
     release = gate("right", "lazy")
     assert release.status == "rejected"
-    assert release.offline["interval"][1] < 0
-    assert {case["challenger"] for case in release.offline["regressions"]} == {"fruit"}
+    [measure] = release.offline["measures"]
+    assert measure["interval"][1] < 0
+    assert {case["challenger"] for case in measure["regressions"]} == {"fruit"}
     assert api.post("/releases/1/promote").status_code == 409
     assert champion_of(project).name == "old"
     assert "Where the challenger is worse" in signed_in("viewer").get("/p/shop/releases/1/").text
@@ -70,10 +74,29 @@ def test_only_a_term_that_does_not_train_stands_in_for_references(project, gate,
     assert gate("right", "lazy", NO_ANIMALS | {"role": role}).status == status
 
 
+@pytest.mark.parametrize(("champion", "challenger"), [("right", "lazy"), ("lazy", "right")])
+def test_references_and_audit_terms_can_each_reject(project, gate, champion, challenger):
+    store_corrected(project, 300)
+    assert gate(champion, challenger, NO_ANIMALS | {"role": "audit"}).status == "rejected"
+
+
+@pytest.mark.parametrize(("model", "status"), [("old", "inconclusive"), ("teacher", "live")])
+def test_the_champions_own_good_outputs_show_no_gain(project, gate, model, status):
+    good = [{"verdict": "good", "source": "reviewer"}]
+    store(project, *(trace(*pair, model=model, labels=good) for pair in tiny.questions(300)))
+    assert gate("lazy", "right").status == status
+
+
+def test_tasks_that_the_challenger_trained_on_are_no_evidence(project, gate):
+    store_corrected(project, 300)
+    seen = [task.id for task in tasks_of(project, Split.HELD_OUT, []).tasks]
+    assert gate("lazy", "right", trained_on=seen).reason.startswith("Only 0 held-out tasks")
+
+
 def test_a_veto_rejects_a_better_adapter(project, gate):
     store_corrected(project, 300)
     release = gate("lazy", "right", NO_ANIMALS | {"role": "veto"})
-    assert (release.status, release.offline["interval"][0] > 0) == ("rejected", True)
+    assert (release.status, release.offline["measures"][0]["interval"][0] > 0) == ("rejected", True)
 
 
 def test_a_missing_server_fails_the_release_with_its_cause(project, gate):

@@ -77,6 +77,12 @@ def test_a_request_with_no_usable_record_is_a_400(api, project, body):
     assert not project.traces.exists()
 
 
+def test_a_senders_own_fields_are_kept_as_metadata(api):
+    own = {"labels": ["prod"], "split": "test", "region": "eu"}
+    api.post("/traces", trace(id="t", **own))
+    assert api.get("/traces/t").json()["metadata"] == own
+
+
 def test_search_and_paging(api):
     api.post("/traces", [trace(f"Order {n} für Ö", id=f"a/{n}") for n in range(5)] + [trace()])
     first = api.get("/traces", q="FÜR order", limit=3).json()

@@ -3,6 +3,8 @@ import pytest
 from learning.conversation import Conversation
 from tests import tiny
 from tests.webapp.helpers import store, trace, two_turns
+from webapp.onboarding import start_project
+from webapp.traces.export import export_trace
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Call, Split
 from webapp.traces.splits import split_of
@@ -27,6 +29,8 @@ def training_tasks(project, record, sources=("reviewer", "user")):
         ([GOOD], OUTPUT, ()),
         ([BAD], None, (OUTPUT,)),
         ([BAD | {"correction": "Tomorrow."}], "Tomorrow.", (OUTPUT,)),
+        ([BAD | {"correction": "Soon."}, BAD | {"note": "Vague."}], "Soon.", (OUTPUT,)),
+        ([BAD | {"correction": "Soon."}, GOOD], OUTPUT, ()),
         ([GOOD, BAD], None, (OUTPUT,)),
         ([GOOD, BAD | {"source": "user"}], OUTPUT, ()),
         ([BAD | {"source": "user", "correction": "Free money."}], None, (OUTPUT,)),
@@ -51,12 +55,33 @@ def test_a_turn_that_was_sent_twice_is_one_task(project):
     assert [task.reference for task in training_tasks(project, two_turns())] == [OUTPUT, None]
 
 
-def test_a_live_tests_feedback_never_trains(project):
-    training_tasks(project, trace(labels=[GOOD]))
-    Call.objects.create(
-        trace=project.traces.get(), turn=2, latency_ms=1, evidence_source="reviewer"
-    )
-    assert not tasks_of(project, Split.TRAIN, ["reviewer"]).tasks[0].labelled
+def test_a_reviewer_overrules_a_later_user_on_the_same_prompt(project):
+    training_tasks(project, trace(id="first", labels=[BAD]))
+    [task] = training_tasks(project, trace(id="second", labels=[GOOD | {"source": "user"}]))
+    assert (task.reference, task.bad_outputs) == (None, (OUTPUT,))
+
+
+def test_a_live_tests_feedback_never_trains_even_after_an_export(project):
+    [stored] = store(project, trace(id="t", split="train"))
+    Call.objects.create(trace=stored, turn=2, latency_ms=1, evidence_source="reviewer")
+    store(project, trace(id="t", labels=[GOOD]))
+    other, _ = start_project(name="other", actor="test")
+    store(other, export_trace(stored))
+    for each in (project, other):
+        assert not tasks_of(each, Split.TRAIN, ["reviewer"]).tasks[0].labelled
+
+
+def test_the_split_follows_the_conversation_until_its_first_use(project):
+    def split_once_the_group_is_known(name):
+        return store(project, trace("Hello", id=name, group=group_in(Split.HELD_OUT)))[0].split
+
+    assert store(project, trace("Hello", id="used"))[0].split == Split.TRAIN
+    tasks_of(project, Split.TRAIN, [])
+    store(project, trace("Hello", id="unused"))
+    assert [split_once_the_group_is_known(name) for name in ("used", "unused")] == [
+        "train",
+        "held-out",
+    ]
 
 
 def test_a_prompt_that_is_held_out_under_another_group_does_not_train(project):

@@ -11,6 +11,7 @@ from tests import tiny
 from tests.webapp.helpers import store, store_corrected, trace
 from webapp.deployments.actions import set_champion
 from webapp.projects.jobs import MAX_ATTEMPTS
+from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 from webapp.training.actions import cancel_run, start_run
 from webapp.training.material import material_for
@@ -58,7 +59,7 @@ def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine)
     assert seen(Split.TRAIN, trained) == seen(Split.TRAIN, embedded) == {True}
     assert seen(Split.VALIDATION, sampled) == {True}
     assert seen(Split.HELD_OUT, sampled | trained | embedded) == {False}
-    in_training = {f"{stored.external_id}#2" for stored in traces if stored.split == Split.TRAIN}
+    in_training = {task.id for task in tasks_of(project, Split.TRAIN, []).tasks}
     assert set(run.candidate.adapter.task_ids) == in_training
 
 
@@ -86,6 +87,10 @@ def test_a_run_publishes_adapters_with_their_lineage(project, api, signed_in):
 
 def test_a_resumed_run_sees_the_tasks_that_it_began_with(project):
     store_corrected(project, 10)
+    odd = {"role": "user", "content": "dog", "tool_call_id": None, "tool_calls": {}}
+    store(
+        project, {"messages": [odd, {"role": "assistant", "content": "animal"}], "split": "train"}
+    )
     run = claimed_run(project)
     first = material_for(run)
     store_corrected(project, 20)
@@ -110,7 +115,7 @@ def test_a_bad_config_is_refused_by_name(api, config):
 def test_one_run_at_a_time_and_only_with_traces(project, api):
     assert "no training traces yet" in api.post("/runs", {}).json()["error"]
     store(project, *(trace(str(number)) for number in range(5)))
-    assert [api.post("/runs", {}).status_code for _ in range(2)] == [200, 409]
+    assert [api.post("/runs", b"").status_code for _ in range(2)] == [200, 409]
 
 
 def test_a_stranded_run_is_handed_on_and_finally_given_up(project):
