@@ -30,6 +30,11 @@ def best_dtype() -> torch.dtype:
     return torch.bfloat16 if chosen == "bfloat16" else torch.float32
 
 
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each activation to the kernel, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":

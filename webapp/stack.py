@@ -140,7 +140,7 @@ class Stack:
             [sys.executable, "-P", "-m", *arguments],
             env=quiet | dict(os.environ),
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
+            stdout=subprocess.DEVNULL,
             start_new_session=True,
             preexec_fn=_die_with_parent,
         )

@@ -133,7 +133,7 @@ def sample(
     model: Any,
     stop_tokens: frozenset[int],
     generations: Sequence[Generation],
-    cache_budget: int = 8192,
+    cache_budget: int = 3072,
 ) -> None:
     """Finish every generation, in trees whose prompts hold about `cache_budget` tokens."""
     waiting = sorted(generations, key=lambda generation: generation.prompt, reverse=True)

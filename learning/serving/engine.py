@@ -5,12 +5,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from peft import PeftModel
 
+from learning.hardware import return_freed_memory
 from learning.rollout import lora
 from learning.rollout.policy import Policy
 from learning.rollout.sampler import Generation, TreeSampler
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _CACHE_TOKENS = 3072
 _RESIDENT_ADAPTERS = 4
+_IDLE_SECONDS = 20
 
 
 @dataclass
@@ -86,11 +89,20 @@ class Engine:
 
     def _take_work(self) -> None:
         while not self._inbox.empty() or not any(lane.busy for lane in self._lanes.values()):
-            action, future = self._inbox.get()
+            action, future = self._next_action()
             try:
                 action()
             except Exception as error:  # Whatever peft raises belongs to the caller.
                 future.set_exception(error)
+
+    def _next_action(self) -> tuple[Callable[[], object], Future[None]]:
+        with suppress(Empty):
+            return self._inbox.get(timeout=_IDLE_SECONDS)
+        # An idle server gives its caches back, since a trainer may share the machine.
+        for lane in self._lanes.values():
+            lane.sampler = self._sampler()
+        return_freed_memory()
+        return self._inbox.get()
 
     def _step(self, lane: _Lane) -> None:
         if lane.sampler.size >= _CACHE_TOKENS and not lane.running:

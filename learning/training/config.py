@@ -12,7 +12,7 @@ class TrainingConfig(BaseModel):
 
     seed: int = Field(0, ge=0, lt=2**32)
     rank: int = Field(8, ge=1, le=256, description="Of a new adapter. A parent's rank is kept.")
-    token_budget: int = Field(640, ge=16, description="Tree nodes in one gradient pass.")
+    token_budget: int = Field(512, ge=16, description="Tree nodes in one gradient pass.")
     max_prompt_tokens: int = Field(2048, ge=1, description="Longer tasks are left out.")
     max_new_tokens: int | None = Field(None, ge=1, description="Unset: from the replies seen.")
 

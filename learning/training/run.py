@@ -11,6 +11,7 @@ import torch
 
 from learning.conversation import Task
 from learning.errors import UserError
+from learning.hardware import return_freed_memory
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, LearnedTerm
 from learning.rollout import lora
@@ -164,6 +165,7 @@ class Trainer:
     def _validate(self) -> float | None:
         """The mean reward of greedy replies. A vetoed or cut-off reply earns nothing."""
         limit = self._derived.max_new_tokens
+        return_freed_memory()
         generations = [Generation(item.tokens, limit, temperature=0) for item in self._validation]
         groups = grpo.sample_groups(self._policy, self._grader, self._validation, generations)
         rewards = [

@@ -17,7 +17,7 @@ from learning.training.prefix_tree import PrefixTree
 
 TREE_ATTENTION = "prefix_tree"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-_SMALLEST_BLOCK = 96
+_BLOCK, _DECODE_BLOCK = 64, 16
 _MOST_UNFUSED_KEYS = 768
 
 
@@ -30,7 +30,7 @@ class NodeStore:
     def write(self, start: int, rows: Tensor) -> Tensor:
         end = start + len(rows)
         if end > len(self.rows):
-            grown = rows.new_empty((2 * end, *rows.shape[1:]))
+            grown = rows.new_empty((end + end // 2, *rows.shape[1:]))
             if start:
                 grown[:start] = self.rows[:start]
             self.rows = grown
@@ -52,7 +52,9 @@ class _Plan:
     def __init__(self, tree: PrefixTree, start: int, end: int, cache: KeyValueCache | None) -> None:
         self.start, self.cache = start, cache
         # Every block copies its ancestors' keys, so deep trees get larger blocks.
-        largest = max(_SMALLEST_BLOCK, max(tree.depths[start:end]) // 3)
+        # While decoding, each query brings a path of its own, so small blocks see fewer keys.
+        decoding = max(tree.parents[start:end]) < start
+        largest = max(_DECODE_BLOCK if decoding else _BLOCK, max(tree.depths[start:end]) // 8)
         blocks = math.ceil((end - start) / largest)
         size = _round_up(math.ceil((end - start) / blocks), 8)
         self.nodes = np.minimum(np.arange(start, start + blocks * size), end - 1)

@@ -11,7 +11,7 @@ import openai
 
 from learning.errors import UserError
 
-_WAVE = 96
+_WAVE = 192
 
 
 @dataclass(frozen=True)
