@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +69,10 @@ def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> 
         items.append(Item(cells["text"], cells["label"]))
     if not items:
         raise UserError(f"{path} has no rows below its header.")
-    return items
+    # A label typed in another letter case is the same label.
+    spellings = reversed(Counter(item.label for item in items).most_common())
+    usual = {label.casefold(): label for label, _ in spellings}
+    return [Item(item.text, usual[item.label.casefold()]) for item in items]
 
 
 def _read_text(path: Path) -> str:

@@ -23,7 +23,7 @@ _RUBRIC = {
         {"kind": "check", "name": "No repetition", "role": "penalty", "check": "no_repetition"},
     ]
 }
-_FEWEST_MESSAGES = 400
+_ENOUGH_MESSAGES = 800
 _FIRST_HELD_OUT = 30
 _MOST_TRAFFIC, _LIVE_SHARE, _MOST_LIVE = 2000, 0.4, 1100
 _BATCH = 48
@@ -49,11 +49,6 @@ class Demo:
             Conversation([{"role": "user", "content": item.text}]).opening or item.text: item
             for item in data.train
         }
-        if len(distinct) < _FEWEST_MESSAGES:
-            raise UserError(
-                f"train.csv has {len(distinct)} distinct messages, and the demo needs "
-                f"{_FEWEST_MESSAGES} to train and to test a release."
-            )
         self._unsent = random.Random(seed).sample(list(distinct.values()), len(distinct))
         self._kept_for_live = min(int(_LIVE_SHARE * len(distinct)), _MOST_LIVE)
         self._max_tokens = 4 + max(len(item.label.encode()) for item in data.train) // 2
@@ -92,6 +87,10 @@ class Demo:
 
     def round_one(self) -> tuple[dict[str, Any], dict[str, Any]]:
         self._say(f"Data: {self._data.description}. The reviewer is simulated from its labels")
+        if len(self._unsent) < _ENOUGH_MESSAGES:
+            self._say(
+                f"With only {len(self._unsent)} messages, the gate may find too little evidence"
+            )
         self._product.api("PUT", "/preferences", _PREFERENCES)
         self._product.api("POST", "/rubrics", _RUBRIC)
         self._say("Round one: the base model answers, and the reviewer corrects it")

@@ -33,6 +33,11 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path, saved, cause):
         read_items(tmp_path / "data.csv")
 
 
+def test_a_label_takes_its_usual_letter_case(tmp_path):
+    (tmp_path / "data.csv").write_text("text,label\na,PIN\nb,pin\nc,pin\n")
+    assert {item.label for item in read_items(tmp_path / "data.csv")} == {"pin"}
+
+
 def test_the_samples_test_messages_are_not_in_its_training_file():
     sample = load_data(None)
     assert not {item.text for item in sample.train} & {item.text for item in sample.test}

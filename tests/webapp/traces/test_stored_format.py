@@ -1,0 +1,27 @@
+"""Databases and adapters hold these hashes, so a change to one needs a migration."""
+
+from tests.webapp.helpers import store, trace
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.training.material import lesson_id
+
+
+def test_stored_hashes_do_not_change(project):
+    [stored] = store(project, trace(labels=[{"verdict": "good"}]))
+    [task] = tasks_of(project, stored.split, ["user"]).tasks
+    assert {
+        "trace": stored.external_id,
+        "split": stored.split,
+        "fingerprint": stored.fingerprint,
+        "policy": stored.policy_version,
+        "label": stored.labels.get().external_id,
+        "task": task.id,
+        "lesson": lesson_id(task),
+    } == {
+        "trace": "69e09d553d982ae3dd4b9b3dc859fac1",
+        "split": "train",
+        "fingerprint": "5f9adbd2e8fdf1ab3df25a59950cc12a",
+        "policy": "b3bd10af0ec1",
+        "label": "bbcd2ec1f05268ef318c1d19f58f8d93",
+        "task": "5017d860b0dc8aeb65c9e1956a7935eb",
+        "lesson": "29c586e010a114b3",
+    }
