@@ -10,7 +10,7 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, payload: dict[str, Any], **kwargs: Any) -> None:
+    def _put(self, queue: str, payload: dict[str, Any], **kwargs: Any) -> None:  # type: ignore[override]
         # kombu writes under the final name, where a worker can read half a message and die of it.
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4().hex}")
         draft.write_text(dumps(payload), "utf-8")
