@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, Required
 
 from pydantic import with_config
 from typing_extensions import TypedDict
+
+_WORD = re.compile(r"[^\W_]+")
 
 
 @with_config(extra="allow")
@@ -40,11 +43,6 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def essence(messages: list[Message]) -> list[dict[str, Any]]:
-    """The messages without empty keys, which clients add and drop when they echo a reply."""
-    return [{k: v for k, v in message.items() if v not in (None, [], "")} for message in messages]
-
-
 @dataclass(frozen=True)
 class Conversation:
     messages: list[Message]
@@ -67,9 +65,9 @@ class Conversation:
         opening = []
         for message in self.messages:
             if message["role"] == "user":
-                words = "".join(c if c.isalnum() else " " for c in text_of(message).casefold())
-                opening.append(" ".join(words.split()))
-                if len(words.split()) >= 5:
+                words = _WORD.findall(text_of(message).casefold())
+                opening.append(" ".join(words))
+                if len(words) >= 5:
                     break
         return "\n".join(opening)
 

@@ -1,13 +1,16 @@
 """The HTTP API under /api/v1/."""
 
+from typing import Any
+
 from django.core.exceptions import RequestDataTooBig
 from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.openapi.schema import OpenAPISchema
 
 from learning.errors import UserError
-from learning.formats.json_records import RecordError
+from learning.formats.errors import RecordError
 from webapp.deployments.api import router as deployments
 from webapp.projects.access import KeyAuth
 from webapp.projects.api import router as projects
@@ -15,10 +18,20 @@ from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Scope
 from webapp.releases.api import router as releases
 from webapp.rubrics.api import router as rubrics
+from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
 from webapp.training.api import router as training
 
-api = NinjaAPI(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
+
+class _Api(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        """With the webhook, which is served ahead of Django."""
+        schema = super().get_openapi_schema(**options)
+        schema["paths"]["/api/v1/traces"]["post"] = WEBHOOK_DESCRIPTION
+        return schema
+
+
+api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
 for router in (projects, traces, deployments, rubrics, training, releases):
     api.add_router("", router)
 

@@ -1,10 +1,13 @@
-"""The web process. The gateway and static files skip Django's middleware."""
+"""The web process. The gateway, ingest and static files skip Django's middleware."""
+
+from typing import cast
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from webapp.bootstrap import set_up_django
 
@@ -12,11 +15,13 @@ from webapp.bootstrap import set_up_django
 def create_app() -> Starlette:
     set_up_django()
     from webapp.releases.gateway import Gateway
+    from webapp.traces.intake import Intake
 
     gateway = Gateway()
     libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
     static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
+    django = cast(ASGIApp, ASGIHandler())
     return Starlette(
-        routes=[*gateway.routes, Mount("/static", static), Mount("", ASGIHandler())],  # type: ignore[arg-type]
+        routes=[*gateway.routes, *Intake().routes, Mount("/static", static), Mount("", django)],
         lifespan=gateway.lifespan,
     )

@@ -29,3 +29,8 @@ def migrate() -> None:
             ) from error
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0)
+
+
+def prepare() -> None:
+    set_up_django()
+    migrate()

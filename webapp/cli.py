@@ -15,28 +15,14 @@ import click
 
 from learning.errors import UserError
 from webapp import bootstrap
+from webapp.file_commands import export, import_
 
 if TYPE_CHECKING:
-    from webapp.projects.models import Project
     from webapp.stack import Stack
 
 _ACTOR = "command line"
 _DEFAULT_PORT = 8000
 _PORT = click.IntRange(0, 65535)
-
-
-def _prepare() -> None:
-    bootstrap.set_up_django()
-    bootstrap.migrate()
-
-
-def _project(name: str) -> "Project":
-    _prepare()
-    from webapp.projects.models import Project
-
-    if found := Project.objects.filter(name=name).first():
-        return found
-    raise UserError(f"There is no project {name}: run `tracewheel project create {name}`.")
 
 
 def _announce(stack: "Stack") -> None:
@@ -83,7 +69,7 @@ def tracewheel() -> None:
 @click.option("--no-inference", is_flag=True, help="Do not start the built-in inference server.")
 def up(port: int, no_inference: bool) -> None:
     """Start the web app, the worker, the scheduler and the built-in inference server."""
-    _prepare()
+    bootstrap.prepare()
     from webapp.stack import running_stack
 
     with suppress(KeyboardInterrupt), running_stack(port, inference=not no_inference) as stack:
@@ -118,7 +104,7 @@ def demo(
     task = load_data(data)
     if report and (report.is_dir() or not os.access(report.absolute().parent, os.W_OK)):
         raise UserError(f"Cannot write the report to {report}: name a file in a writable folder.")
-    _prepare()
+    bootstrap.prepare()
     from webapp.onboarding import start_project, unused_name
     from webapp.stack import free_port, running_stack
 
@@ -152,7 +138,7 @@ def project() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def create(name: str, base_model: str, upstream: str, upstream_key_env: str, as_json: bool) -> None:
     """Create a project, and print a key with every scope."""
-    _prepare()
+    bootstrap.prepare()
     from webapp.onboarding import start_project
 
     _, key = start_project(
@@ -166,32 +152,8 @@ def create(name: str, base_model: str, upstream: str, upstream_key_env: str, as_
     click.echo(json.dumps({"project": name, "api_key": key}) if as_json else plain)
 
 
-@tracewheel.command("import")
-@click.argument("file", type=Path)
-@click.option("--project", "name", required=True)
-def import_(file: Path, name: str) -> None:
-    """Import traces in the webhook's form, as JSON or JSON Lines."""
-    target = _project(name)
-    from webapp.traces.importing import import_file
-
-    receipt = import_file(project=target, path=file)
-    for refused in receipt.rejected:
-        click.echo(f"Record {refused['index'] + 1} was refused. {refused['error']}", err=True)
-    click.echo(
-        f"{receipt.accepted} stored, {receipt.duplicates} known, {len(receipt.rejected)} refused"
-    )
-    sys.exit(1 if receipt.rejected else 0)
-
-
-@tracewheel.command()
-@click.option("--project", "name", required=True)
-def export(name: str) -> None:
-    """Print every trace with its labels, one a line."""
-    traces = _project(name).traces.order_by("pk").prefetch_related("labels")
-    from webapp.traces.export import export_trace
-
-    for trace in traces.iterator(500):
-        click.echo(json.dumps(export_trace(trace)))
+tracewheel.add_command(import_)
+tracewheel.add_command(export)
 
 
 @tracewheel.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

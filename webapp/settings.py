@@ -52,7 +52,7 @@ def _database() -> dict[str, Any]:
     except ValueError as error:
         raise UserError("DATABASE_URL is not a valid URL: percent-encode its password.") from error
     options: Any = database.setdefault("OPTIONS", {})
-    options["pool"] = {"min_size": 1, "max_size": 16, "timeout": 10}
+    options["pool"] = {"min_size": 1, "max_size": 16, "timeout": 5}
     return database
 
 
@@ -76,7 +76,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE_FILENAME = str(HOME / "beat-schedule")
 CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}.tasks.sweep", "schedule": 5, "options": {"expires": 5}}
-    for name in ("training", "releases")
+    for name in ("traces", "training", "releases")
 }
 
 INSTALLED_APPS = [

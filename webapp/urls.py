@@ -6,12 +6,22 @@ from webapp.projects import views as projects
 from webapp.releases import views as releases
 from webapp.review import views as review
 from webapp.rubrics import views as rubrics
-from webapp.traces import views as traces
+from webapp.traces.views import connect, finding, imports
 from webapp.training import views as training
 
 project_pages = [
-    path("", traces.trace_list, name="traces"),
-    path("traces/by-id/", traces.by_id, name="trace-by-id"),
+    path("", finding.trace_list, name="traces"),
+    path("traces/by-id/", finding.by_id, name="trace-by-id"),
+    path("traces/export/", finding.export, name="export"),
+    path("traces/bulk/", finding.bulk, name="bulk"),
+    path("traces/bulk/<int:pk>/", finding.bulk_job, name="bulk-job"),
+    path("traces/bulk/<int:pk>/cancel/", finding.cancel_bulk_job, name="bulk-cancel"),
+    path("traces/<int:pk>/raw/", finding.raw, name="trace-raw"),
+    path("connect/", connect.connect, name="connect"),
+    path("connect/refused/<int:pk>/", connect.refused_record, name="refused"),
+    path("imports/", imports.imports, name="imports"),
+    path("imports/<int:pk>/", imports.import_page, name="import"),
+    path("imports/<int:pk>/cancel/", imports.cancel_import, name="import-cancel"),
     path("traces/<int:pk>/", review.conversation, name="conversation"),
     path("traces/<int:pk>/flag/", review.flag, name="flag"),
     path("review/", review.next_conversation, name="review"),

@@ -1,8 +1,8 @@
-"""Tracewheel's own form of a trace and of feedback."""
+"""Tracewheel's own form of a trace and of feedback. Every other format is read into it."""
 
-import json
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     AfterValidator,
@@ -14,12 +14,18 @@ from pydantic import (
     model_validator,
 )
 
-from learning.conversation import Message, digest
-from learning.formats.json_records import RecordError, storable
+from learning.conversation import Conversation, Message, digest
+from learning.formats.errors import RecordError
+from learning.formats.json_values import as_text, storable
+from learning.formats.legacy_functions import with_tool_calls
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+SPLITS = ("train", "validation", "held-out")
+UNNAMED_CALL = "?"
+"""As `follows`: the call may continue its session, whose history the provider keeps."""
 Source = Literal["reviewer", "user", "judge", "simulated"]
 Name = Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -36,33 +42,56 @@ def _normalise(message: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("tool_calls must be a list of objects")
     for call in calls:
         function = call.get("function")
-        if isinstance(function, dict) and not isinstance(function.get("arguments", ""), str):
-            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        if isinstance(function, dict) and "arguments" in function:
+            function["arguments"] = as_text(function["arguments"])
     return message | {"role": role}
 
 
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+def _is_list_of_objects(value: object, having: str | None = None) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(item, dict) and (having is None or having in item) for item in value
+    )
 
 
-def _is_label(value: object) -> bool:
-    return isinstance(value, dict) and "verdict" in value
+def _is_list_of_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _are_scores(value: object) -> bool:
+    return isinstance(value, dict) and all(type(v) in (int, float) for v in value.values())
 
 
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _in_utc(moment: datetime) -> datetime:
+    if not 1 < moment.year < 9999:
+        raise ValueError("the year is out of range")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Messages = Annotated[
     list[Annotated[dict[str, Any], AfterValidator(_normalise)]], Field(min_length=1)
 ]
+# An export adds these fields. A sender's own field of the same name has another shape.
+_EXPORTED: dict[str, Callable[[Any], bool]] = {
+    "labels": lambda value: _is_list_of_objects(value, having="verdict"),
+    "calls": lambda value: _is_list_of_objects(value, having="turn"),
+    "scores": _are_scores,
+    "warnings": _is_list_of_texts,
+    "linked": _is_list_of_texts,
+    "split": lambda value: value in SPLITS,
+    "incomplete": lambda value: isinstance(value, bool),
+}
 
 
-class LabelRecord(BaseModel):
+class _Judgement(BaseModel):
     id: Name | None = None
     verdict: Annotated[Literal["good", "bad"], BeforeValidator(_lower)]
-    turn: int | None = Field(
-        None, ge=0, lt=2**31, description="The position of an assistant message in `messages`."
+    turn: Count | None = Field(
+        None, description="The position of an assistant message in `messages`."
     )
     note: str | None = None
     correction: str | None = None
@@ -70,38 +99,67 @@ class LabelRecord(BaseModel):
     evidence: bool = Field(False, description="A live test's feedback, which never trains.")
 
 
-class FeedbackRecord(LabelRecord):
+class LabelRecord(_Judgement):
+    author: Annotated[str, Field(max_length=160)] = ""
+    created_at: Moment | None = None
+
+
+class FeedbackRecord(_Judgement):
     trace_id: Name = Field(min_length=1)
+
+
+class CallRecord(BaseModel):
+    """The model call that wrote one assistant message."""
+
+    turn: Count
+    id: Name = Field("", description="The provider's id for the reply.")
+    model: Name = ""
+    candidate: Annotated[str, Field(max_length=100)] = ""
+    usage: dict[str, Any] = Field(default_factory=dict)
+    latency_ms: Count | None = None
+    timestamp: Moment | None = None
+
+    # What joins calls into conversations.
+    key: Name = Field("", description="The id of the record that brought the call.")
+    aliases: list[Name] = Field(default_factory=list)
+    thread: Name = Field("", description="The trace id in OpenTelemetry, Langfuse or LiteLLM.")
+    span: Name = ""
+    parent_span: Name = ""
+    follows: Name = Field("", description="The reply whose history the provider supplied.")
+    start: Count = Field(0, description="The first message that the call itself held.")
+    incomplete: bool = False
 
 
 class TraceRecord(BaseModel):
     id: Name = ""
     messages: Messages
-    tools: list[dict[str, Any]] = []
+    tools: list[dict[str, Any]] = Field(default_factory=list)
     model: Name = ""
     session_id: Name = ""
     user_id: Name = ""
     group: Name = ""
-    timestamp: datetime | None = None
-    tags: list[Name] = []
-    metadata: dict[str, Any] = {}
-    labels: list[LabelRecord] = []
-    warnings: list[str] = []
+    timestamp: Moment | None = None
+    tags: Annotated[list[Name], AfterValidator(lambda tags: list(dict.fromkeys(tags)))] = Field(
+        default_factory=list
+    )
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    labels: list[LabelRecord] = Field(default_factory=list)
+    scores: dict[Name, float] = Field(default_factory=dict)
+    calls: list[CallRecord] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
     split: Literal["train", "validation", "held-out"] | None = None
+    incomplete: bool = Field(False, description="Messages are missing, so it never trains.")
 
     @model_validator(mode="before")
     @classmethod
     def _keep_foreign_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Unknown fields go into metadata, as do a sender's own that an export also names."""
-        labels, warnings = fields.get("labels"), fields.get("warnings")
-        ours = dict.fromkeys(cls.model_fields, True) | {
-            "labels": isinstance(labels, list) and all(_is_label(label) for label in labels),
-            "warnings": isinstance(warnings, list) and all(isinstance(w, str) for w in warnings),
-            "split": fields.get("split") in ("train", "validation", "held-out"),
-        }
-        kept = {name: value for name, value in fields.items() if ours.get(name)}
-        if isinstance(metadata := kept.get("metadata", {}), dict):
-            kept["metadata"] = {k: v for k, v in fields.items() if k not in kept} | metadata
+        """Fields that are not ours go into metadata."""
+        kept, foreign = dict[str, Any](), dict[str, Any]()
+        for name, value in with_tool_calls(fields).items():
+            ours = _EXPORTED[name](value) if name in _EXPORTED else name in _TRACE_FIELDS
+            (kept if ours else foreign)[name] = value
+        if foreign and isinstance(metadata := kept.get("metadata", {}), dict):
+            kept["metadata"] = foreign | metadata
         return kept
 
     @field_validator("messages")
@@ -111,41 +169,57 @@ class TraceRecord(BaseModel):
             raise ValueError("there is no assistant message; send the model's output last")
         return messages
 
-    @field_validator("timestamp")
-    @classmethod
-    def _in_utc(cls, moment: datetime | None) -> datetime | None:
-        if moment and not 1 < moment.year < 9999:
-            raise ValueError("the year is out of range")
-        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    @model_validator(mode="after")
+    def _calls_are_turns(self) -> Self:
+        earliest = 0
+        for call in self.calls:
+            said = self.messages[call.turn : call.turn + 1]
+            if not (said and said[0]["role"] == "assistant" and call.turn >= earliest):
+                raise ValueError("calls must name assistant messages, in order and once each")
+            if call.start > call.turn:
+                raise ValueError("a call's start must not be after its turn")
+            earliest = call.turn + 1
+        return self
 
     @property
-    def typed_messages(self) -> list[Message]:
-        return cast(list[Message], self.messages)
+    def conversation(self) -> Conversation:
+        return Conversation(cast(list[Message], self.messages), self.tools)
+
+
+_TRACE_FIELDS = frozenset(TraceRecord.model_fields)
 
 
 def read_trace(raw: Any) -> TraceRecord:
     warnings: set[str] = set()
     record = read_as(TraceRecord, raw, warnings)
-    record.id = record.id or digest(raw)
-    record.warnings = sorted(warnings.union(record.warnings))
+    if not record.id:
+        record.id = digest(raw)
+    if warnings or record.warnings:
+        record.warnings = sorted(warnings.union(record.warnings))
     return record
 
 
+def read_call(call: dict[str, Any], /, **trace: Any) -> TraceRecord:
+    """One model call, as a trace that ends in its reply and has that call alone."""
+    known = {name: value for name, value in call.items() if value is not None}
+    known["turn"] = len(trace["messages"]) - 1
+    shared = {"id": known["key"], "model": known.get("model"), "timestamp": known.get("timestamp")}
+    return read_trace(shared | trace | {"calls": [known]})
+
+
 def read_as(model: type[_Model], raw: Any, warnings: set[str] | None = None) -> _Model:
-    if isinstance(raw, RecordError):
-        raise raw
     if not isinstance(raw, dict):
         raise RecordError("A record must be a JSON object.")
-    fields = storable(raw, set() if warnings is None else warnings)
+    given = {name: value for name, value in raw.items() if value is not None}
     try:
-        return model.model_validate({k: v for k, v in fields.items() if v is not None})
+        return model.model_validate(storable(given, set() if warnings is None else warnings))
     except ValidationError as error:
         raise RecordError(describe(error)) from error
 
 
 def describe(error: ValidationError) -> str:
     causes = [
-        (".".join(map(str, cause["loc"])), cause["msg"].removeprefix("Value error, "))
-        for cause in error.errors()[:3]
+        (".".join(map(str, cause["loc"]))[:200], cause["msg"].removeprefix("Value error, "))
+        for cause in error.errors(include_input=False)[:3]
     ]
     return " ".join(f"{place}: {text}." if place else f"{text}." for place, text in causes)

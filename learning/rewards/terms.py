@@ -7,7 +7,7 @@ import regex
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from learning.formats.json_records import storable
+from learning.formats.json_values import storable
 
 Role = Literal["reward", "penalty", "veto", "audit"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]

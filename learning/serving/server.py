@@ -15,7 +15,8 @@ from starlette.routing import Route
 
 from learning.conversation import Message, Rollout
 from learning.errors import UserError
-from learning.formats.json_records import RecordError, parse_json
+from learning.formats.errors import RecordError
+from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
 from learning.rollout.lora import check_adapter
 from learning.rollout.sampler import Generation

@@ -1,23 +1,48 @@
 import json
 
+import httpx
 import pytest
+from asgiref.sync import async_to_sync
 from django.test import Client
+from starlette.applications import Starlette
 
-from webapp.onboarding import start_project
+from webapp.onboarding import start_project, unused_name
 from webapp.projects.models import User
+from webapp.traces.intake import Intake
 
 
 class Api:
     def __init__(self, key):
         self.key = key
-        self._client = Client(headers={"Authorization": f"Bearer {key}"})
+        self._headers = {"Authorization": f"Bearer {key}"}
+        self._client = Client(headers=self._headers)
 
     def get(self, route, **query):
         return self._client.get(f"/api/v1{route}", query)
 
     def post(self, route, body=None, method="POST"):
         data = body if isinstance(body, bytes) else json.dumps(body)
+        if (method, route) == ("POST", "/traces"):
+            return self.send("/api/v1/traces", data)
         return self._client.generic(method, f"/api/v1{route}", data, "application/json")
+
+    def send(self, path, body, **headers):
+        """To a route ahead of Django. Its database calls come back to this thread."""
+
+        async def send():
+            transport = httpx.ASGITransport(Starlette(routes=Intake().routes))
+            async with httpx.AsyncClient(
+                transport=transport, base_url="http://127.0.0.1"
+            ) as client:
+                return await client.post(path, content=body, headers=self._headers | headers)
+
+        return async_to_sync(send)()
+
+    def traces(self, **query):
+        return self.get("/traces", limit=1000, **query).json()["items"]
+
+    def export(self, form="tracewheel", **query):
+        return self.get("/export", format=form, **query).getvalue()
 
 
 @pytest.fixture
@@ -38,6 +63,19 @@ def api(started):
 @pytest.fixture
 def api_with():
     return Api
+
+
+@pytest.fixture
+def new_api(db):
+    """Makes a project that needs no model, and gives its client."""
+
+    def make():
+        project, key = start_project(name=unused_name("other"), actor="test")
+        made = Api(key)
+        made.project = project
+        return made
+
+    return make
 
 
 @pytest.fixture

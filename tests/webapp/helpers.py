@@ -1,3 +1,4 @@
+from learning.formats.detect import read_json
 from tests import tiny
 from webapp.deployments.actions import publish_adapter
 from webapp.traces.ingest import ingest
@@ -13,9 +14,10 @@ def two_turns(**fields):
 
 
 def store(project, *records):
-    receipt = ingest(project=project, records=records, trusted=True)
-    assert receipt.rejected == []
-    return [project.traces.get(external_id=external_id) for external_id in receipt.ids]
+    entries = [entry for record in records for entry in read_json(record)]
+    outcomes = ingest(project=project, entries=entries, via="test")
+    assert [outcome.error for outcome in outcomes if outcome.error] == []
+    return [project.traces.get(pk=outcome.draft.pk) for outcome in outcomes]
 
 
 def store_corrected(project, count, source="reviewer"):

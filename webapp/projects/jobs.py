@@ -8,10 +8,11 @@ from datetime import timedelta
 from typing import Any, ClassVar, Self
 
 from django.conf import settings
-from django.db import DatabaseError, connection, models, transaction
+from django.db import DatabaseError, OperationalError, connection, models, transaction
 from django.utils import timezone
 
-from learning.formats.json_records import storable_text
+from learning.errors import UserError
+from learning.formats.json_values import storable_text
 from webapp.celery import app
 
 logger = logging.getLogger(__name__)
@@ -59,6 +60,22 @@ class Job(models.Model):
                 state=State.RUNNING, attempt=models.F("attempt") + 1, heartbeat_at=timezone.now()
             )
             return cls._default_manager.get(pk=pk) if claimed else None
+
+    @classmethod
+    def perform(cls, pk: int, work: Callable[[Self], None]) -> None:
+        """`work` ends the job itself, unless it fails."""
+        if (job := cls.claim(pk)) is None:
+            return
+        try:
+            with job.heartbeat():
+                work(job)
+        except UserError as error:
+            job.end(State.FAILED, str(error))
+        except OperationalError:
+            logger.warning("The database is busy or away, so the sweep will send a job again")
+        except Exception as error:
+            logger.exception("%s %s failed", cls.__name__, pk)
+            job.end(State.FAILED, f"{type(error).__name__}: {error}")
 
     def update_if_held(self, **fields: Any) -> bool:
         """False once the job has ended, or has been handed to another worker."""

@@ -1,30 +1,34 @@
 """The OpenAI-compatible gateway. Each answered call is stored before its reply is sent."""
 
+import json
+import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
-from asgiref.sync import sync_to_async
-from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.utils import timezone
 from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from learning.conversation import Conversation, Message
-from learning.formats.json_records import RecordError, parse_json, storable
+from learning.formats.entries import Found, Raw
+from learning.formats.errors import RecordError
+from learning.formats.json_values import parse_json, storable
 from learning.formats.native import Messages, Name, read_as, read_trace
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.openai_errors import error_response
 from webapp.deployments.serving import Served
-from webapp.releases.routing import Refusal, Routing, authenticate, route
-from webapp.traces.ingest import record_call
+from webapp.projects.bare_routes import Refusal, authenticate, in_database, read_body
+from webapp.projects.models import Project, Scope
+from webapp.releases.routing import Routing, route
+from webapp.traces.ingest import ingest
+from webapp.traces.records import StoredCall
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-")
 
 
 class _ChatRequest(BaseModel):
@@ -38,26 +42,20 @@ class _ChatRequest(BaseModel):
     stream: bool = False
 
 
-async def _in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    """Outside a Django request, asgiref runs these on one thread, which keeps its connection."""
-
-    def call() -> _T:
-        try:
-            return function(*args, **kwargs)
-        except (OperationalError, InterfaceError) as error:
-            connection.close()
-            raise Refusal(503, "The database is busy or away: try again.") from error
-
-    return await sync_to_async(call)()
-
-
-async def _read_json(request: Request) -> Any:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
-            raise Refusal(413, "The request is larger than 64 MB.")
-    return parse_json(bytes(body))
+def _record(project: Project, asked: _ChatRequest, call: StoredCall, pair: dict[str, Any]) -> None:
+    trace = {
+        "id": call.id,
+        "messages": [*asked.messages, pair["response"]["choices"][0]["message"]],
+        "tools": asked.tools,
+        "model": call.candidate,
+        "user_id": asked.user,
+        "timestamp": call.timestamp,
+        "metadata": asked.metadata,
+    }
+    record = read_trace(trace)
+    call.turn, record.calls = len(asked.messages), [call]
+    found = Found(record, Raw("json", json.dumps(pair).encode()), joins=True)
+    ingest(project=project, entries=[found], via="/v1/chat/completions")
 
 
 class Gateway:
@@ -80,20 +78,22 @@ class Gateway:
         except RecordError as error:
             return error_response(400, str(error))
         except Refusal as error:
-            return error_response(error.status, str(error))
+            response = error_response(error.status, str(error))
+            response.headers.update(error.headers)
+            return response
         except InferenceError as error:
             # The upstream's refusal of our key must not read as ours of the caller's.
             return error_response(502 if error.status in (401, 403) else error.status, str(error))
 
     async def _answer(self, request: Request) -> Response:
-        key = await _in_database(authenticate, request.headers.get("authorization", ""))
+        key = await authenticate(request, Scope.INFERENCE, Scope.ADMIN)
         project = key.project
         if request.method != "POST":
             model = {"id": project.name, "object": "model", "owned_by": "tracewheel"}
             created = int(project.created_at.timestamp())
             return JSONResponse({"object": "list", "data": [model | {"created": created}]})
 
-        body = await _read_json(request)
+        body = parse_json(await read_body(request))
         asked = read_as(_ChatRequest, body)
         if asked.model != project.name:
             raise Refusal(404, f"This key's model is {project.name}, not {asked.model}.")
@@ -101,24 +101,19 @@ class Gateway:
             raise Refusal(400, "The gateway does not stream: leave out `stream`.")
         conversation = Conversation(cast(list[Message], asked.messages))
         pinned = request.headers.get("x-tracewheel-candidate")
-        routing = await _in_database(route, key, pinned, asked.user, conversation)
+        routing = await in_database(route, key, pinned, asked.user, conversation)
 
-        started = time.monotonic()
+        asked_at, started = timezone.now(), time.monotonic()
         served, reply = await self._ask(routing, body | {"messages": asked.messages})
         reply = storable(reply, set()) | {"id": f"chatcmpl-{uuid.uuid4().hex}"}
         if call := routing.call:
-            call.reply_id, call.candidate = reply["id"], served.candidate.name
-            call.latency_ms = round(1000 * (time.monotonic() - started))
-            call.usage, call.fell_back = reply.get("usage") or {}, served is not routing.first
-            trace = {
-                "id": reply["id"],
-                "messages": [*asked.messages, reply["choices"][0]["message"]],
-                "tools": asked.tools,
-                "model": served.candidate.name,
-                "user_id": asked.user,
-                "metadata": asked.metadata,
-            }
-            await _in_database(record_call, project=project, record=read_trace(trace), call=call)
+            call.id = call.key = reply["id"]
+            call.candidate, call.fell_back = served.candidate.name, served is not routing.first
+            call.model, call.usage = str(reply.get("model") or "")[:200], reply.get("usage") or {}
+            call.timestamp, call.latency_ms = asked_at, round(1000 * (time.monotonic() - started))
+            if caller := _TRACEPARENT.match(request.headers.get("traceparent", "")):
+                call.thread, call.parent_span = caller.groups()
+            await in_database(_record, project, asked, call, {"request": body, "response": reply})
         return JSONResponse(reply | {"model": project.name})
 
     async def _ask(self, routing: Routing, body: dict[str, Any]) -> tuple[Served, dict[str, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from learning.conversation import Task
 from learning.errors import UserError
-from learning.formats.json_records import storable_text
+from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
 from learning.stats.paired import paired_interval

@@ -3,40 +3,22 @@
 from dataclasses import dataclass, field
 
 from learning.conversation import Conversation
-from learning.errors import UserError
 from webapp.deployments.models import champion_of
 from webapp.deployments.serving import Served
-from webapp.projects.access import find_key
-from webapp.projects.errors import Forbidden
+from webapp.projects.bare_routes import Refusal
 from webapp.projects.models import ApiKey, Scope
 from webapp.releases import live
 from webapp.releases.models import Status
-from webapp.traces.models import Arm, Call
-
-
-class Refusal(UserError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+from webapp.traces.models import Arm
+from webapp.traces.records import StoredCall
 
 
 @dataclass(frozen=True)
 class Routing:
     first: Served
     fallback: Served | None = None
-    call: Call | None = field(default_factory=Call)
+    call: StoredCall | None = field(default_factory=lambda: StoredCall(turn=0))
     """The record to fill in, or None where nothing is recorded."""
-
-
-def authenticate(authorization: str) -> ApiKey:
-    scheme, _, secret = authorization.partition(" ")
-    try:
-        key = find_key(secret, Scope.INFERENCE, Scope.ADMIN) if scheme.lower() == "bearer" else None
-    except Forbidden as error:
-        raise Refusal(403, str(error)) from error
-    if key is None:
-        raise Refusal(401, "Send a valid API key, as the header Authorization: Bearer <key>.")
-    return key
 
 
 def route(key: ApiKey, pinned: str | None, user: str, conversation: Conversation) -> Routing:
@@ -55,7 +37,9 @@ def route(key: ApiKey, pinned: str | None, user: str, conversation: Conversation
         return Routing(champion)
     unit, arm = live.assign(release, user, conversation)
     source = release.rule.live_source
-    call = Call(experiment=release.number, arm=arm, unit=unit, evidence_source=source)
+    call = StoredCall(
+        turn=0, experiment=release.number, arm=arm.value, unit=unit, evidence_source=source
+    )
     if arm == Arm.CHAMPION:
         return Routing(champion, call=call)
     return Routing(Served.of(release.challenger), champion, call)

@@ -2,7 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.formats.json_records import storable_text
+from learning.formats.json_values import storable_text
 from webapp.deployments.models import champion_of
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role

@@ -8,12 +8,13 @@ from django.views.decorators.http import require_POST
 
 from learning.conversation import is_plain_text
 from learning.errors import UserError
-from learning.formats.json_records import RecordError
+from learning.formats.errors import RecordError
 from learning.formats.native import LabelRecord, read_as
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.review.queue import next_to_review
 from webapp.traces.labels import add_label
+from webapp.traces.lookups import linked_traces
 from webapp.traces.models import Source, Trace
 
 
@@ -37,6 +38,7 @@ def _page(
     context = {
         "trace": trace,
         "rows": rows,
+        "linked": linked_traces(trace),
         "whole": review_of(None) if len(trace.conversation.turns) > 1 else None,
         "form_id": uuid.uuid4().hex,
     }
@@ -82,7 +84,8 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
     if record.verdict == "good" and record.correction:
         problem = "A good reply needs no correction: clear it, or choose Bad."
         return _page(request, trace, record.model_dump() | {"error": problem})
-    add_label(trace=trace, record=record, author=request.user.username)
+    record.author = request.user.username
+    add_label(trace=trace, record=record)
     messages.success(request, f"Flagged {record.verdict}.")
     if len(trace.conversation.turns) > 1 and record.turn is not None:
         return redirect("conversation", request.project, trace.pk)

@@ -4,7 +4,8 @@ from typing import Any
 from django import forms
 from pydantic import ValidationError
 
-from learning.formats.json_records import RecordError, parse_json
+from learning.formats.errors import RecordError
+from learning.formats.json_values import parse_json
 from learning.formats.native import describe
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS

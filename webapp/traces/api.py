@@ -1,19 +1,22 @@
-from dataclasses import asdict
+"""Reading traces, and feedback. The webhook is in `intake`."""
+
 from typing import Any
 
-from django.http import Http404, HttpResponse, JsonResponse
+from django.http import Http404, HttpResponseBase
 from ninja import Router
 from pydantic import BaseModel
 
 from learning.errors import UserError
-from learning.formats.json_records import parse_json, split_records
+from learning.formats.json_values import parse_json
 from learning.formats.native import FeedbackRecord, TraceRecord, read_as
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
 from webapp.traces import search
-from webapp.traces.export import export_trace
-from webapp.traces.ingest import Receipt, check_source, ingest
-from webapp.traces.labels import add_feedback
+from webapp.traces.downloads import download
+from webapp.traces.export import export_trace, loaded
+from webapp.traces.filters import TraceFilter, read_filter
+from webapp.traces.labels import add_feedback, check_source
+from webapp.traces.lookups import find, linked_traces
 
 router = Router(tags=["traces"])
 _MAX_PAGE = 1000
@@ -22,44 +25,55 @@ _MAX_PAGE = 1000
 def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
     """These routes read their own body, so OpenAPI has to be told its shape."""
     schema = model.model_json_schema()
-    if schema.pop("$defs", None):
-        schema["properties"]["labels"] = {"type": "array", "items": {"type": "object"}}
+    for name, definition in schema.pop("$defs", {}).items():
+        for field in schema["properties"].values():
+            if field.get("items") == {"$ref": f"#/$defs/{name}"}:
+                field["items"] = definition
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-@router.post(
-    "/traces",
-    auth=KeyAuth(Scope.INGEST, Scope.ADMIN),
-    response={200: Receipt, 400: Receipt},
-    openapi_extra=_documented_body(TraceRecord),
-)
-def post_traces(request: KeyRequest) -> HttpResponse:
-    """Takes one trace, an array of them, or JSON Lines."""
-    records = list(split_records(request.body))
-    if not records:
-        raise UserError("The request holds no trace.")
-    trusted = Scope.ADMIN in request.auth.scopes
-    receipt = ingest(project=request.auth.project, records=records, trusted=trusted)
-    return JsonResponse(asdict(receipt), status=200 if receipt.ids else 400)
+WEBHOOK_DESCRIPTION = _documented_body(TraceRecord) | {
+    "summary": "Post Traces",
+    "description": "Takes one record, an array or JSON Lines, in this form or another known one.",
+    "tags": ["traces"],
+    "security": [{"KeyAuth": []}],
+    "responses": {
+        "200": {"description": "{accepted, duplicates, rejected: [{index, error}], ids}"},
+        "400": {"description": "No record was stored or known."},
+    },
+}
+_FILTER_DESCRIPTION = {
+    "parameters": [
+        {"in": "query", "name": name, "schema": schema}
+        for name, schema in TraceFilter.model_json_schema()["properties"].items()
+    ]
+}
 
 
-@router.get("/traces")
-def list_traces(
-    request: KeyRequest, q: str = "", limit: int = 50, cursor: str = ""
-) -> dict[str, Any]:
+@router.get("/traces", openapi_extra=_FILTER_DESCRIPTION)
+def list_traces(request: KeyRequest, limit: int = 50, cursor: str = "") -> dict[str, Any]:
     if limit < 1:
         raise UserError("The limit must be at least 1.")
-    found = search.matching(request.auth.project, q)
-    traces, next_cursor = search.page_of(found, cursor, min(limit, _MAX_PAGE))
-    return {"items": [export_trace(trace) for trace in traces], "next_cursor": next_cursor}
+    project, wanted = request.auth.project, read_filter(dict(request.GET.lists()))
+    found, next_cursor = search.page_of(project, wanted, cursor, min(limit, _MAX_PAGE))
+    return {"items": [*map(export_trace, loaded(project, found))], "next_cursor": next_cursor}
 
 
 @router.get("/traces/{path:trace_id}")
 def get_trace(request: KeyRequest, trace_id: str) -> dict[str, Any]:
-    trace, _ = search.find(request.auth.project, trace_id)
+    """`linked` lists the other conversations of the same request, if there are any."""
+    trace, _ = find(request.auth.project, trace_id)
     if trace is None:
         raise Http404
-    return export_trace(trace)
+    linked = [other.external_id for other in linked_traces(trace)]
+    return export_trace(trace) | ({"linked": linked} if linked else {})
+
+
+@router.get("/export", openapi_extra=_FILTER_DESCRIPTION)
+def export_traces(request: KeyRequest, format: str = "tracewheel") -> HttpResponseBase:
+    """The formats are tracewheel, openai, preferences, csv and raw."""
+    key = request.auth
+    return download(request, key.project, read_filter(dict(request.GET.lists())), format, key.actor)
 
 
 @router.post("/feedback", auth=KeyAuth(*Scope), openapi_extra=_documented_body(FeedbackRecord))

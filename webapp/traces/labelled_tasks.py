@@ -40,7 +40,7 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
     taken = {task.id for trace in guarded.iterator() for _, task in _bare_tasks(trace)}
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     for trace in _traces(project, split):
-        models = {call.turn: call.candidate for call in trace.calls.all()}
+        models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
         for turn, task in _bare_tasks(trace):
             if trace.tools or not all(map(is_plain_text, trace.messages[: turn + 1])):
@@ -69,7 +69,7 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
 
 
 def _traces(project: Project, split: Split) -> Iterator[Trace]:
-    traces = project.traces.filter(split=split, split_fixed=True)
+    traces = project.traces.filter(split=split, split_fixed=True, incomplete=False)
     too_old = traces.order_by("-pk").values_list("pk", flat=True)[MAX_UNLABELLED_TRACES:].first()
     labelled = Exists(Label.objects.filter(trace=OuterRef("pk")))
     wanted = traces.filter(Q(pk__gt=too_old or 0) | labelled).order_by("pk")

@@ -1,14 +1,21 @@
 from django.db import transaction
+from django.utils import timezone
 
 from learning.conversation import digest
 from learning.errors import UserError
-from learning.formats.native import FeedbackRecord, LabelRecord
-from webapp.projects.errors import Conflict
+from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
+from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Project
-from webapp.traces.models import Label, Trace
-from webapp.traces.search import find
+from webapp.traces.lookups import find
+from webapp.traces.models import Label, Source, Trace
+from webapp.traces.records import StoredCall, record_of
 
 _WORDS = ("verdict", "note", "correction", "source")
+
+
+def check_source(source: str, *, trusted: bool) -> None:
+    if source != Source.USER and not trusted:
+        raise Forbidden(f"The source {source} needs a key with the scope admin.")
 
 
 @transaction.atomic
@@ -17,7 +24,7 @@ def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bo
     # Without the lock, a trace and its feedback that arrive together could miss each other.
     project.lock()
     trace, named_turn = find(project, record.trace_id)
-    label = _build(project, record.trace_id, record)
+    label = build_label(project, record.trace_id, LabelRecord(**dict(record)))
     label.turn = named_turn if record.turn is None else record.turn
     stored, new = _save_once(label, trace)
     if new and trace:
@@ -26,14 +33,12 @@ def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bo
 
 
 @transaction.atomic
-def add_label(*, trace: Trace, record: LabelRecord, author: str = "") -> Label:
+def add_label(*, trace: Trace, record: LabelRecord) -> Label:
     trace.project.lock()
-    label = _build(trace.project, trace.external_id, record)
-    label.author = author
-    return _save_once(label, trace)[0]
+    return _save_once(build_label(trace.project, trace.external_id, record), trace)[0]
 
 
-def _build(project: Project, target: str, record: LabelRecord) -> Label:
+def build_label(project: Project, target: str, record: LabelRecord) -> Label:
     said = {
         "turn": record.turn,
         "verdict": record.verdict,
@@ -41,10 +46,20 @@ def _build(project: Project, target: str, record: LabelRecord) -> Label:
         "correction": (record.correction or "").strip(),
         "source": record.source,
     }
-    external_id = record.id or digest([target, said])
     return Label(
-        project=project, external_id=external_id, target=target, evidence=record.evidence, **said
+        project=project,
+        external_id=record.id or digest([target, said]),
+        target=target,
+        evidence=record.evidence,
+        author=record.author,
+        created_at=record.created_at or timezone.now(),
+        **said,
     )
+
+
+def says_the_same(known: Label, label: Label) -> bool:
+    same_words = all(getattr(known, name) == getattr(label, name) for name in _WORDS)
+    return same_words and label.turn in (None, known.turn)
 
 
 def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
@@ -52,30 +67,26 @@ def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
     known = label.project.labels.filter(external_id=label.external_id).first()
     if known is None:
         if trace:
-            _attach(label, trace)
+            attach(label, trace.pk, record_of(trace))
         label.save()
         return label, True
-    same_trace = known.target == label.target or (trace is not None and known.trace == trace)
-    same_words = all(getattr(known, name) == getattr(label, name) for name in _WORDS)
-    if not (same_trace and same_words and label.turn in (None, known.turn)):
+    same_trace = known.target == label.target or (trace is not None and known.trace_id == trace.pk)
+    if not (same_trace and says_the_same(known, label)):
         raise Conflict(f"The feedback id {label.external_id} already says something else.")
     return known, False
 
 
-def attach_early_labels(trace: Trace) -> None:
-    for label in trace.project.labels.filter(trace=None, target=trace.external_id):
-        _attach(label, trace)
-        label.save()
-
-
-def _attach(label: Label, trace: Trace) -> None:
-    label.trace, label.policy_version = trace, trace.policy_version
-    turns = trace.conversation.turns
+def attach(label: Label, pk: int, trace: TraceRecord) -> None:
+    conversation = trace.conversation
+    label.trace_id, label.policy_version = pk, conversation.policy_version
     # Pinned now, a verdict on the only turn stays with that turn when the conversation grows.
-    if label.turn is None and len(turns) == 1:
-        label.turn = turns[0]
-    if label.turn is not None:
-        label.evidence |= trace.calls.filter(turn=label.turn, evidence_source=label.source).exists()
+    if label.turn is None and len(conversation.turns) == 1:
+        label.turn = conversation.turns[0]
+    label.evidence |= any(
+        isinstance(call, StoredCall)
+        and (call.turn, call.evidence_source) == (label.turn, label.source)
+        for call in trace.calls
+    )
 
 
 def _check_turn(label: Label, trace: Trace) -> None:

@@ -1,41 +1,120 @@
-"""Finding traces. What differs by database belongs here."""
+"""Finds a filter's traces, in order of arrival.
 
-from django.db.models import QuerySet
+Each condition has an index that lists its traces in that order. The conditions take turns to
+propose traces for the others to check, so the rarest sets the pace, whatever a planner guesses.
+"""
 
-from learning.conversation import Message, text_of
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any, Protocol
+
+from django.db.models import Exists, OuterRef, QuerySet
+
 from learning.errors import UserError
-from learning.formats.json_records import storable_text
+from learning.formats.json_values import storable_text
 from webapp.projects.models import Project
-from webapp.traces.models import Call, Trace
+from webapp.traces import database
+from webapp.traces.filters import TraceFilter
+from webapp.traces.terms import facet, words
+
+_FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048
 
 
-def search_text(messages: list[Message]) -> str:
-    spoken = [message for message in messages if message["role"] not in ("system", "developer")]
-    calls = [str(call.get("function", "")) for m in spoken for call in m.get("tool_calls") or []]
-    return "\n".join([*map(text_of, spoken), *calls]).casefold()
+class _Condition(Protocol):
+    def propose(self, low: int, high: int, limit: int, descending: bool) -> list[int]: ...
+    def check(self, traces: list[int]) -> list[int]: ...
 
 
-def matching(project: Project, query: str) -> "QuerySet[Trace]":
-    traces = project.traces.all()
-    for word in storable_text(query).casefold().split()[:20]:
-        traces = traces.filter(search_text__contains=word)
-    return traces
+@dataclass(frozen=True)
+class _Terms:
+    project: int
+    terms: list[str]
+
+    def propose(self, low: int, high: int, limit: int, descending: bool) -> list[int]:
+        return database.having_terms(self.project, self.terms, low, high, limit, descending)
+
+    def check(self, traces: list[int]) -> list[int]:
+        return database.with_terms(self.terms, traces)
 
 
-def page_of(traces: "QuerySet[Trace]", cursor: str, limit: int) -> tuple[list[Trace], str | None]:
+@dataclass(frozen=True)
+class _Rows:
+    rows: "QuerySet[Any]"
+    column: str
+
+    def propose(self, low: int, high: int, limit: int, descending: bool) -> list[int]:
+        rows = self.rows.filter(**{f"{self.column}__gte": low, f"{self.column}__lte": high})
+        ordered = rows.order_by(f"-{self.column}" if descending else self.column)
+        return list(ordered.values_list(self.column, flat=True)[:limit])
+
+    def check(self, traces: list[int]) -> list[int]:
+        rows = self.rows.filter(**{f"{self.column}__in": traces}).order_by()
+        return list(rows.values_list(self.column, flat=True))
+
+
+def matching(
+    project: Project, wanted: TraceFilter, below: int | None = None, oldest_first: bool = False
+) -> Iterator[int]:
+    """The primary keys, read as they are needed. Traces that come meanwhile are left out."""
+    keys = project.traces.values_list("pk", flat=True)
+    low, high = keys.order_by("pk").first() or 1, keys.order_by("-pk").first() or 0
+    high = high if below is None else min(high, below - 1)
+    conditions, stride = _conditions(project, wanted), _FIRST_STRIDE
+    for proposer in cycle(conditions):
+        proposed = proposer.propose(low, high, stride, not oldest_first) if low <= high else []
+        left = proposed
+        for other in conditions:
+            if left and other is not proposer:
+                left = other.check(left)
+        yield from sorted(set(left), reverse=not oldest_first)
+        if len(proposed) < stride:
+            return
+        low, high = (proposed[-1] + 1, high) if oldest_first else (low, proposed[-1] - 1)
+        stride = min(2 * stride, _LONGEST_STRIDE)
+
+
+def page_of(
+    project: Project, wanted: TraceFilter, cursor: str, limit: int
+) -> tuple[list[int], str | None]:
     """Newest first, with the next page's cursor."""
-    if cursor:
-        if not (cursor.isdecimal() and len(cursor) < 19):
-            raise UserError("The cursor is not one that an earlier page gave.")
-        traces = traces.filter(pk__lt=int(cursor))
-    found = list(traces.order_by("-pk").prefetch_related("labels")[: limit + 1])
-    return found[:limit], str(found[limit - 1].pk) if len(found) > limit else None
+    if cursor and not (cursor.isdecimal() and len(cursor) < 19):
+        raise UserError("The cursor is not one that an earlier page gave.")
+    found = list(islice(matching(project, wanted, int(cursor) if cursor else None), limit + 1))
+    return found[:limit], str(found[limit - 1]) if len(found) > limit else None
 
 
-def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
-    """The trace that an id names and, for a gateway reply's id, the turn."""
-    external_id = storable_text(external_id)
-    calls = Call.objects.select_related("trace")
-    if call := calls.filter(reply_id=external_id, trace__project=project).first():
-        return call.trace, call.turn
-    return project.traces.filter(external_id=external_id).first(), None
+def _conditions(project: Project, wanted: TraceFilter) -> list[_Condition]:
+    conditions: list[_Condition] = []
+    if terms := _terms(wanted):
+        conditions.append(_Terms(project.pk, terms))
+    labels = project.labels.filter(**_given(source=wanted.source))
+    if wanted.label == "none":
+        unlabelled = project.traces.filter(~Exists(labels.filter(trace=OuterRef("pk"))))
+        conditions.append(_Rows(unlabelled, "pk"))
+    elif wanted.label in ("good", "bad"):
+        conditions.append(_Rows(labels.filter(verdict=wanted.label), "trace_id"))
+    elif wanted.label or wanted.source:
+        conditions.append(_Rows(labels, "trace_id"))
+    if wanted.score:
+        bounds = _given(value__gte=wanted.score_min, value__lte=wanted.score_max)
+        conditions.append(_Rows(project.scores.filter(name=wanted.score, **bounds), "trace_id"))
+    period = _given(timestamp__gte=wanted.since, timestamp__lte=wanted.until)
+    if period or not conditions:
+        conditions.append(_Rows(project.traces.filter(**period), "pk"))
+    return conditions
+
+
+def _given(**lookups: object) -> dict[str, object]:
+    return {name: value for name, value in lookups.items() if value is not None}
+
+
+def _terms(wanted: TraceFilter) -> list[str]:
+    said = words(storable_text(wanted.q), asking=True)
+    if wanted.q.strip() and not said:
+        # Signs and emoji are not indexed, so no trace has this term.
+        said = {facet("nothing", "")}
+    values = [(name, getattr(wanted, name)) for name in ("model", "adapter", "user", "session")]
+    values += [("split", wanted.split), *(("tag", tag) for tag in wanted.tag)]
+    values += [("metadata" if "=" in pair else "has", pair) for pair in wanted.metadata]
+    return sorted(said) + [facet(kind, value) for kind, value in values if value]

@@ -8,9 +8,10 @@ from webapp.projects.actions import create_api_key, revoke_api_key, setup_token
 from webapp.projects.models import User
 from webapp.urls import project_pages
 
-NEEDED = {"reviewer": {"flag", "review"}}
+NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
 NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
 NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
+NEEDED["admin"] |= {"imports", "import", "import-cancel"}
 PAGES = {page.name: "/p/shop/" + re.sub("<.*?>", "1", str(page.pattern)) for page in project_pages}
 
 

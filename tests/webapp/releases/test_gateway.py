@@ -8,6 +8,7 @@ from django.db import connections
 from starlette.applications import Starlette
 
 from tests import tiny
+from tests.spans import chat_span, request_of
 from tests.support import serving
 from tests.webapp.helpers import candidate
 from webapp.deployments.actions import set_champion
@@ -58,6 +59,21 @@ def test_calls_that_continue_a_conversation_are_one_trace(client, api):
     ]
     assert (first.model, text(first)) == ("shop", "fruit")
     assert [model.id for model in client.models.list()] == ["shop"]
+
+
+@pytest.mark.parametrize("joined_by", ["reply id", "traceparent", "reply id, with no messages"])
+def test_a_call_that_also_comes_by_otlp_is_one_record(client, api, joined_by):
+    caller = {"traceparent": f"00-{1:032x}-{7:016x}-01"} if joined_by == "traceparent" else {}
+    reply = ask(client, extra_headers=caller, user="ada")
+    said = [] if "no messages" in joined_by else [*DOG, {"role": "assistant", "content": "fr"}]
+    span = chat_span(1, 7, said, reply=None if caller else reply.id, session="s")
+    assert api.send("/v1/traces", request_of([span])).content == b""
+    [stored] = api.traces()
+    [call] = stored["calls"]
+    assert (stored["id"], stored["user_id"], stored["session_id"]) == (reply.id, "ada", "s")
+    assert (call["candidate"], call["span"]) == ("old", f"{7:016x}")
+    assert stored["messages"][-1]["content"] == "fruit"
+    assert api.traces(adapter="old") == [stored]
 
 
 def test_an_admin_can_ask_a_candidate_and_nothing_is_recorded(client, project):

@@ -1,17 +1,22 @@
 """Databases and adapters hold these hashes, so a change to one needs a migration."""
 
 from tests.webapp.helpers import store, trace
+from webapp.projects.models import Project
 from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.records import record_of
+from webapp.traces.terms import terms_of
 from webapp.training.material import lesson_id
 
 
-def test_stored_hashes_do_not_change(project):
+def test_stored_hashes_do_not_change(db):
+    project = Project.objects.create(pk=10**6, name="pinned")
     [stored] = store(project, trace(labels=[{"verdict": "good"}]))
     [task] = tasks_of(project, stored.split, ["user"]).tasks
     assert {
         "trace": stored.external_id,
         "split": stored.split,
-        "fingerprint": stored.fingerprint,
+        "lookups": [lookup.key for lookup in stored.lookups.all()],
+        "terms": sorted(terms_of(record_of(stored), stored.split)),
         "policy": stored.policy_version,
         "label": stored.labels.get().external_id,
         "task": task.id,
@@ -19,7 +24,8 @@ def test_stored_hashes_do_not_change(project):
     } == {
         "trace": "69e09d553d982ae3dd4b9b3dc859fac1",
         "split": "train",
-        "fingerprint": "5f9adbd2e8fdf1ab3df25a59950cc12a",
+        "lookups": [4526692968950098501],
+        "terms": ["is", "it", "ship", "today", "where", "§48a456e713b5f486"],
         "policy": "b3bd10af0ec1",
         "label": "bbcd2ec1f05268ef318c1d19f58f8d93",
         "task": "5017d860b0dc8aeb65c9e1956a7935eb",

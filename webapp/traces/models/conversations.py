@@ -1,6 +1,9 @@
-from django.db import models
+"""Traces, and what is known and said about them."""
 
-from learning.conversation import Conversation, text_of
+from django.db import models
+from django.utils import timezone
+
+from learning.conversation import Conversation
 from webapp.projects.models import Project
 
 
@@ -11,47 +14,42 @@ class Split(models.TextChoices):
 
 
 class Trace(models.Model):
-    project = models.ForeignKey(Project, models.CASCADE, related_name="traces")
+    """Written only through `webapp.traces.drafts`, which keeps the indexes in step."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="traces", db_index=False)
     external_id = models.CharField(max_length=200)
-    messages = models.JSONField()
-    tools = models.JSONField(default=list)
+    timestamp = models.DateTimeField()
     model = models.CharField(max_length=200, blank=True)
     session_id = models.CharField(max_length=200, blank=True)
     user_id = models.CharField(max_length=200, blank=True)
     group = models.CharField(max_length=200, blank=True)
-    timestamp = models.DateTimeField()
-    tags = models.JSONField(default=list)
-    metadata = models.JSONField(default=dict)
-    warnings = models.JSONField(default=list)
     split = models.CharField(max_length=20, choices=Split)
     # Until its first use, a trace's split follows its opening and group, which may still come.
     split_fixed = models.BooleanField(default=False)
     policy_version = models.CharField(max_length=12)
-    # Of the whole conversation and its user, so that a call that continues it can find it.
-    fingerprint = models.CharField(max_length=32)
-    search_text = models.TextField()
+    # Messages are missing, so it is never trained on.
+    incomplete = models.BooleanField(default=False)
+    # The beginnings of the first question and the last reply, so that a list loads no messages.
+    first_question = models.TextField(blank=True)
+    last_reply = models.TextField(blank=True)
+    tags = models.JSONField(default=list)
+    warnings = models.JSONField(default=list)
+    metadata = models.JSONField(default=dict)
+    tools = models.JSONField(default=list)
+    messages = models.JSONField()
 
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["project", "external_id"], name="trace_id_is_unique")
         ]
         indexes = [
-            models.Index(fields=["project", "id"]),
-            models.Index(fields=["project", "fingerprint"]),
+            models.Index(fields=["project", "id", "timestamp"], name="traces_in_order"),
             models.Index(fields=["project"], condition=models.Q(split_fixed=False), name="unused"),
         ]
 
     @property
     def conversation(self) -> Conversation:
         return Conversation(self.messages, self.tools)
-
-    @property
-    def first_question(self) -> str:
-        return next((text_of(m) for m in self.messages if m["role"] == "user"), "")
-
-    @property
-    def last_reply(self) -> str:
-        return text_of(self.messages[self.conversation.turns[-1]])
 
 
 class Arm(models.TextChoices):
@@ -60,18 +58,30 @@ class Arm(models.TextChoices):
 
 
 class Call(models.Model):
-    """How the gateway served one turn."""
+    """The model call that wrote one turn. `CallRecord` explains the fields."""
 
-    trace = models.ForeignKey(Trace, models.CASCADE, related_name="calls")
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="calls", db_index=False)
     turn = models.PositiveIntegerField()
-    reply_id = models.CharField(max_length=60, unique=True)
-    candidate = models.CharField(max_length=100)
-    latency_ms = models.PositiveIntegerField()
+    reply_id = models.CharField(max_length=200, blank=True)
+    model = models.CharField(max_length=200, blank=True)
+    # Set where the gateway served the call.
+    candidate = models.CharField(max_length=100, blank=True)
+    latency_ms = models.PositiveIntegerField(null=True)
     usage = models.JSONField(default=dict)
-    created_at = models.DateTimeField(auto_now_add=True)
+    timestamp = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    key = models.CharField(max_length=200, blank=True)
+    aliases = models.JSONField(default=list)
+    thread = models.CharField(max_length=200, blank=True)
+    span = models.CharField(max_length=200, blank=True)
+    parent_span = models.CharField(max_length=200, blank=True)
+    follows = models.CharField(max_length=200, blank=True)
+    start = models.PositiveIntegerField(default=0)
+    incomplete = models.BooleanField(default=False)
 
     # The number of the release whose live test this call was part of.
-    experiment = models.PositiveIntegerField(null=True, db_index=True)
+    experiment = models.PositiveIntegerField(null=True)
     arm = models.CharField(max_length=20, choices=Arm, blank=True)
     unit = models.CharField(max_length=32, blank=True)
     # Whose feedback decides that test.
@@ -79,7 +89,36 @@ class Call(models.Model):
     fell_back = models.BooleanField(default=False)
 
     class Meta:
+        ordering = ["turn"]
         constraints = [models.UniqueConstraint(fields=["trace", "turn"], name="one_call_a_turn")]
+        indexes = [
+            models.Index(
+                fields=["experiment"], condition=models.Q(experiment__isnull=False), name="in_test"
+            )
+        ]
+
+
+class Lookup(models.Model):
+    """A hash of something by which a later record may need to find this trace."""
+
+    key = models.BigIntegerField()
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="lookups")
+
+    class Meta:
+        indexes = [models.Index(fields=["key", "trace"], name="lookups_by_key")]
+
+
+class Score(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="scores", db_index=False)
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="scores", db_index=False)
+    name = models.CharField(max_length=200)
+    value = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["trace", "name"], name="one_score_a_name")]
+        indexes = [
+            models.Index(fields=["project", "name", "trace", "value"], name="scores_by_name")
+        ]
 
 
 class Source(models.TextChoices):
@@ -114,7 +153,7 @@ class Label(models.Model):
     evidence = models.BooleanField(default=False)
     author = models.CharField(max_length=160, blank=True)
     policy_version = models.CharField(max_length=12, blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
+    created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         ordering = ["pk"]
@@ -124,5 +163,6 @@ class Label(models.Model):
         indexes = [
             models.Index(
                 fields=["project", "target"], condition=models.Q(trace=None), name="early_labels"
-            )
+            ),
+            models.Index(fields=["project", "verdict", "trace"], name="labels_by_verdict"),
         ]

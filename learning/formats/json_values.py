@@ -1,0 +1,60 @@
+"""Parses JSON, and makes its values safe for any database."""
+
+import json
+import math
+import re
+from typing import Any
+
+from learning.formats.errors import RecordError
+
+MAX_DEPTH = 64
+TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def parse_json(data: bytes | str) -> Any:
+    try:
+        return json.loads(data)
+    except UnicodeDecodeError as error:
+        raise RecordError("It is not UTF-8 text: save it as UTF-8.") from error
+    except RecursionError as error:
+        raise RecordError(TOO_DEEP) from error
+    except ValueError as error:
+        raise RecordError(f"It is not valid JSON: {error}.") from error
+
+
+def unwrap(value: Any) -> Any:
+    """The object or list that a string holds as JSON. Any other value is returned as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def storable_text(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def storable(value: Any, warnings: set[str], depth: int = 0) -> Any:
+    """A copy that PostgreSQL can hold. What had to change is added to `warnings`."""
+    if isinstance(value, str):
+        if "\x00" in value or (not value.isascii() and _UNSTORABLE.search(value)):
+            warnings.add("A NUL or half a character was replaced with \ufffd.")
+            return storable_text(value)
+        return value
+    if depth > MAX_DEPTH:
+        raise RecordError(TOO_DEEP)
+    if isinstance(value, dict):
+        return {storable(k, warnings): storable(v, warnings, depth + 1) for k, v in value.items()}
+    if isinstance(value, list):
+        return [storable(item, warnings, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        warnings.add("NaN or Infinity was replaced with null.")
+        return None
+    return value

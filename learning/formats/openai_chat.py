@@ -1,0 +1,62 @@
+"""OpenAI Chat Completions: a request with its reply, whole or streamed."""
+
+from typing import Any
+
+from learning.formats.api_call import ApiCall
+from learning.formats.legacy_functions import with_tool_calls
+from learning.formats.parts import Json, messages_from, usage_of
+
+NAME = "an OpenAI Chat Completions call"
+_STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning")
+
+
+def recognises(response: Json) -> bool:
+    return "choices" in response
+
+
+def read(request: Json, response: Json) -> ApiCall:
+    choice, *others = response["choices"]
+    said = choice["message"] if "text" not in choice else {"content": choice["text"]}
+    reply = {"role": "assistant", "content": None} | {k: v for k, v in said.items() if v}
+    asked = request["messages"] if "prompt" not in request else request["prompt"]
+    if isinstance(asked, str):
+        asked = messages_from("user", asked)
+    offered = {name: request.get(name) for name in ("tools", "functions")}
+    trace = with_tool_calls(offered | {"messages": [*asked, reply]})
+    return ApiCall(
+        messages=trace["messages"],
+        tools=trace["tools"] or [],
+        id=response.get("id"),
+        model=response.get("model") or request.get("model"),
+        usage=usage_of(response.get("usage")),
+        timestamp=response.get("created"),
+        user_id=request.get("user") or request.get("safety_identifier"),
+        metadata=request.get("metadata") or {},
+        warnings=[f"Only the first of {len(others) + 1} choices is shown."] if others else [],
+        incomplete=bool(response.get("cut_off")),
+    )
+
+
+def assemble(chunks: list[Json]) -> Json:
+    response, message, calls = dict[str, Any](cut_off=True), dict[str, Any](), dict[int, Json]()
+    for chunk in chunks:
+        response |= {k: chunk[k] for k in ("id", "model", "created", "usage") if chunk.get(k)}
+        for choice in chunk.get("choices") or []:
+            if choice.get("index"):
+                continue
+            delta = choice.get("delta") or {}
+            for name in _STREAMED_TEXT:
+                message[name] = message.get(name, "") + (delta.get(name) or "")
+            for piece in delta.get("tool_calls") or []:
+                call = calls.setdefault(piece.get("index", 0), {"id": "", "type": "function"})
+                call["id"] = piece.get("id") or call["id"]
+                _append(call.setdefault("function", {}), piece.get("function") or {})
+            if delta.get("function_call"):
+                _append(message.setdefault("function_call", {}), delta["function_call"])
+            response["cut_off"] &= not choice.get("finish_reason")
+    return response | {"choices": [{"message": message | {"tool_calls": list(calls.values())}}]}
+
+
+def _append(function: Json, piece: Json) -> None:
+    function["name"] = function.get("name") or piece.get("name")
+    function["arguments"] = function.get("arguments", "") + (piece.get("arguments") or "")

@@ -1,0 +1,128 @@
+import random
+import re
+
+import pytest
+
+from tests.webapp.helpers import store, trace
+from webapp.traces import database, search
+from webapp.traces.models import BulkJob
+from webapp.traces.tasks import act_in_bulk
+
+
+def ids(api, **query):
+    return [item["id"] for item in api.traces(**query)]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("REFUND montreal", True),
+        ("get_order", True),
+        ("A-1001", True),
+        ("zürich second", True),
+        ("東京", True),
+        ("京", True),
+        ("null", True),
+        ('"refunds" AND', False),
+        ("東北", False),
+        ("secret", False),
+        ("refund absent", False),
+        ("*'\x00", False),
+    ],
+)
+def test_search_covers_tool_calls_and_results(api, new_api, query, found):
+    call = {"id": "c", "function": {"name": "get_order", "arguments": {"id": "A-1001"}}}
+    messages = [
+        {"role": "system", "content": "Secret rules."},
+        {"role": "user", "content": "Was it refunded in Montréal? 私は東京にいます"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": '{"city": "Z\\u00fcrich", "note": "first\\nsecond null"}'},
+    ]
+    api.post("/traces", [{"id": "it", "messages": messages}, trace()])
+    new_api().post("/traces", {"id": "theirs", "messages": messages})
+    assert ids(api, q=query) == (["it"] if found else [])
+
+
+def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
+    monkeypatch.setattr(search, "_FIRST_STRIDE", 4)
+    monkeypatch.setattr(database, "_RUN", 32)
+    rng = random.Random(0)
+    records = [
+        trace(
+            rng.choice(["red", "red blue", "green"]),
+            id=str(n),
+            model=rng.choice("ab"),
+            user_id=rng.choice(["ada", "Ada"]),
+            tags=rng.sample("xyz", 2),
+            metadata={"plan": {"seats": rng.randint(1, 2)}},
+            scores={"tone": rng.random()},
+            timestamp=f"2026-01-{rng.randint(1, 9):02}T12:00",
+            labels=[{"verdict": v, "note": str(k)} for k, v in enumerate(rng.choice(LABELS))],
+        )
+        for n in range(120)
+    ]
+    api.post("/traces", records)
+    tests = [
+        ({"q": "blue"}, lambda it: "blue" in it["messages"][1]["content"]),
+        ({"model": "a"}, lambda it: it["model"] == "a"),
+        ({"user": "ada"}, lambda it: it["user_id"] == "ada"),
+        ({"tag": ["x", "y"]}, lambda it: "z" not in it["tags"]),
+        ({"metadata": "plan.seats=2"}, lambda it: it["metadata"]["plan"]["seats"] == 2),
+        ({"score": "tone", "score_min": 0.3}, lambda it: it["scores"]["tone"] >= 0.3),
+        (
+            {"since": "2026-01-03", "until": "2026-01-07"},
+            lambda it: "3" <= it["timestamp"][9] <= "7",
+        ),
+        ({"label": "bad"}, lambda it: any(x["verdict"] == "bad" for x in it["labels"])),
+        ({"label": "none"}, lambda it: not it["labels"]),
+    ]
+    for _ in range(40):
+        chosen = rng.sample(tests[:-2] + [rng.choice(tests[-2:])], rng.randint(1, 3))
+        query = {name: value for given, _ in chosen for name, value in given.items()}
+        expected = [it["id"] for it in reversed(records) if all(test(it) for _, test in chosen)]
+        found, cursor = [], ""
+        while cursor is not None:
+            page = api.get("/traces", limit=25, cursor=cursor, **query).json()
+            found, cursor = found + [it["id"] for it in page["items"]], page["next_cursor"]
+        assert found == expected, query
+        assert api.export(**query).count(b"\n") == len(expected)
+
+
+LABELS = [[], ["good"], ["bad", "bad", "good"]]
+
+
+@pytest.mark.parametrize("query", [{"since": "soon"}, {"score_min": 1}, {"label": "fine"}])
+def test_a_bad_filter_is_refused_with_its_cause(api, signed_in, query):
+    assert api.get("/traces", **query).status_code == 400
+    assert "The filter is not valid" in signed_in("viewer").get("/p/shop/", query).text
+
+
+def act(client, query, **form):
+    url = f"/p/shop/traces/bulk/?{query}"
+    hidden = dict(re.findall(r'name="(token|newest)" value="(.*?)"', client.get(url).text))
+    return lambda: client.post(url, hidden | form)
+
+
+def finish():
+    for job in BulkJob.objects.order_by("pk"):
+        act_in_bulk(job.pk)
+
+
+def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, signed_in):
+    store(project, *(trace(f"Order {n % 2}", id=n) for n in range(250)))
+    reviewer = signed_in("reviewer")
+    tag, flag = act(reviewer, "q=1", action="tag", text="odd"), act(reviewer, "q=0", action="bad")
+    store(project, trace("Order 1", id="late"))
+    for press in (tag, tag, flag, flag):
+        press()
+    finish()
+    assert ids(api, tag="odd") == [str(n) for n in range(249, 0, -2)]
+    assert len(ids(api, label="bad", source="reviewer")) == project.labels.count() == 125
+
+    act(reviewer, "tag=odd", action="untag", text="odd")()
+    assert act(reviewer, "label=bad", action="delete", confirmed="on")().status_code == 403
+    act(signed_in("admin"), "label=bad", action="delete", confirmed="on")()
+    finish()
+    assert (ids(api, tag="odd"), ids(api, q="0")) == ([], [])
+    assert (project.traces.count(), project.originals.count()) == (126, 126)
+    assert len(database.having_terms(project.pk, ["order"], 0, 10**5, 999, True)) == 126

@@ -1,0 +1,95 @@
+"""What the routes that skip Django's middleware share: the gateway, the webhook and OTLP."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, connection
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+
+from learning.errors import UserError
+from learning.formats.text import GZIP
+from webapp.projects.access import find_key
+from webapp.projects.errors import Forbidden
+from webapp.projects.models import ApiKey, Scope
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Refusal(UserError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Retry-After": "2"} if self.status == 503 else {}
+
+
+async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """Outside a Django request, asgiref runs these on one thread, which keeps its connection."""
+
+    def call() -> _T:
+        try:
+            return function(*args, **kwargs)
+        except (OperationalError, InterfaceError) as error:
+            connection.close()
+            raise Refusal(503, "The database is busy or away: try again.") from error
+
+    return await sync_to_async(call)()
+
+
+async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    try:
+        key = await in_database(find_key, secret, *any_of) if scheme.lower() == "bearer" else None
+    except Forbidden as error:
+        raise Refusal(403, str(error)) from error
+    if key is None:
+        raise Refusal(401, "Send a valid API key, as the header Authorization: Bearer <key>.")
+    return key
+
+
+async def read_body(request: Request) -> bytes:
+    """Unpacked, and refused as soon as it passes the limit."""
+    limit: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    too_large = Refusal(413, f"The request is larger than {limit >> 20} MB: send it in parts.")
+    if int(request.headers.get("content-length") or 0) > limit:
+        raise too_large
+    received = io.BytesIO()
+    try:
+        async for chunk in request.stream():
+            received.write(chunk)
+            if received.tell() > limit:
+                raise too_large
+    except ClientDisconnect as error:
+        raise Refusal(400, "The sender hung up before the end of the request.") from error
+    body, coding = received.getvalue(), request.headers.get("content-encoding", "").lower()
+    if coding not in ("", "identity") or body.startswith(GZIP):
+        body = await run_in_threadpool(_unpack, body, coding, limit + 1)
+    if len(body) > limit:
+        raise too_large
+    if body.startswith(GZIP):
+        raise Refusal(400, "The request is compressed twice.")
+    return body
+
+
+def _unpack(body: bytes, coding: str, most: int) -> bytes:
+    if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        raise Refusal(415, "The Content-Encoding must be gzip or deflate.")
+    try:
+        if coding != "deflate":
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
+        unpacker = zlib.decompressobj()
+        unpacked = unpacker.decompress(body, most)
+        if len(unpacked) < most and not unpacker.eof:
+            raise EOFError("it is cut off")
+        return unpacked
+    except (OSError, EOFError, zlib.error) as error:
+        raise Refusal(400, f"The request cannot be decompressed ({error}).") from error

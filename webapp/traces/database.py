@@ -1,0 +1,135 @@
+"""All that differs between SQLite and PostgreSQL: bulk inserts and the search index."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import connection, models
+
+# PostgreSQL's inverted index gives its matches in no order. Each run of this many traces shares a
+# term, so that a page sorts one run's matches and not a million. Part of the stored format.
+_RUN = 1 << 14
+_TERMS = "string_to_array(terms, ' ')"
+_ENCODE = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+
+def _on_sqlite() -> bool:
+    return connection.vendor == "sqlite"
+
+
+def _query(sql: str, *parameters: Any) -> list[int]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return [row[0] for row in cursor.fetchall()] if cursor.description else []
+
+
+@contextmanager
+def waiting_at_most(seconds: int) -> Iterator[None]:
+    """For a lock. Use it outside a transaction."""
+    usual = 1000 * connection.settings_dict["OPTIONS"].get("timeout", 0)
+    setting = "PRAGMA busy_timeout = {}" if _on_sqlite() else "SET lock_timeout = {}"
+    _query(setting.format(1000 * seconds))
+    try:
+        yield
+    finally:
+        _query(setting.format(usual))
+
+
+def reserve_ids(model: type[models.Model], count: int) -> list[int]:
+    """Use them in the same transaction."""
+    table = model._meta.db_table
+    if _on_sqlite():
+        [last] = _query("SELECT seq FROM sqlite_sequence WHERE name = %s", table) or [0]
+        return list(range(last + 1, last + 1 + count))
+    sql = "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)"
+    return _query(sql, table, count)
+
+
+def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
+    """`bulk_create` spends five times as long on preparing values. Rows have the same keys."""
+    if not rows:
+        return
+    names = list(rows[0])
+    columns = []
+    for name in names:
+        adapt, column = _adapter(model._meta.get_field(name)), [row[name] for row in rows]
+        columns.append(map(adapt, column) if adapt else column)
+    _insert(model._meta.db_table, names, zip(*columns, strict=True))
+
+
+def _adapter(field: object) -> Callable[[Any], Any] | None:
+    if isinstance(field, models.JSONField):
+        return _ENCODE
+    if isinstance(field, models.DateTimeField) and _on_sqlite():
+        # Every moment here is in UTC, which Django stores with no offset.
+        return lambda moment: moment and str(moment.replace(tzinfo=None))
+    return None
+
+
+def _insert(table: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    target = f"{table} ({', '.join(map(connection.ops.quote_name, names))})"
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if _on_sqlite():
+            marks = ", ".join(["%s"] * len(names))
+            cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", list(rows))
+        else:
+            with cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+
+def index_terms(project: int, terms: dict[int, set[str]]) -> None:
+    """The terms of each trace, in place of any that it had. A term holds no ASCII punctuation."""
+    forget_terms(terms)
+    rows = [(pk, " ".join([_place(project, pk), *words])) for pk, words in sorted(terms.items())]
+    _insert("traces_search", ["rowid", "terms"], rows)
+
+
+def forget_terms(traces: Collection[int]) -> None:
+    _query(f"DELETE FROM traces_search WHERE rowid IN ({_listed(traces)})")
+
+
+def _place(project: int, pk: int) -> str:
+    return f"¶{project}" if _on_sqlite() else f"¶{project}r{pk // _RUN}"
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return ",".join(str(int(number)) for number in numbers) or "NULL"
+
+
+def _all_of(terms: Iterable[str]) -> str:
+    return " ".join(f'"{term}"' for term in terms)
+
+
+def having_terms(
+    project: int, terms: list[str], low: int, high: int, limit: int, descending: bool
+) -> list[int]:
+    """The first traces from `low` to `high` that have every term."""
+    direction = "DESC" if descending else "ASC"
+    if _on_sqlite():
+        return _query(
+            "SELECT rowid FROM traces_search WHERE traces_search MATCH %s "
+            f"AND rowid BETWEEN %s AND %s ORDER BY rowid {direction} LIMIT %s",
+            *(_all_of([*terms, _place(project, 0)]), low, high, limit),
+        )
+    found: list[int] = []
+    runs = range(low // _RUN, high // _RUN + 1)
+    for run in reversed(runs) if descending else runs:
+        # "+ 0" keeps the planner from walking the primary key in search of a rare word.
+        found += _query(
+            f"SELECT rowid FROM traces_search WHERE {_TERMS} @> %s::text[] "
+            f"AND rowid + 0 BETWEEN %s AND %s ORDER BY rowid + 0 {direction} LIMIT %s",
+            *([*terms, _place(project, run * _RUN)], low, high, limit - len(found)),
+        )
+        if len(found) == limit:
+            break
+    return found
+
+
+def with_terms(terms: list[str], traces: Collection[int]) -> list[int]:
+    """Those of these traces that have every term."""
+    among = f"SELECT rowid FROM traces_search WHERE rowid IN ({_listed(traces)})"
+    if _on_sqlite():
+        return _query(f"{among} AND traces_search MATCH %s", _all_of(terms))
+    return _query(f"{among} AND ({_TERMS} @> %s::text[]) IS TRUE", terms)

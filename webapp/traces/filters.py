@@ -1,0 +1,58 @@
+"""Which traces to list, export or act on. The same fields are the URL's parameters."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
+
+from learning.errors import UserError
+from learning.formats.errors import RecordError
+from learning.formats.native import Moment, Source, read_as
+
+_Text = Annotated[str, Field(max_length=1000)]
+
+
+def _end_of_day(value: object) -> object:
+    if isinstance(value, str) and len(value) == len("2026-01-01") and "-" in value:
+        return datetime.combine(date.fromisoformat(value), time.max, UTC)
+    return value
+
+
+class TraceFilter(BaseModel):
+    q: _Text = Field("", description="Words that must all occur in the conversation.")
+    since: Moment | None = None
+    until: Annotated[Moment, BeforeValidator(_end_of_day)] | None = None
+    model: _Text = ""
+    adapter: _Text = Field("", description="The candidate that the gateway served, such as run-2.")
+    tag: list[_Text] = Field([], max_length=20)
+    metadata: list[_Text] = Field([], max_length=20, description="`key=value`, or only `key`.")
+    user: _Text = ""
+    session: _Text = ""
+    split: Literal["train", "validation", "held-out"] | None = None
+    label: Literal["good", "bad", "any", "none"] | None = None
+    source: Source | None = Field(None, description="Whose labels count.")
+    score: _Text = Field("", description="The name of a score.")
+    score_min: FiniteFloat | None = None
+    score_max: FiniteFloat | None = None
+
+    @model_validator(mode="after")
+    def _bounds_need_a_score(self) -> "TraceFilter":
+        if not self.score and (self.score_min, self.score_max) != (None, None):
+            raise ValueError("name the score that must lie within these bounds")
+        return self
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def read_filter(parameters: Mapping[str, list[str]]) -> TraceFilter:
+    fields: dict[str, Any] = {}
+    for name, values in parameters.items():
+        filled = [value.strip() for value in values if value.strip()]
+        if filled and name in TraceFilter.model_fields:
+            fields[name] = filled if name in ("tag", "metadata") else filled[-1]
+    try:
+        return read_as(TraceFilter, fields)
+    except RecordError as error:
+        raise UserError(f"The filter is not valid. {error}") from error

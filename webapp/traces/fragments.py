@@ -1,0 +1,61 @@
+"""Keeps spans and log events until they add up to a call."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from learning.formats import otlp
+from learning.formats.entries import Entry, Found, Fragment, Raw
+from learning.formats.errors import RecordError
+from webapp.projects.models import Project
+from webapp.traces import database
+from webapp.traces.models import Original
+from webapp.traces.outcomes import Outcome
+
+
+@dataclass
+class Assembly:
+    calls: dict[Found, list[Fragment]] = field(default_factory=dict)
+    """Each call that has new fragments, as far as it is known, with those fragments."""
+    hollow: set[Found] = field(default_factory=set)
+    outcomes: dict[Entry, Outcome] = field(default_factory=dict)
+
+
+def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
+    assembly, known = Assembly(), defaultdict[str, dict[Raw, None]](dict)
+    if not fragments:
+        return assembly
+    stored = project.originals.filter(fragment=True, key__in={it.key for it in fragments})
+    for original in sorted(stored, key=lambda it: it.pk):
+        known[original.key][original.raw] = None
+    new = defaultdict(list)
+    for fragment in fragments:
+        if fragment.raw in known[fragment.key]:
+            assembly.outcomes[fragment] = Outcome("duplicate")
+        else:
+            known[fragment.key][fragment.raw] = None
+            new[fragment.key].append(fragment)
+    for key, arrived in new.items():
+        try:
+            record, has_messages = otlp.assemble(known[key])
+        except RecordError as error:
+            assembly.outcomes |= dict.fromkeys(arrived, Outcome("refused", error=str(error)))
+        else:
+            assembly.calls[call := Found(record, None, joins=True)] = arrived
+            if not has_messages:
+                assembly.hollow.add(call)
+    return assembly
+
+
+def keep(project: Project, assembly: Assembly, stored: dict[Found, Outcome]) -> None:
+    """Adds the new fragments' outcomes to the assembly's."""
+    rows = []
+    for call, fragments in assembly.calls.items():
+        outcome, key = stored.get(call, Outcome("duplicate")), fragments[0].key
+        assembly.outcomes |= dict.fromkeys(fragments, Outcome("part"))
+        assembly.outcomes[fragments[0]] = outcome
+        trace = outcome.draft.pk if outcome.draft else None
+        if trace:
+            project.originals.filter(fragment=True, key=key).update(trace=trace)
+        place = {"project_id": project.pk, "trace_id": trace, "key": key, "fragment": True}
+        rows += [Original.pack(fragment.raw) | place for fragment in fragments]
+    database.insert(Original, rows)

@@ -1,0 +1,33 @@
+from webapp.traces.models.conversations import (
+    Arm,
+    Call,
+    Label,
+    Lookup,
+    Score,
+    Source,
+    Split,
+    Trace,
+    Verdict,
+)
+from webapp.traces.models.intake import IgnoredCount, Original, RefusedRecord, SpanContext
+from webapp.traces.models.jobs import BulkAction, BulkJob, ImportJob, Upload
+
+__all__ = [
+    "Arm",
+    "BulkAction",
+    "BulkJob",
+    "Call",
+    "IgnoredCount",
+    "ImportJob",
+    "Label",
+    "Lookup",
+    "Original",
+    "RefusedRecord",
+    "Score",
+    "Source",
+    "SpanContext",
+    "Split",
+    "Trace",
+    "Upload",
+    "Verdict",
+]

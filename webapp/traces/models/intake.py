@@ -1,0 +1,78 @@
+"""What was sent, and what became of it."""
+
+import zstandard
+from django.db import models
+from django.utils import timezone
+
+from learning.formats.entries import Raw
+from webapp.projects.models import Project
+from webapp.traces.models.conversations import Trace
+
+
+class Packed(models.Model):
+    format = models.CharField(max_length=20, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    # Compressed with zstd.
+    data = models.BinaryField()
+
+    class Meta:
+        abstract = True
+
+    @staticmethod
+    def pack(raw: Raw | None) -> dict[str, object]:
+        data = zstandard.compress(raw.data, 1) if raw else b""
+        return {"format": raw.format if raw else "", "data": data, "created_at": timezone.now()}
+
+    @property
+    def raw(self) -> Raw:
+        return Raw(self.format, zstandard.decompress(bytes(self.data)))  # type: ignore[arg-type]
+
+
+class Original(Packed):
+    """A record as it was sent."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="originals", db_index=False)
+    # Empty while a fragment waits for the rest of its call.
+    trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="originals")
+    # The record's id, or its call's key.
+    key = models.CharField(max_length=200)
+    fragment = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["project", "key"], condition=models.Q(fragment=True), name="fragments"
+            )
+        ]
+
+
+class SpanContext(models.Model):
+    """The user and session that a span gives to the calls under it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="contexts", db_index=False)
+    thread = models.CharField(max_length=32)
+    # Empty for the root span.
+    span = models.CharField(max_length=32, blank=True)
+    user_id = models.CharField(max_length=200, blank=True)
+    session_id = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "thread", "span"], name="one_context_a_span")
+        ]
+
+
+class RefusedRecord(Packed):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="refused")
+    # The route or the file.
+    via = models.CharField(max_length=300)
+    # Empty where the whole request was refused.
+    position = models.CharField(max_length=40, blank=True)
+    error = models.TextField()
+
+
+class IgnoredCount(models.Model):
+    """How many spans, log events and other records were not about an LLM."""
+
+    project = models.OneToOneField(Project, models.CASCADE)
+    count = models.PositiveBigIntegerField(default=0)

@@ -1,0 +1,56 @@
+"""Work on many traces, done in the background."""
+
+from pathlib import Path
+
+from django.conf import settings
+from django.db import models
+
+from webapp.projects.jobs import Job
+from webapp.projects.models import Project
+
+
+class Upload(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="uploads")
+    name = models.CharField(max_length=255)
+    size = models.PositiveBigIntegerField()
+    stored_as = models.UUIDField(unique=True)
+    author = models.CharField(max_length=160)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    @property
+    def path(self) -> Path:
+        return Path(settings.HOME, "uploads", self.stored_as.hex)
+
+
+class ImportJob(Job):
+    task_name = "webapp.traces.tasks.import_upload"
+
+    upload = models.OneToOneField(Upload, models.CASCADE, related_name="job")
+    options = models.JSONField()
+    bytes_read = models.PositiveBigIntegerField(default=0)
+    entries_read = models.PositiveBigIntegerField(default=0)
+    counts = models.JSONField(default=dict)
+
+
+class BulkAction(models.TextChoices):
+    TAG = "tag", "Add a tag"
+    UNTAG = "untag", "Remove a tag"
+    GOOD = "good", "Flag good"
+    BAD = "bad", "Flag bad"
+    DELETE = "delete", "Delete"
+
+
+class BulkJob(Job):
+    task_name = "webapp.traces.tasks.act_in_bulk"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="bulk_jobs")
+    # Of the form that asked for it, so that a double click makes one job.
+    token = models.UUIDField(unique=True)
+    action = models.CharField(max_length=20, choices=BulkAction)
+    # The tag, or the flags' note.
+    text = models.TextField(blank=True)
+    filter = models.JSONField()
+    author = models.CharField(max_length=160)
+    # It works down from the newest trace that its author saw.
+    cursor = models.PositiveBigIntegerField()
+    done = models.PositiveBigIntegerField(default=0)

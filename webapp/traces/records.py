@@ -1,0 +1,80 @@
+"""Between database rows and the records that readers give."""
+
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from learning.conversation import Message, text_of
+from learning.formats.native import CallRecord, TraceRecord
+from webapp.traces.models import Call, Trace
+from webapp.traces.splits import split_of
+
+_PREVIEW = 120
+_AS_SENT = (
+    *("messages", "tools", "model", "session_id", "user_id", "group"),
+    *("timestamp", "tags", "metadata", "warnings", "incomplete"),
+)
+
+
+class StoredCall(CallRecord):
+    """With the fields that no sender may set."""
+
+    created_at: datetime | None = None
+    experiment: int | None = None
+    arm: str = ""
+    unit: str = ""
+    evidence_source: str = ""
+    fell_back: bool = False
+
+
+_CALL_FIELDS = [name for name in StoredCall.model_fields if name != "id"]
+_OUTSIDE_A_TEST = {
+    name: field.default
+    for name, field in StoredCall.model_fields.items()
+    if name not in CallRecord.model_fields
+}
+_BLANK_CALL = StoredCall(turn=0)
+_BLANK_TRACE = TraceRecord(messages=[{"role": "assistant"}])
+
+
+def record_of(trace: Trace) -> TraceRecord:
+    """Without labels and scores. It has a split only once that is fixed."""
+    own = {
+        "id": trace.external_id,
+        "split": trace.split if trace.split_fixed else None,
+        "calls": [_call_of(call) for call in trace.calls.all()],
+    }
+    return _BLANK_TRACE.model_copy(update={name: getattr(trace, name) for name in _AS_SENT} | own)
+
+
+def _call_of(call: Call) -> StoredCall:
+    fields = {name: getattr(call, name) for name in _CALL_FIELDS}
+    return _BLANK_CALL.model_copy(update=fields | {"id": call.reply_id})
+
+
+def trace_row(record: TraceRecord) -> dict[str, Any]:
+    conversation = record.conversation
+    question = next((m for m in conversation.messages if m["role"] == "user"), None)
+    return {name: getattr(record, name) for name in _AS_SENT} | {
+        "external_id": record.id,
+        "timestamp": record.timestamp or timezone.now(),
+        "split": record.split or split_of(conversation, record.group).value,
+        "split_fixed": record.split is not None,
+        "policy_version": conversation.policy_version,
+        "first_question": _preview(question) if question else "",
+        "last_reply": _preview(conversation.messages[conversation.turns[-1]]),
+    }
+
+
+def call_row(call: CallRecord) -> dict[str, Any]:
+    row = _OUTSIDE_A_TEST | vars(call)
+    row["reply_id"] = row.pop("id")
+    row["created_at"] = row["created_at"] or timezone.now()
+    return row
+
+
+def _preview(message: Message) -> str:
+    functions = (call.get("function") for call in message.get("tool_calls") or [])
+    called = ", ".join(f"{it.get('name')}(…)" for it in functions if isinstance(it, dict))
+    return (text_of(message).strip() or called)[:_PREVIEW]

@@ -1,0 +1,68 @@
+"""What the Connect page offers to paste. The tests run each one."""
+
+from dataclasses import dataclass
+
+_CURL = """\
+curl {base}/api/v1/traces \\
+  -H "Authorization: Bearer {shell_key}" \\
+  -H "Content-Type: application/json" \\
+  -d '{{"messages": [{{"role": "user", "content": "Where is my card?"}},
+                    {{"role": "assistant", "content": "It ships today."}}]}}'"""
+_OPENAI = """\
+{imports}import openai
+
+client = openai.OpenAI(base_url="{base}/v1", api_key={python_key})
+reply = client.chat.completions.create(
+    model="{project}",
+    messages=[{{"role": "user", "content": "Where is my card?"}}],
+    max_tokens=40,
+)
+print(reply.choices[0].message.content)"""
+_OTEL = """\
+export OTEL_EXPORTER_OTLP_ENDPOINT={base}
+export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf
+export OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20{shell_key}"
+export OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental
+export OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY
+export OTEL_ATTRIBUTE_COUNT_LIMIT=10000 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000
+export OTEL_METRICS_EXPORTER=none"""
+_LITELLM = """\
+import os
+import litellm
+
+os.environ["GENERIC_LOGGER_ENDPOINT"] = "{base}/api/v1/traces"
+os.environ["GENERIC_LOGGER_HEADERS"] = "Authorization=Bearer " + {python_key}
+litellm.callbacks = ["generic_api"]"""
+
+
+@dataclass(frozen=True)
+class Snippet:
+    name: str
+    title: str
+    about: str
+    code: str
+
+
+def snippets(base: str, project: str, key: str = "") -> list[Snippet]:
+    """With no key, they read it from TRACEWHEEL_API_KEY."""
+    blanks = {
+        "base": base,
+        "project": project,
+        "shell_key": key or "$TRACEWHEEL_API_KEY",
+        "python_key": f'"{key}"' if key else 'os.environ["TRACEWHEEL_API_KEY"]',
+        "imports": "" if key else "import os\n",
+    }
+    texts = [
+        ("curl", "curl", "Post a conversation, or a request with its response.", _CURL),
+        ("openai", "OpenAI client", "The champion answers, and each call is recorded.", _OPENAI),
+        (
+            "otel",
+            "OpenTelemetry",
+            "For an app with OpenTelemetry GenAI, OpenInference, OpenLLMetry or Pydantic AI.",
+            _OTEL,
+        ),
+        ("litellm", "LiteLLM", "It logs asynchronous calls, every five seconds.", _LITELLM),
+    ]
+    return [
+        Snippet(name, title, about, code.format(**blanks)) for name, title, about, code in texts
+    ]

@@ -1,0 +1,109 @@
+"""What a trace can be found by. A change here needs a migration that indexes all traces again."""
+
+import re
+import string
+import threading
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+from Stemmer import Stemmer
+
+from learning.conversation import Message, text_of
+from learning.formats.json_values import as_text, storable_text, unwrap
+from learning.formats.native import TraceRecord
+
+_LONGEST_WORD = 48
+_MAX_METADATA_VALUES = 1000
+_ASCII_BREAKS = {code: " " for code in range(128) if chr(code) not in string.ascii_lowercase} | {
+    ord(digit): digit for digit in string.digits
+}
+_ACCENT = re.compile("[\u0300-\u036f]")
+_WORD = re.compile(r"[^\W_]+")
+# Chinese, Japanese, Korean and Thai, where spaces do not end words.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_stemmers = threading.local()
+
+
+def words(text: str, asking: bool = False) -> set[str]:
+    """Without case, accents and English endings."""
+    found = set[str]()
+    if text.isascii():
+        plain = set(text.lower().translate(_ASCII_BREAKS).split())
+    else:
+        text = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+        text = unicodedata.normalize("NFC", text)
+        for run in _UNSPACED.findall(text):
+            found.update(run[start : start + 2] for start in range(len(run) - 1))
+            found.update(run if len(run) == 1 or not asking else "")
+        plain = set(_WORD.findall(_UNSPACED.sub(" ", text)))
+    if max(map(len, plain), default=0) > _LONGEST_WORD:
+        plain = {word[:_LONGEST_WORD] for word in plain}
+    if not hasattr(_stemmers, "english"):
+        _stemmers.english = Stemmer("english", 50_000)
+    return found.union(_stemmers.english.stemWords(plain))
+
+
+def facet(kind: str, value: str) -> str:
+    """The term for a field's exact value. No word has this form."""
+    return _short_facet(kind, value) if len(value) < 100 else _facet(kind, value)
+
+
+def _facet(kind: str, value: str) -> str:
+    named = f"{kind}\x00{value}".encode(errors="replace")
+    return "§" + blake2b(named, digest_size=8).hexdigest()
+
+
+_short_facet = lru_cache(4096)(_facet)
+
+
+def terms_of(record: TraceRecord, split: str) -> set[str]:
+    """The system prompt is left out: every trace shares it, so its words would match them all."""
+    messages = record.conversation.messages
+    spoken = (m for m in messages if m["role"] not in ("system", "developer"))
+    terms = words("\n".join(text for message in spoken for text in _texts(message)))
+    values = [
+        ("split", split),
+        ("model", record.model),
+        ("user", record.user_id),
+        ("session", record.session_id),
+        *(("tag", tag) for tag in record.tags),
+        *(("model", call.model) for call in record.calls),
+        *(("adapter", call.candidate) for call in record.calls),
+    ]
+    for path, value in islice(_leaves(record.metadata, ""), _MAX_METADATA_VALUES):
+        values += [("has", path[1:]), ("metadata", f"{path[1:]}={as_text(value)}")]
+    return terms.union(facet(kind, value) for kind, value in values if value)
+
+
+def _texts(message: Message) -> Iterator[str]:
+    yield _unescaped(text_of(message)) if message["role"] == "tool" else text_of(message)
+    for call in message.get("tool_calls") or []:
+        function = call["function"] if isinstance(call.get("function"), dict) else call
+        yield as_text(function.get("name") or "")
+        yield _unescaped(as_text(function.get("arguments") or ""))
+
+
+def _unescaped(text: str) -> str:
+    """In JSON, an escape such as \\n would run into the next word."""
+    if "\\" not in text:
+        return text
+    try:
+        leaves = [f"{path} {value}" for path, value in _leaves(unwrap(text), "")]
+    except RecursionError:
+        return text
+    return storable_text(" ".join(leaves))
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, f"{path}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, path)
+    else:
+        yield path, value
