@@ -9,7 +9,9 @@ from typing import Any, Required
 from pydantic import with_config
 from typing_extensions import TypedDict
 
+_SORTED_JSON = json.JSONEncoder(sort_keys=True).encode
 _WORD = re.compile(r"[^\W_]+")
+_BREAKS = {code: chr(code) if chr(code).isalnum() else " " for code in range(128)}
 
 
 @with_config(extra="allow")
@@ -40,7 +42,7 @@ def is_plain_text(message: Message) -> bool:
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_SORTED_JSON(value).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Conversation:
         opening = []
         for message in self.messages:
             if message["role"] == "user":
-                words = _WORD.findall(text_of(message).casefold())
+                text = text_of(message).casefold()
+                words = text.translate(_BREAKS).split() if text.isascii() else _WORD.findall(text)
                 opening.append(" ".join(words))
                 if len(words) >= 5:
                     break

@@ -9,7 +9,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from webapp.bootstrap import set_up_django
+from webapp.bootstrap import calm_the_collector, set_up_django
 
 
 def create_app() -> Starlette:
@@ -21,6 +21,7 @@ def create_app() -> Starlette:
     libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
     static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
     django = cast(ASGIApp, ASGIHandler())
+    calm_the_collector()
     return Starlette(
         routes=[*gateway.routes, *Intake().routes, Mount("/static", static), Mount("", django)],
         lifespan=gateway.lifespan,

@@ -1,5 +1,6 @@
 """Gets Django ready in a process that is started by hand."""
 
+import gc
 import os
 
 import django
@@ -34,3 +35,9 @@ def migrate() -> None:
 def prepare() -> None:
     set_up_django()
     migrate()
+
+
+def calm_the_collector() -> None:
+    """A batch of traces is many short-lived objects, which set off full collections by default."""
+    gc.freeze()
+    gc.set_threshold(100_000)

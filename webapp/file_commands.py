@@ -78,6 +78,7 @@ def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
     from webapp.traces.importing import GUESSED_ENCODING, import_file
     from webapp.traces.outcomes import NO_CONTENT, summary
 
+    bootstrap.calm_the_collector()
     reported = time.monotonic()
     for progress in import_file(project=project, path=file, options=options, via=file.name):
         for refused in progress.refused:

@@ -42,7 +42,11 @@ def _database() -> dict[str, Any]:
                 # Without both of these, concurrent writers fail where they should wait.
                 "transaction_mode": "IMMEDIATE",
                 "timeout": 30,
-                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+                "init_command": (
+                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; "
+                    # Index pages change again and again, so rarer checkpoints write fewer.
+                    "PRAGMA wal_autocheckpoint=16384; PRAGMA temp_store=MEMORY"
+                ),
             },
         }
     if not url.startswith(("postgres://", "postgresql://")):

@@ -3,7 +3,10 @@
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from learning.formats.errors import RecordError
 
@@ -41,8 +44,18 @@ def storable_text(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def storable(value: Any, warnings: set[str], depth: int = 0) -> Any:
-    """A copy that PostgreSQL can hold. What had to change is added to `warnings`."""
+def storable(value: Any, warnings: set[str]) -> Any:
+    """The value as PostgreSQL can hold it. What had to change is added to `warnings`."""
+    # Nearly every value needs no change, and encoding it shows that faster than walking it.
+    with suppress(orjson.JSONEncodeError):
+        text = orjson.dumps(value)
+        shallow = text.count(b"{") + text.count(b"[") <= MAX_DEPTH
+        if shallow and b"\\u0000" not in text and b"null" not in text:
+            return value
+    return _mended(value, warnings, 0)
+
+
+def _mended(value: Any, warnings: set[str], depth: int) -> Any:
     if isinstance(value, str):
         if "\x00" in value or (not value.isascii() and _UNSTORABLE.search(value)):
             warnings.add("A NUL or half a character was replaced with \ufffd.")
@@ -51,9 +64,9 @@ def storable(value: Any, warnings: set[str], depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise RecordError(TOO_DEEP)
     if isinstance(value, dict):
-        return {storable(k, warnings): storable(v, warnings, depth + 1) for k, v in value.items()}
+        return {_mended(k, warnings, 0): _mended(v, warnings, depth + 1) for k, v in value.items()}
     if isinstance(value, list):
-        return [storable(item, warnings, depth + 1) for item in value]
+        return [_mended(item, warnings, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         warnings.add("NaN or Infinity was replaced with null.")
         return None

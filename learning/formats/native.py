@@ -40,11 +40,15 @@ def _normalise(message: dict[str, Any]) -> dict[str, Any]:
     calls = message.get("tool_calls") or []
     if not _is_list_of_objects(calls):
         raise ValueError("tool_calls must be a list of objects")
-    for call in calls:
-        function = call.get("function")
-        if isinstance(function, dict) and "arguments" in function:
-            function["arguments"] = as_text(function["arguments"])
-    return message | {"role": role}
+    written = {"tool_calls": [*map(_with_arguments_as_text, calls)]} if calls else {}
+    return message | {"role": role} | written
+
+
+def _with_arguments_as_text(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function")
+    if isinstance(function, dict) and "arguments" in function:
+        return call | {"function": function | {"arguments": as_text(function["arguments"])}}
+    return call
 
 
 def _is_list_of_objects(value: object, having: str | None = None) -> bool:

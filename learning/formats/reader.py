@@ -77,9 +77,8 @@ class Reader:
         return self._open_json(head, text)
 
     def _open_json(self, head: str, text: io.TextIOWrapper) -> Iterator[Entry]:
-        opening = next(
-            (it for it, _ in islice(split_json(head, lambda _: ""), 5) if isinstance(it, dict)), {}
-        )
+        early = islice(split_json(head, lambda _: ""), 5)
+        opening = next((it for it, _ in early if isinstance(it, dict)), {})
         self.format = format_of(opening) or "JSON"
         if self.format == "JSON" and opening:
             records = islice(split_json(head, lambda _: ""), _SAMPLE)

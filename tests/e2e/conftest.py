@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import uuid
@@ -9,8 +10,11 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support import wait_for
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 class Installation:
@@ -78,3 +82,24 @@ def installation(tmp_path, tiny_model):
     if server:
         with psycopg.connect(server, autocommit=True) as connection:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """The test fails if a script or a request of the page does."""
+    opened, problems = browser.new_page(), []
+    opened.on("pageerror", lambda error: problems.append(error))
+    opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
+    yield opened
+    assert problems == []

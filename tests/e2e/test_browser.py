@@ -1,32 +1,8 @@
-import shutil
-
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import tiny
+from tests.e2e.browsing import PATIENCE, create_admin, follow, press, sign_in
 from tests.webapp.helpers import trace
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-PATIENCE = 240_000
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser.new_page()
-        browser.close()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name).click(timeout=PATIENCE)
 
 
 def ask(app, text):
@@ -36,9 +12,6 @@ def ask(app, text):
 
 
 def test_from_sign_in_to_promotion(page, installation):
-    problems = []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
     installation.up()
     app = installation.project("shop")
     *earlier, (last_text, last_kind) = tiny.questions(250)
@@ -50,13 +23,9 @@ def test_from_sign_in_to_promotion(page, installation):
     reply_id, reply = ask(app, last_text)
     assert reply != last_kind
 
-    page.goto(installation.setup_link)
-    for button in ("Create the admin", "Sign in"):
-        page.get_by_label("Username").fill("ada")
-        page.get_by_label("Password").fill("wheel-and-trace")
-        press(page, button)
-        if button != "Sign in":
-            press(page, "Sign out")
+    create_admin(page, installation)
+    press(page, "Sign out")
+    sign_in(page)
 
     follow(page, "shop")
     follow(page, "Start reviewing")
@@ -95,4 +64,3 @@ def test_from_sign_in_to_promotion(page, installation):
     expect(page.locator(".badge")).to_have_text("Promoted")
     fresh = tiny.questions(10, start=400)
     assert [ask(app, text)[1] for text, _ in fresh] == [kind for _, kind in fresh]
-    assert problems == []

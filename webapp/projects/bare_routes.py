@@ -1,5 +1,6 @@
 """What the routes that skip Django's middleware share: the gateway, the webhook and OTLP."""
 
+import asyncio
 import gzip
 import io
 import zlib
@@ -20,6 +21,7 @@ from webapp.projects.models import ApiKey, Scope
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_key_queries: dict[object, asyncio.Future[ApiKey | None]] = {}
 
 
 class Refusal(UserError):
@@ -45,10 +47,19 @@ async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.k
     return await sync_to_async(call)()
 
 
+async def _find_key(secret: str, any_of: tuple[Scope, ...]) -> ApiKey | None:
+    """Requests that wait at once share one query. Nothing is cached, so a revocation is prompt."""
+    asked = (asyncio.get_running_loop(), secret, any_of)
+    if asked not in _key_queries:
+        _key_queries[asked] = asyncio.ensure_future(in_database(find_key, secret, *any_of))
+        _key_queries[asked].add_done_callback(lambda _: _key_queries.pop(asked))
+    return await asyncio.shield(_key_queries[asked])
+
+
 async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     try:
-        key = await in_database(find_key, secret, *any_of) if scheme.lower() == "bearer" else None
+        key = await _find_key(secret, any_of) if scheme.lower() == "bearer" else None
     except Forbidden as error:
         raise Refusal(403, str(error)) from error
     if key is None:

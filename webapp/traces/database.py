@@ -5,13 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import orjson
 from django.db import connection, models
 
 # PostgreSQL's inverted index gives its matches in no order. Each run of this many traces shares a
 # term, so that a page sorts one run's matches and not a million. Part of the stored format.
 _RUN = 1 << 14
 _TERMS = "string_to_array(terms, ' ')"
-_ENCODE = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+_LONGEST_TERM = 200
+Terms = list[list[str]]
+"""A trace must have one term from each of these lists. No term holds ASCII punctuation."""
 
 
 def _on_sqlite() -> bool:
@@ -58,9 +61,17 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     _insert(model._meta.db_table, names, zip(*columns, strict=True))
 
 
+def _encode(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        # A whole number of more than 64 bits.
+        return json.dumps(value)
+
+
 def _adapter(field: object) -> Callable[[Any], Any] | None:
     if isinstance(field, models.JSONField):
-        return _ENCODE
+        return _encode
     if isinstance(field, models.DateTimeField) and _on_sqlite():
         # Every moment here is in UTC, which Django stores with no offset.
         return lambda moment: moment and str(moment.replace(tzinfo=None))
@@ -79,11 +90,20 @@ def _insert(table: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
                     copy.write_row(row)
 
 
-def index_terms(project: int, terms: dict[int, set[str]]) -> None:
-    """The terms of each trace, in place of any that it had. A term holds no ASCII punctuation."""
+def index_terms(project: int, terms: dict[int, str]) -> None:
+    """The terms of each trace, between spaces, in place of any that it had."""
     forget_terms(terms)
-    rows = [(pk, " ".join([_place(project, pk), *words])) for pk, words in sorted(terms.items())]
+    rows = [(pk, f"{_place(project, pk)} {text}") for pk, text in sorted(terms.items())]
+    if not _on_sqlite():
+        rows = [(pk, _distinct(text)) for pk, text in rows]
     _insert("traces_search", ["rowid", "terms"], rows)
+
+
+def _distinct(text: str) -> str:
+    words = set(text.split())
+    if max(map(len, words)) > _LONGEST_TERM:
+        words = {word[:_LONGEST_TERM] for word in words}
+    return " ".join(words)
 
 
 def forget_terms(traces: Collection[int]) -> None:
@@ -98,38 +118,39 @@ def _listed(numbers: Iterable[int]) -> str:
     return ",".join(str(int(number)) for number in numbers) or "NULL"
 
 
-def _all_of(terms: Iterable[str]) -> str:
-    return " ".join(f'"{term}"' for term in terms)
+def _having(terms: Terms) -> tuple[str, list[Any]]:
+    if _on_sqlite():
+        choices = (" OR ".join(f'"{form}"' for form in forms) for forms in terms)
+        return "traces_search MATCH %s", [" AND ".join(f"({choice})" for choice in choices)]
+    cut = [[form[:_LONGEST_TERM] for form in forms] for forms in terms]
+    return " AND ".join([f"{_TERMS} && %s::text[]"] * len(terms)), cut
 
 
 def having_terms(
-    project: int, terms: list[str], low: int, high: int, limit: int, descending: bool
+    project: int, terms: Terms, low: int, high: int, limit: int, descending: bool
 ) -> list[int]:
-    """The first traces from `low` to `high` that have every term."""
-    direction = "DESC" if descending else "ASC"
+    """The first traces from `low` to `high` that have these terms."""
+    # On PostgreSQL, "+ 0" keeps the planner from walking the primary key after a rare word.
+    pk, runs = "rowid + 0", range(low // _RUN, high // _RUN + 1)
     if _on_sqlite():
-        return _query(
-            "SELECT rowid FROM traces_search WHERE traces_search MATCH %s "
-            f"AND rowid BETWEEN %s AND %s ORDER BY rowid {direction} LIMIT %s",
-            *(_all_of([*terms, _place(project, 0)]), low, high, limit),
-        )
+        pk, runs = "rowid", range(1)
     found: list[int] = []
-    runs = range(low // _RUN, high // _RUN + 1)
     for run in reversed(runs) if descending else runs:
-        # "+ 0" keeps the planner from walking the primary key in search of a rare word.
+        condition, values = _having([*terms, [_place(project, run * _RUN)]])
         found += _query(
-            f"SELECT rowid FROM traces_search WHERE {_TERMS} @> %s::text[] "
-            f"AND rowid + 0 BETWEEN %s AND %s ORDER BY rowid + 0 {direction} LIMIT %s",
-            *([*terms, _place(project, run * _RUN)], low, high, limit - len(found)),
+            f"SELECT rowid FROM traces_search WHERE {condition} AND {pk} BETWEEN %s AND %s "
+            f"ORDER BY {pk} {'DESC' if descending else 'ASC'} LIMIT %s",
+            *(*values, low, high, limit - len(found)),
         )
         if len(found) == limit:
             break
     return found
 
 
-def with_terms(terms: list[str], traces: Collection[int]) -> list[int]:
-    """Those of these traces that have every term."""
+def with_terms(terms: Terms, traces: Collection[int]) -> list[int]:
+    """Those of these traces that have these terms."""
+    condition, values = _having(terms)
+    # On PostgreSQL, this keeps the planner from reading every trace that has a common word.
+    condition = condition if _on_sqlite() else f"({condition}) IS TRUE"
     among = f"SELECT rowid FROM traces_search WHERE rowid IN ({_listed(traces)})"
-    if _on_sqlite():
-        return _query(f"{among} AND traces_search MATCH %s", _all_of(terms))
-    return _query(f"{among} AND ({_TERMS} @> %s::text[]) IS TRUE", terms)
+    return _query(f"{among} AND {condition}", *values)

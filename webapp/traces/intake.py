@@ -26,7 +26,7 @@ from webapp.traces.ingest import batches, from_untrusted
 from webapp.traces.outcomes import NO_CONTENT, Receipt
 from webapp.traces.refusals import log_refused_request
 
-_MAX_REFUSED = 10_000
+_MAX_REFUSED, _READ_AT_ONCE = 10_000, 32 << 10
 _Read = Callable[[bytes, bool], Iterable[Entry]]
 
 
@@ -95,9 +95,9 @@ class Intake:
             found = _until_too_many_refused(read(body, trusted))
             yield from found if trusted else map(from_untrusted, found)
 
-        # Read on the database's thread: on another, the two would fight over the interpreter.
-        waiting = batches(entries())
-        while batch := await in_database(next, waiting, None):
+        # A large body is read on the database's thread, since a third would fight it for the GIL.
+        waiting, small = batches(entries()), len(body) < _READ_AT_ONCE
+        while batch := next(waiting, None) if small else await in_database(next, waiting, None):
             outcomes = await self._commits.store(key.project, via, batch)
             for entry, outcome in zip(batch, outcomes, strict=True):
                 receipt.add(entry, outcome)

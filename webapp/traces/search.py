@@ -16,7 +16,7 @@ from learning.formats.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.filters import TraceFilter
-from webapp.traces.terms import facet, words
+from webapp.traces.terms import facet, forms_of_words
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048
 
@@ -29,7 +29,7 @@ class _Condition(Protocol):
 @dataclass(frozen=True)
 class _Terms:
     project: int
-    terms: list[str]
+    terms: database.Terms
 
     def propose(self, low: int, high: int, limit: int, descending: bool) -> list[int]:
         return database.having_terms(self.project, self.terms, low, high, limit, descending)
@@ -109,12 +109,12 @@ def _given(**lookups: object) -> dict[str, object]:
     return {name: value for name, value in lookups.items() if value is not None}
 
 
-def _terms(wanted: TraceFilter) -> list[str]:
-    said = words(storable_text(wanted.q), asking=True)
+def _terms(wanted: TraceFilter) -> database.Terms:
+    said = forms_of_words(storable_text(wanted.q))
     if wanted.q.strip() and not said:
         # Signs and emoji are not indexed, so no trace has this term.
-        said = {facet("nothing", "")}
+        said = [[facet("nothing", "")]]
     values = [(name, getattr(wanted, name)) for name in ("model", "adapter", "user", "session")]
     values += [("split", wanted.split), *(("tag", tag) for tag in wanted.tag)]
     values += [("metadata" if "=" in pair else "has", pair) for pair in wanted.metadata]
-    return sorted(said) + [facet(kind, value) for kind, value in values if value]
+    return said + [[facet(kind, value)] for kind, value in values if value]

@@ -26,13 +26,24 @@ export OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental
 export OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY
 export OTEL_ATTRIBUTE_COUNT_LIMIT=10000 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000
 export OTEL_METRICS_EXPORTER=none"""
+# LiteLLM's own `generic_api` callback sends the same, but silently does nothing where its
+# enterprise package is absent.
 _LITELLM = """\
-import os
-import litellm
+{imports}import asyncio, json, httpx, litellm
+from litellm.integrations.custom_logger import CustomLogger
 
-os.environ["GENERIC_LOGGER_ENDPOINT"] = "{base}/api/v1/traces"
-os.environ["GENERIC_LOGGER_HEADERS"] = "Authorization=Bearer " + {python_key}
-litellm.callbacks = ["generic_api"]"""
+class Tracewheel(CustomLogger):
+    def log_success_event(self, kwargs, response_obj, start_time, end_time):
+        httpx.post(
+            "{base}/api/v1/traces",
+            headers={{"Authorization": "Bearer " + {python_key}}},
+            content=json.dumps(kwargs["standard_logging_object"], default=str),
+        )
+
+    async def async_log_success_event(self, kwargs, response_obj, start_time, end_time):
+        await asyncio.to_thread(self.log_success_event, kwargs, None, None, None)
+
+litellm.callbacks = [Tracewheel()]"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,7 @@ def snippets(base: str, project: str, key: str = "") -> list[Snippet]:
             "For an app with OpenTelemetry GenAI, OpenInference, OpenLLMetry or Pydantic AI.",
             _OTEL,
         ),
-        ("litellm", "LiteLLM", "It logs asynchronous calls, every five seconds.", _LITELLM),
+        ("litellm", "LiteLLM", "The same address takes a proxy's generic_api callback.", _LITELLM),
     ]
     return [
         Snippet(name, title, about, code.format(**blanks)) for name, title, about, code in texts

@@ -1,8 +1,6 @@
 """What a trace can be found by. A change here needs a migration that indexes all traces again."""
 
 import re
-import string
-import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,35 +14,36 @@ from learning.conversation import Message, text_of
 from learning.formats.json_values import as_text, storable_text, unwrap
 from learning.formats.native import TraceRecord
 
-_LONGEST_WORD = 48
 _MAX_METADATA_VALUES = 1000
-_ASCII_BREAKS = {code: " " for code in range(128) if chr(code) not in string.ascii_lowercase} | {
-    ord(digit): digit for digit in string.digits
-}
+_ENDINGS = ("", "s", "e", "es", "ed", "ing")
+_ASCII = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _ACCENT = re.compile("[\u0300-\u036f]")
 _WORD = re.compile(r"[^\W_]+")
 # Chinese, Japanese, Korean and Thai, where spaces do not end words.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
-_stemmers = threading.local()
 
 
-def words(text: str, asking: bool = False) -> set[str]:
-    """Without case, accents and English endings."""
-    found = set[str]()
+def _plain(text: str, asking: bool = False) -> str:
+    """Words in lower case and without accents, between spaces."""
     if text.isascii():
-        plain = set(text.lower().translate(_ASCII_BREAKS).split())
-    else:
-        text = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
-        text = unicodedata.normalize("NFC", text)
-        for run in _UNSPACED.findall(text):
-            found.update(run[start : start + 2] for start in range(len(run) - 1))
-            found.update(run if len(run) == 1 or not asking else "")
-        plain = set(_WORD.findall(_UNSPACED.sub(" ", text)))
-    if max(map(len, plain), default=0) > _LONGEST_WORD:
-        plain = {word[:_LONGEST_WORD] for word in plain}
-    if not hasattr(_stemmers, "english"):
-        _stemmers.english = Stemmer("english", 50_000)
-    return found.union(_stemmers.english.stemWords(plain))
+        return text.translate(_ASCII)
+    text = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+    text, pieces = unicodedata.normalize("NFC", text), list[str]()
+    for run in _UNSPACED.findall(text):
+        pieces += (run[start : start + 2] for start in range(len(run) - 1))
+        pieces += run if len(run) == 1 or not asking else ""
+    return " ".join(pieces + _WORD.findall(_UNSPACED.sub(" ", text)))
+
+
+def forms_of_words(query: str) -> list[list[str]]:
+    """Each word with its English inflections. Stemming the traces would slow ingest by a sixth."""
+    stemmer, found = Stemmer("english"), []
+    for word in sorted(set(_plain(query, asking=True).split())):
+        stem = stemmer.stemWord(word)
+        roots = (stem, stem + stem[-1], stem[:-1] + "y", word, word[:-1], word[:-2], word[:-3])
+        guesses = {root + ending for root in roots for ending in _ENDINGS}
+        found.append([form for form in sorted(guesses) if stemmer.stemWord(form) == stem])
+    return found
 
 
 def facet(kind: str, value: str) -> str:
@@ -60,11 +59,11 @@ def _facet(kind: str, value: str) -> str:
 _short_facet = lru_cache(4096)(_facet)
 
 
-def terms_of(record: TraceRecord, split: str) -> set[str]:
-    """The system prompt is left out: every trace shares it, so its words would match them all."""
+def terms_of(record: TraceRecord, split: str) -> str:
+    """Between spaces. The system prompt is left out, since its words would match every trace."""
     messages = record.conversation.messages
     spoken = (m for m in messages if m["role"] not in ("system", "developer"))
-    terms = words("\n".join(text for message in spoken for text in _texts(message)))
+    terms = [_plain(text) for message in spoken for text in _texts(message)]
     values = [
         ("split", split),
         ("model", record.model),
@@ -76,7 +75,7 @@ def terms_of(record: TraceRecord, split: str) -> set[str]:
     ]
     for path, value in islice(_leaves(record.metadata, ""), _MAX_METADATA_VALUES):
         values += [("has", path[1:]), ("metadata", f"{path[1:]}={as_text(value)}")]
-    return terms.union(facet(kind, value) for kind, value in values if value)
+    return " ".join(terms + [facet(kind, value) for kind, value in values if value])
 
 
 def _texts(message: Message) -> Iterator[str]:

@@ -11,6 +11,7 @@ from learning.formats.pairs import read_pair
 from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
 
 _HIDDEN = "__REDACTED__"
+_CALL_FIELDS = ("id", "function.name", "function.arguments")
 
 
 def read(span: Span) -> ApiCall | None:
@@ -40,6 +41,9 @@ def read(span: Span) -> ApiCall | None:
 
 
 def _messages(flat: Json, default_role: str) -> list[Json]:
+    role = flat.get("message.role", default_role)
+    if flat.keys() <= {"message.role", "message.content"}:
+        return messages_from(role, flat.get("message.content"))
     parts = [
         {
             "type": part.get("message_content.type", "text"),
@@ -48,7 +52,6 @@ def _messages(flat: Json, default_role: str) -> list[Json]:
         }
         for part in indexed(flat, "message.contents").values()
     ]
-    role = flat.get("message.role", default_role)
     *results, message = messages_from(role, parts or flat.get("message.content"))
     calls = [
         tool_call(*(call.get(f"tool_call.{name}") for name in _CALL_FIELDS))
@@ -56,6 +59,3 @@ def _messages(flat: Json, default_role: str) -> list[Json]:
     ]
     extra = {"tool_calls": calls, "tool_call_id": flat.get("message.tool_call_id")}
     return [*results, message | {name: value for name, value in extra.items() if value}]
-
-
-_CALL_FIELDS = ("id", "function.name", "function.arguments")

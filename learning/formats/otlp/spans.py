@@ -56,7 +56,7 @@ def value_of(value: AnyValue) -> Any:
 
 
 def attributes_of(pairs: Iterable[KeyValue]) -> Json:
-    return {pair.key: pair.value.string_value or value_of(pair.value) for pair in pairs}
+    return {pair.key: (it := pair.value).string_value or value_of(it) for pair in pairs}
 
 
 def span_of(span: trace_pb2.Span, resource: Json) -> Span:
@@ -91,6 +91,8 @@ def indexed(attributes: Json, prefix: str) -> dict[int, Json]:
     """The attributes `prefix.N.rest`, as {N: {rest: value}} in the order of N."""
     found: dict[int, Json] = {}
     prefix += "."
+    if prefix not in "\n".join(attributes):
+        return found
     for name, value in attributes.items():
         if name.startswith(prefix):
             number, _, rest = name[len(prefix) :].partition(".")

@@ -1,0 +1,123 @@
+"""Traces a second until they are stored and searchable, beside Arize Phoenix."""
+
+import argparse
+import json
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks import servers
+from benchmarks.traffic import BATCH, Traffic
+
+# It fails to start with a later OpenTelemetry SDK.
+_PHOENIX = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
+_PHOENIX_ENVIRONMENT = Path(sys.prefix, "peers", "phoenix")
+_PROTOBUF = {"Content-Type": "application/x-protobuf"}
+_BATCH_CLIENTS, _SINGLE_CLIENTS = 2, 16
+_Round = Callable[[], float]
+
+
+def _timed(count: int, work: Callable[[], None]) -> float:
+    started = time.perf_counter()
+    work()
+    return count / (time.perf_counter() - started)
+
+
+def _install_phoenix() -> str:
+    if not (command := _PHOENIX_ENVIRONMENT / "bin" / "phoenix").exists():
+        print(f"Installing Phoenix in {_PHOENIX_ENVIRONMENT}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", _PHOENIX_ENVIRONMENT], check=True)
+        subprocess.run([command.with_name("pip"), "install", "-q", *_PHOENIX], check=True, stdout=2)
+    return str(command)
+
+
+@contextmanager
+def _phoenix(batches: int) -> Iterator[_Round]:
+    with tempfile.TemporaryDirectory() as folder:
+        port, log, traffic = servers.free_port(), Path(folder, "log"), Traffic(0)
+        environment = {
+            "PHOENIX_WORKING_DIR": folder,
+            "PHOENIX_HOST": "127.0.0.1",
+            "PHOENIX_PORT": str(port),
+            "PHOENIX_GRPC_PORT": str(servers.free_port()),
+            "PHOENIX_TELEMETRY_ENABLED": "false",
+            "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+            "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
+        }
+
+        def all_stored() -> bool:
+            time.sleep(0.05)
+            with closing(sqlite3.connect(Path(folder, "phoenix.db"), timeout=60)) as database:
+                return bool(
+                    database.execute("SELECT max(id) FROM spans").fetchone()[0] == traffic.count
+                )
+
+        def one_round() -> float:
+            bodies = [traffic.otlp_batch() for _ in range(batches)]
+
+            def work() -> None:
+                servers.send_all(port, "/v1/traces", _PROTOBUF, bodies, _BATCH_CLIENTS)
+                # It answers before it stores.
+                servers.wait_until(all_stored)
+
+            return _timed(BATCH * batches, work)
+
+        with servers.running([_install_phoenix(), "serve"], environment, log):
+            servers.wait_until(lambda: servers.answers(f"http://127.0.0.1:{port}/healthz"), 120)
+            yield one_round
+
+
+def rate_of(server: servers.Tracewheel, traffic: Traffic, way: str, count: int) -> float:
+    path, clients, before = "/api/v1/traces", _BATCH_CLIENTS, traffic.count
+    if way == "otlp":
+        path, bodies = "/v1/traces", [traffic.otlp_batch() for _ in range(count // BATCH)]
+    elif way == "webhook_batches":
+        bodies = [traffic.json_batch() for _ in range(count // BATCH)]
+    else:
+        clients, bodies = _SINGLE_CLIENTS, [traffic.json_batch(1) for _ in range(count)]
+
+    def work() -> None:
+        server.send(path, bodies, clients)
+        servers.wait_until(lambda: server.finds(f"order{traffic.count}"), 10)
+
+    return _timed(traffic.count - before, work)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--databases", nargs="+", choices=servers.DATABASES, default=servers.DATABASES
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    sizes = {"otlp": 10_000, "webhook_batches": 10_000, "webhook_single": 3_000}
+    with ExitStack() as stack:
+        contestants = {"phoenix otlp": stack.enter_context(_phoenix(batches=20))}
+        for database in options.databases:
+            server, traffic = stack.enter_context(servers.tracewheel(database)), Traffic(0)
+            for way, count in sizes.items():
+                contestants[f"{database} {way}"] = partial(rate_of, server, traffic, way, count)
+        rates: dict[str, list[float]] = {name: [] for name in contestants}
+        for _ in range(options.rounds):
+            for name, one_round in contestants.items():
+                rates[name].append(one_round())
+                print(f"{name}: {rates[name][-1]:.0f} a second", file=sys.stderr)
+    figures: dict[str, dict[str, float]] = {}
+    for name, measured in rates.items():
+        who, way = name.split()
+        figures.setdefault(who, {})[way] = round(median(measured))
+    speedup = {
+        it: round(figures[it]["otlp"] / figures["phoenix"]["otlp"], 1) for it in options.databases
+    }
+    print(json.dumps({"speedup": speedup, "traces_a_second": figures}))
+
+
+if __name__ == "__main__":
+    main()
