@@ -4,6 +4,7 @@ from typing import Any
 
 from learning.formats.api_call import ApiCall
 from learning.formats.errors import RecordError
+from learning.formats.json_values import unwrap
 from learning.formats.parts import Json, messages_from, tool_definition, usage_of
 
 NAME = "an Anthropic Messages call"
@@ -65,5 +66,5 @@ def assemble(events: list[Json]) -> Json:
                 raise RecordError(f"The call failed: {event['error']}.")
     for block in blocks.values():
         if arguments := block.pop("partial_json", ""):
-            block["input"] = arguments
+            block["input"] = unwrap(arguments)
     return response | {"content": list(blocks.values())}

@@ -7,6 +7,7 @@ from typing import Any
 
 from learning.conversation import digest
 from learning.errors import UserError
+from learning.formats.dates import read_date
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, unwrap
 from learning.formats.loose import read_loosely
@@ -73,7 +74,9 @@ def choose_columns(headers: list[str], sample: Iterable[Json], asked: Mapping[st
     for meaning in (meaning for meaning in MEANINGS if meaning not in asked):
         fitting = [header for header in free if _MEANING_OF.get(plain(header)) == meaning]
         if meaning == "verdict":
-            fitting = [header for header in fitting if _holds_verdicts(header, rows)]
+            fitting = [header for header in fitting if _holds_verdicts(header, rows, chosen)]
+        if meaning == "turn" and "messages" not in chosen:
+            continue
         if meaning == "input" and len(fitting) > 1:
             fitting = [header for header in fitting if plain(header) != "user"] or fitting
         if len(fitting) > 1 and meaning in ("input", "output", "verdict", "correction"):
@@ -85,11 +88,14 @@ def choose_columns(headers: list[str], sample: Iterable[Json], asked: Mapping[st
     return Columns(headers, chosen, " ".join(doubts))
 
 
-def _holds_verdicts(header: str, rows: list[Json]) -> bool:
+def _holds_verdicts(header: str, rows: list[Json], chosen: dict[str, str]) -> bool:
     """A label may be a class, and a rating may be stars."""
     values = {as_text(row[header]).strip() for row in rows if row.get(header) not in (None, "")}
     if plain(header) == "verdict":
         return True
+    outputs = {as_text(row.get(chosen.get("output", ""))).strip().casefold() for row in rows}
+    if plain(header) == "label" and outputs & {value.casefold() for value in values}:
+        return False
     if plain(header) == "rating" or any(value.isdigit() for value in values):
         return all(verdict_of(value) and not value.isdigit() for value in values)
     return 2 * sum(bool(verdict_of(value)) for value in values) > len(values) or not values
@@ -100,6 +106,8 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     cells = {m: filled[header] for m, header in columns.chosen.items() if header in filled}
     metadata = unwrap(cells.get("metadata", {}))
     trace = {name: cells[name] for name in _OF_THE_TRACE if name in cells}
+    if "timestamp" in trace:
+        trace["timestamp"] = read_date(trace["timestamp"])
     trace |= _conversation(cells)
     trace["tags"] = _tags(cells.get("tags", []))
     trace["metadata"] = {k: v for k, v in filled.items() if k not in columns.chosen.values()}
@@ -108,6 +116,9 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     extras = {plain(header): value for header, value in trace["metadata"].items()}
     trace.setdefault("id", digest(trace | {"metadata": extras}))
     if label := _label(cells):
+        if "messages" not in cells or ("correction" in label and "turn" not in label):
+            roles = [str(message["role"]).lower() for message in trace["messages"]]
+            label["turn"] = max((n for n, it in enumerate(roles) if it == "assistant"), default=0)
         trace["labels"] = [{"source": label_source} | label]
     elif "note" in cells:
         trace["metadata"]["note"] = cells["note"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from learning.formats import langfuse, litellm, pairs, sharegpt
+from learning.formats import flat_pairs, langfuse, litellm, pairs, sharegpt
 from learning.formats.entries import Entry, Found, Ignored, Raw, Refused
 from learning.formats.errors import RecordError, reading
 from learning.formats.json_values import as_text
@@ -22,7 +22,7 @@ class _Format(Protocol):
     def read(self, raw: Json) -> list[TraceRecord]: ...
 
 
-_FORMATS: tuple[_Format, ...] = (litellm, pairs, sharegpt, langfuse)
+_FORMATS: tuple[_Format, ...] = (litellm, pairs, flat_pairs, sharegpt, langfuse)
 
 
 def format_of(raw: Any) -> str | None:
@@ -78,6 +78,6 @@ def _own_form(raw: Json, kept: Raw) -> Found:
     if unnamed and record.messages[-1]["role"] == "assistant":
         call = CallRecord(turn=len(record.messages) - 1, key=record.id, model=record.model)
         call.timestamp, call.incomplete = record.timestamp, record.incomplete
-        record.calls = [call]
+        call.names_trace, record.calls = True, [call]
         return Found(record, kept, joins=True)
     return Found(record, kept)

@@ -19,6 +19,8 @@ _DECODE = json.JSONDecoder().raw_decode
 _CONTENT = re.compile(r"[^\s,\ufeff]")
 _LINE_END = re.compile(r"\n")
 _UNINDENTED_LINE = re.compile(r"\n(?=[^\s}\]\"])")
+_LISTING = re.compile(r'\{\s*"(data|items|traces)"\s*:\s*\[')
+_NEXT_DOCUMENT = re.compile(r"\n(?=\{)")
 _STRUCTURE = re.compile(r'["\[\]{},]')
 _IN_STRING = re.compile(r'["\\]')
 
@@ -28,15 +30,22 @@ class _Scanner:
         self._text, self._at, self._read = head, 0, read
 
     def records(self) -> Iterator[tuple[Any, str]]:
-        in_array = False
+        in_array = in_listing = False
         while found := self._find(_CONTENT):
             self._at = found.start()
             if found[0] == ("]" if in_array else "["):
                 in_array, self._at = not in_array, found.end()
+                if in_listing:
+                    # What follows the list in its wrapper holds no record.
+                    in_listing = False
+                    self._find(_NEXT_DOCUMENT)
                 continue
             try:
                 yield self._value()
             except RecordError as error:
+                if str(error) == TOO_LARGE and (opened := _LISTING.match(self._text, self._at)):
+                    in_array, in_listing, self._at = True, True, opened.end()
+                    continue
                 text = self._text[self._at : self._at + _KEPT_OF_BROKEN]
                 start, before = self._at, self._text
                 ended = self._skip_element() if in_array else self._skip_lines()

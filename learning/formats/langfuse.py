@@ -34,15 +34,22 @@ def read(raw: Json) -> list[TraceRecord]:
     if not calls and trace.get("output") in (None, ""):
         raise RecordError("This Langfuse trace has no generation and no output.")
     whole = {name: _unquoted(trace.get(name)) for name in ("input", "output")}
-    records = [
-        _record(call, trace, call["id"] if position else trace["id"])
-        for position, call in enumerate(calls or [whole | {"startTime": trace.get("timestamp")}])
-    ]
+    calls = calls or [whole | {"startTime": trace.get("timestamp")}]
+    # Beside the answer, a trace may hold calls that classify the question or write a title.
+    answers = [it for it in calls if _said(it["output"]) == _said(whole["output"])]
+    main = (answers or calls)[-1]
+    records = [_record(it, trace, trace["id"] if it is main else it["id"]) for it in calls]
+    by_span = {it.calls[0].span: it for it in records}
     for score in raw.get("scores") or trace.get("scores") or []:
         if isinstance(score, dict):
-            scored = (it for it in records if it.calls[0].span == score.get("observationId"))
-            _add_score(next(scored, records[-1]), score)
+            named = by_span.get(score.get("observationId") or "none")
+            sure = bool(named or answers) or len(calls) == 1
+            _add_score(named or records[calls.index(main)], score, may_label=sure)
     return records
+
+
+def _said(output: Any) -> Any:
+    return read_loosely(None, output).messages[-1].get("content")
 
 
 def _generations(observations: list[Any]) -> list[Json]:
@@ -65,6 +72,7 @@ def _record(generation: Json, trace: Json, key: str) -> TraceRecord:
     }
     facts = {
         "key": key,
+        "names_trace": key == trace["id"],
         "thread": trace["id"],
         "span": generation.get("id"),
         "model": first(generation, "model", "providedModelName"),
@@ -99,7 +107,7 @@ def _unquoted(value: Any) -> Any:
     return value
 
 
-def _add_score(record: TraceRecord, score: Json) -> None:
+def _add_score(record: TraceRecord, score: Json, may_label: bool) -> None:
     name, value = score["name"], score.get("value")
     if type(value) in (int, float) and score.get("dataType") != "CATEGORICAL":
         probe = {"messages": record.messages[-1:], "scores": {name: value}}
@@ -107,7 +115,12 @@ def _add_score(record: TraceRecord, score: Json) -> None:
     # Among numbers, 1 may as well be one star out of five.
     rating = score.get("dataType") == "NUMERIC" and not re.search("feedback|thumbs", name.lower())
     verdict = verdict_of(score.get("stringValue") or value)
-    if verdict and not rating and _VERDICT_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower())):
+    if (
+        may_label
+        and verdict
+        and not rating
+        and _VERDICT_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+    ):
         label = {
             "id": score.get("id"),
             "verdict": verdict,

@@ -32,7 +32,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 def _normalise(message: dict[str, Any]) -> dict[str, Any]:
     role, content = str(message.get("role")).strip().lower(), message.get("content")
     if role not in ROLES:
-        raise ValueError(f"role must be one of {', '.join(ROLES)}")
+        raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role[:30]!r}")
     if not isinstance(content, str | None) and not _is_list_of_objects(content):
         raise ValueError("content must be text, a list of parts, or null")
     if not isinstance(message.get("refusal"), str | None):
@@ -130,6 +130,9 @@ class CallRecord(BaseModel):
     span: Name = ""
     parent_span: Name = ""
     follows: Name = Field("", description="The reply whose history the provider supplied.")
+    names_trace: bool = Field(False, description="Whether `key` names more than this turn.")
+    tags: list[Name] | None = Field(None, description="Its own, in a trace of several calls.")
+    metadata: dict[str, Any] | None = None
     start: Count = Field(0, description="The first message that the call itself held.")
     incomplete: bool = False
 

@@ -4,7 +4,14 @@ from typing import Any
 
 from learning.formats.api_call import ApiCall
 from learning.formats.legacy_functions import with_tool_calls
-from learning.formats.parts import Json, messages_from, usage_of
+from learning.formats.parts import (
+    NOT_OPENAIS,
+    Json,
+    has_typed_parts,
+    messages_from,
+    tool_definition,
+    usage_of,
+)
 
 NAME = "an OpenAI Chat Completions call"
 _STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning")
@@ -21,11 +28,15 @@ def read(request: Json, response: Json) -> ApiCall:
     asked = request["messages"] if "prompt" not in request else request["prompt"]
     if isinstance(asked, str):
         asked = messages_from("user", asked)
+    # Gateways log a request in Anthropic's form beside a response in OpenAI's.
+    asked = [it for message in asked for it in _converted(message)]
+    if request.get("system") and not any(message.get("role") == "system" for message in asked):
+        asked = messages_from("system", request["system"]) + asked
     offered = {name: request.get(name) for name in ("tools", "functions")}
     trace = with_tool_calls(offered | {"messages": [*asked, reply]})
     return ApiCall(
         messages=trace["messages"],
-        tools=trace["tools"] or [],
+        tools=[tool_definition(tool) for tool in trace["tools"] or []],
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage_of(response.get("usage")),
@@ -35,6 +46,12 @@ def read(request: Json, response: Json) -> ApiCall:
         warnings=[f"Only the first of {len(others) + 1} choices is shown."] if others else [],
         incomplete=bool(response.get("cut_off")),
     )
+
+
+def _converted(message: Json) -> list[Json]:
+    if has_typed_parts(message.get("content"), NOT_OPENAIS):
+        return messages_from(message["role"], message["content"])
+    return [message]
 
 
 def assemble(chunks: list[Json]) -> Json:

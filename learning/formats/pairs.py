@@ -34,12 +34,16 @@ def recognises(raw: Json) -> bool:
 def read(raw: Json) -> list[TraceRecord]:
     """Other fields beside the two are those of our own form."""
     call = read_pair(first(raw, *_REQUEST), first(raw, *_RESPONSE))
+    return [logged(call, {k: v for k, v in raw.items() if k not in _REQUEST + _RESPONSE}, raw)]
+
+
+def logged(call: ApiCall, beside: Json, raw: Json) -> TraceRecord:
     facts = {name: raw.get(name) for name in _OF_THE_CALL} | {"key": raw.get("id") or digest(raw)}
-    rest = {k: v for k, v in raw.items() if k not in (*_REQUEST, *_RESPONSE, *_OF_THE_CALL, "id")}
+    rest = {k: v for k, v in beside.items() if k not in (*_OF_THE_CALL, "id")}
     record = call.record(facts, rest)
     for label in record.labels:
         label.turn = record.calls[0].turn if label.turn is None else label.turn
-    return [record]
+    return record
 
 
 def read_pair(request: Any, response: Any) -> ApiCall:

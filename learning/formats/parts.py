@@ -14,6 +14,7 @@ _TEXT = ("text", "input_text", "output_text")
 _REASONING = ("thinking", "reasoning")
 _TOOL_CALL = ("tool_use", "tool_call", "tool-call")
 _TOOL_RESULT = ("tool_result", "tool_call_response", "tool-result")
+NOT_OPENAIS = (*_TOOL_CALL, *_TOOL_RESULT, "thinking", "image")
 _COUNTS = {
     "prompt_tokens": ("prompt_tokens", "input_tokens", "input", "promptTokens"),
     "completion_tokens": ("completion_tokens", "output_tokens", "output", "completionTokens"),
@@ -81,6 +82,12 @@ def messages_from(role: str, parts: Any) -> list[Json]:
     if calls:
         message["tool_calls"] = calls
     return results if results and not (content or calls) else [*results, message]
+
+
+def has_typed_parts(content: Any, kinds: tuple[str, ...] = (*_TEXT, *NOT_OPENAIS)) -> bool:
+    return isinstance(content, list) and any(
+        isinstance(part, dict) and part.get("type") in kinds for part in content
+    )
 
 
 def tool_result(call_id: Any, result: Any) -> Json:

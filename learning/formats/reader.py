@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -20,7 +20,7 @@ from learning.formats.json_values import parse_json
 from learning.formats.text import as_windows_1252, has_stray_bytes, open_text, unpacked
 
 _HEAD = 1 << 18
-_SAMPLE = 200
+_SAMPLE, _MOST_FIELDS = 200, 300
 _DAMAGED = (OSError, EOFError, zlib.error, UnicodeError)
 _JSON = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[{\[\]])')
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
@@ -41,7 +41,7 @@ class Reader:
         self.format = ""
         self.columns: Columns | None = None
         self.guessed_encoding = False
-        self._options = options
+        self._options, self._sample = options, list[dict[str, Any]]()
         try:
             # Held here, because a wrapper that is dropped closes the caller's stream.
             self._bytes = unpacked(stream)
@@ -82,9 +82,8 @@ class Reader:
         self.format = format_of(opening) or "JSON"
         if self.format == "JSON" and opening:
             records = islice(split_json(head, lambda _: ""), _SAMPLE)
-            sample = [record for record, _ in records if isinstance(record, dict)]
-            headers = list({header: None for record in sample for header in record})
-            self.columns = choose_columns(headers, sample, self._options.columns)
+            self._sample = [record for record, _ in records if isinstance(record, dict)]
+            self._note_fields(header for record in self._sample for header in record)
         return (
             _placed(entry, index)
             for index, (value, source) in enumerate(split_json(head, text.read))
@@ -103,11 +102,26 @@ class Reader:
         except RecordError as error:
             yield Refused(str(error), Raw("json", source.encode(errors="surrogateescape")))
             return
-        flat = self.columns and not self.columns.doubt and isinstance(value, dict)
-        if flat and format_of(value) is None:
+        if not isinstance(value, dict) or format_of(value):
+            yield from read_json(value, source)
+            return
+        self._sample = self._sample or [value]
+        columns = self._note_fields(value)
+        if not columns.doubt:
             yield self._read_row(value)
+        elif columns.chosen.keys() & {"input", "output"}:
+            advice = "Choose the columns, in the upload's preview or with --column."
+            yield Refused(f"{columns.doubt} {advice}", Raw("json", source.encode()))
         else:
             yield from read_json(value, source)
+
+    def _note_fields(self, fields: Iterable[str]) -> Columns:
+        """Flat JSON has no header, and a field may first occur late in the file."""
+        known = self.columns.headers if self.columns else []
+        new = [field for field in dict.fromkeys(fields) if field not in known]
+        if self.columns is None or (new and len(known) < _MOST_FIELDS):
+            self.columns = choose_columns(known + new, self._sample, self._options.columns)
+        return self.columns
 
     def _open_table(
         self, header: table.Header, head: str, text: io.TextIOWrapper

@@ -18,7 +18,7 @@ def read(raw: Json) -> list[TraceRecord]:
     messages = [{"role": "system", "content": raw["system"]}] if raw.get("system") else []
     unanswered: list[str] = []
     for position, turn in enumerate(raw["conversations"]):
-        speaker = (turn.get("role") or turn["from"]).strip().lower()
+        speaker = str(turn.get("role") or turn["from"]).strip().lower()
         said = first(turn, "value", "content")
         if speaker == "function_call":
             asked = unwrap(said)

@@ -91,7 +91,8 @@ def _rows(
             for cells in csv.reader(
                 lines(), delimiter=separator, skipinitialspace=True, strict=True
             ):
-                yield line, [cell.strip() for cell in cells]
+                # Indentation is part of a text of several lines.
+                yield line, [it.rstrip() if "\n" in it else it.strip() for it in cells]
                 line += len(taken)
                 taken.clear()
             return

@@ -14,7 +14,7 @@ class Judged:
     conversation: Conversation
     bad: set[int | None]
     """The turns flagged bad. None stands for the whole conversation."""
-    corrections: dict[int, str]
+    corrections: dict[int | None, str]
 
 
 def fine_tuning_examples(judged: Judged) -> Iterator[dict[str, Any]]:
@@ -25,10 +25,10 @@ def fine_tuning_examples(judged: Judged) -> Iterator[dict[str, Any]]:
         for turn in turns
         if not ({turn, None} & judged.bad or dict(messages[turn]).get("weight") == 0)
     ]
-    taught = -1
-    for end in sorted({*(turn for turn in turns if turn in judged.corrections), *fit[-1:]}):
-        if end not in judged.corrections and any(turn > end for turn in judged.corrections):
-            continue
+    ends, taught = [turn for turn in turns if turn in judged.corrections], -1
+    if fit and fit[-1] > max(ends, default=-1):
+        ends.append(fit[-1])
+    for end in ends:
         example = [_plain(message) for message in messages[: end + 1]]
         if end in judged.corrections:
             example[end] = {"role": "assistant", "content": judged.corrections[end]}

@@ -26,9 +26,11 @@ def with_histories(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
     return whole
 
 
-def lacks_history(exchange: Exchange) -> bool:
+def _lacks_history(exchange: Exchange) -> bool:
     named = exchange.call.follows not in ("", UNNAMED_CALL)
-    return len(exchange.marks) == 1 and (named or _answered_call(exchange) is not None)
+    if len(exchange.marks) > 1:
+        return named and not exchange.call.span
+    return named or _answered_call(exchange) is not None
 
 
 def _answered_call(exchange: Exchange) -> str | None:
@@ -48,10 +50,12 @@ def _predecessors(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
         agent = None
         if call.follows and record.session_id:
             agent = ("agent", *exchange.people, *map(gist, instructions_of(record.messages)))
-        if len(exchange.marks) > 1:
-            earlier = None
-        elif call.follows not in ("", UNNAMED_CALL):
+        if call.follows not in ("", UNNAMED_CALL):
             earlier = by_reply.get(call.follows)
+            # Some instrumentation records the history as well.
+            earlier = None if earlier and earlier.marks[-1] in exchange.marks[:-1] else earlier
+        elif len(exchange.marks) > 1:
+            earlier = None
         elif (answered := _answered_call(exchange)) is not None:
             earlier = next((latest[it] for p in places if (it := (p, answered)) in latest), None)
         else:
@@ -101,7 +105,7 @@ def _alone(exchange: Exchange) -> Exchange:
     if kept := exchange.remembered:
         record = exchange.record.model_copy(update={"messages": kept.messages})
         return replace(exchange, record=record, marks=marks_of(kept.messages))
-    incomplete = exchange.call.incomplete or lacks_history(exchange)
+    incomplete = exchange.call.incomplete or _lacks_history(exchange)
     if exchange.record.incomplete == incomplete:
         return exchange
     return replace(exchange, record=exchange.record.model_copy(update={"incomplete": incomplete}))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from learning.formats.native import TraceRecord
+from learning.formats.native import CallRecord, TraceRecord
 from learning.joining.chained import with_histories
 from learning.joining.exchange import Exchange
 from learning.joining.merging import with_details_of
@@ -45,6 +45,8 @@ def join(exchanges: list[Exchange]) -> list[Joined]:
 
 def _kinship(earlier: Exchange, later: Exchange) -> int:
     """Many conversations open with the same words. 0 where these two cannot be one."""
+    if earlier.record.group != later.record.group:
+        return 0
     if earlier.call.id and later.call.follows == earlier.call.id:
         return 3
     pairs = zip(earlier.people, later.people, strict=True)
@@ -62,9 +64,18 @@ def _merge(chain: list[Exchange]) -> TraceRecord:
     fields = {
         "id": chain[0].call.key,
         "messages": messages,
-        "calls": [it.call for it in chain],
+        "calls": [_with_own_details(it, alone=not rest) for it in chain],
         "incomplete": any(it.record.incomplete for it in chain),
         "labels": [],
         "scores": {},
     }
     return (with_details_of(head, rest) if rest else head).model_copy(update=fields)
+
+
+def _with_own_details(exchange: Exchange, alone: bool) -> CallRecord:
+    """So that they leave with the call, if it turns out to belong to another conversation."""
+    call, record = exchange.call, exchange.record
+    own = (None, None) if alone else (record.tags or None, record.metadata or None)
+    if own == (call.tags, call.metadata):
+        return call
+    return call.model_copy(update={"tags": own[0], "metadata": own[1]})

@@ -45,13 +45,15 @@ class Exchange:
 def exchanges_in(trace: TraceRecord) -> list[Exchange]:
     """Takes a joined conversation apart again."""
     marks, turns, exchanges = marks_of(trace.messages), trace.conversation.turns, []
+    tags = {tag for call in trace.calls for tag in call.tags or ()}
+    keys = {key for call in trace.calls for key in call.metadata or ()}
     for call in trace.calls:
         own = {
             "messages": trace.messages[: call.turn + 1],
             "model": call.candidate or call.model or trace.model,
             "timestamp": call.timestamp or trace.timestamp,
         }
-        record = trace.model_copy(update=own)
+        record = trace.model_copy(update=own | _details_of(call, trace, tags, keys))
         exchange = Exchange(record, call, marks[: turns.index(call.turn) + 1], stored=True)
         if call.start:
             held = record.messages[call.start :]
@@ -60,6 +62,16 @@ def exchanges_in(trace: TraceRecord) -> list[Exchange]:
             exchange.marks, exchange.remembered = marks_of(held), record
         exchanges.append(exchange)
     return exchanges
+
+
+def _details_of(call: CallRecord, trace: TraceRecord, tags: set[str], keys: set[str]) -> Json:
+    """The call's own, and those that were given to the trace and not by any call."""
+    own = [tag for tag in call.tags or () if tag in trace.tags]
+    given = {key: value for key, value in trace.metadata.items() if key not in keys}
+    return {
+        "tags": own + [tag for tag in trace.tags if tag not in tags],
+        "metadata": (call.metadata or {}) | given,
+    }
 
 
 def instructions_of(messages: list[Json]) -> list[Json]:

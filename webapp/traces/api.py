@@ -16,7 +16,7 @@ from webapp.traces.downloads import download
 from webapp.traces.export import export_trace, loaded
 from webapp.traces.filters import TraceFilter, read_filter
 from webapp.traces.labels import add_feedback, check_source
-from webapp.traces.lookups import find, linked_traces
+from webapp.traces.lookups import find, first_in_thread, linked_traces
 
 router = Router(tags=["traces"])
 _MAX_PAGE = 1000
@@ -62,7 +62,8 @@ def list_traces(request: KeyRequest, limit: int = 50, cursor: str = "") -> dict[
 @router.get("/traces/{path:trace_id}")
 def get_trace(request: KeyRequest, trace_id: str) -> dict[str, Any]:
     """`linked` lists the other conversations of the same request, if there are any."""
-    trace, _ = find(request.auth.project, trace_id)
+    project = request.auth.project
+    trace = find(project, trace_id)[0] or first_in_thread(project, trace_id)
     if trace is None:
         raise Http404
     linked = [other.external_id for other in linked_traces(trace)]

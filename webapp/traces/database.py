@@ -61,9 +61,9 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     _insert(model._meta.db_table, names, zip(*columns, strict=True))
 
 
-def _encode(value: Any) -> str:
+def _encode(value: Any) -> str | None:
     try:
-        return orjson.dumps(value).decode()
+        return None if value is None else orjson.dumps(value).decode()
     except orjson.JSONEncodeError:
         # A whole number of more than 64 bits.
         return json.dumps(value)

@@ -75,14 +75,16 @@ def _by_authority(trace: Trace) -> list[Label]:
 def _judged(trace: Trace) -> Judged:
     """Anyone's "bad" keeps a reply out. Only the project's training sources may correct one."""
     sources = set(trace.project.preferences.training_sources) - {Source.USER.value}
-    last = {label.turn: label for label in _by_authority(trace)}
-    bad = {turn: label for turn, label in last.items() if label.verdict == Verdict.BAD}
-    corrections = {
-        turn: label.correction
-        for turn, label in bad.items()
-        if turn is not None and label.correction and label.source in sources and not label.evidence
-    }
-    return Judged(trace.conversation, set(bad), corrections)
+    bad, corrections = set[int | None](), dict[int | None, str]()
+    for label in _by_authority(trace):
+        if label.verdict == Verdict.GOOD:
+            bad.discard(label.turn)
+            corrections.pop(label.turn, None)
+        else:
+            bad.add(label.turn)
+            if label.correction and label.source in sources and not label.evidence:
+                corrections[label.turn] = label.correction
+    return Judged(trace.conversation, bad, corrections)
 
 
 def _json_lines(values: Iterable[object]) -> Iterator[str]:

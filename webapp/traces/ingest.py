@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import F
@@ -37,17 +38,21 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield batch
 
 
-def from_untrusted(entry: Entry) -> Entry:
+def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Only an admin may set a split, or bring labels that are not end users'."""
-    if isinstance(entry, Found):
-        entry.record.split = None
+    for _, of_one_record in groupby(entries, lambda entry: entry.index):
+        together = list(of_one_record)
+        found = [entry for entry in together if isinstance(entry, Found)]
         try:
-            for label in entry.record.labels:
-                check_source(label.source, trusted=False)
-                label.author, label.created_at = "", None
+            for entry in found:
+                entry.record.split = None
+                for label in entry.record.labels:
+                    check_source(label.source, trusted=False)
+                    label.author, label.created_at = "", None
         except Forbidden as error:
-            return Refused(str(error), entry.raw, index=entry.index, line=entry.line)
-    return entry
+            yield Refused(str(error), found[0].raw, index=found[0].index, line=found[0].line)
+        else:
+            yield from together
 
 
 @transaction.atomic

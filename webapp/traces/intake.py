@@ -93,7 +93,7 @@ class Intake:
 
         def entries() -> Iterator[Entry]:
             found = _until_too_many_refused(read(body, trusted))
-            yield from found if trusted else map(from_untrusted, found)
+            yield from found if trusted else from_untrusted(found)
 
         # A large body is read on the database's thread, since a third would fight it for the GIL.
         waiting, small = batches(entries()), len(body) < _READ_AT_ONCE

@@ -17,7 +17,7 @@ from webapp.traces.moving import Place, move_belongings
 from webapp.traces.named import agree, contradiction
 from webapp.traces.outcomes import Outcome
 
-_MOST_ALIKE, _MOST_IN_A_THREAD, _MOST_UNDER_A_SPAN = 16, 256, 10_000
+_MOST_IN_A_THREAD, _MOST_UNDER_A_SPAN = 256, 10_000
 
 
 def store_calls(
@@ -50,9 +50,8 @@ class _Rejoining:
         new = {Exchange.of(it.record, it in hollow): it for it in self._admitted(entries, stored)}
         exchanges = merge_twins([*stored, *new])
         informed = inherit_people(project, exchanges)
-        touched = (it for it in exchanges if it.absorbed or not it.stored or it in informed)
-        clues = [clue for it in touched for clue in lookups.clues_to_relatives(it)]
-        exchanges += self._load(lookups.traces_by_clue(project, clues, _MOST_ALIKE))
+        touched = [it for it in exchanges if it.absorbed or not it.stored or it in informed]
+        exchanges += self._load(lookups.relatives(project, touched))
 
         arrival = {exchange: position for position, exchange in enumerate(exchanges)}
         traces = sorted(join(exchanges), key=lambda joined: arrival[joined.members[0]])

@@ -1,7 +1,7 @@
 """Finds traces by their calls' ids, and finds those that a new call may belong with."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 
 from django.db import connection
@@ -14,7 +14,8 @@ from webapp.traces.models import Lookup, Trace
 from webapp.traces.records import record_of
 
 _AT_ONCE = 2000
-_MAX_LINKED = 100
+_MAX_LINKED, _MOST_IN_A_SESSION, _SPARE = 100, 16, 3
+_CALLED = ("end", "call")
 
 
 def is_joined(record: TraceRecord) -> bool:
@@ -32,10 +33,10 @@ def names_of(record: TraceRecord) -> dict[str, int | None]:
     """Each id that the trace answers to, with the turn that it names."""
     names: dict[str, int | None] = {}
     for call in record.calls:
-        # A record in our own form is a conversation, and a verdict on that is on no one turn.
-        turn = call.turn if call.id or call.span or call.usage else None
-        names |= dict.fromkeys([call.key, *call.aliases], turn)
-    names[record.id] = None
+        for name in (call.key, *call.aliases):
+            # An id that several calls share is their conversation's.
+            names[name] = None if call.names_trace or name in names else call.turn
+    names.setdefault(record.id, None)
     names |= {call.id: call.turn for call in record.calls}
     names.pop("", None)
     return names
@@ -46,10 +47,10 @@ def keys_of(project: Project, record: TraceRecord) -> set[int]:
     clues = {f"id {name}" for name in names_of(record) if name != record.id}
     clues |= {f"thread {call.thread}" for call in record.calls if call.thread}
     if is_joined(record):
-        people = f"{record.user_id}\x00{record.session_id}"
-        marks = dict(zip(record.conversation.turns, marks_of(record.messages), strict=True))
-        clues |= {f"call {marks[call.turn]} {people}" for call in record.calls}
-        clues |= {f"past {mark} {people}" for mark in list(marks.values())[:-1]}
+        scope, called = _scope(record), {call.turn for call in record.calls}
+        for turn, mark in zip(record.conversation.turns, marks_of(record.messages), strict=True):
+            kind = "end" if turn == record.calls[-1].turn else "call" if turn in called else "gap"
+            clues.add(f"{kind} {mark} {scope}")
         follows = {call.follows for call in record.calls} - {""}
         clues |= {f"after {reply}" for reply in follows - {UNNAMED_CALL}}
         if follows and record.session_id:
@@ -57,15 +58,25 @@ def keys_of(project: Project, record: TraceRecord) -> set[int]:
     return {_key(project, clue) for clue in clues}
 
 
-def clues_to_relatives(exchange: Exchange) -> Iterator[str]:
-    """What the traces of this call's earlier and later calls are stored under."""
-    people, call = "\x00".join(exchange.people), exchange.call
-    yield from (f"call {mark} {people}" for mark in exchange.marks[:-1])
-    yield f"past {exchange.marks[-1]} {people}"
-    if call.id:
-        yield f"after {call.id}"
-    if call.follows and exchange.record.session_id:
-        yield f"session {exchange.record.session_id}"
+def _scope(record: TraceRecord) -> str:
+    return f"{record.user_id}\x00{record.session_id}\x00{record.group}"
+
+
+def relatives(project: Project, exchanges: list[Exchange]) -> set[int]:
+    """The traces that may hold these calls' earlier or later calls."""
+    # The nearest earlier call is enough. One that ends a trace comes before one that was continued.
+    earlier = [
+        [f"{kind} {mark} {_scope(it.record)}" for mark in it.marks[-2::-1] for kind in _CALLED]
+        for it in exchanges
+    ]
+    wanted = Counter(f"gap {it.marks[-1]} {_scope(it.record)}" for it in exchanges)
+    wanted.update(f"after {it.call.id}" for it in exchanges if it.call.id)
+    for session in {it.record.session_id for it in exchanges if it.call.follows} - {""}:
+        wanted[f"session {session}"] = _MOST_IN_A_SESSION
+    clues = [*wanted, *(clue for chain in earlier for clue in chain)]
+    found = _by_clue(project, clues, len(exchanges) + _MOST_IN_A_SESSION)
+    wanted.update(next((clue for clue in chain if clue in found), "") for chain in earlier)
+    return {pk for clue, count in wanted.items() for pk in found.get(clue, [])[-count - _SPARE :]}
 
 
 def ids_in(call: CallRecord) -> set[str]:
@@ -73,8 +84,13 @@ def ids_in(call: CallRecord) -> set[str]:
 
 
 def traces_by_clue(project: Project, clues: Iterable[str], most: int) -> set[int]:
+    return {pk for pks in _by_clue(project, clues, most).values() for pk in pks}
+
+
+def _by_clue(project: Project, clues: Iterable[str], most: int) -> dict[str, list[int]]:
     """The newest `most` for each clue: thousands of conversations may open in the same words."""
-    keys, found = list({_key(project, clue) for clue in clues}), defaultdict[int, list[int]](list)
+    named = {_key(project, clue): clue for clue in set(clues)}
+    keys, found = list(named), defaultdict[int, list[int]](list)
     for start in range(0, len(keys), _AT_ONCE):
         some = keys[start : start + _AT_ONCE]
         # Building this with the ORM takes longer than running it.
@@ -86,10 +102,11 @@ def traces_by_clue(project: Project, clues: Iterable[str], most: int) -> set[int
             rows = cursor.fetchall()
         if len(rows) == 5 * _AT_ONCE:
             newest = Lookup.objects.order_by("-trace").values_list("key", "trace")
-            rows = [row for key in some for row in newest.filter(key=key)[:most]]
+            present = Lookup.objects.filter(key__in=some).values_list("key", flat=True).distinct()
+            rows = [row for key in present for row in newest.filter(key=key)[:most]]
         for key, trace in rows:
             found[key].append(trace)
-    return {trace for traces in found.values() for trace in sorted(traces)[-most:]}
+    return {named[key]: sorted(traces)[-most:] for key, traces in found.items()}
 
 
 def traces_by_id(project: Project, ids: Collection[str]) -> set[int]:
@@ -103,6 +120,11 @@ def linked_traces(trace: Trace) -> list[Trace]:
     others = traces_by_clue(trace.project, threads, _MAX_LINKED) - {trace.pk}
     found = trace.project.traces.filter(pk__in=sorted(others)[:_MAX_LINKED])
     return list(found.defer("messages", "tools", "metadata").order_by("timestamp", "external_id"))
+
+
+def first_in_thread(project: Project, thread: str) -> Trace | None:
+    pks = traces_by_clue(project, [f"thread {storable_text(thread)}"], _MAX_LINKED)
+    return project.traces.filter(pk__in=pks).order_by("timestamp", "external_id").first()
 
 
 def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:

@@ -18,6 +18,7 @@ _MAX_METADATA_VALUES = 1000
 _ENDINGS = ("", "s", "e", "es", "ed", "ing")
 _ASCII = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _ACCENT = re.compile("[\u0300-\u036f]")
+_OPAQUE = re.compile(r"(data|url|type|signature|encrypted_content)$")
 _WORD = re.compile(r"[^\W_]+")
 # Chinese, Japanese, Korean and Thai, where spaces do not end words.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
@@ -80,6 +81,10 @@ def terms_of(record: TraceRecord, split: str) -> str:
 
 def _texts(message: Message) -> Iterator[str]:
     yield _unescaped(text_of(message)) if message["role"] == "tool" else text_of(message)
+    if isinstance(parts := message.get("content"), list):
+        # Such as a provider's own tool calls.
+        other = [part for part in parts if "text" not in part]
+        yield from (str(it) for path, it in _leaves(other, "") if not _OPAQUE.search(path))
     for call in message.get("tool_calls") or []:
         function = call["function"] if isinstance(call.get("function"), dict) else call
         yield as_text(function.get("name") or "")

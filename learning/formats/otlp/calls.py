@@ -73,7 +73,10 @@ def read_span(span: Span) -> TraceRecord | None:
         if call is None and span.error is not None:
             cause = span.error[:300] or span.attributes.get("error.type") or "no cause was given"
             raise RecordError(f"The call failed, so there is no reply: {cause}")
-        return _record(span, call) if call else None
+        if call is None:
+            return None
+        call.incomplete |= span.error is not None
+        return _record(span, call)
 
 
 def assemble(fragments: Iterable[Raw]) -> tuple[TraceRecord, bool]:
@@ -111,6 +114,7 @@ def _record(span: Span, call: ApiCall) -> TraceRecord:
     )
     facts = {
         "key": span.key,
+        "names_trace": True,
         "id": attributes.get("gen_ai.response.id"),
         "model": first(attributes, *_MODEL),
         "usage": call.usage | {name: n for name, n in counts.items() if n is not None},

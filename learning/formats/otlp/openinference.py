@@ -36,7 +36,10 @@ def read(span: Span) -> ApiCall | None:
     tools = indexed(attributes, "llm.tools").values()
     call.tools = [tool_definition(tool["tool.json_schema"]) for tool in tools] or call.tools
     hidden = any(message.get("content") == _HIDDEN for message in call.messages)
-    call.incomplete |= bool(span.dropped) or has_gaps(inputs) or hidden
+    # Then a limit on the length of values has cut the messages too.
+    cut = attributes.get("input.mime_type") == "application/json" and str(asked)[:1] in ("{", "[")
+    cut = cut and isinstance(unwrap(asked), str)
+    call.incomplete |= bool(span.dropped) or has_gaps(inputs) or hidden or cut
     return call
 
 

@@ -144,6 +144,19 @@ def test_only_a_langfuse_score_that_is_named_as_a_verdict_becomes_a_label():
     ]
 
 
+def test_a_langfuse_traces_id_and_feedback_go_to_the_call_that_answered():
+    use = [{"type": "tool_use", "id": "c", "name": "find", "input": {"order": 7}}]
+    generations = [
+        {"id": f"g{n}", "type": "GENERATION", "startTime": n, "input": "Q", "output": output}
+        for n, output in enumerate([use, "The answer", "A title"], 1)
+    ]
+    scores = [{"name": "thumbs", "value": 0}]
+    raw = {"id": "t", "output": "The answer", "observations": generations, "scores": scores}
+    records = [entry.record for entry in read_json(raw)]
+    assert [(it.id, len(it.labels)) for it in records] == [("g1", 0), ("t", 1), ("g3", 0)]
+    assert records[0].messages[-1]["tool_calls"] == [called("c")]
+
+
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [

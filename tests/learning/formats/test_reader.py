@@ -79,6 +79,28 @@ def test_ambiguous_columns_must_be_chosen():
     assert record.metadata == {"answer": "Old", "label": "billing"}
 
 
+@pytest.mark.parametrize(
+    "written", ["2026/01/15 09:30", "15.01.2026 9:30", "Jan 15 2026 10:30+01:00", "46037.395833"]
+)
+def test_a_date_is_read_unless_it_is_ambiguous(written):
+    sure, unsure = read(f"input,output,timestamp\nQ,A,{written}\nQ,A,01/02/2026")
+    assert sure.record.timestamp.isoformat() == "2026-01-15T09:30:00+00:00"
+    assert "either way round" in unsure.error
+
+
+def test_a_rows_label_is_on_its_reply_and_a_class_is_no_verdict():
+    rows = records("turn,input,output,correction\n1,Q,A,B\n2,R,C,D\n")
+    assert [it.labels[0].turn for it in rows] == [1, 1]
+    assert records("input,output,label\nI hate it,negative,negative\n")[0].labels == []
+
+
+def test_flat_json_finds_a_late_label_and_names_a_doubt():
+    plain, judged = '{"input": "Q", "output": "A"}\n', '{"input": "Q", "output": "A", "verdict": 0}'
+    assert records(plain * 300 + judged)[-1].labels[0].verdict == "bad"
+    [doubt] = outline('{"instruction": "Add.", "input": "1, 2", "output": "3"}')
+    assert "The input could be instruction or input" in doubt
+
+
 def test_a_bad_row_costs_no_other():
     body = 'input,output,verdict\nA,a\n"Open,b\nC,c,maybe\nD,,good\nE,e,good,extra\nF,f\n'
     entries = read(body)
@@ -112,6 +134,8 @@ def test_an_oversized_record_costs_no_other(any_chunk_size, monkeypatch):
     for layout in ("{}\n{}\n{}", "[{},{},{}]"):
         found = outline(layout.format(line("A"), line("B" * 2000), line("C")))
         assert found == ["A", "It is larger than 32 MB.", "C"]
+    listing = f'{{"data": [{",".join([line("B")] * 20)}], "meta": {{}}}}\n{line("C")}'
+    assert outline(listing) == ["B"] * 20 + ["C"]
 
 
 def test_a_file_that_is_cut_off_keeps_its_beginning():

@@ -87,7 +87,7 @@ def test_training_data_has_the_corrections_and_nothing_that_was_flagged(api):
 
     three = chat("Q1", "A1", "Q2", "A2", "Q3", "A3")
     flags = {
-        "corrected": [label(3, "Better."), label(5)],
+        "corrected": [label(3, "Better."), label(3), label(5)],
         "flagged": [label(1), label(5, "An end user's words.", "user")],
         "bad throughout": [label(None)],
     }

@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -127,6 +128,42 @@ def test_pairs_may_share_an_id_only_within_a_conversation(api):
     receipt = api.post("/traces", [pair("Q", "A"), pair("Q", "A", "R", "B"), pair("Z", "Y")]).json()
     assert [it["index"] for it in receipt["rejected"]] == [2]
     assert [(it["id"], len(it["messages"])) for it in api.traces()] == [("x", 4)]
+
+
+def test_feedback_on_a_pairs_id_names_its_turn_in_any_order(new_api):
+    def pair(name, *texts):
+        *asked, reply = chat(*texts)
+        return "/traces", {"id": name, "messages": asked, "response": reply["content"]}
+
+    steps = [pair("one", "Q", "A"), pair("two", "Q", "A", "R", "B")]
+    steps += [("/feedback", {"trace_id": name, "verdict": "bad"}) for name in ("one", "two")]
+    for order in permutations(steps):
+        api = new_api()
+        for step in order:
+            api.post(*step)
+        [stored] = api.traces()
+        assert stored["messages"] == chat("Q", "A", "R", "B")
+        assert sorted(label["turn"] for label in stored["labels"]) == [1, 3]
+
+
+def test_a_shared_opening_mixes_no_groups_tags_or_metadata(new_api):
+    def call(second, *more, **fields):
+        return {"messages": chat("Hi", "Hello!", *more), "timestamp": 10**9 + second, **fields}
+
+    calls = [call(0), call(3, "Secret", "OK", group="other customer")]
+    calls += [call(n, it, "OK", tags=[it], metadata={"who": it}) for n, it in enumerate("BC", 1)]
+    for order in permutations(calls):
+        api = new_api()
+        for one in order:
+            api.post("/traces", one)
+        found = {(*it["tags"], *it["metadata"].values(), it["group"]) for it in api.traces()}
+        assert found == {("B", "B", ""), ("C", "C", ""), ("other customer",)}
+
+
+def test_many_identical_openings_each_get_their_continuation(api):
+    for more in ((), ("And?", "So.")):
+        api.post("/traces", [{"messages": chat("Hi", "Hello!", *more), "n": n} for n in range(40)])
+    assert [len(it["calls"]) for it in api.traces()] == [2] * 40
 
 
 def test_an_upload_is_previewed_and_resumes_where_its_worker_died(api, signed_in, monkeypatch):

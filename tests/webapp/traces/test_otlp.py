@@ -1,7 +1,6 @@
 import gzip
 import json
 import random
-from unittest.mock import ANY
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -52,10 +51,12 @@ def test_each_sdks_capture_is_one_trace_in_any_order_and_repetition(new_api, cap
     assert_as_expected(stored, tools=capture != "otel-v2-legacy-events")
 
     items = [item for file in files_of(capture) for item in items_in(file)]
+    deliver(in_order := new_api(), items)
+    assert_as_expected(in_order.traces()[0], tools=bool(stored["tools"]))
     for seed in range(5):
         other = new_api()
         deliver_shuffled(other, items, random.Random(seed))
-        assert other.traces() == [stored | {"metadata": ANY}], seed
+        assert other.traces() == in_order.traces(), seed
         assert not other.project.originals.filter(trace=None).exists()
 
     reread = new_api()

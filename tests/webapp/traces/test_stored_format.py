@@ -24,7 +24,7 @@ def test_stored_hashes_do_not_change(db):
     } == {
         "trace": "69e09d553d982ae3dd4b9b3dc859fac1",
         "split": "train",
-        "lookups": [4526692968950098501],
+        "lookups": [2553372239018756999],
         "terms": ["where", "is", "it", "it", "ships", "today", "§48a456e713b5f486"],
         "policy": "b3bd10af0ec1",
         "label": "bbcd2ec1f05268ef318c1d19f58f8d93",

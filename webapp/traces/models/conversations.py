@@ -77,6 +77,9 @@ class Call(models.Model):
     span = models.CharField(max_length=200, blank=True)
     parent_span = models.CharField(max_length=200, blank=True)
     follows = models.CharField(max_length=200, blank=True)
+    names_trace = models.BooleanField(default=False)
+    tags = models.JSONField(null=True)
+    metadata = models.JSONField(null=True)
     start = models.PositiveIntegerField(default=0)
     incomplete = models.BooleanField(default=False)
 

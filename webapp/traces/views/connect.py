@@ -27,6 +27,7 @@ def _status(project: Project) -> dict[str, Any]:
         "latest": project.traces.defer("messages", "tools", "metadata").order_by("-pk").first(),
         "ignored": IgnoredCount.objects.filter(project=project).first(),
         "waiting": times,
+        "early": project.labels.filter(trace=None).order_by("-pk")[:3],
         "no_content": NO_CONTENT,
         "refused": project.refused.defer("data").order_by("-pk")[:_SHOWN],
     }

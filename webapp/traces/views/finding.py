@@ -17,7 +17,7 @@ from webapp.traces.bulk import start_bulk_action
 from webapp.traces.downloads import download
 from webapp.traces.export import FORMATS, as_sent
 from webapp.traces.filters import TraceFilter, read_filter
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find, first_in_thread
 from webapp.traces.models import BulkAction, Source, Split
 
 _PAGE, _MOST_COUNTED = 50, 10_000
@@ -43,7 +43,7 @@ def trace_list(request: PageRequest) -> HttpResponse:
         "cursor": cursor,
         "filtered": bool(wanted.given()),
         "narrowed": bool(wanted.given().keys() - {"q", "label"}),
-        "named": find(project, wanted.q)[0] if wanted.q else None,
+        "named": wanted.q and (find(project, wanted.q)[0] or first_in_thread(project, wanted.q)),
     }
     return render(request, "traces/list.html", context)
 
