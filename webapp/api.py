@@ -17,6 +17,7 @@ from webapp.projects.api import router as projects
 from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Scope
 from webapp.releases.api import router as releases
+from webapp.review.api import router as review
 from webapp.rubrics.api import router as rubrics
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
@@ -32,7 +33,7 @@ class _Api(NinjaAPI):
 
 
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
-for router in (projects, traces, deployments, rubrics, training, releases):
+for router in (projects, traces, deployments, rubrics, review, training, releases):
     api.add_router("", router)
 
 

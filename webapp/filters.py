@@ -1,13 +1,17 @@
 """Template filters that every page has."""
 
 import json
+from collections.abc import Iterable
+from typing import Any
 
 from django import template
 
 from learning.conversation import text_of
+from webapp.markdown import render_markdown
 
 register = template.Library()
 register.filter("text", text_of)
+register.filter("markdown", render_markdown)
 
 
 @register.filter
@@ -23,3 +27,12 @@ def points(difference: float) -> str:
 @register.filter
 def pretty(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def unbiasing(labels: Iterable[Any], request: Any) -> list[Any]:
+    """Without a judge's verdict, while a reviewer's own may still be asked for."""
+    labels = list(labels)
+    if not request.can_review or any(label.source == "reviewer" for label in labels):
+        return labels
+    return [label for label in labels if label.source != "judge"]

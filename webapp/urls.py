@@ -4,7 +4,7 @@ from django.urls import include, path
 from webapp.api import api
 from webapp.projects import views as projects
 from webapp.releases import views as releases
-from webapp.review import views as review
+from webapp.review.views import agreement, comparing, conversations, queues
 from webapp.rubrics import views as rubrics
 from webapp.traces.views import connect, finding, imports
 from webapp.training import views as training
@@ -22,9 +22,18 @@ project_pages = [
     path("imports/", imports.imports, name="imports"),
     path("imports/<int:pk>/", imports.import_page, name="import"),
     path("imports/<int:pk>/cancel/", imports.cancel_import, name="import-cancel"),
-    path("traces/<int:pk>/", review.conversation, name="conversation"),
-    path("traces/<int:pk>/flag/", review.flag, name="flag"),
-    path("review/", review.next_conversation, name="review"),
+    path("traces/<int:pk>/", conversations.conversation, name="conversation"),
+    path("traces/<int:pk>/flag/", conversations.flag, name="flag"),
+    path("review/", queues.queue_list, name="queues"),
+    path("review/start/", queues.start, name="review"),
+    path("review/<int:pk>/", queues.desk, name="queue"),
+    path("review/<int:pk>/next/", queues.next_item, name="queue-next"),
+    path("review/<int:pk>/close/", queues.close, name="queue-close"),
+    path("review/items/<int:pk>/", queues.respond, name="item"),
+    path("review/items/<int:pk>/settle/", agreement.settle, name="item-settle"),
+    path("review/agreement/", agreement.agreement_page, name="agreement"),
+    path("review/compare/", comparing.compare, name="compare"),
+    path("review/compare/gather/", comparing.gather, name="compare-gather"),
     path("rubric/", rubrics.editor, name="rubric"),
     path("runs/", training.run_list, name="runs"),
     path("runs/retrain/", training.retrain, name="retrain"),

@@ -91,6 +91,11 @@ _EXPORTED: dict[str, Callable[[Any], bool]] = {
 }
 
 
+class CorrectedCall(BaseModel):
+    name: Name = Field(min_length=1)
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
 class _Judgement(BaseModel):
     id: Name | None = None
     verdict: Annotated[Literal["good", "bad"], BeforeValidator(_lower)]
@@ -98,7 +103,9 @@ class _Judgement(BaseModel):
         None, description="The position of an assistant message in `messages`."
     )
     note: str | None = None
+    reason: Annotated[str, Field(max_length=60)] | None = None
     correction: str | None = None
+    corrected_call: CorrectedCall | None = Field(None, description="The tool call that was due.")
     source: Source = "user"
     evidence: bool = Field(False, description="A live test's feedback, which never trains.")
 

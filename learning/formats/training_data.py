@@ -14,7 +14,7 @@ class Judged:
     conversation: Conversation
     bad: set[int | None]
     """The turns flagged bad. None stands for the whole conversation."""
-    corrections: dict[int | None, str]
+    corrections: dict[int | None, dict[str, Any]]
 
 
 def fine_tuning_examples(judged: Judged) -> Iterator[dict[str, Any]]:
@@ -31,7 +31,7 @@ def fine_tuning_examples(judged: Judged) -> Iterator[dict[str, Any]]:
     for end in ends:
         example = [_plain(message) for message in messages[: end + 1]]
         if end in judged.corrections:
-            example[end] = {"role": "assistant", "content": judged.corrections[end]}
+            example[end] = judged.corrections[end]
         for turn in turns:
             if turn < end and (turn <= taught or turn not in fit):
                 example[turn]["weight"] = 0
@@ -43,10 +43,10 @@ def preference_pairs(judged: Judged) -> Iterator[dict[str, Any]]:
     """Each correction, against the reply that it corrects."""
     messages = judged.conversation.messages
     for turn in judged.conversation.turns:
-        if (better := judged.corrections.get(turn)) and better != text_of(messages[turn]).strip():
+        if (better := judged.corrections.get(turn)) and better != _plain(messages[turn]):
             yield {
                 "input": _with_tools([*map(_plain, messages[:turn])], judged.conversation),
-                "preferred_output": [{"role": "assistant", "content": better}],
+                "preferred_output": [better],
                 "non_preferred_output": [_plain(messages[turn])],
             }
 

@@ -101,5 +101,6 @@ def page(browser):
     opened, problems = browser.new_page(), []
     opened.on("pageerror", lambda error: problems.append(error))
     opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
+    opened.problems = problems
     yield opened
     assert problems == []

@@ -30,6 +30,7 @@ def test_from_sign_in_to_promotion(page, installation):
     follow(page, "shop")
     follow(page, "Start reviewing")
     expect(page.get_by_text(last_text)).to_be_visible()
+    page.keyboard.press("c")
     page.get_by_label("Correction").fill(last_kind)
     page.get_by_label("Note").fill("It must name the kind.")
     press(page, "Bad")

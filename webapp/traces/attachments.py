@@ -22,7 +22,7 @@ class Attachments:
             if entry.record.labels
         }
         ids = {label.external_id for labels in self._labels.values() for label in labels}
-        stored = project.labels.filter(external_id__in=ids) if ids else Label.objects.none()
+        stored = Label.history.filter(project=project, external_id__in=ids)
         self._known = {label.external_id: label for label in stored}
         self._trace_of = dict(stored.values_list("external_id", "trace__external_id"))
 

@@ -10,6 +10,7 @@ from learning.conversation import text_of
 from learning.formats import otlp
 from learning.formats.entries import Raw
 from learning.formats.native import CallRecord
+from learning.formats.parts import tool_call
 from learning.formats.table import csv_line
 from learning.formats.training_data import Judged, fine_tuning_examples, preference_pairs
 from webapp.projects.models import Project
@@ -59,7 +60,9 @@ def _export_label(label: Label) -> dict[str, Any]:
         "verdict": label.verdict,
         "turn": label.turn,
         "note": label.note or None,
+        "reason": label.reason or None,
         "correction": label.correction or None,
+        "corrected_call": label.corrected_call,
         "source": label.source,
         "evidence": label.evidence,
         "author": label.author,
@@ -72,18 +75,25 @@ def _by_authority(trace: Trace) -> list[Label]:
     return sorted(trace.labels.all(), key=lambda it: (-Source.values.index(it.source), it.pk))
 
 
+def _better_reply(label: Label) -> dict[str, Any] | None:
+    reply = {"role": "assistant"} | ({"content": label.correction} if label.correction else {})
+    if call := label.corrected_call:
+        return reply | {"tool_calls": [tool_call("call_0", call["name"], call["arguments"])]}
+    return reply if label.correction else None
+
+
 def _judged(trace: Trace) -> Judged:
     """Anyone's "bad" keeps a reply out. Only the project's training sources may correct one."""
     sources = set(trace.project.preferences.training_sources) - {Source.USER.value}
-    bad, corrections = set[int | None](), dict[int | None, str]()
+    bad, corrections = set[int | None](), dict[int | None, dict[str, Any]]()
     for label in _by_authority(trace):
         if label.verdict == Verdict.GOOD:
             bad.discard(label.turn)
             corrections.pop(label.turn, None)
         else:
             bad.add(label.turn)
-            if label.correction and label.source in sources and not label.evidence:
-                corrections[label.turn] = label.correction
+            if (better := _better_reply(label)) and label.source in sources and not label.evidence:
+                corrections[label.turn] = better
     return Judged(trace.conversation, bad, corrections)
 
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -10,7 +12,7 @@ from webapp.traces.lookups import find
 from webapp.traces.models import Label, Source, Trace
 from webapp.traces.records import StoredCall, record_of
 
-_WORDS = ("verdict", "note", "correction", "source")
+_WORDS = ("verdict", "note", "reason", "correction", "corrected_call", "source")
 
 
 def check_source(source: str, *, trusted: bool) -> None:
@@ -35,17 +37,26 @@ def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bo
 @transaction.atomic
 def add_label(*, trace: Trace, record: LabelRecord) -> Label:
     trace.project.lock()
-    return _save_once(build_label(trace.project, trace.external_id, record), trace)[0]
+    label = _save_once(build_label(trace.project, trace.external_id, record), trace)[0]
+    _check_turn(label, trace)
+    return label
+
+
+def withdraw_label(*, label: Label) -> None:
+    Label.objects.filter(pk=label.pk).update(withdrawn=True)
 
 
 def build_label(project: Project, target: str, record: LabelRecord) -> Label:
-    said = {
+    said: dict[str, Any] = {
         "turn": record.turn,
         "verdict": record.verdict,
         "note": record.note or "",
         "correction": (record.correction or "").strip(),
         "source": record.source,
     }
+    call = record.corrected_call and record.corrected_call.model_dump()
+    # Only where they are given, so that a label without them keeps its id.
+    said |= {name: it for name, it in (("reason", record.reason), ("corrected_call", call)) if it}
     return Label(
         project=project,
         external_id=record.id or digest([target, said]),
@@ -64,7 +75,7 @@ def says_the_same(known: Label, label: Label) -> bool:
 
 def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
     """The stored label, and whether it is new."""
-    known = label.project.labels.filter(external_id=label.external_id).first()
+    known = Label.history.filter(project=label.project, external_id=label.external_id).first()
     if known is None:
         if trace:
             attach(label, trace.pk, record_of(trace))
@@ -91,7 +102,7 @@ def attach(label: Label, pk: int, trace: TraceRecord) -> None:
 
 def _check_turn(label: Label, trace: Trace) -> None:
     turns = trace.conversation.turns
-    if label.turn is None and label.correction:
+    if label.turn is None and (label.correction or label.corrected_call):
         raise UserError(f"A correction needs `turn`: the assistant's messages are at {turns}.")
     # A turn past the end is allowed, since the conversation's continuation may be on its way.
     if label.turn is not None and label.turn < len(trace.messages) and label.turn not in turns:

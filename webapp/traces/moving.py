@@ -26,7 +26,7 @@ def move_belongings(moves: dict[Draft, Moves]) -> None:
     if not stirred:
         return
     # All are read before any moves, or one that moves into a stirred trace would move again.
-    labels = list(Label.objects.filter(trace__in=stirred))
+    labels = list(Label.history.filter(trace__in=stirred))
     originals = list(Original.objects.filter(trace__in=stirred).only("trace", "key"))
     for label in labels:
         _move_label(label, stirred[label.trace_id or 0])

@@ -9,6 +9,8 @@ from webapp.projects.models import User
 from webapp.urls import project_pages
 
 NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
+NEEDED["reviewer"] |= {"queues", "queue", "queue-next", "queue-close", "item", "item-settle"}
+NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather"}
 NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
 NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
 NEEDED["admin"] |= {"imports", "import", "import-cancel"}

@@ -6,12 +6,11 @@ def flag(client, stored, **fields):
     return client.post(f"/p/shop/traces/{stored.pk}/flag/", {"form_id": "f", "turn": 2} | fields)
 
 
-def test_a_double_click_makes_one_label_and_moves_on(project, signed_in):
-    older, newer = store(project, trace("One?"), trace("Two?"))
+def test_a_double_click_makes_one_label(project, signed_in):
+    [stored] = store(project, trace())
     client = signed_in("reviewer")
     for _ in range(2):
-        reply = flag(client, newer, verdict="bad", note="Vague.", correction="On Monday.")
-        assert reply.url == f"/p/shop/traces/{older.pk}/"
+        flag(client, stored, verdict="bad", note="Vague.", correction="On Monday.")
     assert list(
         project.labels.values_list("verdict", "note", "correction", "source", "author")
     ) == [("bad", "Vague.", "On Monday.", "reviewer", "reviewer")]
@@ -33,4 +32,5 @@ def test_users_text_stays_text(project, api, signed_in):
     pages = "".join(client.get(url).text for url in urls)
     assert "&lt;script&gt;document.title" in pages
     assert "{{ 7*7 }}" in pages
-    assert not any(markup in pages for markup in ("<script>d", "<i>tag", 'src="https://example'))
+    assert not any(markup in pages for markup in ("<script>d", "<i>tag", "<b>B", '<img src="x'))
+    assert not any(markup in pages for markup in ('src="https://example', 'href="javascript'))

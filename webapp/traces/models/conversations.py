@@ -138,8 +138,13 @@ class Verdict(models.TextChoices):
     BAD = "bad"
 
 
+class _Standing(models.Manager["Label"]):
+    def get_queryset(self) -> "models.QuerySet[Label]":
+        return super().get_queryset().filter(withdrawn=False)
+
+
 class Label(models.Model):
-    """Never edited: a later label overrules it, and the history stays."""
+    """Never edited: it is overruled by a later one or withdrawn, and the history stays."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="labels")
     external_id = models.CharField(max_length=200)
@@ -150,13 +155,19 @@ class Label(models.Model):
     turn = models.PositiveIntegerField(null=True)
     verdict = models.CharField(max_length=10, choices=Verdict)
     note = models.TextField(blank=True)
+    reason = models.CharField(max_length=60, blank=True)
     correction = models.TextField(blank=True)
+    corrected_call = models.JSONField(null=True)
     source = models.CharField(max_length=20, choices=Source)
     # A live test's feedback, which never trains.
     evidence = models.BooleanField(default=False)
     author = models.CharField(max_length=160, blank=True)
     policy_version = models.CharField(max_length=12, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
+    withdrawn = models.BooleanField(default=False)
+
+    objects = _Standing()
+    history = models.Manager["Label"]()
 
     class Meta:
         ordering = ["pk"]
@@ -167,5 +178,7 @@ class Label(models.Model):
             models.Index(
                 fields=["project", "target"], condition=models.Q(trace=None), name="early_labels"
             ),
-            models.Index(fields=["project", "verdict", "trace"], name="labels_by_verdict"),
+            models.Index(
+                fields=["project", "verdict", "trace", "withdrawn"], name="labels_by_verdict"
+            ),
         ]

@@ -1,0 +1,96 @@
+import json
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.e2e.browsing import create_admin
+from tests.support import shared, wait_for
+
+CURRENT = "#item article"
+
+
+def keys(page, *presses):
+    """Presses them, and waits for the next item."""
+    before = page.locator(CURRENT).get_attribute("data-trace")
+    for key in presses:
+        page.keyboard.type(key[1:]) if key.startswith("=") else page.keyboard.press(key)
+    expect(page.locator(CURRENT)).not_to_have_attribute("data-trace", before)
+    return before
+
+
+def assert_usable(page):
+    for scheme, width in (("light", 1200), ("dark", 375)):
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        found = Axe().run(page).response["violations"]
+        serious = [it for it in found if it["impact"] in ("serious", "critical")]
+        assert [(it["id"], it["nodes"][0]["html"]) for it in serious] == [], page.url
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+
+
+def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installation):
+    file = shared("data/tau-airline/gpt-4o-airline.json")
+    installation.up("--no-inference")
+    app = installation.project("shop")
+    assert (
+        installation.run("import", file, "--project=shop", "--column=messages=traj").returncode == 0
+    )
+    create_admin(page, installation)
+    page.goto(f"{installation.url}/p/shop/review/start/")
+
+    def labels():
+        lines = app.get("/api/v1/export", params={"label": "any"}).text.splitlines()
+        return [(it["messages"], label) for it in map(json.loads, lines) for label in it["labels"]]
+
+    seen = [keys(page, "s"), keys(page, "g")]
+    keys(page, "u")
+    expect(page.locator(CURRENT)).to_have_attribute("data-trace", seen[1])
+    keys(page, "b", "j", "r", "=tone", "Escape", "c", "=Sorry, go on.", "Escape", "Enter")
+    seen += [keys(page, *(["g"] if n % 2 else ["b", "b"])) for n in range(46)]
+
+    while not page.locator(f"{CURRENT} .tool").count():
+        seen.append(keys(page, "s"))
+    replies = page.locator(f"{CURRENT} [data-turn]").all()
+    steps = next(n for n, reply in enumerate(replies, 1) if reply.locator(".tool").count())
+    seen.append(keys(page, *["j"] * steps, "t", "Tab", "Control+a", "=other", "Escape", "b"))
+
+    # A refused answer comes back with its typing.
+    page.keyboard.press("c")
+    page.keyboard.type("Careful words")
+    page.keyboard.press("Escape")
+    with page.expect_response(lambda reply: reply.status == 400) as refused:
+        page.keyboard.press("g")
+    expect(page.get_by_role("alert").filter(has_text="needs no correction")).to_be_visible()
+    expect(page.get_by_label("Correction")).to_have_value("Careful words")
+    page.problems.remove(refused.value.url)
+    assert_usable(page)
+
+    # One that cannot be sent is shown as such, and outlives a reload.
+    page.route("**/review/items/*/", lambda route: route.abort())
+    seen.append(keys(page, "b", "b"))
+    expect(page.get_by_text("Not saved yet: 1 answer")).to_be_visible()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()
+    expect(page.get_by_text("Not saved yet: 1 answer")).to_be_visible()
+    page.unroute("**/review/items/*/")
+    expect(page.get_by_text("Not saved yet")).to_be_hidden(timeout=30_000)
+    seen.append(keys(page, "g"))
+
+    found = wait_for(lambda: len(it := labels()) == 50 and it)
+    assert len(seen) == len(set(seen))
+    assert sum(label["verdict"] == "bad" for _, label in found) == 26
+    assert all((it["turn"] is None) == (it["verdict"] == "good") for _, it in found)
+    corrected = {
+        it["correction"]: (it["turn"], it["reason"]) for _, it in found if it["correction"]
+    }
+    assert corrected == {"Sorry, go on.": (4, "tone"), "Careful words": (2, None)}
+    [(messages, label)] = [pair for pair in found if pair[1]["corrected_call"]]
+    made = messages[label["turn"]]["tool_calls"][0]["function"]
+    assert label["corrected_call"]["name"] == made["name"]
+    assert list(label["corrected_call"]["arguments"]) == list(json.loads(made["arguments"]))
+    assert "other" in label["corrected_call"]["arguments"].values()
+
+    app.post("/api/v1/comparisons", json={"messages": messages[:2], "first": "A", "second": "B"})
+    for path in ("", "review/", "review/agreement/", "review/compare/", "connect/", "traces/1/"):
+        page.goto(f"{installation.url}/p/shop/{path}")
+        assert_usable(page)

@@ -1,0 +1,57 @@
+"""What a reviewer does with an item. A repeat of any of these changes nothing."""
+
+import uuid
+
+from django.db import transaction
+from django.utils import timezone
+
+from learning.formats.native import LabelRecord
+from webapp.projects.actions import audit
+from webapp.projects.errors import Conflict
+from webapp.review.models import Item, ItemState
+from webapp.traces.labels import add_label, withdraw_label
+
+
+def _locked(item: Item) -> Item:
+    item.queue.project.lock()
+    return Item.objects.select_related("trace", "label").get(pk=item.pk)
+
+
+@transaction.atomic
+def answer(*, item: Item, record: LabelRecord) -> None:
+    if (item := _locked(item)).state != ItemState.ANSWERED:
+        own = record.model_copy(update={"id": uuid.uuid4().hex, "author": item.reviewer})
+        item.label, item.verdict = add_label(trace=item.trace, record=own), record.verdict
+        item.state = ItemState.ANSWERED
+        item.save()
+    elif item.verdict != record.verdict:
+        raise Conflict(f"You have flagged this {item.verdict} already: undo that first.")
+
+
+@transaction.atomic
+def skip(*, item: Item) -> None:
+    if (item := _locked(item)).state == ItemState.RESERVED:
+        item.state = ItemState.SKIPPED
+        item.save()
+
+
+@transaction.atomic
+def undo(*, item: Item) -> None:
+    if label := (item := _locked(item)).label:
+        withdraw_label(label=label)
+    item.state, item.label, item.verdict = ItemState.RESERVED, None, ""
+    item.reserved_at = timezone.now()
+    item.save()
+
+
+@transaction.atomic
+def settle(*, winner: Item, actor: str) -> None:
+    """Withdraws the label that disagrees with this item's."""
+    winner = _locked(winner)
+    if winner.label is None or winner.label.withdrawn:
+        raise Conflict("This disagreement has been settled the other way already.")
+    for other in [winner.second_to, *winner.seconds.all()]:
+        if other and other.label and other.verdict != winner.verdict and not other.label.withdrawn:
+            withdraw_label(label=other.label)
+            details = {"trace": winner.trace.external_id, "verdict": winner.verdict}
+            audit(winner.queue.project, actor, "review.settle", **details)

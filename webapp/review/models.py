@@ -1,0 +1,116 @@
+from django.db import models
+
+from webapp.projects.models import Project
+from webapp.traces.models import Label, Source, Trace, Verdict
+
+
+class Priority(models.TextChoices):
+    NEWEST = "newest", "Newest first"
+    COMPLAINTS = "complaints", "End users' complaints"
+    UNCERTAIN = "uncertain", "Scores nearest to 0.5 first"
+    DISPUTED = "disputed", "Judge and reviewer disagree"
+    NOVEL = "novel", "Unlike anything labelled so far"
+
+
+class Queue(models.Model):
+    """It holds no list: each item is chosen when a reviewer asks for one."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="queues")
+    name = models.CharField(max_length=60)
+    filter = models.JSONField(default=dict)
+    priority = models.CharField(max_length=20, choices=Priority, default=Priority.NEWEST)
+    random_percent = models.PositiveSmallIntegerField(default=20)
+    overlap_percent = models.PositiveSmallIntegerField(default=0)
+    closed = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "name"],
+                condition=models.Q(closed=False),
+                name="one_queue_a_name",
+            )
+        ]
+
+
+class Draw(models.Model):
+    """A trace that was drawn at random. Only these give unbiased figures."""
+
+    queue = models.ForeignKey(Queue, models.CASCADE, related_name="draws")
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["queue", "trace"], name="one_draw_a_trace")]
+
+
+class ItemState(models.TextChoices):
+    RESERVED = "reserved"
+    ANSWERED = "answered"
+    SKIPPED = "skipped"
+
+
+class Item(models.Model):
+    """One trace, given to one reviewer."""
+
+    queue = models.ForeignKey(Queue, models.CASCADE, related_name="items")
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="items")
+    reviewer = models.CharField(max_length=160)
+    state = models.CharField(max_length=20, choices=ItemState, default=ItemState.RESERVED)
+    reserved_at = models.DateTimeField()
+    at_random = models.BooleanField(default=False)
+    # Whether a second reviewer is to answer it too, and in that reviewer's item, this one.
+    wants_second = models.BooleanField(default=False)
+    second_to = models.ForeignKey("self", models.CASCADE, null=True, related_name="seconds")
+    # Kept here too, so that agreement still counts an answer whose label lost a settlement.
+    verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
+    label = models.ForeignKey(Label, models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["queue", "trace", "reviewer"], name="one_item_each")
+        ]
+
+
+class Comparison(models.Model):
+    """Two replies to one conversation."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="comparisons")
+    external_id = models.CharField(max_length=200)
+    # The traces whose text it holds, so that it is deleted with either.
+    first_trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="+")
+    second_trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="+")
+    messages = models.JSONField()
+    first = models.TextField()
+    second = models.TextField()
+    # Who wrote each. Reviewers are not shown these.
+    first_by = models.CharField(max_length=200, blank=True)
+    second_by = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "external_id"], name="comparison_id_is_unique"
+            )
+        ]
+
+
+class Choice(models.TextChoices):
+    FIRST = "first"
+    SECOND = "second"
+    TIE = "tie"
+
+
+class Vote(models.Model):
+    comparison = models.ForeignKey(Comparison, models.CASCADE, related_name="votes")
+    voter = models.CharField(max_length=160)
+    source = models.CharField(max_length=20, choices=Source)
+    # Empty where a judge's verdict could not be read.
+    choice = models.CharField(max_length=10, choices=Choice, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["comparison", "voter", "source"], name="one_vote_each")
+        ]
