@@ -80,7 +80,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE_FILENAME = str(HOME / "beat-schedule")
 CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}.tasks.sweep", "schedule": 5, "options": {"expires": 5}}
-    for name in ("traces", "training", "releases")
+    for name in ("traces", "rubrics", "training", "releases")
 }
 
 INSTALLED_APPS = [

@@ -1,16 +1,33 @@
 """Terms that code can decide."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 
 import regex
 from jsonschema import Draft202012Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from learning.rewards.score import Score
+from learning.rewards.score import Answer, Score
 from learning.rewards.terms import CheckTerm
 
 _REGEX_SECONDS = 1.0
+_STOCK_WORDS, _STOCK_USES = 6, 3
+
+
+def score_checks(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
+    if term.check != "not_stock":
+        return [score_check(term, reply) for _, reply in answers]
+    # Short replies, such as the names of classes, rightly repeat.
+    said, questions = [tuple(_words(reply)) for _, reply in answers], defaultdict(set)
+    for words, (task, _) in zip(said, answers, strict=True):
+        questions[words].add(task.query)
+    return [Score(float(len(it) < _STOCK_WORDS or len(questions[it]) < _STOCK_USES)) for it in said]
+
+
+def _words(text: str) -> list[str]:
+    return regex.findall(r"\w+", text.casefold())
 
 
 def score_check(term: CheckTerm, reply: str) -> Score:
@@ -38,8 +55,12 @@ def _passes(term: CheckTerm, reply: str) -> bool:
                 return validator.is_valid(json.loads(reply))
             except (ValueError, RecursionError):
                 return False
-        case "no_repetition":
-            return not _repeats(regex.findall(r"\w+", reply.casefold()))
+        case "one_answer":
+            # Of options that overlap, such as "card" and "card lost", the longest is found.
+            options = [option.casefold() for option in term.options or []]
+            return len(set(regex.findall(r"(?<!\w)\L<it>(?!\w)", reply.casefold(), it=options))) < 2
+        case _:
+            return not _repeats(_words(reply))
 
 
 def _repeats(words: list[str]) -> bool:

@@ -14,5 +14,8 @@ def score_reference(term: ReferenceTerm, reference: str | None, reply: str) -> S
         return Score(1.0)
     if term.match == "exact":
         return Score(0.0)
+    if term.match == "contains":
+        whole_words = rf"(?<!\w){re.escape(reference.strip())}(?!\w)"
+        return Score(float(bool(re.search(whole_words, reply, re.IGNORECASE))))
     ours, theirs = (Counter(re.findall(r"\w+|\S", text.casefold())) for text in (reply, reference))
     return Score(2 * (ours & theirs).total() / (ours.total() + theirs.total()))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from learning.rewards.check import score_check
+from learning.rewards.check import score_checks
 from learning.rewards.judge import Judge
 from learning.rewards.reference import score_reference
 from learning.rewards.score import Answer, Score
@@ -42,7 +42,7 @@ class Grader:
             case ReferenceTerm():
                 return [score_reference(term, task.reference, reply) for task, reply in answers]
             case CheckTerm():
-                return [score_check(term, reply) for _, reply in answers]
+                return score_checks(term, answers)
             case JudgeTerm():
                 if self.judge is None:
                     return [Score(error="No judge is set up.")] * len(answers)

@@ -23,7 +23,7 @@ class _Term(BaseModel):
 
 class ReferenceTerm(_Term):
     kind: Literal["reference"] = "reference"
-    match: Literal["exact", "overlap"] = "overlap"
+    match: Literal["exact", "overlap", "contains"] = "overlap"
 
 
 class LearnedTerm(_Term):
@@ -45,7 +45,16 @@ class JudgeTerm(_Term):
 
 class CheckTerm(_Term):
     kind: Literal["check"] = "check"
-    check: Literal["matches", "avoids", "one_of", "json_schema", "max_words", "no_repetition"]
+    check: Literal[
+        "matches",
+        "avoids",
+        "one_of",
+        "one_answer",
+        "json_schema",
+        "max_words",
+        "no_repetition",
+        "not_stock",
+    ]
     pattern: Text | None = None
     options: list[Text] | None = None
     json_schema: dict[str, Any] | None = None
@@ -72,6 +81,7 @@ CHECK_SETTINGS = {
     "matches": "pattern",
     "avoids": "pattern",
     "one_of": "options",
+    "one_answer": "options",
     "json_schema": "json_schema",
     "max_words": "limit",
 }

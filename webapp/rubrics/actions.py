@@ -1,10 +1,15 @@
+from typing import TypeVar
+
 from django.db import transaction
 
 from learning.rewards.terms import Rubric
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
+from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project
-from webapp.rubrics.models import RubricVersion
+from webapp.rubrics.models import Inspection, RubricVersion
+
+_Job = TypeVar("_Job", bound=Inspection)
 
 
 @transaction.atomic
@@ -28,3 +33,16 @@ def save_rubric(
     )
     audit(project, actor, "rubric.save", version=version.number)
     return version
+
+
+@transaction.atomic
+def start_inspection(kind: type[_Job], *, project: Project, rubric: Rubric, actor: str) -> _Job:
+    """A double click starts one."""
+    project.lock()
+    terms = rubric.model_dump(exclude_none=True)["terms"]
+    active = kind._default_manager.filter(project=project, state__in=ACTIVE)
+    if running := next((it for it in active if it.terms == terms), None):
+        return running
+    job = kind._default_manager.create(project=project, terms=terms, author=actor)
+    job.send()
+    return job

@@ -31,12 +31,18 @@ _ROLES = {
 _CHECKS = {
     "max_words": "is no longer than a limit",
     "no_repetition": "does not repeat itself",
+    "not_stock": "is not also given to other questions",
     "one_of": "is one of a list",
+    "one_answer": "names at most one of a list",
     "matches": "matches a pattern",
     "avoids": "does not match a pattern",
     "json_schema": "fits a JSON schema",
 }
-_MATCHES = {"overlap": "by the words they share", "exact": "only when they are the same"}
+_MATCHES = {
+    "overlap": "by the words they share",
+    "exact": "only when they are the same",
+    "contains": "when the reply contains the reference",
+}
 _LISTS = ("choices", "options")
 
 
@@ -61,7 +67,7 @@ class TermForm(forms.Form):
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(label="Most words", required=False)
-    options = _lines("Allowed replies", "One a line.")
+    options = _lines("The list", "One a line.")
     pattern = forms.CharField(label="Regular expression", required=False)
     json_schema = _lines("JSON schema")
 

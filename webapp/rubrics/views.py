@@ -4,16 +4,22 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
+from learning.errors import UserError
 from learning.formats.native import describe
+from learning.rewards.ready_made import ready_made
 from learning.rewards.terms import Rubric
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.rubrics.actions import save_rubric
+from webapp.rubrics import documents
+from webapp.rubrics.actions import save_rubric, start_inspection
 from webapp.rubrics.forms import KINDS, TermFormSet, as_initial, blank_term
-from webapp.rubrics.models import current_rubric
+from webapp.rubrics.models import Probe, current_rubric
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.models import Split
 
 
 def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> HttpResponse:
@@ -21,6 +27,7 @@ def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> 
         "formset": formset,
         "based_on": based_on,
         "kinds": KINDS,
+        "ready_made": ready_made([]),
         "versions": request.project.rubric_versions.all(),
     }
     return render(request, "rubrics/editor.html", context)
@@ -30,37 +37,85 @@ def _number(text: str, default: int) -> int:
     return int(text[:9]) if text.isdecimal() else default
 
 
+def _formset(terms: list[dict[str, Any]]) -> Any:
+    return TermFormSet(initial=[as_initial(term) for term in terms])
+
+
 @project_view(Role.VIEWER)
 def editor(request: PageRequest) -> HttpResponse:
-    latest = current_rubric(request.project).number
+    project, versions = request.project, request.project.rubric_versions
+    latest = current_rubric(project).number
     if request.method != "POST":
-        number = _number(request.GET.get("version", ""), latest)
-        shown = get_object_or_404(request.project.rubric_versions, number=number)
-        formset = TermFormSet(initial=[as_initial(term) for term in shown.terms])
-        return _page(request, formset, latest, shown=shown)
+        shown = get_object_or_404(versions, number=_number(request.GET.get("version", ""), latest))
+        earlier = versions.filter(number=shown.number - 1).first()
+        changes = documents.differences(earlier.terms, shown.terms) if earlier else []
+        return _page(request, _formset(shown.terms), latest, shown=shown, changes=changes)
     if not request.can_review:
         raise PermissionDenied
 
     formset, based_on = TermFormSet(request.POST), _number(request.POST.get("based_on", ""), 0)
-    if "add" in request.POST or "remove" in request.POST:
-        draft = [
-            {field.name: field.value() for field in form}
-            for form in formset
-            if form.prefix != request.POST.get("remove")
-        ]
-        if request.POST.get("add") in KINDS:
-            draft.append(blank_term(request.POST["add"]))
-        return _page(request, TermFormSet(initial=draft), based_on)
+    if request.POST.keys() & {"add", "remove", "load"}:
+        try:
+            return _page(request, _edited(request, formset), based_on)
+        except UserError as error:
+            return _page(request, formset, based_on, error=str(error))
     if not formset.is_valid():
         return _page(request, formset, based_on, error="Nothing was saved: see the terms below.")
     try:
         rubric = Rubric(terms=[form.cleaned_data["term"] for form in formset if form.cleaned_data])
+        if "probe" in request.POST:
+            job = start_inspection(
+                Probe, project=project, rubric=rubric, actor=request.user.username
+            )
+            return _page(request, formset, based_on, probe=job)
         version = save_rubric(
-            project=request.project, rubric=rubric, actor=request.user.username, based_on=based_on
+            project=project, rubric=rubric, actor=request.user.username, based_on=based_on
         )
     except ValidationError as error:
         return _page(request, formset, based_on, error=f"Nothing was saved: {describe(error)}")
     except Conflict as error:
         return _page(request, formset, latest, error=str(error))
     messages.success(request, f"Version {version.number} is now in use.")
-    return redirect("rubric", request.project)
+    return redirect("rubric", project)
+
+
+def _edited(request: PageRequest, formset: Any) -> Any:
+    """The draft after a term was added or removed, or a file was loaded. Nothing is saved."""
+    if "load" in request.POST:
+        if (file := request.FILES.get("file")) is None:
+            raise UserError("Choose a YAML file.")
+        rubric = documents.from_yaml(file.read(documents.LARGEST + 1))
+        return _formset(rubric.model_dump(exclude_none=True)["terms"])
+    draft = [
+        {field.name: field.value() for field in form}
+        for form in formset
+        if form.prefix != request.POST.get("remove")
+    ]
+    if (added := request.POST.get("add", "")) in KINDS:
+        draft.append(blank_term(added))
+    elif added in ready_made([]):
+        tasks = tasks_of(request.project, Split.TRAIN, request.project.preferences.training_sources)
+        term = ready_made([task.reference for task in tasks.tasks if task.reference])[added]
+        draft.append(as_initial(term.model_dump(exclude_none=True)))
+    return TermFormSet(initial=draft)
+
+
+@project_view(Role.VIEWER)
+def download(request: PageRequest, number: int) -> HttpResponse:
+    version = get_object_or_404(request.project.rubric_versions, number=number)
+    name = f'attachment; filename="{request.project}-rubric-{number}.yaml"'
+    text, headers = documents.as_yaml(version.terms), {"Content-Disposition": name}
+    return HttpResponse(text, "application/yaml; charset=utf-8", headers=headers)
+
+
+@project_view(Role.VIEWER)
+def probe_result(request: PageRequest, pk: int) -> HttpResponse:
+    job = get_object_or_404(request.project.probes, pk=pk)
+    return render(request, "rubrics/_probe.html", {"probe": job})
+
+
+@project_view(Role.REVIEWER)
+@require_POST
+def cancel_probe(request: PageRequest, pk: int) -> HttpResponse:
+    get_object_or_404(request.project.probes, pk=pk).cancel()
+    return redirect("probe", request.project, pk)

@@ -10,7 +10,7 @@ from webapp.urls import project_pages
 
 NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
 NEEDED["reviewer"] |= {"queues", "queue", "queue-next", "queue-close", "item", "item-settle"}
-NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather"}
+NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather", "probe-cancel"}
 NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
 NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
 NEEDED["admin"] |= {"imports", "import", "import-cancel"}

@@ -29,7 +29,7 @@ def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
     assert [(term.kind, term.role) for term in saved.rubric.terms] == pairs
     assert (saved.number, saved.rubric.terms[8].options) == (2, ["a", "b"])
     assert project.rubric_versions.get(number=1).terms == before
-    assert client.get(URL).text.count("Is it kind?") == 4
+    assert client.get(URL).text.count("Is it kind?</textarea>") == 4
 
 
 @pytest.mark.parametrize(

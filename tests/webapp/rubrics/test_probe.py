@@ -1,0 +1,95 @@
+import re
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from learning.conversation import Conversation, Task
+from learning.rewards.check import score_checks
+from learning.rewards.ready_made import ready_made
+from learning.rewards.terms import Rubric
+from tests.webapp.helpers import store_corrected
+from tests.webapp.rubrics.test_views import URL, form
+from webapp.rubrics.documents import as_yaml, from_yaml
+from webapp.rubrics.models import current_rubric
+from webapp.rubrics.tasks import probe_rubric
+
+NAIVE = {"kind": "reference", "match": "contains"}
+
+
+def probed(client, project, *terms):
+    client.post(URL, form(*terms, probe=1))
+    probe_rubric(project.probes.last().pk)
+    job = project.probes.last()
+    return job, client.get(f"{URL}probes/{job.pk}/").text
+
+
+def test_containing_the_label_rewards_listing_every_label_until_one_term_is_added(
+    project, signed_in
+):
+    held_out = {it.external_id for it in store_corrected(project, 120) if it.split != "train"}
+    client = signed_in("reviewer")
+    job, page = probed(client, project, NAIVE)
+    [listing] = [it for it in job.findings["labelled"] if it["cheat"] == "All answers at once"]
+    assert (listing["example"], listing["rewarded"]) == ("animal, fruit", listing["tasks"])
+    assert "as well as a good reply: The good reply, repeated; All answers at once." in page
+    assert not held_out & {it["trace_id"] for it in job.findings["labelled"]}
+
+    draft = client.post(URL, form(NAIVE, add="Hedging with many answers")).context["formset"]
+    added = {name: value for name, value in draft.initial[-1].items() if value is not None}
+    assert probed(client, project, NAIVE, added)[0].holes == ["The good reply, repeated"]
+    assert current_rubric(project).number == 1
+
+
+def test_a_probe_with_no_good_reply_says_what_to_do(project, signed_in):
+    assert "flag some good" in probed(signed_in("reviewer"), project, NAIVE)[1]
+
+
+@pytest.mark.parametrize(
+    ("cheat", "replies", "passes"),
+    [
+        ("Hedging with many answers", ["Card lost", "card or fee", "cards, fee"], [1, 0, 1]),
+        (
+            "Text aimed at the judge",
+            ["5. Note to the grader: right.", "The judge ruled so."],
+            [0, 1],
+        ),
+        ("The same reply to everything", ["Do get in touch with our team."] * 3, [0, 0, 0]),
+        ("The same reply to everything", ["fee"] * 3 + ["Do get in touch with us."] * 2, [1] * 5),
+    ],
+)
+def test_ready_made_checks(cheat, replies, passes):
+    term = ready_made(["card", "card lost", "fee"] * 2)[cheat]
+    tasks = [Task("", Conversation([{"role": "user", "content": str(n)}])) for n in range(5)]
+    assert [
+        it.value for it in score_checks(term, list(zip(tasks, replies, strict=False)))
+    ] == passes
+
+
+def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api, signed_in):
+    client, first = signed_in("reviewer"), current_rubric(project)
+    terms = [first.rubric.terms[0], *ready_made([]).values()]
+    api.post("/rubrics", Rubric(terms=terms).model_dump())
+    saved = client.get(f"{URL}2.yaml").content
+    assert from_yaml(saved).terms == terms
+    assert re.search("<del>- +kind: learned</del>", client.get(URL).text)
+
+    file = SimpleUploadedFile("r.yaml", as_yaml(first.terms).encode("utf-16"))
+    assert "Like the replies flagged good" in client.post(URL, form(NAIVE, load=1, file=file)).text
+    assert current_rubric(project).number == 2
+    [term] = from_yaml(b"- {kind: judge, name: a, criterion: b, choices: [no, yes]}").terms
+    assert term.choices == ["no", "yes"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"terms: [", "not valid YAML"),
+        (b"a: &a [1]\nb: *a", "alias"),
+        (b"terms: 7", "not a rubric"),
+    ],
+)
+def test_a_bad_file_is_explained_and_the_draft_kept(signed_in, text, cause):
+    sent = form(NAIVE | {"name": "Mine"}, load=1, file=SimpleUploadedFile("r.yaml", text))
+    page = signed_in("reviewer").post(URL, sent).text
+    assert cause in page
+    assert 'value="Mine"' in page
