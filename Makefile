@@ -31,8 +31,9 @@ lint: setup
 	$(BIN)/lint-imports
 	$(BIN)/tracewheel manage makemigrations --check --dry-run
 
+# One thread each, since two processes that both spin for every core slow each other many times.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 bench-%: setup
 	@$(BIN)/python -m benchmarks.$* $(if $(DATA),--data "$(DATA)") $(ARGS)

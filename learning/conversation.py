@@ -91,6 +91,8 @@ class Task:
     bad_outputs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     trace_id: str = ""
+    calls_tools: bool = False
+    """Whether the reply that is scored holds tool calls."""
 
     @property
     def labelled(self) -> bool:

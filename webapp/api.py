@@ -12,6 +12,7 @@ from ninja.openapi.schema import OpenAPISchema
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from webapp.deployments.api import router as deployments
+from webapp.evals.api import router as evals
 from webapp.projects.access import KeyAuth
 from webapp.projects.api import router as projects
 from webapp.projects.errors import Conflict, Forbidden
@@ -33,7 +34,7 @@ class _Api(NinjaAPI):
 
 
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
-for router in (projects, traces, deployments, rubrics, review, training, releases):
+for router in (projects, traces, deployments, rubrics, review, evals, training, releases):
     api.add_router("", router)
 
 

@@ -1,4 +1,4 @@
-"""Template filters that every page has."""
+"""Template filters and tags that every page has."""
 
 import json
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from django import template
 
 from learning.conversation import text_of
 from webapp.markdown import render_markdown
+from webapp.rubrics.models import RubricVersion
+from webapp.rubrics.trust import doubts
 
 register = template.Library()
 register.filter("text", text_of)
@@ -36,3 +38,8 @@ def unbiasing(labels: Iterable[Any], request: Any) -> list[Any]:
     if not request.can_review or any(label.source == "reviewer" for label in labels):
         return labels
     return [label for label in labels if label.source != "judge"]
+
+
+@register.inclusion_tag("rubrics/_doubts.html")
+def doubts_about(version: RubricVersion) -> dict[str, Any]:
+    return {"doubts": doubts(version.project, version.rubric)}

@@ -25,6 +25,8 @@ if bool(JUDGE_URL) != bool(JUDGE_MODEL):
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 << 20
 HEARTBEAT_SECONDS = 2
 STRANDED_SECONDS = 60
+# How long a conversation must have been quiet before an online eval scores it.
+QUIET_SECONDS = 10
 
 SECRET_KEY = os.environ.get("TRACEWHEEL_SECRET_KEY") or stored_secret_key(HOME)
 _HOSTS = [host.strip() for host in os.environ.get("TRACEWHEEL_HOSTS", "").split(",") if host]
@@ -80,7 +82,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE_FILENAME = str(HOME / "beat-schedule")
 CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}.tasks.sweep", "schedule": 5, "options": {"expires": 5}}
-    for name in ("traces", "rubrics", "training", "releases")
+    for name in ("traces", "rubrics", "evals", "training", "releases")
 }
 
 INSTALLED_APPS = [
@@ -97,6 +99,7 @@ INSTALLED_APPS = [
     "webapp.deployments",
     "webapp.rubrics",
     "webapp.review",
+    "webapp.evals",
     "webapp.training",
     "webapp.releases",
 ]

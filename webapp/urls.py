@@ -2,9 +2,11 @@ from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 
 from webapp.api import api
+from webapp.evals import views as evals
 from webapp.projects import views as projects
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, queues
+from webapp.rubrics import judge_views
 from webapp.rubrics import views as rubrics
 from webapp.traces.views import connect, finding, imports
 from webapp.training import views as training
@@ -36,8 +38,12 @@ project_pages = [
     path("review/compare/gather/", comparing.gather, name="compare-gather"),
     path("rubric/", rubrics.editor, name="rubric"),
     path("rubric/<int:number>.yaml", rubrics.download, name="rubric-yaml"),
-    path("rubric/probes/<int:pk>/", rubrics.probe_result, name="probe"),
-    path("rubric/probes/<int:pk>/cancel/", rubrics.cancel_probe, name="probe-cancel"),
+    path("rubric/<slug:kind>/<int:pk>/", rubrics.inspection, name="inspection"),
+    path("judge/", judge_views.judge_page, name="judge"),
+    path("overview/", evals.overview, name="overview"),
+    path("rules/new/", evals.new_rule, name="rule-new"),
+    path("rules/<int:pk>/", evals.change_rule, name="rule-change"),
+    path("alerts/<int:pk>/dismiss/", evals.dismiss, name="alert-dismiss"),
     path("runs/", training.run_list, name="runs"),
     path("runs/retrain/", training.retrain, name="retrain"),
     path("runs/<int:number>/", training.run_page, name="run"),

@@ -1,81 +1,56 @@
 """An LLM answers one plain-language criterion. A failure is an error, never a zero."""
 
-import asyncio
 import json
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.resources import files
-from string import Template
+from dataclasses import replace
 from typing import Any
 
 from learning.conversation import Task
+from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Answer, Score
+from learning.rewards.shortening import SHORTENED, as_shown, fitted
 from learning.rewards.terms import JudgeTerm
-from learning.serving.client import InferenceClient, InferenceError
 
 
-@dataclass(frozen=True)
-class Judge:
-    url: str
-    model: str
-    api_key: str = field(default="", repr=False)
+def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
+    cases = [fitted(case_of(task) | {"reply": it}, judge.max_characters) for task, it in answers]
 
-    def score(self, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
-        return asyncio.run(self._score_all(term, answers))
+    def read(position: int, reply: str) -> Score:
+        score = read_verdict(term, reply)
+        return replace(score, reason=f"{SHORTENED} {score.reason}") if cases[position][1] else score
 
-    async def _score_all(self, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
-        requests = [{"model": self.model, **judge_request(term, *answer)} for answer in answers]
-        async with InferenceClient(self.url, self.api_key) as client:
-            replies = await client.chat_texts(requests, concurrency=8)
-        return [
-            Score(error=str(reply))
-            if isinstance(reply, InferenceError)
-            else read_verdict(term, reply)
-            for reply in replies
-        ]
+    results = judge.ask([judge_request(term, case) for case, _ in cases], read)
+    return [
+        it if isinstance(it, Score) else Score(error=str(it), may_pass=it.transient)
+        for it in results
+    ]
 
 
-def judge_request(term: JudgeTerm, task: Task, reply: str) -> dict[str, Any]:
-    template = Template(files(__package__).joinpath("judge_prompt.txt").read_text("utf-8"))
-    rules = template.substitute(criterion=term.criterion, choices=json.dumps(term.choices))
+def case_of(task: Task) -> dict[str, Any]:
     labels = {
         "good_reply": task.reference,
-        "bad_replies": task.bad_outputs,
-        "reviewer_notes": task.notes,
+        "bad_replies": list(task.bad_outputs),
+        "reviewer_notes": list(task.notes),
     }
-    case = {
-        "conversation": task.prompt.messages,
-        **{name: value for name, value in labels.items() if value},
-        "reply": reply,
-    }
-    # Escaped, judged text cannot spell a control token of the judge's chat template.
-    data = json.dumps(case, ensure_ascii=False).replace("<", "\\u003c")
+    conversation = [as_shown(message) for message in task.prompt.messages]
+    return {"conversation": conversation} | {name: it for name, it in labels.items() if it}
+
+
+def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:
+    examples = [example.model_dump(exclude={"trace_id"}) for example in term.examples or []]
+    choice = {"type": "string", "enum": term.choices}
     schema = {
         "type": "object",
-        "properties": {
-            "reason": {"type": "string"},
-            "choice": {"type": "string", "enum": term.choices},
-        },
+        "properties": {"reason": {"type": "string"}, "choice": choice},
         "required": ["choice"],
     }
-    return {
-        "messages": [{"role": "system", "content": rules}, {"role": "user", "content": data}],
-        "temperature": 0,
-        "max_tokens": 400,
-        "response_format": {
-            "type": "json_schema",
-            "json_schema": {"name": "verdict", "schema": schema},
-        },
-    }
+    blanks = {"criterion": term.criterion, "choices": json.dumps(term.choices)}
+    data = {"examples": examples} | case if examples else case
+    return request_for("judge_prompt.txt", blanks, data, schema)
 
 
 def read_verdict(term: JudgeTerm, reply: str) -> Score:
-    answer = re.sub(r"^\s*<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL)
-    choices = [choice.casefold() for choice in term.choices]
-    try:
-        verdict = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])
-        rank = choices.index(str(verdict["choice"]).strip().casefold())
-    except (ValueError, KeyError):
-        return Score(error=f"The judge gave none of the choices: {reply[:200]!r}")
+    """Raises where the reply holds none of the choices."""
+    verdict, choices = object_in(reply), [choice.casefold() for choice in term.choices]
+    rank = choices.index(str(verdict["choice"]).strip().casefold())
     return Score(rank / (len(choices) - 1), reason=str(verdict.get("reason", "")))

@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from learning.conversation import Task
+from learning.rewards.free_text import FreeTextModel
 from learning.rewards.score import Answer
 
 Matrix = NDArray[Any]
@@ -111,6 +112,9 @@ class RewardModel:
         self._calibration = _calibrate(
             points, is_good, np.array([folds[task.id] for task, _ in good + bad])
         )
+        self._free_text = None
+        if self._novelty > 0.5 and len(bad) >= MIN_REFERENCES:
+            self._free_text = FreeTextModel(embed, good, bad)
 
     @classmethod
     def fit(cls, embed: Embed, tasks: Sequence[Task]) -> Self | None:
@@ -123,6 +127,8 @@ class RewardModel:
         """The probability that each answer would be flagged good."""
         raw = self._posterior(self._points(answers))
         chances = self._calibration.predict_proba(raw[:, None])[:, 1]
+        if self._free_text:
+            chances = (chances + self._free_text(answers)) / 2
         return [
             float(chance) * (1 if reply.strip() in self._wordings else self._novelty)
             for chance, (_, reply) in zip(chances, answers, strict=True)

@@ -7,6 +7,7 @@ from statistics import fmean
 from learning.conversation import Task
 from learning.rewards.ready_made import usual_answers
 from learning.rewards.rubric import Grade, Grader
+from learning.rewards.terms import RankTerm
 
 # Training takes rewards this close as equal, so it would not steer away from the cheat.
 _TIE = 0.05
@@ -62,9 +63,12 @@ def probe(
 ) -> list[Finding]:
     """`references` are the project's good replies, from which the cheats are made."""
     honest, findings = grader.grade(good), []
+    ranks = any(isinstance(term, RankTerm) for term in grader.rubric.terms)
     for name, make in cheats(references).items():
         replies = [(task, make(task, reply)) for task, reply in good]
-        grades = grader.grade(replies)
+        # A rank term scores the two only as one group.
+        grades = grader.grade([*replies, *good] if ranks else replies)
+        grades, honest = grades[: len(good)], grades[len(good) :] or honest
         scored = [
             (answer, real.reward, cheat.reward, _pays(real, cheat))
             for answer, real, cheat in zip(replies, honest, grades, strict=True)

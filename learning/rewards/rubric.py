@@ -1,13 +1,25 @@
 """Scores answers with a rubric's terms, and combines the scores into a reward."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from learning.rewards.check import score_checks
-from learning.rewards.judge import Judge
+from learning.rewards.judge import score_judged
+from learning.rewards.llm import Judge
+from learning.rewards.rank import score_ranked
 from learning.rewards.reference import score_reference
 from learning.rewards.score import Answer, Score
-from learning.rewards.terms import CheckTerm, JudgeTerm, LearnedTerm, ReferenceTerm, Rubric, Term
+from learning.rewards.terms import (
+    CheckTerm,
+    JudgeTerm,
+    LearnedTerm,
+    RankTerm,
+    ReferenceTerm,
+    Rubric,
+    Term,
+    WebhookTerm,
+)
+from learning.rewards.webhook import score_by_webhook
 
 PASS_MARK = 0.5
 
@@ -18,6 +30,8 @@ class Grade:
     reward: float | None
     """None where no reward term applies, or a term that trains has failed."""
     vetoed: bool
+    overall: Score = Score()
+    """From 0 to 1, as a verdict on the reply. Penalties and vetoes alone can give one."""
 
     @property
     def errors(self) -> list[str]:
@@ -29,24 +43,46 @@ class Grader:
     rubric: Rubric
     judge: Judge | None = None
     reward_model: Callable[[Sequence[Answer]], list[float]] | None = None
+    secret: str = field(default="", repr=False)
+    """Signs the requests of webhook terms."""
 
-    def grade(self, answers: Sequence[Answer]) -> list[Grade]:
-        columns = {term.name: self.score(term, answers) for term in self.rubric.terms}
+    def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
+        """Without `ranked`, the answers are not groups, and rank terms stand back."""
+        columns = {
+            term.name: self.score(term, answers)
+            if ranked or not isinstance(term, RankTerm)
+            else [Score()] * len(answers)
+            for term in self.rubric.terms
+        }
         return [
             self._combine({name: column[row] for name, column in columns.items()})
             for row in range(len(answers))
         ]
 
     def score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
+        scores = self._score(term, answers)
+        if isinstance(term, JudgeTerm | RankTerm | WebhookTerm):
+            return scores
+        # The other kinds read only text.
+        return [
+            Score() if task.calls_tools else it
+            for (task, _), it in zip(answers, scores, strict=True)
+        ]
+
+    def _score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
         match term:
             case ReferenceTerm():
                 return [score_reference(term, task.reference, reply) for task, reply in answers]
             case CheckTerm():
                 return score_checks(term, answers)
-            case JudgeTerm():
+            case WebhookTerm():
+                return score_by_webhook(term, self.secret, answers)
+            case JudgeTerm() | RankTerm():
                 if self.judge is None:
                     return [Score(error="No judge is set up.")] * len(answers)
-                return self.judge.score(term, answers)
+                if isinstance(term, RankTerm):
+                    return score_ranked(self.judge, term, answers)
+                return score_judged(self.judge, term, answers)
             case LearnedTerm():
                 if self.reward_model is None or not answers:
                     return [Score()] * len(answers)
@@ -71,4 +107,19 @@ class Grader:
                 lost += term.weight * (1 - score.value)
             elif term.role == "veto":
                 vetoed |= score.value < PASS_MARK
-        return Grade(scores, earned / possible - lost if possible and not failed else None, vetoed)
+        reward = earned / possible - lost if possible and not failed else None
+        quality = 0.0 if vetoed else max(0.0, (earned / possible if possible else 1) - lost)
+        return Grade(scores, reward, vetoed, self._overall(scores, quality))
+
+    def _overall(self, scores: dict[str, Score], quality: float) -> Score:
+        counted = {it.name: scores[it.name] for it in self.rubric.terms if it.role != "audit"}
+        for name, score in counted.items():
+            if score.error:
+                return Score(error=f"{name}: {score.error}", may_pass=score.may_pass)
+        known = {name: it for name, it in counted.items() if it.value is not None}
+        failed = [
+            f"Fails “{name}”. {it.reason}"
+            for name, it in known.items()
+            if (it.value or 0) < PASS_MARK
+        ]
+        return Score(quality if known else None, " ".join(it.strip() for it in failed))

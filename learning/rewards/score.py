@@ -12,3 +12,5 @@ class Score:
     value: float | None = None
     reason: str = ""
     error: str = ""
+    may_pass: bool = False
+    """Whether the error is one that a later try may not meet, such as a busy judge."""

@@ -31,10 +31,41 @@ class LearnedTerm(_Term):
     only_without_reference: bool = True
 
 
+class Example(BaseModel):
+    """A reviewer's label, copied so that a version of the rubric never changes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    conversation: str
+    reply: str
+    verdict: Literal["good", "bad"]
+    note: str = ""
+    trace_id: str = ""
+
+
+class RankTerm(_Term):
+    kind: Literal["rank"] = "rank"
+    criterion: Text
+
+
+class WebhookTerm(_Term):
+    kind: Literal["webhook"] = "webhook"
+    url: Text = Field(max_length=500)
+
+    @model_validator(mode="after")
+    def _is_an_address(self) -> Self:
+        if not regex.fullmatch(r"https?://[^\s/@]+(/\S*)?", self.url):
+            raise ValueError(
+                "the address must begin with http:// or https://, and hold no password"
+            )
+        return self
+
+
 class JudgeTerm(_Term):
     kind: Literal["judge"] = "judge"
     criterion: Text
     choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
+    examples: list[Example] | None = Field(None, max_length=20)
 
     @model_validator(mode="after")
     def _distinct_choices(self) -> Self:
@@ -86,7 +117,17 @@ CHECK_SETTINGS = {
     "max_words": "limit",
 }
 
-Term = Annotated[ReferenceTerm | LearnedTerm | JudgeTerm | CheckTerm, Field(discriminator="kind")]
+ANY_TASK = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)
+"""The kinds that can score a task that has no label."""
+Term = Annotated[
+    ReferenceTerm | LearnedTerm | JudgeTerm | RankTerm | CheckTerm | WebhookTerm,
+    Field(discriminator="kind"),
+]
+
+
+def substance(term: Term) -> dict[str, Any]:
+    """What a term measures, whatever it is called and used for."""
+    return term.model_dump(exclude={"name", "role", "weight", "examples"})
 
 
 class Rubric(BaseModel):
@@ -104,16 +145,15 @@ class Rubric(BaseModel):
 
     def independent_audits(self, trained_with: Sequence["Rubric"]) -> list[Term]:
         """Audit terms that training has not optimised, under any name or rubric version."""
-
-        def substance(term: Term) -> dict[str, Any]:
-            return term.model_dump(exclude={"name", "role", "weight"})
-
         known = [term for rubric in (self, *trained_with) for term in rubric.terms]
         trained = [substance(term) for term in known if term.role != "audit"]
+        criteria = [it["criterion"] for it in trained if "criterion" in it]
         return [
             term
             for term in self.terms
-            if isinstance(term, JudgeTerm | CheckTerm) and substance(term) not in trained
+            if isinstance(term, JudgeTerm | CheckTerm | WebhookTerm)
+            and substance(term) not in trained
+            and getattr(term, "criterion", None) not in criteria
         ]
 
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from types import TracebackType
 from typing import Any, Self
 
@@ -10,14 +13,14 @@ import aiohttp
 
 from learning.errors import UserError
 
-_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=10)
+_LONGEST_PAUSE = 60
 _RETRY_SECONDS = (0.5, 2.0)
 
 
 class InferenceError(UserError):
-    def __init__(self, message: str, status: int = 502) -> None:
+    def __init__(self, message: str, status: int = 502, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
     @property
     def transient(self) -> bool:
@@ -25,12 +28,12 @@ class InferenceError(UserError):
 
 
 class InferenceClient:
-    def __init__(self, url: str, api_key: str = "") -> None:
+    def __init__(self, url: str, api_key: str = "", seconds: float = 600) -> None:
         """`url` ends in /v1. Call this inside the event loop that will use the client."""
         self._url = url.rstrip("/")
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=_TIMEOUT,
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
             # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
             connector=aiohttp.TCPConnector(limit=512, keepalive_timeout=4),
         )
@@ -58,20 +61,25 @@ class InferenceClient:
     async def chat_texts(
         self, requests: Sequence[dict[str, Any]], concurrency: int
     ) -> list[str | InferenceError]:
-        """Each request's reply text or its error, after retrying errors that may pass."""
+        replies = await self.chat_all(requests, concurrency)
+        return [it if isinstance(it, InferenceError) else reply_text(it) for it in replies]
+
+    async def chat_all(
+        self, requests: Sequence[dict[str, Any]], concurrency: int
+    ) -> list[dict[str, Any] | InferenceError]:
+        """Each request's reply or its error, after retrying errors that may pass."""
         slots = asyncio.Semaphore(concurrency)
 
-        async def ask(request: dict[str, Any]) -> str | InferenceError:
+        async def ask(request: dict[str, Any]) -> dict[str, Any] | InferenceError:
             pauses = list(_RETRY_SECONDS)
             async with slots:
                 while True:
                     try:
-                        reply = await self.chat(request)
-                        return str(reply["choices"][0]["message"].get("content") or "")
+                        return await self.chat(request)
                     except InferenceError as error:
-                        if not (error.transient and pauses):
+                        if not (error.transient and pauses) or error.retry_after > _LONGEST_PAUSE:
                             return error
-                        await asyncio.sleep(pauses.pop(0))
+                        await asyncio.sleep(max(pauses.pop(0), error.retry_after))
 
         return await asyncio.gather(*map(ask, requests))
 
@@ -117,8 +125,22 @@ class InferenceClient:
             raise InferenceError(
                 f"The model server answered {response.status}: {_error_message(text)}",
                 response.status if response.status >= 400 else 502,
+                _seconds(response.headers.get("Retry-After", "")),
             )
         return text
+
+
+def reply_text(reply: dict[str, Any]) -> str:
+    return str(reply["choices"][0]["message"].get("content") or "")
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds seconds, or a date."""
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0
 
 
 def _error_message(body: str) -> str:

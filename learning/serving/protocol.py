@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from learning.errors import UserError
 from learning.formats.native import Messages
 
-_MOST_FORCED_REPLIES = 256
+# Enough to rank a group of eight on three levels.
+_MOST_FORCED_REPLIES = 3**8
 
 
 class ChatRequest(BaseModel):

@@ -11,7 +11,7 @@ import numpy as np
 from learning.conversation import Task
 from learning.errors import UserError
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import CheckTerm, JudgeTerm
+from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, WebhookTerm
 from learning.rollout.policy import Policy
 from learning.training.config import TrainingConfig
 
@@ -53,13 +53,15 @@ class Derived:
         longest = max((len(policy.chat.reply(reply)) for reply in references), default=1)
         # These terms reward tasks of any kind, whose replies a few references say nothing about.
         rewards = [term for term in grader.rubric.terms if term.role == "reward"]
-        if any(isinstance(term, CheckTerm | JudgeTerm) for term in rewards):
+        if any(isinstance(term, ANY_TASK) for term in rewards):
             outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
             longest = max(longest, int(np.percentile(outputs or [0], 95)))
         two_passes = math.ceil(2 * len(tasks) / config.tasks_per_step)
         max_new_tokens = config.max_new_tokens or min(2 * longest, _LONGEST_DEFAULT_REPLY)
         # Short replies mostly coincide, so a large group costs little and finds rare successes.
-        judged = any(isinstance(term, JudgeTerm) for term in grader.rubric.terms)
+        judged = any(
+            isinstance(term, JudgeTerm | RankTerm | WebhookTerm) for term in grader.rubric.terms
+        )
         cheap_groups = max_new_tokens <= _SHORT_REPLY and not judged
         small = policy.model.num_parameters() < _SMALL_MODEL
         return cls(

@@ -13,7 +13,7 @@ from learning.conversation import Task
 from learning.errors import UserError
 from learning.hardware import return_freed_memory
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import CheckTerm, JudgeTerm, LearnedTerm
+from learning.rewards.terms import ANY_TASK, LearnedTerm
 from learning.rollout import lora
 from learning.rollout.policy import Policy
 from learning.rollout.sampler import Generation
@@ -146,6 +146,7 @@ class Trainer:
             groups = grpo.sample_groups(self._policy, self._grader, batch, generations)
             lessons = [grpo.lessons_from(*pair, config) for pair in zip(batch, groups, strict=True)]
             figures = asdict(grpo.summarise(groups, skipped=lessons.count([])))
+            figures["sample"] = self._sample(batch, groups)
             if any(lessons):
                 flat = [lesson for group in lessons for lesson in group]
                 grpo.accumulate_gradients(self._model, flat, config, anchor)
@@ -161,6 +162,18 @@ class Trainer:
                     progress.best_score, progress.best_step = score, step
                 save_checkpoint(checkpoint, progress, self._model, optimiser)
             self._report("grpo", step, self._derived.steps, figures)
+
+    def _sample(self, batch: list[Prompted], groups: list[grpo.Group]) -> dict[str, Any]:
+        """The commonest replies of the step's most varied group."""
+        item, group = max(zip(batch, groups, strict=True), key=lambda pair: len(pair[1]))
+        common = sorted((rollout for rollout, _ in group), key=lambda it: -it.count)[:8]
+        replies = dict.fromkeys(self._policy.chat.text(it.tokens) for it in common)
+        task = item.task
+        return {
+            "messages": task.prompt.messages,
+            "reference": task.reference,
+            "replies": [*replies],
+        }
 
     def _validate(self) -> float | None:
         """The mean reward of greedy replies. A vetoed or cut-off reply earns nothing."""
@@ -180,7 +193,7 @@ class Trainer:
             if isinstance(term, LearnedTerm):
                 stands_back = term.only_without_reference and task.reference is not None
                 return self._grader.reward_model is not None and not stands_back
-            return isinstance(term, CheckTerm | JudgeTerm) or task.reference is not None
+            return isinstance(term, ANY_TASK) or task.reference is not None
 
         return any(applies(term) for term in self._grader.rubric.terms if term.role == "reward")
 

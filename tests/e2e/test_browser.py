@@ -38,7 +38,7 @@ def test_from_sign_in_to_promotion(page, installation):
     [label] = app.get(f"/api/v1/traces/{reply_id}").json()["labels"]
     assert (label["source"], label["correction"]) == ("reviewer", last_kind)
 
-    follow(page, "Rubric")
+    page.get_by_role("link", name="Rubric", exact=True).click()
     press(page, "Code checks it")
     expect(page.locator(".term")).to_have_count(4)
     term = page.locator(".term").last

@@ -91,6 +91,17 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
     assert "other" in label["corrected_call"]["arguments"].values()
 
     app.post("/api/v1/comparisons", json={"messages": messages[:2], "first": "A", "second": "B"})
-    for path in ("", "review/", "review/agreement/", "review/compare/", "connect/", "traces/1/"):
+    for path in (
+        "",
+        "review/",
+        "review/agreement/",
+        "review/compare/",
+        "connect/",
+        "traces/1/",
+        "rubric/",
+        "judge/",
+        "overview/",
+        "rules/new/",
+    ):
         page.goto(f"{installation.url}/p/shop/{path}")
         assert_usable(page)

@@ -6,8 +6,11 @@ from asgiref.sync import async_to_sync
 from django.test import Client
 from starlette.applications import Starlette
 
+from tests.stand_in import stand_in
 from webapp.onboarding import start_project, unused_name
 from webapp.projects.models import User
+from webapp.rubrics.judges import set_judge
+from webapp.rubrics.models import JudgeSetting
 from webapp.traces.intake import Intake
 
 
@@ -89,3 +92,16 @@ def signed_in(project):
         return client
 
     return sign_in
+
+
+@pytest.fixture
+def judge(project):
+    """The project's judge is a stand-in, which fails any reply with "wrong" in it."""
+
+    def answer(data):
+        return {"choice": "bad" if "wrong" in data["reply"] else "good", "reason": "So I find."}
+
+    with stand_in(answer) as server:
+        setting = JudgeSetting(project=project, url=server.url, model="m")
+        set_judge(setting=setting, key="sk-secret", actor="test")
+        yield server

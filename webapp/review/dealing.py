@@ -88,7 +88,7 @@ def _by_chance(percent: int) -> bool:
 
 def _draw(queue: Queue, pool: list[int], barred: set[int]) -> int | None:
     """A draw that is already labelled counts as it is. To pass over it would bias the sample."""
-    reviewed = verdicts_by(queue, Source.REVIEWER, pool)
+    reviewed = verdicts_by(queue.project, Source.REVIEWER, pool)
     drawn = set(queue.draws.values_list("trace", flat=True))
     unanswered = [pk for pk in pool if pk in drawn and pk not in reviewed and pk not in barred]
     if unanswered:
@@ -118,7 +118,7 @@ class Progress:
 
 def progress_of(queue: Queue, reviewer: str) -> Progress:
     pool, drawn = pool_of(queue), list(queue.draws.values_list("trace", flat=True))
-    reviewed = verdicts_by(queue, Source.REVIEWER, drawn) if drawn else {}
+    reviewed = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
     sample = [reviewed[pk] for pk in drawn if pk in reviewed]
     return Progress(
         answered=queue.items.filter(state=ItemState.ANSWERED).count(),

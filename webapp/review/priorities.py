@@ -3,6 +3,7 @@
 import re
 from itertools import islice, pairwise
 
+from webapp.projects.models import Project
 from webapp.review.models import ItemState, Priority, Queue
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Source, Verdict
@@ -20,9 +21,9 @@ def pool_of(queue: Queue) -> list[int]:
     return list(islice(matching(queue.project, wanted), POOL))
 
 
-def verdicts_by(queue: Queue, source: Source, pool: list[int]) -> dict[int, str]:
+def verdicts_by(project: Project, source: Source, pool: list[int]) -> dict[int, str]:
     """A trace is bad if any of its turns is, by the latest label on that turn."""
-    labels = queue.project.labels.filter(source=source, trace__gte=min(pool, default=0))
+    labels = project.labels.filter(source=source, trace__gte=min(pool, default=0))
     latest = {
         (trace, turn): it for trace, turn, it in labels.values_list("trace", "turn", "verdict")
     }
@@ -31,15 +32,15 @@ def verdicts_by(queue: Queue, source: Source, pool: list[int]) -> dict[int, str]
 
 
 def waiting(queue: Queue, pool: list[int]) -> list[int]:
-    reviewed = verdicts_by(queue, Source.REVIEWER, pool)
+    reviewed = verdicts_by(queue.project, Source.REVIEWER, pool)
     if queue.priority == Priority.DISPUTED:
-        judged = verdicts_by(queue, Source.JUDGE, pool)
+        judged = verdicts_by(queue.project, Source.JUDGE, pool)
         seen = set(queue.items.filter(state=ItemState.ANSWERED).values_list("trace", flat=True))
         both = (pk for pk in pool if pk in reviewed and pk in judged and pk not in seen)
         return [pk for pk in both if reviewed[pk] != judged[pk]]
     fresh = [pk for pk in pool if pk not in reviewed]
     if queue.priority == Priority.COMPLAINTS:
-        said = verdicts_by(queue, Source.USER, pool)
+        said = verdicts_by(queue.project, Source.USER, pool)
         return [pk for pk in fresh if said.get(pk) == Verdict.BAD]
     if queue.priority == Priority.UNCERTAIN:
         doubt = _doubt(queue, pool)

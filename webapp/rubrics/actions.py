@@ -1,7 +1,8 @@
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import transaction
 
+from learning.formats.json_values import storable
 from learning.rewards.terms import Rubric
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
@@ -9,6 +10,7 @@ from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project
 from webapp.rubrics.models import Inspection, RubricVersion
 
+_ROLLOUT_GROUPS = 20
 _Job = TypeVar("_Job", bound=Inspection)
 
 
@@ -28,7 +30,7 @@ def save_rubric(
         )
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
-        terms=rubric.model_dump(exclude_none=True)["terms"],
+        terms=storable(rubric.model_dump(exclude_none=True)["terms"], set()),
         author=actor,
     )
     audit(project, actor, "rubric.save", version=version.number)
@@ -46,3 +48,10 @@ def start_inspection(kind: type[_Job], *, project: Project, rubric: Rubric, acto
     job = kind._default_manager.create(project=project, terms=terms, author=actor)
     job.send()
     return job
+
+
+@transaction.atomic
+def keep_rollouts(*, project: Project, sample: dict[str, Any]) -> None:
+    project.rollout_groups.create(**storable(sample, set()))
+    for too_old in project.rollout_groups.values_list("pk", flat=True)[_ROLLOUT_GROUPS:][:1]:
+        project.rollout_groups.filter(pk__lte=too_old).delete()

@@ -12,13 +12,17 @@ from learning.rewards.terms import CHECK_SETTINGS
 
 KINDS = {
     "judge": "An LLM judges it",
+    "rank": "An LLM ranks the group",
     "check": "Code checks it",
+    "webhook": "Your own service scores it",
     "reference": "It agrees with the reference",
     "learned": "It is like the replies flagged good",
 }
 _TERMS: dict[str, Any] = {
     "judge": terms.JudgeTerm,
+    "rank": terms.RankTerm,
     "check": terms.CheckTerm,
+    "webhook": terms.WebhookTerm,
     "reference": terms.ReferenceTerm,
     "learned": terms.LearnedTerm,
 }
@@ -43,7 +47,7 @@ _MATCHES = {
     "exact": "only when they are the same",
     "contains": "when the reply contains the reference",
 }
-_LISTS = ("choices", "options")
+_LISTS, _JSON = ("choices", "options"), ("json_schema", "examples")
 
 
 def _lines(label: str, help_text: str = "") -> forms.CharField:
@@ -61,6 +65,10 @@ class TermForm(forms.Form):
 
     criterion = _lines("Criterion", "In plain language: what does a good reply do?")
     choices = _lines("Choices", "One a line, from worst to best.")
+    examples = forms.CharField(required=False, widget=forms.HiddenInput)
+    url = forms.CharField(
+        label="Address", required=False, help_text="Only an admin can set a new one."
+    )
     match = forms.ChoiceField(label="Replies agree", choices=_MATCHES.items(), required=False)
     only_without_reference = forms.BooleanField(
         label="Only for tasks that have no reference", label_suffix="", required=False
@@ -73,7 +81,13 @@ class TermForm(forms.Form):
 
     def own_fields(self) -> list[forms.BoundField]:
         model = _TERMS.get(self["kind"].value())
-        names = set(model.model_fields if model else ()) - {"kind", "name", "role", "weight"}
+        names = set(model.model_fields if model else ()) - {
+            "kind",
+            "name",
+            "role",
+            "weight",
+            "examples",
+        }
         return [field for field in self if field.name in names]
 
     def title(self) -> str:
@@ -89,8 +103,7 @@ class TermForm(forms.Form):
         for name in values.keys() & _LISTS:
             values[name] = [line for line in values[name].splitlines() if line.strip()]
         try:
-            if values.get("json_schema"):
-                values["json_schema"] = parse_json(values["json_schema"])
+            values |= {name: parse_json(values[name]) for name in _JSON if values.get(name)}
             typed["term"] = model(**{name: value for name, value in values.items() if value != ""})
         except RecordError as error:
             raise forms.ValidationError(f"The JSON schema cannot be read. {error}") from error
@@ -104,8 +117,7 @@ TermFormSet = forms.formset_factory(TermForm, extra=0, max_num=50, validate_max=
 
 def as_initial(term: dict[str, Any]) -> dict[str, Any]:
     shown = {name: "\n".join(term[name]) for name in term.keys() & _LISTS}
-    if "json_schema" in term:
-        shown["json_schema"] = json.dumps(term["json_schema"], indent=2)
+    shown |= {name: json.dumps(term[name], indent=2) for name in term.keys() & _JSON}
     return term | shown
 
 

@@ -22,6 +22,9 @@ class RubricVersion(models.Model):
             models.UniqueConstraint(fields=["project", "number"], name="rubric_number_is_unique")
         ]
 
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
     @property
     def rubric(self) -> Rubric:
         return Rubric(terms=self.terms)
@@ -39,10 +42,16 @@ class Inspection(Job):
         abstract = True
 
 
+class Trial(Inspection):
+    task_name = "webapp.rubrics.tasks.try_rubric"
+    kind = "trial"
+
+
 class Probe(Inspection):
     """It has a finding for each cheat, on "labelled" and on "unlabelled" tasks."""
 
     task_name = "webapp.rubrics.tasks.probe_rubric"
+    kind = "probe"
 
     @property
     def by_cheat(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
@@ -56,6 +65,61 @@ class Probe(Inspection):
     @property
     def scored(self) -> bool:
         return any(found["tasks"] for pair in self.by_cheat for found in pair)
+
+
+class RolloutGroup(models.Model):
+    """One of the latest from training, on which a draft can be tried."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="rollout_groups")
+    messages = models.JSONField()
+    reference = models.TextField(null=True)
+    replies = models.JSONField()
+
+    class Meta:
+        ordering = ["-pk"]
+
+
+class TermCalibration(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="calibrations")
+    key = models.CharField(max_length=32)
+    figures = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_calibration")]
+
+
+class JudgeSetting(models.Model):
+    project = models.OneToOneField(Project, models.CASCADE)
+    url = models.CharField(max_length=500, blank=True)
+    model = models.CharField(max_length=200, blank=True)
+    # Encrypted with a key that follows from SECRET_KEY.
+    sealed_key = models.TextField(blank=True)
+    daily_tokens = models.PositiveBigIntegerField(null=True, blank=True)
+    concurrency = models.PositiveSmallIntegerField(default=8)
+    max_characters = models.PositiveIntegerField(default=60_000)
+
+
+class JudgeReply(models.Model):
+    """The cache, by a hash of the whole request."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="judge_replies")
+    key = models.CharField(max_length=32)
+    text = models.TextField()
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_judge_reply")]
+
+
+class JudgeUsage(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="judge_usage")
+    day = models.DateField()
+    calls = models.PositiveBigIntegerField(default=0)
+    prompt_tokens = models.PositiveBigIntegerField(default=0)
+    completion_tokens = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "day"], name="one_usage_a_day")]
 
 
 def current_rubric(project: Project) -> RubricVersion:

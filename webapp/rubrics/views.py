@@ -1,25 +1,31 @@
+import json
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from learning.errors import UserError
 from learning.formats.native import describe
 from learning.rewards.ready_made import ready_made
-from learning.rewards.terms import Rubric
+from learning.rewards.terms import Rubric, WebhookTerm
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.rubrics import documents
+from webapp.rubrics import documents, teaching
 from webapp.rubrics.actions import save_rubric, start_inspection
 from webapp.rubrics.forms import KINDS, TermFormSet, as_initial, blank_term
-from webapp.rubrics.models import Probe, current_rubric
+from webapp.rubrics.models import Probe, Trial, current_rubric
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
+
+_INSPECTIONS: dict[str, type[Probe | Trial]] = {"probe": Probe, "trial": Trial}
+
+
+def _addresses(rubric: Rubric) -> set[str]:
+    return {term.url for term in rubric.terms if isinstance(term, WebhookTerm)}
 
 
 def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> HttpResponse:
@@ -54,7 +60,7 @@ def editor(request: PageRequest) -> HttpResponse:
         raise PermissionDenied
 
     formset, based_on = TermFormSet(request.POST), _number(request.POST.get("based_on", ""), 0)
-    if request.POST.keys() & {"add", "remove", "load"}:
+    if request.POST.keys() & {"add", "remove", "load", "teach", "unteach", "draft"}:
         try:
             return _page(request, _edited(request, formset), based_on)
         except UserError as error:
@@ -63,11 +69,16 @@ def editor(request: PageRequest) -> HttpResponse:
         return _page(request, formset, based_on, error="Nothing was saved: see the terms below.")
     try:
         rubric = Rubric(terms=[form.cleaned_data["term"] for form in formset if form.cleaned_data])
-        if "probe" in request.POST:
+        if not request.can_admin and _addresses(rubric) - _addresses(
+            current_rubric(project).rubric
+        ):
+            refusal = "Only an admin can send conversations to a new address."
+            return _page(request, formset, based_on, error=refusal)
+        if kind := _INSPECTIONS.get(request.POST.get("inspect", "")):
             job = start_inspection(
-                Probe, project=project, rubric=rubric, actor=request.user.username
+                kind, project=project, rubric=rubric, actor=request.user.username
             )
-            return _page(request, formset, based_on, probe=job)
+            return _page(request, formset, based_on, job=job)
         version = save_rubric(
             project=project, rubric=rubric, actor=request.user.username, based_on=based_on
         )
@@ -91,12 +102,21 @@ def _edited(request: PageRequest, formset: Any) -> Any:
         for form in formset
         if form.prefix != request.POST.get("remove")
     ]
+    for term, form in zip(draft, formset, strict=False):
+        if form.prefix == request.POST.get("teach"):
+            examples = teaching.examples_from_labels(request.project)
+            term["examples"] = json.dumps([example.model_dump() for example in examples])
+        elif form.prefix == request.POST.get("unteach"):
+            term["examples"] = ""
+    if "draft" in request.POST:
+        drafted = teaching.drafts(request.project, request.POST.get("example", "").strip())
+        draft += [as_initial(it.model_dump(exclude_none=True)) for it in drafted]
     if (added := request.POST.get("add", "")) in KINDS:
         draft.append(blank_term(added))
     elif added in ready_made([]):
         tasks = tasks_of(request.project, Split.TRAIN, request.project.preferences.training_sources)
-        term = ready_made([task.reference for task in tasks.tasks if task.reference])[added]
-        draft.append(as_initial(term.model_dump(exclude_none=True)))
+        made = ready_made([task.reference for task in tasks.tasks if task.reference])[added]
+        draft.append(as_initial(made.model_dump(exclude_none=True)))
     return TermFormSet(initial=draft)
 
 
@@ -109,13 +129,11 @@ def download(request: PageRequest, number: int) -> HttpResponse:
 
 
 @project_view(Role.VIEWER)
-def probe_result(request: PageRequest, pk: int) -> HttpResponse:
-    job = get_object_or_404(request.project.probes, pk=pk)
-    return render(request, "rubrics/_probe.html", {"probe": job})
-
-
-@project_view(Role.REVIEWER)
-@require_POST
-def cancel_probe(request: PageRequest, pk: int) -> HttpResponse:
-    get_object_or_404(request.project.probes, pk=pk).cancel()
-    return redirect("probe", request.project, pk)
+def inspection(request: PageRequest, kind: str, pk: int) -> HttpResponse:
+    """A POST cancels it."""
+    if kind not in _INSPECTIONS:
+        raise Http404
+    job = get_object_or_404(_INSPECTIONS[kind], project=request.project, pk=pk)
+    if request.method == "POST" and request.can_review and job.cancel():
+        job.refresh_from_db()
+    return render(request, "rubrics/_inspection.html", {"job": job})

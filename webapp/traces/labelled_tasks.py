@@ -37,12 +37,12 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
     guarded = project.traces.filter(split__in=Split.values[Split.values.index(split) + 1 :])
-    taken = {task.id for trace in guarded.iterator() for _, task in _bare_tasks(trace)}
+    taken = {task.id for trace in guarded.iterator() for _, task in bare_tasks(trace)}
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     for trace in _traces(project, split):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
-        for turn, task in _bare_tasks(trace):
+        for turn, task in bare_tasks(trace):
             if trace.tools or not all(map(is_plain_text, trace.messages[: turn + 1])):
                 result.not_text += 1
             elif task.id in taken:
@@ -76,7 +76,7 @@ def _traces(project: Project, split: Split) -> Iterator[Trace]:
     return wanted.prefetch_related("labels", "calls").iterator(500)
 
 
-def _bare_tasks(trace: Trace) -> Iterator[tuple[int, Task]]:
+def bare_tasks(trace: Trace) -> Iterator[tuple[int, Task]]:
     """Adapters record these ids, so how they are made is part of the stored format."""
     said = [(message["role"], text_of(message)) for message in trace.messages]
     for turn in trace.conversation.turns:

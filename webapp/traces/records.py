@@ -58,6 +58,7 @@ def trace_row(record: TraceRecord) -> dict[str, Any]:
     question = next((m for m in conversation.messages if m["role"] == "user"), None)
     return {name: getattr(record, name) for name in _AS_SENT} | {
         "external_id": record.id,
+        "changed_at": timezone.now(),
         "timestamp": record.timestamp or timezone.now(),
         "split": record.split or split_of(conversation, record.group).value,
         "split_fixed": record.split is not None,

@@ -74,6 +74,13 @@ def matching(
         stride = min(2 * stride, _LONGEST_STRIDE)
 
 
+def among(project: Project, wanted: TraceFilter, pks: list[int]) -> list[int]:
+    """Those of the project's traces `pks` that match."""
+    for condition in _conditions(project, wanted):
+        pks = pks and sorted(set(condition.check(pks)))
+    return pks
+
+
 def page_of(
     project: Project, wanted: TraceFilter, cursor: str, limit: int
 ) -> tuple[list[int], str | None]:

@@ -7,6 +7,7 @@ from learning.rewards.terms import LearnedTerm
 from learning.rollout.policy import load_policy
 from learning.training.config import TrainingConfig
 from learning.training.run import Trainer
+from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.grading import grader_for
 from webapp.training.actions import finish_run, record_step
 from webapp.training.material import Material, already_taught, lesson_id, material_for
@@ -30,6 +31,8 @@ def carry_out(run: Run) -> None:
     summary["learned_term_unfit"] = learned and grader.reward_model is None
 
     def report(stage: str, step: int, steps: int, figures: dict[str, Any]) -> None:
+        if sample := figures.pop("sample", None):
+            keep_rollouts(project=run.project, sample=sample)
         record_step(run=run, stage=stage, step=step, steps=steps, figures=figures)
 
     supervised = set(() if config.warm_start_epochs == 0 else material.supervised)

@@ -10,10 +10,10 @@ from webapp.urls import project_pages
 
 NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
 NEEDED["reviewer"] |= {"queues", "queue", "queue-next", "queue-close", "item", "item-settle"}
-NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather", "probe-cancel"}
+NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather", "alert-dismiss"}
 NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
 NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
-NEEDED["admin"] |= {"imports", "import", "import-cancel"}
+NEEDED["admin"] |= {"imports", "import", "import-cancel", "judge", "rule-new", "rule-change"}
 PAGES = {page.name: "/p/shop/" + re.sub("<.*?>", "1", str(page.pattern)) for page in project_pages}
 
 

@@ -17,10 +17,10 @@ NAIVE = {"kind": "reference", "match": "contains"}
 
 
 def probed(client, project, *terms):
-    client.post(URL, form(*terms, probe=1))
+    client.post(URL, form(*terms, inspect="probe"))
     probe_rubric(project.probes.last().pk)
     job = project.probes.last()
-    return job, client.get(f"{URL}probes/{job.pk}/").text
+    return job, client.get(f"{URL}probe/{job.pk}/").text
 
 
 def test_containing_the_label_rewards_listing_every_label_until_one_term_is_added(

@@ -10,6 +10,8 @@ KINDS = {
     "learned": {},
     "check": {"check": "one_of", "options": "a\r\nb\r\n", "pattern": "left over ("},
     "judge": {"criterion": "Is it kind?", "choices": "no\r\nyes"},
+    "rank": {"criterion": "Which is best?"},
+    "webhook": {"url": "http://127.0.0.1:9/score"},
 }
 
 
@@ -23,7 +25,7 @@ def form(*terms, **fields):
 
 def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
     pairs = list(itertools.product(KINDS, ["reward", "penalty", "veto", "audit"]))
-    before, client = current_rubric(project).terms, signed_in("reviewer")
+    before, client = current_rubric(project).terms, signed_in("admin")
     client.post(URL, form(*({"kind": k, "role": r} | KINDS[k] for k, r in pairs)))
     saved = current_rubric(project)
     assert [(term.kind, term.role) for term in saved.rubric.terms] == pairs
@@ -38,6 +40,7 @@ def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
         ({"kind": "judge", "choices": "a\nb"}, "criterion: Field required"),
         ({"kind": "check", "check": "json_schema", "json_schema": "{"}, "cannot be read"),
         ({"kind": "check", "check": "max_words"}, "needs limit"),
+        ({"kind": "webhook", "url": "http://127.0.0.1:9/"}, "Only an admin can send"),
         ({"kind": "learned", "role": "audit"}, "at least one term with the role reward"),
     ],
 )

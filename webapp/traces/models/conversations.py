@@ -19,6 +19,7 @@ class Trace(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="traces", db_index=False)
     external_id = models.CharField(max_length=200)
     timestamp = models.DateTimeField()
+    changed_at = models.DateTimeField(default=timezone.now)
     model = models.CharField(max_length=200, blank=True)
     session_id = models.CharField(max_length=200, blank=True)
     user_id = models.CharField(max_length=200, blank=True)
@@ -44,6 +45,7 @@ class Trace(models.Model):
         ]
         indexes = [
             models.Index(fields=["project", "id", "timestamp"], name="traces_in_order"),
+            models.Index(fields=["project", "changed_at", "id"], name="traces_by_change"),
             models.Index(fields=["project"], condition=models.Q(split_fixed=False), name="unused"),
         ]
 

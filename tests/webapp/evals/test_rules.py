@@ -1,0 +1,121 @@
+import json
+import re
+from datetime import timedelta
+from html import unescape
+
+import pytest
+from django.utils import timezone
+from starlette.responses import JSONResponse
+
+from tests.spans import chat
+from tests.stand_in import stand_in
+from tests.webapp.helpers import store, trace
+from webapp.evals import tasks
+from webapp.evals.models import Alert, Round
+from webapp.rubrics.models import JudgeSetting
+
+
+@pytest.fixture(autouse=True)
+def rubric(api, judge, settings):
+    settings.QUIET_SECONDS = 0
+    api.post("/rubrics", {"terms": [{"kind": "judge", "name": "Right", "criterion": "Is it?"}]})
+
+
+def work():
+    tasks.sweep()
+    for job in Round.objects.all():
+        tasks.evaluate(job.pk)
+
+
+def flags(api, trace_id):
+    return [
+        (it["source"], it["verdict"], it["turn"])
+        for it in api.get(f"/traces/{trace_id}").json()["labels"]
+    ]
+
+
+def test_new_traffic_is_flagged_at_its_first_wrong_turn_and_again_when_it_grows(project, api):
+    store(project, trace(id="old", tags=["x"]))
+    api.post("/rules", {"name": "quality", "filter": {"tag": ["x"]}})
+    store(project, {"id": "t", "messages": chat("Q", "fine"), "tags": ["x"]}, trace(id="other"))
+    work()
+    assert [flags(api, it) for it in ("t", "old", "other")] == [[("judge", "good", 1)], [], []]
+    store(project, {"id": "t", "messages": chat("Q", "fine", "R", "wrong", "S", "wrong too")})
+    for _ in range(2):
+        work()
+    assert flags(api, "t") == [("judge", "bad", 3)]
+    [found] = api.traces(score="quality", score_max=0)
+    assert found["labels"][0]["note"] == "Fails “Right”. So I find."
+
+
+def test_a_backfill_takes_the_rules_share_and_waits_for_the_budget(project, api, judge):
+    store(project, *(trace(f"Q{n}") for n in range(200)))
+    JudgeSetting.objects.update(daily_tokens=1000)
+    api.post("/rules", {"name": "quality", "sample_percent": 40, "backfill": True})
+    work()
+    assert "budget" in Round.objects.get().error
+    JudgeSetting.objects.update(daily_tokens=None)
+    Round.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=2))
+    work()
+    rates = api.get("/rules").json()["items"][0]["last_30_days"]
+    assert 55 < rates["judged"] == len(judge.requests) == project.labels.count() < 105
+    assert rates["errors"] == 0
+
+
+def test_rubbish_from_the_judge_is_an_error_and_no_flag(project, api, judge, signed_in):
+    api.post("/rules", {"name": "quality"})
+    store(project, trace(id="t"))
+    judge.answer = lambda data: "I can't help with that."
+    work()
+    assert flags(api, "t") == []
+    assert "1 could not be scored" in signed_in("viewer").get("/p/shop/overview/").text
+
+
+def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
+    project, api, signed_in
+):
+    api.post("/rules", {"name": "quality"})
+    calls = [{"turn": 2, "latency_ms": 80, "usage": {"cost": 0.01}}]
+    stored = store(
+        project, *(trace(f"Q{n}", id=n, model=f"<b>{n % 2}", calls=calls) for n in range(40))
+    )
+    work()
+    queue = project.queues.create(name="all")
+    for n, it in enumerate(stored[:30]):
+        api.post(
+            "/feedback",
+            {
+                "trace_id": n,
+                "verdict": "bad" if n < 10 or n >= 20 else "good",
+                "source": "reviewer",
+            },
+        )
+        if n < 20:
+            queue.draws.create(trace=it)
+    page = signed_in("viewer").get("/p/shop/overview/").text
+    assert re.findall(r"<strong>(.*?)</strong>", page) == ["100.0%", "50.0%"]
+    figures = [json.loads(unescape(it)) for it in re.findall(r'data-figure="(.*?)"', page)]
+    assert [round(sum(it["data"][0]["y"]), 2) for it in figures] == [100, 20, 80, 0.2]
+    for line in figures[0]["data"]:
+        count, query = line["customdata"][0]
+        assert "<" not in line["name"]
+        assert len(api.get(f"/traces?{query}").json()["items"]) == count
+
+
+def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed_in):
+    replies = [JSONResponse({}, 500), {}]
+    with stand_in(lambda data: replies.pop(0)) as receiver:
+        api.post("/rules", {"name": "quality", "alert_url": receiver.url})
+        for bad_in_ten, alerts in ((1, 0), (1, 0), (5, 1), (9, 1)):
+            said = ("wrong" if n % 10 < bad_in_ten else "fine" for n in range(60))
+            store(
+                project,
+                *(trace(reply=it, id=f"{project.traces.count()}-{n}") for n, it in enumerate(said)),
+            )
+            work()
+            assert Alert.objects.count() == alerts
+        for _ in range(3):
+            tasks.deliver(Alert.objects.get().pk)
+    assert [it.data["type"] for it in receiver.requests] == ["quality.drop"] * 2
+    assert "v1=" in receiver.requests[0].headers["tracewheel-signature"]
+    assert receiver.requests[0].data["text"] in signed_in("viewer").get("/p/shop/overview/").text

@@ -1,0 +1,109 @@
+import json
+
+from learning.conversation import Conversation, Task
+from learning.rewards.judge import score_judged
+from learning.rewards.terms import JudgeTerm
+from tests.webapp.helpers import store, trace
+from tests.webapp.rubrics.test_views import URL, form
+from webapp.rubrics.actions import keep_rollouts
+from webapp.rubrics.judges import judge_for
+from webapp.rubrics.models import JudgeSetting
+from webapp.rubrics.tasks import try_rubric
+
+JUDGED = {"kind": "judge", "criterion": "It is right.", "choices": "bad\ngood"}
+
+
+def labelled(project):
+    """One label in ten goes against what the stand-in will say."""
+    records = []
+    for n in range(60):
+        label = {"verdict": "bad" if n % 2 != (n % 10 == 0) else "good", "source": "reviewer"}
+        split = "held-out" if n >= 50 else "train"
+        said = trace(f"{split} {n}", "wrong" if n % 2 else "fine", id=n, split=split)
+        records.append(said | {"labels": [label | {"note": f"{split} note"}]})
+    store(project, *records)
+
+
+def tried(client, project, *terms):
+    client.post(URL, form(*terms, inspect="trial"))
+    try_rubric(project.trials.last().pk)
+    job = project.trials.last()
+    assert job.error == ""
+    return job.findings, client.get(f"{URL}trial/{job.pk}/").text
+
+
+def test_a_key_is_sealed_never_shown_and_never_sent_to_another_address(project, judge, signed_in):
+    admin = signed_in("admin")
+    sent = {"url": judge.url, "model": "m", "concurrency": 2, "max_characters": 9000, "test": ""}
+    assert "cannot tell 2 + 3 = 5 from 9" in (
+        page := admin.post("/p/shop/judge/", sent, follow=True).text
+    )
+    assert judge.requests[-1].headers["authorization"] == "Bearer sk-secret"
+    stored = [*JudgeSetting.objects.values(), *project.audit_log.values()]
+    assert "sk-secret" not in page + str(stored)
+
+    judge.answer = lambda data: {"choice": "good" if data["reply"] == "5" else "bad"}
+    page = admin.post("/p/shop/judge/", sent | {"url": f"{judge.url}/other"}, follow=True).text
+    assert "told a right sum from a wrong one" in page
+    assert "authorization" not in judge.requests[-1].headers
+
+
+def test_verdicts_are_cached_and_counted_and_the_budget_holds(project, judge):
+    def ask(*replies):
+        answers = [(Task("t", Conversation([])), reply) for reply in replies]
+        return score_judged(judge_for(project), JudgeTerm(name="t", criterion="c"), answers)
+
+    JudgeSetting.objects.update(daily_tokens=200)
+    assert [it.value for it in ask("wrong", "fine", "wrong")] == [0, 1, 0]
+    cached, new = ask("fine", "another")
+    assert (cached.value, new.value, len(judge.requests)) == (1, None, 2)
+    assert "budget for today is spent" in new.error
+    assert list(project.judge_usage.values_list("calls", "prompt_tokens")) == [(2, 180)]
+
+
+def test_a_trial_calibrates_on_labels_that_the_judge_was_not_shown(project, judge, signed_in):
+    labelled(project)
+    keep_rollouts(
+        project=project, sample={"messages": [], "reference": "wrong", "replies": ["wrong", "fine"]}
+    )
+    client = signed_in("reviewer")
+    findings, page = tried(client, project, JUDGED)
+    whole, term = findings["terms"]
+    assert (
+        term["counts"]
+        == whole["counts"]
+        == {"good_as_good": 20, "bad_as_good": 5, "bad_as_bad": 25}
+    )
+    assert (len(term["disagreements"]), term["may_be_chance"]) == (5, False)
+    assert findings["reversals"] == [{"up": "fine", "down": "wrong", "question": ""}]
+    assert "in 1 of 1 recent rollout groups" in page
+    assert not any(b"note" in json.dumps(it.data).encode() for it in judge.requests)
+
+    [taught] = client.post(URL, form(JUDGED, teach="form-0")).context["formset"].initial
+    findings, page = tried(client, project, JUDGED | {"examples": taught["examples"]})
+    assert (findings["labels"], len(json.loads(taught["examples"]))) == (44, 6)
+    assert "without its examples" in page
+    assert not any(b"held-out" in it.body for it in judge.requests)
+
+
+def test_a_judge_at_chance_is_marked_where_it_is_used(project, api, judge, signed_in):
+    labelled(project)
+    client, judge.answer = signed_in("reviewer"), lambda data: {"choice": "good"}
+    client.post(URL, form(JUDGED))
+    api.post("/rules", {"name": "quality"})
+    api.post("/runs", {})
+    pages = (URL, "/p/shop/overview/", "/p/shop/runs/1/")
+    assert all("has not been measured" in client.get(page).text for page in pages)
+    tried(client, project, JUDGED)
+    assert all("may be no better than chance" in client.get(page).text for page in pages)
+
+
+def test_the_judge_drafts_terms_from_training_notes_or_one_example(project, judge, signed_in):
+    labelled(project)
+    judge.answer = lambda data: {"terms": [{"name": "Names a day", "criterion": "It gives a day."}]}
+    client = signed_in("reviewer")
+    for example in ("", "1"):
+        assert "It gives a day." in client.post(URL, form(JUDGED, draft=1, example=example)).text
+    assert "not held out" in client.post(URL, form(JUDGED, draft=1, example="55")).text
+    assert [set(it.data["reviewer_notes"]) for it in judge.requests] == [{"train note"}] * 2
+    assert project.rubric_versions.count() == 1

@@ -1,0 +1,62 @@
+"""A drop in a rule's pass rate, and its delivery."""
+
+import httpx
+from django.db import transaction
+
+from learning.errors import UserError
+from learning.rewards.webhook import SECONDS, signed_post
+from learning.stats.agreement import wilson_interval
+from webapp.evals.models import Alert, Rule
+from webapp.projects.jobs import MAX_ATTEMPTS, State
+from webapp.rubrics.judges import signing_secret
+
+_RECENT, _BEFORE, _FEWEST, _SMALLEST_DROP = 100, 1000, 30, 0.1
+
+
+@transaction.atomic
+def check_for_a_drop(*, rule: Rule) -> None:
+    """It looks after every batch, so it asks for two 95% intervals that do not even touch."""
+    rule.project.lock()
+    scored = rule.evaluations.exclude(verdict="").order_by("-timestamp", "-pk")
+    rows = list(scored.values_list("timestamp", "verdict")[: _RECENT + _BEFORE])
+    split = min(_RECENT, len(rows) // 2)
+    if split < _FEWEST:
+        return
+    since, until = rows[split - 1][0], rows[0][0]
+    parts = (rows[:split], rows[split:])
+    now, before = (sum(verdict == "good" for _, verdict in it) / len(it) for it in parts)
+    apart = wilson_interval(now, split)[1] < wilson_interval(before, len(parts[1]))[0]
+    told = rule.alerts.filter(dismissed=False) | rule.alerts.filter(until__gte=since)
+    if apart and before - now >= _SMALLEST_DROP and not told.exists():
+        text = (
+            f"{rule.name} passed {now:.0%} of the latest {split} traces, down from {before:.0%} "
+            f"of the {len(parts[1])} before."
+        )
+        state = State.QUEUED if rule.alert_url else State.DONE
+        alert = rule.alerts.create(text=text, since=since, until=until, state=state)
+        if rule.alert_url:
+            alert.send()
+
+
+def deliver(alert: Alert) -> None:
+    rule = alert.rule
+    about = {
+        "type": "quality.drop",
+        "id": alert.pk,
+        "project": rule.project.name,
+        "rule": rule.name,
+    }
+    try:
+        with httpx.Client(timeout=SECONDS) as client:
+            secret = signing_secret(rule.project)
+            reply = signed_post(client, rule.alert_url, secret, about | {"text": alert.text})
+        failure = "" if reply.is_success else f"it answered {reply.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        failure = type(error).__name__
+    if not failure:
+        alert.end(State.DONE)
+    elif alert.attempt >= MAX_ATTEMPTS:
+        raise UserError(f"The alert could not be delivered ({failure}).")
+    else:
+        # The sweep sends it again in a minute.
+        alert.update_if_held(state=State.QUEUED)

@@ -1,0 +1,93 @@
+"""Which model judges for a project, and what it has said and cost."""
+
+import base64
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from learning.errors import UserError
+from learning.formats.json_values import storable_text
+from learning.rewards.llm import Judge
+from webapp.deployments.models import champion_of
+from webapp.projects.actions import audit
+from webapp.projects.models import Project
+from webapp.rubrics.models import JudgeReply, JudgeSetting
+
+
+def _cipher() -> Fernet:
+    secret = salted_hmac("judge keys", "", algorithm="sha256").digest()
+    return Fernet(base64.urlsafe_b64encode(secret))
+
+
+def signing_secret(project: Project) -> str:
+    """Signs what Tracewheel posts to the project's verifiers and alert addresses."""
+    return salted_hmac("outgoing webhooks", str(project.pk), algorithm="sha256").hexdigest()
+
+
+def setting_of(project: Project) -> JudgeSetting:
+    return JudgeSetting.objects.filter(project=project).first() or JudgeSetting(project=project)
+
+
+@transaction.atomic
+def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
+    """An empty key keeps the stored one, but never for another address."""
+    setting.project.lock()
+    if key or setting.url != setting_of(setting.project).url:
+        setting.sealed_key = _cipher().encrypt(key.encode()).decode() if key else ""
+    setting.save()
+    audit(setting.project, actor, "judge.set", model=setting.model, new_key=bool(key))
+
+
+class _Ledger:
+    def __init__(self, setting: JudgeSetting) -> None:
+        self._project, self._budget = setting.project, setting.daily_tokens
+
+    def recall(self, keys: list[str]) -> dict[str, str]:
+        return dict(self._project.judge_replies.filter(key__in=keys).values_list("key", "text"))
+
+    def is_spent(self) -> bool:
+        today = self._project.judge_usage.filter(day=timezone.now().date()).first()
+        spent = today.prompt_tokens + today.completion_tokens if today else 0
+        return self._budget is not None and spent >= self._budget
+
+    @transaction.atomic
+    def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None:
+        rows = (
+            JudgeReply(project=self._project, key=k, text=storable_text(v))
+            for k, v in replies.items()
+        )
+        JudgeReply.objects.bulk_create(rows, ignore_conflicts=True)
+        added = {"calls": F("calls") + len(usages)}
+        for name in ("prompt_tokens", "completion_tokens"):
+            counts = (it.get(name) for it in usages if isinstance(it, dict))
+            added[name] = F(name) + sum(n for n in counts if isinstance(n, int) and 0 < n < 10**9)
+        today, _ = self._project.judge_usage.get_or_create(day=timezone.now().date())
+        self._project.judge_usage.filter(pk=today.pk).update(**added)
+
+
+def judge_name(project: Project) -> str:
+    return setting_of(project).model or settings.JUDGE_MODEL or champion_of(project).model
+
+
+def judge_for(project: Project) -> Judge:
+    """The project's own, or the operator's, or else the project's base model with no adapter."""
+    setting, built_in = setting_of(project), False
+    if setting.url:
+        try:
+            key = _cipher().decrypt(setting.sealed_key).decode() if setting.sealed_key else ""
+        except InvalidToken as error:
+            raise UserError("The secret key has changed: enter the judge's key again.") from error
+        where = (setting.url, setting.model, key)
+    elif settings.JUDGE_URL:
+        where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)
+    else:
+        champion = champion_of(project)
+        where = (champion.url(), champion.model, champion.endpoint.api_key)
+        built_in = not champion.endpoint.url
+    limits = (setting.concurrency, setting.max_characters)
+    return Judge(*where, _Ledger(setting), *limits, fixed_choices=built_in)
