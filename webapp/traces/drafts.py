@@ -10,6 +10,7 @@ from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.lookups import keys_of
 from webapp.traces.models import Call, Lookup, Trace
+from webapp.traces.periods import note_times
 from webapp.traces.records import call_row, record_of, trace_row
 from webapp.traces.terms import terms_of
 
@@ -42,11 +43,11 @@ def save_drafts(project: Project, drafts: Collection[Draft]) -> None:
     new = [draft for draft in changed if draft.stored is None]
     for draft, pk in zip(new, database.reserve_ids(Trace, len(new)), strict=True):
         draft.pk = pk
-    traces, calls, lookups, terms = [], [], [], {}
+    traces, calls, lookups, terms, times = [], [], [], {}, {}
     for draft in changed:
         row, keys = trace_row(draft.record), keys_of(project, draft.record)
         terms[draft.pk] = terms_of(draft.record, row["split"])
-        kept = []
+        times[draft.pk], kept = row["timestamp"], []
         if draft.stored is None:
             traces.append(row | {"id": draft.pk, "project_id": project.pk})
         else:
@@ -67,6 +68,7 @@ def save_drafts(project: Project, drafts: Collection[Draft]) -> None:
     database.insert(Call, calls)
     database.insert(Lookup, lookups)
     database.index_terms(project.pk, terms)
+    note_times(project, times)
 
 
 def _is_among(call: object, record: TraceRecord) -> bool:

@@ -16,6 +16,8 @@ from learning.formats.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.filters import TraceFilter
+from webapp.traces.models import Label
+from webapp.traces.periods import keys_during
 from webapp.traces.terms import facet, forms_of_words
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048
@@ -60,7 +62,19 @@ def matching(
     keys = project.traces.values_list("pk", flat=True)
     low, high = keys.order_by("pk").first() or 1, keys.order_by("-pk").first() or 0
     high = high if below is None else min(high, below - 1)
-    conditions, stride = _conditions(project, wanted), _FIRST_STRIDE
+    ranges, conditions = [range(low, high + 1)], _conditions(project, wanted)
+    if wanted.since or wanted.until:
+        ranges = keys_during(project, wanted.since, wanted.until)
+    for some in ranges if oldest_first else reversed(ranges):
+        yield from _between(
+            conditions, max(low, some.start), min(high, some.stop - 1), oldest_first
+        )
+
+
+def _between(
+    conditions: list[_Condition], low: int, high: int, oldest_first: bool
+) -> Iterator[int]:
+    stride = _FIRST_STRIDE
     for proposer in cycle(conditions):
         proposed = proposer.propose(low, high, stride, not oldest_first) if low <= high else []
         left = proposed
@@ -97,7 +111,9 @@ def _conditions(project: Project, wanted: TraceFilter) -> list[_Condition]:
         conditions.append(_Terms(project.pk, terms))
     labels = project.labels.filter(**_given(source=wanted.source))
     if wanted.label == "none":
-        unlabelled = project.traces.filter(~Exists(labels.filter(trace=OuterRef("pk"))))
+        # With no word of the project, which would make SQLite read all its labels for each trace.
+        own = Label.objects.filter(trace=OuterRef("pk"), **_given(source=wanted.source))
+        unlabelled = project.traces.filter(~Exists(own))
         conditions.append(_Rows(unlabelled, "pk"))
     elif wanted.label in ("good", "bad"):
         conditions.append(_Rows(labels.filter(verdict=wanted.label), "trace_id"))

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests.webapp.helpers import store, trace
-from webapp.traces import database, search
+from webapp.traces import database, periods, search
 from webapp.traces.models import BulkJob
 from webapp.traces.tasks import act_in_bulk
 
@@ -46,6 +46,7 @@ def test_search_covers_tool_calls_and_results(api, new_api, query, found):
 def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_STRIDE", 4)
     monkeypatch.setattr(database, "_RUN", 32)
+    monkeypatch.setattr(periods, "LENGTH", 2)
     rng = random.Random(0)
     records = [
         trace(

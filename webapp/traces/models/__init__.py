@@ -6,6 +6,7 @@ from webapp.traces.models.conversations import (
     Score,
     Source,
     Split,
+    Stretch,
     Trace,
     Verdict,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "Source",
     "SpanContext",
     "Split",
+    "Stretch",
     "Trace",
     "Upload",
     "Verdict",

@@ -113,6 +113,18 @@ class Lookup(models.Model):
         indexes = [models.Index(fields=["key", "trace"], name="lookups_by_key")]
 
 
+class Stretch(models.Model):
+    """The times that the traces in one stretch of primary keys lie between."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="stretches", db_index=False)
+    number = models.PositiveBigIntegerField()
+    earliest = models.DateTimeField()
+    latest = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "number"], name="one_stretch")]
+
+
 class Score(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="scores", db_index=False)
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="scores", db_index=False)
@@ -182,5 +194,8 @@ class Label(models.Model):
             ),
             models.Index(
                 fields=["project", "verdict", "trace", "withdrawn"], name="labels_by_verdict"
+            ),
+            models.Index(
+                fields=["project", "trace", "source", "withdrawn"], name="labels_by_trace"
             ),
         ]
