@@ -8,7 +8,7 @@ const [desk, slot, failure, undo] = ["desk", "item", "failure", "undo"].map((id)
 const hand = []; // The first is on screen.
 const past = [];
 const refusals = new Map();
-const outbox = new Outbox(`tracewheel ${desk.dataset.owner} ${desk.dataset.next}`, settled);
+const outbox = new Outbox(`tracewheel ${desk.dataset.owner}`, settled);
 let [loading, exhausted, retry] = [false, false, 0];
 
 function render() {

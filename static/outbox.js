@@ -15,12 +15,15 @@ export class Outbox {
 
   /** `settled(letter, reply)` is told of each one that the server took or refused. */
   constructor(name, settled) {
-    Object.assign(this, { name, settled, letters: JSON.parse(localStorage.getItem(name) ?? "[]") });
+    const keys = Object.keys(localStorage).filter((key) => key.startsWith(`${name} `)).sort();
+    Object.assign(this, { name, settled, letters: keys.map((key) => JSON.parse(localStorage.getItem(key))) });
   }
 
   add(letter) {
-    this.letters.push(letter);
-    this.#store();
+    // A key each, so that two tabs do not overwrite each other's.
+    const key = `${this.name} ${Date.now()} ${Math.random()}`;
+    this.letters.push({ ...letter, key });
+    localStorage.setItem(key, JSON.stringify(this.letters.at(-1)));
   }
 
   /** Rejects at the first that cannot be delivered, which then stays first. */
@@ -33,12 +36,8 @@ export class Outbox {
       const [letter] = this.letters;
       const reply = await (await post(letter.url, letter.fields)).json();
       this.letters.shift();
-      this.#store();
+      localStorage.removeItem(letter.key);
       this.settled(letter, reply);
     }
-  }
-
-  #store() {
-    localStorage.setItem(this.name, JSON.stringify(this.letters));
   }
 }

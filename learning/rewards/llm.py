@@ -13,6 +13,7 @@ from learning.conversation import digest
 from learning.serving.client import InferenceClient, InferenceError, reply_text
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
+_OPTIONAL = ("temperature", "max_tokens", "response_format")
 _T = TypeVar("_T")
 
 
@@ -74,7 +75,16 @@ class Judge:
 
     async def _send(self, requests: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
         async with InferenceClient(self.url, self.api_key, self.seconds) as client:
-            return await client.chat_all(requests, self.concurrency)
+            replies = await client.chat_all(requests, self.concurrency)
+            for _ in _OPTIONAL:
+                again = {
+                    n: it for n, reply in enumerate(replies) if (it := _plainer(requests[n], reply))
+                }
+                for n, reply in zip(
+                    again, await client.chat_all([*again.values()], self.concurrency), strict=True
+                ):
+                    requests[n], replies[n] = again[n], reply
+            return replies
 
     def _read(
         self, read: Callable[[int, str], _T], position: int, reply: str | InferenceError
@@ -87,6 +97,15 @@ class Judge:
             return read(position, reply)
         except (ValueError, LookupError, TypeError, RecursionError):
             return InferenceError(f"The judge's reply is not a valid answer: {reply[:200]!r}", 422)
+
+
+def _plainer(request: dict[str, Any], reply: object) -> dict[str, Any] | None:
+    """The request without a setting that the server has refused by name."""
+    if isinstance(reply, InferenceError) and reply.status in (400, 422):
+        refused = {name for name in _OPTIONAL if name in request and name in str(reply)}
+        if refused:
+            return {name: value for name, value in request.items() if name not in refused}
+    return None
 
 
 def request_for(

@@ -36,7 +36,10 @@ def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) 
                 error=f"The verifier did not answer ({type(error).__name__}).", may_pass=True
             )
         if response.status_code != 200:
-            return Score(error=f"The verifier answered {response.status_code}.")
+            return Score(
+                error=f"The verifier answered {response.status_code}.",
+                may_pass=response.status_code == 429 or response.is_server_error,
+            )
         try:
             verdict = response.json()
             if verdict["score"] is None or 0 <= verdict["score"] <= 1:

@@ -74,6 +74,10 @@ def installation(tmp_path, tiny_model):
         with psycopg.connect(server, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         environment["DATABASE_URL"] = f"{server.rpartition('/')[0]}/{name}"
+    if broker := os.environ.get("CELERY_BROKER_URL"):
+        # A Redis database for each test process, or their workers would take each other's jobs.
+        number = 1 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        environment["CELERY_BROKER_URL"] = f"{broker.rpartition('/')[0]}/{number}"
     installed = Installation(tmp_path, environment)
     yield installed
     installed.stop()

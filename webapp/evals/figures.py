@@ -9,13 +9,14 @@ from urllib.parse import urlencode
 
 from django.db.models import Count, Q
 
+from learning.rewards.terms import JudgeTerm, LearnedTerm
 from learning.stats.agreement import wilson_interval
 from learning.stats.corrected import corrected_rate
 from webapp.evals.models import Rule
 from webapp.projects.models import Project
 from webapp.review.models import Draw, Priority
 from webapp.review.priorities import verdicts_by
-from webapp.traces.models import Call, Source
+from webapp.traces.models import Call, Source, Split
 
 MOST_TRACES, _MOST_MODELS = 20_000, 8
 
@@ -31,6 +32,12 @@ def pass_rates(rule: Rule, since: datetime) -> dict[str, Any]:
     queues = rule.project.queues.exclude(priority=Priority.COMPLAINTS)
     alike = [queue for queue in queues if queue.filter in ({}, rule.filter)]
     drawn = recent.filter(trace__in=Draw.objects.filter(queue__in=alike).values("trace"))
+    # A term that was fitted on a label, or shown it, agrees with it more than with other traffic.
+    for term in rule.rubric_version.rubric.terms:
+        if isinstance(term, LearnedTerm):
+            drawn = drawn.exclude(trace__split=Split.TRAIN)
+        elif isinstance(term, JudgeTerm) and term.examples:
+            drawn = drawn.exclude(trace__external_id__in=[it.trace_id for it in term.examples])
     judged = dict(drawn.exclude(verdict="").values_list("trace", "verdict"))
     people = verdicts_by(rule.project, Source.REVIEWER, list(judged)) if judged else {}
     checked = [(it == "good", people[pk] == "good") for pk, it in judged.items() if pk in people]
@@ -94,7 +101,7 @@ def series(
         )
         end = start + step - timedelta(microseconds=1)
         wanted = {"since": start.isoformat(), "until": end.isoformat(), "model": model}
-        wanted |= {"score": rule.name} if rule and "%" in plot else {}
+        wanted |= {"score": rule.score_name} if rule and "%" in plot else {}
         return Point(model, start, value, len(values), urlencode(wanted))
 
     return {

@@ -27,6 +27,11 @@ class Rule(models.Model):
         ordering = ["pk"]
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_rule_a_name")]
 
+    @property
+    def score_name(self) -> str:
+        """Apart from the scores that senders bring."""
+        return f"rule: {self.name}"
+
 
 class Round(Job):
     """Works through what a rule has not seen."""

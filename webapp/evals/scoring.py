@@ -6,7 +6,7 @@ from itertools import islice
 
 from django.db import transaction
 
-from learning.conversation import digest
+from learning.conversation import Conversation, Task, digest
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.formats.native import LabelRecord
@@ -71,13 +71,28 @@ def _score(rule: Rule, pks: list[int]) -> None:
     due = [trace for trace in traces if done.get(trace.pk) != len(trace.messages)]
     if not due:
         return
-    graded = grade_turns(_grader(rule), [answers_in(trace) for trace in due])
+    grader = _grader(rule)
+    tried = set(
+        rule.evaluations.filter(trace__in=due).exclude(error="").values_list("trace", flat=True)
+    )
+    graded = grade_turns(grader, [answers_in(trace) for trace in due])
     verdicts = [verdict_on((turn, it.overall) for turn, it in turns.items()) for turns in graded]
     for trace, verdict in zip(due, verdicts, strict=True):
         _record(rule=rule, trace=trace, verdict=verdict)
-    if passing := next((it.score for it in verdicts if it.score.may_pass), None):
+    stuck = {
+        trace.pk: it.score.error
+        for trace, it in zip(due, verdicts, strict=True)
+        if it.score.may_pass
+    }
+    if stuck and not (stuck.keys() <= tried and _is_up(grader)):
         # The round stops before its cursor moves, so these traces are tried again.
-        raise UserError(passing.error)
+        raise UserError(next(iter(stuck.values())))
+
+
+def _is_up(grader: Grader) -> bool:
+    """If it is, the fault lies with the traces, which must not hold up those behind them."""
+    task = Task("", Conversation([{"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}]))
+    return not grader.grade([(task, "Hello.")], ranked=False)[0].overall.may_pass
 
 
 @transaction.atomic
@@ -88,13 +103,13 @@ def _record(*, rule: Rule, trace: Trace, verdict: Verdict) -> None:
     score, word, label = verdict.score, "", None
     if (earlier := rule.evaluations.filter(trace=trace).first()) and earlier.label:
         withdraw_label(label=earlier.label)
-    trace.scores.filter(name=rule.name).delete()
+    trace.scores.filter(name=rule.score_name).delete()
     if score.value is not None:
         word = "good" if verdict.first_wrong is None else "bad"
         said = {"verdict": word, "turn": verdict.first_wrong, "note": storable_text(score.reason)}
         by = {"id": uuid.uuid4().hex, "source": "judge", "author": f"rule {rule.name}"}
         label = add_label(trace=trace, record=LabelRecord.model_validate(said | by))
-        trace.scores.create(project=rule.project, name=rule.name, value=score.value)
+        trace.scores.create(project=rule.project, name=rule.score_name, value=score.value)
     facts = {"length": len(trace.messages), "timestamp": trace.timestamp, "model": trace.model}
     facts |= {"verdict": word, "error": storable_text(score.error), "label": label}
     rule.evaluations.update_or_create(trace=trace, defaults=facts)

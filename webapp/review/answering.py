@@ -8,8 +8,9 @@ from django.utils import timezone
 from learning.formats.native import LabelRecord
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
-from webapp.review.models import Item, ItemState
-from webapp.traces.labels import add_label, withdraw_label
+from webapp.review.models import Item, ItemState, Priority
+from webapp.traces.labels import add_label, build_label, says_the_same, withdraw_label
+from webapp.traces.models import Label, Source
 
 
 def _locked(item: Item) -> Item:
@@ -20,12 +21,25 @@ def _locked(item: Item) -> Item:
 @transaction.atomic
 def answer(*, item: Item, record: LabelRecord) -> None:
     if (item := _locked(item)).state != ItemState.ANSWERED:
-        own = record.model_copy(update={"id": uuid.uuid4().hex, "author": item.reviewer})
+        own = record.model_copy(
+            update={"id": record.id or uuid.uuid4().hex, "author": item.reviewer}
+        )
         item.label, item.verdict = add_label(trace=item.trace, record=own), record.verdict
+        if item.queue.priority == Priority.DISPUTED:
+            against = item.trace.labels.filter(source=Source.REVIEWER).exclude(
+                verdict=record.verdict
+            )
+            item.overruled = list(against.values_list("pk", flat=True))
+            against.update(withdrawn=True)
         item.state = ItemState.ANSWERED
         item.save()
-    elif item.verdict != record.verdict:
-        raise Conflict(f"You have flagged this {item.verdict} already: undo that first.")
+    elif not (
+        item.label and says_the_same(item.label, build_label(item.queue.project, "", record))
+    ):
+        raise Conflict(
+            f"You have answered this otherwise already ({item.verdict}): undo that first, or add "
+            "this flag on the conversation's own page."
+        )
 
 
 @transaction.atomic
@@ -40,7 +54,8 @@ def undo(*, item: Item) -> None:
     if label := (item := _locked(item)).label:
         withdraw_label(label=label)
     item.state, item.label, item.verdict = ItemState.RESERVED, None, ""
-    item.reserved_at = timezone.now()
+    Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
+    item.reserved_at, item.overruled = timezone.now(), []
     item.save()
 
 

@@ -15,7 +15,7 @@ from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Item, ItemState, Queue
 from webapp.review.priorities import pool_of, verdicts_by, waiting
-from webapp.traces.models import Source
+from webapp.traces.models import Source, Trace
 
 RESERVATION = timedelta(minutes=15)
 _DEFAULT_NAME = "All traces"
@@ -33,9 +33,8 @@ def create_queue(*, queue: Queue, actor: str) -> Queue:
 
 @transaction.atomic
 def close_queue(*, queue: Queue, actor: str) -> None:
-    """Its labels stay, and so do its figures of agreement."""
+    """Its labels and figures stay, and items in hand can still be answered."""
     queue.project.queues.filter(pk=queue.pk).update(closed=True)
-    queue.items.filter(state=ItemState.RESERVED).delete()
     audit(queue.project, actor, "queue.close", name=queue.name)
 
 
@@ -44,7 +43,12 @@ def default_queue(project: Project) -> Queue:
 
 
 def _held() -> Q:
-    return Q(state=ItemState.RESERVED, reserved_at__gt=timezone.now() - RESERVATION)
+    since = timezone.now() - RESERVATION
+    return Q(state=ItemState.RESERVED, reserved_at__gt=since, queue__closed=False)
+
+
+def item_in_hand(trace: Trace, reviewer: str) -> Item | None:
+    return trace.items.filter(_held(), reviewer=reviewer).first()
 
 
 def _open_to_a_second(queue: Queue, reviewer: str) -> "QuerySet[Item]":

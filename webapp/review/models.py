@@ -66,6 +66,8 @@ class Item(models.Model):
     # Kept here too, so that agreement still counts an answer whose label lost a settlement.
     verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
     label = models.ForeignKey(Label, models.SET_NULL, null=True, related_name="+")
+    # The labels that a second look withdrew, which an undo brings back.
+    overruled = models.JSONField(default=list)
 
     class Meta:
         constraints = [

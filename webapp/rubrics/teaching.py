@@ -8,6 +8,7 @@ from learning.rewards.terms import Example, JudgeTerm
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
 from webapp.rubrics.judges import judge_for
+from webapp.traces.labelled_tasks import bare_tasks, guarded_task_ids
 from webapp.traces.lookups import find
 from webapp.traces.models import Label, Source, Split, Verdict
 from webapp.traces.splits import fix_splits
@@ -15,14 +16,26 @@ from webapp.traces.splits import fix_splits
 _EXAMPLES_OF_EACH, _LONGEST, _SEARCHED = 3, 600, 100
 
 
+def people_of(project: Project) -> list[str]:
+    """Reviewers, and a simulated reviewer where the project trains on one."""
+    return [Source.REVIEWER, *{Source.SIMULATED.value} & set(project.preferences.training_sources)]
+
+
 def _training_labels(project: Project, verdict: Verdict) -> list[Label]:
     """The latest first, without those that a later one overrules."""
     fix_splits(project)
-    sources = [Source.REVIEWER, Source.SIMULATED]
+    sources = people_of(project)
     labels = project.labels.filter(source__in=sources, trace__split=Split.TRAIN, evidence=False)
     recent = labels.select_related("trace").order_by("-pk")[:_SEARCHED]
     latest = {(label.trace_id, label.turn): label for label in reversed(recent)}
-    return sorted((it for it in latest.values() if it.verdict == verdict), key=lambda it: -it.pk)
+    taken = guarded_task_ids(project, Split.TRAIN)
+
+    def is_free(label: Label) -> bool:
+        tasks = bare_tasks(label.trace) if label.trace else ()
+        return not any(task.id in taken for turn, task in tasks if label.turn in (None, turn))
+
+    found = (it for it in latest.values() if it.verdict == verdict and is_free(it))
+    return sorted(found, key=lambda it: -it.pk)
 
 
 def examples_from_labels(project: Project) -> list[Example]:

@@ -17,9 +17,10 @@ from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on
 from webapp.rubrics.grading import grader_for, new_embedder
 from webapp.rubrics.models import Trial, current_rubric
+from webapp.rubrics.teaching import people_of
 from webapp.rubrics.trust import remember
 from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Source, Split, Trace
+from webapp.traces.models import Split, Trace
 
 _MOST_LABELS, _MOST_TURNS, _FOLDS, _SHOWN, _TIE = 200, 600, 4, 30, 0.05
 
@@ -81,6 +82,7 @@ def run_trial(job: Trial) -> None:
         "changes": len(changed),
         "changed": changed[:_SHOWN],
     }
+    findings["sources"] = people_of(project)
     if groups:
         graders = [grader_for(project, it, it.terms, tasks, embed) for it in (saved, draft)]
         flips = [flip for group in groups if (flip := _reversal(graders, group))]
@@ -92,8 +94,9 @@ def _cases(project: Project, rubrics: list[Rubric]) -> list[_Case]:
     """No held-out label, since a rubric is tuned on these, and none that is a judge's example."""
     judged = [term for rubric in rubrics for term in rubric.terms if isinstance(term, JudgeTerm)]
     examples = {example.trace_id for term in judged for example in term.examples or []}
+    shown = {it.conversation for term in judged for it in term.examples or [] if it.conversation}
     labels = project.labels.filter(
-        source__in=[Source.REVIEWER, Source.SIMULATED],
+        source__in=people_of(project),
         trace__split__in=[Split.TRAIN, Split.VALIDATION],
         trace__split_fixed=True,
         trace__incomplete=False,
@@ -104,6 +107,8 @@ def _cases(project: Project, rubrics: list[Rubric]) -> list[_Case]:
             trace = label.trace
             seen.add((trace.pk, label.turn))
             answers = {t: it for t, it in answers_in(trace).items() if label.turn in (None, t)}
+            if any(task.query.endswith(it) for task, _ in answers.values() for it in shown):
+                continue
             fold = int(digest(trace.group or trace.conversation.opening), 16) % _FOLDS
             cases.append(_Case(trace, label.verdict == "good", answers, fold))
             turns += len(answers)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from learning.conversation import digest
-from learning.rewards.terms import JudgeTerm, LearnedTerm, Rubric, Term, substance
+from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term, substance
 from webapp.projects.models import Project
 from webapp.rubrics.judges import judge_name
 
@@ -26,7 +26,9 @@ def doubts(project: Project, rubric: Rubric) -> list[dict[str, Any]]:
     """Terms that may be no better than chance, and judges that nobody has measured."""
     found = []
     for term in rubric.terms:
-        if isinstance(term, JudgeTerm | LearnedTerm):
+        if isinstance(term, RankTerm):
+            found.append({"name": term.name, "ranks": True})
+        elif isinstance(term, JudgeTerm | LearnedTerm):
             known = project.calibrations.filter(key=_key(project, term)).first()
             if known.figures["may_be_chance"] if known else isinstance(term, JudgeTerm):
                 found.append({"name": term.name} | (known.figures if known else {}))

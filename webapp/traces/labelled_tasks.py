@@ -36,8 +36,7 @@ class _Judged:
 def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSet:
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
-    guarded = project.traces.filter(split__in=Split.values[Split.values.index(split) + 1 :])
-    taken = {task.id for trace in guarded.iterator() for _, task in bare_tasks(trace)}
+    taken = guarded_task_ids(project, split)
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     for trace in _traces(project, split):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
@@ -66,6 +65,12 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
     result.flags = len(labels) - result.corrections
     result.sources = dict(Counter(label.source for label in labels))
     return result
+
+
+def guarded_task_ids(project: Project, split: Split) -> set[str]:
+    """Of the prompts that a more guarded split holds."""
+    guarded = project.traces.filter(split__in=Split.values[Split.values.index(split) + 1 :])
+    return {task.id for trace in guarded.iterator() for _, task in bare_tasks(trace)}
 
 
 def _traces(project: Project, split: Split) -> Iterator[Trace]:

@@ -99,6 +99,13 @@ def test_faults_are_retried_as_told_or_are_errors(pauses):
     assert scores[2].error == "The model server answered 401: Bad key …"
 
 
+def test_a_setting_that_the_server_refuses_by_name_is_left_out():
+    replies = [JSONResponse({"error": f"No {it}"}, 400) for it in ("max_tokens", "temperature")]
+    with stand_in(lambda data: replies.pop(0) if replies else GOOD) as server:
+        assert judged(server, "4")[0].value == 1
+    assert set(json.loads(server.requests[-1].body)) == {"model", "messages", "response_format"}
+
+
 def test_rank_sends_a_group_once_shuffled_and_ties_small_differences():
     worth = {"a": 10, "b": 60, "c": 62, "d": 90}
     tasks = [Task(str(n), Conversation([{"role": "user", "content": f"Q{n}"}])) for n in range(6)]

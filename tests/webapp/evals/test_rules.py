@@ -44,7 +44,7 @@ def test_new_traffic_is_flagged_at_its_first_wrong_turn_and_again_when_it_grows(
     for _ in range(2):
         work()
     assert flags(api, "t") == [("judge", "bad", 3)]
-    [found] = api.traces(score="quality", score_max=0)
+    [found] = api.traces(score="rule: quality", score_max=0)
     assert found["labels"][0]["note"] == "Fails “Right”. So I find."
 
 
@@ -60,6 +60,17 @@ def test_a_backfill_takes_the_rules_share_and_waits_for_the_budget(project, api,
     rates = api.get("/rules").json()["items"][0]["last_30_days"]
     assert 55 < rates["judged"] == len(judge.requests) == project.labels.count() < 105
     assert rates["errors"] == 0
+
+
+def test_one_trace_that_the_judge_always_fails_on_does_not_stop_the_rule(project, api, judge):
+    api.post("/rules", {"name": "quality"})
+    store(project, trace(reply="poison"))
+    usual, broken = judge.answer, JSONResponse({}, 500, {"Retry-After": "999"})
+    judge.answer = lambda data: broken if data["reply"] == "poison" else usual(data)
+    for state in ("failed", "done"):
+        Round.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=2))
+        work()
+        assert Round.objects.get().state == state
 
 
 def test_rubbish_from_the_judge_is_an_error_and_no_flag(project, api, judge, signed_in):

@@ -84,7 +84,8 @@ def test_a_retry_makes_one_label_and_an_undone_one_is_only_history(project, api,
     item, _ = ada.take(queue)
     for _ in range(2):
         ada.respond(item, verdict="bad", reason="tone", correction="Kinder.")
-    assert "undo that first" in ada.respond(item, verdict="good").json()["error"]
+    for other in ({"verdict": "good"}, {"verdict": "bad", "note": "From another tab."}):
+        assert "undo that first" in ada.respond(item, **other).json()["error"]
     assert [it["reason"] for it in api.get("/traces/t").json()["labels"]] == ["tone"]
     for _ in range(2):
         ada.respond(item, action="undo")
@@ -142,6 +143,16 @@ def test_a_blind_overlap_measures_agreement_and_is_settled(project, api, reviewe
     assert "Settle as" not in bob.client.get("/p/shop/review/agreement/").text
     [pair] = api.get("/agreement").json()["flags"]
     assert (pair["confusion"], pair["kappa"]) == ([[1, 1], [0, 2]], 0.5)
+
+
+def test_a_second_look_overrules_the_first_until_it_is_undone(project, reviewer):
+    store(project, two_turns(labels=[said("good", "judge"), said("bad", "reviewer") | {"turn": 2}]))
+    ada, standing = reviewer("ada"), project.labels.filter(source="reviewer").values_list("verdict")
+    item, _ = ada.take(queue_of(project, priority="disputed"))
+    ada.respond(item, verdict="good")
+    assert list(standing.all()) == [("good",)]
+    ada.respond(item, action="undo")
+    assert list(standing.all()) == [("bad",)]
 
 
 def test_a_queue_is_made_from_a_filter(project, reviewer):

@@ -10,8 +10,9 @@ from learning.errors import UserError
 from webapp.filters import unbiasing
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
+from webapp.review import answering
+from webapp.review.dealing import item_in_hand
 from webapp.review.forms import flagging_context, read_flag
-from webapp.review.models import ItemState
 from webapp.traces.labels import add_label
 from webapp.traces.lookups import linked_traces
 from webapp.traces.models import Label, Source, Trace
@@ -20,8 +21,8 @@ from webapp.traces.models import Label, Source, Trace
 def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
     context, history = flagging_context(trace), list(Label.history.filter(trace=trace))
     labels = unbiasing(history, request)
-    if trace.items.filter(reviewer=request.user.username, state=ItemState.RESERVED).exists():
-        labels = [label for label in labels if label.source == Source.USER]
+    if item_in_hand(trace, name := request.user.username):
+        labels = [label for label in labels if label.source == Source.USER or label.author == name]
     for row in context["turns"]:
         row["labels"] = [label for label in labels if label.turn == row["position"]]
     context |= {
@@ -50,6 +51,9 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
     # The same form with the same answer is one label, however often it is sent.
     answer = f"{request.POST.get('form_id') or uuid.uuid4()} {trace.pk} {record.model_dump_json()}"
     record.id, record.author = uuid.uuid5(uuid.NAMESPACE_OID, answer).hex, request.user.username
-    add_label(trace=trace, record=record)
+    if item := item_in_hand(trace, record.author):
+        answering.answer(item=item, record=record)
+    else:
+        add_label(trace=trace, record=record)
     messages.success(request, f"Flagged {record.verdict}.")
     return redirect("conversation", request.project, trace.pk)

@@ -76,7 +76,9 @@ def next_item(request: PageRequest, pk: int) -> HttpResponse:
 def respond(request: PageRequest, pk: int) -> HttpResponse:
     own = Item.objects.filter(queue__project=request.project, reviewer=request.user.username)
     if (item := own.filter(pk=pk).first()) is None:
-        return JsonResponse({"error": "Its trace is gone, or its queue is closed."}, status=410)
+        return JsonResponse(
+            {"error": "Its trace has been deleted, or joined to another."}, status=410
+        )
     action = request.POST.get("action")
     try:
         if action == "undo":
