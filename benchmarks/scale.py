@@ -85,7 +85,7 @@ def main() -> None:
     )
     parser.add_argument("--traces", type=int, default=1_000_000)
     options = parser.parse_args()
-    sizes = (options.traces // 50, options.traces // 5)
+    sizes = (options.traces // 100, options.traces // 10)
     figures: dict[str, Any] = {"import_megabytes": {n: _import_megabytes(n) for n in sizes}}
     for database in options.databases:
         figures[database] = _measure(database, options.traces)

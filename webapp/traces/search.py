@@ -78,7 +78,8 @@ def _between(
     for proposer in cycle(conditions):
         proposed = proposer.propose(low, high, stride, not oldest_first) if low <= high else []
         left = proposed
-        for other in conditions:
+        # The terms are first in the list, and the slowest to check.
+        for other in reversed(conditions):
             if left and other is not proposer:
                 left = other.check(left)
         yield from sorted(set(left), reverse=not oldest_first)
