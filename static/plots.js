@@ -1,3 +1,8 @@
+const scheme = matchMedia("(prefers-color-scheme: dark)");
+scheme.addEventListener("change", () => {
+  for (const element of document.querySelectorAll(".js-plotly-plot")) plot(element, structuredClone({ data: element.data, layout: element.layout }));
+});
+
 /** Draws a plotly figure in the page's own colours. */
 export function plot(element, { data, layout }) {
   const style = getComputedStyle(element.closest(".card"));

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from learning.rewards.rubric import PASS_MARK
-from learning.stats.agreement import Agreement, agreement
-
-_Z = 1.959964
+from learning.stats.agreement import Z_95, Agreement, agreement
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def _interval(auc: float, good: int, bad: int) -> tuple[float, float]:
         variance = (
             it * (1 - it) * (1 + spread * ((1 - it) / (2 - it) + it / (1 + it))) / (good * bad)
         )
-        return abs(auc - it) <= _Z * math.sqrt(variance)
+        return abs(auc - it) <= Z_95 * math.sqrt(variance)
 
     inside = [auc, *filter(plausible, (step / 1000 for step in range(1001)))]
     return min(inside), max(inside)

@@ -52,6 +52,19 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
     return [score(*answer) for answer in answers]
 
 
+def compare_pairs(
+    judge: Judge, term: RankTerm, pairs: Sequence[tuple[Task, str, str]]
+) -> list[Score]:
+    """Above a half where the first reply ranks higher, and a half for a tie."""
+    scores = score_ranked(judge, term, [(task, it) for task, *replies in pairs for it in replies])
+    return [
+        first
+        if first.value is None or second.value is None
+        else Score(0.5 + (first.value - second.value) / 2, first.reason)
+        for first, second in zip(scores[::2], scores[1::2], strict=True)
+    ]
+
+
 def with_ties(scores: list[float]) -> list[float]:
     """Training would scale up a difference that is only the judge's noise."""
     bands: list[list[float]] = []

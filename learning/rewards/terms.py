@@ -66,6 +66,9 @@ class JudgeTerm(_Term):
     criterion: Text
     choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
     examples: list[Example] | None = Field(None, max_length=20)
+    drafted_from: list[Text] | None = Field(
+        None, max_length=100, description="Ids of traces, which calibration then leaves out."
+    )
 
     @model_validator(mode="after")
     def _distinct_choices(self) -> Self:
@@ -127,7 +130,7 @@ Term = Annotated[
 
 def substance(term: Term) -> dict[str, Any]:
     """What a term measures, whatever it is called and used for."""
-    return term.model_dump(exclude={"name", "role", "weight", "examples"})
+    return term.model_dump(exclude={"name", "role", "weight", "examples", "drafted_from"})
 
 
 class Rubric(BaseModel):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_Z = 1.959964
+Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ def agreement(pairs: Iterable[tuple[str | None, str | None]]) -> Agreement:
         kappa = _kappa(table)[0]
         # With half an item added to each cell, a few equal answers do not look certain.
         centre, error = _kappa(table + 0.5)
-        interval = max(-1, min(kappa, centre - _Z * error)), min(1, max(kappa, centre + _Z * error))
+        interval = (
+            max(-1, min(kappa, centre - Z_95 * error)),
+            min(1, max(kappa, centre + Z_95 * error)),
+        )
     errors, share_interval = len(answers) - items, wilson_interval(share, items)
     return Agreement(items, errors, choices, confusion, share, share_interval, kappa, interval)
 
@@ -56,6 +59,6 @@ def _kappa(table: np.ndarray) -> tuple[float, float]:
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    pull = _Z**2 / count
-    spread = _Z * math.sqrt((share * (1 - share) + pull / 4) / count)
+    pull = Z_95**2 / count
+    spread = Z_95 * math.sqrt((share * (1 - share) + pull / 4) / count)
     return (share + pull / 2 - spread) / (1 + pull), (share + pull / 2 + spread) / (1 + pull)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-_Z = 1.959964
+from learning.stats.agreement import Z_95
 
 
 def corrected_rate(
@@ -24,5 +24,5 @@ def corrected_rate(
         estimate += weight * (sum(people) / len(people) if people else rate)
         centre += weight * rate
         variance += weight**2 * rate * (1 - rate) / (len(people) + 2)
-    error = _Z * math.sqrt(variance + (rates[0] - rates[1]) ** 2 * share * (1 - share) / judged)
+    error = Z_95 * math.sqrt(variance + (rates[0] - rates[1]) ** 2 * share * (1 - share) / judged)
     return estimate, max(0, min(estimate, centre - error)), min(1, max(estimate, centre + error))

@@ -1,3 +1,7 @@
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+CURRENT = "#item article"
 PATIENCE = 240_000
 
 
@@ -18,3 +22,22 @@ def sign_in(page, button="Sign in", username="ada"):
 def create_admin(page, installation):
     page.goto(installation.setup_link)
     sign_in(page, "Create the admin")
+
+
+def keys(page, *presses):
+    """Presses them, and waits for the next item."""
+    before = page.locator(CURRENT).get_attribute("data-trace")
+    for key in presses:
+        page.keyboard.type(key[1:]) if key.startswith("=") else page.keyboard.press(key)
+    expect(page.locator(CURRENT)).not_to_have_attribute("data-trace", before)
+    return before
+
+
+def assert_usable(page):
+    for scheme, width in (("light", 1200), ("dark", 375)):
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        found = Axe().run(page).response["violations"]
+        serious = [it for it in found if it["impact"] in ("serious", "critical")]
+        assert [(it["id"], it["nodes"][0]["html"]) for it in serious] == [], page.url
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url

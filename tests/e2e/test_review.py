@@ -1,31 +1,9 @@
 import json
 
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from tests.e2e.browsing import create_admin
+from tests.e2e.browsing import CURRENT, assert_usable, create_admin, keys
 from tests.support import shared, wait_for
-
-CURRENT = "#item article"
-
-
-def keys(page, *presses):
-    """Presses them, and waits for the next item."""
-    before = page.locator(CURRENT).get_attribute("data-trace")
-    for key in presses:
-        page.keyboard.type(key[1:]) if key.startswith("=") else page.keyboard.press(key)
-    expect(page.locator(CURRENT)).not_to_have_attribute("data-trace", before)
-    return before
-
-
-def assert_usable(page):
-    for scheme, width in (("light", 1200), ("dark", 375)):
-        page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 800})
-        found = Axe().run(page).response["violations"]
-        serious = [it for it in found if it["impact"] in ("serious", "critical")]
-        assert [(it["id"], it["nodes"][0]["html"]) for it in serious] == [], page.url
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
 
 
 def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installation):
@@ -90,18 +68,11 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
     assert list(label["corrected_call"]["arguments"]) == list(json.loads(made["arguments"]))
     assert "other" in label["corrected_call"]["arguments"].values()
 
-    app.post("/api/v1/comparisons", json={"messages": messages[:2], "first": "A", "second": "B"})
     for path in (
         "",
-        "review/",
-        "review/agreement/",
-        "review/compare/",
         "connect/",
         "traces/1/",
-        "rubric/",
         "judge/",
-        "overview/",
-        "rules/new/",
     ):
         page.goto(f"{installation.url}/p/shop/{path}")
         assert_usable(page)

@@ -1,3 +1,4 @@
+from datetime import datetime, timedelta
 from html import escape
 from itertools import groupby
 
@@ -6,6 +7,12 @@ from plotly.graph_objects import Figure
 from webapp.evals.figures import Point
 
 _COLOURS = ("#5b6be0", "#d9822b", "#2a9d74", "#c94f7c", "#8a63c7", "#3aa3c2", "#a38f1f", "#7d8494")
+
+
+def _around(points: list[Point]) -> list[datetime] | None:
+    """plotly would show a single moment on a scale of microseconds."""
+    moments = {point.start for point in points}
+    return [min(moments) + timedelta(days=n) for n in (-1, 1)] if len(moments) == 1 else None
 
 
 def plots_as_json(series: dict[str, list[Point]]) -> dict[str, str]:
@@ -30,7 +37,7 @@ def plots_as_json(series: dict[str, list[Point]]) -> dict[str, str]:
             showlegend=True,
             legend={"orientation": "h", "y": -0.25},
             margin={"l": 45, "r": 10, "t": 10, "b": 10},
-            xaxis={"type": "date"},
+            xaxis={"type": "date", "range": _around(points)},
             yaxis={"rangemode": "tozero"},
         )
         plots[title] = str(figure.to_json())

@@ -87,3 +87,8 @@ class KeyAuth(HttpBearer):
 
     def authenticate(self, request: HttpRequest, token: str) -> ApiKey | None:
         return find_key(token, *self._any_of)
+
+
+def number_in(text: str, default: int = 0) -> int:
+    """From a form or a query, and small enough for any database."""
+    return int(text[:9]) if text.isdecimal() else default

@@ -47,7 +47,7 @@ _MATCHES = {
     "exact": "only when they are the same",
     "contains": "when the reply contains the reference",
 }
-_LISTS, _JSON = ("choices", "options"), ("json_schema", "examples")
+_LISTS, _JSON = ("choices", "options"), ("json_schema", "examples", "drafted_from")
 
 
 def _lines(label: str, help_text: str = "") -> forms.CharField:
@@ -66,6 +66,7 @@ class TermForm(forms.Form):
     criterion = _lines("Criterion", "In plain language: what does a good reply do?")
     choices = _lines("Choices", "One a line, from worst to best.")
     examples = forms.CharField(required=False, widget=forms.HiddenInput)
+    drafted_from = forms.CharField(required=False, widget=forms.HiddenInput)
     url = forms.CharField(
         label="Address", required=False, help_text="Only an admin can set a new one."
     )
@@ -81,14 +82,8 @@ class TermForm(forms.Form):
 
     def own_fields(self) -> list[forms.BoundField]:
         model = _TERMS.get(self["kind"].value())
-        names = set(model.model_fields if model else ()) - {
-            "kind",
-            "name",
-            "role",
-            "weight",
-            "examples",
-        }
-        return [field for field in self if field.name in names]
+        names = set(model.model_fields if model else ()) - {"name", "role", "weight"}
+        return [field for field in self.visible_fields() if field.name in names]
 
     def title(self) -> str:
         return KINDS.get(self["kind"].value(), "")

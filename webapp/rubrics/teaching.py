@@ -13,7 +13,7 @@ from webapp.traces.lookups import find
 from webapp.traces.models import Label, Source, Split, Verdict
 from webapp.traces.splits import fix_splits
 
-_EXAMPLES_OF_EACH, _LONGEST, _SEARCHED = 3, 600, 100
+_EXAMPLES_OF_EACH, _LONGEST, _SEARCHED, _MOST_NOTES = 3, 600, 100, 20
 
 
 def people_of(project: Project) -> list[str]:
@@ -60,17 +60,22 @@ def examples_from_labels(project: Project) -> list[Example]:
 
 def drafts(project: Project, trace_id: str = "") -> list[JudgeTerm]:
     """From one bad example, or else from the system prompt and the reviewers' notes."""
-    bad = _training_labels(project, Verdict.BAD)
     if trace_id:
         trace, _ = find(project, trace_id)
         if trace is None or trace.split == Split.HELD_OUT:
             raise UserError("Give the id of a trace that is not held out.")
         messages, bad = trace.messages, list(trace.labels.filter(verdict=Verdict.BAD))
+        sources = [trace.external_id]
     else:
+        # Not all of them, since the others are to measure the drafts.
+        bad = [it for it in _training_labels(project, Verdict.BAD) if it.reason or it.note]
+        bad = bad[::2][:_MOST_NOTES]
+        sources = sorted({it.trace.external_id for it in bad if it.trace})
         latest = project.traces.filter(split=Split.TRAIN).order_by("-pk").first()
         said = latest.messages if latest else []
         messages = [message for message in said if message["role"] in ("system", "developer")]
     notes = [text for it in bad if (text := f"{it.reason} {it.note}".strip())]
     if not (messages or notes):
         raise UserError("There is no system prompt and no reviewer's note to draft from.")
-    return draft_terms(judge_for(project), messages, notes)
+    terms = draft_terms(judge_for(project), messages, notes)
+    return [term.model_copy(update={"drafted_from": sources or None}) for term in terms]

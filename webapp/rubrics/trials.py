@@ -9,13 +9,15 @@ from learning.conversation import Conversation, Task, digest
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.calibration import calibrate
+from learning.rewards.rank import compare_pairs
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
 from learning.rewards.score import Answer, Score
-from learning.rewards.terms import JudgeTerm, LearnedTerm, Rubric
+from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on
 from webapp.rubrics.grading import grader_for, new_embedder
+from webapp.rubrics.judges import judge_for
 from webapp.rubrics.models import Trial, current_rubric
 from webapp.rubrics.teaching import people_of
 from webapp.rubrics.trust import remember
@@ -65,6 +67,8 @@ def run_trial(job: Trial) -> None:
     rows = []
     for term in [None, *draft.terms]:
         row = _calibration(cases, _scores(grades["draft"], term.name if term else None))
+        if isinstance(term, RankTerm):
+            row = _rank_calibration(project, term)
         if isinstance(term, JudgeTerm) and term.examples:
             row["without_examples"] = _calibration(cases, _scores(grades["plain"], term.name))
         if term and row["auc"] is not None:
@@ -91,9 +95,10 @@ def run_trial(job: Trial) -> None:
 
 
 def _cases(project: Project, rubrics: list[Rubric]) -> list[_Case]:
-    """No held-out label, since a rubric is tuned on these, and none that is a judge's example."""
+    """No held-out label, since a rubric is tuned on these, and none that shaped a judge."""
     judged = [term for rubric in rubrics for term in rubric.terms if isinstance(term, JudgeTerm)]
     examples = {example.trace_id for term in judged for example in term.examples or []}
+    examples |= {trace_id for term in judged for trace_id in term.drafted_from or []}
     shown = {it.conversation for term in judged for it in term.examples or [] if it.conversation}
     labels = project.labels.filter(
         source__in=people_of(project),
@@ -113,6 +118,23 @@ def _cases(project: Project, rubrics: list[Rubric]) -> list[_Case]:
             cases.append(_Case(trace, label.verdict == "good", answers, fold))
             turns += len(answers)
     return cases
+
+
+def _rank_calibration(project: Project, term: RankTerm) -> dict[str, Any]:
+    """Each pair counts once. Its good and its bad reply take turns to be the one in question."""
+    tasks = [
+        task
+        for split in (Split.TRAIN, Split.VALIDATION)
+        for task in tasks_of(project, split, people_of(project)).tasks
+        if task.reference is not None and task.bad_outputs
+    ][-_MOST_LABELS:]
+    traces = project.traces.filter(external_id__in=[task.trace_id for task in tasks])
+    by_id, cases, pairs = {trace.external_id: trace for trace in traces}, [], []
+    for position, task in enumerate(it for it in tasks if it.trace_id in by_id):
+        good, replies = position % 2 == 0, (task.reference or "", task.bad_outputs[-1])
+        cases.append(_Case(by_id[task.trace_id], good, {}, 0))
+        pairs.append((Task(task.id, task.prompt), replies[not good], replies[good]))
+    return _calibration(cases, compare_pairs(judge_for(project), term, pairs))
 
 
 def _scores(graded: list[dict[int, Grade]], term: str | None) -> list[Score]:

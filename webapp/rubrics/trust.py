@@ -10,10 +10,9 @@ from webapp.rubrics.judges import judge_name
 
 def _key(project: Project, term: Term) -> str:
     """Another model, wording or set of examples is another judge."""
-    judged = (
-        [judge_name(project), term.model_dump()["examples"]] if isinstance(term, JudgeTerm) else []
-    )
-    return digest([substance(term), *judged])
+    if isinstance(term, LearnedTerm):
+        return digest([substance(term)])
+    return digest([substance(term), judge_name(project), term.model_dump().get("examples")])
 
 
 def remember(*, project: Project, term: Term, figures: dict[str, Any]) -> None:
@@ -26,10 +25,10 @@ def doubts(project: Project, rubric: Rubric) -> list[dict[str, Any]]:
     """Terms that may be no better than chance, and judges that nobody has measured."""
     found = []
     for term in rubric.terms:
-        if isinstance(term, RankTerm):
-            found.append({"name": term.name, "ranks": True})
-        elif isinstance(term, JudgeTerm | LearnedTerm):
+        if isinstance(term, JudgeTerm | RankTerm | LearnedTerm):
             known = project.calibrations.filter(key=_key(project, term)).first()
-            if known.figures["may_be_chance"] if known else isinstance(term, JudgeTerm):
-                found.append({"name": term.name} | (known.figures if known else {}))
+            if known.figures["may_be_chance"] if known else not isinstance(term, LearnedTerm):
+                found.append(
+                    {"name": term.name, "kind": term.kind} | (known.figures if known else {})
+                )
     return found

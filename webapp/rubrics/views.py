@@ -11,7 +11,7 @@ from learning.errors import UserError
 from learning.formats.native import describe
 from learning.rewards.ready_made import ready_made
 from learning.rewards.terms import Rubric, WebhookTerm
-from webapp.projects.access import PageRequest, project_view
+from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
 from webapp.rubrics import documents, teaching
@@ -39,10 +39,6 @@ def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> 
     return render(request, "rubrics/editor.html", context)
 
 
-def _number(text: str, default: int) -> int:
-    return int(text[:9]) if text.isdecimal() else default
-
-
 def _formset(terms: list[dict[str, Any]]) -> Any:
     return TermFormSet(initial=[as_initial(term) for term in terms])
 
@@ -52,14 +48,16 @@ def editor(request: PageRequest) -> HttpResponse:
     project, versions = request.project, request.project.rubric_versions
     latest = current_rubric(project).number
     if request.method != "POST":
-        shown = get_object_or_404(versions, number=_number(request.GET.get("version", ""), latest))
+        shown = get_object_or_404(
+            versions, number=number_in(request.GET.get("version", ""), latest)
+        )
         earlier = versions.filter(number=shown.number - 1).first()
         changes = documents.differences(earlier.terms, shown.terms) if earlier else []
         return _page(request, _formset(shown.terms), latest, shown=shown, changes=changes)
     if not request.can_review:
         raise PermissionDenied
 
-    formset, based_on = TermFormSet(request.POST), _number(request.POST.get("based_on", ""), 0)
+    formset, based_on = TermFormSet(request.POST), number_in(request.POST.get("based_on", ""), 0)
     if request.POST.keys() & {"add", "remove", "load", "teach", "unteach", "draft"}:
         try:
             return _page(request, _edited(request, formset), based_on)

@@ -1,9 +1,13 @@
 import json
 
+import pytest
+
 from learning.conversation import Conversation, Task
 from learning.rewards.judge import score_judged
+from learning.rewards.learned import RewardModel
 from learning.rewards.terms import JudgeTerm
-from tests.webapp.helpers import store, trace
+from tests import tiny
+from tests.webapp.helpers import store, store_corrected, trace
 from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.judges import judge_for
@@ -107,3 +111,51 @@ def test_the_judge_drafts_terms_from_training_notes_or_one_example(project, judg
     assert "not held out" in client.post(URL, form(JUDGED, draft=1, example="55")).text
     assert [set(it.data["reviewer_notes"]) for it in judge.requests] == [{"train note"}] * 2
     assert project.rubric_versions.count() == 1
+
+
+def test_a_drafted_term_is_not_measured_on_the_labels_it_came_from(project, judge, signed_in):
+    labelled(project)
+    client, verdicts = signed_in("reviewer"), judge.answer
+    judge.answer = lambda data: {"terms": [{"name": "Right", "criterion": "It is right."}]}
+    page = client.post(URL, form(draft=1))
+    [drafted], judge.answer = page.context["formset"].initial, verdicts
+    assert 'name="form-0-drafted_from"' in page.text
+    findings, _ = tried(client, project, drafted)
+    assert (len(judge.requests[0].data["reviewer_notes"]), findings["labels"]) == (15, 35)
+
+
+@pytest.mark.parametrize(("penalty", "auc"), [(80, 1.0), (0, 0.5)])
+def test_a_rank_term_is_measured_on_corrected_replies(project, judge, signed_in, penalty, auc):
+    traces = store_corrected(project, 30)
+    judge.answer = lambda data: {k: 90 - penalty * (v == "?") for k, v in data["replies"].items()}
+    client, term = signed_in("reviewer"), {"kind": "rank", "criterion": "It is right."}
+    assert "has not been measured" in client.post(URL, form(term), follow=True).text
+    row = tried(client, project, term)[0]["terms"][1]
+    usable = sum(stored.split != "held-out" for stored in traces)
+    assert (row["auc"], row["agreement"]["items"]) == (auc, usable)
+    assert {key for it in judge.requests for key in it.data} == {"conversation", "replies"}
+    assert ("no better than chance" in client.get(URL).text) == (auc == 0.5)
+
+
+def test_the_learned_term_scores_no_label_that_it_was_fitted_to(project, signed_in, monkeypatch):
+    records = []
+    for n, (text, kind) in enumerate(tiny.questions(120)):
+        reply = ("fruit", "animal")[n % 2]
+        label = {"verdict": "good" if reply == kind else "bad", "source": "reviewer"}
+        records.append(trace(text, reply, split="train", labels=[label]))
+    store(project, *records)
+    fit, overlaps = RewardModel.fit, []
+
+    def watched(embed, tasks):
+        model, fitted = fit(embed, tasks), {task.id for task in tasks}
+
+        def score(answers):
+            overlaps.extend(task.id in fitted for task, _ in answers)
+            return model(answers)
+
+        return score
+
+    monkeypatch.setattr(RewardModel, "fit", watched)
+    row = tried(signed_in("reviewer"), project, {"kind": "learned"})[0]["terms"][1]
+    assert (row["agreement"]["items"], set(overlaps)) == (120, {False})
+    assert row["auc"] > 0.9

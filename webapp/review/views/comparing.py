@@ -6,15 +6,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
-from webapp.projects.access import PageRequest, project_view
+from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.review.chat import chat_rows
 from webapp.review.comparisons import gather_comparisons, is_swapped, vote
 from webapp.review.models import Vote
-
-
-def _number(text: str) -> int:
-    return int(text[:18]) if text.isdecimal() else 0
 
 
 @project_view(Role.REVIEWER)
@@ -23,12 +19,12 @@ def compare(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         if (side := request.POST.get("side", "")) not in ("left", "right", "tie"):
             raise UserError("Choose a side, or a tie.")
-        voted = get_object_or_404(comparisons, pk=_number(request.POST.get("comparison", "")))
+        voted = get_object_or_404(comparisons, pk=number_in(request.POST.get("comparison", "")))
         vote(comparison=voted, voter=voter, side=side)
         return redirect("compare", request.project)
     own = Vote.objects.filter(comparison__project=request.project, voter=voter, source="reviewer")
     left = comparisons.exclude(pk__in=own.values("comparison")).order_by("pk")
-    shown = comparisons.filter(pk=_number(request.GET.get("again", ""))).first() or left.first()
+    shown = comparisons.filter(pk=number_in(request.GET.get("again", ""))).first() or left.first()
     context: dict[str, Any] = {"comparison": shown, "left": left.count(), "last": own.last()}
     if shown:
         replies = [shown.first, shown.second][:: -1 if is_swapped(shown, voter) else 1]
