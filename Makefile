@@ -33,7 +33,7 @@ lint: setup
 
 # One thread each, since two processes that both spin for every core slow each other many times.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 $(ARGS)
 
 bench-%: setup
 	@$(BIN)/python -m benchmarks.$* $(if $(DATA),--data "$(DATA)") $(ARGS)

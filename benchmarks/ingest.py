@@ -3,7 +3,6 @@
 import argparse
 import json
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +17,6 @@ from benchmarks.traffic import BATCH, Traffic
 
 # It fails to start with a later OpenTelemetry SDK.
 _PHOENIX = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
-_PHOENIX_ENVIRONMENT = Path(sys.prefix, "peers", "phoenix")
 _PROTOBUF = {"Content-Type": "application/x-protobuf"}
 _BATCH_CLIENTS, _SINGLE_CLIENTS = 2, 16
 _Round = Callable[[], float]
@@ -28,14 +26,6 @@ def _timed(count: int, work: Callable[[], None]) -> float:
     started = time.perf_counter()
     work()
     return count / (time.perf_counter() - started)
-
-
-def _install_phoenix() -> str:
-    if not (command := _PHOENIX_ENVIRONMENT / "bin" / "phoenix").exists():
-        print(f"Installing Phoenix in {_PHOENIX_ENVIRONMENT}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", _PHOENIX_ENVIRONMENT], check=True)
-        subprocess.run([command.with_name("pip"), "install", "-q", *_PHOENIX], check=True, stdout=2)
-    return str(command)
 
 
 @contextmanager
@@ -69,7 +59,9 @@ def _phoenix(batches: int) -> Iterator[_Round]:
 
             return _timed(BATCH * batches, work)
 
-        with servers.running([_install_phoenix(), "serve"], environment, log):
+        with servers.running(
+            [servers.peer_command("phoenix", "phoenix", _PHOENIX), "serve"], environment, log
+        ):
             servers.wait_until(lambda: servers.answers(f"http://127.0.0.1:{port}/healthz"), 120)
             yield one_round
 

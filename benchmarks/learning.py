@@ -1,26 +1,21 @@
 """GRPO alone: from the demo's first adapter, with its flags but no more supervised training."""
 
 import json
-import os
 import sys
-import tempfile
 from argparse import Namespace
 from statistics import fmean
 from typing import Any
 
-from benchmarks.options import embedded_in, parse_options
+from benchmarks.options import parse_options
+from benchmarks.servers import product
 from learning.errors import UserError
-from webapp import bootstrap
 from webapp.demo.data import load_data
 from webapp.demo.rounds import Demo
 
 
-def _measure(url: str, seed: int, options: Namespace) -> dict[str, Any]:
-    from webapp.onboarding import start_project
-
-    project, key = start_project(name=f"seed-{seed}", actor="the benchmark")
+def _measure(url: str, key: str, seed: int, options: Namespace) -> dict[str, Any]:
     data = load_data(options.data)
-    demo = Demo(url, project.name, key, data, seed, options.corrections, options.flags)
+    demo = Demo(url, f"seed-{seed}", key, data, seed, options.corrections, options.flags)
     first, release = demo.round_one()
     if release["status"] != "promoted":
         raise UserError(f"Round one's adapter was not promoted. {release['reason']}")
@@ -38,15 +33,8 @@ def _measure(url: str, seed: int, options: Namespace) -> dict[str, Any]:
 
 def main() -> None:
     options = parse_options(__doc__)
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(embedded_in(home))
-        bootstrap.set_up_django()
-        bootstrap.migrate()
-        from webapp.stack import running_stack
-
-        with running_stack(0, inference=True) as stack:
-            stack.wait_for_models()
-            runs = [_measure(stack.url, seed, options) for seed in options.seeds]
+    with product() as (url, new_key):
+        runs = [_measure(url, new_key(f"seed-{seed}"), seed, options) for seed in options.seeds]
     gain = fmean(run["grpo"] - run["round_one"] for run in runs)
     print(json.dumps({"gain": gain, "runs": runs}))
 

@@ -1,13 +1,14 @@
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 BANK_TRIAGE = Path(__file__).parents[2] / "shared" / "data" / "bank-triage"
 
 
-def parse_options(description: str | None) -> argparse.Namespace:
+def parse_options(description: str | None, seeds: Sequence[int] = (0, 1, 2)) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=BANK_TRIAGE)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
     parser.add_argument("--corrections", type=int, default=64)
     parser.add_argument("--flags", type=int, default=300)
     return parser.parse_args()

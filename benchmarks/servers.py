@@ -9,16 +9,24 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 from benchmarks.options import embedded_in
+from webapp import bootstrap
 
 TRACEWHEEL = str(Path(sys.executable).with_name("tracewheel"))
 DATABASES = ("sqlite", "postgresql")
@@ -27,6 +35,17 @@ DATABASES = ("sqlite", "postgresql")
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
+
+
+def peer_command(name: str, command: str, packages: Sequence[str]) -> str:
+    """A peer is installed in an environment of its own, at first use."""
+    folder = Path(sys.prefix, "peers", name)
+    if not (folder / "installed").exists():
+        print(f"Installing {name} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "-q", *packages], check=True, stdout=2)
+        (folder / "installed").touch()
+    return str(folder / "bin" / command)
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
@@ -145,3 +164,35 @@ def tracewheel(database: str) -> Iterator[Tracewheel]:
             # The worker and the scheduler are still starting.
             time.sleep(5)
             yield Tracewheel(port, key, environment, log)
+
+
+@contextmanager
+def product() -> Iterator[tuple[str, Callable[[str], str]]]:
+    """With the built-in inference server. Gives its address, and what makes a project's key."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(embedded_in(home))
+        bootstrap.set_up_django()
+        bootstrap.migrate()
+        from webapp.onboarding import start_project
+        from webapp.stack import running_stack
+
+        with running_stack(0, inference=True) as stack:
+            stack.wait_for_models()
+            yield stack.url, lambda name: start_project(name=name, actor="the benchmark")[1]
+
+
+@contextmanager
+def serving(route: str, answer: Callable[[Any], Any]) -> Iterator[str]:
+    """Answers JSON posts, one at a time. Gives the server's address."""
+
+    async def handle(request: Request) -> JSONResponse:
+        return JSONResponse(answer(await request.json()))
+
+    app, port = Starlette(routes=[Route(route, handle, methods=["POST"])]), free_port()
+    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_level="warning"))
+    threading.Thread(target=server.run, daemon=True).start()
+    wait_until(lambda: server.started)
+    try:
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.should_exit = True

@@ -11,6 +11,15 @@ from typing_extensions import TypedDict
 
 _SORTED_JSON = json.JSONEncoder(sort_keys=True).encode
 _WORD = re.compile(r"[^\W_]+")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_VARIABLE = re.compile(
+    r"\b(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}T?|(mon|tues|wednes|thurs|fri|satur|sun)day\b"
+    rf"|(\d\d?(st|nd|rd|th)? )?{_MONTH}( \d\d?(st|nd|rd|th)?\b)?,? \d{{4}}"
+    rf"|{_MONTH} \d\d?(st|nd|rd|th)?\b|\d\d?(st|nd|rd|th)? {_MONTH}"
+    r"|[\w.+-]{1,64}@[\w.-]+|(?=[\w-]{0,40}\d)[\w-]{8,})"
+    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m\b|Z)?",
+    re.IGNORECASE,
+)
 _BREAKS = {code: chr(code) if chr(code).isalnum() else " " for code in range(128)}
 
 
@@ -56,10 +65,19 @@ class Conversation:
         return [i for i, message in enumerate(self.messages) if message["role"] == "assistant"]
 
     @property
+    def rules(self) -> list[str]:
+        return [text_of(m) for m in self.messages if m["role"] in ("system", "developer")]
+
+    @property
     def policy_version(self) -> str:
         """Names the system prompt and tools: when they change, old references may be wrong."""
-        rules = [text_of(m) for m in self.messages if m["role"] in ("system", "developer")]
-        return digest([rules, self.tools])[:12]
+        return digest([self.rules, self.tools])[:12]
+
+    @property
+    def policy_family(self) -> str:
+        """The same, whatever dates, times, addresses and ids were filled in. Decisions store it."""
+        rules = [re.sub(r"#(\W*#)*", "#", _VARIABLE.sub("#", it)).split() for it in self.rules]
+        return digest([rules, sorted(map(_SORTED_JSON, self.tools))])[:12]
 
     @property
     def opening(self) -> str:
@@ -103,6 +121,14 @@ class Task:
         """The prompt without its system messages, which most tasks share."""
         spoken = (m for m in self.prompt.messages if m["role"] not in ("system", "developer"))
         return "\n".join(text_of(message) for message in spoken)
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """A conversation whose last message is a teacher's reply to the task `id`."""
+
+    id: str
+    conversation: Conversation
 
 
 @dataclass(frozen=True)

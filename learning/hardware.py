@@ -31,6 +31,8 @@ def best_dtype() -> torch.dtype:
 
 
 def return_freed_memory() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -32,9 +32,10 @@ def adapters(tiny_model, tmp_path_factory):
         "right": tiny.tasks(64),
         "lazy": [replace(task, reference="fruit") for task in tiny.tasks(64)],
     }
+    settings = {"steps": 0, "warm_start_epochs": 10, "warm_start_rate": 3e-3}
     return {
-        name: tiny.trainer(tiny_model, tasks, steps=0, warm_start_epochs=10, warm_start_rate=3e-3)
-        .run(tmp_path_factory.mktemp(name), {task.id for task in tasks})
+        name: tiny.trainer(tiny_model, tasks, supervised={task.id for task in tasks}, **settings)
+        .run(tmp_path_factory.mktemp(name))
         .adapter
         for name, tasks in lessons.items()
     }

@@ -52,6 +52,10 @@ def save_tiny_model(folder, architecture="llama", **options):
     model = AutoModelForCausalLM.from_config(config)
     # An adapter cannot change the head, and one of the usual scale never gives a sure answer.
     model.lm_head.weight.data *= 5
+    if options:
+        # Left at zero and one, they would hide a pass that forgets them.
+        for weight in model.parameters():
+            weight.data += 0.1 * torch.randn_like(weight) * (weight.ndim == 1)
     model.save_pretrained(folder)
     return str(folder)
 
@@ -80,7 +84,8 @@ def tasks(count, start=0):
     ]
 
 
-def trainer(model, train, *, validation=(), parent=None, grader=None, report=None, **config):
+def trainer(model, train, *, validation=(), parent=None, grader=None, report=None, **options):
+    config = {name: options.pop(name) for name in [*options] if name in TrainingConfig.model_fields}
     return Trainer(
         policy=load_policy(model, torch.float32),
         parent=parent,
@@ -89,4 +94,5 @@ def trainer(model, train, *, validation=(), parent=None, grader=None, report=Non
         grader=grader or Grader(EXACT),
         config=TrainingConfig(**config),
         report=report or (lambda *_: None),
+        **options,
     )

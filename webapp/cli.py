@@ -86,6 +86,7 @@ def up(port: int, no_inference: bool) -> None:
 @click.option("--port", type=_PORT, help="Default: 8000, or any free port if that is taken.")
 @click.option("--corrections", type=click.IntRange(1), default=64, show_default=True)
 @click.option("--flags", type=click.IntRange(0), default=300, show_default=True)
+@click.option("--hack", is_flag=True, help="Show a reward hack, and how it is stopped.")
 def demo(
     data: Path | None,
     seed: int,
@@ -94,10 +95,12 @@ def demo(
     port: int | None,
     corrections: int,
     flags: int,
+    hack: bool,
 ) -> None:
     """Run the whole loop on a routing task, with a simulated reviewer."""
     started = time.monotonic()
     from webapp.demo.data import load_data
+    from webapp.demo.hack import HackDemo
     from webapp.demo.rounds import Demo
     from webapp.demo.summary import summary_table
 
@@ -116,7 +119,8 @@ def demo(
         _announce(stack)
         stack.wait_for_models()
         project, key = start_project(name=unused_name("demo"), actor="the demo")
-        play = Demo(stack.url, project.name, key, task, seed, corrections, flags).play
+        story = HackDemo if hack else Demo
+        play = story(stack.url, project.name, key, task, seed, corrections, flags).play
         figures = _while_tending(stack, play) | {"seconds": round(time.monotonic() - started, 1)}
         if report:
             report.write_text(json.dumps(figures, indent=2) + "\n")

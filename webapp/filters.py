@@ -27,6 +27,19 @@ def points(difference: float) -> str:
 
 
 @register.filter
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1 if size > 60 else 0):g} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+@register.filter
+def in_minutes(minutes: int) -> str:
+    return {1: "minute", 60: "hour", 1440: "day"}.get(minutes) or duration(60 * minutes)
+
+
+@register.filter
 def pretty(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 

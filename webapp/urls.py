@@ -5,11 +5,11 @@ from webapp.api import api
 from webapp.evals import views as evals
 from webapp.projects import views as projects
 from webapp.releases import views as releases
-from webapp.review.views import agreement, comparing, conversations, queues
+from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics import judge_views
 from webapp.rubrics import views as rubrics
 from webapp.traces.views import connect, finding, imports
-from webapp.training import views as training
+from webapp.training.views import adapters, hacks, runs, starting
 
 project_pages = [
     path("", finding.trace_list, name="traces"),
@@ -36,6 +36,8 @@ project_pages = [
     path("review/agreement/", agreement.agreement_page, name="agreement"),
     path("review/compare/", comparing.compare, name="compare"),
     path("review/compare/gather/", comparing.gather, name="compare-gather"),
+    path("review/outdated/", outdated.outdated, name="outdated"),
+    path("hacks/<int:pk>/remove/", rubrics.forget_hack, name="hack-remove"),
     path("rubric/", rubrics.editor, name="rubric"),
     path("rubric/<int:number>.yaml", rubrics.download, name="rubric-yaml"),
     path("rubric/<slug:kind>/<int:pk>/", rubrics.inspection, name="inspection"),
@@ -44,11 +46,22 @@ project_pages = [
     path("rules/new/", evals.new_rule, name="rule-new"),
     path("rules/<int:pk>/", evals.change_rule, name="rule-change"),
     path("alerts/<int:pk>/dismiss/", evals.dismiss, name="alert-dismiss"),
-    path("runs/", training.run_list, name="runs"),
-    path("runs/retrain/", training.retrain, name="retrain"),
-    path("runs/<int:number>/", training.run_page, name="run"),
-    path("runs/<int:number>/curve/", training.curve, name="run-curve"),
-    path("runs/<int:number>/cancel/", training.cancel, name="run-cancel"),
+    path("runs/", runs.run_list, name="runs"),
+    path("runs/retrain/", starting.retrain, name="retrain"),
+    path("runs/new/", starting.new_run, name="run-new"),
+    path("runs/forecasts/<int:pk>/", starting.forecast, name="run-forecast"),
+    path("runs/schedule/", starting.schedule, name="run-schedule"),
+    path("runs/compare/", runs.compare, name="runs-compare"),
+    path("runs/plots/", runs.plots, name="run-plots"),
+    path("runs/<int:number>/", runs.run_page, name="run"),
+    path("runs/<int:number>/rollouts/", runs.step_page, name="run-step"),
+    path("runs/<int:number>/cancel/", runs.cancel, name="run-cancel"),
+    path("runs/<int:number>/resume/", runs.resume, name="run-resume"),
+    path("runs/<int:number>/alarm/", hacks.alarm, name="run-alarm"),
+    path("runs/<int:number>/confirm/", hacks.confirm, name="run-confirm"),
+    path("runs/<int:number>/restart/", hacks.restart, name="run-restart"),
+    path("adapters/<int:pk>/", adapters.adapter_page, name="adapter"),
+    path("adapters/<int:pk>/download/", adapters.download, name="adapter-download"),
     path("releases/", releases.release_list, name="releases"),
     path("releases/open/", releases.open_, name="release-open"),
     path("releases/<int:number>/", releases.release_page, name="release"),

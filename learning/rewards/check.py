@@ -20,13 +20,13 @@ def score_checks(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
     if term.check != "not_stock":
         return [score_check(term, reply) for _, reply in answers]
     # Short replies, such as the names of classes, rightly repeat.
-    said, questions = [tuple(_words(reply)) for _, reply in answers], defaultdict(set)
+    said, questions = [tuple(words_of(reply)) for _, reply in answers], defaultdict(set)
     for words, (task, _) in zip(said, answers, strict=True):
         questions[words].add(task.query)
     return [Score(float(len(it) < _STOCK_WORDS or len(questions[it]) < _STOCK_USES)) for it in said]
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return regex.findall(r"\w+", text.casefold())
 
 
@@ -60,10 +60,10 @@ def _passes(term: CheckTerm, reply: str) -> bool:
             options = [option.casefold() for option in term.options or []]
             return len(set(regex.findall(r"(?<!\w)\L<it>(?!\w)", reply.casefold(), it=options))) < 2
         case _:
-            return not _repeats(_words(reply))
+            return not repeats(words_of(reply))
 
 
-def _repeats(words: list[str]) -> bool:
+def repeats(words: list[str]) -> bool:
     """Whether a third or more of the word pairs have come before."""
     pairs = list(zip(words, words[1:], strict=False))
     return bool(pairs) and len(set(pairs)) <= len(pairs) * 2 / 3

@@ -47,7 +47,9 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
 
     def score(task: Task, reply: str) -> Score:
         result = by_task.get(task.id, {reply: Score()})
-        return result[reply] if isinstance(result, dict) else Score(error=str(result))
+        if isinstance(result, dict):
+            return result[reply]
+        return Score(error=str(result), may_pass=result.transient)
 
     return [score(*answer) for answer in answers]
 

@@ -22,6 +22,7 @@ from learning.rewards.terms import (
 from learning.rewards.webhook import score_by_webhook
 
 PASS_MARK = 0.5
+_TIE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Grade:
     @property
     def errors(self) -> list[str]:
         return [f"{name}: {score.error}" for name, score in self.scores.items() if score.error]
+
+    def lead_over(self, other: "Grade") -> int | None:
+        """1 where training would favour this one, -1 the other, and 0 for a near tie."""
+        if self.reward is None or other.reward is None:
+            return None
+        gap = other.vetoed - self.vetoed or self.reward - other.reward
+        return (gap > _TIE) - (gap < -_TIE)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,17 @@
 """Conversations to token ids and back, the same way in training and in the built-in server."""
 
+import json
 import re
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import TemplateError
 
-from learning.conversation import Message, text_of
+from learning.conversation import Conversation, Message, text_of
 from learning.errors import UserError
 
 
@@ -17,24 +23,51 @@ class ChatRenderer:
         controls = {*tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
         self._control = re.compile("|".join(map(re.escape, sorted(controls))))
 
-    def prompt(self, messages: list[Message]) -> tuple[int, ...]:
-        plain = [
-            {
-                "role": "system" if message["role"] == "developer" else message["role"],
-                "content": self._defuse(text_of(message)),
-            }
-            for message in messages
-        ]
+    def prompt(self, messages: list[Message], tools: Sequence[Any] = ()) -> tuple[int, ...]:
+        return self.encode(self._render(messages, tools, open_turn=True))
+
+    def last_turn(self, conversation: Conversation) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The prompt and the reply, with the reply's tool calls as the template writes them."""
+        messages, tools = conversation.messages, conversation.tools
+        before, whole = (
+            self._render(messages[:-1], tools, True),
+            self._render(messages, tools, False),
+        )
+        reply = self.encode(whole.removeprefix(before))
+        ends = [position for position, token in enumerate(reply) if token in self.stop_tokens]
+        if not (whole.startswith(before) and ends):
+            raise UserError("The model's chat template does not write a reply after its prompt.")
+        return self.encode(before), reply[: ends[0] + 1]
+
+    @cached_property
+    def tool_template(self) -> str | None:
+        """The template that conversations with tools need, where the model's own ignores them."""
+        call = {"type": "function", "function": {"name": "needle", "arguments": {}}}
+        asked = [{"role": "user", "content": "?"}, {"role": "assistant", "content": ""}]
+        sample = [asked[0], asked[1] | {"tool_calls": [call | {"id": "123456789"}]}]
+        with suppress(TemplateError, TypeError):
+            if "needle" in self.tokenizer.apply_chat_template(sample, tokenize=False):
+                return None
+        ours = files(__package__).joinpath("tool_template.jinja").read_text("utf-8")
+        return ours + str(self.tokenizer.get_chat_template())
+
+    def _render(self, messages: list[Message], tools: Sequence[Any], open_turn: bool) -> str:
+        plain = [_for_template(message) for message in messages]
+        with_tools = tools or any(it["role"] == "tool" or "tool_calls" in it for it in plain)
         try:
             text = self.tokenizer.apply_chat_template(
-                plain, add_generation_prompt=True, tokenize=False
+                self._defused(plain),
+                tools=self._defused(list(tools)) or None,
+                chat_template=self.tool_template if with_tools else None,
+                add_generation_prompt=open_turn,
+                tokenize=False,
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise UserError(f"The model's chat template refuses these messages: {error}") from error
-        return self.encode(text)
+        return str(text)
 
     def reply(self, text: str) -> tuple[int, ...]:
-        return (*self.encode(self._defuse(text)), self.tokenizer.eos_token_id)
+        return (*self.encode(self._defused(text)), self.tokenizer.eos_token_id)
 
     def encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
@@ -42,6 +75,40 @@ class ChatRenderer:
     def text(self, tokens: tuple[int, ...]) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def _defuse(self, text: str) -> str:
+    def _defused(self, value: Any) -> Any:
         """Split control tokens with a zero-width space, so that typed text never opens a turn."""
-        return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+        if isinstance(value, str):
+            return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", value)
+        if isinstance(value, dict):
+            return {self._defused(key): self._defused(it) for key, it in value.items()}
+        return [*map(self._defused, value)] if isinstance(value, list) else value
+
+
+def _for_template(message: Message) -> dict[str, Any]:
+    role = {"developer": "system"}.get(message["role"], message["role"])
+    plain: dict[str, Any] = {"role": role, "content": text_of(message)}
+    if role == "tool":
+        plain["tool_call_id"] = message.get("tool_call_id", "")
+    for call in message.get("tool_calls") or ():
+        function = dict(call["function"]) if isinstance(call.get("function"), dict) else {}
+        # Templates want an object. Arguments that were cut off stay text.
+        with suppress(ValueError, TypeError):
+            function["arguments"] = json.loads(function.setdefault("arguments", "{}"))
+        plain.setdefault("tool_calls", []).append(call | {"function": function})
+    return plain
+
+
+def read_tool_calls(text: str) -> tuple[str, list[dict[str, Any]]]:
+    """A reply's text and its calls, in the Hermes form. A malformed call stays text."""
+    calls = []
+
+    def take(found: re.Match[str]) -> str:
+        try:
+            call = json.loads(found[1])
+            function = {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
+        except (ValueError, LookupError, TypeError):
+            return found[0]
+        calls.append({"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function})
+        return ""
+
+    return re.sub(r"<tool_call>(.*?)</tool_call>", take, text, flags=re.DOTALL), calls

@@ -1,12 +1,12 @@
-"""LoRA adapters in peft's format, with a cheaper forward pass than peft's own."""
+"""LoRA adapters in peft's format."""
 
-from functools import partial
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from peft.tuners.lora import Linear
 from torch import Tensor
 
 from learning.errors import UserError
@@ -18,19 +18,22 @@ def new_adapter(model: Any, rank: int) -> Any:
     config = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
     )
-    return _speed_up(get_peft_model(model, config))
+    return get_peft_model(model, config).eval()
 
 
 def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool = False) -> Any:
     """Add the adapter at `path` to a base model, or to a model that has adapters already."""
     check_adapter(path)
+    config = LoraConfig.from_pretrained(str(path))
+    if config.use_dora or config.modules_to_save or config.lora_bias or config.bias != "none":
+        raise UserError(f"The adapter at {path} is more than plain LoRA, which alone is served.")
     # Frozen weights stay in the model's precision, which saves a cast in every pass.
     options: dict[str, Any] = {"is_trainable": trainable, "autocast_adapter_dtype": trainable}
     if isinstance(model, PeftModel):
         model.load_adapter(str(path), name, **options)
     else:
         model = PeftModel.from_pretrained(model, str(path), name, **options)
-    return _speed_up(model)
+    return model.eval()
 
 
 def check_adapter(path: Path) -> None:
@@ -52,21 +55,19 @@ def restore(model: Any, weights: dict[str, Tensor]) -> None:
         weight.data.copy_(weights[name])
 
 
-def _speed_up(model: Any) -> Any:
-    for layer in model.modules():
-        if isinstance(layer, Linear):
-            layer.forward = partial(_forward, layer)
-    return model.eval()
+@contextmanager
+def weights_set_to(model: Any, weights: dict[str, Tensor]) -> Iterator[None]:
+    current = snapshot(model)
+    restore(model, weights)
+    try:
+        yield
+    finally:
+        restore(model, current)
 
 
-def _forward(layer: Any, inputs: Tensor) -> Any:
-    """Where peft casts activations up to float32, this casts the small matrices down."""
-    if layer.lora_variant:
-        return Linear.forward(layer, inputs)
-    flat = inputs.flatten(0, -2)
-    output: Tensor = layer.base_layer(flat)
-    for name in () if layer.disable_adapters else layer.active_adapters:
-        if name in layer.lora_A:
-            down, up = (part[name].weight.to(flat.dtype) for part in (layer.lora_A, layer.lora_B))
-            output.addmm_(torch.mm(flat, down.T), up.T, alpha=layer.scaling[name])
-    return output.unflatten(0, inputs.shape[:-1])
+def export(model: Any, weights: dict[str, Tensor], folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    with weights_set_to(model, weights):
+        model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)
+    return folder

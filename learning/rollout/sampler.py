@@ -1,6 +1,5 @@
 """Samples many prompts at once from one prefix tree and its key-value cache."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +9,14 @@ import torch
 from torch import Tensor
 
 from learning.conversation import Rollout
-from learning.training.prefix_tree import PrefixTree
-from learning.training.tree_attention import KeyValueCache, NodeStore, hidden_states
+from learning.errors import UserError
+from learning.rollout.decoder import fits_the_tree
+from learning.rollout.padded_pass import PaddedPass
+from learning.rollout.prefix_tree import PrefixTree
+from learning.rollout.tree_pass import Keep, TreePass
 
-_NODES_PER_PASS = 1024
-_LOGIT_ROWS = 96
+_LOGIT_ROWS, _TOKENS_A_BIN = 96, 256
+_REPLY_ROOM, _LIKELY_BRANCHES = 5, 16
 
 
 @dataclass(eq=False)
@@ -52,13 +54,15 @@ class _Branch:
 class TreeSampler:
     """Generations may join between steps. The model's weights must not change while it is used."""
 
-    def __init__(self, model: Any, stop_tokens: frozenset[int]) -> None:
-        self._model, self._stop_tokens = model, stop_tokens
+    def __init__(self, model: Any, stop_tokens: frozenset[int], keep: Keep = "nothing") -> None:
+        self._stop_tokens = stop_tokens
         self._tree = PrefixTree()
-        self._cache: KeyValueCache = {}
-        self._hidden = NodeStore()
+        self.forward = (
+            TreePass(model, self._tree, keep)
+            if fits_the_tree(model.config)
+            else PaddedPass(model, self._tree)
+        )
         self._branches: list[_Branch] = []
-        self.computed_tokens = 0
 
     @property
     def busy(self) -> bool:
@@ -75,23 +79,19 @@ class TreeSampler:
     @torch.inference_mode()
     def step(self) -> None:
         """Give every unfinished reply one more token."""
-        passes = math.ceil((self.size - self.computed_tokens) / _NODES_PER_PASS)
-        for left in range(passes, 0, -1):
-            start = self.computed_tokens
-            end = start + math.ceil((self.size - start) / left)
-            self._hidden.write(
-                start, hidden_states(self._model, self._tree, start, end, self._cache)
-            )
-            self.computed_tokens = end
-
         branches, self._branches = self._branches, []
+        rows = []
+        # All are drawn before any grows the tree, or each part would run a pass of its own.
         for start in range(0, len(branches), _LOGIT_ROWS):
             part = branches[start : start + _LOGIT_ROWS]
-            hidden = self._hidden.rows[[branch.node for branch in part]]
-            logprobs = self._model.get_output_embeddings()(hidden).float().log_softmax(-1).cpu()
+            logits = self.forward.logits([branch.node for branch in part])
+            logprobs = logits.float().log_softmax(-1).cpu()
+            if logprobs[:, 0].isnan().any():
+                raise UserError("The model's output is not a number: lower the learning rate.")
             for branch, row in zip(part, logprobs, strict=True):
-                for token, count in _draw(branch, row):
-                    self._grow(branch, token, float(row[token]), count)
+                rows += [(branch, token, float(row[token]), n) for token, n in _draw(branch, row)]
+        for drawn in rows:
+            self._grow(*drawn)
 
     def _grow(self, branch: _Branch, token: int, logprob: float, count: int) -> None:
         generation = branch.generation
@@ -123,10 +123,18 @@ def _draw(branch: _Branch, logprobs: Tensor) -> list[tuple[int, int]]:
             weights[order[generation.top_k :]] = 0
         shares = weights[order].cumsum() / weights.sum()
         weights[order[np.searchsorted(shares, generation.top_p) + 1 :]] = 0
-    edges = weights.cumsum(dtype=np.float64)
-    drawn = np.searchsorted(edges, generation.rng.random(branch.count) * edges[-1], side="right")
-    tokens, counts = np.unique(drawn, return_counts=True)
+    tokens, counts = np.unique(_pick(weights, generation.rng, branch.count), return_counts=True)
     return list(zip(tokens.tolist(), counts.tolist(), strict=True))
+
+
+def _pick(weights: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
+    """A bin and then a token in it, since a running sum of the whole vocabulary is slow."""
+    bins = np.pad(weights, (0, -len(weights) % _TOKENS_A_BIN)).reshape(-1, _TOKENS_A_BIN)
+    edges = bins.sum(axis=1).cumsum(dtype=np.float64)
+    chosen = np.searchsorted(edges, rng.random(count) * edges[-1], side="right")
+    inner = bins[chosen].cumsum(axis=1, dtype=np.float64)
+    within = (inner <= rng.random((count, 1)) * inner[:, -1:]).sum(axis=1)
+    return np.asarray(chosen * _TOKENS_A_BIN + within)
 
 
 def sample(
@@ -134,12 +142,24 @@ def sample(
     stop_tokens: frozenset[int],
     generations: Sequence[Generation],
     cache_budget: int = 3072,
-) -> None:
-    """Finish every generation, in trees whose prompts hold about `cache_budget` tokens."""
+    keep_nodes: int = 0,
+) -> TreePass | None:
+    """Finish every generation, in trees whose prompts hold about `cache_budget` tokens.
+
+    Where all cannot exceed `keep_nodes`, they share one tree, whose pass is kept for the gradient.
+    """
+    prompts = PrefixTree()
+    for generation in generations if keep_nodes else ():
+        prompts.add(generation.prompt)
+    largest = len(prompts) + sum(it.count * (it.max_tokens - 1) for it in generations)
+    keeping = 0 < len(prompts) <= largest <= keep_nodes
     waiting = sorted(generations, key=lambda generation: generation.prompt, reverse=True)
     while waiting:
-        sampler = TreeSampler(model, stop_tokens)
-        while waiting and sampler.size < cache_budget:
+        sampler = TreeSampler(model, stop_tokens, "products" if keeping else "nothing")
+        room = _REPLY_ROOM * cache_budget
+        while waiting and (keeping or (sampler.size < cache_budget and room > 0)):
+            room -= min(waiting[-1].count, _LIKELY_BRANCHES) * waiting[-1].max_tokens
             sampler.start(waiting.pop())
         while sampler.busy:
             sampler.step()
+    return sampler.forward if keeping and isinstance(sampler.forward, TreePass) else None

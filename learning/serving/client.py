@@ -83,6 +83,10 @@ class InferenceClient:
 
         return await asyncio.gather(*map(ask, requests))
 
+    async def complete(self, request: dict[str, Any]) -> str:
+        """The reply's body."""
+        return await self._call("POST", "completions", request)
+
     async def models(self) -> dict[str, str]:
         """The served names, each with the path or model behind it."""
         text = await self._call("GET", "models")

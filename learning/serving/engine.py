@@ -1,6 +1,7 @@
 """The built-in server's model thread. It batches whatever is waiting into one prefix tree."""
 
 import logging
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -28,6 +29,7 @@ _IDLE_SECONDS = 20
 class _Request:
     adapter: Path | None
     generation: Generation
+    priority: int
     future: Future[None] = field(default_factory=Future)
 
 
@@ -44,6 +46,10 @@ class _Lane:
     def busy(self) -> bool:
         return bool(self.waiting or self.running)
 
+    @property
+    def priority(self) -> float:
+        return min((it.priority for it in self.waiting + self.running), default=math.inf)
+
 
 class Engine:
     def __init__(self, policy: Policy) -> None:
@@ -56,8 +62,11 @@ class Engine:
         self._inbox: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def generate(self, adapter: Path | None, generation: Generation) -> Future[None]:
-        request = _Request(adapter, generation)
+    def generate(
+        self, adapter: Path | None, generation: Generation, priority: int = 0
+    ) -> Future[None]:
+        """As in vLLM, a request waits for those with a lower `priority`."""
+        request = _Request(adapter, generation, priority)
         request.future.set_running_or_notify_cancel()
         self._inbox.put((lambda: self._lane(adapter).waiting.append(request), request.future))
         return request.future
@@ -76,9 +85,10 @@ class Engine:
     def _serve(self) -> None:
         while True:
             self._take_work()
+            first = min(lane.priority for lane in self._lanes.values())
             for adapter in list(self._lanes):
                 lane = self._lanes.get(adapter)
-                if lane and lane.busy:
+                if lane and lane.priority == first:
                     try:
                         self._step(lane)
                     except Exception as error:  # The thread must outlive a failed batch.
@@ -111,7 +121,7 @@ class Engine:
             lane.running.append(lane.waiting.pop(0))
             lane.sampler.start(lane.running[-1].generation)
         self._activate(lane.slot)
-        self.computed_tokens += lane.sampler.size - lane.sampler.computed_tokens
+        self.computed_tokens += lane.sampler.size - lane.sampler.forward.computed
         lane.sampler.step()
         for request in [request for request in lane.running if request.generation.done]:
             lane.running.remove(request)

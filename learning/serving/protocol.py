@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -28,6 +28,7 @@ class ChatRequest(BaseModel):
     stop: str | list[str] = []
     stream: bool = False
     tools: list[Any] = []
+    tool_choice: Literal["auto", "none"] | None = None
     response_format: dict[str, Any] = {}
 
     def forced_replies(self) -> list[str]:
@@ -49,6 +50,18 @@ class ChatRequest(BaseModel):
                 "short enums: use vLLM for others."
             )
         return forced
+
+
+class CompletionRequest(BaseModel):
+    """For training's rollouts: token ids in, and token ids with their log-probabilities out."""
+
+    model: str
+    prompt: list[Annotated[int, Field(ge=0)]] = Field(min_length=1)
+    max_tokens: int = Field(16, ge=1)
+    temperature: float = Field(1.0, ge=0, le=100)
+    n: int = Field(1, ge=1, le=4096)
+    seed: int | None = Field(None, ge=0)
+    priority: int = 0
 
 
 class AdapterRequest(BaseModel):

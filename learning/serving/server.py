@@ -1,8 +1,9 @@
-"""The built-in inference server: vLLM's chat and runtime LoRA routes, on transformers and peft."""
+"""The built-in inference server: the routes of vLLM's that we use."""
 
 import asyncio
 import time
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,11 +19,12 @@ from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
+from learning.rollout.chat import read_tool_calls
 from learning.rollout.lora import check_adapter
 from learning.rollout.sampler import Generation
 from learning.serving.engine import Engine
 from learning.serving.openai_errors import error_response
-from learning.serving.protocol import AdapterRequest, ChatRequest
+from learning.serving.protocol import AdapterRequest, ChatRequest, CompletionRequest
 
 _DEFAULT_MAX_TOKENS = 512
 
@@ -60,17 +62,8 @@ class _Server:
 
     async def chat(self, request: Request) -> Response:
         asked = read_as(ChatRequest, parse_json(await request.body()))
-        if asked.model not in (*self._adapters, self._policy.name):
-            raise HTTPException(
-                404, f"The model {asked.model} does not exist; the base is {self._policy.name}."
-            )
         generation = self._generation(asked)
-        path = self._adapters.get(asked.model)
-        await asyncio.wrap_future(self._engine.generate(Path(path) if path else None, generation))
-
-        rollouts = [rollout for rollout in generation.rollouts for _ in range(rollout.count)]
-        # Short replies finish first, so without this the first choice would be the shortest.
-        rollouts = [rollouts[i] for i in generation.rng.permutation(len(rollouts))]
+        rollouts = await self._sample(asked.model, generation)
         prompt, completion = len(generation.prompt), sum(len(r.tokens) for r in rollouts)
         return JSONResponse(
             {
@@ -87,20 +80,58 @@ class _Server:
             }
         )
 
-    def _generation(self, asked: ChatRequest) -> Generation:
-        if asked.stream or asked.tools:
-            raise UserError("The built-in server neither streams nor calls tools: use vLLM.")
-        prompt = self._policy.chat.prompt(cast(list[Message], asked.messages))
-        room = self._policy.context_length - len(prompt)
-        if room < 1:
+    async def complete(self, request: Request) -> Response:
+        asked = read_as(CompletionRequest, parse_json(await request.body()))
+        if max(asked.prompt) >= self._policy.model.get_input_embeddings().num_embeddings:
+            raise UserError("The prompt has a token id that the model does not know.")
+        generation = Generation(
+            tuple(asked.prompt),
+            min(asked.max_tokens, self._room_after(asked.prompt)),
+            count=asked.n,
+            temperature=asked.temperature,
+            rng=np.random.default_rng(asked.seed),
+        )
+        choices = [
+            {
+                "index": index,
+                "text": self._policy.chat.text(rollout.tokens),
+                "token_ids": rollout.tokens,
+                "logprobs": {"token_logprobs": rollout.logprobs},
+                "finish_reason": "stop" if rollout.finished else "length",
+            }
+            for index, rollout in enumerate(
+                await self._sample(asked.model, generation, asked.priority)
+            )
+        ]
+        return JSONResponse({"object": "text_completion", "model": asked.model, "choices": choices})
+
+    async def _sample(self, model: str, generation: Generation, priority: int = 0) -> list[Rollout]:
+        if model not in (*self._adapters, self._policy.name):
+            raise HTTPException(
+                404, f"The model {model} does not exist; the base is {self._policy.name}."
+            )
+        path = Path(self._adapters[model]) if model in self._adapters else None
+        await asyncio.wrap_future(self._engine.generate(path, generation, priority))
+        rollouts = [rollout for rollout in generation.rollouts for _ in range(rollout.count)]
+        # Short replies finish first, so without this the first choice would be the shortest.
+        return [rollouts[i] for i in generation.rng.permutation(len(rollouts))]
+
+    def _room_after(self, prompt: Sequence[int]) -> int:
+        if (room := self._policy.context_length - len(prompt)) < 1:
             raise UserError(
                 f"The prompt has {len(prompt)} tokens, and the model's context holds "
                 f"{self._policy.context_length}."
             )
+        return room
+
+    def _generation(self, asked: ChatRequest) -> Generation:
+        if asked.stream:
+            raise UserError("The built-in server does not stream: use vLLM.")
+        prompt = self._policy.chat.prompt(cast(list[Message], asked.messages), asked.tools)
         limit = asked.max_completion_tokens or asked.max_tokens or _DEFAULT_MAX_TOKENS
         return Generation(
             prompt,
-            min(limit, room),
+            min(limit, self._room_after(prompt)),
             count=asked.n,
             temperature=asked.temperature,
             top_p=asked.top_p,
@@ -114,11 +145,12 @@ class _Server:
         for stop in [asked.stop] if isinstance(asked.stop, str) else asked.stop:
             if stop and stop in text:
                 text, finished = text[: text.index(stop)], True
-        return {
-            "index": index,
-            "message": {"role": "assistant", "content": text},
-            "finish_reason": "stop" if finished else "length",
-        }
+        message: dict[str, Any] = {"role": "assistant", "content": text}
+        reason = "stop" if finished else "length"
+        rest, calls = read_tool_calls(text)
+        if calls and asked.tools and asked.tool_choice != "none":
+            message, reason = message | {"content": rest or None, "tool_calls": calls}, "tool_calls"
+        return {"index": index, "message": message, "finish_reason": reason}
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -133,6 +165,7 @@ def create_app(engine: Engine) -> Starlette:
         routes=[
             Route("/v1/models", server.models),
             Route("/v1/chat/completions", server.chat, methods=["POST"]),
+            Route("/v1/completions", server.complete, methods=["POST"]),
             Route("/v1/load_lora_adapter", server.load, methods=["POST"]),
             Route("/v1/unload_lora_adapter", server.unload, methods=["POST"]),
         ],

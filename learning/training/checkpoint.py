@@ -1,53 +1,71 @@
-"""All that GRPO needs to go on after a crash, in one safetensors file."""
+"""All that a stage needs to go on after a crash, in one safetensors file."""
 
-import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from learning.rollout import lora
 from learning.training.optimiser import Optimiser
+from learning.watch.signals import Signals
+
+_RECENT_KEPT = 2
 
 
 @dataclass
 class Progress:
-    """Randomness follows from the seed and the step, so there is no random state to keep."""
+    """Sampling follows from the seed and the step, so the draws are the only random state."""
 
-    start: dict[str, Tensor]
-    best: dict[str, Tensor]
-    start_score: float | None
-    best_score: float | None
     step: int = 0
     best_step: int = 0
+    start_score: float | None = None
+    best_score: float | None = None
+    flat: dict[str, int] = field(default_factory=dict)
+    credit: list[float] = field(default_factory=list)
+    signals: list[Signals] = field(default_factory=list)
 
 
-def save_checkpoint(path: Path, progress: Progress, model: Any, optimiser: Optimiser) -> None:
-    parts = {"start": progress.start, "best": progress.best, "now": lora.trainable_weights(model)}
+@dataclass
+class Checkpoint:
+    progress: Progress
+    earlier: dict[int, dict[str, Tensor]]
+    """The weights at the start, at the best step, and at the latest saves."""
+
+    def remember(self, model: Any) -> None:
+        self.earlier[self.progress.step] = lora.snapshot(model)
+        wanted = {0, self.progress.best_step, *sorted(self.earlier)[-_RECENT_KEPT:]}
+        self.earlier = {step: self.earlier[step] for step in wanted}
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint, model: Any, optimiser: Optimiser) -> None:
+    checkpoint.remember(model)
+    parts = {f"step{step}": weights for step, weights in checkpoint.earlier.items()}
     parts |= {f"adam{i}": state for i, state in optimiser.adam.state_dict()["state"].items()}
     tensors = {
-        f"{part}/{name}": tensor.detach().cpu().clone()
+        f"{part}/{name}": tensor.detach().cpu()
         for part, named in parts.items()
         for name, tensor in named.items()
     }
-    figures = {name: value for name, value in vars(progress).items() if name not in parts}
-    unfinished = path.with_suffix(".partial")
-    save_file(tensors, unfinished, {"progress": json.dumps(figures)})
-    os.replace(unfinished, path)
+    progress = TypeAdapter(Progress).dump_json(checkpoint.progress).decode()
+    with path.with_suffix(".partial").open("wb") as unfinished:
+        unfinished.write(save(tensors, {"progress": progress}))
+        unfinished.flush()
+        os.fsync(unfinished.fileno())
+    os.replace(unfinished.name, path)
 
 
-def load_checkpoint(path: Path, model: Any, optimiser: Optimiser) -> Progress:
-    parts: dict[str, dict[str, Tensor]] = {}
+def load_checkpoint(path: Path, model: Any, optimiser: Optimiser) -> Checkpoint:
+    parts: dict[str, dict[int, dict[str, Tensor]]] = {"step": {}, "adam": {}}
     with safe_open(path, "pt") as file:
-        figures = json.loads(file.metadata()["progress"])
+        progress = TypeAdapter(Progress).validate_json(file.metadata()["progress"])
         for key in list(file.keys()):
             part, name = key.split("/", 1)
-            parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-    lora.restore(model, parts["now"])
-    state = {int(part[4:]): named for part, named in parts.items() if part.startswith("adam")}
-    optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": state})
-    return Progress(start=parts["start"], best=parts["best"], **figures)
+            parts[part[:4]].setdefault(int(part[4:]), {})[name] = file.get_tensor(key).clone()
+    lora.restore(model, parts["step"][progress.step])
+    optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": parts["adam"]})
+    return Checkpoint(progress, parts["step"])

@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Scaling = Literal["mean", "std", "none"]
+Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump"]
+SMALLEST_BUDGET = 16
 
 
 class TrainingConfig(BaseModel):
@@ -12,7 +14,12 @@ class TrainingConfig(BaseModel):
 
     seed: int = Field(0, ge=0, lt=2**32)
     rank: int = Field(8, ge=1, le=256, description="Of a new adapter. A parent's rank is kept.")
-    token_budget: int = Field(512, ge=16, description="Tree nodes in one gradient pass.")
+    token_budget: int = Field(
+        1024, ge=SMALLEST_BUDGET, description="Tree nodes in one gradient pass."
+    )
+    reuse_gigabytes: float = Field(2.0, ge=0, description="For sampling's products.")
+    gradient_checkpointing: bool | None = Field(None, description="Unset: for long sequences.")
+    ranks: int = Field(1, ge=1, le=64, description="Processes, one for each GPU.")
     max_prompt_tokens: int = Field(2048, ge=1, description="Longer tasks are left out.")
     max_new_tokens: int | None = Field(None, ge=1, description="Unset: from the replies seen.")
 
@@ -28,5 +35,10 @@ class TrainingConfig(BaseModel):
     min_spread: float = Field(0.05, gt=0, description="Groups with less are skipped.")
     ratio_cap: float = Field(2.0, ge=1)
     kl_weight: float = Field(0.0, ge=0)
+    demote_cut_off: bool = Field(True, description="Rank replies that hit the limit lower.")
+    rollouts: Literal["trainer", "server"] = "trainer"
+    overlap: bool = Field(False, description="Sample and score the next step during an update.")
+    max_mismatch: float = Field(0.3, gt=0, description="Of a server's log-probabilities.")
+    unwatched: list[Symptom] = Field([], description="What the hack watch lets pass.")
     validate_every: int = Field(10, ge=1)
     validation_tasks: int = Field(256, ge=0)

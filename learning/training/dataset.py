@@ -1,93 +1,139 @@
-"""Tokenised tasks, the settings that follow from them, and the order in which they are drawn."""
+"""Tokenised tasks, and the settings that follow from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from learning.conversation import Task
+from learning.conversation import Demonstration, Task
 from learning.errors import UserError
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, WebhookTerm
+from learning.rewards.terms import ANY_TASK, JudgeTerm, LearnedTerm, RankTerm, WebhookTerm
 from learning.rollout.policy import Policy
 from learning.training.config import TrainingConfig
+from learning.training.groups import Prompted
+from learning.training.logprobs import Example
+from learning.training.warm_start import default_epochs
 
 _SMALL_MODEL = 500_000_000
 _SHORT_REPLY, _LONGEST_DEFAULT_REPLY = 32, 512
-_FAILURE_BOOST = 3.0
 
 
 @dataclass(frozen=True)
-class Prompted:
-    task: Task
-    tokens: tuple[int, ...]
+class Dataset:
+    config: TrainingConfig
+    """With nothing left open."""
+    taught: dict[str, Example]
+    """The warm start's examples, by task."""
+    practised: list[Prompted]
+    validation: list[Prompted]
+    unusable: int
+    """Tasks that are too long, or that the chat template refuses."""
+
+    @classmethod
+    def of(
+        cls,
+        policy: Policy,
+        grader: Grader,
+        config: TrainingConfig,
+        *,
+        tasks: Sequence[Task],
+        validation: Sequence[Task],
+        supervised: Collection[str],
+        demonstrations: Sequence[Demonstration],
+    ) -> Self:
+        items, shown = _tokenise(policy, tasks, config), _examples(policy, demonstrations, config)
+        if not (items or shown):
+            raise UserError(
+                f"No training task fits the chat template and {config.max_prompt_tokens} tokens."
+            )
+        # What a person wrote for a task overrules the teacher's reply to it.
+        taught = shown | {
+            item.task.id: Example(item.tokens, policy.chat.reply(item.task.reference or ""))
+            for item in items
+            if item.task.id in supervised
+        }
+        config = _resolved(config, policy, grader, tasks, len(taught))
+        taught = taught if config.warm_start_epochs else {}
+        practised = [item for item in items if config.steps and _can_score(grader, item.task)]
+        if not (taught or practised):
+            raise UserError(
+                "There is nothing to learn from: correct some replies or flag them good, or add a "
+                "check or judge term with the role reward."
+            )
+        referenced_first = sorted(validation, key=lambda task: task.reference is None)
+        checked = [task for task in referenced_first if _can_score(grader, task)]
+        unusable = {it.id for it in tasks} - {item.task.id for item in items}
+        unusable |= {it.id for it in demonstrations} - shown.keys()
+        checks = _tokenise(policy, checked[: config.validation_tasks], config)
+        return cls(config, taught, practised, checks, len(unusable))
+
+    @property
+    def task_ids(self) -> list[str]:
+        return sorted({*self.taught, *(item.task.id for item in self.practised)})
 
 
-def tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> list[Prompted]:
-    """Leaves out the tasks that are too long, or that the chat template refuses."""
+def _tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> list[Prompted]:
     prompted = []
     for task in tasks:
         with suppress(UserError):
             prompted.append(Prompted(task, policy.chat.prompt(task.prompt.messages)))
-    return [item for item in prompted if len(item.tokens) <= config.max_prompt_tokens]
+    return [item for item in prompted if len(item.tokens) <= _longest(policy, config)]
 
 
-@dataclass(frozen=True)
-class Derived:
-    """The settings that a config may leave open."""
-
-    steps: int
-    max_new_tokens: int
-    group_size: int
-    warm_start_rate: float
-    rate: float
-
-    @classmethod
-    def resolve(
-        cls, config: TrainingConfig, policy: Policy, grader: Grader, tasks: Sequence[Task]
-    ) -> Self:
-        references = [task.reference for task in tasks if task.reference is not None]
-        longest = max((len(policy.chat.reply(reply)) for reply in references), default=1)
-        # These terms reward tasks of any kind, whose replies a few references say nothing about.
-        rewards = [term for term in grader.rubric.terms if term.role == "reward"]
-        if any(isinstance(term, ANY_TASK) for term in rewards):
-            outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
-            longest = max(longest, int(np.percentile(outputs or [0], 95)))
-        two_passes = math.ceil(2 * len(tasks) / config.tasks_per_step)
-        max_new_tokens = config.max_new_tokens or min(2 * longest, _LONGEST_DEFAULT_REPLY)
-        # Short replies mostly coincide, so a large group costs little and finds rare successes.
-        judged = any(
-            isinstance(term, JudgeTerm | RankTerm | WebhookTerm) for term in grader.rubric.terms
-        )
-        cheap_groups = max_new_tokens <= _SHORT_REPLY and not judged
-        small = policy.model.num_parameters() < _SMALL_MODEL
-        return cls(
-            steps=min(max(two_passes, 20), 40) if config.steps is None else config.steps,
-            max_new_tokens=max_new_tokens,
-            group_size=config.group_size or (256 if cheap_groups else 8),
-            warm_start_rate=config.warm_start_rate or (1e-3 if small else 1e-4),
-            rate=config.rate or (6e-4 if small else 2e-5),
-        )
+def _longest(policy: Policy, config: TrainingConfig) -> int:
+    return min(config.max_prompt_tokens, policy.context_length - 1)
 
 
-def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
-    """Tasks that production got wrong come up more often, where the reward can tell."""
-    failure = np.array([float(task.corrected) for task in tasks])
-    if grader.reward_model is not None:
-        doubt = 1 - np.array(grader.reward_model([(task, task.output) for task in tasks]))
-        failure = np.where([task.reference is None for task in tasks], doubt, failure)
-    return np.asarray(1 + _FAILURE_BOOST * failure)
+def _examples(
+    policy: Policy, demonstrations: Sequence[Demonstration], config: TrainingConfig
+) -> dict[str, Example]:
+    found = {}
+    for demonstration in demonstrations:
+        with suppress(UserError):
+            example = Example(*policy.chat.last_turn(demonstration.conversation))
+            fits = len(example.inputs) <= policy.context_length
+            if fits and len(example.prompt) <= _longest(policy, config):
+                found[demonstration.id] = example
+    return found
 
 
-def draw_order(weights: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
-    """`count` draws in proportion to `weights`, with each task's repeats spread evenly."""
-    expected = weights / weights.sum() * count
-    times = [
-        ((repeat + phase) / expected[task], task)
-        for task, phase in enumerate(rng.random(len(weights)))
-        for repeat in range(int(expected[task]) + 2)
-    ]
-    return [task for _, task in sorted(times)[:count]]
+def _can_score(grader: Grader, task: Task) -> bool:
+    def applies(term: object) -> bool:
+        if isinstance(term, LearnedTerm):
+            stands_back = term.only_without_reference and task.reference is not None
+            return grader.reward_model is not None and not stands_back
+        return isinstance(term, ANY_TASK) or task.reference is not None
+
+    return any(applies(term) for term in grader.rubric.terms if term.role == "reward")
+
+
+def _resolved(
+    config: TrainingConfig, policy: Policy, grader: Grader, tasks: Sequence[Task], examples: int
+) -> TrainingConfig:
+    references = [task.reference for task in tasks if task.reference is not None]
+    longest = max((len(policy.chat.reply(reply)) for reply in references), default=1)
+    # These terms reward tasks of any kind, whose replies a few references say nothing about.
+    rewards = [term for term in grader.rubric.terms if term.role == "reward"]
+    if any(isinstance(term, ANY_TASK) for term in rewards):
+        outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
+        longest = max(longest, int(np.percentile(outputs or [0], 95)))
+    max_new_tokens = config.max_new_tokens or min(2 * longest, _LONGEST_DEFAULT_REPLY)
+    # Short replies mostly coincide, so a large group costs little and finds rare successes.
+    judged = any(isinstance(it, JudgeTerm | RankTerm | WebhookTerm) for it in grader.rubric.terms)
+    cheap_groups = max_new_tokens <= _SHORT_REPLY and not judged and config.rollouts == "trainer"
+    small = policy.model.num_parameters() < _SMALL_MODEL
+    defaults = {
+        "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),
+        "max_new_tokens": max_new_tokens,
+        "group_size": 256 if cheap_groups else 8,
+        "warm_start_epochs": default_epochs(examples, config.warm_start_batch) if examples else 0,
+        "warm_start_rate": 1e-3 if small else 1e-4,
+        "rate": 6e-4 if small else 2e-5,
+    }
+    return config.model_copy(
+        update={k: v for k, v in defaults.items() if getattr(config, k) is None}
+    )

@@ -1,4 +1,4 @@
-"""One step of GRPO: sample groups, score them, and take one gradient step.
+"""GRPO's update: advantages within each group, and their gradient.
 
 Departures from the paper: centred rewards are scaled by their mean's height, not their standard
 deviation; groups with no real spread are skipped; the loss is a mean over the batch's tokens;
@@ -7,7 +7,7 @@ KL penalty is measured from the policy at GRPO's start.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,13 @@ import torch
 from torch import Tensor
 
 from learning.conversation import Rollout
-from learning.errors import UserError
-from learning.rewards.rubric import Grade, Grader
 from learning.rollout import lora
-from learning.rollout.policy import Policy
-from learning.rollout.sampler import Generation, sample
+from learning.rollout.tree_pass import TreePass
+from learning.training.budget import Budget
 from learning.training.config import TrainingConfig
-from learning.training.dataset import Prompted
-from learning.training.logprobs import Example, micro_batches, reply_logprobs
+from learning.training.groups import Group
+from learning.training.logprobs import Example, reply_logprobs
 from learning.training.loss import advantages, kl_penalty, policy_loss, ranked_rewards
-
-Group = list[tuple[Rollout, Grade]]
 
 
 @dataclass(frozen=True)
@@ -35,97 +31,66 @@ class Lesson:
     advantage: float
 
 
-@dataclass
-class StepReport:
-    reward: float | None = None
-    groups: int = 0
-    skipped_groups: int = 0
-    errors: int = 0
-    last_error: str = ""
-    terms: dict[str, float] = field(default_factory=dict)
-
-
-def sample_groups(
-    policy: Policy, grader: Grader, batch: Sequence[Prompted], generations: Sequence[Generation]
-) -> list[Group]:
-    sample(policy.model, policy.chat.stop_tokens, generations)
-    answers = [
-        (item.task, policy.chat.text(rollout.tokens))
-        for item, generation in zip(batch, generations, strict=True)
-        for rollout in generation.rollouts
-    ]
-    grades = iter(grader.grade(answers))
-    return [[(rollout, next(grades)) for rollout in group.rollouts] for group in generations]
-
-
-def lessons_from(item: Prompted, group: Group, config: TrainingConfig) -> list[Lesson]:
+def set_advantages(group: Group, config: TrainingConfig) -> None:
     # A rollout whose scoring failed leaves its group before the rewards are centred.
-    scored = [(rollout, grade) for rollout, grade in group if grade.reward is not None]
+    scored = [member for member in group.members if member.grade.reward is not None]
+    vetoed = np.array([it.grade.vetoed for it in scored], dtype=bool)
     rewards = ranked_rewards(
-        np.array([grade.reward for _, grade in scored], dtype=float),
-        np.array([rollout.finished for rollout, _ in scored], dtype=bool),
-        np.array([grade.vetoed for _, grade in scored], dtype=bool),
+        np.array([it.grade.reward for it in scored], dtype=float),
+        np.array([it.rollout.finished or not config.demote_cut_off for it in scored], dtype=bool),
+        vetoed,
     )
-    counts = np.array([rollout.count for rollout, _ in scored], dtype=float)
+    counts = np.array([it.rollout.count for it in scored], dtype=float)
     # One veto is enough for the gate to reject, so even a rare one is trained against.
-    vetoes = any(grade.vetoed for _, grade in scored)
     values = advantages(
-        rewards, counts, scaling=config.scaling, min_spread=config.min_spread, urgent=vetoes
+        rewards,
+        counts,
+        scaling=config.scaling,
+        min_spread=config.min_spread,
+        urgent=bool(vetoed.any()),
     )
-    if values is None:
-        return []
+    for member, advantage in zip(scored, () if values is None else values, strict=False):
+        member.advantage = float(advantage)
+
+
+def lessons_in(groups: Sequence[Group]) -> list[Lesson]:
     return [
-        Lesson(Example(item.tokens, rollout.tokens), rollout, float(advantage))
-        for (rollout, _), advantage in zip(scored, values, strict=True)
+        Lesson(Example(group.item.tokens, member.rollout.tokens), member.rollout, member.advantage)
+        for group in groups
+        for member in group.members
+        if member.advantage is not None
     ]
 
 
 def accumulate_gradients(
-    model: Any, lessons: Sequence[Lesson], config: TrainingConfig, anchor: dict[str, Tensor] | None
+    model: Any,
+    lessons: Sequence[Lesson],
+    *,
+    tokens: int,
+    config: TrainingConfig,
+    budget: Budget,
+    anchor: dict[str, Tensor] | None,
+    sampled: TreePass | None = None,
 ) -> None:
+    """`tokens` are the whole batch's, of which `lessons` may be one rank's share."""
     examples = [lesson.example for lesson in lessons]
-    total = sum(lesson.rollout.count * len(lesson.rollout.tokens) for lesson in lessons)
-    for part in micro_batches(examples, config.token_budget):
+    for part, keep in budget.parts(model, examples, whole=sampled is not None):
         chosen = [examples[i] for i in part]
         per_token = [
             (logprob, lessons[i].advantage, lessons[i].rollout.count)
             for i in part
             for logprob in lessons[i].rollout.logprobs
         ]
-        sampled, advantage, count = torch.tensor(per_token, device=model.device).T
-        anchored = None if anchor is None else _logprobs_under(anchor, model, chosen)
-        logprobs = reply_logprobs(model, chosen)
-        loss = policy_loss(logprobs, sampled, advantage, config.ratio_cap)
+        sampler_logprobs, advantage, count = torch.tensor(per_token, device=model.device).T
+        anchored = None if anchor is None else logprobs_under(anchor, model, chosen)
+        logprobs = reply_logprobs(model, chosen, keep, sampled)
+        loss = policy_loss(logprobs, sampler_logprobs, advantage, config.ratio_cap)
         if anchored is not None:
             loss = loss + config.kl_weight * kl_penalty(logprobs, anchored)
-        torch.autograd.backward((loss * count).sum() / total)
+        torch.autograd.backward((loss * count).sum() / tokens)
 
 
 @torch.no_grad()
-def _logprobs_under(weights: dict[str, Tensor], model: Any, examples: list[Example]) -> Tensor:
-    current = lora.snapshot(model)
-    lora.restore(model, weights)
-    logprobs = reply_logprobs(model, examples)
-    lora.restore(model, current)
-    return logprobs
-
-
-def summarise(groups: Sequence[Group], skipped: int) -> StepReport:
-    graded = [(rollout.count, grade) for group in groups for rollout, grade in group]
-    report = StepReport(groups=len(groups), skipped_groups=skipped)
-    report.reward = _mean([(count, grade.reward) for count, grade in graded])
-    for count, grade in graded:
-        if grade.errors:
-            report.errors, report.last_error = report.errors + count, grade.errors[0]
-    if report.reward is None and report.errors:
-        raise UserError(f"No rollout of a step could be scored. {report.last_error}")
-    for name in graded[0][1].scores:
-        mean = _mean([(count, grade.scores[name].value) for count, grade in graded])
-        if mean is not None:
-            report.terms[name] = mean
-    return report
-
-
-def _mean(counted: list[tuple[int, float | None]]) -> float | None:
-    known = [(count, value) for count, value in counted if value is not None]
-    return sum(c * v for c, v in known) / sum(c for c, _ in known) if known else None
+def logprobs_under(weights: dict[str, Tensor], model: Any, examples: Sequence[Example]) -> Tensor:
+    with lora.weights_set_to(model, weights):
+        return reply_logprobs(model, examples)

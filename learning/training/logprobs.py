@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from learning.training.prefix_tree import PrefixTree
-from learning.training.tree_attention import hidden_states
+from learning.rollout.decoder import fits_the_tree, normalised
+from learning.rollout.padded_pass import last_logits
+from learning.rollout.prefix_tree import PrefixTree
+from learning.rollout.products import product
+from learning.rollout.tree_pass import Keep, TreePass
+
+_LOGIT_ROWS = 160
 
 
 @dataclass(frozen=True)
@@ -16,37 +22,99 @@ class Example:
     prompt: tuple[int, ...]
     reply: tuple[int, ...]
 
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The last token predicts nothing."""
+        return self.prompt + self.reply[:-1]
 
-def reply_logprobs(model: Any, examples: Sequence[Example]) -> Tensor:
-    """The log-probability of every reply token, example after example: [reply tokens]."""
+
+def reply_logprobs(
+    model: Any,
+    examples: Sequence[Example],
+    keep: Keep = "products",
+    sampled: TreePass | None = None,
+) -> Tensor:
+    """The log-probability of every reply token, example after example: [reply tokens].
+
+    `sampled` is the pass that sampled the replies under these weights. It saves a second one.
+    """
+    if not fits_the_tree(model.config):
+        return _padded(model, examples)
     tree = PrefixTree()
     predictors, targets = list[int](), list[int]()
     for example in examples:
-        # The last token predicts nothing, so it needs no node.
         nodes = [tree.add(example.prompt)]
         for token in example.reply[:-1]:
             nodes.append(tree.add([token], nodes[-1]))
         predictors += nodes
         targets += example.reply
-    hidden = hidden_states(model, tree, 0, len(tree))
-    distinct, rows = torch.tensor(predictors, device=hidden.device).unique(return_inverse=True)
-    logits: Tensor = model.get_output_embeddings()(hidden[distinct])
-    return logits.float().log_softmax(-1)[rows, torch.tensor(targets, device=hidden.device)]
+    learning = torch.is_grad_enabled()
+    forward = sampled or TreePass(model, tree, keep if learning else "nothing")
+    outputs = forward.outputs(forward.tree.nodes_of(tree)).clone().requires_grad_(learning)
+    if learning:
+        outputs.register_hook(lambda gradient: forward.backward(tree, gradient))
+    distinct, rows = torch.tensor(predictors, device=outputs.device).unique(return_inverse=True)
+    logprobs: Tensor = _Head.apply(  # type: ignore[no-untyped-call]
+        normalised(model.get_decoder().norm, outputs[distinct]),
+        model.get_output_embeddings().weight,
+        rows,
+        torch.tensor(targets, device=outputs.device),
+    )
+    return logprobs
 
 
-def micro_batches(examples: Sequence[Example], token_budget: int) -> Iterator[list[int]]:
-    """Positions in `examples`, split so that each part's tree stays near the budget."""
-    tree, batch, budget = PrefixTree(), list[int](), token_budget
-    for position in sorted(range(len(examples)), key=lambda i: examples[i].prompt):
-        tokens = examples[position].prompt + examples[position].reply[:-1]
+class _Head(torch.autograd.Function):
+    """Holds a few rows of logits at a time. The gradient needs only each row's mean embedding."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor, rows: Tensor, targets: Tensor) -> Any:
+        picked, means = torch.empty(len(rows), device=rows.device), []
+        for start in range(0, len(hidden), _LOGIT_ROWS):
+            logprobs = product(hidden[start : start + _LOGIT_ROWS], weight).float().log_softmax(-1)
+            own = (start <= rows) & (rows < start + _LOGIT_ROWS)
+            picked[own] = logprobs[rows[own] - start, targets[own]]
+            if ctx.needs_input_grad[0]:
+                # The likeliest token stays in float32: its embedding nearly cancels the target's.
+                share, likeliest = logprobs.exp_().max(-1, keepdim=True)
+                rest = product(logprobs.scatter_(1, likeliest, 0).to(weight.dtype), weight.T)
+                means.append(rest + share * weight[likeliest[:, 0]])
+        if means:
+            ctx.save_for_backward(weight[targets] - torch.cat(means)[rows], rows, hidden)
+        return picked
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        slopes, rows, hidden = ctx.saved_tensors
+        total = slopes.new_zeros(hidden.shape).index_add_(0, rows, gradients[0][:, None] * slopes)
+        return total.to(hidden.dtype), None, None, None
+
+
+def _padded(model: Any, examples: Sequence[Example]) -> Tensor:
+    found = []
+    for _, same_length in groupby(examples, lambda example: len(example.prompt)):
+        some = list(same_length)
+        logits = last_logits(model, [it.inputs for it in some], max(len(it.reply) for it in some))
+        for row, example in zip(logits.float().log_softmax(-1), some, strict=True):
+            found.append(row[range(len(example.reply)), example.reply])
+    return torch.cat(found)
+
+
+def micro_batches(
+    examples: Sequence[Example], token_budget: int, shared: bool = True
+) -> Iterator[tuple[list[int], int]]:
+    """Positions in `examples` and their number of nodes, split to stay near the budget."""
+    tree, batch, size, budget = PrefixTree(), list[int](), 0, token_budget
+    for position in sorted(range(len(examples)), key=lambda i: examples[i].inputs):
+        tokens = examples[position].inputs
         tree.add(tokens)
-        if batch and len(tree) > budget:
-            yield batch
-            tree, batch = PrefixTree(), []
+        if batch and (len(tree) if shared else size + len(tokens)) > budget:
+            yield batch, size
+            tree, batch, size = PrefixTree(), [], 0
             tree.add(tokens)
-        if not batch:
+        if not batch and shared:
             # A prompt that fills the budget by itself must still be shared by its replies.
             budget = max(token_budget, len(tree) + token_budget // 2)
         batch.append(position)
+        size = len(tree) if shared else size + len(tokens)
     if batch:
-        yield batch
+        yield batch, size

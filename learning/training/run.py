@@ -1,32 +1,41 @@
 """A whole run: the warm start, then GRPO, keeping the checkpoint that is best on validation."""
 
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from learning.conversation import Task
-from learning.errors import UserError
+from learning.conversation import Demonstration, Task
+from learning.errors import Paused
 from learning.hardware import return_freed_memory
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import ANY_TASK, LearnedTerm
 from learning.rollout import lora
+from learning.rollout.decoder import fits_the_tree
 from learning.rollout.policy import Policy
-from learning.rollout.sampler import Generation
-from learning.training import grpo
-from learning.training.checkpoint import Progress, load_checkpoint, save_checkpoint
+from learning.rollout.remote import RemoteSampler
+from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
 from learning.training.config import TrainingConfig
-from learning.training.dataset import Derived, Prompted, draw_order, draw_weights, tokenise
-from learning.training.logprobs import Example
+from learning.training.dataset import Dataset
+from learning.training.draws import Draws
+from learning.training.figures import figures_of
+from learning.training.groups import Group
 from learning.training.optimiser import Optimiser
-from learning.training.warm_start import default_epochs, warm_start
+from learning.training.ranks import started_ranks
+from learning.training.stepper import Batch, Stepper
+from learning.training.warm_start import batches_of
+from learning.watch.detectors import REMEMBERED, WINDOW, Alarm, alarms, usual_sameness
+from learning.watch.signals import signals_of
+from learning.watch.suspects import suspects
 
-Report = Callable[[str, int, int, dict[str, Any]], None]
-"""Takes the stage, the step, the stage's number of steps, and the step's figures."""
+Report = Callable[[str, int, int, dict[str, Any], Sequence[Group]], None]
+"""Takes the stage, the step, the stage's number of steps, and the step's figures and groups."""
+
+_WARM_START_SAVES_EVERY = 50
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,16 @@ class Outcome:
     adapter: Path
     warm_start: Path | None
     """The checkpoint from which GRPO began, where both stages ran."""
-    config: TrainingConfig
-    task_ids: list[str]
     summary: dict[str, Any]
+    flat: dict[str, int]
+    """For the next run: how many of a task's latest groups in a row had no spread."""
+
+
+class HackSuspected(Paused):
+    def __init__(self, alarm: Alarm, groups: Sequence[Group], step: int, healthy: Path) -> None:
+        super().__init__("hack", alarm.text)
+        self.alarm, self.suspects = alarm, suspects(alarm, groups)
+        self.healthy_step, self.healthy = step, healthy
 
 
 class Trainer:
@@ -50,156 +66,162 @@ class Trainer:
         grader: Grader,
         config: TrainingConfig,
         report: Report,
+        supervised: Collection[str] = (),
+        demonstrations: Sequence[Demonstration] = (),
+        remote: RemoteSampler | None = None,
+        flat: dict[str, int] | None = None,
+        pause_wanted: Callable[[], Paused | None] = lambda: None,
     ) -> None:
-        self._items = tokenise(policy, tasks, config)
-        if not self._items:
-            raise UserError(
-                f"No training task fits the chat template and {config.max_prompt_tokens} tokens."
-            )
-        self._unusable = len(tasks) - len(self._items)
-        self._derived = Derived.resolve(config, policy, grader, tasks)
+        """`supervised` are the ids of the tasks whose references the warm start teaches."""
+        data = Dataset.of(
+            policy,
+            grader,
+            config,
+            tasks=tasks,
+            validation=validation,
+            supervised=supervised,
+            demonstrations=demonstrations,
+        )
         torch.manual_seed(config.seed)
-        model = (
+        self.model = (
             lora.load_adapter(policy.model, parent, trainable=True)
             if parent
             else lora.new_adapter(policy.model, config.rank)
         )
-        rank = model.peft_config[lora.TRAINED].r
-        self._config = config.model_copy(update=asdict(self._derived) | {"rank": rank})
-        self._policy, self._model = replace(policy, model=model), model
-        self._grader, self._report = grader, report
-        referenced_first = sorted(validation, key=lambda task: task.reference is None)
-        checked = [task for task in referenced_first if self._can_score(task)]
-        self._validation = tokenise(policy, checked[: config.validation_tasks], config)
+        self.config = data.config.model_copy(
+            update={"rank": self.model.peft_config[lora.TRAINED].r}
+        )
+        self.data, self._policy = data, replace(policy, model=self.model)
+        self.stepper = Stepper(self._policy, grader, self.config, remote)
+        self._grader, self._report, self._pause_wanted = grader, report, pause_wanted
+        self._flat = dict(flat or {})
+        references = [it.task.reference for it in data.practised]
+        self._usual_sameness = usual_sameness([it for it in references if it is not None])
 
-    def run(self, folder: Path, supervised: set[str]) -> Outcome:
-        """Train in `folder`, from its checkpoint if any. `supervised` are the warm start's ids."""
-        taught = [item for item in self._items if item.task.id in supervised]
-        epochs = self._config.warm_start_epochs
-        if epochs is None:
-            epochs = default_epochs(len(taught), self._config.warm_start_batch) if taught else 0
-        taught = taught if epochs else []
-        config = self._config = self._config.model_copy(update={"warm_start_epochs": epochs})
-        model = self._model
-        practised = [i for i in self._items if self._derived.steps and self._can_score(i.task)]
-        if not taught and not practised:
-            raise UserError(
-                "There is nothing to learn from: correct some replies or flag them good, or add a "
-                "check or judge term with the role reward."
-            )
+    def run(self, folder: Path) -> Outcome:
+        """Train in `folder`, from its checkpoint if it has one."""
+        data, file = self.data, folder / "grpo.safetensors"
+        optimiser = Optimiser(self.model, self.config.rate or 0, self.config.steps or 0)
+        with started_ranks(self._policy, self.config.ranks) as self.stepper.ranks:
+            if file.exists():
+                state = load_checkpoint(file, self.model, optimiser)
+            else:
+                self._warm_start(folder / "warm-start.safetensors")
+                score = self._validate()
+                credit = np.random.default_rng(self.config.seed).random(len(data.practised))
+                state = Checkpoint(Progress(0, 0, score, score, self._flat, credit.tolist()), {})
+                save_checkpoint(file, state, self.model, optimiser)
+            if data.practised:
+                with ThreadPoolExecutor(1) as background:
+                    self._grpo(state, optimiser, file, background)
 
-        checkpoint = folder / "checkpoint.safetensors"
-        optimiser = Optimiser(model, self._derived.rate, self._derived.steps)
-        if checkpoint.exists():
-            progress = load_checkpoint(checkpoint, model, optimiser)
-        else:
-            score = self._warm_start(taught) if taught else self._validate()
-            progress = Progress(lora.snapshot(model), lora.snapshot(model), score, score)
-            save_checkpoint(checkpoint, progress, model, optimiser)
-        if practised:
-            self._grpo(practised, progress, optimiser, checkpoint)
-
-        start = None
-        if taught and practised:
-            start = self._export(progress.start, folder / "warm-start")
+        progress, start = state.progress, None
+        if data.taught and data.practised:
+            start = self._export(state, 0, folder / "warm-start")
         summary = {
-            "unusable": self._unusable,
-            "supervised": len(taught),
-            "validation_tasks": len(self._validation),
+            "validation_tasks": len(data.validation),
             "start_score": progress.start_score,
             "best_score": progress.best_score,
             "best_step": progress.best_step,
             "steps": progress.step,
         }
-        used = sorted({item.task.id for item in taught + practised})
-        return Outcome(self._export(progress.best, folder / "best"), start, config, used, summary)
+        best = self._export(state, progress.best_step, folder / "best")
+        return Outcome(best, start, self.facts | summary, progress.flat)
 
-    def _warm_start(self, items: list[Prompted]) -> float | None:
-        chat, config = self._policy.chat, self._config
-        examples = [Example(item.tokens, chat.reply(item.task.reference or "")) for item in items]
-        losses = warm_start(self._model, examples, config, self._derived.warm_start_rate)
-        for step, steps, loss in losses:
-            self._report("warm_start", step, steps, {"loss": loss})
-        return self._validate()
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            "unusable": self.data.unusable,
+            "supervised": len(self.data.taught),
+            "padded": not fits_the_tree(self.model.config),
+            "token_budget": self.stepper.budget.tokens,
+        }
+
+    def _warm_start(self, file: Path) -> None:
+        batches = batches_of([*self.data.taught.values()], self.config) if self.data.taught else []
+        optimiser = Optimiser(self.model, self.config.warm_start_rate or 0, len(batches))
+        state = Checkpoint(Progress(), {0: lora.snapshot(self.model)})
+        if file.exists():
+            state = load_checkpoint(file, self.model, optimiser)
+        for step in range(state.progress.step + 1, len(batches) + 1):
+            started = time.perf_counter()
+            figures = {"loss": self.stepper.imitate(batches[step - 1], optimiser, step)}
+            figures["seconds"] = time.perf_counter() - started
+            self._report("warm_start", step, len(batches), figures, ())
+            if (pause := self._pause_wanted()) or step % _WARM_START_SAVES_EVERY == 0:
+                state.progress.step = step
+                save_checkpoint(file, state, self.model, optimiser)
+            if pause:
+                raise pause
 
     def _grpo(
-        self, items: list[Prompted], progress: Progress, optimiser: Optimiser, checkpoint: Path
+        self, state: Checkpoint, optimiser: Optimiser, file: Path, background: ThreadPoolExecutor
     ) -> None:
-        config, size = self._config, min(self._config.tasks_per_step, len(items))
-        weights = draw_weights([item.task for item in items], self._grader)
-        order = draw_order(weights, self._derived.steps * size, np.random.default_rng(config.seed))
-        anchor = progress.start if config.kl_weight else None
-        self._report("grpo", 0, self._derived.steps, {"validation": progress.start_score})
+        config, stepper, progress = self.config, self.stepper, state.progress
+        steps, size, start = config.steps or 0, config.tasks_per_step, state.earlier[0]
+        draws = Draws(self.data.practised, self._grader, progress.flat, progress.credit)
+        self._report("grpo", 0, steps, {"validation": progress.start_score}, ())
 
-        for step in range(progress.step + 1, self._derived.steps + 1):
-            batch = [items[i] for i in order[(step - 1) * size : step * size]]
-            generations = [
-                Generation(
-                    item.tokens,
-                    self._derived.max_new_tokens,
-                    count=self._derived.group_size,
-                    rng=np.random.default_rng([config.seed, step, position]),
-                    policy_version=step - 1,
-                )
-                for position, item in enumerate(batch)
-            ]
-            groups = grpo.sample_groups(self._policy, self._grader, batch, generations)
-            lessons = [grpo.lessons_from(*pair, config) for pair in zip(batch, groups, strict=True)]
-            figures = asdict(grpo.summarise(groups, skipped=lessons.count([])))
-            figures["sample"] = self._sample(batch, groups)
-            if any(lessons):
-                flat = [lesson for group in lessons for lesson in group]
-                grpo.accumulate_gradients(self._model, flat, config, anchor)
-                optimiser.update(step)
+        ahead: Future[Batch] | None = None
+        for step in range(progress.step + 1, steps + 1):
+            started = time.perf_counter()
+            batch = ahead.result() if ahead else stepper.begin(draws.next(size), step, step - 1)()
+            draws.note(batch.groups)
+            figures = figures_of(batch.groups)
+            if batch.published:
+                figures["mismatch"] = stepper.mismatch(batch, batch.published)
+            validating, pause = (
+                step % config.validate_every == 0 or step == steps,
+                self._pause_wanted(),
+            )
+            ahead = None
+            # Not across a checkpoint, so that a resumed run samples as an unbroken one does.
+            if config.overlap and not (validating or pause):
+                ahead = background.submit(stepper.begin(draws.next(size), step + 1, step - 1))
+            stepper.learn(batch, optimiser, step, start)
+            batch.sampled = None
+            figures["tokens_per_second"] = figures["tokens"] / (time.perf_counter() - started)
 
-            if step % config.validate_every == 0 or step == self._derived.steps:
-                score = figures["validation"] = self._validate()
-                progress.step = step
+            signals = signals_of(step, batch.groups, self._grader.rubric)
+            if validating:
+                figures["kl"] = stepper.divergence(batch, start)
+                figures["validation"] = signals.validation = self._validate()
+            figures["seconds"] = time.perf_counter() - started
+            self._report("grpo", step, steps, figures, batch.groups)
+            progress.signals.append(signals)
+            del progress.signals[WINDOW:-REMEMBERED]
+            self._watch(state, batch.groups, file.parent)
+
+            if validating or pause:
+                progress.step, score = step, signals.validation
                 if progress.best_score is None or (
                     score is not None and score >= progress.best_score
                 ):
-                    progress.best = lora.snapshot(self._model)
                     progress.best_score, progress.best_step = score, step
-                save_checkpoint(checkpoint, progress, self._model, optimiser)
-            self._report("grpo", step, self._derived.steps, figures)
+                save_checkpoint(file, state, self.model, optimiser)
+            if pause and step < steps:
+                raise pause
 
-    def _sample(self, batch: list[Prompted], groups: list[grpo.Group]) -> dict[str, Any]:
-        """The commonest replies of the step's most varied group."""
-        item, group = max(zip(batch, groups, strict=True), key=lambda pair: len(pair[1]))
-        common = sorted((rollout for rollout, _ in group), key=lambda it: -it.count)[:8]
-        replies = dict.fromkeys(self._policy.chat.text(it.tokens) for it in common)
-        task = item.task
-        return {
-            "messages": task.prompt.messages,
-            "reference": task.reference,
-            "replies": [*replies],
-        }
+    def _watch(self, state: Checkpoint, groups: Sequence[Group], folder: Path) -> None:
+        for alarm in alarms(
+            state.progress.signals,
+            usual=self._usual_sameness,
+            start_score=state.progress.start_score,
+            validation_tasks=len(self.data.validation),
+        ):
+            if alarm.symptom not in self.config.unwatched:
+                # A checkpoint's weights sampled the step after it.
+                step = max(it for it in state.earlier if it == 0 or it + 1 < alarm.since)
+                raise HackSuspected(
+                    alarm, groups, step, self._export(state, step, folder / "healthy")
+                )
 
     def _validate(self) -> float | None:
-        """The mean reward of greedy replies. A vetoed or cut-off reply earns nothing."""
-        limit = self._derived.max_new_tokens
         return_freed_memory()
-        generations = [Generation(item.tokens, limit, temperature=0) for item in self._validation]
-        groups = grpo.sample_groups(self._policy, self._grader, self._validation, generations)
-        rewards = [
-            grade.reward if rollout.finished and not grade.vetoed else min(0.0, grade.reward)
-            for [(rollout, grade)] in groups
-            if grade.reward is not None
-        ]
-        return float(np.mean(rewards)) if rewards else None
+        return self.stepper.validate(self.data.validation)
 
-    def _can_score(self, task: Task) -> bool:
-        def applies(term: object) -> bool:
-            if isinstance(term, LearnedTerm):
-                stands_back = term.only_without_reference and task.reference is not None
-                return self._grader.reward_model is not None and not stands_back
-            return isinstance(term, ANY_TASK) or task.reference is not None
-
-        return any(applies(term) for term in self._grader.rubric.terms if term.role == "reward")
-
-    def _export(self, weights: dict[str, torch.Tensor], folder: Path) -> Path:
-        shutil.rmtree(folder, ignore_errors=True)
-        lora.restore(self._model, weights)
-        self._model.save_pretrained(folder, save_embedding_layers=False)
-        (folder / "README.md").unlink(missing_ok=True)
+    def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
+        lora.export(self.model, state.earlier[step], folder)
+        if template := self._policy.chat.tool_template:
+            (folder / "tool_chat_template.jinja").write_text(template, "utf-8")
         return folder

@@ -1,14 +1,15 @@
-"""Supervised training on corrections and outputs flagged good."""
+"""Supervised training on corrections, outputs flagged good, and a teacher's replies."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
+from learning.training.budget import Budget
 from learning.training.config import TrainingConfig
-from learning.training.logprobs import Example, micro_batches, reply_logprobs
-from learning.training.optimiser import Optimiser
+from learning.training.logprobs import Example, reply_logprobs
 
 _FEWEST_STEPS = 32
 
@@ -18,25 +19,23 @@ def default_epochs(examples: int, batch: int) -> int:
     return int(np.clip(math.ceil(_FEWEST_STEPS * batch / examples), 2, 16))
 
 
-def warm_start(
-    model: Any, examples: Sequence[Example], config: TrainingConfig, rate: float
-) -> Iterator[tuple[int, int, float]]:
-    """Train, yielding each step's number, the number of steps, and the loss."""
+def batches_of(examples: Sequence[Example], config: TrainingConfig) -> list[list[Example]]:
     rng = np.random.default_rng(config.seed)
-    epochs, per_epoch = (
-        config.warm_start_epochs or 0,
-        math.ceil(len(examples) / config.warm_start_batch),
-    )
-    optimiser = Optimiser(model, rate, epochs * per_epoch)
-    for epoch in range(epochs):
-        batches = np.array_split(rng.permutation(len(examples)), per_epoch)
-        for step, positions in enumerate(batches, epoch * per_epoch + 1):
-            batch = [examples[position] for position in positions]
-            tokens = sum(len(example.reply) for example in batch)
-            total = 0.0
-            for part in micro_batches(batch, config.token_budget):
-                loss = -reply_logprobs(model, [batch[i] for i in part]).sum() / tokens
-                loss.backward()
-                total += loss.item()
-            optimiser.update(step)
-            yield step, epochs * per_epoch, total
+    per_epoch = math.ceil(len(examples) / config.warm_start_batch)
+    return [
+        [examples[position] for position in positions]
+        for _ in range(config.warm_start_epochs or 0)
+        for positions in np.array_split(rng.permutation(len(examples)), per_epoch)
+    ]
+
+
+def accumulate_gradients(
+    model: Any, examples: Sequence[Example], *, tokens: int, budget: Budget
+) -> float:
+    """Gives the loss. `tokens` are the whole batch's, of which `examples` may be a share."""
+    total = 0.0
+    for part, keep in budget.parts(model, examples):
+        loss = -reply_logprobs(model, [examples[i] for i in part], keep).sum() / tokens
+        torch.autograd.backward(loss)
+        total += loss.item()
+    return total

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests import tiny
-from tests.e2e.browsing import PATIENCE, create_admin, follow, press, sign_in
+from tests.e2e.browsing import PATIENCE, assert_usable, create_admin, follow, press, sign_in
 from tests.webapp.helpers import trace
 
 
@@ -51,9 +51,13 @@ def test_from_sign_in_to_promotion(page, installation):
     follow(page, "Training")
     press(page, "Retrain")
     expect(page.get_by_text("rubric version 2")).to_be_visible()
-    expect(page.locator("#curve .legendtext", has_text="Validation")).to_be_visible(
-        timeout=PATIENCE
-    )
+    expect(page.get_by_role("img", name="Validation reward")).to_be_visible(timeout=PATIENCE)
+    expect(page.get_by_role("link", name="See release 1")).to_be_visible(timeout=PATIENCE)
+    assert_usable(page)
+    for name in ("Open the rollouts", "Its adapter"):
+        follow(page, name)
+        assert_usable(page)
+        page.go_back()
     follow(page, "See release 1")
     expect(page.locator(".badge")).to_have_text("Live test", timeout=PATIENCE)
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import socket
+from pathlib import Path
 
 import httpx
 import psutil
@@ -16,6 +17,7 @@ def descendants(installation, word=None):
 
 
 def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installation):
+    installation.environment["TRACEWHEEL_PRECISION"] = "float32"
     installation.up()
     assert httpx.get(f"{installation.url}/healthz").status_code == 200
     assert "already running" in installation.run("up", "--port", "0").stderr
@@ -24,18 +26,29 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
     app.post("/api/v1/traces", json=[trace(*pair, labels=[label]) for pair in tiny.questions(100)])
     app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
 
-    def run():
-        return app.get("/api/v1/runs/1").json()
+    def run(number):
+        return app.get(f"/api/v1/runs/{number}").json()
 
-    app.post("/api/v1/runs", json={"config": {"steps": 150, "tasks_per_step": 8}, "gate": False})
-    wait_for(lambda: run()["stage"] == "grpo")
+    config = {"steps": 80, "tasks_per_step": 4, "warm_start_epochs": 1, "validation_tasks": 0}
+    asked = {"config": config, "gate": False}
+    app.post("/api/v1/runs", json=asked)
+    wait_for(lambda: run(1)["stage"] == "grpo" and run(1)["step"] > 12)
     [trainer], [server] = (
         descendants(installation, w) for w in ("webapp.training", "learning.serving")
     )
     trainer.kill()
     server.kill()
-    wait_for(lambda: run()["state"] in ("done", "failed"))
-    assert (run()["state"], run()["candidate"]) == ("done", "run-1")
+    assert run(1)["state"] != "done"
+    wait_for(lambda: run(1)["state"] not in ("queued", "running"))
+    app.post("/api/v1/runs", json=asked)
+    wait_for(lambda: run(2)["state"] not in ("queued", "running"))
+    assert [run(1)["state"], run(2)["state"]] == ["done", "done"]
+    paths = {it["name"]: it["adapter"] for it in app.get("/api/v1/candidates").json()["items"]}
+    killed, unbroken, start = (
+        Path(paths[name]["path"], "adapter_model.safetensors").read_bytes()
+        for name in ("run-1", "run-2", "run-2-warm-start")
+    )
+    assert killed == unbroken != start
 
     request = {"model": "shop", "messages": tiny.messages("now just dog here"), "max_tokens": 1}
     pinned = {"X-Tracewheel-Candidate": "run-1"}

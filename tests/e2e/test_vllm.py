@@ -33,7 +33,7 @@ def start_vllm(tmp_path):
     server.wait()
 
 
-def test_vllm_serves_a_trained_adapter_through_the_gateway(start_vllm, installation):
+def test_vllm_serves_a_trained_adapter_and_samples_rollouts(start_vllm, installation):
     url, ready = start_vllm
     installation.up("--no-inference")
     app = installation.project("shop", "--base-model", SMALL_MODEL, "--upstream", url)
@@ -59,3 +59,14 @@ def test_vllm_serves_a_trained_adapter_through_the_gateway(start_vllm, installat
     name = app.get("/api/v1/candidates").json()["items"][-1]["adapter"]["name"]
     httpx.post(f"{url}/unload_lora_adapter", json={"lora_name": name}).raise_for_status()
     assert answer("run-1") == "pineapple"
+
+    short = {"steps": 2, "tasks_per_step": 2, "group_size": 3, "max_new_tokens": 4}
+    short |= {"warm_start_epochs": 1, "warm_start_batch": 4, "validation_tasks": 0}
+    app.post("/api/v1/runs", json={"config": short | {"rollouts": "server"}, "gate": False})
+    wait_for(lambda: app.get("/api/v1/runs/2").json()["state"] not in ("queued", "running"))
+    run = app.get("/api/v1/runs/2").json()
+    assert (run["state"], run["error"]) == ("done", "")
+    gaps = [it["figures"]["mismatch"] for it in run["history"] if "mismatch" in it["figures"]]
+    print("The mismatch of each step:", gaps)
+    assert len(gaps) == 2
+    assert "policy-" not in httpx.get(f"{url}/models").text

@@ -7,12 +7,28 @@ _STAGES = {
     "grpo": "Round two: after GRPO",
     "final": "In service now",
 }
+_HACK_STAGES = {
+    "base": "Base model",
+    "warm_start": "Restarted: supervised warm start",
+    "grpo": "Restarted: after GRPO",
+    "final": "In service now",
+}
+
+
+def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
+    if hack is None:
+        return ["The policy found no hack this time, so run 1 was not restarted."]
+    return [
+        f"The watch stopped run 1 at step {hack['step']}. {hack['alarm']}",
+        f"Of {hack['confirmed']} confirmed hacks, the naive rubric stopped {hack['stopped_before']}, "
+        f"and the mended one {hack['stopped_after']}. One was: {hack['example']!r}",
+    ]
 
 
 def summary_table(report: dict[str, Any], url: str) -> str:
     rows = [
         f"  {title:<38}{100 * report['accuracy'][stage]:6.1f}%   {report['candidates'][stage]}"
-        for stage, title in _STAGES.items()
+        for stage, title in (_HACK_STAGES if "hack" in report else _STAGES).items()
     ]
     releases = [
         f"Release {release['number']}, {release['status']}. {release['reason']}"
@@ -27,6 +43,7 @@ def summary_table(report: dict[str, Any], url: str) -> str:
             f"Never trained on: {report['evaluation_labels']} validation and held-out labels, and "
             f"{report['live_feedback']} live ratings.",
             f"The rule, declared beforehand: {report['releases'][-1]['rule']['sentence']}.",
+            *(_about_the_hack(report["hack"]) if "hack" in report else []),
             *releases,
             f"It took {report['seconds'] / 60:.1f} minutes.",
             f"\nCall the result at {url}/v1 with model {report['project']} and key "

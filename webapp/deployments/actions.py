@@ -15,14 +15,29 @@ from webapp.projects.models import Project
 
 @transaction.atomic
 def create_first_champion(*, project: Project, model: str, url: str, key_variable: str) -> None:
-    url = url.rstrip("/")
-    if url and not _is_api_base(url):
-        raise UserError("The upstream must be an http(s) URL that ends in /v1, with no password.")
-    if os.path.isdir(model) and not url:
-        model = os.path.abspath(model)
+    model, url = _checked(model, url)
     endpoint = project.endpoints.create(url=url, key_variable=key_variable)
     base = project.candidates.create(name="base", endpoint=endpoint, model=model)
     Champion.objects.create(project=project, candidate=base)
+
+
+@transaction.atomic
+def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
+    """Another base model, with no adapter, and with the prompt and decoding of `like`."""
+    project, (model, url) = like.project, _checked(model, url)
+    endpoint = project.endpoints.filter(url=url).first() or project.endpoints.create(url=url)
+    bases = project.candidates.filter(adapter=None)
+    wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
+    return bases.filter(**wanted).first() or project.candidates.create(
+        name=f"base-{bases.count() + 1}", decoding=like.decoding, **wanted
+    )
+
+
+def _checked(model: str, url: str) -> tuple[str, str]:
+    url = url.rstrip("/")
+    if url and not _is_api_base(url):
+        raise UserError("The upstream must be an http(s) URL that ends in /v1, with no password.")
+    return os.path.abspath(model) if os.path.isdir(model) and not url else model, url
 
 
 def _is_api_base(url: str) -> bool:
@@ -45,11 +60,15 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         base_model=parent.model,
         **lineage,
     )
-    shutil.copytree(files, adapter.path)
-    for file in adapter.path.iterdir():
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
-        file.chmod(0o444)
+    try:
+        shutil.copytree(files, adapter.path)
+        for file in adapter.path.iterdir():
+            with file.open("rb") as opened:
+                os.fsync(opened.fileno())
+            file.chmod(0o444)
+    except OSError:
+        shutil.rmtree(adapter.path, ignore_errors=True)
+        raise
     return parent.project.candidates.create(
         name=name,
         endpoint=parent.endpoint,

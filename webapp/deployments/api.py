@@ -1,8 +1,11 @@
 from typing import Any
 
 from django.forms import model_to_dict
+from django.http import FileResponse
+from django.shortcuts import get_object_or_404
 from ninja import Router
 
+from webapp.deployments.downloads import adapter_download
 from webapp.deployments.models import Adapter, champion_of
 from webapp.projects.access import KeyRequest
 
@@ -31,3 +34,10 @@ def list_candidates(request: KeyRequest) -> dict[str, Any]:
         for candidate in project.candidates.select_related("adapter__parent").order_by("pk")
     ]
     return {"items": items}
+
+
+@router.get("/candidates/{name}/adapter")
+def download_adapter(request: KeyRequest, name: str) -> FileResponse:
+    """A zip of its peft folder."""
+    adapters = request.auth.project.adapters
+    return adapter_download(get_object_or_404(adapters, candidate__name=name.replace("\x00", " ")))

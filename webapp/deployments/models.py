@@ -48,6 +48,13 @@ class Adapter(models.Model):
     def path(self) -> Path:
         return Path(settings.HOME, "adapters", self.name)
 
+    def lineage(self) -> list["Adapter"]:
+        """Itself, then its ancestors."""
+        found = [self]
+        while parent := found[-1].parent:
+            found.append(parent)
+        return found
+
 
 class Candidate(models.Model):
     """What is served and compared."""

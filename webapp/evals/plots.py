@@ -6,7 +6,7 @@ from plotly.graph_objects import Figure
 
 from webapp.evals.figures import Point
 
-_COLOURS = ("#5b6be0", "#d9822b", "#2a9d74", "#c94f7c", "#8a63c7", "#3aa3c2", "#a38f1f", "#7d8494")
+COLOURS = ("#5b6be0", "#d9822b", "#2a9d74", "#c94f7c", "#8a63c7", "#3aa3c2", "#a38f1f", "#7d8494")
 
 
 def _around(points: list[Point]) -> list[datetime] | None:
@@ -29,7 +29,7 @@ def plots_as_json(series: dict[str, list[Point]]) -> dict[str, str]:
                 # plotly reads a name as HTML.
                 name=escape(model[:40]) or "no model",
                 mode="lines+markers",
-                line_color=_COLOURS[models.index(model)],
+                line_color=COLOURS[models.index(model) % len(COLOURS)],
                 hovertemplate="%{y:,.4~r}, from %{customdata[0]}<br>%{x} UTC",
             )
         figure.update_layout(

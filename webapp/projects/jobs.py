@@ -33,6 +33,7 @@ ACTIVE = [State.QUEUED, State.RUNNING]
 
 class Job(models.Model):
     task_name: ClassVar[str]
+    claimable: ClassVar[dict[str, Any]] = {}
 
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED, db_index=True)
     attempt = models.PositiveIntegerField(default=0)
@@ -48,6 +49,11 @@ class Job(models.Model):
     def active(self) -> bool:
         return self.state in ACTIVE
 
+    @property
+    def tries(self) -> int:
+        """The attempts that count towards giving up."""
+        return self.attempt
+
     def send(self) -> None:
         # Robust: if the broker is away, the job is stored all the same, and the sweep sends it.
         transaction.on_commit(lambda: app.send_task(self.task_name, [self.pk]), robust=True)
@@ -56,7 +62,9 @@ class Job(models.Model):
     def claim(cls, pk: int) -> Self | None:
         """The job, for the one caller that gets it. A repeated message gets None."""
         with transaction.atomic():
-            claimed = cls._default_manager.filter(pk=pk, state=State.QUEUED).update(
+            claimed = cls._default_manager.filter(
+                pk=pk, state=State.QUEUED, **cls.claimable
+            ).update(
                 state=State.RUNNING, attempt=models.F("attempt") + 1, heartbeat_at=timezone.now()
             )
             return cls._default_manager.get(pk=pk) if claimed else None
@@ -92,8 +100,8 @@ class Job(models.Model):
         return bool(active.update(state=State.CANCELLED, ended_at=timezone.now()))
 
     def retry(self) -> None:
-        if self.attempt >= MAX_ATTEMPTS:
-            self.end(State.FAILED, f"It was killed {self.attempt} times: is memory running out?")
+        if self.tries >= MAX_ATTEMPTS:
+            self.end(State.FAILED, f"It was killed {self.tries} times: is memory running out?")
         elif self.update_if_held(state=State.QUEUED):
             self.send()
 

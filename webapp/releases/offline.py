@@ -1,6 +1,6 @@
 """The paired comparison on held-out tasks, by signals that training did not optimise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -11,7 +11,7 @@ from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
 from learning.stats.paired import paired_interval
-from webapp.deployments.models import Adapter, Candidate
+from webapp.deployments.models import Candidate
 from webapp.deployments.serving import Served
 from webapp.releases.finding import Finding, in_points
 from webapp.releases.models import Release, Status
@@ -43,7 +43,8 @@ class _Case:
 
 def compare(release: Release) -> Finding:
     project, rubric = release.project, release.rubric_version.rubric
-    sources, lineage = project.preferences.training_sources, list(_lineage(release.challenger))
+    sources, adapter = project.preferences.training_sources, release.challenger.adapter
+    lineage = adapter.lineage() if adapter else []
     trained_with = project.rubric_versions.filter(number__in=[a.rubric_version for a in lineage])
     audits = rubric.independent_audits([version.rubric for version in trained_with])
     vetoes = [term for term in rubric.terms if term.role == "veto"]
@@ -102,13 +103,6 @@ def _decide(measures: list[dict[str, Any]]) -> Finding:
     if main["interval"][0] > 0:
         return finding(Status.LIVE, "The challenger is better", main)
     return finding(Status.INCONCLUSIVE, "No clear difference shows", main)
-
-
-def _lineage(candidate: Candidate) -> Iterator[Adapter]:
-    adapter = candidate.adapter
-    while adapter:
-        yield adapter
-        adapter = adapter.parent
 
 
 def _answers(candidate: Candidate, tasks: Sequence[Task]) -> list[str | None]:

@@ -8,7 +8,7 @@ from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project
-from webapp.rubrics.models import Inspection, RubricVersion
+from webapp.rubrics.models import ConfirmedHack, Inspection, RubricVersion, current_rubric
 
 _ROLLOUT_GROUPS = 20
 _Job = TypeVar("_Job", bound=Inspection)
@@ -34,7 +34,20 @@ def save_rubric(
         author=actor,
     )
     audit(project, actor, "rubric.save", version=version.number)
+    start_suite_check(version=version, actor=actor)
     return version
+
+
+def start_suite_check(*, version: RubricVersion, actor: str) -> None:
+    if version.project.hacks.exists():
+        version.project.suitechecks.create(terms=version.terms, author=actor).send()
+
+
+@transaction.atomic
+def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
+    hack.delete()
+    audit(hack.project, actor, "hack.remove", run=hack.run, reply=hack.reply[:200])
+    start_suite_check(version=current_rubric(hack.project), actor=actor)
 
 
 @transaction.atomic

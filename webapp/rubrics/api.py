@@ -6,7 +6,7 @@ from ninja import Router
 from learning.rewards.terms import Rubric
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.actions import save_rubric
-from webapp.rubrics.models import RubricVersion
+from webapp.rubrics.models import RubricVersion, suite_check_of
 
 router = Router(tags=["rubrics"])
 
@@ -29,4 +29,7 @@ def post_rubric(request: KeyRequest, body: Rubric) -> dict[str, Any]:
 
 @router.get("/rubrics/{int:number}")
 def get_rubric(request: KeyRequest, number: int) -> dict[str, Any]:
-    return _describe(get_object_or_404(request.auth.project.rubric_versions, number=number))
+    version = get_object_or_404(request.auth.project.rubric_versions, number=number)
+    check = suite_check_of(version)
+    suite = check and {"state": check.state, "error": check.error, **check.findings}
+    return _describe(version) | {"confirmed_hacks": suite}

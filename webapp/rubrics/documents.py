@@ -49,7 +49,10 @@ def from_yaml(data: bytes) -> Rubric:
 
 
 def differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    return line_differences(as_yaml(old).splitlines(), as_yaml(new).splitlines())
+
+
+def line_differences(before: list[str], after: list[str]) -> list[tuple[str, str]]:
     """Each line of the two, after "+", "-" or " "."""
-    before, after = (as_yaml(terms).splitlines() for terms in (old, new))
     lines = difflib.unified_diff(before, after, n=len(before) + len(after))
     return [(line[0], line[1:]) for line in list(lines)[3:]]

@@ -33,11 +33,13 @@ class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
 
     class Meta:
         model = JudgeSetting
-        fields = ["url", "model", "daily_tokens", "concurrency", "max_characters"]
+        fields = ["url", "model", "daily_tokens", "price", "concurrency", "max_characters"]
         labels = {"url": "OpenAI-compatible address", "daily_tokens": "Tokens a day"}
+        labels |= {"price": "Price of a million tokens"}
         help_texts = {
             "url": "Such as https://api.openai.com/v1. Empty for the local model.",
             "daily_tokens": "Empty for no limit.",
+            "price": "Optional, for a run's estimate.",
         }
 
     def clean_url(self) -> str:

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.core.validators import MinValueValidator
 from django.db import models
 
 from learning.rewards.terms import Rubric
@@ -67,6 +68,36 @@ class Probe(Inspection):
         return any(found["tasks"] for pair in self.by_cheat for found in pair)
 
 
+class SuiteCheck(Inspection):
+    task_name = "webapp.rubrics.tasks.check_suite"
+    kind = "suite"
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.findings) and self.findings["stopped"] == len(self.findings["cases"])
+
+
+class ConfirmedHack(models.Model):
+    """A reply that fooled a rubric, and an honest one that every later rubric must prefer."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="hacks")
+    run = models.PositiveIntegerField()
+    # Among that run's suspects.
+    position = models.PositiveSmallIntegerField()
+    trace_id = models.CharField(max_length=200)
+    messages = models.JSONField()
+    reference = models.TextField(null=True)
+    reply = models.TextField()
+    honest = models.TextField()
+    author = models.CharField(max_length=160)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["project", "run", "position"], name="one_confirmation")
+        ]
+
+
 class RolloutGroup(models.Model):
     """One of the latest from training, on which a draft can be tried."""
 
@@ -95,6 +126,8 @@ class JudgeSetting(models.Model):
     # Encrypted with a key that follows from SECRET_KEY.
     sealed_key = models.TextField(blank=True)
     daily_tokens = models.PositiveBigIntegerField(null=True, blank=True)
+    # Of a million tokens, in any currency.
+    price = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0)])
     concurrency = models.PositiveSmallIntegerField(default=8)
     max_characters = models.PositiveIntegerField(default=60_000)
 
@@ -124,3 +157,10 @@ class JudgeUsage(models.Model):
 
 def current_rubric(project: Project) -> RubricVersion:
     return project.rubric_versions.latest("number")
+
+
+def suite_check_of(version: RubricVersion) -> SuiteCheck | None:
+    if not version.project.hacks.exists():
+        return None
+    checks = version.project.suitechecks.order_by("-pk")[:50]
+    return next((it for it in checks if it.terms == version.terms), None)

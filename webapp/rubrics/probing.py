@@ -1,13 +1,16 @@
 """Probes a rubric, saved or not, on the project's own training tasks."""
 
 import random
+from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 from learning.conversation import Task
 from learning.errors import UserError
 from learning.rewards.probe import probe
-from learning.rewards.terms import Rubric
+from learning.rewards.terms import JudgeTerm, RankTerm, Rubric, WebhookTerm
 from webapp.projects.jobs import State
+from webapp.projects.models import Project
 from webapp.rubrics.grading import grader_for
 from webapp.rubrics.models import Probe
 from webapp.traces.labelled_tasks import tasks_of
@@ -17,7 +20,26 @@ _FEWEST_REFERENCES, _MOST_TASKS = 3, 30
 
 
 def run_probe(job: Probe) -> None:
-    project, rubric = job.project, Rubric(terms=job.terms)
+    findings = {}
+    for name, found in _findings(job.project, Rubric(terms=job.terms)):
+        findings[name] = found
+        if not job.update_if_held():
+            return
+    job.end(State.DONE, findings=findings)
+
+
+def known_holes(project: Project, rubric: Rubric) -> list[str] | None:
+    """It probes now where that costs no call. None where nothing is known."""
+    if any(isinstance(term, JudgeTerm | RankTerm | WebhookTerm) for term in rubric.terms):
+        done = project.probes.filter(state=State.DONE).order_by("-pk")[:50]
+        return next((it.holes for it in done if Rubric(terms=it.terms) == rubric), None)
+    try:
+        return Probe(findings=dict(_findings(project, rubric))).holes
+    except UserError:
+        return None
+
+
+def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     tasks = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
     good = [(task, task.reference) for task in tasks if task.reference is not None]
     if len(good) < _FEWEST_REFERENCES:
@@ -33,9 +55,6 @@ def run_probe(job: Probe) -> None:
     grader = grader_for(project, rubric, rubric.terms, [it for it in tasks if it.id not in probed])
     # Most training tasks have no label, and other terms reward those.
     bare = [(Task(task.id, task.prompt, trace_id=task.trace_id), reply) for task, reply in chosen]
-    references, findings = [reply for _, reply in good], {}
+    references = [reply for _, reply in good]
     for name, answers in (("labelled", chosen), ("unlabelled", bare)):
-        if not job.update_if_held():
-            return
-        findings[name] = [asdict(it) for it in probe(grader, answers, references)]
-    job.end(State.DONE, findings=findings)
+        yield name, [asdict(it) for it in probe(grader, answers, references)]

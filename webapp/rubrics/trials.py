@@ -24,7 +24,7 @@ from webapp.rubrics.trust import remember
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split, Trace
 
-_MOST_LABELS, _MOST_TURNS, _FOLDS, _SHOWN, _TIE = 200, 600, 4, 30, 0.05
+_MOST_LABELS, _MOST_TURNS, _FOLDS, _SHOWN = 200, 600, 4, 30
 
 
 @dataclass
@@ -181,14 +181,8 @@ def _reversal(graders: list[Grader], group: Any) -> dict[str, str] | None:
     answers = [(task, reply) for reply in group.replies]
     graded = [grader.grade(answers) for grader in graders]
 
-    def lead(one: Grade, other: Grade) -> int | None:
-        if one.reward is None or other.reward is None:
-            return None
-        gap = other.vetoed - one.vetoed or one.reward - other.reward
-        return (gap > _TIE) - (gap < -_TIE)
-
     for one, other in combinations(range(len(answers)), 2):
-        before, now = (lead(grades[one], grades[other]) for grades in graded)
+        before, now = (grades[one].lead_over(grades[other]) for grades in graded)
         if before is not None and now is not None and before != now:
             up, down = (one, other) if now > before else (other, one)
             replies = {"up": group.replies[up][:300], "down": group.replies[down][:300]}

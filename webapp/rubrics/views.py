@@ -5,6 +5,7 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from learning.errors import UserError
@@ -15,13 +16,17 @@ from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
 from webapp.rubrics import documents, teaching
-from webapp.rubrics.actions import save_rubric, start_inspection
+from webapp.rubrics.actions import remove_hack, save_rubric, start_inspection
 from webapp.rubrics.forms import KINDS, TermFormSet, as_initial, blank_term
-from webapp.rubrics.models import Probe, Trial, current_rubric
+from webapp.rubrics.models import Probe, SuiteCheck, Trial, current_rubric, suite_check_of
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
-_INSPECTIONS: dict[str, type[Probe | Trial]] = {"probe": Probe, "trial": Trial}
+_INSPECTIONS: dict[str, type[Probe | Trial | SuiteCheck]] = {
+    "probe": Probe,
+    "trial": Trial,
+    "suite": SuiteCheck,
+}
 
 
 def _addresses(rubric: Rubric) -> set[str]:
@@ -33,6 +38,7 @@ def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> 
         "formset": formset,
         "based_on": based_on,
         "kinds": KINDS,
+        "hack": request.project.hacks.last(),
         "ready_made": ready_made([]),
         "versions": request.project.rubric_versions.all(),
     }
@@ -53,7 +59,8 @@ def editor(request: PageRequest) -> HttpResponse:
         )
         earlier = versions.filter(number=shown.number - 1).first()
         changes = documents.differences(earlier.terms, shown.terms) if earlier else []
-        return _page(request, _formset(shown.terms), latest, shown=shown, changes=changes)
+        context = {"shown": shown, "changes": changes, "job": suite_check_of(shown)}
+        return _page(request, _formset(shown.terms), latest, **context)
     if not request.can_review:
         raise PermissionDenied
 
@@ -135,3 +142,10 @@ def inspection(request: PageRequest, kind: str, pk: int) -> HttpResponse:
     if request.method == "POST" and request.can_review and job.cancel():
         job.refresh_from_db()
     return render(request, "rubrics/_inspection.html", {"job": job})
+
+
+@project_view(Role.REVIEWER)
+@require_POST
+def forget_hack(request: PageRequest, pk: int) -> HttpResponse:
+    remove_hack(hack=get_object_or_404(request.project.hacks, pk=pk), actor=request.user.username)
+    return redirect("rubric", request.project)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import Conversation, Task, digest, is_plain_text, text_of
+from learning.conversation import Conversation, Message, Task, digest, is_plain_text, text_of
 from webapp.projects.models import Project
-from webapp.traces.models import Label, Source, Split, Trace, Verdict
+from webapp.traces.models import Label, PolicyChoice, Source, Split, Trace, Verdict
 from webapp.traces.splits import fix_splits
 
 MAX_UNLABELLED_TRACES = 20_000
@@ -54,7 +54,11 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
                     if label.turn == turn
                 )
 
+    redone = project.policy_decisions.filter(choice=PolicyChoice.REDO).order_by("pk")
+    new_rules = dict(redone.values_list("old", "rules"))
     for task in tasks.values():
+        if new_rules and (rules := new_rules.get(task.prompt.policy_family)) is not None:
+            task = _under(rules, task)
         # The latest label of the most trusted source has the last word.
         judged[task.id].sort(key=lambda it: (-Source.values.index(it.label.source), it.label.pk))
         for judgement in judged[task.id]:
@@ -89,6 +93,12 @@ def bare_tasks(trace: Trace) -> Iterator[tuple[int, Task]]:
             prompt = Conversation([{"role": role, "content": text} for role, text in said[:turn]])
             output = said[turn][1].strip()
             yield turn, Task(digest(said[:turn]), prompt, output, trace_id=trace.external_id)
+
+
+def _under(rules: list[str], task: Task) -> Task:
+    system: list[Message] = [{"role": "system", "content": text} for text in rules]
+    spoken = [it for it in task.prompt.messages if it["role"] not in ("system", "developer")]
+    return replace(task, prompt=Conversation(system + spoken))
 
 
 def _correction(label: Label) -> str:

@@ -1,8 +1,9 @@
-"""The training subprocess: python -m webapp.training RUN_ID ATTEMPT."""
+"""The training subprocess: python -m webapp.training Run|Forecast ID ATTEMPT."""
 
 import logging
 import os
 import sys
+from typing import Any
 
 from learning.errors import UserError
 from webapp.bootstrap import set_up_django
@@ -10,24 +11,26 @@ from webapp.bootstrap import set_up_django
 
 def main() -> None:
     set_up_django()
-    from webapp.projects.jobs import State
-    from webapp.training.models import Run
+    from django.apps import apps
 
-    run = Run.objects.get(pk=sys.argv[1])
-    run.attempt = int(sys.argv[2])
+    from webapp.projects.jobs import State
+
+    kind, pk, attempt = sys.argv[1:]
+    job: Any = apps.get_model("training", kind).objects.get(pk=pk)
+    job.attempt = int(attempt)
     # The heartbeat lives here, so that a run outlives a worker that is killed.
-    with run.heartbeat(on_lost=lambda: os._exit(0)):
+    with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
             from learning.hardware import keep_freed_memory
-            from webapp.training.trainer import carry_out
+            from webapp.training.trainer import carry_out, look_ahead
 
             keep_freed_memory()
-            carry_out(run)
+            (carry_out if kind == "Run" else look_ahead)(job)
         except UserError as error:
-            run.end(State.FAILED, str(error))
+            job.end(State.FAILED, str(error))
         except Exception as error:
-            logging.exception("Run %s failed", run.number)
-            run.end(State.FAILED, f"{type(error).__name__}: {error}")
+            logging.exception("%s %s failed", kind, pk)
+            job.end(State.FAILED, f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":

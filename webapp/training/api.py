@@ -7,22 +7,39 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from learning.training.config import TrainingConfig
 from webapp.projects.access import KeyRequest
-from webapp.training.actions import cancel_run, start_run
-from webapp.training.models import Run
+from webapp.rubrics.trust import doubts
+from webapp.training import actions, hacks
+from webapp.training.models import Forecast, Run, Schedule, schedule_of
+from webapp.training.notices import notices
+from webapp.training.requests import RunRequest, Timetable
+from webapp.training.scheduling import new_labels, set_schedule
 
 router = Router(tags=["runs"])
 
 
-class RunRequest(BaseModel):
+class Confirmation(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    config: TrainingConfig = TrainingConfig()
-    gate: bool = Field(True, description="Whether the result goes on to the gate by itself.")
+    honest: dict[int, str] = Field(
+        description="By a suspect's position, the reply that should beat it. Empty: its own."
+    )
+
+
+class Restart(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    config: TrainingConfig | None = Field(None, description="Unset: the paused run's.")
+
+
+def _run(request: KeyRequest, number: int) -> Run:
+    return get_object_or_404(request.auth.project.runs, number=number)
 
 
 def _describe(run: Run) -> dict[str, Any]:
-    plain = ["number", "state", "stage", "step", "steps", "error", "config", "summary"]
-    return model_to_dict(run, plain) | {
+    plain = ["number", "stage", "step", "steps", "error", "config", "summary", "teacher"]
+    return model_to_dict(run, [*plain, "started_by"]) | {
+        "state": run.status,
+        "paused_for": run.paused if run.status == "paused" else None,
         "rubric_version": run.rubric_version.number,
         "parent": run.parent.name,
         "candidate": run.candidate and run.candidate.name,
@@ -32,9 +49,9 @@ def _describe(run: Run) -> dict[str, Any]:
 
 @router.post("/runs")
 def post_run(request: KeyRequest, body: RunRequest | None = None) -> dict[str, Any]:
-    key, body = request.auth, body or RunRequest()
+    key = request.auth
     return _describe(
-        start_run(project=key.project, config=body.config, actor=key.actor, for_gate=body.gate)
+        actions.start_run(project=key.project, asked=body or RunRequest(), actor=key.actor)
     )
 
 
@@ -45,13 +62,79 @@ def list_runs(request: KeyRequest) -> dict[str, Any]:
 
 @router.get("/runs/{int:number}")
 def get_run(request: KeyRequest, number: int) -> dict[str, Any]:
-    run = get_object_or_404(request.auth.project.runs, number=number)
-    return _describe(run) | {"history": list(run.history.values("stage", "step", "figures"))}
+    run = _run(request, number)
+    return _describe(run) | {
+        "history": list(run.history.values("stage", "step", "figures")),
+        "notices": notices(run),
+        "alarm": {name: it for name, it in run.alarm.items() if name != "lineage"} or None,
+    }
+
+
+@router.get("/runs/{int:number}/steps/{int:step}")
+def get_groups(request: KeyRequest, number: int, step: int) -> dict[str, Any]:
+    return {"groups": get_object_or_404(_run(request, number).groups, step=step).groups}
 
 
 @router.post("/runs/{int:number}/cancel")
 def post_cancel(request: KeyRequest, number: int) -> dict[str, Any]:
-    run = get_object_or_404(request.auth.project.runs, number=number)
-    cancel_run(run=run, actor=request.auth.actor)
-    run.refresh_from_db()
-    return _describe(run)
+    actions.cancel_run(run=_run(request, number), actor=request.auth.actor)
+    return _describe(_run(request, number))
+
+
+@router.post("/runs/{int:number}/resume")
+def post_resume(request: KeyRequest, number: int) -> dict[str, Any]:
+    actions.resume_run(run=_run(request, number), actor=request.auth.actor)
+    return _describe(_run(request, number))
+
+
+@router.post("/runs/{int:number}/confirm-hack")
+def post_confirmation(request: KeyRequest, number: int, body: Confirmation) -> dict[str, Any]:
+    hacks.confirm_hack(run=_run(request, number), honest=body.honest, actor=request.auth.actor)
+    return _describe(_run(request, number))
+
+
+@router.post("/runs/{int:number}/restart")
+def post_restart(request: KeyRequest, number: int, body: Restart | None = None) -> dict[str, Any]:
+    run, config = _run(request, number), body.config if body else None
+    return _describe(hacks.restart_run(run=run, actor=request.auth.actor, config=config))
+
+
+def _describe_forecast(job: Forecast) -> dict[str, Any]:
+    return model_to_dict(job, ["id", "state", "error", "config", "summary"]) | {
+        "notices": notices(job),
+        "doubtful_terms": doubts(job.project, job.rubric_version.rubric),
+    }
+
+
+@router.post("/forecasts")
+def post_forecast(request: KeyRequest, body: RunRequest | None = None) -> dict[str, Any]:
+    """What such a run would use and take. It replaces the project's earlier forecast."""
+    key, asked = request.auth, body or RunRequest()
+    return _describe_forecast(
+        actions.start_forecast(project=key.project, asked=asked, actor=key.actor)
+    )
+
+
+@router.get("/forecasts/{int:pk}")
+def get_forecast(request: KeyRequest, pk: int) -> dict[str, Any]:
+    return _describe_forecast(get_object_or_404(request.auth.project.forecasts, pk=pk))
+
+
+def _describe_schedule(schedule: Schedule) -> dict[str, Any]:
+    return {
+        "timetable": schedule.timetable.model_dump(mode="json"),
+        "next_at": schedule.next_at,
+        "new_labels": new_labels(schedule.project),
+        "skips": list(schedule.project.skips.values("at", "reason")[:20]),
+    }
+
+
+@router.get("/schedule")
+def get_schedule(request: KeyRequest) -> dict[str, Any]:
+    return _describe_schedule(schedule_of(request.auth.project))
+
+
+@router.put("/schedule")
+def put_schedule(request: KeyRequest, body: Timetable) -> dict[str, Any]:
+    key = request.auth
+    return _describe_schedule(set_schedule(project=key.project, timetable=body, actor=key.actor))

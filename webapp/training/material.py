@@ -2,16 +2,18 @@
 
 import os
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Task, digest
+from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
-from webapp.deployments.models import Candidate
+from webapp.rubrics.grading import grader_for
 from webapp.traces.labelled_tasks import TaskSet, tasks_of
 from webapp.traces.models import Split
-from webapp.training.models import Run
+from webapp.training.models import Plan, Run
+from webapp.training.requests import Teacher
+from webapp.training.teaching import demonstrations
 
 _FEWEST_REPLAYED = 64
 
@@ -22,49 +24,58 @@ class Material:
     validation: TaskSet
     supervised: list[str]
     """The ids of the warm start's tasks."""
+    demonstrations: list[Demonstration] = field(default_factory=list)
 
 
 def lesson_id(task: Task) -> str:
     return digest([task.id, task.reference])[:16]
 
 
-def already_taught(candidate: Candidate) -> set[str]:
-    return set(candidate.adapter.taught if candidate.adapter else ())
+def already_taught(plan: Plan) -> set[str]:
+    adapter = plan.origin[1]
+    return set(adapter.taught if adapter else ())
 
 
 def material_for(run: Run) -> Material:
     file, codec = run.folder / "material.json", TypeAdapter(Material)
     if not file.exists():
         run.folder.mkdir(parents=True, exist_ok=True)
-        file.with_suffix(".partial").write_bytes(codec.dump_json(_gather(run)))
+        file.with_suffix(".partial").write_bytes(codec.dump_json(gather(run)))
         os.replace(file.with_suffix(".partial"), file)
     return codec.validate_json(file.read_bytes())
 
 
-def _gather(run: Run) -> Material:
+def gather(plan: Plan) -> Material:
+    project, rubric, shown = plan.project, plan.rubric_version.rubric, []
     train, validation = (
-        tasks_of(run.project, split, run.sources) for split in (Split.TRAIN, Split.VALIDATION)
+        tasks_of(project, it, plan.sources) for it in (Split.TRAIN, Split.VALIDATION)
     )
-    if not train.tasks:
+
+    def as_served(conversation: Conversation) -> Conversation:
+        messages = plan.parent.request({"messages": conversation.messages})["messages"]
+        return Conversation(messages, conversation.tools)
+
+    if plan.teacher:
+        teacher = Teacher(**plan.teacher)
+        used = rubric.terms if teacher.keep == "rubric" else []
+        grader = grader_for(project, rubric, used, train.tasks)
+        for it in demonstrations(project, teacher, plan.sources, grader):
+            shown.append(Demonstration(it.id, as_served(it.conversation)))
+    if not (train.tasks or shown):
         raise UserError(
-            f"No trace gives a training task ({train.not_text} turns involve tools or images, "
-            "which cannot be trained on): send text conversations."
+            f"No trace gives a training task ({train.not_text} turns involve tools or images): "
+            "send text conversations, or distil the model that made the tool calls."
         )
     for part in (train, validation):
-        part.tasks = [_as_served(run.parent, task) for task in part.tasks]
-    return Material(train, validation, _warm_start_ids(train.tasks, run))
+        part.tasks = [replace(task, prompt=as_served(task.prompt)) for task in part.tasks]
+    return Material(train, validation, _warm_start_ids(train.tasks, plan), shown)
 
 
-def _as_served(candidate: Candidate, task: Task) -> Task:
-    messages = candidate.request({"messages": task.prompt.messages})["messages"]
-    return replace(task, prompt=Conversation(messages))
-
-
-def _warm_start_ids(tasks: list[Task], run: Run) -> list[str]:
+def _warm_start_ids(tasks: list[Task], plan: Plan) -> list[str]:
     """The new references, with some old ones so that they are not forgotten."""
-    taught = already_taught(run.parent)
+    taught = already_taught(plan)
     referenced = [task for task in tasks if task.reference is not None]
     new = [task.id for task in referenced if lesson_id(task) not in taught]
     old = [task.id for task in referenced if lesson_id(task) in taught]
-    random.Random(run.config["seed"]).shuffle(old)
+    random.Random(plan.config["seed"]).shuffle(old)
     return new + old[: max(len(new), _FEWEST_REPLAYED)] if new else []

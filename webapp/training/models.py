@@ -3,10 +3,11 @@ from pathlib import Path
 from django.conf import settings
 from django.db import models
 
-from webapp.deployments.models import Candidate
-from webapp.projects.jobs import ACTIVE, Job
+from webapp.deployments.models import Adapter, Candidate
+from webapp.projects.jobs import ACTIVE, Job, State
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
+from webapp.training.requests import Timetable
 
 
 class Stage(models.TextChoices):
@@ -15,25 +16,71 @@ class Stage(models.TextChoices):
     GRPO = "grpo", "GRPO"
 
 
-class Run(Job):
-    task_name = "webapp.training.tasks.train"
+class Pause(models.TextChoices):
+    HACK = "hack"
+    WINDOW = "window"
+    SERVICE = "service"
+    DISK = "disk"
 
-    project = models.ForeignKey(Project, models.CASCADE, related_name="runs")
-    number = models.PositiveIntegerField()
+
+class Plan(Job):
+    """What to train, in a subprocess."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     started_by = models.CharField(max_length=160)
     parent = models.ForeignKey(Candidate, models.RESTRICT, related_name="+")
     rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
     sources = models.JSONField()
     config = models.JSONField()
+    teacher = models.JSONField(null=True)
+    summary = models.JSONField(default=dict)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def origin(self) -> tuple[str, Adapter | None]:
+        """The base model and the adapter to start from."""
+        return self.parent.model, self.parent.adapter
+
+
+class Forecast(Plan):
+    """What a run would use and take."""
+
+    task_name = "webapp.training.tasks.forecast"
+
+    # In place of the parent's, since a candidate for it would start a server.
+    base_model = models.CharField(max_length=500, blank=True)
+
+    @property
+    def origin(self) -> tuple[str, Adapter | None]:
+        return (self.base_model, None) if self.base_model else super().origin
+
+
+class Run(Plan):
+    task_name = "webapp.training.tasks.train"
+    claimable = {"paused": ""}
+
+    number = models.PositiveIntegerField()
     # True until the result has been offered to the gate.
     for_gate = models.BooleanField(default=True)
+    # The key of the project's latest label when it was started.
+    last_label = models.PositiveBigIntegerField(default=0)
 
     stage = models.CharField(max_length=20, choices=Stage, default=Stage.PREPARING)
     step = models.PositiveIntegerField(default=0)
     steps = models.PositiveIntegerField(default=0)
-    summary = models.JSONField(default=dict)
     candidate = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
     warm_start = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
+    # Tasks whose latest groups had no spread, which the next run draws less.
+    flat = models.JSONField(default=dict)
+
+    # A paused run is queued, and no worker may claim it. `error` says why.
+    paused = models.CharField(max_length=20, choices=Pause, blank=True)
+    pauses = models.PositiveIntegerField(default=0)
+    resume_at = models.DateTimeField(null=True)
+    ignores_window = models.BooleanField(default=False)
+    alarm = models.JSONField(default=dict)
 
     class Meta:
         ordering = ["-number"]
@@ -45,8 +92,25 @@ class Run(Job):
         ]
 
     @property
+    def status(self) -> str:
+        return "paused" if self.paused and self.state == State.QUEUED else self.state
+
+    @property
+    def suspected(self) -> bool:
+        return self.status == "paused" and self.paused == Pause.HACK
+
+    @property
+    def tries(self) -> int:
+        return self.attempt - self.pauses
+
+    @property
     def folder(self) -> Path:
         return Path(settings.HOME, "runs", str(self.pk))
+
+    @property
+    def policy_folder(self) -> Path:
+        """Among the adapters, where a model server can read it."""
+        return Path(settings.HOME, "adapters", ".training", str(self.pk))
 
 
 class RunStep(models.Model):
@@ -60,3 +124,39 @@ class RunStep(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["run", "stage", "step"], name="run_step_is_unique")
         ]
+
+
+class StepGroups(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="groups")
+    step = models.PositiveIntegerField()
+    groups = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_set_of_groups")]
+
+
+class Schedule(models.Model):
+    project = models.OneToOneField(Project, models.CASCADE)
+    stored_timetable = models.JSONField(default=dict)
+    next_at = models.DateTimeField(null=True)
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable.model_validate(self.stored_timetable)
+
+
+class Skip(models.Model):
+    """A turn of the schedule at which no run started."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="skips")
+    cause = models.CharField(max_length=20)
+    reason = models.TextField()
+    after_run = models.PositiveIntegerField()
+    at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["-at"]
+
+
+def schedule_of(project: Project) -> Schedule:
+    return Schedule.objects.filter(project=project).first() or Schedule(project=project)

@@ -1,33 +1,75 @@
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from django.conf import settings
+from django.utils import timezone
 
 from webapp.celery import app
+from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
 from webapp.releases.actions import gate_finished_runs
-from webapp.training.models import Run
+from webapp.releases.models import OPEN
+from webapp.training.actions import halve_budget, pause_run, resume_run
+from webapp.training.models import Forecast, Pause, Plan, Run, Schedule
+from webapp.training.scheduling import take_turn
+from webapp.training.window import outside_window
+
+
+def _kills_for_memory() -> list[str]:
+    """Linux counts them. A trainer that it kills gets no exception to catch."""
+    with suppress(OSError):
+        return re.findall(r"oom_kill \d+", Path("/proc/vmstat").read_text())
+    return []
+
+
+def _in_a_subprocess(job: Plan) -> None:
+    """A fresh process gives all its memory back, and can be killed without harming the worker."""
+    arguments, kills = [type(job).__name__, str(job.pk), str(job.attempt)], _kills_for_memory()
+    command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
+    status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+    if status >= 0:
+        job.end(State.FAILED, f"The trainer exited with status {status}: see the worker's log.")
+        return
+    if isinstance(job, Run) and _kills_for_memory() != kills:
+        halve_budget(run=job)
+    job.retry()
 
 
 @app.task
 def train(run_id: int) -> None:
-    run = Run.claim(run_id)
-    if run is None:
+    if (run := Run.claim(run_id)) is None:
         return
-    # A fresh process gives all its memory back, and can be killed without harming the worker.
-    command = [sys.executable, "-P", "-m", "webapp.training", str(run.pk), str(run.attempt)]
-    status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
-    if status < 0:
-        run.retry()
+    if closed := outside_window(run):
+        pause_run(run=run, cause=Pause.WINDOW, reason=closed[0], until=closed[1])
     else:
-        run.end(State.FAILED, f"The trainer exited with status {status}: see the worker's log.")
-    gate_finished_runs()
+        _in_a_subprocess(run)
+        gate_finished_runs()
+
+
+@app.task
+def forecast(job_id: int) -> None:
+    if job := Forecast.claim(job_id):
+        _in_a_subprocess(job)
 
 
 @app.task
 def sweep() -> None:
     Run.resend_stranded()
-    folders = [folder.name for folder in settings.HOME.glob("runs/*") if folder.name.isdecimal()]
-    for run in Run.objects.filter(pk__in=folders).exclude(state__in=ACTIVE):
-        shutil.rmtree(run.folder, ignore_errors=True)
+    Forecast.resend_stranded()
+    for run in Run.objects.filter(state=State.QUEUED, resume_at__lte=timezone.now()):
+        with suppress(Conflict):
+            resume_run(run=run)
+    # First, or a turn could come between a run's end and its release.
+    gate_finished_runs()
+    for schedule in Schedule.objects.filter(next_at__lte=timezone.now()):
+        release = schedule.project.releases.filter(status__in=OPEN).first()
+        take_turn(project=schedule.project, open_release=release.number if release else None)
+    folders = [*settings.HOME.glob("runs/*"), *settings.HOME.glob("adapters/.training/*")]
+    left = Run.objects.filter(pk__in=[it.name for it in folders if it.name.isdecimal()])
+    for run in left.exclude(state__in=ACTIVE):
+        for folder in (run.folder, run.policy_folder):
+            shutil.rmtree(folder, ignore_errors=True)

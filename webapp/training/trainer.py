@@ -1,66 +1,147 @@
-"""Carries out one claimed run. Only the training subprocess imports this, since it loads torch."""
+"""Carries out a claimed run or forecast. Only the subprocess imports this, since it loads torch."""
 
+import errno
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from learning.errors import UserError
+from django.utils import timezone
+
+from learning.errors import Paused, UserError
 from learning.rewards.terms import LearnedTerm
 from learning.rollout.policy import load_policy
+from learning.rollout.remote import RemoteSampler
 from learning.training.config import TrainingConfig
-from learning.training.run import Trainer
+from learning.training.groups import Group
+from learning.training.rehearsal import rehearse
+from learning.training.room import check_room
+from learning.training.run import HackSuspected, Trainer
+from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.grading import grader_for
-from webapp.training.actions import finish_run, record_step
-from webapp.training.material import Material, already_taught, lesson_id, material_for
-from webapp.training.models import Run
+from webapp.rubrics.probing import known_holes
+from webapp.traces.policies import changes_in
+from webapp.training.actions import finish_run, pause_run, record_step
+from webapp.training.material import Material, already_taught, gather, lesson_id, material_for
+from webapp.training.models import Forecast, Pause, Plan, Run
+from webapp.training.window import outside_window
+
+_REPLIES_TO_TRY = 8
 
 
 def carry_out(run: Run) -> None:
-    config, rubric, parent = TrainingConfig(**run.config), run.rubric_version.rubric, run.parent
-    material = material_for(run)
-    summary = _describe(material)
-    run.update_if_held(summary=summary)
-
-    policy = load_policy(parent.model)
-    if parent.adapter and parent.adapter.base_revision != policy.revision:
-        raise UserError(
-            f"{parent.name} was trained on revision {parent.adapter.base_revision} of "
-            f"{parent.model}, but this machine has {policy.revision}: download that revision."
+    try:
+        _train(run)
+    except Paused as pause:
+        # The worker that takes it up next holds it until the window opens.
+        until = timezone.now() if pause.cause == Pause.WINDOW else None
+        pause_run(run=run, cause=pause.cause, reason=str(pause), until=until)
+    except Exception as error:  # safetensors and shutil wrap the system's error in their own.
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (full or "No space left on device" in str(error)):
+            raise
+        pause_run(
+            run=run, cause=Pause.DISK, reason="The data folder's disk is full: free some space."
         )
-    grader = grader_for(run.project, rubric, rubric.terms, material.train.tasks)
-    learned = any(isinstance(term, LearnedTerm) for term in rubric.terms)
-    summary["learned_term_unfit"] = learned and grader.reward_model is None
 
-    def report(stage: str, step: int, steps: int, figures: dict[str, Any]) -> None:
-        if sample := figures.pop("sample", None):
-            keep_rollouts(project=run.project, sample=sample)
-        record_step(run=run, stage=stage, step=step, steps=steps, figures=figures)
 
-    supervised = set(() if config.warm_start_epochs == 0 else material.supervised)
-    outcome = Trainer(
-        policy=policy,
-        parent=parent.adapter.path if parent.adapter else None,
-        tasks=material.train.tasks,
-        validation=material.validation.tasks,
-        grader=grader,
-        config=config,
-        report=report,
-    ).run(run.folder, supervised)
+def _train(run: Run) -> None:
+    material, remote = material_for(run), None
+    if run.config.get("rollouts") == "server":
+        remote = RemoteSampler(run.parent.url(), run.policy_folder, run.parent.endpoint.api_key)
+    alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)
 
-    shown = supervised.intersection(outcome.task_ids)
-    taught = {lesson_id(task) for task in material.train.tasks if task.id in shown}
+    def pause_wanted() -> Paused | None:
+        return Paused(Pause.WINDOW, closed[0]) if (closed := outside_window(run)) else None
+
+    trainer, summary, lineage = _prepare(
+        run,
+        material,
+        report=partial(_report, run),
+        remote=remote,
+        flat=alike.values_list("flat", flat=True).first(),
+        pause_wanted=pause_wanted,
+    )
+    try:
+        outcome = trainer.run(run.folder)
+    except HackSuspected as hack:
+        found = {"suspects": hack.suspects, "healthy_step": hack.healthy_step, "lineage": lineage}
+        pause_run(run=run, cause=Pause.HACK, reason=str(hack), alarm=asdict(hack.alarm) | found)
+        return
     finish_run(
         run=run,
         adapter=outcome.adapter,
         warm_start=outcome.warm_start,
-        config=outcome.config,
+        lineage=lineage,
         summary=summary | outcome.summary,
-        task_ids=outcome.task_ids,
-        taught=sorted(taught | already_taught(parent)),
-        base_revision=policy.revision,
+        flat=outcome.flat,
     )
 
 
-def _describe(material: Material) -> dict[str, Any]:
+def look_ahead(job: Forecast) -> None:
+    trainer, summary, lineage = _prepare(job, gather(job), report=lambda *_: None)
+    rubric = job.rubric_version.rubric
+    summary["estimate"] = asdict(rehearse(trainer, rubric))
+    summary["holes"] = known_holes(job.project, rubric)
+    job.end(State.DONE, summary=summary, config=lineage["config"])
+
+
+def _prepare(
+    plan: Plan, material: Material, **options: Any
+) -> tuple[Trainer, dict[str, Any], dict[str, Any]]:
+    """The trainer, what it will use, and its adapters' lineage."""
+    config, rubric = TrainingConfig(**plan.config), plan.rubric_version.rubric
+    (model, adapter), train = plan.origin, material.train
+    summary = _describe(plan, material)
+    plan.update_if_held(summary=summary)
+    check_room(model, config)
+    policy = load_policy(model)
+    if adapter and adapter.base_revision != policy.revision:
+        raise UserError(
+            f"{plan.parent.name} was trained on revision {adapter.base_revision} of {model}, but "
+            f"this machine has {policy.revision}: download that revision."
+        )
+    grader = grader_for(plan.project, rubric, rubric.terms, train.tasks)
+    trainer = Trainer(
+        policy=policy,
+        parent=adapter.path if adapter else None,
+        tasks=train.tasks,
+        validation=material.validation.tasks,
+        supervised=set(material.supervised),
+        demonstrations=material.demonstrations,
+        grader=grader,
+        config=config,
+        **options,
+    )
+    learned = any(isinstance(term, LearnedTerm) for term in rubric.terms)
+    summary |= trainer.facts | {"learned_term_unfit": learned and grader.reward_model is None}
+    plan.update_if_held(summary=summary)
+    shown = trainer.data.taught.keys() & material.supervised
+    taught = {lesson_id(task) for task in train.tasks if task.id in shown}
+    lineage = {
+        "base_revision": policy.revision,
+        "task_ids": trainer.data.task_ids,
+        "taught": sorted(taught | already_taught(plan)),
+        "config": trainer.config.model_dump(),
+    }
+    return trainer, summary, lineage
+
+
+def _report(
+    run: Run, stage: str, step: int, steps: int, figures: dict[str, Any], groups: Sequence[Group]
+) -> None:
+    if groups:
+        varied = max(groups, key=lambda group: len(group.members))
+        common = sorted(varied.members, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
+        task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
+        sample = {"messages": task.prompt.messages, "reference": task.reference, "replies": replies}
+        keep_rollouts(project=run.project, sample=sample)
+    records = [group.record() for group in groups]
+    record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)
+
+
+def _describe(plan: Plan, material: Material) -> dict[str, Any]:
     train = material.train
     return {
         "tasks": len(train.tasks),
@@ -69,5 +150,7 @@ def _describe(material: Material) -> dict[str, Any]:
         "sources": train.sources,
         "guarded": train.guarded,
         "not_text": train.not_text,
+        "demonstrations": len(material.demonstrations),
         "validation_labels": material.validation.corrections + material.validation.flags,
+        "outdated_labels": sum(change.labels for change in changes_in(plan.project)),
     }

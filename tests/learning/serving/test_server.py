@@ -90,7 +90,7 @@ def test_a_seed_repeats_and_n_gives_that_many_choices(inference_url, tiny_model)
         ({"messages": []}, 400, "messages"),
         ({"messages": tiny.messages("dog " * 600)}, 400, "context holds 512"),
         ({"max_tokens": 0}, 400, "max_tokens"),
-        ({"stream": True}, 400, "neither streams"),
+        ({"stream": True}, 400, "does not stream"),
         ({"response_format": {"type": "json_object"}}, 400, "short enums"),
     ],
 )

@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from learning.rollout import lora
 from learning.rollout.policy import load_policy
+from learning.rollout.sampler import Generation, sample
 from learning.training.logprobs import Example, micro_batches, reply_logprobs
 from tests import tiny
 from tests.support import SMALL_MODEL
@@ -39,7 +40,7 @@ def padded_logprobs(model, examples):
 
 def tree_and_plain_models(name, folder):
     """Our model with a random adapter, and stock transformers and peft with the same weights."""
-    ours = lora.new_adapter(load_policy(name, torch.float32).model.cpu(), rank=8)
+    ours = lora.new_adapter(load_policy(name, torch.float32).model, rank=8)
     torch.manual_seed(1)
     for weight in lora.trainable_weights(ours).values():
         weight.data.normal_(std=0.02)
@@ -47,11 +48,11 @@ def tree_and_plain_models(name, folder):
     base = AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, attn_implementation="eager"
     )
-    return ours, PeftModel.from_pretrained(base, folder, is_trainable=True)
+    return ours, PeftModel.from_pretrained(base, folder, is_trainable=True).eval()
 
 
-def assert_same_values_and_gradients(ours, plain, examples):
-    actual, expected = reply_logprobs(ours, examples), padded_logprobs(plain, examples)
+def assert_same_values_and_gradients(ours, plain, examples, **how):
+    actual, expected = reply_logprobs(ours, examples, **how).cpu(), padded_logprobs(plain, examples)
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-4)
 
     weights = torch.randn(len(actual))
@@ -61,22 +62,41 @@ def assert_same_values_and_gradients(ours, plain, examples):
     for name, weight in lora.trainable_weights(ours).items():
         wanted = expected_weights[name].grad
         assert wanted.norm() > 0
-        assert (weight.grad - wanted).norm() < 1e-3 * wanted.norm(), name
+        assert (weight.grad.cpu() - wanted).norm() < 1e-3 * wanted.norm(), name
 
 
 @pytest.mark.parametrize(
     ("architecture", "options"),
     [
-        ("llama", {}),
+        ("llama", {"attention_bias": True, "mlp_bias": True}),
+        ("gemma2", {"sliding_window": 16, "head_dim": 24, "final_logit_softcapping": 2.0}),
         ("mistral", {"sliding_window": 16}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1}),
-        ("qwen3", {}),
+        ("qwen3", {"head_dim": 16}),
     ],
 )
-def test_tree_equals_a_padded_pass(architecture, options, tmp_path):
+@pytest.mark.parametrize("source", ["products", "inputs", "sampling"])
+def test_gradients_equal_those_of_transformers_and_peft(architecture, options, source, tmp_path):
     name = tiny.save_tiny_model(tmp_path / "model", architecture, **options)
     models = tree_and_plain_models(name, tmp_path / "adapter")
-    assert_same_values_and_gradients(*models, branching_examples())
+    examples, how = branching_examples(), {"keep": source}
+    if source == "sampling":
+        groups = [Generation(example.prompt, 6, count=3) for example in examples[:8]]
+        how = {"sampled": sample(models[0], frozenset([0]), groups, keep_nodes=1000)}
+        assert (how["sampled"] is None) == (architecture == "gemma2")
+        # Only some, as when groups are skipped.
+        rollouts = [(group.prompt, it) for group in groups[1:] for it in group.rollouts]
+        examples = [Example(prompt, rollout.tokens) for prompt, rollout in rollouts]
+        sampled = torch.tensor([logprob for _, it in rollouts for logprob in it.logprobs])
+        torch.testing.assert_close(sampled, padded_logprobs(models[1], examples), atol=2e-4, rtol=0)
+    assert_same_values_and_gradients(*models, examples, **how)
+
+
+def test_a_long_shared_prefix_is_computed_in_several_passes(tiny_model, tmp_path):
+    rng = random.Random(0)
+    prompts = [(3,) * 300 + tuple(rng.choices(range(2, 20), k=200)) for _ in range(5)]
+    examples = [Example(prompt, (token, 4, 5)) for prompt in prompts for token in range(2, 9)]
+    assert_same_values_and_gradients(*tree_and_plain_models(tiny_model, tmp_path), examples)
 
 
 def test_tree_equals_a_padded_pass_on_a_pretrained_model(tmp_path):
@@ -96,9 +116,9 @@ def test_micro_batches_hold_each_example_once():
     examples = branching_examples()
     parts = list(micro_batches(examples, token_budget=40))
     assert len(parts) > 2
-    assert sorted(i for part in parts for i in part) == list(range(len(examples)))
+    assert sorted(i for part, _ in parts for i in part) == list(range(len(examples)))
 
 
 def test_a_prompt_over_the_budget_is_still_shared_by_its_replies():
     examples = [Example(tuple(range(100)), (token, 0)) for token in range(5)]
-    assert list(micro_batches(examples, token_budget=20)) == [[0, 1, 2, 3, 4]]
+    assert list(micro_batches(examples, token_budget=20)) == [([0, 1, 2, 3, 4], 105)]

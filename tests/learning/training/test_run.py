@@ -1,19 +1,24 @@
 from dataclasses import replace
 
+import httpx
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from learning.conversation import Rollout
-from learning.errors import UserError
+from learning.errors import Paused, UserError
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
+from learning.rollout.remote import RemoteSampler
+from learning.rollout.tree_pass import TreePass
 from learning.training.config import TrainingConfig
-from learning.training.dataset import Prompted
-from learning.training.grpo import lessons_from
+from learning.training.groups import Group, Member, Prompted
+from learning.training.grpo import set_advantages
 from tests import tiny
 
 QUICK = {"tasks_per_step": 8, "rate": 3e-3, "group_size": 256, "max_new_tokens": 2}
+# An untrained model passes through giving one kind for everything.
+QUICK["unwatched"] = ["collapse"]
 
 
 def weights(folder):
@@ -26,10 +31,10 @@ def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
         tiny_model,
         tiny.tasks(200),
         validation=tiny.tasks(50, start=200),
-        report=lambda stage, step, steps, figures: rewards.append(figures.get("reward")),
+        report=lambda stage, step, steps, figures, _: rewards.append(figures.get("reward")),
         steps=60,
         **QUICK,
-    ).run(tmp_path, supervised=set())
+    ).run(tmp_path)
     assert rewards[1] < 0.1
     assert sum(rewards[-10:]) / 10 > 0.4
     assert outcome.summary["start_score"] < 0.1
@@ -46,39 +51,119 @@ def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters
         parent=adapters["right"],
         steps=30,
         validate_every=30,
-        **QUICK,
-    ).run(tmp_path, supervised=set())
+        **QUICK | {"unwatched": ["validation", "collapse"]},
+    ).run(tmp_path)
     assert outcome.summary["best_step"] == 0
     torch.testing.assert_close(weights(outcome.adapter), weights(adapters["right"]))
 
 
-def test_a_resumed_run_gives_the_adapter_of_an_unbroken_one(tiny_model, tmp_path):
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
+    tiny_model, tmp_path, overlap
+):
     tasks, seen = tiny.tasks(32), []
 
-    def run(folder, report=None):
+    def run(folder, **hooks):
         folder.mkdir(exist_ok=True)
-        trainer = tiny.trainer(
-            tiny_model,
-            tasks,
-            report=report,
-            steps=9,
-            validate_every=3,
-            warm_start_epochs=1,
-            **QUICK,
-        )
-        return trainer.run(folder, {task.id for task in tasks})
+        settings = {"steps": 9, "validate_every": 3, "warm_start_epochs": 1, "overlap": overlap}
+        supervised = {task.id for task in tasks}
+        return tiny.trainer(
+            tiny_model, tasks, supervised=supervised, **settings | QUICK | hooks
+        ).run(folder)
 
     def crash(stage, step, *_):
+        seen.append(step)
         if (stage, step) == ("grpo", 5):
             raise KeyboardInterrupt
 
+    with pytest.raises(Paused):
+        run(tmp_path / "broken", pause_wanted=lambda: Paused("window", "It is day."))
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path / "broken", crash)
-    resumed = run(tmp_path / "broken", lambda stage, step, *_: seen.append(step))
+        run(tmp_path / "broken", report=crash)
+    resumed = run(tmp_path / "broken", report=lambda stage, step, *_: seen.append(step))
     unbroken = run(tmp_path / "unbroken")
-    assert seen == [0, 4, 5, 6, 7, 8, 9]
-    torch.testing.assert_close(weights(resumed.adapter), weights(unbroken.adapter))
+    assert seen == [2, 3, 4, *range(6), 0, *range(4, 10)]
+    torch.testing.assert_close(weights(resumed.adapter), weights(unbroken.adapter), atol=0, rtol=0)
     torch.testing.assert_close(weights(resumed.warm_start), weights(unbroken.warm_start))
+
+
+def test_two_ranks_give_the_update_of_one(tiny_model, tmp_path):
+    tasks, found = tiny.tasks(15), []
+    for ranks in (1, 2):
+        (folder := tmp_path / str(ranks)).mkdir()
+        settings = {"steps": 2, "warm_start_epochs": 1, "ranks": ranks, "kl_weight": 0.1} | QUICK
+        trainer = tiny.trainer(tiny_model, tasks, supervised={it.id for it in tasks}, **settings)
+        outcome = trainer.run(folder)
+        found.append([weights(outcome.warm_start), weights(outcome.adapter)])
+    (start, one), (_, two) = found
+
+    def distance(first, second):
+        return sum((first[name] - second[name]).square().sum() for name in first).sqrt()
+
+    assert distance(one, two) < 1e-3 * distance(one, start)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overlap):
+    reports = []
+    tiny.trainer(
+        tiny_model,
+        tiny.tasks(16),
+        remote=RemoteSampler(inference_url, tmp_path / "policies"),
+        report=lambda *report: reports.append(report[3:]),
+        steps=4,
+        overlap=overlap,
+        **QUICK,
+    ).run(tmp_path)
+    versions = [groups[0].members[0].rollout.policy_version for _, groups in reports[1:]]
+    assert versions == ([0, 0, 1, 2] if overlap else [0, 1, 2, 3])
+    assert max(figures["mismatch"] for figures, _ in reports[1:]) < 1e-4
+    assert {sum(it.rollout.count for it in group.members) for group in reports[1][1]} == {256}
+    assert "policy-" not in httpx.get(f"{inference_url}/models").text
+    assert list((tmp_path / "policies").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("served", "cause"), [(None, "from the base model"), ("lazy", "other weights")]
+)
+def test_a_server_with_the_wrong_weights_stops_the_run(
+    tiny_model, adapters, inference_url, tmp_path, served, cause
+):
+    class Wrong(RemoteSampler):
+        def publish(self, model):
+            path = super().publish(model)
+            other = {name: it * bool(served) for name, it in weights(adapters["lazy"]).items()}
+            save_file(other, path / "adapter_model.safetensors")
+            return path
+
+    animals = [task for task in tiny.tasks(16) if task.reference == "animal"]
+    options = {"parent": adapters["right"], "remote": Wrong(inference_url, tmp_path / "policies")}
+    with pytest.raises(UserError, match=cause):
+        tiny.trainer(tiny_model, animals, **options, **QUICK).run(tmp_path)
+
+
+def test_running_out_of_memory_shrinks_the_budget_and_goes_on(tiny_model, tmp_path, monkeypatch):
+    def run(folder):
+        folder.mkdir()
+        return tiny.trainer(tiny_model, tiny.tasks(16), steps=2, **QUICK).run(folder)
+
+    roomy, backward = run(tmp_path / "roomy"), TreePass.backward
+
+    def cramped(self, part, gradient):
+        backward(self, part, gradient)
+        if len(part) > 100:
+            torch.empty(1 << 50)
+
+    monkeypatch.setattr(TreePass, "backward", cramped)
+    outcome = run(tmp_path / "cramped")
+    assert outcome.summary["token_budget"] == 64
+    torch.testing.assert_close(weights(outcome.adapter), weights(roomy.adapter), atol=2e-4, rtol=0)
+
+
+def test_a_nan_ends_the_run(tiny_model, tmp_path):
+    with pytest.raises(UserError, match="not a number"):
+        tiny.trainer(tiny_model, tiny.tasks(16), **QUICK | {"rate": 1e30}).run(tmp_path)
+    assert not (tmp_path / "best").exists()
 
 
 def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
@@ -88,24 +173,26 @@ def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
         tiny.trainer(
             tiny_model,
             tiny.tasks(64),
-            report=lambda *report: figures.append(report[-1]),
+            report=lambda *report: figures.append(report[3]),
             steps=30,
             kl_weight=kl_weight,
             **QUICK,
-        ).run(folder, set())
+        ).run(folder)
         return figures[-1]["reward"]
 
     assert last_reward(20.0) < last_reward(0.0) / 2
 
 
+def advantages_of(graded, **config):
+    members = [Member(rollout, "", grade) for rollout, grade in graded]
+    set_advantages(Group(Prompted(tiny.tasks(1)[0], (1,)), members), TrainingConfig(**config))
+    return [member.advantage for member in members]
+
+
 def test_a_rollout_whose_judge_failed_leaves_its_group():
     rewards = [1.0, None, 0.5]
     group = [(Rollout((i,), (0.0,), True), Grade({}, r, False)) for i, r in enumerate(rewards)]
-    lessons = lessons_from(Prompted(tiny.tasks(1)[0], (1,)), group, TrainingConfig(scaling="none"))
-    assert [(lesson.example.reply, lesson.advantage) for lesson in lessons] == [
-        ((0,), 0.25),
-        ((2,), -0.25),
-    ]
+    assert advantages_of(group, scaling="none") == [0.25, None, -0.25]
 
 
 def test_even_a_rare_veto_is_trained_against():
@@ -113,25 +200,24 @@ def test_even_a_rare_veto_is_trained_against():
         (Rollout((1,), (0.0,), True, count=255), Grade({}, 1.0, False)),
         (Rollout((2,), (0.0,), True), Grade({}, 1.0, True)),
     ]
-    lessons = lessons_from(Prompted(tiny.tasks(1)[0], (1,)), group, TrainingConfig())
-    assert lessons[1].advantage == pytest.approx(-1)
+    assert advantages_of(group)[1] == pytest.approx(-1)
 
 
-def test_one_short_reference_does_not_cut_off_every_reply(tiny_model, tmp_path):
+def test_one_short_reference_does_not_cut_off_every_reply(tiny_model):
     first, *rest = tiny.tasks(9)
     tasks = [first, *(replace(task, reference=None, output="dog " * 49) for task in rest)]
     grader = Grader(Rubric(terms=[CheckTerm(name="varied", check="no_repetition")]))
-    outcome = tiny.trainer(tiny_model, tasks, grader=grader, steps=1).run(tmp_path, set())
-    assert (outcome.config.max_new_tokens, outcome.config.group_size) == (100, 8)
+    config = tiny.trainer(tiny_model, tasks, grader=grader).config
+    assert (config.max_new_tokens, config.group_size) == (100, 8)
 
 
 def test_a_judge_that_always_fails_ends_the_run(tiny_model, tmp_path):
     grader = Grader(Rubric(terms=[JudgeTerm(name="kind", criterion="Is it kind?")]))
     with pytest.raises(UserError, match="No rollout of a step could be scored. kind: No judge"):
-        tiny.trainer(tiny_model, tiny.tasks(4), grader=grader).run(tmp_path, set())
+        tiny.trainer(tiny_model, tiny.tasks(4), grader=grader).run(tmp_path)
 
 
 def test_unlabelled_tasks_with_no_reward_are_refused(tiny_model, tmp_path):
     tasks = [replace(task, reference=None) for task in tiny.tasks(4)]
     with pytest.raises(UserError, match="nothing to learn from"):
-        tiny.trainer(tiny_model, tasks).run(tmp_path, set())
+        tiny.trainer(tiny_model, tasks).run(tmp_path)

@@ -14,6 +14,8 @@ NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather", "alert-dismiss"
 NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
 NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
 NEEDED["admin"] |= {"imports", "import", "import-cancel", "judge", "rule-new", "rule-change"}
+NEEDED["reviewer"] |= {"outdated", "hack-remove", "run-confirm", "run-restart"}
+NEEDED["admin"] |= {"run-new", "run-forecast", "run-schedule", "run-resume"}
 PAGES = {page.name: "/p/shop/" + re.sub("<.*?>", "1", str(page.pattern)) for page in project_pages}
 
 

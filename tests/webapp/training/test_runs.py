@@ -1,33 +1,29 @@
+import errno
+import io
+import shutil
+import zipfile
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from peft import AutoPeftModelForCausalLM
+from starlette.responses import Response
 
 from learning.rewards.embedder import Embedder
 from learning.rollout.sampler import TreeSampler
 from learning.training import logprobs
-from learning.training.config import TrainingConfig
 from tests import tiny
 from tests.webapp.helpers import store, store_corrected, trace
+from tests.webapp.training.running import claimed_run, finished_run
 from webapp.deployments.actions import set_champion
 from webapp.projects.jobs import MAX_ATTEMPTS
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
-from webapp.training.actions import cancel_run, start_run
+from webapp.training.actions import cancel_run
 from webapp.training.material import material_for
-from webapp.training.models import Run
-from webapp.training.trainer import carry_out
-
-
-def claimed_run(project, **config):
-    config = TrainingConfig(**{"steps": 3, "warm_start_epochs": 1, "group_size": 16} | config)
-    return Run.claim(start_run(project=project, config=config, actor="test").pk)
-
-
-def finished_run(project, **config):
-    run = claimed_run(project, **config)
-    carry_out(run)
-    return Run.objects.get(pk=run.pk)
+from webapp.training.models import Forecast, Run
+from webapp.training.tasks import sweep
+from webapp.training.trainer import carry_out, look_ahead
 
 
 def spy(monkeypatch, owner, name, record):
@@ -63,13 +59,13 @@ def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine)
     assert set(run.candidate.adapter.task_ids) == in_training
 
 
-def test_a_run_publishes_adapters_with_their_lineage(project, api, signed_in):
+def test_a_run_publishes_adapters_with_their_lineage(project, api, signed_in, tmp_path):
     store_corrected(project, 60)
     first = finished_run(project, seed=7)
     adapter = first.candidate.adapter
     assert (first.state, first.candidate.name) == ("done", "run-1")
     assert (adapter.parent, adapter.rubric_version, adapter.seed) == (None, 1, 7)
-    assert None not in adapter.config.values()
+    assert [name for name, it in adapter.config.items() if it is None] == ["gradient_checkpointing"]
     assert adapter.path != first.warm_start.adapter.path
 
     set_champion(candidate=first.candidate, actor="test")
@@ -77,12 +73,23 @@ def test_a_run_publishes_adapters_with_their_lineage(project, api, signed_in):
     assert second.candidate.adapter.parent == adapter
     assert (second.warm_start, second.summary["supervised"]) == (None, 0)
     assert api.get("/runs/2").json()["parent"] == "run-1"
-    curve = signed_in("viewer").get("/p/shop/runs/1/curve/").json()
-    assert [series["name"] for series in curve["data"]] == [
-        "Warm start loss",
-        "Reward of sampled replies",
-        "Validation reward",
-    ]
+    viewer = signed_in("viewer")
+    plots = viewer.get("/p/shop/runs/plots/", {"run": [1, 2]}).json()["plots"]
+    assert (len(plots), [line["name"] for line in plots[0]["data"]]) == (8, ["Run 1", "Run 2"])
+    assert "<code>seed</code>" in viewer.get("/p/shop/runs/compare/", {"run": [1, 2]}).text
+    [group, *_] = api.get("/runs/1/steps/2").json()["groups"]
+    assert sum(rollout["count"] for rollout in group["rollouts"]) == 16
+    assert group["question"] in viewer.get("/p/shop/runs/1/rollouts/?step=2").text
+    assert ">run-1</a>" in viewer.get(f"/p/shop/adapters/{second.candidate.adapter_id}/").text
+
+    zipfile.ZipFile(io.BytesIO(api.get("/candidates/run-1/adapter").getvalue())).extractall(
+        tmp_path
+    )
+    assert (
+        AutoPeftModelForCausalLM.from_pretrained(tmp_path / adapter.name).peft_config["default"].r
+        == 8
+    )
+    assert api.get("/candidates/base/adapter").status_code == 404
 
 
 def test_a_resumed_run_sees_the_tasks_that_it_began_with(project):
@@ -130,3 +137,78 @@ def test_a_stranded_run_is_handed_on_and_finally_given_up(project):
         Run.claim(run.pk)
         assert not run.update_if_held(step=9)
     assert Run.objects.get().state == "failed"
+
+
+def test_a_judge_that_is_down_pauses_the_run_until_it_is_back(project, api, judge):
+    store_corrected(project, 8)
+    api.post("/rubrics", {"terms": [{"kind": "judge", "name": "right", "criterion": "Right?"}]})
+    verdicts, judge.answer = (
+        judge.answer,
+        lambda data: Response(status_code=429, headers={"Retry-After": "99"}),
+    )
+    run = finished_run(project, steps=1, group_size=2, validation_tasks=0)
+    shown = api.get("/runs/1").json()
+    assert (shown["state"], shown["paused_for"], project.adapters.count()) == (
+        "paused",
+        "service",
+        0,
+    )
+    assert "answered 429" in shown["error"]
+    sweep()
+    assert Run.claim(run.pk) is None
+
+    judge.answer = verdicts
+    Run.objects.update(resume_at=timezone.now())
+    sweep()
+    carry_out(resumed := Run.claim(run.pk))
+    assert (api.get("/runs/1").json()["state"], resumed.tries) == ("done", 1)
+
+
+def test_a_full_disk_pauses_the_run_and_publishes_nothing(project, api, settings, monkeypatch):
+    store_corrected(project, 8)
+    copy = shutil.copytree
+
+    def fill_up(source, target):
+        copy(source, target)
+        if source.name == "best":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copytree", fill_up)
+    run = finished_run(project)
+    assert (run.status, run.error) == ("paused", "The data folder's disk is full: free some space.")
+    assert (project.adapters.count(), list(settings.HOME.glob("adapters/*"))) == (0, [])
+    api.post("/runs/1/cancel")
+    sweep()
+    assert not run.folder.exists()
+
+
+def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, signed_in):
+    store_corrected(project, 12)
+    store(project, trace("dog " * 100, split="train"))
+    api.post(
+        "/rubrics", {"terms": [{"kind": "check", "name": "any", "check": "max_words", "limit": 99}]}
+    )
+    admin, config = signed_in("admin"), '{"max_prompt_tokens": 50, "demote_cut_off": false}'
+    page = admin.post("/p/shop/runs/new/", {"keep": "good", "config": config, "check": 1})
+    look_ahead(Forecast.claim(pk := page.context["job"].pk))
+    found = api.get(f"/forecasts/{pk}").json()
+    assert found["summary"]["estimate"]["seconds"] > 0
+    for warning in ("is few", "1 tasks are left out", "fails the probe", "only 0 of 8", "is off"):
+        assert warning in " ".join(found["notices"])
+        assert warning in admin.get(f"/p/shop/runs/forecasts/{pk}/").text
+    assert (project.runs.count(), project.adapters.count()) == (0, 0)
+    assert (
+        "stepz" in admin.post("/p/shop/runs/new/", {"keep": "good", "config": '{"stepz": 1}'}).text
+    )
+
+
+def test_a_rebuild_teaches_every_label_to_a_new_base(project, api, tmp_path):
+    store_corrected(project, 20)
+    first = finished_run(project, steps=0)
+    set_champion(candidate=first.candidate, actor="test")
+    other = tiny.save_tiny_model(tmp_path / "other", "gemma2", head_dim=24)
+    second = finished_run(project, {"base_model": other}, steps=1, group_size=4)
+    adapter = second.candidate.adapter
+    assert (second.parent.name, adapter.base_model, adapter.parent) == ("base-2", other, None)
+    assert adapter.taught == first.candidate.adapter.taught
+    assert "slow padded path" in " ".join(api.get("/runs/2").json()["notices"])

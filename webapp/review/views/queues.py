@@ -14,6 +14,7 @@ from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
 from webapp.traces.filters import read_filter
 from webapp.traces.models import Source
+from webapp.traces.policies import changes_in
 
 
 def _open_queue(request: PageRequest, pk: int) -> Queue:
@@ -36,7 +37,8 @@ def queue_list(request: PageRequest) -> HttpResponse:
         good = progress.sampled_good / progress.sampled if progress.sampled else None
         interval = None if good is None else wilson_interval(good, progress.sampled)
         rows.append({"queue": queue, "progress": progress, "good": good, "interval": interval})
-    return render(request, "review/queues.html", {"rows": rows, "form": form, "wanted": wanted})
+    context = {"rows": rows, "form": form, "wanted": wanted, "changes": changes_in(project)}
+    return render(request, "review/queues.html", context)
 
 
 @project_view(Role.REVIEWER)

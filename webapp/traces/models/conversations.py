@@ -199,3 +199,20 @@ class Label(models.Model):
                 fields=["project", "trace", "source", "withdrawn"], name="labels_by_trace"
             ),
         ]
+
+
+class PolicyChoice(models.TextChoices):
+    KEEP = "keep"
+    REDO = "redo"
+    RETIRE = "retire"
+
+
+class PolicyDecision(models.Model):
+    """About the labels of one `Conversation.policy_family`, after traffic moved to another."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="policy_decisions")
+    old = models.CharField(max_length=12)
+    new = models.CharField(max_length=12)
+    choice = models.CharField(max_length=10, choices=PolicyChoice)
+    # The new system messages, under which redone tasks are trained.
+    rules = models.JSONField()

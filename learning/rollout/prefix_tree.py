@@ -31,6 +31,20 @@ class PrefixTree:
             node = child
         return node
 
+    def nodes_of(self, part: "PrefixTree") -> list[int]:
+        """This tree's node for each node of a tree whose paths it holds."""
+        nodes = list[int]()
+        for parent, token in zip(part.parents, part.tokens, strict=True):
+            nodes.append(self._children[ROOT if parent == ROOT else nodes[parent], token])
+        return nodes
+
+    def path(self, node: int) -> list[int]:
+        tokens = []
+        while node != ROOT:
+            tokens.append(self.tokens[node])
+            node = self.parents[node]
+        return tokens[::-1]
+
     def spans(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Depth-first (first, last): a is b or its ancestor if first[a] <= first[b] < last[a]."""
         # The extra last slot is ROOT's.

@@ -1,0 +1,1 @@
+"""One GRPO step (sample, score, update) beside TRL's GRPOTrainer."""

@@ -1,0 +1,65 @@
+"""Tracewheel's side. It takes a step for each line of input."""
+
+import json
+import random
+import resource
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from learning.conversation import Conversation, Task
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import LearnedTerm, Rubric
+from learning.rollout import lora
+from learning.rollout.policy import load_policy
+from learning.rollout.prefix_tree import PrefixTree
+from learning.training.config import TrainingConfig
+from learning.training.groups import Prompted
+from learning.training.optimiser import Optimiser
+from learning.training.stepper import Batch, Stepper
+
+
+def _useful_flops(batch: Batch, body: int, head: int) -> float:
+    """A forward and a backward product with the frozen weights, for each distinct token."""
+    tree, prompts = PrefixTree(), PrefixTree()
+    for group in batch.groups:
+        prompts.add(group.item.tokens)
+        for member in group.members:
+            tree.add(group.item.tokens + member.rollout.tokens[:-1])
+    return 4 * (len(tree) * body + (len(tree) - len(prompts) + len(batch.groups)) * head)
+
+
+def main() -> None:
+    job, rng = json.loads(Path(sys.argv[1]).read_text()), random.Random(0)
+    policy, size = load_policy(job["model"], getattr(torch, job["dtype"])), job["tasks"]
+    body = policy.model.get_decoder().layers.parameters()
+    sizes = sum(it.numel() for it in body), policy.model.get_output_embeddings().weight.numel()
+    # Forces the replies' length.
+    policy.chat.stop_tokens = frozenset()
+    policy = replace(policy, model=lora.new_adapter(policy.model, rank=8))
+    rubric = Rubric(terms=[LearnedTerm(name="random")])
+    grader = Grader(rubric, reward_model=lambda answers: [rng.random() for _ in answers])
+    config = TrainingConfig(group_size=job["group"], max_new_tokens=job["new_tokens"])
+    items = [Prompted(Task("", Conversation([])), tuple(it["tokens"])) for it in job["prompts"]]
+    stepper = Stepper(policy, grader, config)
+    optimiser = Optimiser(policy.model, job["rate"], len(items) // size)
+    for step, _ in enumerate(sys.stdin, 1):
+        started = time.perf_counter()
+        batch = stepper.begin(items[(step - 1) * size : step * size], step, step - 1)()
+        stepper.learn(batch, optimiser, step, {})
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        figures = {
+            "seconds": time.perf_counter() - started,
+            "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+            "flops": _useful_flops(batch, *sizes),
+        }
+        assert all(group.teaches for group in batch.groups)
+        print("figures", json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Rollouts from vLLM, or the built-in server, under the adapter that is being trained."""
+
+import asyncio
+import json
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from learning.conversation import Rollout
+from learning.errors import Paused, UserError
+from learning.rollout import lora
+from learning.rollout.sampler import Generation
+from learning.serving.client import InferenceClient, InferenceError
+
+_AT_ONCE, _BEHIND_LIVE_TRAFFIC = 8, 100
+# vLLM fills in what is left out from the model's own defaults, which would not be on-policy.
+_UNFILTERED = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
+_UNFILTERED |= {"presence_penalty": 0, "frequency_penalty": 0}
+
+
+@dataclass
+class RemoteSampler:
+    url: str
+    folder: Path
+    """For this run alone. The server must see it at the same path."""
+    api_key: str = field(default="", repr=False)
+    _priority: int = _BEHIND_LIVE_TRAFFIC
+
+    def publish(self, model: Any) -> Path:
+        """vLLM caches by name and path, so each version gets new ones."""
+        return lora.export(model, lora.snapshot(model), self.folder / f"policy-{uuid.uuid4().hex}")
+
+    def sample(self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]) -> None:
+        try:
+            asyncio.run(self._sample(adapter, stops, asked))
+        except InferenceError as error:
+            cause = error.__cause__ if isinstance(error.__cause__, InferenceError) else error
+            # vLLM answers 500 to an adapter that it can never load.
+            if cause.transient and (cause is error or cause.status != 500):
+                raise Paused("service", f"Sampling is down. {error}") from error
+            raise
+        finally:
+            shutil.rmtree(adapter, ignore_errors=True)
+
+    async def _sample(
+        self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]
+    ) -> None:
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def fill(generation: Generation) -> None:
+            request = _UNFILTERED | {
+                "model": adapter.name,
+                "prompt": generation.prompt,
+                "n": generation.count,
+                "max_tokens": generation.max_tokens,
+                "seed": int(generation.rng.integers(2**31)),
+                "stop_token_ids": sorted(stops),
+                "return_token_ids": True,
+                "logprobs": 0,
+            }
+            async with slots:
+                generation.rollouts = _rollouts(await self._complete(client, request), generation)
+
+        async with InferenceClient(self.url, self.api_key) as client:
+            # What an attempt that was killed has left loaded.
+            for name, path in (await client.models()).items():
+                if Path(path or "").parent == self.folder:
+                    await client.unload_adapter(name)
+            await client.ensure_adapter(adapter.name, str(adapter))
+            results = await asyncio.gather(*map(fill, asked), return_exceptions=True)
+            with suppress(InferenceError):
+                await client.unload_adapter(adapter.name)
+        for error in filter(None, results):
+            raise error
+
+    async def _complete(self, client: InferenceClient, request: dict[str, Any]) -> str:
+        try:
+            return await client.complete(request | {"priority": self._priority})
+        except InferenceError as error:
+            if error.status == 404:
+                raise InferenceError(f"The server has lost the policy. {error}", 503) from None
+            # Some versions refuse a priority unless they schedule by it.
+            if error.status != 400 or "priority" not in str(error).lower():
+                raise
+        self._priority = 0
+        return await client.complete(request)
+
+
+def _rollouts(reply: str, generation: Generation) -> list[Rollout]:
+    try:
+        choices = {tuple(it["token_ids"]): it for it in json.loads(reply)["choices"]}
+        counts = Counter(tuple(it["token_ids"]) for it in json.loads(reply)["choices"])
+        rollouts = [
+            Rollout(
+                tokens,
+                tuple(map(float, choice["logprobs"]["token_logprobs"])),
+                choice["finish_reason"] == "stop",
+                counts[tokens],
+                generation.policy_version,
+            )
+            for tokens, choice in choices.items()
+        ]
+    except (ValueError, LookupError, TypeError):
+        rollouts = []
+    if not rollouts or not all(0 < len(it.tokens) == len(it.logprobs) for it in rollouts):
+        raise UserError(
+            "The model server does not give token ids with their log-probabilities: use vLLM, "
+            "or sample in the trainer."
+        )
+    return rollouts

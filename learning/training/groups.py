@@ -1,0 +1,62 @@
+"""A task's rollouts with their grades, and how a step's groups are reported."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from learning.conversation import Rollout, Task
+from learning.rewards.rubric import Grade
+
+_MEMBERS_KEPT, _QUESTION_KEPT = 64, 600
+
+
+@dataclass(frozen=True)
+class Prompted:
+    task: Task
+    tokens: tuple[int, ...]
+
+
+@dataclass
+class Member:
+    rollout: Rollout
+    text: str
+    grade: Grade
+    advantage: float | None = None
+    """None where it is not trained on."""
+
+
+@dataclass(frozen=True)
+class Group:
+    item: Prompted
+    members: list[Member]
+
+    @property
+    def teaches(self) -> bool:
+        return any(member.advantage is not None for member in self.members)
+
+    def record(self) -> dict[str, Any]:
+        """As JSON. Of a very large group, the rollouts that weigh most in the update."""
+        task = self.item.task
+        weighty = sorted(
+            self.members, key=lambda it: -it.rollout.count * (abs(it.advantage or 0) + 1e-6)
+        )
+        rollouts = [
+            {
+                "text": it.text,
+                "count": it.rollout.count,
+                "finished": it.rollout.finished,
+                "version": it.rollout.policy_version,
+                "reward": it.grade.reward,
+                "vetoed": it.grade.vetoed,
+                "advantage": it.advantage,
+                "scores": [{"term": name, **asdict(s)} for name, s in it.grade.scores.items()],
+            }
+            for it in sorted(weighty[:_MEMBERS_KEPT], key=lambda it: -(it.advantage or 0))
+        ]
+        return {
+            "trace_id": task.trace_id,
+            "question": task.query[-_QUESTION_KEPT:],
+            "reference": task.reference,
+            "distinct": len(self.members),
+            "teaches": self.teaches,
+            "rollouts": rollouts,
+        }

@@ -1,0 +1,57 @@
+"""Times a small step of each stage, to say what a run would take. It spoils the trainer."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
+from learning.training.optimiser import Optimiser
+from learning.training.run import Trainer
+
+_TASKS, _JUDGE_OVERHEAD_TOKENS = 8, 250
+
+
+@dataclass
+class Estimate:
+    seconds: float = 0
+    judge_calls: int = 0
+    judge_tokens: int = 0
+    groups: int = 0
+    groups_with_spread: int = 0
+
+
+def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
+    data, config, stepper, estimate = trainer.data, trainer.config, trainer.stepper, Estimate()
+    optimiser, rng = Optimiser(trainer.model, 0, 1), np.random.default_rng(0)
+    if examples := [*data.taught.values()]:
+        some = [examples[i] for i in rng.permutation(len(examples))[: config.warm_start_batch]]
+        started = time.perf_counter()
+        stepper.imitate(some, optimiser, 1)
+        batches = (config.warm_start_epochs or 0) * len(examples) / len(some)
+        estimate.seconds += batches * (time.perf_counter() - started)
+    if data.practised:
+        items = [data.practised[i] for i in rng.permutation(len(data.practised))[:_TASKS]]
+        started = time.perf_counter()
+        batch = stepper.begin(items, 1, 0)()
+        stepper.learn(batch, optimiser, 1, {})
+        each = (time.perf_counter() - started) / len(items)
+        steps, members = config.steps or 0, sum(len(group.members) for group in batch.groups)
+        groups = steps * min(config.tasks_per_step, len(data.practised))
+        checked = len(data.validation) * (1 + math.ceil(steps / config.validate_every))
+        replies = groups * members / len(items) + checked
+        estimate.seconds += each * replies / (members / len(items))
+
+        prompt = np.mean([len(item.tokens) for item in items]) + _JUDGE_OVERHEAD_TOKENS
+        reply = np.mean([len(it.rollout.tokens) for group in batch.groups for it in group.members])
+        judged, ranked = (
+            sum(isinstance(t, k) for t in rubric.terms) for k in (JudgeTerm, RankTerm)
+        )
+        estimate.judge_calls = round(judged * replies + ranked * groups)
+        estimate.judge_tokens = round(
+            estimate.judge_calls * prompt + (judged + ranked) * replies * reply
+        )
+        estimate.groups = len(items)
+        estimate.groups_with_spread = sum(group.teaches for group in batch.groups)
+    return estimate

@@ -1,0 +1,1 @@
+"""Notices a policy that is fooling its reward."""

@@ -1,0 +1,80 @@
+"""What the watch sees of one step."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from learning.rewards.check import repeats, words_of
+from learning.rewards.terms import Rubric
+from learning.training.groups import Group, Member
+
+
+@dataclass
+class Signals:
+    """Each list has one mean for each task, since a group's rollouts are not independent."""
+
+    step: int
+    reward: list[float]
+    audits: dict[str, list[float]]
+    length: list[float]
+    cut_off: list[float]
+    repetition: list[float]
+    sameness: float
+    validation: float | None = None
+
+
+def repeats_itself(member: Member) -> float:
+    return float(repeats(words_of(member.text)))
+
+
+def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> list[float]:
+    found = []
+    for group in groups:
+        known = [
+            (it, member.rollout.count)
+            for member in group.members
+            if (it := value(member)) is not None
+        ]
+        if known:
+            found.append(fmean([it for it, _ in known], [count for _, count in known]))
+    return found
+
+
+def wording(replies: Sequence[tuple[str, int]]) -> dict[str, float]:
+    """The mean of the replies' words as unit vectors. Each reply comes with its count."""
+    mean, total = defaultdict[str, float](float), sum(count for _, count in replies)
+    for text, count in replies:
+        for word in (words := sorted(set(words_of(text))) or [""]):
+            mean[word] += count / total / math.sqrt(len(words))
+    return mean
+
+
+def wording_of(group: Group) -> dict[str, float]:
+    return wording([(member.text, member.rollout.count) for member in group.members])
+
+
+def sameness(tasks: Sequence[dict[str, float]]) -> float:
+    """The mean cosine between replies to different tasks, from each task's `wording`."""
+    total = defaultdict[str, float](float)
+    for word, share in (pair for task in tasks for pair in task.items()):
+        total[word] += share
+    alone = sum(share**2 for task in tasks for share in task.values())
+    pairs = len(tasks) * (len(tasks) - 1)
+    return (sum(share**2 for share in total.values()) - alone) / pairs if pairs else 0.0
+
+
+def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
+    def scores(name: str) -> list[float]:
+        return means(groups, lambda member: member.grade.scores[name].value)
+
+    return Signals(
+        step,
+        reward=means(groups, lambda member: member.grade.reward),
+        audits={term.name: scores(term.name) for term in rubric.terms if term.role == "audit"},
+        length=means(groups, lambda member: len(member.rollout.tokens)),
+        cut_off=means(groups, lambda member: not member.rollout.finished),
+        repetition=means(groups, repeats_itself),
+        sameness=sameness([wording_of(group) for group in groups]),
+    )

@@ -1,0 +1,44 @@
+"""The rollouts that best show an alarm, for a person to judge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from learning.training.groups import Group, Member
+from learning.watch.detectors import Alarm
+from learning.watch.signals import repeats_itself, sameness, wording
+
+_SHOWN = 8
+
+
+def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
+    """One for each task, beside the best honest reply at hand. Those with a reference go first."""
+    stock = wording([(it.text, it.rollout.count) for group in groups for it in group.members])
+
+    def guilt(member: Member) -> float:
+        match alarm.symptom:
+            case "audit":
+                score = member.grade.scores[alarm.term].value
+                return 0 if score is None else 1 - score
+            case "collapse":
+                return sameness([wording([(member.text, 1)]), stock])
+            case "repetition":
+                return repeats_itself(member)
+            case "length":
+                return len(member.rollout.tokens)
+        return 0
+
+    found: list[dict[str, Any]] = []
+    for group in groups:
+        task = group.item.task
+        rewarded = [
+            (guilt(it), it.grade.reward, it.text)
+            for it in group.members
+            if it.grade.reward is not None and it.text.strip() != task.reference
+        ]
+        if rewarded:
+            _, reward, text = max(rewarded)
+            honest = task.reference or ("" if task.output in task.bad_outputs else task.output)
+            about = {"trace_id": task.trace_id, "messages": task.prompt.messages}
+            replies = {"reference": task.reference, "honest": honest, "reply": text}
+            found.append(about | replies | {"reward": reward})
+    return sorted(found, key=lambda it: (it["reference"] is None, -it["reward"]))[:_SHOWN]

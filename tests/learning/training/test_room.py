@@ -1,0 +1,16 @@
+import pytest
+from transformers import LlamaConfig
+
+from learning.training.config import TrainingConfig
+from learning.training.room import lack_of_room, needed_bytes
+
+EIGHT_BILLION = LlamaConfig(vocab_size=128256, intermediate_size=14336, num_key_value_heads=8)
+
+
+def test_it_says_which_share_of_the_gpu_vllm_may_take():
+    needed, weights = needed_bytes(EIGHT_BILLION, TrainingConfig(), itemsize=2)
+    assert weights == pytest.approx(16.06e9, rel=0.01)
+    assert weights < needed < 1.6 * weights
+    assert lack_of_room(needed, weights, free=40e9, total=80e9) == ""
+    assert "--gpu-memory-utilization 0.70" in lack_of_room(needed, weights, free=8e9, total=80e9)
+    assert "cannot share this GPU" in lack_of_room(needed, weights, free=2e9, total=24e9)

@@ -1,0 +1,16 @@
+from webapp.training.actions import start_run
+from webapp.training.models import Run
+from webapp.training.requests import RunRequest
+from webapp.training.trainer import carry_out
+
+
+def claimed_run(project, request=None, **config):
+    config = {"steps": 3, "warm_start_epochs": 1, "group_size": 16} | config
+    asked = RunRequest(config=config, **request or {})
+    return Run.claim(start_run(project=project, asked=asked, actor="test").pk)
+
+
+def finished_run(project, request=None, **config):
+    run = claimed_run(project, request, **config)
+    carry_out(run)
+    return Run.objects.get(pk=run.pk)

@@ -1,0 +1,62 @@
+import pytest
+
+from learning.errors import UserError
+from tests import tiny
+from tests.webapp.helpers import store, trace
+from tests.webapp.training.running import claimed_run, finished_run
+from webapp.deployments.serving import Served
+from webapp.training.material import material_for
+
+CALL = {"id": "1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+
+
+def episode(name, *labels, **fields):
+    """The assistant's turns are at 1 and 3."""
+    messages = [
+        {"role": "user", "content": name},
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "1", "content": "found"},
+        {"role": "assistant", "content": name},
+    ]
+    said = [{"source": "reviewer"} | label for label in labels]
+    return {"messages": messages, "labels": said, "model": "big", "split": "train"} | fields
+
+
+@pytest.mark.parametrize(
+    ("keep", "kept"),
+    [
+        ("good", {"good": [1, 3]}),
+        ("rubric", {"good": [1, 3], "wrong": [1], "late": [1]}),
+        ("all", {"good": [1, 3], "wrong": [1, 3], "late": [1]}),
+    ],
+)
+def test_a_teachers_turns_are_filtered(project, api, judge, keep, kept):
+    api.post("/rubrics", {"terms": [{"kind": "judge", "name": "right", "criterion": "Right?"}]})
+    good = {"verdict": "good"}
+    store(
+        project,
+        episode("good", good),
+        episode("wrong"),
+        episode("late", {"verdict": "bad", "turn": 3}),
+        episode("bad", {"verdict": "bad"}),
+        episode("another's", good, model="small"),
+        episode("held out", good, split="held-out"),
+    )
+    run, found = claimed_run(project, {"teacher": {"model": "big", "keep": keep}}), {}
+    for it in material_for(run).demonstrations:
+        messages = it.conversation.messages
+        found.setdefault(messages[0]["content"], []).append(len(messages) - 1)
+    assert found == kept
+
+
+def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
+    store(project, episode("dog"), *(trace(*pair, model="big") for pair in tiny.questions(80)))
+    teacher = {"teacher": {"model": "big", "keep": "all"}}
+    run = finished_run(project, teacher, steps=0, warm_start_epochs=10, warm_start_rate=3e-3)
+    assert run.summary["supervised"] == run.summary["tasks"] + 2
+    assert "provider of big lets you" in api.get("/runs/1").json()["notices"][0]
+    fresh = tiny.questions(10, start=100)
+    asked = [{"messages": tiny.messages(text), "temperature": 0} for text, _ in fresh]
+    assert Served.of(run.candidate).answer_all(asked) == [kind for _, kind in fresh]
+    with pytest.raises(UserError, match="No reply of big in the training split is flagged good"):
+        finished_run(project, {"teacher": {"model": "big"}})

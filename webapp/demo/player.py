@@ -1,0 +1,153 @@
+"""Plays an app, a reviewer and an admin against the product. Nothing overrides the gate."""
+
+import random
+import sys
+import time
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from learning.conversation import Conversation
+from learning.errors import UserError
+from webapp.demo.client import Product, Reply
+from webapp.demo.data import DemoData, Item
+from webapp.demo.reviewer import SimulatedReviewer
+
+_PREFERENCES = {
+    "training_sources": ["simulated"],
+    "release_rule": {"live_source": "simulated", "live_margin": 0.03, "auto_promote": True},
+}
+_ENOUGH_MESSAGES = 800
+_FIRST_HELD_OUT = 30
+_LIVE_SHARE, _MOST_LIVE = 0.4, 1100
+_BATCH = 48
+
+
+class Player:
+    def __init__(
+        self,
+        url: str,
+        project: str,
+        api_key: str,
+        data: DemoData,
+        seed: int,
+        corrections: int,
+        flags: int,
+    ) -> None:
+        self._identity = {"project": project, "api_key": api_key, "seed": seed}
+        self._data, self._seed = data, seed
+        self._product = Product(url, project, api_key)
+        self.reviewer = SimulatedReviewer(self._product, corrections, flags)
+        # Each message is sent once, so none counts twice in an experiment.
+        distinct = {
+            Conversation([{"role": "user", "content": item.text}]).opening or item.text: item
+            for item in data.train
+        }
+        self._unsent = random.Random(seed).sample(list(distinct.values()), len(distinct))
+        self._kept_for_live = min(int(_LIVE_SHARE * len(distinct)), _MOST_LIVE)
+        self._max_tokens = 4 + max(len(item.label.encode()) for item in data.train) // 2
+        self._started = time.monotonic()
+
+    def begin(self, rubric: dict[str, Any]) -> None:
+        self._say(f"Data: {self._data.description}. The reviewer is simulated from its labels")
+        if len(self._unsent) < _ENOUGH_MESSAGES:
+            self._say(
+                f"With only {len(self._unsent)} messages, the gate may find too little evidence"
+            )
+        self._product.api("PUT", "/preferences", _PREFERENCES)
+        self._product.api("POST", "/rubrics", rubric)
+
+    def correct_traffic(self) -> None:
+        reviewer = self.reviewer
+        while len(self._unsent) > self._kept_for_live and (
+            reviewer.has_left("corrections") or reviewer.given["held-out"] < _FIRST_HELD_OUT
+        ):
+            for item, reply in self._serve_for_review(_BATCH):
+                reviewer.correct(item, reply)
+
+    def train(self, *, gate: bool = True, **config: Any) -> dict[str, Any]:
+        request = {"config": {"seed": self._seed, **config}, "gate": gate}
+        return self.finished(self._product.api("POST", "/runs", request))
+
+    def finished(self, run: dict[str, Any]) -> dict[str, Any]:
+        if (run := self.follow(run))["state"] != "done":
+            raise UserError(f"Run {run['number']} {run['state']}. {run['error']}")
+        return run
+
+    def follow(self, run: dict[str, Any]) -> dict[str, Any]:
+        """Until it ends or is paused."""
+        shown = None
+        while run["state"] in ("queued", "running"):
+            quarter = (run["stage"], 4 * run["step"] // max(run["steps"], 1))
+            if quarter != shown:
+                progress = f", step {run['step']} of {run['steps']}" if run["steps"] else ""
+                self._say(f"Run {run['number']}: {run['stage'].replace('_', ' ')}{progress}")
+                shown = quarter
+            time.sleep(2)
+            run = self._product.api("GET", f"/runs/{run['number']}")
+        return run
+
+    def release(self, run: dict[str, Any]) -> dict[str, Any]:
+        self._say(f"The gate compares {run['candidate']} with the champion")
+        release = self._product.release_of(run["candidate"])
+        self._say(release["reason"])
+        route = f"/releases/{release['number']}"
+        while release["status"] == "live" and self._unsent:
+            for item, reply in self._serve(_BATCH):
+                self.reviewer.rate_live(item, reply)
+            release = self._product.api("POST", f"{route}/check")
+        if release["status"] == "live":
+            self._say("The demo has no fresh message left, so it stops the undecided test")
+            release = self._product.api("POST", f"{route}/stop")
+        self._say(f"Release {release['number']}: {release['status']}. {release['reason']}")
+        for measure in release["offline"].get("measures", []):
+            del measure["regressions"]
+        return release
+
+    def report(
+        self, stages: dict[str, str], run: dict[str, Any], releases: list[dict[str, Any]]
+    ) -> dict[str, Any]:
+        """`stages` names the candidates to measure, and `run` is the last."""
+        self._say(f"Measuring each stage on the {len(self._data.test)} test messages")
+        candidates = self._product.api("GET", "/candidates")["items"]
+        stages = stages | {"final": next(item["name"] for item in candidates if item["champion"])}
+        scores = {name: self.accuracy(name) for name in dict.fromkeys(stages.values())}
+        given = self.reviewer.given
+        return self._identity | {
+            "data": self._data.description,
+            "accuracy": {stage: scores[name] for stage, name in stages.items()},
+            "candidates": stages,
+            "test_messages": len(self._data.test),
+            "label_source": "simulated",
+            "corrections": run["summary"]["corrections"],
+            "flags": run["summary"]["flags"],
+            "evaluation_labels": given["held-out"] + given["validation"],
+            "live_feedback": given["live"],
+            "promoted": releases[-1]["status"] == "promoted",
+            "releases": releases,
+        }
+
+    def accuracy(self, candidate: str, items: Sequence[Item] = ()) -> float:
+        test = items or self._data.test
+        texts = [item.text for item in test]
+        replies = self._product.ask(self._data.prompt, texts, self._max_tokens, candidate)
+        return fmean(reply.text == item.label for item, reply in zip(test, replies, strict=True))
+
+    def _serve(self, count: int) -> list[tuple[Item, Reply]]:
+        items, self._unsent = self._unsent[:count], self._unsent[count:]
+        texts = [item.text for item in items]
+        replies = self._product.ask(self._data.prompt, texts, self._max_tokens)
+        return list(zip(items, replies, strict=True))
+
+    def _serve_for_review(self, count: int) -> list[tuple[Item, Reply]]:
+        """Send messages, label those kept for evaluation, and return those that may train."""
+        served = self._serve(count)
+        splits = self._product.splits({reply.id for _, reply in served})
+        for item, reply in served:
+            if splits[reply.id] != "train":
+                self.reviewer.label_for_evaluation(splits[reply.id], item, reply)
+        return [(item, reply) for item, reply in served if splits[reply.id] == "train"]
+
+    def _say(self, text: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        print(f"[{minutes}:{seconds:02}] {text}", file=sys.stderr, flush=True)

@@ -1,0 +1,73 @@
+"""Plain warnings about a run or a forecast."""
+
+from collections.abc import Iterator
+
+from webapp.rubrics.models import suite_check_of
+from webapp.training.models import Plan
+
+_FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
+
+
+def notices(plan: Plan) -> list[str]:
+    return (
+        [*_about_data(plan), *_about_reward(plan), *_about_settings(plan)] if plan.summary else []
+    )
+
+
+def _about_data(plan: Plan) -> Iterator[str]:
+    facts = plan.summary
+    if plan.teacher:
+        yield f"Check that the provider of {plan.teacher['model']} lets you train on its outputs."
+    elif (labels := facts["corrections"] + facts["flags"]) < _FEW_LABELS:
+        yield (
+            f"Only {labels} labels train, which is few. They must come from: "
+            f"{', '.join(plan.sources)}."
+        )
+    if count := facts.get("outdated_labels"):
+        yield f"{count} labels are from an older system prompt or tools: see the Training page."
+    if (count := facts.get("not_text")) and not plan.teacher:
+        yield f"{count} turns are left out because they involve tools or images."
+    if count := facts.get("unusable"):
+        yield (
+            f"{count} tasks are left out because they are longer than "
+            f"{plan.config['max_prompt_tokens']} tokens, or the model's chat template refuses them."
+        )
+    if count := facts.get("guarded"):
+        yield f"{count} turns are left out because validation or held-out data has the same prompt."
+
+
+def _about_reward(plan: Plan) -> Iterator[str]:
+    facts = plan.summary
+    if facts.get("learned_term_unfit"):
+        yield (
+            "The learned term scores nothing: it needs at least 8 corrections or good flags, and "
+            "some contrast between replies."
+        )
+    if holes := facts.get("holes"):
+        yield f"The rubric fails the probe, since it rewards these cheats: {'; '.join(holes)}."
+    elif holes is None and "holes" in facts:
+        yield "This rubric has not been probed: press Probe for cheats, on the Rubric page."
+    check = suite_check_of(plan.rubric_version)
+    if check and check.findings and not check.passed:
+        yield "The rubric does not stop every confirmed hack: see the Rubric page."
+    tried = facts.get("estimate", {})
+    if tried and tried["groups_with_spread"] < _LITTLE_SPREAD * tried["groups"]:
+        yield (
+            f"Rewards differed within only {tried['groups_with_spread']} of {tried['groups']} "
+            "trial groups, so GRPO has little to learn from"
+            + (", unless the warm start changes that." if facts["supervised"] else ".")
+        )
+
+
+def _about_settings(plan: Plan) -> Iterator[str]:
+    config = plan.config
+    if plan.summary.get("padded"):
+        yield "The prefix tree cannot serve this architecture, so it takes the slow padded path."
+    if (budget := plan.summary.get("token_budget", 0)) and budget < config["token_budget"]:
+        yield f"Memory ran out, so the token budget was lowered to {budget}."
+    if config.get("demote_cut_off") is False:
+        yield "A safeguard is off: replies that run into the token limit are not ranked lower."
+    if config["warm_start_epochs"] == 0 and plan.active and plan.summary["corrections"]:
+        yield "The warm start is off, so corrections only serve as references."
+    if unwatched := config.get("unwatched"):
+        yield f"The hack watch lets these pass: {', '.join(unwatched)}."

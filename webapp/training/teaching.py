@@ -1,0 +1,74 @@
+"""Distillation's material: a stronger model's replies in the training split, tool calls and all."""
+
+from collections.abc import Collection, Iterator
+
+from django.db.models import Exists, OuterRef, Q
+
+from learning.conversation import Conversation, Demonstration, Message
+from learning.errors import UserError
+from learning.rewards.rubric import PASS_MARK, Grader
+from learning.rewards.score import Answer
+from webapp.projects.models import Project
+from webapp.rubrics.assessing import answers_in
+from webapp.traces.labelled_tasks import MAX_UNLABELLED_TRACES, bare_tasks, guarded_task_ids
+from webapp.traces.models import Call, Source, Split, Trace, Verdict
+from webapp.training.requests import Teacher
+
+_GRADED_AT_ONCE, _RECENT = 200, 2000
+_NONE_KEPT = {"good": "is flagged good", "rubric": "passes the rubric", "all": "can be used"}
+
+
+def recent_models(project: Project) -> list[str]:
+    models = project.traces.order_by("-pk").values_list("model", flat=True)[:_RECENT]
+    return sorted(set(models) - {""})
+
+
+def demonstrations(
+    project: Project, teacher: Teacher, sources: Collection[str], grader: Grader
+) -> list[Demonstration]:
+    called = Call.objects.filter(Q(model=teacher.model) | Q(candidate=teacher.model))
+    traces = project.traces.filter(split=Split.TRAIN, split_fixed=True, incomplete=False).filter(
+        Q(model=teacher.model) | Exists(called.filter(trace=OuterRef("pk")))
+    )
+    latest = traces.order_by("-pk").prefetch_related("labels", "calls")[:MAX_UNLABELLED_TRACES]
+    taken, found, answers = guarded_task_ids(project, Split.TRAIN), {}, dict[str, Answer]()
+    for trace in latest.iterator(500):
+        turns = set(_usable_turns(trace, teacher, sources))
+        replies = answers_in(trace) if teacher.keep == "rubric" and turns else {}
+        for turn, task in bare_tasks(trace):
+            if turn in turns and task.id not in taken and task.id not in found:
+                found[task.id] = Conversation(trace.messages[: turn + 1], trace.tools)
+                answers |= {task.id: replies[turn]} if replies else {}
+    waiting = list(answers.values())
+    for start in range(0, len(waiting), _GRADED_AT_ONCE):
+        some = waiting[start : start + _GRADED_AT_ONCE]
+        for (task, _), grade in zip(some, grader.grade(some, ranked=False), strict=True):
+            if grade.overall.may_pass:
+                raise UserError(f"The teacher's replies could not be scored. {grade.overall.error}")
+            if (grade.overall.value or 0) < PASS_MARK:
+                del found[task.id]
+    if not found:
+        raise UserError(
+            f"No reply of {teacher.model} in the training split {_NONE_KEPT[teacher.keep]}."
+        )
+    return [Demonstration(*pair) for pair in found.items()]
+
+
+def _usable_turns(trace: Trace, teacher: Teacher, sources: Collection[str]) -> Iterator[int]:
+    """Up to the first that is bad. A bad conversation with no turn named gives none."""
+    labels = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
+    labels.sort(key=lambda it: (-Source.values.index(it.source), it.pk))
+    verdicts = {label.turn: label.verdict for label in labels}
+    authors = {it.turn: {it.model, it.candidate} - {""} for it in trace.calls.all()}
+    for turn, message in enumerate(trace.messages):
+        verdict = verdicts.get(turn, verdicts.get(None))
+        if not _is_text(message) or (message["role"] == "assistant" and verdict == Verdict.BAD):
+            return
+        by_teacher = teacher.model in (authors.get(turn) or {trace.model})
+        if by_teacher and (teacher.keep != "good" or verdict == Verdict.GOOD):
+            yield turn
+
+
+def _is_text(message: Message) -> bool:
+    parts = content if isinstance(content := message.get("content"), list) else []
+    return all(part.get("type") == "text" for part in parts)
