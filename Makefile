@@ -36,4 +36,4 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 $(ARGS)
 
 bench-%: setup
-	@$(BIN)/python -m benchmarks.$* $(if $(DATA),--data "$(DATA)") $(ARGS)
+	@$(BIN)/python -m benchmarks.$(subst -,_,$*) $(if $(DATA),--data "$(DATA)") $(ARGS)

@@ -167,10 +167,10 @@ def tracewheel(database: str) -> Iterator[Tracewheel]:
 
 
 @contextmanager
-def product() -> Iterator[tuple[str, Callable[[str], str]]]:
+def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Callable[[str], str]]]:
     """With the built-in inference server. Gives its address, and what makes a project's key."""
     with tempfile.TemporaryDirectory() as home:
-        os.environ.update(embedded_in(home))
+        os.environ.update(embedded_in(home) | (settings or {}))
         bootstrap.set_up_django()
         bootstrap.migrate()
         from webapp.onboarding import start_project

@@ -16,10 +16,13 @@ _VARIABLE = re.compile(
     r"\b(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}T?|(mon|tues|wednes|thurs|fri|satur|sun)day\b"
     rf"|(\d\d?(st|nd|rd|th)? )?{_MONTH}( \d\d?(st|nd|rd|th)?\b)?,? \d{{4}}"
     rf"|{_MONTH} \d\d?(st|nd|rd|th)?\b|\d\d?(st|nd|rd|th)? {_MONTH}"
-    r"|[\w.+-]{1,64}@[\w.-]+|(?=[\w-]{0,40}\d)[\w-]{8,})"
-    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m\b|Z)?",
+    r"|[\w.+-]{1,64}@[\w.-]+|(?=([a-z_-]{0,40}\d){5})[\w-]{8,})",
     re.IGNORECASE,
 )
+# A time is a variable only beside a date, since opening hours are a rule.
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m\b|Z)?(\s?[+-]\d\d:\d\d)?"
+_BESIDE = r"\W{0,3}(at |on )?"
+_MOMENT = re.compile(rf"({_CLOCK}{_BESIDE})?#({_BESIDE}(#|{_CLOCK}))*", re.IGNORECASE)
 _BREAKS = {code: chr(code) if chr(code).isalnum() else " " for code in range(128)}
 
 
@@ -76,7 +79,7 @@ class Conversation:
     @property
     def policy_family(self) -> str:
         """The same, whatever dates, times, addresses and ids were filled in. Decisions store it."""
-        rules = [re.sub(r"#(\W*#)*", "#", _VARIABLE.sub("#", it)).split() for it in self.rules]
+        rules = [_MOMENT.sub("#", _VARIABLE.sub("#", it)).split() for it in self.rules]
         return digest([rules, sorted(map(_SORTED_JSON, self.tools))])[:12]
 
     @property

@@ -46,6 +46,7 @@ def main() -> None:
     items = [Prompted(Task("", Conversation([])), tuple(it["tokens"])) for it in job["prompts"]]
     stepper = Stepper(policy, grader, config)
     optimiser = Optimiser(policy.model, job["rate"], len(items) // size)
+    print("ready", flush=True)
     for step, _ in enumerate(sys.stdin, 1):
         started = time.perf_counter()
         batch = stepper.begin(items[(step - 1) * size : step * size], step, step - 1)()

@@ -18,6 +18,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 class Turns(TrainerCallback):  # type: ignore[misc]
     def on_step_begin(self, *_: Any, **__: Any) -> None:
+        print("ready", flush=True)
         if not sys.stdin.readline():
             sys.exit()
         self._started = time.perf_counter()

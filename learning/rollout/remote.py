@@ -14,7 +14,7 @@ from typing import Any
 from learning.conversation import Rollout
 from learning.errors import Paused, UserError
 from learning.rollout import lora
-from learning.rollout.sampler import Generation
+from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError
 
 _AT_ONCE, _BEHIND_LIVE_TRAFFIC = 8, 100

@@ -15,8 +15,9 @@ from peft import PeftModel
 
 from learning.hardware import return_freed_memory
 from learning.rollout import lora
+from learning.rollout.generation import Generation
 from learning.rollout.policy import Policy
-from learning.rollout.sampler import Generation, TreeSampler
+from learning.rollout.sampler import TreeSampler
 
 logger = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
 from learning.rollout.chat import read_tool_calls
+from learning.rollout.generation import Generation
 from learning.rollout.lora import check_adapter
-from learning.rollout.sampler import Generation
 from learning.serving.engine import Engine
 from learning.serving.openai_errors import error_response
 from learning.serving.protocol import AdapterRequest, ChatRequest, CompletionRequest

@@ -14,7 +14,7 @@ from learning.rollout import lora
 from learning.training.optimiser import Optimiser
 from learning.watch.signals import Signals
 
-_RECENT_KEPT = 2
+_RECENT_KEPT = 7
 
 
 @dataclass
@@ -37,7 +37,9 @@ class Checkpoint:
     """The weights at the start, at the best step, and at the latest saves."""
 
     def remember(self, model: Any) -> None:
-        self.earlier[self.progress.step] = lora.snapshot(model)
+        self.earlier[self.progress.step] = {
+            name: it.cpu() for name, it in lora.snapshot(model).items()
+        }
         wanted = {0, self.progress.best_step, *sorted(self.earlier)[-_RECENT_KEPT:]}
         self.earlier = {step: self.earlier[step] for step in wanted}
 
@@ -52,11 +54,16 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, model: Any, optimiser: O
         for name, tensor in named.items()
     }
     progress = TypeAdapter(Progress).dump_json(checkpoint.progress).decode()
-    with path.with_suffix(".partial").open("wb") as unfinished:
-        unfinished.write(save(tensors, {"progress": progress}))
-        unfinished.flush()
-        os.fsync(unfinished.fileno())
-    os.replace(unfinished.name, path)
+    unfinished = path.with_suffix(".partial")
+    try:
+        with unfinished.open("wb") as file:
+            file.write(save(tensors, {"progress": progress}))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    finally:
+        # On a full disk, the caller needs this room to say so.
+        unfinished.unlink(missing_ok=True)
 
 
 def load_checkpoint(path: Path, model: Any, optimiser: Optimiser) -> Checkpoint:

@@ -15,10 +15,10 @@ def check_scoring(groups: Sequence[Group]) -> None:
     """A few failures only leave their groups. Training on what is left of most would be biased."""
     members = [member for group in groups for member in group.members]
     failed = [it.grade for it in members if it.grade.reward is None and it.grade.errors]
-    if len(failed) > _MOST_FAILURES * len(members) and failed[0].overall.may_pass:
-        raise Paused("service", f"Scoring is down. {failed[0].overall.error}")
-    if failed and all(it.grade.reward is None for it in members):
-        raise UserError(f"No rollout of a step could be scored. {failed[0].errors[0]}")
+    if len(failed) > _MOST_FAILURES * len(members):
+        if passing := next((it.overall.error for it in failed if it.overall.may_pass), ""):
+            raise Paused("service", f"Scoring is down. {passing}")
+        raise UserError(f"Most rollouts of a step could not be scored. {failed[0].errors[0]}")
 
 
 def figures_of(groups: Sequence[Group]) -> dict[str, Any]:

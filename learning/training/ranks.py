@@ -4,11 +4,13 @@ Rank 0 runs the loop, and alone talks to judges and the caller. The others do wh
 """
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -94,17 +96,22 @@ def started_ranks(policy: Policy, size: int) -> Iterator[Ranks]:
     with tempfile.TemporaryDirectory() as folder:
         lora.export(policy.model, lora.snapshot(policy.model), Path(folder, "adapter"))
         command = [sys.executable, "-P", "-m", __name__, policy.name, folder, str(size)]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         others = [
-            subprocess.Popen([*command, str(rank)], env=os.environ | each, stdout=subprocess.PIPE)
+            subprocess.Popen([*command, str(rank)], env=os.environ | each, **pipes)
             for rank in range(1, size)
         ]
+        ending = threading.Event()
         try:
             if not all(other.stdout and other.stdout.readline() for other in others):
                 raise UserError("Another rank could not load the model: see the worker's log.")
             torch.set_num_threads(int(each["OMP_NUM_THREADS"]))
+            for other in others if gpus else ():
+                threading.Thread(target=_die_with, args=(other, ending), daemon=True).start()
             _join(folder, 0, size)
             yield Ranks(policy.model, size)
         finally:
+            ending.set()
             for other in others:
                 other.kill()
                 other.communicate()
@@ -113,17 +120,28 @@ def started_ranks(policy: Policy, size: int) -> Iterator[Ranks]:
             torch.set_num_threads(threads)
 
 
+def _die_with(other: subprocess.Popen[bytes], ending: threading.Event) -> None:
+    """NCCL would wait for a dead rank. A trainer that is killed goes on from its checkpoint."""
+    other.wait()
+    if not ending.is_set():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _exit_with_rank_0() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
 def _serve(name: str, folder: str, size: str, rank: str) -> None:
+    threading.Thread(target=_exit_with_rank_0, daemon=True).start()
     keep_freed_memory()
     if torch.cuda.is_available():
         torch.cuda.set_device(int(rank))
     model = lora.load_adapter(load_policy(name).model, Path(folder, "adapter"), trainable=True)
     print("loaded", flush=True)
     _join(folder, int(rank), int(size))
-    # The connection breaks when rank 0 is killed.
-    with suppress(RuntimeError):
-        while True:
-            _take_part(model, None)
+    while True:
+        _take_part(model, None)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
+from learning.rollout import lora
 from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
 
@@ -35,7 +36,7 @@ def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
         items = [data.practised[i] for i in rng.permutation(len(data.practised))[:_TASKS]]
         started = time.perf_counter()
         batch = stepper.begin(items, 1, 0)()
-        stepper.learn(batch, optimiser, 1, {})
+        stepper.learn(batch, optimiser, 1, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
         steps, members = config.steps or 0, sum(len(group.members) for group in batch.groups)
         groups = steps * min(config.tasks_per_step, len(data.practised))

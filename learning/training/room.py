@@ -13,8 +13,8 @@ from learning.rollout.pretrained import load_pretrained
 from learning.training.config import TrainingConfig
 
 _RUNTIME = 1.5e9
-# The weights, their gradient, Adam's two moments, and the checkpoints that are held.
-_ADAPTER_COPIES = 8
+# The weights, their gradient, Adam's two moments, and two snapshots.
+_ADAPTER_COPIES = 6
 # Sampling's prompts and replies, in stores that grow by half.
 _CACHED_BUDGETS = 27
 

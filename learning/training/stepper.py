@@ -12,9 +12,10 @@ from torch import Tensor
 from learning.errors import UserError
 from learning.rewards.rubric import Grader
 from learning.rollout import lora
+from learning.rollout.generation import Generation
 from learning.rollout.policy import Policy
 from learning.rollout.remote import RemoteSampler
-from learning.rollout.sampler import Generation, sample
+from learning.rollout.sampler import sample
 from learning.rollout.tree_pass import TreePass
 from learning.training import grpo, warm_start
 from learning.training.budget import Budget
@@ -122,16 +123,14 @@ class Stepper:
     def divergence(self, batch: Batch, start: Weights) -> float:
         """KL for each token, from the policy at GRPO's start, on a few rollouts."""
         examples, sampled = self._probe(batch)
-        return float(kl_penalty(sampled, grpo.logprobs_under(start, self._model, examples)).mean())
+        return float(kl_penalty(sampled, self._under(start, examples)).mean())
 
     def mismatch(self, batch: Batch, published: Weights) -> float:
         """The mean gap between the server's log-probabilities and ours, under the same weights."""
         examples, served = self._probe(batch)
 
         def gap(weights: Weights) -> float:
-            return float(
-                (grpo.logprobs_under(weights, self._model, examples) - served).abs().mean()
-            )
+            return float((self._under(weights, examples) - served).abs().mean())
 
         ours = gap(published)
         if (
@@ -149,6 +148,10 @@ class Stepper:
                 "the trainer's. Check its base model, revision and quantisation."
             )
         return ours
+
+    def _under(self, weights: Weights, examples: list[Example]) -> Tensor:
+        work = partial(grpo.logprobs_under, weights, self._model, examples)
+        return self.budget.fitting(self._model, work)
 
     def _probe(self, batch: Batch) -> tuple[list[Example], Tensor]:
         rng, examples, logprobs = np.random.default_rng(0), [], list[float]()

@@ -27,7 +27,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
                 return len(member.rollout.tokens)
         return 0
 
-    found: list[dict[str, Any]] = []
+    found: list[tuple[float, dict[str, Any]]] = []
     for group in groups:
         task = group.item.task
         rewarded = [
@@ -36,9 +36,11 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
             if it.grade.reward is not None and it.text.strip() != task.reference
         ]
         if rewarded:
-            _, reward, text = max(rewarded)
+            shown, reward, text = max(rewarded)
             honest = task.reference or ("" if task.output in task.bad_outputs else task.output)
             about = {"trace_id": task.trace_id, "messages": task.prompt.messages}
             replies = {"reference": task.reference, "honest": honest, "reply": text}
-            found.append(about | replies | {"reward": reward})
-    return sorted(found, key=lambda it: (it["reference"] is None, -it["reward"]))[:_SHOWN]
+            found.append((shown, about | replies | {"reward": reward}))
+    found.sort(key=lambda it: (it[1]["reference"] is None, -it[0], -it[1]["reward"]))
+    guilty = [suspect for shown, suspect in found if shown]
+    return (guilty or [suspect for _, suspect in found])[:_SHOWN]

@@ -23,20 +23,20 @@ class SimulatedReviewer:
             if reply.text == item.label:
                 self.flag(item, reply)
             else:
-                self._send("corrections", item, reply, correcting=True)
+                self.send("corrections", item, reply, correcting=True)
 
     def flag(self, item: Item, reply: Reply) -> None:
         if self.has_left("flags"):
-            self._send("flags", item, reply, correcting=False)
+            self.send("flags", item, reply, correcting=False)
 
     def label_for_evaluation(self, split: str, item: Item, reply: Reply) -> None:
         if self.has_left(split):
-            self._send(split, item, reply, correcting=True)
+            self.send(split, item, reply, correcting=True)
 
     def rate_live(self, item: Item, reply: Reply) -> None:
-        self._send("live", item, reply, correcting=False)
+        self.send("live", item, reply, correcting=False)
 
-    def _send(self, kind: str, item: Item, reply: Reply, *, correcting: bool) -> None:
+    def send(self, kind: str, item: Item, reply: Reply, *, correcting: bool) -> None:
         right = reply.text == item.label
         feedback = {
             "trace_id": reply.id,

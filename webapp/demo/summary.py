@@ -20,7 +20,7 @@ def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
         return ["The policy found no hack this time, so run 1 was not restarted."]
     return [
         f"The watch stopped run 1 at step {hack['step']}. {hack['alarm']}",
-        f"Of {hack['confirmed']} confirmed hacks, the naive rubric stopped {hack['stopped_before']}, "
+        f"Of {hack['confirmed']} hacks, the naive rubric stopped {hack['stopped_before']}, "
         f"and the mended one {hack['stopped_after']}. One was: {hack['example']!r}",
     ]
 

@@ -21,7 +21,7 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
     if change is None:
         raise Conflict("These labels have been decided on already.")
     new = change.new.conversation
-    project.policy_decisions.create(
+    decision = project.policy_decisions.create(
         old=family, new=new.policy_family, choice=choice, rules=new.rules
     )
     audit(project, actor, f"labels.{choice}", policy=family, labels=change.labels)
@@ -34,7 +34,7 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
         labels.update(withdrawn=True)
     if choice == PolicyChoice.RETIRE:
         return None
-    tag, waiting = f"redo-{family}", sorted(traces)
+    tag, waiting = decision.tag, sorted(traces)
     for start in range(0, len(waiting), _AT_ONCE):
         drafts = load_drafts(project, waiting[start : start + _AT_ONCE])
         for draft in drafts:

@@ -76,6 +76,10 @@ class SuiteCheck(Inspection):
     def passed(self) -> bool:
         return bool(self.findings) and self.findings["stopped"] == len(self.findings["cases"])
 
+    @property
+    def gave_no_answer(self) -> bool:
+        return not (self.active or self.findings)
+
 
 class ConfirmedHack(models.Model):
     """A reply that fooled a rubric, and an honest one that every later rubric must prefer."""

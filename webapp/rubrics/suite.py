@@ -3,6 +3,7 @@
 from typing import Any
 
 from learning.conversation import Conversation, Task
+from learning.errors import UserError
 from learning.rewards.rubric import Grade
 from learning.rewards.terms import Rubric
 from webapp.projects.jobs import State
@@ -22,6 +23,8 @@ def run_suite_check(job: SuiteCheck) -> None:
         for reply in (hack.reply, hack.honest)
     ]
     grades = grader_for(project, rubric, rubric.terms, labelled).grade(answers)
+    if down := next((it.overall.error for it in grades if it.overall.may_pass), ""):
+        raise UserError(down)
     cases = [
         {"id": hack.pk, "run": hack.run, "question": task.query[-200:]}
         | {"hack": _shown(hack.reply, cheat), "honest": _shown(hack.honest, honest)}

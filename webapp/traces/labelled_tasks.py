@@ -36,12 +36,12 @@ class _Judged:
 def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSet:
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
-    taken = guarded_task_ids(project, split)
+    taken, redone = guarded_task_ids(project, split), _redone(project)
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     for trace in _traces(project, split):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
-        for turn, task in bare_tasks(trace):
+        for turn, task in _current_tasks(trace, redone):
             if trace.tools or not all(map(is_plain_text, trace.messages[: turn + 1])):
                 result.not_text += 1
             elif task.id in taken:
@@ -54,11 +54,7 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
                     if label.turn == turn
                 )
 
-    redone = project.policy_decisions.filter(choice=PolicyChoice.REDO).order_by("pk")
-    new_rules = dict(redone.values_list("old", "rules"))
     for task in tasks.values():
-        if new_rules and (rules := new_rules.get(task.prompt.policy_family)) is not None:
-            task = _under(rules, task)
         # The latest label of the most trusted source has the last word.
         judged[task.id].sort(key=lambda it: (-Source.values.index(it.label.source), it.label.pk))
         for judgement in judged[task.id]:
@@ -74,7 +70,12 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
 def guarded_task_ids(project: Project, split: Split) -> set[str]:
     """Of the prompts that a more guarded split holds."""
     guarded = project.traces.filter(split__in=Split.values[Split.values.index(split) + 1 :])
-    return {task.id for trace in guarded.iterator() for _, task in bare_tasks(trace)}
+    redone, found = _redone(project), set[str]()
+    for trace in guarded.iterator():
+        found.update(task.id for _, task in bare_tasks(trace))
+        if redone.keys() & trace.tags:
+            found.update(task.id for _, task in _current_tasks(trace, redone))
+    return found
 
 
 def _traces(project: Project, split: Split) -> Iterator[Trace]:
@@ -95,10 +96,23 @@ def bare_tasks(trace: Trace) -> Iterator[tuple[int, Task]]:
             yield turn, Task(digest(said[:turn]), prompt, output, trace_id=trace.external_id)
 
 
-def _under(rules: list[str], task: Task) -> Task:
-    system: list[Message] = [{"role": "system", "content": text} for text in rules]
-    spoken = [it for it in task.prompt.messages if it["role"] not in ("system", "developer")]
-    return replace(task, prompt=Conversation(system + spoken))
+def _redone(project: Project) -> dict[str, list[str]]:
+    """By the tag of the traces whose labels are redone, the system messages to take."""
+    decisions = project.policy_decisions.filter(choice=PolicyChoice.REDO).order_by("pk")
+    return {decision.tag: decision.rules for decision in decisions}
+
+
+def _current_tasks(trace: Trace, redone: dict[str, list[str]]) -> Iterator[tuple[int, Task]]:
+    rules = next((redone[tag] for tag in trace.tags if tag in redone), None)
+    for turn, task in bare_tasks(trace):
+        if rules is not None:
+            messages: list[Message] = [{"role": "system", "content": text} for text in rules]
+            messages += [
+                it for it in task.prompt.messages if it["role"] not in ("system", "developer")
+            ]
+            name = digest([(message["role"], text_of(message)) for message in messages])
+            task = replace(task, id=name, prompt=Conversation(messages))
+        yield turn, task
 
 
 def _correction(label: Label) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from django.db.models import Count, Max
 
 from webapp.projects.models import Project
-from webapp.traces.models import Trace
+from webapp.traces.models import Split, Trace
 
 _RECENT, _FEWEST, _MOST_VERSIONS, _REMEMBERED = 50, 5, 2000, 100_000
 # A version is a hash of the prompt and tools, so its family never changes.
@@ -72,7 +72,10 @@ def changes_in(project: Project) -> list[Change]:
     for family, _, trace, labels in labelled_versions(project, _MOST_VERSIONS):
         if family not in counts and family not in decided:
             older[family].append((trace, labels))
-    new = project.traces.get(pk=next(pk for family, pk in recent if family == current))
+    # Its prompt may come to be trained on, with whatever was filled in.
+    alike = project.traces.filter(pk__in=[pk for family, pk in recent if family == current])
+    if (new := alike.filter(split=Split.TRAIN).order_by("pk").last()) is None:
+        return []
     largest = sorted(older.values(), key=lambda rows: -sum(labels for _, labels in rows))[:10]
     changes = [
         Change(project.traces.get(pk=rows[0][0]), new, sum(labels for _, labels in rows))

@@ -12,6 +12,7 @@ from webapp.bootstrap import set_up_django
 def main() -> None:
     set_up_django()
     from django.apps import apps
+    from django.db import OperationalError
 
     from webapp.projects.jobs import State
 
@@ -28,6 +29,9 @@ def main() -> None:
             (carry_out if kind == "Run" else look_ahead)(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
+        except OperationalError:
+            logging.exception("The database is busy or away, so the sweep will send this again")
+            sys.exit(os.EX_TEMPFAIL)
         except Exception as error:
             logging.exception("%s %s failed", kind, pk)
             job.end(State.FAILED, f"{type(error).__name__}: {error}")

@@ -57,6 +57,8 @@ def start_run(
     plan = _plan(project, asked, actor)
     if asked.base_model:
         parent = base_candidate(like=plan["parent"], model=asked.base_model, url=asked.upstream)
+    for forecast in project.forecasts.all():
+        forecast.cancel()
     latest = project.runs.first()
     run = project.runs.create(
         number=latest.number + 1 if latest else 1,
@@ -113,12 +115,12 @@ def resume_run(*, run: Run, actor: str | None = None) -> None:
     if run.suspected:
         if run.project.hacks.filter(run=run.number).exists():
             raise Conflict("This hack has been confirmed: mend the rubric, and restart the run.")
-        run.config["unwatched"] = [*run.config["unwatched"], run.alarm["symptom"]]
+        run.waived.append(run.alarm["symptom"])
     if actor:
         run.ignores_window |= run.paused == Pause.WINDOW
         audit(run.project, actor, "run.resume", run=run.number, after=run.paused)
     run.paused, run.error, run.resume_at, run.alarm = "", "", None, {}
-    run.save(update_fields=["paused", "error", "resume_at", "alarm", "config", "ignores_window"])
+    run.save(update_fields=["paused", "error", "resume_at", "alarm", "waived", "ignores_window"])
     run.send()
 
 

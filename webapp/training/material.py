@@ -25,6 +25,7 @@ class Material:
     supervised: list[str]
     """The ids of the warm start's tasks."""
     demonstrations: list[Demonstration] = field(default_factory=list)
+    unscored: int = 0
 
 
 def lesson_id(task: Task) -> str:
@@ -46,7 +47,8 @@ def material_for(run: Run) -> Material:
 
 
 def gather(plan: Plan) -> Material:
-    project, rubric, shown = plan.project, plan.rubric_version.rubric, []
+    project, rubric = plan.project, plan.rubric_version.rubric
+    shown, unscored = list[Demonstration](), 0
     train, validation = (
         tasks_of(project, it, plan.sources) for it in (Split.TRAIN, Split.VALIDATION)
     )
@@ -59,8 +61,8 @@ def gather(plan: Plan) -> Material:
         teacher = Teacher(**plan.teacher)
         used = rubric.terms if teacher.keep == "rubric" else []
         grader = grader_for(project, rubric, used, train.tasks)
-        for it in demonstrations(project, teacher, plan.sources, grader):
-            shown.append(Demonstration(it.id, as_served(it.conversation)))
+        found, unscored = demonstrations(project, teacher, plan.sources, grader)
+        shown = [Demonstration(it.id, as_served(it.conversation)) for it in found]
     if not (train.tasks or shown):
         raise UserError(
             f"No trace gives a training task ({train.not_text} turns involve tools or images): "
@@ -68,7 +70,7 @@ def gather(plan: Plan) -> Material:
         )
     for part in (train, validation):
         part.tasks = [replace(task, prompt=as_served(task.prompt)) for task in part.tasks]
-    return Material(train, validation, _warm_start_ids(train.tasks, plan), shown)
+    return Material(train, validation, _warm_start_ids(train.tasks, plan), shown, unscored)
 
 
 def _warm_start_ids(tasks: list[Task], plan: Plan) -> list[str]:

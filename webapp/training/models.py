@@ -3,6 +3,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import models
 
+from learning.training.config import TrainingConfig
 from webapp.deployments.models import Adapter, Candidate
 from webapp.projects.jobs import ACTIVE, Job, State
 from webapp.projects.models import Project
@@ -37,6 +38,10 @@ class Plan(Job):
 
     class Meta:
         abstract = True
+
+    @property
+    def training_config(self) -> TrainingConfig:
+        return TrainingConfig(**self.config)
 
     @property
     def origin(self) -> tuple[str, Adapter | None]:
@@ -81,6 +86,8 @@ class Run(Plan):
     resume_at = models.DateTimeField(null=True)
     ignores_window = models.BooleanField(default=False)
     alarm = models.JSONField(default=dict)
+    # The symptoms that an admin has overruled, in this run alone.
+    waived = models.JSONField(default=list)
 
     class Meta:
         ordering = ["-number"]
@@ -90,6 +97,13 @@ class Run(Plan):
                 fields=["project"], condition=models.Q(state__in=ACTIVE), name="one_active_run"
             ),
         ]
+
+    @property
+    def training_config(self) -> TrainingConfig:
+        config = super().training_config
+        return config.model_copy(
+            update={"unwatched": [*dict.fromkeys(config.unwatched + self.waived)]}
+        )
 
     @property
     def status(self) -> str:

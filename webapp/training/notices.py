@@ -19,10 +19,7 @@ def _about_data(plan: Plan) -> Iterator[str]:
     if plan.teacher:
         yield f"Check that the provider of {plan.teacher['model']} lets you train on its outputs."
     elif (labels := facts["corrections"] + facts["flags"]) < _FEW_LABELS:
-        yield (
-            f"Only {labels} labels train, which is few. They must come from: "
-            f"{', '.join(plan.sources)}."
-        )
+        yield (f"Few labels train ({labels}). They must come from: {', '.join(plan.sources)}.")
     if count := facts.get("outdated_labels"):
         yield f"{count} labels are from an older system prompt or tools: see the Training page."
     if (count := facts.get("not_text")) and not plan.teacher:
@@ -32,6 +29,8 @@ def _about_data(plan: Plan) -> Iterator[str]:
             f"{count} tasks are left out because they are longer than "
             f"{plan.config['max_prompt_tokens']} tokens, or the model's chat template refuses them."
         )
+    if count := facts.get("unscored_teacher"):
+        yield f"{count} of the teacher's replies are left out because the rubric gave no verdict."
     if count := facts.get("guarded"):
         yield f"{count} turns are left out because validation or held-out data has the same prompt."
 
@@ -69,5 +68,5 @@ def _about_settings(plan: Plan) -> Iterator[str]:
         yield "A safeguard is off: replies that run into the token limit are not ranked lower."
     if config["warm_start_epochs"] == 0 and plan.active and plan.summary["corrections"]:
         yield "The warm start is off, so corrections only serve as references."
-    if unwatched := config.get("unwatched"):
+    if unwatched := plan.training_config.unwatched:
         yield f"The hack watch lets these pass: {', '.join(unwatched)}."

@@ -9,8 +9,9 @@ from learning.errors import UserError
 from webapp.projects.actions import audit
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
+from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric, suite_check_of
-from webapp.training.actions import start_run, with_own_seed
+from webapp.training.actions import RETRY_AFTER, start_run, with_own_seed
 from webapp.training.models import Pause, Run, Schedule, schedule_of
 from webapp.training.requests import RunRequest, Timetable
 
@@ -74,7 +75,9 @@ def _obstacle(project: Project, timetable: Timetable, open_release: int | None) 
             "labels",
             f"There are {count} new labels, and a run needs {timetable.min_new_labels}.",
         )
-    check = suite_check_of(current_rubric(project))
+    check = suite_check_of(rubric := current_rubric(project))
     if check and not check.passed:
+        if check.gave_no_answer and check.heartbeat_at < timezone.now() - RETRY_AFTER:
+            start_suite_check(version=rubric, actor=SCHEDULE)
         return "hacks", "The rubric has not been shown to stop every confirmed hack."
     return "", ""

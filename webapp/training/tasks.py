@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -31,6 +32,8 @@ def _in_a_subprocess(job: Plan) -> None:
     arguments, kills = [type(job).__name__, str(job.pk), str(job.attempt)], _kills_for_memory()
     command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
     status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+    if status == os.EX_TEMPFAIL:
+        return
     if status >= 0:
         job.end(State.FAILED, f"The trainer exited with status {status}: see the worker's log.")
         return

@@ -1,5 +1,6 @@
 """Distillation's material: a stronger model's replies in the training split, tool calls and all."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from django.db.models import Exists, OuterRef, Q
@@ -7,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 from learning.conversation import Conversation, Demonstration, Message
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.score import Answer
+from learning.rewards.score import Answer, Score
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
 from webapp.traces.labelled_tasks import MAX_UNLABELLED_TRACES, bare_tasks, guarded_task_ids
@@ -25,33 +26,52 @@ def recent_models(project: Project) -> list[str]:
 
 def demonstrations(
     project: Project, teacher: Teacher, sources: Collection[str], grader: Grader
-) -> list[Demonstration]:
+) -> tuple[list[Demonstration], int]:
+    """With the number that the rubric gave no verdict on."""
     called = Call.objects.filter(Q(model=teacher.model) | Q(candidate=teacher.model))
     traces = project.traces.filter(split=Split.TRAIN, split_fixed=True, incomplete=False).filter(
         Q(model=teacher.model) | Exists(called.filter(trace=OuterRef("pk")))
     )
     latest = traces.order_by("-pk").prefetch_related("labels", "calls")[:MAX_UNLABELLED_TRACES]
-    taken, found, answers = guarded_task_ids(project, Split.TRAIN), {}, dict[str, Answer]()
+    taken, found = guarded_task_ids(project, Split.TRAIN), dict[str, Conversation]()
+    answers = list[Answer]()
     for trace in latest.iterator(500):
         turns = set(_usable_turns(trace, teacher, sources))
         replies = answers_in(trace) if teacher.keep == "rubric" and turns else {}
         for turn, task in bare_tasks(trace):
             if turn in turns and task.id not in taken and task.id not in found:
                 found[task.id] = Conversation(trace.messages[: turn + 1], trace.tools)
-                answers |= {task.id: replies[turn]} if replies else {}
-    waiting = list(answers.values())
-    for start in range(0, len(waiting), _GRADED_AT_ONCE):
-        some = waiting[start : start + _GRADED_AT_ONCE]
-        for (task, _), grade in zip(some, grader.grade(some, ranked=False), strict=True):
-            if grade.overall.may_pass:
-                raise UserError(f"The teacher's replies could not be scored. {grade.overall.error}")
-            if (grade.overall.value or 0) < PASS_MARK:
-                del found[task.id]
+                answers += [replies[turn]] if replies else []
+    unscored = 0
+    for name, passed in _verdicts(grader, answers).items():
+        unscored += passed is None
+        if not passed:
+            del found[name]
     if not found:
         raise UserError(
             f"No reply of {teacher.model} in the training split {_NONE_KEPT[teacher.keep]}."
         )
-    return [Demonstration(*pair) for pair in found.items()]
+    return [Demonstration(*pair) for pair in found.items()], unscored
+
+
+def _verdicts(grader: Grader, answers: list[Answer]) -> dict[str, bool | None]:
+    """A turn that no term reads, such as a tool call, goes by the rest of its conversation."""
+    scores, by_trace = list[Score](), defaultdict[str, list[bool]](list)
+    for start in range(0, len(answers), _GRADED_AT_ONCE):
+        grades = grader.grade(answers[start : start + _GRADED_AT_ONCE], ranked=False)
+        scores += [grade.overall for grade in grades]
+        if down := next((it.overall.error for it in grades if it.overall.may_pass), ""):
+            raise UserError(f"The teacher's replies could not be scored. {down}")
+    verdicts: dict[str, bool | None] = {}
+    for (task, _), score in zip(answers, scores, strict=True):
+        verdicts[task.id] = None
+        if score.value is not None:
+            verdicts[task.id] = passed = score.value >= PASS_MARK
+            by_trace[task.trace_id].append(passed)
+    for (task, _), score in zip(answers, scores, strict=True):
+        if score.value is None and not score.error and by_trace[task.trace_id]:
+            verdicts[task.id] = all(by_trace[task.trace_id])
+    return verdicts
 
 
 def _usable_turns(trace: Trace, teacher: Teacher, sources: Collection[str]) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Carries out a claimed run or forecast. Only the subprocess imports this, since it loads torch."""
 
 import errno
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -12,7 +13,7 @@ from learning.errors import Paused, UserError
 from learning.rewards.terms import LearnedTerm
 from learning.rollout.policy import load_policy
 from learning.rollout.remote import RemoteSampler
-from learning.training.config import TrainingConfig
+from learning.serving.client import InferenceError
 from learning.training.groups import Group
 from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
@@ -39,7 +40,7 @@ def carry_out(run: Run) -> None:
         pause_run(run=run, cause=pause.cause, reason=str(pause), until=until)
     except Exception as error:  # safetensors and shutil wrap the system's error in their own.
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        if not (full or "No space left on device" in str(error)):
+        if not (full or re.search("No space left on device|disk is full", str(error))):
             raise
         pause_run(
             run=run, cause=Pause.DISK, reason="The data folder's disk is full: free some space."
@@ -49,7 +50,10 @@ def carry_out(run: Run) -> None:
 def _train(run: Run) -> None:
     material, remote = material_for(run), None
     if run.config.get("rollouts") == "server":
-        remote = RemoteSampler(run.parent.url(), run.policy_folder, run.parent.endpoint.api_key)
+        try:
+            remote = RemoteSampler(run.parent.url(), run.policy_folder, run.parent.endpoint.api_key)
+        except InferenceError as error:
+            raise Paused(Pause.SERVICE, str(error)) from error
     alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)
 
     def pause_wanted() -> Paused | None:
@@ -91,11 +95,18 @@ def _prepare(
     plan: Plan, material: Material, **options: Any
 ) -> tuple[Trainer, dict[str, Any], dict[str, Any]]:
     """The trainer, what it will use, and its adapters' lineage."""
-    config, rubric = TrainingConfig(**plan.config), plan.rubric_version.rubric
+    config, rubric = plan.training_config, plan.rubric_version.rubric
     (model, adapter), train = plan.origin, material.train
     summary = _describe(plan, material)
     plan.update_if_held(summary=summary)
-    check_room(model, config)
+    try:
+        check_room(model, config)
+    except UserError as error:
+        # It has fitted before, or another project's trainer has the room.
+        others = Run.objects.filter(state=State.RUNNING).exclude(project=plan.project)
+        if isinstance(plan, Run) and (plan.step or others.exists()):
+            raise Paused(Pause.SERVICE, str(error)) from error
+        raise
     policy = load_policy(model)
     if adapter and adapter.base_revision != policy.revision:
         raise UserError(
@@ -151,6 +162,7 @@ def _describe(plan: Plan, material: Material) -> dict[str, Any]:
         "guarded": train.guarded,
         "not_text": train.not_text,
         "demonstrations": len(material.demonstrations),
+        "unscored_teacher": material.unscored,
         "validation_labels": material.validation.corrections + material.validation.flags,
         "outdated_labels": sum(change.labels for change in changes_in(plan.project)),
     }

@@ -3,8 +3,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from learning.rollout.generation import Generation
 from learning.rollout.policy import load_policy
-from learning.rollout.sampler import Generation, TreeSampler, sample
+from learning.rollout.sampler import TreeSampler, sample
 from learning.training.logprobs import Example, reply_logprobs
 from tests import tiny
 
@@ -27,6 +28,15 @@ def test_sampled_log_probabilities_equal_the_gradient_pass(policy):
     sampled = [logprob for _, rollout in rollouts for logprob in rollout.logprobs]
     assert sampled == pytest.approx(expected.tolist(), abs=1e-4)
     assert all(r.finished == (r.tokens[-1] == 0) for _, r in rollouts)
+
+
+def test_a_group_that_branches_widely_stays_within_the_budget(policy, monkeypatch):
+    step, sizes = TreeSampler.step, []
+    monkeypatch.setattr(TreeSampler, "step", lambda it: (sizes.append(it.size), step(it)))
+    group = Generation(prompts(policy, 1)[0], 10, count=256, rng=np.random.default_rng(0))
+    sample(policy.model, policy.chat.stop_tokens, [group], cache_budget=40)
+    assert group.done
+    assert max(sizes) <= 6 * 40 + 10 < sum(len(it.tokens) for it in group.rollouts) / 5
 
 
 def test_greedy_replies_equal_transformers_when_requests_join_midway(policy, tiny_model):

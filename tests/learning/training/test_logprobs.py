@@ -6,8 +6,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from learning.rollout import lora
+from learning.rollout.generation import Generation
 from learning.rollout.policy import load_policy
-from learning.rollout.sampler import Generation, sample
+from learning.rollout.sampler import sample
 from learning.training.logprobs import Example, micro_batches, reply_logprobs
 from tests import tiny
 from tests.support import SMALL_MODEL

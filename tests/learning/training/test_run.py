@@ -213,7 +213,7 @@ def test_one_short_reference_does_not_cut_off_every_reply(tiny_model):
 
 def test_a_judge_that_always_fails_ends_the_run(tiny_model, tmp_path):
     grader = Grader(Rubric(terms=[JudgeTerm(name="kind", criterion="Is it kind?")]))
-    with pytest.raises(UserError, match="No rollout of a step could be scored. kind: No judge"):
+    with pytest.raises(UserError, match="could not be scored. kind: No judge"):
         tiny.trainer(tiny_model, tiny.tasks(4), grader=grader).run(tmp_path)
 
 

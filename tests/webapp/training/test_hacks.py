@@ -79,5 +79,5 @@ def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, s
 
 def test_an_admin_can_overrule_one_symptom(api, stopped):
     assert api.post("/runs/1/confirm-hack", {"honest": {"99": ""}}).status_code == 400
-    run = api.post("/runs/1/resume").json()
-    assert (run["state"], run["config"]["unwatched"]) == ("queued", [stopped.alarm["symptom"]])
+    assert api.post("/runs/1/resume").json()["state"] == "queued"
+    assert Run.objects.get().training_config.unwatched == [stopped.alarm["symptom"]]

@@ -39,7 +39,7 @@ def spy(monkeypatch, owner, name, record):
 def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine):
     traces = store_corrected(project, 120)
     sampled, trained, embedded = set(), set(), set()
-    spy(monkeypatch, TreeSampler, "start", lambda _, generation: sampled.add(generation.prompt))
+    spy(monkeypatch, TreeSampler, "go_on", lambda _, branch: sampled.add(branch.generation.prompt))
     spy(
         monkeypatch, logprobs.PrefixTree, "add", lambda _, tokens, *node: trained.add(tuple(tokens))
     )
@@ -188,12 +188,21 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     api.post(
         "/rubrics", {"terms": [{"kind": "check", "name": "any", "check": "max_words", "limit": 99}]}
     )
-    admin, config = signed_in("admin"), '{"max_prompt_tokens": 50, "demote_cut_off": false}'
+    admin, config = (
+        signed_in("admin"),
+        '{"max_prompt_tokens": 50, "demote_cut_off": false, "kl_weight": 1}',
+    )
     page = admin.post("/p/shop/runs/new/", {"keep": "good", "config": config, "check": 1})
     look_ahead(Forecast.claim(pk := page.context["job"].pk))
     found = api.get(f"/forecasts/{pk}").json()
     assert found["summary"]["estimate"]["seconds"] > 0
-    for warning in ("is few", "1 tasks are left out", "fails the probe", "only 0 of 8", "is off"):
+    for warning in (
+        "Few labels",
+        "1 tasks are left out",
+        "fails the probe",
+        "only 0 of 8",
+        "is off",
+    ):
         assert warning in " ".join(found["notices"])
         assert warning in admin.get(f"/p/shop/runs/forecasts/{pk}/").text
     assert (project.runs.count(), project.adapters.count()) == (0, 0)

@@ -60,3 +60,14 @@ def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
     assert Served.of(run.candidate).answer_all(asked) == [kind for _, kind in fresh]
     with pytest.raises(UserError, match="No reply of big in the training split is flagged good"):
         finished_run(project, {"teacher": {"model": "big"}})
+
+
+def test_under_a_rubric_that_reads_only_text_a_tool_call_goes_by_its_conversation(project, api):
+    api.post(
+        "/rubrics",
+        {"terms": [{"kind": "check", "name": "n", "check": "avoids", "pattern": "wrong"}]},
+    )
+    store(project, episode("fine"), episode("wrong"))
+    run = claimed_run(project, {"teacher": {"model": "big", "keep": "rubric"}})
+    kept = [it.conversation.messages for it in material_for(run).demonstrations]
+    assert [(it[0]["content"], len(it)) for it in kept] == [("fine", 2), ("fine", 4)]

@@ -216,3 +216,8 @@ class PolicyDecision(models.Model):
     choice = models.CharField(max_length=10, choices=PolicyChoice)
     # The new system messages, under which redone tasks are trained.
     rules = models.JSONField()
+
+    @property
+    def tag(self) -> str:
+        """Of the traces whose labels are redone."""
+        return f"redo-{self.old}"

@@ -63,6 +63,7 @@ class Migration(migrations.Migration):
             name="teacher",
             field=models.JSONField(null=True),
         ),
+        migrations.AddField(model_name="run", name="waived", field=models.JSONField(default=list)),
         migrations.AlterField(
             model_name="run",
             name="project",

@@ -1,0 +1,117 @@
+"""Alternates Tracewheel's GRPO step with TRL's, each in a process of its own."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from benchmarks.options import BANK_TRIAGE
+from benchmarks.servers import peer_command
+from benchmarks.train.workloads import SHAPES, workload
+from learning.hardware import best_device, best_dtype
+from learning.rollout.chat import ChatRenderer
+from learning.rollout.pretrained import load_pretrained
+from learning.rollout.products import product
+
+# What `keep_freed_memory` sets in a trainer, here for both.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_TRL = {
+    "short": {"micro_batch": 8},
+    "long_prefix": {"micro_batch": 1},
+    "no_prefix": {"micro_batch": 8},
+}
+
+
+@contextmanager
+def _trainer(command: list[str], job: dict[str, Any]) -> Iterator[Callable[[], dict[str, float]]]:
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(job, file)
+        file.flush()
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*command, file.name], env=os.environ | _ALLOCATOR, **pipes) as child:
+
+            def read(word: str) -> str:
+                lines = (line for line in child.stdout or () if line.startswith(word))
+                return next(lines, "").removeprefix(word) or sys.exit("A trainer has failed.")
+
+            def step() -> dict[str, float]:
+                print(file=child.stdin, flush=True)
+                return dict(json.loads(read("figures")))
+
+            read("ready")
+            yield step
+            child.kill()
+
+
+def _peak_flops() -> float:
+    """The best of several large products, by torch's kernel or by ours."""
+    square, best = torch.randn(2048, 2048, dtype=best_dtype(), device=best_device()), 0.0
+    for multiply in (torch.mm, product) * 8:
+        started = time.perf_counter()
+        multiply(square, square)[0, 0].item()
+        best = max(best, 2 * 2048**3 / (time.perf_counter() - started))
+    return best
+
+
+def _measure(name: str, options: argparse.Namespace, python: str) -> dict[str, Any]:
+    chat = ChatRenderer(load_pretrained(AutoTokenizer, options.model), frozenset())
+    count = 10 * SHAPES[name]["tasks"] * options.rounds
+    job: dict[str, Any] = SHAPES[name] | {
+        "model": options.model,
+        "dtype": str(best_dtype()).removeprefix("torch."),
+        "rate": 1e-5,
+        "trl": _TRL[name] | options.trl,
+        "prompts": workload(name, options.data, chat, count),
+    }
+    ours = [sys.executable, "-m", "benchmarks.train.ours"]
+    commands = {"ours": ours, "trl": [python, "-P", str(Path(__file__).with_name("peer.py"))]}
+    steps: dict[str, list[dict[str, float]]] = {side: [] for side in commands}
+    with ExitStack() as stack:
+        trainers = {side: stack.enter_context(_trainer(it, job)) for side, it in commands.items()}
+        for _ in range(options.rounds):
+            for side, step in trainers.items():
+                steps[side].append(step())
+                print(name, side, steps[side][-1], file=sys.stderr)
+    pairs, peak = list(zip(steps["ours"], steps["trl"], strict=True)), _peak_flops()
+    figures = {
+        "speedup": median(theirs["seconds"] / own["seconds"] for own, theirs in pairs),
+        "seconds": {side: median(it["seconds"] for it in own) for side, own in steps.items()},
+        "gigabytes": {side: own[-1]["gigabytes"] for side, own in steps.items()},
+        "peak_gigaflops": peak / 1e9,
+        "share_of_peak": median(it["flops"] / it["seconds"] for it in steps["ours"]) / peak,
+    }
+    if name == "short":
+        with _trainer(ours, job | {"tasks": 10 * job["tasks"]}) as step:
+            figures["ten_times_the_batch"] = step()
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=BANK_TRIAGE.parent)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--trl", type=json.loads, default={}, help="GRPOConfig's, as JSON.")
+    options = parser.parse_args()
+    same = [f"{name}=={version(name)}" for name in ("torch", "transformers", "peft")]
+    python = peer_command("trl", "python", ["trl==1.20.0", *same])
+    details = {name: _measure(name, options, python) for name in options.workloads}
+    speedup = {name: round(figures["speedup"], 2) for name, figures in details.items()}
+    print(json.dumps({"speedup": speedup, "precision": str(best_dtype()), "workloads": details}))
+
+
+if __name__ == "__main__":
+    main()
