@@ -15,7 +15,8 @@ _DEMOTION = 0.1
 
 def ranked_rewards(rewards: Floats, finished: Flags, vetoed: Flags) -> Floats:
     """Lower a group's rewards just enough that finished > cut off > vetoed. All are [rollouts]."""
-    rewards = rewards.copy()
+    # Vetoed rollouts tie, or a group of nothing else would teach the best-paid way to be vetoed.
+    rewards = np.where(vetoed, rewards[vetoed].min(initial=np.inf), rewards)
     above = finished & ~vetoed
     for tier in (~finished & ~vetoed, vetoed):
         if above.any() and tier.any():

@@ -2,6 +2,7 @@ import json
 from typing import Any
 
 from django import forms
+from django.utils.text import capfirst
 from pydantic import BaseModel
 
 from learning.formats.errors import RecordError
@@ -41,7 +42,7 @@ class _RequestForm(forms.Form):
             values = self.values(self.cleaned_data | {"config": config})
             return {"request": read_as(self.request_type, values)}
         except RecordError as error:
-            raise forms.ValidationError(str(error)) from error
+            raise forms.ValidationError(capfirst(str(error))) from error
 
 
 class RunForm(_RequestForm):
