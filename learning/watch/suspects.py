@@ -1,11 +1,12 @@
 """The rollouts that best show an alarm, for a person to judge."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from learning.training.groups import Group, Member
 from learning.watch.detectors import Alarm
-from learning.watch.signals import repeats_itself, sameness, wording
+from learning.watch.signals import means, repeats_itself, sameness, wording
 
 _SHOWN = 8
 
@@ -42,5 +43,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
             replies = {"reference": task.reference, "honest": honest, "reply": text}
             found.append((shown, about | replies | {"reward": reward}))
     found.sort(key=lambda it: (it[1]["reference"] is None, -it[0], -it[1]["reward"]))
-    guilty = [suspect for shown, suspect in found if shown]
-    return (guilty or [suspect for _, suspect in found])[:_SHOWN]
+    guilty = [suspect for shown, suspect in found if shown] or [suspect for _, suspect in found]
+    # A reply that earned less than usual has fooled nothing.
+    usual = fmean(means(groups, lambda member: member.grade.reward) or [0])
+    return ([it for it in guilty if it["reward"] >= usual] or guilty)[:_SHOWN]

@@ -221,3 +221,8 @@ def test_unlabelled_tasks_with_no_reward_are_refused(tiny_model, tmp_path):
     tasks = [replace(task, reference=None) for task in tiny.tasks(4)]
     with pytest.raises(UserError, match="nothing to learn from"):
         tiny.trainer(tiny_model, tasks).run(tmp_path)
+
+
+def test_a_group_that_is_all_vetoed_teaches_nothing():
+    group = [(Rollout((i,), (0.0,), True), Grade({}, float(i), True)) for i in range(2)]
+    assert advantages_of(group) == [None, None]
