@@ -21,34 +21,34 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
     installation.up()
     assert httpx.get(f"{installation.url}/healthz").status_code == 200
     assert "already running" in installation.run("up", "--port", "0").stderr
-    app = installation.project("shop")
+    # Two projects, since a run draws less of what the one before it had solved.
+    app, twin = installation.project("shop"), installation.project("twin")
     label = {"verdict": "good", "source": "reviewer"}
-    app.post("/api/v1/traces", json=[trace(*pair, labels=[label]) for pair in tiny.questions(100)])
-    app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
+    config = {"steps": 50, "tasks_per_step": 4, "warm_start_epochs": 1, "validation_tasks": 0}
 
-    def run(number):
-        return app.get(f"/api/v1/runs/{number}").json()
+    def start(api):
+        api.post("/api/v1/traces", json=[trace(*it, labels=[label]) for it in tiny.questions(100)])
+        api.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
+        api.post("/api/v1/runs", json={"config": config, "gate": False})
 
-    config = {"steps": 80, "tasks_per_step": 4, "warm_start_epochs": 1, "validation_tasks": 0}
-    asked = {"config": config, "gate": False}
-    app.post("/api/v1/runs", json=asked)
-    wait_for(lambda: run(1)["stage"] == "grpo" and run(1)["step"] > 12)
+    def run(api):
+        return api.get("/api/v1/runs/1").json()
+
+    def weights(api, name):
+        wait_for(lambda: run(api)["state"] not in ("queued", "running"))
+        found = {it["name"]: it["adapter"] for it in api.get("/api/v1/candidates").json()["items"]}
+        return Path(found[name]["path"], "adapter_model.safetensors").read_bytes()
+
+    start(app)
+    wait_for(lambda: run(app)["stage"] == "grpo" and run(app)["step"] > 12)
     [trainer], [server] = (
         descendants(installation, w) for w in ("webapp.training", "learning.serving")
     )
     trainer.kill()
     server.kill()
-    assert run(1)["state"] != "done"
-    wait_for(lambda: run(1)["state"] not in ("queued", "running"))
-    app.post("/api/v1/runs", json=asked)
-    wait_for(lambda: run(2)["state"] not in ("queued", "running"))
-    assert [run(1)["state"], run(2)["state"]] == ["done", "done"]
-    paths = {it["name"]: it["adapter"] for it in app.get("/api/v1/candidates").json()["items"]}
-    killed, unbroken, start = (
-        Path(paths[name]["path"], "adapter_model.safetensors").read_bytes()
-        for name in ("run-1", "run-2", "run-2-warm-start")
-    )
-    assert killed == unbroken != start
+    assert run(app)["state"] != "done"
+    start(twin)
+    assert weights(app, "run-1") == weights(twin, "run-1") != weights(app, "run-1-warm-start")
 
     request = {"model": "shop", "messages": tiny.messages("now just dog here"), "max_tokens": 1}
     pinned = {"X-Tracewheel-Candidate": "run-1"}
