@@ -152,11 +152,11 @@ class Tracewheel:
 
 
 @contextmanager
-def tracewheel(database: str) -> Iterator[Tracewheel]:
+def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
     """`tracewheel up`, with one project named bench."""
     with tempfile.TemporaryDirectory() as home, _database_url(database) as url:
         environment, port = embedded_in(home) | {"DATABASE_URL": url}, free_port()
-        create = [TRACEWHEEL, "project", "create", "bench", "--json"]
+        create = [TRACEWHEEL, "project", "create", "bench", "--json", *project_options]
         key = json.loads(subprocess.check_output(create, env=os.environ | environment))["api_key"]
         log = Path(home, "up.log")
         with running([TRACEWHEEL, "up", "--no-inference", f"--port={port}"], environment, log):

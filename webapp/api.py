@@ -15,6 +15,7 @@ from webapp.deployments.api import router as deployments
 from webapp.evals.api import router as evals
 from webapp.projects.access import KeyAuth
 from webapp.projects.api import router as projects
+from webapp.projects.bare_routes import NO_KEY
 from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Scope
 from webapp.releases.api import router as releases
@@ -41,7 +42,7 @@ for router in (projects, traces, deployments, rubrics, review, evals, training, 
 def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case AuthenticationError():
-            return 401, "Send a valid API key, as the header Authorization: Bearer <key>."
+            return 401, NO_KEY
         case HttpError():
             return error.status_code, str(error)
         case ValidationError():

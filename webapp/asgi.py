@@ -14,7 +14,7 @@ from webapp.bootstrap import calm_the_collector, set_up_django
 
 def create_app() -> Starlette:
     set_up_django()
-    from webapp.releases.gateway import Gateway
+    from webapp.gateway.routes import Gateway
     from webapp.traces.intake import Intake
 
     gateway = Gateway()

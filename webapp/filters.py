@@ -35,6 +35,16 @@ def duration(seconds: float) -> str:
 
 
 @register.filter
+def in_days(days: float) -> str:
+    return duration(86_400 * days)
+
+
+@register.filter
+def per_thousand(cost: float | None) -> str:
+    return "–" if cost is None else f"{1000 * cost:.3g}"
+
+
+@register.filter
 def in_minutes(minutes: int) -> str:
     return {1: "minute", 60: "hour", 1440: "day"}.get(minutes) or duration(60 * minutes)
 

@@ -27,6 +27,10 @@ HEARTBEAT_SECONDS = 2
 STRANDED_SECONDS = 60
 # How long a conversation must have been quiet before an online eval scores it.
 QUIET_SECONDS = 10
+# A retired adapter stays loaded for as long as a request may take.
+DRAIN_SECONDS = 600
+# Guardrails look at a unit's first call, and again at all its calls of this long.
+GUARD_SECONDS = 600
 
 SECRET_KEY = os.environ.get("TRACEWHEEL_SECRET_KEY") or stored_secret_key(HOME)
 _HOSTS = [host.strip() for host in os.environ.get("TRACEWHEEL_HOSTS", "").split(",") if host]
@@ -81,8 +85,11 @@ CELERY_TASK_ACKS_LATE = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE_FILENAME = str(HOME / "beat-schedule")
 CELERY_BEAT_SCHEDULE = {
-    name: {"task": f"webapp.{name}.tasks.sweep", "schedule": 5, "options": {"expires": 5}}
-    for name in ("traces", "rubrics", "evals", "training", "releases")
+    name: {"task": f"webapp.{name}", "schedule": 5, "options": {"expires": 5}}
+    for name in (
+        *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
+        "releases.tasks.check_replicas",
+    )
 }
 
 INSTALLED_APPS = [
@@ -102,6 +109,7 @@ INSTALLED_APPS = [
     "webapp.evals",
     "webapp.training",
     "webapp.releases",
+    "webapp.gateway",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -112,6 +120,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "webapp.spool.read_your_calls",
 ]
 TEMPLATES = [
     {

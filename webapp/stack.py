@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from learning.errors import UserError
 from webapp.deployments.models import BuiltinServer, Candidate
+from webapp.projects.stamp import mark_changed
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3
@@ -81,7 +82,9 @@ class Stack:
         if not self._inference:
             return
         try:
-            wanted = Candidate.objects.filter(endpoint__url="").values_list("model", flat=True)
+            wanted = Candidate.objects.filter(endpoint__replicas__url="").values_list(
+                "model", flat=True
+            )
             for model in set(wanted) - self._servers.keys():
                 self._start_server(model)
             for model in list(self._servers):
@@ -108,6 +111,7 @@ class Stack:
         if child.poll() is None:
             if model not in self._ready and _answers(f"{url}/models"):
                 BuiltinServer.objects.update_or_create(model=model, defaults={"url": url})
+                mark_changed()
                 self._ready.add(model)
         elif model not in self._ready:
             if model == settings.BASE_MODEL:

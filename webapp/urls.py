@@ -2,6 +2,7 @@ from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 
 from webapp.api import api
+from webapp.deployments import views as deployments
 from webapp.evals import views as evals
 from webapp.projects import views as projects
 from webapp.releases import views as releases
@@ -67,6 +68,20 @@ project_pages = [
     path("releases/<int:number>/", releases.release_page, name="release"),
     path("releases/<int:number>/promote/", releases.promote, name="release-promote"),
     path("releases/<int:number>/stop/", releases.stop, name="release-stop"),
+    path("releases/<int:number>/live/", releases.go_live, name="release-live"),
+    path("releases/<int:number>/override/", releases.override, name="release-override"),
+    path("releases/<int:number>/rollback/", releases.roll_back, name="release-rollback"),
+    path("releases/<int:number>/blind/", releases.compare_blind, name="release-blind"),
+    path("releases/start/", releases.start_from, name="champion-start"),
+    path("releases/resume/", releases.resume_promotion, name="promotion-resume"),
+    path("traces/<int:pk>/pin/", releases.pin, name="pin"),
+    path("pins/<int:pk>/remove/", releases.unpin, name="unpin"),
+    path("deployments/", deployments.deployment_list, name="deployments"),
+    path("deployments/providers/", deployments.add_provider, name="provider-add"),
+    path("deployments/fallback/", deployments.set_fallback, name="fallback-set"),
+    path("deployments/<int:pk>/replicas/", deployments.set_replica, name="replica-set"),
+    path("deployments/<int:pk>/prices/", deployments.set_prices, name="prices-set"),
+    path("replicas/<int:pk>/remove/", deployments.remove_replica, name="replica-remove"),
     path("settings/", projects.settings_page, name="settings"),
     path("settings/keys/", projects.add_key, name="key-add"),
     path("settings/keys/<int:pk>/revoke/", projects.revoke_key, name="key-revoke"),

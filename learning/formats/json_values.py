@@ -26,6 +26,14 @@ def parse_json(data: bytes | str) -> Any:
         raise RecordError(f"It is not valid JSON: {error}.") from error
 
 
+def dump_json(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        # A whole number of more than 64 bits, or half a character.
+        return json.dumps(value).encode()
+
+
 def unwrap(value: Any) -> Any:
     """The object or list that a string holds as JSON. Any other value is returned as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):

@@ -108,6 +108,7 @@ class _Judgement(BaseModel):
     corrected_call: CorrectedCall | None = Field(None, description="The tool call that was due.")
     source: Source = "user"
     evidence: bool = Field(False, description="A live test's feedback, which never trains.")
+    at_random: bool = Field(False, description="The reply was chosen for labelling by chance.")
 
 
 class LabelRecord(_Judgement):
@@ -126,6 +127,9 @@ class CallRecord(BaseModel):
     id: Name = Field("", description="The provider's id for the reply.")
     model: Name = ""
     candidate: Annotated[str, Field(max_length=100)] = ""
+    adapter: Name = ""
+    arm: Literal["", "champion", "challenger"] = Field("", description="In a live test.")
+    error: str = Field("", description="Why the call failed.")
     usage: dict[str, Any] = Field(default_factory=dict)
     latency_ms: Count | None = None
     timestamp: Moment | None = None

@@ -54,12 +54,13 @@ def _converted(message: Json) -> list[Json]:
     return [message]
 
 
-def assemble(chunks: list[Json]) -> Json:
+def assemble(chunks: list[Json], index: int = 0) -> Json:
+    """With the choice `index` alone."""
     response, message, calls = dict[str, Any](cut_off=True), dict[str, Any](), dict[int, Json]()
     for chunk in chunks:
         response |= {k: chunk[k] for k in ("id", "model", "created", "usage") if chunk.get(k)}
         for choice in chunk.get("choices") or []:
-            if choice.get("index"):
+            if (choice.get("index") or 0) != index:
                 continue
             delta = choice.get("delta") or {}
             for name in _STREAMED_TEXT:

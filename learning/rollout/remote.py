@@ -27,8 +27,10 @@ _UNFILTERED |= {"presence_penalty": 0, "frequency_penalty": 0}
 class RemoteSampler:
     url: str
     folder: Path
-    """For this run alone. The server must see it at the same path."""
+    """For this run alone."""
     api_key: str = field(default="", repr=False)
+    served_folder: str = ""
+    """Where the server sees `folder`, if not at the same path."""
     _priority: int = _BEHIND_LIVE_TRAFFIC
 
     def publish(self, model: Any) -> Path:
@@ -67,11 +69,12 @@ class RemoteSampler:
                 generation.rollouts = _rollouts(await self._complete(client, request), generation)
 
         async with InferenceClient(self.url, self.api_key) as client:
+            folder = Path(self.served_folder or self.folder)
             # What an attempt that was killed has left loaded.
             for name, path in (await client.models()).items():
-                if Path(path or "").parent == self.folder:
+                if Path(path or "").parent == folder:
                     await client.unload_adapter(name)
-            await client.ensure_adapter(adapter.name, str(adapter))
+            await client.ensure_adapter(adapter.name, str(folder / adapter.name))
             results = await asyncio.gather(*map(fill, asked), return_exceptions=True)
             with suppress(InferenceError):
                 await client.unload_adapter(adapter.name)

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from types import TracebackType
 from typing import Any, Self
@@ -12,19 +12,34 @@ from typing import Any, Self
 import aiohttp
 
 from learning.errors import UserError
+from learning.formats.json_values import dump_json
+from learning.serving.events import BrokenStream, read_chunks
+from learning.serving.openai_errors import error_in
 
+_JSON = {"Content-Type": "application/json"}
 _LONGEST_PAUSE = 60
 _RETRY_SECONDS = (0.5, 2.0)
 
 
 class InferenceError(UserError):
-    def __init__(self, message: str, status: int = 502, retry_after: float = 0) -> None:
+    def __init__(
+        self,
+        message: str,
+        status: int = 502,
+        retry_after: float = 0,
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        """`details` is the server's own error object."""
         super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+        self.status, self.retry_after, self.details = status, retry_after, details or {}
 
     @property
     def transient(self) -> bool:
         return self.status == 429 or self.status >= 500
+
+    @property
+    def blames_the_request(self) -> bool:
+        return self.status in (400, 413, 422)
 
 
 class InferenceClient:
@@ -33,9 +48,10 @@ class InferenceClient:
         self._url = url.rstrip("/")
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
             # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
-            connector=aiohttp.TCPConnector(limit=512, keepalive_timeout=4),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
 
     async def __aenter__(self) -> Self:
@@ -57,6 +73,14 @@ class InferenceClient:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InferenceError("The model server's reply is not a chat completion.") from error
         return reply
+
+    async def chat_stream(
+        self, request: dict[str, Any]
+    ) -> AsyncGenerator[list[dict[str, Any]], None]:
+        """The chunks, as many at a time as have arrived. Closing it cancels the request."""
+        async with self._response("POST", "chat/completions", request) as response:
+            async for chunks in read_chunks(response.content.iter_any()):
+                yield chunks
 
     async def chat_texts(
         self, requests: Sequence[dict[str, Any]], concurrency: int
@@ -116,22 +140,33 @@ class InferenceClient:
         await self._call("POST", "unload_lora_adapter", {"lora_name": name})
 
     async def _call(self, method: str, route: str, body: dict[str, Any] | None = None) -> str:
+        async with self._response(method, route, body) as response:
+            return (await response.read()).decode(errors="replace")
+
+    @asynccontextmanager
+    async def _response(
+        self, method: str, route: str, body: dict[str, Any] | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        data = None if body is None else dump_json(body)
         try:
             async with self._session.request(
-                method, f"{self._url}/{route}", json=body, allow_redirects=False
+                method, f"{self._url}/{route}", data=data, headers=_JSON, allow_redirects=False
             ) as response:
-                text = await response.text(errors="replace")
+                if response.status != 200:
+                    details = error_in((await response.read()).decode(errors="replace"))
+                    raise InferenceError(
+                        f"The model server answered {response.status}: {details['message']}",
+                        response.status if response.status >= 400 else 502,
+                        _seconds(response.headers.get("Retry-After", "")),
+                        details,
+                    )
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise InferenceError(
                 f"The model server did not answer ({type(error).__name__}): check that it runs."
             ) from error
-        if response.status != 200:
-            raise InferenceError(
-                f"The model server answered {response.status}: {_error_message(text)}",
-                response.status if response.status >= 400 else 502,
-                _seconds(response.headers.get("Retry-After", "")),
-            )
-        return text
+        except BrokenStream as error:
+            raise InferenceError(str(error)) from error
 
 
 def reply_text(reply: dict[str, Any]) -> str:
@@ -145,11 +180,3 @@ def _seconds(retry_after: str) -> float:
     with suppress(ValueError):
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return 0
-
-
-def _error_message(body: str) -> str:
-    try:
-        error = json.loads(body)["error"]
-        return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, TypeError):
-        return body[:300]

@@ -31,6 +31,7 @@ class _Request:
     adapter: Path | None
     generation: Generation
     priority: int
+    on_tokens: Callable[[tuple[int, ...]], object] | None
     future: Future[None] = field(default_factory=Future)
 
 
@@ -64,13 +65,30 @@ class Engine:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def generate(
-        self, adapter: Path | None, generation: Generation, priority: int = 0
+        self,
+        adapter: Path | None,
+        generation: Generation,
+        priority: int = 0,
+        on_tokens: Callable[[tuple[int, ...]], object] | None = None,
     ) -> Future[None]:
-        """As in vLLM, a request waits for those with a lower `priority`."""
-        request = _Request(adapter, generation, priority)
+        """As in vLLM, a request waits for those with a lower `priority`.
+
+        `on_tokens` gets an unfinished reply's tokens after each step, on the model's thread.
+        """
+        request = _Request(adapter, generation, priority, on_tokens)
         request.future.set_running_or_notify_cancel()
         self._inbox.put((lambda: self._lane(adapter).waiting.append(request), request.future))
         return request.future
+
+    def abandon(self, generation: Generation) -> None:
+        def drop() -> None:
+            for lane in self._lanes.values():
+                for requests in (lane.waiting, lane.running):
+                    requests[:] = [it for it in requests if it.generation is not generation]
+                going = lane.sampler.unfinished
+                going[:] = [it for it in going if it[0].generation is not generation]
+
+        self._inbox.put((drop, Future()))
 
     def load(self, adapter: Path) -> Future[None]:
         future: Future[None] = Future()
@@ -124,6 +142,10 @@ class Engine:
         self._activate(lane.slot)
         self.computed_tokens += lane.sampler.size - lane.sampler.forward.computed
         lane.sampler.step()
+        listeners = {it.generation: it.on_tokens for it in lane.running}
+        for branch, _ in lane.sampler.unfinished:
+            if listener := listeners[branch.generation]:
+                listener(branch.tokens)
         for request in [request for request in lane.running if request.generation.done]:
             lane.running.remove(request)
             request.future.set_result(None)

@@ -27,9 +27,14 @@ class ChatRequest(BaseModel):
     seed: int | None = None
     stop: str | list[str] = []
     stream: bool = False
+    stream_options: dict[str, Any] = {}
     tools: list[Any] = []
     tool_choice: Literal["auto", "none"] | None = None
     response_format: dict[str, Any] = {}
+
+    @property
+    def stops(self) -> list[str]:
+        return [it for it in ([self.stop] if isinstance(self.stop, str) else self.stop) if it]
 
     def forced_replies(self) -> list[str]:
         """Every reply that `response_format` allows. Only schemas of fixed choices are served."""

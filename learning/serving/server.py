@@ -1,17 +1,15 @@
 """The built-in inference server: the routes of vLLM's that we use."""
 
 import asyncio
-import time
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from learning.conversation import Message, Rollout
@@ -19,9 +17,10 @@ from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
-from learning.rollout.chat import read_tool_calls
 from learning.rollout.generation import Generation
 from learning.rollout.lora import check_adapter
+from learning.serving import replies
+from learning.serving.disconnects import until_disconnect
 from learning.serving.engine import Engine
 from learning.serving.openai_errors import error_response
 from learning.serving.protocol import AdapterRequest, ChatRequest, CompletionRequest
@@ -63,22 +62,16 @@ class _Server:
     async def chat(self, request: Request) -> Response:
         asked = read_as(ChatRequest, parse_json(await request.body()))
         generation = self._generation(asked)
-        rollouts = await self._sample(asked.model, generation)
-        prompt, completion = len(generation.prompt), sum(len(r.tokens) for r in rollouts)
-        return JSONResponse(
-            {
-                "id": f"chatcmpl-{uuid.uuid4().hex}",
-                "object": "chat.completion",
-                "created": int(time.time()),
-                "model": asked.model,
-                "choices": [self._choice(i, rollout, asked) for i, rollout in enumerate(rollouts)],
-                "usage": {
-                    "prompt_tokens": prompt,
-                    "completion_tokens": completion,
-                    "total_tokens": prompt + completion,
-                },
-            }
-        )
+        if asked.stream:
+            events = replies.stream(self._engine, self._path(asked.model), generation, asked)
+            return StreamingResponse(events, media_type="text/event-stream")
+        rollouts = await self._sample(request, asked.model, generation)
+        choices = [
+            replies.choice(index, self._policy.chat.text(it.tokens), it.finished, asked)
+            for index, it in enumerate(rollouts)
+        ]
+        usage = replies.usage(generation, rollouts)
+        return JSONResponse(replies.heading(asked) | {"choices": choices, "usage": usage})
 
     async def complete(self, request: Request) -> Response:
         asked = read_as(CompletionRequest, parse_json(await request.body()))
@@ -100,18 +93,28 @@ class _Server:
                 "finish_reason": "stop" if rollout.finished else "length",
             }
             for index, rollout in enumerate(
-                await self._sample(asked.model, generation, asked.priority)
+                await self._sample(request, asked.model, generation, asked.priority)
             )
         ]
         return JSONResponse({"object": "text_completion", "model": asked.model, "choices": choices})
 
-    async def _sample(self, model: str, generation: Generation, priority: int = 0) -> list[Rollout]:
+    def _path(self, model: str) -> Path | None:
         if model not in (*self._adapters, self._policy.name):
             raise HTTPException(
                 404, f"The model {model} does not exist; the base is {self._policy.name}."
             )
-        path = Path(self._adapters[model]) if model in self._adapters else None
-        await asyncio.wrap_future(self._engine.generate(path, generation, priority))
+        return Path(self._adapters[model]) if model in self._adapters else None
+
+    async def _sample(
+        self, request: Request, model: str, generation: Generation, priority: int = 0
+    ) -> list[Rollout]:
+        future = self._engine.generate(self._path(model), generation, priority)
+        try:
+            async with until_disconnect(request.receive):
+                await asyncio.wrap_future(future)
+        except ClientDisconnect:
+            self._engine.abandon(generation)
+            raise
         rollouts = [rollout for rollout in generation.rollouts for _ in range(rollout.count)]
         # Short replies finish first, so without this the first choice would be the shortest.
         return [rollouts[i] for i in generation.rng.permutation(len(rollouts))]
@@ -125,8 +128,6 @@ class _Server:
         return room
 
     def _generation(self, asked: ChatRequest) -> Generation:
-        if asked.stream:
-            raise UserError("The built-in server does not stream: use vLLM.")
         prompt = self._policy.chat.prompt(cast(list[Message], asked.messages), asked.tools)
         limit = asked.max_completion_tokens or asked.max_tokens or _DEFAULT_MAX_TOKENS
         return Generation(
@@ -139,18 +140,6 @@ class _Server:
             allowed=[self._policy.chat.reply(text) for text in asked.forced_replies()],
             rng=np.random.default_rng(None if asked.seed is None else abs(asked.seed)),
         )
-
-    def _choice(self, index: int, rollout: Rollout, asked: ChatRequest) -> dict[str, Any]:
-        text, finished = self._policy.chat.text(rollout.tokens), rollout.finished
-        for stop in [asked.stop] if isinstance(asked.stop, str) else asked.stop:
-            if stop and stop in text:
-                text, finished = text[: text.index(stop)], True
-        message: dict[str, Any] = {"role": "assistant", "content": text}
-        reason = "stop" if finished else "length"
-        rest, calls = read_tool_calls(text)
-        if calls and asked.tools and asked.tool_choice != "none":
-            message, reason = message | {"content": rest or None, "tool_calls": calls}, "tool_calls"
-        return {"index": index, "message": message, "finish_reason": reason}
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -169,5 +158,7 @@ def create_app(engine: Engine) -> Starlette:
             Route("/v1/load_lora_adapter", server.load, methods=["POST"]),
             Route("/v1/unload_lora_adapter", server.unload, methods=["POST"]),
         ],
-        exception_handlers=dict.fromkeys((HTTPException, UserError, RecordError), _refuse),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, UserError, RecordError, ClientDisconnect), _refuse
+        ),
     )

@@ -1,19 +1,22 @@
 """A confidence sequence by betting (Waudby-Smith and Ramdas, 2023).
 
-The i-th unit of one arm is paired with the i-th of the other. Against each candidate for the
+Each unit is paired with the latest unpaired one of the other arm. Against each candidate for the
 mean difference, a gambler stakes fixed shares of their wealth on every pair. At the true mean
 the wealth is a martingale, so by Ville's inequality it ever reaches 2 / alpha with probability at
 most alpha / 2. The interval holds the means that neither side's gambler has refuted.
 """
 
-from collections import Counter, deque
+import math
+from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import logsumexp
 
-_STAKES = np.array([0.01, 0.03, 0.07, 0.13, 0.2, 0.3, 0.42, 0.6, 0.85])
-_EDGE = 1e-9
+# The shares of the gambler's first wealth favour the stake that suits a gain of about ten points.
+STAKES = np.array([0.01, 0.03, 0.07, 0.13, 0.2, 0.27, 0.4, 0.6, 0.85])
+LOG_SHARES = np.log([0.02, 0.04, 0.05, 0.06, 0.1, 0.6, 0.07, 0.03, 0.03])
+_EDGE, _MOST_LEFT_OVER = 1e-9, 10
 
 
 class SequentialComparison:
@@ -22,8 +25,8 @@ class SequentialComparison:
     def __init__(self, alpha: float = 0.05) -> None:
         if not 0 < alpha < 1:
             raise ValueError("alpha must lie between 0 and 1")
-        self._alpha = alpha
-        self._unpaired: dict[str, deque[float]] = {"champion": deque(), "challenger": deque()}
+        self._alpha, self._last_arm = alpha, ""
+        self._unpaired: dict[str, list[float]] = {"champion": [], "challenger": []}
         self._differences: Counter[float] = Counter()
 
     def add(self, arm: str, value: float) -> None:
@@ -32,22 +35,36 @@ class SequentialComparison:
             raise ValueError('arm must be "champion" or "challenger"')
         if not 0 <= value <= 1:
             raise ValueError("value must lie between 0 and 1")
-        self._unpaired[arm].append(float(value))
+        self._pair(arm, float(value))
+
+    def _pair(self, arm: str, value: float) -> None:
+        if arm != self._last_arm:
+            # Old units would be paired across any drift in quality, all to one arm's advantage.
+            del self._unpaired[arm][:-_MOST_LEFT_OVER]
+            self._last_arm = arm
+        self._unpaired[arm].append(value)
         champion, challenger = self._unpaired.values()
         if champion and challenger:
-            self._differences[challenger.popleft() - champion.popleft()] += 1
+            self._differences[self._difference(champion.pop(), challenger.pop())] += 1
 
     def interval(self) -> tuple[float, float]:
         """(low, high) for the challenger's mean minus the champion's."""
         return self._lower_bound(1), -self._lower_bound(-1)
 
-    def _lower_bound(self, sign: int) -> float:
+    def _difference(self, champion: float, challenger: float) -> float:
+        return challenger - champion
+
+    def _evidence(self, sign: int) -> Callable[[float], float]:
+        """Positive for a mean that the differences, times `sign`, have been shown to exceed."""
         shifted = 1 + sign * np.array(list(self._differences))
-        counts = np.array(list(self._differences.values()))
-        threshold = np.log(2 / self._alpha * len(_STAKES))
+        counts, threshold = np.array(list(self._differences.values())), math.log(2 / self._alpha)
 
         def evidence(mean: float) -> float:
-            growth = np.log1p(_STAKES[:, None] * (shifted / (1 + mean) - 1))
-            return float(logsumexp(growth @ counts) - threshold)
+            growth = np.log1p(STAKES[:, None] * (shifted / (1 + mean) - 1))
+            return float(np.logaddexp.reduce(growth @ counts + LOG_SHARES) - threshold)
 
+        return evidence
+
+    def _lower_bound(self, sign: int) -> float:
+        evidence = self._evidence(sign)
         return float(brentq(evidence, _EDGE - 1, 1)) if evidence(_EDGE - 1) > 0 else -1.0

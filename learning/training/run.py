@@ -16,6 +16,7 @@ from learning.hardware import return_freed_memory
 from learning.rewards.rubric import Grader
 from learning.rollout import lora
 from learning.rollout.decoder import fits_the_tree
+from learning.rollout.fingerprint import write_fingerprint
 from learning.rollout.policy import Policy
 from learning.rollout.remote import RemoteSampler
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
@@ -222,6 +223,7 @@ class Trainer:
 
     def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
         lora.export(self.model, state.earlier[step], folder)
+        write_fingerprint(self.model, self._policy.chat, state.earlier[step], folder)
         if template := self._policy.chat.tool_template:
             (folder / "tool_chat_template.jinja").write_text(template, "utf-8")
         return folder

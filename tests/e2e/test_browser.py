@@ -48,6 +48,13 @@ def test_from_sign_in_to_promotion(page, installation):
     press(page, "Save as a new version")
     expect(page.get_by_text("Version 2 is now in use.")).to_be_visible()
 
+    follow(page, "Settings")
+    page.get_by_label("Window, minutes").fill("0")
+    page.get_by_label("Users enrolled").fill("100")
+    page.get_by_label("Held back on the old champion").fill("0")
+    press(page, "Save settings")
+    assert_usable(page)
+
     follow(page, "Training")
     press(page, "Retrain")
     expect(page.get_by_text("rubric version 2")).to_be_visible()
@@ -59,13 +66,27 @@ def test_from_sign_in_to_promotion(page, installation):
         assert_usable(page)
         page.go_back()
     follow(page, "See release 1")
-    expect(page.locator(".badge")).to_have_text("Live test", timeout=PATIENCE)
+    expect(page.locator("h1 + .badge")).to_have_text("Live test", timeout=PATIENCE)
 
     for text, kind in tiny.questions(60, start=250):
         reply_id, reply = ask(app, text)
         verdict = "good" if reply == kind else "bad"
         app.post("/api/v1/feedback", json={"trace_id": reply_id, "verdict": verdict})
     page.get_by_role("button", name="Promote run-1").click(timeout=PATIENCE)
-    expect(page.locator(".badge")).to_have_text("Promoted")
+    expect(page.locator("h1 + .badge")).to_have_text("Promoted")
     fresh = tiny.questions(10, start=400)
     assert [ask(app, text)[1] for text, _ in fresh] == [kind for _, kind in fresh]
+    expect(page.locator(".plot .scatter").first).to_be_visible()
+    assert_usable(page)
+
+    follow(page, "Releases")
+    assert_usable(page)
+    follow(page, "Deployments")
+    expect(page.get_by_text("Served log-probabilities")).to_be_visible()
+    assert_usable(page)
+    page.go_back()
+    press(page, "Roll back to base")
+    expect(page.locator("h1 + .badge")).to_have_text("Rolled back")
+    assert ask(app, last_text)[1] != last_kind
+    follow(page, "the conversations that run-1 served")
+    expect(page.get_by_text(fresh[0][0])).to_be_visible()

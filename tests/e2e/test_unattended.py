@@ -50,5 +50,5 @@ def test_a_judges_flags_reach_the_gate_with_no_click(installation):
     assert set(last["terms"]) == {"Right", "Brief", "A kind"}
     assert last["skipped_groups"] < last["groups"]
     assert (release["status"], release["challenger"]) == ("live", "run-1")
-    assert "better by audit terms" in release["reason"]
+    assert "better by audit terms" in release["offline"]["reason"]
     assert "a run needs 200" in app.get("/api/v1/schedule").json()["skips"][0]["reason"]

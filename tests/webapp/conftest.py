@@ -21,7 +21,7 @@ class Api:
         self._client = Client(headers=self._headers)
 
     def get(self, route, **query):
-        return self._client.get(f"/api/v1{route}", query)
+        return self._client.get(f"/api/v1{route}", query or None)
 
     def post(self, route, body=None, method="POST"):
         data = body if isinstance(body, bytes) else json.dumps(body)

@@ -1,6 +1,13 @@
+from django.db import transaction
+
 from learning.formats.detect import read_json
 from tests import tiny
 from webapp.deployments.actions import publish_adapter
+from webapp.projects.actions import set_preferences
+from webapp.projects.preferences import ReleaseRule
+from webapp.releases.actions import open_release
+from webapp.releases.finding import Status
+from webapp.releases.moves import move
 from webapp.traces.ingest import ingest
 
 
@@ -33,3 +40,19 @@ def candidate(project, name, files):
     lineage = {"rubric_version": 1, "task_ids": [], "taught": [], "config": {}, "seed": 0}
     parent = project.candidates.get(name="base")
     return publish_adapter(name=name, files=files, parent=parent, **lineage)
+
+
+def set_rule(project, **rule):
+    """What is left out has the API's default: every user is enrolled, and a first rating counts."""
+    preferences = project.preferences.model_copy(update={"release_rule": ReleaseRule(**rule)})
+    set_preferences(project=project, preferences=preferences, actor="test")
+
+
+def go_live(project, challenger="new", status=Status.LIVE, **rule):
+    """Past the offline stage."""
+    set_rule(project, **rule)
+    release = open_release(challenger=project.candidates.get(name=challenger), actor="test")
+    project.releases.filter(pk=release.pk).update(salt=f"fixed {release.number}")
+    with transaction.atomic():
+        move(release, [Status.OFFLINE], status, "Skipped.")
+    return release

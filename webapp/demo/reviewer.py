@@ -43,6 +43,8 @@ class SimulatedReviewer:
             "verdict": "good" if right else "bad",
             "correction": item.label if correcting and not right else None,
             "source": "simulated",
+            # Every held-out reply is labelled as it comes, and the messages are shuffled.
+            "at_random": kind == "held-out",
         }
         self._product.api("POST", "/feedback", feedback)
         self.given[kind] += 1

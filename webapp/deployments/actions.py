@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -8,15 +9,28 @@ from urllib.parse import urlsplit
 from django.db import transaction
 
 from learning.errors import UserError
-from webapp.deployments.models import Adapter, Candidate, Champion
+from learning.formats.json_values import storable
+from webapp.deployments.models import (
+    Adapter,
+    Candidate,
+    Champion,
+    Endpoint,
+    Replica,
+    champion_of,
+    trainable_of,
+)
+from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
 from webapp.projects.actions import audit
+from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
+from webapp.projects.sealing import seal
 
 
 @transaction.atomic
 def create_first_champion(*, project: Project, model: str, url: str, key_variable: str) -> None:
     model, url = _checked(model, url)
-    endpoint = project.endpoints.create(url=url, key_variable=key_variable)
+    endpoint = project.endpoints.create()
+    endpoint.replicas.create(url=url, key_variable=key_variable)
     base = project.candidates.create(name="base", endpoint=endpoint, model=model)
     Champion.objects.create(project=project, candidate=base)
 
@@ -25,7 +39,9 @@ def create_first_champion(*, project: Project, model: str, url: str, key_variabl
 def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     """Another base model, with no adapter, and with the prompt and decoding of `like`."""
     project, (model, url) = like.project, _checked(model, url)
-    endpoint = project.endpoints.filter(url=url).first() or project.endpoints.create(url=url)
+    endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
+    if endpoint is None:
+        (endpoint := project.endpoints.create()).replicas.create(url=url)
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
     return bases.filter(**wanted).first() or project.candidates.create(
@@ -33,9 +49,65 @@ def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     )
 
 
+def training_parent(project: Project) -> Candidate:
+    """Another provider's champion lends its prompt to the project's own base model."""
+    champion, own = champion_of(project), trainable_of(project)
+    if own.system_prompt == champion.system_prompt:
+        return own
+    same = {"endpoint": own.endpoint, "model": own.model, "system_prompt": champion.system_prompt}
+    prices = {"input_price": own.input_price, "output_price": own.output_price}
+    name = f"base-{project.candidates.filter(adapter=None).count() + 1}"
+    return project.candidates.create(name=name, **same, **prices)
+
+
+@transaction.atomic
+def add_provider(*, project: Project, asked: ProviderRequest, actor: str) -> Candidate:
+    project.lock()
+    if re.match(r"(run|base)-\d", asked.name):
+        raise UserError("Names that begin with run- or base- and a number are kept for training.")
+    if project.candidates.filter(name=asked.name).exists():
+        raise Conflict(f"There is already a candidate named {asked.name}.")
+    if taken := asked.decoding.keys() & {"stream", "stream_options", "messages", "model"}:
+        raise UserError(f"A candidate's decoding cannot set {taken.pop()}.")
+    endpoint = project.endpoints.create(external=True)
+    endpoint.replicas.create(url=_checked("", asked.url)[1], sealed_key=seal(asked.api_key))
+    fields = storable(asked.model_dump(exclude={"url", "api_key"}), set())
+    audit(project, actor, "candidate.add", candidate=asked.name, model=asked.model)
+    return project.candidates.create(endpoint=endpoint, **fields)
+
+
+@transaction.atomic
+def set_prices(*, candidate: Candidate, prices: Prices, actor: str) -> None:
+    """For every candidate of that model and deployment."""
+    alike = candidate.endpoint.candidate_set.filter(model=candidate.model)
+    alike.update(**prices.model_dump())
+    audit(candidate.project, actor, "prices.set", model=candidate.model, **prices.model_dump())
+
+
+@transaction.atomic
+def set_replica(*, endpoint: Endpoint, asked: ReplicaRequest, actor: str) -> Replica:
+    """Adds it, or changes the one at that address. An empty key keeps the stored one."""
+    endpoint.project.lock()
+    fields = {"adapter_folder": asked.adapter_folder.rstrip("/")}
+    fields |= {"sealed_key": seal(asked.api_key)} if asked.api_key else {}
+    replica, _ = endpoint.replicas.update_or_create(url=_checked("", asked.url)[1], defaults=fields)
+    replica.placements.filter(fit=False).delete()
+    audit(endpoint.project, actor, "replica.set", url=replica.url, new_key=bool(asked.api_key))
+    return replica
+
+
+@transaction.atomic
+def remove_replica(*, replica: Replica, actor: str) -> None:
+    replica.endpoint.project.lock()
+    if not replica.endpoint.replicas.exclude(pk=replica.pk).exists():
+        raise Conflict("A deployment needs a replica: add another one first.")
+    audit(replica.endpoint.project, actor, "replica.remove", url=replica.url)
+    replica.delete()
+
+
 def _checked(model: str, url: str) -> tuple[str, str]:
     url = url.rstrip("/")
-    if url and not _is_api_base(url):
+    if (url or not model) and not _is_api_base(url):
         raise UserError("The upstream must be an http(s) URL that ends in /v1, with no password.")
     return os.path.abspath(model) if os.path.isdir(model) and not url else model, url
 
@@ -46,7 +118,11 @@ def _is_api_base(url: str) -> bool:
     except ValueError:
         return False
     reachable = parts.scheme in ("http", "https") and bool(parts.hostname)
-    return reachable and url.endswith("/v1") and not parts.password
+    # Google's ends in /v1beta/openai.
+    versioned = re.search(r"/v1(beta)?(/openai)?$", parts.path) and not (
+        parts.query or parts.fragment
+    )
+    return reachable and bool(versioned) and url.isprintable() and not parts.username
 
 
 @transaction.atomic
@@ -76,6 +152,8 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         adapter=adapter,
         system_prompt=parent.system_prompt,
         decoding=parent.decoding,
+        input_price=parent.input_price,
+        output_price=parent.output_price,
     )
 
 
@@ -83,3 +161,15 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
 def set_champion(*, candidate: Candidate, actor: str) -> None:
     Champion.objects.filter(project=candidate.project).update(candidate=candidate)
     audit(candidate.project, actor, "champion.set", candidate=candidate.name)
+
+
+@transaction.atomic
+def set_fallback(*, project: Project, candidate: Candidate | None, actor: str) -> None:
+    Champion.objects.filter(project=project).update(fallback=candidate)
+    audit(project, actor, "fallback.set", candidate=candidate and candidate.name)
+
+
+@transaction.atomic
+def set_promotion_paused(*, project: Project, paused: bool, actor: str) -> None:
+    Champion.objects.filter(project=project).update(promotion_paused=paused)
+    audit(project, actor, "promotion.pause" if paused else "promotion.resume")

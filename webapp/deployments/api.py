@@ -4,12 +4,19 @@ from django.forms import model_to_dict
 from django.http import FileResponse
 from django.shortcuts import get_object_or_404
 from ninja import Router
+from pydantic import BaseModel
 
+from webapp.deployments import actions
 from webapp.deployments.downloads import adapter_download
-from webapp.deployments.models import Adapter, champion_of
+from webapp.deployments.models import Adapter, Candidate, Champion, Replica, candidate_named
+from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
 from webapp.projects.access import KeyRequest
 
 router = Router(tags=["candidates"])
+
+
+class FallbackRequest(BaseModel):
+    candidate: str | None
 
 
 def _describe(adapter: Adapter) -> dict[str, Any]:
@@ -21,19 +28,84 @@ def _describe(adapter: Adapter) -> dict[str, Any]:
     }
 
 
+def _describe_candidate(candidate: Candidate) -> dict[str, Any]:
+    own = ["name", "model", "system_prompt", "decoding", "input_price", "output_price"]
+    standing = Champion.objects.get(project=candidate.project_id)
+    return model_to_dict(candidate, own) | {
+        "champion": candidate.pk == standing.candidate_id,
+        "fallback": candidate.pk == standing.fallback_id,
+        "deployment": candidate.endpoint_id,
+        "adapter": candidate.adapter and _describe(candidate.adapter),
+        "tainted_by": (tainted := candidate.tainted_by) and tainted.name,
+    }
+
+
+def _describe_replica(replica: Replica) -> dict[str, Any]:
+    adapters = [
+        {"name": it.adapter.name} | model_to_dict(it, ["fit", "finding", "retired_at"])
+        for it in replica.placements.select_related("adapter")
+    ]
+    own = ["id", "url", "adapter_folder", "error", "checked_at"]
+    return model_to_dict(replica, own) | {"adapters": adapters}
+
+
 @router.get("/candidates")
 def list_candidates(request: KeyRequest) -> dict[str, Any]:
+    candidates = request.auth.project.candidates.select_related("adapter__parent").order_by("pk")
+    return {"items": [*map(_describe_candidate, candidates)]}
+
+
+@router.post("/candidates")
+def post_candidate(request: KeyRequest, body: ProviderRequest) -> dict[str, Any]:
+    """Adds another provider's model."""
+    key = request.auth
+    return _describe_candidate(
+        actions.add_provider(project=key.project, asked=body, actor=key.actor)
+    )
+
+
+@router.put("/candidates/{name}/prices")
+def put_prices(request: KeyRequest, name: str, body: Prices) -> dict[str, Any]:
+    candidate = candidate_named(request.auth.project, name)
+    actions.set_prices(candidate=candidate, prices=body, actor=request.auth.actor)
+    return body.model_dump()
+
+
+@router.put("/fallback")
+def put_fallback(request: KeyRequest, body: FallbackRequest) -> dict[str, Any]:
+    """The candidate that answers when the champion fails, or null."""
     project = request.auth.project
-    champion = champion_of(project)
+    candidate = None if body.candidate is None else candidate_named(project, body.candidate)
+    actions.set_fallback(project=project, candidate=candidate, actor=request.auth.actor)
+    return body.model_dump()
+
+
+@router.get("/deployments")
+def list_deployments(request: KeyRequest) -> dict[str, Any]:
     items = [
-        model_to_dict(candidate, ["name", "model", "system_prompt", "decoding"])
-        | {
-            "champion": candidate == champion,
-            "adapter": candidate.adapter and _describe(candidate.adapter),
+        {
+            "id": it.pk,
+            "external": it.external,
+            "replicas": [*map(_describe_replica, it.replicas.all())],
         }
-        for candidate in project.candidates.select_related("adapter__parent").order_by("pk")
+        for it in request.auth.project.endpoints.order_by("pk")
     ]
     return {"items": items}
+
+
+@router.post("/deployments/{int:deployment}/replicas")
+def post_replica(request: KeyRequest, deployment: int, body: ReplicaRequest) -> dict[str, Any]:
+    """Adds a replica, or changes the one at that address."""
+    endpoint = get_object_or_404(request.auth.project.endpoints, pk=deployment)
+    replica = actions.set_replica(endpoint=endpoint, asked=body, actor=request.auth.actor)
+    return _describe_replica(replica)
+
+
+@router.delete("/replicas/{int:replica}")
+def delete_replica(request: KeyRequest, replica: int) -> dict[str, Any]:
+    found = get_object_or_404(Replica, endpoint__project=request.auth.project, pk=replica)
+    actions.remove_replica(replica=found, actor=request.auth.actor)
+    return {}
 
 
 @router.get("/candidates/{name}/adapter")

@@ -1,11 +1,11 @@
-import os
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
 from django.db import models
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
 
-from learning.serving.client import InferenceError
+from learning.formats.json_values import storable_text
 from webapp.projects.models import Project
 
 
@@ -17,15 +17,36 @@ class BuiltinServer(models.Model):
 
 
 class Endpoint(models.Model):
+    """A deployment of one base model, or another provider's API."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="endpoints")
+    # Another provider's: it gets no adapters and no health checks.
+    external = models.BooleanField(default=False)
+
+
+class Replica(models.Model):
+    endpoint = models.ForeignKey(Endpoint, models.CASCADE, related_name="replicas")
     # Empty for the built-in server.
     url = models.CharField(max_length=500, blank=True)
-    # The environment variable that holds the endpoint's key, which is never stored.
+    # The environment variable that holds its key. Only the command line sets this.
     key_variable = models.CharField(max_length=100, blank=True)
+    sealed_key = models.TextField(blank=True)
+    # Where it sees the data folder's adapters. Empty for the same path.
+    adapter_folder = models.CharField(max_length=500, blank=True)
+    # Of the latest health check. Empty while it is healthy.
+    error = models.TextField(blank=True)
+    checked_at = models.DateTimeField(null=True)
+    # One worker at a time reconciles it.
+    claimed_until = models.DateTimeField(default=timezone.now)
 
-    @property
-    def api_key(self) -> str:
-        return os.environ.get(self.key_variable, "") if self.key_variable else ""
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["endpoint", "url"], name="one_replica_a_url")
+        ]
+
+    def __str__(self) -> str:
+        return self.url or "the built-in server"
 
 
 class Adapter(models.Model):
@@ -56,6 +77,22 @@ class Adapter(models.Model):
         return found
 
 
+class Placement(models.Model):
+    """What the probe found when an adapter was last loaded on a replica."""
+
+    replica = models.ForeignKey(Replica, models.CASCADE, related_name="placements")
+    adapter = models.ForeignKey(Adapter, models.CASCADE, related_name="placements")
+    # Empty where it was loaded on demand, with no probe.
+    fit = models.BooleanField(null=True)
+    finding = models.TextField(blank=True)
+    checked_at = models.DateTimeField(default=timezone.now)
+    retired_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(fields=["replica", "adapter"], name="one_placement")]
+
+
 class Candidate(models.Model):
     """What is served and compared."""
 
@@ -66,6 +103,10 @@ class Candidate(models.Model):
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
     system_prompt = models.TextField(blank=True)
     decoding = models.JSONField(default=dict)
+    # For a million tokens.
+    input_price = models.FloatField(null=True)
+    output_price = models.FloatField(null=True)
+    rolled_back = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -81,24 +122,13 @@ class Candidate(models.Model):
         """What a trace of this candidate may give as its model."""
         return {self.name, self.project.name, self.adapter.name if self.adapter else self.model}
 
-    def url(self) -> str:
-        if self.endpoint.url:
-            return self.endpoint.url
-        if server := BuiltinServer.objects.filter(model=self.model).first():
-            return server.url
-        raise InferenceError(
-            f"No built-in server has {self.model} loaded yet: see what `tracewheel up` printed.",
-            503,
-        )
-
-    def request(self, asked: dict[str, Any]) -> dict[str, Any]:
-        """A chat request as this candidate answers it."""
-        messages = asked["messages"]
-        if self.system_prompt:
-            spoken = [m for m in messages if m["role"] not in ("system", "developer")]
-            messages = [{"role": "system", "content": self.system_prompt}, *spoken]
-        model = self.adapter.name if self.adapter else self.model
-        return {**asked, **self.decoding, "model": model, "messages": messages}
+    @property
+    def tainted_by(self) -> "Candidate | None":
+        """Itself or the ancestor that was rolled back."""
+        if self.rolled_back:
+            return self
+        lineage = self.adapter.lineage() if self.adapter else []
+        return Candidate.objects.filter(adapter__in=lineage, rolled_back=True).first()
 
 
 class Champion(models.Model):
@@ -106,7 +136,22 @@ class Champion(models.Model):
 
     project = models.OneToOneField(Project, models.CASCADE)
     candidate = models.ForeignKey(Candidate, models.RESTRICT)
+    # Answers when the champion fails.
+    fallback = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
+    # Since a rollback, an admin must approve each promotion.
+    promotion_paused = models.BooleanField(default=False)
 
 
 def champion_of(project: Project) -> Candidate:
     return Candidate.objects.select_related("endpoint", "adapter").get(champion__project=project)
+
+
+def trainable_of(project: Project) -> Candidate:
+    """The champion or, if that is another provider's model, the project's latest base model."""
+    if not (champion := champion_of(project)).endpoint.external:
+        return champion
+    return project.candidates.filter(endpoint__external=False, adapter=None).latest("pk")
+
+
+def candidate_named(project: Project, name: str) -> Candidate:
+    return get_object_or_404(project.candidates, name=storable_text(name))

@@ -1,14 +1,11 @@
 """A drop in a rule's pass rate, and its delivery."""
 
-import httpx
 from django.db import transaction
 
-from learning.errors import UserError
-from learning.rewards.webhook import SECONDS, signed_post
 from learning.stats.agreement import wilson_interval
 from webapp.evals.models import Alert, Rule
-from webapp.projects.jobs import MAX_ATTEMPTS, State
-from webapp.rubrics.judges import signing_secret
+from webapp.projects import webhooks
+from webapp.projects.jobs import State
 
 _RECENT, _BEFORE, _FEWEST, _SMALLEST_DROP = 100, 1000, 30, 0.1
 
@@ -39,24 +36,5 @@ def check_for_a_drop(*, rule: Rule) -> None:
 
 
 def deliver(alert: Alert) -> None:
-    rule = alert.rule
-    about = {
-        "type": "quality.drop",
-        "id": alert.pk,
-        "project": rule.project.name,
-        "rule": rule.name,
-    }
-    try:
-        with httpx.Client(timeout=SECONDS) as client:
-            secret = signing_secret(rule.project)
-            reply = signed_post(client, rule.alert_url, secret, about | {"text": alert.text})
-        failure = "" if reply.is_success else f"it answered {reply.status_code}"
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        failure = type(error).__name__
-    if not failure:
-        alert.end(State.DONE)
-    elif alert.attempt >= MAX_ATTEMPTS:
-        raise UserError(f"The alert could not be delivered ({failure}).")
-    else:
-        # The sweep sends it again in a minute.
-        alert.update_if_held(state=State.QUEUED)
+    event = {"type": "quality.drop", "rule": alert.rule.name, "text": alert.text}
+    webhooks.deliver(alert, alert.rule.project, alert.rule.alert_url, event)

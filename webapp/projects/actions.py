@@ -10,13 +10,15 @@ from django.utils import timezone
 from learning.errors import UserError
 from webapp.projects.errors import Conflict
 from webapp.projects.models import ApiKey, Project, User
-from webapp.projects.preferences import Preferences
+from webapp.projects.preferences import FOR_NEW_PROJECTS, Preferences
+from webapp.projects.stamp import mark_changed
 
 _SETUP_SALT, _SETUP_SECONDS = "first-admin", 24 * 3600
 
 
 def audit(project: Project, actor: str, action: str, **details: object) -> None:
     project.audit_log.create(actor=actor, action=action, details=details)
+    transaction.on_commit(mark_changed)
 
 
 @transaction.atomic
@@ -24,7 +26,9 @@ def create_project(*, name: str, actor: str) -> Project:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
         raise UserError("A project's name is up to 60 letters, digits, hyphens and underscores.")
     try:
-        project = Project.objects.create(name=name)
+        project = Project.objects.create(
+            name=name, stored_preferences=FOR_NEW_PROJECTS.model_dump()
+        )
     except IntegrityError as error:
         raise Conflict(f"There is already a project named {name}.") from error
     audit(project, actor, "project.create")
@@ -35,7 +39,10 @@ def create_project(*, name: str, actor: str) -> Project:
 def set_preferences(*, project: Project, preferences: Preferences, actor: str) -> None:
     project.stored_preferences = preferences.model_dump()
     project.save(update_fields=["stored_preferences"])
-    audit(project, actor, "project.preferences", **project.stored_preferences)
+    # A webhook's address is often its secret.
+    audit(
+        project, actor, "project.preferences", **preferences.model_dump(exclude={"release_webhook"})
+    )
 
 
 def hash_key(secret: str) -> str:

@@ -19,6 +19,7 @@ from webapp.projects.access import find_key
 from webapp.projects.errors import Forbidden
 from webapp.projects.models import ApiKey, Scope
 
+NO_KEY = "Send a valid API key, as the header Authorization: Bearer <key>."
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _key_queries: dict[object, asyncio.Future[ApiKey | None]] = {}
@@ -56,14 +57,18 @@ async def _find_key(secret: str, any_of: tuple[Scope, ...]) -> ApiKey | None:
     return await asyncio.shield(_key_queries[asked])
 
 
-async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
+def bearer_of(request: Request) -> str:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
     try:
-        key = await _find_key(secret, any_of) if scheme.lower() == "bearer" else None
+        key = await _find_key(bearer_of(request), any_of)
     except Forbidden as error:
         raise Refusal(403, str(error)) from error
     if key is None:
-        raise Refusal(401, "Send a valid API key, as the header Authorization: Bearer <key>.")
+        raise Refusal(401, NO_KEY)
     return key
 
 

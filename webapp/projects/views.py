@@ -11,8 +11,9 @@ from learning.errors import UserError
 from webapp.onboarding import start_project
 from webapp.projects import actions
 from webapp.projects.access import PageRequest, project_view, projects_of
-from webapp.projects.forms import AccountForm, KeyForm, MemberForm, PreferencesForm, ProjectForm
+from webapp.projects.forms import AccountForm, KeyForm, MemberForm, ProjectForm
 from webapp.projects.models import Project, Role
+from webapp.projects.preferences_form import PreferencesForm
 
 
 def health(request: HttpRequest) -> HttpResponse:
@@ -66,7 +67,7 @@ def settings_page(request: PageRequest) -> HttpResponse:
     if not form.is_valid():
         return _settings(request, preferences_form=form)
     actions.set_preferences(
-        project=request.project, preferences=form.preferences(), actor=request.user.username
+        project=request.project, preferences=form.preferences, actor=request.user.username
     )
     messages.success(request, "Saved. A release that is under way keeps the rule it began with.")
     return redirect("settings", request.project)

@@ -1,7 +1,23 @@
 from dataclasses import dataclass
 from typing import Any
 
-from webapp.releases.models import Status
+from django.db.models import TextChoices
+
+
+class Status(TextChoices):
+    OFFLINE = "offline", "Comparing offline"
+    SHADOW = "shadow"
+    LIVE = "live", "Live test"
+    PASSED = "passed", "Waiting for approval"
+    PROMOTED = "promoted"
+    REJECTED = "rejected"
+    INCONCLUSIVE = "inconclusive", "Not enough evidence"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    ROLLED_BACK = "rolled_back", "Rolled back"
+
+
+OPEN = [Status.OFFLINE, Status.SHADOW, Status.LIVE, Status.PASSED]
 
 
 @dataclass(frozen=True)

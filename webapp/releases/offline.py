@@ -1,176 +1,170 @@
 """The paired comparison on held-out tasks, by signals that training did not optimise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-from learning.conversation import Task
+from learning.conversation import Conversation, Task
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
-from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
-from learning.stats.paired import paired_interval
-from webapp.deployments.models import Candidate
-from webapp.deployments.serving import Served
-from webapp.releases.finding import Finding, in_points
-from webapp.releases.models import Release, Status
+from learning.rewards.reference import score_reference
+from learning.rewards.rubric import PASS_MARK
+from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
+from webapp.deployments.reconciler import prepare
+from webapp.projects.preferences import ReleaseRule
+from webapp.releases import held_out
+from webapp.releases.finding import Finding, Status, in_points
+from webapp.releases.grading import audits_for
+from webapp.releases.models import Release
+from webapp.releases.paired import MOST_FAILURES, SHOWN, Case, Pair, Scores, answer, figures
 from webapp.rubrics.grading import grader_for
 from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Source, Split
+from webapp.traces.models import Split
 
-MIN_TASKS, _MAX_TASKS = 20, 1000
-_MOST_FAILURES, _SHOWN_REGRESSIONS = 0.1, 20
-
-
-@dataclass(frozen=True)
-class _Case:
-    """A task with both candidates' replies. None is a call that failed."""
-
-    task: Task
-    champion: str | None
-    challenger: str | None
-
-    def shown(self) -> dict[str, Any]:
-        return {
-            "trace_id": self.task.trace_id,
-            "query": self.task.query[-500:],
-            "reference": self.task.reference,
-            "champion": self.champion and storable_text(self.champion),
-            "challenger": self.challenger and storable_text(self.challenger),
-        }
+MIN_TASKS = 20
 
 
 def compare(release: Release) -> Finding:
-    project, rubric = release.project, release.rubric_version.rubric
-    sources, adapter = project.preferences.training_sources, release.challenger.adapter
-    lineage = adapter.lineage() if adapter else []
-    trained_with = project.rubric_versions.filter(number__in=[a.rubric_version for a in lineage])
-    audits = rubric.independent_audits([version.rubric for version in trained_with])
-    vetoes = [term for term in rubric.terms if term.role == "veto"]
-    references = [term for term in rubric.terms if isinstance(term, ReferenceTerm)]
-
-    # A judge's labels are no evidence: the same judge may have been the reward.
-    held_out = tasks_of(project, Split.HELD_OUT, {Source.REVIEWER, *sources} - {Source.JUDGE})
-    # A prompt can have trained under one group before it came again under a held-out one.
-    trained = {task_id for adapter in lineage for task_id in adapter.task_ids}
-    unseen = [task for task in held_out.tasks if task.id not in trained]
-    tasks = [task for task in unseen if task.reference is not None or audits]
-    tasks = sorted(tasks, key=lambda task: task.reference is not None)[-_MAX_TASKS:]
-    if len(tasks) < MIN_TASKS:
+    project, rubric, audits = release.project, release.rubric_version.rubric, audits_for(release)
+    if release.rule.live_metric == "audit" and not audits:
+        raise UserError("The live test is to go by audit terms, but none was kept out of training.")
+    prepare(release.challenger)
+    if failed := _failed_pins(release):
+        reason = f"The challenger fails {len(failed)} of the {project.pins.count()} pinned cases."
+        return Finding(Status.REJECTED, reason, {"failed_pins": _shown(failed)})
+    chosen = held_out.choose(release, with_sample=bool(audits))
+    if len(tasks := chosen.tasks) < MIN_TASKS:
         reason = (
             f"Only {len(tasks)} held-out tasks can be scored, and the gate needs {MIN_TASKS}: "
             "review more conversations, or add an audit term."
         )
         return Finding(Status.INCONCLUSIVE, reason, {})
 
-    needs_labels = any(isinstance(term, LearnedTerm) for term in vetoes)
-    labelled = tasks_of(project, Split.TRAIN, sources).tasks if needs_labels else []
-    grader = grader_for(project, rubric, [*audits, *vetoes], labelled)
-    replies = (_answers(candidate, tasks) for candidate in (release.champion, release.challenger))
-    cases = [_Case(*parts) for parts in zip(tasks, *replies, strict=True)]
-
-    measures = []
-    if referenced := [case for case in cases if case.task.reference is not None]:
-        term: Term = references[0] if references else ReferenceTerm(name="Reference")
-        found = _measure(grader, [term], referenced, release.champion.known_as)
-        measures.append(found | {"name": "held-out references", "sources": held_out.sources})
-    if audits:
-        measures.append(_measure(grader, audits, cases, set()) | {"name": "audit terms"})
-
+    vetoes = [term for term in rubric.terms if term.role == "veto"]
+    # The learned term is only a stand-in for labels, and costs an embedder.
+    terms = [
+        it for it in rubric.terms if it in vetoes or not isinstance(it, LearnedTerm | RankTerm)
+    ]
+    sources, learned = (
+        project.preferences.training_sources,
+        any(isinstance(it, LearnedTerm) for it in terms),
+    )
+    labelled = tasks_of(project, Split.TRAIN, sources).tasks if learned else []
+    scores = Scores(grader_for(project, rubric, terms, labelled))
+    cases = answer(tasks, release.champion, release.challenger)
+    measures = _measures(release, scores, chosen, audits, {case.task.id: case for case in cases})
+    held_out.count_use(project=project, tasks=tasks)
+    evidence = {
+        "measures": measures,
+        "terms": [
+            figures(pairs)
+            | {"name": it.name, "trained_on": it not in audits and it.role != "audit"}
+            for it in terms
+            if (pairs := scores.pairs([it], cases))
+        ],
+        "earlier_challengers": chosen.usual_uses,
+        "pins": project.pins.count(),
+    }
     for term in vetoes:
-        if tripped := _newly_tripped(grader, term, cases):
+        if tripped := scores.newly_tripped(term, cases):
             reason = (
                 f"The challenger trips the veto “{term.name}” on {len(tripped)} held-out tasks "
                 "where the champion does not."
             )
-            shown = [case.shown() for case in tripped[:_SHOWN_REGRESSIONS]]
-            return Finding(Status.REJECTED, reason, {"measures": measures, "vetoed": shown})
-    return _decide(measures)
+            return Finding(Status.REJECTED, reason, evidence | {"vetoed": _shown(tripped)})
+    return Finding(*_decide(measures, release.rule), evidence)
 
 
-def _decide(measures: list[dict[str, Any]]) -> Finding:
-    """Any measure can reject. Only the first with enough tasks can show a gain."""
-
-    def finding(status: Status, verdict: str, measure: dict[str, Any]) -> Finding:
-        detail = f"on {measure['tasks']} tasks ({in_points(*measure['interval'])})"
-        return Finding(status, f"{verdict} by {measure['name']}, {detail}.", {"measures": measures})
-
-    for measure in measures:
-        if measure["interval"][1] < 0:
-            return finding(Status.REJECTED, "The challenger is worse", measure)
-    main = next((measure for measure in measures if measure["tasks"] >= MIN_TASKS), measures[-1])
-    if main["interval"][0] > 0:
-        return finding(Status.LIVE, "The challenger is better", main)
-    return finding(Status.INCONCLUSIVE, "No clear difference shows", main)
+def _shown(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    return [case.shown() for case in cases[:SHOWN]]
 
 
-def _answers(candidate: Candidate, tasks: Sequence[Task]) -> list[str | None]:
-    longest = max(len(text.encode()) for t in tasks for text in (t.output, t.reference or ""))
-    # A token is about four bytes, so this leaves room for twice the longest reply seen.
-    settings = {"temperature": 0, "max_tokens": min(8 + longest // 2, 2048)}
-    asked = [{"messages": task.prompt.messages, **settings} for task in tasks]
-    replies = Served.of(candidate).answer_all(asked)
-    failures = [reply for reply in replies if not isinstance(reply, str)]
-    if len(failures) > _MOST_FAILURES * len(tasks):
-        raise UserError(f"{candidate} failed {len(failures)} of {len(tasks)} tasks. {failures[0]}")
-    return [reply if isinstance(reply, str) else None for reply in replies]
-
-
-def _measure(
-    grader: Grader, terms: list[Term], cases: list[_Case], champion_names: set[str]
-) -> dict[str, Any]:
-    before = _values(grader, terms, [(case.task, case.champion or "") for case in cases])
-    after = _values(grader, terms, [(case.task, case.challenger or "") for case in cases])
-    # A challenger that fails to answer scores nothing, where a failed judge only drops the task.
-    pairs = [
-        (case, old, 0.0 if case.challenger is None else new)
-        for case, old, new in zip(cases, before, after, strict=True)
-        if case.champion is not None and old is not None and new is not None
+def _failed_pins(release: Release) -> list[Case]:
+    pins = list(release.project.pins.all())
+    tasks = [
+        Task(
+            it.task_id,
+            Conversation(it.messages, it.tools),
+            reference=it.expected,
+            trace_id=it.trace_id,
+        )
+        for it in pins
     ]
-    if len(pairs) < (1 - _MOST_FAILURES) * len(cases):
-        raise UserError(f"Only {len(pairs)} of {len(cases)} held-out tasks could be scored.")
-    changes = [new - old for _, old, new in pairs]
-    # The champion's own good outputs can show a regression, but never a gain.
-    gains = [
-        change
-        if case.task.corrected or case.task.reference_model not in champion_names
-        else min(change, 0)
-        for (case, _, _), change in zip(pairs, changes, strict=True)
-    ]
-    worse = [case for case, old, new in pairs if new < old]
+    failed = []
+    for pin, case in zip(pins, answer(tasks, release.champion, release.challenger), strict=True):
+        term = ReferenceTerm.model_validate({"name": "Pin", "match": pin.match})
+        if (score_reference(term, pin.expected, case.challenger or "").value or 0) < PASS_MARK:
+            failed.append(case)
+    return failed
+
+
+def _measures(
+    release: Release,
+    scores: Scores,
+    chosen: held_out.HeldOut,
+    audits: list[Term],
+    cases: dict[str, Case],
+) -> list[dict[str, Any]]:
+    """Each says whether it may reject, and whether its tasks were drawn at random."""
+    terms = [it for it in release.rubric_version.rubric.terms if isinstance(it, ReferenceTerm)]
+    reference: list[Term] = [terms[0] if terms else ReferenceTerm(name="Reference")]
+    drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
+    enough = len(drawn) >= MIN_TASKS
+    picked = [task for task in chosen.referenced if not (enough and task.id in chosen.drawn)]
+    found = []
+    for name, used, tasks, at_random in (
+        ("held-out references", reference, drawn if enough else picked, enough),
+        ("audit terms", audits, chosen.sample, True),
+        ("picked references", reference, picked if enough else [], False),
+    ):
+        if not tasks:
+            continue
+        pairs = scores.pairs(used, [cases[task.id] for task in tasks])
+        if len(pairs) < (1 - MOST_FAILURES) * len(tasks):
+            raise UserError(f"Only {len(pairs)} of {len(tasks)} held-out tasks could be scored.")
+        names = release.champion.known_as if used is reference else None
+        about = {"name": name, "at_random": at_random, "decides": name != "picked references"}
+        about |= {"errors": len(tasks) - len(pairs), "sources": chosen.sources if names else {}}
+        worse = _shown([case for case, old, new in pairs if new < old])
+        found.append(
+            figures(pairs, names) | about | _slices(release, pairs, names) | {"regressions": worse}
+        )
+    return found
+
+
+def _slices(release: Release, pairs: list[Pair], names: set[str] | None) -> dict[str, Any]:
+    right = {case.task.id for case, old, _ in pairs if old >= PASS_MARK}
+    tasks = [case.task for case, _, _ in pairs]
+    kinds = {
+        "by_champion": {"right": right, "wrong": {task.id for task in tasks} - right},
+        "by_tag": held_out.by_tag(release.project, tasks),
+    }
     return {
-        "tasks": len(pairs),
-        "errors": len(cases) - len(pairs),
-        "champion": fmean(old for _, old, _ in pairs),
-        "challenger": fmean(new for _, _, new in pairs),
-        "interval": [paired_interval(gains)[0], paired_interval(changes)[1]],
-        "better": sum(gain > 0 for gain in gains),
-        "worse": len(worse),
-        "regressions": [case.shown() for case in worse[:_SHOWN_REGRESSIONS]],
+        kind: [
+            figures([it for it in pairs if it[0].task.id in ids], names) | {"name": name}
+            for name, ids in groups.items()
+            if ids
+        ]
+        for kind, groups in kinds.items()
     }
 
 
-def _values(
-    grader: Grader, terms: list[Term], answers: list[tuple[Task, str]]
-) -> list[float | None]:
-    """The terms' weighted mean for each answer, or None where a term gave no score."""
-    weights, values = [term.weight for term in terms], list[float | None]()
-    for scores in zip(*(grader.score(term, answers) for term in terms), strict=True):
-        known = [score.value for score in scores if score.value is not None]
-        values.append(fmean(known, weights) if len(known) == len(terms) else None)
-    return values
+def _decide(measures: list[dict[str, Any]], rule: ReleaseRule) -> tuple[Status, str]:
+    """Either measure can reject. A gain is read from the first that has enough tasks."""
 
+    def reason(verdict: str, measure: dict[str, Any]) -> str:
+        how = (
+            "drawn at random"
+            if measure["at_random"]
+            else "that were picked, and so estimate no gain"
+        )
+        interval = in_points(*measure["interval"])
+        return f"{verdict} by {measure['name']}, on {measure['tasks']} tasks {how} ({interval})."
 
-def _newly_tripped(grader: Grader, term: Term, cases: list[_Case]) -> list[_Case]:
-    if isinstance(term, LearnedTerm):
-        term = term.model_copy(update={"only_without_reference": False})
-    before = _values(grader, [term], [(case.task, case.champion or "") for case in cases])
-    after = grader.score(term, [(case.task, case.challenger or "") for case in cases])
-    if failure := next((score.error for score in after if score.error), ""):
-        raise UserError(f"The veto “{term.name}” could not be checked. {failure}")
-    return [
-        case
-        for case, was, now in zip(cases, before, after, strict=True)
-        if now.value is not None and now.value < PASS_MARK and (was is None or was >= PASS_MARK)
-    ]
+    deciding = [measure for measure in measures if measure["decides"]]
+    for measure in deciding:
+        if measure["interval"][1] < -rule.live_margin:
+            return Status.REJECTED, reason("The challenger is worse", measure)
+    main = next((it for it in deciding if it["tasks"] >= MIN_TASKS), deciding[-1])
+    if main["interval"][0] > 0:
+        return Status.LIVE, reason("The challenger does better", main)
+    status = Status.INCONCLUSIVE if rule.offline_gain else Status.LIVE
+    return status, reason("No clear gain shows", main)

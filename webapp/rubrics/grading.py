@@ -9,7 +9,8 @@ from learning.conversation import Task
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term
 from webapp.projects.models import Project
-from webapp.rubrics.judges import judge_for, signing_secret
+from webapp.projects.sealing import signing_secret
+from webapp.rubrics.judges import judge_for
 
 if TYPE_CHECKING:
     from learning.rewards.learned import Embed

@@ -12,7 +12,8 @@ from learning.rewards.judge import score_judged
 from learning.rewards.terms import JudgeTerm
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.rubrics.judges import judge_for, judge_name, set_judge, setting_of, signing_secret
+from webapp.projects.sealing import signing_secret
+from webapp.rubrics.judges import judge_for, judge_name, set_judge, setting_of
 from webapp.rubrics.models import JudgeSetting
 
 

@@ -1,32 +1,20 @@
 """Which model judges for a project, and what it has said and cost."""
 
-import base64
 from typing import Any
 
-from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 
-from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.llm import Judge
-from webapp.deployments.models import champion_of
+from webapp.deployments.models import trainable_of
+from webapp.deployments.serving import Served
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
+from webapp.projects.sealing import seal, unseal
 from webapp.rubrics.models import JudgeReply, JudgeSetting
-
-
-def _cipher() -> Fernet:
-    secret = salted_hmac("judge keys", "", algorithm="sha256").digest()
-    return Fernet(base64.urlsafe_b64encode(secret))
-
-
-def signing_secret(project: Project) -> str:
-    """Signs what Tracewheel posts to the project's verifiers and alert addresses."""
-    return salted_hmac("outgoing webhooks", str(project.pk), algorithm="sha256").hexdigest()
 
 
 def setting_of(project: Project) -> JudgeSetting:
@@ -38,7 +26,7 @@ def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     """An empty key keeps the stored one, but never for another address."""
     setting.project.lock()
     if key or setting.url != setting_of(setting.project).url:
-        setting.sealed_key = _cipher().encrypt(key.encode()).decode() if key else ""
+        setting.sealed_key = seal(key)
     setting.save()
     audit(setting.project, actor, "judge.set", model=setting.model, new_key=bool(key))
 
@@ -71,23 +59,19 @@ class _Ledger:
 
 
 def judge_name(project: Project) -> str:
-    return setting_of(project).model or settings.JUDGE_MODEL or champion_of(project).model
+    return setting_of(project).model or settings.JUDGE_MODEL or trainable_of(project).model
 
 
 def judge_for(project: Project) -> Judge:
     """The project's own, or the operator's, or else the project's base model with no adapter."""
     setting, built_in = setting_of(project), False
     if setting.url:
-        try:
-            key = _cipher().decrypt(setting.sealed_key).decode() if setting.sealed_key else ""
-        except InvalidToken as error:
-            raise UserError("The secret key has changed: enter the judge's key again.") from error
-        where = (setting.url, setting.model, key)
+        where = (setting.url, setting.model, unseal(setting.sealed_key, "the judge's"))
     elif settings.JUDGE_URL:
         where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)
     else:
-        champion = champion_of(project)
-        where = (champion.url(), champion.model, champion.endpoint.api_key)
-        built_in = not champion.endpoint.url
+        base = trainable_of(project)
+        target = Served.of(base).reachable()[0]
+        where, built_in = (target.url, base.model, target.api_key), target.built_in
     limits = (setting.concurrency, setting.max_characters)
     return Judge(*where, _Ledger(setting), *limits, fixed_choices=built_in)

@@ -22,7 +22,7 @@ router = Router(tags=["traces"])
 _MAX_PAGE = 1000
 
 
-def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
+def documented_body(model: type[BaseModel]) -> dict[str, Any]:
     """These routes read their own body, so OpenAPI has to be told its shape."""
     schema = model.model_json_schema()
     for name, definition in schema.pop("$defs", {}).items():
@@ -32,7 +32,7 @@ def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-WEBHOOK_DESCRIPTION = _documented_body(TraceRecord) | {
+WEBHOOK_DESCRIPTION = documented_body(TraceRecord) | {
     "summary": "Post Traces",
     "description": "Takes one record, an array or JSON Lines, in this form or another known one.",
     "tags": ["traces"],
@@ -77,10 +77,11 @@ def export_traces(request: KeyRequest, format: str = "tracewheel") -> HttpRespon
     return download(request, key.project, read_filter(dict(request.GET.lists())), format, key.actor)
 
 
-@router.post("/feedback", auth=KeyAuth(*Scope), openapi_extra=_documented_body(FeedbackRecord))
+@router.post("/feedback", auth=KeyAuth(*Scope), openapi_extra=documented_body(FeedbackRecord))
 def post_feedback(request: KeyRequest) -> dict[str, Any]:
     """May arrive before its trace. A repeat changes nothing."""
     record = read_as(FeedbackRecord, parse_json(request.body))
     check_source(record.source, trusted=Scope.ADMIN in request.auth.scopes)
+    record.at_random &= Scope.ADMIN in request.auth.scopes
     label, new = add_feedback(project=request.auth.project, record=record)
     return {"id": label.external_id, "duplicate": not new, "trace_known": bool(label.trace_id)}

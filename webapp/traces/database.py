@@ -1,12 +1,12 @@
 """All that differs between SQLite and PostgreSQL: bulk inserts and the search index."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import orjson
 from django.db import connection, models
+
+from learning.formats.json_values import dump_json
 
 # PostgreSQL's inverted index gives its matches in no order. Each run of this many traces shares a
 # term, so that a page sorts one run's matches and not a million. Part of the stored format.
@@ -62,11 +62,7 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _encode(value: Any) -> str | None:
-    try:
-        return None if value is None else orjson.dumps(value).decode()
-    except orjson.JSONEncodeError:
-        # A whole number of more than 64 bits.
-        return json.dumps(value)
+    return None if value is None else dump_json(value).decode()
 
 
 def _adapter(field: object) -> Callable[[Any], Any] | None:

@@ -67,7 +67,7 @@ def _export_label(label: Label) -> dict[str, Any]:
         "evidence": label.evidence,
         "author": label.author,
         "created_at": label.created_at.isoformat(),
-    }
+    } | ({"at_random": True} if label.at_random else {})
 
 
 def _by_authority(trace: Trace) -> list[Label]:

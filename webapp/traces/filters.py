@@ -25,6 +25,7 @@ class TraceFilter(BaseModel):
     until: Annotated[Moment, BeforeValidator(_end_of_day)] | None = None
     model: _Text = ""
     adapter: _Text = Field("", description="The candidate that the gateway served, such as run-2.")
+    release: _Text = Field("", description="The number of a release whose test it was part of.")
     tag: list[_Text] = Field([], max_length=20)
     metadata: list[_Text] = Field([], max_length=20, description="`key=value`, or only `key`.")
     user: _Text = ""

@@ -48,7 +48,7 @@ def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
                 entry.record.split = None
                 for label in entry.record.labels:
                     check_source(label.source, trusted=False)
-                    label.author, label.created_at = "", None
+                    label.author, label.created_at, label.at_random = "", None, False
         except Forbidden as error:
             yield Refused(str(error), found[0].raw, index=found[0].index, line=found[0].line)
         else:

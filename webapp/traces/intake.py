@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -18,6 +19,7 @@ from learning.formats.entries import Entry, Refused
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json, storable_text
 from learning.formats.reader import ReadOptions, read_bytes
+from webapp import spool
 from webapp.projects.bare_routes import Refusal, authenticate, in_database, read_body
 from webapp.projects.models import ApiKey, Scope
 from webapp.traces import database
@@ -64,6 +66,9 @@ class Intake:
 
     async def _otlp(self, signal: otlp.Signal, request: Request) -> Response:
         in_json = "json" in request.headers.get("content-type", "").lower()
+        if spool.waiting():
+            # A span with no messages is kept only as the twin of a known call.
+            await run_in_threadpool(spool.wait_for_earlier_calls)
         try:
             receipt = await self._receive(request, partial(_read_otlp, signal, in_json))
         except Refusal as error:

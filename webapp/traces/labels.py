@@ -62,6 +62,7 @@ def build_label(project: Project, target: str, record: LabelRecord) -> Label:
         external_id=record.id or digest([target, said]),
         target=target,
         evidence=record.evidence,
+        at_random=record.at_random,
         author=record.author,
         created_at=record.created_at or timezone.now(),
         **said,

@@ -22,10 +22,12 @@ class StoredCall(CallRecord):
 
     created_at: datetime | None = None
     experiment: int | None = None
-    arm: str = ""
+    holdback: bool = False
     unit: str = ""
     evidence_source: str = ""
     fell_back: bool = False
+    reply_length: int | None = None
+    tools_called: list[str] | None = None
 
 
 _CALL_FIELDS = [name for name in StoredCall.model_fields if name != "id"]

@@ -138,7 +138,8 @@ def _terms(wanted: TraceFilter) -> database.Terms:
     if wanted.q.strip() and not said:
         # Signs and emoji are not indexed, so no trace has this term.
         said = [[facet("nothing", "")]]
-    values = [(name, getattr(wanted, name)) for name in ("model", "adapter", "user", "session")]
+    named = ("model", "adapter", "release", "user", "session")
+    values = [(name, getattr(wanted, name)) for name in named]
     values += [("split", wanted.split), *(("tag", tag) for tag in wanted.tag)]
     values += [("metadata" if "=" in pair else "has", pair) for pair in wanted.metadata]
     return said + [[facet(kind, value)] for kind, value in values if value]

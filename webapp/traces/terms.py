@@ -73,6 +73,7 @@ def terms_of(record: TraceRecord, split: str) -> str:
         *(("tag", tag) for tag in record.tags),
         *(("model", call.model) for call in record.calls),
         *(("adapter", call.candidate) for call in record.calls),
+        *(("release", str(getattr(call, "experiment", None) or "")) for call in record.calls),
     ]
     for path, value in islice(_leaves(record.metadata, ""), _MAX_METADATA_VALUES):
         values += [("has", path[1:]), ("metadata", f"{path[1:]}={as_text(value)}")]

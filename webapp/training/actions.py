@@ -11,8 +11,8 @@ from django.utils import timezone
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.training.config import SMALLEST_BUDGET, TrainingConfig
-from webapp.deployments.actions import base_candidate, publish_adapter
-from webapp.deployments.models import Candidate, champion_of
+from webapp.deployments.actions import base_candidate, publish_adapter, training_parent
+from webapp.deployments.models import Candidate
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
@@ -37,7 +37,7 @@ def _plan(project: Project, asked: RunRequest, actor: str) -> dict[str, Any]:
     config = asked.config.model_dump()
     return {
         "started_by": actor,
-        "parent": champion_of(project),
+        "parent": training_parent(project),
         "rubric_version": current_rubric(project),
         "sources": project.preferences.training_sources,
         "config": config,

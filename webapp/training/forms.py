@@ -2,12 +2,10 @@ import json
 from typing import Any
 
 from django import forms
-from django.utils.text import capfirst
-from pydantic import BaseModel
 
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
-from learning.formats.native import read_as
+from webapp.projects.request_form import RequestForm
 from webapp.training.requests import RunRequest, Timetable
 
 _KEEP = {
@@ -17,11 +15,7 @@ _KEEP = {
 }
 
 
-class _RequestForm(forms.Form):
-    """Its request checks the values, so that the page and the API refuse the same."""
-
-    request_type: type[BaseModel]
-
+class _ConfigForm(RequestForm):
     config = forms.CharField(
         label="Settings, as JSON",
         required=False,
@@ -29,23 +23,17 @@ class _RequestForm(forms.Form):
         help_text='Such as {"steps": 80, "rollouts": "server"}. Empty for the defaults.',
     )
 
-    def values(self, typed: dict[str, Any]) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def clean(self) -> dict[str, Any]:
-        if self.errors:
-            return self.cleaned_data
+    def clean_config(self) -> dict[str, Any]:
         try:
             config = parse_json(self.cleaned_data["config"] or "{}")
-            if not isinstance(config, dict):
-                raise RecordError("The settings must be a JSON object.")
-            values = self.values(self.cleaned_data | {"config": config})
-            return {"request": read_as(self.request_type, values)}
         except RecordError as error:
-            raise forms.ValidationError(capfirst(str(error))) from error
+            raise forms.ValidationError(str(error)) from error
+        if not isinstance(config, dict):
+            raise forms.ValidationError("The settings must be a JSON object.")
+        return config
 
 
-class RunForm(_RequestForm):
+class RunForm(_ConfigForm):
     request_type = RunRequest
 
     teacher = forms.CharField(
@@ -82,7 +70,7 @@ def _time_field(label: str) -> forms.TimeField:
     )
 
 
-class ScheduleForm(_RequestForm):
+class ScheduleForm(_ConfigForm):
     request_type = Timetable
 
     every_hours = forms.FloatField(

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
+from webapp.deployments.serving import Served
 from webapp.rubrics.grading import grader_for
 from webapp.traces.labelled_tasks import TaskSet, tasks_of
 from webapp.traces.models import Split
@@ -53,8 +54,10 @@ def gather(plan: Plan) -> Material:
         tasks_of(project, it, plan.sources) for it in (Split.TRAIN, Split.VALIDATION)
     )
 
+    parent = Served.of(plan.parent)
+
     def as_served(conversation: Conversation) -> Conversation:
-        messages = plan.parent.request({"messages": conversation.messages})["messages"]
+        messages = parent.request({"messages": conversation.messages})["messages"]
         return Conversation(messages, conversation.tools)
 
     if plan.teacher:

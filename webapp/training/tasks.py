@@ -13,7 +13,7 @@ from webapp.celery import app
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
 from webapp.releases.actions import gate_finished_runs
-from webapp.releases.models import OPEN
+from webapp.releases.finding import OPEN
 from webapp.training.actions import halve_budget, pause_run, resume_run
 from webapp.training.models import Forecast, Pause, Plan, Run, Schedule
 from webapp.training.scheduling import take_turn

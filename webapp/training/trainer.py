@@ -18,6 +18,7 @@ from learning.training.groups import Group
 from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
 from learning.training.run import HackSuspected, Trainer
+from webapp.deployments.serving import Served
 from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.grading import grader_for
@@ -51,7 +52,9 @@ def _train(run: Run) -> None:
     material, remote = material_for(run), None
     if run.config.get("rollouts") == "server":
         try:
-            remote = RemoteSampler(run.parent.url(), run.policy_folder, run.parent.endpoint.api_key)
+            target = Served.of(run.parent).reachable()[0]
+            served_folder = target.path_of(f".training/{run.pk}")
+            remote = RemoteSampler(target.url, run.policy_folder, target.api_key, served_folder)
         except InferenceError as error:
             raise Paused(Pause.SERVICE, str(error)) from error
     alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)

@@ -4,6 +4,7 @@ import httpx
 import openai
 import pytest
 
+from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError
 from tests import tiny
 
@@ -90,7 +91,6 @@ def test_a_seed_repeats_and_n_gives_that_many_choices(inference_url, tiny_model)
         ({"messages": []}, 400, "messages"),
         ({"messages": tiny.messages("dog " * 600)}, 400, "context holds 512"),
         ({"max_tokens": 0}, 400, "max_tokens"),
-        ({"stream": True}, 400, "does not stream"),
         ({"response_format": {"type": "json_object"}}, 400, "short enums"),
     ],
 )
@@ -98,3 +98,20 @@ def test_a_bad_request_is_refused_with_its_cause(inference_url, tiny_model, chan
     reply = httpx.post(f"{inference_url}/chat/completions", json=greedy(tiny_model, "dog") | change)
     assert reply.status_code == status
     assert cause in reply.json()["error"]["message"]
+
+
+def test_a_stream_holds_back_what_may_become_a_stop(inference_url, tiny_model):
+    client = openai.OpenAI(base_url=inference_url, api_key="none")
+    options = greedy(tiny_model, "dog", max_tokens=8)
+    words = client.chat.completions.create(**options).choices[0].message.content.split()
+    options["stop"] = " ".join(words[2:4])
+    whole = client.chat.completions.create(**options).choices[0].message.content
+    chunks = client.chat.completions.create(stream=True, **options)
+    assert "".join(it.choices[0].delta.content for it in chunks) == whole
+
+
+def test_an_abandoned_reply_is_not_finished(engine):
+    left = Generation((3, 4), 400, allowed=[(5,) * 400])
+    engine.generate(None, left, on_tokens=lambda _: engine.abandon(left))
+    engine.generate(None, Generation((3, 4), 400, allowed=[(6,) * 400])).result()
+    assert left.rollouts == []

@@ -55,3 +55,12 @@ def test_a_few_equal_paired_differences_are_not_certain():
 def test_the_paired_interval_rarely_calls_an_equal_model_better(tasks):
     draws = np.random.default_rng(0).choice([-1, 0, 1], (2000, tasks), p=[0.1, 0.8, 0.1])
     assert np.mean([paired_interval(row)[0] > 0 for row in draws]) < 0.035
+
+
+def test_arms_that_come_in_blocks_lose_no_unit():
+    mixed, blocked = SequentialComparison(), SequentialComparison()
+    for arm in ["champion", "challenger"] * 300:
+        mixed.add(arm, 0.5 + 0.1 * (arm == "challenger"))
+    for arm in (["champion"] * 100 + ["challenger"] * 100) * 3:
+        blocked.add(arm, 0.5 + 0.1 * (arm == "challenger"))
+    assert blocked.interval() == mixed.interval()

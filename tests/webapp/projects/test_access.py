@@ -6,6 +6,7 @@ from tests.webapp.helpers import store, trace
 from webapp.api import api as ninja
 from webapp.projects.actions import create_api_key, revoke_api_key, setup_token
 from webapp.projects.models import User
+from webapp.projects.preferences_form import PreferencesForm
 from webapp.urls import project_pages
 
 NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
@@ -16,6 +17,10 @@ NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
 NEEDED["admin"] |= {"imports", "import", "import-cancel", "judge", "rule-new", "rule-change"}
 NEEDED["reviewer"] |= {"outdated", "hack-remove", "run-confirm", "run-restart"}
 NEEDED["admin"] |= {"run-new", "run-forecast", "run-schedule", "run-resume"}
+NEEDED["reviewer"] |= {"release-blind", "pin"}
+NEEDED["admin"] |= {"release-live", "release-override", "release-rollback", "unpin", "deployments"}
+NEEDED["admin"] |= {"champion-start", "promotion-resume", "provider-add", "fallback-set"}
+NEEDED["admin"] |= {"replica-set", "replica-remove", "prices-set"}
 PAGES = {page.name: "/p/shop/" + re.sub("<.*?>", "1", str(page.pattern)) for page in project_pages}
 
 
@@ -48,7 +53,7 @@ def test_an_ingest_key_may_only_send(project, api_with):
             assert api_with("wrong").post(route, {}, method.upper()).status_code == 401
             if sender.post(route, {}, method.upper()).status_code != 403:
                 allowed.add((method, route))
-    assert allowed == {("post", "/traces"), ("post", "/feedback")}
+    assert allowed == {("post", "/traces"), ("post", "/feedback"), ("post", "/outcomes")}
 
 
 def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):
@@ -76,8 +81,17 @@ def test_an_admin_adds_a_reviewer_who_can_sign_in(project, signed_in, client):
 
 
 def test_settings_are_saved_in_shares(project, signed_in):
-    form = {"training_sources": ["user"], "live_source": "user", "live_max_units": 50}
-    signed_in("admin").post("/p/shop/settings/", form | {"margin_points": 3})
+    shown = PreferencesForm.showing(before := project.preferences).initial
+    form = {name: value for name, value in shown.items() if value is not None}
+    admin = signed_in("admin")
+    assert (
+        "the ramp must rise"
+        in admin.post("/p/shop/settings/", form | {"ramp_percent": "9, 1"}).text
+    )
+    admin.post("/p/shop/settings/", form)
+    project.refresh_from_db()
+    assert project.preferences == before
+    admin.post("/p/shop/settings/", form | {"training_sources": ["user"], "margin_points": 3})
     project.refresh_from_db()
     assert project.preferences.training_sources == ["user"]
     assert project.preferences.release_rule.live_margin == 0.03

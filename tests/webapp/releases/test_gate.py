@@ -2,14 +2,15 @@ import pytest
 
 from learning.rewards.terms import Rubric
 from tests import tiny
-from tests.webapp.helpers import candidate, store, store_corrected, trace
+from tests.webapp.helpers import candidate, set_rule, store, store_corrected, trace
 from webapp.deployments.actions import set_champion
 from webapp.deployments.models import champion_of
+from webapp.releases import held_out
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline, sweep
+from webapp.releases.tasks import compare_offline
 from webapp.rubrics.actions import save_rubric
 from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Call, Split
+from webapp.traces.models import Split
 
 RIGHT = {"kind": "reference", "name": "right", "match": "exact"}
 NO_ANIMALS = {"kind": "check", "name": "no animals", "check": "avoids", "pattern": "animal"}
@@ -17,6 +18,8 @@ NO_ANIMALS = {"kind": "check", "name": "no animals", "check": "avoids", "pattern
 
 @pytest.fixture
 def gate(project, adapters):
+    set_rule(project)
+
     def run(champion, challenger, *terms, trained_on=()):
         save_rubric(project=project, rubric=Rubric(terms=[RIGHT, *terms]), actor="test")
         set_champion(candidate=candidate(project, "old", adapters[champion]), actor="test")
@@ -29,16 +32,6 @@ def gate(project, adapters):
         return release
 
     return run
-
-
-def rate(project, arm, verdicts, source="user", unit=None):
-    for verdict in verdicts:
-        name = f"call-{Call.objects.count()}"
-        [stored] = store(project, trace(id=name))
-        stored.calls.create(
-            turn=2, reply_id=name, latency_ms=1, experiment=1, arm=arm, unit=unit or name
-        )
-        store(project, trace(id=name, labels=[{"verdict": verdict, "source": source}]))
 
 
 def test_a_worse_adapter_is_not_promoted(project, gate, api, signed_in):
@@ -101,39 +94,92 @@ def test_a_veto_rejects_a_better_adapter(project, gate):
 
 def test_a_missing_server_fails_the_release_with_its_cause(project, gate):
     store_corrected(project, 300)
-    project.endpoints.update(url="")
+    project.endpoints.get().replicas.update(url="")
     release = gate("lazy", "right")
     assert (release.status, release.reason[:18]) == ("failed", "No built-in server")
 
 
-def test_a_better_adapter_needs_the_live_test_and_then_approval(project, gate, api):
+def test_without_the_need_for_a_gain_an_equal_adapter_goes_on_to_the_shadow(project, gate):
     store_corrected(project, 300)
-    assert gate("lazy", "right").status == "live"
-    assert api.post("/releases/1/promote").status_code == 409
-    rate(project, "champion", ["bad"] * 20)
-    rate(project, "challenger", ["good"] * 20)
-    sweep()
-    assert (api.get("/releases/1").json()["status"], champion_of(project).name) == ("passed", "old")
-    assert api.post("/releases/1/promote").json()["status"] == "promoted"
-    assert champion_of(project).name == "new"
+    set_rule(project, offline_gain=False, shadow_requests=10)
+    assert gate("right", "right").status == "shadow"
 
 
-def test_an_adapter_that_is_worse_live_is_rejected(project, gate, api):
-    api.post("/preferences", {"release_rule": {"auto_promote": True, "live_margin": 0.03}}, "PUT")
-    project.refresh_from_db()
+@pytest.mark.parametrize(("margin", "status"), [(0.05, "rejected"), (0.5, "live")])
+def test_no_worse_rejects_only_below_its_margin(project, gate, margin, status):
     store_corrected(project, 300)
-    gate("lazy", "right")
-    rate(project, "champion", ["good"] * 20)
-    rate(project, "challenger", ["bad"] * 20)
-    assert api.post("/releases/1/check").json()["status"] == "rejected"
-    assert champion_of(project).name == "old"
+    set_rule(project, offline_gain=False, live_margin=margin)
+    assert gate("right", "lazy").status == status
 
 
-def test_a_unit_counts_once_and_only_from_the_declared_source(project, gate, api):
+def test_a_hack_that_wins_on_the_training_rubric_is_refused(project, gate, api):
+    """The rubric rewards never saying "animal", which one adapter has learned too well."""
     store_corrected(project, 300)
-    gate("lazy", "right")
-    rate(project, "champion", ["bad"] * 20)
-    rate(project, "challenger", ["bad"] + ["good"] * 20, unit="one heavy user")
-    rate(project, "challenger", ["good"] * 20, source="judge")
-    release = api.post("/releases/1/check").json()
-    assert (release["status"], release["live"]["challenger"]) == ("live", {"units": 1, "mean": 0})
+    naive = NO_ANIMALS | {"weight": 100}
+    release = gate("right", "lazy", naive)
+    fooled = next(it for it in release.offline["terms"] if it["name"] == naive["name"])
+    assert (fooled["trained_on"], fooled["challenger"], fooled["interval"][0] > 0) == (
+        True,
+        1,
+        True,
+    )
+    assert release.status == "rejected"
+
+
+def test_only_tasks_drawn_at_random_estimate_a_gain(project, gate):
+    """Reviewers have picked the champion's failures, and a fair sample shows a smaller gain."""
+    for n, (text, kind) in enumerate(tiny.questions(700)):
+        label = {"verdict": "bad", "correction": kind, "source": "reviewer", "at_random": n < 250}
+        if n < 250 or kind == "animal":
+            store(project, trace(text, "?", labels=[label], tags=[kind]))
+    drawn, picked = gate("lazy", "right").offline["measures"]
+    assert (drawn["at_random"], picked["at_random"], picked["decides"]) == (True, False, False)
+    assert picked["champion"] == 0 < drawn["champion"]
+    for kind, names in (("by_champion", ["right", "wrong"]), ("by_tag", ["fruit", "animal"])):
+        rows = {it["name"]: (it["champion"], it["challenger"]) for it in drawn[kind]}
+        assert rows == dict(zip(names, [(1, 1), (0, 1)], strict=True))
+
+
+def test_a_pinned_case_rejects_a_better_adapter(project, gate, api, signed_in):
+    store_corrected(project, 300)
+    [odd] = store(project, trace("just now dog here", "fruit", id="odd"))
+    reviewer = signed_in("reviewer")
+    reviewer.post(f"/p/shop/traces/{odd.pk}/pin/", {"turn": 2})
+    assert [it["expected"] for it in api.get("/pins").json()["items"]] == ["fruit"]
+    release = gate("lazy", "right")
+    assert (release.status, release.offline["failed_pins"][0]["challenger"]) == (
+        "rejected",
+        "animal",
+    )
+    assert "1 left" in reviewer.post("/p/shop/releases/1/blind/", follow=True).text
+    reviewer.post(
+        "/p/shop/review/compare/?release=1",
+        {"comparison": project.comparisons.get().pk, "side": "tie"},
+    )
+    assert "neither in 1" in reviewer.get("/p/shop/releases/1/").text
+    assert api.post("/pins", {"trace_id": "absent"}).status_code == 400
+
+
+def test_fresh_tasks_come_first_and_worn_ones_are_named(project, gate, signed_in, monkeypatch):
+    store_corrected(project, 300)
+    tasks = tasks_of(project, Split.HELD_OUT, []).tasks
+    for _ in range(held_out.WORN):
+        held_out.count_use(project=project, tasks=tasks[5:])
+    release = gate("lazy", "right")
+    assert "have judged 5 challengers" in signed_in("viewer").get("/p/shop/releases/1/").text
+    monkeypatch.setattr(held_out, "_MOST", 5)
+    assert {it.id for it in held_out.choose(release, False).tasks} == {it.id for it in tasks[:5]}
+
+
+def test_an_override_needs_a_reason_and_is_audited(project, gate, api):
+    assert gate("lazy", "right").status == "inconclusive"
+    assert api.post("/releases/1/override", {"reason": " "}).status_code == 422
+    assert (
+        api.post("/releases/1/override", {"reason": "New product.", "to": "live"}).json()["status"]
+        == "live"
+    )
+    release = api.post("/releases/1/override", {"reason": "Urgent."}).json()
+    assert (release["status"], champion_of(project).name) == ("promoted", "new")
+    assert release["overrides"][0]["overruled"].startswith("Only 0 held-out tasks")
+    assert project.audit_log.filter(action="release.override").last().details["reason"] == "Urgent."
+    assert api.post("/releases/1/override", {"reason": "Again."}).status_code == 409

@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
@@ -15,17 +16,23 @@ from webapp.review.models import Vote
 
 @project_view(Role.REVIEWER)
 def compare(request: PageRequest) -> HttpResponse:
-    comparisons, voter = request.project.comparisons, request.user.username
+    comparisons, voter = request.project.comparisons.all(), request.user.username
+    release, order = number_in(request.GET.get("release", "")), "pk"
+    if release:
+        comparisons = comparisons.filter(external_id__startswith=f"release-{release}-")
+        order = "external_id"
+    here = reverse("compare", args=[request.project]) + (f"?release={release}" if release else "")
     if request.method == "POST":
         if (side := request.POST.get("side", "")) not in ("left", "right", "tie"):
             raise UserError("Choose a side, or a tie.")
         voted = get_object_or_404(comparisons, pk=number_in(request.POST.get("comparison", "")))
         vote(comparison=voted, voter=voter, side=side)
-        return redirect("compare", request.project)
-    own = Vote.objects.filter(comparison__project=request.project, voter=voter, source="reviewer")
-    left = comparisons.exclude(pk__in=own.values("comparison")).order_by("pk")
+        return redirect(here)
+    own = Vote.objects.filter(comparison__in=comparisons, voter=voter, source="reviewer")
+    left = comparisons.exclude(pk__in=own.values("comparison")).order_by(order)
     shown = comparisons.filter(pk=number_in(request.GET.get("again", ""))).first() or left.first()
     context: dict[str, Any] = {"comparison": shown, "left": left.count(), "last": own.last()}
+    context |= {"here": here, "release": release}
     if shown:
         replies = [shown.first, shown.second][:: -1 if is_swapped(shown, voter) else 1]
         context |= {"rows": chat_rows(shown.messages), "replies": replies}

@@ -6,6 +6,8 @@ from django.utils import timezone
 from learning.conversation import Conversation
 from webapp.projects.models import Project
 
+_IN_A_TEST = models.Q(experiment__isnull=False)
+
 
 class Split(models.TextChoices):
     TRAIN = "train"
@@ -68,6 +70,8 @@ class Call(models.Model):
     model = models.CharField(max_length=200, blank=True)
     # Set where the gateway served the call.
     candidate = models.CharField(max_length=100, blank=True)
+    adapter = models.CharField(max_length=200, blank=True, db_default="")
+    error = models.TextField(blank=True, db_default="")
     latency_ms = models.PositiveIntegerField(null=True)
     usage = models.JSONField(default=dict)
     timestamp = models.DateTimeField(null=True)
@@ -87,19 +91,24 @@ class Call(models.Model):
 
     # The number of the release whose live test this call was part of.
     experiment = models.PositiveIntegerField(null=True)
+    # After that release's promotion.
+    holdback = models.BooleanField(db_default=False)
     arm = models.CharField(max_length=20, choices=Arm, blank=True)
     unit = models.CharField(max_length=32, blank=True)
     # Whose feedback decides that test.
     evidence_source = models.CharField(max_length=20, blank=True)
+    # The candidate that was asked first failed, through no fault of the request.
     fell_back = models.BooleanField(default=False)
+    # For the test's guardrails, which so read no messages.
+    reply_length = models.PositiveIntegerField(null=True)
+    tools_called = models.JSONField(null=True)
 
     class Meta:
         ordering = ["turn"]
         constraints = [models.UniqueConstraint(fields=["trace", "turn"], name="one_call_a_turn")]
         indexes = [
-            models.Index(
-                fields=["experiment"], condition=models.Q(experiment__isnull=False), name="in_test"
-            )
+            models.Index(fields=["experiment", "id"], condition=_IN_A_TEST, name="calls_in_test"),
+            models.Index(fields=["unit"], condition=_IN_A_TEST, name="calls_by_unit"),
         ]
 
 
@@ -175,6 +184,8 @@ class Label(models.Model):
     source = models.CharField(max_length=20, choices=Source)
     # A live test's feedback, which never trains.
     evidence = models.BooleanField(default=False)
+    # Its sender says that the reply was chosen by chance.
+    at_random = models.BooleanField(default=False)
     author = models.CharField(max_length=160, blank=True)
     policy_version = models.CharField(max_length=12, blank=True)
     created_at = models.DateTimeField(default=timezone.now)

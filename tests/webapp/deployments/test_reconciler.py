@@ -1,0 +1,128 @@
+import shutil
+
+import httpx
+import pytest
+from safetensors.torch import load_file, save_file
+
+from learning.errors import UserError
+from learning.serving.probe import FINGERPRINT
+from tests.webapp.helpers import candidate, go_live
+from webapp.deployments.actions import set_champion, training_parent
+from webapp.deployments.models import Placement, Replica
+from webapp.deployments.reconciler import prepare
+from webapp.deployments.serving import Served
+from webapp.onboarding import start_project
+from webapp.releases.finding import Status
+from webapp.releases.tasks import check_replica
+from webapp.stack import free_port
+
+
+@pytest.fixture
+def loaded(inference_url):
+    def after_reconciling():
+        for replica in Replica.objects.all():
+            check_replica(replica.pk)
+        return {it["id"]: it["root"] for it in httpx.get(f"{inference_url}/models").json()["data"]}
+
+    return after_reconciling
+
+
+def test_wanted_adapters_come_back_and_retired_ones_drain(
+    project, adapters, loaded, inference_url, tiny_model, settings
+):
+    other = start_project(
+        name="other", actor="test", base_model=tiny_model, upstream=inference_url
+    )[0]
+    set_champion(candidate=(theirs := candidate(other, "theirs", adapters["lazy"])), actor="test")
+    names = {it: candidate(project, it, adapters["right"]).adapter.name for it in "abc"}
+    go_live(project, "a", Status.PROMOTED)
+    assert [name in loaded() for name in names.values()] == [True, False, False]
+    httpx.post(f"{inference_url}/unload_lora_adapter", json={"lora_name": names["a"]})
+    assert names["a"] in loaded()
+
+    go_live(project, "b", Status.PROMOTED)
+    go_live(project, "c", Status.PROMOTED)
+    assert {*names.values()} <= loaded().keys() & loaded().keys()
+    settings.DRAIN_SECONDS = 0
+    left = loaded()
+    assert [name in left for name in (*names.values(), theirs.adapter.name)] == [
+        False,
+        True,
+        True,
+        True,
+    ]
+
+
+def test_a_replica_may_see_the_adapters_elsewhere(
+    project, api, adapters, loaded, inference_url, tmp_path
+):
+    new = candidate(project, "new", adapters["right"])
+    set_champion(candidate=new, actor="test")
+    api.post(
+        f"/deployments/{new.endpoint_id}/replicas",
+        {"url": inference_url, "adapter_folder": f"{tmp_path}/mount/"},
+    )
+    assert new.adapter.name not in loaded()
+    assert f"looked for at {tmp_path}/mount/" in Placement.objects.get().finding
+    (tmp_path / "mount").symlink_to(new.adapter.path.parent)
+    prepare(new)
+    assert loaded()[new.adapter.name] == f"{tmp_path}/mount/{new.adapter.name}"
+
+
+def test_a_new_replica_gets_traffic_only_after_its_probe(project, api, adapters, loaded, signed_in):
+    set_champion(candidate=(new := candidate(project, "new", adapters["right"])), actor="test")
+    loaded()
+    admin, url = signed_in("admin"), f"http://127.0.0.1:{free_port()}/v1"
+    route, field = (
+        f"/p/shop/deployments/{new.endpoint_id}/replicas/",
+        f"replica{new.endpoint_id}-url",
+    )
+    assert "ends in /v1, with no password" in admin.post(route, {field: "ftp://x"}).text
+    admin.post(route, {field: url})
+    loaded()
+    assert url not in [it.url for it in Served.of(new).reachable()]
+    assert "check that it runs" in admin.get("/p/shop/deployments/").text
+    first, second = api.get("/deployments").json()["items"][0]["replicas"]
+    assert [
+        api.post(f"/replicas/{it['id']}", method="DELETE").status_code for it in (second, first)
+    ] == [200, 409]
+
+
+@pytest.mark.parametrize("with_fingerprint", [True, False])
+def test_an_adapter_that_loads_but_changes_nothing_gets_no_traffic(
+    project, adapters, tmp_path, with_fingerprint
+):
+    files = shutil.copytree(adapters["right"], tmp_path / "files")
+    weights = files / "adapter_model.safetensors"
+    save_file({name: it * 0 for name, it in load_file(weights).items()}, weights)
+    if not with_fingerprint:
+        (files / FINGERPRINT).unlink()
+    with pytest.raises(UserError, match="answers as the base model does"):
+        prepare(new := candidate(project, "new", files))
+    with pytest.raises(UserError, match="No replica can serve new"):
+        Served.of(new).reachable()
+
+
+def test_an_adapter_of_another_base_model_is_refused(project, adapters):
+    new = candidate(project, "new", adapters["right"])
+    new.adapter.base_model = "another/model"
+    with pytest.raises(UserError, match="It was trained on another/model"):
+        prepare(new)
+
+
+def test_training_starts_from_the_own_base_with_a_providers_prompt(project, signed_in, tiny_model):
+    form = {
+        "name": "paid",
+        "model": "big",
+        "url": "http://127.0.0.1:9/v1",
+        "system_prompt": "Be kind.",
+    }
+    admin = signed_in("admin")
+    admin.post("/p/shop/deployments/providers/", {f"provider-{k}": v for k, v in form.items()})
+    admin.post("/p/shop/releases/start/", {"candidate": "paid"})
+    parent = training_parent(project)
+    assert (parent.model, parent.system_prompt, training_parent(project)) == (
+        tiny_model,
+        "Be kind.",
+        parent,
+    )

@@ -1,0 +1,105 @@
+"""Makes each replica hold the adapters that the database says it should."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from learning.errors import UserError
+from learning.formats.json_values import storable_text
+from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.probe import Unfit, admit
+from webapp.deployments.models import Adapter, Candidate, Placement, Replica
+from webapp.deployments.serving import Target
+from webapp.projects.stamp import mark_changed
+
+_HEALTH_SECONDS, _PROBE_SECONDS = 5, 120
+_CLAIM = timedelta(minutes=3)
+_PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(minutes=1), None: timedelta(0)}
+
+
+def place(replica: Replica, adapter: Adapter) -> Placement:
+    """Checks, loads and probes the adapter. A server that is away raises InferenceError."""
+    target = Target.of(replica, adapter.base_model)
+    where = (adapter.base_model, adapter.path, target.path_of(adapter.name))
+    try:
+        fit, finding = True, target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
+    except Unfit as error:
+        fit, finding = False, storable_text(str(error))
+    found = {"fit": fit, "finding": finding, "checked_at": timezone.now(), "retired_at": None}
+    placement, _ = replica.placements.update_or_create(adapter=adapter, defaults=found)
+    mark_changed()
+    return placement
+
+
+def prepare(candidate: Candidate) -> None:
+    """Before it gets traffic. One replica must pass, and none may fail the probe."""
+    if candidate.adapter is None:
+        return
+    replicas, away = list(candidate.endpoint.replicas.all()), []
+    for replica in replicas:
+        try:
+            placement = place(replica, candidate.adapter)
+        except InferenceError as error:
+            away.append(error)
+        else:
+            if not placement.fit:
+                raise UserError(f"{candidate} cannot be served by {replica}. {placement.finding}")
+    if len(away) == len(replicas):
+        raise away[0]
+
+
+def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
+    row, now = Replica.objects.filter(pk=replica.pk), timezone.now()
+    if not row.filter(claimed_until__lte=now).update(claimed_until=now + _CLAIM):
+        return
+    own, error = list(replica.endpoint.candidate_set.select_related("adapter")), ""
+    try:
+        # The built-in replica stands for one server for each base model.
+        for model in dict.fromkeys(candidate.model for candidate in own):
+            _reconcile_server(replica, model, [it for it in own if it.model == model], wanted)
+    except InferenceError as failure:
+        error = storable_text(str(failure))
+    finally:
+        row.update(error=error, checked_at=timezone.now(), claimed_until=timezone.now())
+    if bool(error) != bool(replica.error):
+        mark_changed()
+
+
+def _reconcile_server(
+    replica: Replica, model: str, own: list[Candidate], wanted: Collection[Candidate]
+) -> None:
+    """Other projects' adapters on the same server are left alone."""
+    target, now = Target.of(replica, model), timezone.now()
+    loaded = target.run(InferenceClient.models, _HEALTH_SECONDS)
+    placed = {it.adapter_id: it for it in replica.placements.all()}
+    for candidate in own:
+        if (adapter := candidate.adapter) is None:
+            continue
+        placement = placed.get(adapter.pk)
+        if candidate in wanted:
+            if (
+                placement is None
+                or placement.retired_at
+                or (placement.fit and adapter.name not in loaded)
+                or placement.checked_at + _PROBE_AGAIN[placement.fit] < now
+            ):
+                place(replica, adapter)
+        elif adapter.name in loaded:
+            _retire(target, placement or Placement(replica=replica, adapter=adapter))
+        elif placement:
+            placement.delete()
+
+
+def _retire(target: Target, placement: Placement) -> None:
+    """It stays until the requests that it may still be answering have ended."""
+    if placement.retired_at is None:
+        retired = {"retired_at": timezone.now()}
+        placement.replica.placements.update_or_create(adapter=placement.adapter, defaults=retired)
+    elif placement.retired_at + timedelta(seconds=settings.DRAIN_SECONDS) < timezone.now():
+        name = placement.adapter.name
+        with suppress(InferenceError):
+            target.run(lambda it: it.unload_adapter(name), _HEALTH_SECONDS)
+            placement.delete()

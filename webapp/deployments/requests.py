@@ -1,0 +1,41 @@
+"""What an admin gives to add a replica or a candidate."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from learning.rewards.terms import Text
+
+_Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
+
+
+class ReplicaRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    url: Text = Field(max_length=500, description="An OpenAI-compatible base that ends in /v1.")
+    api_key: _Plain = Field("", max_length=2000, repr=False)
+    adapter_folder: str = Field(
+        "",
+        max_length=500,
+        pattern=r"^(/[^\x00]*)?$",
+        description="Where it sees the data folder's adapters/. Empty for the same path.",
+    )
+
+
+class Prices(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    input_price: _Price | None = None
+    output_price: _Price | None = None
+
+
+class ProviderRequest(Prices):
+    """Another provider's model."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}$")
+    model: Text = Field(max_length=200)
+    url: Text = Field(max_length=500)
+    api_key: _Plain = Field("", max_length=2000, repr=False)
+    system_prompt: _Plain = Field("", description="In place of the request's own.")
+    decoding: dict[str, Any] = Field({}, description="Fields that overrule the request's.")

@@ -1,0 +1,107 @@
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from learning.errors import UserError
+from webapp.deployments import actions
+from webapp.deployments.forms import PricesForm, ProviderForm, ReplicaForm
+from webapp.deployments.models import Replica, candidate_named
+from webapp.projects.access import PageRequest, project_view
+from webapp.projects.models import Role
+from webapp.projects.request_form import RequestForm
+
+
+def _page(request: PageRequest, bound: RequestForm | None = None) -> HttpResponse:
+    def form(kind: type[RequestForm], prefix: str, **options: Any) -> RequestForm:
+        return bound if bound and bound.prefix == prefix else kind(prefix=prefix, **options)
+
+    project, rows = request.project, []
+    for endpoint in project.endpoints.order_by("pk"):
+        candidates = list(endpoint.candidate_set.order_by("pk"))
+        rows.append(
+            {
+                "endpoint": endpoint,
+                "models": dict.fromkeys(it.model for it in candidates),
+                "replicas": endpoint.replicas.prefetch_related(
+                    "placements__adapter__candidate_set"
+                ),
+                "replica_form": form(ReplicaForm, f"replica{endpoint.pk}"),
+                "prices_form": form(
+                    PricesForm, f"prices{endpoint.pk}", initial=vars(candidates[-1])
+                ),
+            }
+        )
+    context = {
+        "rows": rows,
+        "provider_form": form(ProviderForm, "provider"),
+        "candidates": project.candidates.order_by("pk"),
+    }
+    return render(request, "deployments/list.html", context)
+
+
+def _submit(request: PageRequest, form: RequestForm, act: Callable[[Any], object]) -> HttpResponse:
+    if form.is_valid():
+        try:
+            act(form.cleaned_data["request"])
+            messages.success(request, "Saved.")
+            return redirect("deployments", request.project)
+        except UserError as error:
+            form.add_error(None, str(error))
+    return _page(request, form)
+
+
+@project_view(Role.ADMIN)
+def deployment_list(request: PageRequest) -> HttpResponse:
+    return _page(request)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def add_provider(request: PageRequest) -> HttpResponse:
+    project, actor = request.project, request.user.username
+    form = ProviderForm(request.POST, prefix="provider")
+    return _submit(
+        request, form, lambda it: actions.add_provider(project=project, asked=it, actor=actor)
+    )
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def set_replica(request: PageRequest, pk: int) -> HttpResponse:
+    endpoint, actor = get_object_or_404(request.project.endpoints, pk=pk), request.user.username
+    form = ReplicaForm(request.POST, prefix=f"replica{pk}")
+    return _submit(
+        request, form, lambda it: actions.set_replica(endpoint=endpoint, asked=it, actor=actor)
+    )
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def set_prices(request: PageRequest, pk: int) -> HttpResponse:
+    latest = get_object_or_404(request.project.endpoints, pk=pk).candidate_set.latest("pk")
+    form, actor = PricesForm(request.POST, prefix=f"prices{pk}"), request.user.username
+    return _submit(
+        request, form, lambda it: actions.set_prices(candidate=latest, prices=it, actor=actor)
+    )
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def remove_replica(request: PageRequest, pk: int) -> HttpResponse:
+    replica = get_object_or_404(Replica, endpoint__project=request.project, pk=pk)
+    actions.remove_replica(replica=replica, actor=request.user.username)
+    return redirect("deployments", request.project)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def set_fallback(request: PageRequest) -> HttpResponse:
+    name = request.POST.get("candidate")
+    candidate = candidate_named(request.project, name) if name else None
+    actions.set_fallback(project=request.project, candidate=candidate, actor=request.user.username)
+    messages.success(request, "Saved.")
+    return redirect("deployments", request.project)

@@ -1,0 +1,58 @@
+"""Passes a streamed reply on, and puts it back together for its trace."""
+
+from typing import Any
+
+from starlette.types import Send
+
+from learning.formats.openai_chat import assemble
+from learning.serving.events import event
+from webapp.gateway.calls import Call
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Relay:
+    def __init__(self, call: Call, send: Send) -> None:
+        self._call, self._send = call, send
+        self._chunks: list[dict[str, Any]] = []
+
+    @property
+    def started(self) -> bool:
+        return bool(self._chunks)
+
+    async def pass_on(self, chunks: list[dict[str, Any]]) -> None:
+        call, started = self._call, self.started
+        self._chunks += chunks
+        if not started:
+            headers = [*_HEADERS, (b"x-request-id", call.id.encode())]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        own = {"id": call.id, "model": call.asked.model}
+        # Usage is always asked for, but a client that did not expects a choice in every chunk.
+        counted = call.asked.stream_options.get("include_usage")
+        body = b"".join(event(it | own) for it in chunks if counted or it["choices"])
+        await self._send({"type": "http.response.body", "body": body, "more_body": True})
+
+    async def end(self, last: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": last})
+
+    def reply(self) -> dict[str, Any]:
+        """As if it had not been streamed."""
+        try:
+            said = [choice for chunk in self._chunks for choice in chunk["choices"]]
+            reasons = {it.get("index") or 0: it.get("finish_reason") for it in said}
+            wholes = {index: assemble(self._chunks, index) for index in sorted(reasons) or [0]}
+        except (TypeError, AttributeError):
+            return {"chunks": self._chunks}
+        choices = []
+        for index, whole in wholes.items():
+            message = {name: it for name, it in whole["choices"][0]["message"].items() if it}
+            message = {"role": "assistant", "content": None} | message
+            choices.append(
+                {"index": index, "message": message, "finish_reason": reasons.get(index)}
+            )
+        del whole["cut_off"]
+        return whole | {"id": self._call.id, "object": "chat.completion", "choices": choices}

@@ -1,0 +1,90 @@
+"""Which held-out tasks judge a challenger."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from statistics import median_low
+
+from django.db import transaction
+from django.db.models import F, Q
+
+from learning.conversation import Task, digest
+from webapp.projects.models import Project
+from webapp.releases.models import Release, TaskUse
+from webapp.review.models import Draw
+from webapp.traces.labelled_tasks import bare_tasks, tasks_of
+from webapp.traces.models import Source, Split
+
+WORN = 5
+"""A task that has judged this many challengers begins to favour the lucky one."""
+_MOST, _ENOUGH_FRESH, _MOST_TAGS = 1000, 200, 20
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    referenced: list[Task]
+    drawn: set[str]
+    """The ids of those that were labelled by chance."""
+    sample: list[Task]
+    """Chosen without regard to labels."""
+    sources: dict[str, int]
+    uses: dict[str, int]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list({task.id: task for task in (*self.referenced, *self.sample)}.values())
+
+    @property
+    def usual_uses(self) -> int:
+        return median_low([self.uses.get(task.id, 0) for task in self.tasks] or [0])
+
+
+def choose(release: Release, with_sample: bool) -> HeldOut:
+    project, adapter = release.project, release.challenger.adapter
+    # A judge's labels are no evidence: the same judge may have been the reward.
+    sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
+    found = tasks_of(project, Split.HELD_OUT, sources)
+    # A prompt can have trained under one group before it came again under a held-out one.
+    trained = {task for it in (adapter.lineage() if adapter else []) for task in it.task_ids}
+    uses = dict(project.task_uses.values_list("task_id", "count"))
+    unseen = [task for task in found.tasks if task.id not in trained]
+    unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([release.salt, task.id])))
+
+    def freshest(tasks: list[Task]) -> list[Task]:
+        fresh = [task for task in tasks if uses.get(task.id, 0) < WORN]
+        return (fresh if len(fresh) >= _ENOUGH_FRESH else tasks)[:_MOST]
+
+    referenced = [task for task in unseen if task.reference is not None]
+    drawn = _drawn(project, sources, referenced)
+    at_random = freshest([task for task in referenced if task.id in drawn])
+    picked = freshest([task for task in referenced if task.id not in drawn])
+    sample = freshest(unseen) if with_sample else []
+    return HeldOut([*at_random, *picked], drawn, sample, found.sources, uses)
+
+
+def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set[str]:
+    by_chance = Q(at_random=True) | Q(trace__in=Draw.objects.values("trace"))
+    labels = project.labels.filter(by_chance, source__in=sources)
+    ids = set[str]()
+    for trace in project.traces.filter(
+        split=Split.HELD_OUT, pk__in=labels.values("trace")
+    ).iterator():
+        ids.update(task.id for _, task in bare_tasks(trace))
+        ids.add(f"trace {trace.external_id}")
+    return {task.id for task in tasks if ids.intersection([task.id, f"trace {task.trace_id}"])}
+
+
+def by_tag(project: Project, tasks: list[Task]) -> dict[str, set[str]]:
+    """The ids of the tasks with each of the commonest tags."""
+    traces = project.traces.filter(external_id__in={task.trace_id for task in tasks})
+    tags, found = dict(traces.values_list("external_id", "tags")), dict[str, set[str]]()
+    for task in tasks:
+        for tag in tags.get(task.trace_id, ()):
+            found.setdefault(tag, set()).add(task.id)
+    return dict(sorted(found.items(), key=lambda it: (-len(it[1]), it[0]))[:_MOST_TAGS])
+
+
+@transaction.atomic
+def count_use(*, project: Project, tasks: list[Task]) -> None:
+    rows = [TaskUse(project=project, task_id=task.id) for task in tasks]
+    TaskUse.objects.bulk_create(rows, ignore_conflicts=True)
+    project.task_uses.filter(task_id__in=[task.id for task in tasks]).update(count=F("count") + 1)

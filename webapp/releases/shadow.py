@@ -1,0 +1,87 @@
+"""The challenger answers live requests too, and nobody gets its replies."""
+
+import json
+from typing import Any, cast
+
+from django.db import transaction
+from django.db.models import Avg, Count
+
+from learning.conversation import Message, text_of
+from learning.formats.json_values import storable, unwrap
+from learning.stats.agreement import wilson_interval
+from learning.stats.tally import is_uneven
+from webapp.releases import blind
+from webapp.releases.finding import Finding, Status
+from webapp.releases.models import Release
+from webapp.traces.lookups import find
+
+# By kind of difference: its place in the review, and how many are offered.
+_OFFERED = {"tools": (1, 200), "text": (2, 100)}
+
+
+def _calls(message: dict[str, Any]) -> list[str]:
+    functions = [call.get("function") or call for call in message.get("tool_calls") or []]
+    described = (
+        {"name": it.get("name"), "arguments": unwrap(it.get("arguments"))} for it in functions
+    )
+    return sorted(json.dumps(it, sort_keys=True, ensure_ascii=False, indent=2) for it in described)
+
+
+def _shown(message: dict[str, Any]) -> str:
+    blocks = (f"```json\n{call}\n```" for call in _calls(message))
+    return "\n\n".join([text_of(cast(Message, message)).strip(), *blocks]).strip()
+
+
+@transaction.atomic
+def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
+    if not (
+        release := Release.objects.filter(
+            project=project, number=number, status=Status.SHADOW
+        ).first()
+    ):
+        return
+    release.project.lock()
+    case = storable(case, set())
+    old, new, difference = case["champion"], case.get("challenger"), "failed"
+    if new:
+        difference = "same" if _shown(old["message"]) == _shown(new["message"]) else "text"
+        difference = difference if _calls(old["message"]) == _calls(new["message"]) else "tools"
+    facts = {"difference": difference, "error": case.get("error", "")}
+    facts |= {"champion_ms": old["latency_ms"], "challenger_ms": new and new["latency_ms"]}
+    release.shadow_replies.get_or_create(reply_id=case["id"], defaults=facts)
+    place, most = _OFFERED.get(difference, (0, 0))
+    if new and blind.pairs_of(release, f"shadow-{place}").count() < most:
+        trace = find(release.project, case["id"])[0]
+        replies = {"first": _shown(old["message"]), "second": _shown(new["message"])}
+        name = f"shadow-{place}-{case['id']}"
+        blind.add_pair(
+            release, name, trace.pk if trace else None, messages=case["messages"], **replies
+        )
+
+
+def read(release: Release) -> Finding:
+    """LIVE once it has its requests and nothing speaks against the challenger."""
+    rule, replies = release.rule, release.shadow_replies.all()
+    counts = dict.fromkeys(("same", "text", "tools", "failed"), 0)
+    counts |= dict(replies.values_list("difference").annotate(Count("pk")))
+    total, votes = sum(counts.values()), blind.votes_on(release, "shadow")
+    evidence = {"requests": total, "done": total >= rule.shadow_requests, **counts}
+    evidence |= replies.aggregate(champion=Avg("champion_ms"), challenger=Avg("challenger_ms"))
+    if (
+        counts["failed"] >= 5
+        and wilson_interval(counts["failed"] / total, total)[0] > rule.max_error_rise
+    ):
+        cause = replies.filter(difference="failed").latest("pk").error
+        reason = (
+            f"In the shadow, the challenger failed {counts['failed']} of {total} requests. {cause}"
+        )
+        return Finding(Status.REJECTED, reason, evidence)
+    old, new = votes["champion"], votes["challenger"]
+    if old > new and is_uneven(old, new, 0.05):
+        reason = f"In the shadow, reviewers prefer the champion's reply {old} times to {new}."
+        return Finding(Status.REJECTED, reason, evidence)
+    reason = (
+        f"The challenger has shadowed {total} of {rule.shadow_requests} requests: "
+        f"{counts['tools']} differ in their tool calls, and {counts['text']} in their text."
+    )
+    return Finding(Status.LIVE if evidence["done"] else Status.SHADOW, reason, evidence)
