@@ -42,7 +42,7 @@ class Server:
         return []
 
 
-@pytest.fixture(params=["built_in", "vllm"])
+@pytest.fixture(params=["built_in", pytest.param("vllm", marks=pytest.mark.vllm)])
 def server(request, tmp_path, tiny_model):
     model, command = tiny_model, [sys.executable, "-m", "learning.serving", tiny_model]
     if request.param == "vllm":
