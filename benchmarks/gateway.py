@@ -22,7 +22,7 @@ from benchmarks import servers
 from benchmarks.instant import CHUNKS
 from benchmarks.traffic import Traffic
 
-_LITELLM = ["litellm[proxy]>=1.114,<1.115"]
+_LITELLM = ["litellm[proxy]>=1.108,<1.109"]
 _CLIENTS, _ALONE = 32, 300
 
 

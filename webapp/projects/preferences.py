@@ -54,7 +54,7 @@ class ReleaseRule(BaseModel):
 
     def sentence(self) -> str:
         live = f"no worse than {100 * self.live_margin:g} points" if self.live_margin else "better"
-        offline = "better" if self.offline_gain else "not shown worse"
+        offline = "better" if self.offline_gain else "no clear loss"
         return f"{offline} offline, and live {live} by {self.metric}"
 
 
