@@ -17,17 +17,20 @@ from webapp.projects.stamp import mark_changed
 
 _HEALTH_SECONDS, _PROBE_SECONDS = 5, 120
 _CLAIM = timedelta(minutes=3)
-_PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(minutes=1), None: timedelta(0)}
+_PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(seconds=15), None: timedelta(0)}
 
 
 def place(replica: Replica, adapter: Adapter) -> Placement:
     """Checks, loads and probes the adapter. A server that is away raises InferenceError."""
     target = Target.of(replica, adapter.base_model)
     where = (adapter.base_model, adapter.path, target.path_of(adapter.name))
-    try:
-        fit, finding = True, target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
-    except Unfit as error:
-        fit, finding = False, storable_text(str(error))
+    # One that is serving is not taken out on a single bad reading.
+    for _ in range(2 if replica.placements.filter(adapter=adapter, fit=True).exists() else 1):
+        try:
+            fit, finding = True, target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
+            break
+        except Unfit as error:
+            fit, finding = False, storable_text(str(error))
     found = {"fit": fit, "finding": finding, "checked_at": timezone.now(), "retired_at": None}
     placement, _ = replica.placements.update_or_create(adapter=adapter, defaults=found)
     mark_changed()

@@ -14,7 +14,7 @@ from learning.stats.agreement import wilson_interval
 from learning.stats.corrected import corrected_rate
 from webapp.evals.models import Rule
 from webapp.projects.models import Project
-from webapp.review.models import Draw, Priority
+from webapp.review.models import fair_draws
 from webapp.review.priorities import verdicts_by
 from webapp.traces.models import Call, Source, Split
 
@@ -28,10 +28,7 @@ def pass_rates(rule: Rule, since: datetime) -> dict[str, Any]:
         passed=Count("pk", Q(verdict="good")),
         errors=Count("pk", ~Q(error="")),
     )
-    # A queue of complaints, or one with another filter, draws from other traces than the rule's.
-    queues = rule.project.queues.exclude(priority=Priority.COMPLAINTS)
-    alike = [queue for queue in queues if queue.filter in ({}, rule.filter)]
-    drawn = recent.filter(trace__in=Draw.objects.filter(queue__in=alike).values("trace"))
+    drawn = recent.filter(trace__in=fair_draws(rule.project, rule.filter).values("trace"))
     # A term that was fitted on a label, or shown it, agrees with it more than with other traffic.
     for term in rule.rubric_version.rubric.terms:
         if isinstance(term, LearnedTerm):

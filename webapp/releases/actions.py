@@ -111,9 +111,14 @@ def check(*, release: Release) -> None:
         Release.objects.filter(pk=release.pk).update(holdback=finding.evidence)
         if finding.status == Status.ROLLED_BACK:
             roll_back(release=release, actor=GATE, reason=finding.reason)
-        elif timezone.now() > experiment.started_at + timedelta(hours=release.rule.holdback_hours):
+        elif timezone.now() - experiment.started_at > _length_of_holdback(release):
             release.experiments.update(active=False)
         release.refresh_from_db()
+
+
+def _length_of_holdback(release: Release) -> timedelta:
+    """No unit has a value until its window closes."""
+    return timedelta(hours=release.rule.holdback_hours) + units.window_of(release)
 
 
 @transaction.atomic

@@ -22,6 +22,7 @@ class Observed:
     length: int | None = None
     tools: list[str] | None = None
     cost: float | None = None
+    abandoned: bool = False
 
 
 def _zeros() -> dict[str, int]:
@@ -36,6 +37,7 @@ class Evidence:
     """By "look|kind|name"."""
     enrolled: dict[str, int] = field(default_factory=_zeros)
     rated: dict[str, int] = field(default_factory=_zeros)
+    calls: int = 0
     vetoes_owed: int = 0
     vetoes_graded: int = 0
 
@@ -67,6 +69,7 @@ class Evidence:
     def observe(self, look: str, arm: str, calls: list[Observed]) -> None:
         rule, answered = self.rule, [it for it in calls if not it.failed]
         self._guard(f"{look}|errors|").add(arm, fmean(it.failed for it in calls))
+        self._guard(f"{look}|abandoned|").add(arm, fmean(it.abandoned for it in calls))
         for kind, ratio, values in (
             ("latency", rule.max_latency_ratio, [it.latency_ms for it in answered]),
             ("length", rule.max_length_ratio, [it.length for it in answered]),
@@ -138,7 +141,12 @@ class Evidence:
             for key, tally in sorted(self.guards.items())
             if not key.endswith("|tool|")
         ]
-        counts = {"enrolled": self.enrolled, "rated": self.rated, "guardrails": guardrails}
+        counts: dict[str, Any] = {
+            "enrolled": self.enrolled,
+            "rated": self.rated,
+            "guardrails": guardrails,
+        }
+        counts |= {"calls_a_unit": self.calls / max(sum(self.enrolled.values()), 1)}
         return {"units": self.units, "interval": list(self.metric.interval()), **arms, **counts}
 
     def _trouble(self, key: str, tally: Tally) -> str:
@@ -147,6 +155,8 @@ class Evidence:
         shares = f"in {new:.0%} of calls, against the champion's {old:.0%}"
         if kind == "errors" and tally.side_of(rule.max_error_rise) == "above":
             return f"the challenger fails {shares}"
+        if kind == "abandoned" and tally.side_of(rule.max_error_rise) == "above":
+            return f"the challenger's reply is given up on {shares}"
         if kind == "veto" and tally.side_of(0) == "above":
             return f"the challenger trips the veto “{name}” {shares}"
         if kind == "latency" and rule.max_latency_ratio and tally.side_of(0) == "above":

@@ -10,7 +10,7 @@ from django.db.models import F, Q
 from learning.conversation import Task, digest
 from webapp.projects.models import Project
 from webapp.releases.models import Release, TaskUse
-from webapp.review.models import Draw
+from webapp.review.models import fair_draws
 from webapp.traces.labelled_tasks import bare_tasks, tasks_of
 from webapp.traces.models import Source, Split
 
@@ -62,7 +62,8 @@ def choose(release: Release, with_sample: bool) -> HeldOut:
 
 
 def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set[str]:
-    by_chance = Q(at_random=True) | Q(trace__in=Draw.objects.values("trace"))
+    draws = fair_draws(project, {"split": Split.HELD_OUT.value})
+    by_chance = Q(at_random=True) | Q(trace__in=draws.values("trace"))
     labels = project.labels.filter(by_chance, source__in=sources)
     ids = set[str]()
     for trace in project.traces.filter(

@@ -1,21 +1,27 @@
 """Reads an experiment, and widens a live test that has shown no harm."""
 
 from datetime import timedelta
+from statistics import fmean
 
 from django.utils import timezone
 
+from learning.stats.tally import ARMS
 from webapp.projects.actions import audit
 from webapp.releases.evidence import Evidence
 from webapp.releases.finding import Finding, Status
 from webapp.releases.models import Experiment
 
 _UNITS_A_STEP, _LONGEST_STEP = 20, timedelta(days=1)
+_RECENT_CALLS, _RECENT_UNITS = 200, 10
 
 
 def read(experiment: Experiment) -> Finding:
     """Hold the project's lock."""
     evidence = Evidence.of(experiment.release.rule, experiment.evidence)
     status, reason = evidence.decide_holdback() if experiment.holdback else evidence.decide()
+    if status in (Status.LIVE, Status.PROMOTED) and _has_broken_down(experiment):
+        status = Status.ROLLED_BACK if experiment.holdback else Status.REJECTED
+        reason = "The challenger failed most of its latest users, and the champion did not."
     report, history = evidence.report(), experiment.history
     plotted = history[-1][0] if history else 0
     ended = status not in (Status.LIVE, Status.PROMOTED)
@@ -26,6 +32,14 @@ def read(experiment: Experiment) -> Finding:
     experiment.save(update_fields=["history", "percent", "ramped_at"])
     report |= {"percent": experiment.percent, "history": history}
     return Finding(status, evidence.in_words(reason), report)
+
+
+def _has_broken_down(experiment: Experiment) -> bool:
+    """Guardrails see only new units, and a team's regular users may all have enrolled long ago."""
+    calls = experiment.calls().order_by("-pk").values_list("arm", "unit", "fell_back")
+    latest = {(arm, unit): failed for arm, unit, failed in reversed(list(calls[:_RECENT_CALLS]))}
+    old, new = ([it for (own, _), it in latest.items() if own == arm] for arm in ARMS)
+    return min(len(old), len(new)) >= _RECENT_UNITS and fmean(new) > 0.5 and fmean(old) < 0.1
 
 
 def _ramp(experiment: Experiment) -> None:

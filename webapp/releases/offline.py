@@ -103,7 +103,7 @@ def _measures(
     audits: list[Term],
     cases: dict[str, Case],
 ) -> list[dict[str, Any]]:
-    """Each says whether it may reject, and whether its tasks were drawn at random."""
+    """Each says whether a gain may be read from it, and whether its tasks were drawn at random."""
     terms = [it for it in release.rubric_version.rubric.terms if isinstance(it, ReferenceTerm)]
     reference: list[Term] = [terms[0] if terms else ReferenceTerm(name="Reference")]
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
@@ -148,7 +148,7 @@ def _slices(release: Release, pairs: list[Pair], names: set[str] | None) -> dict
 
 
 def _decide(measures: list[dict[str, Any]], rule: ReleaseRule) -> tuple[Status, str]:
-    """Either measure can reject. A gain is read from the first that has enough tasks."""
+    """Any measure can reject. A gain is read from the first that has enough tasks."""
 
     def reason(verdict: str, measure: dict[str, Any]) -> str:
         how = (
@@ -160,7 +160,7 @@ def _decide(measures: list[dict[str, Any]], rule: ReleaseRule) -> tuple[Status, 
         return f"{verdict} by {measure['name']}, on {measure['tasks']} tasks {how} ({interval})."
 
     deciding = [measure for measure in measures if measure["decides"]]
-    for measure in deciding:
+    for measure in measures:
         if measure["interval"][1] < -rule.live_margin:
             return Status.REJECTED, reason("The challenger is worse", measure)
     main = next((it for it in deciding if it["tasks"] >= MIN_TASKS), deciding[-1])

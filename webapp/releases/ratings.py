@@ -14,7 +14,7 @@ from learning.formats.native import Name
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.releases.models import Experiment, Unit
-from webapp.review.models import Draw
+from webapp.review.models import fair_draws
 from webapp.traces.models import Call, Label, Source, Verdict
 
 
@@ -22,7 +22,6 @@ from webapp.traces.models import Call, Label, Source, Verdict
 class Rating:
     at: datetime
     value: float
-    failure: bool = False
 
 
 class OutcomeRecord(BaseModel):
@@ -46,7 +45,8 @@ def _labels(experiment: Experiment) -> "QuerySet[Label]":
     rule = experiment.release.rule
     if rule.live_metric == "feedback":
         return Label.objects.filter(source=rule.live_source)
-    drawn = Exists(Draw.objects.filter(trace=OuterRef("trace")))
+    draws = fair_draws(experiment.release.project, {"release": str(experiment.release.number)})
+    drawn = Exists(draws.filter(trace=OuterRef("trace")))
     return Label.objects.filter(Q(at_random=True) | drawn, source=Source.REVIEWER)
 
 
@@ -60,7 +60,11 @@ def rated_calls(experiment: Experiment) -> "QuerySet[Call]":
 def of_units(
     experiment: Experiment, units: Sequence[Unit], calls: dict[str, list[Call]]
 ) -> dict[str, list[Rating]]:
-    """In order of time. A call that its arm's candidate failed scores 0, whatever is said of it."""
+    """In order of time.
+
+    A rated call that its arm's candidate failed scores 0, whatever was said. An unrated one is left
+    to the guardrail: where few calls are rated, a 0 for every failure would swamp the ratings.
+    """
     rule, every = experiment.release.rule, [call for own in calls.values() for call in own]
     window, found = timedelta(minutes=rule.window_minutes), {}
     said = defaultdict[Any, list[Any]](list)
@@ -77,10 +81,11 @@ def of_units(
         own, until = calls[unit.key], unit.first_at + window if window else None
         if rule.live_metric == "outcome":
             ratings = _by_outcome(own, said, until, rule.absent_outcome)
+        elif rule.live_metric == "reviewers":
+            ratings = _by_label(own, said, None, whole_counts=True)
         else:
-            ratings = _by_label(own, said, until, whole_counts=rule.live_metric == "reviewers")
-        failures = [Rating(it.timestamp or it.created_at, 0, True) for it in own if it.fell_back]
-        found[unit.key] = sorted([*ratings, *failures])
+            ratings = _by_label(own, said, until, whole_counts=False)
+        found[unit.key] = sorted(ratings)
     return found
 
 
@@ -91,8 +96,8 @@ def _by_outcome(
     for session, call in {vars(call)["session_id"]: call for call in calls}.items():
         values = [it.value for it in said[session] if until is None or it.created_at <= until]
         value = values[0] if values else absent
-        if session and session not in failed and value is not None:
-            yield Rating(call.created_at, value)
+        if session and value is not None:
+            yield Rating(call.created_at, 0 if session in failed else value)
 
 
 def _by_label(
@@ -104,6 +109,8 @@ def _by_label(
     """
     for call in calls:
         labels = [it for it in said[call.trace_id] if whole_counts or it.turn in (None, call.turn)]
+        labels = [it for it in labels if it.created_at >= (call.timestamp or call.created_at)]
         labels = [it for it in labels if it.created_at <= until][-1:] if until else labels[:1]
-        if labels and not call.fell_back:
-            yield Rating(labels[0].created_at, float(labels[0].verdict == Verdict.GOOD))
+        for label in labels:
+            good = label.verdict == Verdict.GOOD and not call.fell_back
+            yield Rating(label.created_at, float(good))

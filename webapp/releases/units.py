@@ -76,7 +76,7 @@ def catch_up(experiment: Experiment) -> None:
 def _observed(call: Call) -> Observed:
     if call.error or call.fell_back:
         # A caller who gave up has waited at least this long.
-        return Observed(call.fell_back, call.latency_ms)
+        return Observed(call.fell_back, call.latency_ms, abandoned=not call.fell_back)
     cost = call.usage.get("cost")
     cost = cost if isinstance(cost, int | float) else None
     return Observed(False, call.latency_ms, call.reply_length, call.tools_called, cost)
@@ -107,9 +107,7 @@ def _enrol(experiment: Experiment, evidence: Evidence) -> int:
             )
     Unit.objects.bulk_create(new)
     experiment.cursor = calls[-1].pk if calls else experiment.cursor
-    if not evidence.rule.window_minutes:
-        failed = {call.unit for call in calls if call.fell_back}
-        _settle(experiment, evidence, list(experiment.units.filter(key__in=failed, to_value=True)))
+    evidence.calls += len(calls)
     return len(calls)
 
 
@@ -128,12 +126,13 @@ def _guard(experiment: Experiment, evidence: Evidence) -> int:
 def _value(experiment: Experiment, evidence: Evidence) -> int:
     waiting = experiment.units.filter(to_value=True).order_by("first_at")
     if window := window_of(experiment.release):
-        units = list(waiting.filter(first_at__lte=timezone.now() - window)[:_AT_ONCE])
-    else:
+        waiting = waiting.filter(first_at__lte=timezone.now() - window)
+    # Reviewers may come days later, so for them the window bounds only the calls.
+    if not window or evidence.rule.live_metric == "reviewers":
         open_ = Exists(waiting.filter(key=OuterRef("unit")))
         keys = ratings.rated_calls(experiment).filter(open_).values_list("unit", flat=True)
-        units = list(waiting.filter(key__in=list(keys.order_by().distinct()[:_AT_ONCE])))
-    return _settle(experiment, evidence, units)
+        waiting = waiting.filter(key__in=list(keys.order_by().distinct()[:_AT_ONCE]))
+    return _settle(experiment, evidence, list(waiting[:_AT_ONCE]))
 
 
 def _settle(experiment: Experiment, evidence: Evidence, units: list[Unit]) -> int:
@@ -143,7 +142,7 @@ def _settle(experiment: Experiment, evidence: Evidence, units: list[Unit]) -> in
         own = found[unit.key] if window else found[unit.key][:1]
         if own:
             unit.value = fmean(rating.value for rating in own)
-            evidence.add_value(unit.arm, unit.value, any(not rating.failure for rating in own))
+            evidence.add_value(unit.arm, unit.value)
         unit.to_value = False
     Unit.objects.bulk_update(units, ["value", "to_value"])
     return len(units)

@@ -45,6 +45,12 @@ class Draw(models.Model):
         constraints = [models.UniqueConstraint(fields=["queue", "trace"], name="one_draw_a_trace")]
 
 
+def fair_draws(project: Project, *filters: object) -> "models.QuerySet[Draw]":
+    """A queue of complaints, or one with another filter, draws from other traces."""
+    queues = project.queues.exclude(priority=Priority.COMPLAINTS)
+    return Draw.objects.filter(queue__in=[it for it in queues if it.filter in ({}, *filters)])
+
+
 class ItemState(models.TextChoices):
     RESERVED = "reserved"
     ANSWERED = "answered"

@@ -150,8 +150,10 @@ def test_an_outcome_may_come_days_later_and_its_absence_may_count(project, api):
 
 
 def test_only_reviewers_labels_on_random_draws_count(project, api, signed_in):
-    go_live(project, live_metric="reviewers")
+    go_live(project, live_metric="reviewers", window_minutes=60)
     ids = serve(project, "champion", 2) + serve(project, "challenger", 2)
+    pass_time(project, days=1)
+    check(api)
     reviewer, queue = signed_in("reviewer"), project.queues.get()
     assert "challenger" not in reviewer.post(f"/p/shop/review/{queue.pk}/next/").text
     item = queue.items.get()
@@ -174,6 +176,7 @@ def test_an_audit_term_can_be_the_metric(project, api):
     ("fault", "words"),
     [
         ({"fell_back": True}, "fails in 100% of calls"),
+        ({"error": "The caller hung up."}, "given up on in 100% of calls"),
         ({"latency_ms": 400}, "takes 400 ms"),
         ({"reply": {"content": "Fine. " * 9}}, "writes 54 characters"),
         ({"reply": REFUND}, "calls refund in 100%"),
@@ -188,6 +191,23 @@ def test_a_guardrail_stops_a_challenger_that_users_like(project, api, signed_in,
     release = check(api)
     assert (release["status"], words in release["reason"]) == ("rejected", True)
     assert "tripped" in signed_in("viewer").get("/p/shop/releases/1/").text
+
+
+def test_failures_that_nobody_rated_do_not_swamp_the_ratings(project, api):
+    go_live(project)
+    serve(project, "champion", 20, fell_back=True)
+    rate(api, serve(project, "champion", 3) + serve(project, "champion", 1, fell_back=True), "good")
+    assert check(api)["live"]["champion"] == {"units": 4, "mean": 0.75}
+
+
+def test_a_breakdown_long_after_every_user_enrolled_stops_the_test(project, api):
+    go_live(project)
+    for broken in (False, True):
+        for n in range(12):
+            serve(project, "champion", 1, unit=f"old{n}")
+            serve(project, "challenger", 1, unit=f"new{n}", fell_back=broken)
+        assert check(api)["status"] == ("rejected" if broken else "live")
+        pass_time(project, days=1)
 
 
 def test_guardrails_also_see_a_conversations_later_calls(project, api):
