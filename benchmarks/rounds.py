@@ -20,6 +20,10 @@ class _Rounds(Player):
         queues = sorted({item.label for item in self._data.train})
         early, later = queues[:-_LATER_ROUNDS], queues[-_LATER_ROUNDS:]
         self.begin(RUBRIC)
+        # As in a new project. One new queue is too few of the held-out tasks to show a gain.
+        preferences = self._product.api("GET", "/preferences")
+        preferences["release_rule"]["offline_gain"] = False
+        self._product.api("PUT", "/preferences", preferences)
         config = _CONFIG | {"seed": self._seed, "validation_tasks": 64}
         timetable = {"every_minutes": 1, "min_new_labels": _LABELS, "config": config}
         self._product.api("PUT", "/schedule", timetable)
