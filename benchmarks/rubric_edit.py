@@ -48,7 +48,7 @@ def main() -> None:
         )
 
     with (
-        servers.product() as (url, new_key),
+        servers.product({"TRACEWHEEL_ALLOWED_NETWORKS": "127.0.0.1"}) as (url, new_key),
         verifier(on_topic) as audit,
         verifier(relevance) as reward,
     ):

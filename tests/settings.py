@@ -6,6 +6,8 @@ import shutil
 import tempfile
 
 os.environ["TRACEWHEEL_HOME"] = tempfile.mkdtemp(prefix="tracewheel-test-")
+# Where the tests' own stand-ins listen.
+os.environ["TRACEWHEEL_ALLOWED_NETWORKS"] = "127.0.0.1"
 atexit.register(shutil.rmtree, os.environ["TRACEWHEEL_HOME"], ignore_errors=True)
 
 from webapp.settings import *  # noqa: E402, F403

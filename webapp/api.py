@@ -13,6 +13,7 @@ from learning.errors import UserError
 from learning.formats.errors import RecordError
 from webapp.deployments.api import router as deployments
 from webapp.evals.api import router as evals
+from webapp.privacy.api import router as privacy
 from webapp.projects.access import KeyAuth
 from webapp.projects.api import router as projects
 from webapp.projects.bare_routes import NO_KEY
@@ -35,7 +36,7 @@ class _Api(NinjaAPI):
 
 
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
-for router in (projects, traces, deployments, rubrics, review, evals, training, releases):
+for router in (projects, traces, deployments, rubrics, review, evals, training, releases, privacy):
     api.add_router("", router)
 
 

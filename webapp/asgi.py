@@ -5,6 +5,7 @@ from typing import cast
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -15,14 +16,22 @@ from webapp.bootstrap import calm_the_collector, set_up_django
 def create_app() -> Starlette:
     set_up_django()
     from webapp.gateway.routes import Gateway
+    from webapp.operations.monitoring import Monitor
     from webapp.traces.intake import Intake
 
-    gateway = Gateway()
+    gateway, monitor = Gateway(), Monitor()
     libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
     static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
     django = cast(ASGIApp, ASGIHandler())
     calm_the_collector()
     return Starlette(
-        routes=[*gateway.routes, *Intake().routes, Mount("/static", static), Mount("", django)],
+        routes=[
+            *gateway.routes,
+            *Intake().routes,
+            *monitor.routes,
+            Mount("/static", static),
+            Mount("", django),
+        ],
+        middleware=[Middleware(monitor.timing)],
         lifespan=gateway.lifespan,
     )

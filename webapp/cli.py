@@ -16,6 +16,7 @@ import click
 from learning.errors import UserError
 from webapp import bootstrap
 from webapp.file_commands import export, import_
+from webapp.operator_commands import COMMANDS
 
 if TYPE_CHECKING:
     from webapp.stack import Stack
@@ -26,11 +27,11 @@ _PORT = click.IntRange(0, 65535)
 
 
 def _announce(stack: "Stack") -> None:
-    from webapp.projects.actions import setup_token
+    from webapp.projects.people import setup_link
 
     click.echo(f"Dashboard: {stack.url}/")
-    if token := setup_token():
-        click.echo(f"Create the admin with this one-time link: {stack.url}/setup/{token}/")
+    if link := setup_link(stack.url):
+        click.echo(f"Create the admin with this one-time link: {link}")
 
 
 def _stay_up(stack: "Stack") -> None:
@@ -156,8 +157,8 @@ def create(name: str, base_model: str, upstream: str, upstream_key_env: str, as_
     click.echo(json.dumps({"project": name, "api_key": key}) if as_json else plain)
 
 
-tracewheel.add_command(import_)
-tracewheel.add_command(export)
+for command in (import_, export, *COMMANDS):
+    tracewheel.add_command(command)
 
 
 @tracewheel.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -7,12 +7,14 @@ from typing import Any
 from django import template
 
 from learning.conversation import text_of
+from learning.formats.json_values import as_text
 from webapp.markdown import render_markdown
 from webapp.rubrics.models import RubricVersion
 from webapp.rubrics.trust import doubts
 
 register = template.Library()
 register.filter("text", text_of)
+register.filter("compact", as_text)
 register.filter("markdown", render_markdown)
 
 

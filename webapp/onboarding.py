@@ -17,6 +17,8 @@ def start_project(
     *, name: str, actor: str, base_model: str = "", upstream: str = "", key_variable: str = ""
 ) -> tuple[Project, str]:
     """The project, and a key with every scope."""
+    if settings.UPSTREAM and not upstream:
+        upstream, key_variable = settings.UPSTREAM, "TRACEWHEEL_UPSTREAM_KEY"
     project = create_project(name=name, actor=actor)
     create_first_champion(
         project=project,

@@ -1,13 +1,31 @@
 """Settings, read from the environment. docs/settings.md lists them."""
 
 import os
+import re
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import dj_database_url
 
 from learning.errors import UserError
+from learning.serving.addresses import allowed_networks
 from webapp.home import data_folder, stored_secret_key
+from webapp.queues import QUEUES
+
+
+def _count(name: str, default: int, least: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or int(text) < least:
+        raise UserError(f"{name} must be a whole number of at least {least}.")
+    return int(text)
+
+
+def _choice(name: str, *choices: str) -> str:
+    if (text := os.environ.get(name, "").lower() or choices[0]) not in choices:
+        raise UserError(f"{name} must be one of {', '.join(choices)}.")
+    return text
+
 
 HOME = data_folder()
 _PACKAGE = Path(__file__).parent
@@ -16,15 +34,25 @@ ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 BASE_MODEL = os.environ.get("TRACEWHEEL_BASE_MODEL") or "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = os.environ.get("TRACEWHEEL_EMBEDDER") or "sentence-transformers/all-MiniLM-L6-v2"
+UPSTREAM = os.environ.get("TRACEWHEEL_UPSTREAM", "")
 JUDGE_URL = os.environ.get("TRACEWHEEL_JUDGE_URL", "")
 JUDGE_MODEL = os.environ.get("TRACEWHEEL_JUDGE_MODEL", "")
 JUDGE_API_KEY = os.environ.get("TRACEWHEEL_JUDGE_API_KEY", "")
 if bool(JUDGE_URL) != bool(JUDGE_MODEL):
     raise UserError("Set both TRACEWHEEL_JUDGE_URL and TRACEWHEEL_JUDGE_MODEL, or neither.")
 
+OIDC_ISSUER = os.environ.get("TRACEWHEEL_OIDC_ISSUER", "")
+OIDC_CLIENT_ID = os.environ.get("TRACEWHEEL_OIDC_CLIENT_ID", "")
+OIDC_CLIENT_SECRET = os.environ.get("TRACEWHEEL_OIDC_CLIENT_SECRET", "")
+if bool(OIDC_ISSUER) != bool(OIDC_CLIENT_ID):
+    raise UserError("Set both TRACEWHEEL_OIDC_ISSUER and TRACEWHEEL_OIDC_CLIENT_ID, or neither.")
+METRICS_TOKEN = os.environ.get("TRACEWHEEL_METRICS_TOKEN", "")
+# A mistake in it stops the start, not a later request.
+allowed_networks()
+
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 << 20
 HEARTBEAT_SECONDS = 2
-STRANDED_SECONDS = 60
+STRANDED_SECONDS = _count("TRACEWHEEL_STRANDED_SECONDS", 60, least=10)
 # How long a conversation must have been quiet before an online eval scores it.
 QUIET_SECONDS = 10
 # A retired adapter stays loaded for as long as a request may take.
@@ -33,9 +61,16 @@ DRAIN_SECONDS = 600
 GUARD_SECONDS = 600
 
 SECRET_KEY = os.environ.get("TRACEWHEEL_SECRET_KEY") or stored_secret_key(HOME)
-_HOSTS = [host.strip() for host in os.environ.get("TRACEWHEEL_HOSTS", "").split(",") if host]
-ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *_HOSTS]
-CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in _HOSTS]
+HOSTS = [host.strip() for host in os.environ.get("TRACEWHEEL_HOSTS", "").split(",") if host]
+if any(re.search(r"[/\s]", host) for host in HOSTS):
+    raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *(re.sub(r":\d+$", "", host) for host in HOSTS)]
+CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in HOSTS]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+# With no public name, only loopback is served. Programs are never redirected.
+SECURE_REDIRECT_EXEMPT = [r"^api/", r"^healthz$"] if HOSTS else [""]
+SECURE_HSTS_SECONDS = 365 * 86_400
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 
 def _database() -> dict[str, Any]:
@@ -62,7 +97,16 @@ def _database() -> dict[str, Any]:
     except ValueError as error:
         raise UserError("DATABASE_URL is not a valid URL: percent-encode its password.") from error
     options: Any = database.setdefault("OPTIONS", {})
-    options["pool"] = {"min_size": 1, "max_size": 16, "timeout": 5}
+    most = _count("TRACEWHEEL_DATABASE_CONNECTIONS", 16, least=4)
+    options.setdefault("connect_timeout", 5)
+    # A pool waits ever longer between attempts, unless it is made to begin again.
+    options["pool"] = {
+        "min_size": 1,
+        "max_size": most,
+        "max_idle": 60,
+        "reconnect_timeout": 4,
+        "timeout": 5,
+    }
     return database
 
 
@@ -78,16 +122,29 @@ if CELERY_BROKER_URL.startswith("filesystem://"):
         "control_folder": str(HOME / "broker" / "control"),
         "polling_interval": 0.1,
     }
+elif CELERY_BROKER_URL.startswith("redis"):
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 10}
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_IGNORE_RESULT = True
 # The database owns job state, and a late acknowledgement would redeliver an hours-long task.
 CELERY_TASK_ACKS_LATE = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_BEAT_SCHEDULE_FILENAME = str(HOME / "beat-schedule")
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_REDIRECT_STDOUTS = False
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+# A request must not wait for a broker that is away: the sweep sends its job later.
+CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
+CELERY_TASK_DEFAULT_QUEUE = "upkeep"
+CELERY_TASK_ROUTES = {
+    f"webapp.{task}": {"queue": queue} for queue, tasks in QUEUES.items() for task in tasks
+}
+# Schedules are in the database, so beat needs no file that a kill could damage.
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}", "schedule": 5, "options": {"expires": 5}}
     for name in (
         *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
+        *(f"{app}.tasks.sweep" for app in ("privacy", "operations")),
         "releases.tasks.check_replicas",
     )
 }
@@ -98,6 +155,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
     "django_htmx",
     "template_partials",
     "ninja",
@@ -110,8 +168,11 @@ INSTALLED_APPS = [
     "webapp.training",
     "webapp.releases",
     "webapp.gateway",
+    "webapp.privacy",
+    "webapp.operations",
 ]
 MIDDLEWARE = [
+    "webapp.headers.browser_policy",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -121,6 +182,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "webapp.spool.read_your_calls",
+    "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
     {
@@ -147,13 +209,35 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword")
 ]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 5, timedelta(minutes=15)
+# Both together, so that a stranger cannot lock someone out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_LOCKOUT_TEMPLATE = "projects/locked_out.html"
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = False
 LOGIN_URL = "sign-in"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "projects"
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "handlers": {"stderr": {"class": "logging.StreamHandler"}},
+    "formatters": {
+        "ours": {
+            "()": "webapp.logs.Formatter",
+            "as_json": _choice("TRACEWHEEL_LOG_FORMAT", "text", "json") == "json",
+        }
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "ours"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {
+        "webapp": {"level": _choice("TRACEWHEEL_LOG_LEVEL", "warning", "info", "error").upper()},
+        "django.request": {"level": "ERROR"},
+        # It logs what was typed as a name, which is now and then a password.
+        "axes": {"level": "ERROR"},
+        "uvicorn": {"handlers": [], "propagate": True, "level": "WARNING"},
+    },
 }

@@ -39,6 +39,10 @@ def age_of(file: Path) -> float:
     return time.time() - int(file.name.partition("-")[0]) / 1e9
 
 
+def backlog_seconds() -> float:
+    return max((age_of(file) for file in waiting()[:1]), default=0)
+
+
 class Writer:
     def __init__(self) -> None:
         self._lock = threading.Lock()

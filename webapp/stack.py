@@ -16,14 +16,15 @@ from django.db import DatabaseError, connection
 from filelock import FileLock, Timeout
 
 from learning.errors import UserError
+from webapp import services
 from webapp.deployments.models import BuiltinServer, Candidate
 from webapp.projects.stamp import mark_changed
+from webapp.queues import QUEUES
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3
-_WEB = ("uvicorn", "--factory", "webapp.asgi:create_app", "--log-level", "warning")
-_CELERY = ("celery", "--quiet", "--app", "webapp.celery")
-_WORKER = ("worker", "--pool", "threads", "--concurrency", "8", "--without-mingle")
+# One worker takes every queue, with threads enough that long jobs leave some free.
+_THREADS = 24
 
 
 class AlreadyReported(UserError):
@@ -59,12 +60,9 @@ class Stack:
         BuiltinServer.objects.all().delete()
         if self._inference:
             self._start_server(settings.BASE_MODEL)
-        self._essential["web app"] = self._spawn(*_WEB, "--port", str(self._port))
-        self._essential["worker"] = self._spawn(*_CELERY, *_WORKER, "--without-gossip")
-        # Beat keeps only last run times here, and a file cut short by a kill would stop it.
-        for file in settings.HOME.glob("beat-schedule*"):
-            file.unlink()
-        self._essential["scheduler"] = self._spawn(*_CELERY, "beat")
+        self._essential["web app"] = self._spawn(services.web(self._port))
+        self._essential["worker"] = self._spawn(services.worker(QUEUES, _THREADS))
+        self._essential["scheduler"] = self._spawn(services.scheduler())
         while not _answers(f"{self.url}/healthz"):
             self._check_essential()
             time.sleep(0.2)
@@ -125,7 +123,7 @@ class Stack:
 
     def _start_server(self, model: str) -> None:
         port = free_port()
-        child = self._spawn("learning.serving", model, str(port))
+        child = self._spawn(services.module("learning.serving", model, str(port)))
         self._servers[model] = (child, f"http://127.0.0.1:{port}/v1")
 
     def _check_essential(self) -> None:
@@ -133,16 +131,10 @@ class Stack:
             if child.poll() is not None:
                 raise UserError(f"The {name} stopped with status {child.returncode}.")
 
-    def _spawn(self, *arguments: str) -> subprocess.Popen[bytes]:
-        quiet = {
-            "HF_HUB_VERBOSITY": "error",
-            "TRANSFORMERS_VERBOSITY": "error",
-            # Celery alone warns about root, at length, and it is no more exposed than the rest.
-            "PYTHONWARNINGS": "ignore:You're running the worker with superuser privileges",
-        }
+    def _spawn(self, service: services.Service) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", *arguments],
-            env=quiet | dict(os.environ),
+            service.command,
+            env=service.environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             start_new_session=True,

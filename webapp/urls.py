@@ -1,10 +1,12 @@
-from django.contrib.auth.views import LoginView, LogoutView
+from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
 from webapp.api import api
 from webapp.deployments import views as deployments
 from webapp.evals import views as evals
-from webapp.projects import views as projects
+from webapp.operations import views as operations
+from webapp.privacy import views as privacy
+from webapp.projects.views import accounts, projects, team
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics import judge_views
@@ -83,16 +85,29 @@ project_pages = [
     path("deployments/<int:pk>/prices/", deployments.set_prices, name="prices-set"),
     path("replicas/<int:pk>/remove/", deployments.remove_replica, name="replica-remove"),
     path("settings/", projects.settings_page, name="settings"),
-    path("settings/keys/", projects.add_key, name="key-add"),
-    path("settings/keys/<int:pk>/revoke/", projects.revoke_key, name="key-revoke"),
-    path("settings/members/", projects.add_member, name="member-add"),
+    path("settings/keys/", team.add_key, name="key-add"),
+    path("settings/keys/<int:pk>/revoke/", team.revoke_key, name="key-revoke"),
+    path("settings/members/", team.add_member, name="member-add"),
+    path("settings/members/<int:pk>/remove/", team.remove_member, name="member-remove"),
+    path("settings/people/", team.team, name="people"),
+    path("settings/invitations/", team.invite, name="invite"),
+    path("settings/invitations/<int:pk>/", team.withdraw_invitation, name="invitation-withdraw"),
+    path("settings/audit/", projects.audit_log, name="audit"),
+    path("settings/privacy/", privacy.privacy, name="privacy"),
+    path("settings/privacy/erase/", privacy.erase, name="erase"),
 ]
 
 urlpatterns = [
     path("", projects.project_list, name="projects"),
-    path("healthz", projects.health),
-    path("setup/<str:token>/", projects.first_admin, name="setup"),
-    path("sign-in/", LoginView.as_view(template_name="projects/sign_in.html"), name="sign-in"),
+    path("healthz", projects.health, name="healthz"),
+    path("setup/<str:token>/", accounts.first_admin, name="setup"),
+    path("invitations/<str:token>/", accounts.invitation, name="invitation"),
+    path("sign-in/", accounts.sign_in, name="sign-in"),
+    path("oidc/", accounts.begin_single_sign_on, name="oidc"),
+    path("oidc/callback/", accounts.end_single_sign_on, name="oidc-callback"),
+    path("password/", accounts.change_password, name="password"),
+    path("operations/", operations.overview, name="operations"),
+    path("operations/<slug:kind>/<int:pk>/retry/", operations.retry, name="job-retry"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("p/<slug:name>/", include(project_pages)),
     path("api/v1/", api.urls),

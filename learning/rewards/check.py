@@ -5,20 +5,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import regex
-from jsonschema import Draft202012Validator
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
+from learning.rewards.patterns import occurs, validator_of
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import CheckTerm
 
-_REGEX_SECONDS = 1.0
+_TOO_SLOW = Score(error="The pattern took too long: simplify it.")
+_MOST_TIMEOUTS = 3
 _STOCK_WORDS, _STOCK_USES = 6, 3
 
 
 def score_checks(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
     if term.check != "not_stock":
-        return [score_check(term, reply) for _, reply in answers]
+        scores, timeouts = list[Score](), 0
+        for _, reply in answers:
+            scores.append(score_check(term, reply) if timeouts < _MOST_TIMEOUTS else _TOO_SLOW)
+            timeouts += scores[-1] is _TOO_SLOW
+        return scores
     # Short replies, such as the names of classes, rightly repeat.
     said, questions = [tuple(words_of(reply)) for _, reply in answers], defaultdict(set)
     for words, (task, _) in zip(said, answers, strict=True):
@@ -34,23 +37,21 @@ def score_check(term: CheckTerm, reply: str) -> Score:
     try:
         return Score(float(_passes(term, reply.strip())))
     except TimeoutError:
-        return Score(error="The pattern took too long: simplify it.")
-    except Unresolvable as error:
-        return Score(error=f"The JSON schema refers to {error.ref}, which is not part of it.")
+        return _TOO_SLOW
+    except ValueError as error:
+        return Score(error=f"The JSON schema cannot be used: {str(error).splitlines()[0]}")
 
 
 def _passes(term: CheckTerm, reply: str) -> bool:
     match term.check:
         case "matches" | "avoids":
-            found = regex.search(term.pattern or "", reply, timeout=_REGEX_SECONDS)
-            return bool(found) == (term.check == "matches")
+            return occurs(term.pattern or "", reply) == (term.check == "matches")
         case "one_of":
             return reply in (term.options or [])
         case "max_words":
             return len(reply.split()) <= (term.limit or 0)
         case "json_schema":
-            # An empty registry keeps the validator from fetching references.
-            validator = Draft202012Validator(term.json_schema or {}, registry=Registry())
+            validator = validator_of(term.json_schema or {})
             try:
                 return validator.is_valid(json.loads(reply))
             except (ValueError, RecursionError):

@@ -34,6 +34,7 @@ class Judge:
     seconds: float = 120
     fixed_choices: bool = False
     """Whether the server follows only schemas of a few fixed choices, as the built-in one does."""
+    guarded: bool = False
 
     def ask(
         self, requests: Sequence[dict[str, Any]], read: Callable[[int, str], _T]
@@ -74,7 +75,9 @@ class Judge:
         return [self._read(read, n, known[key]) for n, key in enumerate(keys)]
 
     async def _send(self, requests: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
-        async with InferenceClient(self.url, self.api_key, self.seconds) as client:
+        async with InferenceClient(
+            self.url, self.api_key, self.seconds, guarded=self.guarded
+        ) as client:
             replies = await client.chat_all(requests, self.concurrency)
             for _ in _OPTIONAL:
                 again = {

@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from learning.formats.json_values import storable
+from learning.rewards.patterns import compiled
 
 Role = Literal["reward", "penalty", "veto", "audit"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
@@ -102,7 +103,7 @@ class CheckTerm(_Term):
         if storable(self.json_schema, set()) != self.json_schema:
             raise ValueError("the JSON schema holds NaN, Infinity, NUL or half a character")
         try:
-            regex.compile(self.pattern or "")
+            compiled(self.pattern or "")
             Draft202012Validator.check_schema(self.json_schema or {})
         except (regex.error, RecursionError, OverflowError) as error:
             raise ValueError(f"the pattern is not a regular expression: {error}") from error

@@ -1,53 +1,86 @@
 """The user's own verifier, over HTTP."""
 
+import asyncio
 import hashlib
 import hmac
 import json
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-import httpx
+import aiohttp
 
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import WebhookTerm
+from learning.serving.addresses import BARRED, connector, was_barred
 
-_CONCURRENCY, SECONDS = 8, 30
+_CONCURRENCY, _SECONDS, _LONGEST_REPLY = 8, 30, 1 << 20
 
 
-def signed_post(
-    client: httpx.Client, url: str, secret: str, payload: dict[str, Any]
-) -> httpx.Response:
-    body, now = json.dumps(payload).encode(), int(time.time())
-    mac = hmac.new(secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
-    headers = {"Content-Type": "application/json", "Tracewheel-Signature": f"t={now},v1={mac}"}
-    return client.post(url, content=body, headers=headers)
+class Reply(NamedTuple):
+    status: int
+    """0 where there was no answer."""
+    body: bytes = b""
+    failure: str = ""
+
+
+def post_signed(url: str, secret: str, payloads: Sequence[dict[str, Any]]) -> list[Reply]:
+    """Redirects are not followed."""
+
+    async def post(session: aiohttp.ClientSession, payload: dict[str, Any]) -> Reply:
+        async with slots:
+            body, now = json.dumps(payload).encode(), int(time.time())
+            mac = hmac.new(secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
+            signed = {"Tracewheel-Signature": f"t={now},v1={mac}"}
+            try:
+                async with session.post(
+                    url, data=body, headers=signed, allow_redirects=False
+                ) as it:
+                    said = b""
+                    while more := await it.content.read(_LONGEST_REPLY - len(said)):
+                        said += more
+                    return Reply(it.status, said)
+            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+                return Reply(0, failure=BARRED if was_barred(error) else type(error).__name__)
+
+    async def post_all() -> list[Reply]:
+        async with aiohttp.ClientSession(
+            connector=connector(guarded=True),
+            timeout=aiohttp.ClientTimeout(_SECONDS),
+            headers={"Content-Type": "application/json"},
+        ) as session:
+            return await asyncio.gather(*(post(session, it) for it in payloads))
+
+    slots = asyncio.Semaphore(_CONCURRENCY)
+    return asyncio.run(post_all())
 
 
 def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) -> list[Score]:
-    def ask(answer: Answer) -> Score:
-        task, reply = answer
-        case = {"messages": task.prompt.messages, "tools": task.prompt.tools, "reply": reply}
-        try:
-            response = signed_post(client, term.url, secret, case | {"reference": task.reference})
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            return Score(
-                error=f"The verifier did not answer ({type(error).__name__}).", may_pass=True
-            )
-        if response.status_code != 200:
-            return Score(
-                error=f"The verifier answered {response.status_code}.",
-                may_pass=response.status_code == 429 or response.is_server_error,
-            )
-        try:
-            verdict = response.json()
-            if verdict["score"] is None or 0 <= verdict["score"] <= 1:
-                value = None if verdict["score"] is None else float(verdict["score"])
-                return Score(value, str(verdict.get("reason") or ""))
-        except (ValueError, LookupError, TypeError):
-            pass
-        return Score(error='The verifier must answer {"score": a number from 0 to 1, or null}.')
+    cases: list[dict[str, Any]] = [
+        {
+            "messages": task.prompt.messages,
+            "tools": task.prompt.tools,
+            "reply": reply,
+            "reference": task.reference,
+        }
+        for task, reply in answers
+    ]
+    return [_score_in(reply) for reply in post_signed(term.url, secret, cases)]
 
-    with httpx.Client(timeout=SECONDS) as client, ThreadPoolExecutor(_CONCURRENCY) as pool:
-        return list(pool.map(ask, answers))
+
+def _score_in(reply: Reply) -> Score:
+    if reply.failure == BARRED:
+        return Score(error=BARRED)
+    if reply.failure:
+        return Score(error=f"The verifier did not answer ({reply.failure}).", may_pass=True)
+    if reply.status != 200:
+        may_pass = reply.status == 429 or reply.status >= 500
+        return Score(error=f"The verifier answered {reply.status}.", may_pass=may_pass)
+    try:
+        verdict = json.loads(reply.body)
+        if verdict["score"] is None or 0 <= verdict["score"] <= 1:
+            value = None if verdict["score"] is None else float(verdict["score"])
+            return Score(value, str(verdict.get("reason") or ""))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        pass
+    return Score(error='The verifier must answer {"score": a number from 0 to 1, or null}.')

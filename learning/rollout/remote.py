@@ -31,6 +31,7 @@ class RemoteSampler:
     api_key: str = field(default="", repr=False)
     served_folder: str = ""
     """Where the server sees `folder`, if not at the same path."""
+    guarded: bool = False
     _priority: int = _BEHIND_LIVE_TRAFFIC
 
     def publish(self, model: Any) -> Path:
@@ -68,7 +69,7 @@ class RemoteSampler:
             async with slots:
                 generation.rollouts = _rollouts(await self._complete(client, request), generation)
 
-        async with InferenceClient(self.url, self.api_key) as client:
+        async with InferenceClient(self.url, self.api_key, guarded=self.guarded) as client:
             folder = Path(self.served_folder or self.folder)
             # What an attempt that was killed has left loaded.
             for name, path in (await client.models()).items():

@@ -13,6 +13,7 @@ import aiohttp
 
 from learning.errors import UserError
 from learning.formats.json_values import dump_json
+from learning.serving.addresses import BARRED, connector, was_barred
 from learning.serving.events import BrokenStream, read_chunks
 from learning.serving.openai_errors import error_in
 
@@ -43,14 +44,15 @@ class InferenceError(UserError):
 
 
 class InferenceClient:
-    def __init__(self, url: str, api_key: str = "", seconds: float = 600) -> None:
+    def __init__(
+        self, url: str, api_key: str = "", seconds: float = 600, *, guarded: bool = False
+    ) -> None:
         """`url` ends in /v1. Call this inside the event loop that will use the client."""
-        self._url = url.rstrip("/")
+        self._url, self._key = url.rstrip("/"), api_key
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
-            # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            connector=connector(guarded=guarded),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -119,6 +121,9 @@ class InferenceClient:
         except (ValueError, LookupError, TypeError) as error:
             raise InferenceError("The model server's reply is not a list of models.") from error
 
+    async def metrics(self) -> str:
+        return await self._call("GET", "../metrics")
+
     async def ensure_adapter(self, name: str, path: str) -> None:
         if name not in await self.models():
             try:
@@ -153,7 +158,9 @@ class InferenceClient:
                 method, f"{self._url}/{route}", data=data, headers=_JSON, allow_redirects=False
             ) as response:
                 if response.status != 200:
-                    details = error_in((await response.read()).decode(errors="replace"))
+                    said = (await response.read()).decode(errors="replace")
+                    # Providers quote the key that they refuse. A placeholder may be a plain word.
+                    details = error_in(said.replace(self._key, "…") if self._key[7:] else said)
                     raise InferenceError(
                         f"The model server answered {response.status}: {details['message']}",
                         response.status if response.status >= 400 else 502,
@@ -161,7 +168,9 @@ class InferenceClient:
                         details,
                     )
                 yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+            if was_barred(error):
+                raise InferenceError(BARRED, 421) from error
             raise InferenceError(
                 f"The model server did not answer ({type(error).__name__}): check that it runs."
             ) from error

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.e2e.processes import Process
 from tests.support import wait_for
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -49,6 +50,10 @@ class Installation:
         assert self.process.poll() is None, self.log.read_text()
         self.url, *links = re.findall(r"(http://\S+)/\n", self.log.read_text())
         self.setup_link = links[0] + "/" if links else None
+
+    def service(self, *arguments):
+        log = self.folder / "services.log"
+        return Process([self._command, *arguments], log, env=self.environment, cwd=self.folder)
 
     def stop(self):
         if self.process and self.process.poll() is None:
@@ -107,6 +112,7 @@ def page(browser):
     opened, problems = browser.new_page(), []
     opened.on("pageerror", lambda error: problems.append(error))
     opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
+    opened.on("console", lambda it: "Content Security" in it.text and problems.append(it.text))
     opened.problems = problems
     yield opened
     assert problems == []

@@ -7,6 +7,7 @@ from django.test import Client
 from starlette.applications import Starlette
 
 from tests.stand_in import stand_in
+from tests.webapp.furnishing import furnish
 from webapp.onboarding import start_project, unused_name
 from webapp.projects.models import User
 from webapp.rubrics.judges import set_judge
@@ -105,3 +106,10 @@ def judge(project):
         setting = JudgeSetting(project=project, url=server.url, model="m")
         set_judge(setting=setting, key="sk-secret", actor="test")
         yield server
+
+
+@pytest.fixture
+def furnished(project, api, settings, tmp_path):
+    settings.HOME = tmp_path
+    furnish(project, api)
+    return project

@@ -10,6 +10,7 @@ from django.db import transaction
 
 from learning.errors import UserError
 from learning.formats.json_values import storable
+from learning.serving.addresses import check_url
 from webapp.deployments.models import (
     Adapter,
     Candidate,
@@ -30,7 +31,7 @@ from webapp.projects.sealing import seal
 def create_first_champion(*, project: Project, model: str, url: str, key_variable: str) -> None:
     model, url = _checked(model, url)
     endpoint = project.endpoints.create()
-    endpoint.replicas.create(url=url, key_variable=key_variable)
+    endpoint.replicas.create(url=url, key_variable=key_variable, trusted=True)
     base = project.candidates.create(name="base", endpoint=endpoint, model=model)
     Champion.objects.create(project=project, candidate=base)
 
@@ -41,6 +42,7 @@ def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     project, (model, url) = like.project, _checked(model, url)
     endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
     if endpoint is None:
+        check_url(url)
         (endpoint := project.endpoints.create()).replicas.create(url=url)
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
@@ -69,6 +71,7 @@ def add_provider(*, project: Project, asked: ProviderRequest, actor: str) -> Can
         raise Conflict(f"There is already a candidate named {asked.name}.")
     if taken := asked.decoding.keys() & {"stream", "stream_options", "messages", "model"}:
         raise UserError(f"A candidate's decoding cannot set {taken.pop()}.")
+    check_url(asked.url)
     endpoint = project.endpoints.create(external=True)
     endpoint.replicas.create(url=_checked("", asked.url)[1], sealed_key=seal(asked.api_key))
     fields = storable(asked.model_dump(exclude={"url", "api_key"}), set())
@@ -91,6 +94,8 @@ def set_replica(*, endpoint: Endpoint, asked: ReplicaRequest, actor: str) -> Rep
     fields = {"adapter_folder": asked.adapter_folder.rstrip("/")}
     fields |= {"sealed_key": seal(asked.api_key)} if asked.api_key else {}
     replica, _ = endpoint.replicas.update_or_create(url=_checked("", asked.url)[1], defaults=fields)
+    if not replica.trusted:
+        check_url(replica.url)
     replica.placements.filter(fit=False).delete()
     audit(endpoint.project, actor, "replica.set", url=replica.url, new_key=bool(asked.api_key))
     return replica

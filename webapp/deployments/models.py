@@ -31,6 +31,8 @@ class Replica(models.Model):
     # The environment variable that holds its key. Only the command line sets this.
     key_variable = models.CharField(max_length=100, blank=True)
     sealed_key = models.TextField(blank=True)
+    # The operator set its address, which may therefore be private.
+    trusted = models.BooleanField(default=False)
     # Where it sees the data folder's adapters. Empty for the same path.
     adapter_folder = models.CharField(max_length=500, blank=True)
     # Of the latest health check. Empty while it is healthy.

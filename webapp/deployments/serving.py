@@ -26,6 +26,7 @@ class Target(BaseModel):
     sealed_key: str
     adapter_folder: str
     built_in: bool
+    guarded: bool = True
 
     @classmethod
     def of(cls, replica: Replica, model: str) -> Self:
@@ -43,6 +44,7 @@ class Target(BaseModel):
             sealed_key=replica.sealed_key,
             adapter_folder=replica.adapter_folder or str(settings.HOME / "adapters"),
             built_in=not replica.url,
+            guarded=bool(replica.url) and not replica.trusted,
         )
 
     @cached_property
@@ -55,9 +57,12 @@ class Target(BaseModel):
     def path_of(self, adapter: str) -> str:
         return f"{self.adapter_folder}/{adapter}"
 
+    def client(self, seconds: float = 600) -> InferenceClient:
+        return InferenceClient(self.url, self.api_key, seconds, guarded=self.guarded)
+
     def run(self, work: Callable[[InferenceClient], Awaitable[_T]], seconds: float = 600) -> _T:
         async def connected() -> _T:
-            async with InferenceClient(self.url, self.api_key, seconds) as client:
+            async with self.client(seconds) as client:
                 return await work(client)
 
         return asyncio.run(connected())

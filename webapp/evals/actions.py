@@ -5,6 +5,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from learning.serving.addresses import check_url
 from webapp.evals.models import Round, Rule
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
@@ -19,6 +20,7 @@ def create_rule(*, rule: Rule, actor: str) -> Rule:
     rule.project.lock()
     if rule.project.rules.filter(name=rule.name).exists():
         raise Conflict(f"There is already a rule named {rule.name}.")
+    check_url(rule.alert_url)
     rule.save()
     audit(rule.project, actor, "rule.create", name=rule.name)
     return rule

@@ -83,5 +83,6 @@ def change_rule(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.REVIEWER)
 @require_POST
 def dismiss(request: PageRequest, pk: int) -> HttpResponse:
-    Alert.objects.filter(rule__project=request.project, pk=pk).update(dismissed=True)
+    alert = get_object_or_404(Alert, rule__project=request.project, pk=pk)
+    Alert.objects.filter(pk=alert.pk).update(dismissed=True)
     return redirect("overview", request.project)

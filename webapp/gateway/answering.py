@@ -44,7 +44,7 @@ def lineup_for(project: Routes, call: Call) -> Lineup:
 
 class Upstreams:
     def __init__(self) -> None:
-        self._clients: dict[tuple[str, str], InferenceClient] = {}
+        self._clients: dict[tuple[str, str, bool], InferenceClient] = {}
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -103,7 +103,7 @@ class Upstreams:
         raise failures[-1]
 
     def _client(self, target: Target) -> InferenceClient:
-        address = (target.url, target.api_key)
+        address = (target.url, target.api_key, target.guarded)
         if address not in self._clients:
-            self._clients[address] = InferenceClient(*address)
+            self._clients[address] = target.client()
         return self._clients[address]

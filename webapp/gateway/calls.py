@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from learning.conversation import Message, text_of
 from learning.formats.entries import Entry, Found, Raw, Refused
 from learning.formats.errors import RecordError
-from learning.formats.json_values import dump_json, parse_json
+from learning.formats.json_values import parse_json
 from learning.formats.native import Messages, Name, read_as, read_trace
 from webapp.deployments.serving import Served
 from webapp.traces.records import StoredCall
@@ -63,8 +63,8 @@ class Call:
     def milliseconds(self) -> int:
         return round(1000 * (time.monotonic() - self.clock))
 
-    def line(self, reply: dict[str, Any], error: str = "") -> bytes:
-        """For the spool. JSON holds no bare tab."""
+    def halves(self, reply: dict[str, Any], error: str = "") -> list[dict[str, Any]]:
+        """Of its line in the spool: our facts, and what was sent and answered."""
         served, usage = self.served, reply.get("usage")
         usage = usage if isinstance(usage, dict) else {}
         if (cost := served.cost(usage)) is not None:
@@ -73,7 +73,7 @@ class Call:
         call |= {"candidate": served.name, "adapter": served.adapter, "usage": usage}
         call |= {"model": str(reply.get("model") or "")[:200], "latency_ms": self.milliseconds}
         about = {"project": self.project, "session": self.session, "call": call}
-        return b"%b\t%b" % (dump_json(about), dump_json({"request": self.body, "response": reply}))
+        return [about, {"request": self.body, "response": reply}]
 
 
 def entry_of(about: dict[str, Any], pair: bytes) -> Entry:

@@ -27,6 +27,7 @@ from webapp.gateway.recorder import Recorder
 from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key
 from webapp.projects.bare_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
+from webapp.projects.models import masker_of
 
 _MOST_SHADOWS = 16
 
@@ -123,10 +124,10 @@ class Gateway:
             call.facts["fell_back"] |= relay.started
         if project:
             reply = relay.reply() if relay.started else reply
-            self._recorder.record(call.line(reply, str(failure or "")))
+            self._record(project, *call.halves(reply, str(failure or "")))
             if project.shadow and not failure and len(self._shadows) < _MOST_SHADOWS:
                 self._shadows.add(
-                    task := asyncio.create_task(self._shadow(call, reply, *project.shadow))
+                    task := asyncio.create_task(self._shadow(project, call, reply, *project.shadow))
                 )
                 task.add_done_callback(self._shadows.discard)
         if relay.started:
@@ -144,7 +145,12 @@ class Gateway:
         return response
 
     async def _shadow(
-        self, call: Call, reply: dict[str, Any], release: int, challenger: Served
+        self,
+        project: routing.Routes,
+        call: Call,
+        reply: dict[str, Any],
+        release: int,
+        challenger: Served,
     ) -> None:
         """The challenger's reply is only stored."""
         case: dict[str, Any] = {"id": call.id, "messages": call.asked.messages}
@@ -160,8 +166,13 @@ class Gateway:
             )
         except InferenceError as error:
             case["error"] = str(_for_the_caller(error))
-        about = {"project": call.project, "shadow": release}
-        self._recorder.record(b"%b\t%b" % (dump_json(about), dump_json(case)))
+        self._record(project, {"project": call.project, "shadow": release}, case)
+
+    def _record(self, project: routing.Routes, *halves: dict[str, Any]) -> None:
+        if project.masked:
+            halves = tuple(map(masker_of(project.pk, project.masked).value, halves))
+        # JSON holds no bare tab.
+        self._recorder.record(b"\t".join(map(dump_json, halves)))
 
 
 def _side(call: Call, reply: dict[str, Any]) -> dict[str, Any]:
@@ -178,4 +189,4 @@ def _for_the_caller(error: InferenceError) -> InferenceError:
     """A refusal of our key must not read as a refusal of the caller's, nor quote ours."""
     if error.status in (401, 403):
         return InferenceError("The model server refuses Tracewheel's key: see Deployments.")
-    return error
+    return InferenceError(str(error)) if error.status == 421 else error

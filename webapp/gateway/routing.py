@@ -46,6 +46,7 @@ class Routes(BaseModel):
     tests: list[Test] = []
     """A holdback comes first, and keeps its users out of a later live test."""
     shadow: tuple[int, Served] | None = None
+    masked: list[str] = []
 
 
 class Table(BaseModel):
@@ -75,6 +76,7 @@ def _read_table() -> Table:
         it.project_id: Routes(
             pk=it.project_id,
             name=it.project.name,
+            masked=it.project.masked,
             created=int(it.project.created_at.timestamp()),
             champion=Served.of(it.candidate),
             fallback=Served.of(it.fallback) if it.fallback else None,

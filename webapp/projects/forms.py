@@ -32,3 +32,8 @@ class ProjectForm(forms.Form):
 class KeyForm(forms.Form):
     name = forms.CharField(max_length=60)
     scopes = forms.MultipleChoiceField(choices=Scope.choices, widget=forms.CheckboxSelectMultiple)
+
+
+class InvitationForm(forms.Form):
+    invitee = forms.CharField(label="For whom", max_length=150, help_text="You send them the link.")
+    role = forms.ChoiceField(choices=Role.choices, initial=Role.REVIEWER)

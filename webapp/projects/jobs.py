@@ -8,12 +8,20 @@ from datetime import timedelta
 from typing import Any, ClassVar, Self
 
 from django.conf import settings
-from django.db import DatabaseError, OperationalError, connection, models, transaction
+from django.db import (
+    DatabaseError,
+    InterfaceError,
+    OperationalError,
+    connection,
+    models,
+    transaction,
+)
 from django.utils import timezone
 
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from webapp.celery import app
+from webapp.logs import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +87,7 @@ class Job(models.Model):
                 work(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
-        except OperationalError:
+        except (OperationalError, InterfaceError):
             logger.warning("The database is busy or away, so the sweep will send a job again")
         except Exception as error:
             logger.exception("%s %s failed", cls.__name__, pk)
@@ -91,9 +99,12 @@ class Job(models.Model):
         return bool(held.update(heartbeat_at=timezone.now(), **fields))
 
     def end(self, state: State, error: str = "", **fields: Any) -> bool:
-        return self.update_if_held(
-            state=state, error=storable_text(error), ended_at=timezone.now(), **fields
-        )
+        error = without_secrets(storable_text(error))
+        ended = self.update_if_held(state=state, error=error, ended_at=timezone.now(), **fields)
+        if ended:
+            about = {"job": type(self).__name__, "job_id": self.pk, "state": state}
+            logger.info("%(job)s %(job_id)s: %(state)s", about, extra=about)
+        return ended
 
     def cancel(self) -> bool:
         active = self._row().filter(state__in=ACTIVE)
@@ -104,6 +115,13 @@ class Job(models.Model):
             self.end(State.FAILED, f"It was killed {self.tries} times: is memory running out?")
         elif self.update_if_held(state=State.QUEUED):
             self.send()
+
+    def start_again(self) -> bool:
+        """After a failure."""
+        fresh = {"error": "", "ended_at": None, "heartbeat_at": timezone.now()}
+        if again := self._row().filter(state=State.FAILED).update(state=State.QUEUED, **fresh):
+            self.send()
+        return bool(again)
 
     @classmethod
     def resend_stranded(cls) -> None:
@@ -123,7 +141,7 @@ class Job(models.Model):
                 try:
                     if not self.update_if_held():
                         on_lost()
-                except DatabaseError:
+                except (DatabaseError, InterfaceError):
                     logger.warning("A heartbeat could not reach the database")
                 finally:
                     connection.close()

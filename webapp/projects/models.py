@@ -1,16 +1,31 @@
+from collections.abc import Collection
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
+from django.utils.crypto import salted_hmac
 
+from learning.formats.masking import Masker
 from webapp.projects.preferences import Preferences
 
 
 class User(AbstractUser):
     """A superuser is an admin of every project."""
 
+    # A hash of the OpenID provider and its name for this person.
+    identity = models.CharField(max_length=64, null=True, unique=True)
+
+
+def masker_of(project: int, kinds: Collection[str]) -> Masker:
+    # The salt is part of the stored format.
+    return Masker(kinds, salted_hmac("pseudonyms", str(project), algorithm="sha256").digest())
+
 
 class Project(models.Model):
     name = models.SlugField(max_length=60, unique=True)
     stored_preferences = models.JSONField(default=dict)
+    # The kinds of data that are masked before they are stored.
+    masked = models.JSONField(default=list)
+    retention_days = models.PositiveIntegerField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
@@ -19,6 +34,10 @@ class Project(models.Model):
     @property
     def preferences(self) -> Preferences:
         return Preferences.model_validate(self.stored_preferences)
+
+    @property
+    def masker(self) -> Masker:
+        return masker_of(self.pk, self.masked)
 
     def lock(self) -> None:
         """Make other writers to this project wait for the transaction's end, as SQLite does."""
@@ -40,6 +59,17 @@ class Membership(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role")]
+
+
+class Invitation(models.Model):
+    """Deleted when it is used."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
+    invitee = models.CharField(max_length=150)
+    role = models.CharField(max_length=20, choices=Role)
+    sha256 = models.CharField(max_length=64, unique=True)
+    invited_by = models.CharField(max_length=160)
+    expires_at = models.DateTimeField()
 
 
 class Scope(models.TextChoices):

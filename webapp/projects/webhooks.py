@@ -1,9 +1,7 @@
 from typing import Any
 
-import httpx
-
 from learning.errors import UserError
-from learning.rewards.webhook import SECONDS, signed_post
+from learning.rewards.webhook import post_signed
 from webapp.projects.jobs import MAX_ATTEMPTS, Job, State
 from webapp.projects.models import Project
 from webapp.projects.sealing import signing_secret
@@ -11,14 +9,10 @@ from webapp.projects.sealing import signing_secret
 
 def deliver(job: Job, project: Project, url: str, event: dict[str, Any]) -> None:
     """Posts the event, signed, and ends the job or queues it again."""
-    try:
-        with httpx.Client(timeout=SECONDS) as client:
-            about = {"id": job.pk, "project": project.name}
-            reply = signed_post(client, url, signing_secret(project), about | event)
-        failure = "" if reply.is_success else f"it answered {reply.status_code}"
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        failure = type(error).__name__
-    if not failure:
+    about = {"id": job.pk, "project": project.name}
+    [reply] = post_signed(url, signing_secret(project), [about | event])
+    failure = reply.failure.rstrip(".") or f"it answered {reply.status}"
+    if 200 <= reply.status < 300:
         job.end(State.DONE)
     elif job.attempt >= MAX_ATTEMPTS:
         raise UserError(f"The webhook could not be delivered ({failure}).")

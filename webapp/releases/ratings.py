@@ -34,7 +34,7 @@ class OutcomeRecord(BaseModel):
 def add_outcome(*, project: Project, record: OutcomeRecord) -> bool:
     """Whether it is new. It may arrive before its session's calls."""
     project.lock()
-    key = {"name": record.name, "session_id": record.session_id}
+    key = {"name": record.name, "session_id": project.masker.text(record.session_id)[:200]}
     stored, new = project.outcomes.get_or_create(defaults={"value": record.value}, **key)
     if stored.value != record.value:
         raise Conflict(f"This session's outcome {record.name} is already {stored.value:g}.")

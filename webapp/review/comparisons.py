@@ -13,6 +13,7 @@ from learning.formats.native import Messages, Name, Source
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Comparison, Vote
+from webapp.traces.masking import masked
 
 _TRACES_SEARCHED = 2000
 
@@ -41,6 +42,7 @@ def add_comparisons(*, project: Project, records: Sequence[ComparisonRecord]) ->
     project.lock()
     ids, votes = [], list[Vote]()
     for record in records:
+        record = masked(project.masker, record)
         fields = record.model_dump(exclude={"id", "votes"})
         ids.append(record.id or digest(fields))
         stored, _ = project.comparisons.get_or_create(external_id=ids[-1], defaults=fields)

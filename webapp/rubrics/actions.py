@@ -3,7 +3,8 @@ from typing import Any, TypeVar
 from django.db import transaction
 
 from learning.formats.json_values import storable
-from learning.rewards.terms import Rubric
+from learning.rewards.terms import Rubric, WebhookTerm
+from learning.serving.addresses import check_url
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE
@@ -28,6 +29,9 @@ def save_rubric(
             f"{latest.author} saved version {latest.number} while you were editing. Look at it "
             "first; saving again replaces it."
         )
+    for term in rubric.terms:
+        if isinstance(term, WebhookTerm):
+            check_url(term.url)
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
         terms=storable(rubric.model_dump(exclude_none=True)["terms"], set()),
@@ -46,7 +50,7 @@ def start_suite_check(*, version: RubricVersion, actor: str) -> None:
 @transaction.atomic
 def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
     hack.delete()
-    audit(hack.project, actor, "hack.remove", run=hack.run, reply=hack.reply[:200])
+    audit(hack.project, actor, "hack.remove", run=hack.run, trace=hack.trace_id)
     start_suite_check(version=current_rubric(hack.project), actor=actor)
 
 

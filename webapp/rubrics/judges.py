@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from learning.formats.json_values import storable_text
 from learning.rewards.llm import Judge
-from webapp.deployments.models import trainable_of
+from learning.serving.addresses import check_url
+from webapp.deployments.models import Replica, trainable_of
 from webapp.deployments.serving import Served
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
@@ -21,10 +22,18 @@ def setting_of(project: Project) -> JudgeSetting:
     return JudgeSetting.objects.filter(project=project).first() or JudgeSetting(project=project)
 
 
+def _is_guarded(project: Project, url: str) -> bool:
+    """Whether only a user has named this address."""
+    replicas = Replica.objects.filter(endpoint__project=project, url=url.rstrip("/"), trusted=True)
+    return url != settings.JUDGE_URL and not replicas.exists()
+
+
 @transaction.atomic
 def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     """An empty key keeps the stored one, but never for another address."""
     setting.project.lock()
+    if _is_guarded(setting.project, setting.url):
+        check_url(setting.url)
     if key or setting.url != setting_of(setting.project).url:
         setting.sealed_key = seal(key)
     setting.save()
@@ -64,14 +73,16 @@ def judge_name(project: Project) -> str:
 
 def judge_for(project: Project) -> Judge:
     """The project's own, or the operator's, or else the project's base model with no adapter."""
-    setting, built_in = setting_of(project), False
+    setting, built_in, guarded = setting_of(project), False, False
     if setting.url:
         where = (setting.url, setting.model, unseal(setting.sealed_key, "the judge's"))
+        guarded = _is_guarded(project, setting.url)
     elif settings.JUDGE_URL:
         where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)
     else:
         base = trainable_of(project)
         target = Served.of(base).reachable()[0]
         where, built_in = (target.url, base.model, target.api_key), target.built_in
+        guarded = target.guarded
     limits = (setting.concurrency, setting.max_characters)
-    return Judge(*where, _Ledger(setting), *limits, fixed_choices=built_in)
+    return Judge(*where, _Ledger(setting), *limits, fixed_choices=built_in, guarded=guarded)

@@ -106,6 +106,7 @@ class RolloutGroup(models.Model):
     """One of the latest from training, on which a draft can be tried."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="rollout_groups")
+    trace_id = models.CharField(max_length=200, blank=True)
     messages = models.JSONField()
     reference = models.TextField(null=True)
     replies = models.JSONField()

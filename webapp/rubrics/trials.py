@@ -186,5 +186,5 @@ def _reversal(graders: list[Grader], group: Any) -> dict[str, str] | None:
         if before is not None and now is not None and before != now:
             up, down = (one, other) if now > before else (other, one)
             replies = {"up": group.replies[up][:300], "down": group.replies[down][:300]}
-            return replies | {"question": task.query[-200:]}
+            return replies | {"question": task.query[-200:], "trace_id": group.trace_id}
     return None

@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL: bulk inserts and the search index."""
+"""All that differs between SQLite and PostgreSQL: bulk inserts, snapshots and search."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +37,16 @@ def waiting_at_most(seconds: int) -> Iterator[None]:
         yield
     finally:
         _query(setting.format(usual))
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Reads see one moment, and writers do not wait for them."""
+    _query("BEGIN DEFERRED" if _on_sqlite() else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    try:
+        yield
+    finally:
+        _query("ROLLBACK")
 
 
 def reserve_ids(model: type[models.Model], count: int) -> list[int]:

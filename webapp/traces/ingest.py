@@ -14,6 +14,7 @@ from webapp.traces import fragments
 from webapp.traces.attachments import Attachments
 from webapp.traces.joined import store_calls
 from webapp.traces.labels import check_source
+from webapp.traces.masking import masked_entry
 from webapp.traces.models import IgnoredCount
 from webapp.traces.named import store_named
 from webapp.traces.outcomes import Outcome
@@ -55,9 +56,15 @@ def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
             yield from together
 
 
-@transaction.atomic
 def ingest(*, project: Project, entries: list[Entry], via: str) -> list[Outcome]:
     """Each entry's outcome. `via` names the route or file in the list of refused records."""
+    if masker := project.masker:
+        entries = [masked_entry(masker, entry) for entry in entries]
+    return _commit(project, entries, via)
+
+
+@transaction.atomic
+def _commit(project: Project, entries: list[Entry], via: str) -> list[Outcome]:
     project.lock()
     outcomes = _store_or_isolate(project, entries)
     log_refusals(project, via, zip(entries, outcomes, strict=True))

@@ -78,6 +78,14 @@ def guarded_task_ids(project: Project, split: Split) -> set[str]:
     return found
 
 
+def task_ids_in(project: Project, traces: Collection[Trace]) -> set[str]:
+    """Every id under which their turns can have been trained on."""
+    versions = ({}, *({it.tag: it.rules} for it in project.policy_decisions.all()))
+    return {
+        task.id for it in traces for redone in versions for _, task in _current_tasks(it, redone)
+    }
+
+
 def _traces(project: Project, split: Split) -> Iterator[Trace]:
     traces = project.traces.filter(split=split, split_fixed=True, incomplete=False)
     too_old = traces.order_by("-pk").values_list("pk", flat=True)[MAX_UNLABELLED_TRACES:].first()

@@ -9,6 +9,7 @@ from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
 from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Project
 from webapp.traces.lookups import find
+from webapp.traces.masking import masked
 from webapp.traces.models import Label, Source, Trace
 from webapp.traces.records import StoredCall, record_of
 
@@ -47,6 +48,7 @@ def withdraw_label(*, label: Label) -> None:
 
 
 def build_label(project: Project, target: str, record: LabelRecord) -> Label:
+    record = masked(project.masker, record)
     said: dict[str, Any] = {
         "turn": record.turn,
         "verdict": record.verdict,

@@ -25,7 +25,7 @@ def log_refusals(project: Project, via: str, results: Iterable[tuple[Entry, Outc
 
 @transaction.atomic
 def log_refused_request(*, project: Project, via: str, error: str) -> None:
-    _log(project, via, [("", error, None)])
+    _log(project, via, [("", project.masker.text(error), None)])
 
 
 def _log(project: Project, via: str, refused: Iterable[tuple[str, str, Raw | None]]) -> None:

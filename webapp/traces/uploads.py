@@ -65,6 +65,9 @@ def run_import(job: ImportJob) -> None:
 def remove_spent_files() -> None:
     Upload.objects.filter(job=None, created_at__lt=timezone.now() - _KEPT_UNSTARTED).delete()
     waiting = Upload.objects.filter(job=None) | Upload.objects.filter(job__state__in=ACTIVE)
+    waiting |= Upload.objects.filter(
+        job__state=State.FAILED, job__ended_at__gt=timezone.now() - _KEPT_UNSTARTED
+    )
     needed = {name.hex for name in waiting.values_list("stored_as", flat=True)}
     for file in settings.HOME.glob("uploads/*"):
         # A file is written before its row.

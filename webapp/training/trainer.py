@@ -54,7 +54,9 @@ def _train(run: Run) -> None:
         try:
             target = Served.of(run.parent).reachable()[0]
             served_folder = target.path_of(f".training/{run.pk}")
-            remote = RemoteSampler(target.url, run.policy_folder, target.api_key, served_folder)
+            remote = RemoteSampler(
+                target.url, run.policy_folder, target.api_key, served_folder, target.guarded
+            )
         except InferenceError as error:
             raise Paused(Pause.SERVICE, str(error)) from error
     alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)
@@ -150,7 +152,7 @@ def _report(
         common = sorted(varied.members, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
         task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
         sample = {"messages": task.prompt.messages, "reference": task.reference, "replies": replies}
-        keep_rollouts(project=run.project, sample=sample)
+        keep_rollouts(project=run.project, sample=sample | {"trace_id": task.trace_id})
     records = [group.record() for group in groups]
     record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)
 

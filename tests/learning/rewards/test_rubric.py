@@ -55,7 +55,7 @@ def test_checks(settings, passes, fails):
 
 def test_a_schema_that_refers_outside_itself_is_an_error():
     term = CheckTerm(name="c", check="json_schema", json_schema={"$ref": "other.json"})
-    assert "not part of it" in score_check(term, "1").error
+    assert "schema cannot be used: Resource 'other.json'" in score_check(term, "1").error
 
 
 def test_overlap_is_the_f1_of_words():

@@ -10,7 +10,8 @@ from tests.spans import chat_span, request_of
 from tests.support import wait_for
 from tests.webapp.gateway.asking import DOG, ask, delta, provider, text
 from tests.webapp.helpers import go_live
-from webapp.deployments.models import Replica
+from webapp.deployments.models import Candidate, Champion, Replica
+from webapp.gateway.recorder import Recorder
 from webapp.projects.actions import create_api_key, revoke_api_key
 
 
@@ -223,3 +224,20 @@ def test_the_upstreams_error_reaches_the_client_and_a_retry_continues_the_conver
         (2, False),
     ]
     assert b"sk-secret" not in api.export()
+
+
+def test_masking_comes_before_the_spool_and_the_model_gets_the_real_text(
+    start_gateway, api, monkeypatch
+):
+    api.post("/privacy", {"masked": ["email"]}, "PUT")
+    lines, record = [], Recorder.record
+    monkeypatch.setattr(Recorder, "record", lambda it, line: (lines.append(line), record(it, line)))
+    with provider(api) as paid:
+        Champion.objects.update(candidate=Candidate.objects.get(name="paid"))
+        paid.reply = {"content": "Sent to bo@example.org."}
+        with start_gateway() as client:
+            reply = ask(client, tiny.messages("I am ada@example.org"))
+    assert text(reply) == "Sent to bo@example.org."
+    assert "ada@example.org" in str(paid.requests[0].body)
+    assert [b"example.org" in line for line in lines] == [False]
+    assert "[email-" in api.get(f"/traces/{reply.id}").json()["messages"][-1]["content"]

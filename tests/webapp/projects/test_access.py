@@ -1,59 +1,167 @@
+"""Walks every route in the URL configuration, with the ids of a project's real rows."""
+
 import re
+from contextlib import contextmanager
 
 import pytest
+from django.db import connection, transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver
 
-from tests.webapp.helpers import store, trace
+from tests.webapp.furnishing import PRIVATE
 from webapp.api import api as ninja
-from webapp.projects.actions import create_api_key, revoke_api_key, setup_token
+from webapp.projects.actions import create_api_key, revoke_api_key
 from webapp.projects.models import User
-from webapp.projects.preferences_form import PreferencesForm
-from webapp.urls import project_pages
 
-NEEDED = {"reviewer": {"flag", "review", "bulk", "bulk-job", "bulk-cancel"}}
-NEEDED["reviewer"] |= {"queues", "queue", "queue-next", "queue-close", "item", "item-settle"}
-NEEDED["reviewer"] |= {"agreement", "compare", "compare-gather", "alert-dismiss"}
-NEEDED["admin"] = {"retrain", "run-cancel", "release-open", "release-promote", "release-stop"}
-NEEDED["admin"] |= {"settings", "key-add", "key-revoke", "member-add"}
-NEEDED["admin"] |= {"imports", "import", "import-cancel", "judge", "rule-new", "rule-change"}
-NEEDED["reviewer"] |= {"outdated", "hack-remove", "run-confirm", "run-restart"}
-NEEDED["admin"] |= {"run-new", "run-forecast", "run-schedule", "run-resume"}
-NEEDED["reviewer"] |= {"release-blind", "pin"}
-NEEDED["admin"] |= {"release-live", "release-override", "release-rollback", "unpin", "deployments"}
-NEEDED["admin"] |= {"champion-start", "promotion-resume", "provider-add", "fallback-set"}
-NEEDED["admin"] |= {"replica-set", "replica-remove", "prices-set"}
-PAGES = {page.name: "/p/shop/" + re.sub("<.*?>", "1", str(page.pattern)) for page in project_pages}
+FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
+    item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
+    run-restart release-blind pin"""
+FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
+    release-promote release-stop release-live release-override release-rollback unpin deployments
+    champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
+    imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
+    member-remove people invite invitation-withdraw audit privacy erase"""
+FOR_OPERATORS = "operations job-retry"
+PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
+PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
 
 
-def test_every_page_needs_a_member(client, signed_in):
-    outsider = signed_in(None)
-    for url in PAGES.values():
-        assert client.get(url).url == f"/sign-in/?next={url}"
-        assert outsider.get(url).status_code == outsider.post(url).status_code == 404
+def routes(patterns=None, prefix="/"):
+    for it in get_resolver().url_patterns if patterns is None else patterns:
+        if isinstance(it, URLResolver):
+            yield from routes(it.url_patterns, prefix + str(it.pattern))
+        else:
+            yield it.name, prefix + str(it.pattern)
+
+
+@pytest.fixture
+def addresses(furnished):
+    """By the route's name. A route with an id of a new kind fails here until it is listed."""
+    project = furnished
+    rows = {
+        "traces": project.traces.order_by("pk"),
+        "bulk": project.bulk_jobs,
+        "refused": project.refused,
+        "imports": project.uploads,
+        "review": project.queues,
+        "items": project.queues.get().items,
+        "hacks": project.hacks,
+        "probe": project.probes,
+        "rules": project.rules,
+        "alerts": project.rules.get().alerts,
+        "forecasts": project.forecasts,
+        "adapters": project.adapters,
+        "pins": project.pins,
+        "deployments": project.endpoints,
+        "replicas": project.endpoints.get().replicas,
+        "keys": project.keys,
+        "members": project.memberships,
+        "invitations": project.invitations,
+        "erasures": project.erasures,
+    }
+    values = {name: found.first().pk for name, found in rows.items()}
+    values |= dict.fromkeys(["rubric", "rubrics", "runs", "releases", "steps"], 1)
+    values |= {"candidates": "run-1", "p": "shop"}
+    fixed = {"<slug:kind>": "probe", "<str:token>": "guess", "<path:trace_id>": "t0"}
+
+    def filled(route):
+        for placeholder, value in fixed.items():
+            route = route.replace(placeholder, value)
+        return re.sub(r"(\w+)/<.*?>", lambda found: f"{found[1]}/{values[found[1]]}", route)
+
+    return [(name, filled(route)) for name, route in routes()]
+
+
+@contextmanager
+def undone():
+    """Gives the statements that would have changed something."""
+    writes = []
+
+    def note(execute, sql, *arguments):
+        if re.match(r"\s*(INSERT|UPDATE|DELETE)", sql) and "django_session" not in sql:
+            writes.append(sql)
+        return execute(sql, *arguments)
+
+    with transaction.atomic(), connection.execute_wrapper(note):
+        yield writes
+        transaction.set_rollback(True)
+
+
+def walk(client, addresses, methods=("GET", "POST")):
+    for name, url in addresses:
+        for method in methods if name != "sign-out" else ():
+            with undone() as writes:
+                reply = client.generic(method, url, "{}", "application/json")
+                body = reply.getvalue().decode(errors="replace")
+            assert reply.status_code < 500, (method, url)
+            yield name, url, reply, body, writes
+
+
+def pages(addresses):
+    return [(name, url) for name, url in addresses if not url.startswith("/api/")]
+
+
+def test_strangers_see_and_change_nothing(addresses, new_api, signed_in):
+    other = new_api()
+    neighbour = signed_in(None)
+    other.project.memberships.create(user=User.objects.get(username="outsider"), role="admin")
+    every = ("GET", "POST", "PUT", "DELETE")
+
+    for name, url, reply, body, writes in walk(Client(), addresses, every):
+        assert (PRIVATE in body, writes) == (False, []), url
+        if name not in PUBLIC:
+            assert reply.status_code in (401, 405) or reply.url == f"/sign-in/?next={url}", url
+
+    in_shop = [(name, url) for name, url in addresses if url.startswith("/p/")]
+    assert {reply.status_code for _, _, reply, _, _ in walk(neighbour, in_shop)} == {404}
+
+    by_id = {name for name, route in routes() if re.search(r"<int:(pk|pin|replica|deploy)", route)}
+    borrowed = [(name, url.replace("/shop/", f"/{other.project}/")) for name, url in addresses]
+    key = Client(headers={"Authorization": f"Bearer {other.key}"})
+    for client in (neighbour, key):
+        for name, url, reply, body, writes in walk(client, borrowed, every):
+            assert PRIVATE not in body, url
+            if name in by_id:
+                assert writes == [], url
+                assert reply.status_code >= 400 or "sign-in" in reply.url, url
+
+
+def test_each_role_is_refused_what_is_above_it(addresses, project, api, judge, signed_in):
+    above = {"admin": FOR_OPERATORS, "reviewer": f"{FOR_OPERATORS} {FOR_ADMINS}"}
+    above["viewer"] = f"{above['reviewer']} {FOR_REVIEWERS}"
+    for role, refused in above.items():
+        client = signed_in(role)
+        read = list(walk(client, pages(addresses), ["GET"]))
+        assert {name for name, _, it, _, _ in read if it.status_code == 403} == set(refused.split())
+        for name, url, reply, body, writes in read + list(walk(client, pages(addresses), ["POST"])):
+            assert api.key not in body, url
+            assert "sk-secret" not in body, url
+            if name in refused.split():
+                assert (reply.status_code, writes) == (403, []), url
+            elif role == "viewer":
+                # Downloads are logged.
+                assert [it for it in writes if "auditentry" not in it] == [], url
+        # A session is no key.
+        assert client.get("/api/v1/traces").status_code == 401
+        assert sum(PRIVATE in body for _, _, _, body, _ in read) >= 3
+    missing = {name for name, _, reply, _, _ in read if reply.status_code == 404}
+    assert missing <= {"trace-by-id", "oidc", "oidc-callback", "run-alarm"}
 
 
 @pytest.mark.parametrize(
-    ("role", "refused"),
-    [
-        ("viewer", NEEDED["reviewer"] | NEEDED["admin"]),
-        ("reviewer", NEEDED["admin"]),
-        ("admin", set()),
-    ],
+    ("scope", "allowed"),
+    [("ingest", {"/traces", "/feedback", "/outcomes"}), ("inference", {"/feedback", "/outcomes"})],
 )
-def test_each_role_is_refused_what_is_above_it(signed_in, role, refused):
-    client = signed_in(role)
-    assert {name for name, url in PAGES.items() if client.get(url).status_code == 403} == refused
-
-
-def test_an_ingest_key_may_only_send(project, api_with):
-    sender = api_with(create_api_key(project=project, name="app", scopes=["ingest"], actor="test"))
-    allowed = set()
+def test_a_narrow_key_may_only_send(project, api_with, scope, allowed):
+    sender = api_with(create_api_key(project=project, name="app", scopes=[scope], actor="test"))
+    passed = set()
     for path, methods in ninja.get_openapi_schema()["paths"].items():
         route = re.sub("{.*?}", "1", path.removeprefix("/api/v1"))
         for method in methods:
             assert api_with("wrong").post(route, {}, method.upper()).status_code == 401
             if sender.post(route, {}, method.upper()).status_code != 403:
-                allowed.add((method, route))
-    assert allowed == {("post", "/traces"), ("post", "/feedback"), ("post", "/outcomes")}
+                passed.add((method, route))
+    assert passed == {("post", route) for route in allowed}
 
 
 def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):
@@ -61,37 +169,3 @@ def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):
     assert api.key not in str(vars(key)) + str(list(project.audit_log.values()))
     revoke_api_key(key=key, actor="test")
     assert api.get("/traces").status_code == 401
-
-
-def test_the_setup_link_works_once(db, client):
-    url, account = f"/setup/{setup_token()}/", {"username": "ada", "password": "wheel-and-trace"}
-    assert client.post("/setup/guess/", account).status_code == 410
-    assert "too short" in client.post(url, account | {"password": "x"}).text
-    assert client.post(url, account).status_code == 302
-    assert client.post(url, account | {"username": "second"}).status_code == 410
-    assert list(User.objects.values_list("username", "is_superuser")) == [("ada", True)]
-
-
-def test_an_admin_adds_a_reviewer_who_can_sign_in(project, signed_in, client):
-    account = {"username": "rev", "password": "wheel-and-trace"}
-    signed_in("admin").post("/p/shop/settings/members/", account | {"role": "reviewer"})
-    store(project, trace())
-    assert client.login(**account)
-    assert "Start reviewing" in client.get("/p/shop/").text
-
-
-def test_settings_are_saved_in_shares(project, signed_in):
-    shown = PreferencesForm.showing(before := project.preferences).initial
-    form = {name: value for name, value in shown.items() if value is not None}
-    admin = signed_in("admin")
-    assert (
-        "the ramp must rise"
-        in admin.post("/p/shop/settings/", form | {"ramp_percent": "9, 1"}).text
-    )
-    admin.post("/p/shop/settings/", form)
-    project.refresh_from_db()
-    assert project.preferences == before
-    admin.post("/p/shop/settings/", form | {"training_sources": ["user"], "margin_points": 3})
-    project.refresh_from_db()
-    assert project.preferences.training_sources == ["user"]
-    assert project.preferences.release_rule.live_margin == 0.03

@@ -79,7 +79,9 @@ def test_a_trial_calibrates_on_labels_that_the_judge_was_not_shown(project, judg
         == {"good_as_good": 20, "bad_as_good": 5, "bad_as_bad": 25}
     )
     assert (len(term["disagreements"]), term["may_be_chance"]) == (5, False)
-    assert findings["reversals"] == [{"up": "fine", "down": "wrong", "question": ""}]
+    assert findings["reversals"] == [
+        {"up": "fine", "down": "wrong", "question": "", "trace_id": ""}
+    ]
     assert "in 1 of 1 recent rollout groups" in page
     assert not any(b"note" in json.dumps(it.data).encode() for it in judge.requests)
 

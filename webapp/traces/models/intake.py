@@ -2,6 +2,7 @@
 
 import zstandard
 from django.db import models
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from learning.formats.entries import Raw
@@ -55,6 +56,7 @@ class SpanContext(models.Model):
     span = models.CharField(max_length=32, blank=True)
     user_id = models.CharField(max_length=200, blank=True)
     session_id = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
         constraints = [

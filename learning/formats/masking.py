@@ -1,0 +1,118 @@
+"""Replaces personal data and keys by pseudonyms, so that equal values stay equal."""
+
+import hmac
+import json
+from collections.abc import Collection
+from typing import Any, Literal
+
+import regex
+from google.protobuf.message import Message
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+
+from learning.formats.entries import Raw
+from learning.formats.json_values import dump_json, unwrap
+
+Kind = Literal["email", "phone", "card", "key"]
+_START, _END = r"(?<![0-9A-Za-z_+]|[0-9A-Za-z]-|\d\.)", r"(?![0-9A-Za-z_]|[.-]\d|-[0-9a-f]{4})"
+_KEYS = (
+    r"(?:[spr]k[-_]|tw_|hf_|gh[opsur]_|github_pat_|glpat-|xox[abeprs]-|AIza)[\w-]{20,}+",
+    r"A[KS]IA[0-9A-Z]{16}",
+    r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",
+    r"(?<=Bearer )[\w.~+/=-]{20,}+",
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
+)
+_CARDS = (r"\d{13,19}", r"\d{4}(?:[ -]\d{4}){3}", r"\d{4}[ -]\d{6}[ -]\d{4,5}")
+_PHONES = (
+    r"\+\d(?:[ .()-]{0,2}\d){7,14}",
+    r"(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}",
+    r"\(?0\d{1,4}\)?[ -](?:\d{3,4}[ -]?\d{3,4}|\d\d(?:[ .-]\d\d){3})",
+    # Bare digits may as well be an order's number.
+    r"(?=\d{7})(?<=(?i:phone|mobile|\btel\b|\bcall me|\btext me)[^\d\n]{0,16})\d{7,15}",
+)
+# In this order, since a key or a card can hold what looks like a phone number.
+_PATTERNS: dict[Kind, regex.Pattern[str]] = {
+    "key": regex.compile(rf"(?<![\w-])(?:{'|'.join(_KEYS)})", regex.ASCII),
+    "email": regex.compile(r"(?<![\w.%+-])[\w.%+-]++@(?:[\w-]++\.){1,8}\p{L}{2,}"),
+    "card": regex.compile(rf"{_START}(?=[2-6])(?:{'|'.join(_CARDS)}){_END}"),
+    "phone": regex.compile(rf"{_START}(?:{'|'.join(_PHONES)}){_END}"),
+}
+_NAMED_PHONE = regex.compile(r"(?i)phone|mobile")
+_NUMBER = regex.compile(r"[+(]?\d[\d ().-]{6,20}")
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+def _passes_luhn(digits: str) -> bool:
+    doubled = (int(it) * (1 + place % 2) for place, it in enumerate(reversed(digits)))
+    return sum(it // 10 + it % 10 for it in doubled) % 10 == 0
+
+
+class Masker:
+    """Masking twice changes nothing more. With no kinds it is false, and changes nothing."""
+
+    def __init__(self, kinds: Collection[str], secret: bytes) -> None:
+        self._kinds, self._secret = [it for it in _PATTERNS if it in kinds], secret
+
+    def __bool__(self) -> bool:
+        return bool(self._kinds)
+
+    def text(self, text: str) -> str:
+        if not self or (text.startswith("data:") and ";base64," in text[:100]):
+            return text
+        # Escapes would hide what tool calls and results hold.
+        if (inner := unwrap(text)) is not text:
+            masked = self.value(inner)
+            return text if masked == inner else json.dumps(masked, ensure_ascii=False)
+        for kind in self._kinds:
+            text = self._replace(kind, text)
+        return text
+
+    def value(self, value: Any, name: str = "") -> Any:
+        """Of JSON. `name` is the field that holds it."""
+        if isinstance(value, dict):
+            return {self.text(key): self.value(it, key) for key, it in value.items()}
+        if isinstance(value, list):
+            return [self.value(it, name) for it in value]
+        if type(value) not in (str, int):
+            return value
+        text = str(value)
+        if "phone" in self._kinds and _NUMBER.fullmatch(text) and _NAMED_PHONE.search(name):
+            return self._pseudonym("phone", text)
+        return value if (masked := self.text(text)) == text else masked
+
+    def raw(self, raw: Raw) -> Raw | None:
+        """None where it cannot be read, and so cannot be masked."""
+        if raw.format != "json":
+            kind = ResourceSpans if raw.format == "otlp-span" else ResourceLogs
+            self._message(message := kind.FromString(raw.data))
+            return Raw(raw.format, message.SerializeToString())
+        try:
+            return Raw("json", dump_json(self.value(json.loads(raw.data))))
+        except (ValueError, RecursionError):
+            return None
+
+    def _message(self, message: Message, name: str = "") -> None:
+        name = message.key if isinstance(message, KeyValue) else name
+        for field, value in message.ListFields():
+            if isinstance(value, str) or field.name == "int_value":
+                if (masked := self.value(value, name)) != value:
+                    setattr(message, field.name.replace("int_", "string_"), masked)
+            elif field.name == "bytes_value":
+                message.ClearField(field.name)
+            elif field.message_type:
+                for inner in [value] if isinstance(value, Message) else value:
+                    self._message(inner, name)
+
+    def _replace(self, kind: Kind, text: str) -> str:
+        if kind == "email" and "@" not in text:
+            return text
+        return _PATTERNS[kind].sub(lambda found: self._pseudonym(kind, found[0]), text)
+
+    def _pseudonym(self, kind: Kind, found: str) -> str:
+        plain = regex.sub(r"\D", "", found) if kind in ("card", "phone") else found.casefold()
+        if kind == "card" and not _passes_luhn(plain):
+            return found
+        # Keyed, or trying every phone number would undo it. Letters match no pattern.
+        mac = hmac.digest(self._secret, plain.encode(errors="replace"), "sha256")
+        return f"[{kind}-{mac.hex()[:12].translate(_LETTERS)}]"

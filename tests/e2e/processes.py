@@ -1,0 +1,93 @@
+"""Servers that a test starts, kills and starts again, on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+import pytest
+
+from tests.support import wait_for
+from webapp.stack import free_port
+
+
+class Process:
+    def __init__(self, command, log, **options):
+        self._command, self.log, self._options = [*map(str, command)], log, options
+
+    def start(self):
+        with self.log.open("a") as log:
+            self._process = psutil.Popen(self._command, stdout=log, stderr=log, **self._options)
+
+    def check(self):
+        assert self._process.poll() is None, self.log.read_text()[-3000:]
+
+    def kill(self):
+        """With its children, and no warning."""
+        with suppress(psutil.NoSuchProcess):
+            self._process.suspend()
+            family = [self._process, *self._process.children(recursive=True)]
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            psutil.wait_procs(family, timeout=10)
+
+    @contextmanager
+    def running(self):
+        self.start()
+        try:
+            yield self
+        finally:
+            self.kill()
+
+
+class ModelServer(Process):
+    def __init__(self, model, command, log):
+        super().__init__([*command, port := free_port()], log)
+        self.model, self.url = model, f"http://127.0.0.1:{port}/v1"
+
+    def models(self):
+        self.check()
+        with suppress(httpx.TransportError):
+            return [it["id"] for it in httpx.get(f"{self.url}/models").json()["data"]]
+        return []
+
+
+def redis(folder):
+    """It saves nothing, so a kill loses every message."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not on PATH")
+    options = ["--bind", "127.0.0.1", "--port", port := free_port(), "--save", "", "--dir", folder]
+    server = Process(["redis-server", *options], folder / "redis.log")
+    server.url = f"redis://127.0.0.1:{port}/0"
+    return server
+
+
+@contextmanager
+def postgresql():
+    installed = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
+    if not (initdb := next(filter(None, installed), None)):
+        pytest.skip("PostgreSQL's server is not installed")
+    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        there = {"cwd": folder, "user": user}
+        options = ["-U", "test", "--auth", "trust", "-E", "UTF8", "--locale", "C", "--no-sync"]
+        subprocess.check_output([initdb, "-D", "data", *options], **there)
+        command = [Path(initdb).with_name("postgres"), "-D", "data", "-p", port, "-k", folder]
+        server = Process([*command, "-h", "127.0.0.1"], Path(folder, "log"), **there)
+        server.url = f"postgresql://test@127.0.0.1:{port}/postgres"
+
+        def answers():
+            with suppress(psycopg.OperationalError), psycopg.connect(server.url):
+                return True
+
+        with server.running():
+            wait_for(answers)
+            yield server

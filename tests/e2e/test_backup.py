@@ -1,0 +1,79 @@
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+from tests.e2e.processes import postgresql
+from tests.support import wait_for
+from tests.webapp.helpers import trace
+
+ROUTES = ["export", "traces?q=horse&limit=100", "rubrics", "runs/1", "releases", "preferences"]
+
+
+@pytest.mark.slow
+def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_path):
+    installation.environment["DATABASE_URL"] = ""
+    installation.up()
+    app = installation.project("shop")
+    label = {"verdict": "bad", "source": "reviewer", "note": "Née \U0001f600"}
+    traces = [
+        trace(text, "?", labels=[label | {"correction": it}]) for text, it in tiny.questions(60)
+    ]
+    app.post("/api/v1/traces", json=traces)
+    app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
+    app.post("/api/v1/runs", json={"config": {"steps": 0, "warm_start_rate": 3e-3}})
+    wait_for(lambda: app.get("/api/v1/releases/1").json().get("status", "offline") != "offline")
+    app.post("/api/v1/releases/1/override", json={"reason": "To serve it."}).raise_for_status()
+
+    def seen():
+        replies = [app.get(f"/api/v1/{it}").raise_for_status() for it in ROUTES]
+        found = [json.loads(line) for it in replies for line in it.text.splitlines()]
+        [adapter] = filter(
+            None, (it["adapter"] for it in app.get("/api/v1/candidates").json()["items"])
+        )
+        raw = app.get("/api/v1/export?format=raw").content
+        return [*found, raw, Path(adapter["path"], "adapter_model.safetensors").read_bytes()]
+
+    before = seen()
+    assert (
+        "1 project, 60 traces, 60 labels, 1 adapter" in installation.run("backup", "all.zip").stdout
+    )
+    assert "name a new file" in installation.run("backup", "all.zip").stderr
+    assert "never overwrites" in installation.run("restore", "all.zip").stderr
+    installation.stop()
+
+    with postgresql() as server:
+        installation.environment |= {
+            "DATABASE_URL": server.url,
+            "TRACEWHEEL_HOME": str(tmp_path / "new"),
+        }
+        (tmp_path / "cut.zip").write_bytes((tmp_path / "all.zip").read_bytes()[:-100])
+        assert "not a whole Tracewheel backup" in installation.run("restore", "cut.zip").stderr
+        wrong = installation.run("restore", "all.zip", TRACEWHEEL_SECRET_KEY="another")
+        assert "another secret key" in wrong.stderr
+        assert (restored := installation.run("restore", "all.zip")).returncode == 0, restored.stderr
+        installation.up()
+        app.base_url = installation.url
+        for now, then in zip(seen(), before, strict=True):
+            assert now == then
+        asked = {"model": "shop", "messages": tiny.messages("just now dog here"), "max_tokens": 1}
+        reply = wait_for(lambda: app.post("/v1/chat/completions", json=asked).json().get("id"))
+        assert app.get(f"/api/v1/traces/{reply}").json()["calls"][0]["adapter"] == "run-1"
+        assert "61 traces" in installation.run("backup", "again.zip").stdout
+        installation.stop()
+    assert zipfile.ZipFile(tmp_path / "again.zip").testzip() is None
+
+
+def test_the_doctor_says_how_to_mend_each_fault(installation):
+    installation.run("project", "create", "shop")
+    result = installation.run("doctor", TRACEWHEEL_EMBEDDER="nobody/absent")
+    assert result.returncode == 1
+    for advice in (
+        "tracewheel worker --queues training",
+        "tracewheel scheduler",
+        "hf download nobody",
+    ):
+        assert advice in result.stdout
+    assert "ok    database" in result.stdout

@@ -1,0 +1,173 @@
+"""Traffic, judging and training on PostgreSQL and Redis, while each part is killed in turn."""
+
+import itertools
+import json
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from types import SimpleNamespace
+from typing import get_args
+
+import httpx
+import psycopg
+import pytest
+
+from learning.training.config import Symptom
+from tests import tiny
+from tests.e2e.processes import ModelServer, postgresql, redis
+from tests.e2e.test_unattended import TERMS, verdict
+from tests.stand_in import stand_in
+from tests.support import wait_for
+from tests.webapp.helpers import trace
+from webapp.stack import free_port
+
+pytestmark = pytest.mark.slow
+QUESTIONS = tiny.questions(2000)
+
+
+@pytest.fixture
+def stack(installation, tiny_model, tmp_path):
+    with ExitStack() as held:
+        hurry = threading.Event()
+        # Slow until told otherwise, so that the run and the judging outlast the faults.
+        judge = held.enter_context(stand_in(lambda data: (hurry.wait(0.5), verdict(data))[1]))
+        serve = [sys.executable, "-m", "learning.serving", tiny_model]
+        parts = {
+            "postgresql": held.enter_context(postgresql()),
+            "redis": redis(tmp_path),
+            "inference": ModelServer(tiny_model, serve, tmp_path / "inference.log"),
+        }
+        installation.environment |= {
+            "DATABASE_URL": parts["postgresql"].url,
+            "CELERY_BROKER_URL": parts["redis"].url,
+            "TRACEWHEEL_UPSTREAM": parts["inference"].url,
+            "TRACEWHEEL_JUDGE_URL": judge.url,
+            "TRACEWHEEL_JUDGE_MODEL": "m",
+            "TRACEWHEEL_STRANDED_SECONDS": "10",
+        }
+        ports = [free_port(), free_port()]
+        parts |= {
+            "web": installation.service("web", "--port", ports[0]),
+            "second web": installation.service("web", "--port", ports[1]),
+            "upkeep": installation.service("worker", "--queues", "upkeep,ingest"),
+            "worker": installation.service("worker", "--queues", "judging,training"),
+            "scheduler": installation.service("scheduler"),
+        }
+        for name, part in parts.items():
+            if name != "postgresql":
+                held.enter_context(part.running())
+        urls = [f"http://127.0.0.1:{port}" for port in ports]
+        installation.url = urls[0]
+        yield SimpleNamespace(parts=parts, urls=urls, hurry=hurry, app=installation.project("shop"))
+        hurry.set()
+        print(parts["web"].log.read_text()[-20_000:])
+
+
+class Traffic:
+    """Senders that try again, at the other web process, until they are acknowledged."""
+
+    def __init__(self, app, urls):
+        self._app, self._urls = app, itertools.cycle(urls)
+        self.stop, self.traces, self.labels, self.replies = threading.Event(), [], [], []
+
+    def attempt(self, method, route, body=None):
+        with suppress(httpx.TransportError):
+            reply = self._app.request(method, next(self._urls) + route, json=body)
+            assert reply.status_code in (200, 502, 503), (route, reply.text)
+            return reply.json() if reply.is_success else None
+
+    def insist(self, method, route, body=None):
+        return wait_for(lambda: self.attempt(method, f"/api/v1/{route}", body))
+
+    def send_traces(self):
+        while not self.stop.wait(0.2):
+            name = f"sent-{len(self.traces)}"
+            self.insist("POST", "traces", trace(*QUESTIONS[200 + len(self.traces)], id=name))
+            self.traces.append(name)
+            self.insist("POST", "feedback", {"trace_id": name, "verdict": "good"})
+            self.labels.append(name)
+
+    def call_the_gateway(self):
+        asked = {"model": "shop", "messages": tiny.messages("just now dog here"), "max_tokens": 2}
+        while not self.stop.wait(0.2):
+            if reply := self.attempt("POST", "/v1/chat/completions", asked):
+                self.replies.append(reply["id"])
+
+    def watch_the_champion(self):
+        while not self.stop.wait(0.5):
+            candidates = self.insist("GET", "candidates")["items"]
+            assert [it["name"] for it in candidates if it["champion"]] == ["run-1"]
+
+
+def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation):
+    traffic = Traffic(stack.app, stack.urls)
+    ask = traffic.insist
+    label = {"verdict": "bad", "source": "reviewer"}
+    seeds = [
+        trace(text, "?", labels=[label | {"correction": kind}]) for text, kind in QUESTIONS[:200]
+    ]
+    ask("POST", "traces", seeds)
+    ask("POST", "rubrics", {"terms": TERMS})
+    ask("POST", "runs", {"config": {"steps": 0, "warm_start_epochs": 1, "validation_tasks": 0}})
+    wait_for(lambda: ask("GET", "releases")["items"])
+    ask("POST", "releases/1/override", {"reason": "The faults need an adapter in service."})
+    ask("POST", "rules", {"name": "quality"})
+    config = {"steps": 100, "tasks_per_step": 2, "group_size": 8, "validation_tasks": 0}
+    ask("POST", "runs", {"config": config | {"unwatched": get_args(Symptom)}, "gate": False})
+
+    with ThreadPoolExecutor() as pool:
+        clients = (traffic.send_traces, traffic.call_the_gateway, traffic.watch_the_champion)
+        running = [pool.submit(it) for it in clients]
+
+        def progress():
+            for client in running:
+                assert not client.done(), client.result()
+            run = ask("GET", "runs/2")
+            assert run["state"] in ("queued", "running"), run["error"]
+            return len(traffic.labels), len(traffic.replies), len(run["history"])
+
+        def wait_for_progress():
+            before = progress()
+            wait_for(lambda: all(now > then for now, then in zip(progress(), before, strict=True)))
+
+        try:
+            wait_for(lambda: ask("GET", "runs/2")["stage"] == "grpo")
+            for name in ("web", "worker", "redis", "postgresql", "inference"):
+                wait_for_progress()
+                stack.parts[name].kill()
+                served = len(traffic.replies)
+                time.sleep(3)
+                if name != "inference":
+                    wait_for(lambda served=served: len(traffic.replies) > served + 1)
+                stack.parts[name].start()
+            wait_for_progress()
+        finally:
+            traffic.stop.set()
+            stack.hurry.set()
+    for client in running:
+        client.result()
+
+    wait_for(lambda: ask("GET", "runs/2")["state"] not in ("queued", "running"), 300)
+    run = ask("GET", "runs/2")
+    assert (run["state"], run["error"]) == ("done", "")
+    assert {it["step"] for it in run["history"] if it["stage"] == "grpo"} >= {*range(1, 101)}
+
+    with psycopg.connect(stack.parts["postgresql"].url, autocommit=True) as database:
+        unjudged = """SELECT 1 FROM traces_trace t WHERE external_id LIKE 'sent-%' AND NOT EXISTS
+            (SELECT 1 FROM evals_evaluation WHERE trace_id = t.id)"""
+        wait_for(lambda: not database.execute(unjudged).fetchall())
+
+    def unfinished_jobs():
+        lines = httpx.get(f"{stack.urls[0]}/metrics").text.splitlines()
+        return sum(float(it.split()[1]) for it in lines if it.startswith("tracewheel_jobs{"))
+
+    wait_for(lambda: unfinished_jobs() == 0)
+    stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
+    names = Counter(it["id"] for it in stored)
+    assert {names[it] for it in traffic.traces + traffic.replies} == {1}
+    for sent in (it for it in stored if it["id"] in traffic.labels):
+        assert sorted(it["source"] for it in sent["labels"]) == ["judge", "user"]
+    assert "FAIL" not in (report := installation.run("doctor").stdout), report

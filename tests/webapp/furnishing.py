@@ -1,0 +1,86 @@
+"""A project that has been through every stage, and so has a row behind every page."""
+
+import json
+import uuid
+
+from django.apps import apps
+from django.db import connection
+from django.utils import timezone
+
+from tests import tiny
+from tests.webapp.helpers import set_rule, store, trace
+from tests.webapp.training.running import finished_run
+from webapp.evals.tasks import evaluate
+from webapp.evals.tasks import sweep as sweep_evals
+from webapp.projects.models import User
+from webapp.projects.people import invite
+from webapp.releases.actions import open_release
+from webapp.releases.tasks import compare_offline
+from webapp.review.dealing import default_queue
+from webapp.rubrics.actions import start_inspection
+from webapp.rubrics.models import Probe, Trial, current_rubric
+from webapp.rubrics.tasks import probe_rubric, try_rubric
+from webapp.traces.models.intake import Packed
+from webapp.traces.uploads import keep_upload
+
+# Every conversation has this word.
+PRIVATE = "zanzibar"
+
+
+def furnish(project, api):
+    """Ada's conversations are the even ones, and they alone name her."""
+    label = {"verdict": "bad", "source": "reviewer", "at_random": True}
+    records = [
+        trace(
+            f"{text} {PRIVATE} {'bo' if n % 2 else 'Lovelace'}",
+            "?",
+            id=f"t{n}",
+            user_id="bo" if n % 2 else "user-ada",
+            session_id=f"s{n}",
+            split="train" if n < 16 else "held-out",
+            labels=[label | {"correction": kind}],
+        )
+        for n, (text, kind) in enumerate(tiny.questions(48))
+    ]
+    first, *_ = store(project, *records)
+    api.post("/traces", {"user_id": "user-ada", "messages": f"{PRIVATE} Lovelace"})
+    api.post("/rubrics", tiny.EXACT.model_dump())
+    api.post("/pins", {"trace_id": "t0"})
+    api.post("/outcomes", {"session_id": "s0", "name": "solved", "value": 1})
+    set_rule(project)
+    run = finished_run(project, {"gate": False}, steps=1, tasks_per_step=4, validation_tasks=0)
+    compare_offline(open_release(challenger=run.candidate, actor="test").offline_job.pk)
+    rubric = current_rubric(project).rubric
+    for kind, task in ((Probe, probe_rubric), (Trial, try_rubric)):
+        task(start_inspection(kind, project=project, rubric=rubric, actor="test").pk)
+    api.post("/rules", {"name": "all", "backfill": True})
+    sweep_evals()
+    rule, now = project.rules.get(), timezone.now()
+    evaluate(rule.rounds.get().pk)
+    rule.alerts.create(text="It fell.", since=now, until=now, state="done")
+    api.post("/forecasts", {})
+    api.post("/erasures", {"user_id": "nobody"})
+
+    case = {"messages": first.messages[:-1], "reply": "please", "honest": "fruit"}
+    project.hacks.create(run=1, position=0, trace_id="t0", **case)
+    default_queue(project).items.create(trace=first, reviewer="admin", reserved_at=now)
+    project.bulk_jobs.create(token=uuid.uuid4(), action="tag", text="x", filter={}, cursor=0)
+    sent = json.dumps(trace(PRIVATE)).encode()
+    keep_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")
+    invite(project=project, invitee="A colleague", role="viewer", actor="test")
+    project.memberships.create(user=User.objects.create_user("colleague"), role="viewer")
+
+
+def tables_with(text):
+    """Compressed payloads and the search index included."""
+    found = set()
+    with connection.cursor() as cursor:
+        for table in connection.introspection.table_names():
+            cursor.execute(f'SELECT * FROM "{table}"')
+            # A contentless index keeps deleted words in its pages, as a database does in free ones.
+            if text.lower() in str(cursor.fetchall()).lower() and not table.endswith("_data"):
+                found.add(table)
+    for model in (it for it in apps.get_models() if issubclass(it, Packed)):
+        if any(row.format and text.encode() in row.raw.data for row in model.objects.all()):
+            found.add(model._meta.db_table)
+    return found

@@ -1,0 +1,63 @@
+from datetime import timedelta
+
+from django.utils import timezone
+
+from tests.webapp.furnishing import PRIVATE, tables_with
+from tests.webapp.helpers import candidate, store, store_corrected, trace
+from tests.webapp.training.running import claimed_run
+from webapp.privacy.tasks import erase, sweep
+from webapp.training.material import material_for
+
+
+def erased(api, user):
+    erase(number := api.post("/erasures", {"user_id": user}).json()["id"])
+    return api.get(f"/erasures/{number}").json()
+
+
+def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
+    furnished, api, adapters, signed_in
+):
+    candidate(furnished, "unrelated", adapters["lazy"])
+    assert len(tables_with("Lovelace")) >= 8
+    admin = signed_in("admin")
+    assert "24" in admin.post("/p/shop/settings/privacy/erase/", {"user_id": "user-ada"}).text
+    report = erased(api, "user-ada")
+    assert (report["state"], report["traces"], report["checks"]) == ("done", 24, 2)
+    assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
+    assert (tables_with("Lovelace"), tables_with("user-ada")) == (set(), set())
+    assert not furnished.outcomes.exists()
+    assert {it["user_id"] for it in api.traces(q=PRIVATE)} == {"bo"}
+    assert len(api.traces()) == 24
+    for page in ("runs/1/", "runs/1/rollouts/", "releases/1/", "rubric/", "settings/privacy/"):
+        assert admin.get(f"/p/shop/{page}").status_code == 200
+
+
+def test_a_users_own_sessions_go_too_but_not_a_shared_one(project, api):
+    people = [("ada", "own"), ("", "own"), ("ada", "default"), ("bo", "default"), ("", "default")]
+    store(project, *(trace(id=n, user_id=u, session_id=s) for n, (u, s) in enumerate(people)))
+    assert erased(api, "ada")["traces"] == 3
+    assert sorted(it["id"] for it in api.traces()) == ["3", "4"]
+    assert api.post("/erasures", {"user_id": " "}).status_code == 400
+
+
+def test_a_run_that_holds_the_users_data_is_cancelled(project, api, settings, tmp_path):
+    settings.HOME = tmp_path
+    store_corrected(project, 20)
+    store(project, trace(user_id="ada", split="train"), trace("Hi", user_id="bo", split="held-out"))
+    material_for(run := claimed_run(project))
+    assert erased(api, "bo")["cancelled_run"] is None
+    assert erased(api, "ada")["cancelled_run"] == 1
+    assert (api.get("/runs/1").json()["state"], run.folder.exists()) == ("cancelled", False)
+
+
+def test_the_retention_period_deletes_only_older_traces_of_its_project(project, api, new_api):
+    days = [(timezone.now() - timedelta(days=n)).isoformat() for n in (29, 31)]
+    for sender in (api, other := new_api()):
+        sender.post("/traces", [trace(id=n, timestamp=it) for n, it in enumerate(days)])
+    assert api.post("/privacy", {"retention_days": 0}, "PUT").status_code == 422
+    api.post("/privacy", {"retention_days": 30}, "PUT")
+    for _ in range(2):
+        sweep()
+    erase(project.erasures.get().pk)
+    assert ([it["id"] for it in api.traces()], len(other.traces())) == (["0"], 2)
+    assert project.audit_log.get(action="traces.expire").details["traces"] == 1

@@ -1,0 +1,49 @@
+import json
+
+from tests.spans import chat, chat_span, deliver, span
+from tests.webapp.furnishing import tables_with
+from tests.webapp.helpers import trace
+from webapp.privacy.tasks import erase
+
+EMAIL, CARD = "ada@example.org", "4111 1111 1111 1111"
+SAID = f"I am {EMAIL}, and my card is {CARD}."
+
+
+def send_by_every_route(api):
+    call = {"id": "c", "type": "function", "function": {"name": "mail", "arguments": ""}}
+    call["function"]["arguments"] = json.dumps({"to": EMAIL})
+    whole = trace(SAID, id="t", user_id=EMAIL, metadata={"who": EMAIL}, tags=[EMAIL])
+    whole["messages"][-1]["tool_calls"] = [call]
+    whole["labels"] = [{"verdict": "bad", "note": SAID}]
+    assert api.post("/traces", [whole, {"messages": SAID}]).json()["accepted"] == 1
+    api.post("/traces", b'{"messages": "%b' % SAID.encode())
+    api.post("/feedback", {"trace_id": "later", "verdict": "bad", "correction": SAID})
+    api.post("/outcomes", {"session_id": EMAIL, "name": "solved", "value": 1})
+    api.post("/comparisons", {"messages": chat(SAID), "first": SAID, "second": "No."})
+    spans = [chat_span(1, 1, chat(SAID, "Noted.")), span(1, 999, {"user.id": EMAIL})]
+    deliver(api, [*spans, chat_span(2, 1, [], more={"note": SAID})])
+
+
+def test_nothing_is_masked_unless_asked(api):
+    send_by_every_route(api)
+    assert len(tables_with(EMAIL)) >= 7
+
+
+def test_masked_data_reaches_no_table_and_a_repeat_is_still_known(api):
+    api.post("/privacy", {"masked": ["email", "card"]}, "PUT")
+    send_by_every_route(api)
+    assert (tables_with(EMAIL), tables_with(CARD), tables_with("example")) == (set(), set(), set())
+    before = api.export()
+    stored = api.traces()
+    assert len({it["user_id"] for it in stored if it["user_id"]}) == 1
+    assert api.get("/traces/t").json()["messages"][1]["content"].startswith("I am [email-")
+    assert api.post("/traces", trace(SAID)).json()["accepted"] == 1
+    assert api.post("/traces", trace(SAID)).json()["duplicates"] == 1
+    assert api.post("/traces", before).json()["accepted"] == 0
+
+
+def test_a_user_is_erased_by_the_id_that_was_masked(project, api):
+    api.post("/privacy", {"masked": ["email"]}, "PUT")
+    api.post("/traces", [trace(user_id=EMAIL), trace(id="kept", user_id="bo@example.org")])
+    erase(api.post("/erasures", {"user_id": EMAIL}).json()["id"])
+    assert [it["id"] for it in api.traces()] == ["kept"]

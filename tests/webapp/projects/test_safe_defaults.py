@@ -1,0 +1,60 @@
+import json
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+from django.test import Client
+
+from learning.serving.addresses import BARRED
+from webapp.deployments.serving import Served
+from webapp.logs import Formatter
+from webapp.rubrics.judges import judge_for
+
+
+@pytest.mark.parametrize("hosts", ["", "tracewheel.example"])
+def test_djangos_deployment_check_is_clean(tmp_path, hosts):
+    own = {"TRACEWHEEL_HOME": str(tmp_path), "DATABASE_URL": "", "TRACEWHEEL_HOSTS": hosts}
+    command = [sys.executable, "manage.py", "check", "--deploy", "--fail-level", "INFO"]
+    said = subprocess.check_output(command, env=os.environ | own, text=True)
+    assert said == "System check identified no issues (0 silenced).\n"
+
+
+def test_pages_need_a_csrf_token_and_allow_no_inline_code(db):
+    browser = Client(enforce_csrf_checks=True)
+    page = browser.get("/sign-in/", secure=True)
+    assert page.cookies["csrftoken"]["secure"]
+    assert "default-src 'self'" in page["Content-Security-Policy"]
+    assert "unsafe" not in page["Content-Security-Policy"]
+    assert browser.post("/sign-in/", {"username": "a", "password": "b"}).status_code == 403
+
+
+def test_users_cannot_enter_a_private_address(project, api, signed_in, inference_url, monkeypatch):
+    monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
+    url, deployment = inference_url.replace("/v1", "/other/v1"), project.endpoints.get().pk
+    for method, route, body in (
+        ("POST", "/candidates", {"name": "paid", "model": "m", "url": url}),
+        ("POST", f"/deployments/{deployment}/replicas", {"url": url}),
+        ("POST", "/rubrics", {"terms": [{"kind": "webhook", "name": "own", "url": url}]}),
+        ("POST", "/rules", {"name": "all", "alert_url": url}),
+        ("PUT", "/preferences", {"release_webhook": url}),
+    ):
+        assert api.post(route, body, method).json() == {"error": BARRED}, route
+    [operators] = Served.of(project.candidates.get()).reachable()
+    assert operators.run(lambda client: client.models())
+    assert not judge_for(project).guarded
+
+
+def test_a_log_line_is_json_with_no_secret(monkeypatch):
+    monkeypatch.setenv("TRACEWHEEL_JUDGE_API_KEY", "plain-judge-key")
+    text = f"tw_{'k' * 43} redis://:hunter2@broker/0 plain-judge-key /setup/abc:1/ Bearer 12345678"
+    try:
+        raise ValueError(text)
+    except ValueError:
+        record = logging.makeLogRecord({"msg": text, "exc_info": sys.exc_info(), "job_id": 7})
+    record.levelname = "ERROR"
+    line = json.loads(Formatter(as_json=True).format(record))
+    assert line["message"] == "… redis://…@broker/0 … /setup/…/ Bearer …"
+    assert line["exception"].endswith(line["message"])
+    assert (line["level"], line["job_id"]) == ("error", 7)

@@ -1,0 +1,27 @@
+"""What a browser may do with a response."""
+
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponseBase
+
+# Of an empty style element, which plotly adds and then fills through the DOM.
+_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+_POLICY = (
+    f"default-src 'self'; style-src 'self' {_EMPTY}; img-src 'self' data:; object-src 'none'; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+
+def browser_policy(
+    respond: Callable[[HttpRequest], HttpResponseBase],
+) -> Callable[[HttpRequest], HttpResponseBase]:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        response = respond(request)
+        response.setdefault("Content-Security-Policy", _POLICY)
+        if not request.is_secure():
+            # Only loopback serves pages over HTTP, and Safari would drop a secure cookie there.
+            for cookie in response.cookies.values():
+                cookie["secure"] = ""
+        return response
+
+    return middleware

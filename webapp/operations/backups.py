@@ -1,0 +1,124 @@
+"""A backup is a zip file: a manifest, each table as JSON Lines, and the data folder's files."""
+
+import json
+import os
+import shutil
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import DatabaseError
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from learning.errors import UserError
+from webapp import bootstrap
+from webapp.gateway.recorder import store_spooled
+from webapp.operations import tables
+from webapp.projects.stamp import mark_changed
+
+_FORMAT, _MANIFEST = 1, "tracewheel-backup.json"
+_FOLDERS = ("adapters", "runs", "uploads")
+
+
+def _fingerprint(secret_key: str) -> str:
+    return salted_hmac("backup", "", secret_key, algorithm="sha256").hexdigest()
+
+
+def _summary(counts: dict[str, int]) -> str:
+    named = {
+        "projects.Project": "project",
+        "traces.Trace": "trace",
+        "traces.Label": "label",
+        "deployments.Adapter": "adapter",
+    }
+    return ", ".join(
+        f"{counts[it]:,} {word}{'s' * (counts[it] != 1)}" for it, word in named.items()
+    )
+
+
+def write_backup(file: Path) -> str:
+    if file.exists():
+        raise UserError(f"{file} exists: name a new file.")
+    store_spooled()
+    draft = file.with_name(f"{file.name}.partial")
+    try:
+        draft.touch(0o600)
+        with draft.open("wb") as output:
+            with zipfile.ZipFile(
+                output, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+            ) as archive:
+                manifest = _write(archive)
+            output.flush()
+            os.fsync(output.fileno())
+        draft.rename(file)
+    except OSError as error:
+        raise UserError(f"Cannot write {file} ({error.strerror}).") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    return _summary(manifest["rows"])
+
+
+def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
+    manifest = {"format": _FORMAT, "made_at": timezone.now().isoformat()} | tables.dump(archive)
+    # After the rows, since an adapter's files are there before its row.
+    for folder in _FOLDERS:
+        for path in sorted((settings.HOME / folder).rglob("*")):
+            if path.is_file() and ".training" not in path.parts:
+                with suppress(FileNotFoundError):
+                    archive.write(path, f"files/{path.relative_to(settings.HOME)}")
+    manifest["key_fingerprint"] = _fingerprint(settings.SECRET_KEY)
+    if not os.environ.get("TRACEWHEEL_SECRET_KEY"):
+        manifest["secret_key"] = settings.SECRET_KEY
+    archive.writestr(_MANIFEST, json.dumps(manifest, indent=2))
+    return manifest
+
+
+def restore_backup(file: Path) -> str:
+    try:
+        with zipfile.ZipFile(file) as archive, bootstrap.sole_migrator():
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] != _FORMAT:
+                raise UserError("This backup is from a later Tracewheel: upgrade first.")
+            key = _secret_key(manifest)
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} is damaged")
+            tables.prepare(manifest["migrations"])
+            _unpack(archive)
+            if key != settings.SECRET_KEY:
+                (settings.HOME / "secret-key").write_text(key)
+            tables.load(archive, manifest["migrations"], manifest["rows"])
+    except OSError as error:
+        raise UserError(f"Cannot restore {file}: {error.strerror or error}.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise UserError(f"{file} is not a whole Tracewheel backup ({error}).") from error
+    except DatabaseError as error:
+        raise UserError(f"The database refused the backup: {str(error).splitlines()[0]}") from error
+    mark_changed()
+    return _summary(manifest["rows"])
+
+
+def _secret_key(manifest: dict[str, Any]) -> str:
+    """Stored keys and pseudonyms depend on it."""
+    key: str = os.environ.get("TRACEWHEEL_SECRET_KEY") or manifest.get("secret_key", "")
+    if not key or _fingerprint(key) != manifest["key_fingerprint"]:
+        raise UserError(
+            "The backup was made with another secret key: set TRACEWHEEL_SECRET_KEY to that one. "
+            "If it was never set, it is in the old data folder's secret-key file."
+        )
+    return key
+
+
+def _unpack(archive: zipfile.ZipFile) -> None:
+    for name in archive.namelist():
+        parts = name.split("/")
+        if parts[0] == "files" and parts[1] in _FOLDERS and parts[-1] and ".." not in parts:
+            path = settings.HOME.joinpath(*parts[1:])
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            with archive.open(name) as packed, path.open("wb") as output:
+                shutil.copyfileobj(packed, output)

@@ -1,0 +1,133 @@
+"""Checks each part of an installation."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import connection
+from huggingface_hub import try_to_load_from_cache
+
+from learning.errors import UserError
+from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.flags import missing_flags
+from webapp import bootstrap
+from webapp.celery import app
+from webapp.deployments.models import Adapter, Replica
+from webapp.deployments.serving import Target
+from webapp.logs import without_secrets
+from webapp.operations import status
+
+_LEAST_FREE_GB, _SECONDS = 2, 10
+
+
+class Finding(NamedTuple):
+    part: str
+    text: str
+    mend: str = ""
+
+
+def examine() -> Iterator[Finding]:
+    yield (database := _database())
+    yield _broker()
+    yield _disk()
+    yield from map(_model, (settings.BASE_MODEL, settings.EMBEDDER))
+    if not database.mend:
+        yield from _workers()
+        yield _adapters()
+        for replica in Replica.objects.filter(endpoint__external=False):
+            models = replica.endpoint.candidate_set.values_list("model", flat=True).distinct()
+            yield from (_server(replica, model) for model in models)
+
+
+def _database() -> Finding:
+    try:
+        bootstrap.migrate()
+    except UserError as error:
+        return Finding("database", without_secrets(str(error)), "Start the database server.")
+    return Finding("database", f"{connection.display_name} answers, and is migrated.")
+
+
+def _broker() -> Finding:
+    try:
+        with app.connection_for_write() as broker:
+            broker.ensure_connection(max_retries=0, timeout=_SECONDS)
+    except Exception as error:  # Each transport raises its own kinds.
+        return Finding(
+            "broker", without_secrets(str(error)), "Start it, or correct CELERY_BROKER_URL."
+        )
+    return Finding("broker", f"{settings.CELERY_BROKER_URL.partition(':')[0]} answers.")
+
+
+def _disk() -> Finding:
+    free = shutil.disk_usage(settings.HOME).free / 1e9
+    text = f"{settings.HOME} has {free:.1f} GB free."
+    if not os.access(settings.HOME, os.W_OK):
+        return Finding("disk", text, "Let this user write to it.")
+    return Finding(
+        "disk",
+        text,
+        "" if free >= _LEAST_FREE_GB else "Free some space, or set a retention period.",
+    )
+
+
+def _model(name: str) -> Finding:
+    cached = None
+    if not os.path.isdir(name):
+        with suppress(ValueError):
+            cached = try_to_load_from_cache(name, "config.json")
+    folder = Path(cached).parent if isinstance(cached, str) else Path(name)
+    if any(folder.glob("*.safetensors")):
+        return Finding("model", f"{name} is on this machine.")
+    mend = (
+        "Give a folder with safetensors weights."
+        if os.path.isdir(name)
+        else f"Run `hf download {name}`, or let the first use download it."
+    )
+    return Finding("model", f"{name} has no weights on this machine.", mend)
+
+
+def _workers() -> Iterator[Finding]:
+    for queue in status.queues():
+        mend = f"Start `tracewheel up`, or `tracewheel worker --queues {queue.name}`."
+        text = f"{len(queue.workers)} on the {queue.name} queue, where {queue.queued} jobs wait."
+        yield Finding("workers", text, "" if queue.workers else mend)
+    if status.scheduler_runs():
+        yield Finding("scheduler", "Sweeps are running.")
+    else:
+        mend = "Start `tracewheel up`, or `tracewheel scheduler` and an upkeep worker."
+        yield Finding("scheduler", "No sweep has run for 30 seconds.", mend)
+
+
+def _adapters() -> Finding:
+    known = list(Adapter.objects.only("name"))
+    if lost := [it.name for it in known if not (it.path / "adapter_model.safetensors").is_file()]:
+        mend = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
+        return Finding("adapters", f"{len(lost)} have no files, such as {lost[0]}.", mend)
+    return Finding("adapters", f"All {len(known)} have their files.")
+
+
+def _server(replica: Replica, model: str) -> Finding:
+    part = f"{replica.endpoint.project}, {replica}"
+    try:
+        target = Target.of(replica, model)
+        served = target.run(InferenceClient.models, _SECONDS)
+        missing = target.run(missing_flags, _SECONDS)
+    except InferenceError as error:
+        return Finding(
+            part, str(error), "Start it, or correct its address and key under Deployments."
+        )
+    if model not in (*served, *served.values()):
+        return Finding(part, f"It does not serve {model}.", f"Start it as `vllm serve {model}`.")
+    if missing:
+        return Finding(
+            part, "It is not set up for adapters.", f"Restart vLLM with {' and '.join(missing)}."
+        )
+    if unfit := replica.placements.filter(fit=False).first():
+        return Finding(
+            part, unfit.finding, "Check --max-lora-rank, and where it sees the adapters."
+        )
+    return Finding(part, f"It serves {model}, and takes adapters.")

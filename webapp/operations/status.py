@@ -1,0 +1,64 @@
+"""The state of queues, workers and jobs, for the page, the metrics and the doctor."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.apps import apps
+from django.db.models import Count, Min, QuerySet
+from django.utils import timezone
+
+from webapp.operations.models import Process
+from webapp.projects.jobs import Job, State
+from webapp.queues import QUEUES
+
+SCHEDULER = "scheduler"
+PULSE_SECONDS = 5
+_SILENT = timedelta(seconds=6 * PULSE_SECONDS)
+
+
+@dataclass
+class Queue:
+    name: str
+    workers: list[str] = field(default_factory=list)
+    queued: int = 0
+    running: int = 0
+    failed: int = 0
+    oldest_seconds: float = 0
+
+
+def job_kinds() -> dict[str, type[Job]]:
+    return {kind.__name__: kind for kind in apps.get_models() if issubclass(kind, Job)}
+
+
+def note_alive(name: str, queues: list[str]) -> None:
+    Process.objects.update_or_create(
+        name=name, defaults={"queues": queues, "seen_at": timezone.now()}
+    )
+
+
+def living() -> QuerySet[Process]:
+    return Process.objects.filter(seen_at__gt=timezone.now() - _SILENT).order_by("name")
+
+
+def scheduler_runs() -> bool:
+    return living().filter(name=SCHEDULER).exists()
+
+
+def queues() -> list[Queue]:
+    found, now = {name: Queue(name) for name in QUEUES}, timezone.now()
+    for process in living():
+        for name in found.keys() & process.queues:
+            found[name].workers.append(process.name)
+    for kind in job_kinds().values():
+        task = kind.task_name.removeprefix("webapp.")
+        queue = found[next((name for name, tasks in QUEUES.items() if task in tasks), "upkeep")]
+        jobs: QuerySet[Any] = kind._default_manager.order_by()
+        waiting = jobs.filter(state=State.QUEUED, **kind.claimable)
+        totals = waiting.aggregate(count=Count("pk"), since=Min("created_at"))
+        queue.queued += totals["count"]
+        waited = (now - (totals["since"] or now)).total_seconds()
+        queue.oldest_seconds = max(queue.oldest_seconds, waited)
+        queue.running += jobs.filter(state=State.RUNNING).count()
+        queue.failed += jobs.filter(state=State.FAILED).count()
+    return [*found.values()]

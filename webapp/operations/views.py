@@ -1,0 +1,38 @@
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from learning.errors import UserError
+from webapp import spool
+from webapp.operations import retrying, status
+from webapp.projects.access import PageRequest
+
+
+@login_required
+def overview(request: PageRequest) -> HttpResponse:
+    if not request.user.is_superuser:
+        raise PermissionDenied
+    context = {
+        "queues": status.queues(),
+        "scheduler": status.scheduler_runs(),
+        "backlog": spool.backlog_seconds(),
+        "failed": retrying.failed_jobs(),
+    }
+    return render(request, "operations/overview.html", context)
+
+
+@login_required
+def retry(request: PageRequest, kind: str, pk: int) -> HttpResponse:
+    if not request.user.is_superuser:
+        raise PermissionDenied
+    if request.method != "POST" or kind not in status.job_kinds():
+        raise Http404
+    try:
+        job = get_object_or_404(status.job_kinds()[kind], pk=pk)
+        retrying.retry_job(job=job, actor=request.user.username)
+        messages.success(request, "It is queued again.")
+    except UserError as error:
+        messages.error(request, str(error))
+    return redirect("operations")

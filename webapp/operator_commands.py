@@ -1,0 +1,80 @@
+"""The commands of a production installation."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from learning.errors import UserError
+from webapp import bootstrap, services
+from webapp.queues import QUEUES
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+def web(host: str, port: int) -> None:
+    """Run one web process."""
+    bootstrap.prepare()
+    from webapp.projects.people import setup_link
+
+    if link := setup_link(f"http://127.0.0.1:{port}"):
+        click.echo(f"Create the admin with this one-time link: {link}")
+    services.web(port, host).become()
+
+
+@click.command()
+@click.option("--queues", default=",".join(QUEUES), show_default=True)
+@click.option("--threads", type=click.IntRange(1, 256), default=8, show_default=True)
+def worker(queues: str, threads: int) -> None:
+    """Run one worker."""
+    names = queues.replace(",", " ").split()
+    if not names or set(names) - QUEUES.keys():
+        raise UserError(f"The queues are {', '.join(QUEUES)}.")
+    bootstrap.prepare()
+    services.worker(names, threads).become()
+
+
+@click.command()
+def scheduler() -> None:
+    """Run the scheduler. An installation needs one."""
+    bootstrap.prepare()
+    services.scheduler().become()
+
+
+@click.command()
+def doctor() -> None:
+    """Check the installation, and say how to mend what is wrong."""
+    bootstrap.set_up_django()
+    from webapp.operations.doctor import examine
+
+    healthy = True
+    for finding in examine():
+        click.echo(f"{'FAIL' if finding.mend else 'ok  '}  {finding.part}: {finding.text}")
+        if finding.mend:
+            click.echo(f"      {finding.mend}")
+            healthy = False
+    sys.exit(0 if healthy else 1)
+
+
+@click.command()
+@click.argument("file", type=Path)
+def backup(file: Path) -> None:
+    """Write the database and the adapters to a new zip file. Tracewheel can keep running."""
+    bootstrap.prepare()
+    from webapp.operations.backups import write_backup
+
+    click.echo(f"Wrote {write_backup(file)} to {file}. It holds secrets and customer data.")
+
+
+@click.command()
+@click.argument("file", type=Path)
+def restore(file: Path) -> None:
+    """Read a backup into a new installation, on SQLite or PostgreSQL."""
+    bootstrap.set_up_django()
+    from webapp.operations.backups import restore_backup
+
+    click.echo(f"Restored {restore_backup(file)}.")
+
+
+COMMANDS = [web, worker, scheduler, doctor, backup, restore]

@@ -1,0 +1,154 @@
+"""Carries out an erasure. Each step can be repeated, so a killed job only goes on."""
+
+import json
+import shutil
+from collections.abc import Collection
+from datetime import datetime
+from itertools import islice
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from webapp.gateway.recorder import store_spooled
+from webapp.privacy import copies
+from webapp.privacy.models import Erasure
+from webapp.projects.actions import audit
+from webapp.projects.jobs import ACTIVE, State
+from webapp.projects.models import Project
+from webapp.releases.models import OfflineJob
+from webapp.traces.drafts import delete_traces
+from webapp.traces.labelled_tasks import task_ids_in
+from webapp.traces.lookups import names_of
+from webapp.traces.models import Label, Trace
+from webapp.traces.records import record_of
+
+_AT_ONCE = 200
+
+
+def sessions_of(project: Project, ids: Collection[str]) -> set[str]:
+    """Not a session that other users have too, such as a constant default."""
+    own = project.traces.filter(user_id__in=ids).exclude(session_id="").values("session_id")
+    others = project.traces.filter(session_id__in=own).exclude(user_id__in=[*ids, ""])
+    shared = set(others.values_list("session_id", flat=True).distinct())
+    return set(own.values_list("session_id", flat=True)) - shared
+
+
+def traces_of(project: Project, ids: Collection[str], sessions: Collection[str]) -> QuerySet[Trace]:
+    return project.traces.filter(Q(user_id__in=ids) | Q(user_id="", session_id__in=sessions))
+
+
+def carry_out(job: Erasure) -> None:
+    project = job.project
+    if job.before:
+        doomed = project.traces.filter(Q(timestamp__lt=job.before) | Q(changed_at__lt=job.before))
+    else:
+        store_spooled()
+        job.subject.setdefault("sessions", sorted(sessions_of(project, job.subject["ids"])))
+        job.update_if_held(subject=job.subject)
+        doomed = traces_of(project, job.subject["ids"], job.subject["sessions"])
+    copied, gone = copies.copied_ids(project), set[str]()
+    learnt = {} if job.before else _tasks_by_candidate(project)
+    pks = iter(list(doomed.values_list("pk", flat=True)))
+    while some := list(islice(pks, _AT_ONCE)):
+        with transaction.atomic():
+            project.lock()
+            traces = list(project.traces.filter(pk__in=some).prefetch_related("calls"))
+            names = {name for trace in traces for name in names_of(record_of(trace))}
+            if not job.before:
+                _note_training(job, task_ids_in(project, traces), learnt)
+            if names & copied:
+                job.checks += copies.remove_copies(project, names & copied)
+            delete_traces(project=project, pks=some)
+            gone |= names
+            job.traces += len(traces)
+            done = ("traces", "checks", "adapters", "cancelled_run")
+            if not job.update_if_held(**{name: getattr(job, name) for name in done}):
+                transaction.set_rollback(True)
+                return
+    _finish(job, gone)
+
+
+def _tasks_by_candidate(project: Project) -> dict[str, set[str]]:
+    """With those of the adapter's ancestors."""
+    own = {it.pk: (it.parent_id, set(it.task_ids)) for it in project.adapters.order_by("pk")}
+    for parent, tasks in own.values():
+        tasks |= own[parent][1] if parent else set()
+    trained = project.candidates.exclude(adapter=None).values_list("name", "adapter")
+    return {name: own[adapter][1] for name, adapter in trained if adapter in own}
+
+
+def _note_training(job: Erasure, tasks: set[str], learnt: dict[str, set[str]]) -> None:
+    job.adapters = [name for name, own in learnt.items() if own & tasks or name in job.adapters]
+    for run in job.project.runs.filter(state__in=ACTIVE):
+        file = run.folder / "material.json"
+        material = file.read_text("utf-8") if file.exists() else None
+        if run.state == State.RUNNING if material is None else any(it in material for it in tasks):
+            run.cancel()
+            audit(job.project, job.author, "run.cancel", run=run.number)
+            shutil.rmtree(run.folder, ignore_errors=True)
+            job.cancelled_run = run.number
+
+
+@transaction.atomic
+def _finish(job: Erasure, gone: set[str]) -> None:
+    project = job.project
+    project.lock()
+    if job.before:
+        _remove_older(project, job.before)
+    else:
+        _remove_loose_ends(project, job.subject["ids"], job.subject["sessions"])
+    if job.traces:
+        # Copies that were made meanwhile.
+        job.checks += copies.remove_copies(project, gone & copies.copied_ids(project))
+        copies.blank_probe_examples(project)
+        project.rollout_groups.filter(trace_id="").delete()
+    if not job.end(State.DONE, subject={}, checks=job.checks):
+        transaction.set_rollback(True)
+    elif job.before and job.traces:
+        audit(project, job.author, "traces.expire", traces=job.traces, checks=job.checks)
+
+
+def _remove_older(project: Project, before: datetime) -> None:
+    early_labels = Label.history.filter(project=project, trace=None)
+    loose = (early_labels, project.originals.filter(trace=None), project.contexts, project.refused)
+    for rows in (*loose, project.outcomes, project.judge_replies):
+        rows.filter(created_at__lt=before).delete()
+
+
+def _remove_loose_ends(project: Project, ids: list[str], sessions: list[str]) -> None:
+    contexts = project.contexts.filter(Q(user_id__in=ids) | Q(session_id__in=sessions))
+    threads = tuple(contexts.values_list("thread", flat=True))
+    spellings = {text.encode() for it in ids for text in (it, json.dumps(it)[1:-1])}
+    for rows in (project.refused.all(), project.originals.filter(trace=None)):
+        for row in rows.iterator(100):
+            data = row.raw.data if row.format else b""
+            if any(it in data for it in spellings) or getattr(row, "key", "").startswith(threads):
+                row.delete()
+    contexts.delete()
+    project.outcomes.filter(session_id__in=sessions).delete()
+    # Judges quote what they read.
+    for derived in (project.judge_replies, project.trials):
+        derived.all().delete()
+    # These have read the traces already, and begin again without them.
+    for jobs in (
+        OfflineJob.objects.filter(release__project=project),
+        project.probes,
+        project.suitechecks,
+    ):
+        for job in jobs.filter(state=State.RUNNING):
+            job.retry()
+    _forget_in_filters(project, {*ids, *sessions})
+
+
+def _forget_in_filters(project: Project, names: set[str]) -> None:
+    def without(wanted: dict[str, object]) -> dict[str, object]:
+        named = (it for it in ("q", "user", "session") if wanted.get(it) in names)
+        return wanted | dict.fromkeys(named, copies.DELETED)
+
+    for rows in (project.bulk_jobs, project.queues, project.rules):
+        for pk, wanted in list(rows.values_list("pk", "filter")):
+            if without(wanted) != wanted:
+                rows.filter(pk=pk).update(filter=without(wanted))
+    for entry in project.audit_log.filter(details__has_key="filter"):
+        entry.details["filter"] = without(entry.details["filter"])
+        entry.save(update_fields=["details"])

@@ -1,0 +1,25 @@
+from django.db import models
+
+from webapp.projects.jobs import Job
+from webapp.projects.models import Project
+
+
+class Erasure(Job):
+    """Deletes one end user's data, or all that is older than `before`."""
+
+    task_name = "webapp.privacy.tasks.erase"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
+    author = models.CharField(max_length=160)
+    before = models.DateTimeField(null=True)
+    # The user's ids and sessions, which are forgotten at the end.
+    subject = models.JSONField(default=dict)
+    traces = models.PositiveBigIntegerField(default=0)
+    # Pinned cases and confirmed hacks that went with them.
+    checks = models.PositiveIntegerField(default=0)
+    # The candidates that were trained on them, or descend from one that was.
+    adapters = models.JSONField(default=list)
+    cancelled_run = models.PositiveIntegerField(null=True)
+
+    class Meta:
+        ordering = ["-pk"]

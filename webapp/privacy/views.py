@@ -1,0 +1,59 @@
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from webapp.privacy import actions, erasing
+from webapp.projects.access import PageRequest, project_view
+from webapp.projects.models import Role
+
+_KINDS = {
+    "email": "Email addresses",
+    "phone": "Phone numbers",
+    "card": "Card numbers",
+    "key": "API keys and tokens",
+}
+
+
+class PrivacyForm(forms.Form):
+    masked = forms.MultipleChoiceField(
+        label="Mask before storing",
+        choices=_KINDS,
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="For data that arrives from now on. The model still gets the real text.",
+    )
+    retention_days = forms.IntegerField(
+        label="Delete traces after this many days",
+        min_value=1,
+        max_value=36_500,
+        required=False,
+        help_text="With their labels, starting at once. Empty keeps them.",
+    )
+
+
+@project_view(Role.ADMIN)
+def privacy(request: PageRequest) -> HttpResponse:
+    project = request.project
+    form = PrivacyForm(request.POST or None, initial=vars(project))
+    if form.is_valid():
+        wanted = actions.Privacy(**form.cleaned_data)
+        actions.set_privacy(project=project, privacy=wanted, actor=request.user.username)
+        messages.success(request, "Saved.")
+        return redirect("privacy", project)
+    erasures = list(project.erasures.filter(before=None)[:50])
+    context = {"form": form, "erasures": erasures, "busy": any(it.active for it in erasures)}
+    return render(request, "privacy/settings.html", context)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def erase(request: PageRequest) -> HttpResponse:
+    project, user_id = request.project, request.POST.get("user_id", "").strip()
+    if "confirmed" in request.POST:
+        actions.erase_user(project=project, user_id=user_id, actor=request.user.username)
+        return redirect("privacy", project)
+    ids = actions.ids_of(project, user_id)
+    traces = erasing.traces_of(project, ids, erasing.sessions_of(project, ids))
+    return render(request, "privacy/confirm.html", {"user_id": user_id, "count": traces.count()})

@@ -1,0 +1,122 @@
+"""Accounts, and who belongs to which project."""
+
+import itertools
+import re
+import secrets
+from datetime import timedelta
+
+from django.conf import settings
+from django.core import signing
+from django.db import transaction
+from django.utils import timezone
+
+from learning.errors import UserError
+from webapp.projects.actions import audit, hash_key
+from webapp.projects.errors import Conflict
+from webapp.projects.models import Invitation, Membership, Project, Role, User
+
+_SETUP_SALT, _SETUP_SECONDS = "first-admin", 24 * 3600
+_INVITATION_LASTS = timedelta(days=7)
+
+
+@transaction.atomic
+def set_member(*, project: Project, username: str, password: str, role: str, actor: str) -> None:
+    user = User.objects.filter(username=username).first()
+    if user and password:
+        raise Conflict(f"{username} has an account already: leave the password empty.")
+    if not user and not password:
+        raise UserError(f"{username} has no account yet: give a first password.")
+    user = user or User.objects.create_user(username, password=password)
+    project.memberships.update_or_create(user=user, defaults={"role": role})
+    if role != Role.ADMIN:
+        project.invitations.filter(invited_by=username).delete()
+    audit(project, actor, "member.set", username=username, role=role)
+
+
+def setup_token() -> str | None:
+    """The secret of the link that creates the first admin, while there is none."""
+    if User.objects.filter(is_superuser=True).exists():
+        return None
+    return signing.dumps("setup", salt=_SETUP_SALT)
+
+
+def setup_link(local_url: str) -> str | None:
+    origin = f"https://{settings.HOSTS[0]}" if settings.HOSTS else local_url
+    return f"{origin}/setup/{token}/" if (token := setup_token()) else None
+
+
+def is_setup_token(token: str) -> bool:
+    try:
+        signing.loads(token, salt=_SETUP_SALT, max_age=_SETUP_SECONDS)
+    except signing.BadSignature:
+        return False
+    return setup_token() is not None
+
+
+@transaction.atomic
+def create_first_admin(*, token: str, username: str, password: str) -> User:
+    if not is_setup_token(token):
+        raise Conflict("This link has been used or has expired.")
+    return User.objects.create_superuser(username, password=password)
+
+
+@transaction.atomic
+def remove_member(*, membership: Membership, actor: str) -> None:
+    """Their invitations go too, or they could come back through one."""
+    project, username = membership.project, membership.user.username
+    membership.delete()
+    project.invitations.filter(invited_by=username).delete()
+    audit(project, actor, "member.remove", username=username)
+
+
+@transaction.atomic
+def invite(*, project: Project, invitee: str, role: str, actor: str) -> str:
+    """The link's secret, which is not stored."""
+    secret, until = secrets.token_urlsafe(32), timezone.now() + _INVITATION_LASTS
+    project.invitations.create(
+        invitee=invitee, role=role, sha256=hash_key(secret), invited_by=actor, expires_at=until
+    )
+    audit(project, actor, "invitation.create", invitee=invitee, role=role)
+    return secret
+
+
+@transaction.atomic
+def withdraw_invitation(*, invitation: Invitation, actor: str) -> None:
+    invitation.delete()
+    audit(invitation.project, actor, "invitation.withdraw", invitee=invitation.invitee)
+
+
+def find_invitation(secret: str) -> Invitation | None:
+    return Invitation.objects.filter(sha256=hash_key(secret), expires_at__gt=timezone.now()).first()
+
+
+@transaction.atomic
+def accept_invitation(*, invitation: Invitation, user: User) -> None:
+    """A member keeps the role that they have."""
+    if not Invitation.objects.filter(pk=invitation.pk).delete()[0]:
+        raise Conflict("This invitation has been used.")
+    project = invitation.project
+    project.memberships.get_or_create(user=user, defaults={"role": invitation.role})
+    audit(project, user.username, "invitation.accept", invitee=invitation.invitee)
+
+
+@transaction.atomic
+def join_as_new(*, invitation: Invitation, username: str, password: str) -> User:
+    invitation.project.lock()
+    if User.objects.filter(username__iexact=username).exists():
+        raise Conflict("This name is taken: choose another, or sign in first.")
+    user = User.objects.create_user(username, password=password)
+    accept_invitation(invitation=invitation, user=user)
+    return user
+
+
+@transaction.atomic
+def user_with_identity(*, issuer: str, subject: str, name: str) -> User:
+    """Never a local account of the same name, which the provider's user could so take over."""
+    identity = hash_key(f"{issuer} {subject}")
+    if known := User.objects.filter(identity=identity).first():
+        return known
+    stem = re.sub(r"[^\w.@+-]", "", name)[:140] or "user"
+    names = (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
+    free = next(it for it in names if not User.objects.filter(username__iexact=it).exists())
+    return User.objects.create_user(free, identity=identity)

@@ -1,0 +1,60 @@
+"""Applies a project's masking to what is about to be stored."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from learning.formats.entries import Context, Entry, Found, Fragment, Refused
+from learning.formats.json_values import TOO_DEEP
+from learning.formats.masking import Masker
+
+_Record = TypeVar("_Record", bound=BaseModel)
+# Senders name these again later, so they stay as they are.
+_IDS = {
+    "id",
+    "trace_id",
+    "key",
+    "aliases",
+    "thread",
+    "span",
+    "parent_span",
+    "follows",
+    "author",
+    "voter",
+}
+_LONGEST = {"user_id": 200, "session_id": 200, "group": 200, "model": 200, "reason": 60}
+
+
+def masked(masker: Masker, record: _Record) -> _Record:
+    if not masker:
+        return record
+    changed: dict[str, object] = {}
+    for name, value in record:
+        if isinstance(value, BaseModel):
+            changed[name] = masked(masker, value)
+        elif value and isinstance(value, list) and isinstance(value[0], BaseModel):
+            changed[name] = [masked(masker, it) for it in value]
+        elif name not in _IDS:
+            value = masker.value(value)
+            changed[name] = value[: _LONGEST.get(name)] if isinstance(value, str) else value
+    return record.model_copy(update=changed)
+
+
+def masked_entry(masker: Masker, entry: Entry) -> Entry:
+    try:
+        match entry:
+            case Found():
+                raw = entry.raw and masker.raw(entry.raw)
+                return replace(entry, record=masked(masker, entry.record), raw=raw)
+            case Fragment():
+                return replace(entry, raw=masker.raw(entry.raw) or entry.raw)
+            case Context():
+                user, session = (masker.text(it)[:200] for it in (entry.user_id, entry.session_id))
+                return replace(entry, user_id=user, session_id=session)
+            case Refused():
+                raw = entry.raw and masker.raw(entry.raw)
+                return replace(entry, error=masker.text(entry.error), raw=raw)
+    except RecursionError:
+        return Refused(TOO_DEEP, index=entry.index, line=entry.line)
+    return entry
