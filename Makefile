@@ -3,7 +3,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: setup demo lint test
+.PHONY: setup demo lint test test-slow
 
 setup: .venv/.ready
 
@@ -33,7 +33,12 @@ lint: setup
 
 # One thread each, since two processes that both spin for every core slow each other many times.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m "not slow and not vllm" $(ARGS)
+
+# vLLM wants both cores, so its test runs alone.
+test-slow: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m slow
+	$(BIN)/pytest -m vllm
 
 bench-%: setup
 	@$(BIN)/python -m benchmarks.$(subst -,_,$*) $(if $(DATA),--data "$(DATA)") $(ARGS)

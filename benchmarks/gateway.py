@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,11 +44,12 @@ class _Contestant:
 
 
 @contextmanager
-def _server(command: list[str], environment: dict[str, str], ready: str) -> Iterator[int]:
+def _server(
+    command: Callable[[int], list[str]], environment: dict[str, str], ready: str
+) -> Iterator[int]:
     with tempfile.TemporaryDirectory() as folder:
         port = servers.free_port()
-        command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-        with servers.running(command, environment, Path(folder, "log")):
+        with servers.running(command(port), environment, Path(folder, "log")):
             servers.wait_until(lambda: servers.answers(f"http://127.0.0.1:{port}{ready}"), 180)
             yield port
 
@@ -67,7 +68,8 @@ def _litellm(upstream: str) -> Iterator[int]:
         json.dump(config | {"general_settings": {"master_key": "sk-bench"}}, file)
         file.flush()
         command = [servers.peer_command("litellm", "litellm", _LITELLM), "--config", file.name]
-        with _server(command, quiet, "/health/liveliness") as port:
+        command += ["--host", "127.0.0.1", "--port"]
+        with _server(lambda port: [*command, str(port)], quiet, "/health/liveliness") as port:
             yield port
 
 
@@ -120,9 +122,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options, traffic = parser.parse_args(), Traffic(0)
     with ExitStack() as stack:
-        command = [sys.executable, "-m", "uvicorn", "benchmarks.instant:app", "--lifespan", "off"]
-        command += ["--app-dir", str(Path(__file__).parents[1]), "--log-level", "warning"]
-        port = stack.enter_context(_server(command, {}, "/v1/models"))
+        port = stack.enter_context(_server(servers.instant_model, {}, "/v1/models"))
         upstream = f"http://127.0.0.1:{port}/v1"
         ours = stack.enter_context(
             servers.tracewheel("sqlite", "--upstream", upstream, "--base-model", "instant")

@@ -48,6 +48,17 @@ def peer_command(name: str, command: str, packages: Sequence[str]) -> str:
     return str(folder / "bin" / command)
 
 
+def instant_model(port: int) -> list[str]:
+    """The command of a model server that answers at once."""
+    command = [sys.executable, "-m", "uvicorn", "benchmarks.instant:app", "--lifespan", "off"]
+    return [
+        *command,
+        f"--app-dir={Path(__file__).parents[1]}",
+        "--log-level=warning",
+        f"--port={port}",
+    ]
+
+
 def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -82,13 +93,14 @@ def send_all(
 
 
 @contextmanager
-def running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[None]:
+def running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[int]:
+    """Gives the process's id."""
     with log.open("w") as output:
         process = subprocess.Popen(
             command, env=os.environ | environment, stdout=output, stderr=output, cwd=log.parent
         )
     try:
-        yield
+        yield process.pid
     except BaseException:
         print(log.read_text()[-2000:], file=sys.stderr)
         raise
@@ -98,7 +110,7 @@ def running(command: list[str], environment: dict[str, str], log: Path) -> Itera
 
 
 @contextmanager
-def _database_url(database: str) -> Iterator[str]:
+def database_url(database: str) -> Iterator[str]:
     """PostgreSQL runs with the settings that it ships with."""
     if database == "sqlite":
         yield ""
@@ -154,7 +166,7 @@ class Tracewheel:
 @contextmanager
 def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
     """`tracewheel up`, with one project named bench."""
-    with tempfile.TemporaryDirectory() as home, _database_url(database) as url:
+    with tempfile.TemporaryDirectory() as home, database_url(database) as url:
         environment, port = embedded_in(home) | {"DATABASE_URL": url}, free_port()
         create = [TRACEWHEEL, "project", "create", "bench", "--json", *project_options]
         key = json.loads(subprocess.check_output(create, env=os.environ | environment))["api_key"]

@@ -1,5 +1,6 @@
 """A real language model that is small enough to train in a second, and a task for it."""
 
+import csv
 import itertools
 import random
 
@@ -96,3 +97,13 @@ def trainer(model, train, *, validation=(), parent=None, grader=None, report=Non
         report=report or (lambda *_: None),
         **options,
     )
+
+
+def save_demo_data(folder, count):
+    """Gives the test questions."""
+    (folder / "prompt.txt").write_text(PROMPT)
+    test = questions(50, start=count)
+    for name, rows in (("train", questions(count)), ("test", test)):
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *rows])
+    return test

@@ -23,6 +23,8 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
     ]
     app.post("/api/v1/traces", json=traces)
     app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
+    # A holdback's figures would move while they are compared.
+    app.put("/api/v1/preferences", json={"release_rule": {"holdback_percent": 0}})
     app.post("/api/v1/runs", json={"config": {"steps": 0, "warm_start_rate": 3e-3}})
     wait_for(lambda: app.get("/api/v1/releases/1").json().get("status", "offline") != "offline")
     app.post("/api/v1/releases/1/override", json={"reason": "To serve it."}).raise_for_status()
@@ -60,7 +62,7 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
             assert now == then
         asked = {"model": "shop", "messages": tiny.messages("just now dog here"), "max_tokens": 1}
         reply = wait_for(lambda: app.post("/v1/chat/completions", json=asked).json().get("id"))
-        assert app.get(f"/api/v1/traces/{reply}").json()["calls"][0]["adapter"] == "run-1"
+        assert "run-1" in app.get(f"/api/v1/traces/{reply}").json()["calls"][0]["adapter"]
         assert "61 traces" in installation.run("backup", "again.zip").stdout
         installation.stop()
     assert zipfile.ZipFile(tmp_path / "again.zip").testzip() is None

@@ -1,4 +1,3 @@
-import csv
 import json
 import socket
 from pathlib import Path
@@ -93,11 +92,7 @@ def test_an_export_imports_back_whole(installation, tmp_path):
 
 
 def test_the_demo_plays_both_rounds_on_any_data(installation, tmp_path):
-    (tmp_path / "prompt.txt").write_text(tiny.PROMPT)
-    test = tiny.questions(50, start=700)
-    for name, rows in (("train", tiny.questions(700)), ("test", test)):
-        with (tmp_path / f"{name}.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *rows])
+    test = tiny.save_demo_data(tmp_path, 700)
     options = ["--data", tmp_path, "--exit", "--port", 0, "--corrections", 40, "--flags", 50]
     result = installation.run("demo", *options, "--report", "report.json")
     assert result.returncode == 0, result.stderr

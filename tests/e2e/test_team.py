@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import CURRENT, assert_usable, create_admin, follow, keys, press, sign_in
@@ -34,11 +36,19 @@ def test_two_reviewers_share_queues_and_an_admin_watches_quality(page, browser, 
     pair = {"messages": trace()["messages"][:-1], "first": "Today.", "second": "Soon."}
     app.post("/api/v1/comparisons", json=pair).raise_for_status()
 
-    page.goto(f"{home}/settings/")
-    sign_in(page, "Add member or change role", "grace")
+    for tab in ("privacy", "audit", "people"):
+        page.goto(f"{home}/settings/{tab}/")
+        assert_usable(page)
+    page.get_by_label("For whom").fill("The second reviewer")
+    press(page, "Create an invitation")
     other = browser.new_page()
+    other.goto(page.locator("#invitation").inner_text())
+    sign_in(other, "Create an account and join", "grace")
+    expect(other.get_by_role("link", name="Review", exact=True)).to_be_visible()
     other.goto(f"{home}/review/start/")
-    sign_in(other, username="grace")
+    for address in ("operations/", "api/v1/docs"):
+        page.goto(f"{installation.url}/{address}")
+        expect(page.get_by_text(re.compile("judging|/api/v1/feedback")).first).to_be_visible()
     page.goto(f"{home}/review/start/")
     seen = [keys(desk, "g") for _ in range(12) for desk in (page, other)]
     assert len(set(seen)) == 24

@@ -77,7 +77,7 @@ def test_sign_in_is_throttled_for_one_name_and_address(db, client):
 def provider(settings, monkeypatch):
     monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
     # The provider still reads these where Authlib had them before 1.10.
-    for name in ("redirect_uri", "scope", "data"):
+    for name in ("redirect_uri", "data"):
         moved = property(attrgetter(f"payload.{name}"))
         monkeypatch.setattr(OAuth2Request, name, moved, raising=False)
     person = Person(sub="p-1", claims={"preferred_username": "admin"})
