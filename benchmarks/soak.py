@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,8 @@ class _Stack:
         return int(self.database.execute(query.encode()).fetchall()[0][0])
 
     def count(self, table: str) -> int:
+        # Asking more often would slow what is measured.
+        time.sleep(0.1)
         return self.value(f"SELECT count(*) FROM {table}")
 
 
@@ -110,13 +112,9 @@ def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
     stack.product.send("/api/v1/traces", [traffic.json_batch() for _ in range(30)], 2)
     servers.wait_until(lambda: stack.count("evals_evaluation"))
     first, started = stack.count("evals_evaluation"), time.perf_counter()
-    _wait(lambda: stack.count("evals_evaluation") >= 3000)
+    servers.wait_until(lambda: stack.count("evals_evaluation") >= 3000)
     figures["judged"] = round((3000 - first) / (time.perf_counter() - started))
     return figures
-
-
-def _wait(condition: Callable[[], bool]) -> None:
-    servers.wait_until(lambda: condition() or time.sleep(0.5))
 
 
 def _soak(stack: _Stack, traffic: Traffic, minutes: int) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def test_an_installed_package_runs_the_demo_and_serves_its_pages(source, install
     command = installed(source(tmp_path), tmp_path / "environment")
     (empty := tmp_path / "empty").mkdir()
     there = {"env": installation.environment, "cwd": empty}
-    find = "from webapp.demo.data import *; import webapp; print(webapp.__file__, len(load_data(None).train))"
+    find = "import webapp.demo.data as it; print(it.__file__, len(it.load_data(None).train))"
     found = subprocess.check_output([command.with_name("python"), "-c", find], text=True, **there)
     assert re.fullmatch(f"{re.escape(str(tmp_path))}/environment/.* 1200\n", found)
 

@@ -48,7 +48,7 @@ def test_two_reviewers_share_queues_and_an_admin_watches_quality(page, browser, 
     other.goto(f"{home}/review/start/")
     for address in ("operations/", "api/v1/docs"):
         page.goto(f"{installation.url}/{address}")
-        expect(page.get_by_text(re.compile("judging|/api/v1/feedback")).first).to_be_visible()
+        expect(page.get_by_text(re.compile("Judging|/api/v1/feedback")).first).to_be_visible()
     page.goto(f"{home}/review/start/")
     seen = [keys(desk, "g") for _ in range(12) for desk in (page, other)]
     assert len(set(seen)) == 24
