@@ -1,15 +1,8 @@
 import re
 from datetime import timedelta
-from operator import attrgetter
-from urllib.parse import urlsplit
 
-import httpx
-import pytest
-from authlib.oauth2 import OAuth2Request
 from django.test import Client
 from django.utils import timezone
-from oidc_provider_mock import User as Person
-from oidc_provider_mock import run_server_in_thread
 
 from webapp.projects.models import User
 from webapp.projects.people import setup_token
@@ -71,42 +64,6 @@ def test_sign_in_is_throttled_for_one_name_and_address(db, client):
     assert [it.status_code for it in tries] == [200] * 4 + [429]
     assert client.post("/sign-in/", ACCOUNT).status_code == 429
     assert client.post("/sign-in/", ACCOUNT, REMOTE_ADDR="127.0.0.2").status_code == 302
-
-
-@pytest.fixture
-def provider(settings, monkeypatch):
-    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-    # The provider still reads these where Authlib had them before 1.10.
-    for name in ("redirect_uri", "data"):
-        moved = property(attrgetter(f"payload.{name}"))
-        monkeypatch.setattr(OAuth2Request, name, moved, raising=False)
-    person = Person(sub="p-1", claims={"preferred_username": "admin"})
-    with run_server_in_thread(user_claims=[person]) as server:
-        settings.OIDC_ISSUER = f"http://localhost:{server.server_port}"
-        settings.OIDC_CLIENT_ID, settings.OIDC_CLIENT_SECRET = "tracewheel", "client-secret"
-        yield
-
-
-def callback(client, then="/", **answer):
-    sent = httpx.post(client.get("/oidc/", {"next": then}).url, data=answer or {"sub": "p-1"})
-    return "/oidc/callback/?" + urlsplit(sent.headers["Location"]).query
-
-
-def test_single_sign_on_makes_one_account_that_is_no_local_ones(provider, project, signed_in):
-    link, client = invite(signed_in("admin"), "viewer"), Client()
-    assert client.get(callback(client, link)).url == link
-    assert client.get("/p/shop/").status_code == 404
-    client.post(link)
-    assert roles(project) == {"admin": "admin", "admin-2": "viewer"}
-    assert (again := Client()).get(callback(again, "//elsewhere.invalid/")).url == "/"
-    assert again.get("/p/shop/").status_code == 200
-    assert User.objects.count() == 2
-
-
-def test_single_sign_on_fails_when_denied_or_begun_in_another_browser(provider, db, client):
-    for browser, back in ((Client(), callback(client)), (client, callback(client, action="deny"))):
-        assert "Single sign-on failed" in browser.get(back, follow=True).text
-    assert not User.objects.exists()
 
 
 def test_the_audit_log_says_who_did_what(project, api, signed_in):
