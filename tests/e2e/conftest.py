@@ -112,7 +112,13 @@ def page(browser):
     opened, problems = browser.new_page(), []
     opened.on("pageerror", lambda error: problems.append(error))
     opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
-    opened.on("console", lambda it: "Content Security" in it.text and problems.append(it.text))
+
+    def note_blocked(message):
+        # plotly tries to add the styles of its maps, which no page has.
+        if "Content Security" in message.text and "plotly" not in message.location["url"]:
+            problems.append(message.text)
+
+    opened.on("console", note_blocked)
     opened.problems = problems
     yield opened
     assert problems == []

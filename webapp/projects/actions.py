@@ -11,6 +11,7 @@ from learning.serving.addresses import check_url
 from webapp.projects.errors import Conflict
 from webapp.projects.models import ApiKey, Project
 from webapp.projects.preferences import FOR_NEW_PROJECTS, Preferences
+from webapp.projects.sealing import signing_secret
 from webapp.projects.stamp import mark_changed
 
 
@@ -62,3 +63,9 @@ def create_api_key(*, project: Project, name: str, scopes: Sequence[str], actor:
 def revoke_api_key(*, key: ApiKey, actor: str) -> None:
     if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
         audit(key.project, actor, "key.revoke", prefix=key.prefix)
+
+
+@transaction.atomic
+def reveal_secret(*, project: Project, actor: str) -> str:
+    audit(project, actor, "signing_secret.reveal")
+    return signing_secret(project)

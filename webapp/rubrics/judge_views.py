@@ -11,8 +11,8 @@ from learning.conversation import Conversation, Task
 from learning.rewards.judge import score_judged
 from learning.rewards.terms import JudgeTerm
 from webapp.projects.access import PageRequest, project_view
+from webapp.projects.actions import reveal_secret
 from webapp.projects.models import Role
-from webapp.projects.sealing import signing_secret
 from webapp.rubrics.judges import judge_for, judge_name, set_judge, setting_of
 from webapp.rubrics.models import JudgeSetting
 
@@ -71,8 +71,8 @@ def _test(request: PageRequest) -> None:
 
 @project_view(Role.ADMIN)
 def judge_page(request: PageRequest) -> HttpResponse:
-    project = request.project
-    form = JudgeForm(request.POST or None, instance=setting_of(project))
+    project, reveal = request.project, "reveal" in request.POST
+    form = JudgeForm(None if reveal else request.POST or None, instance=setting_of(project))
     if form.is_valid():
         set_judge(setting=form.instance, key=form.cleaned_data["key"], actor=request.user.username)
         if "test" in request.POST:
@@ -84,6 +84,6 @@ def judge_page(request: PageRequest) -> HttpResponse:
         "form": form,
         "name": judge_name(project),
         "usage": project.judge_usage.order_by("-day")[:14],
-        "secret": signing_secret(project),
+        "secret": reveal and reveal_secret(project=project, actor=request.user.username),
     }
     return render(request, "rubrics/judge.html", context)

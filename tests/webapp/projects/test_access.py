@@ -12,6 +12,7 @@ from tests.webapp.furnishing import PRIVATE
 from webapp.api import api as ninja
 from webapp.projects.actions import create_api_key, revoke_api_key
 from webapp.projects.models import User
+from webapp.projects.sealing import signing_secret
 
 FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
@@ -134,8 +135,8 @@ def test_each_role_is_refused_what_is_above_it(addresses, project, api, judge, s
         read = list(walk(client, pages(addresses), ["GET"]))
         assert {name for name, _, it, _, _ in read if it.status_code == 403} == set(refused.split())
         for name, url, reply, body, writes in read + list(walk(client, pages(addresses), ["POST"])):
-            assert api.key not in body, url
-            assert "sk-secret" not in body, url
+            secrets = (api.key, "sk-secret", signing_secret(project))
+            assert [it for it in secrets if it in body] == [], url
             if name in refused.split():
                 assert (reply.status_code, writes) == (403, []), url
             elif role == "viewer":

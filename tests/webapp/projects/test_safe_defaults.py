@@ -1,15 +1,21 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+import torch
 from django.test import Client
+from safetensors.torch import load_file
 
+from learning.errors import UserError
+from learning.rollout.policy import load_policy
 from learning.serving.addresses import BARRED
 from webapp.deployments.serving import Served
 from webapp.logs import Formatter
+from webapp.projects.sealing import signing_secret
 from webapp.rubrics.judges import judge_for
 
 
@@ -58,3 +64,17 @@ def test_a_log_line_is_json_with_no_secret(monkeypatch):
     assert line["message"] == "… redis://…@broker/0 … /setup/…/ Bearer …"
     assert line["exception"].endswith(line["message"])
     assert (line["level"], line["job_id"]) == ("error", 7)
+
+
+def test_the_signing_secret_is_shown_only_on_request_which_is_logged(project, signed_in):
+    page = signed_in("admin").post("/p/shop/judge/", {"reveal": ""})
+    assert signing_secret(project) in page.text
+    assert project.audit_log.get(action="signing_secret.reveal").actor == "admin"
+
+
+def test_pickled_weights_are_not_loaded(tiny_model, tmp_path):
+    shutil.copytree(tiny_model, tmp_path, dirs_exist_ok=True)
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(UserError, match="safetensors"):
+        load_policy(str(tmp_path))
