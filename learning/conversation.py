@@ -132,6 +132,7 @@ class Demonstration:
 
     id: str
     conversation: Conversation
+    trace_id: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import transaction
 
 from learning.rewards.terms import default_rubric
-from webapp.deployments.actions import create_first_champion
+from webapp.deployments.actions import UPSTREAM_KEY, create_first_champion
 from webapp.projects.actions import create_api_key, create_project
 from webapp.projects.models import Project, Scope
 from webapp.rubrics.actions import save_rubric
@@ -18,7 +18,7 @@ def start_project(
 ) -> tuple[Project, str]:
     """The project, and a key with every scope."""
     if settings.UPSTREAM and not upstream:
-        upstream, key_variable = settings.UPSTREAM, "TRACEWHEEL_UPSTREAM_KEY"
+        upstream, key_variable = settings.UPSTREAM, UPSTREAM_KEY
     project = create_project(name=name, actor=actor)
     create_first_champion(
         project=project,

@@ -34,7 +34,7 @@ ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 BASE_MODEL = os.environ.get("TRACEWHEEL_BASE_MODEL") or "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = os.environ.get("TRACEWHEEL_EMBEDDER") or "sentence-transformers/all-MiniLM-L6-v2"
-UPSTREAM = os.environ.get("TRACEWHEEL_UPSTREAM", "")
+UPSTREAM = os.environ.get("TRACEWHEEL_UPSTREAM", "").rstrip("/")
 JUDGE_URL = os.environ.get("TRACEWHEEL_JUDGE_URL", "")
 JUDGE_MODEL = os.environ.get("TRACEWHEEL_JUDGE_MODEL", "")
 JUDGE_API_KEY = os.environ.get("TRACEWHEEL_JUDGE_API_KEY", "")
@@ -69,6 +69,7 @@ CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in HOSTS]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
 # With no public name, only loopback is served. Programs are never redirected.
 SECURE_REDIRECT_EXEMPT = [r"^api/", r"^healthz$"] if HOSTS else [""]
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if HOSTS else None
 SECURE_HSTS_SECONDS = 365 * 86_400
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 

@@ -12,10 +12,18 @@ from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from learning.formats.entries import Raw
-from learning.formats.json_values import dump_json, unwrap
+from learning.formats.json_values import dump_json, storable_text, unwrap
 
 Kind = Literal["email", "phone", "card", "key"]
-_START, _END = r"(?<![0-9A-Za-z_+]|[0-9A-Za-z]-|\d\.)", r"(?![0-9A-Za-z_]|[.-]\d|-[0-9a-f]{4})"
+# A value may follow a written-out line break, as in a Python repr.
+_ESCAPE = r"(?<=\\[nrt])"
+_START = rf"(?:{_ESCAPE}|(?<![0-9A-Za-z_+]|[0-9A-Za-z]-|\d\.))"
+_END = r"(?![0-9A-Za-z_]|[.-]\d|-[0-9a-f]{4})"
+# Not scripts that are written without spaces, where the address would take the whole sentence.
+_LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}"
+_LOCAL = rf"[{_LETTER}0-9_.+-]"
+# Each is one character long, so positions stay.
+_PLAIN = str.maketrans("\u00a0\u2009\u202f\u2010\u2011\u2012\u2013", "   ----")
 _KEYS = (
     r"(?:[spr]k[-_]|tw_|hf_|gh[opsur]_|github_pat_|glpat-|xox[abeprs]-|AIza)[\w-]{20,}+",
     r"A[KS]IA[0-9A-Z]{16}",
@@ -33,17 +41,21 @@ _PHONES = (
 )
 # In this order, since a key or a card can hold what looks like a phone number.
 _PATTERNS: dict[Kind, regex.Pattern[str]] = {
-    "key": regex.compile(rf"(?<![\w-])(?:{'|'.join(_KEYS)})", regex.ASCII),
-    "email": regex.compile(r"(?<![\w.%+-])[\w.%+-]++@(?:[\w-]++\.){1,8}\p{L}{2,}"),
+    "key": regex.compile(rf"(?:{_ESCAPE}|(?<![\w-]))(?:{'|'.join(_KEYS)})", regex.ASCII),
+    "email": regex.compile(
+        rf"(?:{_ESCAPE}|(?<!{_LOCAL})(?!(?<=\\)[nrt])){_LOCAL}++(?:@|%40)"
+        rf"(?:[{_LETTER}0-9-]++\.){{1,8}}[{_LETTER}]{{2,}}"
+    ),
     "card": regex.compile(rf"{_START}(?=[2-6])(?:{'|'.join(_CARDS)}){_END}"),
     "phone": regex.compile(rf"{_START}(?:{'|'.join(_PHONES)}){_END}"),
 }
-_NAMED_PHONE = regex.compile(r"(?i)phone|mobile")
+_NAMED_PHONE = regex.compile(r"(?i)(phone|mobile|(?<![a-z])tel)s?([ ._-]?(number|no)s?)?$")
 _NUMBER = regex.compile(r"[+(]?\d[\d ().-]{6,20}")
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
-def _passes_luhn(digits: str) -> bool:
+def _passes_luhn(number: str) -> bool:
+    digits = [it for it in number if it.isdecimal()]
     doubled = (int(it) * (1 + place % 2) for place, it in enumerate(reversed(digits)))
     return sum(it // 10 + it % 10 for it in doubled) % 10 == 0
 
@@ -63,7 +75,9 @@ class Masker:
         # Escapes would hide what tool calls and results hold.
         if (inner := unwrap(text)) is not text:
             masked = self.value(inner)
-            return text if masked == inner else json.dumps(masked, ensure_ascii=False)
+            return (
+                text if masked == inner else storable_text(json.dumps(masked, ensure_ascii=False))
+            )
         for kind in self._kinds:
             text = self._replace(kind, text)
         return text
@@ -71,7 +85,10 @@ class Masker:
     def value(self, value: Any, name: str = "") -> Any:
         """Of JSON. `name` is the field that holds it."""
         if isinstance(value, dict):
-            return {self.text(key): self.value(it, key) for key, it in value.items()}
+            return {
+                self.text(key): self.value(it, name if key in ("number", "value") else key)
+                for key, it in value.items()
+            }
         if isinstance(value, list):
             return [self.value(it, name) for it in value]
         if type(value) not in (str, int):
@@ -105,14 +122,19 @@ class Masker:
                     self._message(inner, name)
 
     def _replace(self, kind: Kind, text: str) -> str:
-        if kind == "email" and "@" not in text:
+        if kind == "email" and "@" not in text and "%40" not in text:
             return text
-        return _PATTERNS[kind].sub(lambda found: self._pseudonym(kind, found[0]), text)
+        plain, pieces, done = text if text.isascii() else text.translate(_PLAIN), [], 0
+        # Overlapping, since a card can begin inside digits that fail its check.
+        for found in _PATTERNS[kind].finditer(plain, overlapped=kind == "card"):
+            if found.start() >= done and (kind != "card" or _passes_luhn(found[0])):
+                pieces += [text[done : found.start()], self._pseudonym(kind, found[0])]
+                done = found.end()
+        return "".join(pieces) + text[done:]
 
     def _pseudonym(self, kind: Kind, found: str) -> str:
-        plain = regex.sub(r"\D", "", found) if kind in ("card", "phone") else found.casefold()
-        if kind == "card" and not _passes_luhn(plain):
-            return found
+        numeric = kind in ("card", "phone")
+        plain = regex.sub(r"\D", "", found) if numeric else found.casefold().replace("%40", "@")
         # Keyed, or trying every phone number would undo it. Letters match no pattern.
         mac = hmac.digest(self._secret, plain.encode(errors="replace"), "sha256")
         return f"[{kind}-{mac.hex()[:12].translate(_LETTERS)}]"

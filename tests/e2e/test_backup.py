@@ -13,7 +13,7 @@ ROUTES = ["export", "traces?q=horse&limit=100", "rubrics", "runs/1", "releases",
 
 
 @pytest.mark.slow
-def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_path):
+def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_path, inference_url):
     installation.environment["DATABASE_URL"] = ""
     installation.up()
     app = installation.project("shop")
@@ -50,13 +50,14 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
         installation.environment |= {
             "DATABASE_URL": server.url,
             "TRACEWHEEL_HOME": str(tmp_path / "new"),
+            "TRACEWHEEL_UPSTREAM": inference_url,
         }
         (tmp_path / "cut.zip").write_bytes((tmp_path / "all.zip").read_bytes()[:-100])
         assert "not a whole Tracewheel backup" in installation.run("restore", "cut.zip").stderr
         wrong = installation.run("restore", "all.zip", TRACEWHEEL_SECRET_KEY="another")
         assert "another secret key" in wrong.stderr
         assert (restored := installation.run("restore", "all.zip")).returncode == 0, restored.stderr
-        installation.up()
+        installation.up("--no-inference")
         app.base_url = installation.url
         for now, then in zip(seen(), before, strict=True):
             assert now == then

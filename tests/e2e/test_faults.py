@@ -162,7 +162,9 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
 
     def unfinished_jobs():
         lines = httpx.get(f"{stack.urls[0]}/metrics").text.splitlines()
-        return sum(float(it.split()[1]) for it in lines if it.startswith("tracewheel_jobs{"))
+        counts = [float(it.split()[1]) for it in lines if it.startswith("tracewheel_jobs{")]
+        assert counts
+        return sum(counts)
 
     wait_for(lambda: unfinished_jobs() == 0)
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]

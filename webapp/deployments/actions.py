@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.conf import settings
 from django.db import transaction
 
 from learning.errors import UserError
@@ -26,6 +27,8 @@ from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.projects.sealing import seal
 
+UPSTREAM_KEY = "TRACEWHEEL_UPSTREAM_KEY"
+
 
 @transaction.atomic
 def create_first_champion(*, project: Project, model: str, url: str, key_variable: str) -> None:
@@ -36,14 +39,28 @@ def create_first_champion(*, project: Project, model: str, url: str, key_variabl
     Champion.objects.create(project=project, candidate=base)
 
 
+def _standing_of(url: str) -> dict[str, Any]:
+    """Of a replica that a user names. The operator's own server is allowed, and has its key."""
+    if url and url == settings.UPSTREAM:
+        return {"trusted": True, "key_variable": UPSTREAM_KEY}
+    check_url(url)
+    return {}
+
+
+def move_built_in_to_upstream() -> None:
+    """For an installation that has moved to where no built-in server runs."""
+    if url := settings.UPSTREAM:
+        built_in = Replica.objects.filter(url="").exclude(endpoint__replicas__url=url)
+        built_in.update(url=url, **_standing_of(url))
+
+
 @transaction.atomic
 def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     """Another base model, with no adapter, and with the prompt and decoding of `like`."""
     project, (model, url) = like.project, _checked(model, url)
     endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
     if endpoint is None:
-        check_url(url)
-        (endpoint := project.endpoints.create()).replicas.create(url=url)
+        (endpoint := project.endpoints.create()).replicas.create(url=url, **_standing_of(url))
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
     return bases.filter(**wanted).first() or project.candidates.create(
@@ -93,9 +110,10 @@ def set_replica(*, endpoint: Endpoint, asked: ReplicaRequest, actor: str) -> Rep
     endpoint.project.lock()
     fields = {"adapter_folder": asked.adapter_folder.rstrip("/")}
     fields |= {"sealed_key": seal(asked.api_key)} if asked.api_key else {}
-    replica, _ = endpoint.replicas.update_or_create(url=_checked("", asked.url)[1], defaults=fields)
-    if not replica.trusted:
-        check_url(replica.url)
+    url = _checked("", asked.url)[1]
+    known = endpoint.replicas.filter(url=url, trusted=True).exists()
+    standing = {} if known else _standing_of(url)
+    replica, _ = endpoint.replicas.update_or_create(url=url, defaults=fields | standing)
     replica.placements.filter(fit=False).delete()
     audit(endpoint.project, actor, "replica.set", url=replica.url, new_key=bool(asked.api_key))
     return replica

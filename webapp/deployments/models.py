@@ -61,6 +61,8 @@ class Adapter(models.Model):
     base_revision = models.CharField(max_length=64, blank=True)
     rubric_version = models.PositiveIntegerField()
     task_ids = models.JSONField()
+    # Whose tasks those were, which must be known after their traces have expired.
+    user_keys = models.JSONField(default=list)
     # Digests of the (task, reference) pairs that this adapter or an ancestor was shown.
     taught = models.JSONField()
     config = models.JSONField()

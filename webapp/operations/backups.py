@@ -1,6 +1,7 @@
 """A backup is a zip file: a manifest, each table as JSON Lines, and the data folder's files."""
 
 import json
+import logging
 import os
 import shutil
 import zipfile
@@ -10,17 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import settings
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from learning.errors import UserError
 from webapp import bootstrap
+from webapp.deployments.actions import move_built_in_to_upstream
 from webapp.gateway.recorder import store_spooled
 from webapp.operations import tables
+from webapp.operations.doctor import adapters_without_files
+from webapp.projects.models import Project
 from webapp.projects.stamp import mark_changed
 
+logger = logging.getLogger(__name__)
+
 _FORMAT, _MANIFEST = 1, "tracewheel-backup.json"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+)
 _FOLDERS = ("adapters", "runs", "uploads")
 
 
@@ -43,6 +58,10 @@ def _summary(counts: dict[str, int]) -> str:
 def write_backup(file: Path) -> str:
     if file.exists():
         raise UserError(f"{file} exists: name a new file.")
+    if not Project.objects.exists():
+        raise UserError("This installation has no project: check TRACEWHEEL_HOME and DATABASE_URL.")
+    if lost := adapters_without_files():
+        logger.warning("%s adapters have no files here, such as %s.", len(lost), lost[0])
     store_spooled()
     draft = file.with_name(f"{file.name}.partial")
     try:
@@ -71,6 +90,7 @@ def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
             if path.is_file() and ".training" not in path.parts:
                 with suppress(FileNotFoundError):
                     archive.write(path, f"files/{path.relative_to(settings.HOME)}")
+    manifest["entries"] = archive.namelist()
     manifest["key_fingerprint"] = _fingerprint(settings.SECRET_KEY)
     if not os.environ.get("TRACEWHEEL_SECRET_KEY"):
         manifest["secret_key"] = settings.SECRET_KEY
@@ -87,14 +107,17 @@ def restore_backup(file: Path) -> str:
             key = _secret_key(manifest)
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} is damaged")
+            if absent := set(manifest["entries"]) - set(archive.namelist()):
+                raise zipfile.BadZipFile(f"{min(absent)} is missing")
             tables.prepare(manifest["migrations"])
-            _unpack(archive)
             if key != settings.SECRET_KEY:
-                (settings.HOME / "secret-key").write_text(key)
+                _adopt(key)
+            _unpack(archive)
             tables.load(archive, manifest["migrations"], manifest["rows"])
+            move_built_in_to_upstream()
     except OSError as error:
         raise UserError(f"Cannot restore {file}: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+    except _DAMAGE as error:
         raise UserError(f"{file} is not a whole Tracewheel backup ({error}).") from error
     except DatabaseError as error:
         raise UserError(f"The database refused the backup: {str(error).splitlines()[0]}") from error
@@ -111,6 +134,19 @@ def _secret_key(manifest: dict[str, Any]) -> str:
             "If it was never set, it is in the old data folder's secret-key file."
         )
     return key
+
+
+def _adopt(key: str) -> None:
+    embedded = settings.HOME / "tracewheel.sqlite3"
+    if any(settings.HOME.glob("adapters/*")) or (
+        connection.vendor != "sqlite" and embedded.exists()
+    ):
+        raise UserError(f"{settings.HOME} is another installation's: set a new TRACEWHEEL_HOME.")
+    # A database that is not named now may still depend on the old one.
+    shutil.copy(
+        file := settings.HOME / "secret-key", f"{file}.{_fingerprint(settings.SECRET_KEY)[:8]}"
+    )
+    file.write_text(key)
 
 
 def _unpack(archive: zipfile.ZipFile) -> None:

@@ -12,6 +12,8 @@ from django.db import connection
 from huggingface_hub import try_to_load_from_cache
 
 from learning.errors import UserError
+from learning.rewards.terms import WebhookTerm
+from learning.serving.addresses import check_url
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.flags import missing_flags
 from webapp import bootstrap
@@ -20,6 +22,9 @@ from webapp.deployments.models import Adapter, Replica
 from webapp.deployments.serving import Target
 from webapp.logs import without_secrets
 from webapp.operations import status
+from webapp.projects.models import Project
+from webapp.rubrics.judges import is_guarded, setting_of
+from webapp.rubrics.models import current_rubric
 
 _LEAST_FREE_GB, _SECONDS = 2, 10
 
@@ -38,6 +43,8 @@ def examine() -> Iterator[Finding]:
     if not database.mend:
         yield from _workers()
         yield _adapters()
+        for project in Project.objects.all():
+            yield from _addresses(project)
         for replica in Replica.objects.filter(endpoint__external=False):
             models = replica.endpoint.candidate_set.values_list("model", flat=True).distinct()
             yield from (_server(replica, model) for model in models)
@@ -102,12 +109,31 @@ def _workers() -> Iterator[Finding]:
         yield Finding("scheduler", "No sweep has run for 30 seconds.", mend)
 
 
+def adapters_without_files() -> list[str]:
+    known = Adapter.objects.only("name")
+    return [it.name for it in known if not (it.path / "adapter_model.safetensors").is_file()]
+
+
 def _adapters() -> Finding:
-    known = list(Adapter.objects.only("name"))
-    if lost := [it.name for it in known if not (it.path / "adapter_model.safetensors").is_file()]:
+    if lost := adapters_without_files():
         mend = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
         return Finding("adapters", f"{len(lost)} have no files, such as {lost[0]}.", mend)
-    return Finding("adapters", f"All {len(known)} have their files.")
+    return Finding("adapters", f"All {Adapter.objects.count()} have their files.")
+
+
+def _addresses(project: Project) -> Iterator[Finding]:
+    """Those that were stored before the operator's networks were narrowed."""
+    judge, terms = setting_of(project).url, current_rubric(project).rubric.terms
+    named = [("the judge", judge)] if is_guarded(project, judge) else []
+    named += [("the release webhook", project.preferences.release_webhook)]
+    named += [(f"the term {it.name}", it.url) for it in terms if isinstance(it, WebhookTerm)]
+    named += [(f"the alerts of {it.name}", it.alert_url) for it in project.rules.all()]
+    for name, url in named:
+        try:
+            check_url(url)
+        except UserError:
+            mend = "Add its network to TRACEWHEEL_ALLOWED_NETWORKS."
+            yield Finding(project.name, f"The address of {name} is private.", mend)
 
 
 def _server(replica: Replica, model: str) -> Finding:

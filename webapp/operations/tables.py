@@ -68,7 +68,7 @@ def prepare(migrations: list[list[str]]) -> None:
             if cursor.fetchone():
                 raise UserError(
                     "This installation is in use, and restoring never overwrites one: set "
-                    "TRACEWHEEL_HOME or DATABASE_URL to a new one."
+                    "a new TRACEWHEEL_HOME, and on PostgreSQL a new DATABASE_URL."
                 )
     wanted = {it for node in nodes for it in executor.loader.graph.forwards_plan(node)}
     if any(it[0] in _own_apps() for it in executor.loader.applied_migrations.keys() - wanted):

@@ -1,6 +1,7 @@
 """Carries out an erasure. Each step can be repeated, so a killed job only goes on."""
 
 import json
+import re
 import shutil
 from collections.abc import Collection
 from datetime import datetime
@@ -9,6 +10,9 @@ from itertools import islice
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
+from learning.formats.entries import Raw
+from learning.formats.json_values import dump_json
+from learning.formats.otlp import raw_as_json
 from webapp.gateway.recorder import store_spooled
 from webapp.privacy import copies
 from webapp.privacy.models import Erasure
@@ -47,7 +51,10 @@ def carry_out(job: Erasure) -> None:
         job.update_if_held(subject=job.subject)
         doomed = traces_of(project, job.subject["ids"], job.subject["sessions"])
     copied, gone = copies.copied_ids(project), set[str]()
-    learnt = {} if job.before else _tasks_by_candidate(project)
+    learnt = {} if job.before else _learnt_by_candidate(project)
+    if not job.before:
+        # Their traces may be gone already.
+        _note_adapters(job, {*map(project.user_key, job.subject["ids"])}, learnt)
     pks = iter(list(doomed.values_list("pk", flat=True)))
     while some := list(islice(pks, _AT_ONCE)):
         with transaction.atomic():
@@ -68,17 +75,22 @@ def carry_out(job: Erasure) -> None:
     _finish(job, gone)
 
 
-def _tasks_by_candidate(project: Project) -> dict[str, set[str]]:
-    """With those of the adapter's ancestors."""
-    own = {it.pk: (it.parent_id, set(it.task_ids)) for it in project.adapters.order_by("pk")}
+def _learnt_by_candidate(project: Project) -> dict[str, set[str]]:
+    """Task ids and user keys, with those of the adapter's ancestors."""
+    adapters = project.adapters.order_by("pk")
+    own = {it.pk: (it.parent_id, {*it.task_ids, *it.user_keys}) for it in adapters}
     for parent, tasks in own.values():
         tasks |= own[parent][1] if parent else set()
     trained = project.candidates.exclude(adapter=None).values_list("name", "adapter")
     return {name: own[adapter][1] for name, adapter in trained if adapter in own}
 
 
+def _note_adapters(job: Erasure, theirs: set[str], learnt: dict[str, set[str]]) -> None:
+    job.adapters = [name for name, own in learnt.items() if own & theirs or name in job.adapters]
+
+
 def _note_training(job: Erasure, tasks: set[str], learnt: dict[str, set[str]]) -> None:
-    job.adapters = [name for name, own in learnt.items() if own & tasks or name in job.adapters]
+    _note_adapters(job, tasks, learnt)
     for run in job.project.runs.filter(state__in=ACTIVE):
         file = run.folder / "material.json"
         material = file.read_text("utf-8") if file.exists() else None
@@ -102,7 +114,7 @@ def _finish(job: Erasure, gone: set[str]) -> None:
         job.checks += copies.remove_copies(project, gone & copies.copied_ids(project))
         copies.blank_probe_examples(project)
         project.rollout_groups.filter(trace_id="").delete()
-    if not job.end(State.DONE, subject={}, checks=job.checks):
+    if not job.end(State.DONE, subject={}, checks=job.checks, adapters=job.adapters):
         transaction.set_rollback(True)
     elif job.before and job.traces:
         audit(project, job.author, "traces.expire", traces=job.traces, checks=job.checks)
@@ -111,19 +123,30 @@ def _finish(job: Erasure, gone: set[str]) -> None:
 def _remove_older(project: Project, before: datetime) -> None:
     early_labels = Label.history.filter(project=project, trace=None)
     loose = (early_labels, project.originals.filter(trace=None), project.contexts, project.refused)
-    for rows in (*loose, project.outcomes, project.judge_replies):
+    posted = project.comparisons.filter(first_trace=None, second_trace=None)
+    for rows in (*loose, posted, project.outcomes, project.judge_replies):
         rows.filter(created_at__lt=before).delete()
+
+
+def _names_user(raw: Raw, ids: list[str]) -> bool:
+    """As the whole value of a field about a user. The record need not be valid JSON."""
+    data = raw.data if raw.format == "json" else dump_json(raw_as_json(raw))
+    spellings = "|".join(re.escape(text) for it in ids for text in (it, json.dumps(it)[1:-1]))
+    between = r"""(?:[\\"':,{\s]|value|stringValue|intValue)+"""
+    named = rf"""(?i:user)[\w.]{{0,30}}[\\"']{between}(?:{spellings})(?:\\?["']|\s*[,}}])"""
+    return bool(re.search(named.encode(), data))
 
 
 def _remove_loose_ends(project: Project, ids: list[str], sessions: list[str]) -> None:
     contexts = project.contexts.filter(Q(user_id__in=ids) | Q(session_id__in=sessions))
     threads = tuple(contexts.values_list("thread", flat=True))
-    spellings = {text.encode() for it in ids for text in (it, json.dumps(it)[1:-1])}
     for rows in (project.refused.all(), project.originals.filter(trace=None)):
         for row in rows.iterator(100):
-            data = row.raw.data if row.format else b""
-            if any(it in data for it in spellings) or getattr(row, "key", "").startswith(threads):
+            in_thread = getattr(row, "key", "").startswith(threads)
+            if in_thread or (row.format and _names_user(row.raw, ids)):
                 row.delete()
+    # Files that wait for an import may hold anything. The sweep removes them with their rows.
+    project.uploads.filter(Q(job=None) | Q(job__state=State.FAILED)).delete()
     contexts.delete()
     project.outcomes.filter(session_id__in=sessions).delete()
     # Judges quote what they read.

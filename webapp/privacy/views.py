@@ -22,7 +22,10 @@ class PrivacyForm(forms.Form):
         choices=_KINDS,
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        help_text="For data that arrives from now on. The model still gets the real text.",
+        help_text=(
+            "For data that arrives from now on, but not ids, or a file until it is imported. "
+            "The model still gets the real text."
+        ),
     )
     retention_days = forms.IntegerField(
         label="Delete traces after this many days",

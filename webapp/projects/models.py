@@ -39,6 +39,10 @@ class Project(models.Model):
     def masker(self) -> Masker:
         return masker_of(self.pk, self.masked)
 
+    def user_key(self, user_id: str) -> str:
+        """Tells an end user again without naming them. The salt is part of the stored format."""
+        return salted_hmac("users", f"{self.pk} {user_id}", algorithm="sha256").hexdigest()[:20]
+
     def lock(self) -> None:
         """Make other writers to this project wait for the transaction's end, as SQLite does."""
         Project.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)

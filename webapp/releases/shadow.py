@@ -50,13 +50,12 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
     facts |= {"champion_ms": old["latency_ms"], "challenger_ms": new and new["latency_ms"]}
     release.shadow_replies.get_or_create(reply_id=case["id"], defaults=facts)
     place, most = _OFFERED.get(difference, (0, 0))
-    if new and blind.pairs_of(release, f"shadow-{place}").count() < most:
-        trace = find(release.project, case["id"])[0]
+    wanted = new and blind.pairs_of(release, f"shadow-{place}").count() < most
+    # With no trace, the pair would outlive its user's deletion.
+    if wanted and (trace := find(release.project, case["id"])[0]):
         replies = {"first": _shown(old["message"]), "second": _shown(new["message"])}
         name = f"shadow-{place}-{case['id']}"
-        blind.add_pair(
-            release, name, trace.pk if trace else None, messages=case["messages"], **replies
-        )
+        blind.add_pair(release, name, trace.pk, messages=case["messages"], **replies)
 
 
 def read(release: Release) -> Finding:

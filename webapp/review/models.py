@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils import timezone
 
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Source, Trace, Verdict
@@ -95,6 +96,7 @@ class Comparison(models.Model):
     # Who wrote each. Reviewers are not shown these.
     first_by = models.CharField(max_length=200, blank=True)
     second_by = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         constraints = [

@@ -22,7 +22,7 @@ def setting_of(project: Project) -> JudgeSetting:
     return JudgeSetting.objects.filter(project=project).first() or JudgeSetting(project=project)
 
 
-def _is_guarded(project: Project, url: str) -> bool:
+def is_guarded(project: Project, url: str) -> bool:
     """Whether only a user has named this address."""
     replicas = Replica.objects.filter(endpoint__project=project, url=url.rstrip("/"), trusted=True)
     return url != settings.JUDGE_URL and not replicas.exists()
@@ -32,7 +32,7 @@ def _is_guarded(project: Project, url: str) -> bool:
 def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     """An empty key keeps the stored one, but never for another address."""
     setting.project.lock()
-    if _is_guarded(setting.project, setting.url):
+    if is_guarded(setting.project, setting.url):
         check_url(setting.url)
     if key or setting.url != setting_of(setting.project).url:
         setting.sealed_key = seal(key)
@@ -76,7 +76,7 @@ def judge_for(project: Project) -> Judge:
     setting, built_in, guarded = setting_of(project), False, False
     if setting.url:
         where = (setting.url, setting.model, unseal(setting.sealed_key, "the judge's"))
-        guarded = _is_guarded(project, setting.url)
+        guarded = is_guarded(project, setting.url)
     elif settings.JUDGE_URL:
         where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)
     else:

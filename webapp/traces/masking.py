@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from learning.conversation import Conversation
 from learning.formats.entries import Context, Entry, Found, Fragment, Refused
 from learning.formats.json_values import TOO_DEEP
 from learning.formats.masking import Masker
+from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)
 # Senders name these again later, so they stay as they are.
@@ -46,7 +48,12 @@ def masked_entry(masker: Masker, entry: Entry) -> Entry:
         match entry:
             case Found():
                 raw = entry.raw and masker.raw(entry.raw)
-                return replace(entry, record=masked(masker, entry.record), raw=raw)
+                record, group = masked(masker, entry.record), entry.record.group
+                if record.group != group:
+                    # Or turning masking on would move a customer across the split.
+                    split = record.split or split_of(Conversation([]), group).value
+                    record = record.model_copy(update={"split": split})
+                return replace(entry, record=record, raw=raw)
             case Fragment():
                 return replace(entry, raw=masker.raw(entry.raw) or entry.raw)
             case Context():

@@ -2,13 +2,16 @@
 
 import os
 import random
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from pydantic import TypeAdapter
 
 from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
 from webapp.deployments.serving import Served
+from webapp.projects.models import Project
 from webapp.rubrics.grading import grader_for
 from webapp.traces.labelled_tasks import TaskSet, tasks_of
 from webapp.traces.models import Split
@@ -38,6 +41,16 @@ def already_taught(plan: Plan) -> set[str]:
     return set(adapter.taught if adapter else ())
 
 
+def user_keys(project: Project, material: Material, task_ids: Collection[str]) -> list[str]:
+    used = set(task_ids)
+    origins = [(it.id, it.trace_id) for it in material.train.tasks]
+    origins += [(it.id, it.trace_id) for it in material.demonstrations]
+    names, users = iter({trace for task, trace in origins if task in used}), set[str]()
+    while some := list(islice(names, 500)):
+        users.update(project.traces.filter(external_id__in=some).values_list("user_id", flat=True))
+    return sorted(map(project.user_key, users - {""}))
+
+
 def material_for(run: Run) -> Material:
     file, codec = run.folder / "material.json", TypeAdapter(Material)
     if not file.exists():
@@ -65,7 +78,7 @@ def gather(plan: Plan) -> Material:
         used = rubric.terms if teacher.keep == "rubric" else []
         grader = grader_for(project, rubric, used, train.tasks)
         found, unscored = demonstrations(project, teacher, plan.sources, grader)
-        shown = [Demonstration(it.id, as_served(it.conversation)) for it in found]
+        shown = [replace(it, conversation=as_served(it.conversation)) for it in found]
     if not (train.tasks or shown):
         raise UserError(
             f"No trace gives a training task ({train.not_text} turns involve tools or images): "

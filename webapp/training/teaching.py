@@ -33,14 +33,15 @@ def demonstrations(
         Q(model=teacher.model) | Exists(called.filter(trace=OuterRef("pk")))
     )
     latest = traces.order_by("-pk").prefetch_related("labels", "calls")[:MAX_UNLABELLED_TRACES]
-    taken, found = guarded_task_ids(project, Split.TRAIN), dict[str, Conversation]()
+    taken, found = guarded_task_ids(project, Split.TRAIN), dict[str, Demonstration]()
     answers = list[Answer]()
     for trace in latest.iterator(500):
         turns = set(_usable_turns(trace, teacher, sources))
         replies = answers_in(trace) if teacher.keep == "rubric" and turns else {}
         for turn, task in bare_tasks(trace):
             if turn in turns and task.id not in taken and task.id not in found:
-                found[task.id] = Conversation(trace.messages[: turn + 1], trace.tools)
+                shown = Conversation(trace.messages[: turn + 1], trace.tools)
+                found[task.id] = Demonstration(task.id, shown, trace.external_id)
                 answers += [replies[turn]] if replies else []
     unscored = 0
     for name, passed in _verdicts(grader, answers).items():
@@ -51,7 +52,7 @@ def demonstrations(
         raise UserError(
             f"No reply of {teacher.model} in the training split {_NONE_KEPT[teacher.keep]}."
         )
-    return [Demonstration(*pair) for pair in found.items()], unscored
+    return [*found.values()], unscored
 
 
 def _verdicts(grader: Grader, answers: list[Answer]) -> dict[str, bool | None]:

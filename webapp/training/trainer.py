@@ -25,7 +25,14 @@ from webapp.rubrics.grading import grader_for
 from webapp.rubrics.probing import known_holes
 from webapp.traces.policies import changes_in
 from webapp.training.actions import finish_run, pause_run, record_step
-from webapp.training.material import Material, already_taught, gather, lesson_id, material_for
+from webapp.training.material import (
+    Material,
+    already_taught,
+    gather,
+    lesson_id,
+    material_for,
+    user_keys,
+)
 from webapp.training.models import Forecast, Pause, Plan, Run
 from webapp.training.window import outside_window
 
@@ -138,6 +145,7 @@ def _prepare(
     lineage = {
         "base_revision": policy.revision,
         "task_ids": trainer.data.task_ids,
+        "user_keys": user_keys(plan.project, material, trainer.data.task_ids),
         "taught": sorted(taught | already_taught(plan)),
         "config": trainer.config.model_dump(),
     }

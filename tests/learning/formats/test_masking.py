@@ -54,3 +54,29 @@ def test_json_in_a_string_is_masked_and_stays_json():
     arguments = '{"to": "ada\\u0040example.org", "card": 4111111111111111, "mobile": "5550132999"}'
     masked = json.loads(ALL.text(arguments))
     assert [it.partition("-")[0] for it in masked.values()] == ["[email", "[card", "[phone"]
+
+
+@pytest.mark.parametrize(
+    ("around", "value"),
+    [
+        ("我的邮箱是{}请把退款寄给我", "ada@example.org"),
+        ("?email={}&page=2", "ada%40example.org"),
+        ("order 2024 {}", "4111 1111 1111 1111"),
+        ("'Card:\\n{}'", "4111\u00a01111\u00a01111\u00a01111"),
+        ("'To:\\n{}'", "ada@example.org"),
+        ("'Key:\\t{}'", "sk-" + "aB3" * 10),
+        ("– {} –", "415–555–0132"),
+    ],
+)
+def test_only_the_value_goes(around, value):
+    assert ALL.text(around.format(value)) == around.format(ALL.text(value)) != around.format(value)
+
+
+def test_a_fields_name_tells_a_phone_from_another_number():
+    kept = {"mobile_order_id": 12345678, "phone_verified_at": "2026-01-05", "hotel": "12345678"}
+    masked = ALL.value(kept | {"phone": {"number": "4155552671"}, "tel": "4155552671"})
+    assert masked == kept | {"phone": {"number": masked["tel"]}, "tel": ALL.text("415-555-2671")}
+
+
+def test_half_a_character_in_json_stays_storable():
+    assert b"[email-" in ALL.text('{"to": "ada@example.org \\ud83d"}').encode()

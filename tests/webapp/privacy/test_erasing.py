@@ -2,6 +2,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from tests.spans import chat, chat_span, deliver
 from tests.webapp.furnishing import PRIVATE, tables_with
 from tests.webapp.helpers import candidate, store, store_corrected, trace
 from tests.webapp.training.running import claimed_run
@@ -25,7 +26,7 @@ def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
     assert (report["state"], report["traces"], report["checks"]) == ("done", 24, 2)
     assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
     assert (tables_with("Lovelace"), tables_with("user-ada")) == (set(), set())
-    assert not furnished.outcomes.exists()
+    assert (furnished.outcomes.count(), furnished.uploads.count()) == (0, 0)
     assert {it["user_id"] for it in api.traces(q=PRIVATE)} == {"bo"}
     assert len(api.traces()) == 24
     for page in ("runs/1/", "runs/1/rollouts/", "releases/1/", "rubric/", "settings/privacy/"):
@@ -61,3 +62,19 @@ def test_the_retention_period_deletes_only_older_traces_of_its_project(project, 
     erase(project.erasures.get().pk)
     assert ([it["id"] for it in api.traces()], len(other.traces())) == (["0"], 2)
     assert project.audit_log.get(action="traces.expire").details["traces"] == 1
+
+
+def test_adapters_are_listed_after_the_users_traces_have_expired(furnished, api):
+    api.post("/comparisons", {"messages": chat(PRIVATE), "first": "a", "second": "b"})
+    erase(furnished.erasures.create(before=timezone.now()).pk)
+    assert tables_with(PRIVATE) == set()
+    assert sorted(erased(api, "user-ada")["adapters"]) == ["run-1", "run-1-warm-start"]
+    assert erased(api, "somebody")["adapters"] == []
+
+
+def test_records_of_a_user_with_a_like_id_stay(project, api):
+    users = ["42", 42, "1420", "42 b", "-42"]
+    api.post("/traces", [{"user_id": it, "messages": "order 42", "n": "42"} for it in users])
+    deliver(api, [chat_span(n + 1, 1, [], more={"user.id": it}) for n, it in enumerate(users)])
+    erased(api, "42")
+    assert (project.refused.count(), project.originals.count()) == (3, 3)

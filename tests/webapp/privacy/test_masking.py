@@ -2,7 +2,7 @@ import json
 
 from tests.spans import chat, chat_span, deliver, span
 from tests.webapp.furnishing import tables_with
-from tests.webapp.helpers import trace
+from tests.webapp.helpers import store, trace
 from webapp.privacy.tasks import erase
 
 EMAIL, CARD = "ada@example.org", "4111 1111 1111 1111"
@@ -47,3 +47,14 @@ def test_a_user_is_erased_by_the_id_that_was_masked(project, api):
     api.post("/traces", [trace(user_id=EMAIL), trace(id="kept", user_id="bo@example.org")])
     erase(api.post("/erasures", {"user_id": EMAIL}).json()["id"])
     assert [it["id"] for it in api.traces()] == ["kept"]
+
+
+def test_a_customer_keeps_their_split_when_masking_begins(project, api):
+    def splits(name):
+        records = [trace(id=f"{name}{n}", group=f"c{n}@example.org") for n in range(30)]
+        return [it.split for it in store(project, *records)]
+
+    before = splits("before")
+    api.post("/privacy", {"masked": ["email"]}, "PUT")
+    project.refresh_from_db()
+    assert splits("after") == splits("after") == before

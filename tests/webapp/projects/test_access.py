@@ -4,15 +4,23 @@ import re
 from contextlib import contextmanager
 
 import pytest
-from django.db import connection, transaction
+from asgiref.sync import sync_to_async
+from django.db import connection, connections, transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
 
 from tests.webapp.furnishing import PRIVATE
+from tests.webapp.helpers import trace
 from webapp.api import api as ninja
+from webapp.asgi import create_app
+from webapp.gateway.routes import Gateway
+from webapp.operations.monitoring import Monitor
 from webapp.projects.actions import create_api_key, revoke_api_key
 from webapp.projects.models import User
 from webapp.projects.sealing import signing_secret
+from webapp.traces.intake import Intake
 
 FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
@@ -116,7 +124,11 @@ def test_strangers_see_and_change_nothing(addresses, new_api, signed_in):
     in_shop = [(name, url) for name, url in addresses if url.startswith("/p/")]
     assert {reply.status_code for _, _, reply, _, _ in walk(neighbour, in_shop)} == {404}
 
-    by_id = {name for name, route in routes() if re.search(r"<int:(pk|pin|replica|deploy)", route)}
+    by_id = {
+        name
+        for name, route in routes()
+        if re.search(r"<int:(pk|pin|replica|deploy)|erasures/", route)
+    }
     borrowed = [(name, url.replace("/shop/", f"/{other.project}/")) for name, url in addresses]
     key = Client(headers={"Authorization": f"Bearer {other.key}"})
     for client in (neighbour, key):
@@ -170,3 +182,25 @@ def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):
     assert api.key not in str(vars(key)) + str(list(project.audit_log.values()))
     revoke_api_key(key=key, actor="test")
     assert api.get("/traces").status_code == 401
+
+
+def test_the_routes_ahead_of_django_take_only_their_own_projects_key(
+    transactional_db, project, new_api, signed_in, settings, tmp_path
+):
+    settings.HOME, other = tmp_path, new_api()
+    session = {"Cookie": f"sessionid={signed_in('admin').cookies['sessionid'].value}"}
+    gateway = Gateway()
+    bare = [*gateway.routes, *Intake().routes, *Monitor().routes]
+    assert {it.path for it in create_app().routes} == {it.path for it in bare} | {"/static", ""}
+    with TestClient(Starlette(routes=bare, lifespan=gateway.lifespan)) as client:
+        for route in (it for it in bare if it.path not in ("/livez", "/readyz")):
+            method, url = min(route.methods), route.path.replace("{model}", "shop")
+            for headers in ({}, session, {"Authorization": "Bearer wrong"}):
+                assert client.request(method, url, headers=headers).status_code == 401, url
+            body = {"model": "shop", "messages": trace()["messages"]}
+            key = {"Authorization": f"Bearer {other.key}"}
+            reply = client.request(method, url, headers=key, json=body)
+            assert reply.is_client_error or (reply.is_success and "shop" not in reply.text), url
+        client.portal.call(sync_to_async(connections.close_all))
+    assert (project.traces.count(), project.refused.count()) == (0, 0)
+    assert other.project.traces.exists()

@@ -15,6 +15,7 @@ from learning.rollout.policy import load_policy
 from learning.serving.addresses import BARRED
 from webapp.deployments.serving import Served
 from webapp.logs import Formatter
+from webapp.operations.doctor import examine
 from webapp.projects.sealing import signing_secret
 from webapp.rubrics.judges import judge_for
 
@@ -78,3 +79,22 @@ def test_pickled_weights_are_not_loaded(tiny_model, tmp_path):
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(UserError, match="safetensors"):
         load_policy(str(tmp_path))
+
+
+def test_behind_a_proxy_only_plain_http_is_redirected(db, client, settings):
+    settings.SECURE_REDIRECT_EXEMPT = []
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    assert client.get("/sign-in/").cookies["csrftoken"]["secure"]
+    plain = client.get("/sign-in/", headers={"X-Forwarded-Proto": "http"})
+    assert plain.url == "https://testserver/sign-in/"
+
+
+def test_the_operators_server_is_allowed_and_the_doctor_lists_barred_addresses(
+    project, api, settings, inference_url, monkeypatch
+):
+    settings.UPSTREAM = url = inference_url.replace("127.0.0.1", "localhost")
+    api.post("/rules", {"name": "all", "alert_url": url})
+    monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
+    api.post(f"/deployments/{project.endpoints.get().pk}/replicas", {"url": url})
+    assert project.endpoints.get().replicas.get(url=url).trusted
+    assert "The address of the alerts of all is private." in [it.text for it in examine()]

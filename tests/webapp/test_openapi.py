@@ -1,0 +1,40 @@
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from asgiref.sync import sync_to_async
+from django.db import connections
+
+from tests.support import serving
+from webapp.asgi import create_app
+
+EXAMPLES = os.environ.get("TEST_FUZZ_ROUNDS", "20")
+KNOWN = """
+[parameters]
+"path.number" = 1
+"path.step" = 1
+"path.name" = "run-1"
+"path.deployment" = {deployment}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("known_ids", [False, True])
+def test_schemathesis_finds_no_server_error(transactional_db, furnished, api, tmp_path, known_ids):
+    """With no worker to act on them, the addresses that it makes up are only stored."""
+    command = [Path(sys.executable).with_name("schemathesis"), "run"]
+    if known_ids:
+        ids = KNOWN.format(deployment=furnished.endpoints.get().pk)
+        (tmp_path / "schemathesis.toml").write_text(ids)
+        command += ["--include-path-regex", "[{]"]
+    command += ["--checks", "not_a_server_error", "--header", f"Authorization: Bearer {api.key}"]
+    command += ["--phases", "coverage,fuzzing", "--max-examples", EXAMPLES, "--seed", "0"]
+    command += ["--suppress-health-check", "all", "--generation-database", "none", "--no-shrink"]
+    with serving(create_app()) as url:
+        command.append(f"{url}/api/v1/openapi.json")
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    asyncio.run(sync_to_async(connections.close_all)())
+    assert result.returncode == 0, result.stdout
