@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -48,6 +49,14 @@ _PATTERNS: dict[Kind, regex.Pattern[str]] = {
     ),
     "card": regex.compile(rf"{_START}(?=[2-6])(?:{'|'.join(_CARDS)}){_END}"),
     "phone": regex.compile(rf"{_START}(?:{'|'.join(_PHONES)}){_END}"),
+}
+# Most text has nothing to mask, which these show many times faster.
+_DIGITS = re.compile(r"\d[\d ().-]{6}")
+_HINTS: dict[Kind, re.Pattern[str]] = {
+    "key": re.compile(r"[-_]|AIza|A[KS]IA|eyJ|Bearer "),
+    "email": re.compile("@|%40"),
+    "card": _DIGITS,
+    "phone": _DIGITS,
 }
 _NAMED_PHONE = regex.compile(r"(?i)(phone|mobile|(?<![a-z])tel)s?([ ._-]?(number|no)s?)?$")
 _NUMBER = regex.compile(r"[+(]?\d[\d ().-]{6,20}")
@@ -122,9 +131,9 @@ class Masker:
                     self._message(inner, name)
 
     def _replace(self, kind: Kind, text: str) -> str:
-        if kind == "email" and "@" not in text and "%40" not in text:
-            return text
         plain, pieces, done = text if text.isascii() else text.translate(_PLAIN), [], 0
+        if not _HINTS[kind].search(plain):
+            return text
         # Overlapping, since a card can begin inside digits that fail its check.
         for found in _PATTERNS[kind].finditer(plain, overlapped=kind == "card"):
             if found.start() >= done and (kind != "card" or _passes_luhn(found[0])):
