@@ -24,28 +24,27 @@ def installed(source, folder):
     # A path in a .pth file is not searched for more of them, so the editable install stays out.
     [packages] = folder.glob("lib/*/site-packages")
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-    subprocess.check_call([*pip, "install", "-q", "--no-deps", source])
+    subprocess.check_call([*pip, "install", "-q", "--no-deps", "--no-compile", source])
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     return folder / "bin" / "tracewheel"
 
 
-def wheel(folder):
-    subprocess.check_call(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT]
-    )
-    return next(folder.glob("*.whl"))
-
-
-def git_url(_):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is no git checkout")
-    return f"git+{ROOT.as_uri()}"
+def files_of(command):
+    [packages] = command.parents[1].glob("lib/*/site-packages")
+    return {it.relative_to(packages) for it in packages.glob("*/**/*.*")}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_package_runs_the_demo_and_serves_its_pages(source, installation, tmp_path):
-    command = installed(source(tmp_path), tmp_path / "environment")
+def test_a_wheel_runs_the_demo_and_a_git_url_installs_the_same_files(installation, tmp_path):
+    """Of the last commit, which is all that a git URL sees."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    subprocess.check_call(["git", "clone", "-q", ROOT, clone := tmp_path / "clone"])
+    subprocess.check_call(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, clone]
+    )
+    command = installed(next(tmp_path.glob("*.whl")), tmp_path / "environment")
+    assert files_of(command) == files_of(installed(f"git+{ROOT.as_uri()}", tmp_path / "from-git"))
     (empty := tmp_path / "empty").mkdir()
     there = {"env": installation.environment, "cwd": empty}
     find = "import webapp.demo.data as it; print(it.__file__, len(it.load_data(None).train))"

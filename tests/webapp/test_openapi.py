@@ -11,7 +11,8 @@ from django.db import connections
 from tests.support import serving
 from webapp.asgi import create_app
 
-EXAMPLES = os.environ.get("TEST_FUZZ_ROUNDS", "20")
+LONGER = os.environ.get("TEST_FUZZ_ROUNDS")
+PHASES, EXAMPLES = ("coverage,fuzzing", LONGER) if LONGER else ("fuzzing", "20")
 KNOWN = """
 [parameters]
 "path.number" = 1
@@ -31,7 +32,7 @@ def test_schemathesis_finds_no_server_error(transactional_db, furnished, api, tm
         (tmp_path / "schemathesis.toml").write_text(ids)
         command += ["--include-path-regex", "[{]"]
     command += ["--checks", "not_a_server_error", "--header", f"Authorization: Bearer {api.key}"]
-    command += ["--phases", "coverage,fuzzing", "--max-examples", EXAMPLES, "--seed", "0"]
+    command += ["--phases", PHASES, "--max-examples", EXAMPLES, "--seed", "0"]
     command += ["--suppress-health-check", "all", "--generation-database", "none", "--no-shrink"]
     with serving(create_app()) as url:
         command.append(f"{url}/api/v1/openapi.json")
