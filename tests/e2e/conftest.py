@@ -25,11 +25,11 @@ class Installation:
         self.folder, self.environment = folder, environment
         self.log = folder / "up.log"
         self.process = self.url = self.setup_link = None
-        self._command = str(Path(sys.executable).with_name("tracewheel"))
+        self.command = str(Path(sys.executable).with_name("tracewheel"))
 
     def run(self, *arguments, **environment):
         return subprocess.run(
-            [self._command, *map(str, arguments)],
+            [self.command, *map(str, arguments)],
             env=self.environment | environment,
             cwd=self.folder,
             capture_output=True,
@@ -40,7 +40,7 @@ class Installation:
     def up(self, *options):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [self._command, "up", "--port", "0", *options],
+                [self.command, "up", "--port", "0", *options],
                 env=self.environment,
                 cwd=self.folder,
                 stdout=log,
@@ -53,7 +53,7 @@ class Installation:
 
     def service(self, *arguments):
         log = self.folder / "services.log"
-        return Process([self._command, *arguments], log, env=self.environment, cwd=self.folder)
+        return Process([self.command, *arguments], log, env=self.environment, cwd=self.folder)
 
     def stop(self):
         if self.process and self.process.poll() is None:
@@ -67,8 +67,17 @@ class Installation:
         return httpx.Client(base_url=self.url, headers=headers, timeout=300)
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    """An empty SQLite database, since migrating one takes seconds."""
+    home = tmp_path_factory.mktemp("migrated")
+    own = {"TRACEWHEEL_HOME": str(home), "DATABASE_URL": ""}
+    assert Installation(home, os.environ | own).run("manage", "migrate").returncode == 0
+    return home / "tracewheel.sqlite3"
+
+
 @pytest.fixture
-def installation(tmp_path, tiny_model):
+def installation(tmp_path, tiny_model, request):
     environment = os.environ | {
         "TRACEWHEEL_HOME": str(tmp_path / "home"),
         "TRACEWHEEL_BASE_MODEL": tiny_model,
@@ -79,6 +88,9 @@ def installation(tmp_path, tiny_model):
         with psycopg.connect(server, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         environment["DATABASE_URL"] = f"{server.rpartition('/')[0]}/{name}"
+    else:
+        (tmp_path / "home").mkdir()
+        shutil.copy(request.getfixturevalue("migrated"), tmp_path / "home")
     if broker := os.environ.get("CELERY_BROKER_URL"):
         # A Redis database for each test process, or their workers would take each other's jobs.
         number = 1 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))

@@ -89,26 +89,3 @@ def test_an_export_imports_back_whole(installation, tmp_path):
     (tmp_path / "out.jsonl").write_text(exported)
     assert installation.run("import", "out.jsonl", "--project", "second").returncode == 0
     assert installation.run("export", "--project", "second").stdout == exported
-
-
-def test_the_demo_plays_both_rounds_on_any_data(installation, tmp_path):
-    test = tiny.save_demo_data(tmp_path, 700)
-    options = ["--data", tmp_path, "--exit", "--port", 0, "--corrections", 40, "--flags", 50]
-    result = installation.run("demo", *options, "--report", "report.json")
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("Dashboard: http://127.0.0.1:")
-
-    report = json.loads((tmp_path / "report.json").read_text())
-    assert (report["corrections"], report["flags"]) == (40, 50)
-    assert report["accuracy"]["base"] < 0.1
-    assert report["accuracy"]["grpo"] > 0.9
-    assert report["releases"][0]["status"] == "promoted"
-    assert report["promoted"] == (report["candidates"]["final"] == "run-2")
-
-    exported = installation.run("export", "--project", report["project"]).stdout
-    traces = [json.loads(line) for line in exported.splitlines()]
-    asked = [stored["messages"][1]["content"] for stored in traces]
-    assert len(asked) == len(set(asked))
-    assert not set(asked) & {text for text, _ in test}
-    sources = [label["source"] for stored in traces for label in stored["labels"]]
-    assert sources == ["simulated"] * (90 + report["evaluation_labels"] + report["live_feedback"])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -45,29 +46,39 @@ def test_a_wheel_runs_the_demo_and_a_git_url_installs_the_same_files(installatio
     )
     command = installed(next(tmp_path.glob("*.whl")), tmp_path / "environment")
     assert files_of(command) == files_of(installed(f"git+{ROOT.as_uri()}", tmp_path / "from-git"))
-    (empty := tmp_path / "empty").mkdir()
-    there = {"env": installation.environment, "cwd": empty}
     find = "import webapp.demo.data as it; print(it.__file__, len(it.load_data(None).train))"
-    found = subprocess.check_output([command.with_name("python"), "-c", find], text=True, **there)
+    found = subprocess.check_output([command.with_name("python"), "-Pc", find], text=True)
     assert re.fullmatch(f"{re.escape(str(tmp_path))}/environment/.* 1200\n", found)
 
-    tiny.save_demo_data(tmp_path, 300)
-    options = [
-        "--data",
-        tmp_path,
-        "--corrections",
-        16,
-        "--flags",
-        16,
-        "--port",
-        port := free_port(),
-    ]
-    with Process([command, "demo", *options], tmp_path / "log", **there).running() as demo:
-        wait_for(lambda: demo.check() or "is ready" in demo.log.read_text(), 600)
-        url = f"http://127.0.0.1:{port}"
-        assets = re.findall(r'"(/static/[^"]+)"', httpx.get(f"{url}/sign-in/").text)
-        assert [httpx.get(url + it).status_code for it in assets] == [200] * len(assets) != []
-    assert "GRPO" in demo.log.read_text()
+    installation.command, installation.folder = command, tmp_path / "empty"
+    installation.folder.mkdir()
+    assert_the_demo_plays_both_rounds(installation, tmp_path)
+    installation.up("--no-inference")
+    assets = re.findall(r'"(/static/[^"]+)"', httpx.get(f"{installation.url}/sign-in/").text)
+    assert {httpx.get(installation.url + it).status_code for it in assets} == {200}
+
+
+def assert_the_demo_plays_both_rounds(installation, tmp_path):
+    test = tiny.save_demo_data(tmp_path, 700)
+    options = ["--data", tmp_path, "--exit", "--port", 0, "--corrections", 40, "--flags", 50]
+    result = installation.run("demo", *options, "--report", "report.json")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Dashboard: http://127.0.0.1:")
+
+    report = json.loads((installation.folder / "report.json").read_text())
+    assert (report["corrections"], report["flags"]) == (40, 50)
+    assert report["accuracy"]["base"] < 0.1
+    assert report["accuracy"]["grpo"] > 0.9
+    assert report["releases"][0]["status"] == "promoted"
+    assert report["promoted"] == (report["candidates"]["final"] == "run-2")
+
+    exported = installation.run("export", "--project", report["project"]).stdout
+    traces = [json.loads(line) for line in exported.splitlines()]
+    asked = [stored["messages"][1]["content"] for stored in traces]
+    assert len(asked) == len(set(asked))
+    assert not set(asked) & {text for text, _ in test}
+    sources = [label["source"] for stored in traces for label in stored["labels"]]
+    assert sources == ["simulated"] * (90 + report["evaluation_labels"] + report["live_feedback"])
 
 
 def test_the_quick_start_works_as_it_is_written(installation):
@@ -76,6 +87,7 @@ def test_the_quick_start_works_as_it_is_written(installation):
     first, start, ask = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)[:3]
     for target in re.findall(r"^make (\w+)", first, re.MULTILINE):
         subprocess.check_output(["make", "--dry-run", target], cwd=ROOT)
+    shutil.rmtree(installation.environment["TRACEWHEEL_HOME"], ignore_errors=True)
     (installation.folder / ".venv").symlink_to(sys.prefix)
     script = start.replace("tracewheel up", f"tracewheel up --port {(port := free_port())}")
     there = {"env": installation.environment, "cwd": installation.folder}
