@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -95,13 +96,7 @@ async def _send(to: _Contestant, bodies: list[bytes], clients: int) -> list[tupl
 
 
 def _round(to: _Contestant, traffic: Traffic, stream: bool) -> dict[str, float]:
-    def bodies(count: int) -> list[bytes]:
-        asked = (traffic.trace()["messages"][:-1] for _ in range(count))
-        return [
-            json.dumps({"model": "bench", "messages": it, "stream": stream}).encode()
-            for it in asked
-        ]
-
+    bodies = partial(traffic.chat_requests, stream=stream)
     firsts, lasts = zip(*uvloop.run(_send(to, bodies(_ALONE), 1)), strict=True)
     servers.wait_until(to.has_stored_all, 60)
     many, started = bodies(to.requests), time.perf_counter()

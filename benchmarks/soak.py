@@ -77,11 +77,6 @@ def _stack() -> Iterator[_Stack]:
         yield _Stack(product, api, database, {name: processes[name] for name in _SERVICES})
 
 
-def _calls(traffic: Traffic, count: int) -> list[bytes]:
-    asked = (traffic.trace()["messages"][:-1] for _ in range(count))
-    return [json.dumps({"model": "bench", "messages": it}).encode() for it in asked]
-
-
 def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
     """A second, until stored."""
 
@@ -99,7 +94,7 @@ def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
             "/api/v1/traces", [traffic.json_batch(1) for _ in range(3000)], 1, 16
         ),
         "otlp": rate("/v1/traces", [traffic.otlp_batch() for _ in range(100)], BATCH, 2),
-        "gateway": rate("/v1/chat/completions", _calls(traffic, 5000), 1, 32),
+        "gateway": rate("/v1/chat/completions", traffic.chat_requests(5000), 1, 32),
     }
     stack.api.put("/privacy", json={"masked": ["email", "phone", "card", "key"]}).raise_for_status()
     figures["otlp_masked"] = rate("/v1/traces", [traffic.otlp_batch() for _ in range(30)], BATCH, 2)
@@ -124,7 +119,7 @@ def _soak(stack: _Stack, traffic: Traffic, minutes: int) -> dict[str, Any]:
     for second in range(60 * minutes):
         time.sleep(max(0, started + second - time.monotonic()))
         sent = stack.api.post("/traces", content=traffic.json_batch(10)).raise_for_status().json()
-        stack.product.send("/v1/chat/completions", _calls(traffic, 10), 2)
+        stack.product.send("/v1/chat/completions", traffic.chat_requests(10), 2)
         label = {"trace_id": sent["ids"][0], "verdict": "good"}
         stack.api.post("/feedback", json=label).raise_for_status()
         stack.api.get("/traces", params={"q": f"order{traffic.count}"}).raise_for_status()

@@ -75,3 +75,7 @@ class Traffic:
             for name, count in (("prompt", 250), ("completion", 260)):
                 span.attributes.add(key=f"llm.token_count.{name}").value.int_value = count
         return request.SerializeToString()
+
+    def chat_requests(self, count: int, **options: object) -> list[bytes]:
+        asked = (self.trace()["messages"][:-1] for _ in range(count))
+        return [json.dumps({"model": "bench", "messages": it} | options).encode() for it in asked]

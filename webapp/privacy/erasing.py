@@ -42,7 +42,7 @@ def traces_of(project: Project, ids: Collection[str], sessions: Collection[str])
 
 
 def carry_out(job: Erasure) -> None:
-    project = job.project
+    project, learnt = job.project, dict[str, set[str]]()
     if job.before:
         doomed = project.traces.filter(Q(timestamp__lt=job.before) | Q(changed_at__lt=job.before))
     else:
@@ -50,11 +50,10 @@ def carry_out(job: Erasure) -> None:
         job.subject.setdefault("sessions", sorted(sessions_of(project, job.subject["ids"])))
         job.update_if_held(subject=job.subject)
         doomed = traces_of(project, job.subject["ids"], job.subject["sessions"])
-    copied, gone = copies.copied_ids(project), set[str]()
-    learnt = {} if job.before else _learnt_by_candidate(project)
-    if not job.before:
+        learnt = _learnt_by_candidate(project)
         # Their traces may be gone already.
         _note_adapters(job, {*map(project.user_key, job.subject["ids"])}, learnt)
+    copied, gone = copies.copied_ids(project), set[str]()
     pks = iter(list(doomed.values_list("pk", flat=True)))
     while some := list(islice(pks, _AT_ONCE)):
         with transaction.atomic():
