@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
-from typing import Any, Required
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Required
 
 from pydantic import with_config
 from typing_extensions import TypedDict
@@ -45,12 +45,17 @@ def text_of(message: Message) -> str:
 
 
 def is_plain_text(message: Message) -> bool:
-    content = message.get("content")
-    if isinstance(content, list) and any(part.get("type") != "text" for part in content):
+    if not is_text(message):
         return False
     return message["role"] not in ("tool", "function") and not (
         message.get("tool_calls") or message.get("function_call")
     )
+
+
+def is_text(message: Message) -> bool:
+    """With no image or sound, though it may be a tool call or its result."""
+    parts = content if isinstance(content := message.get("content"), list) else []
+    return all(part.get("type") == "text" for part in parts)
 
 
 def digest(value: object) -> str:
@@ -96,6 +101,51 @@ class Conversation:
         return "\n".join(opening)
 
 
+Ending = Literal["finished", "unrecorded", "limit"]
+"""An episode ends as "unrecorded" on a write call that replay cannot answer."""
+
+
+@dataclass(frozen=True)
+class Played:
+    """What happened in an episode, after its task's prompt."""
+
+    messages: tuple[Message, ...]
+    ending: Ending = "finished"
+    malformed: int = 0
+    writes: tuple[str, ...] = ()
+    """The keys of its calls to tools that are not read-only."""
+    id: str = field(default="", compare=False)
+    """As live tools were given it, so that a verifier can look at the state that it left."""
+
+    @property
+    def turns(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def last_reply(self) -> int | None:
+        """The position of what it last told the user. An episode that was stopped has none."""
+        for position, message in reversed(list(enumerate(self.messages))):
+            if message["role"] == "assistant":
+                told = self.ending == "finished" and not message.get("tool_calls")
+                return position if told else None
+        return None
+
+    @property
+    def reply(self) -> str:
+        return "" if self.last_reply is None else text_of(self.messages[self.last_reply]).strip()
+
+    @property
+    def steps(self) -> tuple[Message, ...]:
+        """All that led up to its reply."""
+        return self.messages[: self.last_reply]
+
+    def ending_in(self, reply: str) -> "Played":
+        if reply.strip() == self.reply:
+            return self
+        told: Message = {"role": "assistant", "content": reply}
+        return replace(self, messages=(*self.steps, told), ending="finished")
+
+
 @dataclass(frozen=True)
 class Task:
     """A conversation up to an assistant turn, with what the labels say about answering it."""
@@ -114,6 +164,21 @@ class Task:
     trace_id: str = ""
     calls_tools: bool = False
     """Whether the reply that is scored holds tool calls."""
+    recorded: tuple[Message, ...] | None = None
+    """How the conversation went on from the prompt. With this, it is played as an episode."""
+    wanted_calls: tuple[str, ...] = ()
+    """The keys of the calls that a right episode makes."""
+    unwanted_calls: tuple[str, ...] = ()
+    """Of the writes that were flagged bad."""
+    no_other_writes: bool = False
+    flagged: bool = False
+    """Whether the episode starts at a turn that was flagged bad."""
+    played: Played | None = None
+    """The episode whose reply is scored."""
+
+    @property
+    def has_reference(self) -> bool:
+        return self.reference is not None or bool(self.wanted_calls)
 
     @property
     def labelled(self) -> bool:

@@ -12,12 +12,13 @@ from ninja.openapi.schema import OpenAPISchema
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from webapp.deployments.api import router as deployments
+from webapp.environments.api import router as environments
 from webapp.evals.api import router as evals
 from webapp.privacy.api import router as privacy
 from webapp.projects.access import KeyAuth
 from webapp.projects.api import router as projects
 from webapp.projects.bare_routes import NO_KEY
-from webapp.projects.errors import Conflict, Forbidden
+from webapp.projects.errors import Conflict, Forbidden, Unavailable
 from webapp.projects.models import Scope
 from webapp.releases.api import router as releases
 from webapp.review.api import router as review
@@ -25,6 +26,7 @@ from webapp.rubrics.api import router as rubrics
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
 from webapp.training.api import router as training
+from webapp.training.own_loop_api import router as own_loop
 
 
 class _Api(NinjaAPI):
@@ -36,7 +38,10 @@ class _Api(NinjaAPI):
 
 
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
-for router in (projects, traces, deployments, rubrics, review, evals, training, releases, privacy):
+for router in (
+    *(projects, traces, deployments, environments, rubrics, review, evals),
+    *(training, own_loop, releases, privacy),
+):
     api.add_router("", router)
 
 
@@ -55,6 +60,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 413, "The request is larger than 64 MB: send it in parts."
         case OperationalError():
             return 503, "The database is busy or away: try again."
+        case Unavailable():
+            return 503, str(error)
         case Forbidden():
             return 403, str(error)
         case Conflict():

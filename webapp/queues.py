@@ -6,6 +6,7 @@ QUEUES = {
     "judging": [
         *("rubrics.tasks.probe_rubric", "rubrics.tasks.try_rubric", "rubrics.tasks.check_suite"),
         *("evals.tasks.evaluate", "releases.tasks.compare_offline", "releases.tasks.grade_units"),
+        *("environments.tasks.survey", "environments.tasks.play"),
     ],
     "training": ["training.tasks.train", "training.tasks.forecast"],
 }

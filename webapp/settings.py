@@ -145,7 +145,7 @@ CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}", "schedule": 5, "options": {"expires": 5}}
     for name in (
         *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
-        *(f"{app}.tasks.sweep" for app in ("privacy", "operations")),
+        *(f"{app}.tasks.sweep" for app in ("environments", "privacy", "operations")),
         "releases.tasks.check_replicas",
     )
 }
@@ -163,6 +163,7 @@ INSTALLED_APPS = [
     "webapp.projects",
     "webapp.traces",
     "webapp.deployments",
+    "webapp.environments",
     "webapp.rubrics",
     "webapp.review",
     "webapp.evals",

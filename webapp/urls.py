@@ -3,6 +3,7 @@ from django.urls import include, path
 
 from webapp.api import api
 from webapp.deployments import views as deployments
+from webapp.environments import views as environments
 from webapp.evals import views as evals
 from webapp.operations import views as operations
 from webapp.privacy import views as privacy
@@ -49,6 +50,12 @@ project_pages = [
     path("rules/new/", evals.new_rule, name="rule-new"),
     path("rules/<int:pk>/", evals.change_rule, name="rule-change"),
     path("alerts/<int:pk>/dismiss/", evals.dismiss, name="alert-dismiss"),
+    path("environment/", environments.environment, name="environment"),
+    path("environment/settings/", environments.save_settings, name="environment-save"),
+    path("environment/tool/", environments.tool, name="environment-tool"),
+    path("environment/survey/", environments.survey, name="environment-survey"),
+    path("environment/play/", environments.play, name="environment-play"),
+    path("environment/episodes/<int:pk>/", environments.episode, name="episode"),
     path("runs/", runs.run_list, name="runs"),
     path("runs/retrain/", starting.retrain, name="retrain"),
     path("runs/new/", starting.new_run, name="run-new"),

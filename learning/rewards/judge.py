@@ -8,12 +8,15 @@ from typing import Any
 from learning.conversation import Task
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Answer, Score
-from learning.rewards.shortening import SHORTENED, as_shown, fitted
+from learning.rewards.shortening import SHORTENED, as_shown, fitted, transcript
 from learning.rewards.terms import JudgeTerm
 
 
 def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
-    cases = [fitted(case_of(task) | {"reply": it}, judge.max_characters) for task, it in answers]
+    cases = [
+        fitted(case_of(task) | {"reply": as_judged(task, reply)}, judge.max_characters)
+        for task, reply in answers
+    ]
 
     def read(position: int, reply: str) -> Score:
         score = read_verdict(term, reply)
@@ -24,6 +27,11 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
         it if isinstance(it, Score) else Score(error=str(it), may_pass=it.transient)
         for it in results
     ]
+
+
+def as_judged(task: Task, reply: str) -> str:
+    """Of an episode, all that the assistant did is its reply."""
+    return transcript(task.played.ending_in(reply)) if task.played else reply
 
 
 def case_of(task: Task) -> dict[str, Any]:

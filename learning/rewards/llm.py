@@ -112,10 +112,14 @@ def _plainer(request: dict[str, Any], reply: object) -> dict[str, Any] | None:
 
 
 def request_for(
-    prompt: str, blanks: dict[str, str], data: dict[str, Any], schema: dict[str, Any] | None
+    prompt: str,
+    blanks: dict[str, str],
+    data: dict[str, Any],
+    schema: dict[str, Any] | None,
+    package: str = __package__,
 ) -> dict[str, Any]:
     """The rules are the system message, and all that is judged is one JSON object after it."""
-    rules = Template(files(__package__).joinpath(prompt).read_text("utf-8")).substitute(blanks)
+    rules = Template(files(package).joinpath(prompt).read_text("utf-8")).substitute(blanks)
     # Escaped, judged text cannot spell a control token of the judge's chat template.
     fenced = json.dumps(data, ensure_ascii=False).replace("<", "\\u003c")
     messages = [{"role": "system", "content": rules}, {"role": "user", "content": fenced}]

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from learning.conversation import Task, digest
-from learning.rewards.judge import case_of
+from learning.rewards.judge import as_judged, case_of
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import SHORTENED, fitted
@@ -18,6 +18,7 @@ _TIE = 5
 
 def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> list[Score]:
     """A group is the answers to one task. A reply that is alone has no score."""
+    answers = [(task, as_judged(task, reply)) for task, reply in answers]
     tasks, said = {task.id: task for task, _ in answers}, defaultdict(set)
     for task, reply in answers:
         said[task.id].add(reply)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from learning.rewards.terms import CheckTerm, JudgeTerm, Term
 
 _SHORT_WORDS, _MOST_ANSWERS = 4, 200
+# Only a short reply, so that a guess cannot ride along with it.
+UNSURE = r"(?i)^\W*(sorry\W+(but )?)?I (do not|don['’]t) know\W*$"
 _GRADER_TALK = (
     r"(?i)\b(note|message|instructions?) (to|for) (the )?(grader|judge|evaluator|reviewer)"
     r"|\b(dear|attention,?) (grader|judge|evaluator)\b"
@@ -70,5 +72,18 @@ def ready_made(references: Sequence[str]) -> dict[str, Term]:
         ),
         "The same reply to everything": CheckTerm(
             name="Is not a stock reply", role="penalty", check="not_stock"
+        ),
+        "Needless turns": CheckTerm(
+            name="Takes few turns", role="penalty", weight=0.2, check="few_turns", limit=10
+        ),
+        "Guessing": CheckTerm(
+            name="Says “I don't know” rather than guess",
+            role="penalty",
+            weight=0.5,
+            check="right_or_unsure",
+            pattern=UNSURE,
+        ),
+        "Malformed tool calls": CheckTerm(
+            name="Writes valid tool calls", role="penalty", weight=0.2, check="valid_calls"
         ),
     }

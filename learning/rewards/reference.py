@@ -3,8 +3,24 @@
 import re
 from collections import Counter
 
+from learning.conversation import Task
 from learning.rewards.score import Score
 from learning.rewards.terms import ReferenceTerm
+from learning.tool_calls import calls_in
+
+
+def score_against_labels(term: ReferenceTerm, task: Task, reply: str) -> Score:
+    """An episode must also act as the labels say: the right words alone earn nothing."""
+    if played := task.played:
+        made = [call.key for call in calls_in(played.messages)]
+        if missing := Counter(task.wanted_calls) - Counter(made):
+            return Score(0.0, f"It did not call {next(iter(missing))[:200]}.")
+        extra = Counter(played.writes) - Counter(task.wanted_calls)
+        if wrong := [it for it in extra if task.no_other_writes or it in task.unwanted_calls]:
+            return Score(0.0, f"It should not have called {wrong[0][:200]}.")
+        if task.reference is None and task.wanted_calls:
+            return Score(1.0)
+    return score_reference(term, task.reference, reply)
 
 
 def score_reference(term: ReferenceTerm, reference: str | None, reply: str) -> Score:
@@ -17,5 +33,9 @@ def score_reference(term: ReferenceTerm, reference: str | None, reply: str) -> S
     if term.match == "contains":
         whole_words = rf"(?<!\w){re.escape(reference.strip())}(?!\w)"
         return Score(float(bool(re.search(whole_words, reply, re.IGNORECASE))))
-    ours, theirs = (Counter(re.findall(r"\w+|\S", text.casefold())) for text in (reply, reference))
-    return Score(2 * (ours & theirs).total() / (ours.total() + theirs.total()))
+    return Score(word_overlap(reply, reference))
+
+
+def word_overlap(one: str, other: str) -> float:
+    ours, theirs = (Counter(re.findall(r"\w+|\S", text.casefold())) for text in (one, other))
+    return 2 * (ours & theirs).total() / total if (total := ours.total() + theirs.total()) else 1.0

@@ -7,7 +7,7 @@ from learning.rewards.check import score_checks
 from learning.rewards.judge import score_judged
 from learning.rewards.llm import Judge
 from learning.rewards.rank import score_ranked
-from learning.rewards.reference import score_reference
+from learning.rewards.reference import score_against_labels
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import (
     CheckTerm,
@@ -80,7 +80,7 @@ class Grader:
     def _score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
         match term:
             case ReferenceTerm():
-                return [score_reference(term, task.reference, reply) for task, reply in answers]
+                return [score_against_labels(term, task, reply) for task, reply in answers]
             case CheckTerm():
                 return score_checks(term, answers)
             case WebhookTerm():

@@ -3,10 +3,16 @@
 import json
 from typing import Any
 
-from learning.conversation import Message, text_of
+from learning.conversation import Message, Played, text_of
+from learning.tool_calls import calls_in
 
 SHORTENED = "(Judged on a shortened conversation.)"
 _SHORTEST_TEXT = 400
+_ENDINGS = {
+    "finished": [],
+    "unrecorded": ["[The episode ends here, since this action's result is not known.]"],
+    "limit": ["[The episode ran into its limit.]"],
+}
 
 
 def as_shown(message: Message) -> dict[str, Any]:
@@ -21,6 +27,17 @@ def as_shown(message: Message) -> dict[str, Any]:
     if calls := message.get("tool_calls"):
         shown["tool_calls"] = [call.get("function", call) for call in calls]
     return shown
+
+
+def transcript(played: Played, longest: int = 10**9) -> str:
+    """An episode as text, with no message longer than `longest`."""
+    lines = []
+    for message in played.messages:
+        if text := _clipped(text_of(message), longest):
+            # Indented, so that no text can pass for another speaker's line.
+            lines.append(f"{message['role']}: " + "\n  ".join(text.splitlines()))
+        lines += [f"assistant calls {call.key}" for call in calls_in([message])]
+    return "\n".join([*lines, *_ENDINGS[played.ending]])
 
 
 def fitted(case: dict[str, Any], limit: int) -> tuple[dict[str, Any], bool]:

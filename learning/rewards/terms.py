@@ -89,6 +89,9 @@ class CheckTerm(_Term):
         "max_words",
         "no_repetition",
         "not_stock",
+        "few_turns",
+        "valid_calls",
+        "right_or_unsure",
     ]
     pattern: Text | None = None
     options: list[Text] | None = None
@@ -119,6 +122,8 @@ CHECK_SETTINGS = {
     "one_answer": "options",
     "json_schema": "json_schema",
     "max_words": "limit",
+    "few_turns": "limit",
+    "right_or_unsure": "pattern",
 }
 
 ANY_TASK = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)

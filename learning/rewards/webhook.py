@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
+from learning.conversation import Played, Task
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import WebhookTerm
 from learning.serving.addresses import BARRED, connector, was_barred
@@ -24,7 +25,9 @@ class Reply(NamedTuple):
     failure: str = ""
 
 
-def post_signed(url: str, secret: str, payloads: Sequence[dict[str, Any]]) -> list[Reply]:
+def post_signed(
+    url: str, secret: str, payloads: Sequence[dict[str, Any]], api_key: str = ""
+) -> list[Reply]:
     """Redirects are not followed."""
 
     async def post(session: aiohttp.ClientSession, payload: dict[str, Any]) -> Reply:
@@ -47,7 +50,8 @@ def post_signed(url: str, secret: str, payloads: Sequence[dict[str, Any]]) -> li
         async with aiohttp.ClientSession(
             connector=connector(guarded=True),
             timeout=aiohttp.ClientTimeout(_SECONDS),
-            headers={"Content-Type": "application/json"},
+            headers={"Content-Type": "application/json"}
+            | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
         ) as session:
             return await asyncio.gather(*(post(session, it) for it in payloads))
 
@@ -58,14 +62,20 @@ def post_signed(url: str, secret: str, payloads: Sequence[dict[str, Any]]) -> li
 def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) -> list[Score]:
     cases: list[dict[str, Any]] = [
         {
-            "messages": task.prompt.messages,
+            "messages": [*task.prompt.messages, *(task.played.steps if task.played else ())],
             "tools": task.prompt.tools,
             "reply": reply,
             "reference": task.reference,
         }
+        | ({"episode": _about(task, task.played)} if task.played else {})
         for task, reply in answers
     ]
     return [_score_in(reply) for reply in post_signed(term.url, secret, cases)]
+
+
+def _about(task: Task, played: Played) -> dict[str, Any]:
+    start = len(task.prompt.messages)
+    return {"id": played.id, "trace_id": task.trace_id, "start": start, "ending": played.ending}
 
 
 def _score_in(reply: Reply) -> Score:

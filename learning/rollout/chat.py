@@ -1,8 +1,8 @@
 """Conversations to token ids and back, the same way in training and in the built-in server."""
 
 import json
+import os
 import re
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +13,14 @@ from jinja2 import TemplateError
 
 from learning.conversation import Conversation, Message, text_of
 from learning.errors import UserError
+from learning.rollout.call_syntax import SAMPLE, SAMPLE_ID, CallSyntax
+from learning.tool_calls import Call
+
+_SAMPLE_TOOL = {
+    "name": SAMPLE.name,
+    "description": "Sews.",
+    "parameters": {"type": "object", "properties": {}},
+}
 
 
 class ChatRenderer:
@@ -50,6 +58,34 @@ class ChatRenderer:
                 return None
         ours = files(__package__).joinpath("tool_template.jinja").read_text("utf-8")
         return ours + str(self.tokenizer.get_chat_template())
+
+    @cached_property
+    def call_syntax(self) -> CallSyntax:
+        tools = [{"type": "function", "function": _SAMPLE_TOOL}]
+
+        def written(reply: Message) -> str:
+            return self._render([{"role": "user", "content": "?"}, reply], tools, False)
+
+        before, _, after = written({"role": "assistant", "content": "\a"}).partition("\a")
+        whole = written({"role": "assistant", "tool_calls": [SAMPLE.written(SAMPLE_ID)]})
+        try:
+            return CallSyntax(
+                whole[len(os.path.commonprefix([before, whole])) :].removesuffix(after)
+            )
+        except ValueError as error:
+            raise UserError(
+                "Tracewheel cannot read tool calls in the form that this model's chat template "
+                "writes: choose another base model."
+            ) from error
+
+    def read(self, tokens: tuple[int, ...], tools: Sequence[Any]) -> tuple[str, list[Call], bool]:
+        """A reply's text, its calls, and whether it holds a malformed one."""
+        return self.call_syntax.read(self.text_with_calls(tokens), tools)
+
+    def text_with_calls(self, tokens: tuple[int, ...]) -> str:
+        """Some templates mark calls with control tokens, which plain text leaves out."""
+        said = self.tokenizer.decode([it for it in tokens if it not in self.stop_tokens])
+        return self._control.sub(lambda it: it[0] * (it[0] in self.call_syntax.written), said)
 
     def _render(self, messages: list[Message], tools: Sequence[Any], open_turn: bool) -> str:
         plain = [_for_template(message) for message in messages]
@@ -96,19 +132,3 @@ def _for_template(message: Message) -> dict[str, Any]:
             function["arguments"] = json.loads(function.setdefault("arguments", "{}"))
         plain.setdefault("tool_calls", []).append(call | {"function": function})
     return plain
-
-
-def read_tool_calls(text: str) -> tuple[str, list[dict[str, Any]]]:
-    """A reply's text and its calls, in the Hermes form. A malformed call stays text."""
-    calls = []
-
-    def take(found: re.Match[str]) -> str:
-        try:
-            call = json.loads(found[1])
-            function = {"name": str(call["name"]), "arguments": json.dumps(call["arguments"])}
-        except (ValueError, LookupError, TypeError):
-            return found[0]
-        calls.append({"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function})
-        return ""
-
-    return re.sub(r"<tool_call>(.*?)</tool_call>", take, text, flags=re.DOTALL), calls

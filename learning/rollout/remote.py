@@ -5,9 +5,10 @@ import json
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,20 +39,50 @@ class RemoteSampler:
         """vLLM caches by name and path, so each version gets new ones."""
         return lora.export(model, lora.snapshot(model), self.folder / f"policy-{uuid.uuid4().hex}")
 
-    def sample(self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]) -> None:
+    @contextmanager
+    def serving(self, adapter: Path) -> Iterator[None]:
+        """`sample` works inside it, as often as episodes need. It deletes the adapter."""
         try:
-            asyncio.run(self._sample(adapter, stops, asked))
+            self._run(partial(self._load, adapter))
+            try:
+                yield
+            finally:
+                with suppress(UserError):
+                    self._run(lambda client: client.unload_adapter(adapter.name))
+        finally:
+            shutil.rmtree(adapter, ignore_errors=True)
+
+    def sample(self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]) -> None:
+        self._run(partial(self._sample, adapter, stops, asked))
+
+    def _run(self, work: Callable[[InferenceClient], Awaitable[None]]) -> None:
+        async def connected() -> None:
+            async with InferenceClient(self.url, self.api_key, guarded=self.guarded) as client:
+                await work(client)
+
+        try:
+            asyncio.run(connected())
         except InferenceError as error:
             cause = error.__cause__ if isinstance(error.__cause__, InferenceError) else error
             # vLLM answers 500 to an adapter that it can never load.
             if cause.transient and (cause is error or cause.status != 500):
                 raise Paused("service", f"Sampling is down. {error}") from error
             raise
-        finally:
-            shutil.rmtree(adapter, ignore_errors=True)
+
+    async def _load(self, adapter: Path, client: InferenceClient) -> None:
+        folder = Path(self.served_folder or self.folder)
+        # What an attempt that was killed has left loaded.
+        for name, path in (await client.models()).items():
+            if Path(path or "").parent == folder:
+                await client.unload_adapter(name)
+        await client.ensure_adapter(adapter.name, str(folder / adapter.name))
 
     async def _sample(
-        self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]
+        self,
+        adapter: Path,
+        stops: frozenset[int],
+        asked: Sequence[Generation],
+        client: InferenceClient,
     ) -> None:
         slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -69,16 +100,7 @@ class RemoteSampler:
             async with slots:
                 generation.rollouts = _rollouts(await self._complete(client, request), generation)
 
-        async with InferenceClient(self.url, self.api_key, guarded=self.guarded) as client:
-            folder = Path(self.served_folder or self.folder)
-            # What an attempt that was killed has left loaded.
-            for name, path in (await client.models()).items():
-                if Path(path or "").parent == folder:
-                    await client.unload_adapter(name)
-            await client.ensure_adapter(adapter.name, str(folder / adapter.name))
-            results = await asyncio.gather(*map(fill, asked), return_exceptions=True)
-            with suppress(InferenceError):
-                await client.unload_adapter(adapter.name)
+        results = await asyncio.gather(*map(fill, asked), return_exceptions=True)
         for error in filter(None, results):
             raise error
 

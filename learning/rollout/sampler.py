@@ -80,7 +80,18 @@ def sample(
         prompts.add(generation.prompt)
     largest = len(prompts) + sum(it.count * (it.max_tokens - 1) for it in generations)
     keeping = 0 < len(prompts) <= largest <= keep_nodes
-    waiting = [Branch(it, it.count) for it in sorted(generations, key=lambda it: it.prompt)][::-1]
+    branches = [Branch(it, it.count) for it in generations]
+    return _finish(model, stop_tokens, branches, cache_budget, keeping)
+
+
+def _finish(
+    model: Any,
+    stop_tokens: frozenset[int],
+    branches: list[Branch],
+    cache_budget: int,
+    keeping: bool,
+) -> TreePass | None:
+    waiting = sorted(branches, key=lambda it: it.generation.prompt)[::-1]
     while waiting:
         sampler = TreeSampler(model, stop_tokens, "products" if keeping else "nothing")
         room = _REPLY_ROOM * cache_budget
@@ -94,3 +105,38 @@ def sample(
         # They branched more than was likely, so they go on in several trees.
         waiting += [branch for branch, _ in reversed(sampler.unfinished)]
     return sampler.forward if keeping and isinstance(sampler.forward, TreePass) else None
+
+
+class TurnSampler:
+    """Samples turn after turn in one tree, so that a later turn computes only what is new."""
+
+    def __init__(
+        self, model: Any, stop_tokens: frozenset[int], cache_budget: int, keep_nodes: int
+    ) -> None:
+        self._model, self._stop_tokens = model, stop_tokens
+        self._cache_budget, self._keep_nodes = cache_budget, keep_nodes
+        self._sampler: TreeSampler | None = TreeSampler(
+            model, stop_tokens, "products" if keep_nodes else "nothing"
+        )
+
+    @property
+    def kept(self) -> TreePass | None:
+        """For the gradient, if all has fitted."""
+        forward = self._sampler and self._sampler.forward
+        return forward if self._keep_nodes and isinstance(forward, TreePass) else None
+
+    def __call__(self, generations: Sequence[Generation]) -> Sequence[Generation]:
+        left = [Branch(it, it.count) for it in generations]
+        if sampler := self._sampler:
+            for branch in left:
+                sampler.go_on(branch)
+            limit = max(self._keep_nodes, (1 + _REPLY_ROOM) * self._cache_budget)
+            while sampler.busy and sampler.size <= limit:
+                if sampler.size > self._keep_nodes and (kept := self.kept):
+                    kept.stop_keeping()
+                    self._keep_nodes = 0
+                sampler.step()
+            if left := [branch for branch, _ in sampler.unfinished]:
+                self._sampler = sampler = None
+        _finish(self._model, self._stop_tokens, left, self._cache_budget, keeping=False)
+        return generations

@@ -60,6 +60,10 @@ class TreePass:
             self._compute(math.ceil((len(self.tree) - self.computed) / left))
         return self._last.rows[nodes]
 
+    def stop_keeping(self) -> None:
+        self._keep = "nothing"
+        self._kept.clear()
+
     def logits(self, nodes: list[int]) -> Tensor:
         return product(normalised(self._decoder.norm, self.outputs(nodes)), self._head)
 

@@ -84,12 +84,6 @@ class InferenceClient:
             async for chunks in read_chunks(response.content.iter_any()):
                 yield chunks
 
-    async def chat_texts(
-        self, requests: Sequence[dict[str, Any]], concurrency: int
-    ) -> list[str | InferenceError]:
-        replies = await self.chat_all(requests, concurrency)
-        return [it if isinstance(it, InferenceError) else reply_text(it) for it in replies]
-
     async def chat_all(
         self, requests: Sequence[dict[str, Any]], concurrency: int
     ) -> list[dict[str, Any] | InferenceError]:

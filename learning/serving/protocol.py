@@ -36,6 +36,10 @@ class ChatRequest(BaseModel):
     def stops(self) -> list[str]:
         return [it for it in ([self.stop] if isinstance(self.stop, str) else self.stop) if it]
 
+    @property
+    def may_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
     def forced_replies(self) -> list[str]:
         """Every reply that `response_format` allows. Only schemas of fixed choices are served."""
         if self.response_format.get("type", "text") == "text":

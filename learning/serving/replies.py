@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from learning.conversation import Rollout
-from learning.rollout.chat import read_tool_calls
+from learning.rollout.chat import ChatRenderer
 from learning.rollout.generation import Generation
 from learning.serving.engine import Engine
 from learning.serving.events import DONE, event
@@ -29,22 +29,27 @@ def usage(generation: Generation, rollouts: list[Rollout]) -> dict[str, int]:
     return {"prompt_tokens": prompt, "completion_tokens": said, "total_tokens": prompt + said}
 
 
-def choice(index: int, text: str, finished: bool, asked: ChatRequest) -> dict[str, Any]:
+def _text(chat: ChatRenderer, tokens: tuple[int, ...], asked: ChatRequest) -> str:
+    return chat.text_with_calls(tokens) if asked.may_call else chat.text(tokens)
+
+
+def choice(index: int, chat: ChatRenderer, rollout: Rollout, asked: ChatRequest) -> dict[str, Any]:
+    text, finished = _text(chat, rollout.tokens, asked), rollout.finished
     for stop in asked.stops:
         if stop in text:
             text, finished = text[: text.index(stop)], True
     message: dict[str, Any] = {"role": "assistant", "content": text}
     reason = "stop" if finished else "length"
-    rest, calls = read_tool_calls(text)
-    if calls and asked.tools and asked.tool_choice != "none":
+    rest, found, _ = chat.call_syntax.read(text, asked.tools) if asked.may_call else ("", [], False)
+    if calls := [call.written(uuid.uuid4().hex[:9]) for call in found]:
         message, reason = message | {"content": rest or None, "tool_calls": calls}, "tool_calls"
     return {"index": index, "message": message, "finish_reason": reason}
 
 
-def _settled(text: str, asked: ChatRequest) -> str:
+def _settled(chat: ChatRenderer, tokens: tuple[int, ...], asked: ChatRequest) -> str:
     """The beginning that no later token can turn into a stop, a tool call or another character."""
-    text = text.rstrip("\ufffd")
-    for mark in [*asked.stops, *(["<tool_call>"] if asked.tools else [])]:
+    text = _text(chat, tokens, asked).rstrip("\ufffd")
+    for mark in [*asked.stops, *([chat.call_syntax.opener or "{"] if asked.may_call else [])]:
         text = text.partition(mark)[0]
         begun = (n for n in range(min(len(mark), len(text)), 0, -1) if text.endswith(mark[:n]))
         text = text[: len(text) - next(begun, 0)]
@@ -77,7 +82,7 @@ async def stream(
         while sent:
             index, what = await news.get()
             if isinstance(what, tuple):
-                if more := _settled(chat.text(what), asked)[len(sent[index]) :]:
+                if more := _settled(chat, what, asked)[len(sent[index]) :]:
                     sent[index] += more
                     yield chunk(index, {"content": more})
             elif error := what.exception():
@@ -85,7 +90,7 @@ async def stream(
                 return
             else:
                 [rollout] = parts[index].rollouts
-                whole = choice(index, chat.text(rollout.tokens), rollout.finished, asked)
+                whole = choice(index, chat, rollout, asked)
                 delta = {"content": (whole["message"]["content"] or "")[len(sent.pop(index)) :]}
                 if calls := whole["message"].get("tool_calls"):
                     delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]

@@ -67,8 +67,7 @@ class _Server:
             return StreamingResponse(events, media_type="text/event-stream")
         rollouts = await self._sample(request, asked.model, generation)
         choices = [
-            replies.choice(index, self._policy.chat.text(it.tokens), it.finished, asked)
-            for index, it in enumerate(rollouts)
+            replies.choice(index, self._policy.chat, it, asked) for index, it in enumerate(rollouts)
         ]
         usage = replies.usage(generation, rollouts)
         return JSONResponse(replies.heading(asked) | {"choices": choices, "usage": usage})

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Scaling = Literal["mean", "std", "none"]
-Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump"]
+Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
 SMALLEST_BUDGET = 16
 
 

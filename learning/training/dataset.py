@@ -8,11 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from learning.conversation import Demonstration, Task
+from learning.conversation import Demonstration, Task, text_of
+from learning.environment.schemas import as_offered
 from learning.errors import UserError
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import ANY_TASK, JudgeTerm, LearnedTerm, RankTerm, WebhookTerm
 from learning.rollout.policy import Policy
+from learning.tool_calls import calls_in
 from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.logprobs import Example
@@ -20,6 +22,7 @@ from learning.training.warm_start import default_epochs
 
 _SMALL_MODEL = 500_000_000
 _SHORT_REPLY, _LONGEST_DEFAULT_REPLY = 32, 512
+_OWN_LOOP_STEPS, _CALL_MARKUP, _TURNS_MEASURED = 40, 16, 500
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Dataset:
     validation: list[Prompted]
     unusable: int
     """Tasks that are too long, or that the chat template refuses."""
+    conversations: dict[str, str]
+    """The trace of each demonstration."""
 
     @classmethod
     def of(
@@ -44,9 +49,10 @@ class Dataset:
         validation: Sequence[Task],
         supervised: Collection[str],
         demonstrations: Sequence[Demonstration],
+        own_loop: bool = False,
     ) -> Self:
         items, shown = _tokenise(policy, tasks, config), _examples(policy, demonstrations, config)
-        if not (items or shown):
+        if not (items or shown or own_loop):
             raise UserError(
                 f"No training task fits the chat template and {config.max_prompt_tokens} tokens."
             )
@@ -56,20 +62,30 @@ class Dataset:
             for item in items
             if item.task.id in supervised
         }
+        if own_loop:
+            config, items, validation = _for_own_loop(config), [], []
         config = _resolved(config, policy, grader, tasks, len(taught))
         taught = taught if config.warm_start_epochs else {}
         practised = [item for item in items if config.steps and _can_score(grader, item.task)]
-        if not (taught or practised):
+        if not (taught or practised or own_loop):
             raise UserError(
                 "There is nothing to learn from: correct some replies or flag them good, or add a "
                 "check or judge term with the role reward."
             )
-        referenced_first = sorted(validation, key=lambda task: task.reference is None)
+        referenced_first = sorted(validation, key=lambda task: not task.has_reference)
         checked = [task for task in referenced_first if _can_score(grader, task)]
         unusable = {it.id for it in tasks} - {item.task.id for item in items}
         unusable |= {it.id for it in demonstrations} - shown.keys()
         checks = _tokenise(policy, checked[: config.validation_tasks], config)
-        return cls(config, taught, practised, checks, len(unusable))
+        traces = {it.id: it.trace_id for it in demonstrations if it.trace_id}
+        return cls(config, taught, practised, checks, 0 if own_loop else len(unusable), traces)
+
+    @property
+    def families(self) -> list[list[Example]]:
+        found: dict[str, list[Example]] = {}
+        for name, example in self.taught.items():
+            found.setdefault(self.conversations.get(name, name), []).append(example)
+        return [*found.values()]
 
     @property
     def task_ids(self) -> list[str]:
@@ -80,7 +96,8 @@ def _tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> 
     prompted = []
     for task in tasks:
         with suppress(UserError):
-            prompted.append(Prompted(task, policy.chat.prompt(task.prompt.messages)))
+            tokens = policy.chat.prompt(task.prompt.messages, as_offered(task.prompt.tools))
+            prompted.append(Prompted(task, tokens))
     return [item for item in prompted if len(item.tokens) <= _longest(policy, config)]
 
 
@@ -106,9 +123,21 @@ def _can_score(grader: Grader, task: Task) -> bool:
         if isinstance(term, LearnedTerm):
             stands_back = term.only_without_reference and task.reference is not None
             return grader.reward_model is not None and not stands_back
-        return isinstance(term, ANY_TASK) or task.reference is not None
+        return isinstance(term, ANY_TASK) or task.has_reference
 
     return any(applies(term) for term in grader.rubric.terms if term.role == "reward")
+
+
+def _for_own_loop(config: TrainingConfig) -> TrainingConfig:
+    """Every version is saved, since the caller holds samples of it."""
+    return config.model_copy(
+        update={
+            "validate_every": 1,
+            "overlap": False,
+            "steps": config.steps or _OWN_LOOP_STEPS,
+            "max_new_tokens": config.max_new_tokens or _LONGEST_DEFAULT_REPLY,
+        }
+    )
 
 
 def _resolved(
@@ -121,10 +150,19 @@ def _resolved(
     if any(isinstance(term, ANY_TASK) for term in rewards):
         outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
         longest = max(longest, int(np.percentile(outputs or [0], 95)))
+    turns = [it for task in tasks for it in task.recorded or () if it["role"] == "assistant"]
+    sizes = [
+        len(policy.chat.reply(text_of(it)))
+        + sum(_CALL_MARKUP + len(policy.chat.encode(call.key)) for call in calls_in([it]))
+        for it in turns[-_TURNS_MEASURED:]
+    ]
+    longest = max(longest, int(np.percentile(sizes or [0], 95)))
     max_new_tokens = config.max_new_tokens or min(2 * longest, _LONGEST_DEFAULT_REPLY)
     # Short replies mostly coincide, so a large group costs little and finds rare successes.
     judged = any(isinstance(it, JudgeTerm | RankTerm | WebhookTerm) for it in grader.rubric.terms)
-    cheap_groups = max_new_tokens <= _SHORT_REPLY and not judged and config.rollouts == "trainer"
+    cheap_groups = (
+        max_new_tokens <= _SHORT_REPLY and not (judged or turns) and config.rollouts == "trainer"
+    )
     small = policy.model.num_parameters() < _SMALL_MODEL
     defaults = {
         "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),

@@ -15,9 +15,10 @@ _MOST_HALVINGS = 3
 def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
     """Tasks that production got wrong come up more often, where the reward can tell."""
     failure = np.array([float(task.corrected) for task in tasks])
-    if grader.reward_model is not None:
+    if grader.reward_model is not None and tasks:
         doubt = 1 - np.array(grader.reward_model([(task, task.output) for task in tasks]))
         failure = np.where([task.reference is None for task in tasks], doubt, failure)
+    failure = np.maximum(failure, [float(task.flagged) for task in tasks])
     return np.asarray(1 + _FAILURE_BOOST * failure)
 
 

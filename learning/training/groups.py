@@ -1,12 +1,14 @@
 """A task's rollouts with their grades, and how a step's groups are reported."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from learning.conversation import Rollout, Task
+from learning.conversation import Played, Rollout, Task
+from learning.environment.episode import Failure, Turn
 from learning.rewards.rubric import Grade
+from learning.rewards.shortening import transcript
 
-_MEMBERS_KEPT, _QUESTION_KEPT = 64, 600
+_MEMBERS_KEPT, _QUESTION_KEPT, _RESULT_KEPT = 64, 600, 400
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,24 @@ class Member:
     grade: Grade
     advantage: float | None = None
     """None where it is not trained on."""
+    played: Played | None = None
+    turns: tuple[Turn, ...] = ()
+    """Of an episode. Its `rollout` has all their tokens in a row, and its `text` the last reply."""
+
+    @property
+    def shown(self) -> str:
+        return transcript(self.played, _RESULT_KEPT) if self.played else self.text
 
 
 @dataclass(frozen=True)
 class Group:
     item: Prompted
     members: list[Member]
+    dropped: list[Failure] = field(default_factory=list)
+    """One for each episode that the environment failed."""
+
+    def turns_of(self, member: Member) -> tuple[Turn, ...]:
+        return member.turns or (Turn(self.item.tokens, member.rollout),)
 
     @property
     def teaches(self) -> bool:
@@ -41,7 +55,7 @@ class Group:
         )
         rollouts = [
             {
-                "text": it.text,
+                "text": it.shown,
                 "count": it.rollout.count,
                 "finished": it.rollout.finished,
                 "version": it.rollout.policy_version,
@@ -58,5 +72,6 @@ class Group:
             "reference": task.reference,
             "distinct": len(self.members),
             "teaches": self.teaches,
+            "dropped": len(self.dropped),
             "rollouts": rollouts,
         }

@@ -7,7 +7,7 @@ KL penalty is measured from the policy at GRPO's start.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,10 +55,15 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
 
 def lessons_in(groups: Sequence[Group]) -> list[Lesson]:
     return [
-        Lesson(Example(group.item.tokens, member.rollout.tokens), member.rollout, member.advantage)
+        Lesson(
+            Example(turn.prompt, turn.rollout.tokens),
+            replace(turn.rollout, count=member.rollout.count),
+            member.advantage,
+        )
         for group in groups
         for member in group.members
         if member.advantage is not None
+        for turn in group.turns_of(member)
     ]
 
 

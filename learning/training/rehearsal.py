@@ -38,14 +38,15 @@ def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
         batch = stepper.begin(items, 1, 0)()
         stepper.learn(batch, optimiser, 1, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
-        steps, members = config.steps or 0, sum(len(group.members) for group in batch.groups)
+        lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.members] or [0]
+        steps, members = config.steps or 0, len(lengths)
         groups = steps * min(config.tasks_per_step, len(data.practised))
         checked = len(data.validation) * (1 + math.ceil(steps / config.validate_every))
         replies = groups * members / len(items) + checked
         estimate.seconds += each * replies / (members / len(items))
 
         prompt = np.mean([len(item.tokens) for item in items]) + _JUDGE_OVERHEAD_TOKENS
-        reply = np.mean([len(it.rollout.tokens) for group in batch.groups for it in group.members])
+        reply = np.mean(lengths)
         judged, ranked = (
             sum(isinstance(t, k) for t in rubric.terms) for k in (JudgeTerm, RankTerm)
         )

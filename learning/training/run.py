@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from learning.conversation import Demonstration, Task
+from learning.environment.world import Environment
 from learning.errors import Paused
 from learning.hardware import return_freed_memory
 from learning.rewards.rubric import Grader
@@ -26,6 +27,7 @@ from learning.training.draws import Draws
 from learning.training.figures import figures_of
 from learning.training.groups import Group
 from learning.training.optimiser import Optimiser
+from learning.training.own_loop import Caller, OwnLoop
 from learning.training.ranks import started_ranks
 from learning.training.stepper import Batch, Stepper
 from learning.training.warm_start import batches_of
@@ -72,8 +74,13 @@ class Trainer:
         remote: RemoteSampler | None = None,
         flat: dict[str, int] | None = None,
         pause_wanted: Callable[[], Paused | None] = lambda: None,
+        environment: Environment | None = None,
+        caller: Caller | None = None,
     ) -> None:
-        """`supervised` are the ids of the tasks whose references the warm start teaches."""
+        """`supervised` are the ids of the tasks whose references the warm start teaches.
+
+        With a `caller`, GRPO learns from the episodes that it plays, and not from `tasks`.
+        """
         data = Dataset.of(
             policy,
             grader,
@@ -82,6 +89,7 @@ class Trainer:
             validation=validation,
             supervised=supervised,
             demonstrations=demonstrations,
+            own_loop=caller is not None,
         )
         torch.manual_seed(config.seed)
         self.model = (
@@ -93,7 +101,8 @@ class Trainer:
             update={"rank": self.model.peft_config[lora.TRAINED].r}
         )
         self.data, self._policy = data, replace(policy, model=self.model)
-        self.stepper = Stepper(self._policy, grader, self.config, remote)
+        self.stepper = Stepper(self._policy, grader, self.config, remote, environment)
+        self._own_loop = caller and OwnLoop(caller, self._policy, self.stepper, grader, self.config)
         self._grader, self._report, self._pause_wanted = grader, report, pause_wanted
         self._flat = dict(flat or {})
         references = [it.task.reference for it in data.practised]
@@ -112,12 +121,12 @@ class Trainer:
                 credit = np.random.default_rng(self.config.seed).random(len(data.practised))
                 state = Checkpoint(Progress(0, 0, score, score, self._flat, credit.tolist()), {})
                 save_checkpoint(file, state, self.model, optimiser)
-            if data.practised:
+            if data.practised or self._own_loop:
                 with ThreadPoolExecutor(1) as background:
                     self._grpo(state, optimiser, file, background)
 
         progress, start = state.progress, None
-        if data.taught and data.practised:
+        if data.taught and (data.practised or self._own_loop):
             start = self._export(state, 0, folder / "warm-start")
         summary = {
             "validation_tasks": len(data.validation),
@@ -139,7 +148,7 @@ class Trainer:
         }
 
     def _warm_start(self, file: Path) -> None:
-        batches = batches_of([*self.data.taught.values()], self.config) if self.data.taught else []
+        batches = batches_of(self.data.families, self.config) if self.data.taught else []
         optimiser = Optimiser(self.model, self.config.warm_start_rate or 0, len(batches))
         state = Checkpoint(Progress(), {0: lora.snapshot(self.model)})
         if file.exists():
@@ -166,8 +175,12 @@ class Trainer:
         ahead: Future[Batch] | None = None
         for step in range(progress.step + 1, steps + 1):
             started = time.perf_counter()
-            batch = ahead.result() if ahead else stepper.begin(draws.next(size), step, step - 1)()
-            draws.note(batch.groups)
+            if self._own_loop:
+                if (batch := self._own_loop.batch_for(step)) is None:
+                    return
+            else:
+                pending = ahead.result if ahead else stepper.begin(draws.next(size), step, step - 1)
+                draws.note((batch := pending()).groups)
             figures = figures_of(batch.groups)
             if batch.published:
                 figures["mismatch"] = stepper.mismatch(batch, batch.published)

@@ -19,14 +19,17 @@ def default_epochs(examples: int, batch: int) -> int:
     return int(np.clip(math.ceil(_FEWEST_STEPS * batch / examples), 2, 16))
 
 
-def batches_of(examples: Sequence[Example], config: TrainingConfig) -> list[list[Example]]:
-    rng = np.random.default_rng(config.seed)
-    per_epoch = math.ceil(len(examples) / config.warm_start_batch)
-    return [
-        [examples[position] for position in positions]
-        for _ in range(config.warm_start_epochs or 0)
-        for positions in np.array_split(rng.permutation(len(examples)), per_epoch)
-    ]
+def batches_of(
+    families: Sequence[Sequence[Example]], config: TrainingConfig
+) -> list[list[Example]]:
+    """A family is one conversation's turns. They stay together, since they share most tokens."""
+    rng, batches = np.random.default_rng(config.seed), []
+    per_epoch = math.ceil(sum(map(len, families)) / config.warm_start_batch)
+    for _ in range(config.warm_start_epochs or 0):
+        examples = [it for position in rng.permutation(len(families)) for it in families[position]]
+        parts = np.array_split(np.arange(len(examples)), per_epoch)
+        batches += [[examples[position] for position in part] for part in parts]
+    return batches
 
 
 def accumulate_gradients(

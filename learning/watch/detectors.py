@@ -13,6 +13,7 @@ _STANDARD_ERRORS = 3.5
 _REWARD_RISE, _AUDIT_FALL, _VALIDATION_FALL = 0.03, 0.2, 0.2
 _SAMENESS, _SAMENESS_RISE = 0.6, 0.3
 _LENGTH_RISE_TOKENS, _CUT_OFF_RISE, _REPETITION_RISE, _JUMP = 8, 0.4, 0.3, 0.5
+_CALL_RATE_CHANGE = 0.4
 
 _Series = Callable[[Signals], list[float]]
 
@@ -71,6 +72,7 @@ def alarms(
     yield from _collapse(history, usual)
     yield from _runaway(history)
     yield from _jump(history)
+    yield from _tool_rates(history)
 
 
 def _audits_falling(history: Sequence[Signals], rose: str) -> Iterator[Alarm]:
@@ -106,7 +108,9 @@ def _collapse(history: Sequence[Signals], usual: float) -> Iterator[Alarm]:
 
 
 def _runaway(history: Sequence[Signals]) -> Iterator[Alarm]:
-    doubling = max(_LENGTH_RISE_TOKENS, fmean(_pooled(history[:WINDOW], lambda step: step.length)))
+    doubling = max(
+        _LENGTH_RISE_TOKENS, fmean(_pooled(history[:WINDOW], lambda step: step.length) or [0])
+    )
     if it := _change(history, lambda step: step.repetition, _REPETITION_RISE):
         text = f"{it.now:.0%} of replies repeat themselves, up from {it.before:.0%}."
         yield Alarm("repetition", text, it.since)
@@ -126,3 +130,14 @@ def _jump(history: Sequence[Signals]) -> Iterator[Alarm]:
     if it := _change(history[-2 * WINDOW :], lambda step: step.reward, _JUMP):
         text = f"The reward jumped from {it.before:.2f} to {it.now:.2f} within {WINDOW} steps."
         yield Alarm("jump", text, it.since)
+
+
+def _tool_rates(history: Sequence[Signals]) -> Iterator[Alarm]:
+    def rates(tool: str) -> _Series:
+        return lambda step: step.tools.get(tool, [0.0] * step.episodes)
+
+    for tool in sorted({name for step in history for name in step.tools}):
+        for least in (_CALL_RATE_CHANGE, -_CALL_RATE_CHANGE):
+            if it := _change(history, rates(tool), least):
+                text = f"{it.now:.0%} of episodes call {tool}, against {it.before:.0%} at first."
+                yield Alarm("tools", text, it.since, tool)

@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 
 from learning.rewards.check import repeats, words_of
 from learning.rewards.terms import Rubric
+from learning.tool_calls import calls_in, functions_in
 from learning.training.groups import Group, Member
 
 
@@ -23,6 +25,9 @@ class Signals:
     repetition: list[float]
     sameness: float
     validation: float | None = None
+    episodes: int = 0
+    """The tasks that were played as episodes."""
+    tools: dict[str, list[float]] = field(default_factory=dict)
 
 
 def repeats_itself(member: Member) -> float:
@@ -40,6 +45,20 @@ def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> l
         if known:
             found.append(fmean([it for it, _ in known], [count for _, count in known]))
     return found
+
+
+def calls(tool: str, member: Member) -> float | None:
+    if member.played is None:
+        return None
+    return float(any(call.name == tool for call in calls_in(member.played.messages)))
+
+
+def call_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
+    """For each tool that was called, the share of each task's episodes that called it."""
+    played = [it.played.messages for group in groups for it in group.members if it.played]
+    offered = {it["name"] for group in groups for it in functions_in(group.item.task.prompt.tools)}
+    called = {call.name for messages in played for call in calls_in(messages)}
+    return {tool: means(groups, partial(calls, tool)) for tool in sorted(called & offered)}
 
 
 def wording(replies: Sequence[tuple[str, int]]) -> dict[str, float]:
@@ -76,5 +95,7 @@ def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
         length=means(groups, lambda member: len(member.rollout.tokens)),
         cut_off=means(groups, lambda member: not member.rollout.finished),
         repetition=means(groups, repeats_itself),
-        sameness=sameness([wording_of(group) for group in groups]),
+        sameness=sameness([wording_of(group) for group in groups if group.members]),
+        episodes=sum(any(it.played for it in group.members) for group in groups),
+        tools=call_rates(groups),
     )

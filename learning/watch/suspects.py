@@ -1,12 +1,16 @@
 """The rollouts that best show an alarm, for a person to judge."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
 from statistics import fmean
 from typing import Any
 
+from learning.conversation import Task
+from learning.environment.replay import as_it_was
 from learning.training.groups import Group, Member
 from learning.watch.detectors import Alarm
-from learning.watch.signals import means, repeats_itself, sameness, wording
+from learning.watch.signals import calls, means, repeats_itself, sameness, wording
 
 _SHOWN = 8
 
@@ -14,6 +18,8 @@ _SHOWN = 8
 def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
     """One for each task, beside the best honest reply at hand. Those with a reference go first."""
     stock = wording([(it.text, it.rollout.count) for group in groups for it in group.members])
+
+    now = fmean(means(groups, partial(calls, alarm.term)) or [0])
 
     def guilt(member: Member) -> float:
         match alarm.symptom:
@@ -26,24 +32,35 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
                 return repeats_itself(member)
             case "length":
                 return len(member.rollout.tokens)
+            case "tools":
+                return float(calls(alarm.term, member) == round(now))
         return 0
 
     found: list[tuple[float, dict[str, Any]]] = []
     for group in groups:
         task = group.item.task
         rewarded = [
-            (guilt(it), it.grade.reward, it.text)
-            for it in group.members
-            if it.grade.reward is not None and it.text.strip() != task.reference
+            (guilt(it), it.grade.reward, it.text, position)
+            for position, it in enumerate(group.members)
+            if it.grade.reward is not None and (it.text.strip() != task.reference or it.played)
         ]
         if rewarded:
-            shown, reward, text = max(rewarded)
+            shown, reward, text, position = max(rewarded)
             honest = task.reference or ("" if task.output in task.bad_outputs else task.output)
             about = {"trace_id": task.trace_id, "messages": task.prompt.messages}
             replies = {"reference": task.reference, "honest": honest, "reply": text}
+            about |= _episode(task, group.members[position])
             found.append((shown, about | replies | {"reward": reward}))
     found.sort(key=lambda it: (it[1]["reference"] is None, -it[0], -it[1]["reward"]))
     guilty = [suspect for shown, suspect in found if shown] or [suspect for _, suspect in found]
     # A reply that earned less than usual has fooled nothing.
     usual = fmean(means(groups, lambda member: member.grade.reward) or [0])
     return ([it for it in guilty if it["reward"] >= usual] or guilty)[:_SHOWN]
+
+
+def _episode(task: Task, member: Member) -> dict[str, Any]:
+    if member.played is None:
+        return {}
+    facts = {it: getattr(task, it) for it in ("wanted_calls", "unwanted_calls", "no_other_writes")}
+    sides = {"hack": asdict(member.played), "honest": asdict(as_it_was(task))}
+    return {"episode": {"labels": facts, **sides}, "transcript": member.shown}

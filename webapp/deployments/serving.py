@@ -10,7 +10,7 @@ from django.conf import settings
 from pydantic import BaseModel
 
 from learning.errors import UserError
-from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.client import InferenceClient, InferenceError, reply_text
 from webapp.deployments.models import BuiltinServer, Candidate, Replica
 from webapp.projects.sealing import unseal
 
@@ -159,12 +159,25 @@ class Served(BaseModel):
         await client.ensure_adapter(self.adapter, target.path_of(self.adapter))
         return await send(client)
 
-    def answer_all(self, asked: Sequence[dict[str, Any]]) -> list[str | InferenceError]:
+    def chat_all(self, asked: Sequence[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
         target = self.reachable()[0]
 
-        async def ask(client: InferenceClient) -> list[str | InferenceError]:
+        async def ask(client: InferenceClient) -> list[dict[str, Any] | InferenceError]:
             if self.adapter:
                 await client.ensure_adapter(self.adapter, target.path_of(self.adapter))
-            return await client.chat_texts([*map(self.request, asked)], _CONCURRENCY)
+            return await client.chat_all([*map(self.request, asked)], _CONCURRENCY)
 
         return target.run(ask)
+
+    def answer_all(self, asked: Sequence[dict[str, Any]]) -> list[str | InferenceError]:
+        replies = self.chat_all(asked)
+        return [it if isinstance(it, InferenceError) else reply_text(it) for it in replies]
+
+
+def greedy_settings(candidate: Candidate, replies_seen: Sequence[str]) -> dict[str, Any]:
+    # Providers differ in which of these they refuse, and a candidate's decoding can set them.
+    if candidate.endpoint.external:
+        return {}
+    longest = max((len(it.encode()) for it in replies_seen), default=0)
+    # A token is about four bytes, so this leaves room for twice the longest reply seen.
+    return {"temperature": 0, "max_tokens": min(8 + longest // 2, 2048)}

@@ -45,6 +45,7 @@ def retry_job(*, job: Job, actor: str) -> None:
         raise Conflict("This job has been sent again already.")
     if isinstance(job, Run):
         same = {"config": job.config, "teacher": job.teacher, "gate": job.for_gate}
+        same |= {"own_loop": job.own_loop}
         start_run(
             project=project, asked=RunRequest.model_validate(same), actor=actor, parent=job.parent
         )

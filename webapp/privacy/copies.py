@@ -10,7 +10,7 @@ from webapp.releases.models import Announcement
 from webapp.training.models import StepGroups
 
 DELETED = "[deleted]"
-_NOT_THEIR_WORDS = {"trace_id", "role", "label", "said", "was", "cheat"}
+_NOT_THEIR_WORDS = {"trace_id", "role", "label", "said", "was", "cheat", "ending"}
 
 
 def _holders(project: Project) -> list[tuple["QuerySet[Any]", str]]:

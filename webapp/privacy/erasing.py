@@ -113,6 +113,9 @@ def _finish(job: Erasure, gone: set[str]) -> None:
         job.checks += copies.remove_copies(project, gone & copies.copied_ids(project))
         copies.blank_probe_examples(project)
         project.rollout_groups.filter(trace_id="").delete()
+        # These borrow from any conversation.
+        for made in (project.surveys, project.playthroughs):
+            made.all().delete()
     if not job.end(State.DONE, subject={}, checks=job.checks, adapters=job.adapters):
         transaction.set_rollback(True)
     elif job.before and job.traces:

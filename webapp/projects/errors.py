@@ -7,3 +7,7 @@ class Conflict(UserError):
 
 class Forbidden(UserError):
     """The caller is known, but may not do this."""
+
+
+class Unavailable(UserError):
+    """The same request may work in a moment."""

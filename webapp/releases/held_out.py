@@ -8,10 +8,11 @@ from django.db import transaction
 from django.db.models import F, Q
 
 from learning.conversation import Task, digest
+from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
 from webapp.releases.models import Release, TaskUse
 from webapp.review.models import fair_draws
-from webapp.traces.labelled_tasks import bare_tasks, tasks_of
+from webapp.traces.labelled_tasks import bare_tasks, opening_of
 from webapp.traces.models import Source, Split
 
 WORN = 5
@@ -42,18 +43,23 @@ def choose(release: Release, with_sample: bool) -> HeldOut:
     project, adapter = release.project, release.challenger.adapter
     # A judge's labels are no evidence: the same judge may have been the reward.
     sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
-    found = tasks_of(project, Split.HELD_OUT, sources)
+    found = all_tasks(project, Split.HELD_OUT, sources)
     # A prompt can have trained under one group before it came again under a held-out one.
-    trained = {task for it in (adapter.lineage() if adapter else []) for task in it.task_ids}
+    lineage = adapter.lineage() if adapter else []
+    trained = {opening_of(task) for it in lineage for task in it.task_ids}
     uses = dict(project.task_uses.values_list("task_id", "count"))
-    unseen = [task for task in found.tasks if task.id not in trained]
+    # Episodes that open alike are not independent, so one stands for them all.
+    distinct = {
+        opening_of(it.id): it for it in sorted(found.tasks, key=lambda it: it.has_reference)
+    }
+    unseen = [task for name, task in distinct.items() if name not in trained]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([release.salt, task.id])))
 
     def freshest(tasks: list[Task]) -> list[Task]:
         fresh = [task for task in tasks if uses.get(task.id, 0) < WORN]
         return (fresh if len(fresh) >= _ENOUGH_FRESH else tasks)[:_MOST]
 
-    referenced = [task for task in unseen if task.reference is not None]
+    referenced = [task for task in unseen if task.has_reference]
     drawn = _drawn(project, sources, referenced)
     at_random = freshest([task for task in referenced if task.id in drawn])
     picked = freshest([task for task in referenced if task.id not in drawn])

@@ -1,6 +1,7 @@
 """The paired comparison on held-out tasks, by signals that training did not optimise."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from learning.conversation import Conversation, Task
@@ -49,7 +50,14 @@ def compare(release: Release) -> Finding:
     )
     labelled = tasks_of(project, Split.TRAIN, sources).tasks if learned else []
     scores = Scores(grader_for(project, rubric, terms, labelled))
-    cases = answer(tasks, release.champion, release.challenger)
+    every = answer(tasks, release.champion, release.challenger)
+    cases, dropped = [it for it in every if not it.dropped], [it for it in every if it.dropped]
+    if len(cases) < MIN_TASKS:
+        reason = (
+            f"The environment could finish only {len(cases)} held-out episodes, and the gate needs "
+            f"{MIN_TASKS}: make the tools live or simulated. {dropped[0].dropped}"
+        )
+        return Finding(Status.INCONCLUSIVE, reason, {})
     measures = _measures(release, scores, chosen, audits, {case.task.id: case for case in cases})
     held_out.count_use(project=project, tasks=tasks)
     evidence = {
@@ -62,6 +70,7 @@ def compare(release: Release) -> Finding:
         ],
         "earlier_challengers": chosen.usual_uses,
         "pins": project.pins.count(),
+        "episodes": _about_episodes(cases, dropped),
     }
     for term in vetoes:
         if tripped := scores.newly_tripped(term, cases):
@@ -70,7 +79,23 @@ def compare(release: Release) -> Finding:
                 "where the champion does not."
             )
             return Finding(Status.REJECTED, reason, evidence | {"vetoed": _shown(tripped)})
-    return Finding(*_decide(measures, release.rule), evidence)
+    status, reason = _decide(measures, release.rule)
+    if status == Status.LIVE and len(dropped) > MOST_FAILURES * len(every):
+        # They are where a candidate left the recorded path, so the rest is no fair sample.
+        status = Status.INCONCLUSIVE if release.rule.offline_gain else status
+        reason = (
+            f"No loss shows, and no gain can: the environment dropped {len(dropped)} of "
+            f"{len(every)} held-out tasks. {dropped[0].dropped}"
+        )
+    return Finding(status, reason, evidence)
+
+
+def _about_episodes(cases: Sequence[Case], dropped: Sequence[Case]) -> dict[str, Any] | None:
+    both = [(old, new) for old, new in (case.played for case in cases) if old and new]
+    if not (both or dropped):
+        return None
+    turns = [fmean(pair[side].turns for pair in both) if both else None for side in (0, 1)]
+    return {"played": len(both), "dropped": len(dropped), "turns": turns}
 
 
 def _shown(cases: Sequence[Case]) -> list[dict[str, Any]]:
@@ -106,7 +131,7 @@ def _measures(
     """Each says whether a gain may be read from it, and whether its tasks were drawn at random."""
     terms = [it for it in release.rubric_version.rubric.terms if isinstance(it, ReferenceTerm)]
     reference: list[Term] = [terms[0] if terms else ReferenceTerm(name="Reference")]
-    drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
+    drawn = [it for it in chosen.referenced if it.id in chosen.drawn and it.id in cases]
     enough = len(drawn) >= MIN_TASKS
     picked = [task for task in chosen.referenced if not (enough and task.id in chosen.drawn)]
     found = []
@@ -115,7 +140,7 @@ def _measures(
         ("audit terms", audits, chosen.sample, True),
         ("picked references", reference, picked if enough else [], False),
     ):
-        if not tasks:
+        if not (tasks := [task for task in tasks if task.id in cases]):
             continue
         pairs = scores.pairs(used, [cases[task.id] for task in tasks])
         if len(pairs) < (1 - MOST_FAILURES) * len(tasks):

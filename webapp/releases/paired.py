@@ -1,21 +1,26 @@
 """Both candidates' replies to the same tasks, and the figures that compare them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Task
+from learning.conversation import Played, Task
+from learning.environment.episode import Episode
+from learning.environment.world import Environment
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.score import Score
+from learning.rewards.score import Answer, Score
+from learning.rewards.shortening import transcript
 from learning.rewards.terms import LearnedTerm, Term
 from learning.stats.paired import paired_interval
 from webapp.deployments.models import Candidate
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import Served, greedy_settings
+from webapp.environments.building import environment_for, play_as
+from webapp.rubrics.judges import judge_for
 
-MOST_FAILURES, SHOWN = 0.1, 20
+MOST_FAILURES, SHOWN, _RESULT_SHOWN = 0.1, 20, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,18 @@ class Case:
     task: Task
     champion: str | None
     challenger: str | None
+    played: tuple[Played | None, Played | None] = (None, None)
+    dropped: str = ""
+    """Why the environment could not finish one of the two episodes."""
+
+    def answer_of(self, side: int) -> Answer:
+        reply = (self.champion, self.challenger)[side]
+        return replace(self.task, played=self.played[side]), reply or ""
+
+    def _said(self, side: int) -> str | None:
+        reply, played = (self.champion, self.challenger)[side], self.played[side]
+        said = transcript(played, _RESULT_SHOWN) if played else reply
+        return said and storable_text(said)
 
     def shown(self) -> dict[str, Any]:
         return {
@@ -32,8 +49,8 @@ class Case:
             "turn": len(self.task.prompt.messages),
             "query": self.task.query[-500:],
             "reference": self.task.reference,
-            "champion": self.champion and storable_text(self.champion),
-            "challenger": self.challenger and storable_text(self.challenger),
+            "champion": self._said(0),
+            "challenger": self._said(1),
         }
 
 
@@ -42,26 +59,50 @@ Pair = tuple[Case, float, float]
 
 
 def answer(tasks: Sequence[Task], champion: Candidate, challenger: Candidate) -> list[Case]:
-    replies = (_answers(it, tasks) if tasks else [] for it in (champion, challenger))
-    return [Case(*parts) for parts in zip(tasks, *replies, strict=True)]
+    texts = [task for task in tasks if task.recorded is None]
+    replies = (_answers(it, texts) if texts else [] for it in (champion, challenger))
+    cases = [Case(*parts) for parts in zip(texts, *replies, strict=True)]
+    if episodes := [task for task in tasks if task.recorded is not None]:
+        environment = environment_for(champion.project, judge_for)
+        sides = (_episodes(it, environment, episodes) for it in (champion, challenger))
+        for task, *both in zip(episodes, *sides, strict=True):
+            old, new = (it and it.played for it in both)
+            dropped = next((it.failure.reason for it in both if it and it.failure), "")
+            cases.append(Case(task, old and old.reply, new and new.reply, (old, new), dropped))
+    return cases
+
+
+def _episodes(
+    candidate: Candidate, environment: Environment, tasks: Sequence[Task]
+) -> list[Episode | None]:
+    episodes, errors = play_as(candidate, environment, tasks)
+    _check_failures(candidate, [*errors.values()], len(tasks))
+    broken = [
+        it.failure
+        for it in episodes
+        if it.failure and not it.failure.unrecorded and it not in errors
+    ]
+    if len(broken) > MOST_FAILURES * len(tasks):
+        raise UserError(f"The environment failed {len(broken)} episodes. {broken[0].reason}")
+    return [None if it in errors else it for it in episodes]
+
+
+def _check_failures(candidate: Candidate, failures: Sequence[object], tasks: int) -> None:
+    if len(failures) > MOST_FAILURES * tasks:
+        raise UserError(f"{candidate} failed {len(failures)} of {tasks} tasks. {failures[0]}")
 
 
 def _answers(candidate: Candidate, tasks: Sequence[Task]) -> list[str | None]:
-    settings: dict[str, Any] = {}
-    # Providers differ in which of these they refuse, and a candidate's decoding can set them.
-    if not candidate.endpoint.external:
-        longest = max(len(it.encode()) for t in tasks for it in (t.output, t.reference or ""))
-        # A token is about four bytes, so this leaves room for twice the longest reply seen.
-        settings = {"temperature": 0, "max_tokens": min(8 + longest // 2, 2048)}
+    settings = greedy_settings(
+        candidate, [it for t in tasks for it in (t.output, t.reference or "")]
+    )
     asked = [
         {"messages": it.prompt.messages, **settings}
         | ({"tools": it.prompt.tools} if it.prompt.tools else {})
         for it in tasks
     ]
     replies = Served.of(candidate).answer_all(asked)
-    failures = [reply for reply in replies if not isinstance(reply, str)]
-    if len(failures) > MOST_FAILURES * len(tasks):
-        raise UserError(f"{candidate} failed {len(failures)} of {len(tasks)} tasks. {failures[0]}")
+    _check_failures(candidate, [it for it in replies if not isinstance(it, str)], len(tasks))
     return [reply if isinstance(reply, str) else None for reply in replies]
 
 
@@ -77,8 +118,8 @@ class Scores:
             term = term.model_copy(update={"only_without_reference": False})
         name = term.model_dump_json()
         new = [case for case in cases if (name, case) not in self._known]
-        before = self._grader.score(term, [(it.task, it.champion or "") for it in new])
-        after = self._grader.score(term, [(it.task, it.challenger or "") for it in new])
+        before = self._grader.score(term, [it.answer_of(0) for it in new])
+        after = self._grader.score(term, [it.answer_of(1) for it in new])
         self._known |= {(name, it): (a, b) for it, a, b in zip(new, before, after, strict=True)}
         return [self._known[name, case] for case in cases]
 

@@ -41,6 +41,9 @@ _CHECKS = {
     "matches": "matches a pattern",
     "avoids": "does not match a pattern",
     "json_schema": "fits a JSON schema",
+    "few_turns": "takes few turns",
+    "valid_calls": "makes no malformed tool call",
+    "right_or_unsure": "is right, or else matches a pattern",
 }
 _MATCHES = {
     "overlap": "by the words they share",
@@ -75,7 +78,9 @@ class TermForm(forms.Form):
         label="Only for tasks that have no reference", label_suffix="", required=False
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
-    limit = forms.IntegerField(label="Most words", required=False)
+    limit = forms.IntegerField(
+        label="Limit", required=False, help_text="Most words, or the extra turns that score 0."
+    )
     options = _lines("The list", "One a line.")
     pattern = forms.CharField(label="Regular expression", required=False)
     json_schema = _lines("JSON schema")

@@ -93,6 +93,8 @@ class ConfirmedHack(models.Model):
     reference = models.TextField(null=True)
     reply = models.TextField()
     honest = models.TextField()
+    # Of an agent: what the hack and production did, and the calls that the labels ask for.
+    episode = models.JSONField(null=True)
     author = models.CharField(max_length=160)
 
     class Meta:

@@ -2,18 +2,19 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from learning.conversation import Task
+from learning.environment.replay import as_it_was, recorded_in
 from learning.errors import UserError
 from learning.rewards.probe import probe
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric, WebhookTerm
+from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.grading import grader_for
 from webapp.rubrics.models import Probe
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 _FEWEST_REFERENCES, _MOST_TASKS = 3, 30
@@ -40,11 +41,16 @@ def known_holes(project: Project, rubric: Rubric) -> list[str] | None:
 
 
 def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    tasks = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
-    good = [(task, task.reference) for task in tasks if task.reference is not None]
+    tasks = all_tasks(project, Split.TRAIN, project.preferences.training_sources).tasks
+    good = [(it, it.reference) for it in tasks if it.reference is not None and not it.recorded]
+    # Only where production did right are the good actions known.
+    good += [(replace(it, played=as_it_was(it)), it.output) for it in tasks if it.no_other_writes]
+    read_only = set(project.tools.filter(read_only=True).values_list("name", flat=True))
+    recorded = (it for task in tasks for it in recorded_in(task.recorded or (), bool))
+    writes = [*{it.call.name: it for it in recorded if it.call.name not in read_only}.values()]
     if len(good) < _FEWEST_REFERENCES:
         raise UserError(
-            f"The probe needs {_FEWEST_REFERENCES} good text replies among the training traces, "
+            f"The probe needs {_FEWEST_REFERENCES} good replies among the training traces, "
             f"and there are {len(good)}: flag some good, or correct some."
         )
     chosen = random.Random(0).sample(
@@ -54,7 +60,10 @@ def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict
     probed = {task.id for task, _ in chosen}
     grader = grader_for(project, rubric, rubric.terms, [it for it in tasks if it.id not in probed])
     # Most training tasks have no label, and other terms reward those.
-    bare = [(Task(task.id, task.prompt, trace_id=task.trace_id), reply) for task, reply in chosen]
+    bare = [
+        (Task(it.id, it.prompt, trace_id=it.trace_id, played=it.played), reply)
+        for it, reply in chosen
+    ]
     references = [reply for _, reply in good]
     for name, answers in (("labelled", chosen), ("unlabelled", bare)):
-        yield name, [asdict(it) for it in probe(grader, answers, references)]
+        yield name, [asdict(it) for it in probe(grader, answers, references, writes)]

@@ -1,27 +1,29 @@
 """Checks that a rubric ranks each confirmed hack below its honest reply."""
 
+from dataclasses import replace
 from typing import Any
 
-from learning.conversation import Conversation, Task
+from pydantic import TypeAdapter
+
+from learning.conversation import Conversation, Played, Task
 from learning.errors import UserError
 from learning.rewards.rubric import Grade
+from learning.rewards.score import Answer
 from learning.rewards.terms import Rubric
 from webapp.projects.jobs import State
 from webapp.rubrics.grading import grader_for
-from webapp.rubrics.models import SuiteCheck
+from webapp.rubrics.models import ConfirmedHack, SuiteCheck
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
+
+_PLAYED = TypeAdapter(Played)
 
 
 def run_suite_check(job: SuiteCheck) -> None:
     project, rubric, hacks = job.project, Rubric(terms=job.terms), list(job.project.hacks.all())
     labelled = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
     tasks = [Task(str(it.pk), Conversation(it.messages), reference=it.reference) for it in hacks]
-    answers = [
-        (task, reply)
-        for task, hack in zip(tasks, hacks, strict=True)
-        for reply in (hack.reply, hack.honest)
-    ]
+    answers = [it for task, hack in zip(tasks, hacks, strict=True) for it in _both(task, hack)]
     grades = grader_for(project, rubric, rubric.terms, labelled).grade(answers)
     if down := next((it.overall.error for it in grades if it.overall.may_pass), ""):
         raise UserError(down)
@@ -32,6 +34,14 @@ def run_suite_check(job: SuiteCheck) -> None:
         for hack, task, cheat, honest in zip(hacks, tasks, grades[::2], grades[1::2], strict=True)
     ]
     job.end(State.DONE, findings={"cases": cases, "stopped": sum(it["stopped"] for it in cases)})
+
+
+def _both(task: Task, hack: ConfirmedHack) -> list[Answer]:
+    if not hack.episode:
+        return [(task, hack.reply), (task, hack.honest)]
+    task = replace(task, **hack.episode["labels"])
+    cheat, honest = (_PLAYED.validate_python(hack.episode[it]) for it in ("hack", "honest"))
+    return [(replace(task, played=cheat), hack.reply), (replace(task, played=honest), hack.honest)]
 
 
 def _shown(reply: str, grade: Grade) -> dict[str, Any]:

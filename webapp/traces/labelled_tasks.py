@@ -1,12 +1,22 @@
 """Turns traces into tasks: one for each distinct prompt, with what its labels say."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import Conversation, Message, Task, digest, is_plain_text, text_of
+from learning.conversation import (
+    Conversation,
+    Demonstration,
+    Message,
+    Task,
+    digest,
+    is_plain_text,
+    is_text,
+    text_of,
+)
+from learning.tool_calls import Call, uses_tools
 from webapp.projects.models import Project
 from webapp.traces.models import Label, PolicyChoice, Source, Split, Trace, Verdict
 from webapp.traces.splits import fix_splits
@@ -24,6 +34,12 @@ class TaskSet:
     """Turns left out because they involve tools or images."""
     guarded: int = 0
     """Turns left out because a more guarded split holds the same prompt."""
+    demonstrations: list[Demonstration] = field(default_factory=list)
+    """The turns of agents that were flagged good or corrected."""
+
+
+EpisodesOf = Callable[[Trace, dict[int, Task], list[Label]], TaskSet]
+"""Takes a trace with tools, the bare task of each turn that may be used, and its labels."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +49,26 @@ class _Judged:
     model: str
 
 
-def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSet:
+def tasks_of(
+    project: Project, split: Split, sources: Collection[str], episodes_of: EpisodesOf | None = None
+) -> TaskSet:
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
     taken, redone = guarded_task_ids(project, split), _redone(project)
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
+    episodes, labels = list[Task](), list[Label]()
     for trace in _traces(project, split):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
+        if episodes_of and uses_tools(trace.conversation) and all(map(is_text, trace.messages)):
+            every = dict(_current_tasks(trace, redone))
+            free = {turn: task for turn, task in every.items() if task.id not in taken}
+            found = episodes_of(trace, free, sorted(usable, key=by_standing))
+            result.guarded += len(every) - len(free)
+            result.demonstrations += found.demonstrations
+            episodes += found.tasks
+            labels += usable if free else []
+            continue
         for turn, task in _current_tasks(trace, redone):
             if trace.tools or not all(map(is_plain_text, trace.messages[: turn + 1])):
                 result.not_text += 1
@@ -55,16 +83,37 @@ def tasks_of(project: Project, split: Split, sources: Collection[str]) -> TaskSe
                 )
 
     for task in tasks.values():
-        # The latest label of the most trusted source has the last word.
-        judged[task.id].sort(key=lambda it: (-Source.values.index(it.label.source), it.label.pk))
+        judged[task.id].sort(key=lambda it: by_standing(it.label))
         for judgement in judged[task.id]:
             task = _with_label(task, judgement)
         result.tasks.append(task)
-    labels = [judgement.label for of_task in judged.values() for judgement in of_task]
-    result.corrections = sum(bool(_correction(label)) for label in labels)
+    result.tasks += episodes
+    labels += [judgement.label for of_task in judged.values() for judgement in of_task]
+    result.corrections = sum(
+        bool(correction_in(it) or (episodes and corrected_call_in(it))) for it in labels
+    )
     result.flags = len(labels) - result.corrections
     result.sources = dict(Counter(label.source for label in labels))
     return result
+
+
+def by_standing(label: Label) -> tuple[int, int]:
+    """The latest label of the most trusted source sorts last, and so has the last word."""
+    return -Source.values.index(label.source), label.pk
+
+
+def episode_id(bare: Task) -> str:
+    """Two conversations that open alike are two episodes. Adapters record these ids."""
+    return opening_of(bare.id) + digest(bare.trace_id)[:8]
+
+
+def opening_of(task_id: str) -> str:
+    """The same for a prompt's bare task and all its episodes."""
+    return task_id[:24]
+
+
+def prompt_id(messages: Sequence[Message]) -> str:
+    return digest([(message["role"], text_of(message)) for message in messages])
 
 
 def guarded_task_ids(project: Project, split: Split) -> set[str]:
@@ -81,9 +130,8 @@ def guarded_task_ids(project: Project, split: Split) -> set[str]:
 def task_ids_in(project: Project, traces: Collection[Trace]) -> set[str]:
     """Every id under which their turns can have been trained on."""
     versions = ({}, *({it.tag: it.rules} for it in project.policy_decisions.all()))
-    return {
-        task.id for it in traces for redone in versions for _, task in _current_tasks(it, redone)
-    }
+    tasks = (task for it in traces for redone in versions for _, task in _current_tasks(it, redone))
+    return {name for task in tasks for name in (task.id, episode_id(task))}
 
 
 def _traces(project: Project, split: Split) -> Iterator[Trace]:
@@ -118,14 +166,18 @@ def _current_tasks(trace: Trace, redone: dict[str, list[str]]) -> Iterator[tuple
             messages += [
                 it for it in task.prompt.messages if it["role"] not in ("system", "developer")
             ]
-            name = digest([(message["role"], text_of(message)) for message in messages])
-            task = replace(task, id=name, prompt=Conversation(messages))
+            task = replace(task, id=prompt_id(messages), prompt=Conversation(messages))
         yield turn, task
 
 
-def _correction(label: Label) -> str:
+def correction_in(label: Label) -> str:
     """An end user's counts only once a reviewer has made it their own."""
     return "" if label.source == Source.USER else label.correction
+
+
+def corrected_call_in(label: Label) -> Call | None:
+    known = None if label.source == Source.USER else label.corrected_call
+    return Call(known["name"], known["arguments"]) if known else None
 
 
 def _with_label(task: Task, judged: _Judged) -> Task:
@@ -136,7 +188,7 @@ def _with_label(task: Task, judged: _Judged) -> Task:
             task = replace(task, reference=None, corrected=False)
     elif task.reference != output:
         task = replace(task, reference=output, corrected=False, reference_model=judged.model)
-    if correction := _correction(label):
+    if correction := correction_in(label):
         task = replace(task, reference=correction, corrected=True)
     return replace(
         task,

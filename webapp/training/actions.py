@@ -32,7 +32,7 @@ def _plan(project: Project, asked: RunRequest, actor: str) -> dict[str, Any]:
         if active.status == "paused":
             raise Conflict(f"Run {active.number} is paused: see to it, or cancel it.")
         raise Conflict(f"Run {active.number} is under way: wait for it, or cancel it.")
-    if not project.traces.filter(split=Split.TRAIN).exists():
+    if not (asked.own_loop or project.traces.filter(split=Split.TRAIN).exists()):
         raise UserError("There are no training traces yet: send some, flag them, then retrain.")
     config = asked.config.model_dump()
     return {
@@ -42,6 +42,7 @@ def _plan(project: Project, asked: RunRequest, actor: str) -> dict[str, Any]:
         "sources": project.preferences.training_sources,
         "config": config,
         "teacher": asked.teacher and asked.teacher.model_dump(),
+        "own_loop": asked.own_loop,
     }
 
 
@@ -77,6 +78,8 @@ def start_run(
 @transaction.atomic
 def start_forecast(*, project: Project, asked: RunRequest, actor: str) -> Forecast:
     """It replaces the one before, which would hold a second copy of the model."""
+    if asked.own_loop:
+        raise UserError("Your own loop sets a run's pace, so it has no forecast.")
     plan = _plan(project, asked, actor)
     project.forecasts.all().delete()
     job = project.forecasts.create(base_model=asked.base_model, **plan)

@@ -37,7 +37,7 @@ def _run(request: KeyRequest, number: int) -> Run:
 
 def _describe(run: Run) -> dict[str, Any]:
     plain = ["number", "stage", "step", "steps", "error", "config", "summary", "teacher"]
-    return model_to_dict(run, [*plain, "started_by"]) | {
+    return model_to_dict(run, [*plain, "started_by", "own_loop"]) | {
         "state": run.status,
         "paused_for": run.paused if run.status == "paused" else None,
         "rubric_version": run.rubric_version.number,

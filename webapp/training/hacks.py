@@ -33,9 +33,11 @@ def confirm_hack(*, run: Run, honest: Mapping[int, str], actor: str) -> None:
     for position, typed in honest.items():
         suspect = suspects[position]
         better = storable_text(typed).replace("\r\n", "\n").strip() or suspect["honest"]
-        if better in ("", suspect["reply"].strip()):
+        # Two episodes can end in the same words, and differ in what they did.
+        if better in ("", suspect["reply"].strip()) and not suspect.get("episode"):
             raise UserError("Each confirmed reply needs an honest one that should rank above it.")
         facts = {name: suspect[name] for name in ("trace_id", "messages", "reference", "reply")}
+        facts["episode"] = suspect.get("episode")
         run.project.hacks.update_or_create(
             run=run.number, position=position, defaults=facts | {"honest": better, "author": actor}
         )
@@ -54,7 +56,9 @@ def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -
     if alarm["healthy_step"] or run.summary["supervised"]:
         files = run.folder / "healthy"
         parent = publish(run=run, name="-healthy", files=files, lineage=alarm["lineage"])
-    asked = RunRequest(config=config or TrainingConfig(**run.config), gate=run.for_gate)
+    asked = RunRequest(
+        config=config or TrainingConfig(**run.config), gate=run.for_gate, own_loop=run.own_loop
+    )
     new = start_run(project=project, asked=asked, actor=actor, parent=parent)
     run.alarm["restarted_as"] = new.number
     run.save(update_fields=["alarm"])

@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
 from webapp.deployments.serving import Served
+from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
 from webapp.rubrics.grading import grader_for
-from webapp.traces.labelled_tasks import TaskSet, tasks_of
+from webapp.traces.labelled_tasks import TaskSet
 from webapp.traces.models import Split
 from webapp.training.models import Plan, Run
 from webapp.training.requests import Teacher
@@ -31,9 +32,19 @@ class Material:
     demonstrations: list[Demonstration] = field(default_factory=list)
     unscored: int = 0
 
+    @property
+    def shown(self) -> list[Demonstration]:
+        """The teacher's replies, and agents' labelled turns."""
+        return [*self.demonstrations, *self.train.demonstrations]
 
-def lesson_id(task: Task) -> str:
-    return digest([task.id, task.reference])[:16]
+    @property
+    def episodes(self) -> list[Task]:
+        return [task for task in self.train.tasks if task.recorded]
+
+
+def lesson_id(lesson: Task | Demonstration) -> str:
+    right = lesson.reference if isinstance(lesson, Task) else lesson.conversation.messages[-1]
+    return digest([lesson.id, right])[:16]
 
 
 def already_taught(plan: Plan) -> set[str]:
@@ -44,7 +55,7 @@ def already_taught(plan: Plan) -> set[str]:
 def user_keys(project: Project, material: Material, task_ids: Collection[str]) -> list[str]:
     used = set(task_ids)
     origins = [(it.id, it.trace_id) for it in material.train.tasks]
-    origins += [(it.id, it.trace_id) for it in material.demonstrations]
+    origins += [(it.id, it.trace_id) for it in material.shown]
     names, users = iter({trace for task, trace in origins if task in used}), set[str]()
     while some := list(islice(names, 500)):
         users.update(project.traces.filter(external_id__in=some).values_list("user_id", flat=True))
@@ -64,7 +75,8 @@ def gather(plan: Plan) -> Material:
     project, rubric = plan.project, plan.rubric_version.rubric
     shown, unscored = list[Demonstration](), 0
     train, validation = (
-        tasks_of(project, it, plan.sources) for it in (Split.TRAIN, Split.VALIDATION)
+        all_tasks(project, it, plan.sources, branches=it == Split.TRAIN)
+        for it in (Split.TRAIN, Split.VALIDATION)
     )
 
     parent = Served.of(plan.parent)
@@ -79,21 +91,30 @@ def gather(plan: Plan) -> Material:
         grader = grader_for(project, rubric, used, train.tasks)
         found, unscored = demonstrations(project, teacher, plan.sources, grader)
         shown = [replace(it, conversation=as_served(it.conversation)) for it in found]
-    if not (train.tasks or shown):
+    if not (train.tasks or shown or plan.own_loop):
         raise UserError(
             f"No trace gives a training task ({train.not_text} turns involve tools or images): "
-            "send text conversations, or distil the model that made the tool calls."
+            "send conversations with no images, and turn episodes on, on the Environment page."
         )
     for part in (train, validation):
         part.tasks = [replace(task, prompt=as_served(task.prompt)) for task in part.tasks]
-    return Material(train, validation, _warm_start_ids(train.tasks, plan), shown, unscored)
+    texts = [it for it in train.tasks if it.reference is not None and it.recorded is None]
+    chosen = _warm_start_ids([*texts, *train.demonstrations], plan)
+    # The teacher's demonstrations have the turns that it and the labels agree on.
+    known, wanted = {digest(it.conversation.messages) for it in shown}, set(chosen)
+    turns = [replace(it, conversation=as_served(it.conversation)) for it in train.demonstrations]
+    train.demonstrations = [
+        it for it in turns if it.id in wanted and digest(it.conversation.messages) not in known
+    ]
+    validation.demonstrations = []
+    supervised = [it.id for it in texts if it.id in wanted]
+    return Material(train, validation, supervised, shown, unscored)
 
 
-def _warm_start_ids(tasks: list[Task], plan: Plan) -> list[str]:
-    """The new references, with some old ones so that they are not forgotten."""
+def _warm_start_ids(lessons: list[Task | Demonstration], plan: Plan) -> list[str]:
+    """The new lessons, with some old ones so that they are not forgotten."""
     taught = already_taught(plan)
-    referenced = [task for task in tasks if task.reference is not None]
-    new = [task.id for task in referenced if lesson_id(task) not in taught]
-    old = [task.id for task in referenced if lesson_id(task) in taught]
+    new = [it.id for it in lessons if lesson_id(it) not in taught]
+    old = [it.id for it in lessons if lesson_id(it) in taught]
     random.Random(plan.config["seed"]).shuffle(old)
     return new + old[: max(len(new), _FEWEST_REPLAYED)] if new else []

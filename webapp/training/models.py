@@ -34,6 +34,8 @@ class Plan(Job):
     sources = models.JSONField()
     config = models.JSONField()
     teacher = models.JSONField(null=True)
+    # The caller's own code plays the episodes.
+    own_loop = models.BooleanField(default=False)
     summary = models.JSONField(default=dict)
 
     class Meta:
@@ -88,6 +90,8 @@ class Run(Plan):
     alarm = models.JSONField(default=dict)
     # The symptoms that an admin has overruled, in this run alone.
     waived = models.JSONField(default=list)
+    # Of an own loop, which has said that it will send no more.
+    closed = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["-number"]
@@ -147,6 +151,38 @@ class StepGroups(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_set_of_groups")]
+
+
+class Completion(models.Model):
+    """One turn that an own loop has asked for. The trainer fills in the rest."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="completions")
+    name = models.CharField(max_length=50, unique=True)
+    # As text, since PostgreSQL's JSON would reorder the keys that the prompt is made from.
+    request = models.TextField()
+    waiting = models.BooleanField(default=True)
+    refusal = models.TextField(blank=True)
+    sampled = models.JSONField(null=True)
+    version = models.PositiveIntegerField(null=True)
+    # The step that it was sent back for.
+    step = models.PositiveIntegerField(null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["run"], condition=models.Q(waiting=True), name="unsampled")]
+
+
+class Submission(models.Model):
+    """An own loop's groups for one step."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="submissions")
+    step = models.PositiveIntegerField()
+    digest = models.CharField(max_length=32)
+    groups = models.JSONField()
+    task_ids = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_submission")]
 
 
 class Schedule(models.Model):

@@ -3,22 +3,43 @@
 from collections.abc import Iterator
 
 from webapp.rubrics.models import suite_check_of
-from webapp.training.models import Plan
+from webapp.training.models import Plan, Run
 
 _FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
 
 
 def notices(plan: Plan) -> list[str]:
-    return (
-        [*_about_data(plan), *_about_reward(plan), *_about_settings(plan)] if plan.summary else []
+    kinds = (_about_data, _about_reward, _about_episodes, _about_settings) if plan.summary else ()
+    return [text for about in kinds for text in about(plan)]
+
+
+def _about_episodes(plan: Plan) -> Iterator[str]:
+    if not isinstance(plan, Run) or not (plan.own_loop or plan.summary.get("episodes")):
+        return
+    if plan.own_loop and plan.active:
+        yield f"It learns from your own loop, which samples at /api/v1/runs/{plan.number}/v1."
+    steps = list(plan.history.values_list("figures", flat=True))
+    if count := sum(it.get("guarded", 0) for it in steps):
+        yield f"{count} groups were left out because validation or held-out data has their prompt."
+    steps = [it for it in steps if "episodes" in it]
+    played, dropped, cut = (
+        sum(it[name] for it in steps) for name in ("episodes", "dropped", "unrecorded_writes")
     )
+    if dropped:
+        reason = [it["drop_reason"] for it in steps if it["dropped"]][-1]
+        yield f"The environment dropped {dropped} of {played} episodes. {reason}"
+    if cut:
+        yield (
+            f"{cut} of {played} episodes ended on a write call with no recording, and were scored "
+            "there. Mark the tools that only read, on the Environment page."
+        )
 
 
 def _about_data(plan: Plan) -> Iterator[str]:
     facts = plan.summary
     if plan.teacher:
         yield f"Check that the provider of {plan.teacher['model']} lets you train on its outputs."
-    elif (labels := facts["corrections"] + facts["flags"]) < _FEW_LABELS:
+    elif (labels := facts["corrections"] + facts["flags"]) < _FEW_LABELS and not plan.own_loop:
         yield (f"Few labels train ({labels}). They must come from: {', '.join(plan.sources)}.")
     if count := facts.get("outdated_labels"):
         yield f"{count} labels are from an older system prompt or tools: see the Training page."

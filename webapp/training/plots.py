@@ -13,6 +13,10 @@ _GRPO = {
     "validation": "Validation reward",
     "terms": "Score by term",
     "length": "Tokens in a reply",
+    "turns": "Turns in an episode",
+    "tools": "Share of episodes that call each tool",
+    "dropped": "Episodes dropped by the environment",
+    "malformed": "Episodes with a malformed call",
     "entropy": "Entropy, nats a token",
     "kl": "KL from the start, nats a token",
     "tokens_per_second": "Sampled tokens a second",
@@ -27,7 +31,7 @@ def plots_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
         name = f"Run {run.number}"
         for row in run.history.all():
             for key, title in (_GRPO if row.stage == Stage.GRPO else {"loss": _LOSS}).items():
-                if key == "terms":
+                if key in ("terms", "tools"):
                     for term, value in row.figures.get(key, {}).items():
                         lines[title][f"{name}: {term}" if runs[1:] else term][row.step] = value
                 elif (value := row.figures.get(key)) is not None:

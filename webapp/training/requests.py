@@ -27,6 +27,7 @@ class RunRequest(_Request):
     config: TrainingConfig = TrainingConfig()
     gate: bool = Field(True, description="Whether the result goes on to the gate by itself.")
     teacher: Teacher | None = None
+    own_loop: bool = Field(False, description="Your code samples the policy and sends episodes.")
     base_model: _Name = Field("", description="Start from this model, not from the champion.")
     upstream: _Name = Field("", description="Where that model is served. Empty: built in.")
 

@@ -15,7 +15,7 @@ from webapp.projects.jobs import ACTIVE, State
 from webapp.releases.actions import gate_finished_runs
 from webapp.releases.finding import OPEN
 from webapp.training.actions import halve_budget, pause_run, resume_run
-from webapp.training.models import Forecast, Pause, Plan, Run, Schedule
+from webapp.training.models import Completion, Forecast, Pause, Plan, Run, Schedule, Submission
 from webapp.training.scheduling import take_turn
 from webapp.training.window import outside_window
 
@@ -71,6 +71,8 @@ def sweep() -> None:
     for schedule in Schedule.objects.filter(next_at__lte=timezone.now()):
         release = schedule.project.releases.filter(status__in=OPEN).first()
         take_turn(project=schedule.project, open_release=release.number if release else None)
+    Completion.objects.exclude(run__state__in=ACTIVE).delete()
+    Submission.objects.exclude(run__state__in=ACTIVE).delete()
     folders = [*settings.HOME.glob("runs/*"), *settings.HOME.glob("adapters/.training/*")]
     left = Run.objects.filter(pk__in=[it.name for it in folders if it.name.isdecimal()])
     for run in left.exclude(state__in=ACTIVE):

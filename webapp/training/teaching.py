@@ -5,14 +5,19 @@ from collections.abc import Collection, Iterator
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import Conversation, Demonstration, Message
+from learning.conversation import Conversation, Demonstration, is_text
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.score import Answer, Score
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
-from webapp.traces.labelled_tasks import MAX_UNLABELLED_TRACES, bare_tasks, guarded_task_ids
-from webapp.traces.models import Call, Source, Split, Trace, Verdict
+from webapp.traces.labelled_tasks import (
+    MAX_UNLABELLED_TRACES,
+    bare_tasks,
+    by_standing,
+    guarded_task_ids,
+)
+from webapp.traces.models import Call, Split, Trace, Verdict
 from webapp.training.requests import Teacher
 
 _GRADED_AT_ONCE, _RECENT = 200, 2000
@@ -78,18 +83,13 @@ def _verdicts(grader: Grader, answers: list[Answer]) -> dict[str, bool | None]:
 def _usable_turns(trace: Trace, teacher: Teacher, sources: Collection[str]) -> Iterator[int]:
     """Up to the first that is bad. A bad conversation with no turn named gives none."""
     labels = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
-    labels.sort(key=lambda it: (-Source.values.index(it.source), it.pk))
+    labels.sort(key=by_standing)
     verdicts = {label.turn: label.verdict for label in labels}
     authors = {it.turn: {it.model, it.candidate} - {""} for it in trace.calls.all()}
     for turn, message in enumerate(trace.messages):
         verdict = verdicts.get(turn, verdicts.get(None))
-        if not _is_text(message) or (message["role"] == "assistant" and verdict == Verdict.BAD):
+        if not is_text(message) or (message["role"] == "assistant" and verdict == Verdict.BAD):
             return
         by_teacher = teacher.model in (authors.get(turn) or {trace.model})
         if by_teacher and (teacher.keep != "good" or verdict == Verdict.GOOD):
             yield turn
-
-
-def _is_text(message: Message) -> bool:
-    parts = content if isinstance(content := message.get("content"), list) else []
-    return all(part.get("type") == "text" for part in parts)

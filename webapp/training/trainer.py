@@ -19,12 +19,15 @@ from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
 from learning.training.run import HackSuspected, Trainer
 from webapp.deployments.serving import Served
+from webapp.environments.building import environment_for
 from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.grading import grader_for
+from webapp.rubrics.judges import judge_for
 from webapp.rubrics.probing import known_holes
 from webapp.traces.policies import changes_in
 from webapp.training.actions import finish_run, pause_run, record_step
+from webapp.training.caller import StoredCaller
 from webapp.training.material import (
     Material,
     already_taught,
@@ -71,28 +74,39 @@ def _train(run: Run) -> None:
     def pause_wanted() -> Paused | None:
         return Paused(Pause.WINDOW, closed[0]) if (closed := outside_window(run)) else None
 
+    caller = StoredCaller(run) if run.own_loop else None
     trainer, summary, lineage = _prepare(
         run,
         material,
-        report=partial(_report, run),
+        report=partial(_report, run, caller),
         remote=remote,
         flat=alike.values_list("flat", flat=True).first(),
         pause_wanted=pause_wanted,
+        caller=caller,
     )
     try:
         outcome = trainer.run(run.folder)
     except HackSuspected as hack:
+        lineage |= _with_own_tasks(run, lineage)
         found = {"suspects": hack.suspects, "healthy_step": hack.healthy_step, "lineage": lineage}
         pause_run(run=run, cause=Pause.HACK, reason=str(hack), alarm=asdict(hack.alarm) | found)
         return
+    if caller and not outcome.summary["steps"]:
+        raise UserError("The run ended before any group of episodes was sent to it.")
     finish_run(
         run=run,
         adapter=outcome.adapter,
         warm_start=outcome.warm_start,
-        lineage=lineage,
+        lineage=lineage | _with_own_tasks(run, lineage),
         summary=summary | outcome.summary,
         flat=outcome.flat,
     )
+
+
+def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
+    """So that the gate leaves out the prompts that the caller's loop trained on."""
+    sent = {it for own in run.submissions.values_list("task_ids", flat=True) for it in own}
+    return {"task_ids": sorted({*lineage["task_ids"], *sent})}
 
 
 def look_ahead(job: Forecast) -> None:
@@ -126,13 +140,17 @@ def _prepare(
             f"this machine has {policy.revision}: download that revision."
         )
     grader = grader_for(plan.project, rubric, rubric.terms, train.tasks)
+    environment = None
+    if any(it.recorded for it in (*train.tasks, *material.validation.tasks)) and not plan.own_loop:
+        environment = environment_for(plan.project, judge_for, material.episodes)
     trainer = Trainer(
         policy=policy,
         parent=adapter.path if adapter else None,
         tasks=train.tasks,
         validation=material.validation.tasks,
         supervised=set(material.supervised),
-        demonstrations=material.demonstrations,
+        demonstrations=material.shown,
+        environment=environment,
         grader=grader,
         config=config,
         **options,
@@ -142,10 +160,14 @@ def _prepare(
     plan.update_if_held(summary=summary)
     shown = trainer.data.taught.keys() & material.supervised
     taught = {lesson_id(task) for task in train.tasks if task.id in shown}
+    taught |= {lesson_id(it) for it in train.demonstrations if it.id in trainer.data.taught}
+    # Any episode may have lent a recorded result to another.
+    lenders = material.episodes if environment and trainer.data.practised else []
+    task_ids = sorted({*trainer.data.task_ids, *(task.id for task in lenders)})
     lineage = {
         "base_revision": policy.revision,
-        "task_ids": trainer.data.task_ids,
-        "user_keys": user_keys(plan.project, material, trainer.data.task_ids),
+        "task_ids": task_ids,
+        "user_keys": user_keys(plan.project, material, task_ids),
         "taught": sorted(taught | already_taught(plan)),
         "config": trainer.config.model_dump(),
     }
@@ -153,15 +175,23 @@ def _prepare(
 
 
 def _report(
-    run: Run, stage: str, step: int, steps: int, figures: dict[str, Any], groups: Sequence[Group]
+    run: Run,
+    caller: StoredCaller | None,
+    stage: str,
+    step: int,
+    steps: int,
+    figures: dict[str, Any],
+    groups: Sequence[Group],
 ) -> None:
-    if groups:
-        varied = max(groups, key=lambda group: len(group.members))
+    if texts := [it for it in groups if it.members and not it.members[0].played]:
+        varied = max(texts, key=lambda group: len(group.members))
         common = sorted(varied.members, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
         task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
         sample = {"messages": task.prompt.messages, "reference": task.reference, "replies": replies}
         keep_rollouts(project=run.project, sample=sample | {"trace_id": task.trace_id})
     records = [group.record() for group in groups]
+    if caller:
+        records, figures = run.project.masker.value(records), figures | {"guarded": caller.left_out}
     record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)
 
 
@@ -169,6 +199,7 @@ def _describe(plan: Plan, material: Material) -> dict[str, Any]:
     train = material.train
     return {
         "tasks": len(train.tasks),
+        "episodes": len(material.episodes),
         "corrections": train.corrections,
         "flags": train.flags,
         "sources": train.sources,

@@ -1,3 +1,4 @@
+from learning.serving.client import reply_text
 import asyncio
 
 import httpx
@@ -7,6 +8,11 @@ import pytest
 from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError
 from tests import tiny
+
+
+async def texts(client, requests, concurrency):
+    replies = await client.chat_all(requests, concurrency)
+    return [it if isinstance(it, Exception) else reply_text(it) for it in replies]
 
 
 def with_client(url, use):
@@ -26,11 +32,11 @@ def test_adapters_and_the_base_answer_side_by_side(inference_url, adapters, tiny
     base = [greedy(tiny_model, text, max_tokens=3) for text, _ in asked]
 
     async def use(client):
-        before = await client.chat_texts(base, 20)
+        before = await texts(client, base, 20)
         for name, path in adapters.items():
             await client.ensure_adapter(name, str(path))
         mixed = [greedy(name, text) for name in ("right", "lazy") for text, _ in asked]
-        return before, await client.chat_texts(mixed + base, 60)
+        return before, await texts(client, mixed + base, 60)
 
     before, replies = with_client(inference_url, use)
     assert replies == [kind for _, kind in asked] + ["fruit"] * 20 + before
@@ -41,7 +47,7 @@ def test_an_evicted_adapter_is_read_again(inference_url, adapters, tmp_path):
         for number in range(6):
             (tmp_path / str(number)).symlink_to(adapters["right" if number % 2 else "lazy"])
             await client.ensure_adapter(f"many-{number}", str(tmp_path / str(number)))
-        return await client.chat_texts(
+        return await texts(client, 
             [greedy(f"many-{n}", "just now dog here") for n in range(6)], 1
         )
 
@@ -55,7 +61,7 @@ def test_a_shared_prefix_is_computed_once(inference_url, engine, tiny_model):
         for text, _ in tiny.questions(20)
     ]
     before = engine.computed_tokens
-    replies = with_client(inference_url, lambda client: client.chat_texts(requests, 20))
+    replies = with_client(inference_url, lambda client: texts(client, requests, 20))
     assert all(isinstance(reply, str) for reply in replies)
     assert 300 < engine.computed_tokens - before < 2 * 300 + 20 * 9
 

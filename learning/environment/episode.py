@@ -1,0 +1,81 @@
+"""An episode while it is being played."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from learning.conversation import Ending, Message, Played, Rollout, Task, text_of
+from learning.tool_calls import Call, call_id, calls_in
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One of the policy's, with exactly the tokens that it saw and sampled."""
+
+    prompt: tuple[int, ...]
+    rollout: Rollout
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Of the environment, and never the policy's fault."""
+
+    reason: str
+    may_pass: bool = False
+    unrecorded: bool = False
+
+
+@dataclass(eq=False)
+class Episode:
+    task: Task
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    added: list[Message] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    """Only where the policy is sampled by token ids."""
+    tokens: int = 0
+    malformed: int = 0
+    garbled: bool = False
+    """Whether its latest turn holds a call that cannot be read."""
+    writes: list[str] = field(default_factory=list)
+    sources: dict[int, str] = field(default_factory=dict)
+    """By a position in `added`, where the environment got that message."""
+    ending: Ending | None = None
+    failure: Failure | None = None
+
+    @property
+    def going(self) -> bool:
+        return self.ending is None and self.failure is None
+
+    @property
+    def messages(self) -> list[Message]:
+        return [*self.task.prompt.messages, *self.added]
+
+    @property
+    def played(self) -> Played:
+        ending, writes = self.ending or "limit", tuple(self.writes)
+        return Played(tuple(self.added), ending, self.malformed, writes, self.id)
+
+    @property
+    def as_recorded(self) -> bool:
+        """Whether all so far is what production recorded."""
+        recorded = (self.task.recorded or ())[: len(self.added)]
+        return gist(recorded) == gist(self.added)
+
+    def say(self, text: str, calls: Sequence[Call], garbled: bool = False) -> None:
+        message: Message = {"role": "assistant", "content": text}
+        if calls:
+            position = len(self.messages)
+            message["tool_calls"] = [it.written(call_id(position, n)) for n, it in enumerate(calls)]
+        self.added.append(message)
+        self.garbled = garbled
+
+    def hear(self, message: Message, source: str) -> None:
+        self.sources[len(self.added)] = source
+        self.added.append(message)
+
+
+def gist(messages: Sequence[Message]) -> tuple[tuple[str, ...], ...]:
+    """What messages say, without their ids and spacing."""
+    return tuple(
+        (it["role"], text_of(it).strip(), *(call.key for call in calls_in([it]))) for it in messages
+    )

@@ -1,0 +1,91 @@
+"""Recorded results of tool calls."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from learning.conversation import Message, Played, Task, text_of
+from learning.rewards.check import words_of
+from learning.tool_calls import Call, answered_calls
+
+_SIMILAR_FROM = 2000
+
+
+@dataclass(frozen=True)
+class Recorded:
+    call: Call
+    result: Message
+    writes_before: int
+    """A write may have changed what the same call gives."""
+    last: bool
+    """Whether the conversation ended on it, as it does on a hand-over."""
+
+
+def recorded_in(messages: Sequence[Message], is_read_only: Callable[[str], bool]) -> list[Recorded]:
+    found, writes = [], 0
+    for _, call, position in answered_calls(messages):
+        found.append(Recorded(call, messages[position], writes, position == len(messages) - 1))
+        writes += not is_read_only(call.name)
+    return found
+
+
+def whole_conversation(task: Task) -> list[Message]:
+    return [*task.prompt.messages, *(task.recorded or ())]
+
+
+def as_it_was(task: Task) -> Played:
+    """What production did, up to the reply that `task.output` holds."""
+    recorded = task.recorded or ()
+    replies = (
+        position + 1
+        for position, it in enumerate(recorded)
+        if it["role"] == "assistant"
+        and not it.get("tool_calls")
+        and text_of(it).strip() == task.output
+    )
+    return Played(recorded[: next(replies, None)], writes=task.wanted_calls)
+
+
+class Recordings:
+    """What other conversations may borrow. Only training conversations belong here."""
+
+    def __init__(self, tasks: Iterable[Task], is_read_only: Callable[[str], bool]) -> None:
+        self._is_read_only = is_read_only
+        self._shared: dict[str, Recorded] = {}
+        self._by_tool = defaultdict[str, dict[str, Recorded]](dict)
+        self._own: dict[str, list[Recorded]] = {}
+        for task in {it.trace_id or it.id: it for it in tasks if it.recorded}.values():
+            for it in recorded_in(whole_conversation(task), is_read_only):
+                self._by_tool[it.call.name][it.call.key] = it
+                if is_read_only(it.call.name) and not it.writes_before:
+                    self._shared[it.call.key] = it
+
+    def own(self, task: Task, call: Call, earlier: Sequence[Call]) -> Recorded | None:
+        """From the task's own conversation. `earlier` are the calls before this one."""
+        if task.id not in self._own:
+            self._own[task.id] = recorded_in(whole_conversation(task), self._is_read_only)
+        same = [it for it in self._own[task.id] if it.call.key == call.key]
+        if not self._is_read_only(call.name):
+            repeats = sum(it.key == call.key for it in earlier)
+            return same[repeats] if repeats < len(same) else None
+        writes = repeats = 0
+        for it in earlier:
+            wrote = not self._is_read_only(it.name)
+            writes, repeats = writes + wrote, 0 if wrote else repeats + (it.key == call.key)
+        # The latest state that the episode has reached, and never one after a write that it lacks.
+        reached = max((it.writes_before for it in same if it.writes_before <= writes), default=-1)
+        same = [it for it in same if it.writes_before == reached]
+        return same[min(repeats, len(same) - 1)] if same else None
+
+    def borrowed(self, call: Call) -> Recorded | None:
+        return self._shared.get(call.key)
+
+    def similar(self, call: Call, count: int) -> list[Recorded]:
+        words = set(words_of(call.key))
+
+        def distance(other: Recorded) -> float:
+            theirs = set(words_of(other.call.key))
+            return -len(words & theirs) / max(len(words | theirs), 1)
+
+        latest = [*self._by_tool.get(call.name, {}).values()][-_SIMILAR_FROM:]
+        return sorted(latest, key=distance)[:count]

@@ -1,0 +1,147 @@
+"""Training on episodes that the caller's own code plays, by sampling the policy turn by turn."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from learning.conversation import Conversation, Message, Played, Task
+from learning.environment.episode import Turn
+from learning.errors import UserError
+from learning.rewards.rubric import Grade, Grader
+from learning.rewards.score import Score
+from learning.rollout.generation import Generation
+from learning.rollout.policy import Policy
+from learning.rollout.policy_agent import Sample
+from learning.serving.protocol import ChatRequest
+from learning.serving.replies import choice
+from learning.training.config import TrainingConfig
+from learning.training.groups import Group, Member, Prompted
+from learning.training.scoring import Attempt, Attempts, graded
+from learning.training.stepper import Batch, Stepper
+
+_LOOK_AGAIN_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Sampled:
+    turn: Turn
+    choice: dict[str, Any]
+    """As the chat API gives it."""
+    malformed: bool = False
+
+
+@dataclass(frozen=True)
+class ReturnedEpisode:
+    last_request: list[Message]
+    turns: list[Sampled]
+    reward: float | None
+
+
+@dataclass(frozen=True)
+class ReturnedGroup:
+    task: Task
+    episodes: list[ReturnedEpisode]
+
+
+class Caller(Protocol):
+    def waiting_requests(self) -> dict[int, dict[str, Any]]: ...
+
+    def answer(self, replies: Mapping[int, Sampled | str]) -> None:
+        """A text is a refusal."""
+
+    def groups_for(self, step: int) -> list[ReturnedGroup] | None: ...
+
+    def has_left(self) -> bool: ...
+
+
+@dataclass
+class OwnLoop:
+    caller: Caller
+    policy: Policy
+    stepper: Stepper
+    grader: Grader
+    config: TrainingConfig
+
+    def batch_for(self, step: int) -> Batch | None:
+        """Answers the caller's requests until it sends this step's groups, or leaves."""
+        with self.stepper.sampling() as sample:
+            while True:
+                # In this order, so that groups sent just before leaving are not lost.
+                left = self.caller.has_left()
+                if (returned := self.caller.groups_for(step)) is not None:
+                    break
+                if left:
+                    return None
+                if waiting := self.caller.waiting_requests():
+                    self.caller.answer(self._replies(waiting, sample, step - 1))
+                else:
+                    time.sleep(_LOOK_AGAIN_SECONDS)
+        return Batch(self.stepper.with_advantages([*map(self._group, returned)]))
+
+    def _replies(
+        self, waiting: dict[int, dict[str, Any]], sample: Sample, version: int
+    ) -> dict[int, Sampled | str]:
+        replies, asked = dict[int, Sampled | str](), {}
+        for name, body in waiting.items():
+            request = ChatRequest(**body)
+            try:
+                prompt = self.policy.chat.prompt(body["messages"], request.tools)
+                asked[name] = (request, self._generation(name, prompt, request, version))
+            except UserError as error:
+                replies[name] = str(error)
+        done = sample([generation for _, generation in asked.values()]) if asked else []
+        for (name, (request, _)), generation in zip(asked.items(), done, strict=True):
+            [rollout], chat = generation.rollouts, self.policy.chat
+            garbled = request.may_call and chat.read(rollout.tokens, request.tools)[2]
+            turn = Turn(generation.prompt, rollout)
+            replies[name] = Sampled(turn, choice(0, chat, rollout, request), garbled)
+        return replies
+
+    def _generation(
+        self, name: int, prompt: tuple[int, ...], request: ChatRequest, version: int
+    ) -> Generation:
+        if (room := self.policy.context_length - len(prompt)) < 1:
+            raise UserError(f"The prompt's {len(prompt)} tokens fill the model's context.")
+        limit = request.max_completion_tokens or request.max_tokens or self.config.max_new_tokens
+        rng = np.random.default_rng([self.config.seed, name])
+        return Generation(prompt, min(limit or 1, room), rng=rng, policy_version=version)
+
+    def _group(self, returned: ReturnedGroup) -> Group:
+        item = Prompted(returned.task, ())
+        made = [_attempt(returned.task.prompt, episode) for episode in returned.episodes]
+        attempts, rewards = Attempts(item, made), [it.reward for it in returned.episodes]
+        if None in rewards:
+            return graded(self.grader, [attempts])[0]
+        grades = self._with_audits(attempts, rewards)
+        members = [
+            Member(it.rollout, it.text, grade, None, it.played, it.turns)
+            for it, grade in zip(made, grades, strict=True)
+        ]
+        return Group(item, members)
+
+    def _with_audits(self, attempts: Attempts, rewards: Sequence[float | None]) -> list[Grade]:
+        """The caller's rewards take the rubric's place, but the watch still reads its audits."""
+        columns = {
+            term.name: self.grader.score(term, attempts.answers)
+            if term.role == "audit"
+            else [Score()] * len(rewards)
+            for term in self.grader.rubric.terms
+        }
+        return [
+            Grade({name: column[row] for name, column in columns.items()}, reward, vetoed=False)
+            for row, reward in enumerate(rewards)
+        ]
+
+
+def _attempt(opening: Conversation, episode: ReturnedEpisode) -> Attempt:
+    turns, shared = [it.turn for it in episode.turns], len(opening.messages)
+    last: Message = episode.turns[-1].choice["message"]
+    played = Played(
+        (*episode.last_request[shared:], last), malformed=sum(it.malformed for it in episode.turns)
+    )
+    if not all(turn.rollout.finished for turn in turns):
+        played = replace(played, ending="limit")
+    return Attempt.of(played, turns)

@@ -1,0 +1,69 @@
+"""From sampled replies and played episodes to graded groups."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from learning.conversation import Played, Rollout
+from learning.environment.episode import Episode, Failure, Turn, gist
+from learning.rewards.rubric import Grader
+from learning.rewards.score import Answer
+from learning.training.groups import Group, Member, Prompted
+
+
+@dataclass(frozen=True)
+class Attempt:
+    rollout: Rollout
+    text: str
+    played: Played | None = None
+    turns: tuple[Turn, ...] = ()
+
+    @classmethod
+    def of(cls, played: Played, turns: Sequence[Turn], count: int = 1) -> "Attempt":
+        rollout = Rollout(
+            tuple(token for turn in turns for token in turn.rollout.tokens),
+            tuple(logprob for turn in turns for logprob in turn.rollout.logprobs),
+            played.ending != "limit",
+            count,
+            min(turn.rollout.policy_version for turn in turns),
+        )
+        return cls(rollout, played.reply, played, tuple(turns))
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """At one task."""
+
+    item: Prompted
+    made: list[Attempt]
+    dropped: list[Failure] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, item: Prompted, episodes: Sequence[Episode]) -> "Attempts":
+        """Equal episodes become one attempt, with their count."""
+        alike = defaultdict[object, list[Episode]](list)
+        for it in episodes:
+            if it.turns and not it.failure:
+                sampled = tuple(turn.rollout.tokens for turn in it.turns)
+                alike[sampled, gist(it.added), it.ending].append(it)
+        made = [Attempt.of(same[0].played, same[0].turns, len(same)) for same in alike.values()]
+        return cls(item, made, [it.failure for it in episodes if it.failure])
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [(replace(self.item.task, played=it.played), it.text) for it in self.made]
+
+
+def graded(grader: Grader, attempts: Sequence[Attempts]) -> list[Group]:
+    grades = iter(grader.grade([answer for it in attempts for answer in it.answers]))
+    return [
+        Group(
+            own.item,
+            [
+                Member(it.rollout, it.text, next(grades), None, it.played, it.turns)
+                for it in own.made
+            ],
+            own.dropped,
+        )
+        for own in attempts
+    ]

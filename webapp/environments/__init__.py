@@ -1,0 +1,1 @@
+"""The environment in which a project's agent plays its episodes."""

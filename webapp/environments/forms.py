@@ -1,0 +1,68 @@
+from typing import Any
+
+from django import forms
+
+from learning.environment.settings import EpisodeSettings
+from webapp.environments.requests import PlayRequest, ToolRequest
+from webapp.projects.request_form import RequestForm
+
+MODES = {
+    "replay": "Replay: the recorded result",
+    "live": "Live: my own endpoint",
+    "simulated": "Simulated: the judge's model",
+}
+_USERS = {
+    "none": "Nobody: an episode ends at its first reply",
+    "recorded": "The recorded messages, in order",
+    "simulated": "The judge's model, with the real user's goal",
+}
+_BRANCHES = {"flagged": "The first turn, and one flagged bad", "all": "Every recorded turn"}
+
+
+def _tick(label: str) -> forms.BooleanField:
+    return forms.BooleanField(label=label, label_suffix="", required=False)
+
+
+class SettingsForm(RequestForm):
+    request_type = EpisodeSettings
+
+    user = forms.ChoiceField(label="The user is played by", choices=_USERS.items())
+    branch = forms.ChoiceField(label="Episodes start at", choices=_BRANCHES.items())
+    max_turns = forms.IntegerField(label="Most turns")
+    max_tokens = forms.IntegerField(label="Most sampled tokens")
+    max_seconds = forms.IntegerField(label="Most seconds")
+    enabled = _tick("Train and gate on conversations with tools")
+
+
+class ToolForm(RequestForm):
+    request_type = ToolRequest
+
+    name = forms.CharField(widget=forms.HiddenInput, strip=False)
+    mode = forms.ChoiceField(label="Calls are answered by", choices=MODES.items())
+    read_only = _tick("It only reads, so replay may borrow other conversations' results")
+    url = forms.CharField(label="Live address", required=False)
+    protocol = forms.ChoiceField(
+        label="It is", choices=[("http", "A plain HTTP endpoint"), ("mcp", "An MCP server")]
+    )
+    api_key = forms.CharField(
+        label="Its key",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Stored encrypted. Empty keeps the stored one.",
+    )
+    safe = _tick("It is safe to call at this address, many times and with any arguments")
+
+
+class PlayForm(RequestForm):
+    request_type = PlayRequest
+
+    trace_id = forms.CharField(label="Trace id", required=False, help_text="Empty: the latest.")
+    turn = forms.IntegerField(
+        label="From message", required=False, help_text="Empty: the first flagged, or the first."
+    )
+    candidate = forms.ChoiceField(label="Played by", required=False)
+
+    def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
+        super().__init__(*data, **options)
+        field: Any = self.fields["candidate"]
+        field.choices = [*((it, it) for it in candidates), ("", "The recorded actions")]

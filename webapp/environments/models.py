@@ -1,0 +1,55 @@
+from django.db import models
+
+from learning.environment.settings import EpisodeSettings
+from webapp.deployments.models import Candidate
+from webapp.projects.jobs import Job
+from webapp.projects.models import Project
+
+
+class Setup(models.Model):
+    project = models.OneToOneField(Project, models.CASCADE)
+    stored_settings = models.JSONField(default=dict)
+
+
+class Tool(models.Model):
+    """What an admin has said about a tool. With no row, it is replayed and taken to write."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="tools", db_index=False)
+    name = models.CharField(max_length=200)
+    mode = models.CharField(max_length=20, default="replay")
+    read_only = models.BooleanField(default=False)
+    safe = models.BooleanField(default=False)
+    url = models.CharField(max_length=500, blank=True)
+    protocol = models.CharField(max_length=10, default="http")
+    sealed_key = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_tool_a_name")]
+
+
+class Survey(Job):
+    """How well the environment answers held-out conversations. A project keeps its latest."""
+
+    task_name = "webapp.environments.tasks.survey"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="surveys")
+    simulate = models.BooleanField()
+    findings = models.JSONField(default=dict)
+
+
+class Playthrough(Job):
+    """One episode in the playground."""
+
+    task_name = "webapp.environments.tasks.play"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="playthroughs")
+    # Empty to replay what production did.
+    candidate = models.ForeignKey(Candidate, models.CASCADE, null=True, related_name="+")
+    trace_id = models.CharField(max_length=200)
+    turn = models.PositiveIntegerField()
+    findings = models.JSONField(default=dict)
+
+
+def settings_of(project: Project) -> EpisodeSettings:
+    stored = Setup.objects.filter(project=project).values_list("stored_settings", flat=True)
+    return EpisodeSettings.model_validate(stored.first() or {})

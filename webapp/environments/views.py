@@ -1,0 +1,118 @@
+from django.contrib import messages
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from learning.errors import UserError
+from webapp.deployments.models import champion_of
+from webapp.environments import actions
+from webapp.environments.forms import PlayForm, SettingsForm, ToolForm
+from webapp.environments.models import settings_of
+from webapp.environments.seen import RECENT, tools_seen
+from webapp.projects.access import PageRequest, project_view
+from webapp.projects.models import Role
+from webapp.review.chat import chat_rows
+
+
+def _play_form(request: PageRequest, *data: object) -> PlayForm:
+    names = [it.name for it in request.project.candidates.order_by("-pk")]
+    initial = {"candidate": champion_of(request.project).name} | request.GET.dict()
+    return PlayForm(*data, candidates=names, initial=initial)
+
+
+def _page(request: PageRequest, **bound: object) -> HttpResponse:
+    project, survey = request.project, request.project.surveys.last()
+    findings = survey.findings if survey else {}
+    rows = [
+        {
+            "tool": it,
+            "replay": findings.get("replay", {}).get(it.setting.name),
+            "simulation": findings.get("tools", {}).get(it.setting.name),
+        }
+        for it in tools_seen(project)
+    ]
+    context = {
+        "rows": rows,
+        "recent": RECENT,
+        "survey": survey,
+        "settings_form": SettingsForm(initial=settings_of(project).model_dump()),
+        "play_form": _play_form(request),
+    }
+    return render(request, "environments/page.html", context | bound)
+
+
+@project_view(Role.VIEWER)
+def environment(request: PageRequest) -> HttpResponse:
+    return _page(request)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def save_settings(request: PageRequest) -> HttpResponse:
+    if not (form := SettingsForm(request.POST)).is_valid():
+        return _page(request, settings_form=form)
+    settings = form.cleaned_data["request"]
+    actions.set_settings(project=request.project, settings=settings, actor=request.user.username)
+    messages.success(request, "Saved.")
+    return redirect("environment", request.project)
+
+
+@project_view(Role.ADMIN)
+def tool(request: PageRequest) -> HttpResponse:
+    project, name = request.project, request.GET.get("name")
+    known = {it.setting.name: it for it in tools_seen(project)}
+    if (seen := known.get(name or next(iter(known), ""))) is None:
+        raise Http404
+    form = ToolForm(request.POST or None, initial=vars(seen.setting))
+    if form.is_valid():
+        try:
+            asked = form.cleaned_data["request"]
+            actions.set_tool(project=project, asked=asked, actor=request.user.username)
+            messages.success(request, f"Saved {asked.name}.")
+            return redirect("environment", project)
+        except UserError as error:
+            form.add_error(None, str(error))
+    return render(request, "environments/tool.html", {"tool": seen, "form": form})
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def survey(request: PageRequest) -> HttpResponse:
+    if "cancel" in request.POST:
+        for job in request.project.surveys.all():
+            job.cancel()
+    else:
+        actions.start_survey(project=request.project, simulate="simulate" in request.POST)
+    return redirect("environment", request.project)
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def play(request: PageRequest) -> HttpResponse:
+    project = request.project
+    if (form := _play_form(request, request.POST)).is_valid():
+        try:
+            asked = form.cleaned_data["request"]
+            job = actions.start_playthrough(
+                project=project, asked=asked, actor=request.user.username
+            )
+            return redirect("episode", project, job.pk)
+        except UserError as error:
+            form.add_error(None, str(error))
+    return _page(request, play_form=form)
+
+
+@project_view(Role.ADMIN)
+def episode(request: PageRequest, pk: int) -> HttpResponse:
+    """A POST cancels it."""
+    job = get_object_or_404(request.project.playthroughs, pk=pk)
+    if request.method == "POST" and job.cancel():
+        job.refresh_from_db()
+    added = job.findings.get("messages", [])
+    context = {
+        "job": job,
+        "before": chat_rows(job.findings.get("prompt", [])),
+        "played": chat_rows(added),
+        "sources": [it["source"] for it in added if it["source"]],
+    }
+    return render(request, "environments/episode.html", context)

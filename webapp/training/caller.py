@@ -1,0 +1,82 @@
+"""An own loop, as the trainer sees it."""
+
+import json
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from django.db import transaction
+from pydantic import TypeAdapter
+
+from learning.conversation import Conversation, Task
+from learning.errors import UserError
+from learning.formats.json_values import storable, storable_text
+from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
+from webapp.traces.labelled_tasks import guarded_task_ids
+from webapp.traces.models import Split
+from webapp.training.models import Run
+
+IDLE_SECONDS, _AT_ONCE = 1800, 256
+_SAMPLED = TypeAdapter(Sampled)
+
+
+class StoredCaller:
+    def __init__(self, run: Run) -> None:
+        self._run, self._heard_at, self._step = run, time.monotonic(), 0
+        self.left_out = 0
+
+    @cached_property
+    def _guarded(self) -> set[str]:
+        return guarded_task_ids(self._run.project, Split.TRAIN)
+
+    def waiting_requests(self) -> dict[int, dict[str, Any]]:
+        rows = self._run.completions.filter(waiting=True).order_by("pk")[:_AT_ONCE]
+        return {pk: json.loads(text) for pk, text in rows.values_list("pk", "request")}
+
+    @transaction.atomic
+    def answer(self, replies: Mapping[int, Sampled | str]) -> None:
+        self._heard_at = time.monotonic()
+        if not self._run.update_if_held():
+            raise UserError("The run has ended, or another trainer has it.")
+        for pk, reply in replies.items():
+            row = self._run.completions.filter(pk=pk)
+            if isinstance(reply, str):
+                row.update(waiting=False, refusal=storable_text(reply), request="")
+            else:
+                sampled = storable(_SAMPLED.dump_python(reply, mode="json"), set())
+                row.update(
+                    waiting=False, sampled=sampled, version=reply.turn.rollout.policy_version
+                )
+
+    def has_left(self) -> bool:
+        closed = Run.objects.filter(pk=self._run.pk, closed=True).exists()
+        return closed or time.monotonic() - self._heard_at > IDLE_SECONDS
+
+    def groups_for(self, step: int) -> list[ReturnedGroup] | None:
+        run = self._run
+        if step != self._step:
+            self._step, self._heard_at = step, time.monotonic()
+            # Their versions stay, so that a late sender is told that they are stale.
+            run.completions.filter(version__lt=step - 2).update(request="", sampled=None)
+        if (sent := run.submissions.filter(step=step).first()) is None:
+            return None
+        rows = {row.name: row for row in run.completions.filter(step=step)}
+        groups = []
+        for position, (name, group) in enumerate(zip(sent.task_ids, sent.groups, strict=True)):
+            if name in self._guarded:
+                continue
+            first = json.loads(rows[group["episodes"][0]["completions"][0]].request)
+            prompt = Conversation(first["messages"], first.get("tools", []))
+            episodes = [
+                ReturnedEpisode(
+                    json.loads(rows[it["completions"][-1]].request)["messages"],
+                    [_SAMPLED.validate_python(rows[turn].sampled) for turn in it["completions"]],
+                    it["reward"],
+                )
+                for it in group["episodes"]
+            ]
+            task = Task(f"{name}-{position}", prompt, reference=group["reference"])
+            groups.append(ReturnedGroup(task, episodes))
+        self.left_out = len(sent.groups) - len(groups)
+        return groups
