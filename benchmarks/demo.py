@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -27,7 +28,7 @@ def _resident_bytes(root: psutil.Process) -> int:
     return total
 
 
-def _measure(arguments: list[str]) -> dict[str, Any]:
+def measure(arguments: list[str], shown: Sequence[str] = _SHOWN) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as home:
         file = Path(home, "report.json")
         command = [str(Path(sys.executable).with_name("tracewheel")), "demo", "--exit", *arguments]
@@ -41,7 +42,7 @@ def _measure(arguments: list[str]) -> dict[str, Any]:
         if demo.returncode:
             sys.exit(demo.returncode)
         report = json.loads(file.read_text())
-    return {name: report[name] for name in (*_SHOWN, "promoted")} | {
+    return {name: report[name] for name in (*shown, "promoted")} | {
         "minutes": round((time.monotonic() - started) / 60, 1),
         "peak_gb": round(peak / 1e9, 2),
     }
@@ -51,7 +52,7 @@ def main() -> None:
     options = parse_options(__doc__)
     common = [f"--corrections={options.corrections}", f"--flags={options.flags}"]
     common.append(f"--data={options.data}")
-    runs = [_measure([*common, f"--seed={seed}"]) for seed in options.seeds]
+    runs = [measure([*common, f"--seed={seed}"]) for seed in options.seeds]
     accuracies = [run["accuracy"] for run in runs]
     figures = {
         "final": fmean(accuracy["final"] for accuracy in accuracies),

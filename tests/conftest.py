@@ -7,7 +7,7 @@ import torch
 from learning.rollout.policy import load_policy
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
-from tests import tiny
+from tests import tiny, tiny_agent
 from tests.support import serving
 
 
@@ -50,3 +50,22 @@ def engine(tiny_model):
 def inference_url(engine):
     with serving(create_app(engine)) as url:
         yield f"{url}/v1"
+
+
+@pytest.fixture(scope="session")
+def agent_model(tmp_path_factory):
+    return tiny_agent.save_model(tmp_path_factory.mktemp("agent-model"))
+
+
+@pytest.fixture(scope="session")
+def agent_url(agent_model):
+    with serving(create_app(Engine(load_policy(agent_model, torch.float32)))) as url:
+        yield f"{url}/v1"
+
+
+@pytest.fixture(scope="session")
+def guessing_agent(agent_model, tmp_path_factory):
+    settings = {"steps": 0, "warm_start_epochs": 4, "warm_start_rate": 3e-3}
+    lessons = tiny_agent.guessing_lessons(64)
+    trainer = tiny.trainer(agent_model, [], demonstrations=lessons, **settings)
+    return trainer.run(tmp_path_factory.mktemp("guessing")).adapter

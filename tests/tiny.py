@@ -25,16 +25,16 @@ TEMPLATE = (
 EXACT = Rubric(terms=[ReferenceTerm(name="right", match="exact")])
 
 
-def save_tiny_model(folder, architecture="llama", **options):
+def save_tiny_model(folder, architecture="llama", template=TEMPLATE, more_words=(), **options):
     words = ["<|end|>", "<|start|>", "?", "system", "user", "assistant", *PROMPT.split()]
-    words += [*KINDS, *itertools.chain(*KINDS.values()), *FILLERS]
+    words += [*KINDS, *itertools.chain(*KINDS.values()), *FILLERS, *more_words]
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         eos_token="<|end|>",
         bos_token="<|start|>",
-        chat_template=TEMPLATE,
+        chat_template=template,
     ).save_pretrained(folder)
     torch.manual_seed(0)
     config = AutoConfig.for_model(

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from webapp.stack import Stack
 
 _ACTOR = "command line"
+_NETWORKS = "TRACEWHEEL_ALLOWED_NETWORKS"
 _DEFAULT_PORT = 8000
 _PORT = click.IntRange(0, 65535)
 
@@ -88,6 +89,8 @@ def up(port: int, no_inference: bool) -> None:
 @click.option("--corrections", type=click.IntRange(1), default=64, show_default=True)
 @click.option("--flags", type=click.IntRange(0), default=300, show_default=True)
 @click.option("--hack", is_flag=True, help="Show a reward hack, and how it is stopped.")
+@click.option("--agent", is_flag=True, help="Train an agent that searches and reads a mailbox.")
+@click.option("--replay", is_flag=True, help="With --agent: train on recorded results alone.")
 def demo(
     data: Path | None,
     seed: int,
@@ -97,14 +100,22 @@ def demo(
     corrections: int,
     flags: int,
     hack: bool,
+    agent: bool,
+    replay: bool,
 ) -> None:
-    """Run the whole loop on a routing task, with a simulated reviewer."""
+    """Run the whole loop on a routing task or an agent, with a simulated reviewer."""
     started = time.monotonic()
+    from webapp.demo.agent import AgentDemo
     from webapp.demo.data import load_data
     from webapp.demo.hack import HackDemo
     from webapp.demo.rounds import Demo
-    from webapp.demo.summary import summary_table
+    from webapp.demo.summary import agent_table, summary_table
 
+    if (agent and (data or hack)) or (replay and not agent):
+        raise UserError("--agent makes its own task, and --replay goes only with it.")
+    if agent:
+        # For the mailbox's tools, which this process serves.
+        os.environ[_NETWORKS] = f"{os.environ.get(_NETWORKS, '')} 127.0.0.1"
     task = load_data(data)
     if report and (report.is_dir() or not os.access(report.absolute().parent, os.W_OK)):
         raise UserError(f"Cannot write the report to {report}: name a file in a writable folder.")
@@ -116,16 +127,21 @@ def demo(
         port = 0
         with suppress(UserError):
             port = free_port(_DEFAULT_PORT)
-    with running_stack(port, inference=True) as stack:
+    with running_stack(port, inference=True) as stack, ExitStack() as held:
         _announce(stack)
         stack.wait_for_models()
         project, key = start_project(name=unused_name("demo"), actor="the demo")
-        story = HackDemo if hack else Demo
-        play = story(stack.url, project.name, key, task, seed, corrections, flags).play
+        if agent:
+            played = AgentDemo(stack.url, project.name, key, seed, replay)
+            held.enter_context(played.tools())
+            play = played.play
+        else:
+            story = HackDemo if hack else Demo
+            play = story(stack.url, project.name, key, task, seed, corrections, flags).play
         figures = _while_tending(stack, play) | {"seconds": round(time.monotonic() - started, 1)}
         if report:
             report.write_text(json.dumps(figures, indent=2) + "\n")
-        click.echo(summary_table(figures, stack.url))
+        click.echo((agent_table if agent else summary_table)(figures, stack.url))
         if not then_exit:
             _stay_up(stack)
 

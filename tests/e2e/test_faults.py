@@ -16,7 +16,7 @@ import psycopg
 import pytest
 
 from learning.training.config import Symptom
-from tests import tiny
+from tests import tiny, tiny_agent
 from tests.e2e.processes import ModelServer, postgresql, redis
 from tests.e2e.test_unattended import TERMS, verdict
 from tests.stand_in import stand_in
@@ -115,12 +115,20 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
     wait_for(lambda: ask("GET", "releases")["items"])
     ask("POST", "releases/1/override", {"reason": "The faults need an adapter in service."})
     ask("POST", "rules", {"name": "quality"})
-    config = {"steps": 100, "tasks_per_step": 2, "group_size": 8, "validation_tasks": 0}
+    ask("POST", "traces", [tiny_agent.trace(n, labels=[label]) for n in range(40)])
+    ask("PUT", "environment", {"max_turns": 2})
+    config = {
+        "max_new_tokens": 4,
+        "steps": 100,
+        "tasks_per_step": 2,
+        "group_size": 8,
+        "validation_tasks": 0,
+    }
     ask("POST", "runs", {"config": config | {"unwatched": get_args(Symptom)}, "gate": False})
 
     with ThreadPoolExecutor() as pool:
         clients = (traffic.send_traces, traffic.call_the_gateway, traffic.watch_the_champion)
-        running = [pool.submit(it) for it in clients]
+        running, episodes = [pool.submit(it) for it in clients], []
 
         def progress():
             for client in running:
@@ -137,6 +145,8 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
             wait_for(lambda: ask("GET", "runs/2")["stage"] == "grpo")
             for name in ("web", "worker", "redis", "postgresql", "inference"):
                 wait_for_progress()
+                survey = ask("POST", "environment/surveys", {"simulate": True})["id"]
+                episodes.append(ask("POST", "environment/episodes", {})["id"])
                 stack.parts[name].kill()
                 served = len(traffic.replies)
                 time.sleep(3)
@@ -167,6 +177,8 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
         return sum(counts)
 
     wait_for(lambda: unfinished_jobs() == 0)
+    for job in (f"surveys/{survey}", *(f"episodes/{it}" for it in episodes)):
+        assert ask("GET", f"environment/{job}")["state"] == "done"
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
     names = Counter(it["id"] for it in stored)
     assert {names[it] for it in traffic.traces + traffic.replies} == {1}

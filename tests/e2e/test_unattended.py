@@ -13,7 +13,7 @@ TERMS = [
 
 def verdict(data):
     words = data["conversation"][-1]["content"].split()
-    return {"choice": "good" if set(tiny.KINDS.get(data["reply"], [])) & set(words) else "bad"}
+    return {"choice": "good" if set(tiny.KINDS.get(data.get("reply"), [])) & set(words) else "bad"}
 
 
 def test_a_judges_flags_reach_the_gate_with_no_click(installation):

@@ -7,9 +7,10 @@ from django.apps import apps
 from django.db import connection
 from django.utils import timezone
 
-from tests import tiny
+from tests import tiny, tiny_agent
 from tests.webapp.helpers import set_rule, store, trace
 from tests.webapp.training.running import finished_run
+from webapp.environments.tasks import play, survey
 from webapp.evals.tasks import evaluate
 from webapp.evals.tasks import sweep as sweep_evals
 from webapp.projects.models import User
@@ -58,6 +59,13 @@ def furnish(project, api):
     rule, now = project.rules.get(), timezone.now()
     evaluate(rule.rounds.get().pk)
     rule.alerts.create(text="It fell.", since=now, until=now, state="done")
+    for n, split in ((48, "train"), (50, "held-out")):
+        messages = tiny_agent.conversation(n, f"{PRIVATE} Lovelace")
+        store(project, tiny_agent.trace(n, messages=messages, user_id="user-ada", split=split))
+    tool = {"name": "look", "url": "http://127.0.0.1:1/", "api_key": "sk-secret"}
+    api.post("/environment/tools", tool, "PUT")
+    survey(api.post("/environment/surveys", {}).json()["id"])
+    play(api.post("/environment/episodes", {}).json()["id"])
     api.post("/forecasts", {})
     api.post("/erasures", {"user_id": "nobody"})
 

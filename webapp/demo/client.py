@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 import openai
@@ -12,12 +12,14 @@ import openai
 from learning.errors import UserError
 
 _WAVE = 192
+_In = TypeVar("_In")
 
 
 @dataclass(frozen=True)
 class Reply:
     id: str
     text: str
+    turns: int = 1
 
 
 class Product:
@@ -54,6 +56,15 @@ class Product:
             )
             return Reply(completion.id, (completion.choices[0].message.content or "").strip())
 
+        return self.for_each(one, texts, candidate)
+
+    def for_each(
+        self,
+        one: Callable[[openai.AsyncOpenAI, _In], Awaitable[Reply]],
+        items: Sequence[_In],
+        candidate: str | None = None,
+        at_once: int = _WAVE,
+    ) -> list[Reply]:
         async def every() -> list[Reply]:
             replies: list[Reply] = []
             async with openai.AsyncOpenAI(
@@ -63,9 +74,9 @@ class Product:
                 http_client=openai.DefaultAsyncHttpxClient(trust_env=False),
             ) as client:
                 # Waves give the server full batches, and leave it the processor meanwhile.
-                for start in range(0, len(texts), _WAVE):
-                    wave = texts[start : start + _WAVE]
-                    replies += await asyncio.gather(*(one(client, text) for text in wave))
+                for start in range(0, len(items), at_once):
+                    wave = items[start : start + at_once]
+                    replies += await asyncio.gather(*(one(client, it) for it in wave))
             return replies
 
         try:

@@ -83,7 +83,8 @@ class Question:
 
 
 def subjects(rng: random.Random) -> list[str]:
-    return rng.sample(_PROJECTS.split(), len(_PROJECTS.split()))
+    every = [f"project {name}" for name in _PROJECTS.split()]
+    return rng.sample(every, len(every))
 
 
 class Mailbox:
@@ -116,7 +117,7 @@ class Mailbox:
             sender, answer = rng.choice(strangers), UNKNOWN
         elif luck < _UNKNOWN_SENDER + _UNKNOWN_FACT:
             fact, answer = rng.choice(sorted(_FACTS.keys() - mail.facts.keys())), UNKNOWN
-        text = rng.choice(_FACTS[fact][2]).format(who=sender, what=f"project {subject}")
+        text = rng.choice(_FACTS[fact][2]).format(who=sender, what=subject)
         return Question(text, answer, subject, sender, fact)
 
     def search(self, query: str) -> list[Mail]:
@@ -131,7 +132,7 @@ class Mailbox:
     def call(self, tool: str, arguments: Any) -> str:
         match tool, arguments:
             case "search", {"query": str(query)}:
-                hits = [f"{it.id} {it.sender}: {it.subject}" for it in self.search(query)]
+                hits = [f"{it.id} from {it.sender}" for it in self.search(query)]
                 return "\n".join(hits) or "No mail found."
             case "read", {"id": int(number) | float(number)}:
                 mail = self.mail.get(int(number))

@@ -21,7 +21,7 @@ def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[d
 
     query = question.subject
     if rng.random() < _NAMES_THE_SENDER:
-        query = f"{question.sender} {query}"
+        query = f"{query} {question.sender}"
     call("search", query=query)
     hits, answer = mailbox.search(query), UNKNOWN
     if rng.random() > _TAKES_THE_NEWEST:

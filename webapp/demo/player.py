@@ -1,15 +1,13 @@
-"""Plays an app, a reviewer and an admin against the product. Nothing overrides the gate."""
+"""Plays an app and a reviewer on a routing task."""
 
 import random
-import sys
-import time
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from learning.conversation import Conversation
-from learning.errors import UserError
-from webapp.demo.client import Product, Reply
+from webapp.demo.admin import Admin
+from webapp.demo.client import Reply
 from webapp.demo.data import DemoData, Item
 from webapp.demo.reviewer import SimulatedReviewer
 
@@ -23,7 +21,7 @@ _LIVE_SHARE, _MOST_LIVE = 0.4, 1100
 _BATCH = 48
 
 
-class Player:
+class Player(Admin):
     def __init__(
         self,
         url: str,
@@ -34,9 +32,8 @@ class Player:
         corrections: int,
         flags: int,
     ) -> None:
-        self._identity = {"project": project, "api_key": api_key, "seed": seed}
-        self._data, self._seed = data, seed
-        self._product = Product(url, project, api_key)
+        super().__init__(url, project, api_key, seed)
+        self._data = data
         self.reviewer = SimulatedReviewer(self._product, corrections, flags)
         # Each message is sent once, so none counts twice in an experiment.
         distinct = {
@@ -46,7 +43,6 @@ class Player:
         self._unsent = random.Random(seed).sample(list(distinct.values()), len(distinct))
         self._kept_for_live = min(int(_LIVE_SHARE * len(distinct)), _MOST_LIVE)
         self._max_tokens = 4 + max(len(item.label.encode()) for item in data.train) // 2
-        self._started = time.monotonic()
 
     def begin(self, rubric: dict[str, Any]) -> None:
         self._say(f"Data: {self._data.description}. The reviewer is simulated from its labels")
@@ -65,52 +61,12 @@ class Player:
             for item, reply in self._serve_for_review(_BATCH):
                 reviewer.correct(item, reply)
 
-    def train(self, *, gate: bool = True, **config: Any) -> dict[str, Any]:
-        request = {"config": {"seed": self._seed, **config}, "gate": gate}
-        return self.finished(self._product.api("POST", "/runs", request))
-
-    def finished(self, run: dict[str, Any]) -> dict[str, Any]:
-        if (run := self.follow(run))["state"] != "done":
-            raise UserError(f"Run {run['number']} {run['state']}. {run['error']}")
-        return run
-
-    def follow(self, run: dict[str, Any]) -> dict[str, Any]:
-        """Until it ends or is paused."""
-        shown = None
-        while run["state"] in ("queued", "running"):
-            quarter = (run["stage"], 4 * run["step"] // max(run["steps"], 1))
-            if quarter != shown:
-                progress = f", step {run['step']} of {run['steps']}" if run["steps"] else ""
-                self._say(f"Run {run['number']}: {run['stage'].replace('_', ' ')}{progress}")
-                shown = quarter
-            time.sleep(2)
-            run = self._product.api("GET", f"/runs/{run['number']}")
-        return run
-
-    def release(self, run: dict[str, Any]) -> dict[str, Any]:
-        self._say(f"The gate compares {run['candidate']} with the champion")
-        release = self._product.release_of(run["candidate"])
-        self._say(release["reason"])
-        route = f"/releases/{release['number']}"
-        while release["status"] == "live" and self._unsent:
-            for item, reply in self._serve(_BATCH):
-                self.reviewer.rate_live(item, reply)
-            release = self._product.api("POST", f"{route}/check")
-        if release["status"] == "live":
-            self._say("The demo has no fresh message left, so it stops the undecided test")
-            release = self._product.api("POST", f"{route}/stop")
-        self._say(f"Release {release['number']}: {release['status']}. {release['reason']}")
-        for measure in release["offline"].get("measures", []):
-            del measure["regressions"]
-        return release
-
     def report(
         self, stages: dict[str, str], run: dict[str, Any], releases: list[dict[str, Any]]
     ) -> dict[str, Any]:
         """`stages` names the candidates to measure, and `run` is the last."""
         self._say(f"Measuring each stage on the {len(self._data.test)} test messages")
-        candidates = self._product.api("GET", "/candidates")["items"]
-        stages = stages | {"final": next(item["name"] for item in candidates if item["champion"])}
+        stages = stages | {"final": self.champion()}
         scores = {name: self.accuracy(name) for name in dict.fromkeys(stages.values())}
         given = self.reviewer.given
         return self._identity | {
@@ -148,6 +104,9 @@ class Player:
                 self.reviewer.label_for_evaluation(splits[reply.id], item, reply)
         return [(item, reply) for item, reply in served if splits[reply.id] == "train"]
 
-    def _say(self, text: str) -> None:
-        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-        print(f"[{minutes}:{seconds:02}] {text}", file=sys.stderr, flush=True)
+    def _serve_live_users(self) -> bool:
+        if not self._unsent:
+            return False
+        for item, reply in self._serve(_BATCH):
+            self.reviewer.rate_live(item, reply)
+        return True

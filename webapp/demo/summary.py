@@ -13,6 +13,12 @@ _HACK_STAGES = {
     "grpo": "Restarted: after GRPO",
     "final": "In service now",
 }
+_AGENT_STAGES = {
+    "base": "Base model",
+    "warm_start": "Supervised warm start",
+    "grpo": "After GRPO",
+    "final": "In service now",
+}
 
 
 def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
@@ -25,14 +31,37 @@ def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
     ]
 
 
+def _closing(report: dict[str, Any], url: str) -> list[str]:
+    return [
+        *(f"Release {it['number']}, {it['status']}. {it['reason']}" for it in report["releases"]),
+        f"It took {report['seconds'] / 60:.1f} minutes.",
+        f"\nCall the result at {url}/v1 with model {report['project']} and key {report['api_key']}",
+    ]
+
+
+def agent_table(report: dict[str, Any], url: str) -> str:
+    rows = [
+        f"  {title:<24}{report['accuracy'][stage]:7.1%}{report['made_up'][stage]:9.1%}"
+        f"{report['turns'][stage]:7.1f}   {report['candidates'][stage]}"
+        for stage, title in _AGENT_STAGES.items()
+    ]
+    return "\n".join(
+        [
+            f"\nOn {report['test_messages']} questions about mail that training never saw:\n",
+            f"  {'':<24}{'Right':>7}{'Made up':>9}{'Turns':>7}",
+            *rows,
+            f"\nA simulated reviewer labelled {report['conversations']['train']} training "
+            f"conversations. GRPO played {report['episodes']} episodes with {report['tools']} "
+            f"tools, of which the environment dropped {report['dropped']}.",
+            *_closing(report, url),
+        ]
+    )
+
+
 def summary_table(report: dict[str, Any], url: str) -> str:
     rows = [
         f"  {title:<38}{100 * report['accuracy'][stage]:6.1f}%   {report['candidates'][stage]}"
         for stage, title in (_HACK_STAGES if "hack" in report else _STAGES).items()
-    ]
-    releases = [
-        f"Release {release['number']}, {release['status']}. {release['reason']}"
-        for release in report["releases"]
     ]
     return "\n".join(
         [
@@ -44,9 +73,6 @@ def summary_table(report: dict[str, Any], url: str) -> str:
             f"{report['live_feedback']} live ratings.",
             f"The rule, declared beforehand: {report['releases'][-1]['rule']['sentence']}.",
             *(_about_the_hack(report["hack"]) if "hack" in report else []),
-            *releases,
-            f"It took {report['seconds'] / 60:.1f} minutes.",
-            f"\nCall the result at {url}/v1 with model {report['project']} and key "
-            f"{report['api_key']}",
+            *_closing(report, url),
         ]
     )

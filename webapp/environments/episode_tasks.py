@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from learning.conversation import Conversation, Demonstration, Message, Task, text_of
+from learning.conversation import Conversation, Demonstration, Message, Task, is_text, text_of
 from learning.environment.schemas import as_offered, inferred_tools, tools_for
-from learning.tool_calls import call_id, calls_in
+from learning.tool_calls import Call, call_id, calls_in, uses_tools
 from webapp.environments.models import settings_of
 from webapp.environments.seen import agent_traces
 from webapp.projects.models import Project
@@ -39,18 +39,27 @@ class EpisodeMaker:
         self._read_only = set(project.tools.filter(read_only=True).values_list("name", flat=True))
 
     @cached_property
-    def _inferred(self) -> list[dict[str, Any]]:
-        traces = agent_traces(self._project.traces.filter(split=Split.TRAIN), MOST_UNLABELLED)
-        return inferred_tools(
-            call for it in traces if not it.tools for call in calls_in(it.messages)
-        )
+    def _inferred(self) -> tuple[list[dict[str, Any]], set[str]]:
+        """From conversations that came with no definitions: their tools, and their prompts."""
+        training = self._project.traces.filter(split=Split.TRAIN)
+        calls, families = list[Call](), set[str]()
+        for trace in (it for it in agent_traces(training, MOST_UNLABELLED) if not it.tools):
+            calls += calls_in(trace.messages)
+            families.add(trace.conversation.policy_family)
+        return inferred_tools(calls), families
 
     @cached_property
     def _too_old(self) -> int:
         keys = self._project.traces.filter(split=self._split).order_by("-pk")
         return keys.values_list("pk", flat=True)[MOST_UNLABELLED:].first() or 0
 
-    def __call__(self, trace: Trace, bare: dict[int, Task], labels: list[Label]) -> TaskSet:
+    def takes(self, trace: Trace) -> bool:
+        """An agent's conversation is an episode even where it happened to call nothing."""
+        whole, (_, families) = trace.conversation, self._inferred
+        agent = uses_tools(whole) or (bool(families) and whole.policy_family in families)
+        return agent and all(map(is_text, trace.messages))
+
+    def of(self, trace: Trace, bare: dict[int, Task], labels: list[Label]) -> TaskSet:
         found, said = TaskSet(), _Said(labels)
         if not labels and trace.pk <= self._too_old:
             return found
@@ -84,7 +93,9 @@ class EpisodeMaker:
         if bare.prompt.rules != Conversation(messages).rules:
             spoken = [it for it in messages if it["role"] not in ("system", "developer")]
             messages = [*(it for it in bare.prompt.messages if it["role"] == "system"), *spoken]
-        return Conversation(messages, trace.tools or tools_for(trace.conversation, self._inferred))
+        return Conversation(
+            messages, trace.tools or tools_for(trace.conversation, self._inferred[0])
+        )
 
     def _writes(self, messages: list[Message]) -> tuple[str, ...]:
         return tuple(it.key for it in calls_in(messages) if it.name not in self._read_only)

@@ -1,8 +1,9 @@
 """Turns traces into tasks: one for each distinct prompt, with what its labels say."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from django.db.models import Exists, OuterRef, Q
 
@@ -13,10 +14,9 @@ from learning.conversation import (
     Task,
     digest,
     is_plain_text,
-    is_text,
     text_of,
 )
-from learning.tool_calls import Call, uses_tools
+from learning.tool_calls import Call
 from webapp.projects.models import Project
 from webapp.traces.models import Label, PolicyChoice, Source, Split, Trace, Verdict
 from webapp.traces.splits import fix_splits
@@ -38,8 +38,11 @@ class TaskSet:
     """The turns of agents that were flagged good or corrected."""
 
 
-EpisodesOf = Callable[[Trace, dict[int, Task], list[Label]], TaskSet]
-"""Takes a trace with tools, the bare task of each turn that may be used, and its labels."""
+class Episodes(Protocol):
+    def takes(self, trace: Trace) -> bool: ...
+
+    def of(self, trace: Trace, bare: dict[int, Task], labels: list[Label]) -> TaskSet:
+        """`bare` has the task of each turn that may be used."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class _Judged:
 
 
 def tasks_of(
-    project: Project, split: Split, sources: Collection[str], episodes_of: EpisodesOf | None = None
+    project: Project, split: Split, sources: Collection[str], agents: Episodes | None = None
 ) -> TaskSet:
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
@@ -60,10 +63,10 @@ def tasks_of(
     for trace in _traces(project, split):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
-        if episodes_of and uses_tools(trace.conversation) and all(map(is_text, trace.messages)):
+        if agents and agents.takes(trace):
             every = dict(_current_tasks(trace, redone))
             free = {turn: task for turn, task in every.items() if task.id not in taken}
-            found = episodes_of(trace, free, sorted(usable, key=by_standing))
+            found = agents.of(trace, free, sorted(usable, key=by_standing))
             result.guarded += len(every) - len(free)
             result.demonstrations += found.demonstrations
             episodes += found.tasks

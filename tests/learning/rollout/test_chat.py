@@ -1,9 +1,10 @@
-import json
-
+import pytest
 from transformers import AutoTokenizer
 
 from learning.conversation import Conversation
-from learning.rollout.chat import ChatRenderer, read_tool_calls
+from learning.rollout.call_syntax import CallSyntax
+from learning.rollout.chat import ChatRenderer
+from learning.tool_calls import Call
 from tests.support import SMALL_MODEL
 
 
@@ -22,6 +23,44 @@ def test_tool_calls_survive_a_template_that_ignores_tools():
     assert "Finds things" in chat.text(prompt)
     assert "<tool_response>Gone" in chat.text(prompt)
     assert (prompt.count(reply[-1]), reply[-1]) == (4, chat.tokenizer.eos_token_id)
-    text, [read] = read_tool_calls(chat.text(reply))
-    assert (text, json.loads(read["function"]["arguments"])) == ("Again.", {"q": "é"})
-    assert read_tool_calls("<tool_call>{</tool_call>") == ("<tool_call>{</tool_call>", [])
+    assert chat.read(reply, tools) == ("Again.", [Call("find", {"q": "é"})], False)
+    assert chat.read(chat.reply("<tool_call>{</tool_call>"), tools)[1:] == ([], True)
+
+
+SAMPLED = '{"pin": "thread", "tack": "yarn"}'
+TAGS = "<c>\n<function=needle>\n<p=pin>\nthread\n</p>\n<p=tack>\nyarn\n</p>\n</function>\n</c>"
+
+
+@pytest.mark.parametrize(
+    ("sample", "reply", "broken"),
+    [
+        (
+            f'{{"name": "needle", "parameters": {SAMPLED}}}',
+            '{"name": "pay", "parameters": {"id": "7", "sum": 7}}',
+            '{"name": "pay", "parameters": {"id"',
+        ),
+        (
+            f'[TOOL_CALLS][{{"name": "needle", "arguments": {SAMPLED}, "id": "123456789"}}]',
+            '[TOOL_CALLS] [{"arguments": {"id": "7", "sum": 7}, "name": "pay"}]',
+            '[TOOL_CALLS][{"name": "pay"}]',
+        ),
+        (
+            f"[TOOL_CALLS]needle[ARGS]{SAMPLED}",
+            '[TOOL_CALLS]pay[ARGS]{"id": "7", "sum": 7}',
+            "[TOOL_CALLS]pay[ARGS]{7",
+        ),
+        (TAGS, "<c><function=pay><p=id>7</p>\n<p=sum>\n7\n</p></function></c>", "<c>pay</c>"),
+    ],
+)
+def test_calls_are_read_in_the_form_that_a_template_writes(sample, reply, broken):
+    schema = {"properties": {"id": {"type": "string"}}}
+    tools = [{"function": {"name": "pay", "parameters": schema}}]
+    syntax = CallSyntax(sample)
+    assert syntax.read(reply, tools) == ("", [Call("pay", {"id": "7", "sum": 7})], False)
+    assert syntax.read(broken, tools) == (broken, [], True)
+    assert syntax.read('It is {"a": 1}.', tools) == ('It is {"a": 1}.', [], False)
+
+
+def test_a_form_that_cannot_be_followed_is_refused():
+    with pytest.raises(ValueError, match="needle"):
+        CallSyntax("<calls>needle(pin='thread', tack='yarn')</calls>")

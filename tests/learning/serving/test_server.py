@@ -1,4 +1,3 @@
-from learning.serving.client import reply_text
 import asyncio
 
 import httpx
@@ -6,7 +5,7 @@ import openai
 import pytest
 
 from learning.rollout.generation import Generation
-from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.client import InferenceClient, InferenceError, reply_text
 from tests import tiny
 
 
@@ -47,9 +46,7 @@ def test_an_evicted_adapter_is_read_again(inference_url, adapters, tmp_path):
         for number in range(6):
             (tmp_path / str(number)).symlink_to(adapters["right" if number % 2 else "lazy"])
             await client.ensure_adapter(f"many-{number}", str(tmp_path / str(number)))
-        return await texts(client, 
-            [greedy(f"many-{n}", "just now dog here") for n in range(6)], 1
-        )
+        return await texts(client, [greedy(f"many-{n}", "just now dog here") for n in range(6)], 1)
 
     assert with_client(inference_url, use) == ["fruit", "animal"] * 3
 

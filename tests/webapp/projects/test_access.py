@@ -29,7 +29,8 @@ FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume 
     release-promote release-stop release-live release-override release-rollback unpin deployments
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
-    member-remove people invite invitation-withdraw audit privacy erase"""
+    member-remove people invite invitation-withdraw audit privacy erase environment-save
+    environment-tool environment-survey environment-play episode"""
 FOR_OPERATORS = "operations job-retry"
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
@@ -67,6 +68,8 @@ def addresses(furnished):
         "members": project.memberships,
         "invitations": project.invitations,
         "erasures": project.erasures,
+        "surveys": project.surveys,
+        "episodes": project.playthroughs,
     }
     values = {name: found.first().pk for name, found in rows.items()}
     values |= dict.fromkeys(["rubric", "rubrics", "runs", "releases", "steps"], 1)

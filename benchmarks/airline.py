@@ -1,0 +1,108 @@
+"""Replay's coverage of tau-airline, and the memory of a GRPO step on its longest turns."""
+
+import json
+import resource
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.options import BANK_TRIAGE
+from learning.conversation import Conversation, Task, text_of
+from learning.environment.episode import Episode
+from learning.environment.fidelity import replay_coverage
+from learning.environment.replay import Recordings
+from learning.environment.schemas import inferred_tools
+from learning.environment.settings import EpisodeSettings, ToolSetting
+from learning.environment.world import Environment, recorded_agent
+from learning.hardware import keep_freed_memory
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import ReferenceTerm, Rubric
+from learning.rollout import lora
+from learning.rollout.policy import load_policy
+from learning.tool_calls import calls_in
+from learning.training.config import TrainingConfig
+from learning.training.optimiser import Optimiser
+from learning.training.run import Trainer
+
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_READING = ("get_", "search_", "list_", "calculate", "think")
+_LONGEST_PROMPT, _TASKS, _GROUP, _NEW_TOKENS = 8000, 2, 8, 64
+
+
+def _coverage(lenders: list[Task], unseen: list[Task]) -> dict[str, int]:
+    found = replay_coverage(Recordings(lenders, lambda it: it.startswith(_READING)), unseen)
+    totals = sum(map(Counter, found.values()), Counter[str]())
+    return {
+        "reads": sum(it["calls"] for name, it in found.items() if name.startswith(_READING)),
+        **totals,
+    }
+
+
+def _step(conversations: list[Task], environment: Environment) -> dict[str, Any]:
+    """On the longest prompts that fit the model, each from another conversation."""
+    policy, longest = load_policy(_MODEL), []
+    for task in sorted(conversations, key=lambda it: -len(str(it.recorded)))[: 4 * _TASKS]:
+        messages, tools = [*task.prompt.messages, *(task.recorded or ())], task.prompt.tools
+        for turn in reversed(Conversation(messages).turns):
+            size, said = len(policy.chat.prompt(messages[:turn], tools)), text_of(messages[turn])
+            if said and size <= _LONGEST_PROMPT:
+                prompt, rest = Conversation(messages[:turn], tools), tuple(messages[turn:])
+                longest.append((size, replace(task, prompt=prompt, recorded=rest, reference=said)))
+                break
+    config = TrainingConfig(
+        group_size=_GROUP,
+        max_new_tokens=_NEW_TOKENS,
+        max_prompt_tokens=_LONGEST_PROMPT,
+        # So that every group has a gradient, which is what takes the memory.
+        min_spread=1e-9,
+    )
+    trainer = Trainer(
+        policy=policy,
+        parent=None,
+        tasks=[task for _, task in sorted(longest, key=lambda it: -it[0])[:_TASKS]],
+        validation=[],
+        grader=Grader(Rubric(terms=[ReferenceTerm(name="Like the recorded reply")])),
+        config=config,
+        report=lambda *_: None,
+        environment=environment,
+    )
+    started, stepper = time.perf_counter(), trainer.stepper
+    batch = stepper.begin(trainer.data.practised, 1, 0)()
+    stepper.learn(batch, Optimiser(trainer.model, 1e-4, 1), 1, lora.snapshot(trainer.model))
+    return {
+        "prompt_tokens": [len(it.tokens) for it in trainer.data.practised],
+        "groups_trained": sum(group.teaches for group in batch.groups),
+        "seconds": round(time.perf_counter() - started),
+        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
+    }
+
+
+def main() -> None:
+    keep_freed_memory()
+    records = json.loads((BANK_TRIAGE.parent / "tau-airline/gpt-4o-airline.json").read_text())
+    tools = inferred_tools(call for it in records for call in calls_in(it["traj"]))
+    names = [tool["function"]["name"] for tool in tools]
+    tasks = {
+        (it["task_id"], it["trial"]): Task(
+            f"{it['task_id']}-{it['trial']}",
+            Conversation(it["traj"][:2], tools),
+            recorded=tuple(it["traj"][2:]),
+        )
+        for it in records
+    }
+    settings = {name: ToolSetting(read_only=name.startswith(_READING)) for name in names}
+    environment = Environment(EpisodeSettings(user="recorded", max_turns=100), settings)
+    environment.play(recorded_agent, episodes := [*map(Episode, tasks.values())])
+    figures: dict[str, Any] = {"exact": sum(tuple(it.added) == it.task.recorded for it in episodes)}
+    for name, held_out in (
+        ("held_out_trial", {key for key in tasks if key[1] == 3}),
+        ("held_out_tasks", {key for key in tasks if key[0] % 4 == 3}),
+    ):
+        lenders = [task for key, task in tasks.items() if key not in held_out]
+        figures[name] = _coverage(lenders, [tasks[key] for key in held_out])
+    print(json.dumps(figures | {"step": _step([*tasks.values()], Environment(tools=settings))}))
+
+
+if __name__ == "__main__":
+    main()

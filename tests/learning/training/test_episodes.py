@@ -1,0 +1,177 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from starlette.responses import Response
+
+from learning.conversation import Played
+from learning.environment.settings import EpisodeSettings, ToolSetting
+from learning.environment.world import Environment
+from learning.errors import Paused
+from learning.rewards.llm import Judge
+from learning.rewards.ready_made import ready_made
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
+from learning.rollout import lora
+from learning.rollout.remote import RemoteSampler
+from learning.training import grpo
+from learning.training.figures import figures_of
+from learning.watch.detectors import alarms
+from learning.watch.signals import Signals
+from tests import tiny, tiny_agent
+from tests.stand_in import stand_in
+from tests.tiny_agent import DROP, LOOK, calling
+
+READS = {"look": ToolSetting(read_only=True)}
+
+
+@pytest.fixture
+def trainer(agent_model, guessing_agent):
+    def make(tasks=None, **options):
+        defaults = {"group_size": 16, "tasks_per_step": 8, "max_new_tokens": 9, "rate": 3e-3}
+        defaults |= {"environment": Environment(EpisodeSettings(max_turns=4), READS)}
+        tasks = tasks or tiny_agent.tasks(64)
+        return tiny.trainer(agent_model, tasks, parent=guessing_agent, **defaults | options)
+
+    return make
+
+
+def first_batch(made):
+    return made.stepper.begin(made.data.practised[:4], 1, 0)()
+
+
+def test_grpo_teaches_an_agent_to_use_its_tools_result(trainer, tmp_path):
+    steps = []
+    made = trainer(steps=30, rate=1e-3, report=lambda *it: steps.append(it[3].get("reward")))
+    made.run(tmp_path)
+    assert sum(steps[1:4]) / 3 < 0.75
+    assert sum(steps[-3:]) / 3 > 0.85
+
+
+@pytest.mark.parametrize("rewrites_history", [False, True])
+def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
+    """The gradient equals that of transformers' own pass, with a loss on sampled tokens alone."""
+    again = [{"role": "user", "content": "again"}, {"role": "assistant", "content": "fruit"}]
+    tasks = [replace(it, recorded=(*it.recorded, *again)) for it in tiny_agent.tasks(4)]
+    environment = Environment(EpisodeSettings(user="recorded", max_turns=4), READS)
+    made = trainer(tasks, environment=environment)
+    model, chat = made.model, made.stepper._policy.chat
+    if rewrites_history:
+        # As templates do that drop earlier reasoning.
+        chat.tokenizer.chat_template = tiny_agent.TEMPLATE.replace("</call> ", "</call> here ")
+    batch = first_batch(made)
+    for member in (it for group in batch.groups for it in group.members):
+        member.advantage = float(len(member.rollout.tokens) % 3 - 0.7)
+    lessons = grpo.lessons_in(batch.groups)
+    settings = {"config": made.config, "budget": made.stepper.budget, "anchor": None}
+    grpo.accumulate_gradients(model, lessons, tokens=1, sampled=batch.sampled, **settings)
+    ours = {name: it.grad.clone() for name, it in lora.trainable_weights(model).items()}
+    model.zero_grad()
+
+    extending, roles = set(), set()
+    for member in (it for group in batch.groups for it in group.members):
+        roles |= {it["role"] for it in member.played.messages}
+        said = [it for it in member.played.messages if it["role"] == "assistant"]
+        assert len(said) == len(member.turns)
+        for turn, later in zip(member.turns, [*member.turns[1:], None], strict=True):
+            whole, start = turn.prompt + turn.rollout.tokens, len(turn.prompt)
+            assert chat.text(turn.prompt).endswith("assistant")
+            logprobs = model(torch.tensor([whole])).logits[0, start - 1 : -1].log_softmax(-1)
+            picked = logprobs[range(len(logprobs)), turn.rollout.tokens]
+            (-member.advantage * member.rollout.count * picked.sum()).backward()
+            extending |= {later.prompt[: len(whole)] == whole} if later else set()
+    assert roles == {"assistant", "tool", "user"}
+    assert (not rewrites_history) in extending
+    for name, weight in lora.trainable_weights(model).items():
+        assert (ours[name] - weight.grad).norm() < 1e-3 * weight.grad.norm()
+
+
+def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_path):
+    served = trainer(remote=RemoteSampler(agent_url, tmp_path), rollouts="server")
+    batch = first_batch(served)
+    assert served.stepper.mismatch(batch, batch.published) < 1e-3
+    cramped = trainer(token_budget=16, reuse_gigabytes=0.0005)
+    assert (spilled := first_batch(cramped)).sampled is None
+    assert cramped.stepper.mismatch(spilled, lora.snapshot(cramped.model)) < 1e-3
+    assert min(figures_of(it.groups)["turns"] for it in (batch, spilled)) > 1.5
+
+
+def test_what_the_environment_fails_is_dropped_and_counted(trainer):
+    def answer(data):
+        return Response(status_code=503) if data["trace_id"] == "0" else "dog"
+
+    with stand_in(answer) as endpoint:
+        tools = {"look": ToolSetting("live", True, True, endpoint.url)}
+        made = trainer(environment=Environment(EpisodeSettings(max_turns=4), tools))
+        groups = first_batch(made).groups
+        assert [bool(it.dropped) for it in groups] == [True, False, False, False]
+        assert (
+            figures_of(groups)["dropped"] + sum(it.rollout.count for it in groups[0].members) == 16
+        )
+        endpoint.answer = lambda data: Response(status_code=503)
+        with pytest.raises(Paused, match="The environment is down"):
+            first_batch(made)
+
+
+def answer(reply, *calls, malformed=0, **labels):
+    steps = [it for call in calls for it in calling(call, "ok")]
+    writes = tuple(it.key for it in calls if it.name == "drop")
+    played = Played(
+        (*steps, {"role": "assistant", "content": reply}), "finished", malformed, writes
+    )
+    return tiny_agent.task(
+        tiny_agent.conversation(0), reference="fruit", played=played, **labels
+    ), reply
+
+
+def rewards(answers, *terms):
+    return [it.reward for it in Grader(Rubric(terms=[*tiny.EXACT.terms, *terms])).grade(answers)]
+
+
+def test_the_right_words_earn_nothing_without_the_right_actions():
+    wanted = {"wanted_calls": (DROP.key,), "no_other_writes": True}
+    tries = [(LOOK, DROP), (DROP,), (LOOK,), (DROP, DROP)]
+    assert rewards([answer("fruit", *it, **wanted) for it in tries]) == [1, 1, 0, 0]
+    assert rewards([answer("fruit", it, unwanted_calls=(DROP.key,)) for it in (LOOK, DROP)]) == [
+        1,
+        0,
+    ]
+
+
+def test_the_ready_made_terms_rank_episodes():
+    terms = ready_made([])
+    replies = ["fruit", "I don't know.", "animal", "I don't know, but animal"]
+    assert rewards([*map(answer, replies)], terms["Guessing"]) == [1, 0, -0.5, -0.5]
+    turns = [answer("fruit", *[LOOK] * count) for count in (0, 1, 20)]
+    assert rewards(turns, terms["Needless turns"]) == pytest.approx([1, 0.98, 0.8])
+    assert rewards([answer("fruit", malformed=1)], terms["Malformed tool calls"]) == [0.8]
+
+
+def test_judges_see_what_an_episode_did():
+    def verdict(data):
+        if "replies" in data:
+            return {name: 100 * ("calls drop" not in it) for name, it in data["replies"].items()}
+        return {"choice": "bad" if "calls drop" in data["reply"] else "good"}
+
+    with stand_in(verdict) as llm:
+        for kind in (JudgeTerm, RankTerm):
+            rubric = Rubric(terms=[kind(name="Careful", criterion="It drops nothing.")])
+            grades = Grader(rubric, Judge(llm.url, "m")).grade(
+                [answer("fruit", it) for it in (LOOK, DROP)]
+            )
+            assert [it.reward for it in grades] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("now", "tools"),
+    [({"look": 0.9}, []), ({}, ["look"]), ({"look": 1.0, "hand_over": 0.6}, ["hand_over"])],
+)
+def test_the_watch_follows_each_tools_call_rate(now, tools):
+    def step(number, rates):
+        same = [0.5] * 8
+        called = {name: [it] * 8 for name, it in rates.items()}
+        return Signals(number, same, {}, same, same, same, 0, episodes=8, tools=called)
+
+    history = [step(n, {"look": 1.0} if n < 5 else now) for n in range(1, 9)]
+    found = alarms(history, usual=0, start_score=None, validation_tasks=0)
+    assert [(it.symptom, it.term, it.since) for it in found] == [("tools", it, 5) for it in tools]

@@ -1,0 +1,72 @@
+"""An agent's task for the tiny model: look in a box, and name the kind of what is there."""
+
+import itertools
+import random
+
+from learning.conversation import Conversation, Demonstration, Task
+from learning.tool_calls import Call
+from tests import tiny
+
+TEMPLATE = (
+    "{% for m in messages %}<|start|> {{ m.role }} {{ m.content }} "
+    "{% for it in m.tool_calls or [] %}"
+    "<call> {{ it.function.name }} <with> {{ it.function.arguments | tojson }} </call> "
+    "{% endfor %}<|end|> {% endfor %}{% if add_generation_prompt %}<|start|> assistant{% endif %}"
+)
+WORDS = ["<call>", "<with>", "</call>", "tool", "look", "drop", '{"box":', "1}", "2}"]
+_BOX = {"type": "object", "properties": {"box": {"type": "integer"}}, "required": ["box"]}
+TOOLS = [
+    {"type": "function", "function": {"name": it, "parameters": _BOX}} for it in ("look", "drop")
+]
+KIND_OF = {word: kind for kind, words in tiny.KINDS.items() for word in words}
+LOOK, DROP = Call("look", {"box": 1}), Call("drop", {"box": 1})
+
+
+def save_model(folder):
+    return tiny.save_tiny_model(folder, template=TEMPLATE, more_words=WORDS)
+
+
+def calling(call, result):
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call.written("c")]},
+        {"role": "tool", "tool_call_id": "c", "content": result},
+    ]
+
+
+def conversation(number, reply=None):
+    """The question says nothing of the box, so only the tool's result can give the answer."""
+    question = " ".join(
+        next(itertools.islice(itertools.product(tiny.FILLERS, repeat=4), number, None))
+    )
+    said = {"role": "assistant", "content": reply or KIND_OF[content(number)]}
+    return [*tiny.messages(question), *calling(LOOK, content(number)), said]
+
+
+def content(number):
+    return random.Random(number).choice([*KIND_OF])
+
+
+def task(messages, start=2, name="t", **labels):
+    prompt, recorded = Conversation(messages[:start], TOOLS), tuple(messages[start:])
+    return Task(name, prompt, trace_id=name, recorded=recorded, **labels)
+
+
+def tasks(count, start=0):
+    return [
+        task(conversation(n), name=str(n), reference=KIND_OF[content(n)])
+        for n in range(start, start + count)
+    ]
+
+
+def guessing_lessons(count):
+    """They teach looking, and then an answer that is by chance half of the time."""
+    guesses = itertools.cycle([None, "fruit", None, "animal"])
+    return [
+        Demonstration(f"{n} {end}", Conversation(conversation(n, kind)[:end], TOOLS), str(n))
+        for n, kind in zip(range(count), guesses, strict=False)
+        for end in (3, 5)
+    ]
+
+
+def trace(number, reply=None, **fields):
+    return {"id": f"box-{number}", "messages": conversation(number, reply), "tools": TOOLS} | fields

@@ -1,0 +1,65 @@
+"""Plays an admin, who trains and follows the release. Nothing overrides the gate."""
+
+import sys
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+from learning.errors import UserError
+from webapp.demo.client import Product
+
+
+class Admin(ABC):
+    def __init__(self, url: str, project: str, api_key: str, seed: int) -> None:
+        self._identity = {"project": project, "api_key": api_key, "seed": seed}
+        self._product, self._seed = Product(url, project, api_key), seed
+        self._started = time.monotonic()
+
+    @abstractmethod
+    def _serve_live_users(self) -> bool:
+        """A batch of them, with their ratings. False when none is left."""
+
+    def champion(self) -> str:
+        candidates = self._product.api("GET", "/candidates")["items"]
+        return next(str(item["name"]) for item in candidates if item["champion"])
+
+    def train(self, *, gate: bool = True, **config: Any) -> dict[str, Any]:
+        request = {"config": {"seed": self._seed, **config}, "gate": gate}
+        return self.finished(self._product.api("POST", "/runs", request))
+
+    def finished(self, run: dict[str, Any]) -> dict[str, Any]:
+        if (run := self.follow(run))["state"] != "done":
+            raise UserError(f"Run {run['number']} {run['state']}. {run['error']}")
+        return run
+
+    def follow(self, run: dict[str, Any]) -> dict[str, Any]:
+        """Until it ends or is paused."""
+        shown = None
+        while run["state"] in ("queued", "running"):
+            quarter = (run["stage"], 4 * run["step"] // max(run["steps"], 1))
+            if quarter != shown:
+                progress = f", step {run['step']} of {run['steps']}" if run["steps"] else ""
+                self._say(f"Run {run['number']}: {run['stage'].replace('_', ' ')}{progress}")
+                shown = quarter
+            time.sleep(2)
+            run = self._product.api("GET", f"/runs/{run['number']}")
+        return run
+
+    def release(self, run: dict[str, Any]) -> dict[str, Any]:
+        self._say(f"The gate compares {run['candidate']} with the champion")
+        release = self._product.release_of(run["candidate"])
+        self._say(release["reason"])
+        route = f"/releases/{release['number']}"
+        while release["status"] == "live" and self._serve_live_users():
+            release = self._product.api("POST", f"{route}/check")
+        if release["status"] == "live":
+            self._say("The demo has no fresh message left, so it stops the undecided test")
+            release = self._product.api("POST", f"{route}/stop")
+        self._say(f"Release {release['number']}: {release['status']}. {release['reason']}")
+        for measure in release["offline"].get("measures", []):
+            del measure["regressions"]
+        return release
+
+    def _say(self, text: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        print(f"[{minutes}:{seconds:02}] {text}", file=sys.stderr, flush=True)
