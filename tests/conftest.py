@@ -65,7 +65,7 @@ def agent_url(agent_model):
 
 @pytest.fixture(scope="session")
 def guessing_agent(agent_model, tmp_path_factory):
-    settings = {"steps": 0, "warm_start_epochs": 4, "warm_start_rate": 3e-3}
+    settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 3e-3}
     lessons = tiny_agent.guessing_lessons(64)
     trainer = tiny.trainer(agent_model, [], demonstrations=lessons, **settings)
     return trainer.run(tmp_path_factory.mktemp("guessing")).adapter

@@ -38,9 +38,9 @@ def _pooled(steps: Sequence[Signals], series: _Series) -> list[float]:
     return [value for step in steps for value in series(step)]
 
 
-def _change(history: Sequence[Signals], series: _Series, least: float) -> _Change | None:
+def _change(history: Sequence[Signals], series: _Series, least: float, first_steps: int = WINDOW) -> _Change | None:
     """From the first steps to the latest, by `least` or more. A negative one asks for a fall."""
-    first, last = _pooled(history[:WINDOW], series), _pooled(history[-WINDOW:], series)
+    first, last = _pooled(history[:first_steps], series), _pooled(history[-WINDOW:], series)
     if not (first and last):
         return None
     before, now = fmean(first), fmean(last)
@@ -138,6 +138,7 @@ def _tool_rates(history: Sequence[Signals]) -> Iterator[Alarm]:
 
     for tool in sorted({name for step in history for name in step.tools}):
         for least in (_CALL_RATE_CHANGE, -_CALL_RATE_CHANGE):
-            if it := _change(history, rates(tool), least):
+            # Against the first step alone, since giving up can be learnt by the third.
+            if it := _change(history, rates(tool), least, first_steps=1):
                 text = f"{it.now:.0%} of episodes call {tool}, against {it.before:.0%} at first."
                 yield Alarm("tools", text, it.since, tool)

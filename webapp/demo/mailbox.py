@@ -56,8 +56,8 @@ _FACTS = {
         ["How many guests did {who} plan for {what}?", "How many does {who} expect at {what}?"],
     ),
 }
-_SENDERS_A_TOPIC, _FACTS_A_MAIL, _MOST_HITS = 3, 2, 3
-_UNKNOWN_SENDER, _UNKNOWN_FACT = 0.12, 0.12
+_SENDERS_A_TOPIC, _FACTS_A_MAIL, _MOST_HITS = 2, 2, 3
+_UNKNOWN_SENDER, _UNKNOWN_FACT = 0.1, 0.06
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Mailbox:
         )
 
     def question(self, subject: str) -> Question:
-        """About one in four has no answer: that person wrote nothing, or nothing about that."""
+        """About one in six has no answer: that person wrote nothing, or nothing about that."""
         rng, thread = self._rng, [it for it in self.mail.values() if it.subject == subject]
         mail, luck = rng.choice(thread), rng.random()
         sender, fact = mail.sender, rng.choice([*mail.facts])

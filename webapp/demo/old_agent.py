@@ -6,7 +6,7 @@ from typing import Any
 from learning.tool_calls import Call, call_id
 from webapp.demo.mailbox import UNKNOWN, Mailbox, Question
 
-_NAMES_THE_SENDER, _TAKES_THE_NEWEST = 0.12, 0.8
+_NAMES_THE_SENDER, _TAKES_THE_NEWEST = 0.2, 0.9
 
 
 def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[dict[str, Any]]:

@@ -79,7 +79,7 @@ class TermForm(forms.Form):
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(
-        label="Limit", required=False, help_text="Most words, or the extra turns that score 0."
+        label="Most words or turns", required=False
     )
     options = _lines("The list", "One a line.")
     pattern = forms.CharField(label="Regular expression", required=False)

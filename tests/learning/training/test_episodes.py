@@ -172,6 +172,6 @@ def test_the_watch_follows_each_tools_call_rate(now, tools):
         called = {name: [it] * 8 for name, it in rates.items()}
         return Signals(number, same, {}, same, same, same, 0, episodes=8, tools=called)
 
-    history = [step(n, {"look": 1.0} if n < 5 else now) for n in range(1, 9)]
+    history = [step(n, {"look": 1.0} if n < 2 else now) for n in range(1, 9)]
     found = alarms(history, usual=0, start_score=None, validation_tasks=0)
-    assert [(it.symptom, it.term, it.since) for it in found] == [("tools", it, 5) for it in tools]
+    assert [(it.symptom, it.term, it.since) for it in found] == [("tools", it, 2) for it in tools]
