@@ -1,4 +1,4 @@
-"""Runs `tracewheel demo --agent` for each seed, with live tools and on replay alone."""
+"""Runs `tracewheel demo --agent` for each seed, and on replay alone for the first."""
 
 import json
 import os
@@ -21,14 +21,14 @@ def _means(runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
-    seeds, modes = parse_options(__doc__).seeds, {"live": [], "replay": ["--replay"]}
+    seeds = parse_options(__doc__).seeds
     # Two at once, on half of the cores each, take less time than one after the other.
     os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // 2))
-    common = ["--agent", "--port=0"]
-    asked = [[*common, *flags, f"--seed={seed}"] for flags in modes.values() for seed in seeds]
+    flags = [*([f"--seed={seed}"] for seed in seeds), [f"--seed={seeds[0]}", "--replay"]]
+    asked = [["--agent", "--port=0", *own] for own in flags]
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(lambda arguments: measure(arguments, _SHOWN), asked))
-    figures = {mode: _means([run for run in runs if run["tools"] == mode]) for mode in modes}
+    figures = {"live": _means(runs[:-1]), "replay": _means(runs[-1:])}
     print(json.dumps(figures | {"runs": runs}))
 
 

@@ -17,7 +17,7 @@ api = httpx.Client(base_url=f"{url}/api/v1", headers={"Authorization": f"Bearer 
 topics = subjects(random.Random(1))
 mailbox = Mailbox(topics, random.Random(1))
 
-asked = {"own_loop": True, "config": {"steps": steps, "max_new_tokens": 48}}
+asked = {"own_loop": True, "config": {"steps": steps, "max_new_tokens": 40}}
 run = f"/runs/{api.post('/runs', json=asked).raise_for_status().json()['number']}"
 while (status := api.get(run).json())["stage"] != "grpo" and not status["error"]:
     time.sleep(1)
@@ -26,7 +26,7 @@ policy = OpenAI(base_url=f"{url}/api/v1{run}/v1", api_key=key)
 
 def play(question):
     messages, ids = question.messages, []
-    for _ in range(5):
+    for _ in range(4):
         reply = policy.chat.completions.create(model="policy", messages=messages, tools=TOOLS)
         ids.append(reply.id)
         messages.append(message := reply.choices[0].message)

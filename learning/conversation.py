@@ -171,8 +171,8 @@ class Task:
     unwanted_calls: tuple[str, ...] = ()
     """Of the writes that were flagged bad."""
     no_other_writes: bool = False
-    flagged: bool = False
-    """Whether the episode starts at a turn that was flagged bad."""
+    synthetic: bool = False
+    """Whether a model wrote it, and its reference."""
     played: Played | None = None
     """The episode whose reply is scored."""
 

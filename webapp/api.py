@@ -11,6 +11,7 @@ from ninja.openapi.schema import OpenAPISchema
 
 from learning.errors import UserError
 from learning.formats.errors import RecordError
+from webapp.challengers.api import router as challengers
 from webapp.deployments.api import router as deployments
 from webapp.environments.api import router as environments
 from webapp.evals.api import router as evals
@@ -40,7 +41,7 @@ class _Api(NinjaAPI):
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
 for router in (
     *(projects, traces, deployments, environments, rubrics, review, evals),
-    *(training, own_loop, releases, privacy),
+    *(challengers, training, own_loop, releases, privacy),
 ):
     api.add_router("", router)
 

@@ -7,6 +7,8 @@ QUEUES = {
         *("rubrics.tasks.probe_rubric", "rubrics.tasks.try_rubric", "rubrics.tasks.check_suite"),
         *("evals.tasks.evaluate", "releases.tasks.compare_offline", "releases.tasks.grade_units"),
         *("environments.tasks.survey", "environments.tasks.play"),
+        *("challengers.tasks.try_prompt", "challengers.tasks.optimise"),
+        *("challengers.tasks.write_tasks", "releases.tasks.rank_candidates"),
     ],
     "training": ["training.tasks.train", "training.tasks.forecast"],
 }

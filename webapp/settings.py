@@ -145,7 +145,7 @@ CELERY_BEAT_SCHEDULE = {
     name: {"task": f"webapp.{name}", "schedule": 5, "options": {"expires": 5}}
     for name in (
         *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
-        *(f"{app}.tasks.sweep" for app in ("environments", "privacy", "operations")),
+        *(f"{app}.tasks.sweep" for app in ("environments", "challengers", "privacy", "operations")),
         "releases.tasks.check_replicas",
     )
 }
@@ -167,6 +167,7 @@ INSTALLED_APPS = [
     "webapp.rubrics",
     "webapp.review",
     "webapp.evals",
+    "webapp.challengers",
     "webapp.training",
     "webapp.releases",
     "webapp.gateway",

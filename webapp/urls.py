@@ -2,12 +2,14 @@ from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
 from webapp.api import api
+from webapp.challengers import views as challengers
 from webapp.deployments import views as deployments
 from webapp.environments import views as environments
 from webapp.evals import views as evals
 from webapp.operations import views as operations
 from webapp.privacy import views as privacy
 from webapp.projects.views import accounts, projects, team
+from webapp.releases import board_views
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics import judge_views
@@ -56,6 +58,15 @@ project_pages = [
     path("environment/survey/", environments.survey, name="environment-survey"),
     path("environment/play/", environments.play, name="environment-play"),
     path("environment/episodes/<int:pk>/", environments.episode, name="episode"),
+    path("leaderboard/", board_views.leaderboard, name="leaderboard"),
+    path("leaderboard/start/", board_views.start, name="leaderboard-start"),
+    path("prompts/", challengers.prompts, name="prompts"),
+    path("prompts/optimise/", challengers.optimise, name="prompts-optimise"),
+    path("prompts/selection/", challengers.add_selection, name="prompts-selection"),
+    path("studies/<str:kind>/<int:pk>/cancel/", challengers.cancel, name="study-cancel"),
+    path("synthetic/", challengers.synthetic, name="synthetic"),
+    path("synthetic/write/", challengers.write, name="synthetic-write"),
+    path("synthetic/<int:pk>/", challengers.review, name="synthetic-review"),
     path("runs/", runs.run_list, name="runs"),
     path("runs/retrain/", starting.retrain, name="retrain"),
     path("runs/new/", starting.new_run, name="run-new"),

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 from learning.hardware import best_device, best_dtype
 from learning.rollout.pretrained import load_pretrained
 
-_BATCH, _MAX_TOKENS = 64, 256
+_BATCH, _MAX_TOKENS, _REMEMBERED = 64, 256, 100_000
 
 
 class Embedder:
@@ -35,6 +35,9 @@ class Embedder:
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Mean-pooled unit vectors, [texts, width]."""
+        # A process that serves live requests would otherwise fill up.
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
         new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), _BATCH):
             part = new[start : start + _BATCH]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from learning.conversation import Task
 from learning.rewards.check import score_checks
 from learning.rewards.judge import score_judged
 from learning.rewards.llm import Judge
@@ -10,6 +11,7 @@ from learning.rewards.rank import score_ranked
 from learning.rewards.reference import score_against_labels
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import (
+    ANY_TASK,
     CheckTerm,
     JudgeTerm,
     LearnedTerm,
@@ -53,6 +55,15 @@ class Grader:
     reward_model: Callable[[Sequence[Answer]], list[float]] | None = None
     secret: str = field(default="", repr=False)
     """Signs the requests of webhook terms."""
+
+    def can_reward(self, task: Task) -> bool:
+        def applies(term: Term) -> bool:
+            if isinstance(term, LearnedTerm):
+                stands_back = term.only_without_reference and task.reference is not None
+                return self.reward_model is not None and not stands_back
+            return isinstance(term, ANY_TASK) or task.has_reference
+
+        return any(applies(term) for term in self.rubric.terms if term.role == "reward")
 
     def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
         """Without `ranked`, the answers are not groups, and rank terms stand back."""

@@ -71,7 +71,9 @@ class InferenceClient:
         text = await self._call("POST", "chat/completions", request)
         try:
             reply: dict[str, Any] = json.loads(text)
-            reply["choices"][0]["message"].setdefault("role", "assistant")
+            first, *others = reply["choices"]
+            for choice in (first, *others):
+                choice["message"].setdefault("role", "assistant")
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InferenceError("The model server's reply is not a chat completion.") from error
         return reply

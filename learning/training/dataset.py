@@ -12,7 +12,7 @@ from learning.conversation import Demonstration, Task, text_of
 from learning.environment.schemas import as_offered
 from learning.errors import UserError
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import ANY_TASK, JudgeTerm, LearnedTerm, RankTerm, WebhookTerm
+from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, WebhookTerm
 from learning.rollout.policy import Policy
 from learning.tool_calls import calls_in
 from learning.training.config import TrainingConfig
@@ -66,14 +66,14 @@ class Dataset:
             config, items, validation = _for_own_loop(config), [], []
         config = _resolved(config, policy, grader, tasks, len(taught))
         taught = taught if config.warm_start_epochs else {}
-        practised = [item for item in items if config.steps and _can_score(grader, item.task)]
+        practised = [item for item in items if config.steps and grader.can_reward(item.task)]
         if not (taught or practised or own_loop):
             raise UserError(
                 "There is nothing to learn from: correct some replies or flag them good, or add a "
                 "check or judge term with the role reward."
             )
         referenced_first = sorted(validation, key=lambda task: not task.has_reference)
-        checked = [task for task in referenced_first if _can_score(grader, task)]
+        checked = [task for task in referenced_first if grader.can_reward(task)]
         unusable = {it.id for it in tasks} - {item.task.id for item in items}
         unusable |= {it.id for it in demonstrations} - shown.keys()
         checks = _tokenise(policy, checked[: config.validation_tasks], config)
@@ -116,16 +116,6 @@ def _examples(
             if fits and len(example.prompt) <= _longest(policy, config):
                 found[demonstration.id] = example
     return found
-
-
-def _can_score(grader: Grader, task: Task) -> bool:
-    def applies(term: object) -> bool:
-        if isinstance(term, LearnedTerm):
-            stands_back = term.only_without_reference and task.reference is not None
-            return grader.reward_model is not None and not stands_back
-        return isinstance(term, ANY_TASK) or task.has_reference
-
-    return any(applies(term) for term in grader.rubric.terms if term.role == "reward")
 
 
 def _for_own_loop(config: TrainingConfig) -> TrainingConfig:

@@ -18,7 +18,8 @@ def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
     if grader.reward_model is not None and tasks:
         doubt = 1 - np.array(grader.reward_model([(task, task.output) for task in tasks]))
         failure = np.where([task.reference is None for task in tasks], doubt, failure)
-    failure = np.maximum(failure, [float(task.flagged) for task in tasks])
+    # A flagged conversation is two episodes already. On a mix of mostly failures, giving up pays.
+    failure = np.where([task.recorded is None for task in tasks], failure, 0)
     return np.asarray(1 + _FAILURE_BOOST * failure)
 
 

@@ -72,6 +72,7 @@ class Group:
             "reference": task.reference,
             "distinct": len(self.members),
             "teaches": self.teaches,
+            "synthetic": task.synthetic,
             "dropped": len(self.dropped),
             "rollouts": rollouts,
         }

@@ -38,7 +38,9 @@ def _pooled(steps: Sequence[Signals], series: _Series) -> list[float]:
     return [value for step in steps for value in series(step)]
 
 
-def _change(history: Sequence[Signals], series: _Series, least: float, first_steps: int = WINDOW) -> _Change | None:
+def _change(
+    history: Sequence[Signals], series: _Series, least: float, first_steps: int = WINDOW
+) -> _Change | None:
     """From the first steps to the latest, by `least` or more. A negative one asks for a fall."""
     first, last = _pooled(history[:first_steps], series), _pooled(history[-WINDOW:], series)
     if not (first and last):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 from tests import tiny
 from tests.support import wait_for
@@ -89,3 +90,16 @@ def test_an_export_imports_back_whole(installation, tmp_path):
     (tmp_path / "out.jsonl").write_text(exported)
     assert installation.run("import", "out.jsonl", "--project", "second").returncode == 0
     assert installation.run("export", "--project", "second").stdout == exported
+
+
+@pytest.mark.slow
+def test_the_agent_demo_goes_through_the_whole_product(installation, tmp_path):
+    """The tiny model knows none of the mailbox's words, so this shows the way and no gain."""
+    installation.environment["TRACEWHEEL_ALLOWED_NETWORKS"] = ""
+    done = installation.run("demo", "--agent", "--exit", "--port", "0", "--report", tmp_path / "it")
+    assert done.returncode == 0, done.stderr
+    report = json.loads((tmp_path / "it").read_text())
+    assert (report["episodes"], report["dropped"], report["promoted"]) == (1600, 0, False)
+    assert report["releases"][0]["offline"]["episodes"]["played"] >= 20
+    assert [*report["accuracy"]] == ["base", "warm_start", "grpo", "final"]
+    assert "Made up" in done.stdout

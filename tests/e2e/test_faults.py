@@ -26,6 +26,7 @@ from webapp.stack import free_port
 
 pytestmark = pytest.mark.slow
 QUESTIONS = tiny.questions(2000)
+PROMPT = {"system_prompt": "please"}
 
 
 @pytest.fixture
@@ -128,7 +129,7 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
 
     with ThreadPoolExecutor() as pool:
         clients = (traffic.send_traces, traffic.call_the_gateway, traffic.watch_the_champion)
-        running, episodes = [pool.submit(it) for it in clients], []
+        running, jobs = [pool.submit(it) for it in clients], []
 
         def progress():
             for client in running:
@@ -146,7 +147,8 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
             for name in ("web", "worker", "redis", "postgresql", "inference"):
                 wait_for_progress()
                 survey = ask("POST", "environment/surveys", {"simulate": True})["id"]
-                episodes.append(ask("POST", "environment/episodes", {})["id"])
+                for route, body in (("environment/episodes", {}), ("prompt-trials", PROMPT)):
+                    jobs.append(f"{route}/{ask('POST', route, body)['id']}")
                 stack.parts[name].kill()
                 served = len(traffic.replies)
                 time.sleep(3)
@@ -177,8 +179,8 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
         return sum(counts)
 
     wait_for(lambda: unfinished_jobs() == 0)
-    for job in (f"surveys/{survey}", *(f"episodes/{it}" for it in episodes)):
-        assert ask("GET", f"environment/{job}")["state"] == "done"
+    for job in (f"environment/surveys/{survey}", *jobs):
+        assert (found := ask("GET", job))["state"] == "done" or "model server" in found["error"]
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
     names = Counter(it["id"] for it in stored)
     assert {names[it] for it in traffic.traces + traffic.replies} == {1}

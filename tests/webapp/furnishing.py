@@ -10,13 +10,14 @@ from django.utils import timezone
 from tests import tiny, tiny_agent
 from tests.webapp.helpers import set_rule, store, trace
 from tests.webapp.training.running import finished_run
+from webapp.challengers.tasks import try_prompt
 from webapp.environments.tasks import play, survey
 from webapp.evals.tasks import evaluate
 from webapp.evals.tasks import sweep as sweep_evals
 from webapp.projects.models import User
 from webapp.projects.people import invite
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline
+from webapp.releases.tasks import compare_offline, rank_candidates
 from webapp.review.dealing import default_queue
 from webapp.rubrics.actions import start_inspection
 from webapp.rubrics.models import Probe, Trial, current_rubric
@@ -66,6 +67,12 @@ def furnish(project, api):
     api.post("/environment/tools", tool, "PUT")
     survey(api.post("/environment/surveys", {}).json()["id"])
     play(api.post("/environment/episodes", {}).json()["id"])
+    try_prompt(api.post("/prompt-trials", {"system_prompt": "please"}).json()["id"])
+    rank_candidates(api.post("/leaderboards", {"candidates": ["base"], "samples": 0}).json()["id"])
+    for route in ("/optimisations", "/writings"):
+        api.post(route, {})
+    written = {"question": f"{PRIVATE} Lovelace", "messages": [], "tools": [], "solved": 0.5}
+    project.synthetic_tasks.create(trace_id="t0", reference="fruit", **written)
     api.post("/forecasts", {})
     api.post("/erasures", {"user_id": "nobody"})
 

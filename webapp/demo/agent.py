@@ -14,28 +14,25 @@ from typing import Any, cast
 import openai
 
 from learning.formats.json_values import unwrap
-from learning.rewards.ready_made import UNSURE
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 from webapp.demo.mailbox import TOOLS, UNKNOWN, Mailbox, Question, subjects
 from webapp.demo.old_agent import converse, labels_on
 
 _TEST_SUBJECTS, _QUESTIONS_A_SUBJECT, _LABELLED = 40, 4, 120
-_MOST_TURNS, _TURN_TOKENS = 5, 48
+_MOST_TURNS, _TURN_TOKENS = 4, 40
 _AT_ONCE, _LIVE_BATCH, _MOST_LIVE = 20, 24, 480
 _TRAINING = {
-    "steps": 16,
-    "tasks_per_step": 8,
-    "group_size": 12,
-    "rate": 3e-4,
-    "validate_every": 8,
+    "warm_start_rate": 6e-4,
+    "steps": 20,
+    "tasks_per_step": 10,
+    "group_size": 8,
+    "rate": 1.5e-4,
+    # Scaled, a lucky "I don't know" among wrong answers outweighs all else, and the agent gives up.
+    "scaling": "none",
     "max_new_tokens": _TURN_TOKENS,
 }
-_RUBRIC = [
-    {"kind": "reference", "name": "The right answer", "match": "exact"},
-    {"kind": "check", "name": "Does not guess", "role": "penalty", "weight": 0.2}
-    | {"check": "right_or_unsure", "pattern": UNSURE},
-]
+_RUBRIC = [{"kind": "reference", "name": "The right answer", "match": "exact"}]
 # The first champion calls no tools, so a challenger that works must be slower, and call more.
 _RULE = {"max_tool_rate_change": None, "max_latency_ratio": None}
 _PREFERENCES = {

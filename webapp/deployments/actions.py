@@ -63,7 +63,7 @@ def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
         (endpoint := project.endpoints.create()).replicas.create(url=url, **_standing_of(url))
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
-    return bases.filter(**wanted).first() or project.candidates.create(
+    return bases.filter(**wanted, based_on=None).first() or project.candidates.create(
         name=f"base-{bases.count() + 1}", decoding=like.decoding, **wanted
     )
 
@@ -79,13 +79,17 @@ def training_parent(project: Project) -> Candidate:
     return project.candidates.create(name=name, **same, **prices)
 
 
+def check_name(project: Project, name: str) -> None:
+    if re.match(r"(run|base)-\d", name):
+        raise UserError("Names that begin with run- or base- and a number are kept for training.")
+    if project.candidates.filter(name=name).exists():
+        raise Conflict(f"There is already a candidate named {name}.")
+
+
 @transaction.atomic
 def add_provider(*, project: Project, asked: ProviderRequest, actor: str) -> Candidate:
     project.lock()
-    if re.match(r"(run|base)-\d", asked.name):
-        raise UserError("Names that begin with run- or base- and a number are kept for training.")
-    if project.candidates.filter(name=asked.name).exists():
-        raise Conflict(f"There is already a candidate named {asked.name}.")
+    check_name(project, asked.name)
     if taken := asked.decoding.keys() & {"stream", "stream_options", "messages", "model"}:
         raise UserError(f"A candidate's decoding cannot set {taken.pop()}.")
     check_url(asked.url)
@@ -175,6 +179,8 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         adapter=adapter,
         system_prompt=parent.system_prompt,
         decoding=parent.decoding,
+        selection=parent.selection,
+        optimised_for=parent.optimised_for,
         input_price=parent.input_price,
         output_price=parent.output_price,
     )

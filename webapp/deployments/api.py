@@ -28,12 +28,14 @@ def _describe(adapter: Adapter) -> dict[str, Any]:
     }
 
 
-def _describe_candidate(candidate: Candidate) -> dict[str, Any]:
+def describe_candidate(candidate: Candidate) -> dict[str, Any]:
     own = ["name", "model", "system_prompt", "decoding", "input_price", "output_price"]
     standing = Champion.objects.get(project=candidate.project_id)
     return model_to_dict(candidate, own) | {
         "champion": candidate.pk == standing.candidate_id,
         "fallback": candidate.pk == standing.fallback_id,
+        "based_on": candidate.based_on and candidate.based_on.name,
+        "selection": candidate.method and candidate.method.model_dump(),
         "deployment": candidate.endpoint_id,
         "adapter": candidate.adapter and _describe(candidate.adapter),
         "tainted_by": (tainted := candidate.tainted_by) and tainted.name,
@@ -52,14 +54,14 @@ def _describe_replica(replica: Replica) -> dict[str, Any]:
 @router.get("/candidates")
 def list_candidates(request: KeyRequest) -> dict[str, Any]:
     candidates = request.auth.project.candidates.select_related("adapter__parent").order_by("pk")
-    return {"items": [*map(_describe_candidate, candidates)]}
+    return {"items": [*map(describe_candidate, candidates)]}
 
 
 @router.post("/candidates")
 def post_candidate(request: KeyRequest, body: ProviderRequest) -> dict[str, Any]:
     """Adds another provider's model."""
     key = request.auth
-    return _describe_candidate(
+    return describe_candidate(
         actions.add_provider(project=key.project, asked=body, actor=key.actor)
     )
 

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from learning.formats.json_values import storable_text
+from learning.serving.selection import Selection
 from webapp.projects.models import Project
 
 
@@ -107,6 +108,12 @@ class Candidate(models.Model):
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
     system_prompt = models.TextField(blank=True)
     decoding = models.JSONField(default=dict)
+    # Of a `Selection`, with the rubric version and the moment whose labels it goes by.
+    selection = models.JSONField(null=True)
+    # Set where it is another candidate with a new prompt or selection.
+    based_on = models.ForeignKey("self", models.RESTRICT, null=True, related_name="+")
+    # The rubric versions by which its prompt or its selection was chosen.
+    optimised_for = models.JSONField(default=list)
     # For a million tokens.
     input_price = models.FloatField(null=True)
     output_price = models.FloatField(null=True)
@@ -127,12 +134,18 @@ class Candidate(models.Model):
         return {self.name, self.project.name, self.adapter.name if self.adapter else self.model}
 
     @property
+    def method(self) -> Selection | None:
+        return Selection(**self.selection["asked"]) if self.selection else None
+
+    @property
     def tainted_by(self) -> "Candidate | None":
         """Itself or the ancestor that was rolled back."""
         if self.rolled_back:
             return self
         lineage = self.adapter.lineage() if self.adapter else []
-        return Candidate.objects.filter(adapter__in=lineage, rolled_back=True).first()
+        return Candidate.objects.filter(
+            adapter__in=lineage, rolled_back=True, based_on=None
+        ).first()
 
 
 class Champion(models.Model):
@@ -154,7 +167,9 @@ def trainable_of(project: Project) -> Candidate:
     """The champion or, if that is another provider's model, the project's latest base model."""
     if not (champion := champion_of(project)).endpoint.external:
         return champion
-    return project.candidates.filter(endpoint__external=False, adapter=None).latest("pk")
+    return project.candidates.filter(endpoint__external=False, adapter=None, based_on=None).latest(
+        "pk"
+    )
 
 
 def candidate_named(project: Project, name: str) -> Candidate:

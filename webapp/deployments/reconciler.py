@@ -78,11 +78,10 @@ def _reconcile_server(
     target, now = Target.of(replica, model), timezone.now()
     loaded = target.run(InferenceClient.models, _HEALTH_SECONDS)
     placed = {it.adapter_id: it for it in replica.placements.all()}
-    for candidate in own:
-        if (adapter := candidate.adapter) is None:
-            continue
+    for adapter in dict.fromkeys(it.adapter for it in own if it.adapter):
         placement = placed.get(adapter.pk)
-        if candidate in wanted:
+        # Several candidates can share an adapter.
+        if any(it.adapter_id == adapter.pk for it in wanted):
             if (
                 placement is None
                 or placement.retired_at

@@ -10,11 +10,13 @@ from django.conf import settings
 from pydantic import BaseModel
 
 from learning.errors import UserError
-from learning.serving.client import InferenceClient, InferenceError, reply_text
+from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.selection import Selection
 from webapp.deployments.models import BuiltinServer, Candidate, Replica
 from webapp.projects.sealing import unseal
 
 _CONCURRENCY = 64
+_STREAMING = ("stream", "stream_options")
 _T = TypeVar("_T")
 
 
@@ -77,6 +79,8 @@ class Served(BaseModel):
     system_prompt: str
     decoding: dict[str, Any]
     prices: tuple[float | None, float | None]
+    selection: Selection | None = None
+    pk: int = 0
     healthy: list[Target] = []
     down: list[Target] = []
     problem: str = ""
@@ -91,6 +95,8 @@ class Served(BaseModel):
             system_prompt=candidate.system_prompt,
             decoding=candidate.decoding,
             prices=(candidate.input_price, candidate.output_price),
+            selection=candidate.method,
+            pk=candidate.pk,
         )
         placed = {it.replica_id: it for it in adapter.placements.all()} if adapter else {}
         # Once one replica has passed the probe, the others wait for theirs.
@@ -120,7 +126,20 @@ class Served(BaseModel):
         if self.system_prompt:
             spoken = [m for m in messages if m["role"] not in ("system", "developer")]
             messages = [{"role": "system", "content": self.system_prompt}, *spoken]
-        return {**asked, **self.decoding, "model": self.adapter or self.model, "messages": messages}
+        request = {
+            **asked,
+            **self.decoding,
+            "model": self.adapter or self.model,
+            "messages": messages,
+        }
+        if selection := self.selection_for(asked):
+            request = {name: it for name, it in request.items() if name not in _STREAMING}
+            request |= {"n": selection.samples, "temperature": selection.temperature}
+        return request
+
+    def selection_for(self, asked: dict[str, Any]) -> Selection | None:
+        """A caller who asks for several choices gets them all."""
+        return self.selection if asked.get("n") in (None, 1) else None
 
     def cost(self, usage: dict[str, Any]) -> float | None:
         counts: list[Any] = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
@@ -168,16 +187,3 @@ class Served(BaseModel):
             return await client.chat_all([*map(self.request, asked)], _CONCURRENCY)
 
         return target.run(ask)
-
-    def answer_all(self, asked: Sequence[dict[str, Any]]) -> list[str | InferenceError]:
-        replies = self.chat_all(asked)
-        return [it if isinstance(it, InferenceError) else reply_text(it) for it in replies]
-
-
-def greedy_settings(candidate: Candidate, replies_seen: Sequence[str]) -> dict[str, Any]:
-    # Providers differ in which of these they refuse, and a candidate's decoding can set them.
-    if candidate.endpoint.external:
-        return {}
-    longest = max((len(it.encode()) for it in replies_seen), default=0)
-    # A token is about four bytes, so this leaves room for twice the longest reply seen.
-    return {"temperature": 0, "max_tokens": min(8 + longest // 2, 2048)}

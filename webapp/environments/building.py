@@ -1,17 +1,12 @@
-"""A project's environment, and its candidates as agents in it."""
+"""A project's environment."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from learning.conversation import Conversation, Task
-from learning.environment.episode import Episode
-from learning.environment.served_agent import served_agent
 from learning.environment.settings import ToolSetting
 from learning.environment.world import Environment
 from learning.rewards.llm import Judge
-from learning.rewards.shortening import as_shown
-from webapp.deployments.models import Candidate
-from webapp.deployments.serving import Served, greedy_settings
 from webapp.environments.episode_tasks import MOST_UNLABELLED
 from webapp.environments.models import settings_of
 from webapp.environments.seen import agent_traces
@@ -54,16 +49,3 @@ def environment_for(
         signing_secret(project),
         lambda: tool_settings(project),
     )
-
-
-def play_as(
-    candidate: Candidate, environment: Environment, tasks: Sequence[Task]
-) -> tuple[list[Episode], dict[Episode, str]]:
-    """One greedy episode for each task, and the errors of those in which the candidate failed."""
-    turns = [
-        as_shown(it) for task in tasks for it in task.recorded or () if it["role"] == "assistant"
-    ]
-    settings = greedy_settings(candidate, [*map(str, turns), *(it.reference or "" for it in tasks)])
-    episodes, errors = [Episode(task) for task in tasks], dict[Episode, str]()
-    environment.play(served_agent(Served.of(candidate).chat_all, settings, errors), episodes)
-    return episodes, errors

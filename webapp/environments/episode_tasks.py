@@ -113,7 +113,6 @@ class EpisodeMaker:
             trace_id=trace.external_id,
             recorded=tuple(messages[start:]),
             unwanted_calls=self._writes([messages[turn] for turn in bad]),
-            flagged=said.is_bad(start),
         )
         if said.is_good(last):
             reference = task.output if replied else None

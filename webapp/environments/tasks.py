@@ -7,7 +7,8 @@ from learning.environment.world import recorded_agent
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from webapp.celery import app
-from webapp.environments.building import as_lender, environment_for, play_as
+from webapp.challengers.attempts import Examiner
+from webapp.environments.building import as_lender, environment_for
 from webapp.environments.episode_tasks import EpisodeMaker
 from webapp.environments.models import Playthrough, Survey
 from webapp.environments.seen import RECENT, agent_traces
@@ -45,11 +46,11 @@ def _play(job: Playthrough) -> None:
     sources = project.preferences.training_sources
     labels = sorted(trace.labels.filter(source__in=sources, evidence=False), key=by_standing)
     task = EpisodeMaker(project, trace.split, True).task_at(trace, bare[job.turn], job.turn, labels)
-    environment = environment_for(project, judge_for)
+    examiner = Examiner(project)
     if job.candidate:
-        [episode], _ = play_as(job.candidate, environment, [task])
+        [episode], _ = examiner.play(job.candidate, [task])
     else:
-        environment.play(recorded_agent, [episode := Episode(task)])
+        examiner.environment.play(recorded_agent, [episode := Episode(task)])
     played = episode.played
     findings: dict[str, Any] = {
         "prompt": task.prompt.messages,

@@ -1,9 +1,10 @@
+from functools import partial
+
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.errors import UserError
 from webapp.deployments.models import champion_of
 from webapp.environments import actions
 from webapp.environments.forms import PlayForm, SettingsForm, ToolForm
@@ -64,14 +65,10 @@ def tool(request: PageRequest) -> HttpResponse:
     if (seen := known.get(name or next(iter(known), ""))) is None:
         raise Http404
     form = ToolForm(request.POST or None, initial=vars(seen.setting))
-    if form.is_valid():
-        try:
-            asked = form.cleaned_data["request"]
-            actions.set_tool(project=project, asked=asked, actor=request.user.username)
-            messages.success(request, f"Saved {asked.name}.")
-            return redirect("environment", project)
-        except UserError as error:
-            form.add_error(None, str(error))
+    actor = request.user.username
+    if saved := form.attempt(lambda it: actions.set_tool(project=project, asked=it, actor=actor)):
+        messages.success(request, f"Saved {saved.name}.")
+        return redirect("environment", project)
     return render(request, "environments/tool.html", {"tool": seen, "form": form})
 
 
@@ -89,16 +86,10 @@ def survey(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def play(request: PageRequest) -> HttpResponse:
-    project = request.project
-    if (form := _play_form(request, request.POST)).is_valid():
-        try:
-            asked = form.cleaned_data["request"]
-            job = actions.start_playthrough(
-                project=project, asked=asked, actor=request.user.username
-            )
-            return redirect("episode", project, job.pk)
-        except UserError as error:
-            form.add_error(None, str(error))
+    project, form = request.project, _play_form(request, request.POST)
+    start = partial(actions.start_playthrough, project=project, actor=request.user.username)
+    if job := form.attempt(lambda it: start(asked=it)):
+        return redirect("episode", project, job.pk)
     return _page(request, play_form=form)
 
 

@@ -4,12 +4,16 @@ import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.selection import with_one_choice
 from webapp.deployments.serving import Served, Target
 from webapp.gateway.calls import Call
+from webapp.gateway.choosers import Choosers
 from webapp.gateway.routing import Routes
+from webapp.gateway.streaming import as_stream
 from webapp.releases.assignment import assign, identity_of
 
 _T = TypeVar("_T")
@@ -45,13 +49,25 @@ def lineup_for(project: Routes, call: Call) -> Lineup:
 class Upstreams:
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str, bool], InferenceClient] = {}
+        self._choosers = Choosers()
 
     async def close(self) -> None:
+        self._choosers.close()
         for client in self._clients.values():
             await client.close()
 
     async def chat(self, call: Call, lineup: Lineup) -> dict[str, Any]:
-        return await self._first_answer(call, lineup, InferenceClient.chat)
+        return await self._first_answer(call, lineup, partial(self._whole, call))
+
+    async def _whole(
+        self, call: Call, client: InferenceClient, request: dict[str, Any]
+    ) -> dict[str, Any]:
+        reply = await client.chat(request)
+        if (selection := call.served.selection_for(call.body)) is None:
+            return reply
+        if selection.method == "best":
+            return await self._choosers.best(call.served.pk, call.body, reply)
+        return with_one_choice(reply)
 
     async def stream(
         self, call: Call, lineup: Lineup
@@ -61,6 +77,9 @@ class Upstreams:
         async def begin(
             client: InferenceClient, request: dict[str, Any]
         ) -> tuple[Chunks, AsyncGenerator[Chunks, None]]:
+            if call.served.selection_for(call.body):
+                chunks = as_stream(await self._whole(call, client, request))
+                return await anext(chunks), chunks
             counted = call.asked.stream_options | {"include_usage": True}
             chunks = client.chat_stream(request | {"stream_options": counted})
             return await anext(chunks), chunks

@@ -1,5 +1,6 @@
 """Passes a streamed reply on, and puts it back together for its trace."""
 
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from starlette.types import Send
@@ -13,6 +14,17 @@ _HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+
+
+async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]], None]:
+    """Of a reply that had to be whole before it could be chosen."""
+    [choice] = reply["choices"]
+    head = {name: it for name, it in reply.items() if name != "usage"}
+    head["object"], delta = "chat.completion.chunk", dict(choice["message"])
+    if calls := delta.get("tool_calls"):
+        delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]
+    said = {"index": 0, "delta": delta, "finish_reason": choice.get("finish_reason")}
+    yield [head | {"choices": [said]}, head | {"choices": [], "usage": reply.get("usage")}]
 
 
 class Relay:

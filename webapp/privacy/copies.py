@@ -19,6 +19,7 @@ def _holders(project: Project) -> list[tuple["QuerySet[Any]", str]]:
         (project.rubric_versions.all(), "terms"),
         (project.calibrations.all(), "figures"),
         (project.runs.all(), "alarm"),
+        (project.prompttrials.all(), "findings"),
         (project.releases.all(), "offline"),
         (StepGroups.objects.filter(run__project=project), "groups"),
         (Announcement.objects.filter(release__project=project), "event"),
@@ -39,7 +40,7 @@ def copied_ids(project: Project) -> set[str]:
     for rows, field in _holders(project):
         for value in rows.values_list(field, flat=True).iterator(20):
             found.update(_ids_in(value))
-    for whole in (project.pins, project.hacks, project.rollout_groups):
+    for whole in (project.pins, project.hacks, project.rollout_groups, project.synthetic_tasks):
         found.update(whole.values_list("trace_id", flat=True))
     return found
 
@@ -66,7 +67,8 @@ def remove_copies(project: Project, gone: Set[str]) -> int:
             for value in rows.filter(pk=pk).values_list(field, flat=True):
                 if (scrubbed := _scrubbed(value, gone)) != value:
                     rows.filter(pk=pk).update(**{field: scrubbed})
-    project.rollout_groups.filter(trace_id__in=gone).delete()
+    for made in (project.rollout_groups, project.synthetic_tasks):
+        made.filter(trace_id__in=gone).delete()
     hacks = set(project.hacks.filter(trace_id__in=gone).values_list("pk", flat=True))
     for check in project.suitechecks.exclude(findings={}) if hacks else ():
         cases = [it for it in check.findings["cases"] if it["id"] not in hacks]

@@ -159,6 +159,9 @@ def _remove_loose_ends(project: Project, ids: list[str], sessions: list[str]) ->
         OfflineJob.objects.filter(release__project=project),
         project.probes,
         project.suitechecks,
+        project.prompttrials,
+        project.optimisations,
+        project.writings,
     ):
         for job in jobs.filter(state=State.RUNNING):
             job.retry()

@@ -3,6 +3,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from learning.errors import UserError
@@ -51,7 +52,11 @@ def start_from(*, candidate: Candidate, actor: str) -> None:
     """Names the model that a team has today. Later champions come through the gate."""
     candidate.project.lock()
     gated = [*OPEN, Status.PROMOTED, Status.ROLLED_BACK]
-    if candidate.adapter or candidate.project.releases.filter(status__in=gated).exists():
+    if (
+        candidate.adapter
+        or candidate.based_on
+        or candidate.project.releases.filter(status__in=gated).exists()
+    ):
         raise Conflict(f"{candidate} can become the champion only through the gate.")
     set_champion(candidate=candidate, actor=actor)
 
@@ -211,7 +216,11 @@ def roll_back(*, release: Release, actor: str, reason: str = "") -> None:
     move(
         release, [Status.PROMOTED], Status.ROLLED_BACK, reason or f"Rolled back by {actor}.", actor
     )
-    project.candidates.filter(pk=release.challenger_id).update(rolled_back=True)
+    blamed = Q(pk=release.challenger_id)
+    # A new prompt on the champion's own adapter casts no doubt on that adapter.
+    if (adapter := release.challenger.adapter) and adapter != release.champion.adapter:
+        blamed |= Q(adapter=adapter, based_on=None)
+    project.candidates.filter(blamed).update(rolled_back=True)
     Champion.objects.filter(project=project, fallback=release.challenger).update(fallback=None)
     set_champion(candidate=release.champion, actor=actor)
     set_promotion_paused(project=project, paused=True, actor=actor)

@@ -3,6 +3,8 @@ from typing import Any
 
 from django.db.models import TextChoices
 
+MIN_TASKS = 20
+
 
 class Status(TextChoices):
     OFFLINE = "offline", "Comparing offline"

@@ -21,6 +21,7 @@ def audits_for(release: Release) -> list[Term]:
     """The terms that neither the challenger nor its ancestors trained on."""
     adapter = release.challenger.adapter
     numbers = [it.rubric_version for it in adapter.lineage()] if adapter else []
+    numbers += release.challenger.optimised_for
     trained_with = release.project.rubric_versions.filter(number__in=numbers)
     return release.rubric_version.rubric.independent_audits([it.rubric for it in trained_with])
 

@@ -1,6 +1,6 @@
 """Which held-out tasks judge a challenger."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
@@ -8,9 +8,10 @@ from django.db import transaction
 from django.db.models import F, Q
 
 from learning.conversation import Task, digest
+from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
-from webapp.releases.models import Release, TaskUse
+from webapp.releases.models import TaskUse
 from webapp.review.models import fair_draws
 from webapp.traces.labelled_tasks import bare_tasks, opening_of
 from webapp.traces.models import Source, Split
@@ -39,13 +40,14 @@ class HeldOut:
         return median_low([self.uses.get(task.id, 0) for task in self.tasks] or [0])
 
 
-def choose(release: Release, with_sample: bool) -> HeldOut:
-    project, adapter = release.project, release.challenger.adapter
+def choose(
+    project: Project, candidates: Sequence[Candidate], salt: str, with_sample: bool
+) -> HeldOut:
     # A judge's labels are no evidence: the same judge may have been the reward.
     sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
     found = all_tasks(project, Split.HELD_OUT, sources)
     # A prompt can have trained under one group before it came again under a held-out one.
-    lineage = adapter.lineage() if adapter else []
+    lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
     trained = {opening_of(task) for it in lineage for task in it.task_ids}
     uses = dict(project.task_uses.values_list("task_id", "count"))
     # Episodes that open alike are not independent, so one stands for them all.
@@ -53,7 +55,7 @@ def choose(release: Release, with_sample: bool) -> HeldOut:
         opening_of(it.id): it for it in sorted(found.tasks, key=lambda it: it.has_reference)
     }
     unseen = [task for name, task in distinct.items() if name not in trained]
-    unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([release.salt, task.id])))
+    unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
 
     def freshest(tasks: list[Task]) -> list[Task]:
         fresh = [task for task in tasks if uses.get(task.id, 0) < WORN]

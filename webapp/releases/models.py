@@ -55,6 +55,19 @@ class OfflineJob(Job):
     release = models.OneToOneField(Release, models.CASCADE, related_name="offline_job")
 
 
+class Board(Job):
+    """Candidates side by side on the same held-out tasks. It promotes nothing."""
+
+    task_name = "webapp.releases.tasks.rank_candidates"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="boards")
+    rubric_version = models.ForeignKey(RubricVersion, models.CASCADE)
+    # Its `BoardRequest`.
+    asked = models.JSONField()
+    # One for each candidate that is done.
+    rows = models.JSONField(default=list)
+
+
 class Pin(models.Model):
     """A case that every challenger must pass."""
 

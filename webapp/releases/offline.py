@@ -9,18 +9,17 @@ from learning.errors import UserError
 from learning.rewards.reference import score_reference
 from learning.rewards.rubric import PASS_MARK
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
+from webapp.challengers.attempts import MOST_FAILURES
 from webapp.deployments.reconciler import prepare
 from webapp.projects.preferences import ReleaseRule
 from webapp.releases import held_out
-from webapp.releases.finding import Finding, Status, in_points
+from webapp.releases.finding import MIN_TASKS, Finding, Status, in_points
 from webapp.releases.grading import audits_for
 from webapp.releases.models import Release
-from webapp.releases.paired import MOST_FAILURES, SHOWN, Case, Pair, Scores, answer, figures
+from webapp.releases.paired import SHOWN, Case, Pair, Scores, answer, figures
 from webapp.rubrics.grading import grader_for
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
-
-MIN_TASKS = 20
 
 
 def compare(release: Release) -> Finding:
@@ -31,7 +30,7 @@ def compare(release: Release) -> Finding:
     if failed := _failed_pins(release):
         reason = f"The challenger fails {len(failed)} of the {project.pins.count()} pinned cases."
         return Finding(Status.REJECTED, reason, {"failed_pins": _shown(failed)})
-    chosen = held_out.choose(release, with_sample=bool(audits))
+    chosen = held_out.choose(project, [release.challenger], release.salt, with_sample=bool(audits))
     if len(tasks := chosen.tasks) < MIN_TASKS:
         reason = (
             f"Only {len(tasks)} held-out tasks can be scored, and the gate needs {MIN_TASKS}: "

@@ -6,8 +6,6 @@ from statistics import fmean
 from typing import Any
 
 from learning.conversation import Played, Task
-from learning.environment.episode import Episode
-from learning.environment.world import Environment
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
@@ -15,12 +13,10 @@ from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import transcript
 from learning.rewards.terms import LearnedTerm, Term
 from learning.stats.paired import paired_interval
+from webapp.challengers.attempts import Examiner
 from webapp.deployments.models import Candidate
-from webapp.deployments.serving import Served, greedy_settings
-from webapp.environments.building import environment_for, play_as
-from webapp.rubrics.judges import judge_for
 
-MOST_FAILURES, SHOWN, _RESULT_SHOWN = 0.1, 20, 200
+SHOWN, _RESULT_SHOWN = 20, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,51 +55,13 @@ Pair = tuple[Case, float, float]
 
 
 def answer(tasks: Sequence[Task], champion: Candidate, challenger: Candidate) -> list[Case]:
-    texts = [task for task in tasks if task.recorded is None]
-    replies = (_answers(it, texts) if texts else [] for it in (champion, challenger))
-    cases = [Case(*parts) for parts in zip(texts, *replies, strict=True)]
-    if episodes := [task for task in tasks if task.recorded is not None]:
-        environment = environment_for(champion.project, judge_for)
-        sides = (_episodes(it, environment, episodes) for it in (champion, challenger))
-        for task, *both in zip(episodes, *sides, strict=True):
-            old, new = (it and it.played for it in both)
-            dropped = next((it.failure.reason for it in both if it and it.failure), "")
-            cases.append(Case(task, old and old.reply, new and new.reply, (old, new), dropped))
+    examiner, cases = Examiner(champion.project), []
+    sides = [examiner.attempts(it, tasks) for it in (champion, challenger)]
+    for task, old, new in zip(tasks, *sides, strict=True):
+        (before, was), (after, now) = (it.answer or (task, None) for it in (old, new))
+        played = (before.played, after.played)
+        cases.append(Case(task, was, now, played, old.dropped or new.dropped))
     return cases
-
-
-def _episodes(
-    candidate: Candidate, environment: Environment, tasks: Sequence[Task]
-) -> list[Episode | None]:
-    episodes, errors = play_as(candidate, environment, tasks)
-    _check_failures(candidate, [*errors.values()], len(tasks))
-    broken = [
-        it.failure
-        for it in episodes
-        if it.failure and not it.failure.unrecorded and it not in errors
-    ]
-    if len(broken) > MOST_FAILURES * len(tasks):
-        raise UserError(f"The environment failed {len(broken)} episodes. {broken[0].reason}")
-    return [None if it in errors else it for it in episodes]
-
-
-def _check_failures(candidate: Candidate, failures: Sequence[object], tasks: int) -> None:
-    if len(failures) > MOST_FAILURES * tasks:
-        raise UserError(f"{candidate} failed {len(failures)} of {tasks} tasks. {failures[0]}")
-
-
-def _answers(candidate: Candidate, tasks: Sequence[Task]) -> list[str | None]:
-    settings = greedy_settings(
-        candidate, [it for t in tasks for it in (t.output, t.reference or "")]
-    )
-    asked = [
-        {"messages": it.prompt.messages, **settings}
-        | ({"tools": it.prompt.tools} if it.prompt.tools else {})
-        for it in tasks
-    ]
-    replies = Served.of(candidate).answer_all(asked)
-    _check_failures(candidate, [it for it in replies if not isinstance(it, str)], len(tasks))
-    return [reply if isinstance(reply, str) else None for reply in replies]
 
 
 class Scores:

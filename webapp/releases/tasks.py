@@ -6,9 +6,9 @@ from webapp.deployments.models import Replica
 from webapp.deployments.reconciler import reconcile
 from webapp.projects import webhooks
 from webapp.projects.jobs import State
-from webapp.releases import actions, grading, offline
+from webapp.releases import actions, grading, leaderboard, offline
 from webapp.releases.finding import Status
-from webapp.releases.models import Announcement, Grading, OfflineJob, Release
+from webapp.releases.models import Announcement, Board, Grading, OfflineJob, Release
 
 
 def _fail_releases() -> None:
@@ -22,6 +22,11 @@ def compare_offline(job_id: int) -> None:
         job_id, lambda it: actions.finish_offline(job=it, finding=offline.compare(it.release))
     )
     _fail_releases()
+
+
+@app.task
+def rank_candidates(job_id: int) -> None:
+    Board.perform(job_id, leaderboard.fill)
 
 
 @app.task
@@ -54,7 +59,7 @@ def check_replicas() -> None:
 
 @app.task
 def sweep() -> None:
-    for kind in (OfflineJob, Grading, Announcement):
+    for kind in (OfflineJob, Grading, Announcement, Board):
         kind.resend_stranded()
     _fail_releases()
     actions.gate_finished_runs()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from learning.conversation import Conversation, Task, text_of
+from learning.conversation import Conversation, Message, Task, text_of
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
 from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import as_shown
@@ -19,14 +19,20 @@ class Verdict:
     first_wrong: int | None = None
 
 
+def as_reply(message: Message) -> tuple[str, bool]:
+    """As a term reads it, and whether it holds tool calls."""
+    calls, reply = as_shown(message).get("tool_calls"), text_of(message)
+    if calls:
+        reply = f"{reply}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".strip()
+    return reply, bool(calls)
+
+
 def answers_in(trace: Trace) -> dict[int, Answer]:
     answers = {}
     for turn, bare in bare_tasks(trace):
-        message, prompt = trace.messages[turn], Conversation(trace.messages[:turn], trace.tools)
-        calls, reply = as_shown(message).get("tool_calls"), text_of(message)
-        if calls:
-            reply = f"{reply}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".strip()
-        task = Task(bare.id, prompt, trace_id=trace.external_id, calls_tools=bool(calls))
+        prompt = Conversation(trace.messages[:turn], trace.tools)
+        reply, calls = as_reply(trace.messages[turn])
+        task = Task(bare.id, prompt, trace_id=trace.external_id, calls_tools=calls)
         answers[turn] = (task, reply)
     return answers
 

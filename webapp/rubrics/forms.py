@@ -78,9 +78,7 @@ class TermForm(forms.Form):
         label="Only for tasks that have no reference", label_suffix="", required=False
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
-    limit = forms.IntegerField(
-        label="Most words or turns", required=False
-    )
+    limit = forms.IntegerField(label="Most words or turns", required=False)
     options = _lines("The list", "One a line.")
     pattern = forms.CharField(label="Regular expression", required=False)
     json_schema = _lines("JSON schema")

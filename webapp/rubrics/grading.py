@@ -32,7 +32,7 @@ def grader_for(
 ) -> Grader:
     """A grader for the terms in `used`. Only `training_tasks` shape the reward model."""
     judged = any(isinstance(term, JudgeTerm | RankTerm) for term in used)
-    reward_model = None
+    reward_model, training_tasks = None, [it for it in training_tasks if not it.synthetic]
     if any(isinstance(term, LearnedTerm) for term in used) and any(
         it.reference for it in training_tasks
     ):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Protocol
 
 from django.db.models import Exists, OuterRef, Q
@@ -53,16 +54,21 @@ class _Judged:
 
 
 def tasks_of(
-    project: Project, split: Split, sources: Collection[str], agents: Episodes | None = None
+    project: Project,
+    split: Split,
+    sources: Collection[str],
+    agents: Episodes | None = None,
+    until: datetime | None = None,
 ) -> TaskSet:
     """Oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
     taken, redone = guarded_task_ids(project, split), _redone(project)
     result, tasks, judged = TaskSet(), dict[str, Task](), dict[str, list[_Judged]]()
     episodes, labels = list[Task](), list[Label]()
-    for trace in _traces(project, split):
+    for trace in _traces(project, split, until):
         models = {call.turn: call.candidate for call in trace.calls.all() if call.candidate}
         usable = [it for it in trace.labels.all() if it.source in sources and not it.evidence]
+        usable = [it for it in usable if not until or it.created_at <= until]
         if agents and agents.takes(trace):
             every = dict(_current_tasks(trace, redone))
             free = {turn: task for turn, task in every.items() if task.id not in taken}
@@ -137,8 +143,9 @@ def task_ids_in(project: Project, traces: Collection[Trace]) -> set[str]:
     return {name for task in tasks for name in (task.id, episode_id(task))}
 
 
-def _traces(project: Project, split: Split) -> Iterator[Trace]:
+def _traces(project: Project, split: Split, until: datetime | None) -> Iterator[Trace]:
     traces = project.traces.filter(split=split, split_fixed=True, incomplete=False)
+    traces = traces.filter(timestamp__lte=until) if until else traces
     too_old = traces.order_by("-pk").values_list("pk", flat=True)[MAX_UNLABELLED_TRACES:].first()
     labelled = Exists(Label.objects.filter(trace=OuterRef("pk")))
     wanted = traces.filter(Q(pk__gt=too_old or 0) | labelled).order_by("pk")

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
+from webapp.challengers.synthetic import synthetic_tasks
 from webapp.deployments.serving import Served
 from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
@@ -39,7 +40,7 @@ class Material:
 
     @property
     def episodes(self) -> list[Task]:
-        return [task for task in self.train.tasks if task.recorded]
+        return [task for task in self.train.tasks if task.recorded is not None]
 
 
 def lesson_id(lesson: Task | Demonstration) -> str:
@@ -79,6 +80,8 @@ def gather(plan: Plan) -> Material:
         for it in (Split.TRAIN, Split.VALIDATION)
     )
 
+    if not plan.own_loop:
+        train.tasks += synthetic_tasks(project, {task.id for task in train.tasks})
     parent = Served.of(plan.parent)
 
     def as_served(conversation: Conversation) -> Conversation:
@@ -99,6 +102,8 @@ def gather(plan: Plan) -> Material:
     for part in (train, validation):
         part.tasks = [replace(task, prompt=as_served(task.prompt)) for task in part.tasks]
     texts = [it for it in train.tasks if it.reference is not None and it.recorded is None]
+    # A model's answer may be wrong, so it rewards the policy's own replies and is not imitated.
+    texts = [it for it in texts if not it.synthetic]
     chosen = _warm_start_ids([*texts, *train.demonstrations], plan)
     # The teacher's demonstrations have the turns that it and the labels agree on.
     known, wanted = {digest(it.conversation.messages) for it in shown}, set(chosen)

@@ -141,7 +141,8 @@ def _prepare(
         )
     grader = grader_for(plan.project, rubric, rubric.terms, train.tasks)
     environment = None
-    if any(it.recorded for it in (*train.tasks, *material.validation.tasks)) and not plan.own_loop:
+    every = (*train.tasks, *material.validation.tasks)
+    if any(it.recorded is not None for it in every) and not plan.own_loop:
         environment = environment_for(plan.project, judge_for, material.episodes)
     trainer = Trainer(
         policy=policy,
@@ -199,6 +200,7 @@ def _describe(plan: Plan, material: Material) -> dict[str, Any]:
     train = material.train
     return {
         "tasks": len(train.tasks),
+        "synthetic": sum(task.synthetic for task in train.tasks),
         "episodes": len(material.episodes),
         "corrections": train.corrections,
         "flags": train.flags,

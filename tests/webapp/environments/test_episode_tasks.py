@@ -57,7 +57,7 @@ def test_a_group_starts_at_the_flagged_turn_and_no_later_correction_is_imitated(
         {"verdict": "bad", "turn": 4, "corrected_call": call},
         {"verdict": "bad", "turn": 6, "correction": "Dropped two."},
     )
-    assert (whole.flagged, branch.flagged, branch.prompt.messages) == (False, True, MESSAGES[:4])
+    assert (whole.prompt.messages, branch.prompt.messages) == (MESSAGES[:2], MESSAGES[:4])
     for task in (whole, branch):
         assert (task.reference, task.wanted_calls) == ("Dropped two.", ('drop({"box": 2})',))
         assert task.unwanted_calls == (DROP.key,)

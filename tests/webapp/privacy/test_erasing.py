@@ -21,9 +21,9 @@ def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
     candidate(furnished, "unrelated", adapters["lazy"])
     assert len(tables_with("Lovelace")) >= 8
     admin = signed_in("admin")
-    assert "24" in admin.post("/p/shop/settings/privacy/erase/", {"user_id": "user-ada"}).text
+    assert "26" in admin.post("/p/shop/settings/privacy/erase/", {"user_id": "user-ada"}).text
     report = erased(api, "user-ada")
-    assert (report["state"], report["traces"], report["checks"]) == ("done", 24, 2)
+    assert (report["state"], report["traces"], report["checks"]) == ("done", 26, 2)
     assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
     assert (tables_with("Lovelace"), tables_with("user-ada")) == (set(), set())
     assert (furnished.outcomes.count(), furnished.uploads.count()) == (0, 0)

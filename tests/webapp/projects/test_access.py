@@ -24,13 +24,14 @@ from webapp.traces.intake import Intake
 
 FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
-    run-restart release-blind pin"""
+    run-restart release-blind pin synthetic-review"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
     release-promote release-stop release-live release-override release-rollback unpin deployments
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save
-    environment-tool environment-survey environment-play episode"""
+    environment-tool environment-survey environment-play episode leaderboard-start prompts
+    prompts-optimise prompts-selection study-cancel synthetic-write"""
 FOR_OPERATORS = "operations job-retry"
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
@@ -69,12 +70,24 @@ def addresses(furnished):
         "invitations": project.invitations,
         "erasures": project.erasures,
         "surveys": project.surveys,
+        "trials": project.prompttrials,
+        "optimisations": project.optimisations,
+        "writings": project.writings,
+        "synthetic": project.synthetic_tasks,
+        "tasks": project.synthetic_tasks,
+        "leaderboards": project.boards,
+        "board": project.boards,
         "episodes": project.playthroughs,
     }
     values = {name: found.first().pk for name, found in rows.items()}
     values |= dict.fromkeys(["rubric", "rubrics", "runs", "releases", "steps"], 1)
     values |= {"candidates": "run-1", "p": "shop"}
-    fixed = {"<slug:kind>": "probe", "<str:token>": "guess", "<path:trace_id>": "t0"}
+    fixed = {
+        "<slug:kind>": "probe",
+        "<str:kind>": "board",
+        "<str:token>": "guess",
+        "<path:trace_id>": "t0",
+    }
 
     def filled(route):
         for placeholder, value in fixed.items():

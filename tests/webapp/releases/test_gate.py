@@ -168,7 +168,9 @@ def test_fresh_tasks_come_first_and_worn_ones_are_named(project, gate, signed_in
     release = gate("lazy", "right")
     assert "have judged 5 challengers" in signed_in("viewer").get("/p/shop/releases/1/").text
     monkeypatch.setattr(held_out, "_MOST", 5)
-    assert {it.id for it in held_out.choose(release, False).tasks} == {it.id for it in tasks[:5]}
+    assert {
+        it.id for it in held_out.choose(project, [release.challenger], release.salt, False).tasks
+    } == {it.id for it in tasks[:5]}
 
 
 def test_an_override_needs_a_reason_and_is_audited(project, gate, api):

@@ -1,6 +1,7 @@
 import pytest
 
 from learning.errors import UserError
+from learning.serving.client import reply_text
 from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run
@@ -57,7 +58,9 @@ def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
     assert "provider of big lets you" in api.get("/runs/1").json()["notices"][0]
     fresh = tiny.questions(10, start=100)
     asked = [{"messages": tiny.messages(text), "temperature": 0} for text, _ in fresh]
-    assert Served.of(run.candidate).answer_all(asked) == [kind for _, kind in fresh]
+    assert [*map(reply_text, Served.of(run.candidate).chat_all(asked))] == [
+        kind for _, kind in fresh
+    ]
     with pytest.raises(UserError, match="No reply of big in the training split is flagged good"):
         finished_run(project, {"teacher": {"model": "big"}})
 

@@ -1,0 +1,42 @@
+"""More compute at answer time: several samples, of which one is the reply."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from learning.conversation import text_of
+from learning.tool_calls import calls_in
+
+
+class Selection(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    method: Literal["majority", "best"] = Field(description="The commonest, or best by the rubric.")
+    samples: int = Field(8, ge=2, le=64)
+    temperature: float = Field(1.0, gt=0, le=2)
+
+    def __str__(self) -> str:
+        return f"{'majority' if self.method == 'majority' else 'best'} of {self.samples}"
+
+
+def _meaning(choice: dict[str, Any]) -> tuple[str, ...]:
+    """Replies that differ only in case and spacing vote together, as do equal calls."""
+    calls = sorted(call.key for call in calls_in([choice["message"]]))
+    return tuple(calls or text_of(choice["message"]).casefold().rstrip(" .\n").split())
+
+
+def with_one_choice(reply: dict[str, Any], scores: Sequence[float | None] = ()) -> dict[str, Any]:
+    """A whole reply beats one cut off. Votes break ties, and decide where nothing has a score."""
+    choices = reply["choices"]
+    votes = Counter(map(_meaning, choices))
+    wordings = Counter(text_of(it["message"]) for it in choices)
+
+    def standing(position: int) -> tuple[float, ...]:
+        choice, score = choices[position], scores[position] if scores else None
+        whole = choice.get("finish_reason") != "length"
+        support = votes[_meaning(choice)], wordings[text_of(choice["message"])]
+        return whole, score is not None, score or 0, *support
+
+    return reply | {"choices": [choices[max(range(len(choices)), key=standing)] | {"index": 0}]}

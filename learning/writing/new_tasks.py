@@ -1,0 +1,111 @@
+"""Writes tasks like flagged failures or from documents, and drops those too near to others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from learning.conversation import Conversation, Message, Task, text_of
+from learning.formats.json_values import storable_text
+from learning.rewards.judge import case_of
+from learning.rewards.llm import Judge, object_in, request_for
+from learning.rewards.shortening import fitted
+from learning.serving.client import InferenceError
+
+if TYPE_CHECKING:
+    from learning.rewards.learned import Embed
+
+AT_A_TIME, PASSAGE = 4, 2000
+NEAR_GUARDED, DUPLICATE = 0.85, 0.95
+"""Cosines of sentence embeddings."""
+Written = list[Task] | InferenceError
+
+
+def last_question(task: Task) -> str:
+    return next((text_of(it) for it in reversed(task.prompt.messages) if it["role"] == "user"), "")
+
+
+def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Written]:
+    """Each new task takes the place of its failure's last user message."""
+    cases = [fitted(case_of(task), llm.max_characters)[0] for task in failures]
+    written = _ask(llm, "failure_prompt.txt", cases, seed)
+    return [
+        _tasks(it, like, _before_the_question(like))
+        for it, like in zip(written, failures, strict=True)
+    ]
+
+
+def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) -> list[Written]:
+    """They have the system prompt and tools of `like`. With no tools, the passage is shown too."""
+    rules = like.prompt.rules
+    cases: list[dict[str, Any]] = [{"instructions": rules, "passage": it} for it in passages]
+    found = []
+    for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
+        before: list[Message] = [{"role": "system", "content": text} for text in rules]
+        lead = "" if like.prompt.tools else f"{passage}\n\n"
+        found.append(_tasks(it, replace(like, trace_id=""), before, lead))
+    return found
+
+
+def passages_of(text: str) -> list[str]:
+    """Cut at a paragraph's end where there is one, and else at a space."""
+    passages, text = [], text.replace("\r\n", "\n").strip()
+    while len(text) > PASSAGE:
+        ends = (text.rfind(mark, PASSAGE // 2, PASSAGE) for mark in ("\n\n", "\n", " "))
+        end = next((it for it in ends if it > 0), PASSAGE)
+        passages.append(text[:end].strip())
+        text = text[end:].strip()
+    return [it for it in (*passages, text) if it]
+
+
+def _before_the_question(task: Task) -> list[Message]:
+    messages = task.prompt.messages
+    return messages[: max((n for n, it in enumerate(messages) if it["role"] == "user"), default=0)]
+
+
+def _ask(
+    llm: Judge, prompt: str, cases: list[dict[str, Any]], seed: int
+) -> list[list[tuple[str, str]] | InferenceError]:
+    def read(_: int, reply: str) -> list[tuple[str, str]]:
+        pairs = [(it["question"], it["answer"]) for it in object_in(reply)["tasks"][:AT_A_TIME]]
+        texts = [
+            [storable_text(str(it)).strip() for it in pair if it is not None] for pair in pairs
+        ]
+        return [(question, answer) for question, answer in texts if question and answer]
+
+    # A seed of its own, or the cache would give a second batch the first one's tasks.
+    varied = {"temperature": 1, "seed": seed}
+    blanks = {"count": str(AT_A_TIME)}
+    return llm.ask(
+        [request_for(prompt, blanks, it, None, __package__) | varied for it in cases], read
+    )
+
+
+def _tasks(
+    written: list[tuple[str, str]] | InferenceError,
+    like: Task,
+    before: list[Message],
+    lead: str = "",
+) -> Written:
+    if isinstance(written, InferenceError):
+        return written
+    return [
+        Task(
+            question,
+            Conversation(
+                [*before, {"role": "user", "content": lead + question}], like.prompt.tools
+            ),
+            reference=answer,
+            trace_id=like.trace_id,
+            recorded=None if like.recorded is None else (),
+            synthetic=True,
+        )
+        for question, answer in written
+    ]
+
+
+def far_from(
+    embed: "Embed", texts: Sequence[str], others: Sequence[str], limit: float
+) -> list[bool]:
+    if not (texts and others):
+        return [True] * len(texts)
+    return [*map(bool, (embed(texts) @ embed(others).T).max(axis=1) < limit)]

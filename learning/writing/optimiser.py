@@ -1,0 +1,125 @@
+"""Improves a system prompt with GEPA, from the rubric's scores and reasons and reviewers' notes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch
+
+from learning.conversation import Task
+from learning.errors import UserError
+from learning.rewards.judge import as_judged
+from learning.rewards.llm import Judge
+from learning.rewards.rubric import Grade
+from learning.rewards.score import Answer
+from learning.serving.client import InferenceError
+
+Tried = tuple[Answer, Grade] | None
+"""None where the model or the environment failed."""
+MINIBATCH, _SHOWN, _PROMPT_TOKENS, _SMALL_PROMPT_TOKENS = 6, 1500, 4000, 300
+_PART = "system prompt"
+
+
+@dataclass(frozen=True)
+class Optimised:
+    prompt: str
+    before: float
+    after: float
+    prompts_tried: int
+
+
+class _Adapter:
+    """What GEPA calls. It swallows some errors and goes on, so the first is kept to stop it."""
+
+    propose_new_texts = None
+
+    def __init__(self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge) -> None:
+        self._attempt, self._llm = attempt, llm
+        self.failure: InferenceError | None = None
+        self.proposals = 0
+
+    def evaluate(
+        self, batch: list[Task], candidate: dict[str, str], capture_traces: bool = False
+    ) -> Any:
+        tried = self._attempt(candidate[_PART], batch)
+        rewards = [it and _reward(it[1]) for it in tried]
+        known = [it for it in rewards if isinstance(it, float)]
+        if 2 * len(known) < len(batch):
+            errors = (error for it in tried if it for error in it[1].errors)
+            raise UserError(f"Most replies could not be scored. {next(errors, '')}".strip())
+        # GEPA needs a number for each task, and a failed judge is no zero.
+        scores = [it if isinstance(it, float) else fmean(known) for it in rewards]
+        return EvaluationBatch([None] * len(batch), scores, tried if capture_traces else None)
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
+    ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        return {_PART: [_lesson(*it) for it in eval_batch.trajectories if it]}
+
+    def reflect(self, prompt: Any) -> str:
+        limit = _SMALL_PROMPT_TOKENS if self._llm.fixed_choices else _PROMPT_TOKENS
+        request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": limit}
+        [reply] = self._llm.ask([request], lambda _, text: text)
+        if isinstance(reply, InferenceError):
+            self.failure = reply
+            raise reply
+        self.proposals += 1
+        return reply
+
+    def log(self, message: str) -> None:
+        """GEPA's messages quote customers' text, which stays out of the logs."""
+
+
+def _reward(grade: Grade) -> float | None:
+    return grade.reward if grade.reward is None or not grade.vetoed else min(grade.reward, 0.0) - 1
+
+
+def _lesson(answer: Answer, grade: Grade) -> dict[str, str]:
+    task, reply = answer
+    feedback = [
+        f"{name}: {score.value:.2f} of 1. {score.reason}".strip()
+        for name, score in grade.scores.items()
+        if score.value is not None
+    ]
+    feedback += [f"A right reply: {task.reference[:_SHOWN]}"] if task.reference else []
+    feedback += [f"A reviewer's note: {note[:_SHOWN]}" for note in task.notes]
+    said = as_judged(task, reply)[-_SHOWN:]
+    return {"Input": task.query[-_SHOWN:], "Reply": said, "Feedback": "\n".join(feedback)}
+
+
+def optimise_prompt(
+    *,
+    prompt: str,
+    tasks: Sequence[Task],
+    validation: Sequence[Task],
+    attempt: Callable[[str, Sequence[Task]], list[Tried]],
+    llm: Judge,
+    replies_left: Callable[[], int],
+    seed: int = 0,
+) -> Optimised:
+    """The writer sees only `tasks`. `validation` chooses among its prompts."""
+    adapter: Any = _Adapter(attempt, llm)
+
+    def must_stop(gepa_state: object) -> bool:
+        # The most that one more round can take.
+        return bool(adapter.failure) or replies_left() < 2 * MINIBATCH + len(validation)
+
+    result: Any = optimize(
+        {_PART: prompt},
+        list(tasks),
+        list(validation),
+        adapter=adapter,
+        reflection_lm=adapter.reflect,
+        reflection_minibatch_size=MINIBATCH,
+        stop_callbacks=must_stop,
+        logger=adapter,
+        track_best_outputs=False,
+        seed=seed,
+    )
+    if adapter.failure and result.num_candidates == 1:
+        raise UserError(f"The judge's model could not write a prompt. {adapter.failure}")
+    before, after = (result.val_aggregate_scores[it] for it in (0, result.best_idx))
+    best = result.best_candidate[_PART] if after > before else prompt
+    return Optimised(best, before, after, adapter.proposals)

@@ -1,0 +1,69 @@
+import pytest
+
+from learning.serving.selection import with_one_choice
+from tests import tiny
+from webapp.releases.tasks import rank_candidates
+
+KINDS = {"kind": "check", "name": "A kind", "check": "one_of", "options": [*tiny.KINDS]}
+
+
+def board(api, *names, **asked):
+    rank_candidates(pk := api.post("/leaderboards", {"candidates": names, **asked}).json()["id"])
+    found = api.get(f"/leaderboards/{pk}").json()
+    return found["error"] or {row["name"]: row for row in found["rows"]}
+
+
+def test_candidates_meet_the_same_held_out_tasks_with_cost_and_break_even(
+    labelled, api, provider, signed_in
+):
+    api.post(
+        "/candidates", {"name": "down", "model": "m", "url": provider.url.replace("/v1", "/x/v1")}
+    )
+    rows = board(api, "right", "lazy", "base", "paid", "down", samples=8, hourly_price=1.5)
+    fruit = sum(kind == "fruit" for _, kind in tiny.questions(30, start=42)) / 30
+    assert [rows[it]["accuracy"]["mean"] for it in ("right", "lazy", "paid")] == [1, fruit, 0]
+    low, high = rows["lazy"]["accuracy"]["interval"]
+    assert fruit - 0.2 < low < fruit < high < fruit + 0.2
+    assert rows["right"]["pass_k"]["mean"] >= rows["right"]["pass_1"]["mean"] > 0.5
+    assert rows["paid"]["cost"] == pytest.approx((100 * 2 + 5 * 10) / 1000)
+    assert (rows["paid"]["break_even"], "break_even" in rows["right"]) == (144_000, False)
+    assert "down failed" in rows["down"]["error"]
+    assert {it["messages"][-1]["content"].split()[-1] for it in provider.requests} == {"held-out"}
+    assert set(labelled.task_uses.values_list("count", flat=True)) == {1}
+    assert "144,000 requests a day" in signed_in("viewer").get("/p/shop/leaderboard/").text
+
+
+def test_a_vote_and_the_rubric_choose_among_samples_at_their_cost(labelled, api, provider):
+    def add(method):
+        return api.post(
+            "/variants", {"candidate": "paid", "selection": {"method": method, "samples": 3}}
+        )
+
+    assert "no reference" in add("best").json()["error"]
+    api.post("/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], KINDS]})
+    names = [add(method).json()["name"] for method in ("majority", "best")]
+    # The rubric that was gated goes on choosing.
+    api.post(
+        "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], KINDS | {"options": ["unsure"]}]}
+    )
+    rows = board(api, "paid", *names, samples=0)
+    assert [it["accuracy"]["mean"] for it in rows.values()] == [0, 0, 1]
+    assert [it["completion_tokens"] for it in rows.values()] == [5, 15, 15]
+
+
+def test_too_few_tasks_or_an_unknown_name_is_refused(project, api):
+    assert "Only 0 held-out tasks" in board(api, "base")
+    assert api.post("/leaderboards", {"candidates": ["nobody"]}).status_code == 404
+
+
+def test_a_vote_joins_equal_meanings_and_prefers_a_whole_reply():
+    def chosen(*said, scores=()):
+        choices = [
+            {"message": {"content": it}, "finish_reason": "length" if "…" in it else "stop"}
+            for it in said
+        ]
+        return with_one_choice({"choices": choices}, scores)["choices"][0]["message"]["content"]
+
+    assert chosen("no", "no", "Yes.", "yes", "yes") == "yes"
+    assert chosen("so…", "so…", "no") == "no"
+    assert chosen("a", "a", "b", scores=[None, None, 0.0]) == "b"

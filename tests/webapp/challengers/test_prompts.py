@@ -1,0 +1,108 @@
+import json
+from contextlib import contextmanager
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tests import tiny
+from tests.stand_in import completion
+from tests.support import serving
+from tests.webapp.helpers import go_live
+from tests.webapp.training.running import claimed_run
+from webapp.challengers.tasks import optimise, try_prompt
+from webapp.deployments.reconciler import reconcile
+from webapp.releases.actions import open_release, roll_back, wanted_candidates
+from webapp.releases.finding import Status
+from webapp.releases.grading import audits_for
+from webapp.rubrics.models import JudgeSetting
+from webapp.training.material import gather
+
+AUDIT = {"kind": "check", "name": "Kept out", "role": "audit", "check": "max_words", "limit": 1}
+
+
+@contextmanager
+def writer(project, reply):
+    """A stand-in for the judge's model. It gives what it was sent."""
+    sent = []
+
+    async def chat(request):
+        sent.append((await request.body()).decode())
+        return reply if isinstance(reply, Response) else completion(reply)
+
+    with serving(Starlette(routes=[Route("/v1/chat/completions", chat, methods=["POST"])])) as url:
+        JudgeSetting.objects.create(project=project, url=f"{url}/v1", model="m")
+        yield sent
+
+
+def optimised(api, budget=120):
+    optimise(pk := api.post("/optimisations", {"candidate": "paid", "budget": budget}).json()["id"])
+    return api.get(f"/optimisations/{pk}").json()
+
+
+def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
+    labelled, api, provider
+):
+    api.post("/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT]})
+    with writer(labelled, "```\nthink, and name the kind\n```") as sent:
+        job = optimised(api)
+    assert (job["result"], job["findings"]["before"], job["findings"]["after"]) == (
+        "prompt-1",
+        0,
+        1,
+    )
+    assert len(provider.requests) == job["spent"] <= 120
+    assert all(it in sent[0] for it in ("A note from train.", "right: 0.00 of 1", tiny.PROMPT))
+    assert not any(it in str(sent) for it in ("held-out", "validation", "Kept out"))
+    assert "held-out" not in json.dumps(provider.requests)
+    found = labelled.candidates.get(name="prompt-1")
+    assert found.system_prompt == "think, and name the kind"
+
+    # What it was tuned for can no longer be its independent judge.
+    tuned = {"kind": "check", "name": "Was a reward", "check": "no_repetition"}
+    labelled.rubric_versions.filter(number=found.optimised_for[0]).update(terms=[tuned])
+    api.post(
+        "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT, tuned | {"role": "audit"}]}
+    )
+    assert [it.name for it in audits_for(open_release(challenger=found, actor="test"))] == [
+        "Kept out"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "state", "error"),
+    [("```\nno better\n```", "done", ""), (Response(status_code=401), "failed", "could not write")],
+)
+def test_with_no_better_prompt_there_is_no_candidate(labelled, api, provider, reply, state, error):
+    with writer(labelled, reply):
+        job = optimised(api, 60)
+    assert (job["state"], job["result"], error in job["error"]) == (state, None, True)
+
+
+def test_a_prompt_is_tried_on_flagged_training_tasks(labelled, api, provider):
+    asked = {"candidate": "paid", "system_prompt": "think"}
+    try_prompt(pk := api.post("/prompt-trials", asked).json()["id"])
+    found = api.get(f"/prompt-trials/{pk}").json()["findings"]
+    assert (found["rewards"], found["scored"]) == ([0, 1], 20)
+    assert {it["question"].split()[-1] for it in found["cases"]} == {"train"}
+    assert labelled.candidates.get(name="paid").system_prompt == ""
+
+
+def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(labelled, api):
+    asked = {"system_prompt": "please name the kind"}
+    assert api.post("/variants", asked).json() == api.post("/variants", asked).json()
+    assert "as it stands" in api.post("/variants", {}).json()["error"]
+    release = go_live(labelled, "prompt-1", Status.PROMOTED)
+    run = claimed_run(labelled)
+    assert {task.prompt.rules[0] for task in gather(run).train.tasks} == {asked["system_prompt"]}
+    roll_back(release=release, actor="test")
+    lazy, variant = (labelled.candidates.get(name=it) for it in ("lazy", "prompt-1"))
+    assert (lazy.tainted_by, variant.tainted_by) == (None, variant)
+    reconcile(lazy.endpoint.replicas.get(), wanted_candidates(labelled.pk))
+    assert lazy.adapter.placements.get().retired_at is None
+
+
+def test_a_prompt_cannot_go_round_the_gate(project, api):
+    api.post("/variants", {"system_prompt": "new"})
+    assert api.post("/champion", {"candidate": "prompt-1"}, "PUT").status_code == 409

@@ -1,0 +1,1 @@
+"""Challengers that need no training, and more tasks for those that do."""

@@ -1,0 +1,165 @@
+from itertools import count
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from learning.errors import UserError
+from learning.formats.json_values import storable, storable_text
+from learning.rewards.terms import RankTerm, ReferenceTerm
+from learning.serving.selection import Selection
+from webapp.challengers.models import Optimisation, PromptTrial, Study, SyntheticTask, Writing
+from webapp.challengers.requests import (
+    OptimisationRequest,
+    ReviewRequest,
+    TrialRequest,
+    VariantRequest,
+    WritingRequest,
+)
+from webapp.deployments.actions import base_candidate, check_name
+from webapp.deployments.models import Candidate, candidate_named, champion_of, trainable_of
+from webapp.projects.actions import audit
+from webapp.projects.errors import Conflict
+from webapp.projects.jobs import ACTIVE, State
+from webapp.projects.models import Project
+from webapp.rubrics.models import current_rubric
+
+_Job = TypeVar("_Job", bound=Study)
+_COPIED = ("endpoint", "model", "adapter", "decoding", "input_price", "output_price")
+_TRIALS_KEPT = 20
+
+
+def _named(project: Project, name: str) -> Candidate:
+    return candidate_named(project, name) if name else champion_of(project)
+
+
+@transaction.atomic
+def add_variant(
+    *, project: Project, asked: VariantRequest, actor: str, optimised_for: int | None = None
+) -> Candidate:
+    """An equal one that exists is given again, so that a double click makes one."""
+    project.lock()
+    like = _named(project, asked.candidate)
+    if asked.base_model:
+        like = base_candidate(like=like, model=asked.base_model, url=asked.upstream)
+    prompt = like.system_prompt if asked.system_prompt is None else asked.system_prompt
+    prompt = storable_text(prompt).replace("\r\n", "\n").strip()
+    selection, versions = like.selection, {*like.optimised_for, optimised_for}
+    if asked.selection:
+        selection = None if asked.selection == "none" else _frozen(project, asked.selection)
+        versions.add(selection and selection.get("rubric_version"))
+    if (prompt, selection) == (like.system_prompt, like.selection):
+        if asked.base_model:
+            return like
+        raise UserError(f"That is {like} as it stands: change its prompt, or how it answers.")
+    own = {"based_on": like, "system_prompt": prompt}
+    for known in project.candidates.filter(**own, rolled_back=False):
+        if known.selection == selection and asked.name in ("", known.name):
+            return known
+    stem = (
+        "prompt" if prompt != like.system_prompt or not selection else selection["asked"]["method"]
+    )
+    name = asked.name or _unused_name(project, stem)
+    check_name(project, name)
+    audit(project, actor, "candidate.add", candidate=name, based_on=like.name)
+    return project.candidates.create(
+        name=name,
+        selection=selection,
+        optimised_for=sorted(filter(None, versions)),
+        **own,
+        **{field: getattr(like, field) for field in _COPIED},
+    )
+
+
+def _unused_name(project: Project, stem: str) -> str:
+    taken = set(project.candidates.values_list("name", flat=True))
+    return next(name for number in count(1) if (name := f"{stem}-{number}") not in taken)
+
+
+def _frozen(project: Project, asked: Selection) -> dict[str, Any]:
+    """What passed the gate must not change with the rubric, or with later labels."""
+    if asked.method == "majority":
+        return {"asked": asked.model_dump()}
+    version = current_rubric(project)
+    if all(
+        it.role == "audit" or isinstance(it, ReferenceTerm | RankTerm)
+        for it in version.rubric.terms
+    ):
+        raise UserError(
+            "A live request has no reference, so the rubric cannot choose: add a judge, check, "
+            "webhook or learned term."
+        )
+    moment = timezone.now().isoformat()
+    return {"asked": asked.model_dump(), "rubric_version": version.number, "labels_until": moment}
+
+
+def _start(kind: type[_Job], candidate: Candidate, actor: str, **fields: Any) -> _Job:
+    project = candidate.project
+    job = kind._default_manager.create(
+        project=project,
+        candidate=candidate,
+        rubric_version=current_rubric(project),
+        author=actor,
+        **storable(fields, set()),
+    )
+    job.send()
+    return job
+
+
+def _refuse_a_second(jobs: QuerySet[Any], what: str) -> None:
+    if jobs.filter(state__in=ACTIVE).exists():
+        raise Conflict(f"{what} is under way: wait for it, or cancel it.")
+
+
+@transaction.atomic
+def start_trial(*, project: Project, asked: TrialRequest, actor: str) -> PromptTrial:
+    project.lock()
+    for too_old in project.prompttrials.order_by("-pk")[_TRIALS_KEPT:]:
+        too_old.delete()
+    prompt = asked.system_prompt.replace("\r\n", "\n")
+    return _start(PromptTrial, _named(project, asked.candidate), actor, prompt=prompt)
+
+
+@transaction.atomic
+def start_optimisation(*, project: Project, asked: OptimisationRequest, actor: str) -> Optimisation:
+    project.lock()
+    _refuse_a_second(project.optimisations.all(), "An optimisation")
+    audit(project, actor, "prompt.optimise", budget=asked.budget)
+    return _start(Optimisation, _named(project, asked.candidate), actor, budget=asked.budget)
+
+
+@transaction.atomic
+def finish_optimisation(*, job: Optimisation, prompt: str | None, findings: dict[str, Any]) -> None:
+    """With no `prompt`, none was better."""
+    job.project.lock()
+    if job.end(State.DONE, findings=findings) and prompt:
+        job.result = add_variant(
+            project=job.project,
+            asked=VariantRequest(candidate=job.candidate.name, system_prompt=storable_text(prompt)),
+            actor=job.author,
+            optimised_for=job.rubric_version.number,
+        )
+        job.save(update_fields=["result"])
+
+
+@transaction.atomic
+def start_writing(*, project: Project, asked: WritingRequest, actor: str) -> Writing:
+    project.lock()
+    _refuse_a_second(project.writings.all(), "The writing of tasks")
+    if (asked.document or asked.document_name) and not asked.document.strip():
+        raise UserError("The document has no text.")
+    name = (asked.document_name or "a document") if asked.document else ""
+    policy = candidate_named(project, asked.candidate) if asked.candidate else trainable_of(project)
+    audit(project, actor, "tasks.write", count=asked.count)
+    document = project.masker.text(storable_text(asked.document))
+    return _start(Writing, policy, actor, count=asked.count, document=document, document_name=name)
+
+
+@transaction.atomic
+def review_task(*, task: SyntheticTask, asked: ReviewRequest, actor: str) -> None:
+    task.verdict = asked.verdict
+    if asked.reference:
+        task.reference = task.project.masker.text(storable_text(asked.reference))
+    task.save(update_fields=["verdict", "reference"])
+    audit(task.project, actor, f"task.{asked.verdict}", task=task.pk)

@@ -1,0 +1,69 @@
+"""Picks the reply of a candidate that samples several. The gateway and the gate share this."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from learning.conversation import Conversation, Task, digest
+from learning.errors import UserError
+from learning.formats.json_values import storable
+from learning.rewards.rubric import Grader
+from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
+from learning.serving.selection import with_one_choice
+from webapp.deployments.models import Candidate
+from webapp.rubrics.assessing import as_reply
+from webapp.rubrics.grading import grader_for, new_embedder
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.models import Split
+
+Exchange = tuple[dict[str, Any], dict[str, Any]]
+"""A chat request, and its reply with every sample."""
+
+
+def best_replies(candidate_pk: int, exchanges: Sequence[Exchange]) -> list[dict[str, Any]]:
+    candidate = Candidate.objects.get(pk=candidate_pk)
+    masker, answers = candidate.project.masker, []
+    for asked, reply in exchanges:
+        # The judge's replies are stored, and may quote what it read.
+        messages, tools = masker.value(storable(asked["messages"], set())), asked.get("tools") or []
+        for choice in masker.value(storable(reply["choices"], set())):
+            said, calls = as_reply(choice["message"])
+            task = Task(digest(messages), Conversation(messages, tools), calls_tools=calls)
+            answers.append((task, said))
+    try:
+        grades = _grader(candidate).grade(answers, ranked=False)
+    except UserError:
+        return [with_one_choice(reply) for _, reply in exchanges]
+    scores = iter(-1.0 if it.vetoed else it.overall.value for it in grades)
+    return [
+        with_one_choice(reply, [next(scores) for _ in reply["choices"]]) for _, reply in exchanges
+    ]
+
+
+def _grader(candidate: Candidate) -> Grader:
+    """Audit terms stay out of it, so that they can still judge this candidate."""
+    frozen: Any = candidate.selection
+    project, version = candidate.project, frozen["rubric_version"]
+    rubric = project.rubric_versions.get(number=version).rubric
+    terms = [
+        it
+        for it in rubric.terms
+        if it.role != "audit" and not isinstance(it, ReferenceTerm | RankTerm)
+    ]
+    grader = grader_for(project, rubric.model_copy(update={"terms": terms}), terms, [])
+    if any(isinstance(it, LearnedTerm) for it in terms):
+        return replace(grader, reward_model=_learned(candidate, frozen["labels_until"]))
+    return grader
+
+
+@lru_cache(4)
+def _learned(candidate: Candidate, until: str) -> Any:
+    from learning.rewards.learned import RewardModel
+
+    project = candidate.project
+    sources, moment = project.preferences.training_sources, datetime.fromisoformat(until)
+    return RewardModel.fit(
+        new_embedder(), tasks_of(project, Split.TRAIN, sources, until=moment).tasks
+    )

@@ -1,0 +1,54 @@
+"""What an admin asks for, by form or by API."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from learning.rewards.terms import Text
+from learning.serving.selection import Selection
+
+LONGEST_DOCUMENT = 1_000_000
+_Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _OfCandidate(_Request):
+    candidate: _Plain = Field("", max_length=100, description="Empty: the champion.")
+
+
+class VariantRequest(_OfCandidate):
+    """That candidate, with what is given here changed."""
+
+    name: str = Field("", pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,59})?$")
+    system_prompt: _Plain | None = Field(None, max_length=200_000, description="Empty: the app's.")
+    selection: Selection | Literal["none"] | None = None
+    base_model: _Plain = Field("", max_length=500, description="Another model, with no adapter.")
+    upstream: _Plain = Field("", max_length=500, description="Where it is served. Empty: built in.")
+
+    @model_validator(mode="after")
+    def _upstream_needs_a_model(self) -> Self:
+        if self.upstream and not self.base_model:
+            raise ValueError("name the base model that this upstream serves")
+        return self
+
+
+class TrialRequest(_OfCandidate):
+    system_prompt: Text = Field(max_length=200_000)
+
+
+class OptimisationRequest(_OfCandidate):
+    budget: int = Field(600, ge=60, le=100_000, description="The most replies to ask it for.")
+
+
+class WritingRequest(_OfCandidate):
+    count: int = Field(40, ge=1, le=2000, description="To write. Fewer are kept.")
+    document: _Plain = Field("", max_length=LONGEST_DOCUMENT, description="Empty: like failures.")
+    document_name: _Plain = Field("", max_length=200)
+
+
+class ReviewRequest(_Request):
+    verdict: Literal["accepted", "rejected"]
+    reference: Text | None = None

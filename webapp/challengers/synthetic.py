@@ -1,0 +1,144 @@
+"""Has new tasks written, keeps those worth training on, and gives them to a run."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Collection, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from django.db import transaction
+from django.db.models import Q
+
+from learning.conversation import Task, text_of
+from learning.errors import UserError
+from learning.rewards.rubric import PASS_MARK
+from learning.serving.client import InferenceError
+from learning.writing import new_tasks
+from learning.writing.new_tasks import DUPLICATE, NEAR_GUARDED, far_from, last_question
+from webapp.challengers.attempts import Examiner
+from webapp.challengers.models import SyntheticTask, Verdict, Writing
+from webapp.challengers.prompts import grader_of, training_tasks
+from webapp.projects.jobs import State
+from webapp.projects.models import Project
+from webapp.rubrics.grading import new_embedder
+from webapp.rubrics.judges import judge_for
+from webapp.traces.labelled_tasks import MAX_UNLABELLED_TRACES
+from webapp.traces.models import Split
+
+if TYPE_CHECKING:
+    from learning.rewards.learned import Embed
+
+_SAMPLES, _TRIED_AT_ONCE = 8, 32
+_DROPPED = {-1.0: "unscored", 0.0: "never_solved", 1.0: "always_solved"}
+
+
+def _guarded_questions(project: Project) -> list[str]:
+    """All that users said in the labelled and the latest traces that are not for training."""
+    guarded = project.traces.exclude(split=Split.TRAIN)
+    latest = guarded.order_by("-pk").values("pk")[:MAX_UNLABELLED_TRACES]
+    labelled = project.labels.values("trace")
+    wanted = guarded.filter(Q(pk__in=latest) | Q(pk__in=labelled))
+    every = wanted.values_list("messages", flat=True).iterator(500)
+    return sorted({text_of(it) for messages in every for it in messages if it["role"] == "user"})
+
+
+def synthetic_tasks(project: Project, taken: Collection[str]) -> list[Task]:
+    """For a run. Held-out traffic has grown since they were written, so they are checked again."""
+    rows = list(project.synthetic_tasks.exclude(verdict=Verdict.REJECTED).order_by("pk"))
+    if not rows:
+        return []
+    questions = [row.question for row in rows]
+    far = far_from(new_embedder(), questions, _guarded_questions(project), NEAR_GUARDED)
+    tasks = {it.id: it for row, ok in zip(rows, far, strict=True) if ok and (it := row.task)}
+    return [task for name, task in tasks.items() if name not in taken]
+
+
+def run_writing(job: Writing) -> None:
+    tasks, embed = training_tasks(job), new_embedder()
+    written, errors = _write(job, tasks)
+    if not written:
+        raise UserError(f"The judge's model wrote no task. {errors[0] if errors else ''}".strip())
+    counts = Counter(written=len(written), failed_requests=len(errors))
+    fresh, rows = _fresh(job.project, embed, written, tasks, counts), []
+    grader, examiner = grader_of(job, tasks), Examiner(job.project)
+    for start in range(0, len(fresh), _TRIED_AT_ONCE):
+        if not job.update_if_held(findings=counts):
+            return
+        some = fresh[start : start + _TRIED_AT_ONCE]
+        attempts = examiner.attempts(
+            job.candidate, [it for it in some for _ in range(_SAMPLES)], sampled=True
+        )
+        answers, passes = [it.answer for it in attempts if it.answer], dict[str, list[bool]]()
+        for (task, _), grade in zip(answers, grader.grade(answers), strict=True):
+            if grade.reward is not None:
+                passes.setdefault(task.id, []).append(
+                    grade.reward >= PASS_MARK and not grade.vetoed
+                )
+        for task in some:
+            solved = fmean(passes[task.id]) if task.id in passes else -1
+            fate = _DROPPED.get(solved, "kept")
+            counts[fate] += 1
+            rows += [_row(job, task, solved)] if fate == "kept" else []
+    with transaction.atomic():
+        job.project.lock()
+        if job.end(State.DONE, findings=counts, document=""):
+            SyntheticTask.objects.bulk_create(rows, batch_size=200)
+
+
+def _write(job: Writing, tasks: list[Task]) -> tuple[list[Task], list[InferenceError]]:
+    """Each task's id is its question."""
+    llm, rng = judge_for(job.project), random.Random(job.pk)
+    requests = math.ceil(job.count / new_tasks.AT_A_TIME)
+    if job.document:
+        if not tasks:
+            raise UserError("New tasks take their system prompt from your traces: send some first.")
+        passages = new_tasks.passages_of(job.document)
+        chosen = rng.sample(passages, min(requests, len(passages)))
+        results = new_tasks.from_passages(llm, chosen, tasks[-1], job.pk)
+    else:
+        if not (failures := [task for task in tasks if task.bad_outputs]):
+            raise UserError("No training task has been flagged bad yet: review some first.")
+        results = new_tasks.like_failures(
+            llm, rng.sample(failures, min(requests, len(failures))), job.pk
+        )
+    written = [task for it in results if isinstance(it, list) for task in it]
+    return written[: job.count], [it for it in results if isinstance(it, InferenceError)]
+
+
+def _fresh(
+    project: Project,
+    embed: "Embed",
+    written: list[Task],
+    tasks: Sequence[Task],
+    counts: Counter[str],
+) -> list[Task]:
+    known = [
+        *map(last_question, tasks),
+        *project.synthetic_tasks.values_list("question", flat=True),
+    ]
+    questions, fresh = [task.id for task in written], list[Task]()
+    far = far_from(embed, questions, _guarded_questions(project), NEAR_GUARDED)
+    for task, safe, new in zip(
+        written, far, far_from(embed, questions, known, DUPLICATE), strict=True
+    ):
+        if not safe:
+            counts["near_held_out"] += 1
+        elif new and far_from(embed, [task.id], [it.id for it in fresh], DUPLICATE)[0]:
+            fresh.append(task)
+        else:
+            counts["duplicates"] += 1
+    return fresh
+
+
+def _row(job: Writing, task: Task, solved: float) -> SyntheticTask:
+    return SyntheticTask(
+        project=job.project,
+        trace_id=task.trace_id,
+        document_name=job.document_name,
+        question=task.id,
+        reference=task.reference or "",
+        messages=task.prompt.messages,
+        tools=task.prompt.tools,
+        solved=solved,
+    )

@@ -1,0 +1,142 @@
+"""Measures any candidates on the same held-out tasks: quality, latency and cost."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any
+
+from django.db import transaction
+
+from learning.conversation import Task
+from learning.errors import UserError
+from learning.formats.json_values import storable_text
+from learning.rewards.rubric import PASS_MARK, Grader
+from learning.rewards.terms import ReferenceTerm
+from learning.stats.passes import rate
+from webapp.challengers.attempts import Attempt, Examiner
+from webapp.deployments.models import Candidate
+from webapp.deployments.serving import Served
+from webapp.logs import without_secrets
+from webapp.projects.jobs import State
+from webapp.releases import held_out
+from webapp.releases.boards import BoardRequest
+from webapp.releases.finding import MIN_TASKS
+from webapp.releases.models import Board
+from webapp.rubrics.grading import grader_for
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.models import Split
+
+_TIMED, _SECONDS_A_DAY = 7, 86_400
+
+
+def fill(board: Board) -> None:
+    project, asked, rubric = board.project, BoardRequest(**board.asked), board.rubric_version.rubric
+    candidates = [project.candidates.get(name=name) for name in asked.candidates]
+    chosen = held_out.choose(project, candidates, str(board.pk), with_sample=True)
+    drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
+    kinds = {"drawn references": drawn, "picked references": chosen.referenced}
+    basis = next((name for name, it in kinds.items() if len(it) >= MIN_TASKS), "the rubric")
+    labelled = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
+    grader = grader_for(project, rubric, rubric.terms, labelled)
+    tasks = [*(kinds.get(basis) or filter(grader.can_reward, chosen.sample))][: asked.tasks]
+    if len(tasks) < MIN_TASKS:
+        raise UserError(
+            f"Only {len(tasks)} held-out tasks can be scored, and a comparison needs {MIN_TASKS}: "
+            "review more conversations."
+        )
+    # All again after a kill, since the held-out tasks may have changed.
+    rows = list[dict[str, Any]]()
+    for candidate in candidates:
+        if not board.update_if_held(rows=rows):
+            return
+        about = {"name": candidate.name, "external": candidate.endpoint.external, "basis": basis}
+        try:
+            rows.append(about | _measure(candidate, tasks, grader, asked, basis in kinds))
+        except UserError as error:
+            rows.append(about | {"error": without_secrets(storable_text(str(error)))})
+    with transaction.atomic():
+        if board.end(State.DONE, rows=_with_break_even(rows, asked.hourly_price)):
+            # Choosing a winner here wears these tasks as a release does.
+            held_out.count_use(project=project, tasks=tasks)
+
+
+def _measure(
+    candidate: Candidate, tasks: list[Task], grader: Grader, asked: BoardRequest, referenced: bool
+) -> dict[str, Any]:
+    examiner = Examiner(candidate.project)
+    # First alone, before a cache has seen these tasks. The first of all loads the adapter.
+    waits = [_timed(examiner, candidate, [task])[1] for task in tasks[: 1 + _TIMED]][1:]
+    examiner.usages.clear()
+    attempts, seconds = _timed(examiner, candidate, tasks)
+    row = _costs(candidate, examiner.usages, len(tasks), seconds, asked.hourly_price)
+    answers = [it.answer for it in attempts if it.answer]
+    overall = [it.overall.value for it in grader.grade(answers, ranked=False)]
+    repeated = [task for task in tasks for _ in range(asked.samples)]
+    passes = _passes(
+        repeated, examiner.attempts(candidate, repeated, sampled=True), grader, referenced
+    )
+    return row | {
+        "accuracy": rate([*map(fmean, _passes(tasks, attempts, grader, referenced))]),
+        "rubric": rate([it for it in overall if it is not None]),
+        "pass_1": rate([*map(fmean, passes)]),
+        "pass_k": rate([*map(any, passes)]),
+        "dropped": sum(bool(it.dropped) for it in attempts),
+        "latency_ms": round(1000 * median(waits)),
+    }
+
+
+def _timed(
+    examiner: Examiner, candidate: Candidate, tasks: list[Task]
+) -> tuple[list[Attempt], float]:
+    started = time.perf_counter()
+    return examiner.attempts(candidate, tasks), time.perf_counter() - started
+
+
+def _passes(
+    tasks: Sequence[Task], attempts: Sequence[Attempt], grader: Grader, referenced: bool
+) -> list[list[bool]]:
+    """By task. The candidate's failure is a miss; a judge's or the environment's is left out."""
+    answers, found = [it.answer for it in attempts if it.answer], defaultdict(list)
+    if referenced:
+        terms = (it for it in grader.rubric.terms if isinstance(it, ReferenceTerm))
+        scores = grader.score(next(terms, ReferenceTerm(name="Reference")), answers)
+    else:
+        scores = [it.overall for it in grader.grade(answers, ranked=False)]
+    for (task, _), score in zip(answers, scores, strict=True):
+        if score.value is not None:
+            found[task.id].append(score.value >= PASS_MARK)
+    for task, attempt in zip(tasks, attempts, strict=True):
+        if attempt.error:
+            found[task.id].append(False)
+    return [*found.values()]
+
+
+def _costs(
+    candidate: Candidate,
+    usages: list[dict[str, Any]],
+    tasks: int,
+    seconds: float,
+    hourly: float | None,
+) -> dict[str, Any]:
+    """Your own server's is that of the time taken, as if it were always this busy."""
+    tokens = {
+        name: sum(count for it in usages if type(count := it.get(name)) is int) / tasks
+        for name in ("prompt_tokens", "completion_tokens")
+    }
+    cost = Served.of(candidate).cost({name: round(1000 * it) for name, it in tokens.items()})
+    if hourly and not candidate.endpoint.external:
+        cost = 1000 * hourly * seconds / tasks / 3600
+    elif not usages:
+        cost = None
+    return tokens | {"cost": cost, "most_a_day": round(_SECONDS_A_DAY * tasks / seconds)}
+
+
+def _with_break_even(rows: list[dict[str, Any]], hourly: float | None) -> list[dict[str, Any]]:
+    """The requests a day at which a provider's bill equals that of a server that is always on."""
+    return [
+        row | {"break_even": round(1000 * 24 * hourly / row["cost"])}
+        if hourly and row["external"] and row.get("cost")
+        else row
+        for row in rows
+    ]
