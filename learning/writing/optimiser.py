@@ -18,7 +18,7 @@ from learning.serving.client import InferenceError
 
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""
-MINIBATCH, _SHOWN, _PROMPT_TOKENS, _SMALL_PROMPT_TOKENS = 6, 1500, 4000, 300
+MINIBATCH, _SHOWN = 6, 1500
 _PART = "system prompt"
 
 
@@ -35,8 +35,10 @@ class _Adapter:
 
     propose_new_texts = None
 
-    def __init__(self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge) -> None:
-        self._attempt, self._llm = attempt, llm
+    def __init__(
+        self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge, longest: int
+    ) -> None:
+        self._attempt, self._llm, self._longest = attempt, llm, longest
         self.failure: InferenceError | None = None
         self.proposals = 0
 
@@ -59,8 +61,7 @@ class _Adapter:
         return {_PART: [_lesson(*it) for it in eval_batch.trajectories if it]}
 
     def reflect(self, prompt: Any) -> str:
-        limit = _SMALL_PROMPT_TOKENS if self._llm.fixed_choices else _PROMPT_TOKENS
-        request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": limit}
+        request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": self._longest}
         [reply] = self._llm.ask([request], lambda _, text: text)
         if isinstance(reply, InferenceError):
             self.failure = reply
@@ -97,10 +98,11 @@ def optimise_prompt(
     attempt: Callable[[str, Sequence[Task]], list[Tried]],
     llm: Judge,
     replies_left: Callable[[], int],
+    prompt_tokens: int,
     seed: int = 0,
 ) -> Optimised:
     """The writer sees only `tasks`. `validation` chooses among its prompts."""
-    adapter: Any = _Adapter(attempt, llm)
+    adapter: Any = _Adapter(attempt, llm, prompt_tokens)
 
     def must_stop(gepa_state: object) -> bool:
         # The most that one more round can take.

@@ -99,7 +99,7 @@ def test_the_agent_demo_goes_through_the_whole_product(installation, tmp_path):
     done = installation.run("demo", "--agent", "--exit", "--port", "0", "--report", tmp_path / "it")
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "it").read_text())
-    assert (report["episodes"], report["dropped"], report["promoted"]) == (1600, 0, False)
+    assert (report["episodes"], report["dropped"], report["promoted"]) == (1280, 0, False)
     assert report["releases"][0]["offline"]["episodes"]["played"] >= 20
     assert [*report["accuracy"]] == ["base", "warm_start", "grpo", "final"]
     assert "Made up" in done.stdout

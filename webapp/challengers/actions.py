@@ -126,7 +126,8 @@ def start_optimisation(*, project: Project, asked: OptimisationRequest, actor: s
     project.lock()
     _refuse_a_second(project.optimisations.all(), "An optimisation")
     audit(project, actor, "prompt.optimise", budget=asked.budget)
-    return _start(Optimisation, _named(project, asked.candidate), actor, budget=asked.budget)
+    limits = asked.model_dump(exclude={"candidate"})
+    return _start(Optimisation, _named(project, asked.candidate), actor, **limits)
 
 
 @transaction.atomic

@@ -32,6 +32,7 @@ class Optimisation(Study):
 
     # In the candidate's replies.
     budget = models.PositiveIntegerField()
+    prompt_tokens = models.PositiveIntegerField()
     spent = models.PositiveIntegerField(default=0)
     result = models.ForeignKey(Candidate, models.CASCADE, null=True, related_name="+")
 

@@ -117,6 +117,7 @@ def run_optimisation(job: Optimisation) -> None:
         attempt=attempt,
         llm=judge_for(job.project),
         replies_left=lambda: job.budget - job.spent,
+        prompt_tokens=job.prompt_tokens,
         seed=job.pk,
     )
     findings = {name: it for name, it in asdict(found).items() if name != "prompt"}

@@ -41,6 +41,7 @@ class TrialRequest(_OfCandidate):
 
 class OptimisationRequest(_OfCandidate):
     budget: int = Field(600, ge=60, le=100_000, description="The most replies to ask it for.")
+    prompt_tokens: int = Field(4000, ge=50, le=50_000, description="For each prompt written.")
 
 
 class WritingRequest(_OfCandidate):

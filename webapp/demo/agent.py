@@ -24,10 +24,10 @@ _MOST_TURNS, _TURN_TOKENS = 4, 40
 _AT_ONCE, _LIVE_BATCH, _MOST_LIVE = 20, 24, 480
 _TRAINING = {
     "warm_start_rate": 6e-4,
-    "steps": 20,
+    "steps": 16,
     "tasks_per_step": 10,
     "group_size": 8,
-    "rate": 1.5e-4,
+    "rate": 2e-4,
     # Scaled, a lucky "I don't know" among wrong answers outweighs all else, and the agent gives up.
     "scaling": "none",
     "max_new_tokens": _TURN_TOKENS,
