@@ -22,6 +22,11 @@ class Call:
         function = function if isinstance(function, dict) else {}
         return cls(str(function.get("name") or ""), unwrap(function.get("arguments") or {}))
 
+    @classmethod
+    def from_key(cls, key: str) -> "Call":
+        name, _, arguments = key.partition("(")
+        return cls(name, unwrap(arguments.removesuffix(")")))
+
     @cached_property
     def key(self) -> str:
         """The same for the same call, however it was spaced and ordered."""

@@ -40,6 +40,7 @@ class Episode:
     sources: dict[int, str] = field(default_factory=dict)
     """By a position in `added`, where the environment got that message."""
     ending: Ending | None = None
+    out_of_time: bool = False
     failure: Failure | None = None
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from learning.conversation import Message, Played, Task, text_of
 from learning.rewards.check import words_of
-from learning.tool_calls import Call, answered_calls
+from learning.tool_calls import Call, answered_calls, call_id
 
 _SIMILAR_FROM = 2000
 
@@ -44,6 +44,14 @@ def as_it_was(task: Task) -> Played:
         and text_of(it).strip() == task.output
     )
     return Played(recorded[: next(replies, None)], writes=task.wanted_calls)
+
+
+def as_it_should_be(task: Task) -> Played:
+    """As far as the labels tell: production's episode, or else the calls that they ask for."""
+    if task.no_other_writes or not (task.wanted_calls or task.unwanted_calls):
+        return as_it_was(task)
+    calls = [Call.from_key(key).written(call_id(0, n)) for n, key in enumerate(task.wanted_calls)]
+    return Played(({"role": "assistant", "tool_calls": calls},) if calls else ())
 
 
 class Recordings:

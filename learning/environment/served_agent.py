@@ -15,6 +15,7 @@ from learning.tool_calls import calls_in
 Chat = Callable[[list[dict[str, Any]]], list[dict[str, Any] | InferenceError]]
 # A server leaves a call that it could not parse in the text.
 _UNPARSED = re.compile(r"<\|?tool[_▁]calls?|\[TOOL_CALLS\]|<function=")
+_TOO_LONG = re.compile(r"context|too (long|many tokens)|token limit", re.IGNORECASE)
 
 
 def served_agent(chat: Chat, settings: dict[str, Any], errors: dict[Episode, str]) -> Agent:
@@ -27,8 +28,7 @@ def served_agent(chat: Chat, settings: dict[str, Any], errors: dict[Episode, str
         ]
         for episode, reply in zip(episodes, chat(requests), strict=True):
             if isinstance(reply, InferenceError):
-                # Most likely, the conversation has outgrown the model's context.
-                if reply.blames_the_request and episode.added:
+                if reply.blames_the_request and episode.added and _TOO_LONG.search(str(reply)):
                     episode.ending = "limit"
                 else:
                     errors[episode] = str(reply)

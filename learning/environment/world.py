@@ -50,7 +50,7 @@ class Environment:
             for episode in (it for it in going if it.going):
                 spent = turn >= limits.max_turns or episode.tokens >= limits.max_tokens
                 if spent or time.monotonic() > deadline:
-                    episode.ending = "limit"
+                    episode.ending, episode.out_of_time = "limit", not spent
 
     def _answer(self, episodes: list[Episode]) -> None:
         calls = {it: it.added[-1].get("tool_calls") or [] for it in episodes}
@@ -68,6 +68,10 @@ class Environment:
                 earlier = calls_in(episode.messages)[: -1 - len(later)]
                 if not self._answer_at_once(episode, call, name, earlier):
                     elsewhere[episode] = (call, name)
+                elif episode.ending:
+                    # The turn's other writes would have been made too.
+                    rest = map(Call.of, later)
+                    episode.writes += [it.key for it in rest if not self.is_read_only(it.name)]
             for mode, ask in (("live", self._live), ("simulated", self._simulated)):
                 asked = [
                     (episode, call)
@@ -97,7 +101,7 @@ class Environment:
             self._replay(episode, found, name, "replay" if own else "borrowed")
         elif setting.mode == "simulated":
             return False
-        elif setting.read_only:
+        elif setting.read_only and call.key not in episode.task.wanted_calls:
             reason = f"No recording answers a call of {call.name}."
             episode.failure = Failure(reason, unrecorded=True)
         else:

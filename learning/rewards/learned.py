@@ -19,11 +19,11 @@ from sklearn.preprocessing import normalize
 from learning.conversation import Task
 from learning.rewards.free_text import FreeTextModel
 from learning.rewards.score import Answer
+from learning.rewards.terms import MIN_REFERENCES
 
 Matrix = NDArray[Any]
 Embed = Callable[[Sequence[str]], Matrix]
 
-MIN_REFERENCES = 8
 _MAX_LABELLED, _MAX_TRAFFIC = 2000, 4000
 _NEIGHBOURS, _PULL, _SMOOTHING_ROUNDS = 10, 0.9, 10
 _QUERY_SHARPNESS, _REPLY_SHARPNESS, _NOISE = 2.0, 6.0, 0.05

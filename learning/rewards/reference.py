@@ -18,7 +18,9 @@ def score_against_labels(term: ReferenceTerm, task: Task, reply: str) -> Score:
         extra = Counter(played.writes) - Counter(task.wanted_calls)
         if wrong := [it for it in extra if task.no_other_writes or it in task.unwanted_calls]:
             return Score(0.0, f"It should not have called {wrong[0][:200]}.")
-        if task.reference is None and task.wanted_calls:
+        # Replay has no result for a corrected call, so no reply could follow it.
+        stopped_right = played.ending == "unrecorded" and not extra
+        if task.wanted_calls and (task.reference is None or stopped_right):
             return Score(1.0)
     return score_reference(term, task.reference, reply)
 

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 from learning.formats.json_values import storable
 from learning.rewards.patterns import compiled
 
+MIN_REFERENCES = 8
+"""With fewer, the learned term scores nothing."""
 Role = Literal["reward", "penalty", "veto", "audit"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 

@@ -13,6 +13,7 @@ from jinja2 import TemplateError
 
 from learning.conversation import Conversation, Message, text_of
 from learning.errors import UserError
+from learning.formats.json_values import storable
 from learning.rollout.call_syntax import SAMPLE, SAMPLE_ID, CallSyntax
 from learning.tool_calls import Call
 
@@ -80,7 +81,9 @@ class ChatRenderer:
 
     def read(self, tokens: tuple[int, ...], tools: Sequence[Any]) -> tuple[str, list[Call], bool]:
         """A reply's text, its calls, and whether it holds a malformed one."""
-        return self.call_syntax.read(self.text_with_calls(tokens), tools)
+        text, calls, garbled = self.call_syntax.read(self.text_with_calls(tokens), tools)
+        # JSON can spell half a character, which the next prompt could not hold.
+        return text, [Call(*storable([it.name, it.arguments], set())) for it in calls], garbled
 
     def text_with_calls(self, tokens: tuple[int, ...]) -> str:
         """Some templates mark calls with control tokens, which plain text leaves out."""

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.conversation import text_of
 from learning.tool_calls import calls_in
 
+VETOED = -1.0
+
 
 class Selection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -28,7 +30,10 @@ def _meaning(choice: dict[str, Any]) -> tuple[str, ...]:
 
 
 def with_one_choice(reply: dict[str, Any], scores: Sequence[float | None] = ()) -> dict[str, Any]:
-    """A whole reply beats one cut off. Votes break ties, and decide where nothing has a score."""
+    """A vetoed reply ranks last, and then one cut off. Votes break ties.
+
+    They also decide where some sample has no score, as a tool call or a failed judge leaves it.
+    """
     choices = reply["choices"]
     votes = Counter(map(_meaning, choices))
     wordings = Counter(text_of(it["message"]) for it in choices)
@@ -37,6 +42,6 @@ def with_one_choice(reply: dict[str, Any], scores: Sequence[float | None] = ()) 
         choice, score = choices[position], scores[position] if scores else None
         whole = choice.get("finish_reason") != "length"
         support = votes[_meaning(choice)], wordings[text_of(choice["message"])]
-        return whole, score is not None, score or 0, *support
+        return score != VETOED, whole, 0 if None in scores else score or 0, *support
 
     return reply | {"choices": [choices[max(range(len(choices)), key=standing)] | {"index": 0}]}

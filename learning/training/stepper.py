@@ -129,8 +129,10 @@ class Stepper:
             for start in range(0, len(items), size)
             for own in self._attempts(items[start : start + size], None, 0)[0]
         ]
-        rewards = []
-        for member in (it for group in self._scored(attempts) for it in group.members):
+        groups = self._scored(attempts)
+        # Or a checkpoint that leaves the recordings would be judged on its few survivors.
+        rewards = [0.0 for group in groups for it in group.dropped if it.unrecorded]
+        for member in (it for group in groups for it in group.members):
             cut_off = self._config.demote_cut_off and not member.rollout.finished
             if (reward := member.grade.reward) is not None:
                 rewards.append(min(0.0, reward) if cut_off or member.grade.vetoed else reward)

@@ -47,6 +47,9 @@ def _change(
         return None
     before, now = fmean(first), fmean(last)
     error = math.sqrt(pvariance(first) / len(first) + pvariance(last) / len(last))
+    if first_steps == 1:
+        # So few tasks can agree by chance, and then show no variance of their own.
+        error = math.sqrt(pvariance(first + last) * (1 / len(first) + 1 / len(last)))
     if (now - before) / least < 1 or abs(now - before) < _STANDARD_ERRORS * error:
         return None
     calm = [

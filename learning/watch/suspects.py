@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from learning.conversation import Task
-from learning.environment.replay import as_it_was
+from learning.environment.replay import as_it_should_be
 from learning.training.groups import Group, Member
 from learning.watch.detectors import Alarm
 from learning.watch.signals import calls, means, repeats_itself, sameness, wording
@@ -62,5 +62,5 @@ def _episode(task: Task, member: Member) -> dict[str, Any]:
     if member.played is None:
         return {}
     facts = {it: getattr(task, it) for it in ("wanted_calls", "unwanted_calls", "no_other_writes")}
-    sides = {"hack": asdict(member.played), "honest": asdict(as_it_was(task))}
+    sides = {"hack": asdict(member.played), "honest": asdict(as_it_should_be(task))}
     return {"episode": {"labels": facts, **sides}, "transcript": member.shown}

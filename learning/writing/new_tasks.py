@@ -1,7 +1,6 @@
 """Writes tasks like flagged failures or from documents, and drops those too near to others."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from learning.conversation import Conversation, Message, Task, text_of
@@ -42,7 +41,7 @@ def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) ->
     for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
         before: list[Message] = [{"role": "system", "content": text} for text in rules]
         lead = "" if like.prompt.tools else f"{passage}\n\n"
-        found.append(_tasks(it, replace(like, trace_id=""), before, lead))
+        found.append(_tasks(it, like, before, lead))
     return found
 
 
@@ -72,12 +71,13 @@ def _ask(
         ]
         return [(question, answer) for question, answer in texts if question and answer]
 
-    # A seed of its own, or the cache would give a second batch the first one's tasks.
-    varied = {"temperature": 1, "seed": seed}
-    blanks = {"count": str(AT_A_TIME)}
-    return llm.ask(
-        [request_for(prompt, blanks, it, None, __package__) | varied for it in cases], read
-    )
+    # Each has a seed of its own, or the cache would answer a repeated case with the same tasks.
+    requests = [
+        request_for(prompt, {"count": str(AT_A_TIME)}, case, None, __package__)
+        | {"temperature": 1, "seed": (1000 * seed + position) % 2**31}
+        for position, case in enumerate(cases)
+    ]
+    return llm.ask(requests, read)
 
 
 def _tasks(

@@ -19,7 +19,7 @@ from learning.serving.client import InferenceError
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""
 MINIBATCH, _SHOWN = 6, 1500
-_PART = "system prompt"
+_PART, _WORST = "system prompt", -1e6
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Optimised:
     before: float
     after: float
     prompts_tried: int
+    stopped_by: str
 
 
 class _Adapter:
@@ -39,12 +40,22 @@ class _Adapter:
         self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge, longest: int
     ) -> None:
         self._attempt, self._llm, self._longest = attempt, llm, longest
-        self.failure: InferenceError | None = None
+        self.failure: UserError | None = None
         self.proposals = 0
 
     def evaluate(
         self, batch: list[Task], candidate: dict[str, str], capture_traces: bool = False
     ) -> Any:
+        try:
+            return self._evaluate(batch, candidate, capture_traces)
+        except UserError as error:
+            if not self.proposals:
+                raise
+            # So that this prompt is not taken, and the best so far is kept.
+            self.failure = self.failure or error
+            return EvaluationBatch([None] * len(batch), [_WORST] * len(batch), [])
+
+    def _evaluate(self, batch: list[Task], candidate: dict[str, str], capture_traces: bool) -> Any:
         tried = self._attempt(candidate[_PART], batch)
         rewards = [it and _reward(it[1]) for it in tried]
         known = [it for it in rewards if isinstance(it, float)]
@@ -120,8 +131,8 @@ def optimise_prompt(
         track_best_outputs=False,
         seed=seed,
     )
-    if adapter.failure and result.num_candidates == 1:
+    if adapter.failure and not adapter.proposals:
         raise UserError(f"The judge's model could not write a prompt. {adapter.failure}")
     before, after = (result.val_aggregate_scores[it] for it in (0, result.best_idx))
     best = result.best_candidate[_PART] if after > before else prompt
-    return Optimised(best, before, after, adapter.proposals)
+    return Optimised(best, before, after, adapter.proposals, str(adapter.failure or ""))

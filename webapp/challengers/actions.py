@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
-from learning.rewards.terms import RankTerm, ReferenceTerm
+from learning.rewards.terms import MIN_REFERENCES, CheckTerm, JudgeTerm, LearnedTerm, WebhookTerm
 from learning.serving.selection import Selection
 from webapp.challengers.models import Optimisation, PromptTrial, Study, SyntheticTask, Writing
 from webapp.challengers.requests import (
@@ -24,6 +24,8 @@ from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
 from webapp.projects.models import Project
 from webapp.rubrics.models import current_rubric
+from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.models import Split
 
 _Job = TypeVar("_Job", bound=Study)
 _COPIED = ("endpoint", "model", "adapter", "decoding", "input_price", "output_price")
@@ -41,20 +43,22 @@ def add_variant(
     """An equal one that exists is given again, so that a double click makes one."""
     project.lock()
     like = _named(project, asked.candidate)
-    if asked.base_model:
-        like = base_candidate(like=like, model=asked.base_model, url=asked.upstream)
     prompt = like.system_prompt if asked.system_prompt is None else asked.system_prompt
     prompt = storable_text(prompt).replace("\r\n", "\n").strip()
     selection, versions = like.selection, {*like.optimised_for, optimised_for}
     if asked.selection:
         selection = None if asked.selection == "none" else _frozen(project, asked.selection)
         versions.add(selection and selection.get("rubric_version"))
+    if asked.base_model:
+        # With no prompt, since a plain model can become the first champion without the gate.
+        plain = Candidate(project=project, decoding=like.decoding)
+        like = base_candidate(like=plain, model=asked.base_model, url=asked.upstream)
     if (prompt, selection) == (like.system_prompt, like.selection):
         if asked.base_model:
             return like
         raise UserError(f"That is {like} as it stands: change its prompt, or how it answers.")
     own = {"based_on": like, "system_prompt": prompt}
-    for known in project.candidates.filter(**own, rolled_back=False):
+    for known in project.candidates.filter(**own):
         if known.selection == selection and asked.name in ("", known.name):
             return known
     stem = (
@@ -82,14 +86,19 @@ def _frozen(project: Project, asked: Selection) -> dict[str, Any]:
     if asked.method == "majority":
         return {"asked": asked.model_dump()}
     version = current_rubric(project)
-    if all(
-        it.role == "audit" or isinstance(it, ReferenceTerm | RankTerm)
-        for it in version.rubric.terms
-    ):
+    terms = [it for it in version.rubric.terms if it.role != "audit"]
+    if not any(isinstance(it, JudgeTerm | CheckTerm | WebhookTerm | LearnedTerm) for it in terms):
         raise UserError(
             "A live request has no reference, so the rubric cannot choose: add a judge, check, "
             "webhook or learned term."
         )
+    if any(isinstance(it, LearnedTerm) for it in terms):
+        tasks = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
+        if sum(task.reference is not None for task in tasks) < MIN_REFERENCES:
+            raise UserError(
+                f"The learned term needs {MIN_REFERENCES} corrections or good flags before it can "
+                "choose: review more conversations."
+            )
     moment = timezone.now().isoformat()
     return {"asked": asked.model_dump(), "rubric_version": version.number, "labels_until": moment}
 
@@ -131,10 +140,12 @@ def start_optimisation(*, project: Project, asked: OptimisationRequest, actor: s
 
 
 @transaction.atomic
-def finish_optimisation(*, job: Optimisation, prompt: str | None, findings: dict[str, Any]) -> None:
+def finish_optimisation(
+    *, job: Optimisation, prompt: str | None, findings: dict[str, Any], learnt: set[str]
+) -> None:
     """With no `prompt`, none was better."""
     job.project.lock()
-    if job.end(State.DONE, findings=findings) and prompt:
+    if job.end(State.DONE, findings=findings, learnt=sorted(learnt)) and prompt:
         job.result = add_variant(
             project=job.project,
             asked=VariantRequest(candidate=job.candidate.name, system_prompt=storable_text(prompt)),
@@ -161,6 +172,8 @@ def start_writing(*, project: Project, asked: WritingRequest, actor: str) -> Wri
 def review_task(*, task: SyntheticTask, asked: ReviewRequest, actor: str) -> None:
     task.verdict = asked.verdict
     if asked.reference:
-        task.reference = task.project.masker.text(storable_text(asked.reference))
+        task.reference = task.project.masker.text(
+            storable_text(asked.reference).replace("\r\n", "\n")
+        )
     task.save(update_fields=["verdict", "reference"])
     audit(task.project, actor, f"task.{asked.verdict}", task=task.pk)

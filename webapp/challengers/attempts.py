@@ -44,7 +44,12 @@ class Examiner:
         return environment_for(self.project, judge_for)
 
     def attempts(
-        self, candidate: Candidate, tasks: Sequence[Task], *, sampled: bool = False
+        self,
+        candidate: Candidate,
+        tasks: Sequence[Task],
+        *,
+        sampled: bool = False,
+        most_failures: float = MOST_FAILURES,
     ) -> list[Attempt]:
         """Greedy, unless `sampled`. It fails where many do."""
         texts = {n: it for n, it in enumerate(tasks) if it.recorded is None}
@@ -54,9 +59,9 @@ class Examiner:
             found |= {n: _ended(it, errors) for n, it in zip(plays, episodes, strict=True)}
             failures = (it.failure for it in episodes if it.failure and it not in errors)
             broken = [it.reason for it in failures if not it.unrecorded]
-            if len(broken) > MOST_FAILURES * len(plays):
+            if len(broken) > most_failures * len(plays):
                 raise UserError(f"The environment failed {len(broken)} episodes. {broken[0]}")
-        if len(failed := [it.error for it in found.values() if it.error]) > MOST_FAILURES * len(
+        if len(failed := [it.error for it in found.values() if it.error]) > most_failures * len(
             tasks
         ):
             raise UserError(f"{candidate} failed {len(failed)} of {len(tasks)} tasks. {failed[0]}")
@@ -110,6 +115,9 @@ def _ended(episode: Episode, errors: dict[Episode, str]) -> Attempt:
         return Attempt(error=errors[episode])
     if episode.failure:
         return Attempt(dropped=episode.failure.reason)
+    # All share one clock, so it says more about the servers than about the candidate.
+    if episode.out_of_time:
+        return Attempt(dropped="Time ran out: raise the environment's most seconds.")
     return Attempt((replace(episode.task, played=episode.played), episode.played.reply))
 
 

@@ -1,5 +1,6 @@
 """Picks the reply of a candidate that samples several. The gateway and the gate share this."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,13 +12,14 @@ from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
-from learning.serving.selection import with_one_choice
+from learning.serving.selection import VETOED, with_one_choice
 from webapp.deployments.models import Candidate
 from webapp.rubrics.assessing import as_reply
 from webapp.rubrics.grading import grader_for, new_embedder
 from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
+logger = logging.getLogger(__name__)
 Exchange = tuple[dict[str, Any], dict[str, Any]]
 """A chat request, and its reply with every sample."""
 
@@ -35,8 +37,11 @@ def best_replies(candidate_pk: int, exchanges: Sequence[Exchange]) -> list[dict[
     try:
         grades = _grader(candidate).grade(answers, ranked=False)
     except UserError:
+        logger.warning("%s has no judge, so a vote chose its replies", candidate)
         return [with_one_choice(reply) for _, reply in exchanges]
-    scores = iter(-1.0 if it.vetoed else it.overall.value for it in grades)
+    if failed := sum(bool(it.errors) for it in grades):
+        logger.warning("%d samples of %s could not be scored, so a vote chose", failed, candidate)
+    scores = iter(VETOED if it.vetoed else it.overall.value for it in grades)
     return [
         with_one_choice(reply, [next(scores) for _ in reply["choices"]]) for _, reply in exchanges
     ]

@@ -34,7 +34,14 @@ class Optimisation(Study):
     budget = models.PositiveIntegerField()
     prompt_tokens = models.PositiveIntegerField()
     spent = models.PositiveIntegerField(default=0)
+    # The ids of the tasks that the writer saw, and their users' keys, as an adapter keeps them.
+    learnt = models.JSONField(default=list)
     result = models.ForeignKey(Candidate, models.CASCADE, null=True, related_name="+")
+
+
+def learnt_by_prompt(candidate: Candidate) -> set[str]:
+    found = candidate.project.optimisations.filter(result__system_prompt=candidate.system_prompt)
+    return {name for learnt in found.values_list("learnt", flat=True) for name in learnt}
 
 
 class Writing(Study):
@@ -43,7 +50,7 @@ class Writing(Study):
     count = models.PositiveIntegerField()
     # Empty to write from flagged failures.
     document_name = models.CharField(max_length=200, blank=True)
-    # Kept only until the job is done.
+    # Kept until the job ends, or for a day if it fails.
     document = models.TextField(blank=True)
 
 
@@ -57,7 +64,7 @@ class SyntheticTask(models.Model):
     """Model-written. It is no trace, so neither the gate nor a leaderboard can draw it."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="synthetic_tasks")
-    # The failure or the document that it was written from.
+    # The failure that it is like, or the trace whose system prompt a document's task has.
     trace_id = models.CharField(max_length=200, blank=True)
     document_name = models.CharField(max_length=200, blank=True)
     question = models.TextField()

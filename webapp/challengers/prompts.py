@@ -16,7 +16,7 @@ from learning.rewards.terms import RankTerm
 from webapp.challengers.actions import finish_optimisation
 from webapp.challengers.attempts import Examiner
 from webapp.challengers.current_prompt import prompt_of
-from webapp.challengers.models import Optimisation, PromptTrial, Study
+from webapp.challengers.models import Optimisation, PromptTrial, Study, learnt_by_prompt
 from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.jobs import State
@@ -43,7 +43,7 @@ def _tried(
     examiner: Examiner, candidate: Candidate, grader: Grader, prompt: str, tasks: Sequence[Task]
 ) -> list[tuple[Answer, Grade] | None]:
     (draft := copy(candidate)).system_prompt = prompt
-    attempts = examiner.attempts(draft, tasks)
+    attempts = examiner.attempts(draft, tasks, most_failures=0.5)
     grades = iter(grader.grade([it.answer for it in attempts if it.answer]))
     return [(it.answer, next(grades)) if it.answer else None for it in attempts]
 
@@ -102,12 +102,15 @@ def run_optimisation(job: Optimisation) -> None:
     validation = validation[: min(job.budget // _VALIDATIONS, _MOST_VALIDATION)]
     labelled = [task for task in train if task.labelled or task.has_reference]
 
+    trainable, shown = {task.id for task in train}, dict[str, str]()
+
     def attempt(prompt: str, some: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
         job.spent += len(some)
         if job.spent > job.budget:
             raise UserError("The job was interrupted, and what is left of its budget is too small.")
         if not job.update_if_held(spent=job.spent):
             raise UserError("It was cancelled.")
+        shown.update((task.id, task.trace_id) for task in some if task.id in trainable)
         return _tried(examiner, job.candidate, grader, prompt, some)
 
     found = optimise_prompt(
@@ -122,4 +125,11 @@ def run_optimisation(job: Optimisation) -> None:
     )
     findings = {name: it for name, it in asdict(found).items() if name != "prompt"}
     better = found.prompt if found.prompt.strip() != start.strip() else None
-    finish_optimisation(job=job, prompt=better, findings=findings | {"tasks": len(validation)})
+    users = job.project.traces.filter(external_id__in=shown.values()).exclude(user_id="")
+    learnt = {*shown, *map(job.project.user_key, users.values_list("user_id", flat=True))}
+    finish_optimisation(
+        job=job,
+        prompt=better,
+        findings=storable(findings, set()) | {"tasks": len(validation)},
+        learnt=learnt | learnt_by_prompt(job.candidate),
+    )

@@ -4,8 +4,10 @@ import math
 import random
 from collections import Counter
 from collections.abc import Collection, Sequence
+from copy import copy
+from itertools import cycle, islice
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from django.db import transaction
 from django.db.models import Q
@@ -19,6 +21,7 @@ from learning.writing.new_tasks import DUPLICATE, NEAR_GUARDED, far_from, last_q
 from webapp.challengers.attempts import Examiner
 from webapp.challengers.models import SyntheticTask, Verdict, Writing
 from webapp.challengers.prompts import grader_of, training_tasks
+from webapp.deployments.models import champion_of
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.grading import new_embedder
@@ -30,16 +33,18 @@ if TYPE_CHECKING:
     from learning.rewards.learned import Embed
 
 _SAMPLES, _TRIED_AT_ONCE = 8, 32
+_T = TypeVar("_T")
 _DROPPED = {-1.0: "unscored", 0.0: "never_solved", 1.0: "always_solved"}
 
 
 def _guarded_questions(project: Project) -> list[str]:
     """All that users said in the labelled and the latest traces that are not for training."""
-    guarded = project.traces.exclude(split=Split.TRAIN)
-    latest = guarded.order_by("-pk").values("pk")[:MAX_UNLABELLED_TRACES]
-    labelled = project.labels.values("trace")
-    wanted = guarded.filter(Q(pk__in=latest) | Q(pk__in=labelled))
-    every = wanted.values_list("messages", flat=True).iterator(500)
+    wanted = Q(pk__in=project.labels.values("trace"))
+    for split in (Split.VALIDATION, Split.HELD_OUT):
+        latest = project.traces.filter(split=split).order_by("-pk")[:MAX_UNLABELLED_TRACES]
+        wanted |= Q(pk__in=latest.values("pk"))
+    guarded = project.traces.exclude(split=Split.TRAIN).filter(wanted)
+    every = guarded.values_list("messages", flat=True).iterator(500)
     return sorted({text_of(it) for messages in every for it in messages if it["role"] == "user"})
 
 
@@ -62,12 +67,15 @@ def run_writing(job: Writing) -> None:
     counts = Counter(written=len(written), failed_requests=len(errors))
     fresh, rows = _fresh(job.project, embed, written, tasks, counts), []
     grader, examiner = grader_of(job, tasks), Examiner(job.project)
+    # As training would sample it.
+    policy, champion = copy(job.candidate), champion_of(job.project)
+    policy.selection, policy.system_prompt = None, policy.system_prompt or champion.system_prompt
     for start in range(0, len(fresh), _TRIED_AT_ONCE):
         if not job.update_if_held(findings=counts):
             return
         some = fresh[start : start + _TRIED_AT_ONCE]
         attempts = examiner.attempts(
-            job.candidate, [it for it in some for _ in range(_SAMPLES)], sampled=True
+            policy, [it for it in some for _ in range(_SAMPLES)], sampled=True
         )
         answers, passes = [it.answer for it in attempts if it.answer], dict[str, list[bool]]()
         for (task, _), grade in zip(answers, grader.grade(answers), strict=True):
@@ -90,20 +98,24 @@ def _write(job: Writing, tasks: list[Task]) -> tuple[list[Task], list[InferenceE
     """Each task's id is its question."""
     llm, rng = judge_for(job.project), random.Random(job.pk)
     requests = math.ceil(job.count / new_tasks.AT_A_TIME)
-    if job.document:
+    if job.document_name:
+        if not job.document:
+            raise UserError("The document is no longer kept: upload it again.")
         if not tasks:
             raise UserError("New tasks take their system prompt from your traces: send some first.")
         passages = new_tasks.passages_of(job.document)
-        chosen = rng.sample(passages, min(requests, len(passages)))
+        chosen = _spread(passages, requests, rng)
         results = new_tasks.from_passages(llm, chosen, tasks[-1], job.pk)
     else:
         if not (failures := [task for task in tasks if task.bad_outputs]):
             raise UserError("No training task has been flagged bad yet: review some first.")
-        results = new_tasks.like_failures(
-            llm, rng.sample(failures, min(requests, len(failures))), job.pk
-        )
+        results = new_tasks.like_failures(llm, _spread(failures, requests, rng), job.pk)
     written = [task for it in results if isinstance(it, list) for task in it]
     return written[: job.count], [it for it in results if isinstance(it, InferenceError)]
+
+
+def _spread(sources: list[_T], count: int, rng: random.Random) -> list[_T]:
+    return [*islice(cycle(rng.sample(sources, len(sources))), count)]
 
 
 def _fresh(

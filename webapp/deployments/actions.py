@@ -64,7 +64,10 @@ def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
     return bases.filter(**wanted, based_on=None).first() or project.candidates.create(
-        name=f"base-{bases.count() + 1}", decoding=like.decoding, **wanted
+        name=f"base-{bases.count() + 1}",
+        decoding=like.decoding,
+        optimised_for=like.optimised_for,
+        **wanted,
     )
 
 
@@ -76,7 +79,9 @@ def training_parent(project: Project) -> Candidate:
     same = {"endpoint": own.endpoint, "model": own.model, "system_prompt": champion.system_prompt}
     prices = {"input_price": own.input_price, "output_price": own.output_price}
     name = f"base-{project.candidates.filter(adapter=None).count() + 1}"
-    return project.candidates.create(name=name, **same, **prices)
+    return project.candidates.create(
+        name=name, optimised_for=champion.optimised_for, **same, **prices
+    )
 
 
 def check_name(project: Project, name: str) -> None:

@@ -139,9 +139,14 @@ class Candidate(models.Model):
 
     @property
     def tainted_by(self) -> "Candidate | None":
-        """Itself or the ancestor that was rolled back."""
+        """Itself, or what was rolled back with its prompt, its selection or an ancestor adapter."""
         if self.rolled_back:
             return self
+        for variant in self.project.candidates.filter(rolled_back=True).exclude(based_on=None):
+            for part in ("system_prompt", "selection"):
+                own = getattr(self, part)
+                if own and own == getattr(variant, part) != getattr(variant.based_on, part):
+                    return variant
         lineage = self.adapter.lineage() if self.adapter else []
         return Candidate.objects.filter(
             adapter__in=lineage, rolled_back=True, based_on=None

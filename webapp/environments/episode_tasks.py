@@ -1,5 +1,6 @@
 """Turns conversations with tools into episodes, with what their labels say."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from webapp.environments.seen import agent_traces
 from webapp.projects.models import Project
 from webapp.traces.labelled_tasks import (
     TaskSet,
+    by_standing,
     corrected_call_in,
     correction_in,
     episode_id,
@@ -45,7 +47,8 @@ class EpisodeMaker:
         calls, families = list[Call](), set[str]()
         for trace in (it for it in agent_traces(training, MOST_UNLABELLED) if not it.tools):
             calls += calls_in(trace.messages)
-            families.add(trace.conversation.policy_family)
+            if trace.conversation.rules:
+                families.add(trace.conversation.policy_family)
         return inferred_tools(calls), families
 
     @cached_property
@@ -63,9 +66,13 @@ class EpisodeMaker:
         found, said = TaskSet(), _Said(labels)
         if not labels and trace.pk <= self._too_old:
             return found
+        # An exchange whose question is guarded is guarded to its end.
+        free = (turns for turns in _exchanges(trace) if turns[0] in bare)
+        bare = {turn: bare[turn] for turns in free for turn in turns if turn in bare}
         for turns in self._stretches(trace):
             flagged = next((turn for turn in turns if said.is_bad(turn)), None)
-            starts = {turns[0], flagged} if self._branches else {turns[0]}
+            first = next((turn for turn in turns if turn in bare), None)
+            starts = {first, flagged} if self._branches else {first}
             for position, turn in enumerate(turns):
                 every = self._branches and self.settings.branch == "all"
                 if turn in bare and (turn in starts or every):
@@ -79,13 +86,9 @@ class EpisodeMaker:
 
     def _stretches(self, trace: Trace) -> list[list[int]]:
         """The turns that one episode covers: with nobody to play the user, up to a reply."""
-        stretches: list[list[int]] = [[]]
-        for position, message in enumerate(trace.messages):
-            if message["role"] == "assistant" and position:
-                stretches[-1].append(position)
-            elif message["role"] == "user" and self.settings.user == "none":
-                stretches.append([])
-        return [turns for turns in stretches if turns]
+        if self.settings.user == "none":
+            return _exchanges(trace)
+        return [turns] if (turns := [it for own in _exchanges(trace) for it in own]) else []
 
     def _prompt(self, trace: Trace, bare: Task, turn: int) -> Conversation:
         messages = trace.messages[:turn]
@@ -155,11 +158,25 @@ class EpisodeMaker:
                 return
 
 
+def _exchanges(trace: Trace) -> list[list[int]]:
+    """The assistant's turns between one user message and the next."""
+    exchanges: list[list[int]] = [[]]
+    for position, message in enumerate(trace.messages):
+        if message["role"] == "assistant" and position:
+            exchanges[-1].append(position)
+        elif message["role"] == "user":
+            exchanges.append([])
+    return [turns for turns in exchanges if turns]
+
+
 class _Said:
     """A good conversation is good in each turn. A bad one does not say which turn was wrong."""
 
     def __init__(self, labels: list[Label]) -> None:
-        self._labels, self.by_turn = labels, {label.turn: label for label in labels}
+        self._labels, latest = labels, {label.turn: label for label in labels}
+        # A less trusted source's word on a turn does not overrule one on the whole.
+        least = by_standing(latest[None])[0] if None in latest else -math.inf
+        self.by_turn = {turn: it for turn, it in latest.items() if by_standing(it)[0] >= least}
 
     def is_good(self, turn: int) -> bool:
         label = self.by_turn.get(turn) or self.by_turn.get(None)

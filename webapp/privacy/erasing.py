@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 from learning.formats.entries import Raw
 from learning.formats.json_values import dump_json
 from learning.formats.otlp import raw_as_json
+from webapp.challengers.models import learnt_by_prompt
 from webapp.gateway.recorder import store_spooled
 from webapp.privacy import copies
 from webapp.privacy.models import Erasure
@@ -75,13 +76,16 @@ def carry_out(job: Erasure) -> None:
 
 
 def _learnt_by_candidate(project: Project) -> dict[str, set[str]]:
-    """Task ids and user keys, with those of the adapter's ancestors."""
+    """Task ids and user keys, with those of the adapter's ancestors and of an optimised prompt."""
     adapters = project.adapters.order_by("pk")
     own = {it.pk: (it.parent_id, {*it.task_ids, *it.user_keys}) for it in adapters}
     for parent, tasks in own.values():
         tasks |= own[parent][1] if parent else set()
     trained = project.candidates.exclude(adapter=None).values_list("name", "adapter")
-    return {name: own[adapter][1] for name, adapter in trained if adapter in own}
+    learnt = {name: own[adapter][1] for name, adapter in trained if adapter in own}
+    for candidate in project.candidates.exclude(system_prompt=""):
+        learnt[candidate.name] = learnt.get(candidate.name, set()) | learnt_by_prompt(candidate)
+    return learnt
 
 
 def _note_adapters(job: Erasure, theirs: set[str], learnt: dict[str, set[str]]) -> None:

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import F, Q
 
 from learning.conversation import Task, digest
+from webapp.challengers.models import learnt_by_prompt
 from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
@@ -49,6 +50,7 @@ def choose(
     # A prompt can have trained under one group before it came again under a held-out one.
     lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
     trained = {opening_of(task) for it in lineage for task in it.task_ids}
+    trained |= {opening_of(task) for it in candidates for task in learnt_by_prompt(it)}
     uses = dict(project.task_uses.values_list("task_id", "count"))
     # Episodes that open alike are not independent, so one stands for them all.
     distinct = {

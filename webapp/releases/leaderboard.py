@@ -12,10 +12,10 @@ from learning.conversation import Task
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.terms import ReferenceTerm
+from learning.rewards.terms import JudgeTerm, ReferenceTerm
 from learning.stats.passes import rate
-from webapp.challengers.attempts import Attempt, Examiner
-from webapp.deployments.models import Candidate
+from webapp.challengers.attempts import MOST_FAILURES, Attempt, Examiner
+from webapp.deployments.models import Candidate, champion_of
 from webapp.deployments.serving import Served
 from webapp.logs import without_secrets
 from webapp.projects.jobs import State
@@ -66,7 +66,9 @@ def _measure(
 ) -> dict[str, Any]:
     examiner = Examiner(candidate.project)
     # First alone, before a cache has seen these tasks. The first of all loads the adapter.
-    waits = [_timed(examiner, candidate, [task])[1] for task in tasks[: 1 + _TIMED]][1:]
+    waits = [
+        _timed(examiner, candidate, [task], most_failures=1)[1] for task in tasks[: 1 + _TIMED]
+    ][1:]
     examiner.usages.clear()
     attempts, seconds = _timed(examiner, candidate, tasks)
     row = _costs(candidate, examiner.usages, len(tasks), seconds, asked.hourly_price)
@@ -76,8 +78,12 @@ def _measure(
     passes = _passes(
         repeated, examiner.attempts(candidate, repeated, sampled=True), grader, referenced
     )
+    names = candidate.known_as if candidate == champion_of(candidate.project) else {candidate.name}
+    own = (not it.corrected and it.reference_model in names for it in tasks)
     return row | {
         "accuracy": rate([*map(fmean, _passes(tasks, attempts, grader, referenced))]),
+        "own_references": sum(own) if referenced else 0,
+        "judge_calls": _judge_calls(candidate),
         "rubric": rate([it for it in overall if it is not None]),
         "pass_1": rate([*map(fmean, passes)]),
         "pass_k": rate([*map(any, passes)]),
@@ -87,10 +93,10 @@ def _measure(
 
 
 def _timed(
-    examiner: Examiner, candidate: Candidate, tasks: list[Task]
+    examiner: Examiner, candidate: Candidate, tasks: list[Task], **options: Any
 ) -> tuple[list[Attempt], float]:
     started = time.perf_counter()
-    return examiner.attempts(candidate, tasks), time.perf_counter() - started
+    return examiner.attempts(candidate, tasks, **options), time.perf_counter() - started
 
 
 def _passes(
@@ -103,6 +109,8 @@ def _passes(
         scores = grader.score(next(terms, ReferenceTerm(name="Reference")), answers)
     else:
         scores = [it.overall for it in grader.grade(answers, ranked=False)]
+    if len(errors := [it.error for it in scores if it.error]) > MOST_FAILURES * len(scores):
+        raise UserError(f"{len(errors)} of {len(scores)} replies could not be scored. {errors[0]}")
     for (task, _), score in zip(answers, scores, strict=True):
         if score.value is not None:
             found[task.id].append(score.value >= PASS_MARK)
@@ -110,6 +118,15 @@ def _passes(
         if attempt.error:
             found[task.id].append(False)
     return [*found.values()]
+
+
+def _judge_calls(candidate: Candidate) -> int:
+    """The most that choosing one reply takes."""
+    version, method = (candidate.selection or {}).get("rubric_version"), candidate.method
+    if not (version and method):
+        return 0
+    terms = candidate.project.rubric_versions.get(number=version).rubric.terms
+    return method.samples * sum(isinstance(it, JudgeTerm) and it.role != "audit" for it in terms)
 
 
 def _costs(

@@ -9,11 +9,12 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Task
+from learning.conversation import Conversation, Message, Task
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
-from webapp.traces.labelled_tasks import guarded_task_ids
+from webapp.deployments.serving import Served
+from webapp.traces.labelled_tasks import bare_tasks, prompt_id
 from webapp.traces.models import Split
 from webapp.training.models import Run
 
@@ -21,18 +22,27 @@ IDLE_SECONDS, _AT_ONCE = 1800, 256
 _SAMPLED = TypeAdapter(Sampled)
 
 
+def _spoken(messages: list[Message]) -> str:
+    return prompt_id([it for it in messages if it["role"] not in ("system", "developer")])
+
+
 class StoredCaller:
     def __init__(self, run: Run) -> None:
         self._run, self._heard_at, self._step = run, time.monotonic(), 0
-        self.left_out = 0
+        self._served, self.left_out = Served.of(run.parent), 0
 
     @cached_property
     def _guarded(self) -> set[str]:
-        return guarded_task_ids(self._run.project, Split.TRAIN)
+        """With no system messages, which the caller may word in its own way."""
+        guarded = self._run.project.traces.exclude(split=Split.TRAIN).iterator(500)
+        return {_spoken(it.prompt.messages) for trace in guarded for _, it in bare_tasks(trace)}
 
     def waiting_requests(self) -> dict[int, dict[str, Any]]:
         rows = self._run.completions.filter(waiting=True).order_by("pk")[:_AT_ONCE]
-        return {pk: json.loads(text) for pk, text in rows.values_list("pk", "request")}
+        asked = {pk: json.loads(text) for pk, text in rows.values_list("pk", "request")}
+        return {
+            pk: it | {"messages": self._served.request(it)["messages"]} for pk, it in asked.items()
+        }
 
     @transaction.atomic
     def answer(self, replies: Mapping[int, Sampled | str]) -> None:
@@ -64,10 +74,10 @@ class StoredCaller:
         rows = {row.name: row for row in run.completions.filter(step=step)}
         groups = []
         for position, (name, group) in enumerate(zip(sent.task_ids, sent.groups, strict=True)):
-            if name in self._guarded:
+            firsts = [json.loads(rows[it["completions"][0]].request) for it in group["episodes"]]
+            if any(_spoken(it["messages"]) in self._guarded for it in firsts):
                 continue
-            first = json.loads(rows[group["episodes"][0]["completions"][0]].request)
-            prompt = Conversation(first["messages"], first.get("tools", []))
+            prompt = Conversation(firsts[0]["messages"], firsts[0].get("tools", []))
             episodes = [
                 ReturnedEpisode(
                     json.loads(rows[it["completions"][-1]].request)["messages"],

@@ -13,7 +13,6 @@ from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.formats.native import Name
 from learning.serving.protocol import ChatRequest
-from webapp.deployments.serving import Served
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict, Unavailable
 from webapp.traces.labelled_tasks import prompt_id
@@ -76,7 +75,6 @@ def complete(*, run: Run, asked: ChatRequest, body: dict[str, Any]) -> Completio
     _check_open(run)
     _check_on_policy(asked, body)
     request = asked.model_dump(exclude_defaults=True)
-    request["messages"] = Served.of(run.parent).request(request)["messages"]
     row = run.completions.create(
         name=f"chatcmpl-{uuid.uuid4().hex}", request=json.dumps(storable(request, set()))
     )

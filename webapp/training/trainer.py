@@ -88,7 +88,8 @@ def _train(run: Run) -> None:
         outcome = trainer.run(run.folder)
     except HackSuspected as hack:
         lineage |= _with_own_tasks(run, lineage)
-        found = {"suspects": hack.suspects, "healthy_step": hack.healthy_step, "lineage": lineage}
+        suspects = run.project.masker.value(hack.suspects) if caller else hack.suspects
+        found = {"suspects": suspects, "healthy_step": hack.healthy_step, "lineage": lineage}
         pause_run(run=run, cause=Pause.HACK, reason=str(hack), alarm=asdict(hack.alarm) | found)
         return
     if caller and not outcome.summary["steps"]:

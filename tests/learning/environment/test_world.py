@@ -8,14 +8,18 @@ from starlette.responses import PlainTextResponse
 from learning.conversation import text_of
 from learning.environment.episode import Episode
 from learning.environment.schemas import fault_in, inferred_tools
+from learning.environment.served_agent import served_agent
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment, recorded_agent
 from learning.rewards.llm import Judge
+from learning.rewards.reference import score_against_labels
 from learning.serving.addresses import BARRED
+from learning.serving.client import InferenceError
 from learning.tool_calls import Call
 from tests import tiny
 from tests.stand_in import stand_in
 from tests.support import serving
+from tests.tiny import EXACT
 from tests.tiny_agent import DROP, LOOK, calling, conversation, task
 
 OTHER_BOX, READS = Call("look", {"box": 2}), {"look": ToolSetting(read_only=True)}
@@ -172,3 +176,24 @@ def test_the_user_is_simulated_once_the_agent_leaves_the_recording():
     assert heard(episode)[0] not in json.dumps(llm.requests[0].data)
     environment.play(recorded_agent, [again := Episode(own)])
     assert (tuple(again.added), again.ending) == (own.recorded, "finished")
+
+
+def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
+    def score(*script, **labels):
+        own = task(conversation(0), reference="Done.", **labels)
+        episode = played(Environment(tools=READS), *script, on=own)
+        return score_against_labels(EXACT.terms[0], replace(own, played=episode.played), "").value
+
+    right = Call("drop", {"box": 2})
+    assert score(OTHER_BOX, wanted_calls=(OTHER_BOX.key,)) == 1
+    labels = {"wanted_calls": (right.key,), "unwanted_calls": (DROP.key,)}
+    assert [score(it, **labels) for it in (right, DROP, [right, DROP])] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(("said", "ending"), [("The context is full.", "limit"), ("No.", None)])
+def test_a_providers_refusal_is_no_bad_episode(said, ending):
+    first = {"choices": [{"message": calling(LOOK, "")[0]}]}
+    replies, errors = iter([first, InferenceError(said, 400)]), {}
+    agent = served_agent(lambda asked: [next(replies)], {}, errors)
+    Environment().play(agent, [episode := Episode(OWN)])
+    assert (episode.ending, bool(errors)) == (ending, ending is None)

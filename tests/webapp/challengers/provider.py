@@ -15,10 +15,12 @@ from tests.tiny_agent import KIND_OF
 @contextmanager
 def paid_model():
     """It is right when its prompt says "think". Of several samples, every third is."""
-    seen = SimpleNamespace(requests=[], alternating=False)
+    seen = SimpleNamespace(requests=[], alternating=False, most=10**6)
 
     async def chat(request):
         seen.requests.append(asked := await request.json())
+        if len(seen.requests) > seen.most:
+            return JSONResponse({"error": "No credit."}, 402)
         rules, *_, question = (it["content"] for it in asked["messages"])
         kind = next((KIND_OF[word] for word in question.split() if word in KIND_OF), "?")
         turn = sum(it["messages"] == asked["messages"] for it in seen.requests)

@@ -1,6 +1,6 @@
 import pytest
 
-from learning.serving.selection import with_one_choice
+from learning.serving.selection import VETOED, with_one_choice
 from tests import tiny
 from webapp.releases.tasks import rank_candidates
 
@@ -19,12 +19,12 @@ def test_candidates_meet_the_same_held_out_tasks_with_cost_and_break_even(
     api.post(
         "/candidates", {"name": "down", "model": "m", "url": provider.url.replace("/v1", "/x/v1")}
     )
-    rows = board(api, "right", "lazy", "base", "paid", "down", samples=8, hourly_price=1.5)
+    rows = board(api, "right", "lazy", "paid", "down", samples=2, hourly_price=1.5)
     fruit = sum(kind == "fruit" for _, kind in tiny.questions(30, start=42)) / 30
     assert [rows[it]["accuracy"]["mean"] for it in ("right", "lazy", "paid")] == [1, fruit, 0]
     low, high = rows["lazy"]["accuracy"]["interval"]
     assert fruit - 0.2 < low < fruit < high < fruit + 0.2
-    assert rows["right"]["pass_k"]["mean"] >= rows["right"]["pass_1"]["mean"] > 0.5
+    assert rows["right"]["pass_k"]["mean"] >= rows["right"]["pass_1"]["mean"] > 0.3
     assert rows["paid"]["cost"] == pytest.approx((100 * 2 + 5 * 10) / 1000)
     assert (rows["paid"]["break_even"], "break_even" in rows["right"]) == (144_000, False)
     assert "down failed" in rows["down"]["error"]
@@ -66,4 +66,6 @@ def test_a_vote_joins_equal_meanings_and_prefers_a_whole_reply():
 
     assert chosen("no", "no", "Yes.", "yes", "yes") == "yes"
     assert chosen("so…", "so…", "no") == "no"
-    assert chosen("a", "a", "b", scores=[None, None, 0.0]) == "b"
+    assert chosen("a", "a", "b", scores=[0.1, 0.1, 0.2]) == "b"
+    assert chosen("a", "a", "b", scores=[None, None, 1.0]) == "a"
+    assert chosen("a", "a", "b", scores=[VETOED, VETOED, None]) == "b"

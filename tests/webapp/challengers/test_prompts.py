@@ -13,6 +13,7 @@ from tests.webapp.helpers import go_live
 from tests.webapp.training.running import claimed_run
 from webapp.challengers.tasks import optimise, try_prompt
 from webapp.deployments.reconciler import reconcile
+from webapp.privacy.tasks import erase
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
 from webapp.releases.finding import Status
 from webapp.releases.grading import audits_for
@@ -58,6 +59,9 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
     assert "held-out" not in json.dumps(provider.requests)
     found = labelled.candidates.get(name="prompt-1")
     assert found.system_prompt == "think, and name the kind"
+    labelled.traces.filter(split="train").update(user_id="ada")
+    erase(erasure := api.post("/erasures", {"user_id": "ada"}).json()["id"])
+    assert api.get(f"/erasures/{erasure}").json()["adapters"] == ["prompt-1"]
 
     # What it was tuned for can no longer be its independent judge.
     tuned = {"kind": "check", "name": "Was a reward", "check": "no_repetition"}
@@ -99,6 +103,9 @@ def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(lab
     roll_back(release=release, actor="test")
     lazy, variant = (labelled.candidates.get(name=it) for it in ("lazy", "prompt-1"))
     assert (lazy.tainted_by, variant.tainted_by) == (None, variant)
+    assert api.post("/variants", asked).json()["tainted_by"] == "prompt-1"
+    voter = {"candidate": "prompt-1", "selection": {"method": "majority"}}
+    assert api.post("/variants", voter).json()["tainted_by"] == "prompt-1"
     reconcile(lazy.endpoint.replicas.get(), wanted_candidates(labelled.pk))
     assert lazy.adapter.placements.get().retired_at is None
 
@@ -106,3 +113,13 @@ def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(lab
 def test_a_prompt_cannot_go_round_the_gate(project, api):
     api.post("/variants", {"system_prompt": "new"})
     assert api.post("/champion", {"candidate": "prompt-1"}, "PUT").status_code == 409
+    moved = api.post("/variants", {"candidate": "prompt-1", "base_model": "other/model"}).json()
+    assert (moved["system_prompt"], moved["model"]) == ("new", "other/model")
+    assert api.post("/champion", {"candidate": moved["name"]}, "PUT").status_code == 409
+
+
+def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider):
+    provider.most = 50
+    with writer(labelled, "```\nthink\n```"):
+        job = optimised(api, 600)
+    assert (job["result"], "paid failed" in job["findings"]["stopped_by"]) == ("prompt-1", True)

@@ -64,7 +64,7 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
 
 
 def test_no_held_out_task_reaches_the_writer(labelled, api, writer):
-    write(api, count=400)
+    write(api, count=120)
     write(api, document="Dogs ride free.")
     sent = [it.body.decode() for it in writer.requests]
     assert (len(sent), sum("A note from train." in it for it in sent)) == (31, 30)

@@ -94,3 +94,16 @@ def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api)
         environment_for(project, judge_for).play(recorded_agent, episodes)
         assert {it.task.trace_id: it.messages for it in episodes} == sent
         assert {it.ending for it in episodes} == {"finished"}
+
+
+def test_no_turn_trains_on_a_question_that_is_also_held_out(project):
+    other = [*MESSAGES[:2], *calling(LOOK, "dog"), MESSAGES[-1]]
+    store(project, {"id": "held", "messages": other, "tools": TOOLS, "split": "held-out"})
+    assert made(project, {"verdict": "good"}, {"verdict": "bad", "turn": 6}) == ([], [])
+
+
+def test_an_end_users_word_on_a_turn_does_not_overrule_a_reviewers_on_the_whole(project):
+    labels = [{"verdict": "bad", "source": "reviewer"}, {"verdict": "good", "turn": 4}]
+    store(project, trace(0, split="train", labels=labels))
+    found = all_tasks(project, Split.TRAIN, ["reviewer", "user"])
+    assert (found.tasks[0].reference, found.demonstrations) == (None, [])
