@@ -6,7 +6,6 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.errors import UserError
 from webapp.deployments import actions
 from webapp.deployments.forms import PricesForm, ProviderForm, ReplicaForm
 from webapp.deployments.models import Replica, candidate_named
@@ -44,13 +43,10 @@ def _page(request: PageRequest, bound: RequestForm | None = None) -> HttpRespons
 
 
 def _submit(request: PageRequest, form: RequestForm, act: Callable[[Any], object]) -> HttpResponse:
+    form.attempt(act)
     if form.is_valid():
-        try:
-            act(form.cleaned_data["request"])
-            messages.success(request, "Saved.")
-            return redirect("deployments", request.project)
-        except UserError as error:
-            form.add_error(None, str(error))
+        messages.success(request, "Saved.")
+        return redirect("deployments", request.project)
     return _page(request, form)
 
 

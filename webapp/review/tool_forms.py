@@ -8,6 +8,7 @@ from learning.conversation import Conversation
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, parse_json, unwrap
+from learning.tool_calls import functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -51,14 +52,14 @@ class Argument:
 def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
     """A tool that came with no schema gets the arguments with which it was called."""
     tools: dict[str, dict[str, Argument]] = {}
-    for function in _functions(
+    for function in functions_in(
         [c for m in conversation.messages for c in m.get("tool_calls") or []]
     ):
         seen = tools.setdefault(function["name"], {})
         for name, value in _as_dict(unwrap(function.get("arguments"))).items():
             kind = next((kind for kind, types in _TYPES.items() if type(value) in types), "")
             seen[name] = Argument(name, "number" if kind == "integer" else kind)
-    for function in _functions(conversation.tools):
+    for function in functions_in(conversation.tools):
         schema = _as_dict(function.get("parameters"))
         required = schema["required"] if isinstance(schema.get("required"), list) else []
         tools[function["name"]] = {
@@ -83,11 +84,6 @@ def read_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -
 
 def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
-
-
-def _functions(owners: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    functions = (_as_dict(owner.get("function")) for owner in owners)
-    return [function for function in functions if isinstance(function.get("name"), str)]
 
 
 def _argument(name: str, schema: dict[str, Any], required: bool) -> Argument:

@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
+from learning.tool_calls import uses_tools
 from webapp.filters import unbiasing
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
@@ -30,6 +31,7 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
         "hidden": len(history) - len(labels),
         "linked": linked_traces(trace),
         "form_id": uuid.uuid4().hex,
+        "has_tools": uses_tools(trace.conversation),
     }
     status = 400 if refusal else 200
     return render(request, "review/conversation.html", context | refusal, status=status)
