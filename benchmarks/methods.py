@@ -14,7 +14,7 @@ from webapp.demo.data import load_data
 from webapp.demo.rounds import RUBRIC, Demo
 
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_TEACHER_REPLIES, _OPTIMISER_REPLIES, _TASKS, _SAMPLES, _VOTES = 160, 120, 200, 4, 8
+_TEACHER_REPLIES, _OPTIMISER_REPLIES, _TASKS, _SAMPLES, _VOTES = 128, 100, 150, 3, 8
 _PROMPT_TOKENS, _ROLES = 250, ("system", "user", "assistant")
 Method = dict[str, Any]
 

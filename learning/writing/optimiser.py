@@ -1,7 +1,7 @@
 """Improves a system prompt with GEPA, from the rubric's scores and reasons and reviewers' notes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -18,7 +18,7 @@ from learning.serving.client import InferenceError
 
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""
-MINIBATCH, _SHOWN = 6, 1500
+MINIBATCH, _SHOWN, _WRITING_SECONDS = 6, 1500, 600
 _PART, _WORST = "system prompt", -1e6
 
 
@@ -113,7 +113,7 @@ def optimise_prompt(
     seed: int = 0,
 ) -> Optimised:
     """The writer sees only `tasks`. `validation` chooses among its prompts."""
-    adapter: Any = _Adapter(attempt, llm, prompt_tokens)
+    adapter: Any = _Adapter(attempt, replace(llm, seconds=_WRITING_SECONDS), prompt_tokens)
 
     def must_stop(gepa_state: object) -> bool:
         # The most that one more round can take.
