@@ -5,11 +5,12 @@ import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import httpx
 from openai import OpenAI
 
-from webapp.demo.mailbox import TOOLS, Mailbox, subjects  # Your own tools and tasks go here.
+from webapp.demo.mailbox import TOOLS, Mailbox, Question, subjects  # Yours go here.
 
 url, key = sys.argv[1:3]
 steps = int(sys.argv[3]) if sys.argv[3:] else 20
@@ -24,13 +25,15 @@ while (status := api.get(run).json())["stage"] != "grpo" and not status["error"]
 policy = OpenAI(base_url=f"{url}/api/v1{run}/v1", api_key=key)
 
 
-def play(question):
-    messages, ids = question.messages, []
+def play(question: Question) -> dict[str, Any]:
+    messages: list[Any] = question.messages
+    tools: list[Any] = TOOLS
+    ids = []
     for _ in range(4):
-        reply = policy.chat.completions.create(model="policy", messages=messages, tools=TOOLS)
+        reply = policy.chat.completions.create(model="policy", messages=messages, tools=tools)
         ids.append(reply.id)
         messages.append(message := reply.choices[0].message)
-        for call in message.tool_calls or []:
+        for call in (it for it in message.tool_calls or [] if it.type == "function"):
             result = mailbox.call(call.function.name, json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
         if not message.tool_calls:

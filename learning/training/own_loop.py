@@ -67,7 +67,7 @@ class OwnLoop:
 
     def batch_for(self, step: int) -> Batch | None:
         """Answers the caller's requests until it sends this step's groups, or leaves."""
-        with self.stepper.sampling() as sample:
+        with self.stepper.attempter.sampling() as sample:
             while True:
                 # In this order, so that groups sent just before leaving are not lost.
                 left = self.caller.has_left()

@@ -112,7 +112,7 @@ class Trainer:
         """Train in `folder`, from its checkpoint if it has one."""
         data, file = self.data, folder / "grpo.safetensors"
         optimiser = Optimiser(self.model, self.config.rate or 0, self.config.steps or 0)
-        with started_ranks(self._policy, self.config.ranks) as self.stepper.ranks:
+        with started_ranks(self._policy, self.config.ranks) as self.stepper.attempter.ranks:
             if file.exists():
                 state = load_checkpoint(file, self.model, optimiser)
             else:
