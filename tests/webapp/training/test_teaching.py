@@ -54,7 +54,7 @@ def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
     store(project, episode("dog"), *(trace(*pair, model="big") for pair in tiny.questions(80)))
     teacher = {"teacher": {"model": "big", "keep": "all"}}
     run = finished_run(project, teacher, steps=0, warm_start_epochs=10, warm_start_rate=3e-3)
-    assert run.summary["supervised"] == run.summary["tasks"] + 2
+    assert run.summary["supervised"] == run.summary["tasks"] - run.summary["episodes"] + 2
     assert "provider of big lets you" in api.get("/runs/1").json()["notices"][0]
     fresh = tiny.questions(10, start=100)
     asked = [{"messages": tiny.messages(text), "temperature": 0} for text, _ in fresh]
