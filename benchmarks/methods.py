@@ -14,8 +14,9 @@ from webapp.demo.data import load_data
 from webapp.demo.rounds import RUBRIC, Demo
 
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_TEACHER_REPLIES, _OPTIMISER_REPLIES, _TASKS, _SAMPLES, _VOTES = 128, 100, 150, 3, 8
-_PROMPT_TOKENS, _ROLES = 250, ("system", "user", "assistant")
+_TEACHER_REPLIES, _OPTIMISER_REPLIES, _TASKS, _VOTES = 128, 80, 200, 8
+_TRAFFIC, _STEPS = 800, 20
+_PROMPT_TOKENS, _ROLES = 200, ("system", "user", "assistant")
 Method = dict[str, Any]
 
 
@@ -38,7 +39,7 @@ class Methods(Demo):
         methods["optimised_prompt"] = self._optimise(large, methods["grpo"]["labels"])
         self._say(f"The leaderboard measures {methods}")
         names = [it["candidate"] for it in methods.values()]
-        board = self._job("/leaderboards", candidates=names, tasks=_TASKS, samples=_SAMPLES)
+        board = self._job("/leaderboards", candidates=names, tasks=_TASKS, samples=0)
         rows = {row["name"]: row for row in board["rows"]}
         methods = {name: it | rows[it["candidate"]] for name, it in methods.items()}
         accuracy = {name: (it.get("accuracy") or {}).get("mean") for name, it in methods.items()}
@@ -78,13 +79,13 @@ class Methods(Demo):
         return _method(run["candidate"], 0, time.monotonic() - started)
 
     def _train_on_labels(self) -> dict[str, Method]:
-        """As in the demo, but with no live test."""
+        """As in the demo, but shorter, and with no live test."""
         self.correct_traffic()
         first, before = self._timed_run(steps=0)
         self._product.api("POST", "/releases", {"challenger": first["candidate"]})
         self._product.api("POST", "/releases/1/override", {"reason": "Its replies get the flags."})
-        self.flag_traffic()
-        run, seconds = self._timed_run()
+        self.flag_traffic(_TRAFFIC)
+        run, seconds = self._timed_run(steps=_STEPS)
         labels = run["summary"]["corrections"] + run["summary"]["flags"]
         grpo = sum(
             it["figures"].get("seconds", 0) for it in run["history"] if it["stage"] == "grpo"

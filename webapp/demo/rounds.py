@@ -36,8 +36,8 @@ class Demo(Player):
         run = self.train(steps=0)
         return run, self.release(run)
 
-    def flag_traffic(self) -> None:
-        count = max(0, min(len(self._unsent) - self._kept_for_live, _MOST_TRAFFIC))
+    def flag_traffic(self, most: int = _MOST_TRAFFIC) -> None:
+        count = max(0, min(len(self._unsent) - self._kept_for_live, most))
         self._say(f"Round two: the champion answers {count} messages, and some are flagged")
         for item, reply in self._serve_for_review(count):
             self.reviewer.flag(item, reply)
