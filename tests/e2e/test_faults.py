@@ -146,6 +146,7 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
             wait_for(lambda: ask("GET", "runs/2")["stage"] == "grpo")
             for name in ("web", "worker", "redis", "postgresql", "inference"):
                 wait_for_progress()
+                ask("POST", "traces", tiny_agent.trace(100 + len(jobs), split="held-out"))
                 survey = ask("POST", "environment/surveys", {"simulate": True})["id"]
                 for route, body in (("environment/episodes", {}), ("prompt-trials", PROMPT)):
                     jobs.append(f"{route}/{ask('POST', route, body)['id']}")
@@ -178,9 +179,13 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
         assert counts
         return sum(counts)
 
-    wait_for(lambda: unfinished_jobs() == 0)
-    for job in (f"environment/surveys/{survey}", *jobs):
-        assert (found := ask("GET", job))["state"] == "done" or "model server" in found["error"]
+    jobs.append(f"environment/surveys/{survey}")
+    wait_for(lambda: all(ask("GET", job)["state"] in ("done", "failed") for job in jobs))
+    # Someone is waiting for these, so they fail with the cause while the model server is away.
+    errors = [error for job in jobs if (error := ask("GET", job)["error"])]
+    assert len(errors) < len(jobs)
+    assert all("model server" in it for it in errors), errors
+    wait_for(lambda: unfinished_jobs() == len(errors))
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
     names = Counter(it["id"] for it in stored)
     assert {names[it] for it in traffic.traces + traffic.replies} == {1}
