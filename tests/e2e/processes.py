@@ -47,8 +47,8 @@ class Process:
 
 
 class ModelServer(Process):
-    def __init__(self, model, command, log):
-        super().__init__([*command, port := free_port()], log)
+    def __init__(self, model, command, log, flags=()):
+        super().__init__([*command, port := free_port(), *flags], log)
         self.model, self.url = model, f"http://127.0.0.1:{port}/v1"
 
     def models(self):
