@@ -27,7 +27,8 @@ def stand_in(answer):
         body = await request.body()
         data = json.loads(body)
         judged = request.url.path.endswith("completions")
-        data = json.loads(data["messages"][1]["content"]) if judged else data
+        if judged and len(data["messages"]) > 1:
+            data = json.loads(data["messages"][1]["content"])
         seen.requests.append(SimpleNamespace(data=data, body=body, headers=request.headers))
         given = await run_in_threadpool(seen.answer, data)
         return (

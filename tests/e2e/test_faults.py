@@ -62,7 +62,8 @@ def stack(installation, tiny_model, tmp_path):
                 held.enter_context(part.running())
         urls = [f"http://127.0.0.1:{port}" for port in ports]
         installation.url = urls[0]
-        yield SimpleNamespace(parts=parts, urls=urls, hurry=hurry, app=installation.project("shop"))
+        app = installation.project("shop")
+        yield SimpleNamespace(parts=parts, urls=urls, hurry=hurry, judge=judge, app=app)
         hurry.set()
         print(parts["web"].log.read_text()[-20_000:])
 
@@ -192,3 +193,64 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
     for sent in (it for it in stored if it["id"] in traffic.labels):
         assert sorted(it["source"] for it in sent["labels"]) == ["judge", "user"]
     assert "FAIL" not in (report := installation.run("doctor").stdout), report
+
+
+def test_long_jobs_and_an_own_loop_outlive_their_worker_and_the_database(stack):
+    ask, may_answer = Traffic(stack.app, stack.urls).insist, threading.Event()
+    held = set()
+
+    def answer(data):
+        """The three jobs wait here, so that each is killed in the middle."""
+        if "reply" not in data:
+            held.add("optimisations" if "messages" in data else "writings")
+        elif "held-out" in str(data):
+            held.add("leaderboards")
+        else:
+            return verdict(data)
+        may_answer.wait(120)
+        written = {"tasks": [{"question": "How is a pear tart baked?", "answer": "fruit"}]}
+        return "```\nplease\n```" if "messages" in data else written | verdict(data)
+
+    def sampled_group():
+        asked = {"model": "policy", "messages": tiny.messages("just now dog here")}
+        replies = [ask("POST", "runs/1/v1/chat/completions", asked) for _ in range(2)]
+        return {
+            "episodes": [{"completions": [it["id"]], "reward": n} for n, it in enumerate(replies)]
+        }
+
+    stack.judge.answer = answer
+    label = {"verdict": "bad", "source": "reviewer"}
+    splits = ["train"] * 12 + ["validation"] * 12 + ["held-out"] * 24
+    seeds = [
+        trace(f"{text} {split}", "?", split=split, labels=[label])
+        for (text, _), split in zip(QUESTIONS, splits, strict=False)
+    ]
+    ask("POST", "traces", seeds)
+    ask("POST", "rubrics", {"terms": TERMS})
+    ask("POST", "runs", {"own_loop": True, "config": {"steps": 3, "max_new_tokens": 3}})
+    ask("POST", "runs/1/groups", {"groups": [sampled_group()]})
+    bodies = {
+        "optimisations": {"budget": 120},
+        "writings": {"count": 1},
+        "leaderboards": {"candidates": ["base"], "samples": 0},
+    }
+    jobs = [f"{route}/{ask('POST', route, body)['id']}" for route, body in bodies.items()]
+
+    for step, name in ((2, "worker"), (3, "postgresql")):
+        groups = {"groups": [sampled_group()]}
+        wait_for(lambda: held == bodies.keys())
+        stack.parts[name].kill()
+        held.clear()
+        if name == "postgresql":
+            may_answer.set()
+            time.sleep(3)
+        stack.parts[name].start()
+        assert ask("POST", "runs/1/groups", groups)["step"] == step
+
+    wait_for(lambda: all(ask("GET", it)["state"] in ("done", "failed") for it in (*jobs, "runs/1")))
+    optimisation, writing, board, run = ended = [ask("GET", it) for it in (*jobs, "runs/1")]
+    assert [(it["state"], it["error"]) for it in ended] == [("done", "")] * 4
+    assert optimisation["findings"]["prompts_tried"] > 0
+    assert optimisation["spent"] <= 120
+    assert (writing["findings"]["written"], board["rows"][0]["accuracy"]["tasks"]) == (1, 24)
+    assert (run["summary"]["steps"], run["candidate"]) == (3, "run-1")

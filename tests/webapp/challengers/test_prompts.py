@@ -1,14 +1,9 @@
 import json
-from contextlib import contextmanager
 
 import pytest
-from starlette.applications import Starlette
 from starlette.responses import Response
-from starlette.routing import Route
 
 from tests import tiny
-from tests.stand_in import completion
-from tests.support import serving
 from tests.webapp.helpers import go_live
 from tests.webapp.training.running import claimed_run
 from webapp.challengers.tasks import optimise, try_prompt
@@ -17,24 +12,9 @@ from webapp.privacy.tasks import erase
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
 from webapp.releases.finding import Status
 from webapp.releases.grading import audits_for
-from webapp.rubrics.models import JudgeSetting
 from webapp.training.material import gather
 
 AUDIT = {"kind": "check", "name": "Kept out", "role": "audit", "check": "max_words", "limit": 1}
-
-
-@contextmanager
-def writer(project, reply):
-    """A stand-in for the judge's model. It gives what it was sent."""
-    sent = []
-
-    async def chat(request):
-        sent.append((await request.body()).decode())
-        return reply if isinstance(reply, Response) else completion(reply)
-
-    with serving(Starlette(routes=[Route("/v1/chat/completions", chat, methods=["POST"])])) as url:
-        JudgeSetting.objects.create(project=project, url=f"{url}/v1", model="m")
-        yield sent
 
 
 def optimised(api, budget=120):
@@ -43,11 +23,11 @@ def optimised(api, budget=120):
 
 
 def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
-    labelled, api, provider
+    labelled, api, provider, judge
 ):
     api.post("/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT]})
-    with writer(labelled, "```\nthink, and name the kind\n```") as sent:
-        job = optimised(api)
+    judge.answer = lambda data: "```\nthink, and name the kind\n```"
+    job, sent = optimised(api), [it.body.decode() for it in judge.requests]
     assert (job["result"], job["findings"]["before"], job["findings"]["after"]) == (
         "prompt-1",
         0,
@@ -78,9 +58,11 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
     ("reply", "state", "error"),
     [("```\nno better\n```", "done", ""), (Response(status_code=401), "failed", "could not write")],
 )
-def test_with_no_better_prompt_there_is_no_candidate(labelled, api, provider, reply, state, error):
-    with writer(labelled, reply):
-        job = optimised(api, 60)
+def test_with_no_better_prompt_there_is_no_candidate(
+    labelled, api, provider, judge, reply, state, error
+):
+    judge.answer = lambda data: reply
+    job = optimised(api, 60)
     assert (job["state"], job["result"], error in job["error"]) == (state, None, True)
 
 
@@ -118,8 +100,7 @@ def test_a_prompt_cannot_go_round_the_gate(project, api):
     assert api.post("/champion", {"candidate": moved["name"]}, "PUT").status_code == 409
 
 
-def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider):
-    provider.most = 50
-    with writer(labelled, "```\nthink\n```"):
-        job = optimised(api, 600)
+def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider, judge):
+    provider.most, judge.answer = 50, lambda data: "```\nthink\n```"
+    job = optimised(api, 600)
     assert (job["result"], "paid failed" in job["findings"]["stopped_by"]) == ("prompt-1", True)
