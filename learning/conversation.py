@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Required
 
@@ -10,6 +11,7 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 _SORTED_JSON = json.JSONEncoder(sort_keys=True).encode
+_RULE_ROLES = ("system", "developer")
 _WORD = re.compile(r"[^\W_]+")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _VARIABLE = re.compile(
@@ -58,6 +60,16 @@ def is_text(message: Message) -> bool:
     return all(part.get("type") == "text" for part in parts)
 
 
+def spoken(messages: Sequence[Message]) -> list[Message]:
+    return [message for message in messages if message["role"] not in _RULE_ROLES]
+
+
+def under_rules(rules: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+    """With these system messages in place of their own."""
+    system: list[Message] = [{"role": "system", "content": text} for text in rules]
+    return system + spoken(messages)
+
+
 def digest(value: object) -> str:
     return hashlib.sha256(_SORTED_JSON(value).encode()).hexdigest()[:32]
 
@@ -74,7 +86,7 @@ class Conversation:
 
     @property
     def rules(self) -> list[str]:
-        return [text_of(m) for m in self.messages if m["role"] in ("system", "developer")]
+        return [text_of(m) for m in self.messages if m["role"] in _RULE_ROLES]
 
     @property
     def policy_version(self) -> str:
@@ -187,8 +199,7 @@ class Task:
     @property
     def query(self) -> str:
         """The prompt without its system messages, which most tasks share."""
-        spoken = (m for m in self.prompt.messages if m["role"] not in ("system", "developer"))
-        return "\n".join(text_of(message) for message in spoken)
+        return "\n".join(map(text_of, spoken(self.prompt.messages)))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from learning.conversation import Message, text_of
+from learning.conversation import spoken, text_of
 from learning.environment.episode import Episode, Failure
 from learning.environment.replay import Recordings, whole_conversation
 from learning.formats.json_values import storable_text
@@ -29,7 +29,7 @@ def simulate_tools(
         case = {
             "tool": next((it for it in tools if it["name"] == call.name), {"name": call.name}),
             "examples": examples,
-            "conversation": _shown(episode.messages),
+            "conversation": [*map(as_shown, spoken(episode.messages))],
             "call": {"name": call.name, "arguments": call.arguments},
         }
         requests.append(_request(llm, "tool_prompt.txt", case, [it["result"] for it in examples]))
@@ -48,10 +48,6 @@ def simulate_users(llm: Judge, episodes: Sequence[Episode]) -> list[str | Failur
         case = {"real_messages": real, "conversation": talk}
         requests.append(_request(llm, "user_prompt.txt", case, real))
     return [DONE if isinstance(it, str) and DONE in it else it for it in _ask(llm, requests)]
-
-
-def _shown(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    return [as_shown(it) for it in messages if it["role"] not in ("system", "developer")]
 
 
 def _request(llm: Judge, prompt: str, case: dict[str, Any], like: list[str]) -> dict[str, Any]:

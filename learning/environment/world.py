@@ -18,6 +18,7 @@ from learning.tool_calls import Call, call_id, calls_in
 Agent = Callable[[Sequence[Episode]], None]
 """Adds a turn to each episode, or ends it."""
 _GARBLED = "Error: The tool call cannot be read. Write it again, in the form that was shown."
+_NO_MODEL = Failure("No model is set up for the simulation.")
 
 
 @dataclass
@@ -145,17 +146,15 @@ class Environment:
                 _say_as_recorded(episode)
         if not off_the_record:
             return
-        said = simulate_users(self.llm, off_the_record) if self.llm else None
-        for episode, it in zip(off_the_record, said or [_NO_MODEL] * len(episodes), strict=False):
+        unplayed = [_NO_MODEL] * len(off_the_record)
+        said = simulate_users(self.llm, off_the_record) if self.llm else unplayed
+        for episode, it in zip(off_the_record, said, strict=True):
             if isinstance(it, Failure):
                 episode.failure = it
             elif it in (DONE, ""):
                 episode.ending = "finished"
             else:
                 episode.hear({"role": "user", "content": it}, "simulated")
-
-
-_NO_MODEL = Failure("No model is set up for the simulation.")
 
 
 def _result(name: str, text: str) -> Message:

@@ -154,6 +154,12 @@ class Rubric(BaseModel):
             raise ValueError("a rubric needs at least one term with the role reward")
         return self
 
+    @property
+    def reference_term(self) -> ReferenceTerm:
+        """How held-out references are compared, even where they are no part of the reward."""
+        own = (term for term in self.terms if isinstance(term, ReferenceTerm))
+        return next(own, ReferenceTerm(name="Reference"))
+
     def independent_audits(self, trained_with: Sequence["Rubric"]) -> list[Term]:
         """Audit terms that training has not optimised, under any name or rubric version."""
         known = [term for rubric in (self, *trained_with) for term in rubric.terms]

@@ -10,6 +10,8 @@ from learning.conversation import text_of
 from learning.tool_calls import calls_in
 
 VETOED = -1.0
+Sampling = tuple[dict[str, Any], dict[str, Any]]
+"""A chat request, and its reply with every sample."""
 
 
 class Selection(BaseModel):

@@ -109,7 +109,8 @@ class Stepper:
         ]
         groups = self._scored(attempts)
         # Or a checkpoint that leaves the recordings would be judged on its few survivors.
-        rewards = [0.0 for group in groups for it in group.dropped if it.unrecorded]
+        lowest = -sum(it.weight for it in self._grader.rubric.terms if it.role == "penalty")
+        rewards = [lowest for group in groups for it in group.dropped if it.unrecorded]
         for member in (it for group in groups for it in group.members):
             cut_off = self._config.demote_cut_off and not member.rollout.finished
             if (reward := member.grade.reward) is not None:

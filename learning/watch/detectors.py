@@ -132,7 +132,9 @@ def _jump(history: Sequence[Signals]) -> Iterator[Alarm]:
     # In its first steps, a run may rightly learn a format at once.
     if len(history) <= 4 * WINDOW:
         return
-    if it := _change(history[-2 * WINDOW :], lambda step: step.reward, _JUMP):
+    # A rubric's rewards end at 1, but an own loop's can be on any scale.
+    scale = max([1, *map(abs, _pooled(history, lambda step: step.reward))])
+    if it := _change(history[-2 * WINDOW :], lambda step: step.reward, _JUMP * scale):
         text = f"The reward jumped from {it.before:.2f} to {it.now:.2f} within {WINDOW} steps."
         yield Alarm("jump", text, it.since)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from learning.conversation import Conversation, Message, Task, text_of
+from learning.conversation import Conversation, Message, Task, text_of, under_rules
 from learning.formats.json_values import storable_text
 from learning.rewards.judge import case_of
 from learning.rewards.llm import Judge, object_in, request_for
@@ -39,9 +39,8 @@ def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) ->
     cases: list[dict[str, Any]] = [{"instructions": rules, "passage": it} for it in passages]
     found = []
     for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
-        before: list[Message] = [{"role": "system", "content": text} for text in rules]
         lead = "" if like.prompt.tools else f"{passage}\n\n"
-        found.append(_tasks(it, like, before, lead))
+        found.append(_tasks(it, like, under_rules(rules, []), lead))
     return found
 
 

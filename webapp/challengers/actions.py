@@ -59,7 +59,7 @@ def add_variant(
         raise UserError(f"That is {like} as it stands: change its prompt, or how it answers.")
     own = {"based_on": like, "system_prompt": prompt}
     for known in project.candidates.filter(**own):
-        if known.selection == selection and asked.name in ("", known.name):
+        if _chooses_alike(known, selection) and asked.name in ("", known.name):
             return known
     stem = (
         "prompt" if prompt != like.system_prompt or not selection else selection["asked"]["method"]
@@ -74,6 +74,15 @@ def add_variant(
         **own,
         **{field: getattr(like, field) for field in _COPIED},
     )
+
+
+def _chooses_alike(known: Candidate, selection: dict[str, Any] | None) -> bool:
+    """The moment at which it was made matters only if labels have come since."""
+    ours, theirs = dict(selection or {}), dict(known.selection or {})
+    now, then = ours.pop("labels_until", None), theirs.pop("labels_until", None)
+    if ours != theirs:
+        return False
+    return now == then or not known.project.labels.filter(created_at__gt=min(now, then)).exists()
 
 
 def _unused_name(project: Project, stem: str) -> str:

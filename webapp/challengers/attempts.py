@@ -61,9 +61,8 @@ class Examiner:
             broken = [it.reason for it in failures if not it.unrecorded]
             if len(broken) > most_failures * len(plays):
                 raise UserError(f"The environment failed {len(broken)} episodes. {broken[0]}")
-        if len(failed := [it.error for it in found.values() if it.error]) > most_failures * len(
-            tasks
-        ):
+        failed = [it.error for it in found.values() if it.error]
+        if len(failed) > most_failures * len(tasks):
             raise UserError(f"{candidate} failed {len(failed)} of {len(tasks)} tasks. {failed[0]}")
         return [found[n] for n in range(len(tasks))]
 

@@ -12,7 +12,7 @@ from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
-from learning.serving.selection import VETOED, with_one_choice
+from learning.serving.selection import VETOED, Sampling, with_one_choice
 from webapp.deployments.models import Candidate
 from webapp.rubrics.assessing import as_reply
 from webapp.rubrics.grading import grader_for, new_embedder
@@ -20,14 +20,12 @@ from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 logger = logging.getLogger(__name__)
-Exchange = tuple[dict[str, Any], dict[str, Any]]
-"""A chat request, and its reply with every sample."""
 
 
-def best_replies(candidate_pk: int, exchanges: Sequence[Exchange]) -> list[dict[str, Any]]:
+def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[str, Any]]:
     candidate = Candidate.objects.get(pk=candidate_pk)
     masker, answers = candidate.project.masker, []
-    for asked, reply in exchanges:
+    for asked, reply in samplings:
         # The judge's replies are stored, and may quote what it read.
         messages, tools = masker.value(storable(asked["messages"], set())), asked.get("tools") or []
         for choice in masker.value(storable(reply["choices"], set())):
@@ -38,12 +36,12 @@ def best_replies(candidate_pk: int, exchanges: Sequence[Exchange]) -> list[dict[
         grades = _grader(candidate).grade(answers, ranked=False)
     except UserError:
         logger.warning("%s has no judge, so a vote chose its replies", candidate)
-        return [with_one_choice(reply) for _, reply in exchanges]
+        return [with_one_choice(reply) for _, reply in samplings]
     if failed := sum(bool(it.errors) for it in grades):
         logger.warning("%d samples of %s could not be scored, so a vote chose", failed, candidate)
     scores = iter(VETOED if it.vetoed else it.overall.value for it in grades)
     return [
-        with_one_choice(reply, [next(scores) for _ in reply["choices"]]) for _, reply in exchanges
+        with_one_choice(reply, [next(scores) for _ in reply["choices"]]) for _, reply in samplings
     ]
 
 

@@ -54,7 +54,8 @@ def run_trial(job: PromptTrial) -> None:
     if not flagged:
         raise UserError("No training task has been flagged bad yet: review some first.")
     # The learned term must not have seen the tasks that it scores.
-    grader = grader_of(job, [task for task in tasks if task not in flagged])
+    tried_ids = {task.id for task in flagged}
+    grader = grader_of(job, [task for task in tasks if task.id not in tried_ids])
     examiner, candidate = Examiner(job.project), job.candidate
     prompts = {"old": candidate.system_prompt, "new": job.prompt}
     sides = {name: _tried(examiner, candidate, grader, it, flagged) for name, it in prompts.items()}

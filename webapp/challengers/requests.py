@@ -1,32 +1,28 @@
 """What an admin asks for, by form or by API."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from learning.rewards.terms import Text
 from learning.serving.selection import Selection
+from webapp.projects.requests import Plain, Request
 
 LONGEST_DOCUMENT = 1_000_000
-_Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class _OfCandidate(_Request):
-    candidate: _Plain = Field("", max_length=100, description="Empty: the champion.")
+class _OfCandidate(Request):
+    candidate: Plain = Field("", max_length=100, description="Empty: the champion.")
 
 
 class VariantRequest(_OfCandidate):
     """That candidate, with what is given here changed."""
 
     name: str = Field("", pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,59})?$")
-    system_prompt: _Plain | None = Field(None, max_length=200_000, description="Empty: the app's.")
+    system_prompt: Plain | None = Field(None, max_length=200_000, description="Empty: the app's.")
     selection: Selection | Literal["none"] | None = None
-    base_model: _Plain = Field("", max_length=500, description="Another model, with no adapter.")
-    upstream: _Plain = Field("", max_length=500, description="Where it is served. Empty: built in.")
+    base_model: Plain = Field("", max_length=500, description="Another model, with no adapter.")
+    upstream: Plain = Field("", max_length=500, description="Where it is served. Empty: built in.")
 
     @model_validator(mode="after")
     def _upstream_needs_a_model(self) -> Self:
@@ -46,10 +42,10 @@ class OptimisationRequest(_OfCandidate):
 
 class WritingRequest(_OfCandidate):
     count: int = Field(40, ge=1, le=2000, description="To write. Fewer are kept.")
-    document: _Plain = Field("", max_length=LONGEST_DOCUMENT, description="Empty: like failures.")
-    document_name: _Plain = Field("", max_length=200)
+    document: Plain = Field("", max_length=LONGEST_DOCUMENT, description="Empty: like failures.")
+    document_name: Plain = Field("", max_length=200)
 
 
-class ReviewRequest(_Request):
+class ReviewRequest(Request):
     verdict: Literal["accepted", "rejected"]
     reference: Text | None = None

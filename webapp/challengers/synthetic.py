@@ -22,6 +22,7 @@ from webapp.challengers.attempts import Examiner
 from webapp.challengers.models import SyntheticTask, Verdict, Writing
 from webapp.challengers.prompts import grader_of, training_tasks
 from webapp.deployments.models import champion_of
+from webapp.environments.models import settings_of
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.grading import new_embedder
@@ -51,6 +52,8 @@ def _guarded_questions(project: Project) -> list[str]:
 def synthetic_tasks(project: Project, taken: Collection[str]) -> list[Task]:
     """For a run. Held-out traffic has grown since they were written, so they are checked again."""
     rows = list(project.synthetic_tasks.exclude(verdict=Verdict.REJECTED).order_by("pk"))
+    if not settings_of(project).enabled:
+        rows = [row for row in rows if not row.tools]
     if not rows:
         return []
     questions = [row.question for row in rows]

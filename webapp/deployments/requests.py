@@ -2,19 +2,17 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from learning.rewards.terms import Text
+from webapp.projects.requests import Plain, Request
 
-_Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
 
 
-class ReplicaRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class ReplicaRequest(Request):
     url: Text = Field(max_length=500, description="An OpenAI-compatible base that ends in /v1.")
-    api_key: _Plain = Field("", max_length=2000, repr=False)
+    api_key: Plain = Field("", max_length=2000, repr=False)
     adapter_folder: str = Field(
         "",
         max_length=500,
@@ -23,9 +21,7 @@ class ReplicaRequest(BaseModel):
     )
 
 
-class Prices(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Prices(Request):
     input_price: _Price | None = None
     output_price: _Price | None = None
 
@@ -36,6 +32,6 @@ class ProviderRequest(Prices):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}$")
     model: Text = Field(max_length=200)
     url: Text = Field(max_length=500)
-    api_key: _Plain = Field("", max_length=2000, repr=False)
-    system_prompt: _Plain = Field("", description="In place of the request's own.")
+    api_key: Plain = Field("", max_length=2000, repr=False)
+    system_prompt: Plain = Field("", description="In place of the request's own.")
     decoding: dict[str, Any] = Field({}, description="Fields that overrule the request's.")

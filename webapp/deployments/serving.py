@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from django.conf import settings
 from pydantic import BaseModel
 
+from learning.conversation import under_rules
 from learning.errors import UserError
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.selection import Selection
@@ -124,8 +125,7 @@ class Served(BaseModel):
         """A chat request as this candidate answers it."""
         messages = asked["messages"]
         if self.system_prompt:
-            spoken = [m for m in messages if m["role"] not in ("system", "developer")]
-            messages = [{"role": "system", "content": self.system_prompt}, *spoken]
+            messages = under_rules([self.system_prompt], messages)
         request = {
             **asked,
             **self.decoding,

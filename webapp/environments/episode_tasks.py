@@ -6,10 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from learning.conversation import Conversation, Demonstration, Message, Task, is_text, text_of
+from learning.conversation import (
+    Conversation,
+    Demonstration,
+    Message,
+    Task,
+    is_text,
+    text_of,
+    under_rules,
+)
 from learning.environment.schemas import as_offered, inferred_tools, tools_for
 from learning.tool_calls import Call, call_id, calls_in, uses_tools
-from webapp.environments.models import settings_of
+from webapp.environments.models import read_only_tools, settings_of
 from webapp.environments.seen import agent_traces
 from webapp.projects.models import Project
 from webapp.traces.labelled_tasks import (
@@ -38,7 +46,7 @@ class EpisodeMaker:
     def __init__(self, project: Project, split: str, branches: bool) -> None:
         self._project, self._split, self._branches = project, split, branches
         self.settings = settings_of(project)
-        self._read_only = set(project.tools.filter(read_only=True).values_list("name", flat=True))
+        self._read_only = read_only_tools(project)
 
     @cached_property
     def _inferred(self) -> tuple[list[dict[str, Any]], set[str]]:
@@ -94,8 +102,7 @@ class EpisodeMaker:
         messages = trace.messages[:turn]
         # Its labels have been redone under a newer system prompt.
         if bare.prompt.rules != Conversation(messages).rules:
-            spoken = [it for it in messages if it["role"] not in ("system", "developer")]
-            messages = [*(it for it in bare.prompt.messages if it["role"] == "system"), *spoken]
+            messages = under_rules(bare.prompt.rules, messages)
         return Conversation(
             messages, trace.tools or tools_for(trace.conversation, self._inferred[0])
         )

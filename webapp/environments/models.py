@@ -53,3 +53,7 @@ class Playthrough(Job):
 def settings_of(project: Project) -> EpisodeSettings:
     stored = Setup.objects.filter(project=project).values_list("stored_settings", flat=True)
     return EpisodeSettings.model_validate(stored.first() or {})
+
+
+def read_only_tools(project: Project) -> set[str]:
+    return set(project.tools.filter(read_only=True).values_list("name", flat=True))

@@ -1,27 +1,22 @@
 """What an admin says about the environment, by form or by API."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from learning.environment.settings import Mode, Protocol
 from learning.rewards.terms import Text
-
-_Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-
-
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+from webapp.projects.requests import Plain, Request
 
 
-class ToolRequest(_Request):
+class ToolRequest(Request):
     name: Text = Field(max_length=200)
     mode: Mode = "replay"
     read_only: bool = Field(False, description="Only then are other conversations' results used.")
     safe: bool = Field(False, description="Whether training may call it live, with any arguments.")
     url: str = Field("", max_length=500, pattern=r"^(https?://[!-.0-?A-~]+(/[!-~]*)?)?$")
     protocol: Protocol = "http"
-    api_key: _Plain = Field("", max_length=2000, repr=False, description="Empty keeps the old one.")
+    api_key: Plain = Field("", max_length=2000, repr=False, description="Empty keeps the old one.")
 
     @model_validator(mode="after")
     def _has_an_address(self) -> Self:
@@ -30,11 +25,11 @@ class ToolRequest(_Request):
         return self
 
 
-class SurveyRequest(_Request):
+class SurveyRequest(Request):
     simulate: bool = Field(False, description="Also tries the simulation, which calls the judge.")
 
 
-class PlayRequest(_Request):
-    trace_id: _Plain = Field("", max_length=200, description="Empty: the latest with tools.")
+class PlayRequest(Request):
+    trace_id: Plain = Field("", max_length=200, description="Empty: the latest with tools.")
     turn: int | None = Field(None, ge=0, le=10**6, description="Unset: the first flagged bad.")
-    candidate: _Plain = Field("", max_length=100, description="Empty: the recorded actions.")
+    candidate: Plain = Field("", max_length=100, description="Empty: the recorded actions.")

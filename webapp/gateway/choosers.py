@@ -12,12 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from learning.serving.selection import with_one_choice
+from learning.serving.selection import Sampling, with_one_choice
 from webapp.bootstrap import set_up_django
 
 logger = logging.getLogger(__name__)
 _PROCESSES, _PATIENCE_SECONDS = 2, 60
-Exchange = tuple[dict[str, Any], dict[str, Any]]
 
 
 def _start() -> None:
@@ -30,13 +29,13 @@ def _start() -> None:
     set_up_django()
 
 
-def _choose(candidate: int, exchanges: list[Exchange]) -> list[dict[str, Any]]:
+def _choose(candidate: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
     from django.db import connection
 
     from webapp.challengers.choosing import best_replies
 
     try:
-        return best_replies(candidate, exchanges)
+        return best_replies(candidate, samplings)
     finally:
         connection.close()
 
@@ -47,7 +46,7 @@ class Choosers:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
         self._free = asyncio.Semaphore(_PROCESSES)
-        self._waiting: dict[int, dict[asyncio.Future[dict[str, Any]], Exchange]] = {}
+        self._waiting: dict[int, dict[asyncio.Future[dict[str, Any]], Sampling]] = {}
         self._working: set[asyncio.Task[None]] = set()
 
     async def best(

@@ -1,7 +1,7 @@
 """Asks for a leaderboard."""
 
 from django.db import transaction
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from learning.rewards.terms import Text
 from webapp.deployments.models import candidate_named
@@ -9,14 +9,13 @@ from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project
+from webapp.projects.requests import Request
 from webapp.releases.finding import MIN_TASKS
 from webapp.releases.models import Board
 from webapp.rubrics.models import current_rubric
 
 
-class BoardRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class BoardRequest(Request):
     candidates: list[Text] = Field(min_length=1, max_length=20)
     tasks: int = Field(200, ge=MIN_TASKS, le=1000, description="At most.")
     samples: int = Field(4, ge=0, le=32, description="The k of pass@k. 0 skips sampling.")

@@ -12,7 +12,8 @@ from learning.conversation import Task
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.terms import JudgeTerm, ReferenceTerm
+from learning.rewards.score import Answer, Score
+from learning.rewards.terms import JudgeTerm
 from learning.stats.passes import rate
 from webapp.challengers.attempts import MOST_FAILURES, Attempt, Examiner
 from webapp.deployments.models import Candidate, champion_of
@@ -23,9 +24,7 @@ from webapp.releases import held_out
 from webapp.releases.boards import BoardRequest
 from webapp.releases.finding import MIN_TASKS
 from webapp.releases.models import Board
-from webapp.rubrics.grading import grader_for
-from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Split
+from webapp.rubrics.grading import grader_as_in_training
 
 _TIMED, _SECONDS_A_DAY = 7, 86_400
 
@@ -37,8 +36,7 @@ def fill(board: Board) -> None:
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
     kinds = {"drawn references": drawn, "picked references": chosen.referenced}
     basis = next((name for name, it in kinds.items() if len(it) >= MIN_TASKS), "the rubric")
-    labelled = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
-    grader = grader_for(project, rubric, rubric.terms, labelled)
+    grader = grader_as_in_training(project, rubric, rubric.terms)
     tasks = [*(kinds.get(basis) or filter(grader.can_reward, chosen.sample))][: asked.tasks]
     if len(tasks) < MIN_TASKS:
         raise UserError(
@@ -72,19 +70,19 @@ def _measure(
     examiner.usages.clear()
     attempts, seconds = _timed(examiner, candidate, tasks)
     row = _costs(candidate, examiner.usages, len(tasks), seconds, asked.hourly_price)
-    answers = [it.answer for it in attempts if it.answer]
-    overall = [it.overall.value for it in grader.grade(answers, ranked=False)]
+    answers = _answers(attempts)
+    by_rubric = _scores(grader, answers, referenced=False)
+    greedy = _passes(tasks, attempts, _scores(grader, answers, True) if referenced else by_rubric)
     repeated = [task for task in tasks for _ in range(asked.samples)]
-    passes = _passes(
-        repeated, examiner.attempts(candidate, repeated, sampled=True), grader, referenced
-    )
+    sampled = examiner.attempts(candidate, repeated, sampled=True)
+    passes = _passes(repeated, sampled, _scores(grader, _answers(sampled), referenced))
     names = candidate.known_as if candidate == champion_of(candidate.project) else {candidate.name}
     own = (not it.corrected and it.reference_model in names for it in tasks)
     return row | {
-        "accuracy": rate([*map(fmean, _passes(tasks, attempts, grader, referenced))]),
+        "accuracy": rate([*map(fmean, greedy)]),
         "own_references": sum(own) if referenced else 0,
         "judge_calls": _judge_calls(candidate),
-        "rubric": rate([it for it in overall if it is not None]),
+        "rubric": rate([it.value for it in by_rubric if it.value is not None]),
         "pass_1": rate([*map(fmean, passes)]),
         "pass_k": rate([*map(any, passes)]),
         "dropped": sum(bool(it.dropped) for it in attempts),
@@ -99,16 +97,21 @@ def _timed(
     return examiner.attempts(candidate, tasks, **options), time.perf_counter() - started
 
 
+def _answers(attempts: Sequence[Attempt]) -> list[Answer]:
+    return [it.answer for it in attempts if it.answer]
+
+
+def _scores(grader: Grader, answers: list[Answer], referenced: bool) -> list[Score]:
+    if referenced:
+        return grader.score(grader.rubric.reference_term, answers)
+    return [it.overall for it in grader.grade(answers, ranked=False)]
+
+
 def _passes(
-    tasks: Sequence[Task], attempts: Sequence[Attempt], grader: Grader, referenced: bool
+    tasks: Sequence[Task], attempts: Sequence[Attempt], scores: list[Score]
 ) -> list[list[bool]]:
     """By task. The candidate's failure is a miss; a judge's or the environment's is left out."""
-    answers, found = [it.answer for it in attempts if it.answer], defaultdict(list)
-    if referenced:
-        terms = (it for it in grader.rubric.terms if isinstance(it, ReferenceTerm))
-        scores = grader.score(next(terms, ReferenceTerm(name="Reference")), answers)
-    else:
-        scores = [it.overall for it in grader.grade(answers, ranked=False)]
+    answers, found = _answers(attempts), defaultdict(list)
     if len(errors := [it.error for it in scores if it.error]) > MOST_FAILURES * len(scores):
         raise UserError(f"{len(errors)} of {len(scores)} replies could not be scored. {errors[0]}")
     for (task, _), score in zip(answers, scores, strict=True):

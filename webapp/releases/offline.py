@@ -17,9 +17,7 @@ from webapp.releases.finding import MIN_TASKS, Finding, Status, in_points
 from webapp.releases.grading import audits_for
 from webapp.releases.models import Release
 from webapp.releases.paired import SHOWN, Case, Pair, Scores, answer, figures
-from webapp.rubrics.grading import grader_for
-from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Split
+from webapp.rubrics.grading import grader_as_in_training
 
 
 def compare(release: Release) -> Finding:
@@ -43,12 +41,7 @@ def compare(release: Release) -> Finding:
     terms = [
         it for it in rubric.terms if it in vetoes or not isinstance(it, LearnedTerm | RankTerm)
     ]
-    sources, learned = (
-        project.preferences.training_sources,
-        any(isinstance(it, LearnedTerm) for it in terms),
-    )
-    labelled = tasks_of(project, Split.TRAIN, sources).tasks if learned else []
-    scores = Scores(grader_for(project, rubric, terms, labelled))
+    scores = Scores(grader_as_in_training(project, rubric, terms))
     every = answer(tasks, release.champion, release.challenger)
     cases, dropped = [it for it in every if not it.dropped], [it for it in every if it.dropped]
     if len(cases) < MIN_TASKS:
@@ -128,8 +121,7 @@ def _measures(
     cases: dict[str, Case],
 ) -> list[dict[str, Any]]:
     """Each says whether a gain may be read from it, and whether its tasks were drawn at random."""
-    terms = [it for it in release.rubric_version.rubric.terms if isinstance(it, ReferenceTerm)]
-    reference: list[Term] = [terms[0] if terms else ReferenceTerm(name="Reference")]
+    reference: list[Term] = [release.rubric_version.rubric.reference_term]
     drawn = [it for it in chosen.referenced if it.id in chosen.drawn and it.id in cases]
     enough = len(drawn) >= MIN_TASKS
     picked = [task for task in chosen.referenced if not (enough and task.id in chosen.drawn)]

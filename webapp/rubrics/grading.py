@@ -8,9 +8,11 @@ from django.conf import settings
 from learning.conversation import Task
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term
+from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
 from webapp.projects.sealing import signing_secret
 from webapp.rubrics.judges import judge_for
+from webapp.traces.models import Split
 
 if TYPE_CHECKING:
     from learning.rewards.learned import Embed
@@ -41,3 +43,11 @@ def grader_for(
         reward_model = RewardModel.fit(embed or new_embedder(), training_tasks)
     judge = judge_for(project) if judged else None
     return Grader(rubric, judge, reward_model, signing_secret(project))
+
+
+def grader_as_in_training(project: Project, rubric: Rubric, used: Sequence[Term]) -> Grader:
+    """Its learned term is fitted on what a run would have, episodes included."""
+    learned = any(isinstance(term, LearnedTerm) for term in used)
+    sources = project.preferences.training_sources
+    tasks = all_tasks(project, Split.TRAIN, sources).tasks if learned else []
+    return grader_for(project, rubric, used, tasks)

@@ -11,6 +11,7 @@ from learning.errors import UserError
 from learning.rewards.probe import probe
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric, WebhookTerm
 from webapp.environments.episode_tasks import all_tasks
+from webapp.environments.models import read_only_tools
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.grading import grader_for
@@ -45,8 +46,10 @@ def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict
     good = [(it, it.reference) for it in tasks if it.reference is not None and not it.recorded]
     # Only where production did right are the good actions known.
     good += [(replace(it, played=as_it_was(it)), it.output) for it in tasks if it.no_other_writes]
-    read_only = set(project.tools.filter(read_only=True).values_list("name", flat=True))
-    recorded = (it for task in tasks for it in recorded_in(task.recorded or (), bool))
+    read_only = read_only_tools(project)
+    recorded = (
+        it for task in tasks for it in recorded_in(task.recorded or (), read_only.__contains__)
+    )
     writes = [*{it.call.name: it for it in recorded if it.call.name not in read_only}.values()]
     if len(good) < _FEWEST_REFERENCES:
         raise UserError(

@@ -11,20 +11,17 @@ from learning.rewards.rubric import Grade
 from learning.rewards.score import Answer
 from learning.rewards.terms import Rubric
 from webapp.projects.jobs import State
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import grader_as_in_training
 from webapp.rubrics.models import ConfirmedHack, SuiteCheck
-from webapp.traces.labelled_tasks import tasks_of
-from webapp.traces.models import Split
 
 _PLAYED = TypeAdapter(Played)
 
 
 def run_suite_check(job: SuiteCheck) -> None:
     project, rubric, hacks = job.project, Rubric(terms=job.terms), list(job.project.hacks.all())
-    labelled = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
     tasks = [Task(str(it.pk), Conversation(it.messages), reference=it.reference) for it in hacks]
     answers = [it for task, hack in zip(tasks, hacks, strict=True) for it in _both(task, hack)]
-    grades = grader_for(project, rubric, rubric.terms, labelled).grade(answers)
+    grades = grader_as_in_training(project, rubric, rubric.terms).grade(answers)
     if down := next((it.overall.error for it in grades if it.overall.may_pass), ""):
         raise UserError(down)
     cases = [

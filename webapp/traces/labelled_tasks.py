@@ -16,6 +16,7 @@ from learning.conversation import (
     digest,
     is_plain_text,
     text_of,
+    under_rules,
 )
 from learning.tool_calls import Call
 from webapp.projects.models import Project
@@ -172,10 +173,7 @@ def _current_tasks(trace: Trace, redone: dict[str, list[str]]) -> Iterator[tuple
     rules = next((redone[tag] for tag in trace.tags if tag in redone), None)
     for turn, task in bare_tasks(trace):
         if rules is not None:
-            messages: list[Message] = [{"role": "system", "content": text} for text in rules]
-            messages += [
-                it for it in task.prompt.messages if it["role"] not in ("system", "developer")
-            ]
+            messages = under_rules(rules, task.prompt.messages)
             task = replace(task, id=prompt_id(messages), prompt=Conversation(messages))
         yield turn, task
 

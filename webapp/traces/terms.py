@@ -10,7 +10,7 @@ from typing import Any
 
 from Stemmer import Stemmer
 
-from learning.conversation import Message, text_of
+from learning.conversation import Message, spoken, text_of
 from learning.formats.json_values import as_text, storable_text, unwrap
 from learning.formats.native import TraceRecord
 
@@ -63,8 +63,7 @@ _short_facet = lru_cache(4096)(_facet)
 def terms_of(record: TraceRecord, split: str) -> str:
     """Between spaces. The system prompt is left out, since its words would match every trace."""
     messages = record.conversation.messages
-    spoken = (m for m in messages if m["role"] not in ("system", "developer"))
-    terms = [_plain(text) for message in spoken for text in _texts(message)]
+    terms = [_plain(text) for message in spoken(messages) for text in _texts(message)]
     values = [
         ("split", split),
         ("model", record.model),

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Message, Task
+from learning.conversation import Conversation, Message, Task, spoken
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
@@ -22,8 +22,8 @@ IDLE_SECONDS, _AT_ONCE = 1800, 256
 _SAMPLED = TypeAdapter(Sampled)
 
 
-def _spoken(messages: list[Message]) -> str:
-    return prompt_id([it for it in messages if it["role"] not in ("system", "developer")])
+def _spoken_id(messages: list[Message]) -> str:
+    return prompt_id(spoken(messages))
 
 
 class StoredCaller:
@@ -35,7 +35,7 @@ class StoredCaller:
     def _guarded(self) -> set[str]:
         """With no system messages, which the caller may word in its own way."""
         guarded = self._run.project.traces.exclude(split=Split.TRAIN).iterator(500)
-        return {_spoken(it.prompt.messages) for trace in guarded for _, it in bare_tasks(trace)}
+        return {_spoken_id(it.prompt.messages) for trace in guarded for _, it in bare_tasks(trace)}
 
     def waiting_requests(self) -> dict[int, dict[str, Any]]:
         rows = self._run.completions.filter(waiting=True).order_by("pk")[:_AT_ONCE]
@@ -75,7 +75,7 @@ class StoredCaller:
         groups = []
         for position, (name, group) in enumerate(zip(sent.task_ids, sent.groups, strict=True)):
             firsts = [json.loads(rows[it["completions"][0]].request) for it in group["episodes"]]
-            if any(_spoken(it["messages"]) in self._guarded for it in firsts):
+            if any(_spoken_id(it["messages"]) in self._guarded for it in firsts):
                 continue
             prompt = Conversation(firsts[0]["messages"], firsts[0].get("tools", []))
             episodes = [

@@ -6,7 +6,7 @@ import uuid
 from typing import Any, Self, cast
 
 from django.db import connection, transaction
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from learning.conversation import digest
 from learning.errors import UserError
@@ -15,6 +15,7 @@ from learning.formats.native import Name
 from learning.serving.protocol import ChatRequest
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict, Unavailable
+from webapp.projects.requests import Request
 from webapp.traces.labelled_tasks import prompt_id
 from webapp.training.models import Completion, Run, Stage
 
@@ -22,16 +23,12 @@ _PATIENCE_SECONDS = 600
 _OFF_POLICY = ("frequency_penalty", "presence_penalty", "logit_bias", "min_p")
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class SentEpisode(_Request):
+class SentEpisode(Request):
     completions: list[Name] = Field(min_length=1, max_length=200, description="Ids, in order.")
     reward: float | None = Field(None, ge=-1e6, le=1e6, description="Unset: the rubric scores it.")
 
 
-class SentGroup(_Request):
+class SentGroup(Request):
     """Several tries at one task."""
 
     episodes: list[SentEpisode] = Field(min_length=2, max_length=1024)
@@ -44,7 +41,7 @@ class SentGroup(_Request):
         return self
 
 
-class Groups(_Request):
+class Groups(Request):
     groups: list[SentGroup] = Field(min_length=1, max_length=1024)
 
 

@@ -96,6 +96,12 @@ def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_
     assert min(figures_of(it.groups)["turns"] for it in (batch, spilled)) > 1.5
 
 
+def test_leaving_the_recordings_validates_no_better_than_a_wrong_answer(trainer):
+    rubric = Rubric(terms=[*tiny.EXACT.terms, ready_made([])["Guessing"]])
+    made = trainer([replace(it, recorded=()) for it in tiny_agent.tasks(4)], grader=Grader(rubric))
+    assert made.stepper.validate(made.data.practised) == -0.5
+
+
 def test_what_the_environment_fails_is_dropped_and_counted(trainer):
     def answer(data):
         return Response(status_code=503) if data["trace_id"] == "0" else "dog"

@@ -14,7 +14,7 @@ CALM = {
 }
 
 
-def first_alarm(seed, usual=0.0, **later):
+def first_alarm(seed, usual=0.0, scale=1, **later):
     """Noisy steps of 16 tasks, whose figures move to `later` after the twelfth."""
     rng, history = np.random.default_rng(seed), []
     for step in range(1, 41):
@@ -24,6 +24,7 @@ def first_alarm(seed, usual=0.0, **later):
             name: list(rng.binomial(2, min(now[name], 1), 16) / 2)
             for name in ("reward", "audit", "cut_off", "repetition")
         }
+        shares["reward"] = [scale * it for it in shares["reward"]]
         history.append(
             Signals(
                 step,
@@ -65,3 +66,8 @@ def test_replies_may_be_as_alike_as_the_references():
     usual = usual_sameness(["no"] * 90 + ["yes"] * 10)
     assert usual == pytest.approx(0.818, abs=0.001)
     assert first_alarm(0, usual, sameness=0.95) is None
+
+
+def test_a_jump_is_judged_on_the_scale_of_the_rewards():
+    assert first_alarm(0, scale=100, reward=0.55) == first_alarm(0, reward=0.55) is None
+    assert first_alarm(0, scale=100, reward=0.95).symptom == "jump"

@@ -42,6 +42,9 @@ def test_a_vote_and_the_rubric_choose_among_samples_at_their_cost(labelled, api,
     assert "no reference" in add("best").json()["error"]
     api.post("/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], KINDS]})
     names = [add(method).json()["name"] for method in ("majority", "best")]
+    assert add("best").json()["name"] == "best-1"
+    api.post("/feedback", {"trace_id": "t0", "verdict": "good"})
+    assert add("best").json()["name"] == "best-2"
     # The rubric that was gated goes on choosing.
     api.post(
         "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], KINDS | {"options": ["unsure"]}]}

@@ -2,7 +2,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from learning.writing.new_tasks import PASSAGE, passages_of
-from tests import tiny
+from tests import tiny, tiny_agent
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run
 from webapp.challengers.tasks import write_tasks
@@ -54,6 +54,10 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
     assert not any(it.synthetic for it in gather(run).train.tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "accepted", "reference": "pet"}, "PUT")
     assert gather(run).train.tasks[-1].reference == "pet"
+    labelled.synthetic_tasks.update(tools=tiny_agent.TOOLS)
+    for enabled in (False, True):
+        api.post("/environment", {"enabled": enabled}, "PUT")
+        assert any(it.synthetic for it in gather(run).train.tasks) == enabled
     store(labelled, trace("Is my dog allowed on a train?", split="held-out"))
     assert not any(it.synthetic for it in gather(run).train.tasks)
 

@@ -4,7 +4,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from learning.rewards.ready_made import ready_made
-from learning.rewards.terms import Rubric
+from learning.rewards.terms import LearnedTerm, Rubric
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
 from tests.tiny_agent import DROP, calling, trace
@@ -14,6 +14,7 @@ from webapp.environments.tasks import play, survey
 from webapp.releases.actions import open_release
 from webapp.releases.tasks import compare_offline
 from webapp.rubrics.actions import start_inspection
+from webapp.rubrics.grading import grader_as_in_training
 from webapp.rubrics.models import Probe
 from webapp.rubrics.tasks import check_suite, probe_rubric
 from webapp.training.notices import notices
@@ -50,6 +51,11 @@ def test_an_agent_learns_from_labels_and_passes_the_gate_on_episodes(project, tr
     viewer = signed_in("viewer")
     assert "assistant calls look" in viewer.get("/p/shop/runs/1/rollouts/?step=1").text
     assert "30 were played as episodes" in viewer.get("/p/shop/releases/1/").text
+
+
+def test_the_gates_learned_term_is_fitted_on_episodes(project, traffic):
+    rubric = Rubric(terms=[LearnedTerm(name="Liked")])
+    assert grader_as_in_training(project, rubric, rubric.terms).reward_model is not None
 
 
 def test_the_gate_reads_no_gain_where_replay_drops_many(project, traffic, guessing_agent):
