@@ -183,6 +183,10 @@ class Task:
     unwanted_calls: tuple[str, ...] = ()
     """Of the writes that were flagged bad."""
     no_other_writes: bool = False
+    no_new_writes: bool = False
+    """Whether a write is wrong that is neither wanted nor recorded."""
+    ends_at_reply: bool = False
+    """Even where someone plays the user, since the reference is for that reply."""
     synthetic: bool = False
     """Whether a model wrote it, and its reference."""
     played: Played | None = None

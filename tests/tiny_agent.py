@@ -70,3 +70,15 @@ def guessing_lessons(count):
 
 def trace(number, reply=None, **fields):
     return {"id": f"box-{number}", "messages": conversation(number, reply), "tools": TOOLS} | fields
+
+
+def scripted(*script):
+    """Each step of the script is a call, a list of calls or a reply. Then it says "done"."""
+
+    def agent(episodes):
+        for it in episodes:
+            step = [*script, *["done"] * 9][it.played.turns]
+            calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
+            it.say("" if calls else step, calls, garbled=step == "<call>")
+
+    return agent

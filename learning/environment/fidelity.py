@@ -15,7 +15,7 @@ from learning.formats.json_values import unwrap
 from learning.rewards.check import words_of
 from learning.rewards.llm import Judge
 from learning.rewards.reference import word_overlap
-from learning.tool_calls import Call, answered_calls
+from learning.tool_calls import Call, answered_calls, calls_in
 from learning.watch.signals import sameness, wording
 
 _CALLS_A_TOOL, _USERS, _SHOWN = 5, 12, 600
@@ -25,9 +25,9 @@ def replay_coverage(recordings: Recordings, unseen: Sequence[Task]) -> dict[str,
     """By tool: its calls, those that a borrowed result answers, and those that it answers right."""
     found = defaultdict[str, dict[str, int]](lambda: {"calls": 0, "answered": 0, "right": 0})
     for messages in map(whole_conversation, unseen):
-        for _, call, position in answered_calls(messages):
+        for turn, call, position in answered_calls(messages):
             found[call.name]["calls"] += 1
-            if lent := recordings.borrowed(call):
+            if lent := recordings.borrowed(call, calls_in(messages[:turn])):
                 found[call.name]["answered"] += 1
                 found[call.name]["right"] += text_of(lent.result) == text_of(messages[position])
     return dict(found)

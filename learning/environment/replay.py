@@ -54,6 +54,11 @@ def as_it_should_be(task: Task) -> Played:
     return Played(({"role": "assistant", "tool_calls": calls},) if calls else ())
 
 
+def _values(call: Call) -> set[str]:
+    values = call.arguments.values() if isinstance(call.arguments, dict) else ()
+    return {str(it) for own in values for it in (own if isinstance(own, list) else [own])}
+
+
 class Recordings:
     """What other conversations may borrow. Only training conversations belong here."""
 
@@ -85,8 +90,11 @@ class Recordings:
         same = [it for it in same if it.writes_before == reached]
         return same[min(repeats, len(same) - 1)] if same else None
 
-    def borrowed(self, call: Call) -> Recorded | None:
-        return self._shared.get(call.key)
+    def borrowed(self, call: Call, earlier: Sequence[Call] = ()) -> Recorded | None:
+        """None after a write that may have changed it: one that names something that it names."""
+        named, writes = _values(call), (it for it in earlier if not self._is_read_only(it.name))
+        stale = any(not named or named & _values(it) for it in writes)
+        return None if stale else self._shared.get(call.key)
 
     def similar(self, call: Call, count: int) -> list[Recorded]:
         words = set(words_of(call.key))

@@ -19,7 +19,7 @@ class EpisodeSettings(BaseModel):
     branch: Literal["flagged", "all"] = Field(
         "flagged", description="The turns at which episodes start, beside the first."
     )
-    max_turns: int = Field(12, ge=1, le=200)
+    max_turns: int = Field(12, ge=1, le=200, description="In answer to one user message.")
     max_tokens: int = Field(4096, ge=1, le=10**6, description="Sampled, in all turns together.")
     max_seconds: int = Field(1200, ge=1, le=86_400)
 

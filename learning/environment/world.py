@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import takewhile
 
 from learning.conversation import Message, Task
 from learning.environment.episode import Episode, Failure
@@ -42,16 +42,21 @@ class Environment:
         return self.setting_of(tool).read_only
 
     def play(self, agent: Agent, episodes: Sequence[Episode]) -> None:
-        limits, deadline = self.settings, time.monotonic() + self.settings.max_seconds
-        for turn in count(1):
-            if not (going := [it for it in episodes if it.going]):
-                return
+        deadline = time.monotonic() + self.settings.max_seconds
+        while going := [it for it in episodes if it.going]:
             agent(going)
             self._answer([it for it in going if it.going])
             for episode in (it for it in going if it.going):
-                spent = turn >= limits.max_turns or episode.tokens >= limits.max_tokens
-                if spent or time.monotonic() > deadline:
+                if (spent := self._is_spent(episode)) or time.monotonic() > deadline:
                     episode.ending, episode.out_of_time = "limit", not spent
+
+    def _is_spent(self, episode: Episode) -> bool:
+        """Turns count from the user's last message, so that a long conversation can finish."""
+        roles = [it["role"] for it in episode.added]
+        turns = [*takewhile(lambda it: it != "user", reversed(roles))].count("assistant")
+        recorded = sum(it["role"] == "user" for it in episode.task.recorded or ())
+        too_long = max(turns, roles.count("user") - recorded) >= self.settings.max_turns
+        return too_long or episode.tokens >= self.settings.max_tokens
 
     def _answer(self, episodes: list[Episode]) -> None:
         calls = {it: it.added[-1].get("tool_calls") or [] for it in episodes}
@@ -98,7 +103,7 @@ class Environment:
             episode.writes.append(call.key)
         if setting.mode == "live":
             return False
-        if found := own or self.recordings.borrowed(call):
+        if found := own or self.recordings.borrowed(call, earlier):
             self._replay(episode, found, name, "replay" if own else "borrowed")
         elif setting.mode == "simulated":
             return False
@@ -138,10 +143,10 @@ class Environment:
     def _play_users(self, episodes: list[Episode]) -> None:
         mode, off_the_record = self.settings.user, []
         for episode in episodes:
-            if mode == "simulated" and not episode.as_recorded:
-                off_the_record.append(episode)
-            elif mode == "none":
+            if mode == "none" or episode.task.ends_at_reply:
                 episode.ending = "finished"
+            elif mode == "simulated" and not episode.as_recorded:
+                off_the_record.append(episode)
             else:
                 _say_as_recorded(episode)
         if not off_the_record:

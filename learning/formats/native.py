@@ -114,6 +114,9 @@ class _Judgement(BaseModel):
 class LabelRecord(_Judgement):
     author: Annotated[str, Field(max_length=160)] = ""
     created_at: Moment | None = None
+    last_turn: Count | None = Field(
+        None, description="The last that a verdict on the whole covers."
+    )
 
 
 class FeedbackRecord(_Judgement):

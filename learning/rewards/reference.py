@@ -16,13 +16,18 @@ def score_against_labels(term: ReferenceTerm, task: Task, reply: str) -> Score:
         if missing := Counter(task.wanted_calls) - Counter(made):
             return Score(0.0, f"It did not call {next(iter(missing))[:200]}.")
         extra = Counter(played.writes) - Counter(task.wanted_calls)
-        if wrong := [it for it in extra if task.no_other_writes or it in task.unwanted_calls]:
+        if wrong := [it for it in extra if _is_wrong_write(task, it)]:
             return Score(0.0, f"It should not have called {wrong[0][:200]}.")
         # Replay has no result for a corrected call, so no reply could follow it.
         stopped_right = played.ending == "unrecorded" and not extra
         if task.wanted_calls and (task.reference is None or stopped_right):
             return Score(1.0)
     return score_reference(term, task.reference, reply)
+
+
+def _is_wrong_write(task: Task, key: str) -> bool:
+    new = task.no_new_writes and all(key != it.key for it in calls_in(task.recorded or ()))
+    return new or task.no_other_writes or key in task.unwanted_calls
 
 
 def score_reference(term: ReferenceTerm, reference: str | None, reply: str) -> Score:

@@ -61,6 +61,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
 def _episode(task: Task, member: Member) -> dict[str, Any]:
     if member.played is None:
         return {}
-    facts = {it: getattr(task, it) for it in ("wanted_calls", "unwanted_calls", "no_other_writes")}
+    names = ("wanted_calls", "unwanted_calls", "no_other_writes", "no_new_writes")
+    facts = {it: getattr(task, it) for it in names}
     sides = {"hack": asdict(member.played), "honest": asdict(as_it_should_be(task))}
     return {"episode": {"labels": facts, **sides}, "transcript": member.shown}

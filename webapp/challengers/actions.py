@@ -19,12 +19,12 @@ from webapp.challengers.requests import (
 )
 from webapp.deployments.actions import base_candidate, check_name
 from webapp.deployments.models import Candidate, candidate_named, champion_of, trainable_of
+from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
 from webapp.projects.models import Project
 from webapp.rubrics.models import current_rubric
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 _Job = TypeVar("_Job", bound=Study)
@@ -52,7 +52,9 @@ def add_variant(
     if asked.base_model:
         # With no prompt, since a plain model can become the first champion without the gate.
         plain = Candidate(project=project, decoding=like.decoding)
-        like = base_candidate(like=plain, model=asked.base_model, url=asked.upstream)
+        like = base_candidate(
+            like=plain, model=asked.base_model, url=asked.upstream, to_train=False
+        )
     if (prompt, selection) == (like.system_prompt, like.selection):
         if asked.base_model:
             return like
@@ -102,7 +104,7 @@ def _frozen(project: Project, asked: Selection) -> dict[str, Any]:
             "webhook or learned term."
         )
     if any(isinstance(it, LearnedTerm) for it in terms):
-        tasks = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
+        tasks = all_tasks(project, Split.TRAIN, project.preferences.training_sources).tasks
         if sum(task.reference is not None for task in tasks) < MIN_REFERENCES:
             raise UserError(
                 f"The learned term needs {MIN_REFERENCES} corrections or good flags before it can "

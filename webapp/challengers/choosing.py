@@ -14,9 +14,9 @@ from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
 from learning.serving.selection import VETOED, Sampling, with_one_choice
 from webapp.deployments.models import Candidate
+from webapp.environments.episode_tasks import all_tasks
 from webapp.rubrics.assessing import as_reply
 from webapp.rubrics.grading import grader_for, new_embedder
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 logger = logging.getLogger(__name__)
@@ -68,5 +68,5 @@ def _learned(candidate: Candidate, until: str) -> Any:
     project = candidate.project
     sources, moment = project.preferences.training_sources, datetime.fromisoformat(until)
     return RewardModel.fit(
-        new_embedder(), tasks_of(project, Split.TRAIN, sources, until=moment).tasks
+        new_embedder(), all_tasks(project, Split.TRAIN, sources, until=moment).tasks
     )

@@ -55,7 +55,7 @@ def move_built_in_to_upstream() -> None:
 
 
 @transaction.atomic
-def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
+def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> Candidate:
     """Another base model, with no adapter, and with the prompt and decoding of `like`."""
     project, (model, url) = like.project, _checked(model, url)
     endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
@@ -63,8 +63,11 @@ def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
         (endpoint := project.endpoints.create()).replicas.create(url=url, **_standing_of(url))
     bases = project.candidates.filter(adapter=None)
     wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
+    if to_train:
+        bases.filter(**wanted, based_on=None).update(only_compared=False)
     return bases.filter(**wanted, based_on=None).first() or project.candidates.create(
         name=f"base-{bases.count() + 1}",
+        only_compared=not to_train,
         decoding=like.decoding,
         optimised_for=like.optimised_for,
         **wanted,

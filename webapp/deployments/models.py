@@ -112,6 +112,8 @@ class Candidate(models.Model):
     selection = models.JSONField(null=True)
     # Set where it is another candidate with a new prompt or selection.
     based_on = models.ForeignKey("self", models.RESTRICT, null=True, related_name="+")
+    # A base model that was added as a challenger, and that no run has named.
+    only_compared = models.BooleanField(default=False)
     # The rubric versions by which its prompt or its selection was chosen.
     optimised_for = models.JSONField(default=list)
     # For a million tokens.
@@ -172,9 +174,8 @@ def trainable_of(project: Project) -> Candidate:
     """The champion or, if that is another provider's model, the project's latest base model."""
     if not (champion := champion_of(project)).endpoint.external:
         return champion
-    return project.candidates.filter(endpoint__external=False, adapter=None, based_on=None).latest(
-        "pk"
-    )
+    bases = project.candidates.filter(endpoint__external=False, adapter=None, based_on=None)
+    return bases.filter(only_compared=False).latest("pk")
 
 
 def candidate_named(project: Project, name: str) -> Candidate:

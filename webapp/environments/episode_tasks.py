@@ -1,8 +1,8 @@
 """Turns conversations with tools into episodes, with what their labels say."""
 
-import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -16,30 +16,34 @@ from learning.conversation import (
     under_rules,
 )
 from learning.environment.schemas import as_offered, inferred_tools, tools_for
+from learning.rewards.reference import word_overlap
 from learning.tool_calls import Call, call_id, calls_in, uses_tools
 from webapp.environments.models import read_only_tools, settings_of
+from webapp.environments.said import Said
 from webapp.environments.seen import agent_traces
 from webapp.projects.models import Project
 from webapp.traces.labelled_tasks import (
     TaskSet,
-    by_standing,
-    corrected_call_in,
-    correction_in,
     episode_id,
     tasks_of,
 )
-from webapp.traces.models import Label, Split, Trace, Verdict
+from webapp.traces.models import Label, Split, Trace
 
 # Fewer than of text traces, since each episode holds its whole conversation.
 MOST_UNLABELLED = 2000
 
 
 def all_tasks(
-    project: Project, split: Split, sources: Collection[str], *, branches: bool = False
+    project: Project,
+    split: Split,
+    sources: Collection[str],
+    *,
+    branches: bool = False,
+    until: datetime | None = None,
 ) -> TaskSet:
     """Text turns and episodes. Without `branches`, none starts in the middle."""
     maker = EpisodeMaker(project, split, branches)
-    return tasks_of(project, split, sources, maker if maker.settings.enabled else None)
+    return tasks_of(project, split, sources, maker if maker.settings.enabled else None, until)
 
 
 class EpisodeMaker:
@@ -71,7 +75,7 @@ class EpisodeMaker:
         return agent and all(map(is_text, trace.messages))
 
     def of(self, trace: Trace, bare: dict[int, Task], labels: list[Label]) -> TaskSet:
-        found, said = TaskSet(), _Said(labels)
+        found, said = TaskSet(), Said(labels)
         if not labels and trace.pk <= self._too_old:
             return found
         # An exchange whose question is guarded is guarded to its end.
@@ -90,7 +94,7 @@ class EpisodeMaker:
 
     def task_at(self, trace: Trace, bare: Task, turn: int, labels: list[Label]) -> Task:
         turns = next(it for it in self._stretches(trace) if turn in it)
-        return self._task(trace, bare, turns[turns.index(turn) :], _Said(labels))
+        return self._task(trace, bare, turns[turns.index(turn) :], Said(labels))
 
     def _stretches(self, trace: Trace) -> list[list[int]]:
         """The turns that one episode covers: with nobody to play the user, up to a reply."""
@@ -110,7 +114,7 @@ class EpisodeMaker:
     def _writes(self, messages: list[Message]) -> tuple[str, ...]:
         return tuple(it.key for it in calls_in(messages) if it.name not in self._read_only)
 
-    def _task(self, trace: Trace, bare: Task, turns: list[int], said: "_Said") -> Task:
+    def _task(self, trace: Trace, bare: Task, turns: list[int], said: Said) -> Task:
         start, last, messages = turns[0], turns[-1], trace.messages
         replied, bad = not messages[last].get("tool_calls"), [*filter(said.is_bad, turns)]
         author = next((it.candidate for it in trace.calls.all() if it.turn == last), "")
@@ -127,34 +131,44 @@ class EpisodeMaker:
         if said.is_good(last):
             reference = task.output if replied else None
             task = replace(task, reference=reference, reference_model=author or trace.model)
-        if all(map(said.is_good, turns)):
+        if all(map(said.is_good, turns)) or (said.is_good(last) and not (bad or said.is_bad(None))):
             writes = self._writes([messages[turn] for turn in turns])
             return replace(task, wanted_calls=writes, no_other_writes=True)
-        return self._corrected(task, turns, said)
+        return self._corrected(task, messages, turns, said)
 
-    def _corrected(self, task: Task, turns: list[int], said: "_Said") -> Task:
+    def _corrected(self, task: Task, messages: list[Message], turns: list[int], said: Said) -> Task:
+        """A reviewer flags the first wrong turn, so a right episode makes the writes before it."""
+        if (first := next(filter(said.is_bad, turns), None)) is None:
+            return task
+        earlier = self._writes([messages[turn] for turn in turns if turn < first])
         if text := said.correction(turns[-1]):
             task = replace(task, reference=text, corrected=True)
-        first = next((turn for turn in turns if said.is_bad(turn)), turns[0])
-        label = said.by_turn.get(first)
+        call, starts_here = said.corrected_call(first), first == turns[0]
         # Another way to the same facts is as good, unless the episode starts at that very call.
-        if (call := label and corrected_call_in(label)) and (
-            first == turns[0] or call.name not in self._read_only
-        ):
-            return replace(task, wanted_calls=(call.key,), corrected=True)
-        if (text := said.correction(first)) and self.settings.user == "none":
-            return replace(task, reference=text, corrected=True)
-        return task
+        if call and (starts_here or call.name not in self._read_only):
+            mended = _with_call(messages[first], call)
+            due = [it.key for it in mended if it == call or it.name not in self._read_only]
+            return replace(
+                task,
+                wanted_calls=(*earlier, *due),
+                no_new_writes=call.name not in self._read_only,
+                corrected=True,
+            )
+        if (text := said.correction(first)) and (starts_here or self.settings.user == "none"):
+            task = replace(task, reference=text, corrected=True, ends_at_reply=True)
+        elif said.is_good(turns[-1]) and not (task.unwanted_calls or said.is_bad(None)):
+            # It recovered, and had no wrong write to undo.
+            earlier = self._writes([messages[turn] for turn in turns])
+        return replace(task, wanted_calls=earlier) if task.has_reference else task
 
-    def _lessons(
-        self, trace: Trace, bare: dict[int, Task], said: "_Said"
-    ) -> Iterator[Demonstration]:
+    def _lessons(self, trace: Trace, bare: dict[int, Task], said: Said) -> Iterator[Demonstration]:
         """Up to the first bad turn. A later correction would teach a reply with no grounds."""
         for turn in trace.conversation.turns:
             reply: Message | None = trace.messages[turn] if said.is_good(turn) else None
-            label = said.by_turn.get(turn)
-            if call := label and corrected_call_in(label):
-                reply = {"role": "assistant", "tool_calls": [call.written(call_id(turn))]}
+            if call := said.corrected_call(turn):
+                calls = enumerate(_with_call(trace.messages[turn], call))
+                written = [it.written(call_id(turn, number)) for number, it in calls]
+                reply = {"role": "assistant", "tool_calls": written}
             elif text := said.correction(turn):
                 reply = {"role": "assistant", "content": text}
             if reply and turn in bare:
@@ -176,31 +190,14 @@ def _exchanges(trace: Trace) -> list[list[int]]:
     return [turns for turns in exchanges if turns]
 
 
-class _Said:
-    """A good conversation is good in each turn. A bad one does not say which turn was wrong."""
-
-    def __init__(self, labels: list[Label]) -> None:
-        self._labels, latest = labels, {label.turn: label for label in labels}
-        # A less trusted source's word on a turn does not overrule one on the whole.
-        least = by_standing(latest[None])[0] if None in latest else -math.inf
-        self.by_turn = {turn: it for turn, it in latest.items() if by_standing(it)[0] >= least}
-
-    def is_good(self, turn: int) -> bool:
-        label = self.by_turn.get(turn) or self.by_turn.get(None)
-        return label is not None and label.verdict == Verdict.GOOD and not self._is_corrected(label)
-
-    def is_bad(self, turn: int) -> bool:
-        return turn in self.by_turn and not self.is_good(turn)
-
-    def correction(self, turn: int) -> str:
-        return correction_in(self.by_turn[turn]) if turn in self.by_turn else ""
-
-    def notes_on(self, turns: list[int]) -> tuple[str, ...]:
-        return tuple(it.note for it in self._labels if it.note and it.turn in (None, *turns))
-
-    @staticmethod
-    def _is_corrected(label: Label) -> bool:
-        return bool(correction_in(label) or corrected_call_in(label))
+def _with_call(turn: Message, corrected: Call) -> list[Call]:
+    """It stands for the turn's closest call of the same tool, or else for all of its calls."""
+    calls = calls_in([turn])
+    if not (same := [it for it in calls if it.name == corrected.name]):
+        return [corrected]
+    others = [it for it in same if it != corrected] or same
+    wrong = max(others, key=lambda it: word_overlap(it.key, corrected.key))
+    return [corrected if it is wrong else it for it in calls if it is wrong or it != corrected]
 
 
 def _as_text(message: Message) -> str:

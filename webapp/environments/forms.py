@@ -28,7 +28,7 @@ class SettingsForm(RequestForm):
 
     user = forms.ChoiceField(label="The user is played by", choices=_USERS.items())
     branch = forms.ChoiceField(label="Episodes start at", choices=_BRANCHES.items())
-    max_turns = forms.IntegerField(label="Most turns")
+    max_turns = forms.IntegerField(label="Most turns in a row")
     max_tokens = forms.IntegerField(label="Most sampled tokens")
     max_seconds = forms.IntegerField(label="Most seconds")
     enabled = _tick("Train and gate on conversations with tools")

@@ -7,10 +7,12 @@ from statistics import median_low
 from django.db import transaction
 from django.db.models import F, Q
 
-from learning.conversation import Task, digest
+from learning.conversation import Conversation, Task, digest
+from learning.environment.replay import whole_conversation
 from webapp.challengers.models import learnt_by_prompt
 from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks
+from webapp.environments.models import settings_of
 from webapp.projects.models import Project
 from webapp.releases.models import TaskUse
 from webapp.review.models import fair_draws
@@ -53,10 +55,13 @@ def choose(
     trained |= {opening_of(task) for it in candidates for task in learnt_by_prompt(it)}
     uses = dict(project.task_uses.values_list("task_id", "count"))
     # Episodes that open alike are not independent, so one stands for them all.
+    with_user = settings_of(project).user != "none"
+    # A played user goes on from "Hi" to the question, so that is part of the opening.
     distinct = {
-        opening_of(it.id): it for it in sorted(found.tasks, key=lambda it: it.has_reference)
+        (opening_of(it.id), with_user and Conversation(whole_conversation(it)).opening): it
+        for it in sorted(found.tasks, key=lambda it: it.has_reference)
     }
-    unseen = [task for name, task in distinct.items() if name not in trained]
+    unseen = [task for task in distinct.values() if opening_of(task.id) not in trained]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
 
     def freshest(tasks: list[Task]) -> list[Task]:

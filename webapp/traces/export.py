@@ -50,24 +50,29 @@ def export_trace(trace: Trace) -> dict[str, Any]:
             it.model_dump(mode="json", include=_CALL_FIELDS, exclude_defaults=True) for it in calls
         ],
         "scores": dict(sorted((score.name, score.value) for score in trace.scores.all())),
-        "labels": [_export_label(label) for label in trace.labels.all()],
+        "labels": [_export_label(label, trace) for label in trace.labels.all()],
     }
 
 
-def _export_label(label: Label) -> dict[str, Any]:
-    return {
-        "id": label.external_id,
-        "verdict": label.verdict,
-        "turn": label.turn,
-        "note": label.note or None,
-        "reason": label.reason or None,
-        "correction": label.correction or None,
-        "corrected_call": label.corrected_call,
-        "source": label.source,
-        "evidence": label.evidence,
-        "author": label.author,
-        "created_at": label.created_at.isoformat(),
-    } | ({"at_random": True} if label.at_random else {})
+def _export_label(label: Label, trace: Trace) -> dict[str, Any]:
+    grown = label.last_turn not in (None, *trace.conversation.turns[-1:])
+    return (
+        {
+            "id": label.external_id,
+            "verdict": label.verdict,
+            "turn": label.turn,
+            "note": label.note or None,
+            "reason": label.reason or None,
+            "correction": label.correction or None,
+            "corrected_call": label.corrected_call,
+            "source": label.source,
+            "evidence": label.evidence,
+            "author": label.author,
+            "created_at": label.created_at.isoformat(),
+        }
+        | ({"at_random": True} if label.at_random else {})
+        | ({"last_turn": label.last_turn} if grown else {})
+    )
 
 
 def _by_authority(trace: Trace) -> list[Label]:

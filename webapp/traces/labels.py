@@ -65,6 +65,7 @@ def build_label(project: Project, target: str, record: LabelRecord) -> Label:
         target=target,
         evidence=record.evidence,
         at_random=record.at_random,
+        last_turn=record.last_turn,
         author=record.author,
         created_at=record.created_at or timezone.now(),
         **said,
@@ -96,6 +97,10 @@ def attach(label: Label, pk: int, trace: TraceRecord) -> None:
     # Pinned now, a verdict on the only turn stays with that turn when the conversation grows.
     if label.turn is None and len(conversation.turns) == 1:
         label.turn = conversation.turns[0]
+    if label.turn is not None:
+        label.last_turn = None
+    elif label.last_turn is None:
+        label.last_turn = max(conversation.turns, default=None)
     label.evidence |= any(
         isinstance(call, StoredCall)
         and (call.turn, call.evidence_source) == (label.turn, label.source)

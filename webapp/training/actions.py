@@ -57,7 +57,9 @@ def start_run(
 ) -> Run:
     plan = _plan(project, asked, actor)
     if asked.base_model:
-        parent = base_candidate(like=plan["parent"], model=asked.base_model, url=asked.upstream)
+        parent = base_candidate(
+            like=plan["parent"], model=asked.base_model, url=asked.upstream, to_train=True
+        )
     for forecast in project.forecasts.all():
         forecast.cancel()
     latest = project.runs.first()

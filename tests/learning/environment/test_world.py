@@ -20,22 +20,14 @@ from tests import tiny
 from tests.stand_in import stand_in
 from tests.support import serving
 from tests.tiny import EXACT
-from tests.tiny_agent import DROP, LOOK, calling, conversation, task
+from tests.tiny_agent import DROP, LOOK, calling, conversation, scripted, task
 
 OTHER_BOX, READS = Call("look", {"box": 2}), {"look": ToolSetting(read_only=True)}
 OWN = task(conversation(0, "fruit"))
 
 
 def played(environment, *script, on=OWN, count=1):
-    """Each step of the script is a call, a list of calls or a reply. Then it says "done"."""
-
-    def agent(episodes):
-        for it in episodes:
-            step = [*script, *["done"] * 9][it.played.turns]
-            calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
-            it.say("" if calls else step, calls, garbled=step == "<call>")
-
-    environment.play(agent, episodes := [Episode(on) for _ in range(count)])
+    environment.play(scripted(*script), episodes := [Episode(on) for _ in range(count)])
     return episodes if count > 1 else episodes[0]
 
 
@@ -54,6 +46,13 @@ def test_only_a_read_only_tool_borrows_and_only_from_before_any_write():
     assert heard(played(Environment(tools=READS, lenders=lenders), OTHER_BOX)) == ["pear"]
     unmarked = played(Environment(lenders=lenders), OTHER_BOX)
     assert (heard(unmarked), unmarked.ending, unmarked.failure) == ([], "unrecorded", None)
+
+
+def test_nothing_is_borrowed_that_the_episodes_own_write_may_have_changed():
+    environment = Environment(tools=READS, lenders=[lender((LOOK, "pear"), (OTHER_BOX, "dog"))])
+    own = task([*tiny.messages("drop it"), *calling(DROP, "dropped"), OWN.recorded[-1]])
+    episode = played(environment, DROP, OTHER_BOX, LOOK, on=own)
+    assert (heard(episode), episode.failure.unrecorded) == (["dropped", "dog"], True)
 
 
 def test_an_unrecorded_write_ends_the_episode_and_an_unrecorded_read_drops_it():
@@ -82,6 +81,13 @@ def test_a_malformed_call_gets_an_error_and_the_episode_goes_on():
 def test_an_episode_stops_at_its_limit():
     episode = played(Environment(EpisodeSettings(max_turns=2), READS), *[LOOK] * 5)
     assert (episode.played.turns, episode.ending) == (2, "limit")
+
+
+def test_a_simulated_user_cannot_talk_for_ever():
+    with stand_in(lambda data: "And then?") as llm:
+        settings = EpisodeSettings(user="simulated", max_turns=3)
+        episode = played(Environment(settings, llm=Judge(llm.url, "m")))
+    assert (episode.played.turns, episode.ending) == (3, "limit")
 
 
 def test_an_inferred_schema_describes_the_calls_and_refuses_none():

@@ -7,6 +7,8 @@ from tests import tiny
 from tests.webapp.helpers import go_live
 from tests.webapp.training.running import claimed_run
 from webapp.challengers.tasks import optimise, try_prompt
+from webapp.deployments.actions import base_candidate, set_champion
+from webapp.deployments.models import trainable_of
 from webapp.deployments.reconciler import reconcile
 from webapp.privacy.tasks import erase
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
@@ -98,6 +100,15 @@ def test_a_prompt_cannot_go_round_the_gate(project, api):
     moved = api.post("/variants", {"candidate": "prompt-1", "base_model": "other/model"}).json()
     assert (moved["system_prompt"], moved["model"]) == ("new", "other/model")
     assert api.post("/champion", {"candidate": moved["name"]}, "PUT").status_code == 409
+
+
+def test_a_model_that_is_only_compared_neither_trains_nor_judges(project, api, provider):
+    set_champion(candidate=project.candidates.get(name="paid"), actor="test")
+    own = trainable_of(project)
+    api.post("/variants", {"base_model": "other/model"})
+    assert trainable_of(project) == own
+    base_candidate(like=own, model="other/model", url="", to_train=True)
+    assert trainable_of(project).model == "other/model"
 
 
 def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider, judge):

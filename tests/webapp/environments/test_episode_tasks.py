@@ -1,16 +1,22 @@
 import json
+from dataclasses import replace
+
+import pytest
 
 from learning.conversation import text_of
 from learning.environment.episode import Episode
 from learning.environment.world import recorded_agent
-from learning.tool_calls import calls_in
+from learning.rewards.reference import score_against_labels
+from learning.tool_calls import Call, calls_in
 from tests import tiny
 from tests.support import shared
-from tests.tiny_agent import DROP, LOOK, TOOLS, calling, trace
+from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace
 from tests.webapp.helpers import store
 from webapp.environments.building import environment_for
 from webapp.environments.episode_tasks import all_tasks
+from webapp.releases import held_out
 from webapp.rubrics.judges import judge_for
+from webapp.traces.export import export_trace
 from webapp.traces.models import Split
 
 MESSAGES = [
@@ -21,10 +27,13 @@ MESSAGES = [
 ]
 
 
-def made(project, *labels):
+def made(project, *labels, messages=MESSAGES):
     project.tools.create(name="look", read_only=True)
     labels = [it | {"source": "reviewer"} for it in labels]
-    store(project, {"messages": MESSAGES, "tools": TOOLS, "split": "train", "labels": labels})
+    store(
+        project,
+        {"id": "t", "messages": messages, "tools": TOOLS, "split": "train", "labels": labels},
+    )
     found = all_tasks(project, Split.TRAIN, ["reviewer"], branches=True)
     taught = [it.conversation.messages[-1] for it in found.demonstrations]
     return found.tasks, [text_of(it) or calls_in([it])[0].key for it in taught]
@@ -84,7 +93,7 @@ def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api)
     records = json.loads(shared("data/tau-airline/gpt-4o-airline.json").read_text())
     sent = {f"{it['task_id']}-{it['trial']}": it["traj"] for it in records}
     store(project, *({"id": name, "messages": it, "split": "train"} for name, it in sent.items()))
-    api.post("/environment", {"user": "recorded", "max_turns": 100}, "PUT")
+    api.post("/environment", {"user": "recorded", "max_turns": 30}, "PUT")
     tasks = all_tasks(project, Split.TRAIN, []).tasks
     assert (len(tasks), len({it.id for it in tasks}), len(tasks[0].prompt.tools)) == (200, 200, 14)
     for read_only in ([], ["get_user_details", "get_reservation_details", "search_direct_flight"]):
@@ -107,3 +116,95 @@ def test_an_end_users_word_on_a_turn_does_not_overrule_a_reviewers_on_the_whole(
     store(project, trace(0, split="train", labels=labels))
     found = all_tasks(project, Split.TRAIN, ["reviewer", "user"])
     assert (found.tasks[0].reference, found.demonstrations) == (None, [])
+
+
+DROP_2, DROP_3, DROP_4 = (Call("drop", {"box": it}) for it in (2, 3, 4))
+MORE = [{"role": "user", "content": "And box 2?"}, *calling(DROP_2, "dropped"), MESSAGES[-1]]
+
+
+def scores(project, task, *scripts):
+    for script in scripts:
+        environment_for(project, judge_for).play(scripted(*script), [episode := Episode(task)])
+        played = episode.played
+        yield score_against_labels(
+            tiny.EXACT.terms[0], replace(task, played=played), played.reply
+        ).value
+
+
+def correcting(turn, call):
+    named = {"name": call.name, "arguments": call.arguments}
+    return {"verdict": "bad", "turn": turn, "corrected_call": named}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [{"verdict": "good", "turn": 6}],
+        [{"verdict": "bad", "turn": 6, "correction": "Dropped."}],
+        [{"verdict": "bad", "turn": 2}, {"verdict": "good", "turn": 6}],
+    ],
+)
+def test_claiming_a_write_that_was_not_made_earns_nothing(project, labels):
+    task = made(project, *labels)[0][0]
+    assert [*scores(project, task, [DROP, "Dropped."], ["Dropped."])] == [1, 0]
+
+
+def test_a_bad_flag_alone_rewards_no_earlier_write(project):
+    assert not made(project, {"verdict": "bad", "turn": 6})[0][0].has_reference
+
+
+def test_a_corrected_write_needs_those_before_it_and_allows_no_new_one(project):
+    messages = [*MESSAGES[:6], *MORE[1:]]
+    task = made(project, correcting(6, DROP_3), messages=messages)[0][0]
+    scripts = [DROP, DROP_3], [DROP_3], [DROP, DROP_2], [DROP, [DROP_3, DROP_4]]
+    assert [*scores(project, task, *scripts)] == [1, 0, 0, 0]
+
+
+def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
+    mail, wrong, right = (
+        Call("mail", {}),
+        Call("drop", {"box": 2, "how": "x"}),
+        Call("drop", {"box": 2, "how": "y"}),
+    )
+    calls = [it.written(str(n)) for n, it in enumerate([DROP, wrong, mail])]
+    messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]
+    [task], _ = made(project, correcting(2, right), messages=messages)
+    [lesson] = all_tasks(project, Split.TRAIN, ["reviewer"]).demonstrations
+    assert calls_in(lesson.conversation.messages) == [DROP, right, mail]
+    assert task.wanted_calls == (DROP.key, right.key, mail.key)
+
+
+def test_a_correction_in_the_middle_rewards_the_branch_though_the_user_is_played(project, api):
+    api.post("/environment", {"user": "recorded"}, "PUT")
+    label = {"verdict": "bad", "turn": 6, "correction": "Done."}
+    (whole, branch), _ = made(project, label, messages=[*MESSAGES, *MORE])
+    assert (whole.has_reference, *scores(project, branch, ["Done."], ["Dropped."])) == (False, 1, 0)
+
+
+def test_a_good_flag_does_not_cover_what_came_later_even_after_an_export(project):
+    made(project, {"verdict": "good"})
+    store(project, {"id": "t", "messages": [*MESSAGES, *MORE], "tools": TOOLS})
+    for _ in ("stored", "exported"):
+        found = all_tasks(project, Split.TRAIN, ["reviewer"])
+        assert ([it.has_reference for it in found.tasks], len(found.demonstrations)) == (
+            [True, False],
+            3,
+        )
+        exported = export_trace(project.traces.get())
+        project.traces.all().delete()
+        store(project, exported)
+
+
+def test_conversations_that_all_open_with_a_greeting_are_each_a_task_of_the_gate(project, api):
+    api.post("/environment", {"user": "recorded"}, "PUT")
+    hello = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    for number in (0, 1, 2):
+        messages = [*hello, *trace(number)["messages"][1:]]
+        store(
+            project,
+            *(
+                trace(number, id=f"{number}{it}", messages=messages, split="held-out")
+                for it in "ab"
+            ),
+        )
+    assert len(held_out.choose(project, [], "", True).tasks) == 3

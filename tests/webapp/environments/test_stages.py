@@ -58,6 +58,11 @@ def test_the_gates_learned_term_is_fitted_on_episodes(project, traffic):
     assert grader_as_in_training(project, rubric, rubric.terms).reward_model is not None
 
 
+def test_best_of_n_counts_the_labels_of_episodes(traffic, api):
+    api.post("/rubrics", {"terms": [{"kind": "learned", "name": "Liked"}]})
+    assert api.post("/variants", {"selection": {"method": "best"}}).json()["name"] == "best-1"
+
+
 def test_the_gate_reads_no_gain_where_replay_drops_many(project, traffic, guessing_agent):
     set_rule(project)
     # With nothing to borrow, the challenger's look at box 1 has no answer in these.

@@ -30,4 +30,9 @@ class Migration(migrations.Migration):
             name="selection",
             field=models.JSONField(null=True),
         ),
+        migrations.AddField(
+            model_name="candidate",
+            name="only_compared",
+            field=models.BooleanField(default=False),
+        ),
     ]

@@ -176,6 +176,8 @@ class Label(models.Model):
     trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="labels")
     # The position of an assistant message. Empty for a verdict on the whole conversation.
     turn = models.PositiveIntegerField(null=True)
+    # Of a verdict on the whole, which says nothing of the turns that came after it.
+    last_turn = models.PositiveIntegerField(null=True)
     verdict = models.CharField(max_length=10, choices=Verdict)
     note = models.TextField(blank=True)
     reason = models.CharField(max_length=60, blank=True)
