@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS ?= dev
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 
@@ -18,7 +19,7 @@ setup: .venv/.ready
 	  $(BIN)/pip install -q "$(TORCH)+cpu" 2>/dev/null || \
 	  $(BIN)/pip install -q "$(TORCH)+cpu" --extra-index-url $(TORCH_CPU_INDEX); \
 	fi
-	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	$(BIN)/pip install -q "$(TORCH)" -e ".[$(EXTRAS)]"
 	touch $@
 
 demo: setup

@@ -4,6 +4,8 @@ from celery import Celery
 from celery.signals import setup_logging
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
+# Django's checks would load every view, which a worker has no use for.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 app = Celery("tracewheel")
 app.config_from_object("django.conf:settings", namespace="CELERY")

@@ -22,7 +22,12 @@ def chat_of(model):
     return ChatRenderer(AutoTokenizer.from_pretrained(model), frozenset())
 
 
-@pytest.fixture(params=["built_in", pytest.param("vllm", marks=pytest.mark.vllm)])
+@pytest.fixture(
+    params=[
+        pytest.param("built_in", marks=pytest.mark.slow),
+        pytest.param("vllm", marks=pytest.mark.vllm),
+    ]
+)
 def server(request, tmp_path, tiny_model):
     flags = []
     model, command = tiny_model, [sys.executable, "-m", "learning.serving", tiny_model]
