@@ -1,8 +1,11 @@
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 import torch
+from filelock import FileLock
 
 from learning.rollout.policy import load_policy
 from learning.serving.engine import Engine
@@ -18,6 +21,27 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"TEST_FORBID_SKIPS is set: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no process is left alone with one at the end."""
+    items.sort(key=lambda it: it.path.parent.name != "e2e")
+
+
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory, worker_id, pytestconfig):
+    """An empty SQLite database, made once for all test processes, since that takes seconds."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+    home, done = folder / "migrated", folder / "migrated.done"
+    with FileLock(folder / "migrated.lock"):
+        if not done.exists():
+            command = [sys.executable, pytestconfig.rootpath / "manage.py", "migrate"]
+            variables = {"TRACEWHEEL_HOME": str(home), "DATABASE_URL": ""}
+            subprocess.check_output(command, env=os.environ | variables)
+            done.touch()
+    return home / "tracewheel.sqlite3"
 
 
 @pytest.fixture(scope="session")

@@ -67,15 +67,6 @@ class Installation:
         return httpx.Client(base_url=self.url, headers=headers, timeout=300)
 
 
-@pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    """An empty SQLite database, since migrating one takes seconds."""
-    home = tmp_path_factory.mktemp("migrated")
-    own = {"TRACEWHEEL_HOME": str(home), "DATABASE_URL": ""}
-    assert Installation(home, os.environ | own).run("manage", "migrate").returncode == 0
-    return home / "tracewheel.sqlite3"
-
-
 @pytest.fixture
 def installation(tmp_path, tiny_model, request):
     environment = os.environ | {

@@ -16,6 +16,7 @@ def descendants(installation, word=None):
     return [child for child in children if word is None or word in child.cmdline()]
 
 
+@pytest.mark.slow
 def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installation):
     installation.environment["TRACEWHEEL_PRECISION"] = "float32"
     installation.up()

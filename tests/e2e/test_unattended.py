@@ -1,3 +1,5 @@
+import pytest
+
 from tests import tiny
 from tests.stand_in import stand_in
 from tests.support import wait_for
@@ -16,6 +18,7 @@ def verdict(data):
     return {"choice": "good" if set(tiny.KINDS.get(data.get("reply"), [])) & set(words) else "bad"}
 
 
+@pytest.mark.slow
 def test_a_judges_flags_reach_the_gate_with_no_click(installation):
     with stand_in(verdict) as judge:
         installation.environment |= {

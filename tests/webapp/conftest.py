@@ -1,8 +1,10 @@
 import json
+import shutil
 
 import httpx
 import pytest
 from asgiref.sync import async_to_sync
+from django.db import connection
 from django.test import Client
 from starlette.applications import Starlette
 
@@ -47,6 +49,14 @@ class Api:
 
     def export(self, form="tracewheel", **query):
         return self.get("/export", format=form, **query).getvalue()
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb(django_db_modify_db_settings, request):
+    """On SQLite, Django finds a test database that is migrated already."""
+    if on_sqlite := connection.vendor == "sqlite":
+        shutil.copy(request.getfixturevalue("migrated"), connection.settings_dict["TEST"]["NAME"])
+    return on_sqlite
 
 
 @pytest.fixture
