@@ -42,7 +42,7 @@ test: lint
 # vLLM wants both cores, so its test runs alone.
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m slow
-	$(BIN)/pytest -m vllm
+	$(BIN)/pytest -m vllm tests/e2e
 
 bench-%: setup
 	@$(BIN)/python -m benchmarks.$(subst -,_,$*) $(if $(DATA),--data "$(DATA)") $(ARGS)

@@ -38,6 +38,7 @@ def ask(app, text):
     return reply["id"], reply["choices"][0]["message"]["content"]
 
 
+@pytest.mark.slow
 def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_model):
     installation.environment["TRACEWHEEL_BASE_MODEL"] = fussy_model
     installation.up()

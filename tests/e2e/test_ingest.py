@@ -110,6 +110,7 @@ def test_every_acknowledged_trace_outlives_sigkill_once(installation):
     assert searched.count("\n") == len(stored)
 
 
+@pytest.mark.slow
 def test_a_new_user_connects_imports_finds_and_exports(
     page, installation, inference_url, tiny_model
 ):
