@@ -1,6 +1,7 @@
 """Replay's coverage of tau-airline, and the memory of a GRPO step on its longest turns."""
 
 import json
+import random
 import resource
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment, recorded_agent
 from learning.hardware import keep_freed_memory
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import ReferenceTerm, Rubric
+from learning.rewards.terms import LearnedTerm, Rubric
 from learning.rollout import lora
 from learning.rollout.policy import load_policy
 from learning.tool_calls import calls_in
@@ -39,7 +40,7 @@ def _coverage(lenders: list[Task], unseen: list[Task]) -> dict[str, int]:
     }
 
 
-def _step(conversations: list[Task], environment: Environment) -> dict[str, Any]:
+def _step(conversations: list[Task]) -> dict[str, Any]:
     """On the longest prompts that fit the model, each from another conversation."""
     policy, longest = load_policy(_MODEL), []
     for task in sorted(conversations, key=lambda it: -len(str(it.recorded)))[: 4 * _TASKS]:
@@ -54,18 +55,21 @@ def _step(conversations: list[Task], environment: Environment) -> dict[str, Any]
         group_size=_GROUP,
         max_new_tokens=_NEW_TOKENS,
         max_prompt_tokens=_LONGEST_PROMPT,
-        # So that every group has a gradient, which is what takes the memory.
         min_spread=1e-9,
     )
+    # The gradient takes the memory, and this model's replies here seldom differ in a real reward.
+    rng, term = random.Random(0), LearnedTerm(name="Random", only_without_reference=False)
+    grader = Grader(Rubric(terms=[term]), reward_model=lambda said: [rng.random() for _ in said])
     trainer = Trainer(
         policy=policy,
         parent=None,
         tasks=[task for _, task in sorted(longest, key=lambda it: -it[0])[:_TASKS]],
         validation=[],
-        grader=Grader(Rubric(terms=[ReferenceTerm(name="Like the recorded reply")])),
+        grader=grader,
         config=config,
         report=lambda *_: None,
-        environment=environment,
+        # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
+        environment=Environment(),
     )
     started, stepper = time.perf_counter(), trainer.stepper
     batch = stepper.begin(trainer.data.practised, 1, 0)()
@@ -73,6 +77,7 @@ def _step(conversations: list[Task], environment: Environment) -> dict[str, Any]
     return {
         "prompt_tokens": [len(it.tokens) for it in trainer.data.practised],
         "groups_trained": sum(group.teaches for group in batch.groups),
+        "dropped": Counter(it.reason for group in batch.groups for it in group.dropped),
         "seconds": round(time.perf_counter() - started),
         "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
     }
@@ -101,7 +106,7 @@ def main() -> None:
     ):
         lenders = [task for key, task in tasks.items() if key not in held_out]
         figures[name] = _coverage(lenders, [tasks[key] for key in held_out])
-    print(json.dumps(figures | {"step": _step([*tasks.values()], Environment(tools=settings))}))
+    print(json.dumps(figures | {"step": _step([*tasks.values()])}))
 
 
 if __name__ == "__main__":
