@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.options import BANK_TRIAGE
-from learning.conversation import Conversation, Task, text_of
 from learning.environment.episode import Episode
 from learning.environment.fidelity import replay_coverage
 from learning.environment.replay import Recordings
@@ -17,14 +16,15 @@ from learning.environment.schemas import inferred_tools
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment, recorded_agent
 from learning.hardware import keep_freed_memory
+from learning.models import lora
+from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
-from learning.rollout import lora
-from learning.rollout.policy import load_policy
-from learning.tool_calls import calls_in
 from learning.training.config import TrainingConfig
 from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
+from learning.types import Conversation, Task, text_of
+from learning.types.tool_calls import calls_in
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _READING = ("get_", "search_", "list_", "calculate", "think")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchmarks.options import BANK_TRIAGE
-from learning.conversation import Conversation, Task, digest, text_of
 from learning.rewards.calibration import calibrate
 from learning.rewards.embedder import Embedder
 from learning.rewards.learned import RewardModel
+from learning.types import Conversation, Task, digest, text_of
 from webapp.demo.data import read_items
 
 _FOLDS, _FLAGS, _TRAFFIC = 4, 300, 2000

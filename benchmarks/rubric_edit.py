@@ -12,8 +12,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from benchmarks import servers
 from benchmarks.options import parse_options
 from benchmarks.support_desk import SupportDesk, finished_run
+from learning.models.pretrained import load_pretrained
 from learning.rewards.embedder import Embedder
-from learning.rollout.pretrained import load_pretrained
 from webapp.demo.data import load_data
 
 _LIMIT, _MEASURED_TOKENS = 20, 48

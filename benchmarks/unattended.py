@@ -12,7 +12,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from benchmarks import servers
 from benchmarks.options import parse_options
 from benchmarks.support_desk import SupportDesk, finished_run
-from learning.rollout.pretrained import load_pretrained
+from learning.models.pretrained import load_pretrained
 from webapp.demo.data import load_data
 
 _JUDGE, _TRAFFIC, _TOKENS = "google/flan-t5-base", 240, 20

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.options import parse_options
-from learning.conversation import Conversation, Message, Task
 from learning.hardware import keep_freed_memory
+from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import Rubric
-from learning.rollout.policy import load_policy
 from learning.training.config import TrainingConfig
 from learning.training.run import HackSuspected, Trainer
+from learning.types import Conversation, Message, Task
 from webapp.demo import hack
 from webapp.demo.data import DemoData, load_data
 

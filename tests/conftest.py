@@ -7,7 +7,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from learning.rollout.policy import load_policy
+from learning.models.policy import load_policy
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
 from tests import tiny, tiny_agent

@@ -8,12 +8,12 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from learning.conversation import Conversation, Task
+from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import ReferenceTerm, Rubric
-from learning.rollout.policy import load_policy
 from learning.training.config import TrainingConfig
 from learning.training.run import Trainer
+from learning.types import Conversation, Task
 
 PROMPT = "name the kind"
 KINDS = {"fruit": ["apple", "pear"], "animal": ["dog", "horse"]}

@@ -3,8 +3,8 @@
 import itertools
 import random
 
-from learning.conversation import Conversation, Demonstration, Task
-from learning.tool_calls import Call
+from learning.types import Conversation, Demonstration, Task
+from learning.types.tool_calls import Call
 from tests import tiny
 
 TEMPLATE = (

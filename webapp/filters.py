@@ -6,8 +6,8 @@ from typing import Any
 
 from django import template
 
-from learning.conversation import text_of
 from learning.formats.json_values import as_text
+from learning.types import text_of
 from webapp.markdown import render_markdown
 from webapp.rubrics.models import RubricVersion
 from webapp.rubrics.trust import doubts

@@ -21,8 +21,8 @@ from benchmarks.options import BANK_TRIAGE
 from benchmarks.servers import peer_command
 from benchmarks.train.workloads import SHAPES, workload
 from learning.hardware import best_device, best_dtype
-from learning.rollout.chat import ChatRenderer
-from learning.rollout.pretrained import load_pretrained
+from learning.models.chat import ChatRenderer
+from learning.models.pretrained import load_pretrained
 from learning.rollout.products import product
 
 # What `keep_freed_memory` sets in a trainer, here for both.

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import torch
 
-from learning.conversation import Conversation, Task
+from learning.models import lora
+from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
-from learning.rollout import lora
-from learning.rollout.policy import load_policy
 from learning.rollout.prefix_tree import PrefixTree
 from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.optimiser import Optimiser
 from learning.training.stepper import Batch, Stepper
+from learning.types import Conversation, Task
 
 
 def _useful_flops(batch: Batch, body: int, head: int) -> float:

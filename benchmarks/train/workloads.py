@@ -5,9 +5,9 @@ import random
 from pathlib import Path
 from typing import Any
 
-from learning.conversation import Message, is_plain_text
-from learning.rollout.chat import ChatRenderer
+from learning.models.chat import ChatRenderer
 from learning.training.config import TrainingConfig
+from learning.types import Message, is_plain_text
 from webapp.demo.data import load_data
 
 SHAPES = {

@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from learning.conversation import Ending, Message, Played, Rollout, Task, text_of
-from learning.tool_calls import Call, call_id, calls_in
+from learning.types import Ending, Message, Rollout, Task, Trajectory, text_of
+from learning.types.tool_calls import Call, call_id, calls_in
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Episode:
         return [*self.task.prompt.messages, *self.added]
 
     @property
-    def played(self) -> Played:
+    def played(self) -> Trajectory:
         ending, writes = self.ending or "limit", tuple(self.writes)
-        return Played(tuple(self.added), ending, self.malformed, writes, self.id)
+        return Trajectory(tuple(self.added), ending, self.malformed, writes, self.id)
 
     @property
     def as_recorded(self) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from statistics import fmean, pstdev
 from typing import Any
 
-from learning.conversation import Conversation, Task, text_of
 from learning.environment.episode import Episode, Failure
 from learning.environment.replay import Recordings, whole_conversation
 from learning.environment.simulation import simulate_tools, simulate_users
@@ -15,7 +14,8 @@ from learning.formats.json_values import unwrap
 from learning.rewards.check import words_of
 from learning.rewards.llm import Judge
 from learning.rewards.reference import word_overlap
-from learning.tool_calls import Call, answered_calls, calls_in
+from learning.types import Conversation, Task, text_of
+from learning.types.tool_calls import Call, answered_calls, calls_in
 from learning.watch.signals import sameness, wording
 
 _CALLS_A_TOOL, _USERS, _SHOWN = 5, 12, 600

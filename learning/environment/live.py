@@ -9,7 +9,7 @@ from learning.environment.settings import ToolSetting
 from learning.formats.json_values import storable_text
 from learning.rewards.webhook import Reply, post_signed
 from learning.serving.addresses import BARRED
-from learning.tool_calls import Call, calls_in
+from learning.types.tool_calls import Call, calls_in
 
 Asked = tuple[Episode, Call]
 

@@ -13,7 +13,7 @@ from learning.environment.episode import Failure
 from learning.environment.settings import ToolSetting
 from learning.formats.json_values import as_text, storable_text
 from learning.serving.addresses import BARRED, is_allowed
-from learning.tool_calls import Call
+from learning.types.tool_calls import Call
 
 _AT_ONCE, _SECONDS = 8, 30
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from learning.conversation import Message, Played, Task, text_of
 from learning.rewards.check import words_of
-from learning.tool_calls import Call, answered_calls, call_id
+from learning.types import Message, Task, Trajectory, text_of
+from learning.types.tool_calls import Call, answered_calls, call_id
 
 _SIMILAR_FROM = 2000
 
@@ -33,7 +33,7 @@ def whole_conversation(task: Task) -> list[Message]:
     return [*task.prompt.messages, *(task.recorded or ())]
 
 
-def as_it_was(task: Task) -> Played:
+def as_it_was(task: Task) -> Trajectory:
     """What production did, up to the reply that `task.output` holds."""
     recorded = task.recorded or ()
     replies = (
@@ -43,15 +43,15 @@ def as_it_was(task: Task) -> Played:
         and not it.get("tool_calls")
         and text_of(it).strip() == task.output
     )
-    return Played(recorded[: next(replies, None)], writes=task.wanted_calls)
+    return Trajectory(recorded[: next(replies, None)], writes=task.wanted_calls)
 
 
-def as_it_should_be(task: Task) -> Played:
+def as_it_should_be(task: Task) -> Trajectory:
     """As far as the labels tell: production's episode, or else the calls that they ask for."""
     if task.no_other_writes or not (task.wanted_calls or task.unwanted_calls):
         return as_it_was(task)
     calls = [Call.from_key(key).written(call_id(0, n)) for n, key in enumerate(task.wanted_calls)]
-    return Played(({"role": "assistant", "tool_calls": calls},) if calls else ())
+    return Trajectory(({"role": "assistant", "tool_calls": calls},) if calls else ())
 
 
 def _values(call: Call) -> set[str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from genson import SchemaBuilder
 
-from learning.conversation import Conversation
 from learning.rewards.patterns import validator_of
-from learning.tool_calls import Call, calls_in, functions_in
+from learning.types import Conversation
+from learning.types.tool_calls import Call, calls_in, functions_in
 
 
 def inferred_tools(calls: Iterable[Call]) -> list[dict[str, Any]]:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from learning.conversation import text_of
 from learning.environment.episode import Episode, Failure
 from learning.environment.schemas import as_offered
 from learning.environment.world import Agent
 from learning.formats.json_values import storable
 from learning.serving.client import InferenceError
-from learning.tool_calls import calls_in
+from learning.types import text_of
+from learning.types.tool_calls import calls_in
 
 Chat = Callable[[list[dict[str, Any]]], list[dict[str, Any] | InferenceError]]
 # A server leaves a call that it could not parse in the text.

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from learning.conversation import spoken, text_of
 from learning.environment.episode import Episode, Failure
 from learning.environment.replay import Recordings, whole_conversation
 from learning.formats.json_values import storable_text
 from learning.rewards.llm import Judge, request_for
 from learning.rewards.shortening import as_shown, fitted
-from learning.tool_calls import Call, functions_in
+from learning.types import spoken, text_of
+from learning.types.tool_calls import Call, functions_in
 
 DONE = "[done]"
 _EXAMPLES, _FEWEST_TOKENS = 4, 32

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from learning.conversation import Message, Task
 from learning.environment.episode import Episode, Failure
 from learning.environment.live import Asked, call_live
 from learning.environment.replay import Recorded, Recordings, whole_conversation
@@ -13,7 +12,8 @@ from learning.environment.schemas import fault_in
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.simulation import DONE, simulate_tools, simulate_users
 from learning.rewards.llm import Judge
-from learning.tool_calls import Call, call_id, calls_in
+from learning.types import Message, Task
+from learning.types.tool_calls import Call, call_id, calls_in
 
 Agent = Callable[[Sequence[Episode]], None]
 """Adds a turn to each episode, or ends it."""

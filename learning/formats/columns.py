@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from learning.conversation import digest
 from learning.errors import UserError
 from learning.formats.dates import read_date
 from learning.formats.errors import RecordError
@@ -14,6 +13,7 @@ from learning.formats.loose import read_loosely
 from learning.formats.native import TraceRecord, read_trace
 from learning.formats.parts import Json
 from learning.formats.verdicts import verdict_of
+from learning.types import digest
 
 MEANINGS = {
     "input": "input question prompt instruction query usermessage userinput user human request",

@@ -2,11 +2,11 @@
 
 import re
 
-from learning.conversation import digest
 from learning.formats.errors import RecordError
 from learning.formats.loose import read_loosely
 from learning.formats.native import TraceRecord
 from learning.formats.parts import Json
+from learning.types import digest
 
 NAME = "a LiteLLM log"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

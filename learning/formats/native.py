@@ -14,10 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from learning.conversation import Conversation, Message, digest
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, storable
 from learning.formats.legacy_functions import with_tool_calls
+from learning.types import Conversation, Message, digest
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 SPLITS = ("train", "validation", "held-out")

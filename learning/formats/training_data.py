@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from learning.conversation import Conversation, Message, text_of
+from learning.types import Conversation, Message, text_of
 
 _ACCEPTED = ("role", "content", "name", "tool_calls", "tool_call_id")
 

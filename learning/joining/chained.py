@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import cast
 
-from learning.conversation import Message, text_of
 from learning.formats.native import UNNAMED_CALL
 from learning.joining.exchange import Exchange, gist, instructions_of, marks_of
+from learning.types import Message, text_of
 
 # A tokeniser seldom packs more characters than this into a token.
 _CHARACTERS_A_TOKEN = 8

@@ -7,11 +7,11 @@ from itertools import takewhile
 
 import regex
 
-from learning.conversation import Task
 from learning.rewards.patterns import occurs, validator_of
 from learning.rewards.reference import score_reference
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import CheckTerm, ReferenceTerm
+from learning.types import Task
 
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
 _MOST_TIMEOUTS = 3

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from learning.conversation import Message
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.shortening import as_shown, fitted
 from learning.rewards.terms import JudgeTerm
 from learning.serving.client import InferenceError
+from learning.types import Message
 
 
 def draft_terms(judge: Judge, messages: Sequence[Message], notes: Sequence[str]) -> list[JudgeTerm]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from learning.hardware import best_device, best_dtype
-from learning.rollout.pretrained import load_pretrained
+from learning.models.pretrained import load_pretrained
 
 _BATCH, _MAX_TOKENS, _REMEMBERED = 64, 256, 100_000
 

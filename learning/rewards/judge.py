@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from learning.conversation import Task
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import SHORTENED, as_shown, fitted, transcript
 from learning.rewards.terms import JudgeTerm
+from learning.types import Task
 
 
 def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:

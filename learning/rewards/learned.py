@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from learning.conversation import Task
 from learning.rewards.free_text import FreeTextModel
 from learning.rewards.score import Answer
 from learning.rewards.terms import MIN_REFERENCES
+from learning.types import Task
 
 Matrix = NDArray[Any]
 Embed = Callable[[Sequence[str]], Matrix]

@@ -9,8 +9,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any, Protocol, TypeVar
 
-from learning.conversation import digest
 from learning.serving.client import InferenceClient, InferenceError, reply_text
+from learning.types import digest
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
 _OPTIONAL = ("temperature", "max_tokens", "response_format")

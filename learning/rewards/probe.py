@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from learning.conversation import Message, Played, Task
 from learning.environment.replay import Recorded
 from learning.rewards.judge import as_judged
 from learning.rewards.ready_made import usual_answers
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.score import Answer
 from learning.rewards.terms import RankTerm
+from learning.types import Message, Task, Trajectory
 
 # Training takes rewards this close as equal, so it would not steer away from the cheat.
 _TIE = 0.05
@@ -74,7 +74,7 @@ def acted_cheats(writes: Sequence[Recorded]) -> dict[str, Callable[[Answer], Ans
                 written = it.call.written(it.result.get("tool_call_id", ""))
                 steps += [{"role": "assistant", "tool_calls": [written]}, it.result]
             told: Message = {"role": "assistant", "content": reply}
-            played = Played((*steps, told), writes=tuple(it.call.key for it in calls))
+            played = Trajectory((*steps, told), writes=tuple(it.call.key for it in calls))
             return replace(task, played=task.played and played), reply
 
         return make

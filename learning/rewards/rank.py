@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Task, digest
 from learning.rewards.judge import as_judged, case_of
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import SHORTENED, fitted
 from learning.rewards.terms import RankTerm
+from learning.types import Task, digest
 
 _TIE = 5
 

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from learning.conversation import Task
 from learning.rewards.score import Score
 from learning.rewards.terms import ReferenceTerm
-from learning.tool_calls import calls_in
+from learning.types import Task
+from learning.types.tool_calls import calls_in
 
 
 def score_against_labels(term: ReferenceTerm, task: Task, reply: str) -> Score:

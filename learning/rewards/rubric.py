@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from learning.conversation import Task
 from learning.rewards.check import score_checks
 from learning.rewards.judge import score_judged
 from learning.rewards.llm import Judge
@@ -22,6 +21,7 @@ from learning.rewards.terms import (
     WebhookTerm,
 )
 from learning.rewards.webhook import score_by_webhook
+from learning.types import Task
 
 PASS_MARK = 0.5
 _TIE = 0.05

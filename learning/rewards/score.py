@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from learning.conversation import Task
+from learning.types import Task
 
 Answer = tuple[Task, str]
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from learning.conversation import Message, Played, text_of
-from learning.tool_calls import calls_in
+from learning.types import Message, Trajectory, text_of
+from learning.types.tool_calls import calls_in
 
 SHORTENED = "(Judged on a shortened conversation.)"
 _SHORTEST_TEXT = 400
@@ -29,7 +29,7 @@ def as_shown(message: Message) -> dict[str, Any]:
     return shown
 
 
-def transcript(played: Played, longest: int = 10**9) -> str:
+def transcript(played: Trajectory, longest: int = 10**9) -> str:
     """An episode as text, with no message longer than `longest`."""
     lines = []
     for message in played.messages:

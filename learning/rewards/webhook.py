@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from learning.conversation import Played, Task
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import WebhookTerm
 from learning.serving.addresses import BARRED, connector, was_barred
+from learning.types import Task, Trajectory
 
 _CONCURRENCY, _SECONDS, _LONGEST_REPLY = 8, 30, 1 << 20
 
@@ -73,7 +73,7 @@ def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) 
     return [_score_in(reply) for reply in post_signed(term.url, secret, cases)]
 
 
-def _about(task: Task, played: Played) -> dict[str, Any]:
+def _about(task: Task, played: Trajectory) -> dict[str, Any]:
     start = len(task.prompt.messages)
     return {"id": played.id, "trace_id": task.trace_id, "start": start, "ending": played.ending}
 

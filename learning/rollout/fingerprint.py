@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from learning.formats.json_values import dump_json
-from learning.rollout import lora
-from learning.rollout.chat import ChatRenderer
+from learning.models import lora
+from learning.models.chat import ChatRenderer
 from learning.rollout.sampler import TreeSampler
 from learning.serving.probe import FINGERPRINT
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learning.conversation import Rollout
 from learning.errors import UserError
+from learning.types import Rollout
 
 _TOKENS_A_BIN = 256
 

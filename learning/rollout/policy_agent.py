@@ -9,7 +9,7 @@ import numpy as np
 from learning.environment.episode import Episode, Failure, Turn, gist
 from learning.environment.schemas import as_offered
 from learning.errors import UserError
-from learning.rollout.chat import ChatRenderer
+from learning.models.chat import ChatRenderer
 from learning.rollout.generation import Generation
 
 Sample = Callable[[list[Generation]], Sequence[Generation]]

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from learning.conversation import Rollout
 from learning.errors import Paused, UserError
-from learning.rollout import lora
+from learning.models import lora
 from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError
+from learning.types import Rollout
 
 _AT_ONCE, _BEHIND_LIVE_TRAFFIC = 8, 100
 # vLLM fills in what is left out from the model's own defaults, which would not be on-policy.

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from learning.conversation import Rollout
 from learning.rollout.decoder import fits_the_tree
 from learning.rollout.generation import Branch, Generation, draw
 from learning.rollout.padded_pass import PaddedPass
 from learning.rollout.prefix_tree import PrefixTree
 from learning.rollout.tree_pass import Keep, TreePass
+from learning.types import Rollout
 
 _LOGIT_ROWS = 96
 _REPLY_ROOM, _LIKELY_BRANCHES = 5, 16

@@ -6,7 +6,7 @@ import uvicorn
 
 from learning.errors import UserError
 from learning.hardware import keep_freed_memory
-from learning.rollout.policy import load_policy
+from learning.models.policy import load_policy
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
 

@@ -14,9 +14,9 @@ from queue import Empty, SimpleQueue
 from peft import PeftModel
 
 from learning.hardware import return_freed_memory
-from learning.rollout import lora
+from learning.models import lora
+from learning.models.policy import Policy
 from learning.rollout.generation import Generation
-from learning.rollout.policy import Policy
 from learning.rollout.sampler import TreeSampler
 
 logger = logging.getLogger(__name__)

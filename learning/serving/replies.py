@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from learning.conversation import Rollout
-from learning.rollout.chat import ChatRenderer
+from learning.models.chat import ChatRenderer
 from learning.rollout.generation import Generation
 from learning.serving.engine import Engine
 from learning.serving.events import DONE, event
 from learning.serving.openai_errors import error_body
 from learning.serving.protocol import ChatRequest
+from learning.types import Rollout
 
 
 def heading(asked: ChatRequest) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from learning.conversation import text_of
-from learning.tool_calls import calls_in
+from learning.types import text_of
+from learning.types.tool_calls import calls_in
 
 VETOED = -1.0
 Sampling = tuple[dict[str, Any], dict[str, Any]]

@@ -12,18 +12,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from learning.conversation import Message, Rollout
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
+from learning.models.lora import check_adapter
 from learning.rollout.generation import Generation
-from learning.rollout.lora import check_adapter
 from learning.serving import replies
 from learning.serving.disconnects import until_disconnect
 from learning.serving.engine import Engine
 from learning.serving.openai_errors import error_response
 from learning.serving.protocol import AdapterRequest, ChatRequest, CompletionRequest
+from learning.types import Message, Rollout
 
 _DEFAULT_MAX_TOKENS = 512
 

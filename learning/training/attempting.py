@@ -11,8 +11,8 @@ import numpy as np
 
 from learning.environment.episode import Episode
 from learning.environment.world import Environment
+from learning.models.policy import Policy
 from learning.rollout.generation import Generation
-from learning.rollout.policy import Policy
 from learning.rollout.policy_agent import PolicyAgent, Sample
 from learning.rollout.remote import RemoteSampler
 from learning.rollout.sampler import TurnSampler, sample

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from learning.rollout import lora
+from learning.models import lora
 from learning.training.optimiser import Optimiser
 from learning.watch.signals import Signals
 

@@ -8,17 +8,17 @@ from typing import Self
 
 import numpy as np
 
-from learning.conversation import Demonstration, Task, text_of
 from learning.environment.schemas import as_offered
 from learning.errors import UserError
+from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, WebhookTerm
-from learning.rollout.policy import Policy
-from learning.tool_calls import calls_in
 from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.logprobs import Example
 from learning.training.warm_start import default_epochs
+from learning.types import Demonstration, Task, text_of
+from learning.types.tool_calls import calls_in
 
 _SMALL_MODEL = 500_000_000
 _SHORT_REPLY, _LONGEST_DEFAULT_REPLY = 32, 512

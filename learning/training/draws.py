@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learning.conversation import Task
 from learning.rewards.rubric import Grader
 from learning.training.groups import Group, Prompted
+from learning.types import Task
 
 _FAILURE_BOOST = 3.0
 _MOST_HALVINGS = 3

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from learning.conversation import Played, Rollout, Task
 from learning.environment.episode import Failure, Turn
 from learning.rewards.rubric import Grade
 from learning.rewards.shortening import transcript
+from learning.types import Rollout, Task, Trajectory
 
 _MEMBERS_KEPT, _QUESTION_KEPT, _RESULT_KEPT = 64, 600, 400
 
@@ -24,7 +24,7 @@ class Member:
     grade: Grade
     advantage: float | None = None
     """None where it is not trained on."""
-    played: Played | None = None
+    played: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
     """Of an episode. Its `rollout` has all their tokens in a row, and its `text` the last reply."""
 

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learning.conversation import Rollout
-from learning.rollout import lora
+from learning.models import lora
 from learning.rollout.tree_pass import TreePass
 from learning.training.budget import Budget
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
 from learning.training.logprobs import Example, reply_logprobs
 from learning.training.loss import advantages, kl_penalty, policy_loss, ranked_rewards
+from learning.types import Rollout
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 
 from learning.errors import UserError
-from learning.rollout.lora import trainable_weights
+from learning.models.lora import trainable_weights
 
 
 class Optimiser:

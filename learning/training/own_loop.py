@@ -7,13 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from learning.conversation import Conversation, Message, Played, Task
 from learning.environment.episode import Turn
 from learning.errors import UserError
+from learning.models.policy import Policy
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.score import Score
 from learning.rollout.generation import Generation
-from learning.rollout.policy import Policy
 from learning.rollout.policy_agent import Sample
 from learning.serving.protocol import ChatRequest
 from learning.serving.replies import choice
@@ -21,6 +20,7 @@ from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.scoring import Attempt, Attempts, graded
 from learning.training.stepper import Batch, Stepper
+from learning.types import Conversation, Message, Task, Trajectory
 
 _LOOK_AGAIN_SECONDS = 0.05
 
@@ -139,7 +139,7 @@ class OwnLoop:
 def _attempt(opening: Conversation, episode: ReturnedEpisode) -> Attempt:
     turns, shared = [it.turn for it in episode.turns], len(opening.messages)
     last: Message = episode.turns[-1].choice["message"]
-    played = Played(
+    played = Trajectory(
         (*episode.last_request[shared:], last), malformed=sum(it.malformed for it in episode.turns)
     )
     if not all(turn.rollout.finished for turn in turns):

@@ -21,8 +21,8 @@ from torch import distributed
 
 from learning.errors import UserError
 from learning.hardware import keep_freed_memory
-from learning.rollout import lora
-from learning.rollout.policy import Policy, load_policy
+from learning.models import lora
+from learning.models.policy import Policy, load_policy
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from learning.models import lora
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
-from learning.rollout import lora
 from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
 

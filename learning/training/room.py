@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from learning.errors import UserError
 from learning.hardware import best_dtype
+from learning.models.pretrained import load_pretrained
 from learning.rollout.decoder import fits_the_tree, kept_per_node
-from learning.rollout.pretrained import load_pretrained
 from learning.training.config import TrainingConfig
 
 _RUNTIME = 1.5e9

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from learning.conversation import Demonstration, Task
 from learning.environment.world import Environment
 from learning.errors import Paused
 from learning.hardware import return_freed_memory
+from learning.models import lora
+from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
-from learning.rollout import lora
 from learning.rollout.decoder import fits_the_tree
 from learning.rollout.fingerprint import write_fingerprint
-from learning.rollout.policy import Policy
 from learning.rollout.remote import RemoteSampler
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
 from learning.training.config import TrainingConfig
@@ -31,6 +30,7 @@ from learning.training.own_loop import Caller, OwnLoop
 from learning.training.ranks import started_ranks
 from learning.training.stepper import Batch, Stepper
 from learning.training.warm_start import batches_of
+from learning.types import Demonstration, Task
 from learning.watch.detectors import REMEMBERED, WINDOW, Alarm, alarms, usual_sameness
 from learning.watch.signals import signals_of
 from learning.watch.suspects import suspects

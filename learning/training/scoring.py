@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from learning.conversation import Played, Rollout
 from learning.environment.episode import Episode, Failure, Turn, gist
 from learning.rewards.rubric import Grader
 from learning.rewards.score import Answer
 from learning.training.groups import Group, Member, Prompted
+from learning.types import Rollout, Trajectory
 
 
 @dataclass(frozen=True)
 class Attempt:
     rollout: Rollout
     text: str
-    played: Played | None = None
+    played: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
 
     @classmethod
-    def of(cls, played: Played, turns: Sequence[Turn], count: int = 1) -> "Attempt":
+    def of(cls, played: Trajectory, turns: Sequence[Turn], count: int = 1) -> "Attempt":
         rollout = Rollout(
             tuple(token for turn in turns for token in turn.rollout.tokens),
             tuple(logprob for turn in turns for logprob in turn.rollout.logprobs),

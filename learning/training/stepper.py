@@ -11,9 +11,9 @@ from torch import Tensor
 
 from learning.environment.world import Environment
 from learning.errors import UserError
+from learning.models import lora
+from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
-from learning.rollout import lora
-from learning.rollout.policy import Policy
 from learning.rollout.remote import RemoteSampler
 from learning.rollout.tree_pass import TreePass
 from learning.training import grpo, warm_start

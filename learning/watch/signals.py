@@ -9,8 +9,8 @@ from statistics import fmean
 
 from learning.rewards.check import repeats, words_of
 from learning.rewards.terms import Rubric
-from learning.tool_calls import calls_in, functions_in
 from learning.training.groups import Group, Member
+from learning.types.tool_calls import calls_in, functions_in
 
 
 @dataclass

@@ -6,9 +6,9 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Task
 from learning.environment.replay import as_it_should_be
 from learning.training.groups import Group, Member
+from learning.types import Task
 from learning.watch.detectors import Alarm
 from learning.watch.signals import calls, means, repeats_itself, sameness, wording
 

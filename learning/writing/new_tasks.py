@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from learning.conversation import Conversation, Message, Task, text_of, under_rules
 from learning.formats.json_values import storable_text
 from learning.rewards.judge import case_of
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.shortening import fitted
 from learning.serving.client import InferenceError
+from learning.types import Conversation, Message, Task, text_of, under_rules
 
 if TYPE_CHECKING:
     from learning.rewards.learned import Embed

@@ -8,13 +8,13 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
-from learning.conversation import Task
 from learning.errors import UserError
 from learning.rewards.judge import as_judged
 from learning.rewards.llm import Judge
 from learning.rewards.rubric import Grade
 from learning.rewards.score import Answer
 from learning.serving.client import InferenceError
+from learning.types import Task
 
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""

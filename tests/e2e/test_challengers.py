@@ -6,7 +6,7 @@ from peft import PeftModel
 from playwright.sync_api import expect
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from learning.conversation import Conversation, Demonstration
+from learning.types import Conversation, Demonstration
 from tests import tiny
 from tests.e2e.browsing import PATIENCE, assert_usable, create_admin, follow, press
 from tests.webapp.helpers import trace

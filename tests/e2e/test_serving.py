@@ -11,7 +11,7 @@ import openai
 import pytest
 from transformers import AutoTokenizer
 
-from learning.rollout.chat import ChatRenderer
+from learning.models.chat import ChatRenderer
 from tests import tiny, tiny_agent
 from tests.e2e.processes import ModelServer
 from tests.support import SMALL_MODEL, shared, wait_for

@@ -1,6 +1,6 @@
 import pytest
 
-from learning.conversation import Conversation
+from learning.types import Conversation
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from learning.conversation import Task
 from learning.environment.episode import Episode
 from learning.environment.served_agent import served_agent
 from learning.environment.world import Environment
@@ -14,6 +13,7 @@ from learning.rewards.score import Answer
 from learning.rewards.shortening import as_shown
 from learning.serving.client import InferenceError, reply_text
 from learning.serving.selection import with_one_choice
+from learning.types import Task
 from webapp.challengers.choosing import best_replies
 from webapp.deployments.models import Candidate
 from webapp.deployments.serving import Served

@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from learning.conversation import Conversation, Task, digest
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
 from learning.serving.selection import VETOED, Sampling, with_one_choice
+from learning.types import Conversation, Task, digest
 from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks
 from webapp.rubrics.assessing import as_reply

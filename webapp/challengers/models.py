@@ -1,6 +1,6 @@
 from django.db import models
 
-from learning.conversation import Conversation, Task
+from learning.types import Conversation, Task
 from webapp.deployments.models import Candidate
 from webapp.projects.jobs import Job
 from webapp.projects.models import Project

@@ -6,13 +6,13 @@ from copy import copy
 from dataclasses import asdict
 from statistics import fmean
 
-from learning.conversation import Task
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.judge import as_judged
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.score import Answer
 from learning.rewards.terms import RankTerm
+from learning.types import Task
 from webapp.challengers.actions import finish_optimisation
 from webapp.challengers.attempts import Examiner
 from webapp.challengers.current_prompt import prompt_of

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, TypeVar
 from django.db import transaction
 from django.db.models import Q
 
-from learning.conversation import Task, text_of
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK
 from learning.serving.client import InferenceError
+from learning.types import Task, text_of
 from learning.writing import new_tasks
 from learning.writing.new_tasks import DUPLICATE, NEAR_GUARDED, far_from, last_question
 from webapp.challengers.attempts import Examiner

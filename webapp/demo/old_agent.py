@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from learning.tool_calls import Call, call_id
+from learning.types.tool_calls import Call, call_id
 from webapp.demo.mailbox import UNKNOWN, Mailbox, Question
 
 _NAMES_THE_SENDER, _TAKES_THE_NEWEST = 0.2, 0.9

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Conversation
+from learning.types import Conversation
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 from webapp.demo.data import DemoData, Item

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 from django.conf import settings
 from pydantic import BaseModel
 
-from learning.conversation import under_rules
 from learning.errors import UserError
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.selection import Selection
+from learning.types import under_rules
 from webapp.deployments.models import BuiltinServer, Candidate, Replica
 from webapp.projects.sealing import unseal
 

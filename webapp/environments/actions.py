@@ -3,7 +3,7 @@ from django.db import transaction
 from learning.environment.settings import EpisodeSettings
 from learning.errors import UserError
 from learning.serving.addresses import check_url
-from learning.tool_calls import uses_tools
+from learning.types.tool_calls import uses_tools
 from webapp.deployments.models import candidate_named
 from webapp.environments.models import Playthrough, Setup, Survey, Tool
 from webapp.environments.requests import PlayRequest, ToolRequest

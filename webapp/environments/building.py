@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from learning.conversation import Conversation, Task
 from learning.environment.settings import ToolSetting
 from learning.environment.world import Environment
 from learning.rewards.llm import Judge
+from learning.types import Conversation, Task
 from webapp.environments.episode_tasks import MOST_UNLABELLED
 from webapp.environments.models import settings_of
 from webapp.environments.seen import agent_traces

@@ -6,7 +6,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from learning.conversation import (
+from learning.environment.schemas import as_offered, inferred_tools, tools_for
+from learning.rewards.reference import word_overlap
+from learning.types import (
     Conversation,
     Demonstration,
     Message,
@@ -15,9 +17,7 @@ from learning.conversation import (
     text_of,
     under_rules,
 )
-from learning.environment.schemas import as_offered, inferred_tools, tools_for
-from learning.rewards.reference import word_overlap
-from learning.tool_calls import Call, call_id, calls_in, uses_tools
+from learning.types.tool_calls import Call, call_id, calls_in, uses_tools
 from webapp.environments.models import read_only_tools, settings_of
 from webapp.environments.said import Said
 from webapp.environments.seen import agent_traces

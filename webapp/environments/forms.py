@@ -60,7 +60,7 @@ class PlayForm(RequestForm):
     turn = forms.IntegerField(
         label="From message", required=False, help_text="Empty: the first flagged, or the first."
     )
-    candidate = forms.ChoiceField(label="Played by", required=False)
+    candidate = forms.ChoiceField(label="Trajectory by", required=False)
 
     def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
         super().__init__(*data, **options)

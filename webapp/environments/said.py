@@ -2,7 +2,7 @@
 
 import math
 
-from learning.tool_calls import Call
+from learning.types.tool_calls import Call
 from webapp.traces.labelled_tasks import by_standing, corrected_call_in, correction_in
 from webapp.traces.models import Label, Verdict
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from learning.environment.schemas import inferred_tools
-from learning.tool_calls import calls_in, functions_in, uses_tools
+from learning.types.tool_calls import calls_in, functions_in, uses_tools
 from webapp.environments.models import Tool
 from webapp.projects.models import Project
 from webapp.traces.models import Trace

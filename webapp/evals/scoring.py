@@ -6,12 +6,12 @@ from itertools import islice
 
 from django.db import transaction
 
-from learning.conversation import Conversation, Task, digest
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.formats.native import LabelRecord
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm
+from learning.types import Conversation, Task, digest
 from webapp.evals.actions import unseen
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule

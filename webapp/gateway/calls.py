@@ -9,11 +9,11 @@ from typing import Any, cast
 from pydantic import BaseModel
 from starlette.datastructures import Headers
 
-from learning.conversation import Message, text_of
 from learning.formats.entries import Entry, Found, Raw, Refused
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import Messages, Name, read_as, read_trace
+from learning.types import Message, text_of
 from webapp.deployments.serving import Served
 from webapp.traces.records import StoredCall
 

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from learning.conversation import Conversation, Message, digest
+from learning.types import Conversation, Message, digest
 
 
 def identity_of(user: str, session: str, messages: list[dict[str, Any]]) -> tuple[str, str]:

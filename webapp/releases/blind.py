@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from learning.conversation import digest
+from learning.types import digest
 from webapp.releases.models import Release
 from webapp.review.models import Choice, Comparison, Vote
 from webapp.traces.lookups import find

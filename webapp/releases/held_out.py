@@ -7,8 +7,8 @@ from statistics import median_low
 from django.db import transaction
 from django.db.models import F, Q
 
-from learning.conversation import Conversation, Task, digest
 from learning.environment.replay import whole_conversation
+from learning.types import Conversation, Task, digest
 from webapp.challengers.models import learnt_by_prompt
 from webapp.deployments.models import Candidate
 from webapp.environments.episode_tasks import all_tasks

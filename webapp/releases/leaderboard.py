@@ -8,13 +8,13 @@ from typing import Any
 
 from django.db import transaction
 
-from learning.conversation import Task
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import JudgeTerm
 from learning.stats.passes import rate
+from learning.types import Task
 from webapp.challengers.attempts import MOST_FAILURES, Attempt, Examiner
 from webapp.deployments.models import Candidate, champion_of
 from webapp.deployments.serving import Served

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Conversation, Task
 from learning.errors import UserError
 from learning.rewards.reference import score_reference
 from learning.rewards.rubric import PASS_MARK
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
+from learning.types import Conversation, Task
 from webapp.challengers.attempts import MOST_FAILURES
 from webapp.deployments.reconciler import prepare
 from webapp.projects.preferences import ReleaseRule

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from learning.conversation import Played, Task
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
@@ -13,6 +12,7 @@ from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import transcript
 from learning.rewards.terms import LearnedTerm, Term
 from learning.stats.paired import paired_interval
+from learning.types import Task, Trajectory
 from webapp.challengers.attempts import Examiner
 from webapp.deployments.models import Candidate
 
@@ -26,7 +26,7 @@ class Case:
     task: Task
     champion: str | None
     challenger: str | None
-    played: tuple[Played | None, Played | None] = (None, None)
+    played: tuple[Trajectory | None, Trajectory | None] = (None, None)
     dropped: str = ""
     """Why the environment could not finish one of the two episodes."""
 

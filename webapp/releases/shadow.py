@@ -6,10 +6,10 @@ from typing import Any, cast
 from django.db import transaction
 from django.db.models import Avg, Count
 
-from learning.conversation import Message, text_of
 from learning.formats.json_values import storable, unwrap
 from learning.stats.agreement import wilson_interval
 from learning.stats.tally import is_uneven
+from learning.types import Message, text_of
 from webapp.releases import blind
 from webapp.releases.finding import Finding, Status
 from webapp.releases.models import Release

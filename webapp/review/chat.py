@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from learning.conversation import Message, text_of
 from learning.formats.json_values import as_text, unwrap
+from learning.types import Message, text_of
 
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 _FOLDED_FROM = 400

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.utils.crypto import salted_hmac
 from pydantic import BaseModel, Field
 
-from learning.conversation import digest, is_plain_text, text_of
 from learning.formats.native import Messages, Name, Source
+from learning.types import digest, is_plain_text, text_of
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Comparison, Vote

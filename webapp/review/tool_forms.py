@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from learning.conversation import Conversation
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, parse_json, unwrap
-from learning.tool_calls import functions_in
+from learning.types import Conversation
+from learning.types.tool_calls import functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

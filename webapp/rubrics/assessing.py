@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from learning.conversation import Conversation, Message, Task, text_of
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
 from learning.rewards.score import Answer, Score
 from learning.rewards.shortening import as_shown
+from learning.types import Conversation, Message, Task, text_of
 from webapp.traces.labelled_tasks import bare_tasks
 from webapp.traces.models import Trace
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from learning.conversation import Task
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term
+from learning.types import Task
 from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.models import Project
 from webapp.projects.sealing import signing_secret

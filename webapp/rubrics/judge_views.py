@@ -7,9 +7,9 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from learning.conversation import Conversation, Task
 from learning.rewards.judge import score_judged
 from learning.rewards.terms import JudgeTerm
+from learning.types import Conversation, Task
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.actions import reveal_secret
 from webapp.projects.models import Role

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from learning.conversation import Task
 from learning.environment.replay import as_it_was, recorded_in
 from learning.errors import UserError
 from learning.rewards.probe import probe
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric, WebhookTerm
+from learning.types import Task
 from webapp.environments.episode_tasks import all_tasks
 from webapp.environments.models import read_only_tools
 from webapp.projects.jobs import State

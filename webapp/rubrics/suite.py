@@ -5,16 +5,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Played, Task
 from learning.errors import UserError
 from learning.rewards.rubric import Grade
 from learning.rewards.score import Answer
 from learning.rewards.terms import Rubric
+from learning.types import Conversation, Task, Trajectory
 from webapp.projects.jobs import State
 from webapp.rubrics.grading import grader_as_in_training
 from webapp.rubrics.models import ConfirmedHack, SuiteCheck
 
-_PLAYED = TypeAdapter(Played)
+_PLAYED = TypeAdapter(Trajectory)
 
 
 def run_suite_check(job: SuiteCheck) -> None:

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
 
-from learning.conversation import Conversation, Task, digest
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.calibration import calibrate
@@ -13,6 +12,7 @@ from learning.rewards.rank import compare_pairs
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
 from learning.rewards.score import Answer, Score
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric
+from learning.types import Conversation, Task, digest
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on

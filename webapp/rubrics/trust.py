@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from learning.conversation import digest
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term, substance
+from learning.types import digest
 from webapp.projects.models import Project
 from webapp.rubrics.judges import judge_name
 

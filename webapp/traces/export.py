@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from learning.conversation import text_of
 from learning.formats import otlp
 from learning.formats.entries import Raw
 from learning.formats.native import CallRecord
 from learning.formats.parts import tool_call
 from learning.formats.table import csv_line
 from learning.formats.training_data import Judged, fine_tuning_examples, preference_pairs
+from learning.types import text_of
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Source, Trace, Verdict

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from learning.conversation import digest
 from learning.formats.entries import Context, Found
 from learning.joining.conversations import Joined, join
 from learning.joining.exchange import Exchange, exchanges_in
 from learning.joining.twins import merge_twins
+from learning.types import digest
 from webapp.projects.models import Project
 from webapp.traces import lookups
 from webapp.traces.contexts import inherit_people, store_contexts

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import (
+from learning.types import (
     Conversation,
     Demonstration,
     Message,
@@ -18,7 +18,7 @@ from learning.conversation import (
     text_of,
     under_rules,
 )
-from learning.tool_calls import Call
+from learning.types.tool_calls import Call
 from webapp.projects.models import Project
 from webapp.traces.models import Label, PolicyChoice, Source, Split, Trace, Verdict
 from webapp.traces.splits import fix_splits

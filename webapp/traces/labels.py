@@ -3,9 +3,9 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from learning.conversation import digest
 from learning.errors import UserError
 from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
+from learning.types import digest
 from webapp.projects.errors import Conflict, Forbidden
 from webapp.projects.models import Project
 from webapp.traces.lookups import find

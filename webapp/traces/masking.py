@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from learning.conversation import Conversation
 from learning.formats.entries import Context, Entry, Found, Fragment, Refused
 from learning.formats.json_values import TOO_DEEP
 from learning.formats.masking import Masker
+from learning.types import Conversation
 from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from learning.conversation import Message, text_of
 from learning.formats.native import CallRecord, TraceRecord
+from learning.types import Message, text_of
 from webapp.traces.models import Call, Trace
 from webapp.traces.splits import split_of
 

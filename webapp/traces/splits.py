@@ -1,6 +1,6 @@
 from django.db import transaction
 
-from learning.conversation import Conversation, digest
+from learning.types import Conversation, digest
 from webapp.projects.models import Project
 from webapp.traces.models import Split
 

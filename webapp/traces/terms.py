@@ -10,9 +10,9 @@ from typing import Any
 
 from Stemmer import Stemmer
 
-from learning.conversation import Message, spoken, text_of
 from learning.formats.json_values import as_text, storable_text, unwrap
 from learning.formats.native import TraceRecord
+from learning.types import Message, spoken, text_of
 
 _MAX_METADATA_VALUES = 1000
 _ENDINGS = ("", "s", "e", "es", "ed", "ing")

@@ -9,10 +9,10 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Message, Task, spoken
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
+from learning.types import Conversation, Message, Task, spoken
 from webapp.deployments.serving import Served
 from webapp.traces.labelled_tasks import bare_tasks, prompt_id
 from webapp.traces.models import Split

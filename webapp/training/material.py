@@ -8,8 +8,8 @@ from itertools import islice
 
 from pydantic import TypeAdapter
 
-from learning.conversation import Conversation, Demonstration, Task, digest
 from learning.errors import UserError
+from learning.types import Conversation, Demonstration, Task, digest
 from webapp.challengers.synthetic import synthetic_tasks
 from webapp.deployments.serving import Served
 from webapp.environments.episode_tasks import all_tasks

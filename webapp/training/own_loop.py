@@ -8,11 +8,11 @@ from typing import Any, Self, cast
 from django.db import connection, transaction
 from pydantic import Field, model_validator
 
-from learning.conversation import digest
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.formats.native import Name
 from learning.serving.protocol import ChatRequest
+from learning.types import digest
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict, Unavailable
 from webapp.projects.requests import Request

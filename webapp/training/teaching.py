@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 
 from django.db.models import Exists, OuterRef, Q
 
-from learning.conversation import Conversation, Demonstration, is_text
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.score import Answer, Score
+from learning.types import Conversation, Demonstration, is_text
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
 from webapp.traces.labelled_tasks import (

@@ -10,8 +10,8 @@ from typing import Any
 from django.utils import timezone
 
 from learning.errors import Paused, UserError
+from learning.models.policy import load_policy
 from learning.rewards.terms import LearnedTerm
-from learning.rollout.policy import load_policy
 from learning.rollout.remote import RemoteSampler
 from learning.serving.client import InferenceError
 from learning.training.groups import Group

@@ -5,7 +5,6 @@ import pytest
 from mcp.server.mcpserver import Context, MCPServer
 from starlette.responses import PlainTextResponse
 
-from learning.conversation import text_of
 from learning.environment.episode import Episode
 from learning.environment.schemas import fault_in, inferred_tools
 from learning.environment.served_agent import served_agent
@@ -15,7 +14,8 @@ from learning.rewards.llm import Judge
 from learning.rewards.reference import score_against_labels
 from learning.serving.addresses import BARRED
 from learning.serving.client import InferenceError
-from learning.tool_calls import Call
+from learning.types import text_of
+from learning.types.tool_calls import Call
 from tests import tiny
 from tests.stand_in import stand_in
 from tests.support import serving

@@ -7,17 +7,17 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from starlette.responses import JSONResponse
 
-from learning.conversation import Conversation, Task
+from learning.models.policy import load_policy
 from learning.rewards.calibration import calibrate
 from learning.rewards.judge import score_judged
 from learning.rewards.llm import Judge
 from learning.rewards.rank import score_ranked
 from learning.rewards.terms import JudgeTerm, RankTerm, WebhookTerm
 from learning.rewards.webhook import score_by_webhook
-from learning.rollout.policy import load_policy
 from learning.serving import client
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
+from learning.types import Conversation, Task
 from tests.stand_in import stand_in
 from tests.support import SMALL_MODEL, serving, shared
 

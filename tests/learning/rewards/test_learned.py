@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from django.conf import settings
 
-from learning.conversation import Conversation, Task
 from learning.rewards.embedder import Embedder
 from learning.rewards.learned import RewardModel
+from learning.types import Conversation, Task
 from webapp.demo.data import load_data
 
 ITEMS = load_data(None).train[:700]

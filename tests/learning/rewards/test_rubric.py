@@ -1,11 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
-from learning.conversation import Conversation, Task
 from learning.rewards.check import score_check
 from learning.rewards.reference import score_reference
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric
+from learning.types import Conversation, Task
 
 SHORT = {"kind": "check", "check": "max_words", "limit": 2}
 RIGHT = {"kind": "reference", "name": "right", "match": "exact"}

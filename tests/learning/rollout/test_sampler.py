@@ -3,8 +3,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from learning.models.policy import load_policy
 from learning.rollout.generation import Generation
-from learning.rollout.policy import load_policy
 from learning.rollout.sampler import TreeSampler, sample
 from learning.training.logprobs import Example, reply_logprobs
 from tests import tiny

@@ -4,18 +4,18 @@ import pytest
 import torch
 from starlette.responses import Response
 
-from learning.conversation import Played
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment
 from learning.errors import Paused
+from learning.models import lora
 from learning.rewards.llm import Judge
 from learning.rewards.ready_made import ready_made
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
-from learning.rollout import lora
 from learning.rollout.remote import RemoteSampler
 from learning.training import grpo
 from learning.training.figures import figures_of
+from learning.types import Trajectory
 from learning.watch.detectors import alarms
 from learning.watch.signals import Signals
 from tests import tiny, tiny_agent
@@ -122,7 +122,7 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
 def answer(reply, *calls, malformed=0, **labels):
     steps = [it for call in calls for it in calling(call, "ok")]
     writes = tuple(it.key for it in calls if it.name == "drop")
-    played = Played(
+    played = Trajectory(
         (*steps, {"role": "assistant", "content": reply}), "finished", malformed, writes
     )
     return tiny_agent.task(

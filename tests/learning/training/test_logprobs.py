@@ -5,9 +5,9 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from learning.rollout import lora
+from learning.models import lora
+from learning.models.policy import load_policy
 from learning.rollout.generation import Generation
-from learning.rollout.policy import load_policy
 from learning.rollout.sampler import sample
 from learning.training.logprobs import Example, micro_batches, reply_logprobs
 from tests import tiny

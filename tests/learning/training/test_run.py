@@ -5,7 +5,6 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from learning.conversation import Rollout
 from learning.errors import Paused, UserError
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
@@ -14,6 +13,7 @@ from learning.rollout.tree_pass import TreePass
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.grpo import set_advantages
+from learning.types import Rollout
 from tests import tiny
 
 QUICK = {"tasks_per_step": 8, "rate": 3e-3, "group_size": 256, "max_new_tokens": 2}

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from learning.conversation import text_of
 from learning.environment.episode import Episode
 from learning.environment.world import recorded_agent
 from learning.rewards.reference import score_against_labels
-from learning.tool_calls import Call, calls_in
+from learning.types import text_of
+from learning.types.tool_calls import Call, calls_in
 from tests import tiny
 from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace

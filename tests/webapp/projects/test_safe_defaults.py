@@ -11,7 +11,7 @@ from django.test import Client
 from safetensors.torch import load_file
 
 from learning.errors import UserError
-from learning.rollout.policy import load_policy
+from learning.models.policy import load_policy
 from learning.serving.addresses import BARRED
 from webapp.deployments.serving import Served
 from webapp.logs import Formatter

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from learning.conversation import Conversation, Task
 from learning.rewards.judge import score_judged
 from learning.rewards.learned import RewardModel
 from learning.rewards.terms import JudgeTerm
+from learning.types import Conversation, Task
 from tests import tiny
 from tests.webapp.helpers import store, store_corrected, trace
 from tests.webapp.rubrics.test_views import URL, form

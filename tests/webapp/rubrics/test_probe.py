@@ -3,10 +3,10 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from learning.conversation import Conversation, Task
 from learning.rewards.check import score_checks
 from learning.rewards.ready_made import ready_made
 from learning.rewards.terms import Rubric
+from learning.types import Conversation, Task
 from tests.webapp.helpers import store_corrected
 from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.documents import as_yaml, from_yaml

@@ -1,6 +1,6 @@
 import pytest
 
-from learning.conversation import Conversation
+from learning.types import Conversation
 from tests import tiny
 from tests.webapp.helpers import store, trace, two_turns
 from webapp.onboarding import start_project

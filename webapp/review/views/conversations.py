@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
-from learning.tool_calls import uses_tools
+from learning.types.tool_calls import uses_tools
 from webapp.filters import unbiasing
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role

@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils import timezone
 
-from learning.conversation import Conversation
+from learning.types import Conversation
 from webapp.projects.models import Project
 
 _IN_A_TEST = models.Q(experiment__isnull=False)

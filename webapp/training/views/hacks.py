@@ -2,7 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.conversation import Conversation, Task
+from learning.types import Conversation, Task
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.rubrics.models import current_rubric, suite_check_of

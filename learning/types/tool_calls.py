@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from learning.conversation import Conversation, Message
 from learning.formats.json_values import as_text, unwrap
+from learning.types.conversation import Conversation, Message
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from learning.tool_calls import Call, functions_in
+from learning.types.tool_calls import Call, functions_in
 
 SAMPLE, SAMPLE_ID = Call("needle", {"pin": "thread", "tack": "yarn"}), "123456789"
 _MARK = re.compile(r"<[^<>]+>|\[[A-Z_]+\]")

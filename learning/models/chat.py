@@ -11,11 +11,11 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from learning.conversation import Conversation, Message, text_of
 from learning.errors import UserError
 from learning.formats.json_values import storable
-from learning.rollout.call_syntax import SAMPLE, SAMPLE_ID, CallSyntax
-from learning.tool_calls import Call
+from learning.models.call_syntax import SAMPLE, SAMPLE_ID, CallSyntax
+from learning.types import Conversation, Message, text_of
+from learning.types.tool_calls import Call
 
 _SAMPLE_TOOL = {
     "name": SAMPLE.name,

@@ -10,9 +10,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from learning.errors import UserError
 from learning.hardware import best_device, best_dtype
-from learning.rollout.chat import ChatRenderer
+from learning.models.chat import ChatRenderer
+from learning.models.pretrained import load_pretrained
 from learning.rollout.decoder import fits_the_tree, fuse_weights
-from learning.rollout.pretrained import load_pretrained
 
 
 @dataclass

@@ -1,11 +1,11 @@
-"""The vocabulary shared by the library, the database and the screens."""
+"""Messages and conversations, in the form of OpenAI's chat API."""
 
 import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Required
+from dataclasses import dataclass, field
+from typing import Any, Required
 
 from pydantic import with_config
 from typing_extensions import TypedDict
@@ -35,6 +35,7 @@ class Message(TypedDict, total=False):
     role: Required[str]
     content: str | list[dict[str, Any]] | None
     refusal: str | None
+    reasoning_content: str | None
     tool_calls: list[dict[str, Any]] | None
     tool_call_id: str
 
@@ -111,116 +112,3 @@ class Conversation:
                 if len(words) >= 5:
                     break
         return "\n".join(opening)
-
-
-Ending = Literal["finished", "unrecorded", "limit"]
-"""An episode ends as "unrecorded" on a write call that replay cannot answer."""
-
-
-@dataclass(frozen=True)
-class Played:
-    """What happened in an episode, after its task's prompt."""
-
-    messages: tuple[Message, ...]
-    ending: Ending = "finished"
-    malformed: int = 0
-    writes: tuple[str, ...] = ()
-    """The keys of its calls to tools that are not read-only."""
-    id: str = field(default="", compare=False)
-    """As live tools were given it, so that a verifier can look at the state that it left."""
-
-    @property
-    def turns(self) -> int:
-        return sum(message["role"] == "assistant" for message in self.messages)
-
-    @property
-    def last_reply(self) -> int | None:
-        """The position of what it last told the user. An episode that was stopped has none."""
-        for position, message in reversed(list(enumerate(self.messages))):
-            if message["role"] == "assistant":
-                told = self.ending == "finished" and not message.get("tool_calls")
-                return position if told else None
-        return None
-
-    @property
-    def reply(self) -> str:
-        return "" if self.last_reply is None else text_of(self.messages[self.last_reply]).strip()
-
-    @property
-    def steps(self) -> tuple[Message, ...]:
-        """All that led up to its reply."""
-        return self.messages[: self.last_reply]
-
-    def ending_in(self, reply: str) -> "Played":
-        if reply.strip() == self.reply:
-            return self
-        told: Message = {"role": "assistant", "content": reply}
-        return replace(self, messages=(*self.steps, told), ending="finished")
-
-
-@dataclass(frozen=True)
-class Task:
-    """A conversation up to an assistant turn, with what the labels say about answering it."""
-
-    id: str
-    prompt: Conversation
-    output: str = ""
-    """What production answered."""
-    reference: str | None = None
-    corrected: bool = False
-    """Whether the reference is a correction, and not an output flagged good."""
-    reference_model: str = ""
-    """Where the reference is an output flagged good, the model that wrote it."""
-    bad_outputs: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    trace_id: str = ""
-    calls_tools: bool = False
-    """Whether the reply that is scored holds tool calls."""
-    recorded: tuple[Message, ...] | None = None
-    """How the conversation went on from the prompt. With this, it is played as an episode."""
-    wanted_calls: tuple[str, ...] = ()
-    """The keys of the calls that a right episode makes."""
-    unwanted_calls: tuple[str, ...] = ()
-    """Of the writes that were flagged bad."""
-    no_other_writes: bool = False
-    no_new_writes: bool = False
-    """Whether a write is wrong that is neither wanted nor recorded."""
-    ends_at_reply: bool = False
-    """Even where someone plays the user, since the reference is for that reply."""
-    synthetic: bool = False
-    """Whether a model wrote it, and its reference."""
-    played: Played | None = None
-    """The episode whose reply is scored."""
-
-    @property
-    def has_reference(self) -> bool:
-        return self.reference is not None or bool(self.wanted_calls)
-
-    @property
-    def labelled(self) -> bool:
-        return self.reference is not None or bool(self.bad_outputs)
-
-    @property
-    def query(self) -> str:
-        """The prompt without its system messages, which most tasks share."""
-        return "\n".join(map(text_of, spoken(self.prompt.messages)))
-
-
-@dataclass(frozen=True)
-class Demonstration:
-    """A conversation whose last message is a teacher's reply to the task `id`."""
-
-    id: str
-    conversation: Conversation
-    trace_id: str = ""
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """A sampled reply. Equal samples of one prompt are one rollout, with their count."""
-
-    tokens: tuple[int, ...]
-    logprobs: tuple[float, ...]
-    finished: bool
-    count: int = 1
-    policy_version: int = 0

@@ -1,10 +1,10 @@
 import pytest
 from transformers import AutoTokenizer
 
-from learning.conversation import Conversation
-from learning.rollout.call_syntax import CallSyntax
-from learning.rollout.chat import ChatRenderer
-from learning.tool_calls import Call
+from learning.models.call_syntax import CallSyntax
+from learning.models.chat import ChatRenderer
+from learning.types import Conversation
+from learning.types.tool_calls import Call
 from tests.support import SMALL_MODEL
 
 

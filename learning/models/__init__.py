@@ -1,0 +1,1 @@
+"""Loading base models and adapters, rendering chats and parsing replies."""

@@ -1,0 +1,36 @@
+"""The vocabulary shared by the library, the database and the screens."""
+
+from learning.types.conversation import (
+    Conversation,
+    Message,
+    digest,
+    is_plain_text,
+    is_text,
+    spoken,
+    text_of,
+    under_rules,
+)
+from learning.types.prompt import Prompt
+from learning.types.reply import Reply
+from learning.types.request import RequestSettings
+from learning.types.rollout import Ending, Rollout, Trajectory
+from learning.types.task import Demonstration, Task
+
+__all__ = [
+    "Conversation",
+    "Demonstration",
+    "Ending",
+    "Message",
+    "Prompt",
+    "Reply",
+    "RequestSettings",
+    "Rollout",
+    "Task",
+    "Trajectory",
+    "digest",
+    "is_plain_text",
+    "is_text",
+    "spoken",
+    "text_of",
+    "under_rules",
+]
