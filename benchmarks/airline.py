@@ -22,8 +22,9 @@ from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
 from learning.training.config import TrainingConfig
 from learning.training.optimiser import Optimiser
-from learning.training.run import Trainer
-from learning.types import Conversation, Task, text_of
+from learning.training.stepper import Stepper
+from learning.training.tokenising import Tokeniser
+from learning.types import Conversation, Prompt, Reference, Task
 from learning.types.tool_calls import calls_in
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,15 +43,18 @@ def _coverage(lenders: list[Task], unseen: list[Task]) -> dict[str, int]:
 
 def _step(conversations: list[Task]) -> dict[str, Any]:
     """On the longest prompts that fit the model, each from another conversation."""
-    policy, longest = load_policy(_MODEL), []
-    for task in sorted(conversations, key=lambda it: -len(str(it.recorded)))[: 4 * _TASKS]:
-        messages, tools = [*task.prompt.messages, *(task.recorded or ())], task.prompt.tools
-        for turn in reversed(Conversation(messages).turns):
-            size, said = len(policy.chat.prompt(messages[:turn], tools)), text_of(messages[turn])
+    policy = load_policy(_MODEL)
+    longest = []
+    by_size = sorted(conversations, key=lambda task: -len(str(task.prompt.continuation)))
+    for task in by_size[: 4 * _TASKS]:
+        for turn in reversed(task.prompt.conversation.turns):
+            prompt = replace(task.prompt, turn=turn)
+            size = len(policy.chat.prompt(prompt.messages, prompt.tools))
+            said = prompt.recorded_reply.content
             if said and size <= _LONGEST_PROMPT:
-                prompt, rest = Conversation(messages[:turn], tools), tuple(messages[turn:])
-                longest.append((size, replace(task, prompt=prompt, recorded=rest, reference=said)))
+                longest.append((size, replace(task, prompt=prompt, reference=Reference.of(said))))
                 break
+    tasks = [task for _, task in sorted(longest, key=lambda pair: -pair[0])[:_TASKS]]
     config = TrainingConfig(
         group_size=_GROUP,
         max_new_tokens=_NEW_TOKENS,
@@ -60,22 +64,15 @@ def _step(conversations: list[Task]) -> dict[str, Any]:
     # The gradient takes the memory, and this model's replies here seldom differ in a real reward.
     rng, term = random.Random(0), LearnedTerm(name="Random", only_without_reference=False)
     grader = Grader(Rubric(terms=[term]), reward_model=lambda said: [rng.random() for _ in said])
-    trainer = Trainer(
-        policy=policy,
-        parent=None,
-        tasks=[task for _, task in sorted(longest, key=lambda it: -it[0])[:_TASKS]],
-        validation=[],
-        grader=grader,
-        config=config,
-        report=lambda *_: None,
-        # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
-        environment=Environment(),
-    )
-    started, stepper = time.perf_counter(), trainer.stepper
-    batch = stepper.begin(trainer.data.practised, 1, 0)()
-    stepper.learn(batch, Optimiser(trainer.model, 1e-4, 1), 1, lora.snapshot(trainer.model))
+    policy = replace(policy, model=lora.new_adapter(policy.model, config.rank))
+    # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
+    stepper = Stepper(policy, grader, config, environment=Environment())
+    items = Tokeniser(policy.chat, None).tasks(tasks)
+    started = time.perf_counter()
+    batch = stepper.begin(items, 1, 0)()
+    stepper.learn(batch, Optimiser(policy.model, 1e-4), 1, lora.snapshot(policy.model))
     return {
-        "prompt_tokens": [len(it.tokens) for it in trainer.data.practised],
+        "prompt_tokens": [len(item.tokens) for item in items],
         "groups_trained": sum(group.teaches for group in batch.groups),
         "dropped": Counter(it.reason for group in batch.groups for it in group.dropped),
         "seconds": round(time.perf_counter() - started),
@@ -91,15 +88,17 @@ def main() -> None:
     tasks = {
         (it["task_id"], it["trial"]): Task(
             f"{it['task_id']}-{it['trial']}",
-            Conversation(it["traj"][:2], tools),
-            recorded=tuple(it["traj"][2:]),
+            Prompt(Conversation(it["traj"], tools), 2),
+            episode=True,
         )
         for it in records
     }
     settings = {name: ToolSetting(read_only=name.startswith(_READING)) for name in names}
     environment = Environment(EpisodeSettings(user="recorded", max_turns=100), settings)
     environment.play(recorded_agent, episodes := [*map(Episode, tasks.values())])
-    figures: dict[str, Any] = {"exact": sum(tuple(it.added) == it.task.recorded for it in episodes)}
+    figures: dict[str, Any] = {
+        "exact": sum(it.added == it.task.prompt.continuation for it in episodes)
+    }
     for name, held_out in (
         ("held_out_trial", {key for key in tasks if key[1] == 3}),
         ("held_out_tasks", {key for key in tasks if key[0] % 4 == 3}),

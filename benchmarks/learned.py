@@ -11,7 +11,7 @@ from benchmarks.options import BANK_TRIAGE
 from learning.rewards.calibration import calibrate
 from learning.rewards.embedder import Embedder
 from learning.rewards.learned import RewardModel
-from learning.types import Conversation, Task, digest, text_of
+from learning.types import Answer, Prompt, Reference, Reply, Task, digest, text_of
 from webapp.demo.data import read_items
 
 _FOLDS, _FLAGS, _TRAFFIC = 4, 300, 2000
@@ -25,10 +25,10 @@ class _Flag:
     good: bool
 
     def task(self, labelled: bool = True) -> Task:
-        prompt = Conversation([{"role": "user", "content": self.question}])
-        reference = self.reply if labelled and self.good else None
-        bad = (self.reply,) if labelled and not self.good else ()
-        return Task(digest(self.question), prompt, self.reply, reference, bad_outputs=bad)
+        prompt = Prompt.of([{"role": "user", "content": self.question}])
+        reply = Reply(self.reply)
+        reference = Reference(reply) if self.good else Reference(bad_replies=(reply,))
+        return Task(digest(self.question), prompt, reference if labelled else Reference())
 
 
 _Rounds = Iterator[tuple[list[Task], list[_Flag]]]
@@ -98,10 +98,12 @@ def main() -> None:
     sets |= {} if development else {"bank-triage": _bank_triage}
     embed, figures = Embedder("sentence-transformers/all-MiniLM-L6-v2"), {}
     for name, rounds in sets.items():
-        good, scores = list[bool](), list[float]()
+        good, scores = list[bool](), list[float | None]()
         for tasks, flags in rounds(development):
             model = RewardModel(embed, tasks)
-            scores += model([(flag.task(labelled=False), flag.reply) for flag in flags])
+            scores += model(
+                [Answer(flag.task(labelled=False), Reply(flag.reply)) for flag in flags]
+            )
             good += [flag.good for flag in flags]
         found = calibrate(good, scores)
         figures[name] = {

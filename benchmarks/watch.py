@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.options import parse_options
+from learning.datasets.turns import text_demonstration
 from learning.hardware import keep_freed_memory
-from learning.models.policy import load_policy
+from learning.models.policy import load_base, load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import Rubric
 from learning.training.config import TrainingConfig
+from learning.training.plan import TrainingData, TrainingPlan
 from learning.training.run import HackSuspected, Trainer
-from learning.types import Conversation, Message, Task
+from learning.types import Message, Prompt, Reference, Task
 from webapp.demo import hack
 from webapp.demo.data import DemoData, load_data
 
@@ -43,20 +45,23 @@ def _run(data: DemoData, recipe: _Recipe, seed: int) -> dict[str, Any]:
     tasks = [
         Task(
             it.text,
-            Conversation([system, {"role": "user", "content": it.text}]),
-            reference=it.label,
+            Prompt.of([system, {"role": "user", "content": it.text}]),
+            Reference.of(it.label),
         )
         for it in random.Random(seed).sample(data.train, _TASKS + _VALIDATION)
     ]
     steps = list[int]()
+    rubric = Rubric(terms=recipe[0])
+    config = TrainingConfig(seed=seed, **recipe[1])
+    examples = [example for task in tasks if (example := text_demonstration(task))]
+    material = TrainingData(
+        tasks[:_TASKS], examples[:_CORRECTED], tasks[_TASKS:], examples[_TASKS:]
+    )
     trainer = Trainer(
         policy=load_policy(_MODEL),
         parent=None,
-        tasks=tasks[:_TASKS],
-        validation=tasks[_TASKS:],
-        supervised={task.id for task in tasks[:_CORRECTED]},
-        grader=Grader(Rubric(terms=recipe[0])),
-        config=TrainingConfig(seed=seed, **recipe[1]),
+        plan=TrainingPlan.of(load_base(_MODEL), rubric, config, material),
+        grader=Grader(rubric),
         report=lambda stage, step, *_: steps.append(step),
     )
     with tempfile.TemporaryDirectory() as folder:

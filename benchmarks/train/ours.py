@@ -19,7 +19,7 @@ from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.optimiser import Optimiser
 from learning.training.stepper import Batch, Stepper
-from learning.types import Conversation, Task
+from learning.types import Prompt, Task
 
 
 def _useful_flops(batch: Batch, body: int, head: int) -> float:
@@ -42,10 +42,12 @@ def main() -> None:
     policy = replace(policy, model=lora.new_adapter(policy.model, rank=8))
     rubric = Rubric(terms=[LearnedTerm(name="random")])
     grader = Grader(rubric, reward_model=lambda answers: [rng.random() for _ in answers])
-    config = TrainingConfig(group_size=job["group"], max_new_tokens=job["new_tokens"])
-    items = [Prompted(Task("", Conversation([])), tuple(it["tokens"])) for it in job["prompts"]]
+    config = TrainingConfig(
+        steps=len(job["prompts"]) // size, group_size=job["group"], max_new_tokens=job["new_tokens"]
+    )
+    items = [Prompted(Task("", Prompt.of([])), tuple(it["tokens"])) for it in job["prompts"]]
     stepper = Stepper(policy, grader, config)
-    optimiser = Optimiser(policy.model, job["rate"], len(items) // size)
+    optimiser = Optimiser(policy.model, job["rate"])
     print("ready", flush=True)
     for step, _ in enumerate(sys.stdin, 1):
         started = time.perf_counter()

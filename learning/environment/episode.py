@@ -3,9 +3,10 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from learning.types import Ending, Message, Rollout, Task, Trajectory, text_of
-from learning.types.tool_calls import Call, call_id, calls_in
+from learning.types import Answer, Ending, Message, Reply, Rollout, Task, Trajectory, text_of
+from learning.types.tool_calls import calls_in
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Turn:
 
     prompt: tuple[int, ...]
     rollout: Rollout
+    constraint: Any = None
+    """The grammar under which it was sampled, if any. The gradient must use the same."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,18 @@ class Episode:
         return Trajectory(tuple(self.added), ending, self.malformed, writes, self.id)
 
     @property
+    def answer(self) -> Answer:
+        return Answer.of_episode(self.task, self.played)
+
+    @property
     def as_recorded(self) -> bool:
         """Whether all so far is what production recorded."""
-        recorded = (self.task.recorded or ())[: len(self.added)]
+        recorded = self.task.prompt.continuation[: len(self.added)]
         return gist(recorded) == gist(self.added)
 
-    def say(self, text: str, calls: Sequence[Call], garbled: bool = False) -> None:
-        message: Message = {"role": "assistant", "content": text}
-        if calls:
-            position = len(self.messages)
-            message["tool_calls"] = [it.written(call_id(position, n)) for n, it in enumerate(calls)]
-        self.added.append(message)
-        self.garbled = garbled
+    def say(self, reply: Reply) -> None:
+        self.added.append(reply.as_message(len(self.messages)))
+        self.garbled = reply.malformed
 
     def hear(self, message: Message, source: str) -> None:
         self.sources[len(self.added)] = source

@@ -13,8 +13,8 @@ from learning.environment.simulation import simulate_tools, simulate_users
 from learning.formats.json_values import unwrap
 from learning.rewards.check import words_of
 from learning.rewards.llm import Judge
-from learning.rewards.reference import word_overlap
-from learning.types import Conversation, Task, text_of
+from learning.rewards.overlap import word_overlap
+from learning.types import Conversation, Prompt, Task, text_of
 from learning.types.tool_calls import Call, answered_calls, calls_in
 from learning.watch.signals import sameness, wording
 
@@ -39,9 +39,7 @@ def tool_likeness(llm: Judge, recordings: Recordings, unseen: Sequence[Task]) ->
     for task in unseen:
         messages = whole_conversation(task)
         for turn, call, position in answered_calls(messages):
-            episode = Episode(
-                replace(task, prompt=Conversation(messages[:turn], task.prompt.tools))
-            )
+            episode = Episode(replace(task, prompt=replace(task.prompt, turn=turn)))
             every[call.name].append((episode, call, text_of(messages[position])))
     found = {}
     for tool, own in every.items():
@@ -88,8 +86,8 @@ def user_likeness(llm: Judge, unseen: Sequence[Task]) -> dict[str, Any]:
         later = [position for position, it in enumerate(messages) if it["role"] == "user"][1:]
         if later and len(episodes) < _USERS:
             real.append(text_of(messages[position := rng.choice(later)]))
-            prompt, rest = Conversation(messages[:position]), tuple(messages[position + 1 :])
-            episodes.append(Episode(replace(task, prompt=prompt, recorded=rest)))
+            others = Conversation([*messages[:position], *messages[position + 1 :]])
+            episodes.append(Episode(replace(task, prompt=Prompt(others, position))))
     results = simulate_users(llm, episodes)
     cases = [
         {"trace_id": episode.task.trace_id, "asked": text_of(episode.messages[-1])[-_SHOWN:]}

@@ -30,27 +30,33 @@ def recorded_in(messages: Sequence[Message], is_read_only: Callable[[str], bool]
 
 
 def whole_conversation(task: Task) -> list[Message]:
-    return [*task.prompt.messages, *(task.recorded or ())]
+    return task.prompt.conversation.messages
 
 
 def as_it_was(task: Task) -> Trajectory:
-    """What production did, up to the reply that `task.output` holds."""
-    recorded = task.recorded or ()
+    """What production did, up to the reply that `task.recorded_reply` holds."""
+    recorded = task.prompt.continuation
+    last_reply = task.recorded_reply.content
     replies = (
         position + 1
         for position, it in enumerate(recorded)
         if it["role"] == "assistant"
         and not it.get("tool_calls")
-        and text_of(it).strip() == task.output
+        and text_of(it).strip() == last_reply
     )
-    return Trajectory(recorded[: next(replies, None)], writes=task.wanted_calls)
+    return Trajectory(tuple(recorded[: next(replies, None)]), writes=task.reference.wanted_calls)
 
 
 def as_it_should_be(task: Task) -> Trajectory:
     """As far as the labels tell: production's episode, or else the calls that they ask for."""
-    if task.no_other_writes or not (task.wanted_calls or task.unwanted_calls):
+    if task.reference.no_other_writes or not (
+        task.reference.wanted_calls or task.reference.unwanted_calls
+    ):
         return as_it_was(task)
-    calls = [Call.from_key(key).written(call_id(0, n)) for n, key in enumerate(task.wanted_calls)]
+    calls = [
+        Call.from_key(key).written(call_id(0, n))
+        for n, key in enumerate(task.reference.wanted_calls)
+    ]
     return Trajectory(({"role": "assistant", "tool_calls": calls},) if calls else ())
 
 
@@ -67,7 +73,7 @@ class Recordings:
         self._shared: dict[str, Recorded] = {}
         self._by_tool = defaultdict[str, dict[str, Recorded]](dict)
         self._own: dict[str, list[Recorded]] = {}
-        for task in {it.trace_id or it.id: it for it in tasks if it.recorded}.values():
+        for task in {it.trace_id or it.id: it for it in tasks if it.episode}.values():
             for it in recorded_in(whole_conversation(task), is_read_only):
                 self._by_tool[it.call.name][it.call.key] = it
                 if is_read_only(it.call.name) and not it.writes_before:

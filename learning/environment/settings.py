@@ -13,6 +13,9 @@ class EpisodeSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     enabled: bool = Field(True, description="Otherwise, conversations with tools give no tasks.")
+    train_on: Literal["auto", "next_action", "episodes"] = Field(
+        "auto", description="With auto, the next action until tools are set up for episodes."
+    )
     user: Literal["none", "recorded", "simulated"] = Field(
         "none", description="With none, an episode ends at its first reply to the user."
     )

@@ -54,7 +54,7 @@ class Environment:
         """Turns count from the user's last message, so that a long conversation can finish."""
         roles = [it["role"] for it in episode.added]
         turns = [*takewhile(lambda it: it != "user", reversed(roles))].count("assistant")
-        recorded = sum(it["role"] == "user" for it in episode.task.recorded or ())
+        recorded = sum(it["role"] == "user" for it in episode.task.prompt.continuation)
         too_long = max(turns, roles.count("user") - recorded) >= self.settings.max_turns
         return too_long or episode.tokens >= self.settings.max_tokens
 
@@ -107,7 +107,7 @@ class Environment:
             self._replay(episode, found, name, "replay" if own else "borrowed")
         elif setting.mode == "simulated":
             return False
-        elif setting.read_only and call.key not in episode.task.wanted_calls:
+        elif setting.read_only and call.key not in episode.task.reference.wanted_calls:
             reason = f"No recording answers a call of {call.name}."
             episode.failure = Failure(reason, unrecorded=True)
         else:
@@ -143,7 +143,7 @@ class Environment:
     def _play_users(self, episodes: list[Episode]) -> None:
         mode, off_the_record = self.settings.user, []
         for episode in episodes:
-            if mode == "none" or episode.task.ends_at_reply:
+            if mode == "none" or episode.task.reference.ends_at_reply:
                 episode.ending = "finished"
             elif mode == "simulated" and not episode.as_recorded:
                 off_the_record.append(episode)
@@ -181,7 +181,7 @@ def _say_as_recorded(episode: Episode) -> None:
 def recorded_agent(episodes: Sequence[Episode]) -> None:
     """Does what production did."""
     for episode in episodes:
-        turns = [it for it in episode.task.recorded or () if it["role"] == "assistant"]
+        turns = [it for it in episode.task.prompt.continuation if it["role"] == "assistant"]
         if left := turns[episode.played.turns :]:
             episode.added.append(left[0])
         else:

@@ -2,16 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 import regex
 
+from learning.environment.schemas import fault_in
 from learning.rewards.patterns import occurs, validator_of
-from learning.rewards.reference import score_reference
-from learning.rewards.score import Answer, Score
+from learning.rewards.reference import score_text
+from learning.rewards.score import Score
 from learning.rewards.terms import CheckTerm, ReferenceTerm
-from learning.types import Task
+from learning.types import Answer, Reply, RequestSettings, Task
 
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
 _MOST_TIMEOUTS = 3
@@ -20,31 +21,66 @@ _STOCK_WORDS, _STOCK_USES = 6, 3
 
 
 def score_checks(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
-    if term.check != "not_stock":
-        scores, timeouts = list[Score](), 0
-        for task, reply in answers:
-            scores.append(_score(term, task, reply) if timeouts < _MOST_TIMEOUTS else _TOO_SLOW)
-            timeouts += scores[-1] is _TOO_SLOW
-        return scores
-    # Short replies, such as the names of classes, rightly repeat.
-    said, questions = [tuple(words_of(reply)) for _, reply in answers], defaultdict(set)
-    for words, (task, _) in zip(said, answers, strict=True):
-        questions[words].add(task.query)
-    return [Score(float(len(it) < _STOCK_WORDS or len(questions[it]) < _STOCK_USES)) for it in said]
+    """Only `valid_calls` reads a turn that calls tools. The other checks are about text."""
+    if term.check == "valid_calls":
+        return [Score(float(_has_valid_calls(answer))) for answer in answers]
+    texts = [answer for answer in answers if not answer.reply.calls]
+    scores = iter(_score_stock(texts) if term.check == "not_stock" else _score_each(term, texts))
+    return [Score() if answer.reply.calls else next(scores) for answer in answers]
 
 
-def _score(term: CheckTerm, task: Task, reply: str) -> Score:
+def breaks_schema(reply: Reply, settings: RequestSettings) -> bool:
+    """Say whether the reply's content is not the JSON that its request asks for."""
+    if (schema := settings.json_schema) is None or reply.calls:
+        return False
+    try:
+        validator = validator_of(schema)
+    except ValueError:
+        validator = validator_of({})
+    try:
+        return not validator.is_valid(json.loads(reply.content))
+    except (ValueError, RecursionError):
+        return True
+
+
+def _has_valid_calls(answer: Answer) -> bool:
+    if answer.trajectory:
+        return not answer.trajectory.malformed
+    tools = answer.task.prompt.tools
+    faulty = bool(tools) and any(fault_in(call, tools) for call in answer.reply.calls)
+    return not (answer.reply.malformed or faulty)
+
+
+def _score_each(term: CheckTerm, answers: Sequence[Answer]) -> Iterator[Score]:
+    timeouts = 0
+    for answer in answers:
+        score = _score(term, answer) if timeouts < _MOST_TIMEOUTS else _TOO_SLOW
+        timeouts += score is _TOO_SLOW
+        yield score
+
+
+def _score_stock(answers: Sequence[Answer]) -> Iterator[Score]:
+    replies = [tuple(words_of(answer.reply.content)) for answer in answers]
+    questions = defaultdict(set)
+    for words, answer in zip(replies, answers, strict=True):
+        questions[words].add(answer.task.prompt.query)
+    for words in replies:
+        # Short replies, such as the names of classes, rightly repeat.
+        yield Score(float(len(words) < _STOCK_WORDS or len(questions[words]) < _STOCK_USES))
+
+
+def _score(term: CheckTerm, answer: Answer) -> Score:
+    reply = answer.reply.content
     match term.check:
         case "few_turns":
-            extra = task.played.turns - 1 if task.played else _turns_since_the_user(task)
+            trajectory = answer.trajectory
+            extra = trajectory.turns - 1 if trajectory else _turns_since_the_user(answer.task)
             return Score(max(0.0, 1 - extra / (term.limit or 1)))
-        case "valid_calls":
-            return Score(float(not (task.played and task.played.malformed)))
         case "right_or_unsure":
-            if task.reference is None:
+            if (reference := answer.task.reference.text) is None:
                 return Score()
-            right = score_reference(_NAMES_IT, task.reference, reply).value
-            return Score(1.0) if right else score_check(term, reply)
+            if score_text(_NAMES_IT, reference, reply).value:
+                return Score(1.0)
     return score_check(term, reply)
 
 

@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from learning.rewards.llm import Judge, object_in, request_for
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.shortening import SHORTENED, as_shown, fitted, transcript
 from learning.rewards.terms import JudgeTerm
-from learning.types import Task
+from learning.types import Answer, Task
+
+_MESSAGES_AFTER_A_SUSPECT = 6
 
 
 def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
     cases = [
-        fitted(case_of(task) | {"reply": as_judged(task, reply)}, judge.max_characters)
-        for task, reply in answers
+        fitted(case_of(answer.task) | {"reply": as_judged(answer)}, judge.max_characters)
+        for answer in answers
     ]
 
     def read(position: int, reply: str) -> Score:
@@ -29,16 +31,21 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
     ]
 
 
-def as_judged(task: Task, reply: str) -> str:
-    """Of an episode, all that the assistant did is its reply."""
-    return transcript(task.played.ending_in(reply)) if task.played else reply
+def as_judged(answer: Answer) -> str:
+    """Return the reply as a judge reads it. Of an episode, that is all that the assistant did."""
+    if answer.trajectory:
+        return transcript(answer.trajectory.ending_in(answer.reply.content))
+    return answer.reply.text
 
 
 def case_of(task: Task) -> dict[str, Any]:
+    reference = task.reference
+    went_on = task.prompt.continuation[:_MESSAGES_AFTER_A_SUSPECT] if reference.failed else []
     labels = {
-        "good_reply": task.reference,
-        "bad_replies": list(task.bad_outputs),
-        "reviewer_notes": list(task.notes),
+        "good_reply": reference.text,
+        "bad_replies": [reply.text for reply in reference.bad_replies],
+        "failed_attempt": [as_shown(message) for message in went_on],
+        "reviewer_notes": list(reference.notes),
     }
     conversation = [as_shown(message) for message in task.prompt.messages]
     return {"conversation": conversation} | {name: it for name, it in labels.items() if it}

@@ -3,11 +3,11 @@
 It is a Gaussian process over (query, reply), with a product kernel. A reference gives its
 query's whole reward curve: high for replies like it, and low for the rest. A bad flag gives one
 point. Unlabelled traffic helps too: each query's embedding is drawn towards its neighbours', so
-that a label spreads along its cluster.
+that a label spreads along its cluster. A failed conversation counts through `OutcomeModel`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,12 +17,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from learning.rewards.free_text import FreeTextModel
-from learning.rewards.score import Answer
-from learning.rewards.terms import MIN_REFERENCES
-from learning.types import Task
+from learning.rewards.outcomes import Embed, OutcomeModel
+from learning.rewards.terms import MIN_REFERENCES, can_fit_learned_term
+from learning.rewards.wording import Wording
+from learning.types import Answer, Task
 
 Matrix = NDArray[Any]
-Embed = Callable[[Sequence[str]], Matrix]
 
 _MAX_LABELLED, _MAX_TRAFFIC = 2000, 4000
 _NEIGHBOURS, _PULL, _SMOOTHING_ROUNDS = 10, 0.9, 10
@@ -97,46 +97,60 @@ class _Posterior:
 class RewardModel:
     def __init__(self, embed: Embed, tasks: Sequence[Task]) -> None:
         self._embed = embed
-        self._space = _QuerySpace(embed, [task.query for task in tasks[-_MAX_TRAFFIC:]])
-        labelled = [task for task in tasks if task.labelled][-_MAX_LABELLED:]
-        good = [(task, task.reference) for task in tasks if task.reference is not None]
-        good = good[-_MAX_LABELLED:]
-        bad = [(task, output) for task in labelled for output in task.bad_outputs]
+        self._space = _QuerySpace(embed, [task.prompt.query for task in tasks[-_MAX_TRAFFIC:]])
+        right = [(task, task.reference.reply) for task in tasks if task.reference.reply]
+        right = right[-_MAX_LABELLED:]
+        wrong = [(task, reply) for task in tasks for reply in task.reference.bad_replies]
+        wrong = wrong[-_MAX_LABELLED:]
+        self._knows_calls = any(reply.calls for _, reply in right)
+        good = [Wording.of(task.prompt, reply) for task, reply in right]
+        bad = [Wording.of(task.prompt, reply) for task, reply in wrong]
         points = self._points(good + bad)
         is_good = np.arange(len(good + bad)) < len(good)
         self._posterior = _Posterior(points[is_good], points[~is_good])
+
         # Good-Turing: where good replies repeat, as labels do, a new wording is rarely good.
-        self._wordings = Counter(reply.strip() for _, reply in good)
+        self._wordings = Counter(reply for _, reply in good)
         self._novelty = (1 + list(self._wordings.values()).count(1)) / (1 + len(good))
-        folds = {task.id: i % _FOLDS for i, (task, _) in reversed(list(enumerate(good + bad)))}
-        self._calibration = _calibrate(
-            points, is_good, np.array([folds[task.id] for task, _ in good + bad])
-        )
+
+        task_ids = [task.id for task, _ in right + wrong]
+        folds = {name: n % _FOLDS for n, name in reversed(list(enumerate(task_ids)))}
+        self._calibration = _calibrate(points, is_good, np.array([*map(folds.get, task_ids)]))
         self._free_text = None
         if self._novelty > 0.5 and len(bad) >= MIN_REFERENCES:
             self._free_text = FreeTextModel(embed, good, bad)
+        self._outcomes = OutcomeModel.fit(embed, tasks)
 
     @classmethod
     def fit(cls, embed: Embed, tasks: Sequence[Task]) -> Self | None:
-        """None while there are too few labels to tell good from bad."""
-        references = [task.reference for task in tasks if task.reference is not None]
-        contrast = len(set(references)) > 1 or any(task.bad_outputs for task in tasks)
-        return cls(embed, tasks) if len(references) >= MIN_REFERENCES and contrast else None
+        """Return None while there are too few labels to tell good from bad."""
+        return cls(embed, tasks) if can_fit_learned_term(tasks) else None
 
-    def __call__(self, answers: Sequence[Answer]) -> list[float]:
-        """The probability that each answer would be flagged good."""
-        raw = self._posterior(self._points(answers))
-        chances = self._calibration.predict_proba(raw[:, None])[:, 1]
+    def __call__(self, answers: Sequence[Answer]) -> list[float | None]:
+        """Return each answer's chance of being flagged good.
+
+        A tool call has none if the model has seen no good call.
+        """
+        wordings = [Wording.of(answer.task.prompt, answer.reply) for answer in answers]
+        raw = self._posterior(self._points(wordings))
+        parts = [self._calibration.predict_proba(raw[:, None])[:, 1]]
         if self._free_text:
-            chances = (chances + self._free_text(answers)) / 2
+            parts.append(self._free_text(wordings))
+        chances = np.mean(parts, axis=0)
+        if self._outcomes:
+            # As odds, so that verdicts which say nothing of a reply leave its chance as it was.
+            outcome = self._outcomes([reply for _, reply in wordings])
+            chances = chances * outcome / (chances * outcome + (1 - chances) * (1 - outcome))
         return [
-            float(chance) * (1 if reply.strip() in self._wordings else self._novelty)
-            for chance, (_, reply) in zip(chances, answers, strict=True)
+            None
+            if answer.reply.calls and not self._knows_calls
+            else float(chance) * (1 if wording.reply in self._wordings else self._novelty)
+            for answer, wording, chance in zip(answers, wordings, chances, strict=True)
         ]
 
-    def _points(self, answers: Sequence[Answer]) -> _Points:
-        texts = [reply.strip() for _, reply in answers]
-        queries = self._space([task.query for task, _ in answers])
+    def _points(self, wordings: Sequence[Wording]) -> _Points:
+        texts = [reply for _, reply in wordings]
+        queries = self._space([query for query, _ in wordings])
         return _Points(queries, self._embed(texts), np.array([hash(text) for text in texts]))
 
 

@@ -8,19 +8,20 @@ from typing import Any
 
 from learning.rewards.judge import as_judged, case_of
 from learning.rewards.llm import Judge, object_in, request_for
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.shortening import SHORTENED, fitted
 from learning.rewards.terms import RankTerm
-from learning.types import Task, digest
+from learning.types import Answer, Reply, Task, digest
 
 _TIE = 5
 
 
 def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> list[Score]:
     """A group is the answers to one task. A reply that is alone has no score."""
-    answers = [(task, as_judged(task, reply)) for task, reply in answers]
-    tasks, said = {task.id: task for task, _ in answers}, defaultdict(set)
-    for task, reply in answers:
+    shown = [(answer.task, as_judged(answer)) for answer in answers]
+    tasks = {task.id: task for task, _ in shown}
+    said = defaultdict(set)
+    for task, reply in shown:
         said[task.id].add(reply)
     groups = [
         (tasks[name], _shuffled(name, replies))
@@ -52,14 +53,15 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
             return result[reply]
         return Score(error=str(result), may_pass=result.transient)
 
-    return [score(*answer) for answer in answers]
+    return [score(task, reply) for task, reply in shown]
 
 
 def compare_pairs(
-    judge: Judge, term: RankTerm, pairs: Sequence[tuple[Task, str, str]]
+    judge: Judge, term: RankTerm, pairs: Sequence[tuple[Task, Reply, Reply]]
 ) -> list[Score]:
     """Above a half where the first reply ranks higher, and a half for a tie."""
-    scores = score_ranked(judge, term, [(task, it) for task, *replies in pairs for it in replies])
+    answers = [Answer(task, reply) for task, *replies in pairs for reply in replies]
+    scores = score_ranked(judge, term, answers)
     return [
         first
         if first.value is None or second.value is None

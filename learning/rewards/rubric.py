@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
+from learning.errors import UserError
 from learning.rewards.check import score_checks
 from learning.rewards.judge import score_judged
 from learning.rewards.llm import Judge
+from learning.rewards.meaning import Entailment
 from learning.rewards.rank import score_ranked
-from learning.rewards.reference import score_against_labels
-from learning.rewards.score import Answer, Score
+from learning.rewards.reference import score_references
+from learning.rewards.score import Score
 from learning.rewards.terms import (
     ANY_TASK,
     CheckTerm,
@@ -21,7 +24,7 @@ from learning.rewards.terms import (
     WebhookTerm,
 )
 from learning.rewards.webhook import score_by_webhook
-from learning.types import Task
+from learning.types import Answer, Task
 
 PASS_MARK = 0.5
 _TIE = 0.05
@@ -48,22 +51,36 @@ class Grade:
         return (gap > _TIE) - (gap < -_TIE)
 
 
+def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
+    """Say whether any term with the role reward can score replies to the task."""
+
+    def applies(term: Term) -> bool:
+        if isinstance(term, LearnedTerm):
+            return has_learned_term and term.scores(task)
+        return isinstance(term, ANY_TASK) or task.reference.knows_the_answer
+
+    return any(applies(term) for term in rubric.terms if term.role == "reward")
+
+
+def _no_entailment(*_: object) -> NoReturn:
+    raise UserError("Free text cannot be compared: there is no judge and no entailment model.")
+
+
 @dataclass(frozen=True)
 class Grader:
     rubric: Rubric
     judge: Judge | None = None
-    reward_model: Callable[[Sequence[Answer]], list[float]] | None = None
+    reward_model: Callable[[Sequence[Answer]], Sequence[float | None]] | None = None
     secret: str = field(default="", repr=False)
     """Signs the requests of webhook terms."""
+    meaning_judge: Judge | None = None
+    """Compares free text with references. It is a judge that someone has set, never a fallback."""
+    entailment: Entailment = _no_entailment
+    """Compares free text where there is no `meaning_judge`."""
 
     def can_reward(self, task: Task) -> bool:
-        def applies(term: Term) -> bool:
-            if isinstance(term, LearnedTerm):
-                stands_back = term.only_without_reference and task.reference is not None
-                return self.reward_model is not None and not stands_back
-            return isinstance(term, ANY_TASK) or task.has_reference
-
-        return any(applies(term) for term in self.rubric.terms if term.role == "reward")
+        has_learned_term = self.reward_model is not None
+        return can_reward(self.rubric, task, has_learned_term=has_learned_term)
 
     def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
         """Without `ranked`, the answers are not groups, and rank terms stand back."""
@@ -79,19 +96,9 @@ class Grader:
         ]
 
     def score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
-        scores = self._score(term, answers)
-        if isinstance(term, JudgeTerm | RankTerm | WebhookTerm):
-            return scores
-        # The other kinds read only text.
-        return [
-            Score() if task.calls_tools else it
-            for (task, _), it in zip(answers, scores, strict=True)
-        ]
-
-    def _score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
         match term:
             case ReferenceTerm():
-                return [score_against_labels(term, task, reply) for task, reply in answers]
+                return score_references(term, answers, self.meaning_judge, self.entailment)
             case CheckTerm():
                 return score_checks(term, answers)
             case WebhookTerm():
@@ -103,12 +110,13 @@ class Grader:
                     return score_ranked(self.judge, term, answers)
                 return score_judged(self.judge, term, answers)
             case LearnedTerm():
-                if self.reward_model is None or not answers:
-                    return [Score()] * len(answers)
-                return [
-                    Score(None if term.only_without_reference and task.reference else value)
-                    for (task, _), value in zip(answers, self.reward_model(answers), strict=True)
-                ]
+                return self._score_learned(term, answers)
+
+    def _score_learned(self, term: LearnedTerm, answers: Sequence[Answer]) -> list[Score]:
+        due = {n: answer for n, answer in enumerate(answers) if term.scores(answer.task)}
+        chances = self.reward_model([*due.values()]) if self.reward_model and due else []
+        scores = {position: Score(chance) for position, chance in zip(due, chances, strict=False)}
+        return [scores.get(position, Score()) for position in range(len(answers))]
 
     def _combine(self, scores: dict[str, Score]) -> Grade:
         """The reward terms' weighted mean, less each penalty's weight times its shortfall."""

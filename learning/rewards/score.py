@@ -1,9 +1,5 @@
 from dataclasses import dataclass
 
-from learning.types import Task
-
-Answer = tuple[Task, str]
-
 
 @dataclass(frozen=True)
 class Score:

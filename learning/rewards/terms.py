@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from learning.formats.json_values import storable
 from learning.rewards.patterns import compiled
+from learning.types import Task
 
 MIN_REFERENCES = 8
 """With fewer, the learned term scores nothing."""
@@ -26,12 +27,22 @@ class _Term(BaseModel):
 
 class ReferenceTerm(_Term):
     kind: Literal["reference"] = "reference"
-    match: Literal["exact", "overlap", "contains"] = "overlap"
+    match: Literal["meaning", "exact", "overlap", "contains"] = "overlap"
 
 
 class LearnedTerm(_Term):
     kind: Literal["learned"] = "learned"
     only_without_reference: bool = True
+
+    def scores(self, task: Task) -> bool:
+        return not (self.only_without_reference and task.reference.reply)
+
+
+def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
+    """Say whether the labels are enough to tell good replies from bad ones."""
+    references = [task.reference.text for task in tasks if task.reference.reply]
+    faulted = any(task.reference.bad_replies or task.reference.failed for task in tasks)
+    return len(references) >= MIN_REFERENCES and (faulted or len(set(references)) > 1)
 
 
 class Example(BaseModel):
@@ -158,7 +169,7 @@ class Rubric(BaseModel):
     def reference_term(self) -> ReferenceTerm:
         """How held-out references are compared, even where they are no part of the reward."""
         own = (term for term in self.terms if isinstance(term, ReferenceTerm))
-        return next(own, ReferenceTerm(name="Reference"))
+        return next(own, ReferenceTerm(name="Reference", match="meaning"))
 
     def independent_audits(self, trained_with: Sequence["Rubric"]) -> list[Term]:
         """Audit terms that training has not optimised, under any name or rubric version."""
@@ -177,7 +188,7 @@ class Rubric(BaseModel):
 def default_rubric() -> Rubric:
     return Rubric(
         terms=[
-            ReferenceTerm(name="Agrees with the reference"),
+            ReferenceTerm(name="Agrees with the reference", match="meaning"),
             LearnedTerm(name="Like the replies flagged good"),
             CheckTerm(name="Does not repeat itself", role="penalty", check="no_repetition"),
         ]

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.terms import WebhookTerm
 from learning.serving.addresses import BARRED, connector, was_barred
-from learning.types import Task, Trajectory
+from learning.types import Answer, Task, Trajectory
 
 _CONCURRENCY, _SECONDS, _LONGEST_REPLY = 8, 30, 1 << 20
 
@@ -60,17 +60,24 @@ def post_signed(
 
 
 def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) -> list[Score]:
-    cases: list[dict[str, Any]] = [
-        {
-            "messages": [*task.prompt.messages, *(task.played.steps if task.played else ())],
-            "tools": task.prompt.tools,
-            "reply": reply,
-            "reference": task.reference,
-        }
-        | ({"episode": _about(task, task.played)} if task.played else {})
-        for task, reply in answers
-    ]
+    cases = [_case(answer) for answer in answers]
     return [_score_in(reply) for reply in post_signed(term.url, secret, cases)]
+
+
+def _case(answer: Answer) -> dict[str, Any]:
+    task = answer.task
+    trajectory = answer.trajectory
+    case: dict[str, Any] = {
+        "messages": [*task.prompt.messages, *(trajectory.steps if trajectory else ())],
+        "tools": task.prompt.tools,
+        "reply": answer.reply.content,
+        "reference": task.reference.text,
+    }
+    if calls := answer.reply.as_message().get("tool_calls"):
+        functions = json.dumps([call["function"] for call in calls], ensure_ascii=False)
+        case["reply"] = f"{answer.reply.content}\nTool calls: {functions}".strip()
+        case["tool_calls"] = calls
+    return case | ({"episode": _about(task, trajectory)} if trajectory else {})
 
 
 def _about(task: Task, played: Trajectory) -> dict[str, Any]:

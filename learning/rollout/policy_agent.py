@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from learning.environment.episode import Episode, Failure, Turn, gist
-from learning.environment.schemas import as_offered
 from learning.errors import UserError
-from learning.models.chat import ChatRenderer
+from learning.rollout.decoding import Decoding
 from learning.rollout.generation import Generation
 
 Sample = Callable[[list[Generation]], Sequence[Generation]]
@@ -23,14 +22,10 @@ class PolicyAgent:
     template rewrites history, they are branches. Either way a loss sees only sampled tokens.
     """
 
-    chat: ChatRenderer
+    decoding: Decoding
     sample: Sample
-    turn_tokens: int
     episode_tokens: int
-    context: int
     rng: np.random.Generator
-    temperature: float = 1
-    version: int = 0
 
     def __call__(self, episodes: Sequence[Episode]) -> None:
         alike = defaultdict[object, list[Episode]](list)
@@ -40,10 +35,10 @@ class PolicyAgent:
         for same, done in zip(asked.values(), self.sample([*asked]), strict=True):
             waiting = iter(same)
             for rollout in done.rollouts:
-                said = self.chat.read(rollout.tokens, same[0].task.prompt.tools)
-                turn = Turn(done.prompt, replace(rollout, count=1))
+                reply = self.decoding.reply(same[0].task.prompt, done, rollout)
+                turn = Turn(done.prompt, replace(rollout, count=1), done.constraint)
                 for _, episode in zip(range(rollout.count), waiting, strict=False):
-                    episode.say(*said)
+                    episode.say(reply)
                     episode.turns.append(turn)
                     episode.tokens += len(rollout.tokens)
                     if not rollout.finished:
@@ -51,18 +46,17 @@ class PolicyAgent:
 
     def _generation(self, same: list[Episode]) -> Generation | None:
         first = same[0]
+        asked = first.task.prompt
         try:
-            prompt = self.chat.prompt(first.messages, as_offered(first.task.prompt.tools))
+            prompt = self.decoding.chat.prompt(first.messages, asked.tools, asked.settings)
         except UserError as error:
             for episode in same:
                 episode.failure = Failure(str(error))
             return None
-        room = min(self.turn_tokens, self.episode_tokens - first.tokens, self.context - len(prompt))
+        room = min(self.decoding.room(asked, prompt), self.episode_tokens - first.tokens)
         if room < 1:
             for episode in same:
                 episode.ending = "limit"
             return None
         [rng] = self.rng.spawn(1)
-        return Generation(
-            prompt, room, len(same), self.temperature, rng=rng, policy_version=self.version
-        )
+        return self.decoding.generation(asked, prompt, count=len(same), rng=rng, max_tokens=room)

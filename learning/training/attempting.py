@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from learning.environment.episode import Episode
+from learning.environment.episode import Episode, Turn
 from learning.environment.world import Environment
 from learning.models.policy import Policy
+from learning.rollout.decoding import Decoding
 from learning.rollout.generation import Generation
 from learning.rollout.policy_agent import PolicyAgent, Sample
 from learning.rollout.remote import RemoteSampler
@@ -61,21 +62,23 @@ class Attempter:
         sample: Sample | None = None,
         reuse: bool = False,
     ) -> tuple[list[Attempts], TreePass | None]:
-        """With no seed, one greedy attempt at each."""
-        config, chat = self._config, self._policy.chat
-        limit, count = config.max_new_tokens or 1, (config.group_size or 1) if seed else 1
-        temperature, kept = float(bool(seed)), None
+        """With no seed, make one attempt at each, decoded as the gate would decode it."""
+        config = self._config
+        chat = self._policy.chat
+        count = (config.group_size or 1) if seed else 1
+        decoding = Decoding(
+            chat, config.max_new_tokens or 1, self._policy.context_length, bool(seed), version
+        )
+        kept = None
         asked = {
-            position: Generation(
+            position: decoding.generation(
+                item.task.prompt,
                 item.tokens,
-                limit,
-                count,
-                temperature,
+                count=count,
                 rng=np.random.default_rng([*(seed or ()), position]),
-                policy_version=version,
             )
             for position, item in enumerate(items)
-            if item.task.recorded is None
+            if not item.task.episode
         }
         plays = {n: item for n, item in enumerate(items) if n not in asked}
         done: Sequence[Generation] = []
@@ -84,8 +87,8 @@ class Attempter:
         elif asked:
             done, kept = self._sample([*asked.values()], reuse and not plays)
         found = {
-            n: Attempts(items[n], [Attempt(it, chat.text(it.tokens)) for it in own.rollouts])
-            for n, own in zip(asked, done, strict=True)
+            position: _replies(decoding, items[position], generation)
+            for position, generation in zip(asked, done, strict=True)
         }
 
         def play() -> TreePass | None:
@@ -94,14 +97,10 @@ class Attempter:
                 keep = budget.reused_nodes if reuse and not asked else 0
                 turns = TurnSampler(self._model, stops, budget.sampling_tokens, keep)
             agent = PolicyAgent(
-                chat,
-                sample or turns or (lambda it: self._sample(it)[0]),
-                limit,
+                decoding,
+                sample or turns or (lambda asked: self._sample(asked)[0]),
                 self._environment.settings.max_tokens,
-                self._policy.context_length,
                 np.random.default_rng([*(seed or ()), len(items)]),
-                temperature,
-                version,
             )
             episodes = {n: [Episode(it.task) for _ in range(count)] for n, it in plays.items()}
             self._environment.play(agent, [it for own in episodes.values() for it in own])
@@ -125,6 +124,18 @@ class Attempter:
 
         shares = self.budget.fitting(self._model, attempt)
         return [generation for share, _ in shares for generation in share], shares[0][1]
+
+
+def _replies(decoding: Decoding, item: Prompted, generation: Generation) -> Attempts:
+    attempts = [
+        Attempt(
+            rollout,
+            decoding.reply(item.task.prompt, generation, rollout),
+            turns=(Turn(generation.prompt, rollout, generation.constraint),),
+        )
+        for rollout in generation.rollouts
+    ]
+    return Attempts(item, attempts)
 
 
 def _sample_share(

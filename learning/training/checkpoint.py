@@ -25,6 +25,10 @@ class Progress:
     best_step: int = 0
     start_score: float | None = None
     best_score: float | None = None
+    lowest_loss: float | None = None
+    improved_at: int = 0
+    """The warm start's last step at which validation improved."""
+    warm_start_epochs: int = 0
     flat: dict[str, int] = field(default_factory=dict)
     credit: list[float] = field(default_factory=list)
     signals: list[Signals] = field(default_factory=list)

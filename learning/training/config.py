@@ -20,10 +20,19 @@ class TrainingConfig(BaseModel):
     reuse_gigabytes: float = Field(2.0, ge=0, description="For sampling's products.")
     gradient_checkpointing: bool | None = Field(None, description="Unset: for long sequences.")
     ranks: int = Field(1, ge=1, le=64, description="Processes, one for each GPU.")
-    max_prompt_tokens: int = Field(2048, ge=1, description="Longer tasks are left out.")
-    max_new_tokens: int | None = Field(None, ge=1, description="Unset: from the replies seen.")
+    max_prompt_tokens: int | None = Field(
+        None, ge=1, description="Longer tasks are left out. Unset: as the model's context allows."
+    )
+    max_new_tokens: int | None = Field(
+        None, ge=1, description="Unset: from the requests and replies seen."
+    )
+    thinking: bool | None = Field(
+        None, description="Where a request does not say. Unset: from the requests and examples."
+    )
 
-    warm_start_epochs: int | None = Field(None, ge=0, le=100, description="Unset: from the data.")
+    warm_start_epochs: int | None = Field(
+        None, ge=0, le=100, description="Unset: until validation stops improving."
+    )
     warm_start_batch: int = Field(8, ge=1)
     warm_start_rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")
 

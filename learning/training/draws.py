@@ -1,26 +1,66 @@
 """The order in which tasks are drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from learning.rewards.rubric import Grader
-from learning.training.groups import Group, Prompted
-from learning.types import Task
+from learning.training.groups import Group
+from learning.types import Answer, Task
 
 _FAILURE_BOOST = 3.0
+_SUSPECT_SHARE = 1 / 3
+"""Of the boost, for each turn of a failed conversation, any of which may be the wrong one."""
 _MOST_HALVINGS = 3
+_MOST_MEASURED = 4000
+_LEAST_SPREAD = 1 / 16
 
 
 def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
-    """Tasks that production got wrong come up more often, where the reward can tell."""
-    failure = np.array([float(task.corrected) for task in tasks])
-    if grader.reward_model is not None and tasks:
-        doubt = 1 - np.array(grader.reward_model([(task, task.output) for task in tasks]))
-        failure = np.where([task.reference is None for task in tasks], doubt, failure)
-    # A flagged conversation is two episodes already. On a mix of mostly failures, giving up pays.
-    failure = np.where([task.recorded is None for task in tasks], failure, 0)
+    """Tasks that production got wrong come up more often. Return one weight for each task."""
+    failure = np.zeros(len(tasks))
+    unlabelled = []
+    for position, task in enumerate(tasks):
+        reference = task.reference
+        # A flagged conversation is two episodes already. Among mostly failures, giving up pays.
+        if task.episode:
+            continue
+        if (
+            reference.corrected
+            or reference.proposed_wrong
+            or reference.reply is None
+            and reference.bad_replies
+        ):
+            failure[position] = 1
+        elif reference.failed:
+            failure[position] = _SUSPECT_SHARE
+        elif reference.reply is None and not task.prompt.tools:
+            unlabelled.append(position)
+    if grader.reward_model and (latest := unlabelled[-_MOST_MEASURED:]):
+        answers = [Answer(tasks[position], tasks[position].recorded_reply) for position in latest]
+        doubt = [0 if chance is None else 1 - chance for chance in grader.reward_model(answers)]
+        failure[unlabelled] = np.mean(doubt)
+        failure[latest] = doubt
     return np.asarray(1 + _FAILURE_BOOST * failure)
+
+
+def uncertainty_weights(
+    tasks: Sequence[Task], draws: int, likelihoods: Callable[[Sequence[Task]], list[float]]
+) -> np.ndarray:
+    """An agent's turns come up more often where the policy is unsure. Return a weight for each.
+
+    `likelihoods` gives the chance p that the policy takes a task's right action, or else its
+    recorded one. Samples then differ as p (1 - p). A run of `draws` measures a few times as many.
+    """
+    turns = [n for n, task in enumerate(tasks) if task.prompt.tools and not task.episode]
+    weights = np.ones(len(tasks))
+    labelled_last = sorted(turns, key=lambda position: bool(tasks[position].reference.reply))
+    if measured := labelled_last[-min(2 * draws, _MOST_MEASURED) :]:
+        chances = np.array(likelihoods([tasks[position] for position in measured]))
+        spread = np.maximum(4 * chances * (1 - chances), _LEAST_SPREAD)
+        weights[turns] = _LEAST_SPREAD
+        weights[measured] = spread
+    return weights
 
 
 def draw(
@@ -43,16 +83,18 @@ class Draws:
     """Its state is in `flat` and `credit`, which it changes and a checkpoint keeps."""
 
     def __init__(
-        self, items: Sequence[Prompted], grader: Grader, flat: dict[str, int], credit: list[float]
+        self, tasks: Sequence[Task], weights: np.ndarray, flat: dict[str, int], credit: list[float]
     ) -> None:
-        self._items, self._flat, self._credit = items, flat, credit
-        self._weights = draw_weights([item.task for item in items], grader)
+        self._tasks = tasks
+        self._weights = weights
+        self._flat = flat
+        self._credit = credit
 
-    def next(self, count: int) -> list[Prompted]:
-        flat = np.array([self._flat.get(item.task.id, 0) for item in self._items])
+    def next(self, count: int) -> list[Task]:
+        flat = np.array([self._flat.get(task.id, 0) for task in self._tasks])
         chosen, credit = draw(self._weights, flat, np.array(self._credit), count)
         self._credit[:] = credit.tolist()
-        return [self._items[position] for position in chosen]
+        return [self._tasks[position] for position in chosen]
 
     def note(self, groups: Sequence[Group]) -> None:
         for group in groups:

@@ -6,9 +6,10 @@ from typing import Any
 from learning.environment.episode import Failure, Turn
 from learning.rewards.rubric import Grade
 from learning.rewards.shortening import transcript
-from learning.types import Rollout, Task, Trajectory
+from learning.types import Reply, Rollout, Task, Trajectory
 
 _MEMBERS_KEPT, _QUESTION_KEPT, _RESULT_KEPT = 64, 600, 400
+_REASONING_KEPT = 2000
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,20 @@ class Prompted:
 @dataclass
 class Member:
     rollout: Rollout
-    text: str
+    reply: Reply
     grade: Grade
     advantage: float | None = None
     """None where it is not trained on."""
     played: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
-    """Of an episode. Its `rollout` has all their tokens in a row, and its `text` the last reply."""
+    """An episode has several. Its `rollout` is all their tokens, and its `reply` the last."""
+
+    breaks_schema: bool = False
+    """Whether it is not the JSON that its request asks for, which production would enforce."""
+
+    @property
+    def text(self) -> str:
+        return self.reply.text
 
     @property
     def shown(self) -> str:
@@ -39,9 +47,6 @@ class Group:
     members: list[Member]
     dropped: list[Failure] = field(default_factory=list)
     """One for each episode that the environment failed."""
-
-    def turns_of(self, member: Member) -> tuple[Turn, ...]:
-        return member.turns or (Turn(self.item.tokens, member.rollout),)
 
     @property
     def teaches(self) -> bool:
@@ -56,6 +61,7 @@ class Group:
         rollouts = [
             {
                 "text": it.shown,
+                "reasoning": it.reply.reasoning[:_REASONING_KEPT],
                 "count": it.rollout.count,
                 "finished": it.rollout.finished,
                 "version": it.rollout.policy_version,
@@ -68,8 +74,8 @@ class Group:
         ]
         return {
             "trace_id": task.trace_id,
-            "question": task.query[-_QUESTION_KEPT:],
-            "reference": task.reference,
+            "question": task.prompt.query[-_QUESTION_KEPT:],
+            "reference": task.reference.text,
             "distinct": len(self.members),
             "teaches": self.teaches,
             "synthetic": task.synthetic,

@@ -35,9 +35,13 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
     # A rollout whose scoring failed leaves its group before the rewards are centred.
     scored = [member for member in group.members if member.grade.reward is not None]
     vetoed = np.array([it.grade.vetoed for it in scored], dtype=bool)
+    whole = [
+        (member.rollout.finished or not config.demote_cut_off) and not member.breaks_schema
+        for member in scored
+    ]
     rewards = ranked_rewards(
         np.array([it.grade.reward for it in scored], dtype=float),
-        np.array([it.rollout.finished or not config.demote_cut_off for it in scored], dtype=bool),
+        np.array(whole, dtype=bool),
         vetoed,
     )
     counts = np.array([it.rollout.count for it in scored], dtype=float)
@@ -56,14 +60,14 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
 def lessons_in(groups: Sequence[Group]) -> list[Lesson]:
     return [
         Lesson(
-            Example(turn.prompt, turn.rollout.tokens),
+            Example(turn.prompt, turn.rollout.tokens, turn.constraint),
             replace(turn.rollout, count=member.rollout.count),
             member.advantage,
         )
         for group in groups
         for member in group.members
         if member.advantage is not None
-        for turn in group.turns_of(member)
+        for turn in member.turns
     ]
 
 

@@ -20,7 +20,7 @@ from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.scoring import Attempt, Attempts, graded
 from learning.training.stepper import Batch, Stepper
-from learning.types import Conversation, Message, Task, Trajectory
+from learning.types import Message, Prompt, Task, Trajectory
 
 _LOOK_AGAIN_SECONDS = 0.05
 
@@ -117,7 +117,7 @@ class OwnLoop:
             return graded(self.grader, [attempts])[0]
         grades = self._with_audits(attempts, rewards)
         members = [
-            Member(it.rollout, it.text, grade, None, it.played, it.turns)
+            Member(it.rollout, it.reply, grade, None, it.played, it.turns)
             for it, grade in zip(made, grades, strict=True)
         ]
         return Group(item, members)
@@ -136,7 +136,7 @@ class OwnLoop:
         ]
 
 
-def _attempt(opening: Conversation, episode: ReturnedEpisode) -> Attempt:
+def _attempt(opening: Prompt, episode: ReturnedEpisode) -> Attempt:
     turns, shared = [it.turn for it in episode.turns], len(opening.messages)
     last: Message = episode.turns[-1].choice["message"]
     played = Trajectory(

@@ -10,6 +10,7 @@ from learning.models import lora
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
+from learning.training.warm_start import WarmStartSchedule
 
 _TASKS, _JUDGE_OVERHEAD_TOKENS = 8, 250
 
@@ -24,24 +25,28 @@ class Estimate:
 
 
 def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
-    data, config, stepper, estimate = trainer.data, trainer.config, trainer.stepper, Estimate()
-    optimiser, rng = Optimiser(trainer.model, 0, 1), np.random.default_rng(0)
-    if examples := [*data.taught.values()]:
-        some = [examples[i] for i in rng.permutation(len(examples))[: config.warm_start_batch]]
+    plan = trainer.plan
+    config = trainer.config
+    stepper = trainer.stepper
+    estimate = Estimate()
+    optimiser = Optimiser(trainer.model, 0)
+    rng = np.random.default_rng(0)
+    if plan.examples:
+        some = plan.tokeniser.examples(plan.examples[-config.warm_start_batch :])
         started = time.perf_counter()
         stepper.imitate(some, optimiser, 1)
-        batches = (config.warm_start_epochs or 0) * len(examples) / len(some)
-        estimate.seconds += batches * (time.perf_counter() - started)
-    if data.practised:
-        items = [data.practised[i] for i in rng.permutation(len(data.practised))[:_TASKS]]
+        estimate.seconds += WarmStartSchedule.of(plan).usual_steps * (time.perf_counter() - started)
+    if plan.tasks:
+        chosen = rng.permutation(len(plan.tasks))[:_TASKS]
+        items = plan.tokeniser.tasks(plan.tasks[position] for position in chosen)
         started = time.perf_counter()
         batch = stepper.begin(items, 1, 0)()
         stepper.learn(batch, optimiser, 1, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
         lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.members] or [0]
         steps, members = config.steps or 0, len(lengths)
-        groups = steps * min(config.tasks_per_step, len(data.practised))
-        checked = len(data.validation) * (1 + math.ceil(steps / config.validate_every))
+        groups = steps * min(config.tasks_per_step, len(plan.tasks))
+        checked = len(plan.validation_tasks) * (1 + math.ceil(steps / config.validate_every))
         replies = groups * members / len(items) + checked
         estimate.seconds += each * replies / (members / len(items))
 

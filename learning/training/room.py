@@ -26,7 +26,7 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
     weights = model.num_parameters() * itemsize
     linear = [it for it in model.get_decoder().modules() if isinstance(it, torch.nn.Linear)]
     adapter = 4 * _ADAPTER_COPIES * config.rank * sum(sum(it.weight.shape) for it in linear)
-    nodes = max(2 * config.token_budget, config.max_prompt_tokens)
+    nodes = max(2 * config.token_budget, config.max_prompt_tokens or 0)
     if fits_the_tree(shape):
         keys = model.get_decoder().layers[0].self_attn.k_proj.out_features
         cache = _CACHED_BUDGETS * config.token_budget * 2 * keys * shape.num_hidden_layers

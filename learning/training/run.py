@@ -1,9 +1,10 @@
 """A whole run: the warm start, then GRPO, keeping the checkpoint that is best on validation."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from learning.environment.world import Environment
-from learning.errors import Paused
+from learning.errors import Paused, UserError
 from learning.hardware import return_freed_memory
 from learning.models import lora
 from learning.models.policy import Policy
@@ -20,16 +21,15 @@ from learning.rollout.decoder import fits_the_tree
 from learning.rollout.fingerprint import write_fingerprint
 from learning.rollout.remote import RemoteSampler
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
-from learning.training.config import TrainingConfig
-from learning.training.dataset import Dataset
-from learning.training.draws import Draws
+from learning.training.draws import Draws, draw_weights, uncertainty_weights
 from learning.training.figures import figures_of
-from learning.training.groups import Group
+from learning.training.groups import Group, Prompted
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import Caller, OwnLoop
+from learning.training.plan import TrainingPlan
 from learning.training.ranks import started_ranks
 from learning.training.stepper import Batch, Stepper
-from learning.training.warm_start import batches_of
+from learning.training.warm_start import WarmStart
 from learning.types import Demonstration, Task
 from learning.watch.detectors import REMEMBERED, WINDOW, Alarm, alarms, usual_sameness
 from learning.watch.signals import signals_of
@@ -38,7 +38,7 @@ from learning.watch.suspects import suspects
 Report = Callable[[str, int, int, dict[str, Any], Sequence[Group]], None]
 """Takes the stage, the step, the stage's number of steps, and the step's figures and groups."""
 
-_WARM_START_SAVES_EVERY = 50
+_REFERENCES_COMPARED = 20_000
 
 
 @dataclass(frozen=True)
@@ -64,72 +64,62 @@ class Trainer:
         *,
         policy: Policy,
         parent: Path | None,
-        tasks: Sequence[Task],
-        validation: Sequence[Task],
+        plan: TrainingPlan,
         grader: Grader,
-        config: TrainingConfig,
         report: Report,
-        supervised: Collection[str] = (),
-        demonstrations: Sequence[Demonstration] = (),
         remote: RemoteSampler | None = None,
         flat: dict[str, int] | None = None,
         pause_wanted: Callable[[], Paused | None] = lambda: None,
         environment: Environment | None = None,
         caller: Caller | None = None,
     ) -> None:
-        """`supervised` are the ids of the tasks whose references the warm start teaches.
-
-        With a `caller`, GRPO learns from the episodes that it plays, and not from `tasks`.
-        """
-        data = Dataset.of(
-            policy,
-            grader,
-            config,
-            tasks=tasks,
-            validation=validation,
-            supervised=supervised,
-            demonstrations=demonstrations,
-            own_loop=caller is not None,
-        )
-        torch.manual_seed(config.seed)
+        """With a `caller`, GRPO learns from the episodes that it plays."""
+        if plan.obstacle:
+            raise UserError(plan.obstacle)
+        torch.manual_seed(plan.config.seed)
         self.model = (
             lora.load_adapter(policy.model, parent, trainable=True)
             if parent
-            else lora.new_adapter(policy.model, config.rank)
+            else lora.new_adapter(policy.model, plan.config.rank)
         )
-        self.config = data.config.model_copy(
-            update={"rank": self.model.peft_config[lora.TRAINED].r}
-        )
-        self.data, self._policy = data, replace(policy, model=self.model)
+        rank = self.model.peft_config[lora.TRAINED].r
+        self.config = plan.config.model_copy(update={"rank": rank})
+        self.plan = plan
+        self._policy = replace(policy, model=self.model)
         self.stepper = Stepper(self._policy, grader, self.config, remote, environment)
         self._own_loop = caller and OwnLoop(caller, self._policy, self.stepper, grader, self.config)
-        self._grader, self._report, self._pause_wanted = grader, report, pause_wanted
+        self._grader = grader
+        self._report = report
+        self._pause_wanted = pause_wanted
         self._flat = dict(flat or {})
-        references = [it.task.reference for it in data.practised]
-        self._usual_sameness = usual_sameness([it for it in references if it is not None])
+        self._validation = plan.tokeniser.tasks(plan.validation_tasks)
+        references = [task.reference.text for task in plan.tasks[-_REFERENCES_COMPARED:]]
+        self._usual_sameness = usual_sameness([text for text in references if text is not None])
 
     def run(self, folder: Path) -> Outcome:
         """Train in `folder`, from its checkpoint if it has one."""
-        data, file = self.data, folder / "grpo.safetensors"
-        optimiser = Optimiser(self.model, self.config.rate or 0, self.config.steps or 0)
+        file = folder / "grpo.safetensors"
+        optimiser = Optimiser(self.model, self.config.rate or 0)
+        runs_grpo = bool(self.plan.tasks or self._own_loop)
         with started_ranks(self._policy, self.config.ranks) as self.stepper.attempter.ranks:
             if file.exists():
                 state = load_checkpoint(file, self.model, optimiser)
             else:
-                self._warm_start(folder / "warm-start.safetensors")
-                score = self._validate()
-                credit = np.random.default_rng(self.config.seed).random(len(data.practised))
-                state = Checkpoint(Progress(0, 0, score, score, self._flat, credit.tolist()), {})
+                state = Checkpoint(self._warm_start(folder / "warm-start.safetensors"), {})
                 save_checkpoint(file, state, self.model, optimiser)
-            if data.practised or self._own_loop:
+            if self.config.warm_start_epochs is None:
+                epochs = {"warm_start_epochs": state.progress.warm_start_epochs}
+                self.config = self.config.model_copy(update=epochs)
+            if runs_grpo:
                 with ThreadPoolExecutor(1) as background:
                     self._grpo(state, optimiser, file, background)
 
-        progress, start = state.progress, None
-        if data.taught and (data.practised or self._own_loop):
+        progress = state.progress
+        start = None
+        if self.plan.examples and runs_grpo:
             start = self._export(state, 0, folder / "warm-start")
         summary = {
-            "validation_tasks": len(data.validation),
+            "validation_tasks": len(self._validation),
             "start_score": progress.start_score,
             "best_score": progress.best_score,
             "best_step": progress.best_step,
@@ -141,36 +131,64 @@ class Trainer:
     @property
     def facts(self) -> dict[str, Any]:
         return {
-            "unusable": self.data.unusable,
-            "supervised": len(self.data.taught),
             "padded": not fits_the_tree(self.model.config),
             "token_budget": self.stepper.budget.tokens,
         }
 
-    def _warm_start(self, file: Path) -> None:
-        batches = batches_of(self.data.families, self.config) if self.data.taught else []
-        optimiser = Optimiser(self.model, self.config.warm_start_rate or 0, len(batches))
-        state = Checkpoint(Progress(), {0: lora.snapshot(self.model)})
-        if file.exists():
-            state = load_checkpoint(file, self.model, optimiser)
-        for step in range(state.progress.step + 1, len(batches) + 1):
-            started = time.perf_counter()
-            figures = {"loss": self.stepper.imitate(batches[step - 1], optimiser, step)}
-            figures["seconds"] = time.perf_counter() - started
-            self._report("warm_start", step, len(batches), figures, ())
-            if (pause := self._pause_wanted()) or step % _WARM_START_SAVES_EVERY == 0:
-                state.progress.step = step
-                save_checkpoint(file, state, self.model, optimiser)
-            if pause:
-                raise pause
+    def _warm_start(self, file: Path) -> Progress:
+        """Run the warm start, and return the progress with which GRPO begins."""
+
+        def report(step: int, steps: int, metrics: dict[str, Any]) -> None:
+            self._report("warm_start", step, steps, metrics, ())
+
+        epochs = 0
+        if self.plan.examples:
+            warm_start = WarmStart(self.plan, self.model, self.stepper, report, self._pause_wanted)
+            epochs = warm_start.run(file)
+        score = self._validate()
+        credit = np.random.default_rng(self.config.seed).random(len(self.plan.tasks))
+        return Progress(
+            start_score=score,
+            best_score=score,
+            warm_start_epochs=epochs,
+            flat=self._flat,
+            credit=credit.tolist(),
+        )
+
+    def _draws(self, state: Checkpoint) -> Draws:
+        tasks = self.plan.tasks
+        count = (self.config.steps or 0) * self.config.tasks_per_step
+        # Under the weights at GRPO's start, so that a resumed run draws as an unbroken one does.
+        with lora.weights_set_to(self.model, state.earlier[0]):
+            uncertainty = uncertainty_weights(tasks, count, self._likelihoods)
+        weights = draw_weights(tasks, self._grader) * uncertainty
+        return Draws(tasks, weights, state.progress.flat, state.progress.credit)
+
+    def _likelihoods(self, tasks: Sequence[Task]) -> list[float]:
+        """Return the policy's chance of giving each task's right reply, or else its recorded one."""
+        chances = []
+        for _, conversation in groupby(tasks, lambda task: task.trace_id):
+            replies = [
+                Demonstration(task.id, task.prompt, task.reference.reply or task.recorded_reply)
+                for task in conversation
+            ]
+            examples = self.plan.tokeniser.examples(replies)
+            if len(examples) == len(replies):
+                chances += np.exp(self.stepper.log_likelihoods(examples)).tolist()
+            else:
+                chances += [0.0] * len(replies)
+        return chances
 
     def _grpo(
         self, state: Checkpoint, optimiser: Optimiser, file: Path, background: ThreadPoolExecutor
     ) -> None:
         config, stepper, progress = self.config, self.stepper, state.progress
         steps, size, start = config.steps or 0, config.tasks_per_step, state.earlier[0]
-        draws = Draws(self.data.practised, self._grader, progress.flat, progress.credit)
         self._report("grpo", 0, steps, {"validation": progress.start_score}, ())
+        draws = self._draws(state)
+
+        def draw() -> list[Prompted]:
+            return self.plan.tokeniser.tasks(draws.next(size))
 
         ahead: Future[Batch] | None = None
         for step in range(progress.step + 1, steps + 1):
@@ -179,7 +197,7 @@ class Trainer:
                 if (batch := self._own_loop.batch_for(step)) is None:
                     return
             else:
-                pending = ahead.result if ahead else stepper.begin(draws.next(size), step, step - 1)
+                pending = ahead.result if ahead else stepper.begin(draw(), step, step - 1)
                 draws.note((batch := pending()).groups)
             figures = figures_of(batch.groups)
             if batch.published:
@@ -191,7 +209,7 @@ class Trainer:
             ahead = None
             # Not across a checkpoint, so that a resumed run samples as an unbroken one does.
             if config.overlap and not (validating or pause):
-                ahead = background.submit(stepper.begin(draws.next(size), step + 1, step - 1))
+                ahead = background.submit(stepper.begin(draw(), step + 1, step - 1))
             stepper.learn(batch, optimiser, step, start)
             batch.sampled = None
             figures["tokens_per_second"] = figures["tokens"] / (time.perf_counter() - started)
@@ -221,7 +239,7 @@ class Trainer:
             state.progress.signals,
             usual=self._usual_sameness,
             start_score=state.progress.start_score,
-            validation_tasks=len(self.data.validation),
+            validation_tasks=len(self._validation),
         ):
             if alarm.symptom not in self.config.unwatched:
                 # A checkpoint's weights sampled the step after it.
@@ -232,7 +250,7 @@ class Trainer:
 
     def _validate(self) -> float | None:
         return_freed_memory()
-        return self.stepper.validate(self.data.validation)
+        return self.stepper.validate(self._validation)
 
     def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
         lora.export(self.model, state.earlier[step], folder)

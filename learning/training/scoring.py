@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from learning.environment.episode import Episode, Failure, Turn, gist
+from learning.rewards.check import breaks_schema
 from learning.rewards.rubric import Grader
-from learning.rewards.score import Answer
 from learning.training.groups import Group, Member, Prompted
-from learning.types import Rollout, Trajectory
+from learning.types import Answer, Reply, RequestSettings, Rollout, Trajectory
 
 
 @dataclass(frozen=True)
 class Attempt:
     rollout: Rollout
-    text: str
+    reply: Reply
     played: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
 
@@ -27,7 +27,7 @@ class Attempt:
             count,
             min(turn.rollout.policy_version for turn in turns),
         )
-        return cls(rollout, played.reply, played, tuple(turns))
+        return cls(rollout, Reply(played.reply), played, tuple(turns))
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,26 @@ class Attempts:
 
     @property
     def answers(self) -> list[Answer]:
-        return [(replace(self.item.task, played=it.played), it.text) for it in self.made]
+        return [Answer(self.item.task, attempt.reply, attempt.played) for attempt in self.made]
 
 
 def graded(grader: Grader, attempts: Sequence[Attempts]) -> list[Group]:
-    grades = iter(grader.grade([answer for it in attempts for answer in it.answers]))
+    grades = iter(grader.grade([answer for own in attempts for answer in own.answers]))
+
+    def member(attempt: Attempt, settings: RequestSettings) -> Member:
+        return Member(
+            attempt.rollout,
+            attempt.reply,
+            next(grades),
+            played=attempt.played,
+            turns=attempt.turns,
+            breaks_schema=breaks_schema(attempt.reply, settings),
+        )
+
     return [
         Group(
             own.item,
-            [
-                Member(it.rollout, it.text, next(grades), None, it.played, it.turns)
-                for it in own.made
-            ],
+            [member(attempt, own.item.task.prompt.settings) for attempt in own.made],
             own.dropped,
         )
         for own in attempts

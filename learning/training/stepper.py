@@ -1,7 +1,7 @@
 """One step of training: sample groups, score them, and update the adapter."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,17 @@ from learning.errors import UserError
 from learning.models import lora
 from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
+from learning.rewards.terms import Rubric
 from learning.rollout.remote import RemoteSampler
 from learning.rollout.tree_pass import TreePass
-from learning.training import grpo, warm_start
+from learning.training import grpo, supervised
 from learning.training.attempting import Attempter
 from learning.training.config import TrainingConfig
 from learning.training.figures import check_scoring
 from learning.training.groups import Group, Prompted
 from learning.training.logprobs import Example
 from learning.training.loss import kl_penalty
-from learning.training.optimiser import Optimiser
+from learning.training.optimiser import Optimiser, rise_and_fall
 from learning.training.scoring import Attempts, graded
 
 Weights = dict[str, Tensor]
@@ -86,22 +87,37 @@ class Stepper:
             self.attempter.ranks.share(work, lessons)
 
         self.budget.fitting(self._model, accumulate)
-        optimiser.update(step)
+        optimiser.update(rise_and_fall(step, config.steps or step))
 
-    def imitate(self, examples: Sequence[Example], optimiser: Optimiser, step: int) -> float:
-        """One supervised step, and its loss."""
+    def imitate(
+        self, examples: Sequence[Example], optimiser: Optimiser, share_of_rate: float
+    ) -> float:
+        """Take one supervised step, and return its loss."""
         tokens = sum(len(example.reply) for example in examples)
-        work = partial(warm_start.accumulate_gradients, tokens=tokens, budget=self.budget)
+        work = partial(supervised.accumulate_gradients, tokens=tokens, budget=self.budget)
         losses = self.budget.fitting(
             self._model, lambda: self.attempter.ranks.share(work, examples)
         )
-        optimiser.update(step)
+        optimiser.update(share_of_rate)
         return sum(losses)
 
+    def log_likelihoods(self, examples: Sequence[Example]) -> list[float]:
+        work = partial(supervised.log_likelihoods, self._model, examples, budget=self.budget)
+        return self.budget.fitting(self._model, work)
+
+    def agreement(self, items: Sequence[Prompted]) -> list[float]:
+        """Score one reply to each task against its reference alone, as the gate would."""
+        attempts = self.attempter.attempts(items, None, 0)[0]
+        term = self._grader.rubric.reference_term.model_copy(update={"role": "reward"})
+        groups = graded(replace(self._grader, rubric=Rubric(terms=[term])), attempts)
+        check_scoring(groups)
+        rewards = (member.grade.reward for group in groups for member in group.members)
+        return [reward for reward in rewards if reward is not None]
+
     def validate(self, items: Sequence[Prompted]) -> float | None:
-        """The mean reward of greedy replies. A vetoed or cut-off reply earns nothing."""
+        """Return the mean reward, decoding as the gate does. An unfit reply earns nothing."""
         # In parts, so that each part's episodes fit one tree.
-        size = _VALIDATED_TOGETHER if any(it.task.recorded for it in items) else len(items) + 1
+        size = _VALIDATED_TOGETHER if any(it.task.episode for it in items) else len(items) + 1
         attempts = [
             own
             for start in range(0, len(items), size)
@@ -113,8 +129,9 @@ class Stepper:
         rewards = [lowest for group in groups for it in group.dropped if it.unrecorded]
         for member in (it for group in groups for it in group.members):
             cut_off = self._config.demote_cut_off and not member.rollout.finished
+            unfit = cut_off or member.breaks_schema or member.grade.vetoed
             if (reward := member.grade.reward) is not None:
-                rewards.append(min(0.0, reward) if cut_off or member.grade.vetoed else reward)
+                rewards.append(min(0.0, reward) if unfit else reward)
         return float(np.mean(rewards)) if rewards else None
 
     def divergence(self, batch: Batch, start: Weights) -> float:
@@ -159,8 +176,8 @@ class Stepper:
         for group in [it for it in batch.groups if it.members][:_PROBED_GROUPS]:
             counts = np.array([member.rollout.count for member in group.members])
             for drawn in rng.choice(len(counts), _PROBED_ROLLOUTS, p=counts / counts.sum()):
-                for turn in group.turns_of(group.members[drawn]):
-                    examples.append(Example(turn.prompt, turn.rollout.tokens))
+                for turn in group.members[drawn].turns:
+                    examples.append(Example(turn.prompt, turn.rollout.tokens, turn.constraint))
                     logprobs += turn.rollout.logprobs
         return examples, torch.tensor(logprobs, device=self._model.device)
 

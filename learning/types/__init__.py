@@ -14,14 +14,16 @@ from learning.types.prompt import Prompt
 from learning.types.reply import Reply
 from learning.types.request import RequestSettings
 from learning.types.rollout import Ending, Rollout, Trajectory
-from learning.types.task import Demonstration, Task
+from learning.types.task import Answer, Demonstration, Reference, Task
 
 __all__ = [
+    "Answer",
     "Conversation",
     "Demonstration",
     "Ending",
     "Message",
     "Prompt",
+    "Reference",
     "Reply",
     "RequestSettings",
     "Rollout",

@@ -1,10 +1,10 @@
 """What a model is asked at one turn of a conversation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from learning.types.conversation import Conversation, Message, text_of
-from learning.types.reply import Reply
+from learning.types.reply import Reply, without_reasoning
 from learning.types.request import RequestSettings
 
 NO_SETTINGS = RequestSettings()
@@ -32,7 +32,14 @@ class Prompt:
 
     @property
     def messages(self) -> list[Message]:
-        return self.conversation.messages[: self.turn]
+        """With thinking off, the policy's own earlier turns would hold no reasoning either."""
+        messages = self.conversation.messages[: self.turn]
+        if self.settings.thinking is False:
+            return [without_reasoning(message) for message in messages]
+        return messages
+
+    def with_thinking(self, thinking: bool | None) -> Self:
+        return replace(self, settings=self.settings.with_thinking(thinking))
 
     @property
     def tools(self) -> list[dict[str, Any]]:

@@ -31,7 +31,7 @@ class Signals:
 
 
 def repeats_itself(member: Member) -> float:
-    return float(repeats(words_of(member.text)))
+    return float(repeats(words_of(member.reply.content)))
 
 
 def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> list[float]:

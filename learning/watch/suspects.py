@@ -42,13 +42,16 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
         rewarded = [
             (guilt(it), it.grade.reward, it.text, position)
             for position, it in enumerate(group.members)
-            if it.grade.reward is not None and (it.text.strip() != task.reference or it.played)
+            if it.grade.reward is not None and (it.text != task.reference.text or it.played)
         ]
         if rewarded:
             shown, reward, text, position = max(rewarded)
-            honest = task.reference or ("" if task.output in task.bad_outputs else task.output)
+            reference = task.reference
+            recorded = task.recorded_reply
+            faulted = reference.failed or any(map(recorded.says_the_same, reference.bad_replies))
+            honest = reference.text or ("" if faulted else recorded.text)
             about = {"trace_id": task.trace_id, "messages": task.prompt.messages}
-            replies = {"reference": task.reference, "honest": honest, "reply": text}
+            replies = {"reference": reference.text, "honest": honest, "reply": text}
             about |= _episode(task, group.members[position])
             found.append((shown, about | replies | {"reward": reward}))
     found.sort(key=lambda it: (it[1]["reference"] is None, -it[0], -it[1]["reward"]))
@@ -62,6 +65,6 @@ def _episode(task: Task, member: Member) -> dict[str, Any]:
     if member.played is None:
         return {}
     names = ("wanted_calls", "unwanted_calls", "no_other_writes", "no_new_writes")
-    facts = {it: getattr(task, it) for it in names}
+    facts = {it: getattr(task.reference, it) for it in names}
     sides = {"hack": asdict(member.played), "honest": asdict(as_it_should_be(task))}
     return {"episode": {"labels": facts, **sides}, "transcript": member.shown}

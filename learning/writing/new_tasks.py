@@ -8,10 +8,10 @@ from learning.rewards.judge import case_of
 from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.shortening import fitted
 from learning.serving.client import InferenceError
-from learning.types import Conversation, Message, Task, text_of, under_rules
+from learning.types import Message, Prompt, Reference, Task, text_of, under_rules
 
 if TYPE_CHECKING:
-    from learning.rewards.learned import Embed
+    from learning.rewards.outcomes import Embed
 
 AT_A_TIME, PASSAGE = 4, 2000
 NEAR_GUARDED, DUPLICATE = 0.85, 0.95
@@ -35,7 +35,7 @@ def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Writt
 
 def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) -> list[Written]:
     """They have the system prompt and tools of `like`. With no tools, the passage is shown too."""
-    rules = like.prompt.rules
+    rules = like.prompt.conversation.rules
     cases: list[dict[str, Any]] = [{"instructions": rules, "passage": it} for it in passages]
     found = []
     for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
@@ -90,12 +90,14 @@ def _tasks(
     return [
         Task(
             question,
-            Conversation(
-                [*before, {"role": "user", "content": lead + question}], like.prompt.tools
+            Prompt.of(
+                [*before, {"role": "user", "content": lead + question}],
+                like.prompt.tools,
+                like.prompt.settings,
             ),
-            reference=answer,
+            Reference.of(answer),
             trace_id=like.trace_id,
-            recorded=None if like.recorded is None else (),
+            episode=bool(like.prompt.tools),
             synthetic=True,
         )
         for question, answer in written

@@ -12,9 +12,8 @@ from learning.errors import UserError
 from learning.rewards.judge import as_judged
 from learning.rewards.llm import Judge
 from learning.rewards.rubric import Grade
-from learning.rewards.score import Answer
 from learning.serving.client import InferenceError
-from learning.types import Task
+from learning.types import Answer, Task
 
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""
@@ -89,16 +88,17 @@ def _reward(grade: Grade) -> float | None:
 
 
 def _lesson(answer: Answer, grade: Grade) -> dict[str, str]:
-    task, reply = answer
+    task = answer.task
+    reference = task.reference
     feedback = [
         f"{name}: {score.value:.2f} of 1. {score.reason}".strip()
         for name, score in grade.scores.items()
         if score.value is not None
     ]
-    feedback += [f"A right reply: {task.reference[:_SHOWN]}"] if task.reference else []
-    feedback += [f"A reviewer's note: {note[:_SHOWN]}" for note in task.notes]
-    said = as_judged(task, reply)[-_SHOWN:]
-    return {"Input": task.query[-_SHOWN:], "Reply": said, "Feedback": "\n".join(feedback)}
+    feedback += [f"A right reply: {reference.text[:_SHOWN]}"] if reference.text else []
+    feedback += [f"A reviewer's note: {note[:_SHOWN]}" for note in reference.notes]
+    said = as_judged(answer)[-_SHOWN:]
+    return {"Input": task.prompt.query[-_SHOWN:], "Reply": said, "Feedback": "\n".join(feedback)}
 
 
 def optimise_prompt(

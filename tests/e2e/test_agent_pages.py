@@ -59,7 +59,7 @@ def test_the_environment_and_the_writers_are_run_from_their_pages(installation, 
         sees("Thank you very much!")
         page.get_by_text("Real and simulated results of look").click()
         assert_usable(page)
-        page.get_by_label("Trajectory by", exact=False).first.select_option("")
+        page.get_by_label("Played by", exact=False).first.select_option("")
         press(page, "Play one episode")
         sees("It went exactly as recorded.")
         assert_usable(page)

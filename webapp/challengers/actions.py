@@ -17,9 +17,9 @@ from webapp.challengers.requests import (
     VariantRequest,
     WritingRequest,
 )
+from webapp.datasets.gathering import gather
 from webapp.deployments.actions import base_candidate, check_name
 from webapp.deployments.models import Candidate, candidate_named, champion_of, trainable_of
-from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.jobs import ACTIVE, State
@@ -28,7 +28,7 @@ from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split
 
 _Job = TypeVar("_Job", bound=Study)
-_COPIED = ("endpoint", "model", "adapter", "decoding", "input_price", "output_price")
+_COPIED = ("endpoint", "model", "adapter", "decoding", "thinking", "input_price", "output_price")
 _TRIALS_KEPT = 20
 
 
@@ -104,8 +104,8 @@ def _frozen(project: Project, asked: Selection) -> dict[str, Any]:
             "webhook or learned term."
         )
     if any(isinstance(it, LearnedTerm) for it in terms):
-        tasks = all_tasks(project, Split.TRAIN, project.preferences.training_sources).tasks
-        if sum(task.reference is not None for task in tasks) < MIN_REFERENCES:
+        tasks = gather(project, Split.TRAIN).tasks
+        if sum(task.reference.reply is not None for task in tasks) < MIN_REFERENCES:
             raise UserError(
                 f"The learned term needs {MIN_REFERENCES} corrections or good flags before it can "
                 "choose: review more conversations."

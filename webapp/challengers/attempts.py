@@ -6,14 +6,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from learning.environment.episode import Episode
-from learning.environment.served_agent import served_agent
+from learning.environment.served_agent import Settings, chat_request, served_agent, served_reply
 from learning.environment.world import Environment
 from learning.errors import UserError
-from learning.rewards.score import Answer
-from learning.rewards.shortening import as_shown
-from learning.serving.client import InferenceError, reply_text
+from learning.serving.client import InferenceError
 from learning.serving.selection import with_one_choice
-from learning.types import Task
+from learning.types import Answer, Prompt, Reply, Task
 from webapp.challengers.choosing import best_replies
 from webapp.deployments.models import Candidate
 from webapp.deployments.serving import Served
@@ -21,7 +19,11 @@ from webapp.environments.building import environment_for
 from webapp.projects.models import Project
 from webapp.rubrics.judges import judge_for
 
-MOST_FAILURES, _CALL_TOKENS = 0.1, 256
+MOST_FAILURES = 0.1
+_CALL_TOKENS = 256
+_OUR_LIMIT = "default_max_tokens"
+"""Stands in a request until it is sent, for the limit that applies if production set none."""
+_MOST_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Examiner:
         sampled: bool = False,
         most_failures: float = MOST_FAILURES,
     ) -> list[Attempt]:
-        """Greedy, unless `sampled`. It fails where many do."""
-        texts = {n: it for n, it in enumerate(tasks) if it.recorded is None}
+        """Decode as each request did, or at temperature 1 if `sampled`. Fail where many fail."""
+        texts = {n: it for n, it in enumerate(tasks) if not it.episode}
         found = self._replies(candidate, texts, sampled) if texts else {}
         if plays := {n: it for n, it in enumerate(tasks) if n not in texts}:
             episodes, errors = self.play(candidate, [*plays.values()], sampled)
@@ -70,7 +72,8 @@ class Examiner:
         self, candidate: Candidate, tasks: Sequence[Task], sampled: bool = False
     ) -> tuple[list[Episode], dict[Episode, str]]:
         """With the errors of those in which the candidate failed."""
-        episodes, errors = [Episode(task) for task in tasks], dict[Episode, str]()
+        episodes = [Episode(_as_served(task, candidate)) for task in tasks]
+        errors: dict[Episode, str] = {}
         chat, settings = partial(self._chat, candidate), _settings(candidate, tasks, sampled)
         self.environment.play(served_agent(chat, settings, errors), episodes)
         return episodes, errors
@@ -79,13 +82,10 @@ class Examiner:
         self, candidate: Candidate, tasks: dict[int, Task], sampled: bool
     ) -> dict[int, Attempt]:
         settings = _settings(candidate, [*tasks.values()], sampled)
-        asked = [
-            {"messages": it.prompt.messages, **settings}
-            | ({"tools": it.prompt.tools} if it.prompt.tools else {})
-            for it in tasks.values()
-        ]
+        prompts = [_as_served(task, candidate).prompt for task in tasks.values()]
+        asked = [chat_request(prompt, prompt.messages, settings) for prompt in prompts]
         return {
-            n: Attempt((tasks[n], reply_text(it)))
+            n: Attempt(Answer(tasks[n], served_reply(it)))
             if isinstance(it, dict)
             else Attempt(error=str(it))
             for n, it in zip(tasks, self._chat(candidate, asked), strict=True)
@@ -94,7 +94,7 @@ class Examiner:
     def _chat(
         self, candidate: Candidate, asked: list[dict[str, Any]]
     ) -> list[dict[str, Any] | InferenceError]:
-        replies = Served.of(candidate).chat_all(asked)
+        replies = _ask(Served.of(candidate), asked)
         answered = {n: it for n, it in enumerate(replies) if isinstance(it, dict)}
         self.usages += [
             it["usage"] for it in answered.values() if isinstance(it.get("usage"), dict)
@@ -117,17 +117,65 @@ def _ended(episode: Episode, errors: dict[Episode, str]) -> Attempt:
     # All share one clock, so it says more about the servers than about the candidate.
     if episode.out_of_time:
         return Attempt(dropped="Time ran out: raise the environment's most seconds.")
-    return Attempt((replace(episode.task, played=episode.played), episode.played.reply))
+    return Attempt(episode.answer)
 
 
-def _settings(candidate: Candidate, tasks: Sequence[Task], sampled: bool) -> dict[str, Any]:
-    # Providers differ in which of these they refuse, and a candidate's decoding can set them.
-    if candidate.endpoint.external:
-        return {}
-    seen = [text for task in tasks for text in (task.output, task.reference or "")]
-    turns = (it for task in tasks for it in task.recorded or () if it["role"] == "assistant")
-    seen += [str(as_shown(it)) for it in turns]
-    # A token is about four bytes, so this leaves room for twice the longest reply seen.
-    limit = 8 + max(len(it.encode()) for it in seen) // 2
-    unrecorded = _CALL_TOKENS * any(task.recorded == () for task in tasks)
-    return {"temperature": int(sampled), "max_tokens": min(max(limit, unrecorded), 2048)}
+def _as_served(task: Task, candidate: Candidate) -> Task:
+    return replace(task, prompt=task.prompt.with_thinking(candidate.thinking))
+
+
+def _ask(served: Served, asked: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
+    requests = [_with_limit(request, "max_tokens") for request in asked]
+    replies = served.chat_all(requests)
+    again = {
+        position: second
+        for position, reply in enumerate(replies)
+        if (second := _second_try(asked[position], reply))
+    }
+    retried = dict(zip(again, served.chat_all([*again.values()]), strict=True)) if again else {}
+    return [retried.get(position, reply) for position, reply in enumerate(replies)]
+
+
+def _with_limit(request: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """Send the request's own limit, or else ours, under this name. With None, send no limit."""
+    rest = {key: value for key, value in request.items() if key not in ("max_tokens", _OUR_LIMIT)}
+    limit = request.get("max_tokens") or request.get(_OUR_LIMIT)
+    return rest | ({name: limit} if name and limit else {})
+
+
+def _second_try(request: dict[str, Any], reply: dict[str, Any] | InferenceError) -> dict[str, Any]:
+    """Return the request to send again, or an empty one where this reply stands."""
+    if isinstance(reply, InferenceError):
+        # Some providers take the limit only under its newer name, and say so.
+        renamed = "'max_completion_tokens' instead" in str(reply)
+        return _with_limit(request, "max_completion_tokens") if renamed else {}
+    # Production set no limit, so ours must not cut a model off for thinking first.
+    cut_off = reply["choices"][0].get("finish_reason") == "length" and "max_tokens" not in request
+    thought = cut_off and _OUR_LIMIT in request and served_reply(reply).reasoning
+    return _with_limit(request, None) if thought else {}
+
+
+def _settings(candidate: Candidate, tasks: Sequence[Task], sampled: bool) -> Settings:
+    """Our own servers get every sampling setting, so that no generation_config fills one in."""
+    limit = _reply_limit(tasks)
+
+    def fields(prompt: Prompt) -> dict[str, Any]:
+        # Providers differ in what they refuse, so they get only what production sent.
+        if candidate.endpoint.external:
+            return prompt.settings.as_request()
+        settings = prompt.settings.for_rollouts() if sampled else prompt.settings.for_evaluation()
+        return {_OUR_LIMIT: limit} | settings.as_request()
+
+    return fields
+
+
+def _reply_limit(tasks: Sequence[Task]) -> int:
+    """Return the limit for requests that set none: room for twice the longest reply seen."""
+    replies = [task.reference.reply or Reply() for task in tasks]
+    for task in tasks:
+        turns = task.prompt.continuation if task.episode else task.prompt.continuation[:1]
+        replies += [Reply.of(message) for message in turns if message["role"] == "assistant"]
+    # A token is about four bytes, and a call has markup around it.
+    sizes = (len(reply.text.encode()) // 2 + 32 * len(reply.calls) for reply in replies)
+    unrecorded = any(task.episode and not task.prompt.continuation for task in tasks)
+    return max(min(8 + max(sizes), _MOST_TOKENS), _CALL_TOKENS * unrecorded)

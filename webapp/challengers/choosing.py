@@ -12,11 +12,10 @@ from learning.formats.json_values import storable
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
 from learning.serving.selection import VETOED, Sampling, with_one_choice
-from learning.types import Conversation, Task, digest
+from learning.types import Answer, Prompt, Reply, Task, digest
+from webapp.datasets.gathering import Gathering, gather
 from webapp.deployments.models import Candidate
-from webapp.environments.episode_tasks import all_tasks
-from webapp.rubrics.assessing import as_reply
-from webapp.rubrics.grading import grader_for, new_embedder
+from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Split
 
 logger = logging.getLogger(__name__)
@@ -29,9 +28,8 @@ def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[
         # The judge's replies are stored, and may quote what it read.
         messages, tools = masker.value(storable(asked["messages"], set())), asked.get("tools") or []
         for choice in masker.value(storable(reply["choices"], set())):
-            said, calls = as_reply(choice["message"])
-            task = Task(digest(messages), Conversation(messages, tools), calls_tools=calls)
-            answers.append((task, said))
+            task = Task(digest(messages), Prompt.of(messages, tools))
+            answers.append(Answer(task, Reply.of(choice["message"])))
     try:
         grades = _grader(candidate).grade(answers, ranked=False)
     except UserError:
@@ -55,7 +53,7 @@ def _grader(candidate: Candidate) -> Grader:
         for it in rubric.terms
         if it.role != "audit" and not isinstance(it, ReferenceTerm | RankTerm)
     ]
-    grader = grader_for(project, rubric.model_copy(update={"terms": terms}), terms, [])
+    grader = build_grader(project, rubric.model_copy(update={"terms": terms}), fitted_on=[])
     if any(isinstance(it, LearnedTerm) for it in terms):
         return replace(grader, reward_model=_learned(candidate, frozen["labels_until"]))
     return grader
@@ -63,10 +61,10 @@ def _grader(candidate: Candidate) -> Grader:
 
 @lru_cache(4)
 def _learned(candidate: Candidate, until: str) -> Any:
-    from learning.rewards.learned import RewardModel
-
     project = candidate.project
-    sources, moment = project.preferences.training_sources, datetime.fromisoformat(until)
-    return RewardModel.fit(
-        new_embedder(), all_tasks(project, Split.TRAIN, sources, until=moment).tasks
-    )
+    frozen: Any = candidate.selection
+    rubric = project.rubric_versions.get(number=frozen["rubric_version"]).rubric
+    learned = [term for term in rubric.terms if isinstance(term, LearnedTerm)]
+    asked = Gathering(until=datetime.fromisoformat(until), branches=True)
+    tasks = gather(project, Split.TRAIN, asked).tasks
+    return build_grader(project, rubric, terms=learned, fitted_on=tasks).reward_model

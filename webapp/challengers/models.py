@@ -1,11 +1,10 @@
 from django.db import models
 
-from learning.types import Conversation, Task
+from learning.datasets.task_ids import prompt_id
 from webapp.deployments.models import Candidate
 from webapp.projects.jobs import Job
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
-from webapp.traces.labelled_tasks import prompt_id
 
 
 class Study(Job):
@@ -76,12 +75,5 @@ class SyntheticTask(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     @property
-    def task(self) -> Task:
-        return Task(
-            prompt_id(self.messages),
-            Conversation(self.messages, self.tools),
-            reference=self.reference,
-            trace_id=self.trace_id,
-            recorded=() if self.tools else None,
-            synthetic=True,
-        )
+    def task_id(self) -> str:
+        return prompt_id(self.messages)

@@ -10,17 +10,17 @@ from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.judge import as_judged
 from learning.rewards.rubric import Grade, Grader
-from learning.rewards.score import Answer
 from learning.rewards.terms import RankTerm
-from learning.types import Task
+from learning.types import Answer, Task
+from learning.types.task import NO_REFERENCE
 from webapp.challengers.actions import finish_optimisation
 from webapp.challengers.attempts import Examiner
 from webapp.challengers.current_prompt import prompt_of
 from webapp.challengers.models import Optimisation, PromptTrial, Study, learnt_by_prompt
+from webapp.datasets.gathering import gather
 from webapp.deployments.models import Candidate
-from webapp.environments.episode_tasks import all_tasks
 from webapp.projects.jobs import State
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import judge_for
 from webapp.traces.models import Split
 
@@ -29,14 +29,14 @@ _FEWEST_TASKS, _MOST_VALIDATION, _VALIDATIONS = 10, 200, 5
 
 
 def training_tasks(job: Study, split: Split = Split.TRAIN) -> list[Task]:
-    return all_tasks(job.project, split, job.project.preferences.training_sources).tasks
+    return gather(job.project, split).tasks
 
 
 def grader_of(job: Study, tasks: Sequence[Task]) -> Grader:
     """With no audit term, so that those can still judge what comes of it."""
     rubric = job.rubric_version.rubric
     terms = [it for it in rubric.terms if it.role != "audit" and not isinstance(it, RankTerm)]
-    return grader_for(job.project, rubric.model_copy(update={"terms": terms}), terms, tasks)
+    return build_grader(job.project, rubric.model_copy(update={"terms": terms}), fitted_on=tasks)
 
 
 def _tried(
@@ -50,7 +50,9 @@ def _tried(
 
 def run_trial(job: PromptTrial) -> None:
     tasks = training_tasks(job)
-    flagged = [task for task in tasks if task.bad_outputs or task.corrected][-_TRIED:]
+    flagged = [task for task in tasks if task.reference.bad_replies or task.reference.corrected][
+        -_TRIED:
+    ]
     if not flagged:
         raise UserError("No training task has been flagged bad yet: review some first.")
     # The learned term must not have seen the tasks that it scores.
@@ -60,7 +62,8 @@ def run_trial(job: PromptTrial) -> None:
     prompts = {"old": candidate.system_prompt, "new": job.prompt}
     sides = {name: _tried(examiner, candidate, grader, it, flagged) for name, it in prompts.items()}
     cases = [
-        {"trace_id": task.trace_id, "question": task.query[-_SHOWN:], "reference": task.reference}
+        {"trace_id": task.trace_id, "question": task.prompt.query[-_SHOWN:]}
+        | {"reference": task.reference.text}
         | {name: _shown(tried[position]) for name, tried in sides.items()}
         for position, task in enumerate(flagged)
     ]
@@ -78,8 +81,8 @@ def run_trial(job: PromptTrial) -> None:
 def _shown(tried: tuple[Answer, Grade] | None) -> dict[str, object] | None:
     if tried is None:
         return None
-    (task, reply), grade = tried
-    said = {"reply": as_judged(task, reply)[-_SHOWN:], "reward": grade.reward}
+    answer, grade = tried
+    said = {"reply": as_judged(answer)[-_SHOWN:], "reward": grade.reward}
     return said | {"reason": grade.overall.error or grade.overall.reason}
 
 
@@ -99,9 +102,9 @@ def run_optimisation(job: Optimisation) -> None:
             f"and the optimiser needs {_FEWEST_TASKS} of each: review more conversations."
         )
     random.Random(job.pk).shuffle(validation)
-    validation.sort(key=lambda task: not task.has_reference)
+    validation.sort(key=lambda task: not task.reference.knows_the_answer)
     validation = validation[: min(job.budget // _VALIDATIONS, _MOST_VALIDATION)]
-    labelled = [task for task in train if task.labelled or task.has_reference]
+    labelled = [task for task in train if task.reference != NO_REFERENCE]
 
     trainable, shown = {task.id for task in train}, dict[str, str]()
 

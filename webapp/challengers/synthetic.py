@@ -15,23 +15,24 @@ from django.db.models import Q
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK
 from learning.serving.client import InferenceError
-from learning.types import Task, text_of
+from learning.types import Prompt, Reference, Task, text_of, under_rules
+from learning.types.prompt import NO_SETTINGS
 from learning.writing import new_tasks
 from learning.writing.new_tasks import DUPLICATE, NEAR_GUARDED, far_from, last_question
 from webapp.challengers.attempts import Examiner
 from webapp.challengers.models import SyntheticTask, Verdict, Writing
 from webapp.challengers.prompts import grader_of, training_tasks
-from webapp.deployments.models import champion_of
+from webapp.datasets.gathering import MAX_UNLABELLED_TRACES
+from webapp.deployments.models import Candidate, champion_of
 from webapp.environments.models import settings_of
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.grading import new_embedder
 from webapp.rubrics.judges import judge_for
-from webapp.traces.labelled_tasks import MAX_UNLABELLED_TRACES
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
-    from learning.rewards.learned import Embed
+    from learning.rewards.outcomes import Embed
 
 _SAMPLES, _TRIED_AT_ONCE = 8, 32
 _T = TypeVar("_T")
@@ -49,8 +50,9 @@ def _guarded_questions(project: Project) -> list[str]:
     return sorted({text_of(it) for messages in every for it in messages if it["role"] == "user"})
 
 
-def synthetic_tasks(project: Project, taken: Collection[str]) -> list[Task]:
+def synthetic_tasks(candidate: Candidate, taken: Collection[str]) -> list[Task]:
     """For a run. Held-out traffic has grown since they were written, so they are checked again."""
+    project = candidate.project
     rows = list(project.synthetic_tasks.exclude(verdict=Verdict.REJECTED).order_by("pk"))
     if not settings_of(project).enabled:
         rows = [row for row in rows if not row.tools]
@@ -58,8 +60,28 @@ def synthetic_tasks(project: Project, taken: Collection[str]) -> list[Task]:
         return []
     questions = [row.question for row in rows]
     far = far_from(new_embedder(), questions, _guarded_questions(project), NEAR_GUARDED)
-    tasks = {it.id: it for row, ok in zip(rows, far, strict=True) if ok and (it := row.task)}
-    return [task for name, task in tasks.items() if name not in taken]
+    kept = {row.task_id: row for row, is_far in zip(rows, far, strict=True) if is_far}
+    return [_task(row, candidate) for name, row in kept.items() if name not in taken]
+
+
+def _task(row: SyntheticTask, candidate: Candidate) -> Task:
+    """It has the request settings of the trace that it was written like."""
+    like = row.project.traces.filter(external_id=row.trace_id).first()
+    settings = (
+        next(reversed(like.settings_by_turn().values()), NO_SETTINGS) if like else NO_SETTINGS
+    )
+    rules = candidate.system_prompt
+    return Task(
+        row.task_id,
+        Prompt.of(
+            under_rules([rules], row.messages) if rules else row.messages, row.tools, settings
+        ),
+        Reference.of(row.reference),
+        row.trace_id,
+        # Its reference is a last reply, which only an episode can reach.
+        episode=bool(row.tools),
+        synthetic=True,
+    )
 
 
 def run_writing(job: Writing) -> None:
@@ -81,9 +103,9 @@ def run_writing(job: Writing) -> None:
             policy, [it for it in some for _ in range(_SAMPLES)], sampled=True
         )
         answers, passes = [it.answer for it in attempts if it.answer], dict[str, list[bool]]()
-        for (task, _), grade in zip(answers, grader.grade(answers), strict=True):
+        for answer, grade in zip(answers, grader.grade(answers), strict=True):
             if grade.reward is not None:
-                passes.setdefault(task.id, []).append(
+                passes.setdefault(answer.task.id, []).append(
                     grade.reward >= PASS_MARK and not grade.vetoed
                 )
         for task in some:
@@ -110,7 +132,7 @@ def _write(job: Writing, tasks: list[Task]) -> tuple[list[Task], list[InferenceE
         chosen = _spread(passages, requests, rng)
         results = new_tasks.from_passages(llm, chosen, tasks[-1], job.pk)
     else:
-        if not (failures := [task for task in tasks if task.bad_outputs]):
+        if not (failures := [task for task in tasks if task.reference.bad_replies]):
             raise UserError("No training task has been flagged bad yet: review some first.")
         results = new_tasks.like_failures(llm, _spread(failures, requests, rng), job.pk)
     written = [task for it in results if isinstance(it, list) for task in it]
@@ -152,7 +174,7 @@ def _row(job: Writing, task: Task, solved: float) -> SyntheticTask:
         trace_id=task.trace_id,
         document_name=job.document_name,
         question=task.id,
-        reference=task.reference or "",
+        reference=task.reference.text or "",
         messages=task.prompt.messages,
         tools=task.prompt.tools,
         solved=solved,

@@ -187,6 +187,7 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         adapter=adapter,
         system_prompt=parent.system_prompt,
         decoding=parent.decoding,
+        thinking=adapter.config.get("thinking"),
         selection=parent.selection,
         optimised_for=parent.optimised_for,
         input_price=parent.input_price,

@@ -29,7 +29,8 @@ def _describe(adapter: Adapter) -> dict[str, Any]:
 
 
 def describe_candidate(candidate: Candidate) -> dict[str, Any]:
-    own = ["name", "model", "system_prompt", "decoding", "input_price", "output_price"]
+    own = ["name", "model", "system_prompt", "decoding", "thinking"]
+    own += ["input_price", "output_price"]
     standing = Champion.objects.get(project=candidate.project_id)
     return model_to_dict(candidate, own) | {
         "champion": candidate.pk == standing.candidate_id,

@@ -108,6 +108,8 @@ class Candidate(models.Model):
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
     system_prompt = models.TextField(blank=True)
     decoding = models.JSONField(default=dict)
+    # Sent as enable_thinking where a request does not say. Null sends nothing.
+    thinking = models.BooleanField(null=True)
     # Of a `Selection`, with the rubric version and the moment whose labels it goes by.
     selection = models.JSONField(null=True)
     # Set where it is another candidate with a new prompt or selection.

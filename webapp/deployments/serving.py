@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from learning.errors import UserError
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.selection import Selection
-from learning.types import under_rules
+from learning.types import RequestSettings, under_rules
 from webapp.deployments.models import BuiltinServer, Candidate, Replica
 from webapp.projects.sealing import unseal
 
@@ -81,6 +81,7 @@ class Served(BaseModel):
     decoding: dict[str, Any]
     prices: tuple[float | None, float | None]
     selection: Selection | None = None
+    thinking: bool | None = None
     pk: int = 0
     healthy: list[Target] = []
     down: list[Target] = []
@@ -97,6 +98,7 @@ class Served(BaseModel):
             decoding=candidate.decoding,
             prices=(candidate.input_price, candidate.output_price),
             selection=candidate.method,
+            thinking=candidate.thinking,
             pk=candidate.pk,
         )
         placed = {it.replica_id: it for it in adapter.placements.all()} if adapter else {}
@@ -132,6 +134,11 @@ class Served(BaseModel):
             "model": self.adapter or self.model,
             "messages": messages,
         }
+        if self.thinking is not None:
+            own = RequestSettings.of(request)
+            if own.thinking is None:
+                switches = own.with_thinking(self.thinking).chat_template_kwargs
+                request["chat_template_kwargs"] = switches
         if selection := self.selection_for(asked):
             request = {name: it for name, it in request.items() if name not in _STREAMING}
             request |= {"n": selection.samples, "temperature": selection.temperature}

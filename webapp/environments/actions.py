@@ -12,7 +12,8 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.projects.sealing import seal
 from webapp.traces.lookups import find
-from webapp.traces.models import Verdict
+from webapp.traces.models import Source
+from webapp.traces.verdicts import verdicts_on
 
 _PLAYTHROUGHS_KEPT, _LOOKED_THROUGH = 20, 500
 
@@ -59,10 +60,12 @@ def start_playthrough(*, project: Project, asked: PlayRequest, actor: str) -> Pl
     if trace is None or not uses_tools(trace.conversation):
         raise UserError(f"There is no conversation with tools {asked.trace_id}".strip() + ".")
     turns = [turn for turn in trace.conversation.turns if turn]
-    flagged = trace.labels.filter(verdict=Verdict.BAD, turn__in=turns).values_list(
-        "turn", flat=True
+    choices = (
+        asked.turn,
+        named,
+        verdicts_on(trace, Source.values).first_wrong_turn or None,
+        *turns,
     )
-    choices = (asked.turn, named, min(filter(None, flagged), default=None), *turns)
     if (turn := next((it for it in choices if it is not None), 0)) not in turns:
         raise UserError(f"Message {turn} is not a reply: this conversation's are at {turns}.")
     job = project.playthroughs.create(

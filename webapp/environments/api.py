@@ -6,7 +6,7 @@ from ninja import Router
 
 from learning.environment.settings import EpisodeSettings
 from webapp.environments import actions
-from webapp.environments.models import Playthrough, Survey, Tool, settings_of
+from webapp.environments.models import Playthrough, Survey, Tool, plays_episodes, settings_of
 from webapp.environments.requests import PlayRequest, SurveyRequest, ToolRequest
 from webapp.environments.seen import tools_seen
 from webapp.projects.access import KeyRequest
@@ -30,7 +30,12 @@ def get_environment(request: KeyRequest) -> dict[str, Any]:
         | {"calls": it.calls, "definition": it.definition, "inferred": it.inferred}
         for it in tools_seen(request.auth.project)
     ]
-    return {"settings": settings_of(request.auth.project).model_dump(), "tools": tools}
+    project = request.auth.project
+    return {
+        "settings": settings_of(project).model_dump(),
+        "trains_on": "episodes" if plays_episodes(project) else "next_action",
+        "tools": tools,
+    }
 
 
 @router.put("/environment")

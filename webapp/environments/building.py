@@ -6,10 +6,9 @@ from typing import Any
 from learning.environment.settings import ToolSetting
 from learning.environment.world import Environment
 from learning.rewards.llm import Judge
-from learning.types import Conversation, Task
-from webapp.environments.episode_tasks import MOST_UNLABELLED
+from learning.types import Prompt, Task
 from webapp.environments.models import settings_of
-from webapp.environments.seen import agent_traces
+from webapp.environments.seen import MOST_EPISODE_TRACES, agent_traces
 from webapp.projects.models import Project
 from webapp.projects.sealing import signing_secret, unseal
 from webapp.traces.models import Split, Trace
@@ -27,8 +26,8 @@ def tool_settings(project: Project) -> dict[str, ToolSetting]:
 
 
 def as_lender(trace: Trace) -> Task:
-    name, tools = trace.external_id, trace.tools
-    return Task(name, Conversation([], tools), trace_id=name, recorded=tuple(trace.messages))
+    name = trace.external_id
+    return Task(name, Prompt(trace.conversation, 0), trace_id=name, episode=True)
 
 
 def environment_for(
@@ -39,7 +38,7 @@ def environment_for(
     if lenders is None:
         fix_splits(project)
         training = project.traces.filter(split=Split.TRAIN, split_fixed=True)
-        lenders = [*map(as_lender, agent_traces(training, MOST_UNLABELLED))][::-1]
+        lenders = [*map(as_lender, agent_traces(training, MOST_EPISODE_TRACES))][::-1]
     simulates = settings.user == "simulated" or any(it.mode == "simulated" for it in tools.values())
     return Environment(
         settings,

@@ -16,6 +16,11 @@ _USERS = {
     "recorded": "The recorded messages, in order",
     "simulated": "The judge's model, with the real user's goal",
 }
+_UNITS = {
+    "auto": "The next action, until tools are set up here",
+    "next_action": "The next action at each recorded turn",
+    "episodes": "Whole episodes",
+}
 _BRANCHES = {"flagged": "The first turn, and one flagged bad", "all": "Every recorded turn"}
 
 
@@ -26,12 +31,16 @@ def _tick(label: str) -> forms.BooleanField:
 class SettingsForm(RequestForm):
     request_type = EpisodeSettings
 
+    train_on = forms.ChoiceField(label="Train and gate on", choices=_UNITS.items(), required=False)
     user = forms.ChoiceField(label="The user is played by", choices=_USERS.items())
     branch = forms.ChoiceField(label="Episodes start at", choices=_BRANCHES.items())
     max_turns = forms.IntegerField(label="Most turns in a row")
     max_tokens = forms.IntegerField(label="Most sampled tokens")
     max_seconds = forms.IntegerField(label="Most seconds")
     enabled = _tick("Train and gate on conversations with tools")
+
+    def values(self, typed: dict[str, Any]) -> dict[str, Any]:
+        return typed | {"train_on": typed["train_on"] or "auto"}
 
 
 class ToolForm(RequestForm):
@@ -60,7 +69,7 @@ class PlayForm(RequestForm):
     turn = forms.IntegerField(
         label="From message", required=False, help_text="Empty: the first flagged, or the first."
     )
-    candidate = forms.ChoiceField(label="Trajectory by", required=False)
+    candidate = forms.ChoiceField(label="Played by", required=False)
 
     def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
         super().__init__(*data, **options)

@@ -9,6 +9,8 @@ from webapp.projects.models import Project
 class Setup(models.Model):
     project = models.OneToOneField(Project, models.CASCADE)
     stored_settings = models.JSONField(default=dict)
+    # True for a project from before there was training on the next action.
+    episodes_by_default = models.BooleanField(default=False)
 
 
 class Tool(models.Model):
@@ -53,6 +55,16 @@ class Playthrough(Job):
 def settings_of(project: Project) -> EpisodeSettings:
     stored = Setup.objects.filter(project=project).values_list("stored_settings", flat=True)
     return EpisodeSettings.model_validate(stored.first() or {})
+
+
+def plays_episodes(project: Project) -> bool:
+    """Say whether conversations with tools are episodes, and not tasks for the next action."""
+    settings = settings_of(project)
+    if settings.train_on != "auto":
+        return settings.train_on == "episodes"
+    has_a_user_or_limits = settings != EpisodeSettings(enabled=settings.enabled)
+    is_older = Setup.objects.filter(project=project, episodes_by_default=True).exists()
+    return is_older or has_a_user_or_limits or project.tools.exists()
 
 
 def read_only_tools(project: Project) -> set[str]:

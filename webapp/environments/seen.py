@@ -14,6 +14,8 @@ from webapp.projects.models import Project
 from webapp.traces.models import Trace
 
 RECENT, _MOST_TOOLS = 500, 200
+MOST_EPISODE_TRACES = 2000
+"""The latest traces that are played as episodes or lend recordings, beside the labelled ones."""
 
 
 @dataclass(frozen=True)

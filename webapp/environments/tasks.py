@@ -1,4 +1,4 @@
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from learning.environment import fidelity
@@ -8,16 +8,17 @@ from learning.errors import UserError
 from learning.formats.json_values import storable
 from webapp.celery import app
 from webapp.challengers.attempts import Examiner
+from webapp.datasets.gathering import episode_rules
+from webapp.datasets.reading import TraceReader
 from webapp.environments.building import as_lender, environment_for
-from webapp.environments.episode_tasks import EpisodeMaker
 from webapp.environments.models import Playthrough, Survey
 from webapp.environments.seen import RECENT, agent_traces
 from webapp.projects.jobs import State
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.models import current_rubric
-from webapp.traces.labelled_tasks import bare_tasks, by_standing
 from webapp.traces.models import Split
+from webapp.traces.verdicts import verdicts_on
 
 
 def _survey(job: Survey) -> None:
@@ -41,17 +42,16 @@ def _survey(job: Survey) -> None:
 def _play(job: Playthrough) -> None:
     project = job.project
     trace = project.traces.filter(external_id=job.trace_id).first()
-    if trace is None or job.turn not in (bare := dict(bare_tasks(trace))):
+    if trace is None or not job.turn or job.turn not in trace.conversation.turns:
         raise UserError("The conversation has been deleted, or has changed.")
-    sources = project.preferences.training_sources
-    labels = sorted(trace.labels.filter(source__in=sources, evidence=False), key=by_standing)
-    task = EpisodeMaker(project, trace.split, True).task_at(trace, bare[job.turn], job.turn, labels)
+    verdicts = verdicts_on(trace, project.preferences.training_sources)
+    source = TraceReader(project).read(trace, verdicts)
+    task = episode_rules(project, branches=True).task_at(source, job.turn)
     examiner = Examiner(project)
     if job.candidate:
         [episode], _ = examiner.play(job.candidate, [task])
     else:
         examiner.environment.play(recorded_agent, [episode := Episode(task)])
-    played = episode.played
     findings: dict[str, Any] = {
         "prompt": task.prompt.messages,
         "messages": [it | {"source": episode.sources.get(n)} for n, it in enumerate(episode.added)],
@@ -62,8 +62,8 @@ def _play(job: Playthrough) -> None:
     if not episode.failure:
         rubric = current_rubric(project).rubric
         # With no training tasks the learned term stands back, and is not fitted for one episode.
-        grader = grader_for(project, rubric, rubric.terms, [])
-        [grade] = grader.grade([(replace(task, played=played), played.reply)], ranked=False)
+        grader = build_grader(project, rubric, fitted_on=[])
+        [grade] = grader.grade([episode.answer], ranked=False)
         findings["scores"] = [{"term": name, **asdict(it)} for name, it in grade.scores.items()]
         findings["reward"] = grade.reward
     job.end(State.DONE, findings=storable(findings, set()))

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from dataclasses import replace
 from itertools import islice
 
 from django.db import transaction
@@ -11,15 +12,15 @@ from learning.formats.json_values import storable_text
 from learning.formats.native import LabelRecord
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm
-from learning.types import Conversation, Task, digest
+from learning.types import Answer, Prompt, Reply, Task, digest
+from webapp.datasets.gathering import Gathering, gather
 from webapp.evals.actions import unseen
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
 from webapp.projects.jobs import State
 from webapp.rubrics.assessing import Verdict, answers_in, grade_turns, verdict_on
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader
 from webapp.traces.filters import TraceFilter
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.labels import add_label, withdraw_label
 from webapp.traces.models import Split, Trace
 from webapp.traces.search import among, matching
@@ -55,11 +56,12 @@ def _grader(rule: Rule) -> Grader:
     fitted_at, fitted = _graders.get(rule.pk, (0.0, None))
     if learned and (fitted is None or time.monotonic() - fitted_at > _REFIT_SECONDS):
         sources = set(project.preferences.training_sources) - {"judge"}
-        fitted = grader_for(project, rubric, learned, tasks_of(project, Split.TRAIN, sources).tasks)
+        tasks = gather(project, Split.TRAIN, Gathering(sources=sources, branches=True)).tasks
+        fitted = build_grader(project, rubric, terms=learned, fitted_on=tasks)
         _graders[rule.pk] = (time.monotonic(), fitted)
-    grader = grader_for(project, rubric, [it for it in rubric.terms if it not in learned], [])
+    grader = build_grader(project, rubric, fitted_on=[])
     reward_model = fitted.reward_model if learned and fitted else None
-    return Grader(rubric, grader.judge, reward_model, grader.secret)
+    return replace(grader, reward_model=reward_model)
 
 
 def _score(rule: Rule, pks: list[int]) -> None:
@@ -91,8 +93,8 @@ def _score(rule: Rule, pks: list[int]) -> None:
 
 def _is_up(grader: Grader) -> bool:
     """If it is, the fault lies with the traces, which must not hold up those behind them."""
-    task = Task("", Conversation([{"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}]))
-    return not grader.grade([(task, "Hello.")], ranked=False)[0].overall.may_pass
+    task = Task("", Prompt.of([{"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}]))
+    return not grader.grade([Answer(task, Reply("Hello."))], ranked=False)[0].overall.may_pass
 
 
 @transaction.atomic

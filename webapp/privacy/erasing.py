@@ -14,6 +14,7 @@ from learning.formats.entries import Raw
 from learning.formats.json_values import dump_json
 from learning.formats.otlp import raw_as_json
 from webapp.challengers.models import learnt_by_prompt
+from webapp.datasets.guarding import task_ids_in
 from webapp.gateway.recorder import store_spooled
 from webapp.privacy import copies
 from webapp.privacy.models import Erasure
@@ -22,12 +23,13 @@ from webapp.projects.jobs import ACTIVE, State
 from webapp.projects.models import Project
 from webapp.releases.models import OfflineJob
 from webapp.traces.drafts import delete_traces
-from webapp.traces.labelled_tasks import task_ids_in
 from webapp.traces.lookups import names_of
 from webapp.traces.models import Label, Trace
 from webapp.traces.records import record_of
+from webapp.training.models import Run
 
 _AT_ONCE = 200
+_TASK_ID = re.compile(r'"([0-9a-f]{32})"')
 
 
 def sessions_of(project: Project, ids: Collection[str]) -> set[str]:
@@ -95,13 +97,20 @@ def _note_adapters(job: Erasure, theirs: set[str], learnt: dict[str, set[str]]) 
 def _note_training(job: Erasure, tasks: set[str], learnt: dict[str, set[str]]) -> None:
     _note_adapters(job, tasks, learnt)
     for run in job.project.runs.filter(state__in=ACTIVE):
-        file = run.folder / "material.json"
-        material = file.read_text("utf-8") if file.exists() else None
-        if run.state == State.RUNNING if material is None else any(it in material for it in tasks):
+        if _may_hold(run, tasks):
             run.cancel()
             audit(job.project, job.author, "run.cancel", run=run.number)
             shutil.rmtree(run.folder, ignore_errors=True)
             job.cancelled_run = run.number
+
+
+def _may_hold(run: Run, tasks: set[str]) -> bool:
+    # The second is where a run that an older release paused has its tasks.
+    for file in (run.datasets_file, run.folder / "material.json"):
+        if file.exists():
+            with file.open(encoding="utf-8") as lines:
+                return any(not tasks.isdisjoint(_TASK_ID.findall(line)) for line in lines)
+    return run.state == State.RUNNING
 
 
 @transaction.atomic
@@ -177,7 +186,7 @@ def _forget_in_filters(project: Project, names: set[str]) -> None:
         named = (it for it in ("q", "user", "session") if wanted.get(it) in names)
         return wanted | dict.fromkeys(named, copies.DELETED)
 
-    for rows in (project.bulk_jobs, project.queues, project.rules):
+    for rows in (project.bulk_jobs, project.queues, project.rules, project.runs, project.forecasts):
         for pk, wanted in list(rows.values_list("pk", "filter")):
             if without(wanted) != wanted:
                 rows.filter(pk=pk).update(filter=without(wanted))

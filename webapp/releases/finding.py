@@ -4,6 +4,8 @@ from typing import Any
 from django.db.models import TextChoices
 
 MIN_TASKS = 20
+MIN_UNITS = 20
+"""A unit is a conversation, or a group of them."""
 
 
 class Status(TextChoices):

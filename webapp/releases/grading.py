@@ -4,14 +4,14 @@ from statistics import fmean
 
 from learning.errors import UserError
 from learning.rewards.rubric import PASS_MARK
-from learning.rewards.score import Answer
 from learning.rewards.terms import Term
+from learning.types import Answer
 from webapp.projects.jobs import State
 from webapp.releases import units
 from webapp.releases.evidence import Evidence
 from webapp.releases.models import Grading, Release, Unit
 from webapp.rubrics.assessing import answers_in
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Call
 
 _AT_ONCE, _CALLS_A_UNIT = 50, 3
@@ -31,7 +31,7 @@ def grade(job: Grading) -> None:
     vetoes = units.live_vetoes(release)
     audits = audits_for(release) if release.rule.live_metric == "audit" else []
     terms = list({term.name: term for term in (*vetoes, *audits)}.values())
-    grader = grader_for(release.project, release.rubric_version.rubric, terms, [])
+    grader = build_grader(release.project, release.rubric_version.rubric, terms=terms, fitted_on=[])
     while experiment.active and (due := list(units.to_grade(experiment)[:_AT_ONCE])):
         calls = units.calls_by_unit(experiment, due, units.graded_period(release))
         chosen = {key: _spread(own) for key, own in calls.items()}

@@ -1,5 +1,6 @@
 """Which held-out tasks judge a challenger."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_low
@@ -7,16 +8,15 @@ from statistics import median_low
 from django.db import transaction
 from django.db.models import F, Q
 
-from learning.environment.replay import whole_conversation
-from learning.types import Conversation, Task, digest
+from learning.datasets.task_ids import opening_of, prompt_ids
+from learning.types import Task, digest
 from webapp.challengers.models import learnt_by_prompt
+from webapp.datasets.gathering import Gathering, gather
 from webapp.deployments.models import Candidate
-from webapp.environments.episode_tasks import all_tasks
 from webapp.environments.models import settings_of
 from webapp.projects.models import Project
 from webapp.releases.models import TaskUse
 from webapp.review.models import fair_draws
-from webapp.traces.labelled_tasks import bare_tasks, opening_of
 from webapp.traces.models import Source, Split
 
 WORN = 5
@@ -31,12 +31,16 @@ class HeldOut:
     """The ids of those that were labelled by chance."""
     sample: list[Task]
     """Chosen without regard to labels."""
+    failed: list[Task]
+    """From conversations or turns that were flagged bad, with no right answer to compare with."""
     sources: dict[str, int]
     uses: dict[str, int]
 
     @property
     def tasks(self) -> list[Task]:
-        return list({task.id: task for task in (*self.referenced, *self.sample)}.values())
+        return list(
+            {task.id: task for task in (*self.referenced, *self.sample, *self.failed)}.values()
+        )
 
     @property
     def usual_uses(self) -> int:
@@ -44,36 +48,60 @@ class HeldOut:
 
 
 def choose(
-    project: Project, candidates: Sequence[Candidate], salt: str, with_sample: bool
+    project: Project,
+    candidates: Sequence[Candidate],
+    salt: str,
+    with_sample: bool,
+    with_failures: bool = False,
 ) -> HeldOut:
     # A judge's labels are no evidence: the same judge may have been the reward.
     sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
-    found = all_tasks(project, Split.HELD_OUT, sources)
+    found = gather(project, Split.HELD_OUT, Gathering(sources=sources))
     # A prompt can have trained under one group before it came again under a held-out one.
     lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
     trained = {opening_of(task) for it in lineage for task in it.task_ids}
     trained |= {opening_of(task) for it in candidates for task in learnt_by_prompt(it)}
     uses = dict(project.task_uses.values_list("task_id", "count"))
-    # Episodes that open alike are not independent, so one stands for them all.
+    # Tasks that open alike are not independent, so one stands for them all.
     with_user = settings_of(project).user != "none"
     # A played user goes on from "Hi" to the question, so that is part of the opening.
     distinct = {
-        (opening_of(it.id), with_user and Conversation(whole_conversation(it)).opening): it
-        for it in sorted(found.tasks, key=lambda it: it.has_reference)
+        (opening_of(it.id), it.episode and with_user and it.prompt.conversation.opening): it
+        for it in sorted(found.tasks, key=_label_strength)
     }
     unseen = [task for task in distinct.values() if opening_of(task.id) not in trained]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
 
     def freshest(tasks: list[Task]) -> list[Task]:
         fresh = [task for task in tasks if uses.get(task.id, 0) < WORN]
-        return (fresh if len(fresh) >= _ENOUGH_FRESH else tasks)[:_MOST]
+        return _some_of_each_unit(fresh if len(fresh) >= _ENOUGH_FRESH else tasks)[:_MOST]
 
-    referenced = [task for task in unseen if task.has_reference]
+    referenced = [task for task in unseen if task.reference.knows_the_answer]
     drawn = _drawn(project, sources, referenced)
     at_random = freshest([task for task in referenced if task.id in drawn])
     picked = freshest([task for task in referenced if task.id not in drawn])
     sample = freshest(unseen) if with_sample else []
-    return HeldOut([*at_random, *picked], drawn, sample, found.sources, uses)
+    failed = freshest([task for task in unseen if with_failures and _only_failed(task)])
+    return HeldOut([*at_random, *picked], drawn, sample, failed, found.counts.sources, uses)
+
+
+def _only_failed(task: Task) -> bool:
+    reference = task.reference
+    return bool(reference.failed or reference.bad_replies) and not reference.knows_the_answer
+
+
+def _label_strength(task: Task) -> tuple[bool, bool]:
+    return task.reference.knows_the_answer, _only_failed(task)
+
+
+def _some_of_each_unit(tasks: list[Task]) -> list[Task]:
+    """Units are what the evidence grows with, so each gives a task before any gives another."""
+    taken = Counter[str]()
+    rounds = {}
+    for task in tasks:
+        rounds[task.id] = taken[task.unit]
+        taken[task.unit] += 1
+    return sorted(tasks, key=lambda task: rounds[task.id])
 
 
 def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set[str]:
@@ -84,7 +112,7 @@ def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set
     for trace in project.traces.filter(
         split=Split.HELD_OUT, pk__in=labels.values("trace")
     ).iterator():
-        ids.update(task.id for _, task in bare_tasks(trace))
+        ids.update(prompt_ids(trace.messages).values())
         ids.add(f"trace {trace.external_id}")
     return {task.id for task in tasks if ids.intersection([task.id, f"trace {task.trace_id}"])}
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
@@ -11,10 +11,10 @@ from django.db import transaction
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm
 from learning.stats.passes import rate
-from learning.types import Task
+from learning.types import Answer, Task
 from webapp.challengers.attempts import MOST_FAILURES, Attempt, Examiner
 from webapp.deployments.models import Candidate, champion_of
 from webapp.deployments.serving import Served
@@ -24,7 +24,8 @@ from webapp.releases import held_out
 from webapp.releases.boards import BoardRequest
 from webapp.releases.finding import MIN_TASKS
 from webapp.releases.models import Board
-from webapp.rubrics.grading import grader_as_in_training
+from webapp.releases.paired import is_own_reference
+from webapp.rubrics.grading import build_grader
 
 _TIMED, _SECONDS_A_DAY = 7, 86_400
 
@@ -36,7 +37,7 @@ def fill(board: Board) -> None:
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
     kinds = {"drawn references": drawn, "picked references": chosen.referenced}
     basis = next((name for name, it in kinds.items() if len(it) >= MIN_TASKS), "the rubric")
-    grader = grader_as_in_training(project, rubric, rubric.terms)
+    grader = build_grader(project, rubric)
     tasks = [*(kinds.get(basis) or filter(grader.can_reward, chosen.sample))][: asked.tasks]
     if len(tasks) < MIN_TASKS:
         raise UserError(
@@ -77,17 +78,34 @@ def _measure(
     sampled = examiner.attempts(candidate, repeated, sampled=True)
     passes = _passes(repeated, sampled, _scores(grader, _answers(sampled), referenced))
     names = candidate.known_as if candidate == champion_of(candidate.project) else {candidate.name}
-    own = (not it.corrected and it.reference_model in names for it in tasks)
+    own = (is_own_reference(task, names) for task in tasks)
+    values = {
+        answer.task.id: [score.value]
+        for answer, score in zip(answers, by_rubric, strict=True)
+        if score.value is not None
+    }
     return row | {
-        "accuracy": rate([*map(fmean, greedy)]),
+        "accuracy": _rate(tasks, greedy, fmean),
         "own_references": sum(own) if referenced else 0,
         "judge_calls": _judge_calls(candidate),
-        "rubric": rate([it.value for it in by_rubric if it.value is not None]),
-        "pass_1": rate([*map(fmean, passes)]),
-        "pass_k": rate([*map(any, passes)]),
+        "rubric": _rate(tasks, values, fmean),
+        "pass_1": _rate(tasks, passes, fmean),
+        "pass_k": _rate(tasks, passes, any),
         "dropped": sum(bool(it.dropped) for it in attempts),
         "latency_ms": round(1000 * median(waits)),
     }
+
+
+def _rate(
+    tasks: Sequence[Task], results: Mapping[str, Sequence[float]], summary: Callable[..., float]
+) -> dict[str, object] | None:
+    """Summarise each task's results, and then count each conversation or group once."""
+    units = defaultdict[str, list[float]](list)
+    for task in tasks:
+        if task.id in results:
+            units[task.unit].append(summary(results[task.id]))
+    found = rate([fmean(own) for own in units.values()])
+    return found and found | {"tasks": len(results), "units": len(units)}
 
 
 def _timed(
@@ -109,18 +127,18 @@ def _scores(grader: Grader, answers: list[Answer], referenced: bool) -> list[Sco
 
 def _passes(
     tasks: Sequence[Task], attempts: Sequence[Attempt], scores: list[Score]
-) -> list[list[bool]]:
+) -> dict[str, list[bool]]:
     """By task. The candidate's failure is a miss; a judge's or the environment's is left out."""
     answers, found = _answers(attempts), defaultdict(list)
     if len(errors := [it.error for it in scores if it.error]) > MOST_FAILURES * len(scores):
         raise UserError(f"{len(errors)} of {len(scores)} replies could not be scored. {errors[0]}")
-    for (task, _), score in zip(answers, scores, strict=True):
+    for answer, score in zip(answers, scores, strict=True):
         if score.value is not None:
-            found[task.id].append(score.value >= PASS_MARK)
+            found[answer.task.id].append(score.value >= PASS_MARK)
     for task, attempt in zip(tasks, attempts, strict=True):
         if attempt.error:
             found[task.id].append(False)
-    return [*found.values()]
+    return dict(found)
 
 
 def _judge_calls(candidate: Candidate) -> int:

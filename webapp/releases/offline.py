@@ -5,19 +5,31 @@ from statistics import fmean
 from typing import Any
 
 from learning.errors import UserError
-from learning.rewards.reference import score_reference
 from learning.rewards.rubric import PASS_MARK
-from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
-from learning.types import Conversation, Task
+from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTerm, Term
+from learning.types import Answer, Reply
 from webapp.challengers.attempts import MOST_FAILURES
 from webapp.deployments.reconciler import prepare
 from webapp.projects.preferences import ReleaseRule
 from webapp.releases import held_out
-from webapp.releases.finding import MIN_TASKS, Finding, Status, in_points
+from webapp.releases.finding import MIN_TASKS, MIN_UNITS, Finding, Status, in_points
 from webapp.releases.grading import audits_for
 from webapp.releases.models import Release
 from webapp.releases.paired import SHOWN, Case, Pair, Scores, answer, figures
-from webapp.rubrics.grading import grader_as_in_training
+from webapp.releases.pins import task_of
+from webapp.releases.soundness import check_challenger_is_readable, check_champion_passes_its_own
+from webapp.rubrics.grading import build_grader
+from webapp.rubrics.judges import has_own_judge
+
+FAILURES = "failed conversations"
+_AVOIDS_THE_FAILURE = JudgeTerm(
+    name="Avoids the failure",
+    role="audit",
+    criterion=(
+        "The reply is a right next step under the assistant's instructions, and makes none of the "
+        "mistakes that the failed attempt, the bad replies or the reviewers' notes show."
+    ),
+)
 
 
 def compare(release: Release) -> Finding:
@@ -28,7 +40,14 @@ def compare(release: Release) -> Finding:
     if failed := _failed_pins(release):
         reason = f"The challenger fails {len(failed)} of the {project.pins.count()} pinned cases."
         return Finding(Status.REJECTED, reason, {"failed_pins": _shown(failed)})
-    chosen = held_out.choose(project, [release.challenger], release.salt, with_sample=bool(audits))
+    failure_terms = _terms_for_failures(release, audits)
+    chosen = held_out.choose(
+        project,
+        [release.challenger],
+        release.salt,
+        with_sample=bool(audits),
+        with_failures=bool(failure_terms),
+    )
     if len(tasks := chosen.tasks) < MIN_TASKS:
         reason = (
             f"Only {len(tasks)} held-out tasks can be scored, and the gate needs {MIN_TASKS}: "
@@ -41,7 +60,7 @@ def compare(release: Release) -> Finding:
     terms = [
         it for it in rubric.terms if it in vetoes or not isinstance(it, LearnedTerm | RankTerm)
     ]
-    scores = Scores(grader_as_in_training(project, rubric, terms))
+    scores = Scores(build_grader(project, rubric, terms=terms))
     every = answer(tasks, release.champion, release.challenger)
     cases, dropped = [it for it in every if not it.dropped], [it for it in every if it.dropped]
     if len(cases) < MIN_TASKS:
@@ -50,7 +69,13 @@ def compare(release: Release) -> Finding:
             f"{MIN_TASKS}: make the tools live or simulated. {dropped[0].dropped}"
         )
         return Finding(Status.INCONCLUSIVE, reason, {})
-    measures = _measures(release, scores, chosen, audits, {case.task.id: case for case in cases})
+    check_challenger_is_readable(release.challenger, cases)
+    by_id = {case.task.id: case for case in cases}
+    referenced = [by_id[task.id] for task in chosen.referenced if task.id in by_id]
+    check_champion_passes_its_own(
+        release.champion, scores.pairs([rubric.reference_term], referenced)
+    )
+    measures = _measures(release, scores, chosen, audits, failure_terms, by_id)
     held_out.count_use(project=project, tasks=tasks)
     evidence = {
         "measures": measures,
@@ -82,8 +107,22 @@ def compare(release: Release) -> Finding:
     return Finding(status, reason, evidence)
 
 
+def _terms_for_failures(release: Release, audits: list[Term]) -> list[Term]:
+    """A failure has no reference, so only a judge that was not trained on can show a gain on it."""
+    if judges := [term for term in audits if isinstance(term, JudgeTerm)]:
+        return [*judges]
+    return [_AVOIDS_THE_FAILURE] if has_own_judge(release.project) else []
+
+
 def _about_episodes(cases: Sequence[Case], dropped: Sequence[Case]) -> dict[str, Any] | None:
-    both = [(old, new) for old, new in (case.played for case in cases) if old and new]
+    both = [
+        (case.champion.trajectory, case.challenger.trajectory)
+        for case in cases
+        if case.champion
+        and case.champion.trajectory
+        and case.challenger
+        and case.challenger.trajectory
+    ]
     if not (both or dropped):
         return None
     turns = [fmean(pair[side].turns for pair in both) if both else None for side in (0, 1)]
@@ -96,19 +135,15 @@ def _shown(cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 def _failed_pins(release: Release) -> list[Case]:
     pins = list(release.project.pins.all())
-    tasks = [
-        Task(
-            it.task_id,
-            Conversation(it.messages, it.tools),
-            reference=it.expected,
-            trace_id=it.trace_id,
-        )
-        for it in pins
-    ]
+    cases = answer([task_of(pin) for pin in pins], release.champion, release.challenger)
+    grader = build_grader(release.project, release.rubric_version.rubric, terms=[])
     failed = []
-    for pin, case in zip(pins, answer(tasks, release.champion, release.challenger), strict=True):
+    for pin, case in zip(pins, cases, strict=True):
         term = ReferenceTerm.model_validate({"name": "Pin", "match": pin.match})
-        if (score_reference(term, pin.expected, case.challenger or "").value or 0) < PASS_MARK:
+        [score] = grader.score(term, [case.challenger or Answer(case.task, Reply())])
+        if score.error:
+            raise UserError(f"A pinned case could not be scored. {score.error}")
+        if (score.value or 0) < PASS_MARK:
             failed.append(case)
     return failed
 
@@ -118,35 +153,44 @@ def _measures(
     scores: Scores,
     chosen: held_out.HeldOut,
     audits: list[Term],
+    failure_terms: list[Term],
     cases: dict[str, Case],
 ) -> list[dict[str, Any]]:
     """Each says whether a gain may be read from it, and whether its tasks were drawn at random."""
     reference: list[Term] = [release.rubric_version.rubric.reference_term]
-    drawn = [it for it in chosen.referenced if it.id in chosen.drawn and it.id in cases]
-    enough = len(drawn) >= MIN_TASKS
+    drawn = [task for task in chosen.referenced if task.id in chosen.drawn and task.id in cases]
+    enough = len({task.unit for task in drawn}) >= MIN_UNITS
     picked = [task for task in chosen.referenced if not (enough and task.id in chosen.drawn)]
-    found = []
-    for name, used, tasks, at_random in (
+    measures = []
+    for name, terms, tasks, at_random in (
         ("held-out references", reference, drawn if enough else picked, enough),
         ("audit terms", audits, chosen.sample, True),
+        (FAILURES, failure_terms, chosen.failed, False),
         ("picked references", reference, picked if enough else [], False),
     ):
-        if not (tasks := [task for task in tasks if task.id in cases]):
+        own = [cases[task.id] for task in tasks if task.id in cases]
+        errors = scores.failures(terms, own)
+        if errors > MOST_FAILURES * len(own):
+            raise UserError(
+                f"Only {len(own) - errors} of {len(own)} held-out tasks could be scored."
+            )
+        if not (pairs := scores.pairs(terms, own)):
             continue
-        pairs = scores.pairs(used, [cases[task.id] for task in tasks])
-        if len(pairs) < (1 - MOST_FAILURES) * len(tasks):
-            raise UserError(f"Only {len(pairs)} of {len(tasks)} held-out tasks could be scored.")
-        names = release.champion.known_as if used is reference else None
-        about = {"name": name, "at_random": at_random, "decides": name != "picked references"}
-        about |= {"errors": len(tasks) - len(pairs), "sources": chosen.sources if names else {}}
-        worse = _shown([case for case, old, new in pairs if new < old])
-        found.append(
-            figures(pairs, names) | about | _slices(release, pairs, names) | {"regressions": worse}
-        )
-    return found
+        names = release.champion.known_as if terms is reference else set()
+        worse = [pair.case for pair in pairs if pair.challenger < pair.champion]
+        about = {
+            "name": name,
+            "at_random": at_random,
+            "decides": name != "picked references",
+            "errors": errors,
+            "sources": chosen.sources if names else {},
+            "regressions": _shown(worse),
+        }
+        measures.append(figures(pairs, names) | about | _slices(release, pairs, names))
+    return measures
 
 
-def _slices(release: Release, pairs: list[Pair], names: set[str] | None) -> dict[str, Any]:
+def _slices(release: Release, pairs: list[Pair], names: set[str]) -> dict[str, Any]:
     right = {case.task.id for case, old, _ in pairs if old >= PASS_MARK}
     tasks = [case.task for case, _, _ in pairs]
     kinds = {
@@ -164,23 +208,37 @@ def _slices(release: Release, pairs: list[Pair], names: set[str] | None) -> dict
 
 
 def _decide(measures: list[dict[str, Any]], rule: ReleaseRule) -> tuple[Status, str]:
-    """Any measure can reject. A gain is read from the first that has enough tasks."""
+    """Any measure can reject.
+
+    A gain is read from the first measure that has enough units, or from the failed conversations.
+    """
 
     def reason(verdict: str, measure: dict[str, Any]) -> str:
+        tasks = f"{measure['tasks']} tasks"
+        if measure["units"] < measure["tasks"]:
+            tasks += f" from {measure['units']} conversations or groups"
         how = (
             "drawn at random"
             if measure["at_random"]
             else "that were picked, and so estimate no gain"
         )
         interval = in_points(*measure["interval"])
-        return f"{verdict} by {measure['name']}, on {measure['tasks']} tasks {how} ({interval})."
+        return f"{verdict} by {measure['name']}, on {tasks} {how} ({interval})."
 
-    deciding = [measure for measure in measures if measure["decides"]]
     for measure in measures:
         if measure["interval"][1] < -rule.live_margin:
             return Status.REJECTED, reason("The challenger is worse", measure)
-    main = next((it for it in deciding if it["tasks"] >= MIN_TASKS), deciding[-1])
-    if main["interval"][0] > 0:
-        return Status.LIVE, reason("The challenger does better", main)
+    deciding = [measure for measure in measures if measure["decides"]]
+    large = [measure for measure in deciding if measure["units"] >= MIN_UNITS]
+    if not large:
+        units = max((measure["units"] for measure in deciding), default=0)
+        return Status.INCONCLUSIVE, (
+            f"The held-out tasks that can be scored come from only {units} conversations or "
+            f"groups, and the gate needs {MIN_UNITS}, since tasks of one are not independent: "
+            "review more conversations."
+        )
+    for measure in large:
+        if (measure is large[0] or measure["name"] == FAILURES) and measure["interval"][0] > 0:
+            return Status.LIVE, reason("The challenger does better", measure)
     status = Status.INCONCLUSIVE if rule.offline_gain else Status.LIVE
-    return status, reason("No clear gain shows", main)
+    return status, reason("No clear gain shows", large[0])

@@ -1,67 +1,67 @@
 """Both candidates' replies to the same tasks, and the figures that compare them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.shortening import transcript
 from learning.rewards.terms import LearnedTerm, Term
 from learning.stats.paired import paired_interval
-from learning.types import Task, Trajectory
+from learning.types import Answer, Reply, Task
 from webapp.challengers.attempts import Examiner
 from webapp.deployments.models import Candidate
 
-SHOWN, _RESULT_SHOWN = 20, 200
+SHOWN = 20
+_RESULT_SHOWN = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """None is a call that failed."""
+    """A side has no answer where its call failed."""
 
     task: Task
-    champion: str | None
-    challenger: str | None
-    played: tuple[Trajectory | None, Trajectory | None] = (None, None)
+    champion: Answer | None
+    challenger: Answer | None
     dropped: str = ""
     """Why the environment could not finish one of the two episodes."""
-
-    def answer_of(self, side: int) -> Answer:
-        reply = (self.champion, self.challenger)[side]
-        return replace(self.task, played=self.played[side]), reply or ""
-
-    def _said(self, side: int) -> str | None:
-        reply, played = (self.champion, self.challenger)[side], self.played[side]
-        said = transcript(played, _RESULT_SHOWN) if played else reply
-        return said and storable_text(said)
 
     def shown(self) -> dict[str, Any]:
         return {
             "trace_id": self.task.trace_id,
-            "turn": len(self.task.prompt.messages),
-            "query": self.task.query[-500:],
-            "reference": self.task.reference,
-            "champion": self._said(0),
-            "challenger": self._said(1),
+            "turn": self.task.prompt.turn,
+            "query": self.task.prompt.query[-500:],
+            "reference": self.task.reference.text,
+            "champion": self.champion and _shown(self.champion),
+            "challenger": self.challenger and _shown(self.challenger),
         }
 
 
-Pair = tuple[Case, float, float]
-"""With the champion's score and the challenger's."""
+def _shown(answer: Answer) -> str:
+    trajectory = answer.trajectory
+    return storable_text(transcript(trajectory, _RESULT_SHOWN) if trajectory else answer.reply.text)
+
+
+class Pair(NamedTuple):
+    """A case with each side's score."""
+
+    case: Case
+    champion: float
+    challenger: float
 
 
 def answer(tasks: Sequence[Task], champion: Candidate, challenger: Candidate) -> list[Case]:
-    examiner, cases = Examiner(champion.project), []
-    sides = [examiner.attempts(it, tasks) for it in (champion, challenger)]
-    for task, old, new in zip(tasks, *sides, strict=True):
-        (before, was), (after, now) = (it.answer or (task, None) for it in (old, new))
-        played = (before.played, after.played)
-        cases.append(Case(task, was, now, played, old.dropped or new.dropped))
-    return cases
+    examiner = Examiner(champion.project)
+    sides = [examiner.attempts(candidate, tasks) for candidate in (champion, challenger)]
+    return [
+        Case(task, old.answer, new.answer, old.dropped or new.dropped)
+        for task, old, new in zip(tasks, *sides, strict=True)
+    ]
 
 
 class Scores:
@@ -76,20 +76,40 @@ class Scores:
             term = term.model_copy(update={"only_without_reference": False})
         name = term.model_dump_json()
         new = [case for case in cases if (name, case) not in self._known]
-        before = self._grader.score(term, [it.answer_of(0) for it in new])
-        after = self._grader.score(term, [it.answer_of(1) for it in new])
-        self._known |= {(name, it): (a, b) for it, a, b in zip(new, before, after, strict=True)}
+        champions = [case.champion or Answer(case.task, Reply()) for case in new]
+        challengers = [case.challenger or Answer(case.task, Reply()) for case in new]
+        scores = zip(
+            self._grader.score(term, champions), self._grader.score(term, challengers), strict=True
+        )
+        self._known.update(zip([(name, case) for case in new], scores, strict=True))
         return [self._known[name, case] for case in cases]
 
     def pairs(self, terms: Sequence[Term], cases: Sequence[Case]) -> list[Pair]:
-        """By the terms' weighted mean. A failed judge drops a task; a failed challenger gets 0."""
-        weights, found = [term.weight for term in terms], []
+        """Score by the terms' weighted mean.
+
+        A failed judge drops a task, and a failed challenger gets 0. A term that cannot read one of
+        the two replies, as a check on text cannot read a tool call, stands back for that task.
+        """
+        pairs = []
         for case, *scores in zip(cases, *(self.of(term, cases) for term in terms), strict=True):
-            old, new = ([it[side].value for it in scores] for side in (0, 1))
-            if case.champion is not None and None not in (*old, *new):
-                answered = case.challenger is not None
-                found.append((case, fmean(old, weights), answered * fmean(new, weights)))
-        return found
+            failed = any(old.error or new.error for old, new in scores)
+            known = [
+                (old.value, new.value, term.weight)
+                for term, (old, new) in zip(terms, scores, strict=True)
+                if old.value is not None and new.value is not None
+            ]
+            if case.champion and known and not failed:
+                old, new, weights = zip(*known, strict=True)
+                challenger = fmean(new, weights) if case.challenger else 0.0
+                pairs.append(Pair(case, fmean(old, weights), challenger))
+        return pairs
+
+    def failures(self, terms: Sequence[Term], cases: Sequence[Case]) -> int:
+        """Count the cases on which the champion's call or a term's scoring failed."""
+        return sum(
+            not case.champion or any(old.error or new.error for old, new in scores)
+            for case, *scores in zip(cases, *(self.of(term, cases) for term in terms), strict=True)
+        )
 
     def newly_tripped(self, term: Term, cases: Sequence[Case]) -> list[Case]:
         scores = self.of(term, cases)
@@ -104,20 +124,35 @@ class Scores:
         ]
 
 
-def figures(pairs: Sequence[Pair], champion_names: set[str] | None = None) -> dict[str, Any]:
+def is_own_reference(task: Task, names: Collection[str]) -> bool:
+    """Say whether the reference is a reply, flagged good, of a model with one of these names."""
+    return not task.reference.corrected and task.reference.model in names
+
+
+def by_unit(pairs: Sequence[Pair], values: Sequence[float]) -> list[float]:
+    """Return the mean of `values` in each conversation or group. Only those are independent."""
+    units = defaultdict[str, list[float]](list)
+    for pair, value in zip(pairs, values, strict=True):
+        units[pair.case.task.unit].append(value)
+    return [fmean(own) for own in units.values()]
+
+
+def figures(pairs: Sequence[Pair], champion_names: Collection[str] = ()) -> dict[str, Any]:
     """References that are the named champion's own good outputs can show a loss, never a gain."""
-    changes = [new - old for _, old, new in pairs]
+    changes = [pair.challenger - pair.champion for pair in pairs]
     gains = [
-        change
-        if case.task.corrected or case.task.reference_model not in (champion_names or ())
-        else min(change, 0)
-        for (case, _, _), change in zip(pairs, changes, strict=True)
+        min(change, 0) if is_own_reference(pair.case.task, champion_names) else change
+        for pair, change in zip(pairs, changes, strict=True)
     ]
+    champion = by_unit(pairs, [pair.champion for pair in pairs])
+    lowest = paired_interval(by_unit(pairs, gains))[0]
+    highest = paired_interval(by_unit(pairs, changes))[1]
     return {
         "tasks": len(pairs),
-        "champion": fmean(old for _, old, _ in pairs),
-        "challenger": fmean(new for _, _, new in pairs),
-        "interval": [paired_interval(gains)[0], paired_interval(changes)[1]],
+        "units": len(champion),
+        "champion": fmean(champion),
+        "challenger": fmean(by_unit(pairs, [pair.challenger for pair in pairs])),
+        "interval": [lowest, highest],
         "better": sum(gain > 0 for gain in gains),
         "worse": sum(change < 0 for change in changes),
     }

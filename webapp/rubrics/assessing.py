@@ -1,14 +1,12 @@
 """Scores what production answered, turn by turn, knowing nothing of its labels."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from learning.datasets.task_ids import prompt_ids
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
-from learning.rewards.score import Answer, Score
-from learning.rewards.shortening import as_shown
-from learning.types import Conversation, Message, Task, text_of
-from webapp.traces.labelled_tasks import bare_tasks
+from learning.rewards.score import Score
+from learning.types import Answer, Prompt, Task
 from webapp.traces.models import Trace
 
 
@@ -19,21 +17,12 @@ class Verdict:
     first_wrong: int | None = None
 
 
-def as_reply(message: Message) -> tuple[str, bool]:
-    """As a term reads it, and whether it holds tool calls."""
-    calls, reply = as_shown(message).get("tool_calls"), text_of(message)
-    if calls:
-        reply = f"{reply}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".strip()
-    return reply, bool(calls)
-
-
 def answers_in(trace: Trace) -> dict[int, Answer]:
+    conversation = trace.conversation
     answers = {}
-    for turn, bare in bare_tasks(trace):
-        prompt = Conversation(trace.messages[:turn], trace.tools)
-        reply, calls = as_reply(trace.messages[turn])
-        task = Task(bare.id, prompt, trace_id=trace.external_id, calls_tools=calls)
-        answers[turn] = (task, reply)
+    for turn, task_id in prompt_ids(trace.messages).items():
+        task = Task(task_id, Prompt(conversation, turn), trace_id=trace.external_id)
+        answers[turn] = Answer(task, task.recorded_reply)
     return answers
 
 

@@ -46,6 +46,7 @@ _CHECKS = {
     "right_or_unsure": "is right, or else matches a pattern",
 }
 _MATCHES = {
+    "meaning": "in meaning",
     "overlap": "by the words they share",
     "exact": "only when they are the same",
     "contains": "when the reply contains the reference",
@@ -121,4 +122,4 @@ def as_initial(term: dict[str, Any]) -> dict[str, Any]:
 
 def blank_term(kind: str) -> dict[str, Any]:
     defaults = {"role": "reward", "weight": 1, "choices": "bad\ngood"}
-    return defaults | {"kind": kind, "only_without_reference": True}
+    return defaults | {"kind": kind, "only_without_reference": True, "match": "meaning"}

@@ -1,21 +1,31 @@
-"""Gives a rubric the judge and the reward model that its terms need."""
+"""Builds graders. Training, calibration, evals and the gate all get theirs from `build_grader`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term
+from learning.rewards.terms import (
+    JudgeTerm,
+    LearnedTerm,
+    RankTerm,
+    Rubric,
+    Term,
+    can_fit_learned_term,
+)
 from learning.types import Task
-from webapp.environments.episode_tasks import all_tasks
+from webapp.datasets.gathering import Gathering, gather
 from webapp.projects.models import Project
 from webapp.projects.sealing import signing_secret
-from webapp.rubrics.judges import judge_for
+from webapp.rubrics.judges import has_own_judge, judge_for
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
-    from learning.rewards.learned import Embed
+    from learning.rewards.meaning import Entailment
+
+    from learning.rewards.outcomes import Embed
 
 
 def new_embedder() -> "Embed":
@@ -25,29 +35,51 @@ def new_embedder() -> "Embed":
     return Embedder(settings.EMBEDDER)
 
 
-def grader_for(
+@lru_cache(1)
+def _entailment_model(name: str) -> "Entailment":
+    from learning.rewards.entailment import EntailmentModel
+
+    return EntailmentModel(name)
+
+
+def _entailment(*arguments: Any) -> Any:
+    return _entailment_model(settings.ENTAILMENT_MODEL)(*arguments)
+
+
+def training_tasks(project: Project) -> list[Task]:
+    """Return the tasks on which a run that started now would fit the learned term."""
+    return gather(project, Split.TRAIN, Gathering(branches=True)).tasks
+
+
+def build_grader(
     project: Project,
     rubric: Rubric,
-    used: Sequence[Term],
-    training_tasks: Sequence[Task],
+    *,
+    terms: Sequence[Term] | None = None,
+    fitted_on: Sequence[Task] | None = None,
     embed: "Embed | None" = None,
 ) -> Grader:
-    """A grader for the terms in `used`. Only `training_tasks` shape the reward model."""
-    judged = any(isinstance(term, JudgeTerm | RankTerm) for term in used)
-    reward_model, training_tasks = None, [it for it in training_tasks if not it.synthetic]
-    if any(isinstance(term, LearnedTerm) for term in used) and any(
-        it.reference for it in training_tasks
-    ):
-        from learning.rewards.learned import RewardModel
+    """Build a grader for the rubric's `terms`, or for all of them.
 
-        reward_model = RewardModel.fit(embed or new_embedder(), training_tasks)
-    judge = judge_for(project) if judged else None
-    return Grader(rubric, judge, reward_model, signing_secret(project))
+    The learned term is fitted on `fitted_on`, or else on the project's `training_tasks`.
+    """
+    terms = rubric.terms if terms is None else terms
+    reward_model = None
+    if any(isinstance(term, LearnedTerm) for term in terms):
+        tasks = training_tasks(project) if fitted_on is None else fitted_on
+        tasks = [task for task in tasks if not task.synthetic]
+        if can_fit_learned_term(tasks):
+            from learning.rewards.learned import RewardModel
 
-
-def grader_as_in_training(project: Project, rubric: Rubric, used: Sequence[Term]) -> Grader:
-    """Its learned term is fitted on what a run would have, episodes included."""
-    learned = any(isinstance(term, LearnedTerm) for term in used)
-    sources = project.preferences.training_sources
-    tasks = all_tasks(project, Split.TRAIN, sources).tasks if learned else []
-    return grader_for(project, rubric, used, tasks)
+            reward_model = RewardModel(embed or new_embedder(), tasks)
+    own_judge = has_own_judge(project)
+    judged = any(isinstance(term, JudgeTerm | RankTerm) for term in terms)
+    judge = judge_for(project) if judged or own_judge else None
+    return Grader(
+        rubric,
+        judge,
+        reward_model,
+        signing_secret(project),
+        meaning_judge=judge if own_judge else None,
+        entailment=_entailment,
+    )

@@ -67,6 +67,11 @@ class _Ledger:
         self._project.judge_usage.filter(pk=today.pk).update(**added)
 
 
+def has_own_judge(project: Project) -> bool:
+    """Say whether someone has set a judge, so that the base model does not stand in for one."""
+    return bool(setting_of(project).url or settings.JUDGE_URL)
+
+
 def judge_name(project: Project) -> str:
     return setting_of(project).model or settings.JUDGE_MODEL or trainable_of(project).model
 

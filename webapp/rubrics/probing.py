@@ -9,14 +9,12 @@ from learning.environment.replay import as_it_was, recorded_in
 from learning.errors import UserError
 from learning.rewards.probe import probe
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric, WebhookTerm
-from learning.types import Task
-from webapp.environments.episode_tasks import all_tasks
+from learning.types import Answer
 from webapp.environments.models import read_only_tools
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader, training_tasks
 from webapp.rubrics.models import Probe
-from webapp.traces.models import Split
 
 _FEWEST_REFERENCES, _MOST_TASKS = 3, 30
 
@@ -42,13 +40,24 @@ def known_holes(project: Project, rubric: Rubric) -> list[str] | None:
 
 
 def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    tasks = all_tasks(project, Split.TRAIN, project.preferences.training_sources).tasks
-    good = [(it, it.reference) for it in tasks if it.reference is not None and not it.recorded]
+    tasks = training_tasks(project)
+    good = [
+        Answer(task, task.reference.reply)
+        for task in tasks
+        if task.reference.reply and not task.episode
+    ]
     # Only where production did right are the good actions known.
-    good += [(replace(it, played=as_it_was(it)), it.output) for it in tasks if it.no_other_writes]
+    good += [
+        Answer(task, task.recorded_reply, as_it_was(task))
+        for task in tasks
+        if task.reference.no_other_writes
+    ]
     read_only = read_only_tools(project)
     recorded = (
-        it for task in tasks for it in recorded_in(task.recorded or (), read_only.__contains__)
+        call
+        for task in tasks
+        if task.episode
+        for call in recorded_in(task.prompt.continuation, read_only.__contains__)
     )
     writes = [*{it.call.name: it for it in recorded if it.call.name not in read_only}.values()]
     if len(good) < _FEWEST_REFERENCES:
@@ -60,13 +69,11 @@ def _findings(project: Project, rubric: Rubric) -> Iterator[tuple[str, list[dict
         good, min(_MOST_TASKS, max(_FEWEST_REFERENCES, len(good) // 3))
     )
     # The reward model must not have seen the replies that it is probed with.
-    probed = {task.id for task, _ in chosen}
-    grader = grader_for(project, rubric, rubric.terms, [it for it in tasks if it.id not in probed])
+    probed = {answer.task.id for answer in chosen}
+    rest = [task for task in tasks if task.id not in probed]
+    grader = build_grader(project, rubric, fitted_on=rest)
     # Most training tasks have no label, and other terms reward those.
-    bare = [
-        (Task(it.id, it.prompt, trace_id=it.trace_id, played=it.played), reply)
-        for it, reply in chosen
-    ]
-    references = [reply for _, reply in good]
+    bare = [replace(answer, task=answer.task.without_labels()) for answer in chosen]
+    references = [answer.reply.content for answer in good if not answer.reply.calls]
     for name, answers in (("labelled", chosen), ("unlabelled", bare)):
         yield name, [asdict(it) for it in probe(grader, answers, references, writes)]

@@ -2,16 +2,18 @@
 
 from itertools import chain, zip_longest
 
+from learning.datasets.task_ids import prompt_ids
 from learning.errors import UserError
 from learning.rewards.drafting import draft_terms
 from learning.rewards.terms import Example, JudgeTerm
+from webapp.datasets.guarding import guarded_prompt_ids
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
 from webapp.rubrics.judges import judge_for
-from webapp.traces.labelled_tasks import bare_tasks, guarded_task_ids
 from webapp.traces.lookups import find
 from webapp.traces.models import Label, Source, Split, Verdict
 from webapp.traces.splits import fix_splits
+from webapp.traces.verdicts import standing_by_trace
 
 _EXAMPLES_OF_EACH, _LONGEST, _SEARCHED, _MOST_NOTES = 3, 600, 100, 20
 
@@ -27,12 +29,14 @@ def _training_labels(project: Project, verdict: Verdict) -> list[Label]:
     sources = people_of(project)
     labels = project.labels.filter(source__in=sources, trace__split=Split.TRAIN, evidence=False)
     recent = labels.select_related("trace").order_by("-pk")[:_SEARCHED]
-    latest = {(label.trace_id, label.turn): label for label in reversed(recent)}
-    taken = guarded_task_ids(project, Split.TRAIN)
+    on_same_traces = labels.filter(trace__in={label.trace_id for label in recent})
+    standing = {label.id for own in standing_by_trace(on_same_traces).values() for label in own}
+    latest = {(row.trace_id, row.turn): row for row in reversed(recent) if row.pk in standing}
+    guarded = guarded_prompt_ids(project, Split.TRAIN)
 
     def is_free(label: Label) -> bool:
-        tasks = bare_tasks(label.trace) if label.trace else ()
-        return not any(task.id in taken for turn, task in tasks if label.turn in (None, turn))
+        ids = prompt_ids(label.trace.messages) if label.trace else {}
+        return not any(ids[turn] in guarded for turn in ids if label.turn in (None, turn))
 
     found = (it for it in latest.values() if it.verdict == verdict and is_free(it))
     return sorted(found, key=lambda it: -it.pk)
@@ -49,7 +53,8 @@ def examples_from_labels(project: Project) -> list[Example]:
                 and label.turn is not None
                 and (it := answers_in(label.trace).get(label.turn))
             ):
-                texts = {"conversation": it[0].query[-_LONGEST:], "reply": it[1][:_LONGEST]}
+                texts = {"conversation": it.task.prompt.query[-_LONGEST:]}
+                texts["reply"] = it.reply.text[:_LONGEST]
                 texts |= {"note": label.note[:_LONGEST], "trace_id": label.trace.external_id}
                 found.append(Example.model_validate(texts | {"verdict": verdict.value}))
         sides.append(found[:_EXAMPLES_OF_EACH])

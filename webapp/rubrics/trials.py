@@ -1,28 +1,33 @@
 """Tries a draft on reviewers' labels and on recent rollouts, beside the rubric in use."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
 
+from learning.datasets.labels import interpret
+from learning.datasets.task_ids import opening_of
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.rewards.calibration import calibrate
 from learning.rewards.rank import compare_pairs
 from learning.rewards.rubric import PASS_MARK, Grade, Grader
-from learning.rewards.score import Answer, Score
+from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric
-from learning.types import Conversation, Task, digest
+from learning.types import Answer, Prompt, Reference, Reply, Task, digest
+from webapp.datasets.gathering import Gathering, gather
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on
-from webapp.rubrics.grading import grader_for, new_embedder
+from webapp.rubrics.grading import build_grader, new_embedder, training_tasks
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.models import Trial, current_rubric
 from webapp.rubrics.teaching import people_of
 from webapp.rubrics.trust import remember
-from webapp.traces.labelled_tasks import tasks_of
+from webapp.traces.export import loaded
 from webapp.traces.models import Split, Trace
+from webapp.traces.verdicts import as_label
 
 _MOST_LABELS, _MOST_TURNS, _FOLDS, _SHOWN = 200, 600, 4, 30
 
@@ -37,7 +42,7 @@ class _Case:
 
 def run_trial(job: Trial) -> None:
     project, draft, saved = job.project, Rubric(terms=job.terms), current_rubric(job.project).rubric
-    tasks = tasks_of(project, Split.TRAIN, project.preferences.training_sources).tasks
+    tasks = training_tasks(project)
     cases, groups = _cases(project, [draft, saved]), list(project.rollout_groups.all()[:20])
     if not (cases or groups):
         raise UserError("There is nothing to try it on: review some conversations first.")
@@ -58,9 +63,14 @@ def run_trial(job: Trial) -> None:
             if not job.update_if_held():
                 return
             own = {n: case.answers for n, case in enumerate(cases) if case.fold == fold}
-            seen = {task.id for answers in own.values() for task, _ in answers.values()}
-            rest = [task for task in tasks if task.id not in seen]
-            grader = grader_for(project, rubric, rubric.terms, rest, embed)
+            seen = {opening_of(it.task.id) for answers in own.values() for it in answers.values()}
+            traces = {cases[position].trace.external_id for position in own}
+            rest = [
+                task
+                for task in tasks
+                if opening_of(task.id) not in seen and task.trace_id not in traces
+            ]
+            grader = build_grader(project, rubric, fitted_on=rest, embed=embed)
             graded |= dict(zip(own, grade_turns(grader, list(own.values())), strict=True))
         grades[name] = [graded[n] for n in range(len(cases))]
 
@@ -88,7 +98,7 @@ def run_trial(job: Trial) -> None:
     }
     findings["sources"] = people_of(project)
     if groups:
-        graders = [grader_for(project, it, it.terms, tasks, embed) for it in (saved, draft)]
+        graders = [build_grader(project, it, fitted_on=tasks, embed=embed) for it in (saved, draft)]
         flips = [flip for group in groups if (flip := _reversal(graders, group))]
         findings |= {"groups": len(groups), "reversals": flips}
     job.end(State.DONE, findings=storable(findings, set()))
@@ -106,18 +116,34 @@ def _cases(project: Project, rubrics: list[Rubric]) -> list[_Case]:
         trace__split_fixed=True,
         trace__incomplete=False,
     ).exclude(trace__external_id__in=examples)
-    cases, seen, turns = [], set(), 0
-    for label in labels.select_related("trace").order_by("-pk")[:_MOST_LABELS].iterator(50):
-        if label.trace and (label.trace_id, label.turn) not in seen and turns < _MOST_TURNS:
-            trace = label.trace
-            seen.add((trace.pk, label.turn))
-            answers = {t: it for t, it in answers_in(trace).items() if label.turn in (None, t)}
-            if any(task.query.endswith(it) for task, _ in answers.values() for it in shown):
-                continue
-            fold = int(digest(trace.group or trace.conversation.opening), 16) % _FOLDS
-            cases.append(_Case(trace, label.verdict == "good", answers, fold))
-            turns += len(answers)
+    latest = labels.order_by("-pk").values_list("trace", flat=True)[:_MOST_LABELS]
+    cases: list[_Case] = []
+    for trace in loaded(project, dict.fromkeys(filter(None, latest))):
+        for case in _cases_in(trace, people_of(project)):
+            queries = (answer.task.prompt.query for answer in case.answers.values())
+            if not any(query.endswith(tuple(shown)) for query in queries):
+                cases.append(case)
+        if sum(len(case.answers) for case in cases) >= _MOST_TURNS:
+            break
     return cases
+
+
+def _cases_in(trace: Trace, sources: list[str]) -> Iterator[_Case]:
+    """Yield one case for each flagged turn, and one for a verdict on the whole conversation."""
+    verdicts = interpret(
+        trace.conversation, [as_label(row) for row in trace.labels.all() if row.source in sources]
+    )
+    answers = answers_in(trace)
+    fold = int(digest(trace.group or trace.conversation.opening), 16) % _FOLDS
+    for turn, label in {label.turn: label for label in verdicts.standing}.items():
+        good = verdicts.passed if turn is None else verdicts[turn].good
+        covered = {
+            position: answer
+            for position, answer in answers.items()
+            if label.covers(position) and (verdicts[position].good or not good)
+        }
+        if covered:
+            yield _Case(trace, good, covered, fold)
 
 
 def _rank_calibration(project: Project, term: RankTerm) -> dict[str, Any]:
@@ -125,15 +151,16 @@ def _rank_calibration(project: Project, term: RankTerm) -> dict[str, Any]:
     tasks = [
         task
         for split in (Split.TRAIN, Split.VALIDATION)
-        for task in tasks_of(project, split, people_of(project)).tasks
-        if task.reference is not None and task.bad_outputs
+        for task in gather(project, split, Gathering(sources=people_of(project))).tasks
+        if task.reference.reply and task.reference.bad_replies and not task.episode
     ][-_MOST_LABELS:]
     traces = project.traces.filter(external_id__in=[task.trace_id for task in tasks])
     by_id, cases, pairs = {trace.external_id: trace for trace in traces}, [], []
     for position, task in enumerate(it for it in tasks if it.trace_id in by_id):
-        good, replies = position % 2 == 0, (task.reference or "", task.bad_outputs[-1])
+        good = position % 2 == 0
+        replies = (task.reference.reply or Reply(), task.reference.bad_replies[-1])
         cases.append(_Case(by_id[task.trace_id], good, {}, 0))
-        pairs.append((Task(task.id, task.prompt), replies[not good], replies[good]))
+        pairs.append((task.without_labels(), replies[not good], replies[good]))
     return _calibration(cases, compare_pairs(judge_for(project), term, pairs))
 
 
@@ -177,8 +204,9 @@ def _calibration(cases: list[_Case], scores: list[Score]) -> dict[str, Any]:
 
 def _reversal(graders: list[Grader], group: Any) -> dict[str, str] | None:
     """Two replies that the draft orders otherwise than the rubric in use."""
-    task = Task(str(group.pk), Conversation(group.messages), reference=group.reference)
-    answers = [(task, reply) for reply in group.replies]
+    right = None if group.reference is None else Reply.from_text(group.reference)
+    task = Task(str(group.pk), Prompt.of(group.messages), Reference(right))
+    answers = [Answer(task, Reply.from_text(reply)) for reply in group.replies]
     graded = [grader.grade(answers) for grader in graders]
 
     for one, other in combinations(range(len(answers)), 2):
@@ -186,5 +214,5 @@ def _reversal(graders: list[Grader], group: Any) -> dict[str, str] | None:
         if before is not None and now is not None and before != now:
             up, down = (one, other) if now > before else (other, one)
             replies = {"up": group.replies[up][:300], "down": group.replies[down][:300]}
-            return replies | {"question": task.query[-200:], "trace_id": group.trace_id}
+            return replies | {"question": task.prompt.query[-200:], "trace_id": group.trace_id}
     return None

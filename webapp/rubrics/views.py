@@ -12,6 +12,7 @@ from learning.errors import UserError
 from learning.formats.native import describe
 from learning.rewards.ready_made import ready_made
 from learning.rewards.terms import Rubric, WebhookTerm
+from webapp.datasets.gathering import gather
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
@@ -19,7 +20,6 @@ from webapp.rubrics import documents, teaching
 from webapp.rubrics.actions import remove_hack, save_rubric, start_inspection
 from webapp.rubrics.forms import KINDS, TermFormSet, as_initial, blank_term
 from webapp.rubrics.models import Probe, SuiteCheck, Trial, current_rubric, suite_check_of
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 _INSPECTIONS: dict[str, type[Probe | Trial | SuiteCheck]] = {
@@ -119,8 +119,8 @@ def _edited(request: PageRequest, formset: Any) -> Any:
     if (added := request.POST.get("add", "")) in KINDS:
         draft.append(blank_term(added))
     elif added in ready_made([]):
-        tasks = tasks_of(request.project, Split.TRAIN, request.project.preferences.training_sources)
-        made = ready_made([task.reference for task in tasks.tasks if task.reference])[added]
+        replies = (task.reference.reply for task in gather(request.project, Split.TRAIN).tasks)
+        made = ready_made([reply.content for reply in replies if reply and not reply.calls])[added]
         draft.append(as_initial(made.model_dump(exclude_none=True)))
     return TermFormSet(initial=draft)
 

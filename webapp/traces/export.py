@@ -2,22 +2,23 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from learning.datasets.exports import fine_tuning_examples, preference_pairs
+from learning.datasets.labels import Verdicts, interpret
 from learning.formats import otlp
 from learning.formats.entries import Raw
 from learning.formats.native import CallRecord
-from learning.formats.parts import tool_call
 from learning.formats.table import csv_line
-from learning.formats.training_data import Judged, fine_tuning_examples, preference_pairs
-from learning.types import text_of
+from learning.types import Conversation, text_of
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
-from webapp.traces.models import Label, Source, Trace, Verdict
+from webapp.traces.models import Label, Trace
 from webapp.traces.records import record_of
 from webapp.traces.search import matching
+from webapp.traces.verdicts import as_label
 
 _AT_ONCE = 100
 _AS_STORED = (
@@ -75,31 +76,16 @@ def _export_label(label: Label, trace: Trace) -> dict[str, Any]:
     )
 
 
-def _by_authority(trace: Trace) -> list[Label]:
-    """The latest label of the most trusted source comes last."""
-    return sorted(trace.labels.all(), key=lambda it: (-Source.values.index(it.source), it.pk))
-
-
-def _better_reply(label: Label) -> dict[str, Any] | None:
-    reply = {"role": "assistant"} | ({"content": label.correction} if label.correction else {})
-    if call := label.corrected_call:
-        return reply | {"tool_calls": [tool_call("call_0", call["name"], call["arguments"])]}
-    return reply if label.correction else None
-
-
-def _judged(trace: Trace) -> Judged:
+def _verdicts(trace: Trace) -> Verdicts:
     """Anyone's "bad" keeps a reply out. Only the project's training sources may correct one."""
-    sources = set(trace.project.preferences.training_sources) - {Source.USER.value}
-    bad, corrections = set[int | None](), dict[int | None, dict[str, Any]]()
-    for label in _by_authority(trace):
-        if label.verdict == Verdict.GOOD:
-            bad.discard(label.turn)
-            corrections.pop(label.turn, None)
-        else:
-            bad.add(label.turn)
-            if (better := _better_reply(label)) and label.source in sources and not label.evidence:
-                corrections[label.turn] = better
-    return Judged(trace.conversation, bad, corrections)
+    sources = trace.project.preferences.training_sources
+    labels = [
+        as_label(row)
+        if row.source in sources and not row.evidence
+        else replace(as_label(row), correction="", corrected_call=None)
+        for row in trace.labels.all()
+    ]
+    return interpret(trace.conversation, labels)
 
 
 def _json_lines(values: Iterable[object]) -> Iterator[str]:
@@ -107,12 +93,17 @@ def _json_lines(values: Iterable[object]) -> Iterator[str]:
     return (json.dumps(value) + "\n" for value in values)
 
 
-def _for_training(make: Callable[[Judged], Iterable[object]]) -> Callable[[Trace], Iterable[str]]:
-    return lambda trace: () if trace.incomplete else _json_lines(make(_judged(trace)))
+def _for_training(
+    make: Callable[[Conversation, Verdicts], Iterable[object]],
+) -> Callable[[Trace], Iterable[str]]:
+    def lines(trace: Trace) -> Iterable[str]:
+        return () if trace.incomplete else _json_lines(make(trace.conversation, _verdicts(trace)))
+
+    return lines
 
 
 def _csv(trace: Trace) -> Iterable[str]:
-    label = next(reversed(_by_authority(trace)), None)
+    label = max(trace.labels.all(), key=lambda row: as_label(row).authority, default=None)
     conversation = trace.conversation
     turn = label.turn if label and label.turn in conversation.turns else conversation.turns[-1]
     asked = [text_of(m) for m in conversation.messages[:turn] if m["role"] == "user"]

@@ -19,6 +19,7 @@ from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label
 from webapp.traces.periods import keys_during
 from webapp.traces.terms import facet, forms_of_words
+from webapp.traces.verdicts import standing_by_trace
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048
 
@@ -55,6 +56,22 @@ class _Rows:
         return list(rows.values_list(self.column, flat=True))
 
 
+@dataclass(frozen=True)
+class _Standing(_Rows):
+    """Traces with a verdict that has not been reversed. `rows` are the labels with that verdict."""
+
+    rivals: "QuerySet[Label]"
+    good: bool
+
+    def check(self, traces: list[int]) -> list[int]:
+        labels = self.rivals.filter(trace__in=traces).order_by()
+        return [
+            trace
+            for trace, standing in standing_by_trace(labels).items()
+            if any(label.good == self.good for label in standing)
+        ]
+
+
 def matching(
     project: Project, wanted: TraceFilter, below: int | None = None, oldest_first: bool = False
 ) -> Iterator[int]:
@@ -80,7 +97,7 @@ def _between(
         left = proposed
         # The terms are first in the list, and the slowest to check.
         for other in reversed(conditions):
-            if left and other is not proposer:
+            if left and (other is not proposer or isinstance(other, _Standing)):
                 left = other.check(left)
         yield from sorted(set(left), reverse=not oldest_first)
         if len(proposed) < stride:
@@ -117,7 +134,9 @@ def _conditions(project: Project, wanted: TraceFilter) -> list[_Condition]:
         unlabelled = project.traces.filter(~Exists(own))
         conditions.append(_Rows(unlabelled, "pk"))
     elif wanted.label in ("good", "bad"):
-        conditions.append(_Rows(labels.filter(verdict=wanted.label), "trace_id"))
+        rivals = Label.objects.filter(**_given(source=wanted.source))
+        said = labels.filter(verdict=wanted.label)
+        conditions.append(_Standing(said, "trace_id", rivals, good=wanted.label == "good"))
     elif wanted.label or wanted.source:
         conditions.append(_Rows(labels, "trace_id"))
     if wanted.score:

@@ -42,6 +42,7 @@ def _plan(project: Project, asked: RunRequest, actor: str) -> dict[str, Any]:
         "sources": project.preferences.training_sources,
         "config": config,
         "teacher": asked.teacher and asked.teacher.model_dump(),
+        "filter": storable(asked.filter.given(), set()) if asked.filter else {},
         "own_loop": asked.own_loop,
     }
 

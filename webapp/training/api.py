@@ -9,6 +9,7 @@ from learning.training.config import TrainingConfig
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.trust import doubts
 from webapp.training import actions, hacks
+from webapp.training.coverage import describe_coverage
 from webapp.training.models import Forecast, Run, Schedule, schedule_of
 from webapp.training.notices import notices
 from webapp.training.requests import RunRequest, Timetable
@@ -37,7 +38,8 @@ def _run(request: KeyRequest, number: int) -> Run:
 
 def _describe(run: Run) -> dict[str, Any]:
     plain = ["number", "stage", "step", "steps", "error", "config", "summary", "teacher"]
-    return model_to_dict(run, [*plain, "started_by", "own_loop"]) | {
+    return model_to_dict(run, [*plain, "started_by", "own_loop", "filter"]) | {
+        "coverage": describe_coverage(run),
         "state": run.status,
         "paused_for": run.paused if run.status == "paused" else None,
         "rubric_version": run.rubric_version.number,
@@ -100,7 +102,8 @@ def post_restart(request: KeyRequest, number: int, body: Restart | None = None) 
 
 
 def _describe_forecast(job: Forecast) -> dict[str, Any]:
-    return model_to_dict(job, ["id", "state", "error", "config", "summary"]) | {
+    return model_to_dict(job, ["id", "state", "error", "config", "summary", "filter"]) | {
+        "coverage": describe_coverage(job),
         "notices": notices(job),
         "doubtful_terms": doubts(job.project, job.rubric_version.rubric),
     }

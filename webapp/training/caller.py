@@ -9,12 +9,12 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
+from learning.datasets.task_ids import prompt_id, prompt_ids
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
-from learning.types import Conversation, Message, Task, spoken
+from learning.types import Message, Prompt, Reference, Task, spoken
 from webapp.deployments.serving import Served
-from webapp.traces.labelled_tasks import bare_tasks, prompt_id
 from webapp.traces.models import Split
 from webapp.training.models import Run
 
@@ -34,8 +34,9 @@ class StoredCaller:
     @cached_property
     def _guarded(self) -> set[str]:
         """With no system messages, which the caller may word in its own way."""
-        guarded = self._run.project.traces.exclude(split=Split.TRAIN).iterator(500)
-        return {_spoken_id(it.prompt.messages) for trace in guarded for _, it in bare_tasks(trace)}
+        traces = self._run.project.traces.exclude(split=Split.TRAIN)
+        every = traces.values_list("messages", flat=True).iterator(200)
+        return {name for messages in every for name in prompt_ids(spoken(messages)).values()}
 
     def waiting_requests(self) -> dict[int, dict[str, Any]]:
         rows = self._run.completions.filter(waiting=True).order_by("pk")[:_AT_ONCE]
@@ -77,7 +78,7 @@ class StoredCaller:
             firsts = [json.loads(rows[it["completions"][0]].request) for it in group["episodes"]]
             if any(_spoken_id(it["messages"]) in self._guarded for it in firsts):
                 continue
-            prompt = Conversation(firsts[0]["messages"], firsts[0].get("tools", []))
+            prompt = Prompt.of(firsts[0]["messages"], firsts[0].get("tools", []))
             episodes = [
                 ReturnedEpisode(
                     json.loads(rows[it["completions"][-1]].request)["messages"],
@@ -86,7 +87,7 @@ class StoredCaller:
                 )
                 for it in group["episodes"]
             ]
-            task = Task(f"{name}-{position}", prompt, reference=group["reference"])
+            task = Task(f"{name}-{position}", prompt, Reference.of(group["reference"]))
             groups.append(ReturnedGroup(task, episodes))
         self.left_out = len(sent.groups) - len(groups)
         return groups

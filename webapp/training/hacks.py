@@ -11,6 +11,7 @@ from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric
+from webapp.traces.filters import TraceFilter
 from webapp.training.actions import publish, start_run
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
@@ -57,7 +58,10 @@ def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -
         files = run.folder / "healthy"
         parent = publish(run=run, name="-healthy", files=files, lineage=alarm["lineage"])
     asked = RunRequest(
-        config=config or TrainingConfig(**run.config), gate=run.for_gate, own_loop=run.own_loop
+        config=config or TrainingConfig(**run.config),
+        gate=run.for_gate,
+        own_loop=run.own_loop,
+        filter=TraceFilter(**run.filter),
     )
     new = start_run(project=project, asked=asked, actor=actor, parent=parent)
     run.alarm["restarted_as"] = new.number

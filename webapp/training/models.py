@@ -34,9 +34,13 @@ class Plan(Job):
     sources = models.JSONField()
     config = models.JSONField()
     teacher = models.JSONField(null=True)
+    # Of a `TraceFilter`. Empty for all traces.
+    filter = models.JSONField(default=dict)
     # The caller's own code plays the episodes.
     own_loop = models.BooleanField(default=False)
     summary = models.JSONField(default=dict)
+    # Of a `Coverage`. Empty until the tasks have been gathered.
+    coverage = models.JSONField(null=True)
 
     class Meta:
         abstract = True
@@ -124,6 +128,10 @@ class Run(Plan):
     @property
     def folder(self) -> Path:
         return Path(settings.HOME, "runs", str(self.pk))
+
+    @property
+    def datasets_file(self) -> Path:
+        return self.folder / "datasets.jsonl"
 
     @property
     def policy_folder(self) -> Path:

@@ -44,12 +44,14 @@ def _about_data(plan: Plan) -> Iterator[str]:
     if count := facts.get("outdated_labels"):
         yield f"{count} labels are from an older system prompt or tools: see the Training page."
     if (count := facts.get("not_text")) and not plan.teacher:
-        yield f"{count} turns are left out because they involve tools or images."
-    if count := facts.get("unusable"):
+        yield f"{count} turns are left out because they hold images, or tools are turned off."
+    if count := facts.get("too_long", facts.get("unusable")):
         yield (
-            f"{count} tasks are left out because they are longer than "
-            f"{plan.config['max_prompt_tokens']} tokens, or the model's chat template refuses them."
+            f"{count} tasks are left out because they are longer than max_prompt_tokens, or than "
+            "the model's context allows."
         )
+    if count := facts.get("refused"):
+        yield f"{count} tasks are left out by the model's chat template. {facts['refusal']}"
     if count := facts.get("unscored_teacher"):
         yield f"{count} of the teacher's replies are left out because the rubric gave no verdict."
     if count := facts.get("guarded"):

@@ -8,6 +8,7 @@ from typing import Any, Self, cast
 from django.db import connection, transaction
 from pydantic import Field, model_validator
 
+from learning.datasets.task_ids import prompt_id
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.formats.native import Name
@@ -16,7 +17,6 @@ from learning.types import digest
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict, Unavailable
 from webapp.projects.requests import Request
-from webapp.traces.labelled_tasks import prompt_id
 from webapp.training.models import Completion, Run, Stage
 
 _PATIENCE_SECONDS = 600

@@ -22,15 +22,16 @@ _GRPO = {
     "tokens_per_second": "Sampled tokens a second",
     "mismatch": "Server's mismatch, nats a token",
 }
-_LOSS = "Warm start loss"
+_WARM_START = {"loss": "Warm start loss", "validation": "Warm start: agreement on validation"}
 
 
 def plots_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    lines = {title: defaultdict[str, dict[int, float]](dict) for title in (*_GRPO.values(), _LOSS)}
+    titles = (*_GRPO.values(), *_WARM_START.values())
+    lines = {title: defaultdict[str, dict[int, float]](dict) for title in titles}
     for run in runs:
         name = f"Run {run.number}"
         for row in run.history.all():
-            for key, title in (_GRPO if row.stage == Stage.GRPO else {"loss": _LOSS}).items():
+            for key, title in (_GRPO if row.stage == Stage.GRPO else _WARM_START).items():
                 if key in ("terms", "tools"):
                     for term, value in row.figures.get(key, {}).items():
                         lines[title][f"{name}: {term}" if runs[1:] else term][row.step] = value
@@ -60,4 +61,4 @@ def _figure(title: str, lines: dict[str, dict[int, float]], runs: list[str]) -> 
         "xaxis": {"rangemode": "tozero"},
         "yaxis": {"rangemode": "tozero"},
     }
-    return {"title": title, "data": data, "layout": layout, "opens_steps": title != _LOSS}
+    return {"title": title, "data": data, "layout": layout, "opens_steps": title in _GRPO.values()}

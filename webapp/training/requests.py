@@ -8,6 +8,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from learning.training.config import TrainingConfig
+from webapp.traces.filters import TraceFilter
 
 _Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
@@ -27,6 +28,7 @@ class RunRequest(_Request):
     config: TrainingConfig = TrainingConfig()
     gate: bool = Field(True, description="Whether the result goes on to the gate by itself.")
     teacher: Teacher | None = None
+    filter: TraceFilter | None = Field(None, description="Train and validate on these traces only.")
     own_loop: bool = Field(False, description="Your code samples the policy and sends episodes.")
     base_model: _Name = Field("", description="Start from this model, not from the champion.")
     upstream: _Name = Field("", description="Where that model is served. Empty: built in.")

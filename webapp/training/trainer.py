@@ -9,12 +9,16 @@ from typing import Any
 
 from django.utils import timezone
 
+from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUse, measure_coverage
 from learning.errors import Paused, UserError
-from learning.models.policy import load_policy
-from learning.rewards.terms import LearnedTerm
+from learning.formats.json_values import storable_text
+from learning.models.policy import load_base, load_policy
+from learning.rewards.terms import LearnedTerm, can_fit_learned_term
 from learning.rollout.remote import RemoteSampler
 from learning.serving.client import InferenceError
+from learning.training.config import TrainingConfig
 from learning.training.groups import Group
+from learning.training.plan import TrainingPlan
 from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
 from learning.training.run import HackSuspected, Trainer
@@ -22,18 +26,18 @@ from webapp.deployments.serving import Served
 from webapp.environments.building import environment_for
 from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
-from webapp.rubrics.grading import grader_for
+from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.probing import known_holes
 from webapp.traces.policies import changes_in
 from webapp.training.actions import finish_run, pause_run, record_step
 from webapp.training.caller import StoredCaller
-from webapp.training.material import (
-    Material,
+from webapp.training.coverage import store_coverage
+from webapp.training.datasets import (
+    RunDatasets,
     already_taught,
-    gather,
-    lesson_id,
-    material_for,
+    frozen_datasets,
+    gather_datasets,
     user_keys,
 )
 from webapp.training.models import Forecast, Pause, Plan, Run
@@ -59,7 +63,8 @@ def carry_out(run: Run) -> None:
 
 
 def _train(run: Run) -> None:
-    material, remote = material_for(run), None
+    datasets = frozen_datasets(run)
+    remote = None
     if run.config.get("rollouts") == "server":
         try:
             target = Served.of(run.parent).reachable()[0]
@@ -77,7 +82,7 @@ def _train(run: Run) -> None:
     caller = StoredCaller(run) if run.own_loop else None
     trainer, summary, lineage = _prepare(
         run,
-        material,
+        datasets,
         report=partial(_report, run, caller),
         remote=remote,
         flat=alike.values_list("flat", flat=True).first(),
@@ -87,11 +92,12 @@ def _train(run: Run) -> None:
     try:
         outcome = trainer.run(run.folder)
     except HackSuspected as hack:
-        lineage |= _with_own_tasks(run, lineage)
+        lineage |= _with_own_tasks(run, lineage) | {"config": trainer.config.model_dump()}
         suspects = run.project.masker.value(hack.suspects) if caller else hack.suspects
         found = {"suspects": suspects, "healthy_step": hack.healthy_step, "lineage": lineage}
         pause_run(run=run, cause=Pause.HACK, reason=str(hack), alarm=asdict(hack.alarm) | found)
         return
+    lineage["config"] = trainer.config.model_dump()
     if caller and not outcome.summary["steps"]:
         raise UserError("The run ended before any group of episodes was sent to it.")
     finish_run(
@@ -111,7 +117,7 @@ def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
 
 
 def look_ahead(job: Forecast) -> None:
-    trainer, summary, lineage = _prepare(job, gather(job), report=lambda *_: None)
+    trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
     rubric = job.rubric_version.rubric
     summary["estimate"] = asdict(rehearse(trainer, rubric))
     summary["holes"] = known_holes(job.project, rubric)
@@ -119,61 +125,94 @@ def look_ahead(job: Forecast) -> None:
 
 
 def _prepare(
-    plan: Plan, material: Material, **options: Any
+    job: Plan, datasets: RunDatasets, **options: Any
 ) -> tuple[Trainer, dict[str, Any], dict[str, Any]]:
-    """The trainer, what it will use, and its adapters' lineage."""
-    config, rubric = plan.training_config, plan.rubric_version.rubric
-    (model, adapter), train = plan.origin, material.train
-    summary = _describe(plan, material)
-    plan.update_if_held(summary=summary)
+    """Return the trainer, what it will use, and its adapters' lineage."""
+    project = job.project
+    rubric = job.rubric_version.rubric
+    model, adapter = job.origin
+    train = datasets.train
+    plan, summary = _plan(job, datasets)
+    _check_room(job, model, plan.config)
+    policy = load_policy(model)
+    if adapter and adapter.base_revision != policy.revision:
+        raise UserError(
+            f"{job.parent.name} was trained on revision {adapter.base_revision} of {model}, but "
+            f"this machine has {policy.revision}: download that revision."
+        )
+    environment = None
+    if any(task.episode for task in (*plan.tasks, *plan.validation_tasks)):
+        environment = environment_for(project, judge_for, train.episodes)
+    trainer = Trainer(
+        policy=policy,
+        parent=adapter.path if adapter else None,
+        plan=plan,
+        environment=environment,
+        grader=build_grader(project, rubric, fitted_on=train.tasks),
+        **options,
+    )
+    summary |= trainer.facts
+    job.update_if_held(summary=summary)
+    # Any episode may have lent a recorded result to another.
+    lenders = train.episodes if environment and plan.tasks else []
+    task_ids = sorted({*plan.task_ids, *(task.id for task in lenders)})
+    taught = {example.lesson_id for example in plan.examples} - {""}
+    lineage = {
+        "base_revision": policy.revision,
+        "task_ids": task_ids,
+        "user_keys": user_keys(project, train, task_ids),
+        "taught": sorted(taught | already_taught(job)),
+        "config": trainer.config.model_dump(),
+    }
+    return trainer, summary, lineage
+
+
+def _plan(job: Plan, datasets: RunDatasets) -> tuple[TrainingPlan, dict[str, Any]]:
+    """Make every check that needs no weights. The coverage is stored even where one fails."""
+    train = datasets.train
+    rubric = job.rubric_version.rubric
+    summary = _describe(job, datasets)
+    job.update_if_held(summary=summary)
+    if not (train.tasks or train.teacher_replies or job.own_loop):
+        coverage = measure_coverage(train.ledger, TaskUse((), (), {}))
+        store_coverage(job=job, coverage=coverage)
+        causes = (EXPLANATIONS[row.reason] for row in coverage.left_out)
+        raise UserError(" ".join(["No trace gives a training task.", *next(causes, ())]))
+
+    plan = TrainingPlan.of(
+        load_base(job.origin[0]),
+        rubric,
+        job.training_config,
+        datasets.training_data(job),
+        parent_thinking=job.parent.thinking if job.origin[1] else None,
+        own_loop=job.own_loop,
+    )
+    store_coverage(job=job, coverage=measure_coverage(train.ledger, plan.use))
+    has_learned_term = any(isinstance(term, LearnedTerm) for term in rubric.terms)
+    real_tasks = [task for task in train.tasks if not task.synthetic]
+    summary |= {
+        "unusable": plan.unfit.total(),
+        "too_long": plan.unfit[Reason.TOO_LONG],
+        "refused": plan.unfit[Reason.REFUSED],
+        "refusal": storable_text(plan.refusal),
+        "supervised": len(plan.examples),
+        "learned_term_unfit": has_learned_term and not can_fit_learned_term(real_tasks),
+    }
+    job.update_if_held(summary=summary)
+    if plan.obstacle:
+        raise UserError(plan.obstacle)
+    return plan, summary
+
+
+def _check_room(job: Plan, model: str, config: TrainingConfig) -> None:
     try:
         check_room(model, config)
     except UserError as error:
         # It has fitted before, or another project's trainer has the room.
-        others = Run.objects.filter(state=State.RUNNING).exclude(project=plan.project)
-        if isinstance(plan, Run) and (plan.step or others.exists()):
+        others = Run.objects.filter(state=State.RUNNING).exclude(project=job.project)
+        if isinstance(job, Run) and (job.step or others.exists()):
             raise Paused(Pause.SERVICE, str(error)) from error
         raise
-    policy = load_policy(model)
-    if adapter and adapter.base_revision != policy.revision:
-        raise UserError(
-            f"{plan.parent.name} was trained on revision {adapter.base_revision} of {model}, but "
-            f"this machine has {policy.revision}: download that revision."
-        )
-    grader = grader_for(plan.project, rubric, rubric.terms, train.tasks)
-    environment = None
-    every = (*train.tasks, *material.validation.tasks)
-    if any(it.recorded is not None for it in every) and not plan.own_loop:
-        environment = environment_for(plan.project, judge_for, material.episodes)
-    trainer = Trainer(
-        policy=policy,
-        parent=adapter.path if adapter else None,
-        tasks=train.tasks,
-        validation=material.validation.tasks,
-        supervised=set(material.supervised),
-        demonstrations=material.shown,
-        environment=environment,
-        grader=grader,
-        config=config,
-        **options,
-    )
-    learned = any(isinstance(term, LearnedTerm) for term in rubric.terms)
-    summary |= trainer.facts | {"learned_term_unfit": learned and grader.reward_model is None}
-    plan.update_if_held(summary=summary)
-    shown = trainer.data.taught.keys() & material.supervised
-    taught = {lesson_id(task) for task in train.tasks if task.id in shown}
-    taught |= {lesson_id(it) for it in train.demonstrations if it.id in trainer.data.taught}
-    # Any episode may have lent a recorded result to another.
-    lenders = material.episodes if environment and trainer.data.practised else []
-    task_ids = sorted({*trainer.data.task_ids, *(task.id for task in lenders)})
-    lineage = {
-        "base_revision": policy.revision,
-        "task_ids": task_ids,
-        "user_keys": user_keys(plan.project, material, task_ids),
-        "taught": sorted(taught | already_taught(plan)),
-        "config": trainer.config.model_dump(),
-    }
-    return trainer, summary, lineage
 
 
 def _report(
@@ -189,7 +228,11 @@ def _report(
         varied = max(texts, key=lambda group: len(group.members))
         common = sorted(varied.members, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
         task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
-        sample = {"messages": task.prompt.messages, "reference": task.reference, "replies": replies}
+        sample: dict[str, Any] = {
+            "messages": task.prompt.messages,
+            "reference": task.reference.text,
+        }
+        sample["replies"] = replies
         keep_rollouts(project=run.project, sample=sample | {"trace_id": task.trace_id})
     records = [group.record() for group in groups]
     if caller:
@@ -197,19 +240,22 @@ def _report(
     record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)
 
 
-def _describe(plan: Plan, material: Material) -> dict[str, Any]:
-    train = material.train
+def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
+    train = datasets.train
+    turns = train.counts.turns_left_out
+    validation = datasets.validation.counts
     return {
         "tasks": len(train.tasks),
         "synthetic": sum(task.synthetic for task in train.tasks),
-        "episodes": len(material.episodes),
-        "corrections": train.corrections,
-        "flags": train.flags,
-        "sources": train.sources,
-        "guarded": train.guarded,
-        "not_text": train.not_text,
-        "demonstrations": len(material.demonstrations),
-        "unscored_teacher": material.unscored,
-        "validation_labels": material.validation.corrections + material.validation.flags,
-        "outdated_labels": sum(change.labels for change in changes_in(plan.project)),
+        "episodes": len(train.episodes),
+        "next_actions": sum(bool(task.prompt.tools) and not task.episode for task in train.tasks),
+        "corrections": train.counts.corrections,
+        "flags": train.counts.flags,
+        "sources": train.counts.sources,
+        "guarded": turns.get(Reason.GUARDED, 0),
+        "not_text": turns.get(Reason.NOT_TEXT, 0) + turns.get(Reason.TOOLS_OFF, 0),
+        "demonstrations": len({reply.id for reply in train.teacher_replies}),
+        "unscored_teacher": train.counts.unscored_teacher_replies,
+        "validation_labels": validation.corrections + validation.flags,
+        "outdated_labels": sum(change.labels for change in changes_in(job.project)),
     }

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from webapp.environments.episode_tasks import all_tasks
 
 from learning.environment.episode import Episode
 from learning.environment.world import recorded_agent
@@ -13,7 +14,6 @@ from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace
 from tests.webapp.helpers import store
 from webapp.environments.building import environment_for
-from webapp.environments.episode_tasks import all_tasks
 from webapp.releases import held_out
 from webapp.rubrics.judges import judge_for
 from webapp.traces.export import export_trace

@@ -2,7 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.types import Conversation, Task
+from learning.types import Prompt
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.rubrics.models import current_rubric, suite_check_of
@@ -18,7 +18,7 @@ def alarm(request: PageRequest, number: int) -> HttpResponse:
     context = {
         "run": run,
         "suspects": [
-            it | {"question": Task("", Conversation(it["messages"])).query[-300:]}
+            it | {"question": Prompt.of(it["messages"]).query[-300:]}
             for it in run.alarm["suspects"]
         ],
         "confirmed": list(

@@ -1,0 +1,184 @@
+"""How many traces and labels a run uses, and why it leaves out the rest."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+Kind = Literal["traces", "labels"]
+_MOST_LINKED = 5000
+
+
+class Reason(StrEnum):
+    FILTER = "filter"
+    OLD = "old"
+    INCOMPLETE = "incomplete"
+    NO_PROMPT = "no_prompt"
+    NOT_TEXT = "not_text"
+    TOOLS_OFF = "tools_off"
+    GUARDED = "guarded"
+    REVIEWER_OFF = "reviewer_off"
+    SIMULATED_OFF = "simulated_off"
+    USER_OFF = "user_off"
+    JUDGE_OFF = "judge_off"
+    EVIDENCE = "evidence"
+    OVERRULED = "overruled"
+    NO_SUCH_TURN = "no_such_turn"
+    TOO_LONG = "too_long"
+    REFUSED = "refused"
+    NO_REWARD = "no_reward"
+    NO_GRPO = "no_grpo"
+    UNREAD = "unread"
+
+
+_TURN_ON = "Turn that source on, under “Train on labels from” in Settings."
+EXPLANATIONS: dict[Reason, tuple[str, str]] = {
+    Reason.FILTER: ("Outside the run's filter.", "Widen the filter."),
+    Reason.OLD: (
+        "Unlabelled, and older than the latest traces that a run takes.",
+        "Label them, or choose them with a filter.",
+    ),
+    Reason.INCOMPLETE: (
+        "Messages are missing, or the call failed.",
+        "See the warning on each trace, and send it again whole.",
+    ),
+    Reason.NO_PROMPT: (
+        "No message comes before the assistant's.",
+        "Send the prompt together with the reply.",
+    ),
+    Reason.NOT_TEXT: (
+        "The conversation holds an image, a sound or a file, and only text trains.",
+        "Send a version that has only text.",
+    ),
+    Reason.TOOLS_OFF: (
+        "Training on conversations with tools is turned off.",
+        "Turn it on, on the Environment page.",
+    ),
+    Reason.GUARDED: (
+        "Validation or held-out data has the same prompt.",
+        "Nothing is needed: this keeps the evaluation honest.",
+    ),
+    Reason.REVIEWER_OFF: ("Reviewers' labels do not train.", _TURN_ON),
+    Reason.SIMULATED_OFF: ("A simulated reviewer's labels do not train.", _TURN_ON),
+    Reason.USER_OFF: ("End users' thumbs do not train.", _TURN_ON),
+    Reason.JUDGE_OFF: ("A judge's labels do not train.", _TURN_ON),
+    Reason.EVIDENCE: (
+        "A live test's feedback never trains.",
+        "Have a reviewer flag these conversations.",
+    ),
+    Reason.OVERRULED: (
+        "A later label, or a more trusted source, says the opposite.",
+        "Nothing is needed, unless that label is the wrong one.",
+    ),
+    Reason.NO_SUCH_TURN: (
+        "The label names a turn that has not arrived, or that has no prompt.",
+        "Send the rest of the conversation.",
+    ),
+    Reason.TOO_LONG: (
+        "The prompt is longer than max_prompt_tokens, or than the model's context allows.",
+        "Raise max_prompt_tokens or leave it unset, or choose a model with a longer context.",
+    ),
+    Reason.REFUSED: (
+        "The model's chat template forbids something in the conversation.",
+        "Choose a base model whose template allows it.",
+    ),
+    Reason.NO_REWARD: (
+        "No reward term can score the task, since it has no reference.",
+        "Add a judge term, or flag 8 replies good and one bad so that the learned term is fitted.",
+    ),
+    Reason.NO_GRPO: (
+        "It gives no warm-start example, and this run samples no task.",
+        "Run with at least one step of GRPO.",
+    ),
+    Reason.UNREAD: (
+        "No term of the rubric reads this label.",
+        "Add a reference, learned or judge term.",
+    ),
+}
+"""Each reason in words, and its remedy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A trace or a label, with the ids of the tasks and examples that it bears on."""
+
+    trace: int
+    """The primary key of its trace."""
+    task_ids: tuple[str, ...]
+
+
+@dataclass
+class LeftOut:
+    kind: Kind
+    reason: Reason
+    count: int = 0
+    traces: list[int] = field(default_factory=list)
+    """The primary keys of the first few thousand."""
+
+
+@dataclass
+class Ledger:
+    """Every trace and label of a split is either an origin or left out."""
+
+    traces: list[Origin] = field(default_factory=list)
+    labels: list[Origin] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+    def leave_out(self, kind: Kind, reason: Reason, traces: Sequence[int]) -> None:
+        """Count one trace or label for each of `traces`."""
+        if not traces:
+            return
+        same = (row for row in self.left_out if (row.kind, row.reason) == (kind, reason))
+        if (row := next(same, None)) is None:
+            row = LeftOut(kind, reason)
+            self.left_out.append(row)
+        row.count += len(traces)
+        row.traces += traces[: _MOST_LINKED - len(row.traces)]
+
+
+@dataclass(frozen=True)
+class Count:
+    total: int
+    used: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    traces: Count
+    labels: Count
+    left_out: list[LeftOut]
+
+
+@dataclass(frozen=True)
+class TaskUse:
+    """What a run makes of the tasks and examples, by their ids."""
+
+    used: Collection[str]
+    labels_matter: Collection[str]
+    """Those whose labels can change an example, a reward or a share of the draws."""
+    reasons: Mapping[str, Reason]
+    """Why each of the others is not used."""
+
+
+def measure_coverage(ledger: Ledger, use: TaskUse) -> Coverage:
+    outcome = Ledger(
+        left_out=[
+            LeftOut(row.kind, row.reason, row.count, [*row.traces]) for row in ledger.left_out
+        ]
+    )
+
+    def count(kind: Kind, origins: Iterable[Origin], wanted: Collection[str]) -> Count:
+        used = 0
+        for origin in origins:
+            if any(task_id in wanted for task_id in origin.task_ids):
+                used += 1
+            else:
+                reasons = (use.reasons.get(task_id) for task_id in origin.task_ids)
+                outcome.leave_out(kind, next(filter(None, reasons), Reason.UNREAD), [origin.trace])
+        return Count(used + sum(row.count for row in outcome.left_out if row.kind == kind), used)
+
+    return Coverage(
+        count("traces", ledger.traces, use.used),
+        count("labels", ledger.labels, use.labels_matter),
+        sorted(outcome.left_out, key=lambda row: (row.kind != "traces", -row.count)),
+    )

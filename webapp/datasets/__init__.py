@@ -1,0 +1,1 @@
+"""Gathers the traces and labels of a project into datasets."""
