@@ -34,6 +34,9 @@ ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 BASE_MODEL = os.environ.get("TRACEWHEEL_BASE_MODEL") or "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = os.environ.get("TRACEWHEEL_EMBEDDER") or "sentence-transformers/all-MiniLM-L6-v2"
+ENTAILMENT_MODEL = (
+    os.environ.get("TRACEWHEEL_ENTAILMENT_MODEL") or "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+)
 UPSTREAM = os.environ.get("TRACEWHEEL_UPSTREAM", "").rstrip("/")
 JUDGE_URL = os.environ.get("TRACEWHEEL_JUDGE_URL", "")
 JUDGE_MODEL = os.environ.get("TRACEWHEEL_JUDGE_MODEL", "")

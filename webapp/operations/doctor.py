@@ -39,7 +39,7 @@ def examine() -> Iterator[Finding]:
     yield (database := _database())
     yield _broker()
     yield _disk()
-    yield from map(_model, (settings.BASE_MODEL, settings.EMBEDDER))
+    yield from map(_model, (settings.BASE_MODEL, settings.EMBEDDER, settings.ENTAILMENT_MODEL))
     if not database.mend:
         yield from _workers()
         yield _adapters()

@@ -1,0 +1,107 @@
+"""Compares tool calls by name and arguments. Parallel calls may come in any order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from scipy.optimize import linear_sum_assignment
+
+from learning.rewards.meaning.comparison import BEST_NEAR_MISS, Comparison
+from learning.rewards.meaning.fields import (
+    Field,
+    TextTest,
+    differences_in,
+    pair_fields,
+    share_right,
+    summarise,
+)
+from learning.rewards.meaning.free_text_fields import is_free_text_argument
+from learning.rewards.meaning.loose_text import alike_in_words
+from learning.rewards.meaning.words import shortened
+from learning.rewards.score import Score
+from learning.types.tool_calls import Call, functions_in
+
+_SHARE_FOR_RIGHT_TOOL = 1 / 3
+
+
+@dataclass(frozen=True)
+class CallsMatch:
+    """A reply's calls beside the reference's."""
+
+    paired: list[list[Field]]
+    """The arguments of each call that has a counterpart."""
+    missing: list[str]
+    extra: list[str]
+    has_malformed_call: bool
+
+    @property
+    def fields(self) -> list[Field]:
+        return [field for arguments in self.paired for field in arguments]
+
+    def score(self, texts_agree: TextTest) -> Score:
+        differences = [f"a call to {name} is missing" for name in self.missing]
+        differences += [f"a call to {name} is extra" for name in self.extra]
+        differences += ["a call cannot be read"] if self.has_malformed_call else []
+        differences += differences_in(self.fields, texts_agree)
+        if not differences:
+            return Score(1.0, "Every call is right.")
+        credit = sum(_credit(arguments, texts_agree) for arguments in self.paired)
+        calls = len(self.paired) + len(self.missing) + len(self.extra) + self.has_malformed_call
+        return Score(BEST_NEAR_MISS * credit / calls, summarise(differences))
+
+
+def same_call(one: Call, other: Call) -> bool:
+    """Return whether two calls mean the same, as far as that can be told without a model."""
+    if one.name != other.name:
+        return False
+    # Both ways round, since the first call's values decide what counts as free text.
+    fields = _pair_arguments(one, other) + _pair_arguments(other, one)
+    return all(field.is_right(alike_in_words) for field in fields)
+
+
+def match_calls(comparison: Comparison) -> CallsMatch:
+    """Pair each expected call with the given call of the same tool that is most like it."""
+    expected = comparison.reference.calls
+    given = comparison.reply.calls
+    schemas = {
+        function["name"]: function.get("parameters")
+        for function in functions_in(comparison.prompt.tools)
+    }
+    paired = []
+    missing = []
+    extra = []
+    for name in dict.fromkeys(call.name for call in (*expected, *given)):
+        wanted = [call for call in expected if call.name == name]
+        made = [call for call in given if call.name == name]
+        paired += _best_pairs(wanted, made, schemas.get(name))
+        missing += [shortened(name)] * (len(wanted) - len(made))
+        extra += [shortened(name)] * (len(made) - len(wanted))
+    return CallsMatch(paired, missing, extra, comparison.reply.malformed)
+
+
+def _best_pairs(wanted: Sequence[Call], made: Sequence[Call], schema: Any) -> list[list[Field]]:
+    if not wanted or not made:
+        return []
+    candidates = [[_pair_arguments(call, other, schema) for other in made] for call in wanted]
+    likeness = [[_likeness(arguments) for arguments in row] for row in candidates]
+    rows, columns = linear_sum_assignment(likeness, maximize=True)
+    return [candidates[row][column] for row, column in zip(rows, columns, strict=True)]
+
+
+def _pair_arguments(expected: Call, given: Call, schema: Any = None) -> list[Field]:
+    # Paths begin with the tool's name, so that a reason says which call it is about.
+    named_schema = {"properties": {expected.name: schema}}
+    is_free_text = partial(is_free_text_argument, named_schema)
+    return list(pair_fields(expected.arguments, given.arguments, is_free_text, (expected.name,)))
+
+
+def _likeness(arguments: list[Field]) -> float:
+    """Free text only breaks ties, since the model may yet accept what the words do not show."""
+    exact_share = share_right(arguments, lambda expected, given: True)
+    return exact_share + share_right(arguments, alike_in_words) / 100
+
+
+def _credit(arguments: list[Field], texts_agree: TextTest) -> float:
+    share = share_right(arguments, texts_agree)
+    return _SHARE_FOR_RIGHT_TOOL + (1 - _SHARE_FOR_RIGHT_TOOL) * share

@@ -1,0 +1,48 @@
+"""Tells a label from a short sentence, and compares labels exactly."""
+
+import re
+
+from learning.rewards.meaning.words import quoted, words_in
+from learning.rewards.score import Score
+from learning.types import Prompt
+
+_MOST_WORDS = 6
+_LONGEST = 100
+_NEAR_MISS = 0.25
+_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)]?$")
+# These make a clause of a phrase that has no full stop: "it opens at nine", "yes, until nine".
+_CLAUSE = re.compile(
+    r"^(yes|no|sure|sorry|ok|okay),|^(yes|thanks|please) |\w['’](re|ll|ve|m) "
+    r"|^(it|that|there|he|she)['’ ]|\b(i|you|your|we|they|is|are|was|were|will) ",
+    re.IGNORECASE,
+)
+_BEFORE_OPTION = r"(^[-*\d.) \t]*|[:,|/\"'`(] ?|\bor )"
+_AFTER_OPTION = r"(\.?$| ?[:,|/\"'`)]| or\b| - )"
+
+
+def is_label(text: str, prompt: Prompt) -> bool:
+    """Return whether a reference is a name from a fixed set, which a program may match."""
+    if "\n" in text or len(text) > _LONGEST:
+        return False
+    is_sentence = _SENTENCE_END.search(text) or _CLAUSE.search(text)
+    if not is_sentence and len(text.split()) <= _MOST_WORDS:
+        return True
+    return _is_offered(text, prompt)
+
+
+def score_label(reference: str, reply: str) -> Score:
+    if reply == reference:
+        return Score(1.0, "The label is right.")
+    if words_in(reply) == words_in(reference) != []:
+        return Score(_NEAR_MISS, f"It writes the label {quoted(reference)} as {quoted(reply)}.")
+    return Score(0.0, f"The label is {quoted(reference)}, not {quoted(reply)}.")
+
+
+def _is_offered(text: str, prompt: Prompt) -> bool:
+    """Return whether the system prompt lists the text as an option."""
+    option = re.compile(
+        _BEFORE_OPTION + re.escape(text.removesuffix(".")) + _AFTER_OPTION, re.MULTILINE
+    )
+    # A whole sentence that stands in the prompt is a fact or a script, which may be reworded.
+    is_whole_sentence = " " in text and _SENTENCE_END.search(text)
+    return not is_whole_sentence and any(map(option.search, prompt.conversation.rules))

@@ -1,0 +1,76 @@
+"""Sends each comparison to the method that suits its reference, and batches the models' work."""
+
+from collections.abc import Sequence
+
+from learning.rewards.llm import Judge
+from learning.rewards.meaning.calls import CallsMatch, match_calls
+from learning.rewards.meaning.comparison import Comparison, Entailment
+from learning.rewards.meaning.free_text import score_by_entailment
+from learning.rewards.meaning.json_replies import JsonMatch, is_json, match_json
+from learning.rewards.meaning.judged import score_by_judge
+from learning.rewards.meaning.labels import is_label, score_label
+from learning.rewards.meaning.loose_text import alike_in_meaning
+from learning.rewards.score import Score
+
+
+def score_by_meaning(
+    comparisons: Sequence[Comparison], *, judge: Judge | None, entailment: Entailment
+) -> list[Score]:
+    """Score each reply from 0 to 1. A right one scores 0.5 or more, and a wrong one less."""
+    scores: dict[int, Score] = {}
+    matches: dict[int, CallsMatch | JsonMatch] = {}
+    free_texts: dict[int, Comparison] = {}
+    for position, comparison in enumerate(comparisons):
+        outcome = _compare_without_models(comparison)
+        if outcome is None:
+            free_texts[position] = comparison
+        elif isinstance(outcome, Score):
+            scores[position] = outcome
+        else:
+            matches[position] = outcome
+
+    scores.update(zip(matches, _score_matches([*matches.values()], entailment), strict=True))
+    if judge:
+        text_scores = score_by_judge([*free_texts.values()], judge)
+    else:
+        text_scores = score_by_entailment([*free_texts.values()], entailment)
+    scores.update(zip(free_texts, text_scores, strict=True))
+    return [scores[position] for position in range(len(comparisons))]
+
+
+def _compare_without_models(comparison: Comparison) -> Score | CallsMatch | JsonMatch | None:
+    """Return a score where code can decide, paired fields for structures, or None for free text."""
+    reference = comparison.reference
+    reply = comparison.reply
+    expected = reference.content.strip()
+    given = reply.content.strip()
+    if not given and not reply.calls:
+        return Score(0.0, "The reply is empty.")
+    if not expected and not reference.calls:
+        return Score(reason="The reference is empty.")
+    if reference.calls:
+        return match_calls(comparison)
+    if reply.calls:
+        return Score(0.0, "It calls a tool where text was due.")
+    if given == expected:
+        return Score(1.0, "It equals the reference.")
+    if reply.malformed:
+        return Score(0.0, "It tries to call a tool where text was due.")
+    if is_json(expected):
+        return match_json(comparison)
+    if is_label(expected, comparison.prompt):
+        return score_label(expected, given)
+    return None
+
+
+def _score_matches(
+    matches: Sequence[CallsMatch | JsonMatch], entailment: Entailment
+) -> list[Score]:
+    texts = [
+        (field.expected, field.given)
+        for match in matches
+        for field in match.fields
+        if field.is_free_text
+    ]
+    verdicts = alike_in_meaning(texts, entailment)
+    return [match.score(lambda expected, given: verdicts[expected, given]) for match in matches]
