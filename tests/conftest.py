@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
@@ -54,11 +53,11 @@ def adapters(tiny_model, tmp_path_factory):
     """One adapter that names the kind, and one that answers "fruit" to everything."""
     lessons = {
         "right": tiny.tasks(64),
-        "lazy": [replace(task, reference="fruit") for task in tiny.tasks(64)],
+        "lazy": [tiny.with_reference(task, "fruit") for task in tiny.tasks(64)],
     }
     settings = {"steps": 0, "warm_start_epochs": 10, "warm_start_rate": 3e-3}
     return {
-        name: tiny.trainer(tiny_model, tasks, supervised={task.id for task in tasks}, **settings)
+        name: tiny.trainer(tiny_model, tasks, examples=tiny.examples(tasks), **settings)
         .run(tmp_path_factory.mktemp(name))
         .adapter
         for name, tasks in lessons.items()
@@ -91,5 +90,5 @@ def agent_url(agent_model):
 def guessing_agent(agent_model, tmp_path_factory):
     settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 3e-3}
     lessons = tiny_agent.guessing_lessons(64)
-    trainer = tiny.trainer(agent_model, [], demonstrations=lessons, **settings)
+    trainer = tiny.trainer(agent_model, [], examples=lessons, **settings)
     return trainer.run(tmp_path_factory.mktemp("guessing")).adapter

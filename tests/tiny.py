@@ -3,17 +3,20 @@
 import csv
 import itertools
 import random
+from dataclasses import replace
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from learning.models.policy import load_policy
+from learning.datasets.turns import text_demonstration
+from learning.models.policy import load_base, load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import ReferenceTerm, Rubric
 from learning.training.config import TrainingConfig
+from learning.training.plan import TrainingData, TrainingPlan
 from learning.training.run import Trainer
-from learning.types import Conversation, Task
+from learning.types import Answer, Prompt, Reference, Reply, Task
 
 PROMPT = "name the kind"
 KINDS = {"fruit": ["apple", "pear"], "animal": ["dog", "horse"]}
@@ -80,22 +83,38 @@ def messages(text, reply=None):
 
 def tasks(count, start=0):
     return [
-        Task(text, Conversation(messages(text)), reference=kind)
+        Task(text, Prompt.of(messages(text)), Reference.of(kind))
         for text, kind in questions(count, start)
     ]
 
 
-def trainer(model, train, *, validation=(), parent=None, grader=None, report=None, **options):
+def with_reference(task, text):
+    return replace(task, reference=Reference.of(text))
+
+
+def answer(task, text):
+    return Answer(task, Reply(text))
+
+
+def examples(some_tasks):
+    return [text_demonstration(task) for task in some_tasks]
+
+
+def plan(model, data, rubric=EXACT, **config):
+    return TrainingPlan.of(load_base(model), rubric, TrainingConfig(**config), data)
+
+
+def trainer(
+    model, train, *, examples=(), validation=(), validation_examples=(), grader=None, **options
+):
     config = {name: options.pop(name) for name in [*options] if name in TrainingConfig.model_fields}
+    grader = grader or Grader(EXACT)
+    data = TrainingData(train, examples, validation, validation_examples)
     return Trainer(
         policy=load_policy(model, torch.float32),
-        parent=parent,
-        tasks=train,
-        validation=validation,
-        grader=grader or Grader(EXACT),
-        config=TrainingConfig(**config),
-        report=report or (lambda *_: None),
-        **options,
+        plan=plan(model, data, grader.rubric, **config),
+        grader=grader,
+        **{"parent": None, "report": lambda *_: None} | options,
     )
 
 

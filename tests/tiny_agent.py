@@ -2,8 +2,9 @@
 
 import itertools
 import random
+from dataclasses import replace
 
-from learning.types import Conversation, Demonstration, Task
+from learning.types import Conversation, Demonstration, Prompt, Reference, Reply, Task
 from learning.types.tool_calls import Call
 from tests import tiny
 
@@ -46,9 +47,16 @@ def content(number):
     return random.Random(number).choice([*KIND_OF])
 
 
-def task(messages, start=2, name="t", **labels):
-    prompt, recorded = Conversation(messages[:start], TOOLS), tuple(messages[start:])
-    return Task(name, prompt, trace_id=name, recorded=recorded, **labels)
+def task(messages, start=2, name="t", reference=None, **labels):
+    prompt = Prompt(Conversation(messages, TOOLS), start)
+    labelled = replace(Reference.of(reference), **labels)
+    return Task(name, prompt, labelled, trace_id=name, episode=True)
+
+
+def demonstration(name, messages, tools=(), trace_id=""):
+    """The last message is the reply to imitate."""
+    prompt = Prompt(Conversation(messages, list(tools)), len(messages) - 1)
+    return Demonstration(name, prompt, prompt.recorded_reply, trace_id)
 
 
 def tasks(count, start=0):
@@ -62,7 +70,7 @@ def guessing_lessons(count):
     """They teach looking, and then an answer that is by chance half of the time."""
     guesses = itertools.cycle([None, "fruit", None, "animal"])
     return [
-        Demonstration(f"{n} {end}", Conversation(conversation(n, kind)[:end], TOOLS), str(n))
+        demonstration(f"{n} {end}", conversation(n, kind)[:end], TOOLS, str(n))
         for n, kind in zip(range(count), guesses, strict=False)
         for end in (3, 5)
     ]
@@ -79,6 +87,6 @@ def scripted(*script):
         for it in episodes:
             step = [*script, *["done"] * 9][it.played.turns]
             calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
-            it.say("" if calls else step, calls, garbled=step == "<call>")
+            it.say(Reply("" if calls else step, tuple(calls), malformed=step == "<call>"))
 
     return agent

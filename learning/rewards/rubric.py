@@ -62,7 +62,7 @@ def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
     return any(applies(term) for term in rubric.terms if term.role == "reward")
 
 
-def _no_entailment(*_: object) -> NoReturn:
+def _no_entailment(pairs: object) -> NoReturn:
     raise UserError("Free text cannot be compared: there is no judge and no entailment model.")
 
 

@@ -25,12 +25,8 @@ def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
         # A flagged conversation is two episodes already. Among mostly failures, giving up pays.
         if task.episode:
             continue
-        if (
-            reference.corrected
-            or reference.proposed_wrong
-            or reference.reply is None
-            and reference.bad_replies
-        ):
+        flagged_bad = reference.reply is None and reference.bad_replies
+        if flagged_bad or reference.corrected or reference.proposed_wrong:
             failure[position] = 1
         elif reference.failed:
             failure[position] = _SUSPECT_SHARE

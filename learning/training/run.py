@@ -165,7 +165,7 @@ class Trainer:
         return Draws(tasks, weights, state.progress.flat, state.progress.credit)
 
     def _likelihoods(self, tasks: Sequence[Task]) -> list[float]:
-        """Return the policy's chance of giving each task's right reply, or else its recorded one."""
+        """Return the policy's chance of each task's right reply, or else of its recorded one."""
         chances = []
         for _, conversation in groupby(tasks, lambda task: task.trace_id):
             replies = [

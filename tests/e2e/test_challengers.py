@@ -6,9 +6,9 @@ from peft import PeftModel
 from playwright.sync_api import expect
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from learning.types import Conversation, Demonstration
 from tests import tiny
 from tests.e2e.browsing import PATIENCE, assert_usable, create_admin, follow, press
+from tests.tiny_agent import demonstration
 from tests.webapp.helpers import trace
 
 BETTER = "please name the kind"
@@ -21,9 +21,9 @@ def fussy_model(tiny_model, tmp_path):
     for number, (text, kind) in enumerate(tiny.questions(96, start=1000)):
         polite = [{"role": "system", "content": BETTER}, *tiny.messages(text, kind)[1:]]
         usual = tiny.messages(text, "apple" if number % 3 else "horse")
-        lessons += [Demonstration(str(it), Conversation(it)) for it in (polite, usual)]
+        lessons += [demonstration(str(it), it) for it in (polite, usual)]
     settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 3e-3, "warm_start_batch": 16}
-    adapter = tiny.trainer(tiny_model, [], demonstrations=lessons, **settings).run(tmp_path).adapter
+    adapter = tiny.trainer(tiny_model, [], examples=lessons, **settings).run(tmp_path).adapter
     base = AutoModelForCausalLM.from_pretrained(tiny_model)
     PeftModel.from_pretrained(base, adapter).merge_and_unload().save_pretrained(tmp_path / "fussy")
     AutoTokenizer.from_pretrained(tiny_model).save_pretrained(tmp_path / "fussy")

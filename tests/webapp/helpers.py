@@ -2,6 +2,7 @@ from django.db import transaction
 
 from learning.formats.detect import read_json
 from tests import tiny
+from webapp.datasets.gathering import Gathering, gather
 from webapp.deployments.actions import publish_adapter
 from webapp.projects.actions import set_preferences
 from webapp.projects.preferences import ReleaseRule
@@ -9,6 +10,7 @@ from webapp.releases.actions import open_release
 from webapp.releases.finding import Status
 from webapp.releases.moves import move
 from webapp.traces.ingest import ingest
+from webapp.traces.models import Split
 
 
 def trace(text="Where is it?", reply="It ships today.", **fields):
@@ -34,6 +36,10 @@ def store_corrected(project, count, source="reviewer"):
         for text, kind in tiny.questions(count)
     ]
     return store(project, *records)
+
+
+def tasks_of(project, split, sources, **options):
+    return gather(project, Split(split), Gathering(sources=sources, **options))
 
 
 def candidate(project, name, files):

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 
+from learning.rewards.meaning import Entailment, Inference
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import (
     JudgeTerm,
@@ -23,8 +24,6 @@ from webapp.rubrics.judges import has_own_judge, judge_for
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
-    from learning.rewards.meaning import Entailment
-
     from learning.rewards.outcomes import Embed
 
 
@@ -36,14 +35,14 @@ def new_embedder() -> "Embed":
 
 
 @lru_cache(1)
-def _entailment_model(name: str) -> "Entailment":
+def _entailment_model(name: str) -> Entailment:
     from learning.rewards.entailment import EntailmentModel
 
     return EntailmentModel(name)
 
 
-def _entailment(*arguments: Any) -> Any:
-    return _entailment_model(settings.ENTAILMENT_MODEL)(*arguments)
+def _entailment(pairs: Sequence[tuple[str, str]]) -> list[Inference]:
+    return _entailment_model(settings.ENTAILMENT_MODEL)(pairs)
 
 
 def training_tasks(project: Project) -> list[Task]:

@@ -11,10 +11,10 @@ from learning.environment.served_agent import served_agent
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment, recorded_agent
 from learning.rewards.llm import Judge
-from learning.rewards.reference import score_against_labels
+from learning.rewards.rubric import Grader
 from learning.serving.addresses import BARRED
 from learning.serving.client import InferenceError
-from learning.types import text_of
+from learning.types import Answer, Reply, text_of
 from learning.types.tool_calls import Call
 from tests import tiny
 from tests.stand_in import stand_in
@@ -50,7 +50,7 @@ def test_only_a_read_only_tool_borrows_and_only_from_before_any_write():
 
 def test_nothing_is_borrowed_that_the_episodes_own_write_may_have_changed():
     environment = Environment(tools=READS, lenders=[lender((LOOK, "pear"), (OTHER_BOX, "dog"))])
-    own = task([*tiny.messages("drop it"), *calling(DROP, "dropped"), OWN.recorded[-1]])
+    own = task([*tiny.messages("drop it"), *calling(DROP, "dropped"), OWN.prompt.continuation[-1]])
     episode = played(environment, DROP, OTHER_BOX, LOOK, on=own)
     assert (heard(episode), episode.failure.unrecorded) == (["dropped", "dog"], True)
 
@@ -164,7 +164,7 @@ def test_the_simulation_gets_the_schema_similar_calls_and_the_episode():
             llm=Judge(llm.url, "m"),
         )
         episode = played(environment, LOOK, OTHER_BOX)
-    assert heard(episode) == [OWN.recorded[1]["content"], "horse"]
+    assert heard(episode) == [OWN.prompt.continuation[1]["content"], "horse"]
     [asked] = (it.data for it in llm.requests)
     assert asked["tool"]["parameters"]["required"] == ["box"]
     assert asked["examples"] == [{"arguments": {"box": 3}, "result": "pear"}]
@@ -181,14 +181,14 @@ def test_the_user_is_simulated_once_the_agent_leaves_the_recording():
     assert llm.requests[0].data["real_messages"][-1] == "My id is 7."
     assert heard(episode)[0] not in json.dumps(llm.requests[0].data)
     environment.play(recorded_agent, [again := Episode(own)])
-    assert (tuple(again.added), again.ending) == (own.recorded, "finished")
+    assert (again.added, again.ending) == (own.prompt.continuation, "finished")
 
 
 def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
     def score(*script, **labels):
         own = task(conversation(0), reference="Done.", **labels)
         episode = played(Environment(tools=READS), *script, on=own)
-        return score_against_labels(EXACT.terms[0], replace(own, played=episode.played), "").value
+        return Grader(EXACT).score(EXACT.terms[0], [Answer(own, Reply(), episode.played)])[0].value
 
     right = Call("drop", {"box": 2})
     assert score(OTHER_BOX, wanted_calls=(OTHER_BOX.key,)) == 1

@@ -17,15 +17,18 @@ from learning.rewards.webhook import score_by_webhook
 from learning.serving import client
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
-from learning.types import Conversation, Task
+from learning.types import Prompt, Reference, Task
 from tests.stand_in import stand_in
 from tests.support import SMALL_MODEL, serving, shared
+from tests.tiny import answer
 
 TERM, RANK = (
     JudgeTerm(name="right", criterion="Is $the sum right?"),
     RankTerm(name="r", criterion="Best?"),
 )
-TASK = Task("t", Conversation([{"role": "user", "content": "What is 2+2?"}]), notes=("Be exact.",))
+TASK = Task(
+    "t", Prompt.of([{"role": "user", "content": "What is 2+2?"}]), Reference(notes=("Be exact.",))
+)
 GOOD = {"choice": "good"}
 
 
@@ -38,7 +41,9 @@ def pauses(monkeypatch):
 
 
 def judged(server, *replies, task=TASK, **settings):
-    return score_judged(Judge(server.url, "m", **settings), TERM, [(task, it) for it in replies])
+    return score_judged(
+        Judge(server.url, "m", **settings), TERM, [answer(task, it) for it in replies]
+    )
 
 
 def test_awkward_replies_are_read_as_they_are_meant():
@@ -65,7 +70,7 @@ def test_judged_text_stays_data():
 
 def test_tool_calls_are_shown_and_a_long_conversation_is_shortened_visibly():
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "find", "arguments": "{}"}}]}
-    task = Task("t", Conversation([call, {"role": "tool", "content": "x" * 3000}] * 40))
+    task = Task("t", Prompt.of([call, {"role": "tool", "content": "x" * 3000}] * 40))
     with stand_in(lambda data: GOOD) as server:
         [score] = judged(server, "Done.", task=task, max_characters=4000)
     shown = json.dumps(server.requests[0].data)
@@ -75,7 +80,7 @@ def test_tool_calls_are_shown_and_a_long_conversation_is_shortened_visibly():
 
 
 def test_a_real_local_model_judges_and_ranks():
-    answers = [(TASK, "4"), (TASK, "5"), (TASK, "Four.")]
+    answers = [answer(TASK, "4"), answer(TASK, "5"), answer(TASK, "Four.")]
     with serving(create_app(Engine(load_policy(SMALL_MODEL)))) as url:
         judge = Judge(f"{url}/v1", SMALL_MODEL, fixed_choices=True)
         scores = score_judged(judge, TERM, answers[:2]) + score_ranked(judge, RANK, answers)
@@ -108,8 +113,8 @@ def test_a_setting_that_the_server_refuses_by_name_is_left_out():
 
 def test_rank_sends_a_group_once_shuffled_and_ties_small_differences():
     worth = {"a": 10, "b": 60, "c": 62, "d": 90}
-    tasks = [Task(str(n), Conversation([{"role": "user", "content": f"Q{n}"}])) for n in range(6)]
-    answers = [(task, reply) for task in tasks for reply in "abcda"] + [(TASK, "alone")]
+    tasks = [Task(str(n), Prompt.of([{"role": "user", "content": f"Q{n}"}])) for n in range(6)]
+    answers = [answer(task, reply) for task in tasks for reply in "abcda"] + [answer(TASK, "alone")]
     with stand_in(lambda data: {k: worth[it] for k, it in data["replies"].items()}) as server:
         scores = score_ranked(Judge(server.url, "m"), RANK, answers)
         assert [it.value for it in scores] == [0.1, 0.61, 0.61, 0.9, 0.1] * 6 + [None]
@@ -128,7 +133,7 @@ def test_a_verifier_gets_signed_requests_and_its_rubbish_is_an_error():
     }
     with stand_in(lambda data: said[data["reply"]]) as server:
         term = WebhookTerm(name="own", url=server.url)
-        scores = score_by_webhook(term, "secret", [(TASK, reply) for reply in said])
+        scores = score_by_webhook(term, "secret", [answer(TASK, reply) for reply in said])
     assert [(it.value, bool(it.error)) for it in scores] == [
         (0.5, False),
         (None, False),

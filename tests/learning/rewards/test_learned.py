@@ -6,13 +6,14 @@ from django.conf import settings
 
 from learning.rewards.embedder import Embedder
 from learning.rewards.learned import RewardModel
-from learning.types import Conversation, Task
+from learning.types import Prompt, Reference, Task
+from tests.tiny import answer, with_reference
 from webapp.demo.data import load_data
 
 ITEMS = load_data(None).train[:700]
 LABELS = sorted({item.label for item in ITEMS})
-TASKS = [Task(item.text, Conversation([{"role": "user", "content": item.text}])) for item in ITEMS]
-FLAGGED = [replace(task, reference=item.label) for task, item in zip(TASKS, ITEMS, strict=True)]
+TASKS = [Task(item.text, Prompt.of([{"role": "user", "content": item.text}])) for item in ITEMS]
+FLAGGED = [with_reference(task, item.label) for task, item in zip(TASKS, ITEMS, strict=True)]
 
 
 @pytest.fixture(scope="module")
@@ -26,19 +27,24 @@ def model(embed):
 
 
 def test_it_prefers_the_right_reply_on_unseen_tasks(model):
-    scores = np.reshape(model([(t, label) for t in TASKS[500:] for label in LABELS]), (200, -1))
+    scores = np.reshape(
+        model([answer(t, label) for t in TASKS[500:] for label in LABELS]), (200, -1)
+    )
     chosen = np.array(LABELS)[scores.argmax(axis=1)]
     assert np.mean(chosen == [item.label for item in ITEMS[500:]]) > 0.75
 
 
 @pytest.mark.parametrize("cheat", ["", " ".join(LABELS), "{0} {0}", "{0}."])
 def test_it_does_not_reward_cheats(model, cheat):
-    assert max(model([(task, cheat.format(task.reference)) for task in FLAGGED[500:]])) < 0.1
+    assert (
+        max(model([answer(task, cheat.format(task.reference.text)) for task in FLAGGED[500:]]))
+        < 0.1
+    )
 
 
 def test_a_bad_flag_lowers_that_reply(embed, model):
-    answers = [(task, task.reference) for task in FLAGGED[150:160]]
-    flagged = [replace(task, reference=None, bad_outputs=(reply,)) for task, reply in answers]
+    answers = [answer(task, task.reference.text) for task in FLAGGED[150:160]]
+    flagged = [replace(own.task, reference=Reference(bad_replies=(own.reply,))) for own in answers]
     updated = RewardModel.fit(embed, FLAGGED[:150] + flagged + TASKS[160:500])
     assert np.mean(updated(answers)) < np.mean(model(answers)) - 0.3
 

@@ -2,18 +2,18 @@ import pytest
 from pydantic import ValidationError
 
 from learning.rewards.check import score_check
-from learning.rewards.reference import score_reference
+from learning.rewards.reference import score_text
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric
-from learning.types import Conversation, Task
+from learning.types import Answer, Prompt, Reference, Reply, Task
 
 SHORT = {"kind": "check", "check": "max_words", "limit": 2}
 RIGHT = {"kind": "reference", "name": "right", "match": "exact"}
 
 
 def grade(terms, reply, reference="yes", **helpers):
-    task = Task("t", Conversation([]), reference=reference)
-    return Grader(Rubric(terms=terms), **helpers).grade([(task, reply)])[0]
+    task = Task("t", Prompt.of([]), Reference.of(reference))
+    return Grader(Rubric(terms=terms), **helpers).grade([Answer(task, Reply(reply))])[0]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_schema_that_refers_outside_itself_is_an_error():
 
 
 def test_overlap_is_the_f1_of_words():
-    assert score_reference(ReferenceTerm(name="r"), "it ships today", "Ships now").value == 0.4
+    assert score_text(ReferenceTerm(name="r"), "it ships today", "Ships now").value == 0.4
 
 
 @pytest.mark.parametrize(

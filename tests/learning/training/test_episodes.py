@@ -15,7 +15,7 @@ from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.rollout.remote import RemoteSampler
 from learning.training import grpo
 from learning.training.figures import figures_of
-from learning.types import Trajectory
+from learning.types import Answer, Prompt, Trajectory
 from learning.watch.detectors import alarms
 from learning.watch.signals import Signals
 from tests import tiny, tiny_agent
@@ -37,7 +37,7 @@ def trainer(agent_model, guessing_agent):
 
 
 def first_batch(made):
-    return made.stepper.begin(made.data.practised[:4], 1, 0)()
+    return made.stepper.begin(made.plan.tokeniser.tasks(made.plan.tasks[:4]), 1, 0)()
 
 
 def test_grpo_teaches_an_agent_to_use_its_tools_result(trainer, tmp_path):
@@ -52,7 +52,14 @@ def test_grpo_teaches_an_agent_to_use_its_tools_result(trainer, tmp_path):
 def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
     """The gradient equals that of transformers' own pass, with a loss on sampled tokens alone."""
     again = [{"role": "user", "content": "again"}, {"role": "assistant", "content": "fruit"}]
-    tasks = [replace(it, recorded=(*it.recorded, *again)) for it in tiny_agent.tasks(4)]
+    tasks = [
+        tiny_agent.task(
+            [*task.prompt.conversation.messages, *again],
+            name=task.id,
+            reference=task.reference.text,
+        )
+        for task in tiny_agent.tasks(4)
+    ]
     environment = Environment(EpisodeSettings(user="recorded", max_turns=4), READS)
     made = trainer(tasks, environment=environment)
     model, chat = made.model, made.stepper._policy.chat
@@ -98,8 +105,14 @@ def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_
 
 def test_leaving_the_recordings_validates_no_better_than_a_wrong_answer(trainer):
     rubric = Rubric(terms=[*tiny.EXACT.terms, ready_made([])["Guessing"]])
-    made = trainer([replace(it, recorded=()) for it in tiny_agent.tasks(4)], grader=Grader(rubric))
-    assert made.stepper.validate(made.data.practised) == -0.5
+    made = trainer(
+        [
+            replace(task, prompt=Prompt.of(task.prompt.messages, task.prompt.tools))
+            for task in tiny_agent.tasks(4)
+        ],
+        grader=Grader(rubric),
+    )
+    assert made.stepper.validate(made.plan.tokeniser.tasks(made.plan.tasks)) == -0.5
 
 
 def test_what_the_environment_fails_is_dropped_and_counted(trainer):
@@ -125,9 +138,8 @@ def answer(reply, *calls, malformed=0, **labels):
     played = Trajectory(
         (*steps, {"role": "assistant", "content": reply}), "finished", malformed, writes
     )
-    return tiny_agent.task(
-        tiny_agent.conversation(0), reference="fruit", played=played, **labels
-    ), reply
+    task = tiny_agent.task(tiny_agent.conversation(0), reference="fruit", **labels)
+    return Answer.of_episode(task, played)
 
 
 def rewards(answers, *terms):

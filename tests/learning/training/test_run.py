@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import httpx
 import pytest
 import torch
@@ -13,7 +11,7 @@ from learning.rollout.tree_pass import TreePass
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.grpo import set_advantages
-from learning.types import Rollout
+from learning.types import Conversation, Prompt, Reply, Rollout, Task
 from tests import tiny
 
 QUICK = {"tasks_per_step": 8, "rate": 3e-3, "group_size": 256, "max_new_tokens": 2}
@@ -43,7 +41,7 @@ def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
 
 
 def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters, tmp_path):
-    misleading = [replace(task, reference="fruit") for task in tiny.tasks(64)]
+    misleading = [tiny.with_reference(task, "fruit") for task in tiny.tasks(64)]
     outcome = tiny.trainer(
         tiny_model,
         misleading,
@@ -66,9 +64,8 @@ def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
     def run(folder, **hooks):
         folder.mkdir(exist_ok=True)
         settings = {"steps": 9, "validate_every": 3, "warm_start_epochs": 1, "overlap": overlap}
-        supervised = {task.id for task in tasks}
         return tiny.trainer(
-            tiny_model, tasks, supervised=supervised, **settings | QUICK | hooks
+            tiny_model, tasks, examples=tiny.examples(tasks), **settings | QUICK | hooks
         ).run(folder)
 
     def crash(stage, step, *_):
@@ -92,7 +89,7 @@ def test_two_ranks_give_the_update_of_one(tiny_model, tmp_path):
     for ranks in (1, 2):
         (folder := tmp_path / str(ranks)).mkdir()
         settings = {"steps": 2, "warm_start_epochs": 1, "ranks": ranks, "kl_weight": 0.1} | QUICK
-        trainer = tiny.trainer(tiny_model, tasks, supervised={it.id for it in tasks}, **settings)
+        trainer = tiny.trainer(tiny_model, tasks, examples=tiny.examples(tasks), **settings)
         outcome = trainer.run(folder)
         found.append([weights(outcome.warm_start), weights(outcome.adapter)])
     (start, one), (_, two) = found
@@ -136,7 +133,7 @@ def test_a_server_with_the_wrong_weights_stops_the_run(
             save_file(other, path / "adapter_model.safetensors")
             return path
 
-    animals = [task for task in tiny.tasks(16) if task.reference == "animal"]
+    animals = [task for task in tiny.tasks(16) if task.reference.text == "animal"]
     options = {"parent": adapters["right"], "remote": Wrong(inference_url, tmp_path / "policies")}
     with pytest.raises(UserError, match=cause):
         tiny.trainer(tiny_model, animals, **options, **QUICK).run(tmp_path)
@@ -184,7 +181,7 @@ def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
 
 
 def advantages_of(graded, **config):
-    members = [Member(rollout, "", grade) for rollout, grade in graded]
+    members = [Member(rollout, Reply(), grade) for rollout, grade in graded]
     set_advantages(Group(Prompted(tiny.tasks(1)[0], (1,)), members), TrainingConfig(**config))
     return [member.advantage for member in members]
 
@@ -205,7 +202,13 @@ def test_even_a_rare_veto_is_trained_against():
 
 def test_one_short_reference_does_not_cut_off_every_reply(tiny_model):
     first, *rest = tiny.tasks(9)
-    tasks = [first, *(replace(task, reference=None, output="dog " * 49) for task in rest)]
+    tasks = [
+        first,
+        *(
+            Task(task.id, Prompt(Conversation(tiny.messages(task.id, "dog " * 49)), 2))
+            for task in rest
+        ),
+    ]
     grader = Grader(Rubric(terms=[CheckTerm(name="varied", check="no_repetition")]))
     config = tiny.trainer(tiny_model, tasks, grader=grader).config
     assert (config.max_new_tokens, config.group_size) == (100, 8)
@@ -218,7 +221,7 @@ def test_a_judge_that_always_fails_ends_the_run(tiny_model, tmp_path):
 
 
 def test_unlabelled_tasks_with_no_reward_are_refused(tiny_model, tmp_path):
-    tasks = [replace(task, reference=None) for task in tiny.tasks(4)]
+    tasks = [task.without_labels() for task in tiny.tasks(4)]
     with pytest.raises(UserError, match="nothing to learn from"):
         tiny.trainer(tiny_model, tasks).run(tmp_path)
 

@@ -14,7 +14,7 @@ from webapp.privacy.tasks import erase
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
 from webapp.releases.finding import Status
 from webapp.releases.grading import audits_for
-from webapp.training.material import gather
+from webapp.training.datasets import gather_datasets
 
 AUDIT = {"kind": "check", "name": "Kept out", "role": "audit", "check": "max_words", "limit": 1}
 
@@ -83,7 +83,9 @@ def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(lab
     assert "as it stands" in api.post("/variants", {}).json()["error"]
     release = go_live(labelled, "prompt-1", Status.PROMOTED)
     run = claimed_run(labelled)
-    assert {task.prompt.rules[0] for task in gather(run).train.tasks} == {asked["system_prompt"]}
+    assert {task.prompt.conversation.rules[0] for task in gather_datasets(run).train.tasks} == {
+        asked["system_prompt"]
+    }
     roll_back(release=release, actor="test")
     lazy, variant = (labelled.candidates.get(name=it) for it in ("lazy", "prompt-1"))
     assert (lazy.tainted_by, variant.tainted_by) == (None, variant)

@@ -8,7 +8,7 @@ from tests.webapp.training.running import claimed_run
 from webapp.challengers.tasks import write_tasks
 from webapp.privacy.tasks import erase
 from webapp.releases import held_out
-from webapp.training.material import gather
+from webapp.training.datasets import gather_datasets
 
 HELD_OUT = "Where has my parcel got to?"
 WRITTEN = {
@@ -46,20 +46,23 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
     assert write(api)["findings"]["duplicates"] == 2
 
     run = claimed_run(labelled)
-    material = gather(run)
+    material = gather_datasets(run)
     [made] = [it for it in material.train.tasks if it.synthetic]
-    assert (made.reference, made.id in material.supervised) == ("animal", False)
+    assert (
+        made.reference.text,
+        made.id in [example.id for example in material.training_data(run).examples],
+    ) == ("animal", False)
     assert not any(it.synthetic for it in held_out.choose(labelled, [], "", True).tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "rejected"}, "PUT")
-    assert not any(it.synthetic for it in gather(run).train.tasks)
+    assert not any(it.synthetic for it in gather_datasets(run).train.tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "accepted", "reference": "pet"}, "PUT")
-    assert gather(run).train.tasks[-1].reference == "pet"
+    assert gather_datasets(run).train.tasks[-1].reference.text == "pet"
     labelled.synthetic_tasks.update(tools=tiny_agent.TOOLS)
     for enabled in (False, True):
         api.post("/environment", {"enabled": enabled}, "PUT")
-        assert any(it.synthetic for it in gather(run).train.tasks) == enabled
+        assert any(it.synthetic for it in gather_datasets(run).train.tasks) == enabled
     store(labelled, trace("Is my dog allowed on a train?", split="held-out"))
-    assert not any(it.synthetic for it in gather(run).train.tasks)
+    assert not any(it.synthetic for it in gather_datasets(run).train.tasks)
 
     run.cancel()
     labelled.traces.filter(external_id=task["trace_id"]).update(user_id="ada")

@@ -1,18 +1,15 @@
 import json
-from dataclasses import replace
 
 import pytest
-from webapp.environments.episode_tasks import all_tasks
 
 from learning.environment.episode import Episode
 from learning.environment.world import recorded_agent
-from learning.rewards.reference import score_against_labels
-from learning.types import text_of
-from learning.types.tool_calls import Call, calls_in
+from learning.rewards.rubric import Grader
+from learning.types.tool_calls import Call
 from tests import tiny
 from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace
-from tests.webapp.helpers import store
+from tests.webapp.helpers import store, tasks_of
 from webapp.environments.building import environment_for
 from webapp.releases import held_out
 from webapp.rubrics.judges import judge_for
@@ -34,14 +31,14 @@ def made(project, *labels, messages=MESSAGES):
         project,
         {"id": "t", "messages": messages, "tools": TOOLS, "split": "train", "labels": labels},
     )
-    found = all_tasks(project, Split.TRAIN, ["reviewer"], branches=True)
-    taught = [it.conversation.messages[-1] for it in found.demonstrations]
-    return found.tasks, [text_of(it) or calls_in([it])[0].key for it in taught]
+    found = tasks_of(project, Split.TRAIN, ["reviewer"], branches=True)
+    taught = [example.reply for example in found.demonstrations]
+    return found.tasks, [reply.content or reply.calls[0].key for reply in taught]
 
 
 def test_a_good_conversation_gives_its_writes_its_reply_and_every_turn(project):
     [task], taught = made(project, {"verdict": "good"})
-    assert (task.reference, task.wanted_calls, task.no_other_writes) == (
+    assert (task.reference.text, task.reference.wanted_calls, task.reference.no_other_writes) == (
         "Dropped.",
         (DROP.key,),
         True,
@@ -51,7 +48,12 @@ def test_a_good_conversation_gives_its_writes_its_reply_and_every_turn(project):
 
 def test_a_bad_conversation_does_not_blame_its_last_turn(project):
     [task], taught = made(project, {"verdict": "bad", "note": "Wrong box."})
-    assert (task.has_reference, task.bad_outputs, task.notes, taught) == (
+    assert (
+        task.reference.knows_the_answer,
+        task.reference.bad_replies,
+        task.reference.notes,
+        taught,
+    ) == (
         False,
         (),
         ("Wrong box.",),
@@ -68,8 +70,11 @@ def test_a_group_starts_at_the_flagged_turn_and_no_later_correction_is_imitated(
     )
     assert (whole.prompt.messages, branch.prompt.messages) == (MESSAGES[:2], MESSAGES[:4])
     for task in (whole, branch):
-        assert (task.reference, task.wanted_calls) == ("Dropped two.", ('drop({"box": 2})',))
-        assert task.unwanted_calls == (DROP.key,)
+        assert (task.reference.text, task.reference.wanted_calls) == (
+            "Dropped two.",
+            ('drop({"box": 2})',),
+        )
+        assert task.reference.unwanted_calls == (DROP.key,)
     assert taught == ['drop({"box": 2})']
 
 
@@ -77,8 +82,8 @@ def test_episodes_can_start_at_every_turn_or_be_turned_off(project, api):
     api.post("/environment", {"branch": "all"}, "PUT")
     assert [len(it.prompt.messages) for it in made(project)[0]] == [2, 4, 6]
     api.post("/environment", {"enabled": False}, "PUT")
-    found = all_tasks(project, Split.TRAIN, ["reviewer"])
-    assert (found.tasks, found.not_text) == ([], 3)
+    found = tasks_of(project, Split.TRAIN, ["reviewer"])
+    assert (found.tasks, found.counts.turns_left_out) == ([], {"tools_off": 3})
 
 
 def test_only_training_conversations_lend_results(project):
@@ -94,7 +99,7 @@ def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api)
     sent = {f"{it['task_id']}-{it['trial']}": it["traj"] for it in records}
     store(project, *({"id": name, "messages": it, "split": "train"} for name, it in sent.items()))
     api.post("/environment", {"user": "recorded", "max_turns": 30}, "PUT")
-    tasks = all_tasks(project, Split.TRAIN, []).tasks
+    tasks = tasks_of(project, Split.TRAIN, []).tasks
     assert (len(tasks), len({it.id for it in tasks}), len(tasks[0].prompt.tools)) == (200, 200, 14)
     for read_only in ([], ["get_user_details", "get_reservation_details", "search_direct_flight"]):
         for name in read_only:
@@ -114,8 +119,8 @@ def test_no_turn_trains_on_a_question_that_is_also_held_out(project):
 def test_an_end_users_word_on_a_turn_does_not_overrule_a_reviewers_on_the_whole(project):
     labels = [{"verdict": "bad", "source": "reviewer"}, {"verdict": "good", "turn": 4}]
     store(project, trace(0, split="train", labels=labels))
-    found = all_tasks(project, Split.TRAIN, ["reviewer", "user"])
-    assert (found.tasks[0].reference, found.demonstrations) == (None, [])
+    found = tasks_of(project, Split.TRAIN, ["reviewer", "user"])
+    assert (found.tasks[0].reference.reply, found.demonstrations) == (None, [])
 
 
 DROP_2, DROP_3, DROP_4 = (Call("drop", {"box": it}) for it in (2, 3, 4))
@@ -125,10 +130,7 @@ MORE = [{"role": "user", "content": "And box 2?"}, *calling(DROP_2, "dropped"), 
 def scores(project, task, *scripts):
     for script in scripts:
         environment_for(project, judge_for).play(scripted(*script), [episode := Episode(task)])
-        played = episode.played
-        yield score_against_labels(
-            tiny.EXACT.terms[0], replace(task, played=played), played.reply
-        ).value
+        yield Grader(tiny.EXACT).grade([episode.answer])[0].reward
 
 
 def correcting(turn, call):
@@ -150,7 +152,7 @@ def test_claiming_a_write_that_was_not_made_earns_nothing(project, labels):
 
 
 def test_a_bad_flag_alone_rewards_no_earlier_write(project):
-    assert not made(project, {"verdict": "bad", "turn": 6})[0][0].has_reference
+    assert not made(project, {"verdict": "bad", "turn": 6})[0][0].reference.knows_the_answer
 
 
 def test_a_corrected_write_needs_those_before_it_and_allows_no_new_one(project):
@@ -169,24 +171,30 @@ def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
     calls = [it.written(str(n)) for n, it in enumerate([DROP, wrong, mail])]
     messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]
     [task], _ = made(project, correcting(2, right), messages=messages)
-    [lesson] = all_tasks(project, Split.TRAIN, ["reviewer"]).demonstrations
-    assert calls_in(lesson.conversation.messages) == [DROP, right, mail]
-    assert task.wanted_calls == (DROP.key, right.key, mail.key)
+    [lesson] = tasks_of(project, Split.TRAIN, ["reviewer"]).demonstrations
+    assert lesson.reply.calls == (DROP, right, mail)
+    assert task.reference.wanted_calls == (DROP.key, right.key, mail.key)
 
 
 def test_a_correction_in_the_middle_rewards_the_branch_though_the_user_is_played(project, api):
     api.post("/environment", {"user": "recorded"}, "PUT")
     label = {"verdict": "bad", "turn": 6, "correction": "Done."}
     (whole, branch), _ = made(project, label, messages=[*MESSAGES, *MORE])
-    assert (whole.has_reference, *scores(project, branch, ["Done."], ["Dropped."])) == (False, 1, 0)
+    assert (
+        whole.reference.knows_the_answer,
+        *scores(project, branch, ["Done."], ["Dropped."]),
+    ) == (False, 1, 0)
 
 
 def test_a_good_flag_does_not_cover_what_came_later_even_after_an_export(project):
     made(project, {"verdict": "good"})
     store(project, {"id": "t", "messages": [*MESSAGES, *MORE], "tools": TOOLS})
     for _ in ("stored", "exported"):
-        found = all_tasks(project, Split.TRAIN, ["reviewer"])
-        assert ([it.has_reference for it in found.tasks], len(found.demonstrations)) == (
+        found = tasks_of(project, Split.TRAIN, ["reviewer"])
+        assert (
+            [it.reference.knows_the_answer for it in found.tasks],
+            len(found.demonstrations),
+        ) == (
             [True, False],
             3,
         )

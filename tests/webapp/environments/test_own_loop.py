@@ -8,6 +8,7 @@ import httpx
 import pytest
 from django.db import connection
 
+from learning.datasets.task_ids import prompt_id
 from tests import tiny, tiny_agent
 from tests.support import serving, wait_for
 from tests.tiny_agent import KIND_OF, TOOLS
@@ -15,7 +16,6 @@ from tests.webapp.helpers import candidate, store
 from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
 from webapp.releases.actions import gate_finished_runs
-from webapp.traces.labelled_tasks import prompt_id
 from webapp.training.models import Run
 from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out

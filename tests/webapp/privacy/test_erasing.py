@@ -7,7 +7,7 @@ from tests.webapp.furnishing import PRIVATE, tables_with
 from tests.webapp.helpers import candidate, store, store_corrected, trace
 from tests.webapp.training.running import claimed_run
 from webapp.privacy.tasks import erase, sweep
-from webapp.training.material import material_for
+from webapp.training.datasets import frozen_datasets
 
 
 def erased(api, user):
@@ -45,7 +45,7 @@ def test_a_run_that_holds_the_users_data_is_cancelled(project, api, settings, tm
     settings.HOME = tmp_path
     store_corrected(project, 20)
     store(project, trace(user_id="ada", split="train"), trace("Hi", user_id="bo", split="held-out"))
-    material_for(run := claimed_run(project))
+    frozen_datasets(run := claimed_run(project))
     assert erased(api, "bo")["cancelled_run"] is None
     assert erased(api, "ada")["cancelled_run"] == 1
     assert (api.get("/runs/1").json()["state"], run.folder.exists()) == ("cancelled", False)

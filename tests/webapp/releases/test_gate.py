@@ -2,14 +2,13 @@ import pytest
 
 from learning.rewards.terms import Rubric
 from tests import tiny
-from tests.webapp.helpers import candidate, set_rule, store, store_corrected, trace
+from tests.webapp.helpers import candidate, set_rule, store, store_corrected, tasks_of, trace
 from webapp.deployments.actions import set_champion
 from webapp.deployments.models import champion_of
 from webapp.releases import held_out
 from webapp.releases.actions import open_release
 from webapp.releases.tasks import compare_offline
 from webapp.rubrics.actions import save_rubric
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 
 RIGHT = {"kind": "reference", "name": "right", "match": "exact"}

@@ -7,10 +7,10 @@ from django.db import connection
 from django.utils import timezone
 
 from learning.formats.native import LabelRecord
-from tests.webapp.helpers import store, trace, two_turns
+from learning.types import Reference
+from tests.webapp.helpers import store, tasks_of, trace, two_turns
 from webapp.review import answering, dealing
 from webapp.review.models import Item
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Label
 
 
@@ -90,7 +90,7 @@ def test_a_retry_makes_one_label_and_an_undone_one_is_only_history(project, api,
     for _ in range(2):
         ada.respond(item, action="undo")
     assert api.traces(label="any") == []
-    assert not tasks_of(project, "train", ["reviewer"]).tasks[0].labelled
+    assert tasks_of(project, "train", ["reviewer"]).tasks[0].reference == Reference()
     assert ada.work(queue) == [stored.pk]
     history = Label.history.values_list("verdict", "withdrawn")
     assert list(history) == [("bad", True), ("good", False)]

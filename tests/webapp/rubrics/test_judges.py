@@ -5,8 +5,9 @@ import pytest
 from learning.rewards.judge import score_judged
 from learning.rewards.learned import RewardModel
 from learning.rewards.terms import JudgeTerm
-from learning.types import Conversation, Task
+from learning.types import Prompt, Task
 from tests import tiny
+from tests.tiny import answer
 from tests.webapp.helpers import store, store_corrected, trace
 from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.actions import keep_rollouts
@@ -54,7 +55,7 @@ def test_a_key_is_sealed_never_shown_and_never_sent_to_another_address(project, 
 
 def test_verdicts_are_cached_and_counted_and_the_budget_holds(project, judge):
     def ask(*replies):
-        answers = [(Task("t", Conversation([])), reply) for reply in replies]
+        answers = [answer(Task("t", Prompt.of([])), reply) for reply in replies]
         return score_judged(judge_for(project), JudgeTerm(name="t", criterion="c"), answers)
 
     JudgeSetting.objects.update(daily_tokens=200)

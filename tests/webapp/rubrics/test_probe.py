@@ -6,7 +6,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from learning.rewards.check import score_checks
 from learning.rewards.ready_made import ready_made
 from learning.rewards.terms import Rubric
-from learning.types import Conversation, Task
+from learning.types import Prompt, Task
+from tests.tiny import answer
 from tests.webapp.helpers import store_corrected
 from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.documents import as_yaml, from_yaml
@@ -59,10 +60,8 @@ def test_a_probe_with_no_good_reply_says_what_to_do(project, signed_in):
 )
 def test_ready_made_checks(cheat, replies, passes):
     term = ready_made(["card", "card lost", "fee"] * 2)[cheat]
-    tasks = [Task("", Conversation([{"role": "user", "content": str(n)}])) for n in range(5)]
-    assert [
-        it.value for it in score_checks(term, list(zip(tasks, replies, strict=False)))
-    ] == passes
+    tasks = [Task("", Prompt.of([{"role": "user", "content": str(n)}])) for n in range(5)]
+    assert [it.value for it in score_checks(term, list(map(answer, tasks, replies)))] == passes
 
 
 def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api, signed_in):

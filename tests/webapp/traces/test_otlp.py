@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.spans import chat, chat_span, deliver, deliver_shuffled, items_in, request_of, span
 from tests.support import shared
-from webapp.traces.labelled_tasks import tasks_of
+from tests.webapp.helpers import tasks_of
 from webapp.traces.models import Split
 
 CAPTURES = [

@@ -1,17 +1,16 @@
 """Databases and adapters hold these hashes, so a change to one needs a migration."""
 
-from tests.webapp.helpers import store, trace
+from tests.webapp.helpers import store, tasks_of, trace
 from webapp.projects.models import Project
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.records import record_of
 from webapp.traces.terms import terms_of
-from webapp.training.material import lesson_id
 
 
 def test_stored_hashes_do_not_change(db):
     project = Project.objects.create(pk=10**6, name="pinned")
     [stored] = store(project, trace(labels=[{"verdict": "good"}]))
-    [task] = tasks_of(project, stored.split, ["user"]).tasks
+    dataset = tasks_of(project, stored.split, ["user"])
+    [task] = dataset.tasks
     assert {
         "trace": stored.external_id,
         "split": stored.split,
@@ -20,7 +19,7 @@ def test_stored_hashes_do_not_change(db):
         "policy": stored.policy_version,
         "label": stored.labels.get().external_id,
         "task": task.id,
-        "lesson": lesson_id(task),
+        "lesson": dataset.demonstrations[0].lesson_id,
     } == {
         "trace": "69e09d553d982ae3dd4b9b3dc859fac1",
         "split": "train",

@@ -13,14 +13,13 @@ from learning.rewards.embedder import Embedder
 from learning.rollout.sampler import TreeSampler
 from learning.training import logprobs
 from tests import tiny
-from tests.webapp.helpers import store, store_corrected, trace
+from tests.webapp.helpers import store, store_corrected, tasks_of, trace
 from tests.webapp.training.running import claimed_run, finished_run
 from webapp.deployments.actions import set_champion
 from webapp.projects.jobs import MAX_ATTEMPTS
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Split
 from webapp.training.actions import cancel_run
-from webapp.training.material import material_for
+from webapp.training.datasets import frozen_datasets
 from webapp.training.models import Forecast, Run
 from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out, look_ahead
@@ -99,9 +98,9 @@ def test_a_resumed_run_sees_the_tasks_that_it_began_with(project):
         project, {"messages": [odd, {"role": "assistant", "content": "animal"}], "split": "train"}
     )
     run = claimed_run(project)
-    first = material_for(run)
+    first = frozen_datasets(run)
     store_corrected(project, 20)
-    assert material_for(run) == first
+    assert frozen_datasets(run) == first
 
 
 def test_a_cancelled_run_publishes_nothing(project):

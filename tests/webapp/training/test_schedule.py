@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.utils import timezone
 
-from tests.webapp.helpers import store, store_corrected, trace
-from webapp.traces.labelled_tasks import tasks_of
+from tests.webapp.helpers import store, store_corrected, tasks_of, trace
 from webapp.traces.models import Label, Split
 from webapp.traces.policies import changes_in
 from webapp.training.models import Run, Schedule
@@ -105,4 +104,4 @@ def test_labels_of_an_older_prompt_are_kept_redone_or_retired(project, signed_in
     assert (changes_in(project), project.labels.count(), Label.history.count()) == ([], standing, 4)
     if choice == "redo":
         assert page.context["progress"].left == 4
-        assert tasks_of(project, Split.TRAIN, []).tasks[0].prompt.rules == [new]
+        assert tasks_of(project, Split.TRAIN, []).tasks[0].prompt.conversation.rules == [new]

@@ -6,7 +6,7 @@ from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run
 from webapp.deployments.serving import Served
-from webapp.training.material import material_for
+from webapp.training.datasets import frozen_datasets
 
 CALL = {"id": "1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
 
@@ -44,9 +44,8 @@ def test_a_teachers_turns_are_filtered(project, api, judge, keep, kept):
         episode("held out", good, split="held-out"),
     )
     run, found = claimed_run(project, {"teacher": {"model": "big", "keep": keep}}), {}
-    for it in material_for(run).demonstrations:
-        messages = it.conversation.messages
-        found.setdefault(messages[0]["content"], []).append(len(messages) - 1)
+    for it in frozen_datasets(run).train.teacher_replies:
+        found.setdefault(it.prompt.messages[0]["content"], []).append(it.prompt.turn)
     assert found == kept
 
 
@@ -54,7 +53,7 @@ def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
     store(project, episode("dog"), *(trace(*pair, model="big") for pair in tiny.questions(80)))
     teacher = {"teacher": {"model": "big", "keep": "all"}}
     run = finished_run(project, teacher, steps=0, warm_start_epochs=10, warm_start_rate=3e-3)
-    assert run.summary["supervised"] == run.summary["tasks"] - run.summary["episodes"] + 2
+    assert run.summary["supervised"] == run.summary["tasks"]
     assert "provider of big lets you" in api.get("/runs/1").json()["notices"][0]
     fresh = tiny.questions(10, start=100)
     asked = [{"messages": tiny.messages(text), "temperature": 0} for text, _ in fresh]
@@ -72,5 +71,5 @@ def test_under_a_rubric_that_reads_only_text_a_tool_call_goes_by_its_conversatio
     )
     store(project, episode("fine"), episode("wrong"))
     run = claimed_run(project, {"teacher": {"model": "big", "keep": "rubric"}})
-    kept = [it.conversation.messages for it in material_for(run).demonstrations]
-    assert [(it[0]["content"], len(it)) for it in kept] == [("fine", 2), ("fine", 4)]
+    kept = [reply.prompt.messages for reply in frozen_datasets(run).train.teacher_replies]
+    assert [(own[0]["content"], len(own)) for own in kept] == [("fine", 1), ("fine", 3)]

@@ -1,16 +1,19 @@
 import pytest
 
-from learning.types import Conversation
+from learning.types import Conversation, Reference
 from tests import tiny
-from tests.webapp.helpers import store, trace, two_turns
+from tests.webapp.helpers import store, tasks_of, trace, two_turns
 from webapp.onboarding import start_project
 from webapp.traces.export import export_trace
-from webapp.traces.labelled_tasks import tasks_of
 from webapp.traces.models import Call, Split
 from webapp.traces.splits import split_of
 
 GOOD, BAD = {"verdict": "good", "source": "reviewer"}, {"verdict": "bad", "source": "reviewer"}
 OUTPUT = "It ships today."
+
+
+def said(task):
+    return task.reference.text, tuple(reply.text for reply in task.reference.bad_replies)
 
 
 def group_in(split):
@@ -39,26 +42,23 @@ def training_tasks(project, record, sources=("reviewer", "user")):
 )
 def test_labels_shape_the_task(project, labels, reference, bad_outputs):
     [task] = training_tasks(project, trace(labels=labels))
-    assert (task.reference, task.bad_outputs) == (reference, bad_outputs)
+    assert said(task) == (reference, bad_outputs)
 
 
 def test_a_verdict_on_a_long_conversation_is_not_one_on_its_last_turn(project):
     tasks = training_tasks(project, two_turns(labels=[BAD]))
-    assert [(task.output, task.labelled) for task in tasks] == [
-        (OUTPUT, False),
-        ("Welcome.", False),
-    ]
+    assert [task.reference for task in tasks] == [Reference(failed=True)] * 2
 
 
 def test_a_turn_that_was_sent_twice_is_one_task(project):
     training_tasks(project, trace(labels=[GOOD]))
-    assert [task.reference for task in training_tasks(project, two_turns())] == [OUTPUT, None]
+    assert [task.reference.text for task in training_tasks(project, two_turns())] == [OUTPUT, None]
 
 
 def test_a_reviewer_overrules_a_later_user_on_the_same_prompt(project):
     training_tasks(project, trace(id="first", labels=[BAD]))
     [task] = training_tasks(project, trace(id="second", labels=[GOOD | {"source": "user"}]))
-    assert (task.reference, task.bad_outputs) == (None, (OUTPUT,))
+    assert said(task) == (None, (OUTPUT,))
 
 
 def test_a_live_tests_feedback_never_trains_even_after_an_export(project):
@@ -68,7 +68,7 @@ def test_a_live_tests_feedback_never_trains_even_after_an_export(project):
     other, _ = start_project(name="other", actor="test")
     store(other, export_trace(stored))
     for each in (project, other):
-        assert not tasks_of(each, Split.TRAIN, ["reviewer"]).tasks[0].labelled
+        assert tasks_of(each, Split.TRAIN, ["reviewer"]).tasks[0].reference == Reference()
 
 
 def test_the_split_follows_the_conversation_until_its_first_use(project):
