@@ -35,6 +35,7 @@ def read(request: Json, response: Json) -> ApiCall:
         usage=usage,
         user_id=(request.get("metadata") or {}).get("user_id"),
         incomplete=bool(response.get("cut_off")),
+        requests=[request],
     )
 
 

@@ -22,6 +22,8 @@ class ApiCall:
     metadata: Json = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     incomplete: bool = False
+    requests: list[Any] = field(default_factory=list)
+    """The request, and other descriptions of its settings. The most exact comes first."""
 
     def record(self, call: Json, trace: Json) -> TraceRecord:
         """`call` and `trace` hold what the surrounding log knows, which comes first."""
@@ -30,7 +32,9 @@ class ApiCall:
         fields = {name: getattr(self, name) for name in own_trace} | _given(trace)
         fields["metadata"] = self.metadata | (trace.get("metadata") or {})
         known = {name: getattr(self, name) for name in own_call} | _given(call)
-        return read_call(known, **fields | {"messages": self.messages})
+        record = read_call(known, **fields | {"messages": self.messages})
+        record.calls[0].request_settings = record.settings_in(*self.requests)
+        return record
 
 
 def _given(fields: Json) -> Json:

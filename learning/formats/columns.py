@@ -12,6 +12,7 @@ from learning.formats.json_values import as_text, unwrap
 from learning.formats.loose import read_loosely
 from learning.formats.native import TraceRecord, read_trace
 from learning.formats.parts import Json
+from learning.formats.request_settings import CHAT_NAMES
 from learning.formats.verdicts import verdict_of
 from learning.types import digest
 
@@ -38,6 +39,9 @@ MEANINGS = {
 _MEANING_OF = {header: meaning for meaning, names in MEANINGS.items() for header in names.split()}
 _OF_THE_LABEL = ("verdict", "correction", "note", "turn", "source")
 _OF_THE_TRACE = ("id", "timestamp", "model", "user_id", "session_id", "group")
+_SETTING_OF = {name.replace("_", ""): name for name in CHAT_NAMES}
+_SAMPLING_TEMPERATURE = re.compile(r"[01]?\.\d+|[01]|2(\.0*)?")
+_DECIMAL_COMMA = re.compile(r"-?0,\d+|-?\d,\d\d?")
 
 
 class AmbiguousColumns(UserError):
@@ -108,7 +112,8 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     trace = {name: cells[name] for name in _OF_THE_TRACE if name in cells}
     if "timestamp" in trace:
         trace["timestamp"] = read_date(trace["timestamp"])
-    trace |= _conversation(cells)
+    conversation, requests = _conversation(cells)
+    trace |= conversation
     trace["tags"] = _tags(cells.get("tags", []))
     trace["metadata"] = {k: v for k, v in filled.items() if k not in columns.chosen.values()}
     trace["metadata"] |= metadata if isinstance(metadata, dict) else {"metadata": metadata}
@@ -122,23 +127,41 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
         trace["labels"] = [{"source": label_source} | label]
     elif "note" in cells:
         trace["metadata"]["note"] = cells["note"]
-    return read_trace(trace)
+    record = read_trace(trace)
+    record.keep_settings(*requests, settings_in_row(record.metadata))
+    return record
 
 
-def _conversation(cells: Json) -> Json:
+def settings_in_row(row: Json) -> Json:
+    """Return the cells whose headers name a request setting, under that setting's name."""
+    settings = {}
+    for header, cell in row.items():
+        if name := _SETTING_OF.get(plain(header)):
+            decimal = isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell)
+            settings[name] = cell.replace(",", ".") if decimal else unwrap(cell)
+    # In a sheet, these two headers may as well be about the weather or a bus.
+    if not _SAMPLING_TEMPERATURE.fullmatch(str(settings.get("temperature"))):
+        settings.pop("temperature", None)
+    if not isinstance(settings.get("stop"), list):
+        settings.pop("stop", None)
+    return settings
+
+
+def _conversation(cells: Json) -> tuple[Json, list[Any]]:
+    """Return the messages and tools, and the request if the input cell holds a whole one."""
     if "messages" in cells:
         messages = unwrap(cells["messages"])
         if not isinstance(messages, list):
             raise RecordError("The messages must be a JSON list.")
         if "output" in cells and "input" not in cells and messages[-1]["role"] != "assistant":
             messages = [*messages, *read_loosely(None, cells["output"]).messages]
-        return {"messages": messages}
+        return {"messages": messages}, []
     for needed in ("input", "output"):
         if needed not in cells:
             raise RecordError(f"Its {needed} is empty.")
     call = read_loosely(cells["input"], cells["output"])
     system = [{"role": "system", "content": cells["system"]}] if "system" in cells else []
-    return {"messages": system + call.messages, "tools": call.tools}
+    return {"messages": system + call.messages, "tools": call.tools}, call.requests
 
 
 def _tags(cell: Any) -> Any:

@@ -7,7 +7,7 @@ from learning.formats import flat_pairs, langfuse, litellm, pairs, sharegpt
 from learning.formats.entries import Entry, Found, Ignored, Raw, Refused
 from learning.formats.errors import RecordError, reading
 from learning.formats.json_values import as_text
-from learning.formats.native import CallRecord, TraceRecord, read_trace
+from learning.formats.native import CallRecord, TraceRecord, read_trace, requests_in
 from learning.formats.otlp import read_json_request
 from learning.formats.parts import Json
 
@@ -79,5 +79,7 @@ def _own_form(raw: Json, kept: Raw) -> Found:
         call = CallRecord(turn=len(record.messages) - 1, key=record.id, model=record.model)
         call.timestamp, call.incomplete = record.timestamp, record.incomplete
         call.names_trace, record.calls = True, [call]
+        call.request_settings = record.settings_in(*requests_in(raw))
         return Found(record, kept, joins=True)
+    record.keep_settings(*requests_in(raw))
     return Found(record, kept)

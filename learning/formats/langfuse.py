@@ -9,6 +9,7 @@ from learning.formats.json_values import unwrap
 from learning.formats.loose import read_loosely
 from learning.formats.native import LabelRecord, TraceRecord, read_as
 from learning.formats.parts import Json, first, tool_definition, usage_of
+from learning.formats.request_settings import parsed_parameters
 from learning.formats.verdicts import verdict_of
 
 NAME = "a Langfuse export"
@@ -82,7 +83,13 @@ def _record(generation: Json, trace: Json, key: str) -> TraceRecord:
     if started and ended:
         took = datetime.fromisoformat(ended) - datetime.fromisoformat(started)
         facts["latency_ms"] = max(0, round(1000 * took.total_seconds()))
-    attributes = _metadata(generation).get("attributes") or {}
+    metadata = _metadata(generation)
+    call.requests += [
+        parsed_parameters(generation.get("modelParameters")),
+        # Langfuse's wrapper of OpenAI's client keeps this one setting in the metadata.
+        parsed_parameters({"response_format": metadata.get("response_format")}),
+    ]
+    attributes = metadata.get("attributes") or {}
     fields = {
         "user_id": trace.get("userId"),
         "session_id": trace.get("sessionId"),

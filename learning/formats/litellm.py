@@ -27,6 +27,7 @@ def read(raw: Json) -> list[TraceRecord]:
         raise RecordError("LiteLLM hid the messages: unset its turn_off_message_logging.")
     asked = {"messages": raw["messages"], "input": raw["messages"]}
     call = read_loosely((raw.get("model_parameters") or {}) | asked, raw["response"])
+    call.requests = [raw.get("model_parameters")]
     thread = raw.get("trace_id") or ""
     facts = {
         "key": raw.get("litellm_call_id") or digest(raw),

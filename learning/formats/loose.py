@@ -34,8 +34,10 @@ def read_loosely(asked: Any, answered: Any) -> ApiCall:
         except RecordError:
             pass
     tools, system = list[Any](), None
+    requests = []
     if isinstance(request, dict) and _are_messages(listed := first(request, "messages", "input")):
         tools, system = request.get("tools") or [], first(request, "system", "instructions")
+        requests.append(request)
         request = listed
     messages = messages_from("system", system) if system else []
     if _are_messages(request):
@@ -45,7 +47,11 @@ def read_loosely(asked: Any, answered: Any) -> ApiCall:
     elif asked not in (None, ""):
         messages += messages_from("user", as_text(asked))
     listed_tools = tools if isinstance(tools, list) else []
-    return ApiCall([*messages, _reply(response, answered)], [*map(tool_definition, listed_tools)])
+    return ApiCall(
+        messages=[*messages, _reply(response, answered)],
+        tools=[*map(tool_definition, listed_tools)],
+        requests=requests,
+    )
 
 
 def read_messages(items: list[Json]) -> list[Json]:

@@ -1,5 +1,6 @@
 """Tracewheel's own form of a trace and of feedback. Every other format is read into it."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationError,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -17,7 +19,8 @@ from pydantic import (
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, storable
 from learning.formats.legacy_functions import with_tool_calls
-from learning.types import Conversation, Message, digest
+from learning.formats.request_settings import read_settings
+from learning.types import Conversation, Message, RequestSettings, digest
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 SPLITS = ("train", "validation", "held-out")
@@ -65,6 +68,26 @@ def _are_scores(value: object) -> bool:
     return isinstance(value, dict) and all(type(v) in (int, float) for v in value.values())
 
 
+def _are_settings(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() <= RequestSettings.model_fields.keys()
+
+
+def _are_settings_by_turn(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        re.fullmatch("[0-9]{1,9}", turn) and _are_settings(settings)
+        for turn, settings in value.items()
+    )
+
+
+def _valid_settings(value: object) -> RequestSettings | None:
+    return value if isinstance(value, RequestSettings) else read_settings([value], set())
+
+
+def _valid_settings_by_turn(history: dict[str, object]) -> dict[str, RequestSettings]:
+    valid = {turn: _valid_settings(settings) for turn, settings in history.items()}
+    return {turn: settings for turn, settings in valid.items() if settings}
+
+
 def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -79,6 +102,12 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Messages = Annotated[
     list[Annotated[dict[str, Any], AfterValidator(_normalise)]], Field(min_length=1)
 ]
+# OpenAPI inlines a record's definitions one level deep, so these must refer to no other.
+_AN_OBJECT = WithJsonSchema({"type": "object"})
+CallSettings = Annotated[RequestSettings | None, BeforeValidator(_valid_settings), _AN_OBJECT]
+SettingsByTurn = Annotated[
+    dict[int, RequestSettings], BeforeValidator(_valid_settings_by_turn), _AN_OBJECT
+]
 # An export adds these fields. A sender's own field of the same name has another shape.
 _EXPORTED: dict[str, Callable[[Any], bool]] = {
     "labels": lambda value: _is_list_of_objects(value, having="verdict"),
@@ -88,6 +117,8 @@ _EXPORTED: dict[str, Callable[[Any], bool]] = {
     "linked": _is_list_of_texts,
     "split": lambda value: value in SPLITS,
     "incomplete": lambda value: isinstance(value, bool),
+    "request_settings": _are_settings,
+    "request_settings_history": _are_settings_by_turn,
 }
 
 
@@ -136,6 +167,7 @@ class CallRecord(BaseModel):
     usage: dict[str, Any] = Field(default_factory=dict)
     latency_ms: Count | None = None
     timestamp: Moment | None = None
+    request_settings: CallSettings = Field(None, description="By the names of OpenAI's chat API.")
 
     # What joins calls into conversations.
     key: Name = Field("", description="The id of the record that brought the call.")
@@ -170,6 +202,10 @@ class TraceRecord(BaseModel):
     warnings: list[str] = Field(default_factory=list)
     split: Literal["train", "validation", "held-out"] | None = None
     incomplete: bool = Field(False, description="Messages are missing, so it never trains.")
+    request_settings_history: SettingsByTurn = Field(
+        default_factory=dict,
+        description="The settings of each record of the whole conversation, by its last turn.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -206,6 +242,19 @@ class TraceRecord(BaseModel):
     def conversation(self) -> Conversation:
         return Conversation(cast(list[Message], self.messages), self.tools)
 
+    def settings_in(self, *requests: Any) -> RequestSettings | None:
+        """Read a request's settings, and add a warning to this record for each invalid one."""
+        warnings: set[str] = set()
+        settings = read_settings(requests, warnings)
+        if warnings:
+            self.warnings = sorted(warnings.union(self.warnings))
+        return settings
+
+    def keep_settings(self, *requests: Any) -> None:
+        """Keep a request's settings as those of the whole conversation so far."""
+        if not self.request_settings_history and (settings := self.settings_in(*requests)):
+            self.request_settings_history = {self.conversation.turns[-1]: settings}
+
 
 _TRACE_FIELDS = frozenset(TraceRecord.model_fields)
 
@@ -218,6 +267,12 @@ def read_trace(raw: Any) -> TraceRecord:
     if warnings or record.warnings:
         record.warnings = sorted(warnings.union(record.warnings))
     return record
+
+
+def requests_in(fields: dict[str, Any]) -> list[Any]:
+    """Return the places where a record in our own form can have its request's settings."""
+    exported = fields.get("request_settings")
+    return [exported, fields] if _are_settings(exported) else [fields]
 
 
 def read_call(call: dict[str, Any], /, **trace: Any) -> TraceRecord:

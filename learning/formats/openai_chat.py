@@ -45,6 +45,7 @@ def read(request: Json, response: Json) -> ApiCall:
         metadata=request.get("metadata") or {},
         warnings=[f"Only the first of {len(others) + 1} choices is shown."] if others else [],
         incomplete=bool(response.get("cut_off")),
+        requests=[request],
     )
 
 

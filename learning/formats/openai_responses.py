@@ -44,6 +44,7 @@ def read(request: Json, response: Json) -> ApiCall:
         session_id=conversation,
         follows=request.get("previous_response_id") or (conversation and UNNAMED_CALL),
         metadata=request.get("metadata") or {},
+        requests=[request],
     )
 
 

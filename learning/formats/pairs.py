@@ -6,7 +6,7 @@ from learning.formats import anthropic, openai_chat, openai_responses
 from learning.formats.api_call import ApiCall
 from learning.formats.errors import RecordError, reading
 from learning.formats.json_values import parse_json, unwrap
-from learning.formats.native import TraceRecord
+from learning.formats.native import TraceRecord, requests_in
 from learning.formats.parts import Json, first
 from learning.types import digest
 
@@ -40,6 +40,7 @@ def read(raw: Json) -> list[TraceRecord]:
 def logged(call: ApiCall, beside: Json, raw: Json) -> TraceRecord:
     facts = {name: raw.get(name) for name in _OF_THE_CALL} | {"key": raw.get("id") or digest(raw)}
     rest = {k: v for k, v in beside.items() if k not in (*_OF_THE_CALL, "id")}
+    call.requests += requests_in(rest)
     record = call.record(facts, rest)
     for label in record.labels:
         label.turn = record.calls[0].turn if label.turn is None else label.turn

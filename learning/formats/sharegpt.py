@@ -1,7 +1,7 @@
 """ShareGPT conversations, with the tool turns that LLaMA-Factory adds."""
 
 from learning.formats.json_values import unwrap
-from learning.formats.native import TraceRecord, read_trace
+from learning.formats.native import TraceRecord, read_trace, requests_in
 from learning.formats.parts import Json, first, tool_call, tool_definition, tool_result
 from learning.types import digest
 
@@ -35,4 +35,6 @@ def read(raw: Json) -> list[TraceRecord]:
     rest = {name: value for name, value in raw.items() if name not in ("conversations", "system")}
     tools = [tool_definition(tool) for tool in unwrap(raw.get("tools")) or []]
     named = {"id": digest(raw)} if raw.get("id") in (None, "") else {}
-    return [read_trace(rest | named | {"messages": messages, "tools": tools})]
+    record = read_trace(rest | named | {"messages": messages, "tools": tools})
+    record.keep_settings(*requests_in(rest))
+    return [record]

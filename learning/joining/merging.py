@@ -1,7 +1,10 @@
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from learning.formats.native import SPLITS, TraceRecord
+from learning.formats.native import SPLITS, CallRecord, TraceRecord
+from learning.formats.request_settings import merged_settings
+from learning.types import RequestSettings
 
 
 def with_details_of(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceRecord:
@@ -14,6 +17,7 @@ def with_details_of(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceR
     merged["tags"] = list(dict.fromkeys(tag for it in records for tag in it.tags))
     merged["warnings"] = sorted({warning for it in records for warning in it.warnings})
     merged["metadata"] = {k: v for it in reversed(records) for k, v in it.metadata.items()}
+    merged["request_settings_history"] = _settings_history(records)
     tools, names = list(trace.tools), set(map(_name, trace.tools))
     for other in others:
         if other.tools is not trace.tools:
@@ -25,6 +29,25 @@ def with_details_of(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceR
     return trace.model_copy(update=merged)
 
 
+def _settings_history(records: Sequence[TraceRecord]) -> dict[int, RequestSettings]:
+    history: dict[int, RequestSettings] = {}
+    for record in records:
+        for turn, settings in record.request_settings_history.items():
+            history[turn] = merged_settings(history.get(turn), settings) or settings
+    return history
+
+
 def _name(tool: dict[str, Any]) -> str:
     function = tool.get("function")
-    return str(function.get("name") if isinstance(function, dict) else tool)
+    if isinstance(function, dict):
+        return str(function.get("name"))
+    # A provider's own tool has no name, and two reports of it may order its keys differently.
+    return json.dumps(tool, sort_keys=True)
+
+
+def settings_of_twins(preferred: CallRecord, other: CallRecord) -> RequestSettings | None:
+    """Return the settings of a call that was reported twice."""
+    if preferred.candidate and not other.candidate:
+        # The gateway saw the whole request, so a setting that it lacks was not sent.
+        return preferred.request_settings
+    return merged_settings(preferred.request_settings, other.request_settings)

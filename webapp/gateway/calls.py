@@ -13,6 +13,7 @@ from learning.formats.entries import Entry, Found, Raw, Refused
 from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import Messages, Name, read_as, read_trace
+from learning.formats.request_settings import chat_fields
 from learning.types import Message, text_of
 from webapp.deployments.serving import Served
 from webapp.traces.records import StoredCall
@@ -103,6 +104,7 @@ def _found(about: dict[str, Any], pair: dict[str, Any], raw: Raw) -> Found:
     }
     record = read_trace(trace)
     record.calls = [call]
+    call.request_settings = record.settings_in(chat_fields(pair["request"]))
     if call.experiment and not call.error:
         reply = cast(Message, record.messages[-1])
         functions = [it.get("function") or it for it in reply.get("tool_calls") or []]

@@ -8,7 +8,7 @@ from typing import Any
 
 from learning.formats import otlp
 from learning.formats.entries import Raw
-from learning.formats.native import CallRecord
+from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.parts import tool_call
 from learning.formats.table import csv_line
 from learning.formats.training_data import Judged, fine_tuning_examples, preference_pairs
@@ -41,17 +41,31 @@ def loaded(project: Project, pks: Iterable[int]) -> Iterator[Trace]:
 
 def export_trace(trace: Trace) -> dict[str, Any]:
     """In the webhook's form, which imports back whole."""
-    calls = record_of(trace).calls
+    record = record_of(trace)
     return {
         "id": trace.external_id,
         "timestamp": trace.timestamp.isoformat(),
         **{name: getattr(trace, name) for name in _AS_STORED},
+        **_export_settings(record),
         "calls": [
-            it.model_dump(mode="json", include=_CALL_FIELDS, exclude_defaults=True) for it in calls
+            call.model_dump(mode="json", include=_CALL_FIELDS, exclude_defaults=True)
+            for call in record.calls
         ],
         "scores": dict(sorted((score.name, score.value) for score in trace.scores.all())),
         "labels": [_export_label(label, trace) for label in trace.labels.all()],
     }
+
+
+def _export_settings(record: TraceRecord) -> dict[str, Any]:
+    """Return the whole trace's settings, and their history where it says more than they do."""
+    history = record.request_settings_history
+    if not history:
+        return {}
+    fields = {"request_settings": history[max(history)].as_request()}
+    if list(history) != record.conversation.turns[-1:]:
+        by_turn = {str(turn): history[turn].as_request() for turn in sorted(history)}
+        fields["request_settings_history"] = by_turn
+    return fields
 
 
 def _export_label(label: Label, trace: Trace) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from learning.formats.entries import Context, Entry, Found, Fragment, Refused
 from learning.formats.json_values import TOO_DEEP
 from learning.formats.masking import Masker
-from learning.types import Conversation
+from learning.types import Conversation, RequestSettings
 from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -33,7 +33,11 @@ def masked(masker: Masker, record: _Record) -> _Record:
         return record
     changed: dict[str, object] = {}
     for name, value in record:
-        if isinstance(value, BaseModel):
+        if isinstance(value, RequestSettings):
+            changed[name] = _masked_settings(masker, value)
+        elif name == "request_settings_history":
+            changed[name] = {turn: _masked_settings(masker, value[turn]) for turn in value}
+        elif isinstance(value, BaseModel):
             changed[name] = masked(masker, value)
         elif value and isinstance(value, list) and isinstance(value[0], BaseModel):
             changed[name] = [masked(masker, it) for it in value]
@@ -41,6 +45,10 @@ def masked(masker: Masker, record: _Record) -> _Record:
             value = masker.value(value)
             changed[name] = value[: _LONGEST.get(name)] if isinstance(value, str) else value
     return record.model_copy(update=changed)
+
+
+def _masked_settings(masker: Masker, settings: RequestSettings) -> RequestSettings:
+    return RequestSettings.of(masker.value(settings.as_request()))
 
 
 def masked_entry(masker: Masker, entry: Entry) -> Entry:

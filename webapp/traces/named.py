@@ -3,7 +3,7 @@
 from learning.formats.entries import Found
 from learning.formats.native import TraceRecord
 from learning.joining.exchange import gist
-from learning.joining.merging import with_details_of
+from learning.joining.merging import settings_of_twins, with_details_of
 from webapp.projects.models import Project
 from webapp.traces.drafts import Draft, load_drafts, save_drafts
 from webapp.traces.lookups import names_of, traces_by_id
@@ -45,7 +45,11 @@ def contradiction(record: TraceRecord) -> Outcome:
 
 
 def _extended(trace: TraceRecord, record: TraceRecord) -> TraceRecord:
-    calls = {call.turn: call for call in [*record.calls, *trace.calls]}
+    calls = {call.turn: call for call in trace.calls}
+    for call in record.calls:
+        known = calls.setdefault(call.turn, call)
+        if (settings := settings_of_twins(known, call)) != known.request_settings:
+            calls[call.turn] = known.model_copy(update={"request_settings": settings})
     fields = {
         "messages": trace.messages + record.messages[len(trace.messages) :],
         "calls": [calls[turn] for turn in sorted(calls)],

@@ -12,6 +12,7 @@ from learning.formats.errors import RecordError, reading
 from learning.formats.json_values import storable_text, unwrap
 from learning.formats.native import UNNAMED_CALL, TraceRecord
 from learning.formats.otlp import genai, openinference, openllmetry
+from learning.formats.otlp.parameters import parameters_of
 from learning.formats.otlp.spans import Span, attributes_of, event_of, span_of
 from learning.formats.parts import Json, first, tool_definition
 from learning.types import digest
@@ -139,6 +140,7 @@ def _record(span: Span, call: ApiCall) -> TraceRecord:
         "tags": [tags] if isinstance(tags, str) else tags,
         "metadata": _metadata(span),
     }
+    call.requests += parameters_of(attributes)
     return call.record(facts, trace)
 
 

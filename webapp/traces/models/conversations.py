@@ -3,8 +3,10 @@
 from django.db import models
 from django.utils import timezone
 
-from learning.types import Conversation
+from learning.types import Conversation, RequestSettings
 from webapp.projects.models import Project
+from webapp.traces.fields import OrderedJSONField
+from webapp.traces.stored_settings import StoredSettings
 
 _IN_A_TEST = models.Q(experiment__isnull=False)
 
@@ -38,8 +40,10 @@ class Trace(models.Model):
     tags = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     metadata = models.JSONField(default=dict)
-    tools = models.JSONField(default=list)
+    tools = OrderedJSONField(default=list)
     messages = models.JSONField()
+    # Its own and its calls', as `StoredSettings` packs them. Empty where no request had any.
+    request_settings = OrderedJSONField(null=True)
 
     class Meta:
         constraints = [
@@ -55,6 +59,29 @@ class Trace(models.Model):
     def conversation(self) -> Conversation:
         return Conversation(self.messages, self.tools)
 
+    def settings_by_turn(self) -> dict[int, RequestSettings]:
+        """Return the request settings of each assistant turn that has any.
+
+        They are those of the turn's own call, or else the trace's. A turn with neither a call nor
+        the trace's settings takes those of the first call that held it as history. Equal settings
+        are the same object. With `calls` prefetched, this makes no query.
+        """
+        if self.request_settings is None:
+            return {}
+        called = sorted(call.turn for call in self.calls.all())
+        stored = StoredSettings.unpack(self.request_settings)
+        return stored.by_turn(self.conversation.turns, called)
+
+    def replies_by_settings(self) -> list[tuple[RequestSettings, list[int]]]:
+        """Return each distinct set of request settings with its replies, numbered from 1."""
+        by_turn = self.settings_by_turn()
+        groups: dict[int, tuple[RequestSettings, list[int]]] = {}
+        for number, turn in enumerate(self.conversation.turns, 1):
+            if settings := by_turn.get(turn):
+                _, numbers = groups.setdefault(id(settings), (settings, []))
+                numbers.append(number)
+        return list(groups.values())
+
 
 class Arm(models.TextChoices):
     CHAMPION = "champion"
@@ -62,7 +89,10 @@ class Arm(models.TextChoices):
 
 
 class Call(models.Model):
-    """The model call that wrote one turn. `CallRecord` explains the fields."""
+    """The model call that wrote one turn. `CallRecord` explains the fields.
+
+    Its request settings are in its trace's row, which holds a repeated schema only once.
+    """
 
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="calls", db_index=False)
     turn = models.PositiveIntegerField()
@@ -85,6 +115,7 @@ class Call(models.Model):
     follows = models.CharField(max_length=200, blank=True)
     names_trace = models.BooleanField(default=False)
     tags = models.JSONField(null=True)
+    # A null under "response_format" stands for the one in the call's request settings.
     metadata = models.JSONField(null=True)
     start = models.PositiveIntegerField(default=0)
     incomplete = models.BooleanField(default=False)
@@ -182,7 +213,7 @@ class Label(models.Model):
     note = models.TextField(blank=True)
     reason = models.CharField(max_length=60, blank=True)
     correction = models.TextField(blank=True)
-    corrected_call = models.JSONField(null=True)
+    corrected_call = OrderedJSONField(null=True)
     source = models.CharField(max_length=20, choices=Source)
     # A live test's feedback, which never trains.
     evidence = models.BooleanField(default=False)

@@ -1,0 +1,187 @@
+"""Reads request settings under every provider's names, and gives them those of OpenAI's chat API.
+
+One reader serves all formats, because proxies and tracing tools pass on whichever names their
+caller used.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from learning.formats.errors import RecordError
+from learning.formats.json_values import storable, unwrap
+from learning.formats.parts import Json, first
+from learning.types import RequestSettings
+
+CHAT_NAMES = frozenset(
+    {*RequestSettings.model_fields, "max_completion_tokens", "structured_outputs"}
+)
+"""The fields of a chat request that vLLM reads as settings."""
+
+# Where a request has several names for one setting, the last one here wins.
+_OUR_NAME = {
+    "topP": "top_p",
+    "topK": "top_k",
+    "presencePenalty": "presence_penalty",
+    "frequencyPenalty": "frequency_penalty",
+    "maxTokens": "max_tokens",
+    "maxOutputTokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "stopSequences": "stop",
+    "stop_sequences": "stop",
+    "responseFormat": "response_format",
+    "toolChoice": "tool_choice",
+    **{name: name for name in RequestSettings.model_fields},
+    "max_completion_tokens": "max_tokens",
+}
+_SECTIONS = ("text", "reasoning", "thinking", "output_config", "structured_outputs")
+_KNOWN_FIELDS = frozenset({*_OUR_NAME, *_SECTIONS, "output_format", "extra_body"})
+_TOOL_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
+_FORMAT_TYPES = ("text", "json", "json_object", "json_schema", "structural_tag")
+_UNSET: tuple[Any, ...] = (None, "", [], {})
+# Langfuse writes these for a request with no `max_tokens`.
+_NO_LIMIT = (float("inf"), "inf", "Infinity")
+
+
+def read_settings(requests: Iterable[Any], warnings: set[str]) -> RequestSettings | None:
+    """Read one call's settings from its descriptions, of which the most exact comes first.
+
+    A value that is not valid is left out, and is named in `warnings`.
+    """
+    settings = None
+    for request in requests:
+        if isinstance(request, dict) and not _KNOWN_FIELDS.isdisjoint(request):
+            settings = merged_settings(settings, _read(request, warnings))
+    return settings
+
+
+def merged_settings(
+    preferred: RequestSettings | None, other: RequestSettings | None
+) -> RequestSettings | None:
+    """Combine two reports of one request. Where both give a setting, `preferred` wins."""
+    if preferred is None or other is None or preferred == other:
+        return preferred or other
+    missing = {name: value for name, value in other if getattr(preferred, name) is None}
+    # Some instrumentation says that the reply is JSON, and leaves out the schema.
+    if preferred.response_format == {"type": "json_object"} and other.json_schema:
+        missing["response_format"] = other.response_format
+    return preferred.model_copy(update=missing)
+
+
+def chat_fields(request: Json) -> Json:
+    """Return the settings of a request that goes to vLLM, which ignores other providers' names."""
+    return {name: value for name, value in request.items() if name in CHAT_NAMES}
+
+
+def parsed_parameters(parameters: Any) -> Json:
+    """Parse a tracing tool's parameters, which may be JSON text, as may each of their values."""
+    parameters = unwrap(parameters)
+    if not isinstance(parameters, dict):
+        return {}
+    return {name: unwrap(value) for name, value in parameters.items()}
+
+
+def _read(request: Json, warnings: set[str]) -> RequestSettings | None:
+    given = _under_our_names(request)
+    if not given:
+        return None
+    converted = {}
+    for name, value in given.items():
+        try:
+            converted[name] = storable(_in_chat_form(name, value), warnings)
+        except RecordError:
+            continue
+    settings = RequestSettings.of(converted)
+    invalid = [name for name in given if getattr(settings, name) is None]
+    warnings.update(f"The request's {name} is not valid, and was left out." for name in invalid)
+    return settings if len(invalid) < len(given) else None
+
+
+def _under_our_names(request: Json) -> Json:
+    # OpenAI's clients send `extra_body` as fields of the request itself.
+    request = request | _section(request, "extra_body")
+    given = _from_sections(request)
+    for name, our_name in _OUR_NAME.items():
+        if name in request and request[name] not in _UNSET:
+            given[our_name] = request[name]
+    if given.get("max_tokens") in _NO_LIMIT:
+        del given["max_tokens"]
+    if given.get("response_format") in ("text", {"type": "text"}):
+        del given["response_format"]
+    return given
+
+
+def _from_sections(request: Json) -> Json:
+    """Return the settings that OpenAI Responses, Anthropic and vLLM keep in nested objects."""
+    output_config = _section(request, "output_config")
+    given = {
+        "response_format": _section(request, "text").get("format")
+        or output_config.get("format")
+        or _section(request, "output_format")
+        or unwrap(_section(request, "structured_outputs").get("json")),
+        "reasoning_effort": _section(request, "reasoning").get("effort"),
+    }
+    thinking = _section(request, "thinking").get("type")
+    if thinking in ("enabled", "adaptive"):
+        given["chat_template_kwargs"] = {"enable_thinking": True}
+        # Anthropic's effort does not turn thinking on, as `reasoning_effort` would.
+        given["reasoning_effort"] = output_config.get("effort")
+    elif thinking == "disabled":
+        given["chat_template_kwargs"] = {"enable_thinking": False}
+    one_call = _section(request, "tool_choice").get("disable_parallel_tool_use")
+    if isinstance(one_call, bool):
+        given["parallel_tool_calls"] = not one_call
+    return {name: value for name, value in given.items() if value not in _UNSET}
+
+
+def _section(request: Json, name: str) -> Json:
+    section = request.get(name)
+    return section if isinstance(section, dict) else {}
+
+
+def _in_chat_form(name: str, value: Any) -> Any:
+    """Return the value as a chat request has it, or None if a chat request has no such value."""
+    if name == "response_format":
+        return _response_format(value)
+    if name == "tool_choice":
+        return _tool_choice(value)
+    if name == "stop" and isinstance(value, list) and "" in value:
+        return None
+    return value
+
+
+def _response_format(value: Any) -> Json | None:
+    wanted = {"type": value} if isinstance(value, str) else value
+    if not isinstance(wanted, dict):
+        return None
+    kind = wanted.get("type")
+    if kind not in _FORMAT_TYPES:
+        # Tracing tools keep the schema alone.
+        is_schema = kind in ("object", "array") or "properties" in wanted or "$ref" in wanted
+        return _with_schema({"schema": wanted}) if is_schema else None
+    if kind == "json_schema":
+        # Only the chat API nests the schema and its name under `json_schema`.
+        return _with_schema(_section(wanted, "json_schema") or wanted)
+    if kind == "json":
+        return _with_schema(wanted) or {"type": "json_object"}
+    return wanted
+
+
+def _with_schema(described: Json) -> Json | None:
+    if not isinstance(described.get("schema"), dict):
+        return None
+    fields = {name: value for name, value in described.items() if name != "type"}
+    if not fields.get("name"):
+        # The chat API requires a name, and Anthropic's has none.
+        fields["name"] = "response"
+    return {"type": "json_schema", "json_schema": fields}
+
+
+def _tool_choice(value: Any) -> str | Json | None:
+    choice = {"type": value} if isinstance(value, str) else value
+    if not isinstance(choice, dict):
+        return None
+    kind = choice.get("type")
+    if kind not in ("function", "tool"):
+        return _TOOL_MODES.get(str(kind))
+    name = first(_section(choice, "function") or choice, "name", "toolName")
+    return {"type": "function", "function": {"name": name}} if isinstance(name, str) else None

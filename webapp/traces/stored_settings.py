@@ -1,0 +1,106 @@
+"""How a trace's row holds its request settings, and those of its calls.
+
+An agent sends the same schema with each of its calls, so each distinct value is stored once. This
+is part of the stored format:
+
+    {
+        "formats": [{"type": "json_schema", ...}],
+        "settings": [{"temperature": 0.2, "response_format": 0}],
+        "calls": {"1": 0, "3": 0},
+        "records": {}
+    }
+
+`response_format` is a position in `formats`. `calls` and `records` go from a turn to a position in
+`settings`.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from learning.formats.json_values import dump_json
+from learning.types import RequestSettings
+
+
+@dataclass
+class StoredSettings:
+    calls: dict[int, RequestSettings] = field(default_factory=dict)
+    """Those of each call that had any, by the turn that it wrote."""
+    records: dict[int, RequestSettings] = field(default_factory=dict)
+    """Those of the whole trace, as `TraceRecord.request_settings_history` has them."""
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any] | None) -> Self:
+        """Read the column's value. Equal settings become the same object."""
+        if packed is None:
+            return cls()
+        distinct = []
+        for fields in packed["settings"]:
+            if "response_format" in fields:
+                fields = fields | {"response_format": packed["formats"][fields["response_format"]]}
+            distinct.append(RequestSettings.of(fields))
+        return cls(
+            calls={int(turn): distinct[index] for turn, index in packed["calls"].items()},
+            records={int(turn): distinct[index] for turn, index in packed["records"].items()},
+        )
+
+    def pack(self) -> dict[str, Any] | None:
+        """Return the column's value."""
+        if not (self.calls or self.records):
+            return None
+        formats = _DistinctValues()
+        distinct = _DistinctValues()
+        # A conversation is packed again for each new call, and its older calls share objects.
+        index_by_identity: dict[int, int] = {}
+
+        def index_of(settings: RequestSettings) -> int:
+            if id(settings) not in index_by_identity:
+                fields = {name: value for name, value in settings if value is not None}
+                if "response_format" in fields:
+                    fields["response_format"] = formats.index_of(fields["response_format"])
+                index_by_identity[id(settings)] = distinct.index_of(fields)
+            return index_by_identity[id(settings)]
+
+        calls = {str(turn): index_of(self.calls[turn]) for turn in sorted(self.calls)}
+        records = {str(turn): index_of(self.records[turn]) for turn in sorted(self.records)}
+        return {
+            "formats": formats.values,
+            "settings": distinct.values,
+            "calls": calls,
+            "records": records,
+        }
+
+    def by_turn(self, turns: Iterable[int], called: list[int]) -> dict[int, RequestSettings]:
+        """Return the settings of each of `turns` that has any.
+
+        `called` lists, in order, the turns that have a call, with settings or without.
+        """
+        record_ends = sorted(self.records)
+        found = {}
+        for turn in turns:
+            if turn in self.calls:
+                found[turn] = self.calls[turn]
+            elif record_ends:
+                first_holder = min(bisect_left(record_ends, turn), len(record_ends) - 1)
+                found[turn] = self.records[record_ends[first_holder]]
+            else:
+                # This finds the turn's own call if it has one, which then was sent with none.
+                position = bisect_left(called, turn)
+                if position < len(called) and called[position] in self.calls:
+                    found[turn] = self.calls[called[position]]
+        return found
+
+
+class _DistinctValues:
+    """Numbers JSON values. Two schemas that differ only in their keys' order are distinct."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._indexes: dict[bytes, int] = {}
+
+    def index_of(self, value: Any) -> int:
+        index = self._indexes.setdefault(dump_json(value), len(self.values))
+        if index == len(self.values):
+            self.values.append(value)
+        return index
