@@ -5,6 +5,7 @@ from webapp.deployments.models import Candidate
 from webapp.projects.jobs import Job
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
+from webapp.traces.fields import OrderedJSONField
 from webapp.traces.labelled_tasks import prompt_id
 
 
@@ -70,7 +71,7 @@ class SyntheticTask(models.Model):
     question = models.TextField()
     reference = models.TextField()
     messages = models.JSONField()
-    tools = models.JSONField()
+    tools = OrderedJSONField()
     solved = models.FloatField()
     verdict = models.CharField(max_length=20, choices=Verdict, default=Verdict.UNREVIEWED)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -7,6 +7,7 @@ from webapp.projects.models import Project
 from webapp.projects.preferences import ReleaseRule
 from webapp.releases.finding import OPEN, Status
 from webapp.rubrics.models import RubricVersion
+from webapp.traces.fields import OrderedJSONField
 from webapp.traces.models import Arm, Call
 
 
@@ -75,7 +76,7 @@ class Pin(models.Model):
     task_id = models.CharField(max_length=32)
     trace_id = models.CharField(max_length=200)
     messages = models.JSONField()
-    tools = models.JSONField()
+    tools = OrderedJSONField()
     expected = models.TextField()
     match = models.CharField(max_length=10)
     author = models.CharField(max_length=160)

@@ -1,0 +1,26 @@
+from typing import Any
+
+from django.db import migrations
+
+import webapp.traces.fields
+from webapp.traces.key_order import copy_order_from_traces
+
+
+def recover_key_order(apps: Any, schema_editor: Any) -> None:
+    copy_order_from_traces(apps.get_model("releases", "Pin"), apps.get_model("traces", "Trace"))
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("releases", "0004_challengers"),
+        ("traces", "0008_recover_from_originals"),
+    ]
+
+    operations = [
+        migrations.AlterField(
+            model_name="pin",
+            name="tools",
+            field=webapp.traces.fields.OrderedJSONField(),
+        ),
+        migrations.RunPython(recover_key_order, migrations.RunPython.noop),
+    ]

@@ -1,0 +1,55 @@
+"""Gives tool definitions back the order of their keys, after PostgreSQL's jsonb has sorted them.
+
+Only migrations use this, for rows that were stored before `OrderedJSONField` held them.
+"""
+
+from typing import Any
+
+from learning.formats.json_values import dump_json
+
+Tools = list[dict[str, Any]]
+
+
+def in_sent_order(stored: Tools, sent: Tools) -> Tools | None:
+    """Return the stored tools with their keys as they were sent, or None if nothing would change.
+
+    The values stay the stored ones, which jsonb may have respelled, so no hash of them changes.
+    """
+    tools = []
+    for tool in stored:
+        # A tool that is not sorted has its own order still, or has been given it back.
+        if _is_sorted(tool) and tool in sent:
+            tool = _ordered_like(tool, sent[sent.index(tool)])
+        tools.append(tool)
+    return None if dump_json(tools) == dump_json(stored) else tools
+
+
+def copy_order_from_traces(model: Any, trace_model: Any) -> None:
+    """Reorder the `tools` of each row of a model that copied them from the trace in `trace_id`."""
+    for pk in list(model.objects.values_list("pk", flat=True)):
+        row = model.objects.only("project", "trace_id", "tools").get(pk=pk)
+        if not row.tools:
+            continue
+        traces = trace_model.objects.filter(project=row.project_id, external_id=row.trace_id)
+        sent = traces.values_list("tools", flat=True).first() or []
+        if tools := in_sent_order(row.tools, sent):
+            model.objects.filter(pk=pk).update(tools=tools)
+
+
+def _is_sorted(value: Any) -> bool:
+    """Tell whether each object's keys are in jsonb's order: by length, and then by their bytes."""
+    if isinstance(value, list):
+        return all(map(_is_sorted, value))
+    if not isinstance(value, dict):
+        return True
+    keys = [key.encode() for key in value]
+    in_order = keys == sorted(keys, key=lambda key: (len(key), key))
+    return in_order and all(map(_is_sorted, value.values()))
+
+
+def _ordered_like(value: Any, model: Any) -> Any:
+    if isinstance(value, list):
+        return [_ordered_like(*pair) for pair in zip(value, model, strict=True)]
+    if isinstance(value, dict):
+        return {key: _ordered_like(value[key], model[key]) for key in model}
+    return value

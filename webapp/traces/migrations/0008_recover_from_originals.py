@@ -1,0 +1,172 @@
+"""Reads each stored record again, for its request settings and the order of its tools' keys.
+
+Each batch is committed by itself, and reading a record twice changes nothing. So an interrupted
+migration can be run again.
+"""
+
+import logging
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import zstandard
+from django.db import migrations, transaction
+
+from learning.formats import otlp
+from learning.formats.columns import choose_columns, read_row, settings_in_row
+from learning.formats.detect import read_json
+from learning.formats.entries import Found, Raw
+from learning.formats.json_values import parse_json
+from learning.formats.native import CallRecord, TraceRecord
+from learning.formats.request_settings import chat_fields, merged_settings, read_settings
+from learning.types import Conversation, RequestSettings
+from webapp.traces.key_order import in_sent_order
+from webapp.traces.lookups import traces_by_id
+from webapp.traces.stored_settings import StoredSettings
+
+logger = logging.getLogger(__name__)
+
+_TRACES_A_BATCH = 200
+# A compressed record can take megabytes.
+_ORIGINALS_AT_ONCE = 20
+
+
+class _StoredTrace:
+    """One trace, and what has been recovered for it so far."""
+
+    def __init__(self, row: Any) -> None:
+        self.row = row
+        self._settings = StoredSettings.unpack(row.request_settings)
+        self._tools = row.tools
+        self._calls = list(row.calls.values("turn", "key", "aliases", "reply_id", "candidate"))
+
+    def has_call(self, key: str) -> bool:
+        return bool(self._calls_named(key))
+
+    def gateway_turn(self, key: str) -> int | None:
+        """Return the turn of the call that the gateway recorded under this id, if it did."""
+        served = (call for call in self._calls if call["candidate"] and call["reply_id"] == key)
+        return next((call["turn"] for call in served), None)
+
+    def add_gateway_call(self, turn: int, request: dict[str, Any]) -> None:
+        self._add_tools(request.get("tools") or [])
+        self._add(self._settings.calls, turn, read_settings([chat_fields(request)], set()))
+
+    def add_record(self, key: str, record: TraceRecord) -> None:
+        self._add_tools(record.tools)
+        for turn, settings in record.request_settings_history.items():
+            self._add(self._settings.records, turn, settings)
+        for sent in record.calls:
+            if sent.request_settings is None:
+                continue
+            call = self._stored_call(key, sent)
+            if call is None:
+                # A row that holds a request and its response was stored as a whole conversation.
+                self._add(self._settings.records, sent.turn, sent.request_settings)
+            elif not call["candidate"]:
+                # The gateway saw the whole request, so another report adds nothing to its calls.
+                self._add(self._settings.calls, call["turn"], sent.request_settings)
+
+    def add_row(self, row: dict[str, Any]) -> None:
+        """Take the settings from a row whose conversation is in columns that someone chose."""
+        if settings := read_settings([settings_in_row(row)], set()):
+            self._add(self._settings.records, Conversation(self.row.messages).turns[-1], settings)
+
+    def save(self) -> None:
+        packed = self._settings.pack()
+        if packed != self.row.request_settings or self._tools is not self.row.tools:
+            self.row.request_settings = packed
+            self.row.tools = self._tools
+            self.row.save(update_fields=["request_settings", "tools"])
+
+    def _calls_named(self, key: str) -> list[dict[str, Any]]:
+        return [call for call in self._calls if key == call["key"] or key in call["aliases"]]
+
+    def _stored_call(self, key: str, sent: CallRecord) -> dict[str, Any] | None:
+        """Find it by its ids, since a call that held only its new messages has changed its turn."""
+        named = self._calls_named(key)
+        same_reply = [call for call in named if sent.id and call["reply_id"] == sent.id]
+        same_turn = [call for call in self._calls if call["turn"] == sent.turn]
+        # Several calls can share a sender's id.
+        return next((calls[0] for calls in (named, same_reply, same_turn) if len(calls) == 1), None)
+
+    def _add_tools(self, sent: list[dict[str, Any]]) -> None:
+        self._tools = in_sent_order(self._tools, sent) or self._tools
+
+    @staticmethod
+    def _add(known: dict[int, RequestSettings], turn: int, new: RequestSettings | None) -> None:
+        if merged := merged_settings(known.get(turn), new):
+            known[turn] = merged
+
+
+def _read_original(trace: _StoredTrace, original: Any) -> list[TraceRecord]:
+    """Add what the original says about its trace, and return the calls that it has of others."""
+    raw = Raw(original.format, zstandard.decompress(bytes(original.data)))
+    if raw.format != "json":
+        record, _ = otlp.assemble([raw])
+        trace.add_record(original.key, record)
+        return []
+    sent = parse_json(raw.data)
+    if "request" in sent and (turn := trace.gateway_turn(original.key)) is not None:
+        trace.add_gateway_call(turn, sent["request"])
+        return []
+    entries = read_json(sent, raw.data.decode(errors="replace"))
+    records = [entry.record for entry in entries if isinstance(entry, Found)]
+    if not records:
+        columns = choose_columns(list(sent), [sent], {"verdict": "", "timestamp": ""})
+        if columns.doubt:
+            trace.add_row(sent)
+            return []
+        records = [read_row(sent, columns, "reviewer")]
+    # A record's default id is a hash of it before masking, so only the stored key is sure.
+    trace.add_record(original.key, records[0])
+    # A Langfuse trace is kept once, with its first call. Its other calls can be a sub-agent's.
+    for record in records[1:]:
+        if trace.has_call(record.id):
+            trace.add_record(record.id, record)
+    return [record for record in records[1:] if not trace.has_call(record.id)]
+
+
+def _recover_trace(traces: Any, pk: int, originals: Iterable[Any]) -> None:
+    trace = _StoredTrace(traces.get(pk=pk))
+    elsewhere = []
+    for original in originals:
+        try:
+            elsewhere += _read_original(trace, original)
+        except Exception as error:  # No payload, however damaged, may stop an upgrade.
+            logger.warning(
+                "Trace %s has a record that cannot be read again for its request settings (%s).",
+                pk,
+                type(error).__name__,
+            )
+    trace.save()
+    for record in elsewhere:
+        for row in traces.filter(pk__in=traces_by_id(trace.row.project, [record.id])):
+            if (other := _StoredTrace(row)).has_call(record.id):
+                other.add_record(record.id, record)
+                other.save()
+
+
+def recover(apps: Any, schema_editor: Any) -> None:
+    traces = apps.get_model("traces", "Trace").objects.only("project", "tools", "request_settings")
+    all_originals = apps.get_model("traces", "Original").objects.order_by("trace_id", "pk")
+    pks = traces.order_by("pk").values_list("pk", flat=True)
+    done = 0
+    while batch := list(pks.filter(pk__gt=done)[:_TRACES_A_BATCH]):
+        with transaction.atomic():
+            originals = all_originals.filter(trace__in=batch).iterator(_ORIGINALS_AT_ONCE)
+            for pk, of_one_trace in groupby(originals, lambda original: original.trace_id):
+                _recover_trace(traces, pk, of_one_trace)
+        done = batch[-1]
+
+
+class Migration(migrations.Migration):
+    atomic = False
+
+    dependencies = [
+        ("traces", "0007_request_settings"),
+    ]
+
+    operations = [
+        migrations.RunPython(recover, migrations.RunPython.noop),
+    ]
