@@ -7,18 +7,44 @@ from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
-from torch import Tensor
+from torch import Tensor, nn
 
 from learning.errors import UserError
+from learning.models.adapter_keys import key_mapping_for, layers_prefix_in_model, rename_saved_keys
 
 TRAINED = "default"
 
+_WEIGHTS_FILE = "adapter_model.safetensors"
+_ROUTERS = ("gate", "router", "shared_expert_gate")
+
 
 def new_adapter(model: Any, rank: int) -> Any:
-    config = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
-    )
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, task_type="CAUSAL_LM", **_targets(model))
     return get_peft_model(model, config).eval()
+
+
+def _targets(model: Any) -> dict[str, Any]:
+    """Choose the linear layers to which vLLM applies LoRA: no vision tower, experts or routers.
+
+    Their names have no prefix, so they hold whichever way the checkpoint is loaded.
+    """
+    prefix = layers_prefix_in_model(model)
+    if prefix is None:
+        return {"target_modules": "all-linear"}
+    layers = model.get_submodule(prefix.removesuffix("."))
+    modules = [named for layer in layers for named in layer.named_modules()]
+    paths = {
+        path
+        for path, module in modules
+        if isinstance(module, nn.Linear) and not {"experts", *_ROUTERS} & set(path.split("."))
+    }
+    # Given a bare name such as up_proj, peft would add the experts' fused weights.
+    if not any(path.endswith("experts") for path, _ in modules):
+        paths = {path.rpartition(".")[2] for path in paths}
+    targets: dict[str, Any] = {"target_modules": sorted(paths)}
+    if "language_model" in prefix:
+        targets["exclude_modules"] = r"(?!.*language_model\.).*"
+    return targets
 
 
 def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool = False) -> Any:
@@ -29,6 +55,7 @@ def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool
         raise UserError(f"The adapter at {path} is more than plain LoRA, which alone is served.")
     # Frozen weights stay in the model's precision, which saves a cast in every pass.
     options: dict[str, Any] = {"is_trainable": trainable, "autocast_adapter_dtype": trainable}
+    options["key_mapping"] = key_mapping_for(model)
     if isinstance(model, PeftModel):
         model.load_adapter(str(path), name, **options)
     else:
@@ -37,7 +64,7 @@ def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool
 
 
 def check_adapter(path: Path) -> None:
-    for file in ("adapter_config.json", "adapter_model.safetensors"):
+    for file in ("adapter_config.json", _WEIGHTS_FILE):
         if not (path / file).is_file():
             raise UserError(f"There is no adapter at {path}: {file} is missing.")
 
@@ -66,8 +93,12 @@ def weights_set_to(model: Any, weights: dict[str, Tensor]) -> Iterator[None]:
 
 
 def export(model: Any, weights: dict[str, Tensor], folder: Path) -> Path:
+    """Save an adapter with these weights, under the keys that vLLM applies."""
     shutil.rmtree(folder, ignore_errors=True)
     with weights_set_to(model, weights):
         model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)
+    prefix = getattr(model, "checkpoint_layers_prefix", None)
+    if prefix not in (None, layers_prefix_in_model(model)):
+        rename_saved_keys(folder / _WEIGHTS_FILE, str(prefix))
     return folder

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from learning.environment.episode import Episode, Failure, Turn, gist
-from learning.environment.schemas import as_offered
 from learning.errors import UserError
 from learning.models.chat import ChatRenderer
 from learning.rollout.generation import Generation
@@ -40,10 +39,10 @@ class PolicyAgent:
         for same, done in zip(asked.values(), self.sample([*asked]), strict=True):
             waiting = iter(same)
             for rollout in done.rollouts:
-                said = self.chat.read(rollout.tokens, same[0].task.prompt.tools)
+                reply = self.chat.parse(done.prompt, rollout.tokens, same[0].task.prompt.tools)
                 turn = Turn(done.prompt, replace(rollout, count=1))
                 for _, episode in zip(range(rollout.count), waiting, strict=False):
-                    episode.say(*said)
+                    episode.say(reply.content, reply.calls, reply.malformed)
                     episode.turns.append(turn)
                     episode.tokens += len(rollout.tokens)
                     if not rollout.finished:
@@ -52,7 +51,7 @@ class PolicyAgent:
     def _generation(self, same: list[Episode]) -> Generation | None:
         first = same[0]
         try:
-            prompt = self.chat.prompt(first.messages, as_offered(first.task.prompt.tools))
+            prompt = self.chat.prompt(first.messages, first.task.prompt.tools)
         except UserError as error:
             for episode in same:
                 episode.failure = Failure(str(error))

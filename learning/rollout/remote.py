@@ -17,11 +17,10 @@ from learning.models import lora
 from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError
 from learning.types import Rollout
+from learning.types.request import UNFILTERED_SAMPLING
 
 _AT_ONCE, _BEHIND_LIVE_TRAFFIC = 8, 100
-# vLLM fills in what is left out from the model's own defaults, which would not be on-policy.
-_UNFILTERED = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
-_UNFILTERED |= {"presence_penalty": 0, "frequency_penalty": 0}
+_ON_POLICY = {"temperature": 1} | UNFILTERED_SAMPLING
 
 
 @dataclass
@@ -53,6 +52,12 @@ class RemoteSampler:
             shutil.rmtree(adapter, ignore_errors=True)
 
     def sample(self, adapter: Path, stops: frozenset[int], asked: Sequence[Generation]) -> None:
+        """Fill in each generation's rollouts, and take away its constraint.
+
+        vLLM's masks are not ours, so the gradient of rollouts sampled under them would be wrong.
+        """
+        for generation in asked:
+            generation.constraint = None
         self._run(partial(self._sample, adapter, stops, asked))
 
     def _run(self, work: Callable[[InferenceClient], Awaitable[None]]) -> None:
@@ -87,13 +92,14 @@ class RemoteSampler:
         slots = asyncio.Semaphore(_AT_ONCE)
 
         async def fill(generation: Generation) -> None:
-            request = _UNFILTERED | {
+            request = _ON_POLICY | {
                 "model": adapter.name,
                 "prompt": generation.prompt,
                 "n": generation.count,
                 "max_tokens": generation.max_tokens,
                 "seed": int(generation.rng.integers(2**31)),
                 "stop_token_ids": sorted(stops),
+                "stop": generation.stop.strings if generation.stop else [],
                 "return_token_ids": True,
                 "logprobs": 0,
             }

@@ -53,10 +53,10 @@ class TreeSampler:
             logits = self.forward.logits([node for _, node in part])
             for row, token, logprob, count in draw([branch for branch, _ in part], logits):
                 branch, node = part[row]
-                tokens, logprobs = (*branch.tokens, token), (*branch.logprobs, logprob)
-                drawn.append((Branch(branch.generation, count, tokens, logprobs), node))
+                drawn.append((branch.extended(token, logprob, count), node))
         for branch, node in drawn:
-            asked, finished = branch.generation, branch.tokens[-1] in self._stop_tokens
+            asked = branch.generation
+            finished = branch.tokens[-1] in self._stop_tokens or branch.has_stop_string
             if finished or len(branch.tokens) >= asked.max_tokens:
                 said = (branch.tokens, branch.logprobs, finished, branch.count)
                 asked.rollouts.append(Rollout(*said, asked.policy_version))

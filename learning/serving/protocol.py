@@ -1,16 +1,14 @@
 """The subset of vLLM's requests that the built-in server takes."""
 
-import itertools
-import json
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from learning.errors import UserError
 from learning.formats.native import Messages
-
-# Enough to rank a group of eight on three levels.
-_MOST_FORCED_REPLIES = 3**8
+from learning.rollout.schemas import fixed_choices
+from learning.types import RequestSettings
 
 
 class ChatRequest(BaseModel):
@@ -23,42 +21,38 @@ class ChatRequest(BaseModel):
     temperature: float = Field(1.0, ge=0, le=100)
     top_p: float = Field(1.0, gt=0, le=1)
     top_k: int = Field(0, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, gt=0)
     n: int = Field(1, ge=1, le=128)
     seed: int | None = None
     stop: str | list[str] = []
     stream: bool = False
     stream_options: dict[str, Any] = {}
     tools: list[Any] = []
-    tool_choice: Literal["auto", "none"] | None = None
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
     response_format: dict[str, Any] = {}
+    reasoning_effort: str | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    @cached_property
+    def settings(self) -> RequestSettings:
+        return RequestSettings.of(self.model_dump(exclude={"messages", "tools"}))
 
     @property
     def stops(self) -> list[str]:
-        return [it for it in ([self.stop] if isinstance(self.stop, str) else self.stop) if it]
-
-    @property
-    def may_call(self) -> bool:
-        return bool(self.tools) and self.tool_choice != "none"
+        return [stop for stop in self.settings.stop or () if stop]
 
     def forced_replies(self) -> list[str]:
-        """Every reply that `response_format` allows. Only schemas of fixed choices are served."""
+        """Return the replies to a schema of fixed choices, and refuse any other schema."""
         if self.response_format.get("type", "text") == "text":
             return []
-        try:
-            schema = self.response_format["json_schema"]["schema"]
-            choices = {name: schema["properties"][name]["enum"] for name in schema["required"]}
-            replies = itertools.islice(
-                itertools.product(*choices.values()), _MOST_FORCED_REPLIES + 1
-            )
-            forced = [json.dumps(dict(zip(choices, reply, strict=True))) for reply in replies]
-        except (LookupError, TypeError):
-            forced = []
-        if not 0 < len(forced) <= _MOST_FORCED_REPLIES:
-            raise UserError(
-                "The built-in server follows only JSON schemas whose required properties are "
-                "short enums: use vLLM for others."
-            )
-        return forced
+        replies = fixed_choices(self.settings.json_schema or {})
+        if not replies:
+            raise UserError("This route does not follow a response_format: leave it out.")
+        return replies
 
 
 class CompletionRequest(BaseModel):
@@ -70,6 +64,7 @@ class CompletionRequest(BaseModel):
     temperature: float = Field(1.0, ge=0, le=100)
     n: int = Field(1, ge=1, le=4096)
     seed: int | None = Field(None, ge=0)
+    stop: str | list[str] = []
     priority: int = 0
 
 

@@ -9,13 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from learning.models.chat import ChatRenderer
 from learning.rollout.generation import Generation
 from learning.serving.engine import Engine
 from learning.serving.events import DONE, event
 from learning.serving.openai_errors import error_body
 from learning.serving.protocol import ChatRequest
-from learning.types import Rollout
+from learning.types import Reply, Rollout
 
 
 def heading(asked: ChatRequest) -> dict[str, Any]:
@@ -25,45 +24,52 @@ def heading(asked: ChatRequest) -> dict[str, Any]:
 
 
 def usage(generation: Generation, rollouts: list[Rollout]) -> dict[str, int]:
-    prompt, said = len(generation.prompt), sum(len(it.tokens) for it in rollouts)
-    return {"prompt_tokens": prompt, "completion_tokens": said, "total_tokens": prompt + said}
+    prompt = len(generation.prompt)
+    completion = sum(len(rollout.tokens) for rollout in rollouts)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
 
 
-def _text(chat: ChatRenderer, tokens: tuple[int, ...], asked: ChatRequest) -> str:
-    return chat.text_with_calls(tokens) if asked.may_call else chat.text(tokens)
+def choice(index: int, reply: Reply, rollout: Rollout, asked: ChatRequest) -> dict[str, Any]:
+    """Write a parsed rollout as one choice of a chat completion."""
+    message: dict[str, Any] = {"role": "assistant", "content": reply.content}
+    finish_reason = "stop" if rollout.finished else "length"
+    if not reply.content and (reply.reasoning or reply.calls):
+        message["content"] = None
+    if reply.reasoning:
+        message["reasoning"] = reply.reasoning
+    if reply.calls:
+        message["tool_calls"] = [call.written(uuid.uuid4().hex[:9]) for call in reply.calls]
+        # As in OpenAI's API, a call to a tool that the request names ends with "stop".
+        if not isinstance(asked.tool_choice, dict):
+            finish_reason = "tool_calls"
+    return {"index": index, "message": message, "finish_reason": finish_reason}
 
 
-def choice(index: int, chat: ChatRenderer, rollout: Rollout, asked: ChatRequest) -> dict[str, Any]:
-    text, finished = _text(chat, rollout.tokens, asked), rollout.finished
-    for stop in asked.stops:
-        if stop in text:
-            text, finished = text[: text.index(stop)], True
-    message: dict[str, Any] = {"role": "assistant", "content": text}
-    reason = "stop" if finished else "length"
-    rest, found, _ = chat.call_syntax.read(text, asked.tools) if asked.may_call else ("", [], False)
-    if calls := [call.written(uuid.uuid4().hex[:9]) for call in found]:
-        message, reason = message | {"content": rest or None, "tool_calls": calls}, "tool_calls"
-    return {"index": index, "message": message, "finish_reason": reason}
-
-
-def _settled(chat: ChatRenderer, tokens: tuple[int, ...], asked: ChatRequest) -> str:
-    """The beginning that no later token can turn into a stop, a tool call or another character."""
-    text = _text(chat, tokens, asked).rstrip("\ufffd")
-    for mark in [*asked.stops, *([chat.call_syntax.opener or "{"] if asked.may_call else [])]:
-        text = text.partition(mark)[0]
-        begun = (n for n in range(min(len(mark), len(text)), 0, -1) if text.endswith(mark[:n]))
-        text = text[: len(text) - next(begun, 0)]
-    return text
+def _delta(sent: Reply, reply: Reply) -> dict[str, Any]:
+    """Return the reasoning and content that `reply` adds to what has been sent."""
+    added = {
+        "reasoning": reply.reasoning[len(sent.reasoning) :],
+        "content": reply.content[len(sent.content) :],
+    }
+    return {name: text for name, text in added.items() if text}
 
 
 async def stream(
     engine: Engine, adapter: Path | None, generation: Generation, asked: ChatRequest
 ) -> AsyncIterator[bytes]:
-    loop, head, chat = asyncio.get_running_loop(), heading(asked), engine.policy.chat
-    news: asyncio.Queue[tuple[int, Any]] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    head = heading(asked)
+    chat = engine.policy.chat
+    prompt = generation.prompt
+    # Each update is a choice's index, with its tokens so far or else with its finished future.
+    updates: asyncio.Queue[tuple[int, Any]] = asyncio.Queue()
 
-    def tell(index: int, what: object) -> None:
-        loop.call_soon_threadsafe(news.put_nowait, (index, what))
+    def report(index: int, update: object) -> None:
+        loop.call_soon_threadsafe(updates.put_nowait, (index, update))
 
     def chunk(index: int, delta: dict[str, Any], reason: str | None = None) -> bytes:
         return event(
@@ -71,29 +77,36 @@ async def stream(
         )
 
     parts = [
-        replace(generation, count=1, rollouts=[], rng=it) for it in generation.rng.spawn(asked.n)
+        replace(generation, count=1, rollouts=[], rng=rng) for rng in generation.rng.spawn(asked.n)
     ]
-    sent = dict.fromkeys(range(asked.n), "")
+    sent = dict.fromkeys(range(asked.n), Reply())
     try:
         for index, part in enumerate(parts):
-            listener = partial(tell, index)
+            listener = partial(report, index)
             engine.generate(adapter, part, on_tokens=listener).add_done_callback(listener)
             yield chunk(index, {"role": "assistant", "content": ""})
         while sent:
-            index, what = await news.get()
-            if isinstance(what, tuple):
-                if more := _settled(chat, what, asked)[len(sent[index]) :]:
-                    sent[index] += more
-                    yield chunk(index, {"content": more})
-            elif error := what.exception():
+            index, update = await updates.get()
+            if isinstance(update, tuple):
+                reply = chat.parse_unfinished(prompt, update, asked.tools, asked.settings)
+                if delta := _delta(sent[index], reply):
+                    sent[index] = Reply(
+                        content=sent[index].content + delta.get("content", ""),
+                        reasoning=sent[index].reasoning + delta.get("reasoning", ""),
+                    )
+                    yield chunk(index, delta)
+            elif error := update.exception():
                 yield event(error_body(500, str(error)))
                 return
             else:
                 [rollout] = parts[index].rollouts
-                whole = choice(index, chat, rollout, asked)
-                delta = {"content": (whole["message"]["content"] or "")[len(sent.pop(index)) :]}
+                reply = chat.parse(prompt, rollout.tokens, asked.tools, asked.settings)
+                whole = choice(index, reply, rollout, asked)
+                delta = {"content": ""} | _delta(sent.pop(index), reply)
                 if calls := whole["message"].get("tool_calls"):
-                    delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]
+                    delta["tool_calls"] = [
+                        call | {"index": number} for number, call in enumerate(calls)
+                    ]
                 yield chunk(index, delta, whole["finish_reason"])
     finally:
         for index in sent:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from starlette.applications import Starlette
@@ -17,7 +17,11 @@ from learning.formats.errors import RecordError
 from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
 from learning.models.lora import check_adapter
-from learning.rollout.generation import Generation
+from learning.models.parser import before_any
+from learning.rollout.generation import Generation, generation_for
+from learning.rollout.schemas import is_verdict
+from learning.rollout.stop_strings import StopStrings
+from learning.rollout.structured_outputs import one_of
 from learning.serving import replies
 from learning.serving.disconnects import until_disconnect
 from learning.serving.engine import Engine
@@ -26,6 +30,7 @@ from learning.serving.protocol import AdapterRequest, ChatRequest, CompletionReq
 from learning.types import Message, Rollout
 
 _DEFAULT_MAX_TOKENS = 512
+_THINKING_MAX_TOKENS = 4096
 
 
 class _Server:
@@ -66,9 +71,11 @@ class _Server:
             events = replies.stream(self._engine, self._path(asked.model), generation, asked)
             return StreamingResponse(events, media_type="text/event-stream")
         rollouts = await self._sample(request, asked.model, generation)
-        choices = [
-            replies.choice(index, self._policy.chat, it, asked) for index, it in enumerate(rollouts)
-        ]
+        chat = self._policy.chat
+        choices = []
+        for index, rollout in enumerate(rollouts):
+            reply = chat.parse(generation.prompt, rollout.tokens, asked.tools, asked.settings)
+            choices.append(replies.choice(index, reply, rollout, asked))
         usage = replies.usage(generation, rollouts)
         return JSONResponse(replies.heading(asked) | {"choices": choices, "usage": usage})
 
@@ -76,17 +83,19 @@ class _Server:
         asked = read_as(CompletionRequest, parse_json(await request.body()))
         if max(asked.prompt) >= self._policy.model.get_input_embeddings().num_embeddings:
             raise UserError("The prompt has a token id that the model does not know.")
+        stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
         generation = Generation(
             tuple(asked.prompt),
             min(asked.max_tokens, self._room_after(asked.prompt)),
             count=asked.n,
             temperature=asked.temperature,
+            stop=StopStrings.of(self._policy.chat, stops),
             rng=np.random.default_rng(asked.seed),
         )
         choices = [
             {
                 "index": index,
-                "text": self._policy.chat.text(rollout.tokens),
+                "text": before_any(self._policy.chat.text(rollout.tokens), stops),
                 "token_ids": rollout.tokens,
                 "logprobs": {"token_logprobs": rollout.logprobs},
                 "finish_reason": "stop" if rollout.finished else "length",
@@ -127,18 +136,34 @@ class _Server:
         return room
 
     def _generation(self, asked: ChatRequest) -> Generation:
-        prompt = self._policy.chat.prompt(cast(list[Message], asked.messages), asked.tools)
-        limit = asked.max_completion_tokens or asked.max_tokens or _DEFAULT_MAX_TOKENS
-        return Generation(
+        chat = self._policy.chat
+        settings = asked.settings
+        messages = [_text_only(message) for message in asked.messages]
+        prompt = chat.prompt(messages, asked.tools, settings)
+        default_limit = _THINKING_MAX_TOKENS if chat.thinks(settings) else _DEFAULT_MAX_TOKENS
+        generation = generation_for(
+            chat,
             prompt,
-            min(limit, self._room_after(prompt)),
+            settings,
+            max_tokens=min(settings.max_tokens or default_limit, self._room_after(prompt)),
             count=asked.n,
-            temperature=asked.temperature,
-            top_p=asked.top_p,
-            top_k=asked.top_k,
-            allowed=[self._policy.chat.reply(text) for text in asked.forced_replies()],
             rng=np.random.default_rng(None if asked.seed is None else abs(asked.seed)),
+            tools=asked.tools,
         )
+        if generation.unenforced:
+            raise UserError(generation.unenforced)
+        if not asked.tools and is_verdict(settings.json_schema or {}):
+            # A small judge would ramble in its reason, until its reply is cut off.
+            generation.constraint = one_of(chat, prompt, settings, asked.forced_replies())
+        return generation
+
+
+def _text_only(message: dict[str, Any]) -> Message:
+    """Leave out images and sounds, since this server runs only a model's language part."""
+    if isinstance(message.get("content"), list):
+        parts = [part for part in message["content"] if isinstance(part.get("text"), str)]
+        message = message | {"content": parts}
+    return cast(Message, message)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -84,7 +84,10 @@ class Attempter:
         elif asked:
             done, kept = self._sample([*asked.values()], reuse and not plays)
         found = {
-            n: Attempts(items[n], [Attempt(it, chat.text(it.tokens)) for it in own.rollouts])
+            n: Attempts(
+                items[n],
+                [Attempt(it, chat.parse(own.prompt, it.tokens).content) for it in own.rollouts],
+            )
             for n, own in zip(asked, done, strict=True)
         }
 

@@ -17,7 +17,7 @@ from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.logprobs import Example
 from learning.training.warm_start import default_epochs
-from learning.types import Demonstration, Task, text_of
+from learning.types import Demonstration, Reply, Task, text_of
 from learning.types.tool_calls import calls_in
 
 _SMALL_MODEL = 500_000_000
@@ -58,9 +58,7 @@ class Dataset:
             )
         # What a person wrote for a task overrules the teacher's reply to it.
         taught = shown | {
-            item.task.id: Example(item.tokens, policy.chat.reply(item.task.reference or ""))
-            for item in items
-            if item.task.id in supervised
+            item.task.id: _taught(policy, item.task) for item in items if item.task.id in supervised
         }
         if own_loop:
             config, items, validation = _for_own_loop(config), [], []
@@ -92,6 +90,15 @@ class Dataset:
         return sorted({*self.taught, *(item.task.id for item in self.practised)})
 
 
+def _taught(policy: Policy, task: Task) -> Example:
+    reply = Reply(task.reference or "")
+    return Example(*policy.chat.example(task.prompt.messages, task.prompt.tools, reply))
+
+
+def _size(policy: Policy, text: str) -> int:
+    return len(policy.chat.encode(text)) + 1
+
+
 def _tokenise(policy: Policy, tasks: Sequence[Task], config: TrainingConfig) -> list[Prompted]:
     prompted = []
     for task in tasks:
@@ -111,7 +118,9 @@ def _examples(
     found = {}
     for demonstration in demonstrations:
         with suppress(UserError):
-            example = Example(*policy.chat.last_turn(demonstration.conversation))
+            *messages, last = demonstration.conversation.messages
+            tools = demonstration.conversation.tools
+            example = Example(*policy.chat.example(messages, tools, Reply.of(last)))
             fits = len(example.inputs) <= policy.context_length
             if fits and len(example.prompt) <= _longest(policy, config):
                 found[demonstration.id] = example
@@ -134,15 +143,15 @@ def _resolved(
     config: TrainingConfig, policy: Policy, grader: Grader, tasks: Sequence[Task], examples: int
 ) -> TrainingConfig:
     references = [task.reference for task in tasks if task.reference is not None]
-    longest = max((len(policy.chat.reply(reply)) for reply in references), default=1)
+    longest = max((_size(policy, reply) for reply in references), default=1)
     # These terms reward tasks of any kind, whose replies a few references say nothing about.
     rewards = [term for term in grader.rubric.terms if term.role == "reward"]
     if any(isinstance(term, ANY_TASK) for term in rewards):
-        outputs = [len(policy.chat.reply(t.output)) for t in tasks if t.reference is None]
+        outputs = [_size(policy, t.output) for t in tasks if t.reference is None]
         longest = max(longest, int(np.percentile(outputs or [0], 95)))
     turns = [it for task in tasks for it in task.recorded or () if it["role"] == "assistant"]
     sizes = [
-        len(policy.chat.reply(text_of(it)))
+        _size(policy, text_of(it))
         + sum(_CALL_MARKUP + len(policy.chat.encode(call.key)) for call in calls_in([it]))
         for it in turns[-_TURNS_MEASURED:]
     ]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from learning.rollout.constraints import Constraint, Mask, apply_masks
 from learning.rollout.decoder import fits_the_tree, normalised
 from learning.rollout.padded_pass import last_logits
 from learning.rollout.prefix_tree import PrefixTree
@@ -21,6 +22,8 @@ _LOGIT_ROWS = 160
 class Example:
     prompt: tuple[int, ...]
     reply: tuple[int, ...]
+    constraint: Constraint | None = None
+    """The one that the reply was sampled under. Its masks then apply to the log-probabilities."""
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -53,24 +56,72 @@ def reply_logprobs(
     outputs = forward.outputs(forward.tree.nodes_of(tree)).clone().requires_grad_(learning)
     if learning:
         outputs.register_hook(lambda gradient: forward.backward(tree, gradient))
-    distinct, rows = torch.tensor(predictors, device=outputs.device).unique(return_inverse=True)
+    masks = None
+    if any(example.constraint for example in examples):
+        nodes, row_numbers = _rows_by_mask(examples, predictors)
+        masks = _masks_of_rows(examples, row_numbers)
+        distinct = torch.tensor(nodes, device=outputs.device)
+        rows = torch.tensor(row_numbers, device=outputs.device)
+    else:
+        distinct, rows = torch.tensor(predictors, device=outputs.device).unique(return_inverse=True)
     logprobs: Tensor = _Head.apply(  # type: ignore[no-untyped-call]
         normalised(model.get_decoder().norm, outputs[distinct]),
         model.get_output_embeddings().weight,
         rows,
         torch.tensor(targets, device=outputs.device),
+        masks,
     )
     return logprobs
+
+
+def _rows_by_mask(
+    examples: Sequence[Example], predictors: list[int]
+) -> tuple[list[int], list[int]]:
+    """Return the node of each row of logits, and each reply token's row, in order of first use.
+
+    Tokens share a row where they share a node and a mask.
+    """
+    owners = [example for example in examples for _ in example.reply]
+    numbers: dict[tuple[int, Constraint | None, int], int] = {}
+    rows = [
+        numbers.setdefault((node, example.constraint, len(example.prompt)), len(numbers))
+        for node, example in zip(predictors, owners, strict=True)
+    ]
+    return [node for node, _, _ in numbers], rows
+
+
+def _masks_of_rows(examples: Sequence[Example], rows: Sequence[int]) -> Iterator[Mask | None]:
+    """Yield each row's mask when it is needed, since all together are as large as all logits."""
+    token_rows = iter(rows)
+    next_row = 0
+    for example in examples:
+        state = example.constraint.start() if example.constraint else None
+        for token in example.reply:
+            if next(token_rows) == next_row:
+                yield state.allowed() if state else None
+                next_row += 1
+            state = state.after(token) if state else None
 
 
 class _Head(torch.autograd.Function):
     """Holds a few rows of logits at a time. The gradient needs only each row's mean embedding."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, rows: Tensor, targets: Tensor) -> Any:
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        rows: Tensor,
+        targets: Tensor,
+        masks: Iterator[Mask | None] | None,
+    ) -> Any:
         picked, means = torch.empty(len(rows), device=rows.device), []
         for start in range(0, len(hidden), _LOGIT_ROWS):
-            logprobs = product(hidden[start : start + _LOGIT_ROWS], weight).float().log_softmax(-1)
+            logits = product(hidden[start : start + _LOGIT_ROWS], weight).float()
+            if masks is not None:
+                logits = apply_masks(logits, list(islice(masks, len(logits))))
+            logprobs = logits.log_softmax(-1)
+            del logits
             own = (start <= rows) & (rows < start + _LOGIT_ROWS)
             picked[own] = logprobs[rows[own] - start, targets[own]]
             if ctx.needs_input_grad[0]:
@@ -86,7 +137,7 @@ class _Head(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         slopes, rows, hidden = ctx.saved_tensors
         total = slopes.new_zeros(hidden.shape).index_add_(0, rows, gradients[0][:, None] * slopes)
-        return total.to(hidden.dtype), None, None, None
+        return total.to(hidden.dtype), None, None, None, None
 
 
 def _padded(model: Any, examples: Sequence[Example]) -> Tensor:
@@ -94,8 +145,12 @@ def _padded(model: Any, examples: Sequence[Example]) -> Tensor:
     for _, same_length in groupby(examples, lambda example: len(example.prompt)):
         some = list(same_length)
         logits = last_logits(model, [it.inputs for it in some], max(len(it.reply) for it in some))
-        for row, example in zip(logits.float().log_softmax(-1), some, strict=True):
-            found.append(row[range(len(example.reply)), example.reply])
+        for row, example in zip(logits.unbind(), some, strict=True):
+            positions = range(len(example.reply))
+            reply_logits = row[: len(positions)].float()
+            if example.constraint:
+                reply_logits = apply_masks(reply_logits, list(_masks_of_rows([example], positions)))
+            found.append(reply_logits.log_softmax(-1)[positions, example.reply])
     return torch.cat(found)
 
 

@@ -88,16 +88,16 @@ class OwnLoop:
         for name, body in waiting.items():
             request = ChatRequest(**body)
             try:
-                prompt = self.policy.chat.prompt(body["messages"], request.tools)
+                prompt = self.policy.chat.prompt(body["messages"], request.tools, request.settings)
                 asked[name] = (request, self._generation(name, prompt, request, version))
             except UserError as error:
                 replies[name] = str(error)
         done = sample([generation for _, generation in asked.values()]) if asked else []
         for (name, (request, _)), generation in zip(asked.items(), done, strict=True):
             [rollout], chat = generation.rollouts, self.policy.chat
-            garbled = request.may_call and chat.read(rollout.tokens, request.tools)[2]
+            reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
             turn = Turn(generation.prompt, rollout)
-            replies[name] = Sampled(turn, choice(0, chat, rollout, request), garbled)
+            replies[name] = Sampled(turn, choice(0, reply, rollout, request), reply.malformed)
         return replies
 
     def _generation(

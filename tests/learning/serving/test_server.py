@@ -4,6 +4,7 @@ import httpx
 import openai
 import pytest
 
+from learning.rollout.constraints import OneOf
 from learning.rollout.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError, reply_text
 from tests import tiny
@@ -114,7 +115,7 @@ def test_a_stream_holds_back_what_may_become_a_stop(inference_url, tiny_model):
 
 
 def test_an_abandoned_reply_is_not_finished(engine):
-    left = Generation((3, 4), 400, allowed=[(5,) * 400])
+    left = Generation((3, 4), 400, constraint=OneOf([(5,) * 400]))
     engine.generate(None, left, on_tokens=lambda _: engine.abandon(left))
-    engine.generate(None, Generation((3, 4), 400, allowed=[(6,) * 400])).result()
+    engine.generate(None, Generation((3, 4), 400, constraint=OneOf([(6,) * 400]))).result()
     assert left.rollouts == []

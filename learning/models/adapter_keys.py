@@ -1,0 +1,67 @@
+"""Names an adapter's weights as the base model's checkpoint names its own.
+
+transformers may load a checkpoint that has a vision tower under other names than its files use.
+vLLM goes by the files, and silently ignores an adapter's weights that match none of them.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import try_to_load_from_cache
+from safetensors import safe_open
+from safetensors.torch import load, save_file
+
+# Where the language model's layers can be, with a vision tower and without one.
+_LAYER_PREFIXES = ("model.language_model.layers.", "language_model.model.layers.", "model.layers.")
+_ANY_PREFIX = f"(?:{'|'.join(map(re.escape, _LAYER_PREFIXES))})"
+_PEFT_PREFIX = "base_model.model."
+
+
+def layers_prefix_in_checkpoint(name: str) -> str | None:
+    """Return how the keys of the language model's layers begin, in a model that is on disk."""
+    if index := _model_file(name, "model.safetensors.index.json"):
+        return _layers_prefix(json.loads(index.read_bytes())["weight_map"])
+    if weights := _model_file(name, "model.safetensors"):
+        with safe_open(weights, "pt") as file:
+            return _layers_prefix(file.keys())
+    return None
+
+
+def layers_prefix_in_model(model: Any) -> str | None:
+    """Return the same for the modules of a loaded model, with or without adapters."""
+    return _layers_prefix(name.removeprefix(_PEFT_PREFIX) for name, _ in model.named_modules())
+
+
+def key_mapping_for(model: Any) -> dict[str, str] | None:
+    """Tell peft how to rename keys on loading, whichever of the prefixes they were saved with."""
+    prefix = layers_prefix_in_model(model)
+    return None if prefix is None else {f"^{_ANY_PREFIX}": prefix}
+
+
+def rename_saved_keys(weights_file: Path, layers_prefix: str) -> None:
+    """Move the keys of a saved adapter to the layers under `layers_prefix`."""
+    layer_key = re.compile(f"^{re.escape(_PEFT_PREFIX)}{_ANY_PREFIX}")
+    weights = load(weights_file.read_bytes())
+    renamed = {
+        layer_key.sub(_PEFT_PREFIX + layers_prefix, key): weight for key, weight in weights.items()
+    }
+    save_file(renamed, weights_file, metadata={"format": "pt"})
+
+
+def _layers_prefix(names: Iterable[str]) -> str | None:
+    for name in names:
+        for prefix in _LAYER_PREFIXES:
+            if name.startswith(prefix):
+                return prefix
+    return None
+
+
+def _model_file(name: str, filename: str) -> Path | None:
+    if Path(name).is_dir():
+        path = Path(name, filename)
+        return path if path.is_file() else None
+    cached = try_to_load_from_cache(name, filename)
+    return Path(cached) if isinstance(cached, str) else None

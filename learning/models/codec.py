@@ -1,0 +1,98 @@
+"""Text to token ids and back. It remembers recent turns, and is cheap to send to a process."""
+
+import pickle
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any
+
+MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+"""Matches what templates delimit with, such as <|im_end|>, </tool_call> and [INST]."""
+
+_CACHED_CHARACTERS = 4_000_000
+
+
+class Codec:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self._segments: dict[str, tuple[int, ...]] = {}
+        self._cached_characters = 0
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        """The id of each control token, by its text."""
+        named = set(self.tokenizer.all_special_tokens)
+        return {
+            token.content: token_id
+            for token_id, token in self.tokenizer.added_tokens_decoder.items()
+            if token.special or token.content in named
+        }
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def encode_prompt(self, text: str) -> tuple[int, ...]:
+        """Give what `encode` gives, without encoding again the turns of an earlier prompt."""
+        segments = []
+        start = 0
+        for boundary in self._boundary.finditer(text):
+            segments.append(self._encode_segment(text[start : boundary.start()]))
+            start = boundary.start()
+        segments.append(self._encode_segment(text[start:]))
+        return tuple(chain.from_iterable(segments))
+
+    def decode(self, tokens: Sequence[int], hidden: frozenset[int] = frozenset()) -> str:
+        """Return the text of all tokens but the `hidden` ones. Control tokens are spelled out."""
+        return str(self.tokenizer.decode([token for token in tokens if token not in hidden]))
+
+    def id_of(self, marker: str) -> int | None:
+        """Return the id of a marker that is one token."""
+        tokens = self.encode(marker)
+        is_one_token = len(tokens) == 1 and self.decode(tokens).strip() == marker
+        return tokens[0] if is_one_token else None
+
+    @cached_property
+    def _boundary(self) -> re.Pattern[str]:
+        """Match the control tokens before which text can be cut without changing its ids."""
+        added = list(self.tokenizer.added_tokens_decoder.values())
+        all_added = "\n".join(token.content for token in added)
+        return any_of(
+            token.content
+            for token in added
+            if token.special
+            and not (token.lstrip or token.single_word or token.normalized)
+            and all_added.count(token.content) == 1
+        )
+
+    def _encode_segment(self, segment: str) -> tuple[int, ...]:
+        tokens = self._segments.get(segment)
+        if tokens is None:
+            if self._cached_characters > _CACHED_CHARACTERS:
+                self._segments = {}
+                self._cached_characters = 0
+            tokens = self.encode(segment)
+            self._segments[segment] = tokens
+            self._cached_characters += len(segment)
+        return tokens
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.tokenizer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Ranks exchange it at every step, and rebuilding a large vocabulary takes a second.
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(maxsize=2)
+def _unpickled(pickled: bytes) -> Codec:
+    codec = Codec(pickle.loads(pickled))
+    codec._pickled = pickled
+    return codec
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Match any of these texts, and prefer the longest. With none, match nothing."""
+    longest_first = sorted(set(texts), key=lambda text: (-len(text), text))
+    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")

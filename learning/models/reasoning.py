@@ -1,0 +1,47 @@
+"""The markers that set a model's reasoning apart from its answer."""
+
+import re
+from dataclasses import dataclass
+
+# Enough for two markers and the whitespace around them.
+_PREFILL_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class ThinkMarkers:
+    start: str
+    end: str
+    start_is_implied: bool = False
+    """Whether, with thinking on, vLLM reads a reply as reasoning from its very first token."""
+
+    def prefill(self, prompt: str) -> str:
+        """Return the open or empty think block that a prompt ends in, if it ends in one."""
+        block = rf"{re.escape(self.start)}\s*({re.escape(self.end)}\s*)?\Z"
+        found = re.search(block, prompt[-_PREFILL_CHARACTERS:])
+        return found[0] if found else ""
+
+    def is_open_after(self, prompt: str) -> bool:
+        return prompt[-_PREFILL_CHARACTERS:].rstrip().endswith(self.start)
+
+    def opens(self, text: str) -> bool:
+        return text.lstrip().startswith(self.start)
+
+    def split(self, text: str) -> tuple[str, str]:
+        """Split text that begins as reasoning into that reasoning and all that follows it."""
+        reasoning, _, answer = text.partition(self.end)
+        return reasoning.lstrip().removeprefix(self.start).strip(), answer
+
+
+_KNOWN_MARKERS = (
+    ThinkMarkers("<think>", "</think>", start_is_implied=True),
+    ThinkMarkers("<seed:think>", "</seed:think>", start_is_implied=True),
+    ThinkMarkers("<|channel>thought", "<channel|>"),
+    ThinkMarkers("[THINK]", "[/THINK]"),
+)
+
+
+def think_markers_in(template: str) -> ThinkMarkers | None:
+    for markers in _KNOWN_MARKERS:
+        if markers.start in template or markers.end in template:
+            return markers
+    return None
