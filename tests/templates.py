@@ -124,3 +124,8 @@ def save_model(folder, name, architecture="qwen3", **options):
     model.lm_head.weight.data *= 20
     model.save_pretrained(folder)
     return str(folder)
+
+
+def json_format(schema):
+    """Return the `response_format` that asks for this schema."""
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
