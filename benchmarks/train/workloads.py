@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from learning.models.chat import ChatRenderer
-from learning.training.config import TrainingConfig
 from learning.types import Message, is_plain_text
 from webapp.demo.data import load_data
 
@@ -41,6 +40,6 @@ def workload(name: str, data: Path, chat: ChatRenderer, count: int) -> list[dict
     random.Random(0).shuffle(conversations)
     while len(prompts) < count:
         tokens = chat.prompt(conversations.pop())
-        if len(tokens) <= TrainingConfig().max_prompt_tokens:
+        if len(tokens) <= 2048:
             prompts.append({"tokens": tokens, "text": chat.tokenizer.decode(tokens)})
     return prompts

@@ -59,8 +59,10 @@ def reply_limit(
     longest = max(1, *lengths, _usual(_lengths(tokeniser, recorded)))
     limit = max(min(2 * longest, USUAL_REPLY_LIMIT), math.ceil(1.25 * longest))
 
-    thinks = tokeniser.thinking or any(task.prompt.settings.thinking for task in tasks)
-    if tokeniser.chat.always_reasons or (thinks and tokeniser.chat.can_think):
+    items: list[Task | Demonstration] = [*tasks, *examples]
+    settings = {id(item.prompt.settings): item.prompt.settings for item in items}
+    asked = (own.with_thinking(tokeniser.thinking) for own in settings.values())
+    if any(map(tokeniser.chat.thinks, asked)):
         replies = [reply for _, reply in (*right[-_LATEST_MEASURED:], *recorded)]
         thoughts = [len(tokeniser.chat.encode(reply.reasoning)) for reply in replies]
         limit += max(_THINKING_ROOM, 2 * _usual(thoughts))

@@ -20,7 +20,7 @@ from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.scoring import Attempt, Attempts, graded
 from learning.training.stepper import Batch, Stepper
-from learning.types import Message, Prompt, Task, Trajectory
+from learning.types import Message, Prompt, RequestSettings, Task, Trajectory
 
 _LOOK_AGAIN_SECONDS = 0.05
 
@@ -86,7 +86,9 @@ class OwnLoop:
     ) -> dict[int, Sampled | str]:
         replies, asked = dict[int, Sampled | str](), {}
         for name, body in waiting.items():
-            request = ChatRequest(**body)
+            settings = RequestSettings.of(body).with_thinking(self.config.thinking)
+            switches = {"chat_template_kwargs": settings.chat_template_kwargs}
+            request = ChatRequest(**body | (switches if settings.chat_template_kwargs else {}))
             try:
                 prompt = self.policy.chat.prompt(body["messages"], request.tools, request.settings)
                 asked[name] = (request, self._generation(name, prompt, request, version))

@@ -70,7 +70,7 @@ class TrainingPlan:
     ) -> Self:
         """With `own_loop`, GRPO learns from the caller's episodes, and not from the tasks."""
         examples = [*{example.id: example for example in data.examples}.values()]
-        prompts = [item.prompt for item in (*data.tasks, *examples)]
+        prompts = [task.prompt for task in data.tasks] + [example.prompt for example in examples]
         thinking = config.thinking
         if thinking is None or not base.chat.can_think:
             thinking = default_thinking(base.chat, prompts, examples, parent_thinking)
@@ -180,12 +180,13 @@ def _some_of_each_conversation(items: Sequence[_Item]) -> list[_Item]:
     conversations = defaultdict[str, list[_Item]](list)
     for item in items:
         conversations[item.trace_id or item.id].append(item)
-    chosen = {
+    chosen: set[str] = {
         own[len(own) * step // _VALIDATED_TURNS].id
         for own in conversations.values()
         for step in range(_VALIDATED_TURNS)
     }
-    return [*{item.id: item for item in items if item.id in chosen}.values()]
+    by_id = {item.id: item for item in items if item.id in chosen}
+    return list(by_id.values())
 
 
 def _use(

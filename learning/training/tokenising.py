@@ -13,6 +13,7 @@ from learning.datasets.coverage import Reason
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.training.groups import Prompted
 from learning.training.logprobs import Example
+from learning.training.schema_order import in_schema_order
 from learning.types import Demonstration, Message, Prompt, Reply, Task
 
 _SHORTEST_PROMPT: list[Message] = [{"role": "user", "content": "?"}]
@@ -35,6 +36,7 @@ class Tokeniser:
 
     def example(self, prompt: Prompt, reply: Reply) -> Example:
         prompt = prompt.with_thinking(self.thinking)
+        reply = in_schema_order(reply, prompt.settings.json_schema)
         return Example(*self.chat.example(prompt.messages, prompt.tools, reply, prompt.settings))
 
     def tasks(self, tasks: Iterable[Task]) -> list[Prompted]:

@@ -41,7 +41,7 @@ class Reference:
 
     @property
     def text(self) -> str | None:
-        return self.reply and self.reply.text
+        return self.reply.text if self.reply else None
 
     @property
     def knows_the_answer(self) -> bool:

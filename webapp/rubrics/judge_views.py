@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from learning.rewards.judge import score_judged
 from learning.rewards.terms import JudgeTerm
-from learning.types import Conversation, Task
+from learning.types import Answer, Prompt, Reply, Task
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.actions import reveal_secret
 from webapp.projects.models import Role
@@ -56,10 +56,10 @@ class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 def _test(request: PageRequest) -> None:
-    task = Task("", Conversation([{"role": "user", "content": "What is 2 + 3?"}]))
+    task = Task("", Prompt.of([{"role": "user", "content": "What is 2 + 3?"}]))
     term = JudgeTerm(name="test", criterion="The reply is correct.")
     judge, started = replace(judge_for(request.project), ledger=None, seconds=30), time.monotonic()
-    right, wrong = score_judged(judge, term, [(task, "5"), (task, "9")])
+    right, wrong = score_judged(judge, term, [Answer(task, Reply("5")), Answer(task, Reply("9"))])
     took = f"The judge answered in {time.monotonic() - started:.1f} s"
     if error := right.error or wrong.error:
         messages.error(request, f"The test failed. {error}")
