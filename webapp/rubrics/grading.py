@@ -70,7 +70,7 @@ def build_grader(
         if can_fit_learned_term(tasks):
             from learning.rewards.learned import RewardModel
 
-            reward_model = RewardModel(embed or new_embedder(), tasks)
+            reward_model = RewardModel.fit(embed or new_embedder(), tasks)
     own_judge = has_own_judge(project)
     judged = any(isinstance(term, JudgeTerm | RankTerm) for term in terms)
     judge = judge_for(project) if judged or own_judge else None

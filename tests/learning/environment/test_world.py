@@ -200,6 +200,6 @@ def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
 def test_a_providers_refusal_is_no_bad_episode(said, ending):
     first = {"choices": [{"message": calling(LOOK, "")[0]}]}
     replies, errors = iter([first, InferenceError(said, 400)]), {}
-    agent = served_agent(lambda asked: [next(replies)], {}, errors)
+    agent = served_agent(lambda asked: [next(replies)], lambda prompt: {}, errors)
     Environment().play(agent, [episode := Episode(OWN)])
     assert (episode.ending, bool(errors)) == (ending, ending is None)

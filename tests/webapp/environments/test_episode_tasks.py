@@ -142,13 +142,14 @@ def correcting(turn, call):
     "labels",
     [
         [{"verdict": "good", "turn": 6}],
-        [{"verdict": "bad", "turn": 6, "correction": "Dropped."}],
+        [{"verdict": "bad", "turn": 6, "correction": "It is dropped."}],
         [{"verdict": "bad", "turn": 2}, {"verdict": "good", "turn": 6}],
     ],
 )
 def test_claiming_a_write_that_was_not_made_earns_nothing(project, labels):
     task = made(project, *labels)[0][0]
-    assert [*scores(project, task, [DROP, "Dropped."], ["Dropped."])] == [1, 0]
+    right = labels[-1].get("correction", "Dropped.")
+    assert [*scores(project, task, [DROP, right], [right])] == [1, 0]
 
 
 def test_a_bad_flag_alone_rewards_no_earlier_write(project):

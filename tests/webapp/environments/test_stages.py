@@ -14,7 +14,7 @@ from webapp.environments.tasks import play, survey
 from webapp.releases.actions import open_release
 from webapp.releases.tasks import compare_offline
 from webapp.rubrics.actions import start_inspection
-from webapp.rubrics.grading import grader_as_in_training
+from webapp.rubrics.grading import build_grader
 from webapp.rubrics.models import Probe
 from webapp.rubrics.tasks import check_suite, probe_rubric
 from webapp.training.notices import notices
@@ -55,7 +55,7 @@ def test_an_agent_learns_from_labels_and_passes_the_gate_on_episodes(project, tr
 
 def test_the_gates_learned_term_is_fitted_on_episodes(project, traffic):
     rubric = Rubric(terms=[LearnedTerm(name="Liked")])
-    assert grader_as_in_training(project, rubric, rubric.terms).reward_model is not None
+    assert build_grader(project, rubric).reward_model is not None
 
 
 def test_best_of_n_counts_the_labels_of_episodes(traffic, api):

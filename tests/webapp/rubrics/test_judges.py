@@ -153,7 +153,7 @@ def test_the_learned_term_scores_no_label_that_it_was_fitted_to(project, signed_
         model, fitted = fit(embed, tasks), {task.id for task in tasks}
 
         def score(answers):
-            overlaps.extend(task.id in fitted for task, _ in answers)
+            overlaps.extend(answer.task.id in fitted for answer in answers)
             return model(answers)
 
         return score

@@ -64,7 +64,8 @@ def test_a_run_publishes_adapters_with_their_lineage(project, api, signed_in, tm
     adapter = first.candidate.adapter
     assert (first.state, first.candidate.name) == ("done", "run-1")
     assert (adapter.parent, adapter.rubric_version, adapter.seed) == (None, 1, 7)
-    assert [name for name, it in adapter.config.items() if it is None] == ["gradient_checkpointing"]
+    unset = {name for name, value in adapter.config.items() if value is None}
+    assert unset == {"gradient_checkpointing", "thinking"}
     assert adapter.path != first.warm_start.adapter.path
 
     set_champion(candidate=first.candidate, actor="test")
