@@ -160,11 +160,11 @@ class Trainer:
         count = (self.config.steps or 0) * self.config.tasks_per_step
         # Under the weights at GRPO's start, so that a resumed run draws as an unbroken one does.
         with lora.weights_set_to(self.model, state.earlier[0]):
-            uncertainty = uncertainty_weights(tasks, count, self._likelihoods)
+            uncertainty = uncertainty_weights(tasks, count, self.likelihoods)
         weights = draw_weights(tasks, self._grader) * uncertainty
         return Draws(tasks, weights, state.progress.flat, state.progress.credit)
 
-    def _likelihoods(self, tasks: Sequence[Task]) -> list[float]:
+    def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
         """Return the policy's chance of each task's right reply, or else of its recorded one."""
         chances = []
         for _, conversation in groupby(tasks, lambda task: task.trace_id):

@@ -9,16 +9,12 @@ from typing import Any
 
 from django.utils import timezone
 
-from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUse, measure_coverage
 from learning.errors import Paused, UserError
-from learning.formats.json_values import storable_text
-from learning.models.policy import load_base, load_policy
-from learning.rewards.terms import LearnedTerm, can_fit_learned_term
+from learning.models.policy import load_policy
 from learning.rollout.remote import RemoteSampler
 from learning.serving.client import InferenceError
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
-from learning.training.plan import TrainingPlan
 from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
 from learning.training.run import HackSuspected, Trainer
@@ -29,10 +25,8 @@ from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.probing import known_holes
-from webapp.traces.policies import changes_in
 from webapp.training.actions import finish_run, pause_run, record_step
 from webapp.training.caller import StoredCaller
-from webapp.training.coverage import store_coverage
 from webapp.training.datasets import (
     RunDatasets,
     already_taught,
@@ -41,6 +35,7 @@ from webapp.training.datasets import (
     user_keys,
 )
 from webapp.training.models import Forecast, Pause, Plan, Run
+from webapp.training.planning import make_plan
 from webapp.training.window import outside_window
 
 _REPLIES_TO_TRY = 8
@@ -132,7 +127,7 @@ def _prepare(
     rubric = job.rubric_version.rubric
     model, adapter = job.origin
     train = datasets.train
-    plan, summary = _plan(job, datasets)
+    plan, summary = make_plan(job, datasets)
     _check_room(job, model, plan.config)
     policy = load_policy(model)
     if adapter and adapter.base_revision != policy.revision:
@@ -165,43 +160,6 @@ def _prepare(
         "config": trainer.config.model_dump(),
     }
     return trainer, summary, lineage
-
-
-def _plan(job: Plan, datasets: RunDatasets) -> tuple[TrainingPlan, dict[str, Any]]:
-    """Make every check that needs no weights. The coverage is stored even where one fails."""
-    train = datasets.train
-    rubric = job.rubric_version.rubric
-    summary = _describe(job, datasets)
-    job.update_if_held(summary=summary)
-    if not (train.tasks or train.teacher_replies or job.own_loop):
-        coverage = measure_coverage(train.ledger, TaskUse((), (), {}))
-        store_coverage(job=job, coverage=coverage)
-        causes = (EXPLANATIONS[row.reason] for row in coverage.left_out)
-        raise UserError(" ".join(["No trace gives a training task.", *next(causes, ())]))
-
-    plan = TrainingPlan.of(
-        load_base(job.origin[0]),
-        rubric,
-        job.training_config,
-        datasets.training_data(job),
-        parent_thinking=job.parent.thinking if job.origin[1] else None,
-        own_loop=job.own_loop,
-    )
-    store_coverage(job=job, coverage=measure_coverage(train.ledger, plan.use))
-    has_learned_term = any(isinstance(term, LearnedTerm) for term in rubric.terms)
-    real_tasks = [task for task in train.tasks if not task.synthetic]
-    summary |= {
-        "unusable": plan.unfit.total(),
-        "too_long": plan.unfit[Reason.TOO_LONG],
-        "refused": plan.unfit[Reason.REFUSED],
-        "refusal": storable_text(plan.refusal),
-        "supervised": len(plan.examples),
-        "learned_term_unfit": has_learned_term and not can_fit_learned_term(real_tasks),
-    }
-    job.update_if_held(summary=summary)
-    if plan.obstacle:
-        raise UserError(plan.obstacle)
-    return plan, summary
 
 
 def _check_room(job: Plan, model: str, config: TrainingConfig) -> None:
@@ -238,24 +196,3 @@ def _report(
     if caller:
         records, figures = run.project.masker.value(records), figures | {"guarded": caller.left_out}
     record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)
-
-
-def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
-    train = datasets.train
-    turns = train.counts.turns_left_out
-    validation = datasets.validation.counts
-    return {
-        "tasks": len(train.tasks),
-        "synthetic": sum(task.synthetic for task in train.tasks),
-        "episodes": len(train.episodes),
-        "next_actions": sum(bool(task.prompt.tools) and not task.episode for task in train.tasks),
-        "corrections": train.counts.corrections,
-        "flags": train.counts.flags,
-        "sources": train.counts.sources,
-        "guarded": turns.get(Reason.GUARDED, 0),
-        "not_text": turns.get(Reason.NOT_TEXT, 0) + turns.get(Reason.TOOLS_OFF, 0),
-        "demonstrations": len({reply.id for reply in train.teacher_replies}),
-        "unscored_teacher": train.counts.unscored_teacher_replies,
-        "validation_labels": validation.corrections + validation.flags,
-        "outdated_labels": sum(change.labels for change in changes_in(job.project)),
-    }

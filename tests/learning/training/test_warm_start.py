@@ -1,0 +1,56 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from learning.errors import Paused
+from learning.training.warm_start import WarmStartSchedule
+from tests import tiny
+
+EXAMPLES = tiny.examples(tiny.tasks(64))
+VALIDATION = tiny.examples(tiny.tasks(20, start=100))
+
+
+def warm_start(model, folder, **options):
+    """Return the trainer, its outcome, and the validation score by step."""
+    scores = {}
+
+    def report(stage, step, steps, metrics, groups):
+        scores[step] = metrics.get("validation")
+
+    folder.mkdir(exist_ok=True)
+    options = {"validation_examples": VALIDATION, "warm_start_rate": 3e-3} | options
+    trainer = tiny.trainer(model, [], examples=EXAMPLES, report=report, **options)
+    return trainer, trainer.run(folder), scores
+
+
+def test_it_goes_on_while_validation_improves_and_then_stops(tiny_model, tmp_path):
+    fast, _, fast_scores = warm_start(tiny_model, tmp_path / "fast")
+    slow, _, slow_scores = warm_start(tiny_model, tmp_path / "slow", warm_start_rate=5e-4)
+    assert fast_scores[max(fast_scores)] == slow_scores[max(slow_scores)] == 1
+    assert fast.config.warm_start_epochs < slow.config.warm_start_epochs < 32
+
+
+def test_epochs_that_the_run_names_are_obeyed(tiny_model, tmp_path):
+    assert warm_start(tiny_model, tmp_path, warm_start_epochs=3)[2] == dict.fromkeys(range(1, 25))
+
+
+def test_a_paused_warm_start_ends_as_an_unbroken_one(tiny_model, tmp_path):
+    calls = iter(range(1000))
+    with pytest.raises(Paused):
+        warm_start(
+            tiny_model,
+            tmp_path / "paused",
+            pause_wanted=lambda: Paused("window", "It is day.") if next(calls) == 36 else None,
+        )
+    resumed, unbroken = (
+        load_file(warm_start(tiny_model, tmp_path / name)[1].adapter / "adapter_model.safetensors")
+        for name in ("paused", "unbroken")
+    )
+    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+
+
+def test_the_rate_is_level_until_patience_ends_and_then_falls():
+    schedule = WarmStartSchedule(steps_per_epoch=8, fixed_steps=None)
+    shares = [schedule.share_of_rate(step, 32) for step in range(1, schedule.last_step(32) + 1)]
+    assert shares[7:64] == [1] * 57
+    assert shares[64:] == pytest.approx([left / 17 for left in range(16, 0, -1)])
