@@ -1,13 +1,20 @@
 """Fits a conversation into a judge's limit, with a mark wherever something is left out."""
 
 import json
+from bisect import bisect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from learning.formats.json_values import as_text
 from learning.types import Message, Trajectory, text_of
 from learning.types.tool_calls import calls_in
 
 SHORTENED = "(Judged on a shortened conversation.)"
+_GRADED = ("reply", "replies", "reference", "good_reply")
 _SHORTEST_TEXT = 400
+_ONLY_A_MARK = 2
+_FEWEST_KEPT = 3
 _ENDINGS = {
     "finished": [],
     "unrecorded": ["[The episode ends here, since this action's result is not known.]"],
@@ -41,21 +48,81 @@ def transcript(played: Trajectory, longest: int = 10**9) -> str:
 
 
 def fitted(case: dict[str, Any], limit: int) -> tuple[dict[str, Any], bool]:
-    """Long texts lose their middle first, and then its "conversation" does."""
-    longest, short = limit, case
-    while _size(short) > limit and longest > _SHORTEST_TEXT:
-        longest = max(_SHORTEST_TEXT, longest * 2 // 3)
-        short = _clipped(case, longest)
-    messages, kept = short["conversation"], len(short["conversation"])
-    while _size(short) > limit and kept > 3:
-        kept = max(3, kept * 4 // 5)
-        gap = {"role": "note", "content": f"[{len(messages) - kept} messages left out]"}
-        short = short | {"conversation": [*messages[:2], gap, *messages[2 - kept :]]}
-    return short, short != case
+    """Return as much of the case as fits in `limit` characters, and whether any was left out.
+
+    Long texts of the context lose their middle first, and then the conversation does. What is
+    graded is cut only when the context has no more to give.
+    """
+    if _size(case) <= limit:
+        return case, False
+    graded = {name: value for name, value in case.items() if name in _GRADED}
+
+    def shortened(longest: int, kept: int = limit, partly_kept: int = 0) -> dict[str, Any]:
+        return {
+            name: value if name in graded else _abridged(value, longest, kept, partly_kept)
+            for name, value in case.items()
+        }
+
+    def with_graded_cut(longest: int) -> dict[str, Any]:
+        context = shortened(min(longest, _SHORTEST_TEXT), _FEWEST_KEPT)
+        return context | {name: _abridged(value, longest, limit) for name, value in graded.items()}
+
+    def largest(build: Callable[[int], dict[str, Any]], least: int) -> int | None:
+        """Return the largest number from `least` for which the case that is built still fits."""
+        if _size(build(least)) > limit:
+            return None
+        larger = range(least + 1, limit)
+        return least + bisect(larger, limit, key=lambda number: _size(build(number)))
+
+    if longest := largest(shortened, _SHORTEST_TEXT):
+        return shortened(longest), True
+    kept = largest(partial(shortened, _SHORTEST_TEXT), _FEWEST_KEPT) or _FEWEST_KEPT
+    # The space that is left goes to a part of one more message, or else to longer texts.
+    if part := largest(partial(shortened, _SHORTEST_TEXT, kept), _ONLY_A_MARK):
+        return shortened(_SHORTEST_TEXT, kept, part), True
+    if longest := largest(partial(shortened, kept=kept), _ONLY_A_MARK):
+        return shortened(longest, kept), True
+    return with_graded_cut(largest(with_graded_cut, _ONLY_A_MARK) or _ONLY_A_MARK), True
+
+
+def _abridged(value: Any, longest: int, kept: int, partly_kept: int = 0) -> Any:
+    """Cut each text to `longest` characters, and a list to `kept` items from its two ends.
+
+    With `partly_kept`, one more item stays, cut to that many characters.
+    """
+    if not isinstance(value, list):
+        return _cut(value, longest)
+    if len(value) <= kept:
+        return [_cut(item, longest) for item in value]
+    # The first two messages hold the instructions and the request.
+    opening = [_cut(item, longest) for item in value[:2]]
+    ending = [_cut(item, longest) for item in value[2 - kept :]]
+    if partly_kept:
+        ending.insert(0, _cut(value[1 - kept], partly_kept))
+    left_out = len(value) - len(opening) - len(ending)
+    gap: list[Any] = [f"[{left_out} items left out]"]
+    if isinstance(value[0], dict):
+        gap = [{"role": "note", "content": f"[{left_out} messages left out]"}]
+    return opening + (gap if left_out else []) + ending
+
+
+def _cut(item: Any, longest: int) -> Any:
+    """Cut a text, or each field of a message. A long list of tool calls is cut as its JSON."""
+
+    def cut(value: Any) -> Any:
+        text = as_text(value)
+        clipped = _clipped(text, longest)
+        return clipped if len(clipped) < len(text) else value
+
+    if isinstance(item, dict):
+        return {name: cut(value) for name, value in item.items()}
+    return cut(item)
 
 
 def _size(value: object) -> int:
-    return len(json.dumps(value, ensure_ascii=False))
+    """Count the characters as they are sent, where each "<" is escaped as six."""
+    text = json.dumps(value, ensure_ascii=False)
+    return len(text) + 5 * text.count("<")
 
 
 def _clipped(value: Any, longest: int) -> Any:
