@@ -7,9 +7,10 @@ import calendar
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Literal
 
-from learning.rewards.meaning.words import is_function_word, words_in
+from learning.rewards.meaning.words import is_function_word, terms_in, words_in
 
 Kind = Literal["number", "id", "date", "name"]
 
@@ -33,6 +34,8 @@ _WHOLE_HOUR = re.compile(r"(?<=\d):00\b|:00(?=[ap]m)")
 _LIST_NUMBER = re.compile(r"^[ \t]*\d+[.)] ", re.MULTILINE)
 _TOKEN = re.compile(r"[\w.+-]{1,64}@[\w.-]*\w|\d+(?:,\d{3})*(?:\.\d+)?\w*|\w+")
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)[a-z]{0,3}")
+_CAPITALISED = re.compile(r"\b[A-Z][a-z]+\b")
+_SIGN = re.compile(r"[<>=+$€£¥%]|(?<!\w)-(?=\d)")
 _SENTENCE_START = re.compile(r"(^|[.!?:\n])\W*$")
 
 
@@ -68,7 +71,26 @@ def changed_fact(reference: str, reply: str) -> tuple[Fact, Fact] | None:
     for lost in new_facts(reference, reply):
         if lost.kind in added:
             return lost, added[lost.kind]
+    return _respelled_name(reference, reply)
+
+
+def differ_in_signs(one: str, other: str) -> bool:
+    """Return whether the same words have other signs, as "x < 5" and "x > 5" do."""
+    return words_in(one) == words_in(other) and _SIGN.findall(one) != _SIGN.findall(other)
+
+
+def _respelled_name(reference: str, reply: str) -> tuple[Fact, Fact] | None:
+    """Find "Marta" for "Maria" at the start of a sentence, where a capital shows no name."""
+    added = _capitalised_only_in(reply, reference)
+    for lost in _capitalised_only_in(reference, reply):
+        for name in get_close_matches(lost, added, n=1, cutoff=0.8):
+            return Fact("name", lost), Fact("name", name)
     return None
+
+
+def _capitalised_only_in(text: str, other: str) -> list[str]:
+    known = terms_in(other)
+    return [word for word in _CAPITALISED.findall(text) if terms_in(word) - known]
 
 
 def _fact_of(token: str, *, opens_sentence: bool) -> Fact | None:

@@ -9,6 +9,8 @@ from learning.types import Prompt
 _MOST_WORDS = 6
 _LONGEST = 100
 _NEAR_MISS = 0.25
+# These stay labels with a full stop after them: "B." and "card_lost.".
+_CODE_NAME = re.compile(r"([A-Z]|\w+_\w+)\.?")
 _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)]?$")
 # These make a clause of a phrase that has no full stop: "it opens at nine", "yes, until nine".
 _CLAUSE = re.compile(
@@ -24,6 +26,8 @@ def is_label(text: str, prompt: Prompt) -> bool:
     """Return whether a reference is a name from a fixed set, which a program may match."""
     if "\n" in text or len(text) > _LONGEST:
         return False
+    if _CODE_NAME.fullmatch(text):
+        return True
     is_sentence = _SENTENCE_END.search(text) or _CLAUSE.search(text)
     if not is_sentence and len(text.split()) <= _MOST_WORDS:
         return True
@@ -33,7 +37,7 @@ def is_label(text: str, prompt: Prompt) -> bool:
 def score_label(reference: str, reply: str) -> Score:
     if reply == reference:
         return Score(1.0, "The label is right.")
-    if words_in(reply) == words_in(reference) != []:
+    if words_in(reference) and words_in(reply) == words_in(reference):
         return Score(_NEAR_MISS, f"It writes the label {quoted(reference)} as {quoted(reply)}.")
     return Score(0.0, f"The label is {quoted(reference)}, not {quoted(reply)}.")
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable
 
 from learning.rewards.meaning.comparison import PASS_MARK, Entailment
-from learning.rewards.meaning.facts import changed_fact
+from learning.rewards.meaning.facts import changed_fact, differ_in_signs, new_facts
 from learning.rewards.meaning.words import is_negated, term_overlap, terms_in, words_in
 
-_MOST_TERMS_IN_PHRASE = 6
+_MOST_TERMS_IN_PHRASE = 8
 _PHRASE_OVERLAP = 0.85
 _PROSE_OVERLAP = 0.4
 _FEWEST_WORDS_FOR_MODEL = 3
@@ -41,10 +41,9 @@ def alike_in_meaning(
         return verdicts
     backwards = entailment([(given, expected) for expected, given in unsure])
     for pair, forward, backward in zip(unsure, entailment(unsure), backwards, strict=True):
-        if max(forward.contradiction, backward.contradiction) >= PASS_MARK:
-            verdicts[pair] = False
-        elif min(forward.entailment, backward.entailment) >= PASS_MARK:
-            verdicts[pair] = True
+        disagree = max(forward.contradiction, backward.contradiction) >= PASS_MARK
+        is_paraphrase = min(forward.entailment, backward.entailment) >= PASS_MARK
+        verdicts[pair] = not disagree and (is_paraphrase or _share_terms(*pair))
     return verdicts
 
 
@@ -56,11 +55,13 @@ def _needs_model(expected: str, given: str) -> bool:
 
 
 def _is_respelled(expected: str, given: str) -> bool:
-    return "".join(words_in(expected)) == "".join(words_in(given)) != ""
+    letters = "".join(words_in(expected))
+    return bool(letters) and letters == "".join(words_in(given))
 
 
 def _differ_in_facts(expected: str, given: str) -> bool:
-    return bool(changed_fact(expected, given)) or _is_reversed(expected, given)
+    tests = (changed_fact, differ_in_signs, _is_reversed)
+    return any(differ(expected, given) for differ in tests)
 
 
 def _is_reversed(expected: str, given: str) -> bool:
@@ -76,4 +77,6 @@ def _share_terms(expected: str, given: str) -> bool:
     if len(wanted) > _MOST_TERMS_IN_PHRASE:
         return term_overlap(wanted, found) >= _PROSE_OVERLAP
     # In a phrase, one word in the place of another asks for another thing.
+    if (wanted - found and found - wanted) or new_facts(expected, given):
+        return False
     return term_overlap(wanted, found) >= _PHRASE_OVERLAP

@@ -11,6 +11,7 @@ from learning.rewards.meaning.judged import score_by_judge
 from learning.rewards.meaning.labels import is_label, score_label
 from learning.rewards.meaning.loose_text import alike_in_meaning
 from learning.rewards.score import Score
+from learning.types import Reply
 
 
 def score_by_meaning(
@@ -30,7 +31,7 @@ def score_by_meaning(
             matches[position] = outcome
 
     scores.update(zip(matches, _score_matches([*matches.values()], entailment), strict=True))
-    if judge:
+    if judge and free_texts:
         text_scores = score_by_judge([*free_texts.values()], judge)
     else:
         text_scores = score_by_entailment([*free_texts.values()], entailment)
@@ -48,19 +49,22 @@ def _compare_without_models(comparison: Comparison) -> Score | CallsMatch | Json
         return Score(0.0, "The reply is empty.")
     if not expected and not reference.calls:
         return Score(reason="The reference is empty.")
+    if _as_read(reply) == _as_read(reference):
+        return Score(1.0, "It equals the reference.")
     if reference.calls:
         return match_calls(comparison)
-    if reply.calls:
+    if reply.calls or reply.malformed:
         return Score(0.0, "It calls a tool where text was due.")
-    if given == expected:
-        return Score(1.0, "It equals the reference.")
-    if reply.malformed:
-        return Score(0.0, "It tries to call a tool where text was due.")
     if is_json(expected):
         return match_json(comparison)
     if is_label(expected, comparison.prompt):
         return score_label(expected, given)
     return None
+
+
+def _as_read(reply: Reply) -> tuple[str, list[str], bool]:
+    """Return all that a comparison reads of a reply, which leaves out its reasoning."""
+    return reply.content.strip(), [call.key for call in reply.calls], reply.malformed
 
 
 def _score_matches(
