@@ -28,6 +28,7 @@ _COURTESY_CUE = re.compile(
     r"|have a|goodbye|bye|safe travels)\b|^(great|perfect|wonderful)\b",
     re.IGNORECASE,
 )
+_LONGEST_ABBREVIATION = 10
 _LONGEST_PASSAGE = 350
 
 
@@ -65,7 +66,7 @@ def passage_about(claim: str, sentences: list[str]) -> str:
 def _sentences_in(text: str) -> list[str]:
     sentences: list[str] = []
     for piece in _BOUNDARY.split(_MARKUP.sub("", text)):
-        if sentences and _ABBREVIATION.search(sentences[-1]):
+        if sentences and _ABBREVIATION.search(sentences[-1][-_LONGEST_ABBREVIATION:]):
             sentences[-1] += f" {piece}"
         elif words_in(piece):
             sentences.append(piece.strip())
