@@ -168,7 +168,9 @@ def micro_batches(
             tree.add(tokens)
         if not batch and shared:
             # A prompt that fills the budget by itself must still be shared by its replies.
-            budget = max(token_budget, len(tree) + token_budget // 2)
+            # A longer one gets more room, since each part computes it again.
+            room = min(max(len(tree), token_budget // 2), token_budget)
+            budget = max(token_budget, len(tree) + room)
         batch.append(position)
         size = len(tree) if shared else size + len(tokens)
     if batch:
