@@ -47,7 +47,7 @@ class ReplyParser:
         if self._template.is_harmony:
             reply = harmony.read_reply(text, may_call=bool(tools))
         else:
-            reasoning, answer = self._split(prompt, text, settings)
+            reasoning, answer = self._split(prompt, text, tools, settings)
             reply = self._read_answer(prompt, answer, tools)
             reply = replace(reply, reasoning=reasoning or reply.reasoning)
         if settings.parallel_tool_calls is False:
@@ -69,11 +69,11 @@ class ReplyParser:
         if self._template.is_harmony:
             return harmony.read_reply(text, may_call=False)
 
-        reasoning, answer = self._split(prompt, text, settings)
+        reasoning, answer = self._split(prompt, text, tools, settings)
         if self._markers and self._template.always_reasons and self._markers.end not in text:
             # An end marker may still come, and make reasoning of all this.
             answer = ""
-        content = self._without_call_tokens(before_any(answer, openers))
+        content = before_any(answer, openers) if syntax else self._without_call_tokens(answer)
         return Reply(content.strip(), reasoning=reasoning)
 
     def reasoning_after(self, prompt: Sequence[int], settings: RequestSettings) -> Reasoning:
@@ -139,17 +139,22 @@ class ReplyParser:
         return template if adds_reasoning or adds_calls else None
 
     def _split(
-        self, prompt: Sequence[int], text: str, settings: RequestSettings
+        self, prompt: Sequence[int], text: str, tools: Sequence[Any], settings: RequestSettings
     ) -> tuple[str, str]:
-        """Return a reply's reasoning, and all that follows it."""
+        """Return a reply's reasoning, and all that follows it without any end marker."""
         markers = self._markers
         mode = self.reasoning_after(prompt, settings)
         if markers is None or mode == "none":
             return "", text
         closes_block = self._template.always_reasons and markers.end in text
-        if mode == "open" or markers.opens(text) or closes_block:
-            return markers.split(text)
-        return "", text
+        if not (mode == "open" or markers.opens(text) or closes_block):
+            return "", text
+        # A call's marker ends the reasoning too, but the brace of a bare call does not.
+        syntax = self.call_syntax if may_call(tools, settings) else None
+        openers = [syntax.opener] if syntax and MARKER.fullmatch(syntax.opener) else []
+        block = before_any(text, [markers.end, *openers])
+        reasoning, _ = markers.split(block)
+        return reasoning, text.removeprefix(block).replace(markers.end, "")
 
     def _read_answer(self, prompt: Sequence[int], answer: str, tools: Sequence[Any]) -> Reply:
         if tools:

@@ -300,6 +300,11 @@ def test_with_thinking_on_a_reply_that_never_closes_its_block_is_all_reasoning(n
     assert parsed(chat_for(name), "Paid.") == Reply(reasoning="Paid.")
 
 
+def test_a_call_ends_a_think_block_that_was_never_closed():
+    reply = parsed(chat_for("qwen3_6"), f"It is due.\n{TAGGED_CALL}", TOOLS)
+    assert reply == Reply(calls=(PAY,), reasoning="It is due.")
+
+
 def test_a_reply_is_cut_at_its_first_stop_string():
     settings = RequestSettings(stop=["END", ";"])
     reply = parsed(chat_for("qwen3"), "<think>Hm.</think> One; two END", [], settings)

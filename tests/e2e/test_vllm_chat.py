@@ -1,0 +1,127 @@
+"""Our prompts and replies against those of a real vLLM, which serves a tiny thinking model."""
+
+import os
+
+import httpx
+import pytest
+
+from learning.environment.schemas import inferred_tools
+from learning.models.chat import ChatRenderer
+from learning.types import Reply, RequestSettings
+from learning.types.tool_calls import Call
+from tests import templates
+from tests.e2e.processes import ModelServer
+from tests.support import shared, wait_for
+
+pytestmark = pytest.mark.vllm
+
+QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Pay 7, é."}]
+PAY = Call("pay", {"sum": 7, "id": "é7"})
+SCHEMA = {
+    "required": ["sum"],
+    "properties": {"sum": {"type": "integer"}, "id": {"description": "Its id.", "type": "string"}},
+    "type": "object",
+}
+STRICT_TOOLS = [
+    {
+        "function": {"strict": True, "parameters": SCHEMA, "description": "Pays.", "name": "pay"},
+        "type": "function",
+    }
+]
+TOOL_LOOP = [
+    *QUESTION,
+    {
+        "role": "assistant",
+        "content": None,
+        "reasoning": "It is due.",
+        "tool_calls": [PAY.written("call_1")],
+    },
+    {"role": "tool", "tool_call_id": "call_1", "content": '{"paid": true}'},
+]
+PARTS = [{"type": "text", "text": "One. "}, {"type": "text", "text": "Two."}]
+CUT_OFF_CALL = {"role": "assistant", "tool_calls": [Call("pay", '{"sum').written("call_1")]}
+THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
+REQUESTS = {
+    "plain": {"messages": QUESTION},
+    "inferred tools": {"messages": QUESTION, "tools": inferred_tools([PAY])},
+    "strict tools in another key order": {"messages": QUESTION, "tools": STRICT_TOOLS},
+    "thinking off": {"messages": QUESTION} | THINKING_OFF,
+    "reasoning in a tool loop": {
+        "messages": TOOL_LOOP,
+        "tools": STRICT_TOOLS,
+        "chat_template_kwargs": {"enable_thinking": True},
+    },
+    "text parts and a developer": {
+        "messages": [{"role": "developer", "content": "Hi."}, {"role": "user", "content": PARTS}]
+    },
+    "arguments that were cut off": {"messages": [*QUESTION, CUT_OFF_CALL, TOOL_LOOP[-1]]},
+}
+
+
+@pytest.fixture(scope="module")
+def thinking_server(tmp_path_factory):
+    """vLLM with a tiny random Qwen3, its real template and its parsers. It takes adapters."""
+    if not (environment := os.environ.get("TEST_VLLM_DIR")):
+        pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
+    folder = tmp_path_factory.mktemp("thinking-server")
+    model = templates.save_model(folder / "model", "qwen3")
+    command = ["env", f"MODEL={model}", shared("tools/vllm-cpu"), environment]
+    flags = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice"]
+    flags += ["--tool-call-parser", "hermes", "--trust-request-chat-template"]
+    with ModelServer(model, command, folder / "server.log", flags).running() as server:
+        wait_for(server.models, 480)
+        yield server
+
+
+def post(server, route, request):
+    url = server.url.removesuffix("/v1") + route
+    response = httpx.post(url, json={"model": server.model} | request, timeout=120)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def our_prompt(chat, request):
+    return chat.prompt(request["messages"], request.get("tools", ()), RequestSettings.of(request))
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+def test_our_prompt_ids_equal_those_of_tokenize(thinking_server, name):
+    served = post(thinking_server, "/tokenize", REQUESTS[name])["tokens"]
+    assert our_prompt(templates.chat_for("qwen3"), REQUESTS[name]) == tuple(served)
+
+
+# vLLM renders gpt-oss with the Harmony library, and never with its template.
+@pytest.mark.parametrize("family", sorted({*templates.REAL_FAMILIES} - {"gptoss", "qwen3"}))
+def test_every_other_template_is_given_what_vllm_gives_it(thinking_server, family):
+    tokenizer = templates.tokenizer_for("qwen3")
+    tokenizer.chat_template = templates.template_of(family)
+    chat = ChatRenderer(tokenizer, frozenset())
+    template = {"chat_template": chat.tool_template or tokenizer.chat_template}
+    for name, request in REQUESTS.items():
+        served = post(thinking_server, "/tokenize", request | template)["tokens"]
+        settings = RequestSettings.of(request)
+        ours = chat.template.render(request["messages"], request.get("tools", ()), settings)
+        assert ours == tokenizer.decode(served), name
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"reasoning_effort": "none"},
+        {"tools": STRICT_TOOLS, "tool_choice": "none"} | THINKING_OFF,
+        {"stop": ["e"], "max_tokens": 30} | THINKING_OFF,
+    ],
+)
+def test_a_chat_completion_has_our_prompt_and_is_read_as_we_read_it(thinking_server, fields):
+    request = {"messages": QUESTION, "max_tokens": 4, "seed": 0, "return_token_ids": True} | fields
+    completion = post(thinking_server, "/v1/chat/completions", request)
+    chat = templates.chat_for("qwen3")
+    prompt = our_prompt(chat, request)
+    assert prompt == tuple(completion["prompt_token_ids"])
+
+    [choice] = completion["choices"]
+    served = Reply.of(choice["message"])
+    settings = RequestSettings.of(request)
+    reply = chat.parse(prompt, tuple(choice["token_ids"]), request.get("tools", ()), settings)
+    assert reply == Reply(served.content, served.calls, served.reasoning.strip())
