@@ -9,9 +9,10 @@ from learning.environment.schemas import inferred_tools
 from learning.models.chat import ChatRenderer
 from learning.types import Reply, RequestSettings
 from learning.types.tool_calls import Call
-from tests import templates
+from tests import templates, tiny
 from tests.e2e.processes import ModelServer
 from tests.support import shared, wait_for
+from tests.webapp.helpers import trace
 
 pytestmark = pytest.mark.vllm
 
@@ -125,3 +126,30 @@ def test_a_chat_completion_has_our_prompt_and_is_read_as_we_read_it(thinking_ser
     settings = RequestSettings.of(request)
     reply = chat.parse(prompt, tuple(choice["token_ids"]), request.get("tools", ()), settings)
     assert reply == Reply(served.content, served.calls, served.reasoning.strip())
+
+
+def test_a_thinking_model_trained_on_corrections_answers_in_content(thinking_server, installation):
+    """With thinking off by default, and then with it on, which teaches an empty think block."""
+    installation.up("--no-inference")
+    served = ["--base-model", thinking_server.model, "--upstream", thinking_server.url]
+    app = installation.project("shop", *served)
+    label = {"verdict": "bad", "correction": "apple", "source": "reviewer"}
+    traces = [trace(text, "?", labels=[label], split="train") for text, _ in tiny.questions(16)]
+    app.post("/api/v1/traces", json=traces).raise_for_status()
+
+    def trained(number, **config):
+        config |= {"steps": 0, "warm_start_epochs": 16, "warm_start_rate": 1e-2}
+        app.post("/api/v1/runs", json={"config": config, "gate": False}).raise_for_status()
+        route = f"/api/v1/runs/{number}"
+        wait_for(lambda: app.get(route).json()["state"] not in ("queued", "running"), 300)
+        return app.get(route).json()
+
+    asked = {"model": "shop", "messages": tiny.messages("a pear now"), "temperature": 0}
+    for run, thinking in ((trained(1), False), (trained(2, thinking=True), True)):
+        assert (run["error"], run["config"]["thinking"]) == ("", thinking)
+        reply = app.post(
+            "/v1/chat/completions",
+            json=asked | {"max_tokens": 16},
+            headers={"X-Tracewheel-Candidate": run["candidate"]},
+        )
+        assert reply.json()["choices"][0]["message"]["content"].strip() == "apple"
