@@ -29,6 +29,7 @@ from learning.types import Demonstration, Task
 
 _Item = TypeVar("_Item", Task, Demonstration)
 _OWN_LOOP_STEPS = 40
+_WARM_START_VALIDATION = 128
 _VALIDATED_TURNS = 8
 """Of one conversation, so that a few long ones are not the whole of validation."""
 
@@ -173,7 +174,9 @@ def _validation(
     tasks = _some_of_each_conversation(tasks)[: 4 * wanted]
     examples = _some_of_each_conversation(examples)[: 4 * wanted]
     fit.measure([*(task.prompt for task in tasks), *(example.prompt for example in examples)])
-    return _fitting(tasks, fit, {})[:wanted], _fitting(examples, fit, {})[:wanted]
+    return _fitting(tasks, fit, {})[:wanted], _fitting(examples, fit, {})[
+        : min(wanted, _WARM_START_VALIDATION)
+    ]
 
 
 def _some_of_each_conversation(items: Sequence[_Item]) -> list[_Item]:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from learning.environment.world import Environment
 from learning.errors import Paused, UserError
 from learning.hardware import return_freed_memory
 from learning.models import lora
+from learning.models.chat import TemplateRefusal
 from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
 from learning.rollout.decoder import fits_the_tree
@@ -30,7 +31,7 @@ from learning.training.plan import TrainingPlan
 from learning.training.ranks import started_ranks
 from learning.training.stepper import Batch, Stepper
 from learning.training.warm_start import WarmStart
-from learning.types import Demonstration, Task
+from learning.types import Task
 from learning.watch.detectors import REMEMBERED, WINDOW, Alarm, alarms, usual_sameness
 from learning.watch.signals import signals_of
 from learning.watch.suspects import suspects
@@ -39,6 +40,7 @@ Report = Callable[[str, int, int, dict[str, Any], Sequence[Group]], None]
 """Takes the stage, the step, the stage's number of steps, and the step's figures and groups."""
 
 _REFERENCES_COMPARED = 20_000
+_MEASURED_TOGETHER = 256
 
 
 @dataclass(frozen=True)
@@ -167,16 +169,16 @@ class Trainer:
     def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
         """Return the policy's chance of each task's right reply, or else of its recorded one."""
         chances = []
-        for _, conversation in groupby(tasks, lambda task: task.trace_id):
-            replies = [
-                Demonstration(task.id, task.prompt, task.reference.reply or task.recorded_reply)
-                for task in conversation
-            ]
-            examples = self.plan.tokeniser.examples(replies)
-            if len(examples) == len(replies):
-                chances += np.exp(self.stepper.log_likelihoods(examples)).tolist()
-            else:
-                chances += [0.0] * len(replies)
+        for start in range(0, len(tasks), _MEASURED_TOGETHER):
+            some = tasks[start : start + _MEASURED_TOGETHER]
+            examples = {}
+            for position, task in enumerate(some):
+                with suppress(TemplateRefusal):
+                    reply = task.reference.reply or task.recorded_reply
+                    examples[position] = self.plan.tokeniser.example(task.prompt, reply)
+            known = np.zeros(len(some))
+            known[[*examples]] = np.exp(self.stepper.log_likelihoods([*examples.values()]))
+            chances += known.tolist()
         return chances
 
     def _grpo(

@@ -131,10 +131,12 @@ class WarmStart:
         conversations = [*by_trace.values()]
         rng = np.random.default_rng(self.plan.config.seed)
         while True:
-            order = rng.permutation(len(conversations))
-            examples = [example for position in order for example in conversations[position]]
-            for part in np.array_split(np.arange(len(examples)), steps_per_epoch):
-                yield [examples[position] for position in part]
+            runs = [conversations[position] for position in rng.permutation(len(conversations))]
+            if len(runs) < steps_per_epoch:
+                # The conversations are longer than a batch, so they have to be cut.
+                runs = [[example] for run in runs for example in run]
+            for part in np.array_split(np.arange(len(runs)), steps_per_epoch):
+                yield [example for position in part for example in runs[position]]
 
     def _validate(self, progress: Progress, *, may_go_on: bool) -> dict[str, float]:
         """Early on, no reply may be right yet, so a falling loss counts as improvement too."""
