@@ -1,6 +1,7 @@
 """Rows of a spreadsheet, or flat JSON objects, as traces."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,8 +41,8 @@ _MEANING_OF = {header: meaning for meaning, names in MEANINGS.items() for header
 _OF_THE_LABEL = ("verdict", "correction", "note", "turn", "source")
 _OF_THE_TRACE = ("id", "timestamp", "model", "user_id", "session_id", "group")
 _SETTING_OF = {name.replace("_", ""): name for name in CHAT_NAMES}
-_SAMPLING_TEMPERATURE = re.compile(r"[01]?\.\d+|[01]|2(\.0*)?")
-_DECIMAL_COMMA = re.compile(r"-?0,\d+|-?\d,\d\d?")
+_COUNTS = ("max_tokens", "max_completion_tokens", "top_k")
+_GROUPED_DIGITS = re.compile(r"\d{1,3}([,.'\s]\d{3})+")
 
 
 class AmbiguousColumns(UserError):
@@ -137,14 +138,26 @@ def settings_in_row(row: Json) -> Json:
     settings = {}
     for header, cell in row.items():
         if name := _SETTING_OF.get(plain(header)):
-            decimal = isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell)
-            settings[name] = cell.replace(",", ".") if decimal else unwrap(cell)
+            settings[name] = _setting_in_cell(name, cell)
     # In a sheet, these two headers may as well be about the weather or a bus.
-    if not _SAMPLING_TEMPERATURE.fullmatch(str(settings.get("temperature"))):
+    temperature = settings.get("temperature")
+    if not (isinstance(temperature, int | float) and 0 <= temperature <= 2):
         settings.pop("temperature", None)
     if not isinstance(settings.get("stop"), list):
         settings.pop("stop", None)
     return settings
+
+
+def _setting_in_cell(name: str, cell: Any) -> Any:
+    """Read a number in any locale: a count has no decimals, and no other setting has thousands."""
+    if not isinstance(cell, str):
+        return cell
+    if name in _COUNTS and _GROUPED_DIGITS.fullmatch(cell):
+        return int(re.sub(r"\D", "", cell))
+    try:
+        return float(unicodedata.normalize("NFKC", cell).replace(",", "."))
+    except ValueError:
+        return unwrap(cell)
 
 
 def _conversation(cells: Json) -> tuple[Json, list[Any]]:

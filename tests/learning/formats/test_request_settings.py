@@ -226,13 +226,13 @@ def test_a_spans_exact_request_comes_before_its_attributes():
 def test_a_sheet_gives_settings_only_where_its_columns_are_surely_that():
     sheet = (
         "Input;Output;Temperature;Max Tokens;Stop;Response Format\n"
-        'Which pet?;An ox.;0,25;50;"[""END""]";json_object\n'
+        'Which pet?;An ox.;0,25;1.000;"[""END""]";json_object\n'
         "Is it warm?;Yes.;21,5;;Main Street;\n"
     )
     model, weather = records_in(sheet.encode())
     assert settings_of(model) == {
         "temperature": 0.25,
-        "max_tokens": 50,
+        "max_tokens": 1000,
         "stop": ["END"],
         "response_format": {"type": "json_object"},
     }
