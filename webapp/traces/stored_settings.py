@@ -56,7 +56,9 @@ class StoredSettings:
 
         def index_of(settings: RequestSettings) -> int:
             if id(settings) not in index_by_identity:
-                fields = {name: value for name, value in settings if value is not None}
+                fields = {
+                    name: value for name, value in vars(settings).items() if value is not None
+                }
                 if "response_format" in fields:
                     fields["response_format"] = formats.index_of(fields["response_format"])
                 index_by_identity[id(settings)] = distinct.index_of(fields)

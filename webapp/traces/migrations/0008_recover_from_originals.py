@@ -5,18 +5,19 @@ migration can be run again.
 """
 
 import logging
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from itertools import groupby
 from typing import Any
 
 import zstandard
-from django.db import migrations, transaction
+from django.db import connection, migrations, transaction
 
 from learning.formats import otlp
 from learning.formats.columns import choose_columns, read_row, settings_in_row
 from learning.formats.detect import read_json
 from learning.formats.entries import Found, Raw
-from learning.formats.json_values import parse_json
+from learning.formats.json_values import dump_json, parse_json
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.request_settings import chat_fields, merged_settings, read_settings
 from learning.types import Conversation, RequestSettings
@@ -34,11 +35,11 @@ _ORIGINALS_AT_ONCE = 20
 class _StoredTrace:
     """One trace, and what has been recovered for it so far."""
 
-    def __init__(self, row: Any) -> None:
+    def __init__(self, row: Any, calls: list[dict[str, Any]]) -> None:
         self.row = row
         self._settings = StoredSettings.unpack(row.request_settings)
         self._tools = row.tools
-        self._calls = list(row.calls.values("turn", "key", "aliases", "reply_id", "candidate"))
+        self._calls = calls
 
     def has_call(self, key: str) -> bool:
         return bool(self._calls_named(key))
@@ -74,10 +75,15 @@ class _StoredTrace:
 
     def save(self) -> None:
         packed = self._settings.pack()
-        if packed != self.row.request_settings or self._tools is not self.row.tools:
-            self.row.request_settings = packed
-            self.row.tools = self._tools
-            self.row.save(update_fields=["request_settings", "tools"])
+        if packed == self.row.request_settings and self._tools is self.row.tools:
+            return
+        values = [packed and dump_json(packed).decode(), dump_json(self._tools).decode()]
+        # Building this with the ORM takes longer than all else that is done for a trace.
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "UPDATE traces_trace SET request_settings = %s, tools = %s WHERE id = %s",
+                [*values, self.row.pk],
+            )
 
     def _calls_named(self, key: str) -> list[dict[str, Any]]:
         return [call for call in self._calls if key == call["key"] or key in call["aliases"]]
@@ -127,8 +133,18 @@ def _read_original(trace: _StoredTrace, original: Any) -> list[TraceRecord]:
     return [record for record in records[1:] if not trace.has_call(record.id)]
 
 
-def _recover_trace(traces: Any, pk: int, originals: Iterable[Any]) -> None:
-    trace = _StoredTrace(traces.get(pk=pk))
+def _load(apps: Any, pks: Collection[int]) -> dict[int, _StoredTrace]:
+    calls = defaultdict(list)
+    columns = ("trace", "turn", "key", "aliases", "reply_id", "candidate")
+    for call in apps.get_model("traces", "Call").objects.filter(trace__in=pks).values(*columns):
+        calls[call["trace"]].append(call)
+    traces = apps.get_model("traces", "Trace").objects.filter(pk__in=pks)
+    rows = traces.only("project", "tools", "request_settings")
+    return {row.pk: _StoredTrace(row, calls[row.pk]) for row in rows}
+
+
+def _recover_trace(trace: _StoredTrace, originals: Iterable[Any]) -> list[TraceRecord]:
+    """Save what its originals say about it, and return the calls that they have of other traces."""
     elsewhere = []
     for original in originals:
         try:
@@ -136,27 +152,35 @@ def _recover_trace(traces: Any, pk: int, originals: Iterable[Any]) -> None:
         except Exception as error:  # No payload, however damaged, may stop an upgrade.
             logger.warning(
                 "Trace %s has a record that cannot be read again for its request settings (%s).",
-                pk,
+                trace.row.pk,
                 type(error).__name__,
             )
     trace.save()
-    for record in elsewhere:
-        for row in traces.filter(pk__in=traces_by_id(trace.row.project, [record.id])):
-            if (other := _StoredTrace(row)).has_call(record.id):
+    return [record.model_copy(update={"messages": []}) for record in elsewhere]
+
+
+@transaction.atomic
+def _recover_batch(apps: Any, pks: list[int]) -> None:
+    traces = _load(apps, pks)
+    originals = apps.get_model("traces", "Original").objects.filter(trace__in=pks)
+    in_order = originals.order_by("trace_id", "pk").iterator(_ORIGINALS_AT_ONCE)
+    elsewhere = []
+    for pk, of_one_trace in groupby(in_order, lambda original: original.trace_id):
+        # Each call has its own copy of a schema until it is saved, so a trace is not held on to.
+        trace = traces.pop(pk)
+        elsewhere += [(trace.row, record) for record in _recover_trace(trace, of_one_trace)]
+    for row, record in elsewhere:
+        for other in _load(apps, traces_by_id(row.project, [record.id])).values():
+            if other.has_call(record.id):
                 other.add_record(record.id, record)
                 other.save()
 
 
 def recover(apps: Any, schema_editor: Any) -> None:
-    traces = apps.get_model("traces", "Trace").objects.only("project", "tools", "request_settings")
-    all_originals = apps.get_model("traces", "Original").objects.order_by("trace_id", "pk")
-    pks = traces.order_by("pk").values_list("pk", flat=True)
+    pks = apps.get_model("traces", "Trace").objects.order_by("pk").values_list("pk", flat=True)
     done = 0
     while batch := list(pks.filter(pk__gt=done)[:_TRACES_A_BATCH]):
-        with transaction.atomic():
-            originals = all_originals.filter(trace__in=batch).iterator(_ORIGINALS_AT_ONCE)
-            for pk, of_one_trace in groupby(originals, lambda original: original.trace_id):
-                _recover_trace(traces, pk, of_one_trace)
+        _recover_batch(apps, batch)
         done = batch[-1]
 
 
