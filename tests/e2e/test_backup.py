@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
+from tests import tiny, tiny_agent
 from tests.e2e.processes import postgresql
 from tests.support import wait_for
 from tests.webapp.helpers import trace
@@ -21,6 +21,8 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
     traces = [
         trace(text, "?", labels=[label | {"correction": it}]) for text, it in tiny.questions(60)
     ]
+    schema = tiny_agent.TOOLS[0]["function"]["parameters"]
+    traces[0] |= {"id": "ordered", "tools": tiny_agent.TOOLS, "response_format": schema}
     app.post("/api/v1/traces", json=traces)
     app.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
     # A holdback's figures would move while they are compared.
@@ -36,6 +38,9 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
             None, (it["adapter"] for it in app.get("/api/v1/candidates").json()["items"])
         )
         raw = app.get("/api/v1/export?format=raw").content
+        # As text, these differ if the order of any keys does.
+        ordered = app.get("/api/v1/traces/ordered").json()
+        found.append(json.dumps([ordered["tools"], ordered["request_settings"]]))
         return [*found, raw, Path(adapter["path"], "adapter_model.safetensors").read_bytes()]
 
     before = seen()
