@@ -33,7 +33,10 @@ def recorded(installation):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(installation.folder, filter="data")
     installation.environment["TRACEWHEEL_BASE_MODEL"] = "tiny-model"
-    return json.loads((installation.folder / "api.json").read_text())
+    recorded = json.loads((installation.folder / "api.json").read_text())
+    # The scheduler adds a later look at these as time passes.
+    del recorded["answers"]["releases"]["items"][0]["live"]["guardrails"]
+    return recorded
 
 
 def restore(installation):

@@ -77,12 +77,13 @@ class _StoredTrace:
         packed = self._settings.pack()
         if packed == self.row.request_settings and self._tools is self.row.tools:
             return
-        values = [packed and dump_json(packed).decode(), dump_json(self._tools).decode()]
+        settings = dump_json(packed).decode() if packed else None
+        tools = dump_json(self._tools).decode()
         # Building this with the ORM takes longer than all else that is done for a trace.
         with connection.cursor() as cursor:
             cursor.execute(
                 "UPDATE traces_trace SET request_settings = %s, tools = %s WHERE id = %s",
-                [*values, self.row.pk],
+                [settings, tools, self.row.pk],
             )
 
     def _calls_named(self, key: str) -> list[dict[str, Any]]:
