@@ -1,0 +1,26 @@
+"""Tells the tools that only look something up from those that may change something."""
+
+import re
+from collections.abc import Collection
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_READING_VERB = re.compile(
+    r"get|list|search|find|look|lookup|read|fetch|retrieve|query|view|show|describe"
+    r"|calculate|think"
+)
+_WRITING_VERB = re.compile(r"add|create|update|set|save|edit|delete|remove|cancel|send|mark|run")
+
+
+def is_look_up(tool: str, read_only: Collection[str] = ()) -> bool:
+    """Say whether a tool is one of `read_only`, or the first verb in its name says that it reads.
+
+    So `get_order` and `orders.search` are look-ups, and `add_to_list` is not.
+    """
+    if tool in read_only:
+        return True
+    for word in map(str.casefold, _WORD.findall(tool)):
+        if _WRITING_VERB.fullmatch(word):
+            return False
+        if _READING_VERB.fullmatch(word):
+            return True
+    return False
