@@ -1,5 +1,5 @@
 // A review queue. The next items are loaded ahead, and answers are saved behind the reviewer.
-import { restore } from "./flagging.js";
+import { restore, showProposal } from "./flagging.js";
 import { Outbox, post } from "./outbox.js";
 
 const AHEAD = 2;
@@ -15,6 +15,7 @@ function render() {
   if (slot.firstElementChild !== (hand[0] ?? null)) {
     slot.replaceChildren(...hand.slice(0, 1));
     window.scrollTo(0, 0);
+    showProposal();
   }
   const done = past.filter((it) => it.dataset.answer !== "skip").length;
   const left = exhausted ? hand.length : Math.max(hand.length, desk.dataset.left - past.length);
@@ -39,9 +40,9 @@ function settled({ item: id, fields }, { error, judge }) {
     if (at >= 0 && fields.action === "skip") hand.shift();
     else if (at >= 0) showRefusal(hand[0], error);
     last.textContent = `An answer was not saved. ${error}`;
-  } else if (fields.verdict) {
+  } else if (fields.verdict || fields.accept) {
     const judged = judge ? ` The judge said ${judge.verdict}. ${judge.note}` : "";
-    last.textContent = `Flagged ${fields.verdict}.${judged}`;
+    last.textContent = (fields.accept ? "Accepted: that reply is flagged bad." : `Flagged ${fields.verdict}.`) + judged;
   } else last.textContent = fields.action === "undo" ? "Undone." : "Skipped.";
   render();
 }

@@ -15,6 +15,11 @@ function showChoice(form) {
   replyOf(form).scrollIntoView({ block: "start" });
 }
 
+/** Scrolls to the reply that a model has proposed as the first wrong one, if there is one. */
+export function showProposal() {
+  document.querySelector(".flagging .message.proposed")?.scrollIntoView({ block: "start" });
+}
+
 function move(form, step) {
   const last = form.turn.options.length - 1;
   if (last) form.turn.selectedIndex = Math.min(last, Math.max(1, form.turn.selectedIndex + step));
@@ -94,3 +99,4 @@ document.addEventListener("submit", (event) => {
 
 const typed = document.getElementById("typed");
 if (typed) restore(panel(), JSON.parse(typed.textContent));
+else showProposal();

@@ -9,6 +9,7 @@ QUEUES = {
         *("environments.tasks.survey", "environments.tasks.play"),
         *("challengers.tasks.try_prompt", "challengers.tasks.optimise"),
         *("challengers.tasks.write_tasks", "releases.tasks.rank_candidates"),
+        "review.tasks.propose",
     ],
     "training": ["training.tasks.train", "training.tasks.forecast"],
 }

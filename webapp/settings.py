@@ -149,6 +149,7 @@ CELERY_BEAT_SCHEDULE = {
     for name in (
         *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
         *(f"{app}.tasks.sweep" for app in ("environments", "challengers", "privacy", "operations")),
+        "review.tasks.sweep",
         "releases.tasks.check_replicas",
     )
 }
@@ -167,6 +168,7 @@ INSTALLED_APPS = [
     "webapp.traces",
     "webapp.deployments",
     "webapp.environments",
+    "webapp.datasets",
     "webapp.rubrics",
     "webapp.review",
     "webapp.evals",

@@ -32,6 +32,7 @@ project_pages = [
     path("imports/<int:pk>/cancel/", imports.cancel_import, name="import-cancel"),
     path("traces/<int:pk>/", conversations.conversation, name="conversation"),
     path("traces/<int:pk>/flag/", conversations.flag, name="flag"),
+    path("traces/<int:pk>/flag/undo/", conversations.undo_flag, name="flag-undo"),
     path("review/", queues.queue_list, name="queues"),
     path("review/start/", queues.start, name="review"),
     path("review/<int:pk>/", queues.desk, name="queue"),

@@ -115,6 +115,7 @@ _EXPORTED: dict[str, Callable[[Any], bool]] = {
     "scores": _are_scores,
     "warnings": _is_list_of_texts,
     "linked": _is_list_of_texts,
+    "proposed_wrong_turn": lambda value: isinstance(value, dict) and "judge_error" in value,
     "split": lambda value: value in SPLITS,
     "incomplete": lambda value: isinstance(value, bool),
     "request_settings": _are_settings,

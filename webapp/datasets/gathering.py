@@ -11,6 +11,7 @@ from learning.datasets.dataset import Dataset, DatasetBuilder, TaskRules
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Verdicts, interpret
 from webapp.datasets.guarding import guarded_prompt_ids
+from webapp.datasets.proposals import proposed_turns
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.models import Candidate
 from webapp.environments.models import plays_episodes, read_only_tools, settings_of
@@ -64,12 +65,14 @@ def gather(project: Project, split: Split, asked: Gathering = _AS_A_RUN_WOULD) -
     keys = _keys_to_read(project, split, asked, builder.ledger)
     # An episode costs far more than a turn, so fewer unlabelled ones are taken.
     too_old_for_episodes = max(keys[:-MOST_EPISODE_TRACES], default=0) if episodes else 0
+    proposed = proposed_turns(project, keys, sources, asked.until)
     for trace in _traces(project, keys):
         verdicts = _verdicts(trace, sources, asked.until, builder.ledger)
         teacher_turns = _turns_by(asked.teacher, trace)
         wanted = trace.pk > too_old_for_episodes or verdicts.standing or teacher_turns
         if wanted or not reader.is_agent(trace):
-            builder.add(reader.read(trace, verdicts), trace.pk, teacher_turns)
+            source = reader.read(trace, verdicts, proposed.get(trace.pk))
+            builder.add(source, trace.pk, teacher_turns)
         else:
             builder.ledger.leave_out("traces", Reason.OLD, [trace.pk])
     return builder.finish()

@@ -30,7 +30,9 @@ class TraceReader:
         self._shared = SharedParts()
         self._families: dict[str, str] = {}
 
-    def read(self, trace: Trace, verdicts: Verdicts) -> LabelledConversation:
+    def read(
+        self, trace: Trace, verdicts: Verdicts, proposed_wrong_turn: int | None = None
+    ) -> LabelledConversation:
         is_agent = self.is_agent(trace)
         tools = tools_for(trace.conversation, self._inferred[0]) if is_agent else []
         authors = dict.fromkeys(trace.conversation.turns, trace.model)
@@ -47,6 +49,7 @@ class TraceReader:
             authors=authors,
             redone_rules=rules_for(trace.tags, self._redone),
             served_rules=self._served_rules,
+            proposed_wrong_turn=proposed_wrong_turn,
         )
 
     def is_agent(self, trace: Trace) -> bool:

@@ -6,6 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.formats.native import LabelRecord
+from webapp.datasets.staleness import mark_stale
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.review.models import Item, ItemState, Priority
@@ -57,6 +58,18 @@ def undo(*, item: Item) -> None:
     Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
     item.reserved_at, item.overruled = timezone.now(), []
     item.save()
+    mark_stale(project=item.queue.project, traces=[item.trace_id])
+
+
+@transaction.atomic
+def undo_flag(*, label: Label) -> None:
+    """Withdraw a flag, with the item that it answered if there is one."""
+    label.project.lock()
+    if item := Item.objects.filter(label=label).first():
+        undo(item=item)
+    elif label.trace_id:
+        withdraw_label(label=label)
+        mark_stale(project=label.project, traces=[label.trace_id])
 
 
 @transaction.atomic
@@ -68,5 +81,6 @@ def settle(*, winner: Item, actor: str) -> None:
     for other in [winner.second_to, *winner.seconds.all()]:
         if other and other.label and other.verdict != winner.verdict and not other.label.withdrawn:
             withdraw_label(label=other.label)
+            mark_stale(project=winner.queue.project, traces=[winner.trace_id])
             details = {"trace": winner.trace.external_id, "verdict": winner.verdict}
             audit(winner.queue.project, actor, "review.settle", **details)

@@ -13,7 +13,7 @@ from learning.errors import UserError
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
-from webapp.review.models import Item, ItemState, Queue
+from webapp.review.models import Item, ItemState, Priority, Queue
 from webapp.review.priorities import pool_of, verdicts_by, waiting
 from webapp.traces.models import Source, Trace
 
@@ -48,13 +48,14 @@ def _held() -> Q:
 
 
 def item_in_hand(trace: Trace, reviewer: str) -> Item | None:
-    return trace.items.filter(_held(), reviewer=reviewer).first()
+    return trace.items.filter(_held(), reviewer=reviewer).select_related("queue").first()
 
 
 def _open_to_a_second(queue: Queue, reviewer: str) -> "QuerySet[Item]":
     taken = Item.objects.filter(_held() | Q(state=ItemState.ANSWERED), second_to=OuterRef("pk"))
     seen = Item.objects.filter(trace=OuterRef("trace"), reviewer=reviewer)
-    seen = seen.exclude(state=ItemState.RESERVED)
+    # A queue of failures shows the first answer, even to a reviewer who then gives none.
+    seen = seen.filter(~Q(state=ItemState.RESERVED) | Q(queue__priority=Priority.WRONG_TURN))
     first = queue.items.filter(wants_second=True, state=ItemState.ANSWERED)
     return first.filter(~Exists(taken), ~Exists(seen)).order_by("pk")
 
@@ -81,6 +82,8 @@ def deal(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item 
     urgent = next((pk for pk in waiting(queue, pool) if pk not in barred), None)
     if urgent is None:
         return None
+    if not queue.is_blind:
+        return _reserve(queue, reviewer, urgent)
     drawn = _draw(queue, pool, barred) if _by_chance(queue.random_percent) else None
     overlap = _by_chance(queue.overlap_percent)
     return _reserve(queue, reviewer, drawn or urgent, at_random=bool(drawn), wants_second=overlap)

@@ -3,14 +3,17 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from learning.datasets.unchanged import without_repeats
 from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.native import LabelRecord, read_as
+from learning.types import Conversation, Reply
+from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
 from webapp.review.chat import chat_rows
-from webapp.review.models import Queue
-from webapp.review.tool_forms import read_call, tools_of
-from webapp.traces.models import Source, Trace
+from webapp.review.models import Priority, Queue
+from webapp.review.tool_forms import checked_call, tools_of, typed_call
+from webapp.traces.models import Source, Trace, Verdict
 
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")
 _LABELS_SEARCHED, _MOST_REASONS = 500, 30
@@ -36,19 +39,31 @@ class QueueForm(forms.ModelForm):  # type: ignore[type-arg]
         model = Queue
         fields = ["name", "priority", "random_percent", "overlap_percent"]
 
+    def clean(self) -> None:
+        """Failures are no fair sample, and their reviewers see each other's verdicts."""
+        super().clean()
+        if self.cleaned_data.get("priority") == Priority.WRONG_TURN:
+            self.cleaned_data.update(random_percent=0, overlap_percent=0)
+
 
 def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
     typed: dict[str, Any] = {
         name: form.get(name, "").replace("\r\n", "\n").strip() or None
         for name in ("turn", "verdict", "reason", "note", "correction")
     }
-    if tool := form.get("tool"):
-        typed["corrected_call"] = read_call(trace.conversation, tool, form)
+    if proposed := form.get("accept"):
+        if typed["turn"] not in (None, proposed) and (typed["correction"] or form.get("tool")):
+            raise UserError(
+                "This correction is for another reply than the proposed one: press Bad."
+            )
+        typed |= {"turn": proposed, "verdict": Verdict.BAD.value}
+    typed |= _read_correction(trace.conversation, typed["turn"], typed["correction"] or "", form)
     try:
         record = read_as(LabelRecord, typed | {"source": Source.REVIEWER.value})
     except RecordError as error:
         raise UserError(str(error)) from error
-    corrected, turns = record.correction or record.corrected_call, trace.conversation.turns
+    corrected = record.correction or record.corrected_call
+    turns = trace.conversation.turns
     if corrected and record.verdict == "good":
         raise UserError("A good reply needs no correction: clear it, or choose Bad.")
     if corrected and record.turn is None and len(turns) > 1:
@@ -58,13 +73,31 @@ def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
     return record
 
 
+def _read_correction(
+    conversation: Conversation, turn: str | None, text: str, form: QueryDict
+) -> dict[str, Any]:
+    """Return the correction's fields, without what only repeats the chosen reply."""
+    tool = form.get("tool")
+    call = typed_call(conversation, tool, form) if tool else None
+    turns = conversation.turns
+    chosen = [own for own in turns if str(own) == turn or len(turns) == 1]
+    # Before the schema is checked, since the recorded call may be wrong by not fitting it.
+    if chosen:
+        recorded = Reply.of(conversation.messages[chosen[0]])
+        text, call = without_repeats(recorded, text, call, conversation.tools)
+    return {
+        "correction": text or None,
+        "corrected_call": checked_call(conversation, call) if call else None,
+    }
+
+
 def _reasons(project: Project) -> list[str]:
     labels = project.labels.filter(source=Source.REVIEWER).order_by("-pk")
     recent = filter(None, labels.values_list("reason", flat=True)[:_LABELS_SEARCHED])
     return list(dict.fromkeys([*recent, *_USUAL_REASONS]))[:_MOST_REASONS]
 
 
-def flagging_context(trace: Trace) -> dict[str, Any]:
+def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str, Any]:
     """For the templates _chat.html and _panel.html."""
     calls, rows = {call.turn: call for call in trace.calls.all()}, chat_rows(trace.messages)
     turns = [row for row in rows if row["message"]["role"] == "assistant"]
@@ -76,4 +109,8 @@ def flagging_context(trace: Trace) -> dict[str, Any]:
         "turns": turns,
         "tools": list(tools_of(trace.conversation).items()),
         "reasons": _reasons(trace.project),
+        "proposal": proposal,
+        "proposed": next(
+            (row for row in turns if proposal and row["position"] == proposal.turn), None
+        ),
     }

@@ -11,6 +11,7 @@ class Priority(models.TextChoices):
     UNCERTAIN = "uncertain", "Scores nearest to 0.5 first"
     DISPUTED = "disputed", "Judge and reviewer disagree"
     NOVEL = "novel", "Unlike anything labelled so far"
+    WRONG_TURN = "wrong_turn", "Failures with no wrong reply named"
 
 
 class Queue(models.Model):
@@ -34,6 +35,16 @@ class Queue(models.Model):
             )
         ]
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether its reviewers are kept from others' verdicts, and from proposals."""
+        return self.priority != Priority.WRONG_TURN
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether it is the queue of all failures, which comes and goes by itself."""
+        return self.priority == Priority.WRONG_TURN and not self.filter
+
 
 class Draw(models.Model):
     """A trace that was drawn at random. Only these give unbiased figures."""
@@ -47,9 +58,10 @@ class Draw(models.Model):
 
 
 def fair_draws(project: Project, *filters: object) -> "models.QuerySet[Draw]":
-    """A queue of complaints, or one with another filter, draws from other traces."""
-    queues = project.queues.exclude(priority=Priority.COMPLAINTS)
-    return Draw.objects.filter(queue__in=[it for it in queues if it.filter in ({}, *filters)])
+    """A queue of complaints or failures, or one with another filter, draws from other traces."""
+    queues = project.queues.exclude(priority__in=[Priority.COMPLAINTS, Priority.WRONG_TURN])
+    fair = [queue for queue in queues if queue.filter in ({}, *filters)]
+    return Draw.objects.filter(queue__in=fair)
 
 
 class ItemState(models.TextChoices):

@@ -2,6 +2,7 @@
 
 from django.db import transaction
 
+from webapp.datasets.staleness import mark_stale
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
@@ -32,6 +33,7 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
         labels = project.labels.filter(trace__policy_version=version, evidence=False)
         traces.update(labels.values_list("trace", flat=True))
         labels.update(withdrawn=True)
+    mark_stale(project=project, traces=traces)
     if choice == PolicyChoice.RETIRE:
         return None
     tag, waiting = decision.tag, sorted(traces)

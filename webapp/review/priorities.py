@@ -3,10 +3,11 @@
 import re
 from itertools import islice, pairwise
 
+from webapp.datasets.failures import flagged_bad, needing_wrong_turn, standing_verdicts
 from webapp.projects.models import Project
 from webapp.review.models import ItemState, Priority, Queue
 from webapp.traces.filters import TraceFilter
-from webapp.traces.models import Source, Verdict
+from webapp.traces.models import Label, Source, Verdict
 from webapp.traces.search import matching
 
 POOL = 5000
@@ -16,22 +17,33 @@ _KNOWN_QUESTIONS = 2000
 def pool_of(queue: Queue) -> list[int]:
     """The latest traces that match the queue's filter."""
     wanted = TraceFilter.model_validate(queue.filter)
+    if queue.priority == Priority.WRONG_TURN:
+        return list(islice(flagged_bad(queue.project, wanted), POOL))
     if queue.priority == Priority.COMPLAINTS and not (wanted.label or wanted.source):
         wanted = wanted.model_copy(update={"label": "bad", "source": "user"})
     return list(islice(matching(queue.project, wanted), POOL))
 
 
 def verdicts_by(project: Project, source: Source, pool: list[int]) -> dict[int, str]:
-    """A trace is bad if any of its turns is, by the latest label on that turn."""
+    """Return one source's verdict on each trace, which is bad if any standing label is."""
     labels = project.labels.filter(source=source, trace__gte=min(pool, default=0))
-    latest = {
-        (trace, turn): it for trace, turn, it in labels.values_list("trace", "turn", "verdict")
-    }
-    bad = {trace for (trace, _), verdict in latest.items() if verdict == Verdict.BAD}
-    return {trace: Verdict.BAD if trace in bad else Verdict.GOOD for trace, _ in latest}
+    verdicts: dict[int, str] = {}
+    contested = set()
+    # Only an opposite label can overrule another, so most traces need no closer look.
+    for trace, verdict in labels.values_list("trace", "verdict"):
+        if verdicts.setdefault(trace, verdict) != verdict:
+            contested.add(trace)
+    remaining = iter(contested)
+    while some := list(islice(remaining, POOL)):
+        rivals = Label.objects.filter(trace__in=some, source=source)
+        for trace, standing in standing_verdicts(rivals).items():
+            verdicts[trace] = Verdict.GOOD if all(label.good for label in standing) else Verdict.BAD
+    return verdicts
 
 
 def waiting(queue: Queue, pool: list[int]) -> list[int]:
+    if queue.priority == Priority.WRONG_TURN:
+        return needing_wrong_turn(queue.project, pool)
     reviewed = verdicts_by(queue.project, Source.REVIEWER, pool)
     if queue.priority == Priority.DISPUTED:
         judged = verdicts_by(queue.project, Source.JUDGE, pool)

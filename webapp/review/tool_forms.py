@@ -8,7 +8,7 @@ from learning.errors import UserError
 from learning.formats.errors import RecordError
 from learning.formats.json_values import as_text, parse_json, unwrap
 from learning.types import Conversation
-from learning.types.tool_calls import functions_in
+from learning.types.tool_calls import Call, functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -69,17 +69,26 @@ def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
     return {name: list(arguments.values()) for name, arguments in tools.items()}
 
 
-def read_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -> dict[str, Any]:
-    """`typed` has each argument under `argument.NAME`."""
+def typed_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -> Call:
+    """Return the call with its arguments as text. `typed` has each under `argument.NAME`."""
     if (expected := tools_of(conversation).get(tool)) is None:
         raise UserError(f"This conversation has no tool named {tool}.")
+    texts = {
+        argument.name: typed.get(f"argument.{argument.name}", "").replace("\r\n", "\n").strip()
+        for argument in expected
+    }
+    return Call(tool, {name: text for name, text in texts.items() if text})
+
+
+def checked_call(conversation: Conversation, typed: Call) -> dict[str, Any]:
+    """Return a typed call with each argument read as its schema says, or refuse it."""
     arguments = {}
-    for argument in expected:
-        if text := typed.get(f"argument.{argument.name}", "").replace("\r\n", "\n").strip():
-            arguments[argument.name] = argument.read(text)
+    for argument in tools_of(conversation)[typed.name]:
+        if argument.name in typed.arguments:
+            arguments[argument.name] = argument.read(typed.arguments[argument.name])
         elif argument.required:
-            raise UserError(f"{tool} needs {argument.name}.")
-    return {"name": tool, "arguments": arguments}
+            raise UserError(f"{typed.name} needs {argument.name}.")
+    return {"name": typed.name, "arguments": arguments}
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

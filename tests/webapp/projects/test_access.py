@@ -24,7 +24,7 @@ from webapp.traces.intake import Intake
 
 FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
-    run-restart release-blind pin synthetic-review"""
+    run-restart release-blind pin synthetic-review flag-undo"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
     release-promote release-stop release-live release-override release-rollback unpin deployments
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set

@@ -6,12 +6,14 @@ from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from learning.stats.agreement import wilson_interval
+from webapp.datasets.failures import failure_sources
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.review import answering, dealing
+from webapp.review import answering, dealing, wrong_turns
 from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
+from webapp.review.shown_labels import as_shown, judges_verdict, standing_rows
 from webapp.traces.filters import read_filter
 from webapp.traces.models import Source
 from webapp.traces.policies import changes_in
@@ -31,13 +33,19 @@ def queue_list(request: PageRequest) -> HttpResponse:
             return redirect("queue", project, queue.pk)
         except Conflict as error:
             form.add_error("name", str(error))
+    if all(queue.is_automatic for queue in project.queues.filter(closed=False)):
+        dealing.default_queue(project)
+    wrong_turns.open_queue_if_needed(project=project)
     rows = []
-    for queue in list(project.queues.filter(closed=False)) or [dealing.default_queue(project)]:
+    for queue in project.queues.filter(closed=False):
         progress = dealing.progress_of(queue, request.user.username)
+        if queue.is_automatic and not progress.left:
+            continue
         good = progress.sampled_good / progress.sampled if progress.sampled else None
         interval = None if good is None else wilson_interval(good, progress.sampled)
         rows.append({"queue": queue, "progress": progress, "good": good, "interval": interval})
     context = {"rows": rows, "form": form, "wanted": wanted, "changes": changes_in(project)}
+    context["unjudged"], context["judge_error"] = wrong_turns.judge_errors(project)
     return render(request, "review/queues.html", context)
 
 
@@ -67,9 +75,20 @@ def next_item(request: PageRequest, pk: int) -> HttpResponse:
     queue = _open_queue(request, pk)
     if not (item := dealing.deal(queue=queue, reviewer=request.user.username, in_hand=in_hand)):
         return HttpResponse(status=204)
-    context = flagging_context(item.trace) | {"item": item}
-    # Only what the end user said. A judge's or another reviewer's verdict would sway this one.
-    context["whole"] = item.trace.labels.filter(source=Source.USER)
+    trace = item.trace
+    # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.
+    proposal = None if queue.is_blind else wrong_turns.proposal_for(trace)
+    sources = [Source.USER] if queue.is_blind else failure_sources(request.project)
+    standing = standing_rows(trace.labels.filter(source__in=sources))
+    labels = [as_shown(trace, label) for label in standing]
+    context = flagging_context(trace, proposal)
+    context["item"] = item
+    if queue.is_blind:
+        context["whole"] = labels
+    else:
+        context["failure"] = [label for label in labels if label.turn is None]
+        for row in context["turns"]:
+            row["labels"] = [label for label in labels if label.turn == row["position"]]
     return render(request, "review/_item.html", context)
 
 
@@ -89,7 +108,7 @@ def respond(request: PageRequest, pk: int) -> HttpResponse:
             answering.skip(item=item)
         else:
             answering.answer(item=item, record=read_flag(item.trace, request.POST))
-            judged = item.trace.labels.filter(source=Source.JUDGE).last()
+            judged = judges_verdict(item.trace)
             return JsonResponse(
                 {"judge": judged and {"verdict": judged.verdict, "note": judged.note}}
             )
