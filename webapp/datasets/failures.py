@@ -37,7 +37,7 @@ def whole_verdicts(project: Project, verdict: Verdict, sources: Collection[str])
 def standing_verdicts(rows: QuerySet[Label]) -> dict[int, list[labels.Label]]:
     """Return each trace's standing labels, as `standing_by_trace` does, but without their texts.
 
-    That is several times faster, and the desk waits for it before each item.
+    The desk waits for this before each item, and whole rows are slow to build.
     """
     columns = rows.values_list("trace_id", "pk", "verdict", "source", "turn", "last_turn")
     by_trace = defaultdict[int, list[labels.Label]](list)
