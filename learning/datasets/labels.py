@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from typing import Any
 
+from learning.datasets.unchanged import without_repeats
 from learning.rewards.overlap import word_overlap
 from learning.types import Conversation, Reply
 from learning.types.tool_calls import Call
@@ -25,11 +27,21 @@ class Label:
     note: str = ""
     correction: str = ""
     corrected_call: Call | None = field(default=None, hash=False)
+    from_form: bool = False
+    """Whether it was made in the dashboard, whose form may alter the types of a call's values."""
 
     @property
     def authority(self) -> tuple[int, int]:
         """The latest label of the most trusted source has the most."""
         return SOURCES_BY_TRUST.index(self.source), self.id
+
+    def changes(self, recorded: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, Call | None]:
+        """Return the correction's text and call, without what only repeats the recorded reply."""
+        call = self.corrected_call
+        # Over the API, a call that differs only in a value's type is meant as it is.
+        if call and not self.from_form and call not in recorded.calls:
+            return self.correction, call
+        return without_repeats(recorded, self.correction, call, tools)
 
     def covers(self, turn: int) -> bool:
         if self.turn is not None:
@@ -121,7 +133,7 @@ def interpret(conversation: Conversation, labels: Iterable[Label]) -> Verdicts:
 
     turns = conversation.turns if standing else []
     verdicts = {
-        turn: _verdict_on_turn(Reply.of(conversation.messages[turn]), by_turn[turn])
+        turn: _verdict_on_turn(conversation, turn, by_turn[turn])
         for turn in turns
         if turn in by_turn
     }
@@ -141,15 +153,15 @@ def _covering(labels: list[Label], turn: int) -> tuple[Label, ...]:
     return tuple(label for label in labels if label.covers(turn))
 
 
-def _verdict_on_turn(recorded: Reply, labels: Sequence[Label]) -> TurnVerdict:
+def _verdict_on_turn(conversation: Conversation, turn: int, labels: Sequence[Label]) -> TurnVerdict:
     """A correction holds until a later one replaces it, or the turn is flagged good."""
+    recorded = Reply.of(conversation.messages[turn])
     good = labels[-1].good
     for label in labels[-1:] if good else reversed(labels):
         # An end user's correction counts only once a reviewer has made it their own.
         if label.source == "user":
             continue
-        call = None if label.corrected_call in recorded.calls else label.corrected_call
-        text = "" if Reply(label.correction).says_the_same(recorded) else label.correction
+        text, call = label.changes(recorded, conversation.tools)
         if call or text:
             correction = Reply(text, _with_call(recorded.calls, call) if call else ())
             return TurnVerdict(

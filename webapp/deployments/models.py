@@ -8,6 +8,7 @@ from django.utils import timezone
 from learning.formats.json_values import storable_text
 from learning.serving.selection import Selection
 from webapp.projects.models import Project
+from webapp.traces.fields import OrderedJSONField
 
 
 class BuiltinServer(models.Model):
@@ -107,7 +108,7 @@ class Candidate(models.Model):
     model = models.CharField(max_length=500)
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
     system_prompt = models.TextField(blank=True)
-    decoding = models.JSONField(default=dict)
+    decoding = OrderedJSONField(default=dict)
     # Sent as enable_thinking where a request does not say. Null sends nothing.
     thinking = models.BooleanField(null=True)
     # Of a `Selection`, with the rubric version and the moment whose labels it goes by.

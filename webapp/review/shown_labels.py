@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from copy import copy
 
 from learning.datasets.labels import standing_labels
-from learning.datasets.unchanged import without_repeats
 from learning.types import Reply
 from webapp.traces.models import Label, Source, Trace, Verdict
 from webapp.traces.verdicts import as_label
@@ -15,8 +14,7 @@ def as_shown(trace: Trace, label: Label) -> Label:
     if label.turn is None or label.turn not in trace.conversation.turns:
         return label
     recorded = Reply.of(trace.messages[label.turn])
-    given = as_label(label)
-    text, call = without_repeats(recorded, given.correction, given.corrected_call, trace.tools)
+    text, call = as_label(label).changes(recorded, trace.tools)
     shown = copy(label)
     shown.correction = text
     shown.corrected_call = label.corrected_call if call else None

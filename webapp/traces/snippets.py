@@ -34,10 +34,13 @@ from litellm.integrations.custom_logger import CustomLogger
 
 class Tracewheel(CustomLogger):
     def log_success_event(self, kwargs, response_obj, start_time, end_time):
+        call = dict(kwargs["standard_logging_object"])
+        extra_body = (kwargs.get("optional_params") or {{}}).get("extra_body")
+        call["model_parameters"] = {{**call["model_parameters"], "extra_body": extra_body}}
         httpx.post(
             "{base}/api/v1/traces",
             headers={{"Authorization": "Bearer " + {python_key}}},
-            content=json.dumps(kwargs["standard_logging_object"], default=str),
+            content=json.dumps(call, default=str),
         )
 
     async def async_log_success_event(self, kwargs, response_obj, start_time, end_time):

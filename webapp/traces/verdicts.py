@@ -19,6 +19,7 @@ def as_label(row: Label) -> labels.Label:
         note=row.note,
         correction=row.correction,
         corrected_call=Call(call["name"], call["arguments"]) if call else None,
+        from_form=bool(row.author),
     )
 
 

@@ -83,3 +83,9 @@ def test_a_corrected_call_keeps_the_turns_other_calls():
 def test_a_correction_that_changes_nothing_is_only_a_bad_flag(unchanged):
     verdict = verdicts(BAD | unchanged)[unchanged["turn"]]
     assert (verdict.bad, verdict.correction) == (True, None)
+
+
+def test_a_type_that_only_the_form_changed_is_no_correction_but_one_sent_by_api_is():
+    as_text = BAD | {"turn": 1, "corrected_call": Call("find", {"id": "1"})}
+    assert verdicts(as_text | {"from_form": True})[1].correction is None
+    assert verdicts(as_text)[1].corrected_call == Call("find", {"id": "1"})

@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+import webapp.traces.fields
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -11,5 +13,10 @@ class Migration(migrations.Migration):
             model_name="candidate",
             name="thinking",
             field=models.BooleanField(null=True),
+        ),
+        migrations.AlterField(
+            model_name="candidate",
+            name="decoding",
+            field=webapp.traces.fields.OrderedJSONField(default=dict),
         ),
     ]
