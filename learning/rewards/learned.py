@@ -25,6 +25,8 @@ from learning.types import Answer, Task
 Matrix = NDArray[Any]
 
 _MAX_LABELLED, _MAX_TRAFFIC = 2000, 4000
+_TRAFFIC_CHARACTERS = 600_000
+_CHARACTERS_EMBEDDED = 1000
 _NEIGHBOURS, _PULL, _SMOOTHING_ROUNDS = 10, 0.9, 10
 _QUERY_SHARPNESS, _REPLY_SHARPNESS, _NOISE = 2.0, 6.0, 0.05
 _REWORDING_DISCOUNT = 0.6
@@ -97,7 +99,7 @@ class _Posterior:
 class RewardModel:
     def __init__(self, embed: Embed, tasks: Sequence[Task]) -> None:
         self._embed = embed
-        self._space = _QuerySpace(embed, [task.prompt.query for task in tasks[-_MAX_TRAFFIC:]])
+        self._space = _QuerySpace(embed, _latest_queries(tasks))
         right = [(task, task.reference.reply) for task in tasks if task.reference.reply]
         right = right[-_MAX_LABELLED:]
         wrong = [(task, reply) for task in tasks for reply in task.reference.bad_replies]
@@ -152,6 +154,13 @@ class RewardModel:
         texts = [reply for _, reply in wordings]
         queries = self._space([query for query, _ in wordings])
         return _Points(queries, self._embed(texts), np.array([hash(text) for text in texts]))
+
+
+def _latest_queries(tasks: Sequence[Task]) -> list[str]:
+    """Long queries take far longer to embed, so fewer of them are taken."""
+    queries = [task.prompt.query for task in tasks[-_MAX_TRAFFIC:]]
+    usual_length = np.mean([min(len(query), _CHARACTERS_EMBEDDED) for query in queries])
+    return queries[-int(_TRAFFIC_CHARACTERS / max(usual_length, 1)) :]
 
 
 def _calibrate(points: _Points, is_good: Matrix, folds: Matrix) -> Any:
