@@ -74,7 +74,7 @@ def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
             {"since": "2026-01-03", "until": "2026-01-07"},
             lambda it: "3" <= it["timestamp"][9] <= "7",
         ),
-        ({"label": "bad"}, lambda it: any(x["verdict"] == "bad" for x in it["labels"])),
+        ({"label": "bad"}, lambda record: [x["verdict"] for x in record["labels"]][-1:] == ["bad"]),
         ({"label": "none"}, lambda it: not it["labels"]),
     ]
     for _ in range(40):
@@ -89,7 +89,7 @@ def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
         assert api.export(**query).count(b"\n") == len(expected)
 
 
-LABELS = [[], ["good"], ["bad", "bad", "good"]]
+LABELS = [[], ["good"], ["bad", "bad", "good"], ["good", "bad"]]
 
 
 @pytest.mark.parametrize("query", [{"since": "soon"}, {"score_min": 1}, {"label": "fine"}])
