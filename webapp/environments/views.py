@@ -5,13 +5,14 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from learning.environment.settings import EpisodeSettings
 from webapp.deployments.models import champion_of
 from webapp.environments import actions
 from webapp.environments.forms import PlayForm, SettingsForm, ToolForm
-from webapp.environments.models import settings_of
+from webapp.environments.models import plays_episodes, settings_of
 from webapp.environments.seen import RECENT, tools_seen
 from webapp.projects.access import PageRequest, project_view
-from webapp.projects.models import Role
+from webapp.projects.models import Project, Role
 from webapp.review.chat import chat_rows
 
 
@@ -19,6 +20,32 @@ def _play_form(request: PageRequest, *data: object) -> PlayForm:
     names = [it.name for it in request.project.candidates.order_by("-pk")]
     initial = {"candidate": champion_of(request.project).name} | request.GET.dict()
     return PlayForm(*data, candidates=names, initial=initial)
+
+
+def _what_trains(project: Project) -> tuple[str, str]:
+    """Return what conversations with tools are trained and gated on, and why."""
+    settings = settings_of(project)
+    chosen = "An admin chose that under “Train and gate on”."
+    if not settings.enabled:
+        return (
+            "Conversations with tools do not train.",
+            "“Train and gate on conversations with tools” is turned off.",
+        )
+    if not plays_episodes(project):
+        by_default = "That is the default until a tool, the user or an episode's limits are set up."
+        return (
+            "This project trains on the next action at each recorded turn, and calls no tool.",
+            by_default if settings.train_on == "auto" else chosen,
+        )
+    if settings.train_on != "auto":
+        why = chosen
+    elif project.tools.exists():
+        why = "That is because a tool has been set up here."
+    elif settings != EpisodeSettings():
+        why = "That is because the settings of episodes have been changed here."
+    else:
+        why = "It was made before training on the next action existed, so it keeps them."
+    return "This project trains on whole episodes.", why
 
 
 def _page(request: PageRequest, **bound: object) -> HttpResponse:
@@ -32,7 +59,10 @@ def _page(request: PageRequest, **bound: object) -> HttpResponse:
         }
         for it in tools_seen(project)
     ]
+    what_trains, why = _what_trains(project)
     context = {
+        "what_trains": what_trains,
+        "why": why,
         "rows": rows,
         "recent": RECENT,
         "survey": survey,
