@@ -15,7 +15,7 @@ from webapp.review.views import agreement, comparing, conversations, outdated, q
 from webapp.rubrics import judge_views
 from webapp.rubrics import views as rubrics
 from webapp.traces.views import connect, finding, imports
-from webapp.training.views import adapters, hacks, runs, starting
+from webapp.training.views import adapters, hacks, runs, starting, thumbs
 
 project_pages = [
     path("", finding.trace_list, name="traces"),
@@ -72,6 +72,7 @@ project_pages = [
     path("runs/new/", starting.new_run, name="run-new"),
     path("runs/forecasts/<int:pk>/", starting.forecast, name="run-forecast"),
     path("runs/schedule/", starting.schedule, name="run-schedule"),
+    path("runs/thumbs/", thumbs.turn_on, name="run-thumbs"),
     path("runs/compare/", runs.compare, name="runs-compare"),
     path("runs/plots/", runs.plots, name="run-plots"),
     path("runs/<int:number>/", runs.run_page, name="run"),

@@ -31,12 +31,12 @@ class Reason(StrEnum):
     UNREAD = "unread"
 
 
-_TURN_ON = "Turn that source on, under “Train on labels from” in Settings."
+_TURN_ON = "In Settings, tick “{}” under “Train on labels from”."
 EXPLANATIONS: dict[Reason, tuple[str, str]] = {
-    Reason.FILTER: ("Outside the run's filter.", "Widen the filter."),
+    Reason.FILTER: ("Outside the run's filter.", "Widen the filter, under “Traces to train on”."),
     Reason.OLD: (
         "Unlabelled, and older than the latest traces that a run takes.",
-        "Label them, or choose them with a filter.",
+        "Label them, or choose them with a filter, under “Traces to train on”.",
     ),
     Reason.INCOMPLETE: (
         "Messages are missing, or the call failed.",
@@ -52,19 +52,22 @@ EXPLANATIONS: dict[Reason, tuple[str, str]] = {
     ),
     Reason.TOOLS_OFF: (
         "Training on conversations with tools is turned off.",
-        "Turn it on, on the Environment page.",
+        "On the Environment page, tick “Train and gate on conversations with tools”.",
     ),
     Reason.GUARDED: (
         "Validation or held-out data has the same prompt.",
         "Nothing is needed: this keeps the evaluation honest.",
     ),
-    Reason.REVIEWER_OFF: ("Reviewers' labels do not train.", _TURN_ON),
-    Reason.SIMULATED_OFF: ("A simulated reviewer's labels do not train.", _TURN_ON),
-    Reason.USER_OFF: ("End users' thumbs do not train.", _TURN_ON),
-    Reason.JUDGE_OFF: ("A judge's labels do not train.", _TURN_ON),
+    Reason.REVIEWER_OFF: ("Reviewers' labels do not train.", _TURN_ON.format("Reviewers")),
+    Reason.SIMULATED_OFF: (
+        "A simulated reviewer's labels do not train.",
+        _TURN_ON.format("Simulated"),
+    ),
+    Reason.USER_OFF: ("End users' thumbs do not train.", _TURN_ON.format("End users")),
+    Reason.JUDGE_OFF: ("A judge's labels do not train.", _TURN_ON.format("Judges")),
     Reason.EVIDENCE: (
         "A live test's feedback never trains.",
-        "Have a reviewer flag these conversations.",
+        "Have a reviewer flag these conversations: list them, and press “Review these”.",
     ),
     Reason.OVERRULED: (
         "A later label, or a more trusted source, says the opposite.",
@@ -76,23 +79,26 @@ EXPLANATIONS: dict[Reason, tuple[str, str]] = {
     ),
     Reason.TOO_LONG: (
         "The prompt is longer than max_prompt_tokens, or than the model's context allows.",
-        "Raise max_prompt_tokens or leave it unset, or choose a model with a longer context.",
+        "Raise “Longest prompt, tokens” or leave it empty, or name a “Base model” with a longer "
+        "context.",
     ),
     Reason.REFUSED: (
         "The model's chat template forbids something in the conversation.",
-        "Choose a base model whose template allows it.",
+        "Name a “Base model” whose template allows it.",
     ),
     Reason.NO_REWARD: (
         "No reward term can score the task, since it has no reference.",
-        "Add a judge term, or flag 8 replies good and one bad so that the learned term is fitted.",
+        "On the Rubric page, add the term “An LLM judges it”. Or flag 8 replies good and one bad, "
+        "so that the term “It is like the replies flagged good” can be fitted.",
     ),
     Reason.NO_GRPO: (
         "It gives no warm-start example, and this run samples no task.",
-        "Run with at least one step of GRPO.",
+        "Set “GRPO steps” above 0. A run for your own loop never samples these tasks.",
     ),
     Reason.UNREAD: (
         "No term of the rubric reads this label.",
-        "Add a reference, learned or judge term.",
+        "On the Rubric page, add the term “It agrees with the reference”, “It is like the replies "
+        "flagged good” or “An LLM judges it”.",
     ),
 }
 """Each reason in words, and its remedy."""

@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests import tiny
@@ -19,7 +21,9 @@ def test_from_sign_in_to_promotion(page, installation):
         trace(text, "?", labels=[{"verdict": "bad", "correction": kind, "source": "reviewer"}])
         for text, kind in earlier
     ]
-    app.post("/api/v1/traces", json=corrected).raise_for_status()
+    thumb = {"verdict": "good", "source": "user"}
+    thumbed = trace(*tiny.questions(1, start=500)[0], split="train", labels=[thumb])
+    app.post("/api/v1/traces", json=[*corrected, thumbed]).raise_for_status()
     reply_id, reply = ask(app, last_text)
     assert reply != last_kind
 
@@ -56,11 +60,21 @@ def test_from_sign_in_to_promotion(page, installation):
     assert_usable(page)
 
     follow(page, "Training")
+    expect(page.get_by_role("button", name="Train on thumbs")).to_be_visible()
+    follow(page, "Check first")
+    page.get_by_text("More settings").click()
+    page.get_by_label("LoRA rank").fill("0")
+    press(page, "Start the run")
+    expect(page.get_by_label("LoRA rank")).to_have_accessible_description(re.compile("equal to 1"))
+    assert_usable(page)
+    follow(page, "Training")
     press(page, "Retrain")
     expect(page.get_by_text("rubric version 2")).to_be_visible()
     expect(page.get_by_role("img", name="Validation reward")).to_be_visible(timeout=PATIENCE)
     expect(page.get_by_role("link", name="See release 1")).to_be_visible(timeout=PATIENCE)
     assert_usable(page)
+    press(page, "Train on thumbs")
+    expect(page.get_by_text("They are turned on now")).to_be_visible()
     for name in ("Open the rollouts", "Its adapter"):
         follow(page, name)
         assert_usable(page)

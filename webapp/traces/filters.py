@@ -36,6 +36,12 @@ class TraceFilter(BaseModel):
     score: _Text = Field("", description="The name of a score.")
     score_min: FiniteFloat | None = None
     score_max: FiniteFloat | None = None
+    saved_list: str = Field(
+        "",
+        max_length=100,
+        pattern=r"^[a-z0-9_-]*$",
+        description="The name of a fixed list, such as the traces that a run left out.",
+    )
 
     @model_validator(mode="after")
     def _bounds_need_a_score(self) -> "TraceFilter":

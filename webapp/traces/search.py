@@ -4,6 +4,7 @@ Each condition has an index that lists its traces in that order. The conditions 
 propose traces for the others to check, so the rarest sets the pace, whatever a planner guesses.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -16,7 +17,7 @@ from learning.formats.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.filters import TraceFilter
-from webapp.traces.models import Label
+from webapp.traces.models import Label, SavedList
 from webapp.traces.periods import keys_during
 from webapp.traces.terms import facet, forms_of_words
 from webapp.traces.verdicts import standing_by_trace
@@ -72,6 +73,33 @@ class _Standing(_Rows):
         ]
 
 
+@dataclass(frozen=True)
+class _Listed:
+    keys: list[int]
+    """In ascending order."""
+
+    def propose(self, low: int, high: int, limit: int, descending: bool) -> list[int]:
+        keys = self.keys[bisect_left(self.keys, low) : bisect_right(self.keys, high)]
+        return (keys[::-1] if descending else keys)[:limit]
+
+    def check(self, traces: list[int]) -> list[int]:
+        return list(set(traces).intersection(self.keys))
+
+
+def require_saved_list(project: Project, wanted: TraceFilter | None) -> SavedList | None:
+    """Return the list that the filter names, if it names one. Refuse a list that is gone."""
+    if not (wanted and wanted.saved_list):
+        return None
+    found = project.saved_lists.defer("traces").filter(name=wanted.saved_list).first()
+    if found is None:
+        raise UserError(
+            f"The list {wanted.saved_list} no longer exists. A forecast's lists go when it is "
+            "replaced, and only the latest runs keep theirs. For new ones, press Check first on "
+            "the page of a new run."
+        )
+    return found
+
+
 def matching(
     project: Project, wanted: TraceFilter, below: int | None = None, oldest_first: bool = False
 ) -> Iterator[int]:
@@ -119,6 +147,7 @@ def page_of(
     """Newest first, with the next page's cursor."""
     if cursor and not (cursor.isdecimal() and len(cursor) < 19):
         raise UserError("The cursor is not one that an earlier page gave.")
+    require_saved_list(project, wanted)
     found = list(islice(matching(project, wanted, int(cursor) if cursor else None), limit + 1))
     return found[:limit], str(found[limit - 1]) if len(found) > limit else None
 
@@ -143,7 +172,11 @@ def _conditions(project: Project, wanted: TraceFilter) -> list[_Condition]:
         bounds = _given(value__gte=wanted.score_min, value__lte=wanted.score_max)
         conditions.append(_Rows(project.scores.filter(name=wanted.score, **bounds), "trace_id"))
     period = _given(timestamp__gte=wanted.since, timestamp__lte=wanted.until)
-    if period or not conditions:
+    if wanted.saved_list:
+        lists = project.saved_lists.filter(name=wanted.saved_list)
+        conditions.append(_Listed(lists.values_list("traces", flat=True).first() or []))
+    # A saved list can name traces that have been deleted.
+    if period or wanted.saved_list or not conditions:
         conditions.append(_Rows(project.traces.filter(**period), "pk"))
     return conditions
 

@@ -8,10 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.training.config import TrainingConfig
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.trust import doubts
+from webapp.traces.search import require_saved_list
 from webapp.training import actions, hacks
 from webapp.training.coverage import describe_coverage
 from webapp.training.models import Forecast, Run, Schedule, schedule_of
-from webapp.training.notices import notices
+from webapp.training.notices import api_notices
 from webapp.training.requests import RunRequest, Timetable
 from webapp.training.scheduling import new_labels, set_schedule
 
@@ -52,9 +53,9 @@ def _describe(run: Run) -> dict[str, Any]:
 @router.post("/runs")
 def post_run(request: KeyRequest, body: RunRequest | None = None) -> dict[str, Any]:
     key = request.auth
-    return _describe(
-        actions.start_run(project=key.project, asked=body or RunRequest(), actor=key.actor)
-    )
+    asked = body or RunRequest()
+    require_saved_list(key.project, asked.filter)
+    return _describe(actions.start_run(project=key.project, asked=asked, actor=key.actor))
 
 
 @router.get("/runs")
@@ -67,7 +68,7 @@ def get_run(request: KeyRequest, number: int) -> dict[str, Any]:
     run = _run(request, number)
     return _describe(run) | {
         "history": list(run.history.values("stage", "step", "figures")),
-        "notices": notices(run),
+        "notices": api_notices(run),
         "alarm": {name: it for name, it in run.alarm.items() if name != "lineage"} or None,
     }
 
@@ -104,7 +105,7 @@ def post_restart(request: KeyRequest, number: int, body: Restart | None = None) 
 def _describe_forecast(job: Forecast) -> dict[str, Any]:
     return model_to_dict(job, ["id", "state", "error", "config", "summary", "filter"]) | {
         "coverage": describe_coverage(job),
-        "notices": notices(job),
+        "notices": api_notices(job),
         "doubtful_terms": doubts(job.project, job.rubric_version.rubric),
     }
 
@@ -112,7 +113,9 @@ def _describe_forecast(job: Forecast) -> dict[str, Any]:
 @router.post("/forecasts")
 def post_forecast(request: KeyRequest, body: RunRequest | None = None) -> dict[str, Any]:
     """What such a run would use and take. It replaces the project's earlier forecast."""
-    key, asked = request.auth, body or RunRequest()
+    key = request.auth
+    asked = body or RunRequest()
+    require_saved_list(key.project, asked.filter)
     return _describe_forecast(
         actions.start_forecast(project=key.project, asked=asked, actor=key.actor)
     )

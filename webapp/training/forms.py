@@ -1,11 +1,14 @@
-import json
-from typing import Any
+"""The forms of a new run and of the schedule. Each holds a filter's form and the settings' form."""
+
+from typing import Any, Self
 
 from django import forms
+from django.http import QueryDict
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json
+from webapp.projects.field_errors import validate_in_form
 from webapp.projects.request_form import RequestForm
+from webapp.traces.filter_form import FilterForm
+from webapp.training.config_form import ConfigForm
 from webapp.training.requests import RunRequest, Timetable
 
 _KEEP = {
@@ -15,25 +18,36 @@ _KEEP = {
 }
 
 
-class _ConfigForm(RequestForm):
-    config = forms.CharField(
-        label="Settings, as JSON",
-        required=False,
-        widget=forms.Textarea({"rows": 2}),
-        help_text='Such as {"steps": 80, "rollouts": "server"}. Empty for the defaults.',
-    )
+class _RunFilterForm(FilterForm):
+    """A run takes its tasks from the training split, whatever a filter says."""
 
-    def clean_config(self) -> dict[str, Any]:
-        try:
-            config = parse_json(self.cleaned_data["config"] or "{}")
-        except RecordError as error:
-            raise forms.ValidationError(str(error)) from error
-        if not isinstance(config, dict):
-            raise forms.ValidationError("The settings must be a JSON object.")
-        return config
+    split = None  # type: ignore[assignment]
 
 
-class RunForm(_ConfigForm):
+class _PlanForm(RequestForm):
+    def __init__(self, data: Any = None, *, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial=initial, label_suffix="")
+        self.filter_form = _RunFilterForm(data, initial=self.initial.get("filter"))
+        self.config_form = ConfigForm(data, initial=self.initial.get("config"))
+        # The pages give each run a seed of its own, which the config's default does not show.
+        seed = self.config_form.fields["seed"]
+        seed.widget.attrs["placeholder"] = "Default: the number of earlier runs"
+
+    def clean(self) -> dict[str, Any]:
+        request = None
+        if not (self.errors or self.filter_form.errors or self.config_form.errors):
+            parts = {
+                "config": self.config_form.config,
+                "filter": self.filter_form.wanted if self.filter_form.is_filled() else None,
+            }
+            values = self.values(self.cleaned_data | parts)
+            request = validate_in_form(self, self.request_type, values)
+        if request is None and not self.non_field_errors():
+            raise forms.ValidationError("Some values are not valid: see the messages below.")
+        return {"request": request}
+
+
+class RunForm(_PlanForm):
     request_type = RunRequest
 
     teacher = forms.CharField(
@@ -43,9 +57,7 @@ class RunForm(_ConfigForm):
         help_text="As your traces name it. Check that its provider's terms let you train on them.",
     )
     keep = forms.ChoiceField(label="Of its replies, use", choices=_KEEP.items())
-    no_grpo = forms.BooleanField(
-        label="Stop after that, with no GRPO", label_suffix="", required=False
-    )
+    no_grpo = forms.BooleanField(label="Stop after that, with no GRPO", required=False)
     base_model = forms.CharField(
         required=False, help_text="A Hugging Face name or a folder. Labels, rubric and split stay."
     )
@@ -53,12 +65,26 @@ class RunForm(_ConfigForm):
         label="Served at", required=False, help_text="Its vLLM, ending in /v1. Empty: built in."
     )
 
+    @classmethod
+    def with_filter(cls, query: QueryDict) -> Self:
+        """Return an empty form, with the filter of a trace list's address."""
+        form = cls()
+        form.filter_form = _RunFilterForm(query)
+        return form
+
+    def clean_no_grpo(self) -> bool:
+        no_grpo: bool = self.cleaned_data["no_grpo"]
+        if no_grpo and self.config_form.is_valid() and self.config_form.cleaned_data["steps"]:
+            raise forms.ValidationError("Untick this, or leave “GRPO steps” empty.")
+        return no_grpo
+
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
+        teacher = {"model": typed["teacher"], "keep": typed["keep"]}
+        config = typed["config"]
         return {
-            "config": typed["config"] | ({"steps": 0} if typed["no_grpo"] else {}),
-            "teacher": {"model": typed["teacher"], "keep": typed["keep"]}
-            if typed["teacher"]
-            else None,
+            "config": config.model_copy(update={"steps": 0}) if typed["no_grpo"] else config,
+            "filter": typed["filter"],
+            "teacher": teacher if typed["teacher"] else None,
             "base_model": typed["base_model"],
             "upstream": typed["upstream"],
         }
@@ -70,7 +96,7 @@ def _time_field(label: str) -> forms.TimeField:
     )
 
 
-class ScheduleForm(_ConfigForm):
+class ScheduleForm(_PlanForm):
     request_type = Timetable
 
     every_hours = forms.FloatField(
@@ -83,10 +109,12 @@ class ScheduleForm(_ConfigForm):
     window_end = _time_field("Until")
 
     @classmethod
-    def showing(cls, timetable: Timetable) -> "ScheduleForm":
-        config = timetable.config.model_dump(exclude_defaults=True)
-        hours = timetable.every_minutes and round(timetable.every_minutes / 60, 3)
-        shown = {"config": json.dumps(config) if config else "", "every_hours": hours}
+    def showing(cls, timetable: Timetable) -> Self:
+        shown = {
+            "config": timetable.config.model_dump(exclude_defaults=True),
+            "filter": timetable.filter.given() if timetable.filter else {},
+            "every_hours": timetable.every_minutes and round(timetable.every_minutes / 60, 3),
+        }
         return cls(initial=timetable.model_dump() | shown)
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from learning.datasets.coverage import Reason
 from webapp.rubrics.models import suite_check_of
+from webapp.training.coverage import coverage_of
 from webapp.training.models import Plan, Run
+from webapp.training.thumbs import thumbs_train
 
 _FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
 
@@ -11,6 +14,23 @@ _FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
 def notices(plan: Plan) -> list[str]:
     kinds = (_about_data, _about_reward, _about_episodes, _about_settings) if plan.summary else ()
     return [text for about in kinds for text in about(plan)]
+
+
+def api_notices(plan: Plan) -> list[str]:
+    """Return the notices with the one about thumbs, which pages show beside its switch."""
+    return [*notices(plan), *_about_thumbs(plan)]
+
+
+def _about_thumbs(plan: Plan) -> Iterator[str]:
+    coverage = coverage_of(plan)
+    left_out = coverage.left_out if coverage else []
+    if count := sum(row.count for row in left_out if row.reason == Reason.USER_OFF):
+        remedy = (
+            "They have been turned on since, so the next run uses them."
+            if thumbs_train(plan.project)
+            else "Press “Train on thumbs” on the Training page, or add user to training_sources."
+        )
+        yield f"End users' thumbs ({count:,}) do not train here. {remedy}"
 
 
 def _about_episodes(plan: Plan) -> Iterator[str]:
@@ -41,6 +61,8 @@ def _about_data(plan: Plan) -> Iterator[str]:
         yield f"Check that the provider of {plan.teacher['model']} lets you train on its outputs."
     elif (labels := facts["corrections"] + facts["flags"]) < _FEW_LABELS and not plan.own_loop:
         yield (f"Few labels train ({labels}). They must come from: {', '.join(plan.sources)}.")
+    if plan.filter.get("split") not in (None, "train"):
+        yield "The filter's split is ignored: a run always trains on the training split."
     if count := facts.get("outdated_labels"):
         yield f"{count} labels are from an older system prompt or tools: see the Training page."
     if (count := facts.get("not_text")) and not plan.teacher:

@@ -5,12 +5,26 @@ from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from learning.training.config import TrainingConfig
 from webapp.traces.filters import TraceFilter
 
 _Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+
+
+def _known_fields_only(value: object) -> object:
+    """Refuse a misspelt field, which would make a run train on every trace."""
+    if isinstance(value, dict) and (unknown := value.keys() - TraceFilter.model_fields.keys()):
+        raise ValueError(f"a filter has no field {min(unknown)!a}")
+    return value
+
+
+_Filter = Annotated[
+    TraceFilter | None,
+    BeforeValidator(_known_fields_only),
+    Field(description="Train and validate on these traces only. Its split is ignored."),
+]
 
 
 class _Request(BaseModel):
@@ -28,7 +42,7 @@ class RunRequest(_Request):
     config: TrainingConfig = TrainingConfig()
     gate: bool = Field(True, description="Whether the result goes on to the gate by itself.")
     teacher: Teacher | None = None
-    filter: TraceFilter | None = Field(None, description="Train and validate on these traces only.")
+    filter: _Filter = None
     own_loop: bool = Field(False, description="Your code samples the policy and sends episodes.")
     base_model: _Name = Field("", description="Start from this model, not from the champion.")
     upstream: _Name = Field("", description="Where that model is served. Empty: built in.")
@@ -50,11 +64,28 @@ class Timetable(_Request):
     window_start: time | None = Field(None, description="Any run works only from this time of day.")
     window_end: time | None = None
     config: TrainingConfig = TrainingConfig()
+    filter: _Filter = None
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_a_time_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in available_timezones():
+            raise ValueError("the time zone is unknown: write it like Europe/Paris")
+        return name
+
+    @field_validator("cron")
+    @classmethod
+    def _gives_a_date(cls, cron: str) -> str:
+        try:
+            if cron:
+                next(CronSim(cron, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            cause = str(error) or "no date"
+            raise ValueError(f"the cron expression is not valid ({cause})") from error
+        return cron
 
     @model_validator(mode="after")
     def _can_be_followed(self) -> Self:
-        if self.time_zone != "UTC" and self.time_zone not in available_timezones():
-            raise ValueError("the time zone is unknown: write it like Europe/Paris")
         if self.every_minutes and self.cron:
             raise ValueError("give an interval or a cron expression, not both")
         window = [it for it in (self.window_start, self.window_end) if it is not None]
@@ -62,10 +93,6 @@ class Timetable(_Request):
             raise ValueError("the window's times are in the time zone, and take no offset")
         if window and len(set(window)) < 2:
             raise ValueError("a window needs a start and a different end")
-        try:
-            self.turn_after(datetime.now(UTC))
-        except (CronSimError, StopIteration) as error:
-            raise ValueError(f"the cron expression is not valid ({error or 'no date'})") from error
         return self
 
     def turn_after(self, moment: datetime) -> datetime | None:

@@ -6,11 +6,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.errors import UserError
+from learning.formats.json_values import storable
 from webapp.projects.actions import audit
 from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric, suite_check_of
+from webapp.traces.search import require_saved_list
 from webapp.training.actions import RETRY_AFTER, start_run, with_own_seed
 from webapp.training.models import Pause, Run, Schedule, schedule_of
 from webapp.training.requests import RunRequest, Timetable
@@ -22,13 +24,15 @@ _LOOK_AGAIN = timedelta(seconds=10)
 @transaction.atomic
 def set_schedule(*, project: Project, timetable: Timetable, actor: str) -> Schedule:
     project.lock()
+    require_saved_list(project, timetable.filter)
     schedule, now = schedule_of(project), timezone.now()
     last = project.runs.filter(started_by=SCHEDULE).first()
     if timetable.every_minutes:
         schedule.next_at = timetable.turn_after(last.created_at) if last else now
     else:
         schedule.next_at = timetable.turn_after(now)
-    schedule.stored_timetable = timetable.model_dump(mode="json", exclude_defaults=True)
+    given = timetable.model_dump(mode="json", exclude_defaults=True)
+    schedule.stored_timetable = storable(given, set())
     schedule.save()
     project.runs.filter(paused=Pause.WINDOW).update(resume_at=now)
     audit(project, actor, "schedule.set", **schedule.stored_timetable)
@@ -53,7 +57,8 @@ def take_turn(*, project: Project, open_release: int | None) -> Run | None:
     cause, reason = _obstacle(project, timetable, open_release)
     if not cause:
         try:
-            asked = RunRequest(config=with_own_seed(project, timetable.config))
+            config = with_own_seed(project, timetable.config)
+            asked = RunRequest(config=config, filter=timetable.filter)
             run = start_run(project=project, asked=asked, actor=SCHEDULE)
         except UserError as error:
             cause, reason = "refused", str(error)

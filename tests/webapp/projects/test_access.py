@@ -31,7 +31,7 @@ FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume 
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save
     environment-tool environment-survey environment-play episode leaderboard-start prompts
-    prompts-optimise prompts-selection study-cancel synthetic-write"""
+    prompts-optimise prompts-selection study-cancel synthetic-write run-thumbs"""
 FOR_OPERATORS = "operations job-retry"
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}

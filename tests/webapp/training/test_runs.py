@@ -188,11 +188,9 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     api.post(
         "/rubrics", {"terms": [{"kind": "check", "name": "any", "check": "max_words", "limit": 99}]}
     )
-    admin, config = (
-        signed_in("admin"),
-        '{"max_prompt_tokens": 50, "demote_cut_off": false, "kl_weight": 1}',
-    )
-    page = admin.post("/p/shop/runs/new/", {"keep": "good", "config": config, "check": 1})
+    admin = signed_in("admin")
+    form = {"config-max_prompt_tokens": 50, "config-demote_cut_off": False, "config-kl_weight": 1}
+    page = admin.post("/p/shop/runs/new/", form | {"keep": "good", "check": 1})
     look_ahead(Forecast.claim(pk := page.context["job"].pk))
     found = api.get(f"/forecasts/{pk}").json()
     assert found["summary"]["estimate"]["seconds"] > 0
@@ -206,9 +204,6 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
         assert warning in " ".join(found["notices"])
         assert warning in admin.get(f"/p/shop/runs/forecasts/{pk}/").text
     assert (project.runs.count(), project.adapters.count()) == (0, 0)
-    assert (
-        "stepz" in admin.post("/p/shop/runs/new/", {"keep": "good", "config": '{"stepz": 1}'}).text
-    )
 
 
 def test_a_rebuild_teaches_every_label_to_a_new_base(project, api, tmp_path):

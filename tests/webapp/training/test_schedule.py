@@ -18,7 +18,7 @@ def turn(api):
 
 
 def test_a_turn_starts_one_run_or_says_why_not(project, api, signed_in):
-    form = {"every_hours": 2, "min_new_labels": 10, "time_zone": "UTC", "config": '{"steps": 5}'}
+    form = {"every_hours": 2, "min_new_labels": 10, "time_zone": "UTC", "config-steps": 5}
     admin = signed_in("admin")
     assert "Every 2 hours" in admin.post("/p/shop/runs/schedule/", form, follow=True).text
     store_corrected(project, 9)

@@ -14,6 +14,7 @@ from webapp.traces.models.conversations import (
 )
 from webapp.traces.models.intake import IgnoredCount, Original, RefusedRecord, SpanContext
 from webapp.traces.models.jobs import BulkAction, BulkJob, ImportJob, Upload
+from webapp.traces.models.lists import SavedList
 
 __all__ = [
     "Arm",
@@ -28,6 +29,7 @@ __all__ = [
     "PolicyChoice",
     "PolicyDecision",
     "RefusedRecord",
+    "SavedList",
     "Score",
     "Source",
     "SpanContext",

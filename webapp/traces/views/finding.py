@@ -16,9 +16,10 @@ from webapp.traces import search
 from webapp.traces.bulk import start_bulk_action
 from webapp.traces.downloads import download
 from webapp.traces.export import FORMATS, as_sent
+from webapp.traces.filter_form import FilterForm
 from webapp.traces.filters import TraceFilter, read_filter
 from webapp.traces.lookups import find, first_in_thread
-from webapp.traces.models import BulkAction, Source, Split
+from webapp.traces.models import BulkAction, Split
 
 _PAGE, _MOST_COUNTED = 50, 10_000
 
@@ -30,8 +31,7 @@ def _filter(request: PageRequest) -> TraceFilter:
 @project_view(Role.VIEWER)
 def trace_list(request: PageRequest) -> HttpResponse:
     project = request.project
-    context: dict[str, Any] = {"formats": FORMATS, "sources": Source, "splits": Split}
-    context |= {name: [v for v in request.GET.getlist(name) if v] for name in ("tag", "metadata")}
+    context: dict[str, Any] = {"formats": FORMATS, "form": FilterForm(request.GET)}
     try:
         wanted = _filter(request)
         pks, cursor = search.page_of(project, wanted, request.GET.get("cursor", ""), _PAGE)
@@ -42,7 +42,9 @@ def trace_list(request: PageRequest) -> HttpResponse:
         "traces": traces.order_by("-pk").prefetch_related("labels", "scores"),
         "cursor": cursor,
         "filtered": bool(wanted.given()),
-        "narrowed": bool(wanted.given().keys() - {"q", "label"}),
+        "narrowed": bool(wanted.given().keys() - {"q", "label", "saved_list"}),
+        "saved_list": search.require_saved_list(project, wanted),
+        "trainable": bool(wanted.given()) and wanted.split in (None, Split.TRAIN),
         "named": wanted.q and (find(project, wanted.q)[0] or first_in_thread(project, wanted.q)),
     }
     return render(request, "traces/list.html", context)
@@ -65,17 +67,21 @@ def raw(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.VIEWER)
 def export(request: PageRequest) -> HttpResponseBase:
     form = request.GET.get("format", "tracewheel")
-    return download(request, request.project, _filter(request), form, request.user.username)
+    wanted = _filter(request)
+    search.require_saved_list(request.project, wanted)
+    return download(request, request.project, wanted, form, request.user.username)
 
 
 @project_view(Role.REVIEWER)
 def bulk(request: PageRequest) -> HttpResponse:
     wanted = _filter(request)
+    saved_list = search.require_saved_list(request.project, wanted)
     if request.method == "POST":
         return _start(request, wanted)
     pks = list(islice(search.matching(request.project, wanted), _MOST_COUNTED + 1))
     context = {
         "conditions": wanted.given(),
+        "saved_list": saved_list,
         "count": min(len(pks), _MOST_COUNTED),
         "more": len(pks) > _MOST_COUNTED,
         "newest": pks[0] if pks else 0,

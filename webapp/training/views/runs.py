@@ -1,6 +1,7 @@
 """The pages that show runs, and the buttons on them."""
 
 from statistics import fmean
+from urllib.parse import urlencode
 
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -13,10 +14,12 @@ from webapp.projects.models import Role
 from webapp.rubrics.models import current_rubric
 from webapp.traces.policies import changes_in
 from webapp.training import actions
+from webapp.training.coverage import funnel_of
 from webapp.training.models import Run, Stage, schedule_of
 from webapp.training.notices import notices
 from webapp.training.plots import plots_of
 from webapp.training.scheduling import new_labels
+from webapp.training.thumbs import has_unused_thumbs, thumbs_train
 
 _MOST_COMPARED, _TIMED_STEPS = 8, 20
 
@@ -41,6 +44,7 @@ def run_list(request: PageRequest) -> HttpResponse:
         "new_labels": new_labels(project),
         "skips": project.skips.all()[:5],
         "changes": changes_in(project),
+        "has_unused_thumbs": has_unused_thumbs(project),
     }
     return render(request, "training/list.html", context)
 
@@ -55,6 +59,9 @@ def run_page(request: PageRequest, number: int) -> HttpResponse:
         "run": run,
         "release": request.project.releases.filter(challenger=run.candidate_id or 0).first(),
         "notices": notices(run),
+        "filter_query": urlencode(run.filter, doseq=True),
+        "funnel": funnel_of(run),
+        "thumbs_train": thumbs_train(request.project),
         "latest": run.groups.order_by("step").values_list("step", flat=True).last(),
         "seconds_left": times and fmean(times) * (run.steps - run.step),
         "errors": sum(step["errors"] for step in steps),

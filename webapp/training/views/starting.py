@@ -10,13 +10,16 @@ from learning.training.config import TrainingConfig
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.rubrics.judges import setting_of
+from webapp.traces.search import require_saved_list
 from webapp.training.actions import start_forecast, start_run, with_own_seed
+from webapp.training.coverage import funnel_of
 from webapp.training.forms import RunForm, ScheduleForm
 from webapp.training.models import schedule_of
 from webapp.training.notices import notices
 from webapp.training.requests import RunRequest
 from webapp.training.scheduling import set_schedule
 from webapp.training.teaching import recent_models
+from webapp.training.thumbs import thumbs_train
 
 
 @project_view(Role.ADMIN)
@@ -29,17 +32,16 @@ def retrain(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 def new_run(request: PageRequest) -> HttpResponse:
-    project, actor, form, job = (
-        request.project,
-        request.user.username,
-        RunForm(request.POST or None),
-        None,
-    )
+    project = request.project
+    actor = request.user.username
+    form = RunForm(request.POST) if request.method == "POST" else RunForm.with_filter(request.GET)
+    job = None
     if form.is_valid():
         asked = form.cleaned_data["request"]
         if "seed" not in asked.config.model_fields_set:
             asked.config = with_own_seed(project, asked.config)
         try:
+            require_saved_list(project, asked.filter)
             if "check" not in request.POST:
                 run = start_run(project=project, asked=asked, actor=actor)
                 return redirect("run", project, run.number)
@@ -63,6 +65,8 @@ def forecast(request: PageRequest, pk: int) -> HttpResponse:
     context = {
         "job": job,
         "notices": notices(job),
+        "funnel": funnel_of(job),
+        "thumbs_train": thumbs_train(job.project),
         "cost": price and tokens and price * tokens / 1e6,
     }
     return render(request, "training/_forecast.html", context)
@@ -76,9 +80,8 @@ def schedule(request: PageRequest) -> HttpResponse:
         if request.POST
         else ScheduleForm.showing(schedule_of(project).timetable)
     )
-    if form.is_valid():
-        timetable = form.cleaned_data["request"]
-        set_schedule(project=project, timetable=timetable, actor=request.user.username)
+    actor = request.user.username
+    if form.attempt(lambda asked: set_schedule(project=project, timetable=asked, actor=actor)):
         messages.success(request, "The schedule is saved.")
         return redirect("runs", project)
     return render(request, "training/schedule.html", {"form": form})

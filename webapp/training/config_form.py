@@ -1,0 +1,117 @@
+"""A run's settings as a form. Its fields come from `TrainingConfig`, so a new one appears here."""
+
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from django import forms
+from django.utils.html import format_html
+from django.utils.text import capfirst
+from pydantic.fields import FieldInfo
+
+from learning.training.config import TrainingConfig
+from webapp.projects.field_errors import validate_in_form
+
+_COMMON = ("steps", "warm_start_epochs", "max_prompt_tokens", "max_new_tokens", "thinking", "rate")
+_WORDING = {
+    "seed": ("Random seed", ""),
+    "rank": ("LoRA rank", "A parent adapter's rank is kept."),
+    "token_budget": ("Tokens in one gradient pass", "Lower it if memory is short."),
+    "reuse_gigabytes": ("Memory kept from sampling, GB", "It saves a forward pass."),
+    "gradient_checkpointing": ("Gradient checkpointing", "Takes less memory, and more time."),
+    "ranks": ("Training processes", "One for each GPU."),
+    "max_prompt_tokens": ("Longest prompt, tokens", "Longer tasks are left out."),
+    "max_new_tokens": ("Longest reply, tokens", "Longer replies are cut off."),
+    "thinking": ("Thinking", "Where a request does not say."),
+    "warm_start_epochs": ("Warm-start epochs", "0 skips the warm start."),
+    "warm_start_batch": ("Warm-start batch size", ""),
+    "warm_start_rate": ("Warm-start learning rate", ""),
+    "steps": ("GRPO steps", "0 skips GRPO."),
+    "tasks_per_step": ("Tasks in a step", ""),
+    "group_size": ("Rollouts for each task", ""),
+    "rate": ("GRPO learning rate", ""),
+    "scaling": ("Advantage scaling", ""),
+    "min_spread": ("Least spread of rewards", "Groups with less are skipped."),
+    "ratio_cap": ("Cap on the importance ratio", ""),
+    "kl_weight": ("KL penalty", "Measured from the policy at GRPO's start."),
+    "demote_cut_off": ("Rank cut-off replies lower", ""),
+    "rollouts": ("Rollouts are sampled by", "The trainer itself, or the model's server."),
+    "overlap": ("Sample during the update", "The next step is then one version behind."),
+    "max_mismatch": ("Largest log-probability gap", "Between the server and the trainer."),
+    "unwatched": ("Symptoms that the hack watch lets pass", ""),
+    "validate_every": ("Steps between validations", ""),
+    "validation_tasks": ("Most validation tasks", ""),
+}
+"""Each setting's label and help. One that is not listed goes by its name and its description."""
+
+
+class ConfigForm(forms.Form):
+    """An empty field is left out of the config, and so takes its default."""
+
+    prefix = "config"
+
+    config: TrainingConfig | None = None
+    """The settings, once the form has been found valid."""
+
+    def __init__(self, data: Any = None, *, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial=initial, label_suffix="")
+        for name, setting in TrainingConfig.model_fields.items():
+            self.fields[name] = form_field(name, setting)
+
+    def common_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in _COMMON]
+
+    def more_fields(self) -> list[forms.BoundField]:
+        return [field for field in self if field.name not in _COMMON]
+
+    def has_more_filled(self) -> bool:
+        return any(field.value() not in field.field.empty_values for field in self.more_fields())
+
+    def clean(self) -> None:
+        typed = self.cleaned_data.items()
+        given = {name: value for name, value in typed if value not in forms.Field.empty_values}
+        self.config = validate_in_form(self, TrainingConfig, given)
+
+
+def form_field(name: str, setting: FieldInfo) -> forms.Field:
+    """Return a field that suits the setting's type, and shows its default."""
+    meaning, _, when_unset = (setting.description or "").partition("Unset: ")
+    label, meaning = _WORDING.get(name, (capfirst(name.replace("_", " ")), meaning))
+    default = f"Default: {when_unset.removesuffix('.') or _in_words(setting.default)}"
+    options: dict[str, Any] = {
+        "label": label,
+        "required": False,
+        "help_text": format_html("{} <code>{}</code>", meaning, name),
+    }
+    kind = _without_none(setting.annotation)
+    if kind is bool or get_origin(kind) is Literal:
+        values = (True, False) if kind is bool else get_args(kind)
+        choices = [("", default), *((str(value), _in_words(value)) for value in values)]
+        return forms.ChoiceField(choices=choices, **options)
+    if get_origin(kind) is list:
+        [item] = get_args(kind)
+        options["help_text"] = format_html("{}. {}", default, options["help_text"])
+        return forms.MultipleChoiceField(
+            choices=[(value, value) for value in get_args(item)],
+            widget=forms.CheckboxSelectMultiple,
+            **options,
+        )
+    # A number input that the browser rejects would block the form from inside a folded section.
+    widget = forms.TextInput({"placeholder": default})
+    field_type = {int: forms.IntegerField, float: forms.FloatField}.get(kind, forms.CharField)
+    return field_type(widget=widget, **options)
+
+
+def _without_none(annotation: Any) -> Any:
+    if get_origin(annotation) in (Union, UnionType):
+        return next(kind for kind in get_args(annotation) if kind is not NoneType)
+    return annotation
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, list):
+        return ", ".join(value) or "none"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "none" if value is None else str(value)

@@ -1,0 +1,65 @@
+"""The saved lists of the traces that a run or a forecast left out, one for each reason."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q
+
+from learning.datasets.coverage import EXPLANATIONS, LeftOut
+from webapp.projects.jobs import ACTIVE
+from webapp.projects.models import Project
+from webapp.training.models import Plan, Run, schedule_of
+
+RUNS_WITH_LISTS = 10
+
+
+def list_name(job: Plan, row: LeftOut) -> str:
+    """Return a name that stays the same when a resumed run measures its coverage again."""
+    return f"{_prefix(job)}{row.kind}-{row.reason}"
+
+
+def _prefix(job: Plan) -> str:
+    return f"run-{job.number}-" if isinstance(job, Run) else f"forecast-{job.pk}-"
+
+
+def save_lists(*, job: Plan, left_out: Iterable[LeftOut]) -> None:
+    for row in left_out:
+        fields = {
+            "description": _description(job, row),
+            "shortfall": _shortfall(row),
+            "traces": sorted(set(row.traces)),
+        }
+        job.project.saved_lists.update_or_create(name=list_name(job, row), defaults=fields)
+
+
+def _description(job: Plan, row: LeftOut) -> str:
+    what = "These traces" if row.kind == "traces" else "Labels on these traces"
+    by = f"run {job.number}" if isinstance(job, Run) else "the forecast"
+    return f"{what} were left out by {by}. {EXPLANATIONS[row.reason][0]}"
+
+
+def _shortfall(row: LeftOut) -> str:
+    if len(row.traces) == row.count:
+        return ""
+    first = f"the first {len(row.traces):,} of {row.count:,}"
+    if row.kind == "traces":
+        return f"Only {first} traces are listed."
+    return f"Only the traces of {first} labels are listed."
+
+
+def forget_unused_lists(*, project: Project) -> None:
+    """Keep the lists of the forecast and the latest runs, and those that a filter still needs."""
+    jobs: list[Plan] = [
+        *project.forecasts.only("project", "filter"),
+        *project.runs.only("project", "number", "filter")[:RUNS_WITH_LISTS],
+    ]
+    filters = [
+        *(job.filter for job in jobs),
+        *project.queues.filter(closed=False).values_list("filter", flat=True),
+        *project.rules.values_list("filter", flat=True),
+        *project.bulk_jobs.filter(state__in=ACTIVE).values_list("filter", flat=True),
+        schedule_of(project).stored_timetable.get("filter", {}),
+    ]
+    kept = Q(name__in=[wanted["saved_list"] for wanted in filters if "saved_list" in wanted])
+    for job in jobs:
+        kept |= Q(name__startswith=_prefix(job))
+    project.saved_lists.exclude(kept).delete()
