@@ -27,7 +27,8 @@ class _RepeatedInput(forms.TextInput):
         return [value.strip() for value in data.getlist(name) if value.strip()]
 
     def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
-        first, *others = [*(value or []), ""]
+        values: list[str] = value or []
+        first, *others = [*values, ""]
         inputs = [super().render(name, first, attrs, renderer)]
         labelled = {"aria-label": f"And {name}", "placeholder": f"And {name}"}
         for other in others:

@@ -21,7 +21,9 @@ EPISODES = "This project trains on whole episodes."
 def test_the_page_says_what_trains_and_why(
     project, signed_in, stored, has_tool, is_older, what, why
 ):
-    Setup.objects.create(project=project, stored_settings=stored, episodes_by_default=is_older)
+    Setup.objects.filter(project=project).update(
+        stored_settings=stored, episodes_by_default=is_older
+    )
     if has_tool:
         project.tools.create(name="look")
     page = signed_in("viewer").get("/p/shop/environment/").text
