@@ -18,7 +18,7 @@ from benchmarks.options import BANK_TRIAGE
 from learning.rewards.entailment import EntailmentModel
 from learning.rewards.meaning import Comparison, score_by_meaning
 from learning.rewards.meaning.comparison import PASS_MARK
-from learning.rewards.reference import word_overlap
+from learning.rewards.overlap import word_overlap
 from learning.types import Prompt, Reply
 from learning.types.tool_calls import Call, calls_in
 from webapp.demo.data import read_items

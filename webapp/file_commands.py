@@ -131,13 +131,16 @@ def export(name: str, form: str, query: str) -> None:
     project = _project(name)
     from webapp.traces import export as exporting
     from webapp.traces.filters import TraceFilter, read_filter
+    from webapp.traces.search import require_saved_list
 
     parameters = parse_qs(query.partition("/?")[2] or query.lstrip("?"), keep_blank_values=True)
     if unknown := parameters.keys() - {*TraceFilter.model_fields, "cursor"}:
         known = ", ".join(TraceFilter.model_fields)
         raise UserError(f"A filter has {known}, but not {', '.join(sorted(unknown))}.")
+    wanted = read_filter(parameters)
+    require_saved_list(project, wanted)
     try:
-        for line in exporting.export(project, read_filter(parameters), exporting.FORMATS[form]):
+        for line in exporting.export(project, wanted, exporting.FORMATS[form]):
             sys.stdout.buffer.write(line.encode())
         sys.stdout.flush()
     except BrokenPipeError:

@@ -26,7 +26,7 @@ from webapp.traces.drafts import delete_traces
 from webapp.traces.lookups import names_of
 from webapp.traces.models import Label, Trace
 from webapp.traces.records import record_of
-from webapp.training.models import Run
+from webapp.training.models import Run, schedule_of
 
 _AT_ONCE = 200
 _TASK_ID = re.compile(r'"([0-9a-f]{32})"')
@@ -190,6 +190,10 @@ def _forget_in_filters(project: Project, names: set[str]) -> None:
         for pk, wanted in list(rows.values_list("pk", "filter")):
             if without(wanted) != wanted:
                 rows.filter(pk=pk).update(filter=without(wanted))
+    schedule = schedule_of(project)
+    if wanted := schedule.stored_timetable.get("filter"):
+        schedule.stored_timetable["filter"] = without(wanted)
+        schedule.save(update_fields=["stored_timetable"])
     for entry in project.audit_log.filter(details__has_key="filter"):
         entry.details["filter"] = without(entry.details["filter"])
         entry.save(update_fields=["details"])

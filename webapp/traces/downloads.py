@@ -11,6 +11,7 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.traces.export import FORMATS, export
 from webapp.traces.filters import TraceFilter
+from webapp.traces.search import require_saved_list
 
 _CHUNK = 1 << 18
 
@@ -20,6 +21,7 @@ def download(
 ) -> StreamingHttpResponse:
     if not (form := FORMATS.get(format_name)):
         raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
+    require_saved_list(project, wanted)
     audit(project, actor, "traces.export", format=format_name, filter=wanted.given())
     lines = export(project, wanted, form)
     name = f"{project}-{format_name}.{form.extension}"

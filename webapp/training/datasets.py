@@ -66,7 +66,9 @@ def gather_datasets(plan: Plan) -> RunDatasets:
         only_good_teacher_replies=not teacher or teacher.keep == "good",
     )
     train = gather(project, Split.TRAIN, replace(asked, branches=True))
-    validation = gather(project, Split.VALIDATION, asked)
+    # A saved list holds only training traces, and would leave nothing to validate on.
+    unlisted = wanted.model_copy(update={"saved_list": ""}) if wanted else None
+    validation = gather(project, Split.VALIDATION, replace(asked, filter=unlisted))
     if teacher and teacher.keep == "rubric":
         grader = build_grader(project, plan.rubric_version.rubric, fitted_on=train.tasks)
         for dataset in (train, validation):

@@ -33,6 +33,12 @@ def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
         assert admin.get(f"/p/shop/{page}").status_code == 200
 
 
+def test_an_erased_user_leaves_the_schedules_filter(project, api):
+    api.post("/schedule", {"filter": {"user": "user-ada"}}, "PUT")
+    erased(api, "user-ada")
+    assert tables_with("user-ada") == set()
+
+
 def test_a_users_own_sessions_go_too_but_not_a_shared_one(project, api):
     people = [("ada", "own"), ("", "own"), ("ada", "default"), ("bo", "default"), ("", "default")]
     store(project, *(trace(id=n, user_id=u, session_id=s) for n, (u, s) in enumerate(people)))

@@ -11,6 +11,7 @@ from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run
 from webapp.traces.tasks import act_in_bulk
 from webapp.training.coverage import store_coverage
+from webapp.training.datasets import gather_datasets
 from webapp.training.left_out_lists import RUNS_WITH_LISTS
 from webapp.training.models import Forecast, Run
 from webapp.training.trainer import carry_out, look_ahead
@@ -165,6 +166,7 @@ def test_a_replaced_forecasts_list_is_said_to_be_gone(project, api, traffic, sig
     body = {"filter": {"saved_list": name}}
     for reply in (
         api.get("/traces", saved_list=name),
+        api.get("/export", saved_list=name),
         api.post("/runs", body),
         api.post("/forecasts", body),
         api.post("/schedule", body, "PUT"),
@@ -183,6 +185,13 @@ def test_a_list_stays_while_a_filter_names_it(project, api, traffic, holder):
         api.post("/schedule", {"filter": wanted}, "PUT")
     forecast_leaving_out(api, [traffic[1].pk], filter=wanted if holder == "forecast" else None)
     assert [item["id"] for item in api.traces(**wanted)] == [traffic[0].external_id]
+
+
+def test_a_run_on_a_list_still_validates(project, api, traffic):
+    store(project, trace("pear", split="validation"))
+    wanted = {"saved_list": forecast_leaving_out(api, [traffic[0].pk])}
+    datasets = gather_datasets(claimed_run(project, {"filter": wanted}))
+    assert (len(datasets.train.tasks), len(datasets.validation.tasks)) == (1, 1)
 
 
 def test_only_the_latest_runs_keep_their_lists(project, api, traffic, signed_in):

@@ -67,9 +67,7 @@ def raw(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.VIEWER)
 def export(request: PageRequest) -> HttpResponseBase:
     form = request.GET.get("format", "tracewheel")
-    wanted = _filter(request)
-    search.require_saved_list(request.project, wanted)
-    return download(request, request.project, wanted, form, request.user.username)
+    return download(request, request.project, _filter(request), form, request.user.username)
 
 
 @project_view(Role.REVIEWER)
