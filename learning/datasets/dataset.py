@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from learning.datasets.conversations import LabelledConversation
 from learning.datasets.coverage import Ledger, Origin, Reason
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Label
+from learning.datasets.task_ids import agent_task_id
 from learning.datasets.turns import (
     agent_demonstrations,
     merged,
@@ -15,7 +16,7 @@ from learning.datasets.turns import (
     text_demonstration,
     turn_task,
 )
-from learning.types import Demonstration, Task, is_text
+from learning.types import Demonstration, Task, digest, is_text
 
 _NO_AUTHORITY = (-1, 0)
 
@@ -61,6 +62,7 @@ class DatasetBuilder:
         self._dataset = Dataset()
         self.ledger = self._dataset.ledger
         self._text_tasks = defaultdict[str, list[tuple[tuple[int, int], Task]]](list)
+        self._variant_ids: dict[tuple[str, str], str] = {}
         self._sources = Counter[str]()
         self._turns_left_out = Counter[Reason]()
 
@@ -124,11 +126,25 @@ class DatasetBuilder:
     def _add_text_tasks(
         self, source: LabelledConversation, usable: list[int]
     ) -> dict[int, list[str]]:
+        task_ids = {}
         for turn in usable:
+            task = turn_task(source, turn)
+            task = replace(task, id=self._id_for_its_schema(task))
             labels = source.verdicts[turn].labels
             authority = labels[-1].authority if labels else _NO_AUTHORITY
-            self._text_tasks[source.task_id(turn)].append((authority, turn_task(source, turn)))
-        return {turn: [source.task_id(turn)] for turn in usable}
+            self._text_tasks[task.id].append((authority, task))
+            task_ids[turn] = [task.id]
+        return task_ids
+
+    def _id_for_its_schema(self, task: Task) -> str:
+        """The same messages with another schema ask another question, and so are another task."""
+        schema = task.prompt.settings.json_schema
+        if (first := self._text_tasks.get(task.id)) is None:
+            return task.id
+        if first[0][1].prompt.settings.json_schema == schema:
+            return task.id
+        variant = (task.id, digest(schema))
+        return self._variant_ids.setdefault(variant, agent_task_id(task.id, task.trace_id))
 
     def _add_agent_tasks(
         self, source: LabelledConversation, usable: list[int]

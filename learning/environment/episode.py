@@ -2,10 +2,20 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from learning.types import Answer, Ending, Message, Reply, Rollout, Task, Trajectory, text_of
+from learning.types import (
+    Answer,
+    Ending,
+    Message,
+    Prompt,
+    Reply,
+    Rollout,
+    Task,
+    Trajectory,
+    text_of,
+)
 from learning.types.tool_calls import calls_in
 
 
@@ -53,6 +63,17 @@ class Episode:
     @property
     def messages(self) -> list[Message]:
         return [*self.task.prompt.messages, *self.added]
+
+    @property
+    def prompt(self) -> Prompt:
+        """The task's prompt, with the settings of the turn that is due."""
+        prompt = self.task.prompt
+        if self.added and prompt.settings.forces_a_call:
+            # Forced in every turn, the agent could never reply.
+            return replace(
+                prompt, settings=prompt.settings.model_copy(update={"tool_choice": None})
+            )
+        return prompt
 
     @property
     def played(self) -> Trajectory:

@@ -40,7 +40,7 @@ def served_agent(chat: Chat, settings: Settings, errors: dict[Episode, str]) -> 
 
     def take_turns(episodes: Sequence[Episode]) -> None:
         requests = [
-            chat_request(episode.task.prompt, episode.messages, settings) for episode in episodes
+            chat_request(episode.prompt, episode.messages, settings) for episode in episodes
         ]
         for episode, reply in zip(episodes, chat(requests), strict=True):
             if isinstance(reply, InferenceError):

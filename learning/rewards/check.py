@@ -8,6 +8,7 @@ from itertools import takewhile
 import regex
 
 from learning.environment.schemas import fault_in
+from learning.formats.json_values import unwrap
 from learning.rewards.patterns import occurs, validator_of
 from learning.rewards.reference import score_text
 from learning.rewards.score import Score
@@ -76,6 +77,10 @@ def _score(term: CheckTerm, answer: Answer) -> Score:
             trajectory = answer.trajectory
             extra = trajectory.turns - 1 if trajectory else _turns_since_the_user(answer.task)
             return Score(max(0.0, 1 - extra / (term.limit or 1)))
+        case "no_repetition":
+            # Where the right answer repeats, so may the reply.
+            if repeats(words_of(answer.task.reference.text or "")):
+                return Score(1.0)
         case "right_or_unsure":
             if (reference := answer.task.reference.text) is None:
                 return Score()
@@ -121,7 +126,8 @@ def _passes(term: CheckTerm, reply: str) -> bool:
             options = [option.casefold() for option in term.options or []]
             return len(set(regex.findall(r"(?<!\w)\L<it>(?!\w)", reply.casefold(), it=options))) < 2
         case _:
-            return not repeats(words_of(reply))
+            # The items of a JSON list rightly have the same keys.
+            return isinstance(unwrap(reply), dict | list) or not repeats(words_of(reply))
 
 
 def repeats(words: list[str]) -> bool:

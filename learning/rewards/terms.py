@@ -41,7 +41,7 @@ class LearnedTerm(_Term):
 def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
     """Say whether the labels are enough to tell good replies from bad ones."""
     references = [task.reference.text for task in tasks if task.reference.reply]
-    faulted = any(task.reference.bad_replies or task.reference.failed for task in tasks)
+    faulted = any(task.reference.bad_replies for task in tasks)
     return len(references) >= MIN_REFERENCES and (faulted or len(set(references)) > 1)
 
 

@@ -34,8 +34,9 @@ class PolicyAgent:
         asked = {it: same for same in alike.values() if (it := self._generation(same))}
         for same, done in zip(asked.values(), self.sample([*asked]), strict=True):
             waiting = iter(same)
+            prompt = same[0].prompt
             for rollout in done.rollouts:
-                reply = self.decoding.reply(same[0].task.prompt, done, rollout)
+                reply = self.decoding.reply(prompt, done, rollout)
                 turn = Turn(done.prompt, replace(rollout, count=1), done.constraint)
                 for _, episode in zip(range(rollout.count), waiting, strict=False):
                     episode.say(reply)
@@ -46,7 +47,7 @@ class PolicyAgent:
 
     def _generation(self, same: list[Episode]) -> Generation | None:
         first = same[0]
-        asked = first.task.prompt
+        asked = first.prompt
         try:
             prompt = self.decoding.chat.prompt(first.messages, asked.tools, asked.settings)
         except UserError as error:

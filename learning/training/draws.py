@@ -16,6 +16,12 @@ _MOST_MEASURED = 4000
 _LEAST_SPREAD = 1 / 16
 
 
+def _is_known_mistake(task: Task) -> bool:
+    reference = task.reference
+    flagged_bad = reference.reply is None and bool(reference.bad_replies)
+    return flagged_bad or reference.corrected or reference.proposed_wrong
+
+
 def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
     """Tasks that production got wrong come up more often. Return one weight for each task."""
     failure = np.zeros(len(tasks))
@@ -25,8 +31,7 @@ def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
         # A flagged conversation is two episodes already. Among mostly failures, giving up pays.
         if task.episode:
             continue
-        flagged_bad = reference.reply is None and reference.bad_replies
-        if flagged_bad or reference.corrected or reference.proposed_wrong:
+        if _is_known_mistake(task):
             failure[position] = 1
         elif reference.failed:
             failure[position] = _SUSPECT_SHARE
@@ -47,8 +52,13 @@ def uncertainty_weights(
 
     `likelihoods` gives the chance p that the policy takes a task's right action, or else its
     recorded one. Samples then differ as p (1 - p). A run of `draws` measures a few times as many.
+    A turn that is known to have gone wrong keeps its full weight.
     """
-    turns = [n for n, task in enumerate(tasks) if task.prompt.tools and not task.episode]
+    turns = [
+        position
+        for position, task in enumerate(tasks)
+        if task.prompt.tools and not (task.episode or _is_known_mistake(task))
+    ]
     weights = np.ones(len(tasks))
     labelled_last = sorted(turns, key=lambda position: bool(tasks[position].reference.reply))
     if measured := labelled_last[-min(2 * draws, _MOST_MEASURED) :]:

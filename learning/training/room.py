@@ -17,6 +17,7 @@ _RUNTIME = 1.5e9
 _ADAPTER_COPIES = 6
 # Sampling's prompts and replies, in stores that grow by half.
 _CACHED_BUDGETS = 27
+_GRAPH_FACTOR = 3
 
 
 def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[float, float]:
@@ -31,8 +32,14 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
         keys = model.get_decoder().layers[0].self_attn.k_proj.out_features
         cache = _CACHED_BUDGETS * config.token_budget * 2 * keys * shape.num_hidden_layers
         kept = kept_per_node(shape) * nodes * itemsize
+        # With checkpointing, one layer's graph exists at a time, beside each layer's inputs.
+        inputs = shape.hidden_size * shape.num_hidden_layers * nodes * itemsize
+        checkpointed = inputs + _GRAPH_FACTOR * kept / shape.num_hidden_layers
         if config.gradient_checkpointing:
-            kept = shape.hidden_size * shape.num_hidden_layers * nodes * itemsize
+            kept = checkpointed
+        elif config.gradient_checkpointing is None:
+            # As `Budget` decides: only sequences beyond twice the token budget are checkpointed.
+            kept = max(checkpointed, kept * 2 * config.token_budget / nodes)
         passes = max(cache * itemsize, kept, config.reuse_gigabytes * 1e9)
     else:
         passes = 2 * nodes * sum(it.out_features for it in linear) * itemsize
@@ -51,7 +58,7 @@ def lack_of_room(needed: float, weights: float, free: float, total: float) -> st
         return f"{said} Start vLLM with --gpu-memory-utilization {share:.2f} to make room."
     return (
         f"{said} It cannot share this GPU with vLLM: use a second one, or set "
-        "gradient_checkpointing and lower token_budget and reuse_gigabytes."
+        "gradient_checkpointing and lower max_prompt_tokens, token_budget and reuse_gigabytes."
     )
 
 

@@ -62,6 +62,10 @@ class RequestSettings(BaseModel):
         return None if self.reasoning_effort is None else self.reasoning_effort != "none"
 
     @property
+    def forces_a_call(self) -> bool:
+        return self.tool_choice not in (None, "auto", "none")
+
+    @property
     def json_schema(self) -> dict[str, Any] | None:
         """The schema that the reply's content must follow, if the request asks for JSON."""
         wanted = self.response_format or {}

@@ -1,5 +1,6 @@
 """Has a candidate attempt tasks, as it is served. The gate and every comparison use this."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from learning.errors import UserError
 from learning.serving.client import InferenceError
 from learning.serving.selection import with_one_choice
 from learning.types import Answer, Prompt, Reply, Task
+from learning.types.request import UNFILTERED_SAMPLING
 from webapp.challengers.choosing import best_replies
 from webapp.deployments.models import Candidate
 from webapp.deployments.serving import Served
@@ -23,7 +25,11 @@ MOST_FAILURES = 0.1
 _CALL_TOKENS = 256
 _OUR_LIMIT = "default_max_tokens"
 """Stands in a request until it is sent, for the limit that applies if production set none."""
+_CALL_MARKUP = 16
 _MOST_TOKENS = 4096
+_DIGIT_OR_SIGN = re.compile(r"[\d_]|[^\w\s]")
+_SAMPLING = ("temperature", *UNFILTERED_SAMPLING)
+_ONLY_IN_VLLM = ("top_k", "min_p", "repetition_penalty", "chat_template_kwargs")
 
 
 @dataclass(frozen=True)
@@ -146,9 +152,13 @@ def _with_limit(request: dict[str, Any], name: str | None) -> dict[str, Any]:
 def _second_try(request: dict[str, Any], reply: dict[str, Any] | InferenceError) -> dict[str, Any]:
     """Return the request to send again, or an empty one where this reply stands."""
     if isinstance(reply, InferenceError):
-        # Some providers take the limit only under its newer name, and say so.
-        renamed = "'max_completion_tokens' instead" in str(reply)
-        return _with_limit(request, "max_completion_tokens") if renamed else {}
+        # Some providers take the limit only under its newer name, and refuse vLLM's own fields.
+        renamed = "max_completion_tokens" in str(reply)
+        plain = {name: value for name, value in request.items() if name not in _ONLY_IN_VLLM}
+        ours = _OUR_LIMIT in request
+        if ours or not reply.blames_the_request or not (renamed or plain != request):
+            return {}
+        return _with_limit(plain, "max_completion_tokens" if renamed else "max_tokens")
     # Production set no limit, so ours must not cut a model off for thinking first.
     cut_off = reply["choices"][0].get("finish_reason") == "length" and "max_tokens" not in request
     thought = cut_off and _OUR_LIMIT in request and served_reply(reply).reasoning
@@ -162,11 +172,18 @@ def _settings(candidate: Candidate, tasks: Sequence[Task], sampled: bool) -> Set
     def fields(prompt: Prompt) -> dict[str, Any]:
         # Providers differ in what they refuse, so they get only what production sent.
         if candidate.endpoint.external:
-            return prompt.settings.as_request()
+            sent = prompt.settings.as_request()
+            return {name: sent[name] for name in sent if not (sampled and name in _SAMPLING)}
         settings = prompt.settings.for_rollouts() if sampled else prompt.settings.for_evaluation()
         return {_OUR_LIMIT: limit} | settings.as_request()
 
     return fields
+
+
+def _estimated_tokens(reply: Reply) -> int:
+    """A token is about four bytes of a word, but a digit or a sign can be a token by itself."""
+    signs = len(_DIGIT_OR_SIGN.findall(reply.text))
+    return (len(reply.text.encode()) - signs) // 4 + signs + _CALL_MARKUP * len(reply.calls)
 
 
 def _reply_limit(tasks: Sequence[Task]) -> int:
@@ -175,7 +192,6 @@ def _reply_limit(tasks: Sequence[Task]) -> int:
     for task in tasks:
         turns = task.prompt.continuation if task.episode else task.prompt.continuation[:1]
         replies += [Reply.of(message) for message in turns if message["role"] == "assistant"]
-    # A token is about four bytes, and a call has markup around it.
-    sizes = (len(reply.text.encode()) // 2 + 32 * len(reply.calls) for reply in replies)
+    sizes = (2 * _estimated_tokens(reply) for reply in replies)
     unrecorded = any(task.episode and not task.prompt.continuation for task in tasks)
     return max(min(8 + max(sizes), _MOST_TOKENS), _CALL_TOKENS * unrecorded)

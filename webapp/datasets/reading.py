@@ -1,10 +1,11 @@
 """Reads a stored trace as the dataset stage needs it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
 from learning.datasets.conversations import LabelledConversation
+from learning.datasets.inherited import as_inherited
 from learning.datasets.labels import Verdicts
 from learning.datasets.sharing import SharedParts
 from learning.environment.schemas import inferred_tools, tools_for
@@ -77,8 +78,11 @@ class TraceReader:
                     families.add(self._family(trace))
         return inferred_tools(calls), families
 
-    def _settings(self, trace: Trace, turns: Iterable[int]) -> dict[int, RequestSettings]:
+    def _settings(self, trace: Trace, turns: Collection[int]) -> dict[int, RequestSettings]:
         by_turn = trace.settings_by_turn()
+        requested = {max(turns), *(call.turn for call in trace.calls.all())}
+        for turn in by_turn.keys() - requested:
+            by_turn[turn] = as_inherited(by_turn[turn], trace.messages[turn])
         if self._decoding:
             asked = {turn: by_turn.get(turn, NO_SETTINGS).as_request() for turn in turns}
             by_turn = {

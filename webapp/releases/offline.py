@@ -136,6 +136,7 @@ def _shown(cases: Sequence[Case]) -> list[dict[str, Any]]:
 def _failed_pins(release: Release) -> list[Case]:
     pins = list(release.project.pins.all())
     cases = answer([task_of(pin) for pin in pins], release.champion, release.challenger)
+    check_challenger_is_readable(release.challenger, cases)
     grader = build_grader(release.project, release.rubric_version.rubric, terms=[])
     failed = []
     for pin, case in zip(pins, cases, strict=True):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from learning.formats.json_values import storable_text
 from learning.rewards.rubric import PASS_MARK, Grader
 from learning.rewards.score import Score
 from learning.rewards.shortening import transcript
-from learning.rewards.terms import LearnedTerm, Term
+from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
 from learning.stats.paired import paired_interval
 from learning.types import Answer, Reply, Task
 from webapp.challengers.attempts import Examiner
@@ -78,11 +78,19 @@ class Scores:
         new = [case for case in cases if (name, case) not in self._known]
         champions = [case.champion or Answer(case.task, Reply()) for case in new]
         challengers = [case.challenger or Answer(case.task, Reply()) for case in new]
-        scores = zip(
-            self._grader.score(term, champions), self._grader.score(term, challengers), strict=True
-        )
+        scores = zip(self._score(term, champions), self._score(term, challengers), strict=True)
         self._known.update(zip([(name, case) for case in new], scores, strict=True))
         return [self._known[name, case] for case in cases]
+
+    def _score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
+        scores = self._grader.score(term, answers)
+        if not (isinstance(term, ReferenceTerm) and term.match == "meaning"):
+            return scores
+        # Credit for a near miss guides training, but a wrong answer is no gain over an empty one.
+        return [
+            replace(score, value=0.0) if score.value and score.value < PASS_MARK else score
+            for score in scores
+        ]
 
     def pairs(self, terms: Sequence[Term], cases: Sequence[Case]) -> list[Pair]:
         """Score by the terms' weighted mean.

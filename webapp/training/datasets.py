@@ -46,6 +46,7 @@ def frozen_datasets(run: Run) -> RunDatasets:
     # Checkpoints from an older release belong to tasks that were made in another way.
     for outdated in (*run.folder.glob("*.safetensors"), *run.folder.glob("material.json")):
         outdated.unlink()
+        run.summary["began_again"] = True
     run.history.all().delete()
     datasets = gather_datasets(run)
     run.folder.mkdir(parents=True, exist_ok=True)

@@ -105,6 +105,8 @@ def _about_reward(plan: Plan) -> Iterator[str]:
 
 def _about_settings(plan: Plan) -> Iterator[str]:
     config = plan.config
+    if plan.summary.get("began_again"):
+        yield "This run began again after an upgrade, since tasks are now made in another way."
     if plan.summary.get("padded"):
         yield "The prefix tree cannot serve this architecture, so it takes the slow padded path."
     if (budget := plan.summary.get("token_budget", 0)) and budget < config["token_budget"]:

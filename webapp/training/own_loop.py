@@ -60,11 +60,7 @@ def _check_on_policy(asked: ChatRequest, body: dict[str, Any]) -> None:
     if asked.stream or asked.n > 1:
         raise UserError("This route gives one whole reply a request: leave out stream and n.")
     changed = asked.temperature != 1 or asked.top_p < 1 or asked.top_k > 0
-    forced = asked.settings.json_schema is not None or asked.tool_choice not in (
-        None,
-        "auto",
-        "none",
-    )
+    forced = asked.settings.json_schema is not None or asked.settings.forces_a_call
     if changed or forced or asked.stops or any(map(body.get, _OFF_POLICY)):
         raise UserError(
             "Training needs the policy's own samples: leave out temperature, top_p, top_k, stop, "

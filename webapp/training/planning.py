@@ -58,6 +58,7 @@ def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
     turns = train.counts.turns_left_out
     validation = datasets.validation.counts
     return {
+        "began_again": job.summary.get("began_again", False),
         "tasks": len(train.tasks),
         "synthetic": sum(task.synthetic for task in train.tasks),
         "episodes": len(train.episodes),

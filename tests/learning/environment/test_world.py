@@ -14,7 +14,7 @@ from learning.rewards.llm import Judge
 from learning.rewards.rubric import Grader
 from learning.serving.addresses import BARRED
 from learning.serving.client import InferenceError
-from learning.types import Answer, Reply, text_of
+from learning.types import Answer, Reply, RequestSettings, text_of
 from learning.types.tool_calls import Call
 from tests import tiny
 from tests.stand_in import stand_in
@@ -203,3 +203,17 @@ def test_a_providers_refusal_is_no_bad_episode(said, ending):
     agent = served_agent(lambda asked: [next(replies)], lambda prompt: {}, errors)
     Environment().play(agent, [episode := Episode(OWN)])
     assert (episode.ending, bool(errors)) == (ending, ending is None)
+
+
+def test_a_forced_call_is_asked_for_in_the_first_turn_alone():
+    forced = replace(OWN.prompt, settings=RequestSettings(tool_choice="required"))
+    replies = iter([calling(LOOK, "")[0], {"role": "assistant", "content": "Done."}])
+    choices = []
+
+    def chat(requests):
+        choices.append(requests[0].get("tool_choice"))
+        return [{"choices": [{"message": next(replies)}]}]
+
+    agent = served_agent(chat, lambda prompt: prompt.settings.as_request(), {})
+    Environment().play(agent, [Episode(replace(OWN, prompt=forced))])
+    assert choices == ["required", None]

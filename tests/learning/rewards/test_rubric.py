@@ -1,10 +1,12 @@
+import json
+
 import pytest
 from pydantic import ValidationError
 
 from learning.rewards.check import score_check
 from learning.rewards.reference import score_text
 from learning.rewards.rubric import Grader
-from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric
+from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric, default_rubric
 from learning.types import Answer, Prompt, Reference, Reply, Task
 
 SHORT = {"kind": "check", "check": "max_words", "limit": 2}
@@ -51,6 +53,15 @@ def test_the_learned_term_stands_in_where_there_is_no_reference():
 def test_checks(settings, passes, fails):
     term = CheckTerm(name="c", **settings)
     assert [score_check(term, reply).value for reply in (passes, fails)] == [1, 0]
+
+
+def test_the_default_rubric_does_not_take_a_json_lists_keys_for_repetition():
+    items = [{"name": name, "quantity": 1, "unit": "box", "taxable": True} for name in "abc"]
+    terms = default_rubric().terms
+    whole = json.dumps(items)
+    assert grade(terms, whole, whole).reward == 1
+    assert grade(terms, json.dumps(items[:1]), whole).reward < 0.5
+    assert grade(terms, whole, None).scores["Does not repeat itself"].value == 1
 
 
 def test_a_schema_that_refers_outside_itself_is_an_error():

@@ -14,3 +14,10 @@ def test_it_says_which_share_of_the_gpu_vllm_may_take():
     assert lack_of_room(needed, weights, free=40e9, total=80e9) == ""
     assert "--gpu-memory-utilization 0.70" in lack_of_room(needed, weights, free=8e9, total=80e9)
     assert "cannot share this GPU" in lack_of_room(needed, weights, free=2e9, total=24e9)
+
+
+def test_long_prompts_are_checkpointed_by_default_and_so_fit():
+    long = TrainingConfig(max_prompt_tokens=20_000)
+    unchecked = long.model_copy(update={"gradient_checkpointing": False})
+    assert needed_bytes(EIGHT_BILLION, long, itemsize=2)[0] < 32e9
+    assert needed_bytes(EIGHT_BILLION, unchecked, itemsize=2)[0] > 60e9

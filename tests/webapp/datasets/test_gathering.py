@@ -1,7 +1,8 @@
 import pytest
 
 from learning.types import Conversation, Reference
-from tests import tiny
+from tests import tiny, tiny_agent
+from tests.templates import json_format
 from tests.webapp.helpers import store, tasks_of, trace, two_turns
 from webapp.onboarding import start_project
 from webapp.traces.export import export_trace
@@ -97,3 +98,23 @@ def test_the_split_ignores_case_punctuation_and_later_messages():
     splits = [split("Hi", text) for text in texts]
     assert splits == [split("hi!", f" {text.upper()}?", "And more") for text in texts]
     assert [round(splits.count(name) / 50) for name in Split] == [15, 2, 3]
+
+
+def test_an_earlier_turn_does_not_inherit_what_its_reply_contradicts(project):
+    last_request = {
+        "tool_choice": "none",
+        "response_format": {"type": "json_object"},
+        "stop": ["."],
+    }
+    tasks = training_tasks(project, tiny_agent.trace(0, **last_request))
+    assert [task.prompt.settings.as_request() for task in tasks] == [{"stop": ["."]}, last_request]
+
+
+def test_one_document_under_two_schemas_is_two_tasks(project):
+    for number, field in enumerate(["vendor", "total", "total"]):
+        asked = {"response_format": json_format({"required": [field]}), "id": str(number)}
+        tasks = training_tasks(project, trace(reply=f'{{"{field}": 1}}', labels=[GOOD], **asked))
+    assert [(task.prompt.settings.json_schema, task.reference.text) for task in tasks] == [
+        ({"required": ["vendor"]}, '{"vendor": 1}'),
+        ({"required": ["total"]}, '{"total": 1}'),
+    ]

@@ -28,6 +28,8 @@ class Models:
         body = await request.json()
         self.requests.append(body)
         said = self.replies[body["model"]](body["messages"][-1]["content"], body)
+        if isinstance(said, JSONResponse):
+            return said
         message = said if isinstance(said, dict) else {"content": said}
         reason = message.pop("finish_reason", "stop")
         return JSONResponse({"choices": [{"message": message, "finish_reason": reason}]})
@@ -167,3 +169,27 @@ def test_failed_conversations_show_a_gain_only_by_a_judge_that_was_set(project, 
 def test_with_no_judge_failed_conversations_are_no_evidence(project, gate):
     held_out(project, 24, lambda *_: "A wrong turn.", turns=2, label=BAD)
     assert gate(route, route).reason.startswith("Only 0 held-out tasks")
+
+
+def test_a_near_miss_is_no_gain_over_an_empty_reply(project, gate):
+    held_out(project, 60, route, model="teacher")
+    assert gate(lambda *_: "", swapped).status == "inconclusive"
+
+
+def test_the_limit_leaves_a_token_for_each_digit(project, gate, models):
+    digits = "1234567890" * 10
+    held_out(project, 20, lambda *_: digits)
+    gate(lambda *_: digits, lambda *_: digits)
+    assert models.requests[0]["max_tokens"] == 208
+
+
+def test_a_provider_that_refuses_a_field_is_asked_again_in_its_own_terms(project, gate, models):
+    def strict(question, request):
+        if "max_tokens" in request:
+            return JSONResponse({"error": {"message": "Use 'max_completion_tokens' instead."}}, 400)
+        return route(question, request)
+
+    held_out(project, 30, route, max_tokens=50, top_k=5)
+    project.endpoints.update(external=True)
+    assert gate(swapped, strict).status == "live"
+    assert models.requests[-1].keys() == {"model", "messages", "max_completion_tokens"}
