@@ -16,7 +16,7 @@ from learning.rollout.prefix_tree import PrefixTree
 from learning.rollout.products import compiles_each_shape
 
 _DECODE_BLOCK, _SMALL_BLOCK, _LARGE_BLOCK, _GPU_BLOCK = 32, 64, 256, 1024
-_MOST_UNFUSED_KEYS = 768
+_MOST_UNFUSED_KEYS = 2560
 _WORTH_GATHERING = 0.7
 
 

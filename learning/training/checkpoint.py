@@ -25,9 +25,10 @@ class Progress:
     best_step: int = 0
     start_score: float | None = None
     best_score: float | None = None
-    lowest_loss: float | None = None
     improved_at: int = 0
-    """The warm start's last step at which validation improved."""
+    """The warm start's last step at which validation improved. The next two are as of then."""
+    improved_score: float = 0
+    lowest_loss: float | None = None
     warm_start_epochs: int = 0
     flat: dict[str, int] = field(default_factory=dict)
     credit: list[float] = field(default_factory=list)

@@ -148,14 +148,17 @@ class WarmStart:
         scores = self.stepper.agreement(self.plan.tokeniser.tasks(tasks)) or [0.0]
         score = float(np.mean(scores))
 
+        noise = float(np.std(scores)) / math.sqrt(len(scores))
         best_score = -math.inf if progress.best_score is None else progress.best_score
         lowest_loss = math.inf if progress.lowest_loss is None else progress.lowest_loss
+        rising = score > progress.improved_score + noise
         falling = loss < (1 - _LEAST_FALL_IN_LOSS) * lowest_loss and best_score < 1
-        if may_go_on and (score > best_score or falling):
+        if may_go_on and (rising or falling):
             progress.improved_at = progress.step
+            progress.improved_score = max(progress.improved_score, score)
+            progress.lowest_loss = min(lowest_loss, loss)
         # A later checkpoint has learnt more, so it is kept unless it is worse beyond the noise.
-        if score >= best_score - np.std(scores) / math.sqrt(len(scores)):
+        if score >= best_score - noise:
             progress.best_step = progress.step
         progress.best_score = max(best_score, score)
-        progress.lowest_loss = min(lowest_loss, loss)
         return {"validation": score, "validation_loss": loss}
