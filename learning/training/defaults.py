@@ -17,6 +17,7 @@ from learning.types import Demonstration, Prompt, Reply, Task
 USUAL_REPLY_LIMIT = 512
 _SMALL_MODEL = 500_000_000
 _SHORT_REPLY = 32
+_FEW_EXAMPLES = 128
 _THINKING_ROOM = 1024
 _LONGEST_MEASURED = 20
 _LATEST_MEASURED = 500
@@ -94,14 +95,14 @@ def with_defaults(
     rubric: Rubric,
     tasks: Sequence[Task],
     reply_tokens: int,
-    warm_starts: bool,
+    examples: int,
 ) -> TrainingConfig:
     """Fill in the limit on replies, the steps, the group size and the learning rates."""
     # A request's own max_tokens is what production would allow.
     limits = (task.prompt.settings.max_tokens or reply_tokens for task in tasks)
     max_new_tokens = config.max_new_tokens or max(limits, default=reply_tokens)
     # After a warm start on short replies, few samples come near a higher limit.
-    usual_limit = min(reply_tokens, max_new_tokens) if warm_starts else max_new_tokens
+    usual_limit = min(reply_tokens, max_new_tokens) if examples else max_new_tokens
     short = usual_limit <= _SHORT_REPLY and not any(task.prompt.tools for task in tasks)
     # Short replies mostly coincide, so a large group costs little and finds rare successes.
     cheap_groups = short and config.rollouts == "trainer" and not _is_costly(rubric, tasks)
@@ -110,7 +111,7 @@ def with_defaults(
         "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),
         "max_new_tokens": max_new_tokens,
         "group_size": 256 if cheap_groups else 8,
-        "warm_start_rate": 1e-3 if small else 1e-4,
+        "warm_start_rate": (1e-3 if small else 1e-4) * (2 if examples <= _FEW_EXAMPLES else 1),
         "rate": 6e-4 if small else 2e-5,
     }
     unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}

@@ -95,7 +95,7 @@ class TrainingPlan:
             rubric=rubric,
             tasks=data.tasks,
             reply_tokens=reply_tokens,
-            warm_starts=bool(examples),
+            examples=len(examples),
         )
         real_tasks = [task for task in data.tasks if not task.synthetic]
         has_learned_term = _has(rubric, LearnedTerm) and can_fit_learned_term(real_tasks)

@@ -97,7 +97,7 @@ def test_a_stored_repeat_is_not_shown_as_a_correction(project, signed_in):
 
     def is_shown(recorded, corrected):
         call = {"name": "refund", "arguments": corrected}
-        label = {"verdict": "bad", "source": "reviewer", "corrected_call": call}
+        label = {"verdict": "bad", "source": "reviewer", "author": "ada", "corrected_call": call}
         trace = stored_with(project, recorded, labels=[label])
         return "Should call" in client.get(f"/p/shop/traces/{trace.pk}/").text
 
