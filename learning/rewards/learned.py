@@ -159,7 +159,7 @@ class RewardModel:
 def _latest_queries(tasks: Sequence[Task]) -> list[str]:
     """Long queries take far longer to embed, so fewer of them are taken."""
     queries = [task.prompt.query for task in tasks[-_MAX_TRAFFIC:]]
-    usual_length = np.mean([min(len(query), _CHARACTERS_EMBEDDED) for query in queries])
+    usual_length = float(np.mean([min(len(query), _CHARACTERS_EMBEDDED) for query in queries]))
     return queries[-int(_TRAFFIC_CHARACTERS / max(usual_length, 1)) :]
 
 

@@ -31,7 +31,7 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
     if fits_the_tree(shape):
         keys = model.get_decoder().layers[0].self_attn.k_proj.out_features
         cache = _CACHED_BUDGETS * config.token_budget * 2 * keys * shape.num_hidden_layers
-        kept = kept_per_node(shape) * nodes * itemsize
+        kept: float = kept_per_node(shape) * nodes * itemsize
         # With checkpointing, one layer's graph exists at a time, beside each layer's inputs.
         inputs = shape.hidden_size * shape.num_hidden_layers * nodes * itemsize
         checkpointed = inputs + _GRAPH_FACTOR * kept / shape.num_hidden_layers
