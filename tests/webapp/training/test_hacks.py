@@ -59,11 +59,11 @@ def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, s
     )
     # So small a model passes through giving one kind for everything.
     Run.objects.filter(pk=new.pk).update(
-        config=new.config | {"unwatched": ["collapse"], "steps": 20}
+        config=new.config | {"unwatched": ["collapse"], "steps": 20, "rate": 1e-3}
     )
     carry_out(Run.claim(new.pk))
     new.refresh_from_db()
-    assert (new.state, new.summary["supervised"]) == ("done", 0)
+    assert (new.state, new.summary["supervised"]) == ("done", 0), new.error
     assert new.summary["best_score"] > new.summary["start_score"]
 
     api.post("/rubrics", {"terms": [NAIVE]})
