@@ -97,12 +97,19 @@ class TreePass:
         Only one layer's graph exists at a time.
         """
         plan = AttentionPlan(part, 0, len(part), self._head)
-        rows = self._at(plan, self.tree.nodes_of(part))
+        nodes = self.tree.nodes_of(part)
+        is_whole_tree = nodes == list(range(self.computed))
+        rows = self._at(plan, nodes)
+        padding = len(rows) - len(part)
         turn = rotation(self._decoder, self._at(plan, part.depths))
-        gradient = torch.nn.functional.pad(gradient, (0, 0, 0, len(rows) - len(part)))
+        gradient = torch.nn.functional.pad(gradient, (0, 0, 0, padding))
 
         def kept(layer: int, name: str) -> Tensor:
-            return torch.cat(self._kept[layer, name]).index_select(0, rows)
+            pieces = self._kept[layer, name]
+            if is_whole_tree:
+                # One copy in place of two, which are a tenth of this pass on a CPU.
+                return torch.cat([*pieces, pieces[-1][-1:].expand(padding, -1)])
+            return torch.cat(pieces).index_select(0, rows)
 
         def project(layer: int, own: dict[str, Projection], name: str, inputs: Tensor) -> Tensor:
             if name == "down":

@@ -1,7 +1,8 @@
 """How much a pass may hold. Memory follows this, and not the batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Self, TypeVar
 
 import torch
@@ -16,6 +17,8 @@ from learning.training.logprobs import Example, micro_batches
 _T = TypeVar("_T")
 # Sampling keeps only keys and values, so its trees can be larger.
 _SAMPLING_FACTOR = 3
+# Each tree computes the prompts' common beginning again, so that should be a small part of it.
+_BEGINNINGS_IN_A_TREE = 6
 
 
 @dataclass
@@ -37,10 +40,18 @@ class Budget:
     def sampling_tokens(self) -> int:
         return _SAMPLING_FACTOR * self.tokens
 
+    def widened_for(self, prompts: Sequence[tuple[int, ...]]) -> Self:
+        """Allow larger trees where the prompts begin alike, within the memory for products."""
+        wanted = _BEGINNINGS_IN_A_TREE * _common_length(prompts)
+        # A tree with a long prompt may come to twice the budget.
+        return replace(self, tokens=max(self.tokens, min(wanted, self.reused_nodes // 2)))
+
     def parts(
         self, model: Any, examples: Sequence[Example], whole: bool = False
     ) -> Iterator[tuple[list[int], Keep]]:
-        tokens = max(self.tokens, self.reused_nodes) if whole else self.tokens
+        tokens = self.widened_for([example.prompt for example in examples]).tokens
+        if whole:
+            tokens = max(tokens, self.reused_nodes)
         for part, nodes in micro_batches(examples, tokens, fits_the_tree(model.config)):
             too_long = nodes > max(2 * self.tokens, self.reused_nodes)
             checkpointing = too_long if self.checkpointing is None else self.checkpointing
@@ -62,6 +73,12 @@ class Budget:
             self.tokens, self.reused_nodes = max(self.tokens // 2, SMALLEST_BUDGET), 0
             model.zero_grad()
             return_freed_memory()
+
+
+def _common_length(prompts: Sequence[tuple[int, ...]]) -> int:
+    """Count the tokens with which every prompt begins."""
+    pairs = zip(min(prompts, default=()), max(prompts, default=()), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _is_out_of_memory(error: Exception) -> bool:

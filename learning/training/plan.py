@@ -174,9 +174,8 @@ def _validation(
     tasks = _some_of_each_conversation(tasks)[: 4 * wanted]
     examples = _some_of_each_conversation(examples)[: 4 * wanted]
     fit.measure([*(task.prompt for task in tasks), *(example.prompt for example in examples)])
-    return _fitting(tasks, fit, {})[:wanted], _fitting(examples, fit, {})[
-        : min(wanted, _WARM_START_VALIDATION)
-    ]
+    wanted_examples = min(wanted, _WARM_START_VALIDATION)
+    return _fitting(tasks, fit, {})[:wanted], _fitting(examples, fit, {})[:wanted_examples]
 
 
 def _some_of_each_conversation(items: Sequence[_Item]) -> list[_Item]:

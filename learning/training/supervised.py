@@ -26,7 +26,8 @@ def accumulate_gradients(
 def log_likelihoods(model: Any, examples: Sequence[Example], *, budget: Budget) -> list[float]:
     """Return the log-probability of each example's whole reply."""
     totals = [0.0] * len(examples)
-    for part, _ in micro_batches(examples, budget.sampling_tokens, fits_the_tree(model.config)):
+    tokens = budget.widened_for([example.prompt for example in examples]).sampling_tokens
+    for part, _ in micro_batches(examples, tokens, fits_the_tree(model.config)):
         logprobs = reply_logprobs(model, [examples[position] for position in part])
         lengths = [len(examples[position].reply) for position in part]
         for position, own in zip(part, logprobs.split(lengths), strict=True):

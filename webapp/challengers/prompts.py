@@ -50,9 +50,8 @@ def _tried(
 
 def run_trial(job: PromptTrial) -> None:
     tasks = training_tasks(job)
-    flagged = [task for task in tasks if task.reference.bad_replies or task.reference.corrected][
-        -_TRIED:
-    ]
+    flagged = [task for task in tasks if task.reference.bad_replies or task.reference.corrected]
+    flagged = flagged[-_TRIED:]
     if not flagged:
         raise UserError("No training task has been flagged bad yet: review some first.")
     # The learned term must not have seen the tasks that it scores.

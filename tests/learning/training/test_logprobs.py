@@ -9,6 +9,7 @@ from learning.models import lora
 from learning.models.policy import load_policy
 from learning.rollout.generation import Generation
 from learning.rollout.sampler import sample
+from learning.training.budget import Budget
 from learning.training.logprobs import Example, micro_batches, reply_logprobs
 from tests import tiny
 from tests.support import SMALL_MODEL
@@ -118,6 +119,15 @@ def test_micro_batches_hold_each_example_once():
     parts = list(micro_batches(examples, token_budget=40))
     assert len(parts) > 2
     assert sorted(i for part, _ in parts for i in part) == list(range(len(examples)))
+
+
+@pytest.mark.parametrize(("room", "passes"), [(0, 6), (600, 2), (10_000, 1)])
+def test_prompts_that_begin_alike_share_larger_passes_where_memory_allows(tiny_model, room, passes):
+    examples = [Example((*range(100), *[own] * 80), (0,)) for own in range(6)]
+    budget = Budget(tokens=64, reused_nodes=room, checkpointing=None)
+    parts = list(budget.parts(load_policy(tiny_model).model, examples))
+    assert len(parts) == passes
+    assert {keep for _, keep in parts} == {"products" if room else "inputs"}
 
 
 def test_a_prompt_over_the_budget_is_still_shared_by_its_replies():
