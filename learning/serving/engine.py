@@ -21,7 +21,8 @@ from learning.rollout.sampler import TreeSampler
 
 logger = logging.getLogger(__name__)
 
-_CACHE_TOKENS = 3072
+_SMALLEST_CACHE, _LARGEST_CACHE = 3072, 8192
+_PROMPTS_IN_A_CACHE = 8
 _RESIDENT_ADAPTERS = 4
 _IDLE_SECONDS = 20
 
@@ -47,6 +48,12 @@ class _Lane:
     @property
     def busy(self) -> bool:
         return bool(self.waiting or self.running)
+
+    @property
+    def capacity(self) -> int:
+        """Long prompts get a larger tree, so that several share their system prompt in it."""
+        longest = max((len(it.generation.prompt) for it in self.waiting + self.running), default=0)
+        return min(max(_PROMPTS_IN_A_CACHE * longest, _SMALLEST_CACHE), _LARGEST_CACHE)
 
     @property
     def priority(self) -> float:
@@ -134,9 +141,10 @@ class Engine:
         return self._inbox.get()
 
     def _step(self, lane: _Lane) -> None:
-        if lane.sampler.size >= _CACHE_TOKENS and not lane.running:
+        capacity = lane.capacity
+        if lane.sampler.size >= capacity and not lane.running:
             lane.sampler = self._sampler()
-        while lane.waiting and lane.sampler.size < _CACHE_TOKENS:
+        while lane.waiting and lane.sampler.size < capacity:
             lane.running.append(lane.waiting.pop(0))
             lane.sampler.start(lane.running[-1].generation)
         self._activate(lane.slot)
