@@ -105,7 +105,9 @@ def test_an_adapter_is_trained_tested_promoted_and_rolled_back(server, installat
     def release():
         return app.get("/api/v1/releases/1").json()
 
-    finished_run(1, steps=0, **({} if server.model == SMALL_MODEL else {"warm_start_rate": 3e-3}))
+    # The real model needs few steps, and takes them slowly while vLLM starts beside it.
+    is_real = server.model == SMALL_MODEL
+    finished_run(1, steps=0, **{"warm_start_epochs": 10} if is_real else {"warm_start_rate": 3e-3})
     wait_for(server.models, 480)
     with steady_traffic(app) as next_replies:
         assert "apple" not in next_replies(2)
