@@ -21,8 +21,8 @@ from learning.types import Reply as Turn
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 
-_FLAGGED = {"train": 100, "validation": 40, "held-out": 40}
-_STEPS = 12
+_FLAGGED = {"train": 100, "validation": 20, "held-out": 30}
+_STEPS = 6
 _LIVE_BATCH = 24
 _AT_ONCE = 48
 _MAX_TOKENS = 160
