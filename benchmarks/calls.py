@@ -22,7 +22,7 @@ from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 
 _FLAGGED = {"train": 100, "validation": 20, "held-out": 30}
-_STEPS = 6
+_STEPS = 4
 _LIVE_BATCH = 24
 _AT_ONCE = 48
 _MAX_TOKENS = 160
