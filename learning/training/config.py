@@ -33,7 +33,7 @@ class TrainingConfig(BaseModel):
     warm_start_epochs: int | None = Field(
         None, ge=0, le=100, description="Unset: until validation stops improving."
     )
-    warm_start_batch: int = Field(8, ge=1)
+    warm_start_batch: int | None = Field(None, ge=1, description="Unset: from the examples.")
     warm_start_rate: float | None = Field(None, gt=0, description="Unset: from the model's size.")
 
     steps: int | None = Field(None, ge=0, le=100_000, description="Of GRPO. Unset: from the data.")

@@ -18,6 +18,10 @@ USUAL_REPLY_LIMIT = 512
 _SMALL_MODEL = 500_000_000
 _SHORT_REPLY = 32
 _FEW_EXAMPLES = 128
+_MANY_EXAMPLES = 512
+_USUAL_BATCH = 8
+_BOOST_FOR_DOUBLE_BATCH = 1.5
+_TURNS_OF_A_LONG_CONVERSATION = 4
 _THINKING_ROOM = 1024
 _LONGEST_MEASURED = 20
 _LATEST_MEASURED = 500
@@ -95,9 +99,9 @@ def with_defaults(
     rubric: Rubric,
     tasks: Sequence[Task],
     reply_tokens: int,
-    examples: int,
+    examples: Sequence[Demonstration],
 ) -> TrainingConfig:
-    """Fill in the limit on replies, the steps, the group size and the learning rates."""
+    """Fill in the limit on replies, the steps, the group and batch sizes and the rates."""
     # A request's own max_tokens is what production would allow.
     limits = (task.prompt.settings.max_tokens or reply_tokens for task in tasks)
     max_new_tokens = config.max_new_tokens or max(limits, default=reply_tokens)
@@ -107,15 +111,27 @@ def with_defaults(
     # Short replies mostly coincide, so a large group costs little and finds rare successes.
     cheap_groups = short and config.rollouts == "trainer" and not _is_costly(rubric, tasks)
     small = parameters < _SMALL_MODEL
+    batch = _warm_start_batch(examples)
+    boost: float = 2 if len(examples) <= _FEW_EXAMPLES else 1
+    if config.warm_start_batch is None and batch > _USUAL_BATCH:
+        boost *= _BOOST_FOR_DOUBLE_BATCH
     defaults = {
         "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),
         "max_new_tokens": max_new_tokens,
         "group_size": 256 if cheap_groups else 8,
-        "warm_start_rate": (1e-3 if small else 1e-4) * (2 if examples <= _FEW_EXAMPLES else 1),
+        "warm_start_batch": batch,
+        "warm_start_rate": (1e-3 if small else 1e-4) * boost,
         "rate": 6e-4 if small else 2e-5,
     }
     unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}
     return config.model_copy(update=unset)
+
+
+def _warm_start_batch(examples: Sequence[Demonstration]) -> int:
+    """A usual batch of long conversations holds about one, so none would share a system prompt."""
+    conversations = {example.trace_id or example.id for example in examples}
+    are_long = len(examples) >= _TURNS_OF_A_LONG_CONVERSATION * len(conversations)
+    return 2 * _USUAL_BATCH if are_long and len(examples) >= _MANY_EXAMPLES else _USUAL_BATCH
 
 
 def _is_costly(rubric: Rubric, tasks: Sequence[Task]) -> bool:

@@ -30,6 +30,7 @@ from learning.types import Demonstration, Task
 _Item = TypeVar("_Item", Task, Demonstration)
 _OWN_LOOP_STEPS = 40
 _WARM_START_VALIDATION = 128
+_ENOUGH_REFERENCES = 100
 _VALIDATED_TURNS = 8
 """Of one conversation, so that a few long ones are not the whole of validation."""
 
@@ -95,7 +96,7 @@ class TrainingPlan:
             rubric=rubric,
             tasks=data.tasks,
             reply_tokens=reply_tokens,
-            examples=len(examples),
+            examples=examples,
         )
         real_tasks = [task for task in data.tasks if not task.synthetic]
         has_learned_term = _has(rubric, LearnedTerm) and can_fit_learned_term(real_tasks)
@@ -108,8 +109,7 @@ class TrainingPlan:
         use = _use(rubric, data, tasks, examples, reasons, unsampled, has_learned_term)
 
         validation_fit = Fit(tokeniser, prompt_limit, base.context_length)
-        checked = [] if own_loop else [*filter(scorable, data.validation_tasks)]
-        checked.sort(key=lambda task: not task.reference.knows_the_answer)
+        checked = [] if own_loop else _best_known([*filter(scorable, data.validation_tasks)])
         checked, checked_examples = _validation(
             checked, data.validation_examples if examples else [], validation_fit, config
         )
@@ -164,6 +164,15 @@ def _fitting(items: Sequence[_Item], fit: Fit, reasons: dict[str, Reason]) -> li
         else:
             fitting.append(item)
     return fitting
+
+
+def _best_known(tasks: Sequence[Task]) -> list[Task]:
+    """Put the tasks with a reference first. With enough, an agent's costly others are left out."""
+    known = [task for task in tasks if task.reference.knows_the_answer]
+    others = [task for task in tasks if not task.reference.knows_the_answer]
+    if len(known) >= _ENOUGH_REFERENCES:
+        others = [task for task in others if not task.prompt.tools]
+    return known + others
 
 
 def _validation(

@@ -32,7 +32,7 @@ def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
     optimiser = Optimiser(trainer.model, 0)
     rng = np.random.default_rng(0)
     if plan.examples:
-        some = plan.tokeniser.examples(plan.examples[-config.warm_start_batch :])
+        some = plan.tokeniser.examples(plan.examples[-(config.warm_start_batch or 1) :])
         started = time.perf_counter()
         stepper.imitate(some, optimiser, 1)
         estimate.seconds += WarmStartSchedule.of(plan).usual_steps * (time.perf_counter() - started)

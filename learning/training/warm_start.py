@@ -42,7 +42,7 @@ class WarmStartSchedule:
 
     @classmethod
     def of(cls, plan: TrainingPlan) -> "WarmStartSchedule":
-        per_epoch = math.ceil(len(plan.examples) / plan.config.warm_start_batch)
+        per_epoch = math.ceil(len(plan.examples) / (plan.config.warm_start_batch or 1))
         epochs = plan.config.warm_start_epochs
         if epochs is None and len(plan.validation_examples) < _FEWEST_VALIDATION_EXAMPLES:
             epochs = min(max(2, math.ceil(_STEPS_WITHOUT_VALIDATION / per_epoch)), _MOST_EPOCHS)
