@@ -13,6 +13,7 @@ from learning.rewards.rubric import Grader
 from learning.rewards.terms import default_rubric
 from learning.training import grpo
 from learning.training.draws import draw_weights, uncertainty_weights
+from learning.training.plan import TrainingData
 from learning.types import Answer, Conversation, Reply
 from tests import tiny, tiny_agent
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling
@@ -53,6 +54,14 @@ def test_rollouts_go_to_the_turns_where_the_policy_is_unsure(agent_model, guessi
     weights = uncertainty_weights(tasks, 100, trainer.likelihoods)
     # It always looks first, and then guesses at its answer.
     assert weights[1::2].mean() > 2 * weights[::2].mean()
+
+
+@pytest.mark.parametrize(("labelled", "validated"), [(10, 40), (50, 100)])
+def test_unlabelled_turns_validate_only_while_references_are_few(agent_model, labelled, validated):
+    unlabelled = [(tiny_agent.conversation(100 + number), None) for number in range(10)]
+    validation = tasks_of(*unlabelled, *PASSED[:labelled])
+    data = TrainingData(tasks_of(*PASSED), validation_tasks=validation)
+    assert len(tiny.plan(agent_model, data, default_rubric()).validation_tasks) == validated
 
 
 @pytest.fixture(scope="module")

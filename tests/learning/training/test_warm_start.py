@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from learning.errors import Paused
+from learning.training.plan import TrainingData
 from learning.training.warm_start import WarmStartSchedule
 from tests import tiny
 
@@ -47,6 +50,20 @@ def test_a_paused_warm_start_ends_as_an_unbroken_one(tiny_model, tmp_path):
         for name in ("paused", "unbroken")
     )
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("turns", "named", "batch", "rate"),
+    [(1, {}, 8, 1e-3), (8, {}, 16, 1.5e-3), (8, {"warm_start_batch": 4}, 4, 1e-3)],
+)
+def test_many_turns_of_long_conversations_go_in_larger_batches(
+    tiny_model, turns, named, batch, rate
+):
+    examples = [
+        replace(EXAMPLES[0], id=str(number), trace_id=str(number // turns)) for number in range(512)
+    ]
+    config = tiny.plan(tiny_model, TrainingData(examples=examples), **named).config
+    assert (config.warm_start_batch, config.warm_start_rate) == (batch, pytest.approx(rate))
 
 
 def test_the_rate_is_level_until_patience_ends_and_then_falls():
