@@ -1,4 +1,4 @@
-"""Trains an agent's next tool call from 100 conversations flagged good, on default settings."""
+"""Trains an agent's next tool call from conversations flagged good, on default settings."""
 
 import argparse
 import json
@@ -21,8 +21,9 @@ from learning.types import Reply as Turn
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 
-_FLAGGED = {"train": 100, "validation": 20, "held-out": 30}
-_STEPS = 4
+# These fit a seed into an hour on two cores that have no bfloat16.
+_FLAGGED = {"train": 48, "validation": 12, "held-out": 22}
+_STEPS = 2
 _LIVE_BATCH = 24
 _AT_ONCE = 48
 _MAX_TOKENS = 160
@@ -53,13 +54,14 @@ class CallsBenchmark(Admin):
         self._live: list[Prompt] = []
         self._ratings = 0
 
-    def play(self, steps: int) -> dict[str, Any]:
+    def play(self, conversations: int, steps: int, base: float | None) -> dict[str, Any]:
+        """`base` is the base model's accuracy, where an earlier seed has measured it."""
         file = self._data / "train.jsonl"
         subprocess.run(
             [TRACEWHEEL, "import", file, "--project", self._project], check=True, stdout=2
         )
         self._product.api("PUT", "/preferences", _PREFERENCES)
-        flagged = self._flag(_read(file))
+        flagged = self._flag(_read(file), _FLAGGED | {"train": conversations})
         # The file has no definitions, so the app offers those that Tracewheel inferred.
         seen = self._product.api("GET", "/environment")["tools"]
         definitions = sorted((tool["definition"] for tool in seen), key=lambda tool: tool["name"])
@@ -70,17 +72,18 @@ class CallsBenchmark(Admin):
         minutes = (time.monotonic() - self._started) / 60
 
         test = _call_prompts(_read(self._data / "test.jsonl"))
-        self._say(f"Measuring each stage on the {len(test)} test calls")
-        stages = {"base": run["parent"], "warm_start": run["warm_start"], "final": self.champion()}
-        accuracy = {
-            stage: fmean(right for _, right in self._ask(test, candidate))
-            for stage, candidate in stages.items()
-        }
+        promoted = release["status"] == "promoted"
+        final = self._accuracy(test, self.champion())
+        # Where validation kept no step of GRPO, the two adapters have the same weights.
+        same = promoted and run["summary"]["best_step"] == 0
+        warm_start = final if same else self._accuracy(test, run["warm_start"])
+        if base is None:
+            base = self._accuracy(test, run["parent"])
         return {
             "seed": self._seed,
-            "accuracy": accuracy,
+            "accuracy": {"base": base, "warm_start": warm_start, "final": final},
             "test_calls": len(test),
-            "promoted": release["status"] == "promoted",
+            "promoted": promoted,
             "overrides": release["overrides"],
             "flagged_good": flagged,
             "simulated_ratings": self._ratings,
@@ -94,14 +97,19 @@ class CallsBenchmark(Admin):
             "minutes": round((time.monotonic() - self._started) / 60, 1),
         }
 
-    def _flag(self, records: list[dict[str, Any]]) -> dict[str, int]:
+    def _accuracy(self, prompts: Sequence[Prompt], candidate: str) -> float:
+        accuracy = fmean(right for _, right in self._ask(prompts, candidate))
+        self._say(f"{candidate} got {accuracy:.1%} of {len(prompts)} test calls right")
+        return accuracy
+
+    def _flag(self, records: list[dict[str, Any]], wanted: dict[str, int]) -> dict[str, int]:
         """Flag conversations at random. The others outside the training split are live users."""
         splits = self._product.splits({record["id"] for record in records})
         flagged = Counter[str]()
         unflagged = []
         for record in random.Random(self._seed).sample(records, len(records)):
             split = splits[record["id"]]
-            if flagged[split] < _FLAGGED[split]:
+            if flagged[split] < wanted[split]:
                 flagged[split] += 1
                 label = {"verdict": "good", "source": "simulated", "at_random": True}
                 self._product.api("POST", "/feedback", label | {"trace_id": record["id"]})
@@ -147,14 +155,15 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=BANK_TRIAGE.with_name("coffee-orders"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--steps", type=int, default=_STEPS)
+    parser.add_argument("--flagged", type=int, default=_FLAGGED["train"], help="in training")
     options = parser.parse_args()
-    runs = []
+    runs: list[dict[str, Any]] = []
     with product() as (url, new_key):
         for seed in options.seeds:
             name = f"coffee-{seed}"
-            runs.append(
-                CallsBenchmark(url, name, new_key(name), seed, options.data).play(options.steps)
-            )
+            benchmark = CallsBenchmark(url, name, new_key(name), seed, options.data)
+            base = runs[0]["accuracy"]["base"] if runs else None
+            runs.append(benchmark.play(options.flagged, options.steps, base))
             print(json.dumps(runs[-1]), file=sys.stderr)
     accuracy = {
         stage: fmean(run["accuracy"][stage] for run in runs) for stage in runs[0]["accuracy"]

@@ -117,8 +117,8 @@ class Attempter:
         def attempt() -> list[tuple[Sequence[Generation], TreePass | None]]:
             keep = self.budget.reused_nodes if reuse and self.ranks.size == 1 else 0
             stops = self._policy.chat.stop_tokens
-            budget = self.budget.widened_for([generation.prompt for generation in asked])
-            work = partial(_sample_share, stops, budget.sampling_tokens, keep)
+            tokens = self.budget.sampling_tokens_for([generation.prompt for generation in asked])
+            work = partial(_sample_share, stops, tokens, keep)
             # Copies, so that a second try starts as the first did.
             fresh = [replace(it, rng=copy.deepcopy(it.rng), rollouts=[]) for it in asked]
             return self.ranks.share(work, fresh)

@@ -1,7 +1,7 @@
 """How much a pass may hold. Memory follows this, and not the batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Self, TypeVar
 
@@ -40,16 +40,18 @@ class Budget:
     def sampling_tokens(self) -> int:
         return _SAMPLING_FACTOR * self.tokens
 
-    def widened_for(self, prompts: Sequence[tuple[int, ...]]) -> Self:
-        """Allow larger trees where the prompts begin alike, within the memory for products."""
-        wanted = _BEGINNINGS_IN_A_TREE * _common_length(prompts)
-        # A tree with a long prompt may come to twice the budget.
-        return replace(self, tokens=max(self.tokens, min(wanted, self.reused_nodes // 2)))
+    def sampling_tokens_for(self, prompts: Sequence[tuple[int, ...]]) -> int:
+        # Half, since the replies' keys and values come on top of the prompts'.
+        return _SAMPLING_FACTOR * self._widened(prompts, self.reused_nodes // 2)
+
+    def _widened(self, prompts: Sequence[tuple[int, ...]], most: int) -> int:
+        """Allow a larger tree, of up to `most` nodes, where the prompts begin alike."""
+        return max(self.tokens, min(_BEGINNINGS_IN_A_TREE * _common_length(prompts), most))
 
     def parts(
         self, model: Any, examples: Sequence[Example], whole: bool = False
     ) -> Iterator[tuple[list[int], Keep]]:
-        tokens = self.widened_for([example.prompt for example in examples]).tokens
+        tokens = self._widened([example.prompt for example in examples], self.reused_nodes)
         if whole:
             tokens = max(tokens, self.reused_nodes)
         for part, nodes in micro_batches(examples, tokens, fits_the_tree(model.config)):

@@ -30,7 +30,7 @@ from learning.types import Demonstration, Task
 _Item = TypeVar("_Item", Task, Demonstration)
 _OWN_LOOP_STEPS = 40
 _WARM_START_VALIDATION = 128
-_ENOUGH_REFERENCES = 100
+_ENOUGH_REFERENCES = 50
 _VALIDATED_TURNS = 8
 """Of one conversation, so that a few long ones are not the whole of validation."""
 

@@ -26,7 +26,7 @@ def accumulate_gradients(
 def log_likelihoods(model: Any, examples: Sequence[Example], *, budget: Budget) -> list[float]:
     """Return the log-probability of each example's whole reply."""
     totals = [0.0] * len(examples)
-    tokens = budget.widened_for([example.prompt for example in examples]).sampling_tokens
+    tokens = budget.sampling_tokens_for([example.prompt for example in examples])
     for part, _ in micro_batches(examples, tokens, fits_the_tree(model.config)):
         logprobs = reply_logprobs(model, [examples[position] for position in part])
         lengths = [len(examples[position].reply) for position in part]

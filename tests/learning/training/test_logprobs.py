@@ -121,7 +121,7 @@ def test_micro_batches_hold_each_example_once():
     assert sorted(i for part, _ in parts for i in part) == list(range(len(examples)))
 
 
-@pytest.mark.parametrize(("room", "passes"), [(0, 6), (600, 2), (10_000, 1)])
+@pytest.mark.parametrize(("room", "passes"), [(0, 6), (400, 2), (600, 1)])
 def test_prompts_that_begin_alike_share_larger_passes_where_memory_allows(tiny_model, room, passes):
     examples = [Example((*range(100), *[own] * 80), (0,)) for own in range(6)]
     budget = Budget(tokens=64, reused_nodes=room, checkpointing=None)

@@ -56,7 +56,7 @@ def test_rollouts_go_to_the_turns_where_the_policy_is_unsure(agent_model, guessi
     assert weights[1::2].mean() > 2 * weights[::2].mean()
 
 
-@pytest.mark.parametrize(("labelled", "validated"), [(10, 40), (50, 100)])
+@pytest.mark.parametrize(("labelled", "validated"), [(10, 40), (25, 50)])
 def test_unlabelled_turns_validate_only_while_references_are_few(agent_model, labelled, validated):
     unlabelled = [(tiny_agent.conversation(100 + number), None) for number in range(10)]
     validation = tasks_of(*unlabelled, *PASSED[:labelled])
