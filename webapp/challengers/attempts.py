@@ -1,6 +1,7 @@
 """Has a candidate attempt tasks, as it is served. The gate and every comparison use this."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -87,6 +88,7 @@ class Examiner:
     def _replies(
         self, candidate: Candidate, tasks: dict[int, Task], sampled: bool
     ) -> dict[int, Attempt]:
+        tasks = _by_conversation(tasks)
         settings = _settings(candidate, [*tasks.values()], sampled)
         prompts = [_as_served(task, candidate).prompt for task in tasks.values()]
         asked = [chat_request(prompt, prompt.messages, settings) for prompt in prompts]
@@ -113,6 +115,14 @@ class Examiner:
             picked = [*map(with_one_choice, answered.values())]
         chosen = dict(zip(answered, picked, strict=True))
         return [chosen.get(n, it) for n, it in enumerate(replies)]
+
+
+def _by_conversation(tasks: dict[int, Task]) -> dict[int, Task]:
+    """Put each conversation's turns together, so that a server's prefix cache serves them."""
+    conversations = defaultdict[str, list[int]](list)
+    for position, task in tasks.items():
+        conversations[task.trace_id or task.id].append(position)
+    return {position: tasks[position] for own in conversations.values() for position in own}
 
 
 def _ended(episode: Episode, errors: dict[Episode, str]) -> Attempt:

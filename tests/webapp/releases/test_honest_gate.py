@@ -1,6 +1,7 @@
 """The gate counts independent units, asks as production does, and knows when it cannot measure."""
 
 import json
+from itertools import groupby
 
 import pytest
 from starlette.applications import Starlette
@@ -102,6 +103,14 @@ def test_the_tasks_of_a_group_are_one_unit(project, gate):
     assert (release.status, measure["tasks"], measure["units"]) == ("inconclusive", 84, 7)
     assert "only 7 conversations or groups" in release.reason
     assert measure["interval"][1] - measure["interval"][0] > 0.4
+
+
+def test_a_conversations_turns_are_asked_together(project, gate, models, monkeypatch):
+    monkeypatch.setattr("webapp.deployments.serving._CONCURRENCY", 1)
+    held_out(project, 20, route, turns=3)
+    gate(route, route)
+    asked = [body["messages"][0]["content"] for body in models.requests if body["model"] == "new"]
+    assert [len([*turns]) for _, turns in groupby(asked[-60:])] == [3] * 20
 
 
 def test_the_gate_sends_productions_settings_and_leaves_none_to_the_server(project, gate, models):
