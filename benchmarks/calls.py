@@ -21,9 +21,9 @@ from learning.types import Reply as Turn
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 
-# These fit a seed into an hour on two cores that have no bfloat16.
-_FLAGGED = {"train": 48, "validation": 12, "held-out": 22}
-_STEPS = 2
+# Few, since a seed has an hour, even on two cores that have no bfloat16.
+_FLAGGED = {"train": 40, "validation": 12, "held-out": 22}
+_STEPS = 1
 _LIVE_BATCH = 24
 _AT_ONCE = 48
 _MAX_TOKENS = 160

@@ -42,4 +42,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        # A step frees all that it kept for the gradient, which is up to 2 GB by default.
+        libc.mallopt(_M_TRIM_THRESHOLD, 2047 << 20)
