@@ -31,9 +31,13 @@ class Label:
     """Whether it was made in the dashboard, whose form may alter the types of a call's values."""
 
     @property
+    def trust(self) -> int:
+        return SOURCES_BY_TRUST.index(self.source)
+
+    @property
     def authority(self) -> tuple[int, int]:
         """The latest label of the most trusted source has the most."""
-        return SOURCES_BY_TRUST.index(self.source), self.id
+        return self.trust, self.id
 
     def changes(self, recorded: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, Call | None]:
         """Return the correction's text and call, without what only repeats the recorded reply."""
@@ -96,19 +100,43 @@ def standing_labels(labels: Iterable[Label]) -> list[Label]:
     """Return the labels that no other overrules, the one with the most authority last.
 
     A label is overruled by one with more authority that says the opposite of the same turn, or of
-    the whole. A label on a turn is also overruled by a more trusted source's on the whole.
+    the whole. A label on a turn is also overruled by a more trusted source's on the whole. A pass
+    does not overrule the failure of a conversation that has grown since.
     """
     by_turn = defaultdict[int | None, list[Label]](list)
     for label in sorted(labels, key=lambda label: label.authority, reverse=True):
         by_turn[label.turn].append(label)
-    whole = _agreeing(by_turn.pop(None, []))
+    whole = _standing_on_whole(by_turn.pop(None, []))
     standing = list(whole)
     for turn, own in by_turn.items():
-        more_trusted = whole and whole[0].authority[0] > own[0].authority[0]
-        contradicted = more_trusted and whole[0].good != own[0].good
-        if not (contradicted and turn is not None and whole[0].covers(turn)):
+        rival = next((label for label in whole if turn is not None and label.covers(turn)), None)
+        if not (rival and rival.trust > own[0].trust and rival.good != own[0].good):
             standing += _agreeing(own)
     return sorted(standing, key=lambda label: label.authority)
+
+
+def _standing_on_whole(by_falling_authority: list[Label]) -> list[Label]:
+    winners = _agreeing(by_falling_authority)
+    on_later_turns = _agreeing(
+        [
+            label
+            for label in by_falling_authority[len(winners) :]
+            if label.last_turn is not None and not _covering(winners, label.last_turn)
+        ]
+    )
+    if on_later_turns and winners[0].good and not on_later_turns[0].good:
+        return winners + on_later_turns
+    return winners
+
+
+def locates(flag: Label, failures: Sequence[Label]) -> bool:
+    """Say whether a bad flag on a turn names where the conversation failed.
+
+    End users rate the reply in front of them, so theirs does not explain a more trusted verdict.
+    """
+    covering = () if flag.turn is None else _covering(failures, flag.turn)
+    outranked = flag.source == "user" and any(label.trust > flag.trust for label in covering)
+    return bool(covering) and not outranked
 
 
 def _agreeing(by_falling_authority: list[Label]) -> list[Label]:
@@ -128,8 +156,8 @@ def interpret(conversation: Conversation, labels: Iterable[Label]) -> Verdicts:
     for label in standing:
         by_turn[label.turn].append(label)
     whole = by_turn.pop(None, [])
-    passed = bool(whole) and whole[-1].good
-    failed = bool(whole) and not passed
+    passes = [label for label in whole if label.good]
+    failures = [label for label in whole if not label.good]
 
     turns = conversation.turns if standing else []
     verdicts = {
@@ -137,19 +165,21 @@ def interpret(conversation: Conversation, labels: Iterable[Label]) -> Verdicts:
         for turn in turns
         if turn in by_turn
     }
-    located = any(verdicts[turn].bad and _covering(whole, turn) for turn in verdicts)
+    flags = (label for verdict in verdicts.values() if verdict.bad for label in verdict.labels)
+    located = any(locates(flag, failures) for flag in flags)
     for turn in turns:
-        covering = _covering(whole, turn)
+        covering = _covering(passes, turn) or _covering(failures, turn)
+        passed = bool(covering) and covering[-1].good
         own = verdicts.get(turn)
         if own and covering and own.good == passed:
             both = sorted([*covering, *own.labels], key=lambda label: label.authority)
             verdicts[turn] = replace(own, labels=tuple(both))
         elif covering and not own and (passed or not located):
-            verdicts[turn] = TurnVerdict(good=passed, suspect=failed, labels=covering)
-    return Verdicts(verdicts, passed, failed, tuple(standing))
+            verdicts[turn] = TurnVerdict(good=passed, suspect=not passed, labels=covering)
+    return Verdicts(verdicts, bool(passes) and not failures, bool(failures), tuple(standing))
 
 
-def _covering(labels: list[Label], turn: int) -> tuple[Label, ...]:
+def _covering(labels: Sequence[Label], turn: int) -> tuple[Label, ...]:
     return tuple(label for label in labels if label.covers(turn))
 
 
@@ -163,7 +193,8 @@ def _verdict_on_turn(conversation: Conversation, turn: int, labels: Sequence[Lab
             continue
         text, call = label.changes(recorded, conversation.tools)
         if call or text:
-            correction = Reply(text, _with_call(recorded.calls, call) if call else ())
+            calls = _with_call(recorded.calls, call) if call else ()
+            correction = replace(Reply.of_content(text), calls=calls)
             return TurnVerdict(
                 bad=True, correction=correction, corrected_call=call, labels=tuple(labels)
             )
@@ -172,6 +203,8 @@ def _verdict_on_turn(conversation: Conversation, turn: int, labels: Sequence[Lab
 
 def _with_call(calls: tuple[Call, ...], corrected: Call) -> tuple[Call, ...]:
     """The corrected call replaces the closest call of the same tool, or else all the calls."""
+    if corrected in calls:
+        return calls
     same_tool = [call for call in calls if call.name == corrected.name]
     if not same_tool:
         return (corrected,)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from learning.datasets.conversations import LabelledConversation
 from learning.datasets.task_ids import lesson_id
-from learning.types import Demonstration, Reference, Task
+from learning.types import Demonstration, Message, Reference, Reply, Task
 from learning.types.task import NO_REFERENCE
 
 
@@ -79,12 +79,20 @@ def agent_demonstrations(
         verdict = source.verdicts[turn]
         reply = source.reply(turn) if verdict.good else verdict.correction
         if reply and turn in usable:
-            message = source.conversation.messages[turn] if verdict.good else reply.as_message(turn)
+            message = source.conversation.messages[turn] if verdict.good else _as_named(reply, turn)
             task_id = source.task_id(turn)
             lesson = lesson_id(task_id, message)
             yield Demonstration(task_id, source.prompt(turn), reply, source.trace_id, lesson)
         if verdict.bad:
             return
+
+
+def _as_named(correction: Reply, turn: int) -> Message:
+    """Return a correction as stored lesson ids hash it: a call alone has no content."""
+    message = correction.as_message(turn)
+    if not correction.content:
+        del message["content"]
+    return message
 
 
 def teacher_demonstrations(

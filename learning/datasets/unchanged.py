@@ -23,14 +23,15 @@ def without_repeats(
 ) -> tuple[str, Call | None]:
     """Return a correction's text and call, without what only repeats the recorded reply.
 
-    The reply's own text stays beside a changed call. It also stays where the reply had calls and
-    the correction has none, since that says that no call was due.
+    The reply's own text stays beside a changed call, and its own call beside changed text. The text
+    also stays where the reply had calls and the correction has none: that says no call was due.
     """
-    same_text = _trimmed(text) == _trimmed(recorded.content)
+    same_text = _trimmed(Reply.of_content(text).content) == _trimmed(recorded.content)
     if call is None:
         return ("" if same_text and not recorded.calls else text), None
-    if any(_repeats(call, made, tools) for made in recorded.calls):
-        return ("" if same_text else text), None
+    same_call = any(_repeats(call, made, tools) for made in recorded.calls)
+    if same_call and (same_text or not text):
+        return "", None
     return text, call
 
 

@@ -1,13 +1,14 @@
 """An assistant's turn, split into its parts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self, cast
 
 from learning.types.conversation import Message, text_of
 from learning.types.tool_calls import Call, call_id, calls_in
 
 _CALL_LINE = re.compile(r"assistant calls [^\s(]+\(.*\)")
+_THINK_BLOCK = re.compile(r"<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -33,13 +34,27 @@ class Reply:
     reasoning: str = ""
     malformed: bool = False
     """Whether it holds a tool call that cannot be read. That call stays in the content."""
+    had_think_block: bool = field(default=False, compare=False)
+    """Whether its reasoning came inside its text, where the application would have seen it."""
 
     def says_the_same(self, other: "Reply") -> bool:
         return (self.content, self.calls) == (other.content, other.calls)
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        return cls(text_of(message).strip(), tuple(calls_in([message])), reasoning_of(message))
+        """Read a message. A server with no reasoning parser leaves a think block in its text."""
+        content = text_of(message).strip()
+        calls = tuple(calls_in([message]))
+        reasoning = reasoning_of(message)
+        if not reasoning and (block := _THINK_BLOCK.match(content)):
+            answer = content[block.end() :].strip()
+            return cls(answer, calls, block[1].strip(), had_think_block=True)
+        return cls(content, calls, reasoning)
+
+    @classmethod
+    def of_content(cls, text: str) -> Self:
+        """Read a reply's text as it stands in a message, or in a correction that copies one."""
+        return cls.of({"role": "assistant", "content": text})
 
     @classmethod
     def from_text(cls, text: str) -> Self:

@@ -94,7 +94,7 @@ class Answer:
 
     @classmethod
     def of_episode(cls, task: Task, trajectory: Trajectory) -> Self:
-        return cls(task, Reply(trajectory.reply), trajectory)
+        return cls(task, Reply.of_content(trajectory.reply), trajectory)
 
 
 @dataclass(frozen=True, slots=True)

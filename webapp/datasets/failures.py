@@ -7,7 +7,7 @@ from itertools import islice
 from django.db.models import QuerySet
 
 from learning.datasets import labels
-from learning.datasets.labels import standing_labels
+from learning.datasets.labels import locates, standing_labels
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Source, Verdict
@@ -61,18 +61,16 @@ def needing_wrong_turn(project: Project, keys: list[int]) -> list[int]:
     """Return those of the traces whose verdicts need a first wrong turn, in the order given.
 
     The desk asks this for each item, so messages are read only where the labels leave it open:
-    some turns are flagged good, and others may or may not be left.
+    some turns have another verdict, and others may or may not be left.
     """
     sources = failure_sources(project)
     needing = set()
     undecided = []
     for key, standing in standing_verdicts(labels_from(sources).filter(trace__in=keys)).items():
-        failed = [label for label in standing if label.turn is None and not label.good]
-        flags = {label.turn: label.good for label in standing if label.turn is not None}
-        wrong_turns = [turn for turn, good in flags.items() if not good]
-        if not failed or any(label.covers(turn) for label in failed for turn in wrong_turns):
+        failures = [label for label in standing if label.turn is None and not label.good]
+        if not failures or any(locates(flag, failures) for flag in standing if not flag.good):
             continue
-        if flags:
+        if len(failures) < len(standing):
             undecided.append(key)
         else:
             needing.add(key)

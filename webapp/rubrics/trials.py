@@ -136,7 +136,7 @@ def _cases_in(trace: Trace, sources: list[str]) -> Iterator[_Case]:
     answers = answers_in(trace)
     fold = int(digest(trace.group or trace.conversation.opening), 16) % _FOLDS
     for turn, label in {label.turn: label for label in verdicts.standing}.items():
-        good = verdicts.passed if turn is None else verdicts[turn].good
+        good = label.good if turn is None else verdicts[turn].good
         covered = {
             position: answer
             for position, answer in answers.items()

@@ -40,6 +40,12 @@ def in_words(found):
         ([BAD | {"last_turn": 3}], "suspect suspect -"),
         ([BAD, BAD | {"turn": 3}], "- bad -"),
         ([BAD, BAD | {"turn": 3, "source": "judge"}], "- bad -"),
+        ([BAD, BAD | {"turn": 5, "source": "user"}], "suspect suspect bad"),
+        ([BAD, BAD | {"turn": 5, "source": "user"}, BAD | {"turn": 3}], "- bad bad"),
+        ([BAD | {"source": "user"}, BAD | {"turn": 5, "source": "user"}], "- - bad"),
+        ([GOOD | {"last_turn": 3}, BAD | {"last_turn": 5, "source": "user"}], "good good suspect"),
+        ([GOOD | {"last_turn": 3}, BAD | {"last_turn": 3, "source": "user"}], "good good -"),
+        ([BAD | {"last_turn": 3}, GOOD | {"last_turn": 5, "source": "user"}], "suspect suspect -"),
         ([BAD, GOOD | {"turn": 1}], "good suspect suspect"),
         ([BAD, GOOD | {"turn": 1, "source": "user"}], "suspect suspect suspect"),
         ([GOOD, BAD | {"turn": 3}], "good bad good"),
@@ -65,6 +71,24 @@ def test_a_failure_needs_its_first_wrong_turn_until_one_is_flagged():
     assert verdicts(BAD).needs_first_wrong_turn
     located = verdicts(BAD, BAD | {"turn": 5}, BAD | {"turn": 3})
     assert (located.needs_first_wrong_turn, located.first_wrong_turn) == (False, 3)
+
+
+def test_a_conversation_that_fails_after_it_passed_is_a_failure():
+    found = verdicts(GOOD | {"last_turn": 3}, BAD | {"last_turn": 5, "source": "user"})
+    assert (found.passed, found.failed, len(found.standing)) == (False, True, 2)
+
+
+def test_corrected_text_beside_an_unchanged_call_keeps_the_calls():
+    found = verdicts(BAD | {"turn": 1, "correction": "One moment.", "corrected_call": FIND_2})
+    assert found[1].correction == Reply("One moment.", (FIND_1, FIND_2))
+
+
+def test_a_think_block_in_a_correction_is_reasoning():
+    def corrected_to(text):
+        return verdicts(BAD | {"turn": 3, "correction": f"<think>Hm.</think> {text}"})[3].correction
+
+    assert corrected_to("In York.") == Reply("In York.", reasoning="Hm.")
+    assert corrected_to("In Leeds.") is None
 
 
 def test_a_corrected_call_keeps_the_turns_other_calls():

@@ -92,6 +92,12 @@ def test_unchanged_text_is_kept_only_where_it_says_something_of_the_calls(projec
     assert flag(trace, text | {"tool": "refund", "argument.id": "8"}) == ("One\nmoment.", {"id": 8})
 
 
+def test_an_unedited_call_stays_beside_corrected_text(project, flag):
+    trace = stored_with(project, {"id": 7}, content="Refunding $200.")
+    form = as_filled_in(trace) | {"correction": "Refunding $20."}
+    assert flag(trace, form) == ("Refunding $20.", {"id": 7})
+
+
 def test_a_stored_repeat_is_not_shown_as_a_correction(project, signed_in):
     client = signed_in("reviewer")
 

@@ -68,6 +68,14 @@ def test_the_queue_appears_with_its_failures_and_goes_with_them(project, api, re
     assert listed(ada) == {"All traces": 1}
 
 
+def test_a_thumb_on_the_last_reply_leaves_a_reviewers_failure_waiting(project, reviewer):
+    thumb = {"verdict": "bad", "source": "user", "turn": 5}
+    failure, _ = store(project, failing(labels=[*failing()["labels"], thumb]), passing())
+    run_job(project)
+    assert listed(reviewer("ada"))["First wrong turns"] == 1
+    assert project.proposals.get(trace=failure).turn == 3
+
+
 def test_the_queue_takes_another_name_where_its_own_is_in_use(project, failure, reviewer):
     project.queues.create(name="First wrong turns")
     assert listed(reviewer("ada")) == {"First wrong turns": 1, "First wrong turns 2": 1}
@@ -162,7 +170,7 @@ def test_the_desks_short_cuts_agree_with_what_the_labels_imply(project):
             "verdict": chance.choice(["good", "bad"]),
             "source": chance.choice(["reviewer", "user", "judge"]),
             "turn": chance.choice([None, None, 1, 3, 5]),
-            "last_turn": chance.choice([None, 1, 3]),
+            "last_turn": chance.choice([None, 1, 3, 9]),
         }
 
     traces = store(

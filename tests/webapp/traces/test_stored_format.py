@@ -1,5 +1,6 @@
 """Databases and adapters hold these hashes, so a change to one needs a migration."""
 
+from tests.attempts import REFUND, failing
 from tests.webapp.helpers import store, tasks_of, trace
 from webapp.projects.models import Project
 from webapp.traces.records import record_of
@@ -30,3 +31,11 @@ def test_stored_hashes_do_not_change(db):
         "task": "5017d860b0dc8aeb65c9e1956a7935eb",
         "lesson": "29c586e010a114b3",
     }
+
+
+def test_the_lesson_id_of_a_corrected_call_does_not_change(project):
+    call = {"name": REFUND.name, "arguments": REFUND.arguments}
+    label = {"verdict": "bad", "source": "reviewer", "turn": 3, "corrected_call": call}
+    store(project, failing(labels=[label]))
+    [lesson] = tasks_of(project, "train", ["reviewer"]).demonstrations
+    assert lesson.lesson_id == "ce6b93b5a696429b"
