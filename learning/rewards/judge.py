@@ -9,7 +9,7 @@ from learning.rewards.llm import Judge, object_in, request_for
 from learning.rewards.score import Score
 from learning.rewards.shortening import SHORTENED, as_shown, fitted, transcript
 from learning.rewards.terms import JudgeTerm
-from learning.types import Answer, Task
+from learning.types import Answer, Message, Task
 
 _MESSAGES_AFTER_A_SUSPECT = 6
 
@@ -40,7 +40,7 @@ def as_judged(answer: Answer) -> str:
 
 def case_of(task: Task) -> dict[str, Any]:
     reference = task.reference
-    went_on = task.prompt.continuation[:_MESSAGES_AFTER_A_SUSPECT] if reference.failed else []
+    went_on = _failed_attempt(task) if reference.failed else []
     labels = {
         "good_reply": reference.text,
         "bad_replies": [reply.text for reply in reference.bad_replies],
@@ -49,6 +49,14 @@ def case_of(task: Task) -> dict[str, Any]:
     }
     conversation = [as_shown(message) for message in task.prompt.messages]
     return {"conversation": conversation} | {name: it for name, it in labels.items() if it}
+
+
+def _failed_attempt(task: Task) -> list[Message]:
+    """Return how production went on. An episode's mistake may lie in any of its turns."""
+    length = _MESSAGES_AFTER_A_SUSPECT
+    if task.last_turn is not None:
+        length = max(length, task.last_turn + 1 - task.prompt.turn)
+    return task.prompt.continuation[:length]
 
 
 def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:

@@ -141,7 +141,7 @@ class RewardModel:
         chances = np.mean(parts, axis=0)
         if self._outcomes:
             # As odds, so that verdicts which say nothing of a reply leave its chance as it was.
-            outcome = self._outcomes([reply for _, reply in wordings])
+            outcome = self._outcomes(answers)
             chances = chances * outcome / (chances * outcome + (1 - chances) * (1 - outcome))
         return [
             None

@@ -1,7 +1,7 @@
 """The part of the learned term that is fitted to verdicts on whole conversations."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from learning.rewards.wording import Wording
-from learning.types import Reply, Task
+from learning.types import Answer, Conversation, Prompt, Reply, Task
 
 Embed = Callable[[Sequence[str]], NDArray[Any]]
+_Turn = tuple[Prompt, Reply]
 
 _MOST_CONVERSATIONS = 500
 _MOST_TURNS = 16
@@ -35,25 +36,68 @@ class OutcomeModel:
     @classmethod
     def fit(cls, embed: Embed, tasks: Sequence[Task]) -> Self | None:
         """Return None unless there are both failed conversations and good replies."""
-        failed = [(task, task.recorded_reply) for task in tasks if task.reference.failed]
-        good = [(task, task.reference.reply) for task in tasks if task.reference.reply]
+        failed = [task for task in tasks if task.reference.failed]
+        good = [task for task in tasks if task.reference.reply]
         if not (failed and good):
             return None
-        return cls(embed, _by_conversation(good), _by_conversation(failed))
+        return cls(
+            embed, _by_conversation(good, _good_turns), _by_conversation(failed, _recorded_turns)
+        )
 
-    def __call__(self, replies: Sequence[str]) -> NDArray[Any]:
-        return np.asarray(self._model.predict_proba(self._embed(replies))[:, 1])
+    def __call__(self, answers: Sequence[Answer]) -> NDArray[Any]:
+        """Return each answer's chance of a good verdict. An episode counts by all its turns."""
+        wordings = [_wordings(_sampled_turns(answer)) for answer in answers]
+        vectors = self._embed([text for own in wordings for text in own])
+        ends = np.cumsum([len(own) for own in wordings])
+        means = np.stack([own.mean(axis=0) for own in np.split(vectors, ends[:-1])])
+        return np.asarray(self._model.predict_proba(means)[:, 1])
 
 
-def _by_conversation(turns: Sequence[tuple[Task, Reply]]) -> list[list[str]]:
-    """Return the latest conversations' replies. A long one gives an even sample of them."""
-    conversations = defaultdict[str, list[tuple[Task, Reply]]](list)
-    for task, reply in turns:
-        conversations[task.trace_id or task.id].append((task, reply))
-    return [
-        [
-            Wording.of(task.prompt, reply).reply
-            for task, reply in own[:: 1 + len(own) // _MOST_TURNS]
-        ]
-        for own in [*conversations.values()][-_MOST_CONVERSATIONS:]
-    ]
+def _turns_between(conversation: Conversation, first: int, last: int) -> Iterator[_Turn]:
+    for turn in conversation.turns:
+        if first <= turn <= last:
+            prompt = Prompt(conversation, turn)
+            yield prompt, prompt.recorded_reply
+
+
+def _recorded_turns(task: Task) -> list[_Turn]:
+    if task.last_turn is None:
+        return [(task.prompt, task.recorded_reply)]
+    return list(_turns_between(task.prompt.conversation, task.prompt.turn, task.last_turn))
+
+
+def _good_turns(task: Task) -> list[_Turn]:
+    """An episode that went well is good in all its turns. A corrected one gives its reply."""
+    if task.episode and task.reference.no_other_writes:
+        return _recorded_turns(task)
+    return [(task.prompt, task.reference.reply or Reply())]
+
+
+def _sampled_turns(answer: Answer) -> list[_Turn]:
+    prompt = answer.task.prompt
+    earlier: list[_Turn] = []
+    if answer.trajectory:
+        played = Conversation([*prompt.messages, *answer.trajectory.steps])
+        earlier += _turns_between(played, prompt.turn, len(played.messages))
+    return [*earlier, (prompt, answer.reply)]
+
+
+def _by_conversation(
+    tasks: Sequence[Task], turns_of: Callable[[Task], list[_Turn]]
+) -> list[list[str]]:
+    """Return the latest conversations' replies."""
+    conversations = defaultdict[str, list[Task]](list)
+    for task in tasks:
+        conversations[task.trace_id or task.id].append(task)
+    replies = []
+    for own in [*conversations.values()][-_MOST_CONVERSATIONS:]:
+        # Episodes that start in the middle cover the same turns again.
+        turns = {prompt.turn: (prompt, reply) for task in own for prompt, reply in turns_of(task)}
+        replies.append(_wordings([*turns.values()]))
+    return replies
+
+
+def _wordings(turns: Sequence[_Turn]) -> list[str]:
+    """A long conversation gives an even sample of its replies."""
+    sample = turns[:: 1 + len(turns) // _MOST_TURNS]
+    return [Wording.of(prompt, reply).reply for prompt, reply in sample]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from learning.rewards.llm import Judge
 from learning.rewards.meaning import Comparison, Entailment, same_call, score_by_meaning
@@ -36,7 +37,7 @@ def score_references(
 def _score_actions(term: ReferenceTerm, task: Task, trajectory: Trajectory) -> Score | None:
     """An episode must act as the labels say. Return None where its last reply decides."""
     reference = task.reference
-    same = same_call if term.match == "meaning" else Call.__eq__
+    same = partial(same_call, tools=task.prompt.tools) if term.match == "meaning" else Call.__eq__
     wanted = [Call.from_key(key) for key in reference.wanted_calls]
     if missing := _unmatched(wanted, calls_in(trajectory.messages), same):
         return Score(0.0, f"It did not call {missing[0].key[:200]}.")

@@ -51,12 +51,13 @@ class CallsMatch:
         return Score(BEST_NEAR_MISS * credit / calls, summarise(differences))
 
 
-def same_call(one: Call, other: Call) -> bool:
+def same_call(one: Call, other: Call, tools: Sequence[dict[str, Any]] = ()) -> bool:
     """Return whether two calls mean the same, as far as that can be told without a model."""
     if one.name != other.name:
         return False
+    schema = _schemas_of(tools).get(one.name)
     # Both ways round, since the first call's values decide what counts as free text.
-    fields = _pair_arguments(one, other) + _pair_arguments(other, one)
+    fields = _pair_arguments(one, other, schema) + _pair_arguments(other, one, schema)
     return all(field.is_right(alike_in_words) for field in fields)
 
 
@@ -64,10 +65,7 @@ def match_calls(comparison: Comparison) -> CallsMatch:
     """Pair each expected call with the given call of the same tool that is most like it."""
     expected = comparison.reference.calls
     given = comparison.reply.calls
-    schemas = {
-        function["name"]: function.get("parameters")
-        for function in functions_in(comparison.prompt.tools)
-    }
+    schemas = _schemas_of(comparison.prompt.tools)
     paired = []
     missing = []
     extra = []
@@ -80,6 +78,10 @@ def match_calls(comparison: Comparison) -> CallsMatch:
     return CallsMatch(paired, missing, extra, comparison.reply.malformed)
 
 
+def _schemas_of(tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {function["name"]: function.get("parameters") for function in functions_in(tools)}
+
+
 def _best_pairs(wanted: Sequence[Call], made: Sequence[Call], schema: Any) -> list[list[Field]]:
     if not wanted or not made:
         return []
@@ -89,7 +91,7 @@ def _best_pairs(wanted: Sequence[Call], made: Sequence[Call], schema: Any) -> li
     return [candidates[row][column] for row, column in zip(rows, columns, strict=True)]
 
 
-def _pair_arguments(expected: Call, given: Call, schema: Any = None) -> list[Field]:
+def _pair_arguments(expected: Call, given: Call, schema: Any) -> list[Field]:
     # Paths begin with the tool's name, so that a reason says which call it is about.
     named_schema = {"properties": {expected.name: schema}}
     is_free_text = partial(is_free_text_argument, named_schema)

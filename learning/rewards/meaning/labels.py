@@ -6,7 +6,8 @@ from learning.rewards.meaning.words import quoted, words_in
 from learning.rewards.score import Score
 from learning.types import Prompt
 
-_MOST_WORDS = 6
+_MOST_WORDS = 4
+_MOST_UNSPACED_CHARACTERS = 10
 _LONGEST = 100
 _NEAR_MISS = 0.25
 # These stay labels with a full stop after them: "B." and "card_lost.".
@@ -15,9 +16,11 @@ _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)]?$")
 # These make a clause of a phrase that has no full stop: "it opens at nine", "yes, until nine".
 _CLAUSE = re.compile(
     r"^(yes|no|sure|sorry|ok|okay),|^(yes|thanks|please) |\w['’](re|ll|ve|m) "
-    r"|^(it|that|there|he|she)['’ ]|\b(i|you|your|we|they|is|are|was|were|will) ",
+    r"|^(i|(?-i:[Ii]t)|that|there|he|she)['’ ]|\b(you|your|we|they|is|are|was|were) |\w will ",
     re.IGNORECASE,
 )
+# Chinese and Japanese put no spaces between words.
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
 _BEFORE_OPTION = r"(^[-*\d.) \t]*|[:,|/\"'`(] ?|\bor )"
 _AFTER_OPTION = r"(\.?$| ?[:,|/\"'`)]| or\b| - )"
 
@@ -29,7 +32,8 @@ def is_label(text: str, prompt: Prompt) -> bool:
     if _CODE_NAME.fullmatch(text):
         return True
     is_sentence = _SENTENCE_END.search(text) or _CLAUSE.search(text)
-    if not is_sentence and len(text.split()) <= _MOST_WORDS:
+    few_words = len(text.split()) <= _MOST_WORDS
+    if not is_sentence and few_words and len(_UNSPACED.findall(text)) <= _MOST_UNSPACED_CHARACTERS:
         return True
     return _is_offered(text, prompt)
 

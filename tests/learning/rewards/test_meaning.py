@@ -185,6 +185,7 @@ def test_an_enum_is_exact_whatever_its_name():
     calls = [Call("cancel", {"reason": text}) for text in ("no longer needed", "No longer needed")]
     assert values(*calls) == [1]
     assert values(*calls, prompt=asking(tools=tools))[0] < 0.5
+    assert (same_call(*calls), same_call(*calls, tools)) == (True, False)
 
 
 def test_a_summary_may_be_reworded_but_not_changed(model):
@@ -199,7 +200,20 @@ def test_a_summary_may_be_reworded_but_not_changed(model):
     assert [value >= 0.5 for value in values(*calls, entailment=model)] == [True] + [False] * 3
 
 
-@pytest.mark.parametrize("text", ["card_lost", "lost or stolen card", "Billing", "42", "B.", "No"])
+@pytest.mark.parametrize(
+    "text", ["Refunds take five business days", "I agree", "退款通常需要五个工作日才能到账"]
+)
+def test_a_sentence_with_no_full_stop_is_no_label(text):
+    assert not is_label(text, asking())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("card_lost", "lost or stolen card", "Billing", "42", "B.", "No"),
+        *("IT Support", "Type I error", "Will not fix", "账单问题"),
+    ],
+)
 def test_names_and_phrases_are_labels(text):
     assert is_label(text, asking())
 

@@ -1,10 +1,14 @@
 import json
 
+import numpy as np
 import pytest
 
 from learning.environment.episode import Episode
 from learning.environment.world import recorded_agent
+from learning.rewards.judge import case_of
+from learning.rewards.outcomes import OutcomeModel
 from learning.rewards.rubric import Grader
+from learning.types import Answer, Trajectory
 from learning.types.tool_calls import Call
 from tests import tiny
 from tests.support import shared
@@ -59,6 +63,28 @@ def test_a_bad_conversation_does_not_blame_its_last_turn(project):
         ("Wrong box.",),
         [],
     )
+
+
+def test_a_judge_sees_all_of_a_failed_episode(project):
+    looks = [message for _ in range(4) for message in calling(LOOK, "pear")]
+    [task], _ = made(project, {"verdict": "bad"}, messages=[*MESSAGES[:2], *looks, *MESSAGES[4:]])
+    shown = case_of(task)["failed_attempt"]
+    assert (len(shown), shown[8]["tool_calls"][0]["name"]) == (11, "drop")
+
+
+def test_the_learned_term_tells_episodes_apart_by_their_calls(project):
+    careful = [*MESSAGES[:4], MESSAGES[-1]]
+    passed = {"verdict": "good", "source": "reviewer"}
+    store(project, {"messages": careful, "tools": TOOLS, "split": "train", "labels": [passed]})
+    tasks, _ = made(project, {"verdict": "bad"})
+
+    def embed(texts):
+        return np.array([[text.startswith("look"), text.startswith("drop")] for text in texts])
+
+    played = [Trajectory(tuple(messages[2:])) for messages in (careful, MESSAGES)]
+    model = OutcomeModel.fit(embed, tasks)
+    without_drop, with_drop = model([Answer.of_episode(tasks[0], episode) for episode in played])
+    assert without_drop > 0.5 > with_drop
 
 
 def test_a_group_starts_at_the_flagged_turn_and_no_later_correction_is_imitated(project):
