@@ -3,31 +3,48 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from learning.environment.episode import Episode, Failure
 from learning.environment.schemas import as_offered
 from learning.environment.world import Agent
 from learning.formats.json_values import storable
 from learning.serving.client import InferenceError
-from learning.types import Message, Prompt, Reply
+from learning.types import Message, Prompt, Reply, text_of
 
 Chat = Callable[[list[dict[str, Any]]], list[dict[str, Any] | InferenceError]]
 Settings = Callable[[Prompt], dict[str, Any]]
 """Gives the fields of a request beside its messages and tools."""
 # A server leaves a call that it could not parse in the text.
 _UNPARSED = re.compile(r"<\|?tool[_▁]calls?|\[TOOL_CALLS\]|<function=")
+# Servers refuse these in a request that has no tools.
+_ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
 _TOO_LONG = re.compile(r"context|too (long|many tokens)|token limit", re.IGNORECASE)
 
 
 def chat_request(prompt: Prompt, messages: list[Message], settings: Settings) -> dict[str, Any]:
     """Build the request that continues `messages`, with the prompt's tools."""
-    tools = {"tools": as_offered(prompt.tools)} if prompt.tools else {}
-    return {"messages": messages, **tools, **settings(prompt)}
+    fields = settings(prompt)
+    if prompt.tools:
+        return {"messages": messages, "tools": as_offered(prompt.tools), **fields}
+    kept = {name: value for name, value in fields.items() if name not in _ONLY_WITH_TOOLS}
+    return {"messages": messages, **kept}
 
 
 def served_reply(response: dict[str, Any]) -> Reply:
-    return read_served(storable(response["choices"][0]["message"], set()))
+    return read_served(_served_message(response))
+
+
+def _served_message(response: dict[str, Any]) -> Message:
+    return cast(Message, storable(response["choices"][0]["message"], set()))
+
+
+def _as_kept(message: Message) -> Reply:
+    """An application keeps a reply's text as it came, with any think block that was left in it."""
+    reply = read_served(message)
+    if reply.had_think_block:
+        return Reply(text_of(message).strip(), reply.calls, malformed=reply.malformed)
+    return reply
 
 
 def read_served(message: Message) -> Reply:
@@ -50,7 +67,7 @@ def served_agent(chat: Chat, settings: Settings, errors: dict[Episode, str]) -> 
                     errors[episode] = str(reply)
                     episode.failure = Failure(str(reply), reply.transient)
                 continue
-            episode.say(served_reply(reply))
+            episode.say(_as_kept(_served_message(reply)))
             used = (reply.get("usage") or {}).get("completion_tokens")
             episode.tokens += used if isinstance(used, int) else 0
             if reply["choices"][0].get("finish_reason") == "length":

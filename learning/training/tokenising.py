@@ -5,9 +5,10 @@ Holding every prompt's ids would take memory in proportion to the square of a co
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from learning.datasets.coverage import Reason
 from learning.models.chat import ChatRenderer, TemplateRefusal
@@ -94,7 +95,6 @@ class Fit:
         return Reason.TOO_LONG if length > self.context_length else None
 
     def _measure_conversation(self, prompts: Sequence[Prompt]) -> None:
-        """A later prompt holds the earlier ones, so those that fit all come first."""
         messages = prompts[0].conversation.messages
         questions = (n for n, message in enumerate(messages) if message["role"] == "user")
         first_question = next(questions, 0)
@@ -102,8 +102,12 @@ class Fit:
         for prompt in prompts:
             if prompt.turn <= first_question and (reason := self._measure(prompt)):
                 self._reasons[id(prompt.conversation), prompt.turn] = reason
-        prompts = [prompt for prompt in prompts if prompt.turn > first_question]
-        if prompts and self._measure(prompts[-1]):
+        for run in _growing_runs(prompt for prompt in prompts if prompt.turn > first_question):
+            self._measure_growing(run)
+
+    def _measure_growing(self, prompts: Sequence[Prompt]) -> None:
+        """Each prompt holds the earlier ones, so those that fit all come first."""
+        if self._measure(prompts[-1]):
             fitting = bisect_left(prompts, True, key=lambda prompt: bool(self._measure(prompt)))
             reason = self._measure(prompts[fitting]) or Reason.TOO_LONG
             for prompt in prompts[fitting:]:
@@ -120,3 +124,24 @@ class Fit:
             return Reason.TOO_LONG
         self.longest = max(self.longest, length)
         return None
+
+
+def _growing_runs(prompts: Iterable[Prompt]) -> Iterator[list[Prompt]]:
+    """Split one conversation's prompts wherever the next one may be shorter."""
+    run: list[Prompt] = []
+    for prompt in prompts:
+        if run and _may_lose_reasoning(run[-1], prompt):
+            yield run
+            run = []
+        run.append(prompt)
+    if run:
+        yield run
+
+
+def _may_lose_reasoning(earlier: Prompt, later: Prompt) -> bool:
+    """Templates keep the reasoning of a tool loop only until the user speaks again."""
+    messages = later.conversation.messages
+    if not any(message["role"] == "user" for message in messages[earlier.turn : later.turn]):
+        return False
+    loop = takewhile(lambda message: message["role"] != "user", reversed(messages[: earlier.turn]))
+    return any(Reply.of(message).reasoning for message in loop)

@@ -32,6 +32,11 @@ def _fault(answer: Answer) -> str:
         reply = read_served(answer.trajectory.messages[0])
     if reply.malformed:
         return "Its tool calls were left as text: check the server's --tool-call-parser."
+    if reply.had_think_block and not answer.task.prompt.recorded_reply.had_think_block:
+        return (
+            "Their reasoning was left in their content, unlike production's: start the server "
+            "with --reasoning-parser."
+        )
     if not reply.text and reply.reasoning:
         return (
             "They hold reasoning and no content: check the server's --reasoning-parser, the "

@@ -16,7 +16,17 @@ from learning.training.grpo import set_advantages
 from learning.training.plan import TrainingData
 from learning.training.schema_order import in_schema_order
 from learning.training.scoring import Attempt, Attempts, graded
-from learning.types import Demonstration, Prompt, Reference, Reply, RequestSettings, Rollout, Task
+from learning.types import (
+    Conversation,
+    Demonstration,
+    Prompt,
+    Reference,
+    Reply,
+    RequestSettings,
+    Rollout,
+    Task,
+)
+from learning.types.tool_calls import Call
 from tests import templates, tiny
 
 SCHEMA = {
@@ -131,6 +141,23 @@ def test_thinking_follows_the_run_then_the_requests_then_the_examples(
     taught = plan.tokeniser.chat.tokenizer.decode(example.reply)
     thought = f"<think>\n{reasoning}\n</think>\n\n" if thinking else ""
     assert taught == f"{thought}fruit<|im_end|>"
+
+
+def test_a_prompt_is_too_long_by_reasoning_that_later_prompts_drop(qwen3):
+    thought = Reply(calls=(Call("look", {}),), reasoning="Let me see. " * 200)
+    conversation = Conversation(
+        [
+            {"role": "user", "content": "Where is it?"},
+            thought.as_message(1),
+            {"role": "tool", "content": "Leeds"},
+            {"role": "assistant", "content": "In Leeds."},
+            {"role": "user", "content": "Thanks."},
+            {"role": "assistant", "content": "Welcome."},
+        ]
+    )
+    tasks = [Task(str(turn), Prompt(conversation, turn), Reference.of("a")) for turn in (1, 3, 5)]
+    plan = tiny.plan(qwen3, TrainingData(tasks, []), thinking=True, max_prompt_tokens=400)
+    assert ([task.id for task in plan.tasks], plan.unfit.total()) == (["1", "5"], 1)
 
 
 def test_a_model_with_no_thinking_switch_is_sent_none(tiny_model):

@@ -96,6 +96,22 @@ def test_other_spacing_and_order_are_no_loss(project, gate):
     assert (release.status, release.offline["measures"][0]["challenger"]) == ("live", 1)
 
 
+def test_a_think_block_left_in_the_content_is_not_scored(project, gate):
+    def thinking(thought):
+        return lambda *asked: f"<think>\n{thought}\n</think>\n\n{route(*asked)}"
+
+    held_out(project, 30, thinking("They want Leeds."), model="teacher")
+    release = gate(swapped, thinking("Where to?"))
+    assert (release.status, release.offline["measures"][0]["challenger"]) == ("live", 1)
+
+
+def test_a_tool_choice_is_not_sent_without_tools(project, gate, models):
+    held_out(project, 30, route, model="teacher", tool_choice="auto", max_tokens=77)
+    gate(swapped, route)
+    sent = {(request["max_tokens"], request.get("tool_choice")) for request in models.requests}
+    assert sent == {(77, None)}
+
+
 def test_the_tasks_of_a_group_are_one_unit(project, gate):
     held_out(project, 21, route, turns=4, group=lambda number: f"group {number % 7}")
     release = gate(swapped, route)
@@ -140,6 +156,7 @@ def test_a_limit_that_production_did_not_set_does_not_cut_off_a_model_that_think
     ("message", "cause"),
     [
         ({"content": None, "reasoning": "fruit"}, "--reasoning-parser"),
+        ({"content": "<think>Hm.</think>{}"}, "reasoning was left in their content"),
         ({"content": " "}, "no content"),
         ({"content": '<tool_call>{"name": "find"}'}, "--tool-call-parser"),
         ({"content": "Sure! Here it is."}, "response_format"),
