@@ -20,9 +20,11 @@ from learning.models import lora
 from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
+from learning.training import grpo
+from learning.training.backends import backend_for
+from learning.training.collecting import RolloutCollector
 from learning.training.config import TrainingConfig
 from learning.training.optimiser import Optimiser
-from learning.training.stepper import Stepper
 from learning.training.tokenising import Tokeniser
 from learning.types import Conversation, Prompt, Reference, Task
 from learning.types.tool_calls import calls_in
@@ -66,11 +68,15 @@ def _step(conversations: list[Task]) -> dict[str, Any]:
     grader = Grader(Rubric(terms=[term]), reward_model=lambda said: [rng.random() for _ in said])
     policy = replace(policy, model=lora.new_adapter(policy.model, config.rank))
     # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
-    stepper = Stepper(policy, grader, config, environment=Environment())
+    collector = RolloutCollector(policy, grader, config, Environment())
+    backend = backend_for(policy, config)
     items = Tokeniser(policy.chat, None).tasks(tasks)
     started = time.perf_counter()
-    batch = stepper.begin(items, 1, 0)()
-    stepper.learn(batch, Optimiser(policy.model, 1e-4), 1, lora.snapshot(policy.model))
+    batch = collector.collect(items, backend.sampler(policy.chat.stop_tokens), step=1)
+    for group in batch.groups:
+        grpo.set_advantages(group, config)
+    if grpo.compute_gradients(backend, batch.groups, config, anchor={}):
+        Optimiser(policy.model, 1e-4).update(1)
     return {
         "prompt_tokens": [len(item.tokens) for item in items],
         "groups_trained": sum(group.teaches for group in batch.groups),

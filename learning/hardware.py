@@ -4,7 +4,9 @@ import ctypes
 import os
 import platform
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from learning.errors import UserError
 
@@ -12,7 +14,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
 
 
 def best_dtype() -> torch.dtype:
@@ -30,6 +34,23 @@ def best_dtype() -> torch.dtype:
     return torch.bfloat16 if chosen == "bfloat16" else torch.float32
 
 
+def to_device(values: ArrayLike, device: torch.device) -> torch.Tensor:
+    """Copy values to a device, without waiting for the work that is queued on it."""
+    return torch.from_numpy(np.ascontiguousarray(values)).to(device, non_blocking=True)
+
+
+def free_gpu_bytes() -> float:
+    """Count what this process could still allocate, torch's cached blocks included."""
+    free, total = torch.cuda.mem_get_info()
+    allowed = total * torch.cuda.get_per_process_memory_fraction()
+    return float(min(free + torch.cuda.memory_reserved(), allowed) - torch.cuda.memory_allocated())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    on_cpu = "can't allocate memory" in str(error)
+    return on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 def return_freed_memory() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
@@ -39,6 +60,9 @@ def return_freed_memory() -> None:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning each activation to the kernel, only to fault it in again."""
+    # On a GPU, passes of ever new sizes would otherwise split the cached blocks.
+    if "PYTORCH_CUDA_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -9,11 +9,17 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from learning.backends.choice import local_backend
+from learning.backends.protocol import MemorySettings
 from learning.datasets.turns import text_demonstration
+from learning.models import lora
 from learning.models.policy import load_base, load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import ReferenceTerm, Rubric
+from learning.sampling.remote import ServerPool, ServerReplica
 from learning.training.config import TrainingConfig
+from learning.training.divergence import checked_mismatch
+from learning.training.grpo import set_advantages
 from learning.training.plan import TrainingData, TrainingPlan
 from learning.training.run import Trainer
 from learning.types import Answer, Prompt, Reference, Reply, Task
@@ -28,21 +34,26 @@ TEMPLATE = (
 EXACT = Rubric(terms=[ReferenceTerm(name="right", match="exact")])
 
 
-def save_tiny_model(folder, architecture="llama", template=TEMPLATE, more_words=(), **options):
+def word_tokenizer(template=TEMPLATE, more_words=()):
     words = ["<|end|>", "<|start|>", "?", "system", "user", "assistant", *PROMPT.split()]
     words += [*KINDS, *itertools.chain(*KINDS.values()), *FILLERS, *more_words]
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    PreTrainedTokenizerFast(
+    return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         eos_token="<|end|>",
         bos_token="<|start|>",
         chat_template=template,
-    ).save_pretrained(folder)
+    )
+
+
+def save_tiny_model(folder, architecture="llama", template=TEMPLATE, more_words=(), **options):
+    tokenizer = word_tokenizer(template, more_words)
+    tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
     config = AutoConfig.for_model(
         architecture,
-        vocab_size=len(words),
+        vocab_size=len(tokenizer.backend_tokenizer.get_vocab()),
         hidden_size=96,
         intermediate_size=192,
         num_hidden_layers=2,
@@ -116,6 +127,33 @@ def trainer(
         grader=grader,
         **{"parent": None, "report": lambda *_: None} | options,
     )
+
+
+def first_batch(trainer, tasks=None):
+    """Sample and score one step's groups, and give them their advantages."""
+    items = trainer.plan.tokeniser.tasks(tasks or trainer.plan.tasks)
+    batch = trainer.collector.collect(items, trainer.sampler, step=1)
+    for group in batch.groups:
+        set_advantages(group, trainer.config)
+    return batch
+
+
+def mismatch(trainer, batch):
+    weights = batch.published or lora.snapshot(trainer.model)
+    return checked_mismatch(trainer.backend, batch.groups, weights, most=1)
+
+
+def server(url, folder):
+    return ServerPool([ServerReplica(url)], folder)
+
+
+def sampled(model, stop_tokens, generations, **settings):
+    """Fill in the generations' rollouts, by the in-process sampler."""
+    backend = local_backend(model, MemorySettings(**settings))
+    with backend.sampler(stop_tokens).session() as sample:
+        for generation, done in zip(generations, sample(generations), strict=True):
+            generation.rollouts = done.rollouts
+    return backend
 
 
 def save_demo_data(folder, count):

@@ -20,10 +20,10 @@ from transformers import AutoTokenizer
 from benchmarks.options import BANK_TRIAGE
 from benchmarks.servers import peer_command
 from benchmarks.train.workloads import SHAPES, workload
+from learning.backends.products import product
 from learning.hardware import best_device, best_dtype
 from learning.models.chat import ChatRenderer
 from learning.models.pretrained import load_pretrained
-from learning.rollout.products import product
 
 # What `keep_freed_memory` sets in a trainer, here for both.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}

@@ -10,15 +10,18 @@ from pathlib import Path
 
 import torch
 
+from learning.environment.world import Environment
 from learning.models import lora
 from learning.models.policy import load_policy
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
-from learning.rollout.prefix_tree import PrefixTree
+from learning.sampling.prefix_tree import PrefixTree
+from learning.training import grpo
+from learning.training.backends import backend_for
+from learning.training.collecting import Batch, RolloutCollector
 from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.optimiser import Optimiser
-from learning.training.stepper import Batch, Stepper
 from learning.types import Prompt, Task
 
 
@@ -46,13 +49,18 @@ def main() -> None:
         steps=len(job["prompts"]) // size, group_size=job["group"], max_new_tokens=job["new_tokens"]
     )
     items = [Prompted(Task("", Prompt.of([])), tuple(it["tokens"])) for it in job["prompts"]]
-    stepper = Stepper(policy, grader, config)
+    backend = backend_for(policy, config)
+    sampler = backend.sampler(frozenset())
+    collector = RolloutCollector(policy, grader, config, Environment())
     optimiser = Optimiser(policy.model, job["rate"])
     print("ready", flush=True)
     for step, _ in enumerate(sys.stdin, 1):
         started = time.perf_counter()
-        batch = stepper.begin(items[(step - 1) * size : step * size], step, step - 1)()
-        stepper.learn(batch, optimiser, step, {})
+        batch = collector.collect(items[(step - 1) * size : step * size], sampler, step)
+        for group in batch.groups:
+            grpo.set_advantages(group, config)
+        grpo.compute_gradients(backend, batch.groups, config, anchor={})
+        optimiser.update(1)
         if torch.cuda.is_available():
             torch.cuda.synchronize()
         figures = {

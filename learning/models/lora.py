@@ -13,6 +13,7 @@ from learning.errors import UserError
 from learning.models.adapter_keys import key_mapping_for, layers_prefix_in_model, rename_saved_keys
 
 TRAINED = "default"
+Weights = dict[str, Tensor]
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _ROUTERS = ("gate", "router", "shared_expert_gate")

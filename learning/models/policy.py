@@ -1,19 +1,33 @@
-"""A base model with its tokenizer, set up for the prefix tree."""
+"""A base model with its tokenizer."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+)
 
 from learning.errors import UserError
 from learning.hardware import best_device, best_dtype
 from learning.models.adapter_keys import layers_prefix_in_checkpoint
 from learning.models.chat import ChatRenderer
 from learning.models.pretrained import load_pretrained
-from learning.rollout.decoder import fits_the_tree, fuse_weights
+from learning.models.quantisation import (
+    check_quantisation,
+    is_quantised,
+    loading_options,
+    uses_bitsandbytes,
+)
 
 _UNSTATED_CONTEXT_LENGTH = 1 << 17
 
@@ -43,39 +57,77 @@ class Policy:
 def load_base(name: str) -> BaseModelInfo:
     """Read a model's tokenizer and configs, and none of its weights."""
     tokenizer = _load_tokenizer(name)
-    config = load_pretrained(AutoConfig, name)
-    try:
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config)
-    except ValueError as error:
-        raise UserError(f"{name} is not a causal language model: choose a chat model.") from error
-    try:
-        generation_config = load_pretrained(GenerationConfig, name)
-    except UserError:
-        # The file is optional.
-        generation_config = model.generation_config
+    model = load_shape(name)
     return BaseModelInfo(
         name=name,
-        chat=ChatRenderer(tokenizer, _stop_tokens(generation_config)),
-        context_length=_context_length(config),
+        chat=ChatRenderer(tokenizer, _stop_tokens(model.generation_config)),
+        context_length=_context_length(model.config),
         parameters=model.num_parameters(),
     )
 
 
-def load_policy(name: str, dtype: torch.dtype | None = None) -> Policy:
+def load_shape(name: str) -> Any:
+    """Return the model with no weights, on torch's meta device."""
+    config = load_pretrained(AutoConfig, name)
+    check_quantisation(name, config)
+    with torch.device("meta"):
+        model = _auto_class(name, config).from_config(config)
+    # The file is optional.
+    with suppress(UserError):
+        model.generation_config = load_pretrained(GenerationConfig, name)
+    return model
+
+
+def load_policy(name: str, dtype: torch.dtype | None = None, *, four_bit: bool = False) -> Policy:
     tokenizer = _load_tokenizer(name)
-    model = load_pretrained(
-        AutoModelForCausalLM,
-        name,
-        dtype=dtype or best_dtype(),
-        use_safetensors=True,
-    )
-    for weight in model.parameters():
-        # Weights mapped from their file are misaligned, which slows every matrix product.
-        weight.data = weight.data.to(best_device(), copy=True)
-    model.to(best_device()).requires_grad_(False).eval()
-    if fits_the_tree(model.config):
-        fuse_weights(model)
+    model = load_model(name, dtype or best_dtype(), four_bit=four_bit)
+    move_to_device(model)
+    return _policy(name, model, tokenizer)
+
+
+def load_policy_outline(name: str, dtype: torch.dtype | None = None) -> Policy:
+    """Return a policy that can hold and save an adapter, for ranks that have the base themselves.
+
+    All numbers of a base weight are one number in memory.
+    """
+    model = load_shape(name)
+    number = torch.zeros((), dtype=dtype or best_dtype())
+    for module in model.modules():
+        for key, weight in [*module.named_parameters(recurse=False)]:
+            setattr(module, key, torch.nn.Parameter(number.expand(weight.shape), False))
+    return _policy(name, model.eval(), _load_tokenizer(name))
+
+
+def load_model(name: str, dtype: torch.dtype, *, four_bit: bool = False) -> Any:
+    """Return the frozen base. Unless bitsandbytes holds them, its weights are still on the CPU."""
+    config = load_pretrained(AutoConfig, name)
+    check_quantisation(name, config, four_bit=four_bit)
+    options = loading_options(config, dtype, four_bit=four_bit)
+    if uses_bitsandbytes(config, four_bit=four_bit):
+        options["device_map"] = {"": best_device()}
+    loader = _auto_class(name, config)
+    model = load_pretrained(loader, name, dtype=dtype, use_safetensors=True, **options)
+    return model.requires_grad_(False).eval()
+
+
+def move_to_device(model: Any) -> None:
+    if not is_quantised(model):
+        for weight in model.parameters():
+            # Weights mapped from their file are misaligned, which slows every matrix product.
+            weight.data = weight.data.to(best_device(), copy=True)
+        model.to(best_device())
+
+
+def _auto_class(name: str, config: Any) -> Any:
+    """Mistral 3's checkpoints have a vision tower, and no class for their text alone."""
+    if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder:
+        return AutoModelForImageTextToText
+    raise UserError(f"{name} is not a causal language model: choose a chat model.")
+
+
+def _policy(name: str, model: Any, tokenizer: Any) -> Policy:
     # An adapter's keys are named after it on export.
     model.checkpoint_layers_prefix = layers_prefix_in_checkpoint(name)
     chat = ChatRenderer(tokenizer, _stop_tokens(model.generation_config))

@@ -13,11 +13,12 @@ from queue import Empty, SimpleQueue
 
 from peft import PeftModel
 
+from learning.backends.choice import local_backend
 from learning.hardware import return_freed_memory
 from learning.models import lora
 from learning.models.policy import Policy
-from learning.rollout.generation import Generation
-from learning.rollout.sampler import TreeSampler
+from learning.sampling.generation import Generation
+from learning.sampling.tree_sampler import TreeSampler
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,8 @@ class Engine:
         self.policy = policy
         self.computed_tokens = 0
         self._model = policy.model
+        # peft edits the base model in place, so this one backend serves every adapter.
+        self._backend = local_backend(policy.model)
         self._lanes: OrderedDict[Path | None, _Lane] = OrderedDict()
         self._loaded = 0
         self._active: str | None = None
@@ -144,7 +147,8 @@ class Engine:
         capacity = lane.capacity
         if lane.sampler.size >= capacity and not lane.running:
             lane.sampler = self._sampler()
-        while lane.waiting and lane.sampler.size < capacity:
+        most_running = self._backend.budget.branches
+        while lane.waiting and lane.sampler.size < capacity and len(lane.running) < most_running:
             lane.running.append(lane.waiting.pop(0))
             lane.sampler.start(lane.running[-1].generation)
         self._activate(lane.slot)
@@ -153,14 +157,13 @@ class Engine:
         listeners = {it.generation: it.on_tokens for it in lane.running}
         for branch, _ in lane.sampler.unfinished:
             if listener := listeners[branch.generation]:
-                listener(branch.tokens)
+                listener(tuple(branch.tokens))
         for request in [request for request in lane.running if request.generation.done]:
             lane.running.remove(request)
             request.future.set_result(None)
 
     def _sampler(self) -> TreeSampler:
-        # peft edits the base model in place, so this one object serves every adapter.
-        return TreeSampler(self.policy.model, self.policy.chat.stop_tokens)
+        return TreeSampler(self._backend, self.policy.chat.stop_tokens)
 
     def _lane(self, adapter: Path | None) -> _Lane:
         if adapter not in self._lanes:

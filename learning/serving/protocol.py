@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from learning.errors import UserError
 from learning.formats.native import Messages
-from learning.rollout.schemas import fixed_choices
+from learning.sampling.schemas import fixed_choices
 from learning.types import RequestSettings
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from learning.rollout.generation import Generation
+from learning.sampling.generation import Generation
 from learning.serving.engine import Engine
 from learning.serving.events import DONE, event
 from learning.serving.openai_errors import error_body

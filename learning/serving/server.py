@@ -18,10 +18,11 @@ from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
 from learning.models.lora import check_adapter
 from learning.models.parser import before_any
-from learning.rollout.generation import Generation, generation_for
-from learning.rollout.schemas import is_verdict
-from learning.rollout.stop_strings import StopStrings
-from learning.rollout.structured_outputs import one_of
+from learning.sampling.decoding import generation_for
+from learning.sampling.generation import Generation
+from learning.sampling.schemas import is_verdict
+from learning.sampling.stop_strings import StopStrings
+from learning.sampling.structured_outputs import one_of
 from learning.serving import replies
 from learning.serving.disconnects import until_disconnect
 from learning.serving.engine import Engine

@@ -34,6 +34,13 @@ class Progress:
     credit: list[float] = field(default_factory=list)
     signals: list[Signals] = field(default_factory=list)
 
+    def reach(self, step: int, score: float | None) -> None:
+        """Note a step that is saved. With no validation, the latest is the best."""
+        self.step = step
+        if self.best_score is None or (score is not None and score >= self.best_score):
+            self.best_score = score
+            self.best_step = step
+
 
 @dataclass
 class Checkpoint:

@@ -4,9 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from learning.limits import SMALLEST_BUDGET
+
 Scaling = Literal["mean", "std", "none"]
 Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
-SMALLEST_BUDGET = 16
 
 
 class TrainingConfig(BaseModel):
@@ -14,12 +15,13 @@ class TrainingConfig(BaseModel):
 
     seed: int = Field(0, ge=0, lt=2**32)
     rank: int = Field(8, ge=1, le=256, description="Of a new adapter. A parent's rank is kept.")
-    token_budget: int = Field(
-        1024, ge=SMALLEST_BUDGET, description="Tree nodes in one gradient pass."
+    token_budget: int | None = Field(
+        None, ge=SMALLEST_BUDGET, description="Tokens in one gradient pass. Unset: by the hardware."
     )
     reuse_gigabytes: float = Field(2.0, ge=0, description="For sampling's products.")
-    gradient_checkpointing: bool | None = Field(None, description="Unset: for long sequences.")
+    gradient_checkpointing: bool | None = Field(None, description="Unset: as memory needs.")
     ranks: int = Field(1, ge=1, le=64, description="Processes, one for each GPU.")
+    four_bit: bool = Field(False, description="Hold the base in four bits, by bitsandbytes.")
     max_prompt_tokens: int | None = Field(
         None, ge=1, description="Longer tasks are left out. Unset: as the model's context allows."
     )
@@ -45,7 +47,9 @@ class TrainingConfig(BaseModel):
     ratio_cap: float = Field(2.0, ge=1)
     kl_weight: float = Field(0.0, ge=0)
     demote_cut_off: bool = Field(True, description="Rank replies that hit the limit lower.")
-    rollouts: Literal["trainer", "server"] = "trainer"
+    rollouts: Literal["trainer", "server"] | None = Field(
+        None, description="Unset: vLLM where it can, unless replies are short."
+    )
     overlap: bool = Field(False, description="Sample and score the next step during an update.")
     max_mismatch: float = Field(0.3, gt=0, description="Of a server's log-probabilities.")
     unwatched: list[Symptom] = Field([], description="What the hack watch lets pass.")

@@ -100,8 +100,9 @@ def with_defaults(
     tasks: Sequence[Task],
     reply_tokens: int,
     examples: Sequence[Demonstration],
+    has_vllm: bool,
 ) -> TrainingConfig:
-    """Fill in the limit on replies, the steps, the group and batch sizes and the rates."""
+    """Fill in the limit on replies, the sampler, the steps, the batches' sizes and the rates."""
     # A request's own max_tokens is what production would allow.
     limits = (task.prompt.settings.max_tokens or reply_tokens for task in tasks)
     max_new_tokens = config.max_new_tokens or max(limits, default=reply_tokens)
@@ -109,7 +110,7 @@ def with_defaults(
     usual_limit = min(reply_tokens, max_new_tokens) if examples else max_new_tokens
     short = usual_limit <= _SHORT_REPLY and not any(task.prompt.tools for task in tasks)
     # Short replies mostly coincide, so a large group costs little and finds rare successes.
-    cheap_groups = short and config.rollouts == "trainer" and not _is_costly(rubric, tasks)
+    cheap_groups = short and config.rollouts != "server" and not _is_costly(rubric, tasks)
     small = parameters < _SMALL_MODEL
     batch = _warm_start_batch(examples)
     boost: float = 2 if len(examples) <= _FEW_EXAMPLES else 1
@@ -118,6 +119,7 @@ def with_defaults(
     defaults = {
         "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),
         "max_new_tokens": max_new_tokens,
+        "rollouts": "server" if has_vllm and not short else "trainer",
         "group_size": 256 if cheap_groups else 8,
         "warm_start_batch": batch,
         "warm_start_rate": (1e-3 if small else 1e-4) * boost,

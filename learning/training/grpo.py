@@ -7,28 +7,15 @@ KL penalty is measured from the policy at GRPO's start.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from learning.backends.protocol import Backend, Example, LossSettings, TrainingSample
 from learning.models import lora
-from learning.rollout.tree_pass import TreePass
-from learning.training.budget import Budget
+from learning.training.advantages import advantages, ranked_rewards
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
-from learning.training.logprobs import Example, reply_logprobs
-from learning.training.loss import advantages, kl_penalty, policy_loss, ranked_rewards
-from learning.types import Rollout
-
-
-@dataclass(frozen=True)
-class Lesson:
-    example: Example
-    rollout: Rollout
-    advantage: float
 
 
 def set_advantages(group: Group, config: TrainingConfig) -> None:
@@ -57,49 +44,40 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
         member.advantage = float(advantage)
 
 
-def lessons_in(groups: Sequence[Group]) -> list[Lesson]:
-    return [
-        Lesson(
-            Example(turn.prompt, turn.rollout.tokens, turn.constraint),
-            replace(turn.rollout, count=member.rollout.count),
-            member.advantage,
-        )
+def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
+    """Return a sample for each turn that has an advantage, weighted for a mean over all tokens."""
+    turns = [
+        (turn, member.advantage, member.rollout.count)
         for group in groups
         for member in group.members
         if member.advantage is not None
         for turn in member.turns
     ]
+    tokens = sum(count * len(turn.rollout.tokens) for turn, _, count in turns)
+    return [
+        TrainingSample(
+            Example(turn.prompt, turn.rollout.tokens, turn.constraint),
+            weight=count / tokens,
+            advantage=advantage,
+            sampled_logprobs=turn.rollout.logprobs,
+        )
+        for turn, advantage, count in turns
+    ]
 
 
-def accumulate_gradients(
-    model: Any,
-    lessons: Sequence[Lesson],
-    *,
-    tokens: int,
-    config: TrainingConfig,
-    budget: Budget,
-    anchor: dict[str, Tensor] | None,
-    sampled: TreePass | None = None,
-) -> None:
-    """`tokens` are the whole batch's, of which `lessons` may be one rank's share."""
-    examples = [lesson.example for lesson in lessons]
-    for part, keep in budget.parts(model, examples, whole=sampled is not None):
-        chosen = [examples[i] for i in part]
-        per_token = [
-            (logprob, lessons[i].advantage, lessons[i].rollout.count)
-            for i in part
-            for logprob in lessons[i].rollout.logprobs
+def compute_gradients(
+    backend: Backend, groups: Sequence[Group], config: TrainingConfig, anchor: lora.Weights
+) -> bool:
+    """Say whether the groups had anything to teach. The KL penalty is measured from `anchor`."""
+    samples = training_samples(groups)
+    if not samples:
+        return False
+    if config.kl_weight:
+        with lora.weights_set_to(backend.model, anchor):
+            anchored = backend.logprobs([sample.example for sample in samples])
+        samples = [
+            replace(sample, anchor_logprobs=logprobs.tolist())
+            for sample, logprobs in zip(samples, anchored, strict=True)
         ]
-        sampler_logprobs, advantage, count = torch.tensor(per_token, device=model.device).T
-        anchored = None if anchor is None else logprobs_under(anchor, model, chosen)
-        logprobs = reply_logprobs(model, chosen, keep, sampled)
-        loss = policy_loss(logprobs, sampler_logprobs, advantage, config.ratio_cap)
-        if anchored is not None:
-            loss = loss + config.kl_weight * kl_penalty(logprobs, anchored)
-        torch.autograd.backward((loss * count).sum() / tokens)
-
-
-@torch.no_grad()
-def logprobs_under(weights: dict[str, Tensor], model: Any, examples: Sequence[Example]) -> Tensor:
-    with lora.weights_set_to(model, weights):
-        return reply_logprobs(model, examples)
+    backend.compute_gradients(samples, LossSettings(config.ratio_cap, config.kl_weight))
+    return True

@@ -12,14 +12,15 @@ from learning.errors import UserError
 from learning.models.policy import Policy
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.score import Score
-from learning.rollout.generation import Generation
-from learning.rollout.policy_agent import Sample
+from learning.sampling.generation import Generation
+from learning.sampling.protocol import Sample, Sampler
 from learning.serving.protocol import ChatRequest
 from learning.serving.replies import choice
+from learning.training.collecting import Batch
 from learning.training.config import TrainingConfig
+from learning.training.figures import check_scoring
 from learning.training.groups import Group, Member, Prompted
 from learning.training.scoring import Attempt, Attempts, graded
-from learning.training.stepper import Batch, Stepper
 from learning.types import Message, Prompt, RequestSettings, Task, Trajectory
 
 _LOOK_AGAIN_SECONDS = 0.05
@@ -59,15 +60,17 @@ class Caller(Protocol):
 
 @dataclass
 class OwnLoop:
+    """A source of rollouts."""
+
     caller: Caller
     policy: Policy
-    stepper: Stepper
+    sampler: Sampler
     grader: Grader
     config: TrainingConfig
 
     def batch_for(self, step: int) -> Batch | None:
         """Answers the caller's requests until it sends this step's groups, or leaves."""
-        with self.stepper.attempter.sampling() as sample:
+        with self.sampler.session() as sample:
             while True:
                 # In this order, so that groups sent just before leaving are not lost.
                 left = self.caller.has_left()
@@ -79,7 +82,12 @@ class OwnLoop:
                     self.caller.answer(self._replies(waiting, sample, step - 1))
                 else:
                     time.sleep(_LOOK_AGAIN_SECONDS)
-        return Batch(self.stepper.with_advantages([*map(self._group, returned)]))
+        groups = [*map(self._group, returned)]
+        check_scoring(groups)
+        return Batch(groups)
+
+    def prefetch(self, step: int) -> None:
+        """The caller sets the pace, so nothing can be sampled ahead."""
 
     def _replies(
         self, waiting: dict[int, dict[str, Any]], sample: Sample, version: int

@@ -47,7 +47,7 @@ class TrainingData:
 @dataclass(frozen=True)
 class TrainingPlan:
     config: TrainingConfig
-    """Only `warm_start_epochs` may still be unset."""
+    """Only `warm_start_epochs` and the settings for memory may still be unset."""
     tokeniser: Tokeniser
     tasks: list[Task]
     examples: list[Demonstration]
@@ -69,8 +69,12 @@ class TrainingPlan:
         *,
         parent_thinking: bool | None = None,
         own_loop: bool = False,
+        has_vllm: bool = False,
     ) -> Self:
-        """With `own_loop`, GRPO learns from the caller's episodes, and not from the tasks."""
+        """With `own_loop`, GRPO learns from the caller's episodes, and not from the tasks.
+
+        `has_vllm` says that a vLLM serves this base model, and has a slot for one more adapter.
+        """
         examples = [*{example.id: example for example in data.examples}.values()]
         prompts = [task.prompt for task in data.tasks] + [example.prompt for example in examples]
         thinking = config.thinking
@@ -97,6 +101,7 @@ class TrainingPlan:
             tasks=data.tasks,
             reply_tokens=reply_tokens,
             examples=examples,
+            has_vllm=has_vllm,
         )
         real_tasks = [task for task in data.tasks if not task.synthetic]
         has_learned_term = _has(rubric, LearnedTerm) and can_fit_learned_term(real_tasks)

@@ -8,6 +8,7 @@ import numpy as np
 
 from learning.models import lora
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
+from learning.training import grpo, supervised
 from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
 from learning.training.warm_start import WarmStartSchedule
@@ -27,21 +28,23 @@ class Estimate:
 def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
     plan = trainer.plan
     config = trainer.config
-    stepper = trainer.stepper
     estimate = Estimate()
     optimiser = Optimiser(trainer.model, 0)
     rng = np.random.default_rng(0)
     if plan.examples:
         some = plan.tokeniser.examples(plan.examples[-(config.warm_start_batch or 1) :])
         started = time.perf_counter()
-        stepper.imitate(some, optimiser, 1)
+        supervised.compute_gradients(trainer.backend, some)
+        optimiser.update(1)
         estimate.seconds += WarmStartSchedule.of(plan).usual_steps * (time.perf_counter() - started)
     if plan.tasks:
         chosen = rng.permutation(len(plan.tasks))[:_TASKS]
         items = plan.tokeniser.tasks(plan.tasks[position] for position in chosen)
         started = time.perf_counter()
-        batch = stepper.begin(items, 1, 0)()
-        stepper.learn(batch, optimiser, 1, lora.snapshot(trainer.model))
+        batch = trainer.collector.collect(items, trainer.sampler, step=1)
+        for group in batch.groups:
+            grpo.set_advantages(group, config)
+        grpo.compute_gradients(trainer.backend, batch.groups, config, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
         lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.members] or [0]
         steps, members = config.steps or 0, len(lengths)

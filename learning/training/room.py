@@ -4,66 +4,70 @@ import math
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
 
+from learning.backends.footprint import Footprint
 from learning.errors import UserError
 from learning.hardware import best_dtype
-from learning.models.pretrained import load_pretrained
-from learning.rollout.decoder import fits_the_tree, kept_per_node
+from learning.models.policy import load_shape
+from learning.models.quantisation import uses_bitsandbytes
 from learning.training.config import TrainingConfig
 
-_RUNTIME = 1.5e9
+_SERVER_RUNTIME = 1.5e9
+# CUDA's context, the libraries' workspaces, and a chunk of logits.
+_TRAINER_RUNTIME = 4e9
 # The weights, their gradient, Adam's two moments, and two snapshots.
 _ADAPTER_COPIES = 6
-# Sampling's prompts and replies, in stores that grow by half.
-_CACHED_BUDGETS = 27
-_GRAPH_FACTOR = 3
+_FEWEST_TOKENS = 2048
+# Four bits, and each block's scale.
+_FOUR_BIT_BYTES = 0.53
 
 
 def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[float, float]:
-    """For the whole trainer, and for the base's weights alone. `shape` is transformers' config."""
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(shape)
-    weights = model.num_parameters() * itemsize
-    linear = [it for it in model.get_decoder().modules() if isinstance(it, torch.nn.Linear)]
-    adapter = 4 * _ADAPTER_COPIES * config.rank * sum(sum(it.weight.shape) for it in linear)
-    nodes = max(2 * config.token_budget, config.max_prompt_tokens or 0)
-    if fits_the_tree(shape):
-        keys = model.get_decoder().layers[0].self_attn.k_proj.out_features
-        cache = _CACHED_BUDGETS * config.token_budget * 2 * keys * shape.num_hidden_layers
-        kept: float = kept_per_node(shape) * nodes * itemsize
-        # With checkpointing, one layer's graph exists at a time, beside each layer's inputs.
-        inputs = shape.hidden_size * shape.num_hidden_layers * nodes * itemsize
-        checkpointed = inputs + _GRAPH_FACTOR * kept / shape.num_hidden_layers
-        if config.gradient_checkpointing:
-            kept = checkpointed
-        elif config.gradient_checkpointing is None:
-            # As `Budget` decides: only sequences beyond twice the token budget are checkpointed.
-            kept = max(checkpointed, kept * 2 * config.token_budget / nodes)
-        passes = max(cache * itemsize, kept, config.reuse_gigabytes * 1e9)
+    """Return the least that one rank needs, and the size of the base's whole weights.
+
+    `shape` is the model on the meta device. The budgets grow into whatever more is free.
+    """
+    weights = shape.num_parameters() * itemsize
+    modules = shape.get_decoder().modules()
+    linear = [module.weight for module in modules if isinstance(module, torch.nn.Linear)]
+    adapter = 4 * _ADAPTER_COPIES * config.rank * sum(sum(weight.shape) for weight in linear)
+    is_quantised = uses_bitsandbytes(shape.config, four_bit=config.four_bit)
+    if is_quantised:
+        held = weights - sum(weight.numel() for weight in linear) * (itemsize - _FOUR_BIT_BYTES)
     else:
-        passes = 2 * nodes * sum(it.out_features for it in linear) * itemsize
-    return _RUNTIME + weights + adapter + passes, weights
+        # Each rank has the embeddings and the head whole.
+        whole = min(2 * shape.get_input_embeddings().weight.numel() * itemsize, weights)
+        held = whole + (weights - whole) / config.ranks
+
+    footprint = Footprint.of(shape, itemsize, compiled=not is_quantised)
+    longest = (config.max_prompt_tokens or 0) + (config.max_new_tokens or 0)
+    tokens = max(config.token_budget or _FEWEST_TOKENS, longest)
+    checkpointed = 0 if config.gradient_checkpointing is False else footprint.layers
+    passes = tokens * max(footprint.activations(checkpointed), footprint.cache)
+    return _TRAINER_RUNTIME + held + adapter + passes, weights
 
 
 def lack_of_room(needed: float, weights: float, free: float, total: float) -> str:
-    """Empty where it fits."""
+    """Return what to do about it, or an empty string where it fits."""
     if needed <= free:
         return ""
     said = (
         f"The trainer needs about {needed / 1e9:.1f} GB of the GPU, and {free / 1e9:.1f} is free."
     )
     share = math.floor(20 * (1 - needed / total)) / 20
-    if share * total > weights + _RUNTIME:
+    if share * total > weights + _SERVER_RUNTIME:
         return f"{said} Start vLLM with --gpu-memory-utilization {share:.2f} to make room."
-    return (
-        f"{said} It cannot share this GPU with vLLM: use a second one, or set "
-        "gradient_checkpointing and lower max_prompt_tokens, token_budget and reuse_gigabytes."
-    )
+    if needed <= total:
+        return f"{said} It cannot share this GPU with vLLM: use a second one, or set four_bit."
+    return f"{said} Set ranks to share it among GPUs, set four_bit, or lower max_prompt_tokens."
 
 
 def check_room(model: str, config: TrainingConfig) -> None:
-    if torch.cuda.is_available():
-        sizes = needed_bytes(load_pretrained(AutoConfig, model), config, best_dtype().itemsize)
-        if lack := lack_of_room(*sizes, *torch.cuda.mem_get_info()):
+    gpus = torch.cuda.device_count()
+    if 0 < gpus < config.ranks:
+        raise UserError(f"The run asks for {config.ranks} ranks, and this machine has {gpus} GPUs.")
+    if gpus:
+        sizes = needed_bytes(load_shape(model), config, best_dtype().itemsize)
+        fullest = min(torch.cuda.mem_get_info(gpu) for gpu in range(config.ranks))
+        if lack := lack_of_room(*sizes, *fullest):
             raise UserError(lack)

@@ -1,43 +1,40 @@
 """A whole run: the warm start, then GRPO, keeping the checkpoint that is best on validation."""
 
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from learning.environment.world import Environment
 from learning.errors import Paused, UserError
-from learning.hardware import return_freed_memory
 from learning.models import lora
 from learning.models.chat import TemplateRefusal
 from learning.models.policy import Policy
 from learning.rewards.rubric import Grader
-from learning.rollout.decoder import fits_the_tree
-from learning.rollout.fingerprint import write_fingerprint
-from learning.rollout.remote import RemoteSampler
+from learning.sampling.protocol import Sampler
+from learning.sampling.remote import ServerPool, ServerSampler
+from learning.training.backends import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
+from learning.training.collecting import RolloutCollector
 from learning.training.draws import Draws, draw_weights, uncertainty_weights
-from learning.training.figures import figures_of
-from learning.training.groups import Group, Prompted
+from learning.training.fingerprint import write_fingerprint
+from learning.training.groups import Group
+from learning.training.loop import GrpoLoop, Report
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import Caller, OwnLoop
 from learning.training.plan import TrainingPlan
-from learning.training.ranks import started_ranks
-from learning.training.stepper import Batch, Stepper
+from learning.training.sources import RolloutSource, TaskRollouts
+from learning.training.supervised import log_likelihoods
+from learning.training.validation import Validator
 from learning.training.warm_start import WarmStart
 from learning.types import Task
-from learning.watch.detectors import REMEMBERED, WINDOW, Alarm, alarms, usual_sameness
-from learning.watch.signals import signals_of
+from learning.watch.detectors import Alarm, alarms, usual_sameness
 from learning.watch.suspects import suspects
-
-Report = Callable[[str, int, int, dict[str, Any], Sequence[Group]], None]
-"""Takes the stage, the step, the stage's number of steps, and the step's figures and groups."""
 
 _REFERENCES_COMPARED = 20_000
 _MEASURED_TOGETHER = 256
@@ -69,27 +66,36 @@ class Trainer:
         plan: TrainingPlan,
         grader: Grader,
         report: Report,
-        remote: RemoteSampler | None = None,
+        server: ServerPool | None = None,
         flat: dict[str, int] | None = None,
         pause_wanted: Callable[[], Paused | None] = lambda: None,
         environment: Environment | None = None,
         caller: Caller | None = None,
     ) -> None:
-        """With a `caller`, GRPO learns from the episodes that it plays."""
+        """With a `caller`, GRPO learns from the episodes that it plays.
+
+        With a `server`, that samples the rollouts. Call `run`, or else close the backend.
+        """
         if plan.obstacle:
             raise UserError(plan.obstacle)
-        torch.manual_seed(plan.config.seed)
-        self.model = (
-            lora.load_adapter(policy.model, parent, trainable=True)
-            if parent
-            else lora.new_adapter(policy.model, plan.config.rank)
-        )
-        rank = self.model.peft_config[lora.TRAINED].r
-        self.config = plan.config.model_copy(update={"rank": rank})
+        self.policy = with_adapter(policy, parent, plan.config)
+        self.model = self.policy.model
+        self.backend = backend_for(self.policy, plan.config)
+        resolved = {
+            "rank": self.model.peft_config[lora.TRAINED].r,
+            "token_budget": self.backend.token_budget,
+        }
+        self.config = plan.config.model_copy(update=resolved)
         self.plan = plan
-        self._policy = replace(policy, model=self.model)
-        self.stepper = Stepper(self._policy, grader, self.config, remote, environment)
-        self._own_loop = caller and OwnLoop(caller, self._policy, self.stepper, grader, self.config)
+        stop_tokens = policy.chat.stop_tokens
+        self.in_process = self.backend.sampler(stop_tokens)
+        self.sampler: Sampler = self.in_process
+        if server:
+            self.sampler = ServerSampler(server, self.model, stop_tokens)
+        environment = environment or Environment()
+        self.collector = RolloutCollector(self.policy, grader, self.config, environment)
+        self.validator = Validator(self.collector, self.sampler, self.in_process)
+        self._caller = caller
         self._grader = grader
         self._report = report
         self._pause_wanted = pause_wanted
@@ -100,21 +106,23 @@ class Trainer:
 
     def run(self, folder: Path) -> Outcome:
         """Train in `folder`, from its checkpoint if it has one."""
+        with closing(self.backend):
+            return self._run(folder)
+
+    def _run(self, folder: Path) -> Outcome:
         file = folder / "grpo.safetensors"
         optimiser = Optimiser(self.model, self.config.rate or 0)
-        runs_grpo = bool(self.plan.tasks or self._own_loop)
-        with started_ranks(self._policy, self.config.ranks) as self.stepper.attempter.ranks:
-            if file.exists():
-                state = load_checkpoint(file, self.model, optimiser)
-            else:
-                state = Checkpoint(self._warm_start(folder / "warm-start.safetensors"), {})
-                save_checkpoint(file, state, self.model, optimiser)
-            if self.config.warm_start_epochs is None:
-                epochs = {"warm_start_epochs": state.progress.warm_start_epochs}
-                self.config = self.config.model_copy(update=epochs)
-            if runs_grpo:
-                with ThreadPoolExecutor(1) as background:
-                    self._grpo(state, optimiser, file, background)
+        if file.exists():
+            state = load_checkpoint(file, self.model, optimiser)
+        else:
+            state = Checkpoint(self._warm_start(folder / "warm-start.safetensors"), {})
+            save_checkpoint(file, state, self.model, optimiser)
+        if self.config.warm_start_epochs is None:
+            epochs = {"warm_start_epochs": state.progress.warm_start_epochs}
+            self.config = self.config.model_copy(update=epochs)
+        runs_grpo = bool(self.plan.tasks or self._caller)
+        if runs_grpo:
+            self._grpo(state, optimiser, file)
 
         progress = state.progress
         start = None
@@ -133,8 +141,9 @@ class Trainer:
     @property
     def facts(self) -> dict[str, Any]:
         return {
-            "padded": not fits_the_tree(self.model.config),
-            "token_budget": self.stepper.budget.tokens,
+            "backend": self.backend.name,
+            "token_budget": self.backend.token_budget,
+            "first_token_budget": self.config.token_budget,
         }
 
     def _warm_start(self, file: Path) -> Progress:
@@ -145,7 +154,9 @@ class Trainer:
 
         epochs = 0
         if self.plan.examples:
-            warm_start = WarmStart(self.plan, self.model, self.stepper, report, self._pause_wanted)
+            warm_start = WarmStart(
+                self.plan, self.backend, self.validator, report, self._pause_wanted
+            )
             epochs = warm_start.run(file)
         score = self._validate()
         credit = np.random.default_rng(self.config.seed).random(len(self.plan.tasks))
@@ -177,66 +188,34 @@ class Trainer:
                     reply = task.reference.reply or task.recorded_reply
                     examples[position] = self.plan.tokeniser.example(task.prompt, reply)
             known = np.zeros(len(some))
-            known[[*examples]] = np.exp(self.stepper.log_likelihoods([*examples.values()]))
+            known[[*examples]] = np.exp(log_likelihoods(self.backend, [*examples.values()]))
             chances += known.tolist()
         return chances
 
-    def _grpo(
-        self, state: Checkpoint, optimiser: Optimiser, file: Path, background: ThreadPoolExecutor
-    ) -> None:
-        config, stepper, progress = self.config, self.stepper, state.progress
-        steps, size, start = config.steps or 0, config.tasks_per_step, state.earlier[0]
-        self._report("grpo", 0, steps, {"validation": progress.start_score}, ())
-        draws = self._draws(state)
-
-        def draw() -> list[Prompted]:
-            return self.plan.tokeniser.tasks(draws.next(size))
-
-        ahead: Future[Batch] | None = None
-        for step in range(progress.step + 1, steps + 1):
-            started = time.perf_counter()
-            if self._own_loop:
-                if (batch := self._own_loop.batch_for(step)) is None:
-                    return
-            else:
-                pending = ahead.result if ahead else stepper.begin(draw(), step, step - 1)
-                draws.note((batch := pending()).groups)
-            figures = figures_of(batch.groups)
-            if batch.published:
-                figures["mismatch"] = stepper.mismatch(batch, batch.published)
-            validating, pause = (
-                step % config.validate_every == 0 or step == steps,
-                self._pause_wanted(),
+    def _grpo(self, state: Checkpoint, optimiser: Optimiser, file: Path) -> None:
+        start = {"validation": state.progress.start_score}
+        self._report("grpo", 0, self.config.steps or 0, start, ())
+        with ThreadPoolExecutor(1) as background:
+            loop = GrpoLoop(
+                config=self.config,
+                rubric=self._grader.rubric,
+                backend=self.backend,
+                optimiser=optimiser,
+                source=self._source(state, background),
+                validate=self._validate,
+                report=self._report,
+                watch=partial(self._watch, state, file.parent),
+                pause_wanted=self._pause_wanted,
             )
-            ahead = None
-            # Not across a checkpoint, so that a resumed run samples as an unbroken one does.
-            if config.overlap and not (validating or pause):
-                ahead = background.submit(stepper.begin(draw(), step + 1, step - 1))
-            stepper.learn(batch, optimiser, step, start)
-            batch.sampled = None
-            figures["tokens_per_second"] = figures["tokens"] / (time.perf_counter() - started)
+            loop.run(state, file)
 
-            signals = signals_of(step, batch.groups, self._grader.rubric)
-            if validating:
-                figures["kl"] = stepper.divergence(batch, start)
-                figures["validation"] = signals.validation = self._validate()
-            figures["seconds"] = time.perf_counter() - started
-            self._report("grpo", step, steps, figures, batch.groups)
-            progress.signals.append(signals)
-            del progress.signals[WINDOW:-REMEMBERED]
-            self._watch(state, batch.groups, file.parent)
+    def _source(self, state: Checkpoint, background: Executor) -> RolloutSource:
+        if self._caller:
+            return OwnLoop(self._caller, self.policy, self.sampler, self._grader, self.config)
+        draws = self._draws(state)
+        return TaskRollouts(draws, self.plan.tokeniser, self.collector, self.sampler, background)
 
-            if validating or pause:
-                progress.step, score = step, signals.validation
-                if progress.best_score is None or (
-                    score is not None and score >= progress.best_score
-                ):
-                    progress.best_score, progress.best_step = score, step
-                save_checkpoint(file, state, self.model, optimiser)
-            if pause and step < steps:
-                raise pause
-
-    def _watch(self, state: Checkpoint, groups: Sequence[Group], folder: Path) -> None:
+    def _watch(self, state: Checkpoint, folder: Path, groups: Sequence[Group]) -> None:
         for alarm in alarms(
             state.progress.signals,
             usual=self._usual_sameness,
@@ -251,12 +230,11 @@ class Trainer:
                 )
 
     def _validate(self) -> float | None:
-        return_freed_memory()
-        return self.stepper.validate(self._validation)
+        return self.validator.mean_reward(self._validation)
 
     def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
         lora.export(self.model, state.earlier[step], folder)
-        write_fingerprint(self.model, self._policy.chat, state.earlier[step], folder)
-        if template := self._policy.chat.tool_template:
+        write_fingerprint(self.backend, self.policy.chat, state.earlier[step], folder)
+        if template := self.policy.chat.tool_template:
             (folder / "tool_chat_template.jinja").write_text(template, "utf-8")
         return folder

@@ -1,35 +1,17 @@
 """The likelihood of given replies, and the gradient that raises it."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import torch
-
-from learning.rollout.decoder import fits_the_tree
-from learning.training.budget import Budget
-from learning.training.logprobs import Example, micro_batches, reply_logprobs
+from learning.backends.protocol import Backend, Example, LossSettings, TrainingSample
 
 
-def accumulate_gradients(
-    model: Any, examples: Sequence[Example], *, tokens: int, budget: Budget
-) -> float:
-    """Return the loss. `tokens` are the whole batch's, of which `examples` may be a share."""
-    total = 0.0
-    for part, keep in budget.parts(model, examples):
-        loss = -reply_logprobs(model, [examples[i] for i in part], keep).sum() / tokens
-        torch.autograd.backward(loss)
-        total += loss.item()
-    return total
+def compute_gradients(backend: Backend, examples: Sequence[Example]) -> float:
+    """Return the loss, which is a mean over the replies' tokens."""
+    tokens = sum(len(example.reply) for example in examples)
+    samples = [TrainingSample(example, weight=1 / tokens) for example in examples]
+    return backend.compute_gradients(samples, LossSettings())
 
 
-@torch.no_grad()
-def log_likelihoods(model: Any, examples: Sequence[Example], *, budget: Budget) -> list[float]:
+def log_likelihoods(backend: Backend, examples: Sequence[Example]) -> list[float]:
     """Return the log-probability of each example's whole reply."""
-    totals = [0.0] * len(examples)
-    tokens = budget.sampling_tokens_for([example.prompt for example in examples])
-    for part, _ in micro_batches(examples, tokens, fits_the_tree(model.config)):
-        logprobs = reply_logprobs(model, [examples[position] for position in part])
-        lengths = [len(examples[position].reply) for position in part]
-        for position, own in zip(part, logprobs.split(lengths), strict=True):
-            totals[position] = float(own.sum())
-    return totals
+    return [float(logprobs.sum()) for logprobs in backend.logprobs(examples)]

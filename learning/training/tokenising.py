@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from learning.backends.protocol import Example
 from learning.datasets.coverage import Reason
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.training.groups import Prompted
-from learning.training.logprobs import Example
 from learning.training.schema_order import in_schema_order
 from learning.types import Demonstration, Message, Prompt, Reply, Task
 

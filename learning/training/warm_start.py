@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from learning.backends.protocol import Backend
 from learning.errors import Paused
 from learning.models import lora
+from learning.training import supervised
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
 from learning.training.optimiser import Optimiser, rise_and_fall
 from learning.training.plan import TrainingPlan
-from learning.training.stepper import Stepper
+from learning.training.validation import Validator
 from learning.types import Demonstration, Reference, Task
 
 _FEWEST_VALIDATION_EXAMPLES = 10
@@ -85,8 +87,8 @@ class WarmStartSchedule:
 @dataclass
 class WarmStart:
     plan: TrainingPlan
-    model: Any
-    stepper: Stepper
+    backend: Backend
+    validator: Validator
     report: Callable[[int, int, dict[str, Any]], None]
     """Takes the step, the number of steps as it now stands, and the step's metrics."""
     pause_wanted: Callable[[], Paused | None]
@@ -94,10 +96,11 @@ class WarmStart:
     def run(self, file: Path) -> int:
         """Train, from the checkpoint in `file` if there is one. Return the number of epochs."""
         schedule = WarmStartSchedule.of(self.plan)
-        optimiser = Optimiser(self.model, self.plan.config.warm_start_rate or 0)
-        state = Checkpoint(Progress(), {0: lora.snapshot(self.model)})
+        model = self.backend.model
+        optimiser = Optimiser(model, self.plan.config.warm_start_rate or 0)
+        state = Checkpoint(Progress(), {0: lora.snapshot(model)})
         if file.exists():
-            state = load_checkpoint(file, self.model, optimiser)
+            state = load_checkpoint(file, model, optimiser)
         progress = state.progress
         batches = islice(self._batches(schedule.steps_per_epoch), progress.step, None)
 
@@ -106,7 +109,8 @@ class WarmStart:
             progress.step += 1
             examples = self.plan.tokeniser.examples(next(batches))
             share = schedule.share_of_rate(progress.step, progress.improved_at)
-            metrics = {"loss": self.stepper.imitate(examples, optimiser, share)}
+            metrics = {"loss": supervised.compute_gradients(self.backend, examples)}
+            optimiser.update(share)
             validating = schedule.validates_at(progress.step, progress.improved_at)
             if validating:
                 level = progress.step <= schedule.fall_begins(progress.improved_at)
@@ -115,12 +119,12 @@ class WarmStart:
             self.report(progress.step, schedule.last_step(progress.improved_at), metrics)
             pause = self.pause_wanted()
             if pause or validating or progress.step % _SAVES_EVERY == 0:
-                save_checkpoint(file, state, self.model, optimiser)
+                save_checkpoint(file, state, model, optimiser)
             if pause:
                 raise pause
 
         if progress.best_step:
-            lora.restore(self.model, state.earlier[progress.best_step])
+            lora.restore(model, state.earlier[progress.best_step])
         return math.ceil(progress.step / schedule.steps_per_epoch)
 
     def _batches(self, steps_per_epoch: int) -> Iterator[list[Demonstration]]:
@@ -143,9 +147,9 @@ class WarmStart:
         demonstrations = self.plan.validation_examples
         examples = self.plan.tokeniser.examples(demonstrations)
         tokens = sum(len(example.reply) for example in examples)
-        loss = -sum(self.stepper.log_likelihoods(examples)) / max(tokens, 1)
+        loss = -sum(supervised.log_likelihoods(self.backend, examples)) / max(tokens, 1)
         tasks = [Task(own.id, own.prompt, Reference(own.reply)) for own in demonstrations]
-        scores = self.stepper.agreement(self.plan.tokeniser.tasks(tasks)) or [0.0]
+        scores = self.validator.agreement(self.plan.tokeniser.tasks(tasks)) or [0.0]
         score = float(np.mean(scores))
 
         noise = float(np.std(scores)) / math.sqrt(len(scores))

@@ -75,6 +75,11 @@ class RequestSettings(BaseModel):
         schema = named.get("schema") if isinstance(named, dict) else None
         return schema if isinstance(schema, dict) else None
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether a server holds the reply to a grammar."""
+        return self.forces_a_call or self.json_schema is not None
+
     def with_thinking(self, thinking: bool | None) -> Self:
         """Apply a candidate's thinking setting. The request's own value wins."""
         if thinking is None or self.thinking is not None:

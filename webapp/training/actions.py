@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
-from learning.training.config import SMALLEST_BUDGET, TrainingConfig
+from learning.limits import CPU_BUDGET, SMALLEST_BUDGET
+from learning.training.config import TrainingConfig
 from webapp.deployments.actions import base_candidate, publish_adapter, training_parent
 from webapp.deployments.models import Candidate
 from webapp.projects.actions import audit
@@ -131,7 +132,7 @@ def resume_run(*, run: Run, actor: str | None = None) -> None:
 
 
 def halve_budget(*, run: Run) -> None:
-    budget = max(run.config["token_budget"] // 2, SMALLEST_BUDGET)
+    budget = max((run.config["token_budget"] or CPU_BUDGET) // 2, SMALLEST_BUDGET)
     run.update_if_held(config=run.config | {"token_budget": budget, "reuse_gigabytes": 0})
 
 

@@ -19,6 +19,7 @@ _WORDING = {
     "reuse_gigabytes": ("Memory kept from sampling, GB", "It saves a forward pass."),
     "gradient_checkpointing": ("Gradient checkpointing", "Takes less memory, and more time."),
     "ranks": ("Training processes", "One for each GPU."),
+    "four_bit": ("Base model in four bits", "Takes less memory, and needs bitsandbytes."),
     "max_prompt_tokens": ("Longest prompt, tokens", "Longer tasks are left out."),
     "max_new_tokens": ("Longest reply, tokens", "Longer replies are cut off."),
     "thinking": ("Thinking", "Where a request does not say."),

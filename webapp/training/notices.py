@@ -107,9 +107,10 @@ def _about_settings(plan: Plan) -> Iterator[str]:
     config = plan.config
     if plan.summary.get("began_again"):
         yield "This run began again after an upgrade, since tasks are now made in another way."
-    if plan.summary.get("padded"):
-        yield "The prefix tree cannot serve this architecture, so it takes the slow padded path."
-    if (budget := plan.summary.get("token_budget", 0)) and budget < config["token_budget"]:
+    if plan.summary.get("padded") or plan.summary.get("backend", "").startswith("plain"):
+        yield "The prefix tree cannot serve this architecture, so it takes the slow plain backend."
+    first_budget = plan.summary.get("first_token_budget") or config["token_budget"] or 0
+    if (budget := plan.summary.get("token_budget", 0)) and budget < first_budget:
         yield f"Memory ran out, so the token budget was lowered to {budget}."
     if config.get("demote_cut_off") is False:
         yield "A safeguard is off: replies that run into the token limit are not ranked lower."

@@ -3,6 +3,7 @@
 import errno
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 from django.utils import timezone
 
 from learning.errors import Paused, UserError
-from learning.models.policy import load_policy
-from learning.rollout.remote import RemoteSampler
+from learning.sampling.remote import ServerPool, ServerReplica
 from learning.serving.client import InferenceError
+from learning.training.backends import load_policy_for
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
 from learning.training.rehearsal import rehearse
@@ -59,14 +60,13 @@ def carry_out(run: Run) -> None:
 
 def _train(run: Run) -> None:
     datasets = frozen_datasets(run)
-    remote = None
+    server = None
     if run.config.get("rollouts") == "server":
         try:
             target = Served.of(run.parent).reachable()[0]
             served_folder = target.path_of(f".training/{run.pk}")
-            remote = RemoteSampler(
-                target.url, run.policy_folder, target.api_key, served_folder, target.guarded
-            )
+            replica = ServerReplica(target.url, target.api_key, served_folder, target.guarded)
+            server = ServerPool([replica], run.policy_folder)
         except InferenceError as error:
             raise Paused(Pause.SERVICE, str(error)) from error
     alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)
@@ -79,7 +79,7 @@ def _train(run: Run) -> None:
         run,
         datasets,
         report=partial(_report, run, caller),
-        remote=remote,
+        server=server,
         flat=alike.values_list("flat", flat=True).first(),
         pause_wanted=pause_wanted,
         caller=caller,
@@ -114,7 +114,8 @@ def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
 def look_ahead(job: Forecast) -> None:
     trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
     rubric = job.rubric_version.rubric
-    summary["estimate"] = asdict(rehearse(trainer, rubric))
+    with closing(trainer.backend):
+        summary["estimate"] = asdict(rehearse(trainer, rubric))
     summary["holes"] = known_holes(job.project, rubric)
     job.end(State.DONE, summary=summary, config=lineage["config"])
 
@@ -129,7 +130,7 @@ def _prepare(
     train = datasets.train
     plan, summary = make_plan(job, datasets)
     _check_room(job, model, plan.config)
-    policy = load_policy(model)
+    policy = load_policy_for(model, plan.config)
     if adapter and adapter.base_revision != policy.revision:
         raise UserError(
             f"{job.parent.name} was trained on revision {adapter.base_revision} of {model}, but "

@@ -6,13 +6,15 @@ import openai
 import pytest
 import torch
 
+from learning.backends.choice import local_backend
+from learning.backends.protocol import Example
 from learning.models import lora
 from learning.models.policy import load_policy
 from learning.rewards.judge import judge_request
 from learning.rewards.terms import JudgeTerm
 from learning.serving.engine import Engine
 from learning.serving.server import create_app
-from learning.training.logprobs import Example, reply_logprobs
+from learning.training import supervised
 from learning.types import Reply
 from learning.types.tool_calls import Call
 from tests import templates
@@ -37,12 +39,12 @@ def client(model, tmp_path_factory):
     trained = lora.new_adapter(policy.model, rank=16)
     example = Example(*policy.chat.example(QUESTION, TOOLS, LEARNED))
     optimiser = torch.optim.Adam(lora.trainable_weights(trained).values(), lr=5e-3)
+    backend = local_backend(trained)
     for _ in range(200):
-        logprobs = reply_logprobs(trained, [example])
+        [logprobs] = backend.logprobs([example])
         if logprobs.exp().min() > 0.6:
             break
-        optimiser.zero_grad()
-        (-logprobs.mean()).backward()
+        supervised.compute_gradients(backend, [example])
         optimiser.step()
     adapter = lora.export(trained, lora.snapshot(trained), tmp_path_factory.mktemp("learned"))
 

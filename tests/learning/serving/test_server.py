@@ -4,8 +4,8 @@ import httpx
 import openai
 import pytest
 
-from learning.rollout.constraints import OneOf
-from learning.rollout.generation import Generation
+from learning.sampling.constraints import OneOf
+from learning.sampling.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError, reply_text
 from tests import tiny
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from starlette.responses import Response
 
+from learning.backends.protocol import LossSettings
 from learning.environment.settings import EpisodeSettings, ToolSetting
 from learning.environment.world import Environment
 from learning.errors import Paused
@@ -12,7 +13,6 @@ from learning.rewards.llm import Judge
 from learning.rewards.ready_made import ready_made
 from learning.rewards.rubric import Grader
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
-from learning.rollout.remote import RemoteSampler
 from learning.training import grpo
 from learning.training.figures import figures_of
 from learning.types import Answer, Prompt, Trajectory
@@ -37,7 +37,7 @@ def trainer(agent_model, guessing_agent):
 
 
 def first_batch(made):
-    return made.stepper.begin(made.plan.tokeniser.tasks(made.plan.tasks[:4]), 1, 0)()
+    return tiny.first_batch(made, made.plan.tasks[:4])
 
 
 def test_grpo_teaches_an_agent_to_use_its_tools_result(trainer, tmp_path):
@@ -62,17 +62,18 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
     ]
     environment = Environment(EpisodeSettings(user="recorded", max_turns=4), READS)
     made = trainer(tasks, environment=environment)
-    model, chat = made.model, made.stepper._policy.chat
+    model, chat = made.model, made.policy.chat
     if rewrites_history:
         # As templates do that drop earlier reasoning.
         chat.tokenizer.chat_template = tiny_agent.TEMPLATE.replace("</call> ", "</call> here ")
     batch = first_batch(made)
     for member in (it for group in batch.groups for it in group.members):
         member.advantage = float(len(member.rollout.tokens) % 3 - 0.7)
-    lessons = grpo.lessons_in(batch.groups)
-    settings = {"config": made.config, "budget": made.stepper.budget, "anchor": None}
-    grpo.accumulate_gradients(model, lessons, tokens=1, sampled=batch.sampled, **settings)
-    ours = {name: it.grad.clone() for name, it in lora.trainable_weights(model).items()}
+    samples = grpo.training_samples(batch.groups)
+    members = [member for group in batch.groups for member in group.members]
+    tokens = sum(member.rollout.count * len(member.rollout.tokens) for member in members)
+    made.backend.compute_gradients(samples, LossSettings(ratio_cap=2))
+    ours = {name: it.grad * tokens for name, it in lora.trainable_weights(model).items()}
     model.zero_grad()
 
     extending, roles = set(), set()
@@ -94,12 +95,13 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
 
 
 def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_path):
-    served = trainer(remote=RemoteSampler(agent_url, tmp_path), rollouts="server")
+    served = trainer(server=tiny.server(agent_url, tmp_path), rollouts="server")
     batch = first_batch(served)
-    assert served.stepper.mismatch(batch, batch.published) < 1e-3
+    assert tiny.mismatch(served, batch) < 1e-3
     cramped = trainer(token_budget=16, reuse_gigabytes=0.0005)
-    assert (spilled := first_batch(cramped)).sampled is None
-    assert cramped.stepper.mismatch(spilled, lora.snapshot(cramped.model)) < 1e-3
+    spilled = first_batch(cramped)
+    assert cramped.backend.sampled is None
+    assert tiny.mismatch(cramped, spilled) < 1e-3
     assert min(figures_of(it.groups)["turns"] for it in (batch, spilled)) > 1.5
 
 
@@ -112,7 +114,7 @@ def test_leaving_the_recordings_validates_no_better_than_a_wrong_answer(trainer)
         ],
         grader=Grader(rubric),
     )
-    assert made.stepper.validate(made.plan.tokeniser.tasks(made.plan.tasks)) == -0.5
+    assert made.validator.mean_reward(made.plan.tokeniser.tasks(made.plan.tasks)) == -0.5
 
 
 def test_what_the_environment_fails_is_dropped_and_counted(trainer):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from learning.training.loss import advantages, kl_penalty, policy_loss, ranked_rewards
+from learning.backends.loss import kl_penalty, policy_loss
+from learning.training.advantages import advantages, ranked_rewards
 
 
 def scaled(rewards, counts, scaling="mean"):

@@ -85,9 +85,8 @@ def test_a_failed_conversation_changes_the_reward_and_the_gradient(
             )
         ]
         trainer = tiny.trainer(agent_model, tasks, parent=guessing_agent, grader=grader)
-        batch = trainer.stepper.begin(trainer.plan.tokeniser.tasks(tasks[-12:]), 1, 0)()
-        options = {"config": trainer.config, "budget": trainer.stepper.budget, "anchor": None}
-        grpo.accumulate_gradients(trainer.model, grpo.lessons_in(batch.groups), tokens=1, **options)
+        batch = tiny.first_batch(trainer, tasks[-12:])
+        assert grpo.compute_gradients(trainer.backend, batch.groups, trainer.config, anchor={})
         gradients[verdict] = [
             weight.grad for weight in lora.trainable_weights(trainer.model).values()
         ]

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from learning.models import lora
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.terms import default_rubric
-from learning.rollout.decoding import Decoding
-from learning.rollout.remote import RemoteSampler
+from learning.sampling.decoding import Decoding
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.grpo import set_advantages
@@ -47,10 +45,6 @@ def with_settings(task, **settings):
     return replace(task, prompt=replace(task.prompt, settings=RequestSettings.of(settings)))
 
 
-def first_groups(trainer):
-    return trainer.stepper.begin(trainer.plan.tokeniser.tasks(trainer.plan.tasks), 1, 0)()
-
-
 @pytest.mark.parametrize("name", [*templates.REAL_FAMILIES, "think-scored-a", "think-scored-b"])
 def test_a_right_answer_with_reasoning_scores_one(name):
     chat = templates.chat_for(name)
@@ -68,7 +62,7 @@ def test_a_right_answer_with_reasoning_scores_one(name):
 def test_rollouts_keep_the_requests_limit_and_stop_but_not_its_temperature(tiny_model):
     asked = {"temperature": 0, "top_k": 1, "max_tokens": 4, "stop": ["dog"]}
     trainer = tiny.trainer(tiny_model, [with_settings(tiny.tasks(1)[0], **asked)], group_size=200)
-    [group] = first_groups(trainer).groups
+    [group] = tiny.first_batch(trainer).groups
     assert len(group.members) > 50
     assert max(len(member.rollout.tokens) for member in group.members) == 4
     assert not any("dog" in member.text for member in group.members)
@@ -77,25 +71,25 @@ def test_rollouts_keep_the_requests_limit_and_stop_but_not_its_temperature(tiny_
 def test_a_limit_that_the_run_names_holds_against_a_higher_one(tiny_model):
     tasks = [with_settings(tiny.tasks(1)[0], max_tokens=40)]
     assert tiny.trainer(tiny_model, tasks).config.max_new_tokens == 40
-    [group] = first_groups(tiny.trainer(tiny_model, tasks, max_new_tokens=2)).groups
+    [group] = tiny.first_batch(tiny.trainer(tiny_model, tasks, max_new_tokens=2)).groups
     assert max(len(member.rollout.tokens) for member in group.members) == 2
 
 
 def test_a_schema_is_enforced_in_rollouts_and_the_update_is_on_policy(qwen3):
     task = tiny.with_reference(tiny.tasks(1)[0], '{"kind": "fruit"}')
     trainer = tiny.trainer(qwen3, [with_settings(task, **AS_JSON, max_tokens=40)], group_size=16)
-    batch = first_groups(trainer)
+    batch = tiny.first_batch(trainer)
     kinds = {json.loads(member.text)["kind"] for member in batch.groups[0].members}
     assert kinds == {"fruit", "animal"}
-    assert trainer.stepper.mismatch(batch, lora.snapshot(trainer.model)) < 1e-4
+    assert tiny.mismatch(trainer, batch) < 1e-4
 
 
 def test_where_the_sampler_cannot_enforce_a_schema_it_is_rewarded(
     tiny_model, inference_url, tmp_path
 ):
     task = with_settings(tiny.tasks(1)[0], **AS_JSON)
-    trainer = tiny.trainer(tiny_model, [task], remote=RemoteSampler(inference_url, tmp_path))
-    members = first_groups(trainer).groups[0].members
+    trainer = tiny.trainer(tiny_model, [task], server=tiny.server(inference_url, tmp_path))
+    members = tiny.first_batch(trainer).groups[0].members
     assert {(member.breaks_schema, member.turns[0].constraint) for member in members} == {
         (True, None)
     }

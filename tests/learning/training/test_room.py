@@ -1,10 +1,14 @@
 import pytest
-from transformers import LlamaConfig
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig
 
 from learning.training.config import TrainingConfig
 from learning.training.room import lack_of_room, needed_bytes
 
-EIGHT_BILLION = LlamaConfig(vocab_size=128256, intermediate_size=14336, num_key_value_heads=8)
+with torch.device("meta"):
+    EIGHT_BILLION = AutoModelForCausalLM.from_config(
+        LlamaConfig(vocab_size=128256, intermediate_size=14336, num_key_value_heads=8)
+    )
 
 
 def test_it_says_which_share_of_the_gpu_vllm_may_take():
@@ -19,5 +23,5 @@ def test_it_says_which_share_of_the_gpu_vllm_may_take():
 def test_long_prompts_are_checkpointed_by_default_and_so_fit():
     long = TrainingConfig(max_prompt_tokens=20_000)
     unchecked = long.model_copy(update={"gradient_checkpointing": False})
-    assert needed_bytes(EIGHT_BILLION, long, itemsize=2)[0] < 32e9
+    assert needed_bytes(EIGHT_BILLION, long, itemsize=2)[0] < 36e9
     assert needed_bytes(EIGHT_BILLION, unchecked, itemsize=2)[0] > 60e9

@@ -3,11 +3,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from learning.backends.llama.tree_pass import TreePass
 from learning.errors import Paused, UserError
 from learning.rewards.rubric import Grade, Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
-from learning.rollout.remote import RemoteSampler
-from learning.rollout.tree_pass import TreePass
+from learning.sampling.remote import ServerSampler
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.grpo import set_advantages
@@ -106,7 +106,7 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
     tiny.trainer(
         tiny_model,
         tiny.tasks(16),
-        remote=RemoteSampler(inference_url, tmp_path / "policies"),
+        server=tiny.server(inference_url, tmp_path / "policies"),
         report=lambda *report: reports.append(report[3:]),
         steps=4,
         overlap=overlap,
@@ -124,17 +124,22 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
     ("served", "cause"), [(None, "from the base model"), ("lazy", "other weights")]
 )
 def test_a_server_with_the_wrong_weights_stops_the_run(
-    tiny_model, adapters, inference_url, tmp_path, served, cause
+    tiny_model, adapters, inference_url, tmp_path, served, cause, monkeypatch
 ):
-    class Wrong(RemoteSampler):
-        def publish(self, model):
-            path = super().publish(model)
-            other = {name: it * bool(served) for name, it in weights(adapters["lazy"]).items()}
-            save_file(other, path / "adapter_model.safetensors")
-            return path
+    publish = ServerSampler.publish
 
+    def publish_other_weights(sampler):
+        path = publish(sampler)
+        other = {name: weight * bool(served) for name, weight in weights(adapters["lazy"]).items()}
+        save_file(other, path / "adapter_model.safetensors")
+        return path
+
+    monkeypatch.setattr(ServerSampler, "publish", publish_other_weights)
     animals = [task for task in tiny.tasks(16) if task.reference.text == "animal"]
-    options = {"parent": adapters["right"], "remote": Wrong(inference_url, tmp_path / "policies")}
+    options = {
+        "parent": adapters["right"],
+        "server": tiny.server(inference_url, tmp_path / "policies"),
+    }
     with pytest.raises(UserError, match=cause):
         tiny.trainer(tiny_model, animals, **options, **QUICK).run(tmp_path)
 

@@ -10,8 +10,8 @@ from peft import AutoPeftModelForCausalLM
 from starlette.responses import Response
 
 from learning.rewards.embedder import Embedder
-from learning.rollout.sampler import TreeSampler
-from learning.training import logprobs
+from learning.sampling.prefix_tree import PrefixTree
+from learning.sampling.tree_sampler import TreeSampler
 from tests import tiny
 from tests.webapp.helpers import store, store_corrected, tasks_of, trace
 from tests.webapp.training.running import claimed_run, finished_run
@@ -39,9 +39,7 @@ def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine)
     traces = store_corrected(project, 120)
     sampled, trained, embedded = set(), set(), set()
     spy(monkeypatch, TreeSampler, "go_on", lambda _, branch: sampled.add(branch.generation.prompt))
-    spy(
-        monkeypatch, logprobs.PrefixTree, "add", lambda _, tokens, *node: trained.add(tuple(tokens))
-    )
+    spy(monkeypatch, PrefixTree, "add", lambda _, tokens, *node: trained.add(tuple(tokens)))
     spy(monkeypatch, Embedder, "__call__", lambda _, texts: embedded.update(texts))
     run = finished_run(project)
 

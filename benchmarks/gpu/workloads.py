@@ -1,0 +1,103 @@
+"""The models' shapes and the steps' sizes. TRL's side imports this too, so it needs little."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+_QWEN3 = {
+    "model_type": "qwen3",
+    "vocab_size": 151_936,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 40_960,
+}
+SHAPES: dict[str, dict[str, Any]] = {
+    "qwen3-8b": _QWEN3 | {"hidden_size": 4096, "intermediate_size": 12_288},
+    "qwen3-4b": _QWEN3
+    | {"hidden_size": 2560, "intermediate_size": 9728, "tie_word_embeddings": True},
+    "qwen3-30b-a3b": _QWEN3
+    | {
+        "model_type": "qwen3_moe",
+        "hidden_size": 2048,
+        "num_hidden_layers": 48,
+        "num_key_value_heads": 4,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+    },
+    # The defaults of transformers' config are this model's.
+    "qwen3.5-9b": {"model_type": "qwen3_5_text"},
+    "tiny": _QWEN3
+    | {"vocab_size": 512, "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128},
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: str
+    tasks: int
+    rollouts: int
+    shared_tokens: int
+    own_tokens: int
+    new_tokens: int
+    rank: int
+    is_sampled: bool = True
+    """Otherwise the replies are random tokens, and only the update is timed."""
+    gigabytes: float | None = None
+    """The most that Tracewheel's allocator may take."""
+
+    def tiny(self) -> "Workload":
+        lengths = {
+            name: max(getattr(self, name) // 64, 1)
+            for name in ("shared_tokens", "own_tokens", "new_tokens")
+        }
+        return replace(self, shape="tiny", **lengths)
+
+    def tokens(self, count: int, rng: random.Random) -> tuple[int, ...]:
+        return tuple(
+            rng.choices(range(2, _QWEN3["vocab_size"] if self.shape != "tiny" else 512), k=count)
+        )
+
+    def prompts(self, step: int) -> list[tuple[int, ...]]:
+        rng = random.Random(step)
+        shared = self.tokens(self.shared_tokens, rng)
+        return [shared + self.tokens(self.own_tokens, rng) for _ in range(self.tasks)]
+
+
+_STEP = Workload(
+    "qwen3-8b", tasks=8, rollouts=8, shared_tokens=1536, own_tokens=512, new_tokens=256, rank=8
+)
+WORKLOADS = {
+    # One gigabyte of the 60 is left for CUDA's context.
+    "step": replace(_STEP, gigabytes=59),
+    "long": Workload(
+        "qwen3-4b",
+        tasks=2,
+        rollouts=1,
+        shared_tokens=0,
+        own_tokens=1,
+        new_tokens=16_000,
+        rank=16,
+        is_sampled=False,
+    ),
+    "moe": replace(_STEP, shape="qwen3-30b-a3b"),
+    "hybrid": replace(_STEP, shape="qwen3.5-9b"),
+}
+
+
+def random_model(shape: str) -> Any:
+    on_gpu = torch.cuda.is_available()
+    torch.manual_seed(0)
+    with torch.device("cuda" if on_gpu else "cpu"):
+        config = AutoConfig.for_model(**SHAPES[shape])
+        dtype = torch.bfloat16 if on_gpu else torch.float32
+        return AutoModelForCausalLM.from_config(config, dtype=dtype)
+
+
+def peak_gigabytes() -> float:
+    return torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else 0.0

@@ -1,0 +1,1 @@
+"""Backends, which give log-probabilities and gradients for batches of sequences."""

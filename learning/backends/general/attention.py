@@ -1,0 +1,52 @@
+"""Our entry in transformers' AttentionInterface. Each pass brings the attention that it needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from transformers import AttentionInterface
+
+from learning.backends.block_attention import Scoring
+
+TreeAttention = Callable[[Tensor, Tensor, Tensor, Scoring], Tensor]
+"""Takes queries, keys and values, and gives the output. All are [nodes, heads, width]."""
+
+IMPLEMENTATION = "prefix_tree"
+
+
+def _attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    tree_attention: TreeAttention,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """transformers builds no mask for it, and hands on `tree_attention` from the model's call."""
+    scoring = Scoring(scaling or query.shape[-1] ** -0.5, sliding_window, softcap, s_aux)
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return tree_attention(query, key, value, scoring)[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attend)
+
+
+def run_decoder(
+    decoder: Any, tokens: Tensor, depths: Tensor, attention: TreeAttention, recurrence: Any = None
+) -> Tensor:
+    """Run a tree's nodes as one sequence, and return their last hidden states: [nodes, hidden]."""
+    output = decoder(
+        input_ids=tokens[None],
+        position_ids=depths[None],
+        use_cache=False,
+        tree_attention=attention,
+        **({"tree_recurrence": recurrence} if recurrence else {}),
+    )
+    hidden: Tensor = output.last_hidden_state[0]
+    return hidden

@@ -1,0 +1,68 @@
+"""Replays a decoding step as one CUDA graph, since launching its thousand kernels is slower."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Step = Callable[..., None]
+"""Takes tensors, and has its effect on tensors whose addresses stay the same."""
+
+
+class Recorder:
+    """Records all of a backend's graphs into one pool of memory."""
+
+    def __init__(self) -> None:
+        self._stream = torch.cuda.Stream()
+        self._latest: torch.cuda.CUDAGraph | None = None
+        """It keeps the pool alive from one tree to the next."""
+
+    def record(self, step: Step, inputs: Sequence[Tensor]) -> torch.cuda.CUDAGraph:
+        # Not torch.cuda.graph, which collects garbage and empties the allocator's cache each time.
+        graph = torch.cuda.CUDAGraph()
+        pool = self._latest.pool() if self._latest else None
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                step(*inputs)
+            finally:
+                graph.capture_end()
+        self._latest = graph
+        return graph
+
+
+@dataclass(frozen=True)
+class _Recording:
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+
+
+class StepGraphs:
+    """One tree's graphs: one for each number of rows, while its cache stays where it is."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._layout: object = None
+        self._recordings: dict[torch.Size, _Recording | None] = {}
+
+    def run(self, step: Step, inputs: Sequence[Tensor], layout: object) -> None:
+        """`layout` changes whenever a tensor that the step uses has moved."""
+        if layout != self._layout:
+            self._layout = layout
+            self._recordings.clear()
+        shape = inputs[0].shape
+        if shape not in self._recordings:
+            # A first run compiles kernels and allocates, which a recording must not do.
+            self._recordings[shape] = None
+            step(*inputs)
+            return
+        recording = self._recordings[shape]
+        if recording is None:
+            own = [torch.empty_like(tensor) for tensor in inputs]
+            recording = _Recording(self._recorder.record(step, own), own)
+            self._recordings[shape] = recording
+        for recorded, tensor in zip(recording.inputs, inputs, strict=True):
+            recorded.copy_(tensor)
+        recording.graph.replay()

@@ -1,0 +1,1 @@
+"""Several GPUs of one machine, under torchrun and FSDP2."""

@@ -1,0 +1,117 @@
+"""One rank, which torchrun starts. It does its share of each request until the trainer leaves."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Client, Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from learning.backends.choice import local_backend
+from learning.backends.protocol import Example, LossSettings, TrainingSample
+from learning.backends.sharded import messages
+from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard
+from learning.errors import UserError
+from learning.hardware import is_out_of_memory, keep_freed_memory
+from learning.models import lora
+from learning.models.policy import load_model, move_to_device
+
+logger = logging.getLogger(__name__)
+
+_IDLE_EXAMPLE = Example((0, 0), (0,))
+
+
+class Rank:
+    def __init__(self, start: messages.Start) -> None:
+        base = load_model(start.model, getattr(torch, start.dtype), four_bit=start.four_bit)
+        is_sharded = needs_sharding(base)
+        if not is_sharded:
+            move_to_device(base)
+        self.model = lora.load_adapter(base, start.adapter, trainable=True)
+        if is_sharded:
+            shard(self.model)
+        self.backend = local_backend(self.model, start.settings, sharded=is_sharded)
+        self.backend.recovers = not is_sharded
+        self._lockstep = Lockstep(self.model) if is_sharded else None
+
+    def answer(self, request: messages.Request) -> Any:
+        if request.weights:
+            lora.restore(self.model, request.weights)
+        work = request.work
+        if isinstance(work, messages.Gradients):
+            return self._gradients(work)
+        result = self._without_gradient(work)
+        if self._lockstep:
+            with torch.no_grad():
+                self._lockstep.keep_up(lambda: self.backend.pass_logprobs([_IDLE_EXAMPLE]))
+        return result
+
+    def _without_gradient(self, work: messages.Work) -> list[Any]:
+        match work:
+            case messages.Sampling(generations, stop_tokens) if generations:
+                with self.backend.sampler(stop_tokens).session() as sample:
+                    return [generation.rollouts for generation in sample(generations)]
+            case messages.Logprobs(examples):
+                return [logprobs.clone() for logprobs in self.backend.logprobs(examples)]
+            case messages.NextTokens(prompts, count) if prompts:
+                return self.backend.top_logprobs(prompts, count)
+        return []
+
+    def _gradients(self, work: messages.Gradients) -> tuple[float, torch.Tensor | None]:
+        """Return this rank's loss. Rank 0 also returns the sum of all ranks' gradients."""
+        loss = self.backend.compute_gradients(work.samples, work.loss)
+        if self._lockstep:
+            idle = [TrainingSample(_IDLE_EXAMPLE, weight=0)]
+            self._lockstep.keep_up(lambda: self.backend.add_gradient(idle, LossSettings(), 0))
+        gradients = [
+            torch.zeros_like(weight) if weight.grad is None else weight.grad
+            for weight in lora.trainable_weights(self.model).values()
+        ]
+        total = torch.nn.utils.parameters_to_vector(gradients)
+        distributed.reduce(total, 0)
+        return loss, total.cpu() if distributed.get_rank() == 0 else None
+
+
+def _serve(connection: Connection) -> None:
+    rank = Rank(messages.receive(connection))
+    messages.send(connection, messages.Started(rank.backend.name, rank.backend.token_budget))
+    while True:
+        messages.send(connection, rank.answer(messages.receive(connection)))
+
+
+def main(folder: Path) -> None:
+    keep_freed_memory()
+    number = int(os.environ["RANK"])
+    device = None
+    if torch.cuda.is_available():
+        device = torch.device("cuda", number)
+        torch.cuda.set_device(device)
+    distributed.init_process_group(
+        "nccl" if device else "gloo",
+        (folder / "ranks").as_uri(),
+        world_size=int(os.environ["WORLD_SIZE"]),
+        rank=number,
+        device_id=device,
+    )
+    with Client(str(folder / "trainer")) as connection:
+        try:
+            messages.send(connection, number)
+            _serve(connection)
+        except (EOFError, ConnectionError):
+            # The trainer has finished, or has been killed.
+            distributed.destroy_process_group()
+        except Exception as error:
+            logger.exception("Rank %d failed", number)
+            said = str(error) if isinstance(error, UserError) else f"Rank {number}: {error}"
+            with suppress(OSError):
+                messages.send(connection, messages.Failure(said, is_out_of_memory(error)))
+            # The others may be waiting for it, so it cannot wait for them. torchrun ends them.
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,47 @@
+"""peft's LoRA layer, computed in the base model's precision.
+
+peft casts each input to the adapter's float32, which on a GPU costs more than the base layer.
+"""
+
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor
+from torch.nn.functional import linear
+
+Factors = tuple[tuple[Tensor, Tensor], ...]
+"""For each active adapter, its matrix A, and its matrix B times its scale."""
+
+
+class LoraLinear(lora.Linear):  # type: ignore[misc]
+    frozen_factors: Factors | None = None
+    """While it samples, a pass puts here the factors that it has worked out once."""
+
+    def factors(self, dtype: torch.dtype) -> Factors:
+        names = [] if self.disable_adapters else self.active_adapters
+        return tuple(
+            (
+                self.lora_A[name].weight.to(dtype),
+                (self.lora_B[name].weight * self.scaling[name]).to(dtype),
+            )
+            for name in names
+            if name in self.lora_A
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output: Tensor = self.base_layer(inputs)
+        factors = self.frozen_factors
+        for down, up in self.factors(output.dtype) if factors is None else factors:
+            # One kernel for the product and the sum.
+            narrow = linear(inputs, down).flatten(0, -2)
+            output = torch.addmm(output.flatten(0, -2), narrow, up.T).view(output.shape)
+        return output
+
+
+def lora_layers(model: Any) -> list[LoraLinear]:
+    """Return the model's plain LoRA layers, after making each of them one of ours."""
+    layers = [module for module in model.modules() if type(module) in (lora.Linear, LoraLinear)]
+    for layer in layers:
+        layer.__class__ = LoraLinear
+    return layers

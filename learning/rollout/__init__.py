@@ -1,1 +1,0 @@
-"""Loading a policy, rendering chats and sampling replies."""

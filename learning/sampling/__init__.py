@@ -1,0 +1,1 @@
+"""Samplers, which turn prompts into token ids with their log-probabilities."""

@@ -1,0 +1,94 @@
+"""Chooses the constraint that a request's `response_format` and `tool_choice` ask for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from learning.models.chat import ChatRenderer
+from learning.models.parser import may_call
+from learning.models.template import NEEDLE
+from learning.sampling.constraints import (
+    Grammar,
+    OneOf,
+    Unenforceable,
+    grammar_tokenizer,
+)
+from learning.sampling.grammars import GrammarWriter
+from learning.sampling.masks import Constraint
+from learning.sampling.schemas import Schema, fixed_choices
+from learning.types import Reply, RequestSettings
+from learning.types.tool_calls import functions_in
+
+
+def constraint_for(
+    chat: ChatRenderer, prompt: tuple[int, ...], settings: RequestSettings, tools: Sequence[Any]
+) -> Constraint | None:
+    """Return the request's constraint, if it has one. Raise `Unenforceable` where that fails."""
+    forced = _forced_functions(settings, tools)
+    # On vLLM too, a call that is forced overrules the response_format.
+    schema = None if forced else _schema_of(settings)
+    if schema is None and not forced:
+        return None
+
+    if grammar_tokenizer(chat.codec, chat.stop_tokens) is None:
+        if choices := fixed_choices(schema or {}):
+            return one_of(chat, prompt, settings, choices)
+        raise Unenforceable(
+            "With this model's tokenizer, a tool_choice cannot be enforced, and a schema only if "
+            "its required properties are short enums."
+        )
+
+    writer = GrammarWriter(chat)
+    answers = [] if schema is None else [writer.content(schema)]
+    if functions := forced or _functions_beside_schema(settings, tools):
+        is_named = isinstance(settings.tool_choice, dict)
+        several = not is_named and settings.parallel_tool_calls is not False
+        answers.append(writer.calls(functions, several=several))
+    lark = writer.grammar(answers, chat.parser.reasoning_after(prompt, settings))
+    grammar = Grammar(lark, chat.codec, chat.stop_tokens)
+    # It is compiled now, so that a schema that llguidance refuses never reaches the sampler.
+    grammar.start()
+    return grammar
+
+
+def one_of(
+    chat: ChatRenderer, prompt: tuple[int, ...], settings: RequestSettings, contents: Sequence[str]
+) -> OneOf:
+    """Allow only the replies that give one of these contents, with no reasoning."""
+    reply = Reply(NEEDLE)
+    before, _, after = chat.turns.text(chat.parser.end_of(prompt), reply, settings).partition(
+        NEEDLE
+    )
+    end = chat.turns.end_token(reply)
+    texts = [before + chat.template.defused(content) + after for content in contents]
+    return OneOf([(*chat.encode(text), end) for text in texts])
+
+
+def _schema_of(settings: RequestSettings) -> Schema | None:
+    is_text = (settings.response_format or {}).get("type", "text") == "text"
+    if settings.json_schema is None and not is_text:
+        raise Unenforceable(
+            "The response_format must be text, json_object, or json_schema with a schema."
+        )
+    return settings.json_schema
+
+
+def _forced_functions(settings: RequestSettings, tools: Sequence[Any]) -> list[dict[str, Any]]:
+    """Return the functions of which the reply must call one. None are, unless it must call."""
+    choice = settings.tool_choice
+    functions = functions_in(tools)
+    if isinstance(choice, dict):
+        names = [function["name"] for function in functions_in([choice])]
+        functions = [function for function in functions if function["name"] in names]
+    elif choice != "required":
+        return []
+    if not functions:
+        raise Unenforceable("The tool_choice asks for a tool that is not among the tools.")
+    return functions
+
+
+def _functions_beside_schema(
+    settings: RequestSettings, tools: Sequence[Any]
+) -> list[dict[str, Any]]:
+    """On vLLM, a reply may call a tool in place of following the schema only if one is strict."""
+    functions = functions_in(tools) if may_call(tools, settings) else []
+    return functions if any(function.get("strict") for function in functions) else []
