@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.gpu.workloads import Workload, peak_gigabytes, random_model
+from benchmarks.gpu.workloads import Workload, active_parameters, peak_gigabytes, random_model
 from learning.backends.choice import local_backend
 from learning.backends.packing import PackedTree
 from learning.backends.protocol import Example, LossSettings, TrainingSample
@@ -49,7 +49,7 @@ class Ours:
             total = torch.cuda.mem_get_info()[1]
             torch.cuda.set_per_process_memory_fraction(min(workload.gigabytes * 1e9 / total, 1.0))
         base = random_model(workload.shape).requires_grad_(False).eval()
-        self._body = _active_parameters(base)
+        self._body = active_parameters(base)
         self._head = base.get_output_embeddings().weight.numel()
         model = lora.new_adapter(base, workload.rank)
         self._workload = workload
@@ -110,14 +110,6 @@ class Ours:
                 for rollout, advantage in zip(group.rollouts, values.tolist(), strict=True)
             ]
         return samples
-
-
-def _active_parameters(model: Any) -> float:
-    """Count the layers' weights that one token meets."""
-    config = model.config
-    share = getattr(config, "num_experts_per_tok", 1) / getattr(config, "num_experts", 1)
-    weights = model.get_decoder().layers.named_parameters()
-    return float(sum(own.numel() * (share if ".experts." in name else 1) for name, own in weights))
 
 
 @contextmanager

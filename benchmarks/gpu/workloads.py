@@ -101,3 +101,11 @@ def random_model(shape: str) -> Any:
 
 def peak_gigabytes() -> float:
     return torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else 0.0
+
+
+def active_parameters(model: Any) -> float:
+    """Count the layers' weights that one token meets."""
+    config = model.config
+    share = getattr(config, "num_experts_per_tok", 1) / getattr(config, "num_experts", 1)
+    weights = model.get_decoder().layers.named_parameters()
+    return float(sum(own.numel() * (share if ".experts." in name else 1) for name, own in weights))

@@ -19,19 +19,17 @@ from transformers import AutoTokenizer
 
 from benchmarks.options import BANK_TRIAGE
 from benchmarks.servers import peer_command
+from benchmarks.train.random_models import ARCHITECTURES, save_random_model
 from benchmarks.train.workloads import SHAPES, workload
 from learning.backends.products import product
 from learning.hardware import best_device, best_dtype
+from learning.models import lora
 from learning.models.chat import ChatRenderer
+from learning.models.policy import load_shape
 from learning.models.pretrained import load_pretrained
 
 # What `keep_freed_memory` sets in a trainer, here for both.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
-_TRL = {
-    "short": {"micro_batch": 8},
-    "long_prefix": {"micro_batch": 1},
-    "no_prefix": {"micro_batch": 8},
-}
 
 
 @contextmanager
@@ -65,14 +63,21 @@ def _peak_flops() -> float:
     return best
 
 
-def _measure(name: str, options: argparse.Namespace, python: str) -> dict[str, Any]:
-    chat = ChatRenderer(load_pretrained(AutoTokenizer, options.model), frozenset())
+def _measure(name: str, options: argparse.Namespace, python: str, folder: Path) -> dict[str, Any]:
+    tokenizer = load_pretrained(AutoTokenizer, options.model)
+    chat = ChatRenderer(tokenizer, frozenset())
+    model = save_random_model(name, tokenizer, folder) if name in ARCHITECTURES else options.model
+    shape = load_shape(model)
+    parameters = shape.num_parameters()
+    adapter = lora.new_adapter(shape, rank=8).peft_config[lora.TRAINED]
     count = 10 * SHAPES[name]["tasks"] * options.rounds
     job: dict[str, Any] = SHAPES[name] | {
-        "model": options.model,
+        "model": model,
+        # TRL adapts the same layers as we do, and so no experts.
+        "targets": sorted(adapter.target_modules),
         "dtype": str(best_dtype()).removeprefix("torch."),
         "rate": 1e-5,
-        "trl": _TRL[name] | options.trl,
+        "trl": {"micro_batch": 1 if name == "long_prefix" else 8} | options.trl,
         "prompts": workload(name, options.data, chat, count),
     }
     ours = [sys.executable, "-m", "benchmarks.train.ours"]
@@ -86,6 +91,7 @@ def _measure(name: str, options: argparse.Namespace, python: str) -> dict[str, A
                 print(name, side, steps[side][-1], file=sys.stderr)
     pairs, peak = list(zip(steps["ours"], steps["trl"], strict=True)), _peak_flops()
     figures = {
+        "parameters": parameters,
         "speedup": median(theirs["seconds"] / own["seconds"] for own, theirs in pairs),
         "seconds": {side: median(it["seconds"] for it in own) for side, own in steps.items()},
         "gigabytes": {side: own[-1]["gigabytes"] for side, own in steps.items()},
@@ -108,7 +114,10 @@ def main() -> None:
     options = parser.parse_args()
     same = [f"{name}=={version(name)}" for name in ("torch", "transformers", "peft")]
     python = peer_command("trl", "python", ["trl==1.20.0", *same])
-    details = {name: _measure(name, options, python) for name in options.workloads}
+    with tempfile.TemporaryDirectory() as models:
+        details = {
+            name: _measure(name, options, python, Path(models, name)) for name in options.workloads
+        }
     speedup = {name: round(figures["speedup"], 2) for name, figures in details.items()}
     print(json.dumps({"speedup": speedup, "precision": str(best_dtype()), "workloads": details}))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.gpu.workloads import active_parameters
 from learning.environment.world import Environment
 from learning.models import lora
 from learning.models.policy import load_policy
@@ -25,7 +26,7 @@ from learning.training.optimiser import Optimiser
 from learning.types import Prompt, Task
 
 
-def _useful_flops(batch: Batch, body: int, head: int) -> float:
+def _useful_flops(batch: Batch, body: float, head: int) -> float:
     """A forward and a backward product with the frozen weights, for each distinct token."""
     tree, prompts = PrefixTree(), PrefixTree()
     for group in batch.groups:
@@ -38,8 +39,7 @@ def _useful_flops(batch: Batch, body: int, head: int) -> float:
 def main() -> None:
     job, rng = json.loads(Path(sys.argv[1]).read_text()), random.Random(0)
     policy, size = load_policy(job["model"], getattr(torch, job["dtype"])), job["tasks"]
-    body = policy.model.get_decoder().layers.parameters()
-    sizes = sum(it.numel() for it in body), policy.model.get_output_embeddings().weight.numel()
+    sizes = active_parameters(policy.model), policy.model.get_output_embeddings().weight.numel()
     # Forces the replies' length.
     policy.chat.stop_tokens = frozenset()
     policy = replace(policy, model=lora.new_adapter(policy.model, rank=8))

@@ -70,7 +70,7 @@ def main() -> None:
             Dataset.from_list([{"prompt": it["text"]} for it in job["prompts"]]),
             processing_class=tokenizer,
             callbacks=[Turns()],
-            peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"),
+            peft_config=LoraConfig(r=8, lora_alpha=16, target_modules=job["targets"]),
         )
         # Forces the replies' length, as on our side.
         trainer.eos_token_ids = [-1]

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+from benchmarks.train.random_models import ARCHITECTURES
 from learning.models.chat import ChatRenderer
 from learning.types import Message, is_plain_text
 from webapp.demo.data import load_data
@@ -14,10 +15,11 @@ SHAPES = {
     "long_prefix": {"tasks": 2, "group": 4, "new_tokens": 32},
     "no_prefix": {"tasks": 2, "group": 4, "new_tokens": 128},
 }
+SHAPES |= dict.fromkeys(ARCHITECTURES, SHAPES["short"])
 
 
 def _conversations(name: str, data: Path) -> list[list[Message]]:
-    if name == "short":
+    if name == "short" or name in ARCHITECTURES:
         bank = load_data(data / "bank-triage")
         system: Message = {"role": "system", "content": bank.prompt}
         return [[system, {"role": "user", "content": item.text}] for item in bank.train]

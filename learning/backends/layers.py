@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ class Layers:
         for position, layer in enumerate(decoder_layers(model)):
             # Linear attention runs segment by segment, in shapes that never repeat.
             compiles = compiled and not hasattr(layer, "linear_attn")
+            if compiles:
+                _skip_hub_routing(layer)
             call = _call_compiled if compiles else _call
             layer.forward = partial(self._forward, position, partial(call, layer))
 
@@ -36,6 +39,16 @@ class Layers:
         return call(*args, **kwargs)
 
 
+def _skip_hub_routing(layer: Any) -> None:
+    """A wrapper routes calls to kernels from the hub, which are never turned on here.
+
+    It keeps a global variable, whose changes make the compiler do each layer's work twice.
+    """
+    for module in layer.modules():
+        if hasattr(module, "_kernel_funcs") and hasattr(type(module).forward, "__wrapped__"):
+            module.forward = MethodType(type(module).forward.__wrapped__, module)
+
+
 def _call(layer: Any, *args: Any, **kwargs: Any) -> Any:
     return type(layer).forward(layer, *args, **kwargs)
 
@@ -47,6 +60,9 @@ def _call_compiled(layer: Any, *args: Any, **kwargs: Any) -> Any:
     for tensor in tensors:
         if tensor.shape[:2] == (1, tokens):
             torch._dynamo.maybe_mark_dynamic(tensor, 1)
+    # Gemma 4's later layers take the keys and values of earlier ones: [1, heads, tokens, width].
+    for tensor in tree_leaves(dict(kwargs.get("shared_kv_states") or {})):
+        torch._dynamo.maybe_mark_dynamic(tensor, 2)
     return compiled(_call)(layer, *args, **kwargs)
 
 
@@ -54,4 +70,5 @@ def _call_compiled(layer: Any, *args: Any, **kwargs: Any) -> Any:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     limits = torch._dynamo.config
     limits.recompile_limit = max(limits.recompile_limit, _MOST_COMPILATIONS)
-    return torch.compile(function)
+    # Only marked sizes vary. A head's width differs between layers too, but kernels need it fixed.
+    return torch.compile(function, dynamic=False)

@@ -40,7 +40,11 @@ class FlexAttention:
                 torch._dynamo.maybe_mark_dynamic(tensor, dimension)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-        attend = _attend if torch.compiler.is_compiling() else compiled(_attend)
+        attend = _attend
+        if not torch.compiler.is_compiling():
+            attend = compiled(_attend)
+            for tensor in (query, key, value):
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)
         blocks = self._blocks[scoring.window]
         output: Tensor = attend(query, key, value, scoring, self._ends, self._depths, blocks)
         return output

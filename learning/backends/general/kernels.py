@@ -90,9 +90,9 @@ def attend(
         WIDTH_TILE=max(triton.next_power_of_2(width), 16),
         VALUE_WIDTH=value_width,
         VALUE_TILE=value_tile,
-        KEY_TILE=64 if _head_bytes(query) < _WIDE_HEAD_BYTES else 32,
+        KEY_TILE=64 if _head_bytes(query) <= _WIDE_HEAD_BYTES // 2 else 32,
         num_warps=4,
-        num_stages=3 if _head_bytes(query) < _WIDE_HEAD_BYTES else 1,
+        num_stages=3 if _head_bytes(query) <= _WIDE_HEAD_BYTES else 1,
     )
     _join_splits[(count * heads,)](
         parts,
@@ -172,7 +172,7 @@ def _attend_to_a_split(
             values + cached * VALUE_WIDTH + value_columns, value_columns < VALUE_WIDTH, other=0.0
         )
         scores = tl.dot(queries, tl.trans(key), input_precision="ieee") * scale
-        if SOFTCAP:
+        if SOFTCAP > 0:
             scores = (2 * tl.sigmoid(2 * scores / SOFTCAP) - 1) * SOFTCAP
         sees = (bits[None, :] >> own_query[:, None]) & 1
         scores = tl.where(sees != 0, scores, float("-inf"))

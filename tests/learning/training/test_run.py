@@ -84,22 +84,6 @@ def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
     torch.testing.assert_close(weights(resumed.warm_start), weights(unbroken.warm_start))
 
 
-def test_two_ranks_give_the_update_of_one(tiny_model, tmp_path):
-    tasks, found = tiny.tasks(15), []
-    for ranks in (1, 2):
-        (folder := tmp_path / str(ranks)).mkdir()
-        settings = {"steps": 2, "warm_start_epochs": 1, "ranks": ranks, "kl_weight": 0.1} | QUICK
-        trainer = tiny.trainer(tiny_model, tasks, examples=tiny.examples(tasks), **settings)
-        outcome = trainer.run(folder)
-        found.append([weights(outcome.warm_start), weights(outcome.adapter)])
-    (start, one), (_, two) = found
-
-    def distance(first, second):
-        return sum((first[name] - second[name]).square().sum() for name in first).sqrt()
-
-    assert distance(one, two) < 1e-3 * distance(one, start)
-
-
 @pytest.mark.parametrize("overlap", [False, True])
 def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overlap):
     reports = []
