@@ -31,7 +31,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         "moe_intermediate_size": 768,
     },
     # The defaults of transformers' config are this model's.
-    "qwen3.5-9b": {"model_type": "qwen3_5_text"},
+    "qwen3.5-9b": {"model_type": "qwen3_5_text", "vocab_size": 248_320},
     "tiny": _QWEN3
     | {"vocab_size": 512, "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128},
 }
@@ -52,16 +52,17 @@ class Workload:
     """The most that Tracewheel's allocator may take."""
 
     def tiny(self) -> "Workload":
-        lengths = {
-            name: max(getattr(self, name) // 64, 1)
-            for name in ("shared_tokens", "own_tokens", "new_tokens")
-        }
-        return replace(self, shape="tiny", **lengths)
+        return replace(
+            self,
+            shape="tiny",
+            shared_tokens=self.shared_tokens // 64,
+            own_tokens=max(self.own_tokens // 64, 1),
+            new_tokens=self.new_tokens // 64,
+        )
 
     def tokens(self, count: int, rng: random.Random) -> tuple[int, ...]:
-        return tuple(
-            rng.choices(range(2, _QWEN3["vocab_size"] if self.shape != "tiny" else 512), k=count)
-        )
+        vocabulary = SHAPES[self.shape]["vocab_size"]
+        return tuple(rng.choices(range(2, vocabulary), k=count))
 
     def prompts(self, step: int) -> list[tuple[int, ...]]:
         rng = random.Random(step)

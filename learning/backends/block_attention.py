@@ -102,7 +102,8 @@ class _Block:
             key = key[:, None].expand(-1, query.shape[1], -1, -1)
             value = value[:, None].expand(-1, query.shape[1], -1, -1)
             output = scaled_dot_product_attention(query, key, value, mask, scale=scoring.scale)
-        return output.permute(2, 0, 1, 3).flatten(1, 2)
+        by_node: Tensor = output.permute(2, 0, 1, 3).flatten(1, 2)
+        return by_node
 
 
 def _shares(scores: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:

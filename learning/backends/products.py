@@ -1,6 +1,7 @@
 """Products with frozen weights, by the kernel that is fastest on this processor."""
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,3 +39,17 @@ def product(inputs: Tensor, weight: Tensor) -> Tensor:
         swapped = _onednn(weight, inputs) if len(inputs) <= _FEW_ROWS else weight @ inputs.T
         return swapped.T.contiguous()
     return inputs @ weight.T
+
+
+class FrozenProduct(torch.autograd.Function):
+    """`product`, with a gradient for its inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Any:
+        ctx.save_for_backward(weight)
+        return product(inputs, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        [weight] = ctx.saved_tensors
+        return product(gradients[0], weight.T), None

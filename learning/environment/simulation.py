@@ -1,6 +1,5 @@
 """An LLM stands in for a tool or for the user."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from learning.environment.replay import Recordings, whole_conversation
 from learning.formats.json_values import storable_text
 from learning.rewards.llm import Judge, request_for
 from learning.rewards.shortening import as_shown, fitted
-from learning.types import spoken, text_of
+from learning.types import Reply, spoken, text_of
 from learning.types.tool_calls import Call, functions_in
 
 DONE = "[done]"
@@ -62,7 +61,7 @@ def _request(llm: Judge, prompt: str, case: dict[str, Any], like: list[str]) -> 
 
 def _ask(llm: Judge, requests: list[dict[str, Any]]) -> list[str | Failure]:
     def read(position: int, reply: str) -> str:
-        return storable_text(re.sub(r"^\s*<think>.*?</think>", "", reply, flags=re.DOTALL).strip())
+        return storable_text(Reply.of_content(reply).content)
 
     return [
         it if isinstance(it, str) else Failure(f"The simulation failed. {it}", it.transient)

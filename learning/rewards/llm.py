@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -10,7 +9,7 @@ from string import Template
 from typing import Any, Protocol, TypeVar
 
 from learning.serving.client import InferenceClient, InferenceError, reply_text
-from learning.types import digest
+from learning.types import Reply, digest
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
 _OPTIONAL = ("temperature", "max_tokens", "response_format")
@@ -130,5 +129,5 @@ def request_for(
 
 
 def object_in(reply: str) -> Any:
-    answer = re.sub(r"^\s*<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL)
+    answer = Reply.of_content(reply).content
     return json.loads(answer[answer.index("{") : answer.rindex("}") + 1])

@@ -18,16 +18,16 @@ from learning.backends.general.state_pool import StatePool
 from learning.backends.head import Head
 from learning.backends.layers import Layers
 from learning.backends.local import LocalBackend, budget_for
+from learning.backends.lora_linear import lora_layers
 from learning.backends.packing import PackedTree, micro_batches, share_all
 from learning.backends.protocol import Example, MemorySettings
 from learning.hardware import to_device
-from learning.models.lora_linear import lora_layers
 from learning.models.quantisation import is_quantised
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.protocol import CachedPass
 
-# Linear attention pads a sequence to whole chunks, and keeps a state for it.
-_RECURRENT_OVERHEAD = 16
+# In tokens. Linear attention keeps states for each sequence, and on a GPU pads it to whole chunks.
+_RECURRENT_OVERHEAD = {"cpu": 8, "cuda": 40}
 _HOPPER = 9
 _BLACKWELL = 10
 
@@ -65,7 +65,7 @@ class GeneralBackend(LocalBackend):
         return CudaPass(self.model, tree, states, self._recorder)
 
     def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
-        overhead = _RECURRENT_OVERHEAD if self._is_recurrent else 0
+        overhead = _RECURRENT_OVERHEAD[self._device.type] if self._is_recurrent else 0
         return micro_batches(examples, tokens, self._sharing, overhead)
 
     def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:

@@ -15,8 +15,8 @@ from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.recurrent import Recurrence
 from learning.backends.general.state_pool import StatePool, grown
 from learning.backends.head import Head
+from learning.backends.lora_linear import Factors, LoraLinear, lora_layers
 from learning.hardware import to_device
-from learning.models.lora_linear import Factors, LoraLinear, lora_layers
 from learning.sampling.prefix_tree import ROOT, PrefixTree
 
 _CAPACITY_STEP = 256
@@ -120,7 +120,7 @@ class ModelPass(ABC):
         self._outputs.index_copy_(0, nodes, hidden)
 
     def run_nodes(self, nodes: list[int], attention: TreeAttention, forks: set[int]) -> None:
-        recurrence = self.states and self.states.recurrence(nodes, forks)
+        recurrence = self.states.recurrence(nodes, forks) if self.states else None
         self.run(to_device(self.inputs_of(nodes), self.device), attention, recurrence)
 
     @cached_property

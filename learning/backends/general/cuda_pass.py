@@ -83,7 +83,7 @@ class CudaPass(ModelPass):
     def _ancestors(self, nodes: list[int], places: Places) -> Tensor:
         spans = np.zeros((2, self.capacity), dtype=np.int32)
         spans[:, : len(places.first)] = [places.first, places.last]
-        first, last = to_device(spans, self.device)
+        first, last = to_device(spans, self.device).unbind()
         at = to_device(places.first[nodes, None], self.device)
         return (first <= at) & (at < last)
 

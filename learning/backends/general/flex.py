@@ -1,6 +1,7 @@
 """Attention in a packed tree on a GPU, by torch's flex attention, which skips unseen blocks."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from learning.backends.packing import PackedTree
 from learning.hardware import to_device
 
 BLOCK = 128
+# With dynamic shapes, the compiler cannot see that no block is ragged, nor that none is decoding.
+_KERNEL_OPTIONS: Any = {"IS_DIVISIBLE": True, "BACKEND": "TRITON"}
 _MASK_FIELDS = (
     "kv_num_blocks",
     "kv_indices",
@@ -102,8 +105,7 @@ def _attend(
         block_mask=mask,
         scale=scale,
         enable_gqa=True,
-        # With dynamic shapes, the compiler cannot see that no block is ragged.
-        kernel_options={"IS_DIVISIBLE": True, "FORCE_USE_FLEX_ATTENTION": True},
+        kernel_options=_KERNEL_OPTIONS,
         return_aux=AuxRequest(lse=sinks is not None),
     )
     if sinks is not None:

@@ -113,7 +113,7 @@ def _head_bytes(query: Tensor) -> int:
     return query.shape[-1] * query.dtype.itemsize
 
 
-@triton.jit(do_not_specialize=["query_count", "capacity", "splits"])
+@triton.jit(do_not_specialize=["query_count", "capacity", "splits"])  # type: ignore[untyped-decorator]
 def _attend_to_a_split(
     query: tl.tensor,
     keys: tl.tensor,
@@ -195,7 +195,7 @@ def _attend_to_a_split(
     )
 
 
-@triton.jit(do_not_specialize=["splits"])
+@triton.jit(do_not_specialize=["splits"])  # type: ignore[untyped-decorator]
 def _join_splits(
     parts: tl.tensor,
     log_sums: tl.tensor,

@@ -22,6 +22,7 @@ from learning.sampling.prefix_tree import ROOT
 
 # Leaves are padded to their batch's longest, so a batch holds only lengths within this ratio.
 _LENGTH_RATIO = 1.5
+_CHUNK = 64
 
 
 class State(NamedTuple):
@@ -150,7 +151,10 @@ class Recurrence:
             if batch.sources is not None:
                 cache = _SegmentCache(*store.read(mixer.layer_idx, batch.sources))
             inputs = hidden.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)
-            outputs.append(type(mixer).forward(mixer, inputs, cache=cache).flatten(0, 1))
+            # torch's own delta rule pads each segment to a whole chunk. A GPU's kernels differ.
+            options = {"chunk_size": min(inputs.shape[1], _CHUNK)} if inputs.is_cpu else {}
+            output = type(mixer).forward(mixer, inputs, cache=cache, **options)
+            outputs.append(output.flatten(0, 1))
             if batch.targets is not None:
                 store.write(mixer.layer_idx, batch.targets, cache.state)
         return outputs[0] if self.order is None else torch.cat(outputs).index_select(0, self.order)

@@ -95,7 +95,7 @@ class ShardedBackend:
         """Share the items among the ranks, and return a result for each, in their order."""
         shares = self._shares([*map(tokens_of, items)])
         answers = self._ask([work_for([items[position] for position in own]) for own in shares])
-        results = {}
+        results: dict[int, Any] = {}
         for positions, answer in zip(shares, answers, strict=True):
             results.update(zip(positions, answer, strict=True))
         return [results[position] for position in range(len(items))]

@@ -58,7 +58,7 @@ class RankGroup:
         except OSError as error:
             raise RanksFailed from error
         answers: dict[int, Any] = {}
-        failures = []
+        failures: list[RanksFailed] = []
         while len(answers) < self._size and not failures:
             waiting = {own: rank for rank, own in self._connections.items() if rank not in answers}
             ready = wait([*waiting])

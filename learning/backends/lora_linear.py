@@ -10,6 +10,8 @@ from peft.tuners import lora
 from torch import Tensor
 from torch.nn.functional import linear
 
+from learning.backends.products import FrozenProduct
+
 Factors = tuple[tuple[Tensor, Tensor], ...]
 """For each active adapter, its matrix A, and its matrix B times its scale."""
 
@@ -30,12 +32,21 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        output: Tensor = self.base_layer(inputs)
+        rows = inputs.flatten(0, -2)
+        output = self._base_output(rows)
         factors = self.frozen_factors
         for down, up in self.factors(output.dtype) if factors is None else factors:
             # One kernel for the product and the sum.
-            narrow = linear(inputs, down).flatten(0, -2)
-            output = torch.addmm(output.flatten(0, -2), narrow, up.T).view(output.shape)
+            output = torch.addmm(output, linear(rows, down), up.T)
+        return output.unflatten(0, inputs.shape[:-1])
+
+    def _base_output(self, rows: Tensor) -> Tensor:
+        base = self.base_layer
+        output: Tensor
+        if rows.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
+            output = FrozenProduct.apply(rows, base.weight)  # type: ignore[no-untyped-call]
+        else:
+            output = base(rows)
         return output
 
 
