@@ -18,17 +18,18 @@ _MOST_COMPILATIONS = 128
 
 class Layers:
     def __init__(self, model: Any, *, compiled: bool) -> None:
+        self.compiled = compiled
         self.checkpointed = 0
         """How many of the first layers keep only their input, and run again for the gradient."""
         for position, layer in enumerate(decoder_layers(model)):
-            # Linear attention runs segment by segment, in shapes that never repeat.
-            compiles = compiled and not hasattr(layer, "linear_attn")
-            if compiles:
+            if compiled:
                 _skip_hub_routing(layer)
-            call = _call_compiled if compiles else _call
-            layer.forward = partial(self._forward, position, partial(call, layer))
+            layer.forward = partial(self._forward, position, layer)
 
-    def _forward(self, position: int, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _forward(self, position: int, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        # Linear attention runs segment by segment, in shapes that never repeat.
+        compiles = self.compiled and not hasattr(layer, "linear_attn")
+        call = partial(_call_compiled if compiles else _call, layer)
         if not torch.is_grad_enabled():
             return call(*args, **kwargs)
         if args and args[0].is_leaf:

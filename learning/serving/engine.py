@@ -122,6 +122,9 @@ class Engine:
                         self._step(lane)
                     except Exception as error:  # The thread must outlive a failed batch.
                         logger.exception("A batch failed")
+                        # So that the next batch does not fail for the same cause.
+                        with suppress(Exception):
+                            self._backend.recover_from(error)
                         for request in lane.running + lane.waiting:
                             request.future.set_exception(error)
                         lane.sampler, lane.running, lane.waiting = self._sampler(), [], []

@@ -1,18 +1,20 @@
 """The backend for any model whose attention goes through transformers' AttentionInterface."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._dynamo.exc import TorchDynamoException
 
 from learning.backends.block_attention import BlockAttention, Places
 from learning.backends.footprint import has_experts, recurrent_mixers
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.cached_pass import CpuPass
 from learning.backends.general.flex import BLOCK, FlexAttention
-from learning.backends.general.graphs import Recorder
+from learning.backends.general.graphs import Recorder, Unrecordable
 from learning.backends.general.recurrent import Recurrence, share_prompts
 from learning.backends.general.state_pool import StatePool
 from learning.backends.head import Head
@@ -25,6 +27,8 @@ from learning.hardware import to_device
 from learning.models.quantisation import is_quantised
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.protocol import CachedPass
+
+logger = logging.getLogger(__name__)
 
 # In tokens. Linear attention keeps states for each sequence, and on a GPU pads it to whole chunks.
 _RECURRENT_OVERHEAD = {"cpu": 8, "cuda": 40}
@@ -63,6 +67,17 @@ class GeneralBackend(LocalBackend):
         from learning.backends.general.cuda_pass import CudaPass
 
         return CudaPass(self.model, tree, states, self._recorder)
+
+    def recover_from(self, error: Exception) -> None:
+        """A model that the compiler or a CUDA graph cannot take still runs, only more slowly."""
+        if isinstance(error, Unrecordable) and self._recorder:
+            logger.warning("Sampling goes on without CUDA graphs.", exc_info=error)
+            self._recorder = None
+        elif isinstance(error, TorchDynamoException) and self._layers.compiled and self.recovers:
+            logger.warning("Training goes on without compiled layers.", exc_info=error)
+            self._layers.compiled = False
+        else:
+            super().recover_from(error)
 
     def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
         overhead = _RECURRENT_OVERHEAD[self._device.type] if self._is_recurrent else 0

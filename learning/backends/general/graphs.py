@@ -10,6 +10,10 @@ Step = Callable[..., None]
 """Takes tensors, and has its effect on tensors whose addresses stay the same."""
 
 
+class Unrecordable(RuntimeError):
+    """The model's code does something that a graph cannot hold, such as waiting for the GPU."""
+
+
 class Recorder:
     """Records all of a backend's graphs into one pool of memory."""
 
@@ -23,12 +27,17 @@ class Recorder:
         graph = torch.cuda.CUDAGraph()
         pool = self._latest.pool() if self._latest else None
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                step(*inputs)
-            finally:
-                graph.capture_end()
+        try:
+            with torch.cuda.stream(self._stream):
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+                try:
+                    step(*inputs)
+                finally:
+                    graph.capture_end()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise Unrecordable(str(error)) from error
         self._latest = graph
         return graph
 

@@ -118,7 +118,7 @@ def test_grpo_raises_a_reward(checkpoint, tmp_path):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", TREE_FAMILIES)
-def test_compiled_bfloat16_stays_close_to_float32(name, tmp_path):
+def test_compiled_bfloat16_stays_close_to_float32(name, tmp_path, caplog):
     # A token that rounding sends to another expert would hide the size of the rounding itself.
     every_expert = {"num_experts_per_tok": 4} if name in WITH_EXPERTS else {}
     checkpoint = save_family(tmp_path / "model", name, **every_expert)
@@ -130,3 +130,4 @@ def test_compiled_bfloat16_stays_close_to_float32(name, tmp_path):
         prompts = [example.prompt for example in examples[:8]]
         examples, sampled = sampled_examples(backend, prompts, max_tokens=20)
         assert_same_logprobs(sampled, reference, examples, tolerance=0.15)
+    assert "goes on without" not in caplog.text
