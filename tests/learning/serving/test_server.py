@@ -3,11 +3,17 @@ import asyncio
 import httpx
 import openai
 import pytest
+import torch
 
+from learning.models import lora
+from learning.models.policy import load_model, load_policy
 from learning.sampling.constraints import OneOf
 from learning.sampling.generation import Generation
 from learning.serving.client import InferenceClient, InferenceError, reply_text
+from learning.serving.engine import Engine
 from tests import tiny
+from tests.families import save_family
+from tests.learning.backends.reference import assert_same_logprobs, examples_of, reference_model
 
 
 async def texts(client, requests, concurrency):
@@ -119,3 +125,23 @@ def test_an_abandoned_reply_is_not_finished(engine):
     engine.generate(None, left, on_tokens=lambda _: engine.abandon(left))
     engine.generate(None, Generation((3, 4), 400, constraint=OneOf([(6,) * 400]))).result()
     assert left.rollouts == []
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5_moe"])
+def test_other_architectures_serve_adapters_and_the_base_side_by_side(family, tmp_path):
+    name = save_family(tmp_path / "model", family)
+    references = {None: load_model(name, torch.float32)}
+    for seed in (1, 2):
+        model = lora.new_adapter(load_policy(name, torch.float32).model, rank=4 * seed)
+        for weight in lora.trainable_weights(model).values():
+            weight.data.normal_(std=0.05)
+        adapter = lora.export(model, lora.snapshot(model), tmp_path / str(seed))
+        references[adapter] = reference_model(name, adapter)
+
+    engine = Engine(load_policy(name, torch.float32))
+    asked = [(adapter, Generation((5, 6, 7, last), 6)) for last in (8, 9) for adapter in references]
+    for future in [engine.generate(adapter, generation) for adapter, generation in asked]:
+        future.result()
+    for adapter, generation in asked:
+        examples, sampled = examples_of([generation])
+        assert_same_logprobs(sampled, references[adapter], examples)
