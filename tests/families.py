@@ -51,15 +51,16 @@ FAMILIES = {
 """Each one's settings for its text, and for its vision tower."""
 
 _CAPPED = {"attn_logit_softcapping": 0.1, "final_logit_softcapping": 2.0}
-_LONG_ROPE = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+_DYNAMIC_ROPE = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
 OTHERS = {
     "gemma2": (_SLIDING | _CAPPED, None),
     "granite": ({"logits_scaling": 2.0, "attention_multiplier": 0.3}, None),
     "mixtral": ({"num_local_experts": 4, "sliding_window": 16}, None),
-    "qwen2": ({"rope_parameters": _LONG_ROPE}, None),
+    "qwen2": ({"rope_parameters": _DYNAMIC_ROPE}, None),
+    "phi3": ({}, None),
     "lfm2": ({"layer_types": ["conv", "full_attention"]} | _UNTIED, None),
 }
-"""Soft caps, scaled logits, and two that only the plain backend can run."""
+"""Soft caps, scaled logits, fused projections, and two that only the plain backend can run."""
 
 
 def save_family(folder, family, tokenizer=None, **changes):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import psutil
+
 from learning.backends.footprint import Footprint
 from learning.backends.packing import common_length
 from learning.backends.protocol import MemorySettings
@@ -20,6 +22,8 @@ _BEGINNINGS_IN_A_TREE = 6
 # Sampling keeps only keys and values, so its trees can be larger.
 _CPU_PROMPT_BUDGETS = 3
 _CPU_CACHE_BUDGETS = 18
+# Of the free memory, which the web app and a model server may need too.
+_CPU_SHARE = 0.6
 _MOST_CPU_BRANCHES = 1 << 16
 _MOST_GPU_BRANCHES = 1024
 _MOST_GPU_CACHE_NODES = 1 << 18
@@ -44,6 +48,8 @@ class Budget:
 
     @classmethod
     def for_cpu(cls, settings: MemorySettings, footprint: Footprint, node_bytes: float) -> Self:
+        """`node_bytes` is what a pass keeps of one node with no checkpointing."""
+        fitting = int(_CPU_SHARE * psutil.virtual_memory().available / node_bytes)
         tokens = settings.token_budget or CPU_BUDGET
         room = settings.reuse_gigabytes * 1e9
         widest = 0 if settings.gradient_checkpointing else int(room / node_bytes)
@@ -52,7 +58,7 @@ class Budget:
             checkpointing=settings.gradient_checkpointing,
             tokens=tokens,
             widest=widest,
-            unchecked=max(2 * tokens, widest),
+            unchecked=min(max(2 * tokens, widest), fitting),
             branches=_branches(footprint, max(room, _LEAST_CPU_STATE_BYTES), _MOST_CPU_BRANCHES),
         )
 
@@ -101,8 +107,13 @@ class Budget:
         self.tokens = halved(self.tokens)
         self.widest = 0
         self.unchecked = min(self.unchecked // 2, 2 * self.tokens)
+
+    def halve_for_sampling(self) -> None:
         self.branches = max(self.branches // 2, 1)
-        self.cache_nodes = self.cache_nodes and max(self.cache_nodes // 2, SMALLEST_BUDGET)
+        if self.cache_nodes:
+            self.cache_nodes = halved(self.cache_nodes)
+        else:
+            self.halve()
 
     def _widened(self, prompts: Sequence[tuple[int, ...]], most: int) -> int:
         """Allow a larger tree, of up to `most` nodes, where the prompts begin alike."""

@@ -44,7 +44,11 @@ class Footprint:
 
         mixers = recurrent_mixers(model)
         activations += sum(4 * _DELTA_RULE_TENSORS * mixer.value_dim for mixer in mixers)
-        keys = sum(layer.out_features for name, layer in linear.items() if "k_proj" in name)
+        keys = sum(
+            module.o_proj.in_features // getattr(module, "num_key_value_groups", 1)
+            for _, module in modules
+            if hasattr(module, "o_proj")
+        )
         return cls(
             layers=count,
             layer_activations=activations / count,

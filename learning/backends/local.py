@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from learning.backends.budget import Budget
-from learning.backends.footprint import Footprint
+from learning.backends.footprint import Footprint, decoder_layers
 from learning.backends.loss import total_loss
 from learning.backends.packing import micro_batches
 from learning.backends.protocol import (
@@ -30,6 +30,8 @@ _Result = TypeVar("_Result")
 _GPU_WORKSPACE = 3e9
 # The gradient, Adam's two moments, and a snapshot.
 _ADAPTER_COPIES = 4
+# FSDP holds the layer that it computes, the next one, and the buffer that it gathers into.
+_GATHERED_LAYERS = 3
 _USABLE_SHARE = 0.9
 
 
@@ -126,13 +128,16 @@ class LocalBackend(ABC):
         finally:
             self.forget_pass()
 
-    def recover_from(self, error: Exception) -> None:
+    def recover_from(self, error: Exception, *, while_sampling: bool = False) -> None:
         if not (self.recovers and is_out_of_memory(error)):
             raise error
         # The failed pass's tensors live on in the traceback.
         traceback.clear_frames(error.__traceback__)
         self.forget_pass()
-        self.budget.halve()
+        if while_sampling:
+            self.budget.halve_for_sampling()
+        else:
+            self.budget.halve()
         return_freed_memory()
 
     def _retrying(self, work: Callable[[], _Result]) -> _Result:
@@ -152,4 +157,10 @@ def budget_for(model: Any, settings: MemorySettings, *, compiled: bool = False) 
         return Budget.for_cpu(settings, footprint, footprint.activations(0))
     adapter = sum(weight.nbytes for weight in trainable_weights(model).values())
     room = _USABLE_SHARE * free_gpu_bytes() - _GPU_WORKSPACE - _ADAPTER_COPIES * adapter
+    room -= _GATHERED_LAYERS * max(map(_sharded_bytes, decoder_layers(model)), default=0)
     return Budget.for_gpu(settings, footprint, room)
+
+
+def _sharded_bytes(layer: Any) -> int:
+    sharded = [weight for weight in layer.parameters() if hasattr(weight, "placements")]
+    return sum(weight.numel() * weight.dtype.itemsize for weight in sharded)

@@ -32,10 +32,6 @@ def share_all(first: Example, second: Example) -> int:
     return common_length(first.inputs, second.inputs)
 
 
-def share_nothing(first: Example, second: Example) -> int:
-    return 0
-
-
 def micro_batches(
     examples: Sequence[Example],
     token_budget: int,
@@ -58,7 +54,7 @@ def micro_batches(
             batch = []
             size = 0
             added = alone
-        if not batch and sharing is not share_nothing:
+        if not batch:
             # A prompt that fills the budget by itself must still be shared by its replies.
             # A longer one gets more room, since each part computes it again.
             room = min(max(alone, token_budget // 2), token_budget)

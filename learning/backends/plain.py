@@ -4,18 +4,17 @@ It is correct for any causal model. It shares no prefix in the gradient pass, so
 """
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from learning.backends.head import masks_of_rows
+from learning.backends.head import Head, masks_of_rows
 from learning.backends.layers import Layers
 from learning.backends.local import LocalBackend, budget_for
-from learning.backends.packing import micro_batches, share_nothing
 from learning.backends.protocol import Example, MemorySettings
 from learning.sampling.masks import apply_masks
 from learning.sampling.prefix_tree import PrefixTree
@@ -23,6 +22,7 @@ from learning.sampling.protocol import CachedPass
 
 # Each unfinished reply has a whole cache of its own.
 _MOST_BRANCHES = 16
+_ROUNDING = 0.01
 
 
 class PlainBackend(LocalBackend):
@@ -33,6 +33,7 @@ class PlainBackend(LocalBackend):
         self.budget.widest = 0
         self.budget.branches = _MOST_BRANCHES
         self._layers = Layers(model, compiled=False)
+        self._head = self._chunked_head()
         # cuDNN plans its attention anew for each shape, and here no two passes have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
 
@@ -40,34 +41,56 @@ class PlainBackend(LocalBackend):
         return _PlainPass(self.model, tree)
 
     def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
-        return micro_batches(examples, tokens, share_nothing)
+        """A pass holds prompts of one length, so that its replies' logits lie side by side."""
+        positions_of = defaultdict[int, list[int]](list)
+        for position, example in enumerate(examples):
+            positions_of[len(example.prompt)].append(position)
+        for positions in positions_of.values():
+            longest = max(len(examples[position].inputs) for position in positions)
+            size = max(tokens // longest, 1)
+            for start in range(0, len(positions), size):
+                part = positions[start : start + size]
+                yield part, len(part) * longest
 
     def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
         self._layers.checkpointed = checkpointed_layers
-        found = []
-        for _, same_length in groupby(examples, lambda example: len(example.prompt)):
-            batch = list(same_length)
-            for row, example in zip(self._reply_logits(batch).unbind(), batch, strict=True):
-                positions = range(len(example.reply))
-                logits = row[: len(positions)].float()
-                if example.constraint:
-                    logits = apply_masks(logits, list(masks_of_rows([example], positions)))
-                found.append(logits.log_softmax(-1)[positions, example.reply])
-        return torch.cat(found)
-
-    def _reply_logits(self, examples: list[Example]) -> Tensor:
-        """Return [examples, longest reply, vocabulary]. No real token sees the padding."""
-        positions = max(len(example.reply) for example in examples)
-        rows = [[*example.inputs, *[0] * (positions - len(example.reply))] for example in examples]
-        ids = torch.tensor(rows, device=self.model.device)
-        output = self.model(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            use_cache=False,
-            logits_to_keep=positions,
+        longest = max(len(example.reply) for example in examples)
+        # No real token sees the padding, which is on the right.
+        rows = [[*example.inputs, *[0] * (longest - len(example.reply))] for example in examples]
+        predictors = np.concatenate(
+            [row * longest + np.arange(len(own.reply)) for row, own in enumerate(examples)]
         )
-        logits: Tensor = output.logits[:, -positions:]
-        return logits
+        if self._head:
+            hidden, _ = self._run(rows, longest, with_logits=False)
+            return self._head.logprobs(hidden, examples, predictors)
+        logits = self._run(rows, longest, with_logits=True)[1][predictors].float()
+        if any(example.constraint for example in examples):
+            logits = apply_masks(logits, list(masks_of_rows(examples, range(len(logits)))))
+        targets = np.concatenate([example.reply for example in examples])
+        return logits.log_softmax(-1)[np.arange(len(logits)), targets]
+
+    def _run(
+        self, rows: list[list[int]], positions: int, *, with_logits: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the head's input and the logits, at the last positions of row after row."""
+        hidden = []
+
+        def take_input(head: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+            hidden.append(inputs[0][:, -positions:].flatten(0, 1))
+            return inputs[0][:, -positions if with_logits else -1 :]
+
+        ids = torch.tensor(rows, device=self.model.device)
+        with self.model.get_output_embeddings().register_forward_pre_hook(take_input):
+            output = self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        return hidden[0], output.logits.flatten(0, 1)
+
+    @torch.no_grad()
+    def _chunked_head(self) -> Head | None:
+        """Return None where the model does something to its logits that `Head` does not know."""
+        head = Head.of(self.model)
+        hidden, logits = self._run([[*range(2, 10)]], 8, with_logits=True)
+        error = (head.logits(hidden).float() - logits).norm() / logits.float().norm()
+        return head if error < _ROUNDING else None
 
 
 class _PlainPass:
@@ -80,6 +103,10 @@ class _PlainPass:
         self._tree = tree
         self._caches: dict[int, Any] = {}
         self.computed = 0
+        rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+        is_long_rope = rope.get("rope_type") == "longrope"
+        self._new_encoding_at = rope["original_max_position_embeddings"] if is_long_rope else None
+        """The depth from which LongRoPE encodes every position anew, so that a cache is stale."""
 
     def reserve(self, nodes: int) -> None:
         pass
@@ -94,6 +121,8 @@ class _PlainPass:
             parent = self._tree.parents[node]
             children[parent] -= 1
             cache = earlier.get(parent)
+            if self._tree.depths[node] == self._new_encoding_at:
+                cache = None
             if children[parent]:
                 cache = copy.deepcopy(cache)
             tokens = self._tree.path(node) if cache is None else [self._tree.tokens[node]]

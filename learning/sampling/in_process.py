@@ -49,7 +49,7 @@ class _Session:
                 return copies
             except (MemoryError, RuntimeError) as error:
                 self.episodes = None
-                self.model.recover_from(error)
+                self.model.recover_from(error, while_sampling=True)
 
     def _sample(self, generations: list[Generation], continued: bool) -> None:
         budget = self.model.cache_budget([generation.prompt for generation in generations])

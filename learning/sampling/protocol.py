@@ -68,5 +68,5 @@ class CachingModel(Protocol):
 
     def cache_budget(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget: ...
 
-    def recover_from(self, error: Exception) -> None:
-        """Lower the budgets if the error says that memory ran out. Otherwise raise it."""
+    def recover_from(self, error: Exception, *, while_sampling: bool = False) -> None:
+        """Prepare for another try, as by lowering a budget if memory ran out, or else raise."""

@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from peft import PeftModel
 
 from learning.backends.choice import local_backend
-from learning.hardware import return_freed_memory
+from learning.hardware import is_out_of_memory, return_freed_memory
 from learning.models import lora
 from learning.models.policy import Policy
 from learning.sampling.generation import Generation
@@ -122,12 +122,16 @@ class Engine:
                         self._step(lane)
                     except Exception as error:  # The thread must outlive a failed batch.
                         logger.exception("A batch failed")
-                        # So that the next batch does not fail for the same cause.
-                        with suppress(Exception):
-                            self._backend.recover_from(error)
+                        self._recover_from(error)
                         for request in lane.running + lane.waiting:
                             request.future.set_exception(error)
                         lane.sampler, lane.running, lane.waiting = self._sampler(), [], []
+
+    def _recover_from(self, error: Exception) -> None:
+        """Keep the next batch from the same fault. A lack of memory passes with its batch."""
+        if not is_out_of_memory(error):
+            with suppress(Exception):
+                self._backend.recover_from(error)
 
     def _take_work(self) -> None:
         while not self._inbox.empty() or not any(lane.busy for lane in self._lanes.values()):

@@ -132,7 +132,9 @@ def resume_run(*, run: Run, actor: str | None = None) -> None:
 
 
 def halve_budget(*, run: Run) -> None:
-    budget = max((run.config["token_budget"] or CPU_BUDGET) // 2, SMALLEST_BUDGET)
+    run.refresh_from_db(fields=["summary"])
+    tokens = run.config["token_budget"] or run.summary.get("token_budget", CPU_BUDGET)
+    budget = max(tokens // 2, SMALLEST_BUDGET)
     run.update_if_held(config=run.config | {"token_budget": budget, "reuse_gigabytes": 0})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from peft.tuners.lora import ParamWrapper
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 
@@ -53,11 +54,14 @@ class GeneralBackend(LocalBackend):
         self._layers = Layers(model, compiled=compiled)
         # FSDP gathers each layer's weights from the host's side, which no graph can record.
         records = on_gpu and not sharded and not _experts_wait_for_the_gpu(model)
+        # In eight bits, bitsandbytes waits for the GPU to find its outliers.
+        records &= not getattr(model, "is_loaded_in_8bit", False)
         self._recorder = Recorder() if records else None
         budget = budget_for(model, settings, compiled=compiled and not self._is_recurrent)
         super().__init__(model, budget)
 
     def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
+        self._check_adapters()
         states = None
         if self._is_recurrent:
             states = StatePool(tree, self._device, most_lasting=self.budget.branches)
@@ -68,7 +72,7 @@ class GeneralBackend(LocalBackend):
 
         return CudaPass(self.model, tree, states, self._recorder)
 
-    def recover_from(self, error: Exception) -> None:
+    def recover_from(self, error: Exception, *, while_sampling: bool = False) -> None:
         """A model that the compiler or a CUDA graph cannot take still runs, only more slowly."""
         if isinstance(error, Unrecordable) and self._recorder:
             logger.warning("Sampling goes on without CUDA graphs.", exc_info=error)
@@ -77,13 +81,14 @@ class GeneralBackend(LocalBackend):
             logger.warning("Training goes on without compiled layers.", exc_info=error)
             self._layers.compiled = False
         else:
-            super().recover_from(error)
+            super().recover_from(error, while_sampling=while_sampling)
 
     def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
         overhead = _RECURRENT_OVERHEAD[self._device.type] if self._is_recurrent else 0
         return micro_batches(examples, tokens, self._sharing, overhead)
 
     def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
+        self._check_adapters()
         tree = PackedTree.of(examples, self._sharing)
         attention: TreeAttention
         if self._device.type == "cpu":
@@ -100,6 +105,12 @@ class GeneralBackend(LocalBackend):
         self._layers.checkpointed = checkpointed_layers
         hidden = run_decoder(self._decoder, tokens, depths, attention, recurrence)
         return self._head.logprobs(hidden, examples, tree.predictors)
+
+    def _check_adapters(self) -> None:
+        """peft changes a module in each call for LoRA on experts, which earlier releases made."""
+        if any(isinstance(module, ParamWrapper) for module in self._decoder.modules()):
+            self._layers.compiled = False
+            self._recorder = None
 
 
 def _experts_wait_for_the_gpu(model: Any) -> bool:

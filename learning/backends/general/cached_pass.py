@@ -20,6 +20,7 @@ from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree
 
 _CAPACITY_STEP = 256
+_MOST_GROWTH = 8192
 _attention_of_the_pass: ContextVar[TreeAttention] = ContextVar("attention_of_the_pass")
 
 
@@ -130,7 +131,7 @@ class ModelPass(ABC):
 
     def _catch_up(self) -> None:
         if len(self.tree) > self.capacity:
-            self.reserve(len(self.tree) * 3 // 2)
+            self.reserve(len(self.tree) + min(len(self.tree) // 2, _MOST_GROWTH))
         new = range(self.computed, len(self.tree))
         nodes = self.states.with_missing_ancestors(new) if self.states else [*new]
         parents = self.tree.parents[self.computed :]

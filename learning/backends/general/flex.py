@@ -16,6 +16,9 @@ from learning.hardware import to_device
 BLOCK = 128
 # With dynamic shapes, the compiler cannot see that no block is ragged, nor that none is decoding.
 _KERNEL_OPTIONS: Any = {"IS_DIVISIBLE": True, "BACKEND": "TRITON"}
+# Gemma 4 has heads of 512 numbers, whose usual tiles would not fit a GPU's shared memory.
+_WIDE_HEAD_BYTES = 512
+_SMALL_TILES = {"fwd_BLOCK_M": 16, "fwd_BLOCK_N": 16, "fwd_num_stages": 1}
 _MASK_FIELDS = (
     "kv_num_blocks",
     "kv_indices",
@@ -96,6 +99,7 @@ def _attend(
         return (score / softcap).tanh() * softcap
 
     nodes = query.shape[0]
+    is_wide = query.shape[-1] * query.dtype.itemsize > _WIDE_HEAD_BYTES
     mask = BlockMask(seq_lengths=(nodes, nodes), BLOCK_SIZE=(BLOCK, BLOCK), mask_mod=sees, **blocks)  # type: ignore[arg-type]
     output, extra = flex_attention(
         query.transpose(0, 1)[None],
@@ -105,7 +109,7 @@ def _attend(
         block_mask=mask,
         scale=scale,
         enable_gqa=True,
-        kernel_options=_KERNEL_OPTIONS,
+        kernel_options=_KERNEL_OPTIONS | (_SMALL_TILES if is_wide else {}),
         return_aux=AuxRequest(lse=sinks is not None),
     )
     if sinks is not None:

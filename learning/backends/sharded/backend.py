@@ -45,6 +45,7 @@ class ShardedBackend:
         self.group: RankGroup | None = None
         self._base = policy.name
         self._settings = settings
+        self._halvings = 0
         self._ranks = ranks
         self._four_bit = four_bit
         self._sent: lora.Weights = {}
@@ -115,8 +116,12 @@ class ShardedBackend:
                 return group.ask([messages.Request(share, weights) for share in work])
             except RanksFailed as error:
                 self.close(at_once=True)
-                if error.failure and error.failure.is_out_of_memory and self.token_budget:
-                    self._settings = MemorySettings(halved(self.token_budget), 0, True)
+                cause = error.failure.cause if error.failure else "other"
+                if cause == "user":
+                    raise UserError(str(error)) from error
+                if cause == "memory" and self.token_budget:
+                    self.token_budget = halved(self.token_budget)
+                    self._halvings += 1
                 elif (restarts := restarts + 1) > _RESTARTS:
                     raise UserError(f"{error} The worker's log has more.") from error
                 logger.warning("Starting the ranks again. %s", error)
@@ -129,7 +134,9 @@ class ShardedBackend:
         self._sent = {}
         adapter = lora.export(self.model, lora.snapshot(self.model), group.folder / "adapter")
         dtype = str(self.model.dtype).removeprefix("torch.")
-        start = messages.Start(self._base, dtype, self._four_bit, adapter, self._settings)
+        start = messages.Start(
+            self._base, dtype, self._four_bit, adapter, self._settings, self._halvings
+        )
         group.start()
         started = group.ask([start] * self._ranks)
         self.name = f"{started[0].backend} on {self._ranks} ranks"

@@ -119,4 +119,4 @@ def _receive(connection: Connection) -> Any:
 def _likelihood_of_a_consequence(error: RanksFailed) -> int:
     if error.failure is None:
         return 1
-    return 0 if error.failure.is_out_of_memory else 2
+    return 2 if error.failure.cause == "other" else 0

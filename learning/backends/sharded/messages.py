@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from learning.backends.protocol import Example, LossSettings, MemorySettings, TrainingSample
 from learning.models.lora import Weights
@@ -19,6 +19,8 @@ class Start:
     four_bit: bool
     adapter: Path
     settings: MemorySettings
+    halvings: int
+    """How often memory has run out, each time with the ranks' end."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Request:
 @dataclass(frozen=True)
 class Failure:
     message: str
-    is_out_of_memory: bool
+    cause: Literal["memory", "user", "other"]
 
 
 def send(connection: Connection, message: object) -> None:

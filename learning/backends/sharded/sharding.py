@@ -1,35 +1,47 @@
 """Divides the frozen base among the ranks by FSDP2. Each rank keeps the small adapter whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import psutil
 import torch
 from torch import distributed
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
 from learning.backends.footprint import decoder_layers
-from learning.hardware import best_device, free_gpu_bytes
-from learning.models.quantisation import is_quantised
+from learning.hardware import best_device, free_gpu_bytes, return_freed_memory
 
 # Below this share of a GPU, whole copies are faster: no pass has to gather the weights.
 _SHARE_OF_A_WHOLE_COPY = 0.4
 
 
-def needs_sharding(base: Any) -> bool:
+def needs_sharding(weight_bytes: int) -> bool:
     """All ranks get the same answer. On a CPU they share one memory, so they always shard."""
-    if is_quantised(base):
-        return False
     if not torch.cuda.is_available():
         return True
-    weights = sum(weight.nbytes for weight in base.parameters())
-    return _true_on_any_rank(weights > _SHARE_OF_A_WHOLE_COPY * free_gpu_bytes())
+    return _true_on_any_rank(weight_bytes > _SHARE_OF_A_WHOLE_COPY * free_gpu_bytes())
+
+
+@contextmanager
+def turn_to_load(weight_bytes: int) -> Iterator[None]:
+    """A rank holds the whole base in the host's memory while it loads. If need be, they queue."""
+    size = distributed.get_world_size()
+    rank = distributed.get_rank()
+    in_turn = _true_on_any_rank(size * weight_bytes > psutil.virtual_memory().available / 2)
+    for _ in range(rank if in_turn else 0):
+        distributed.barrier()
+    yield
+    return_freed_memory()
+    for _ in range(size - rank if in_turn else 0):
+        distributed.barrier()
 
 
 def shard(model: Any) -> None:
     """Move a model from the CPU to the ranks' devices, one layer at a time."""
     device = best_device()
-    mesh = init_device_mesh(device.type, (distributed.get_world_size(),))
+    mesh = DeviceMesh.from_group(distributed.group.WORLD, device.type)  # type: ignore[arg-type]
     layers = decoder_layers(model)
     frozen = {
         weight for layer in layers for weight in layer.parameters() if not weight.requires_grad

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from datetime import timedelta
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any
@@ -14,28 +15,40 @@ from torch import distributed
 from learning.backends.choice import local_backend
 from learning.backends.protocol import Example, LossSettings, TrainingSample
 from learning.backends.sharded import messages
-from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard
+from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard, turn_to_load
 from learning.errors import UserError
 from learning.hardware import is_out_of_memory, keep_freed_memory
 from learning.models import lora
-from learning.models.policy import load_model, move_to_device
+from learning.models.policy import load_model, load_shape, move_to_device
+from learning.models.quantisation import uses_bitsandbytes
 
 logger = logging.getLogger(__name__)
 
+# A rank may wait for all others to load a large model.
+_PATIENCE = timedelta(hours=2)
 _IDLE_EXAMPLE = Example((0, 0), (0,))
 
 
 class Rank:
     def __init__(self, start: messages.Start) -> None:
-        base = load_model(start.model, getattr(torch, start.dtype), four_bit=start.four_bit)
-        is_sharded = needs_sharding(base)
-        if not is_sharded:
-            move_to_device(base)
-        self.model = lora.load_adapter(base, start.adapter, trainable=True)
-        if is_sharded:
-            shard(self.model)
+        dtype = getattr(torch, start.dtype)
+        shape = load_shape(start.model)
+        weight_bytes = shape.num_parameters() * dtype.itemsize
+        is_quantised = uses_bitsandbytes(shape.config, four_bit=start.four_bit)
+        is_sharded = not is_quantised and needs_sharding(weight_bytes)
+        with turn_to_load(weight_bytes):
+            base = load_model(start.model, dtype, four_bit=start.four_bit)
+            if not is_sharded:
+                move_to_device(base)
+            self.model = lora.load_adapter(base, start.adapter, trainable=True)
+            if is_sharded:
+                shard(self.model)
         self.backend = local_backend(self.model, start.settings, sharded=is_sharded)
         self.backend.recovers = not is_sharded
+        for _ in range(start.halvings):
+            self.backend.budget.halve()
+            if self.backend.budget.cache_nodes:
+                self.backend.budget.halve_for_sampling()
         self._lockstep = Lockstep(self.model) if is_sharded else None
 
     def answer(self, request: messages.Request) -> Any:
@@ -83,6 +96,14 @@ def _serve(connection: Connection) -> None:
         messages.send(connection, rank.answer(messages.receive(connection)))
 
 
+def _failure(rank: int, error: Exception) -> messages.Failure:
+    if isinstance(error, UserError):
+        return messages.Failure(str(error), "user")
+    return messages.Failure(
+        f"Rank {rank}: {error}", "memory" if is_out_of_memory(error) else "other"
+    )
+
+
 def main(folder: Path) -> None:
     keep_freed_memory()
     number = int(os.environ["RANK"])
@@ -93,6 +114,7 @@ def main(folder: Path) -> None:
     distributed.init_process_group(
         "nccl" if device else "gloo",
         (folder / "ranks").as_uri(),
+        timeout=_PATIENCE,
         world_size=int(os.environ["WORLD_SIZE"]),
         rank=number,
         device_id=device,
@@ -106,9 +128,8 @@ def main(folder: Path) -> None:
             distributed.destroy_process_group()
         except Exception as error:
             logger.exception("Rank %d failed", number)
-            said = str(error) if isinstance(error, UserError) else f"Rank {number}: {error}"
             with suppress(OSError):
-                messages.send(connection, messages.Failure(said, is_out_of_memory(error)))
+                messages.send(connection, _failure(number, error))
             # The others may be waiting for it, so it cannot wait for them. torchrun ends them.
             os._exit(1)
 

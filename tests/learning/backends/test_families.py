@@ -1,9 +1,13 @@
 """Every family gives transformers' own results. With a GPU, these tests run on it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from learning.backends.head import Head
+from learning.backends.protocol import Example
 from learning.sampling.generation import Generation
 from learning.sampling.tree_sampler import TreeSampler
 from tests import tiny
@@ -116,6 +120,42 @@ def test_grpo_raises_a_reward(checkpoint, tmp_path):
     assert rewards[-1] > 0.5
 
 
+def test_long_rope_samples_as_transformers_does_past_its_original_length(tmp_path):
+    factors = {"short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 12}
+    settings = {"rope_parameters": rope | factors, "original_max_position_embeddings": 12}
+    checkpoint = save_family(tmp_path / "model", "phi3", **settings)
+    backend, reference = backend_and_reference(checkpoint, tmp_path)
+    [example], sampled = sampled_examples(backend, [(*range(2, 12),)], count=1, stop_tokens=())
+    one_by_one = [
+        Example(example.prompt + example.reply[:position], (token,))
+        for position, token in enumerate(example.reply)
+    ]
+    assert_same_logprobs(sampled, reference, one_by_one)
+
+
+def test_a_model_that_scales_its_logits_in_its_own_way_keeps_that_way(tmp_path, monkeypatch):
+    checkpoint = save_family(tmp_path / "model", "granite")
+    head_of = Head.of
+    monkeypatch.setattr(Head, "of", lambda model: replace(head_of(model), scale=1))
+    backend, reference = backend_and_reference(checkpoint, tmp_path)
+    assert backend.name == "plain"
+    assert_same_gradients(backend, reference, branching_examples())
+
+
+@pytest.mark.cuda
+def test_the_wide_heads_of_gemma_4_fit_the_kernels(tmp_path):
+    widths = {"head_dim": 256, "global_head_dim": 512}
+    layers = {"num_hidden_layers": 2, "num_kv_shared_layers": 0}
+    layers["layer_types"] = ["sliding_attention", "full_attention"]
+    checkpoint = save_family(tmp_path / "model", "gemma4", **widths, **layers)
+    backend, reference = backend_and_reference(checkpoint, tmp_path, torch.bfloat16)
+    examples = branching_examples()
+    assert_same_gradients(backend, reference, examples, tolerance=0.8)
+    examples, sampled = sampled_examples(backend, [example.prompt for example in examples[:4]])
+    assert_same_logprobs(sampled, reference, examples, tolerance=0.8)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", TREE_FAMILIES)
 def test_compiled_bfloat16_stays_close_to_float32(name, tmp_path, caplog):
@@ -123,11 +163,13 @@ def test_compiled_bfloat16_stays_close_to_float32(name, tmp_path, caplog):
     every_expert = {"num_experts_per_tok": 4} if name in WITH_EXPERTS else {}
     checkpoint = save_family(tmp_path / "model", name, **every_expert)
     backend, reference = backend_and_reference(checkpoint, tmp_path, torch.bfloat16)
+    # Gemma 4 does not scale its attention down, and transformers' own bfloat16 is as far off.
+    tolerance = 0.5 if name == "gemma4" else 0.1
     for system_tokens, checkpointing in ((150, False), (600, True)):
         backend.budget.checkpointing = checkpointing
         examples = branching_examples(system_tokens)
-        assert_same_gradients(backend, reference, examples, tolerance=0.1)
+        assert_same_gradients(backend, reference, examples, tolerance)
         prompts = [example.prompt for example in examples[:8]]
         examples, sampled = sampled_examples(backend, prompts, max_tokens=20)
-        assert_same_logprobs(sampled, reference, examples, tolerance=0.15)
+        assert_same_logprobs(sampled, reference, examples, 1.5 * tolerance)
     assert "goes on without" not in caplog.text

@@ -88,7 +88,7 @@ def test_micro_batches_hold_each_example_once():
 @pytest.mark.parametrize(("room", "passes"), [(0, 6), (400, 2), (600, 1)])
 def test_prompts_that_begin_alike_share_larger_passes_where_memory_allows(room, passes):
     examples = [Example((*range(100), *[own] * 80), (0,)) for own in range(6)]
-    budget = Budget.for_cpu(MemorySettings(64, room), EIGHT_BILLION, node_bytes=1e9)
+    budget = Budget.for_cpu(MemorySettings(64, room / 1000), EIGHT_BILLION, node_bytes=1e6)
     tokens = budget.tokens_for([example.prompt for example in examples])
     parts = list(micro_batches(examples, tokens))
     assert len(parts) == passes

@@ -34,7 +34,7 @@ def test_a_gradient_that_runs_out_of_memory_is_computed_in_smaller_passes(models
     backend, reference = models
     run_out_of_memory_above(170, backend)
     assert_same_gradients(backend, reference, branching_examples())
-    assert backend.token_budget == 128
+    assert backend.token_budget == 64
 
 
 def test_a_sequence_that_never_fits_is_a_clear_error(models):

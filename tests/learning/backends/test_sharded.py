@@ -63,7 +63,8 @@ def test_two_ranks_give_one_ranks_update_though_one_is_killed_and_end_cleanly(ti
     assert not restarted.folder.exists()
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_moe", pytest.param("gemma4", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "lfm2"])
 def test_ranks_with_unequal_shares_give_the_plain_pass_results(family, tmp_path):
     name = save_family(tmp_path / "model", family)
     policy = with_adapter(load_policy_outline(name, torch.float32), None, TrainingConfig())
