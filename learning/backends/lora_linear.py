@@ -32,21 +32,21 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(0, -2)
-        output = self._base_output(rows)
+        output = self._base_output(inputs)
         factors = self.frozen_factors
         for down, up in self.factors(output.dtype) if factors is None else factors:
-            # One kernel for the product and the sum.
-            output = torch.addmm(output, linear(rows, down), up.T)
-        return output.unflatten(0, inputs.shape[:-1])
+            # Not addmm, which copies the output first. The compiler fuses a sum with what follows.
+            output = output + linear(linear(inputs, down), up)
+        return output
 
-    def _base_output(self, rows: Tensor) -> Tensor:
+    def _base_output(self, inputs: Tensor) -> Tensor:
         base = self.base_layer
         output: Tensor
-        if rows.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
-            output = FrozenProduct.apply(rows, base.weight)  # type: ignore[no-untyped-call]
+        if inputs.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
+            rows = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)  # type: ignore[no-untyped-call]
+            output = rows.unflatten(0, inputs.shape[:-1])
         else:
-            output = base(rows)
+            output = base(inputs)
         return output
 
 

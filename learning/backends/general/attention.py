@@ -30,7 +30,8 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """transformers builds no mask for it, and hands on `tree_attention` from the model's call."""
     scoring = Scoring(scaling or query.shape[-1] ** -0.5, sliding_window, softcap, s_aux)
-    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    # Indexing in place of `squeeze` would make a compiled layer copy them.
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
     return tree_attention(query, key, value, scoring)[None], None
 
 

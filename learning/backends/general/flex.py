@@ -117,4 +117,4 @@ def _attend(
         # A sink takes its share of the softmax, and adds no value.
         kept = (extra.lse - sinks[:, None]).sigmoid()
         output = (output * kept[..., None]).to(output.dtype)
-    return output[0].transpose(0, 1)
+    return output.squeeze(0).transpose(0, 1)
