@@ -82,11 +82,13 @@ services:
     image: vllm/vllm-openai:v0.32.0
     restart: unless-stopped
     ipc: host
-    command:
-      - ${TRACEWHEEL_BASE_MODEL:?set it in .env}
-      - --enable-lora
-      - --max-loras=3
-      - --gpu-memory-utilization=${GPU_MEMORY_UTILIZATION:-0.5}
+    # One string, so that Compose splits VLLM_FLAGS into words.
+    command: >-
+      ${TRACEWHEEL_BASE_MODEL:?set it in .env}
+      --max-model-len auto --scheduling-policy priority
+      --enable-lora --max-loras 3
+      --gpu-memory-utilization ${GPU_MEMORY_UTILIZATION:-0.5}
+      ${VLLM_FLAGS:-}
     environment:
       VLLM_ALLOW_RUNTIME_LORA_UPDATING: "1"
       VLLM_API_KEY: ${TRACEWHEEL_UPSTREAM_KEY:?set it in .env}

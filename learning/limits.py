@@ -4,3 +4,12 @@ SMALLEST_BUDGET = 16
 """The fewest tokens in a gradient pass."""
 CPU_BUDGET = 1024
 """The default on a CPU, whose caches a larger pass would leave."""
+FOUR_BIT_ROUNDING = 0.7
+"""In nats: how much further from the server a trainer may be that holds its base in four bits."""
+
+_MAX_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
+
+
+def max_lora_rank_for(rank: int) -> int:
+    """Return the value of vLLM's --max-lora-rank that admits this rank. It takes only a few."""
+    return next((allowed for allowed in _MAX_LORA_RANKS if allowed >= rank), rank)

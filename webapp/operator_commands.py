@@ -1,6 +1,8 @@
 """The commands of a production installation."""
 
+import shlex
 import sys
+import textwrap
 from pathlib import Path
 
 import click
@@ -50,11 +52,34 @@ def doctor() -> None:
 
     healthy = True
     for finding in examine():
-        click.echo(f"{'FAIL' if finding.mend else 'ok  '}  {finding.part}: {finding.text}")
+        mark = "FAIL" if finding.mend else "warn" if finding.is_warning else "ok  "
+        click.echo(f"{mark}  {finding.part}: {finding.text}")
         if finding.mend:
-            click.echo(f"      {finding.mend}")
+            click.echo(textwrap.indent(finding.mend, "      "))
             healthy = False
     sys.exit(0 if healthy else 1)
+
+
+@click.command("vllm-command")
+@click.argument("model")
+@click.option("--rank", type=click.IntRange(1, 256), default=16, show_default=True)
+@click.option("--flags", is_flag=True, help="Print only what the compose file's VLLM_FLAGS takes.")
+def vllm_command(model: str, rank: int, flags: bool) -> None:
+    """Print the command that starts vLLM for a base model."""
+    bootstrap.set_up_django()
+    from learning.models.policy import load_base
+    from learning.serving.launch import model_flags
+    from webapp.deployments.launching import launch_for, served_tool_template, store_tool_template
+
+    try:
+        store_tool_template(model, load_base(model).chat.tool_template)
+    except UserError as error:
+        click.echo(f"{error} These flags go by its name alone.", err=True)
+    launch = launch_for(model, rank=rank)
+    if not launch.knows_tool_parser:
+        click.echo("Its tool parser is not known: look it up in vLLM's manual.", err=True)
+    groups = model_flags(model, rank=rank, tool_template=served_tool_template(model))
+    click.echo(" ".join(map(shlex.join, groups)) if flags else launch.command)
 
 
 @click.command()
@@ -77,4 +102,4 @@ def restore(file: Path) -> None:
     click.echo(f"Restored {restore_backup(file)}.")
 
 
-COMMANDS = [web, worker, scheduler, doctor, backup, restore]
+COMMANDS = [web, worker, scheduler, doctor, vllm_command, backup, restore]

@@ -10,7 +10,7 @@ import dj_database_url
 
 from learning.errors import UserError
 from learning.serving.addresses import allowed_networks
-from webapp.home import data_folder, stored_secret_key
+from webapp.home import DATABASE_FILE, data_folder, stored_secret_key
 from webapp.queues import QUEUES
 
 
@@ -82,7 +82,7 @@ def _database() -> dict[str, Any]:
     if not url:
         return {
             "ENGINE": "django.db.backends.sqlite3",
-            "NAME": HOME / "tracewheel.sqlite3",
+            "NAME": HOME / DATABASE_FILE,
             "OPTIONS": {
                 # Without both of these, concurrent writers fail where they should wait.
                 "transaction_mode": "IMMEDIATE",

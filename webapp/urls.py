@@ -99,6 +99,7 @@ project_pages = [
     path("traces/<int:pk>/pin/", releases.pin, name="pin"),
     path("pins/<int:pk>/remove/", releases.unpin, name="unpin"),
     path("deployments/", deployments.deployment_list, name="deployments"),
+    path("deployments/base-models/", deployments.base_models, name="base-models"),
     path("deployments/providers/", deployments.add_provider, name="provider-add"),
     path("deployments/fallback/", deployments.set_fallback, name="fallback-set"),
     path("deployments/<int:pk>/replicas/", deployments.set_replica, name="replica-set"),

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import try_to_load_from_cache
 from safetensors import safe_open
 from safetensors.torch import load, save_file
+
+from learning.models.files import model_file
 
 # Where the language model's layers can be, with a vision tower and without one.
 _LAYER_PREFIXES = ("model.language_model.layers.", "language_model.model.layers.", "model.layers.")
@@ -22,9 +23,9 @@ _PEFT_PREFIX = "base_model.model."
 
 def layers_prefix_in_checkpoint(name: str) -> str | None:
     """Return how the keys of the language model's layers begin, in a model that is on disk."""
-    if index := _model_file(name, "model.safetensors.index.json"):
+    if index := model_file(name, "model.safetensors.index.json"):
         return _layers_prefix(json.loads(index.read_bytes())["weight_map"])
-    if weights := _model_file(name, "model.safetensors"):
+    if weights := model_file(name, "model.safetensors"):
         with safe_open(weights, "pt") as file:
             return _layers_prefix(file.keys())
     return None
@@ -57,11 +58,3 @@ def _layers_prefix(names: Iterable[str]) -> str | None:
             if name.startswith(prefix):
                 return prefix
     return None
-
-
-def _model_file(name: str, filename: str) -> Path | None:
-    if Path(name).is_dir():
-        path = Path(name, filename)
-        return path if path.is_file() else None
-    cached = try_to_load_from_cache(name, filename)
-    return Path(cached) if isinstance(cached, str) else None

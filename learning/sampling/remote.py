@@ -17,12 +17,14 @@ from learning.errors import Paused, UserError
 from learning.models import lora
 from learning.sampling.generation import Generation
 from learning.sampling.protocol import Sample
-from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.client import AdapterRefused, InferenceClient, InferenceError
+from learning.serving.permissions import make_shared_folder, share_tree
 from learning.types import Rollout
 
 logger = logging.getLogger(__name__)
 
 _BEHIND_LIVE_TRAFFIC = 100
+_UNLOAD_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,14 @@ class ServerReplica:
     served_folder: str = ""
     """Where it sees the pool's folder, if not at the same path."""
     guarded: bool = False
-    sequences: int = 256
-    """How many samples to keep in flight. vLLM runs at least this many at once by default."""
+    sequences: int = 224
+    """How many samples to keep in flight. By default vLLM runs at least 256 at once, and a live
+    request waits for a free place whatever its priority."""
+    tool_template: str = ""
+    """Where it sees our chat template, for a model whose own ignores tools."""
 
-    def client(self) -> InferenceClient:
-        return InferenceClient(self.url, self.api_key, guarded=self.guarded)
+    def client(self, seconds: float = 600) -> InferenceClient:
+        return InferenceClient(self.url, self.api_key, seconds, guarded=self.guarded)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class ServerPool:
     replicas: Sequence[ServerReplica]
     folder: Path
     """Where this run alone publishes its adapters."""
+    context_length: int | None = None
+    """The shortest of the replicas', where they say."""
 
 
 @dataclass
@@ -58,9 +65,7 @@ class ServerSampler:
         return self._serving(self.publish())
 
     def publish(self) -> Path:
-        """vLLM caches by name and path, so each version gets new ones."""
-        folder = self.pool.folder / f"policy-{uuid.uuid4().hex}"
-        return lora.export(self.model, lora.snapshot(self.model), folder)
+        return publish_weights(self.model, lora.snapshot(self.model), self.pool.folder)
 
     @contextmanager
     def _serving(self, adapter: Path) -> Iterator[Sample]:
@@ -80,20 +85,12 @@ class ServerSampler:
             return generations
 
         try:
-            _on_each(replicas, partial(self._load, adapter.name))
+            _on_each(replicas, partial(load_published, adapter))
             yield sample
         finally:
-            with suppress(UserError):
-                _on_each(replicas, lambda _, client: client.unload_adapter(adapter.name))
+            # One that failed a request may still be up, and hold the adapter.
+            _on_each(list(self.pool.replicas), partial(unload_published, adapter))
             shutil.rmtree(adapter, ignore_errors=True)
-
-    async def _load(self, name: str, replica: ServerReplica, client: InferenceClient) -> None:
-        folder = Path(replica.served_folder or self.pool.folder)
-        # What an attempt that was killed has left loaded.
-        for loaded, path in (await client.models()).items():
-            if Path(path or "").parent == folder:
-                await client.unload_adapter(loaded)
-        await client.ensure_adapter(name, str(folder / name))
 
     async def _sample(
         self, name: str, waiting: list[Generation], replica: ServerReplica, client: InferenceClient
@@ -106,7 +103,7 @@ class ServerSampler:
                 generation = waiting.pop()
                 try:
                     reply = await self._complete(client, self._request(name, generation))
-                    generation.rollouts = _rollouts(reply, generation)
+                    generation.rollouts = rollouts_in(reply, generation.policy_version)
                 except UserError as error:
                     waiting.append(generation)
                     errors.append(error)
@@ -156,6 +153,28 @@ class ServerSampler:
         return await client.complete(request)
 
 
+def publish_weights(model: Any, weights: lora.Weights, folder: Path) -> Path:
+    """vLLM caches by name and path, so each version gets new ones."""
+    make_shared_folder(folder)
+    adapter = lora.export(model, weights, folder / f"policy-{uuid.uuid4().hex}")
+    share_tree(adapter)
+    return adapter
+
+
+async def load_published(adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:
+    folder = Path(replica.served_folder or adapter.parent)
+    # What an attempt that was killed has left loaded.
+    for loaded, path in (await client.models()).items():
+        if Path(path).parent == folder:
+            await client.unload_adapter(loaded)
+    await client.ensure_adapter(adapter.name, str(folder / adapter.name))
+
+
+async def unload_published(adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:
+    with suppress(InferenceError, TimeoutError):
+        await asyncio.wait_for(client.unload_adapter(adapter.name), _UNLOAD_SECONDS)
+
+
 def _on_each(
     replicas: list[ServerReplica], work: Callable[[ServerReplica, InferenceClient], Awaitable[None]]
 ) -> None:
@@ -180,30 +199,30 @@ def _on_each(
 
 
 def _may_pass(error: BaseException) -> bool:
-    if not isinstance(error, InferenceError):
-        return False
-    cause = error.__cause__ if isinstance(error.__cause__, InferenceError) else error
-    # vLLM answers 500 to an adapter that it can never load.
-    return cause.transient and (cause is error or cause.status != 500)
+    if isinstance(error, AdapterRefused):
+        return not error.is_permanent
+    return isinstance(error, InferenceError) and error.transient
 
 
-def _rollouts(reply: str, generation: Generation) -> list[Rollout]:
+def rollouts_in(reply: str, policy_version: int = 0) -> list[Rollout]:
+    """Read a completion's body. Equal choices become one rollout with a count."""
     try:
-        choices = {tuple(it["token_ids"]): it for it in json.loads(reply)["choices"]}
-        counts = Counter(tuple(it["token_ids"]) for it in json.loads(reply)["choices"])
+        sampled = json.loads(reply)["choices"]
+        choices = {tuple(choice["token_ids"]): choice for choice in sampled}
+        counts = Counter(tuple(choice["token_ids"]) for choice in sampled)
         rollouts = [
             Rollout(
                 tokens,
                 tuple(map(float, choice["logprobs"]["token_logprobs"])),
                 choice["finish_reason"] == "stop",
                 counts[tokens],
-                generation.policy_version,
+                policy_version,
             )
             for tokens, choice in choices.items()
         ]
     except (ValueError, LookupError, TypeError):
         rollouts = []
-    if not rollouts or not all(0 < len(it.tokens) == len(it.logprobs) for it in rollouts):
+    if not rollouts or not all(0 < len(one.tokens) == len(one.logprobs) for one in rollouts):
         raise UserError(
             "The model server does not give token ids with their log-probabilities: use vLLM, "
             "or sample in the trainer."

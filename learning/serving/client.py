@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from types import TracebackType
 from typing import Any, Self
@@ -15,6 +16,7 @@ from learning.errors import UserError
 from learning.formats.json_values import dump_json
 from learning.serving.addresses import BARRED, connector, was_barred
 from learning.serving.events import BrokenStream, read_chunks
+from learning.serving.load_failures import loading_remedy
 from learning.serving.openai_errors import error_in
 
 _JSON = {"Content-Type": "application/json"}
@@ -41,6 +43,32 @@ class InferenceError(UserError):
     @property
     def blames_the_request(self) -> bool:
         return self.status in (400, 413, 422)
+
+
+class AdapterRefused(InferenceError):
+    """The server did not load an adapter."""
+
+    def __init__(self, name: str, remedy: str, cause: InferenceError) -> None:
+        self.answer = str(cause).rstrip(".") + "."
+        self.remedy = remedy
+        super().__init__(f"Could not load the adapter {name}. {self.answer} {remedy}".strip())
+        # vLLM answers 500 to an adapter that it can never load.
+        self.is_permanent = cause.status == 500 or not cause.transient
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    root: str
+    """The path or model behind the name."""
+    is_adapter: bool
+    on_vllm: bool
+    context_length: int | None
+
+
+def base_among(models: Sequence[ServedModel], name: str) -> ServedModel | None:
+    """A server may know the model by another name."""
+    return next((model for model in models if name in (model.name, model.root)), None)
 
 
 class InferenceClient:
@@ -111,9 +139,21 @@ class InferenceClient:
 
     async def models(self) -> dict[str, str]:
         """The served names, each with the path or model behind it."""
+        return {model.name: model.root for model in await self.served_models()}
+
+    async def served_models(self) -> list[ServedModel]:
         text = await self._call("GET", "models")
         try:
-            return {model["id"]: model.get("root", "") for model in json.loads(text)["data"]}
+            return [
+                ServedModel(
+                    name=model["id"],
+                    root=model.get("root") or "",
+                    is_adapter=bool(model.get("parent")),
+                    on_vllm=model.get("owned_by") == "vllm",
+                    context_length=int(model.get("max_model_len") or 0) or None,
+                )
+                for model in json.loads(text)["data"]
+            ]
         except (ValueError, LookupError, TypeError) as error:
             raise InferenceError("The model server's reply is not a list of models.") from error
 
@@ -129,10 +169,8 @@ class InferenceClient:
             except InferenceError as error:
                 # A 400 may only mean that another caller loaded it first.
                 if error.status != 400 or name not in await self.models():
-                    raise InferenceError(
-                        f"Could not load the adapter {name}. vLLM needs --enable-lora, "
-                        f"VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and access to its folder. {error}"
-                    ) from error
+                    remedy = loading_remedy(error.status, str(error), name, path)
+                    raise AdapterRefused(name, remedy, error) from error
         # vLLM does not compare paths, so the name alone does not prove which weights answer.
         if (await self.models()).get(name) != path:
             raise InferenceError(f"The model server has other weights under the name {name}.")

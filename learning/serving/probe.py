@@ -7,11 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from learning.errors import UserError
-from learning.serving.client import InferenceClient, InferenceError
+from learning.limits import FOUR_BIT_ROUNDING
+from learning.serving.client import AdapterRefused, InferenceClient
 
 FINGERPRINT = "tracewheel_probe.json"
 # In nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
-_ROUNDING, _OTHER_WEIGHTS = 0.05, 0.5
+_ROUNDING = 0.05
+_OTHER_WEIGHTS = 0.5
 _Served = list[tuple[int, float]]
 
 
@@ -23,21 +25,18 @@ async def admit(client: InferenceClient, base: str, folder: Path, served_path: s
     """Loads the adapter in `folder` under that folder's name, and says what the probe found."""
     name, models = folder.name, await client.models()
     try:
-        rank = json.loads((folder / "adapter_config.json").read_text())["r"]
+        json.loads((folder / "adapter_config.json").read_text())
         file = folder / FINGERPRINT
         known = json.loads(file.read_text()) if file.exists() else None
-    except (OSError, ValueError, LookupError) as error:
+    except (OSError, ValueError) as error:
         raise Unfit(f"The files of {name} are missing from the data folder, or broken.") from error
     if base not in (*models, *models.values()):
         raise Unfit(f"It was trained on {base}, but the server has {next(iter(models), 'none')}.")
     try:
         await client.ensure_adapter(name, served_path)
-    except InferenceError as error:
-        cause = error.__cause__
-        if isinstance(cause, InferenceError) and cause.status == 500:
-            raise Unfit(f"Its rank is {rank}: is --max-lora-rank as high? {cause}") from error
-        if isinstance(cause, InferenceError) and not cause.transient:
-            raise Unfit(f"{error} It was looked for at {served_path}.") from error
+    except AdapterRefused as error:
+        if error.is_permanent:
+            raise Unfit(str(error)) from error
         raise
     prompts = known["prompts"] if known else [[*range(1, size)] for size in range(2, 10)]
     served, plain = [await _likeliest(client, model, prompts) for model in (name, base)]
@@ -56,9 +55,12 @@ def _verdict(served: _Served, plain: _Served, known: dict[str, Any] | None) -> s
     ours, bases = _gap(served, known["adapter"]), _gap(served, known["base"])
     gaps = f"log-probabilities are {ours:.2f} from the adapter's, and {bases:.2f} from the base's"
     effect = _gap([row[0] for row in known["adapter"]], known["base"])
-    if effect > _ROUNDING and (alike or bases < ours / 2):
+    four_bit = known.get("four_bit", False)
+    # Four bits can move the trainer's figures by more than a weak adapter does.
+    rounding = _gap(plain, known["base"]) if four_bit else 0
+    if effect > _ROUNDING and (alike or bases + rounding < ours / 2):
         raise Unfit(f"{ignored}: its {gaps}.")
-    if ours > _OTHER_WEIGHTS:
+    if ours > _OTHER_WEIGHTS + four_bit * FOUR_BIT_ROUNDING:
         raise Unfit(f"The server has other weights: its {gaps}. Check the base model's revision.")
     return f"Served {gaps}."
 

@@ -35,6 +35,8 @@ class RolloutCollector:
     grader: Grader
     config: TrainingConfig
     environment: Environment
+    served_context: int | None = None
+    """The context of a server that samples, which refuses a request that could outgrow it."""
 
     def collect(self, items: Sequence[Prompted], sampler: Sampler, step: int) -> Batch:
         """Sample a group for each task under the present weights, and score it."""
@@ -64,7 +66,9 @@ class RolloutCollector:
 
     def _decoding(self, *, on_policy: bool, version: int) -> Decoding:
         limit = self.config.max_new_tokens or 1
-        return Decoding(self.policy.chat, limit, self.policy.context_length, on_policy, version)
+        context = self.policy.context_length
+        context = min(context, self.served_context or context)
+        return Decoding(self.policy.chat, limit, context, on_policy, version)
 
     def _attempts(
         self,

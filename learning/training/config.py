@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from learning.limits import SMALLEST_BUDGET
+from learning.limits import FOUR_BIT_ROUNDING, SMALLEST_BUDGET
 
 Scaling = Literal["mean", "std", "none"]
 Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
@@ -52,6 +52,12 @@ class TrainingConfig(BaseModel):
     )
     overlap: bool = Field(False, description="Sample and score the next step during an update.")
     max_mismatch: float = Field(0.3, gt=0, description="Of a server's log-probabilities.")
+    strict_preflight: bool = Field(True, description="Off: the server's faults are only warnings.")
     unwatched: list[Symptom] = Field([], description="What the hack watch lets pass.")
     validate_every: int = Field(10, ge=1)
     validation_tasks: int = Field(256, ge=0)
+
+    @property
+    def allowed_mismatch(self) -> float:
+        """A base in four bits differs from the server's by its rounding too."""
+        return self.max_mismatch + self.four_bit * FOUR_BIT_ROUNDING

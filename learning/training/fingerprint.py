@@ -16,11 +16,16 @@ _TOP = 20
 
 
 def write_fingerprint(
-    backend: Backend, chat: ChatRenderer, weights: lora.Weights, folder: Path
+    backend: Backend,
+    chat: ChatRenderer,
+    weights: lora.Weights,
+    folder: Path,
+    *,
+    four_bit: bool = False,
 ) -> None:
     asked = [chat.prompt([{"role": "user", "content": text}]) for text in _QUESTIONS]
     prompts = [prompt + chat.encode(opening) for prompt in asked for opening in _OPENINGS]
-    found: dict[str, Any] = {"prompts": prompts}
+    found: dict[str, Any] = {"prompts": prompts, "four_bit": four_bit}
     zeros = {name: weight * 0 for name, weight in weights.items()}
     for name, own in (("adapter", weights), ("base", zeros)):
         with lora.weights_set_to(backend.model, own):

@@ -59,7 +59,7 @@ class GrpoLoop:
             metrics = figures_of(groups)
             if batch.published:
                 metrics["mismatch"] = checked_mismatch(
-                    self.backend, groups, batch.published, config.max_mismatch
+                    self.backend, groups, batch.published, config.allowed_mismatch
                 )
             validating = step % config.validate_every == 0 or step == steps
             pause = self.pause_wanted()

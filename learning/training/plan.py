@@ -53,6 +53,8 @@ class TrainingPlan:
     examples: list[Demonstration]
     validation_tasks: list[Task]
     validation_examples: list[Demonstration]
+    longest_prompt: int
+    """In tokens, of those that fit."""
     use: TaskUse
     refusal: str
     """One cause for which the chat template refused something."""
@@ -122,8 +124,8 @@ class TrainingPlan:
         obstacle = ""
         if not (tasks or examples or own_loop):
             obstacle = _NOTHING_TO_LEARN if fitted else _why_nothing_fits(fit, reasons, config)
-        longest = config.max_prompt_tokens or max(fit.longest, validation_fit.longest, 1)
-        resolved = {"thinking": thinking, "max_prompt_tokens": longest}
+        longest = max(fit.longest, validation_fit.longest, 1)
+        resolved = {"thinking": thinking, "max_prompt_tokens": config.max_prompt_tokens or longest}
         if not examples:
             resolved["warm_start_epochs"] = config.warm_start_epochs or 0
         return cls(
@@ -133,6 +135,7 @@ class TrainingPlan:
             examples=examples,
             validation_tasks=checked,
             validation_examples=checked_examples,
+            longest_prompt=longest,
             use=use,
             refusal=fit.refusal,
             obstacle=obstacle,

@@ -93,7 +93,10 @@ class Trainer:
         if server:
             self.sampler = ServerSampler(server, self.model, stop_tokens)
         environment = environment or Environment()
-        self.collector = RolloutCollector(self.policy, grader, self.config, environment)
+        served_context = server.context_length if server else None
+        self.collector = RolloutCollector(
+            self.policy, grader, self.config, environment, served_context
+        )
         self.validator = Validator(self.collector, self.sampler, self.in_process)
         self._caller = caller
         self._grader = grader
@@ -234,7 +237,13 @@ class Trainer:
 
     def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
         lora.export(self.model, state.earlier[step], folder)
-        write_fingerprint(self.backend, self.policy.chat, state.earlier[step], folder)
+        write_fingerprint(
+            self.backend,
+            self.policy.chat,
+            state.earlier[step],
+            folder,
+            four_bit=self.config.four_bit,
+        )
         if template := self.policy.chat.tool_template:
             (folder / "tool_chat_template.jinja").write_text(template, "utf-8")
         return folder

@@ -1,7 +1,5 @@
 """Our prompts and replies against those of a real vLLM, which serves a tiny thinking model."""
 
-import os
-
 import httpx
 import pytest
 
@@ -10,8 +8,8 @@ from learning.models.chat import ChatRenderer
 from learning.types import Reply, RequestSettings
 from learning.types.tool_calls import Call
 from tests import templates, tiny
-from tests.e2e.processes import ModelServer
-from tests.support import shared, wait_for
+from tests.e2e.processes import vllm
+from tests.support import wait_for
 from tests.webapp.helpers import trace
 
 pytestmark = pytest.mark.vllm
@@ -62,15 +60,11 @@ REQUESTS = {
 @pytest.fixture(scope="module")
 def thinking_server(tmp_path_factory):
     """vLLM with a tiny random Qwen3, its real template and its parsers. It takes adapters."""
-    if not (environment := os.environ.get("TEST_VLLM_DIR")):
-        pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
     folder = tmp_path_factory.mktemp("thinking-server")
     model = templates.save_model(folder / "model", "qwen3")
-    command = ["env", f"MODEL={model}", shared("tools/vllm-cpu"), environment]
     flags = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice"]
     flags += ["--tool-call-parser", "hermes", "--trust-request-chat-template"]
-    with ModelServer(model, command, folder / "server.log", flags).running() as server:
-        wait_for(server.models, 480)
+    with vllm(model, folder, flags) as server:
         yield server
 
 

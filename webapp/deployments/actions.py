@@ -12,6 +12,7 @@ from django.db import transaction
 from learning.errors import UserError
 from learning.formats.json_values import storable
 from learning.serving.addresses import check_url
+from learning.serving.permissions import make_shared_folder, share
 from webapp.deployments.models import (
     Adapter,
     Candidate,
@@ -72,6 +73,13 @@ def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> 
         optimised_for=like.optimised_for,
         **wanted,
     )
+
+
+def replicas_at(project: Project, url: str) -> list[Replica]:
+    """Return those that `base_candidate` would be served by, and store nothing."""
+    url = url and _checked("", url)[1]
+    endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
+    return list(endpoint.replicas.all()) if endpoint else [Replica(url=url, **_standing_of(url))]
 
 
 def training_parent(project: Project) -> Candidate:
@@ -172,7 +180,9 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         **lineage,
     )
     try:
+        make_shared_folder(adapter.path.parent)
         shutil.copytree(files, adapter.path)
+        share(adapter.path)
         for file in adapter.path.iterdir():
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())

@@ -10,6 +10,7 @@ from django.utils import timezone
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.permissions import share_tree
 from learning.serving.probe import Unfit, admit
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
 from webapp.deployments.serving import Target
@@ -23,6 +24,9 @@ _PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(seconds=15), None:
 def place(replica: Replica, adapter: Adapter) -> Placement:
     """Checks, loads and probes the adapter. A server that is away raises InferenceError."""
     target = Target.of(replica, adapter.base_model)
+    # An earlier release left it as the umask made it.
+    with suppress(OSError):
+        share_tree(adapter.path)
     where = (adapter.base_model, adapter.path, target.path_of(adapter.name))
     # One that is serving is not taken out on a single bad reading.
     for _ in range(2 if replica.placements.filter(adapter=adapter, fit=True).exists() else 1):

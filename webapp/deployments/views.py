@@ -6,8 +6,11 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from learning.formats.json_values import storable_text
+from learning.models.recommended import RECOMMENDED
 from webapp.deployments import actions
 from webapp.deployments.forms import PricesForm, ProviderForm, ReplicaForm
+from webapp.deployments.launching import launch_for
 from webapp.deployments.models import Replica, candidate_named
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
@@ -21,10 +24,14 @@ def _page(request: PageRequest, bound: RequestForm | None = None) -> HttpRespons
     project, rows = request.project, []
     for endpoint in project.endpoints.order_by("pk"):
         candidates = list(endpoint.candidate_set.order_by("pk"))
+        models = dict.fromkeys(candidate.model for candidate in candidates)
         rows.append(
             {
                 "endpoint": endpoint,
-                "models": dict.fromkeys(it.model for it in candidates),
+                "models": models,
+                "launches": [
+                    launch_for(model, endpoint) for model in models if not endpoint.external
+                ],
                 "replicas": endpoint.replicas.prefetch_related(
                     "placements__adapter__candidate_set"
                 ),
@@ -53,6 +60,13 @@ def _submit(request: PageRequest, form: RequestForm, act: Callable[[Any], object
 @project_view(Role.ADMIN)
 def deployment_list(request: PageRequest) -> HttpResponse:
     return _page(request)
+
+
+@project_view(Role.ADMIN)
+def base_models(request: PageRequest) -> HttpResponse:
+    model = storable_text(request.GET.get("model", "")).strip()[:500]
+    context = {"recommended": RECOMMENDED, "launch": launch_for(model) if model else None}
+    return render(request, "deployments/base_models.html", context)
 
 
 @project_view(Role.ADMIN)

@@ -16,9 +16,11 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from learning.errors import UserError
+from learning.serving.permissions import share_tree
 from webapp import bootstrap
 from webapp.deployments.actions import move_built_in_to_upstream
 from webapp.gateway.recorder import store_spooled
+from webapp.home import DATABASE_FILE
 from webapp.operations import tables
 from webapp.operations.doctor import adapters_without_files
 from webapp.projects.models import Project
@@ -137,10 +139,9 @@ def _secret_key(manifest: dict[str, Any]) -> str:
 
 
 def _adopt(key: str) -> None:
-    embedded = settings.HOME / "tracewheel.sqlite3"
-    if any(settings.HOME.glob("adapters/*")) or (
-        connection.vendor != "sqlite" and embedded.exists()
-    ):
+    embedded = settings.HOME / DATABASE_FILE
+    has_embedded = embedded.exists() and embedded.stat().st_size > 0
+    if any(settings.HOME.glob("adapters/*")) or (connection.vendor != "sqlite" and has_embedded):
         raise UserError(f"{settings.HOME} is another installation's: set a new TRACEWHEEL_HOME.")
     # A database that is not named now may still depend on the old one.
     shutil.copy(
@@ -158,3 +159,5 @@ def _unpack(archive: zipfile.ZipFile) -> None:
             path.unlink(missing_ok=True)
             with archive.open(name) as packed, path.open("wb") as output:
                 shutil.copyfileobj(packed, output)
+    for adapter in settings.HOME.glob("adapters/*"):
+        share_tree(adapter)

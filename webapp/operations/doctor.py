@@ -12,13 +12,15 @@ from django.db import connection
 from huggingface_hub import try_to_load_from_cache
 
 from learning.errors import UserError
+from learning.preflight.findings import Level
 from learning.rewards.terms import WebhookTerm
 from learning.serving.addresses import check_url
 from learning.serving.client import InferenceClient, InferenceError
 from learning.serving.flags import missing_flags
 from webapp import bootstrap
 from webapp.celery import app
-from webapp.deployments.models import Adapter, Replica
+from webapp.deployments.launching import launch_for
+from webapp.deployments.models import Adapter, Endpoint, Replica
 from webapp.deployments.serving import Target
 from webapp.logs import without_secrets
 from webapp.operations import status
@@ -33,6 +35,9 @@ class Finding(NamedTuple):
     part: str
     text: str
     mend: str = ""
+    is_warning: bool = False
+    is_reached: bool = False
+    """Of a replica: it answers, and serves its model."""
 
 
 def examine() -> Iterator[Finding]:
@@ -45,9 +50,9 @@ def examine() -> Iterator[Finding]:
         yield _adapters()
         for project in Project.objects.all():
             yield from _addresses(project)
-        for replica in Replica.objects.filter(endpoint__external=False):
-            models = replica.endpoint.candidate_set.values_list("model", flat=True).distinct()
-            yield from (_server(replica, model) for model in models)
+        for endpoint in Endpoint.objects.filter(external=False):
+            for model in endpoint.candidate_set.values_list("model", flat=True).distinct():
+                yield from _deployment(endpoint, model)
 
 
 def _database() -> Finding:
@@ -136,6 +141,17 @@ def _addresses(project: Project) -> Iterator[Finding]:
             yield Finding(project.name, f"The address of {name} is private.", mend)
 
 
+def _deployment(endpoint: Endpoint, model: str) -> Iterator[Finding]:
+    ready = {}
+    for replica in endpoint.replicas.all():
+        yield (finding := _server(replica, model))
+        # The built-in server runs the trainer's own code.
+        if replica.url and finding.is_reached:
+            ready[finding.part] = Target.of(replica, model)
+    if ready:
+        yield from _preflight(endpoint, model, ready)
+
+
 def _server(replica: Replica, model: str) -> Finding:
     part = f"{replica.endpoint.project}, {replica}"
     try:
@@ -147,13 +163,33 @@ def _server(replica: Replica, model: str) -> Finding:
             part, str(error), "Start it, or correct its address and key under Deployments."
         )
     if model not in (*served, *served.values()):
-        return Finding(part, f"It does not serve {model}.", f"Start it as `vllm serve {model}`.")
+        command = launch_for(model, replica.endpoint).command
+        return Finding(part, f"It does not serve {model}.", f"Start it as:\n{command}")
     if missing:
-        return Finding(
-            part, "It is not set up for adapters.", f"Restart vLLM with {' and '.join(missing)}."
-        )
+        mend = f"Restart vLLM with {' and '.join(missing)}."
+        return Finding(part, "It is not set up for adapters.", mend, is_reached=True)
     if unfit := replica.placements.filter(fit=False).first():
-        return Finding(
-            part, unfit.finding, "Check --max-lora-rank, and where it sees the adapters."
-        )
-    return Finding(part, f"It serves {model}, and takes adapters.")
+        mend = "Mend that, and the adapter is probed again within a minute."
+        return Finding(part, unfit.finding, mend, is_reached=True)
+    return Finding(part, f"It serves {model}, and takes adapters.", is_reached=True)
+
+
+def _preflight(endpoint: Endpoint, model: str, targets: dict[str, Target]) -> Iterator[Finding]:
+    # Only this check needs torch, which is slow to import.
+    from webapp.operations.server_checks import check_servers
+
+    candidates = endpoint.candidate_set.filter(model=model)
+    candidate = candidates.filter(champion__isnull=False).first() or candidates.earliest("pk")
+    try:
+        found = check_servers(candidate, [*targets.values()], has_weights=not _model(model).mend)
+    except UserError as error:
+        mend = "Run the doctor where the training worker runs."
+        yield Finding(str(endpoint.project), f"Its server could not be checked. {error}", mend)
+        return
+    for part, findings in zip(targets, found, strict=True):
+        for finding in findings:
+            if finding.level in (Level.FAULT, Level.ABSENT):
+                mend = finding.remedy or "See the server's log."
+                yield Finding(part, finding.text, mend)
+            else:
+                yield Finding(part, str(finding), is_warning=finding.level == Level.WARNING)

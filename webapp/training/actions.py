@@ -12,7 +12,7 @@ from learning.errors import UserError
 from learning.formats.json_values import storable, storable_text
 from learning.limits import CPU_BUDGET, SMALLEST_BUDGET
 from learning.training.config import TrainingConfig
-from webapp.deployments.actions import base_candidate, publish_adapter, training_parent
+from webapp.deployments.actions import base_candidate, publish_adapter, replicas_at, training_parent
 from webapp.deployments.models import Candidate
 from webapp.projects.actions import audit
 from webapp.projects.errors import Conflict
@@ -85,8 +85,10 @@ def start_forecast(*, project: Project, asked: RunRequest, actor: str) -> Foreca
     if asked.own_loop:
         raise UserError("Your own loop sets a run's pace, so it has no forecast.")
     plan = _plan(project, asked, actor)
+    # It refuses an address that the run would refuse.
+    replicas_at(project, asked.upstream)
     project.forecasts.all().delete()
-    job = project.forecasts.create(base_model=asked.base_model, **plan)
+    job = project.forecasts.create(base_model=asked.base_model, upstream=asked.upstream, **plan)
     job.send()
     return job
 

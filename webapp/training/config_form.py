@@ -38,6 +38,7 @@ _WORDING = {
     "rollouts": ("Rollouts are sampled by", "The trainer itself, or the model's server."),
     "overlap": ("Sample during the update", "The next step is then one version behind."),
     "max_mismatch": ("Largest log-probability gap", "Between the server and the trainer."),
+    "strict_preflight": ("Stop if the server fails its checks", "Otherwise they are warnings."),
     "unwatched": ("Symptoms that the hack watch lets pass", ""),
     "validate_every": ("Steps between validations", ""),
     "validation_tasks": ("Most validation tasks", ""),

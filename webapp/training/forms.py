@@ -59,7 +59,9 @@ class RunForm(_PlanForm):
     keep = forms.ChoiceField(label="Of its replies, use", choices=_KEEP.items())
     no_grpo = forms.BooleanField(label="Stop after that, with no GRPO", required=False)
     base_model = forms.CharField(
-        required=False, help_text="A Hugging Face name or a folder. Labels, rubric and split stay."
+        required=False,
+        widget=forms.TextInput({"list": "base-models"}),
+        help_text="A Hugging Face name or a folder. Labels, rubric and split stay.",
     )
     upstream = forms.CharField(
         label="Served at", required=False, help_text="Its vLLM, ending in /v1. Empty: built in."

@@ -54,6 +54,11 @@ class Plan(Job):
         """The base model and the adapter to start from."""
         return self.parent.model, self.parent.adapter
 
+    @property
+    def policy_folder(self) -> Path:
+        """Among the adapters, where a model server can read it."""
+        return Path(settings.HOME, "adapters", ".training", str(self.pk))
+
 
 class Forecast(Plan):
     """What a run would use and take."""
@@ -62,10 +67,16 @@ class Forecast(Plan):
 
     # In place of the parent's, since a candidate for it would start a server.
     base_model = models.CharField(max_length=500, blank=True)
+    upstream = models.CharField(max_length=500, blank=True, db_default="")
 
     @property
     def origin(self) -> tuple[str, Adapter | None]:
         return (self.base_model, None) if self.base_model else super().origin
+
+    @property
+    def policy_folder(self) -> Path:
+        """One for the project, so that each forecast clears what a cancelled one has left."""
+        return super().policy_folder.with_name(f"forecast-{self.project_id}")
 
 
 class Run(Plan):
@@ -132,11 +143,6 @@ class Run(Plan):
     @property
     def datasets_file(self) -> Path:
         return self.folder / "datasets.jsonl"
-
-    @property
-    def policy_folder(self) -> Path:
-        """Among the adapters, where a model server can read it."""
-        return Path(settings.HOME, "adapters", ".training", str(self.pk))
 
 
 class RunStep(models.Model):

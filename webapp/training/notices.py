@@ -107,6 +107,7 @@ def _about_settings(plan: Plan) -> Iterator[str]:
     config = plan.config
     if plan.summary.get("began_again"):
         yield "This run began again after an upgrade, since tasks are now made in another way."
+    yield from plan.summary.get("preflight", {}).get("warnings", ())
     if plan.summary.get("padded") or plan.summary.get("backend", "").startswith("plain"):
         yield "The prefix tree cannot serve this architecture, so it takes the slow plain backend."
     first_budget = plan.summary.get("first_token_budget") or config["token_budget"] or 0

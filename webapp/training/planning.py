@@ -16,7 +16,9 @@ from webapp.training.datasets import (
 from webapp.training.models import Plan
 
 
-def make_plan(job: Plan, datasets: RunDatasets) -> tuple[TrainingPlan, dict[str, Any]]:
+def make_plan(
+    job: Plan, datasets: RunDatasets, *, has_vllm: bool = False
+) -> tuple[TrainingPlan, dict[str, Any]]:
     """Return the plan and its summary. The coverage is stored even where nothing can train."""
     train = datasets.train
     rubric = job.rubric_version.rubric
@@ -35,11 +37,13 @@ def make_plan(job: Plan, datasets: RunDatasets) -> tuple[TrainingPlan, dict[str,
         datasets.training_data(job),
         parent_thinking=job.parent.thinking if job.origin[1] else None,
         own_loop=job.own_loop,
+        has_vllm=has_vllm,
     )
     store_coverage(job=job, coverage=measure_coverage(train.ledger, plan.use))
     has_learned_term = any(isinstance(term, LearnedTerm) for term in rubric.terms)
     real_tasks = [task for task in train.tasks if not task.synthetic]
     summary |= {
+        "rollouts": plan.config.rollouts,
         "unusable": plan.unfit.total(),
         "too_long": plan.unfit[Reason.TOO_LONG],
         "refused": plan.unfit[Reason.REFUSED],
@@ -57,7 +61,9 @@ def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
     train = datasets.train
     turns = train.counts.turns_left_out
     validation = datasets.validation.counts
-    return {
+    # What an earlier attempt has settled.
+    kept = {name: job.summary[name] for name in ("rollouts", "preflight") if name in job.summary}
+    return kept | {
         "began_again": job.summary.get("began_again", False),
         "tasks": len(train.tasks),
         "synthetic": sum(task.synthetic for task in train.tasks),

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -11,15 +12,13 @@ from typing import Any
 from django.utils import timezone
 
 from learning.errors import Paused, UserError
-from learning.sampling.remote import ServerPool, ServerReplica
-from learning.serving.client import InferenceError
 from learning.training.backends import load_policy_for
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
 from learning.training.rehearsal import rehearse
 from learning.training.room import check_room
 from learning.training.run import HackSuspected, Trainer
-from webapp.deployments.serving import Served
+from webapp.deployments.launching import store_tool_template
 from webapp.environments.building import environment_for
 from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
@@ -37,6 +36,8 @@ from webapp.training.datasets import (
 )
 from webapp.training.models import Forecast, Pause, Plan, Run
 from webapp.training.planning import make_plan
+from webapp.training.preflight import check_servers
+from webapp.training.servers import find_servers
 from webapp.training.window import outside_window
 
 _REPLIES_TO_TRY = 8
@@ -60,15 +61,6 @@ def carry_out(run: Run) -> None:
 
 def _train(run: Run) -> None:
     datasets = frozen_datasets(run)
-    server = None
-    if run.config.get("rollouts") == "server":
-        try:
-            target = Served.of(run.parent).reachable()[0]
-            served_folder = target.path_of(f".training/{run.pk}")
-            replica = ServerReplica(target.url, target.api_key, served_folder, target.guarded)
-            server = ServerPool([replica], run.policy_folder)
-        except InferenceError as error:
-            raise Paused(Pause.SERVICE, str(error)) from error
     alike = run.project.runs.filter(state=State.DONE, rubric_version=run.rubric_version)
 
     def pause_wanted() -> Paused | None:
@@ -79,7 +71,6 @@ def _train(run: Run) -> None:
         run,
         datasets,
         report=partial(_report, run, caller),
-        server=server,
         flat=alike.values_list("flat", flat=True).first(),
         pause_wanted=pause_wanted,
         caller=caller,
@@ -112,8 +103,9 @@ def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
 
 
 def look_ahead(job: Forecast) -> None:
-    trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
     rubric = job.rubric_version.rubric
+    shutil.rmtree(job.policy_folder, ignore_errors=True)
+    trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
     with closing(trainer.backend):
         summary["estimate"] = asdict(rehearse(trainer, rubric))
     summary["holes"] = known_holes(job.project, rubric)
@@ -128,7 +120,10 @@ def _prepare(
     rubric = job.rubric_version.rubric
     model, adapter = job.origin
     train = datasets.train
-    plan, summary = make_plan(job, datasets)
+    servers = find_servers(job)
+    plan, summary = make_plan(job, datasets, has_vllm=servers.has_vllm)
+    store_tool_template(model, plan.tokeniser.chat.tool_template)
+    pool = servers.for_sampling() if plan.config.rollouts == "server" else None
     _check_room(job, model, plan.config)
     policy = load_policy_for(model, plan.config)
     if adapter and adapter.base_revision != policy.revision:
@@ -143,11 +138,19 @@ def _prepare(
         policy=policy,
         parent=adapter.path if adapter else None,
         plan=plan,
+        server=pool,
         environment=environment,
         grader=build_grader(project, rubric, fitted_on=train.tasks),
         **options,
     )
-    summary |= trainer.facts
+    summary |= trainer.facts | {"sampler": servers.describe(pool)}
+    # A run that has been paused is not stopped by what the server has become since.
+    if "preflight" not in summary and not (isinstance(job, Run) and job.step):
+        try:
+            summary["preflight"] = check_servers(trainer, servers.all_but_built_in())
+        except BaseException:
+            trainer.backend.close()
+            raise
     job.update_if_held(summary=summary)
     # Any episode may have lent a recorded result to another.
     lenders = train.episodes if environment and plan.tasks else []

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
+from learning.models.recommended import RECOMMENDED
 from learning.training.config import TrainingConfig
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
@@ -48,7 +49,12 @@ def new_run(request: PageRequest) -> HttpResponse:
             job = start_forecast(project=project, asked=asked, actor=actor)
         except UserError as error:
             form.add_error(None, str(error))
-    context = {"form": form, "job": job, "models": recent_models(project)}
+    context = {
+        "form": form,
+        "job": job,
+        "models": recent_models(project),
+        "recommended": RECOMMENDED,
+    }
     return render(request, "training/new.html", context)
 
 

@@ -1,0 +1,1 @@
+"""Finds out, before training, whether a model server will serve what is trained."""

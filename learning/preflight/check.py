@@ -1,0 +1,157 @@
+"""Runs every check against each replica."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from learning.backends.protocol import Backend, Example
+from learning.errors import UserError
+from learning.models import lora
+from learning.models.policy import Policy
+from learning.preflight import adapters
+from learning.preflight.findings import Finding, Level
+from learning.preflight.parsing import check_reasoning_parser, check_tool_parser
+from learning.preflight.prompts import check_prompt
+from learning.preflight.throwaway import throwaway_weights
+from learning.sampling.remote import ServerPool, ServerReplica, publish_weights
+from learning.serving.client import (
+    AdapterRefused,
+    InferenceClient,
+    InferenceError,
+    ServedModel,
+    base_among,
+)
+from learning.serving.flags import MAX_LORAS_FLAG, missing_flags
+from learning.serving.parsers import parsers_for
+from learning.training.config import TrainingConfig
+from learning.types import Prompt
+
+NEUTRAL_PROMPT = Prompt.of([{"role": "user", "content": "Tell me about your day."}])
+_NEUTRAL_REPLY = "It rained all morning, so I read a book about ships, and then I made some soup."
+_EFFECT = 0.6
+_LISTING_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Preflight:
+    policy: Policy
+    """With an adapter of the run's rank and layers."""
+    backend: Backend | None
+    """Without one, log-probabilities are not compared with the trainer's."""
+    config: TrainingConfig
+    prompt: Prompt
+    """A real request, with the candidate's setting for thinking."""
+    longest_prompt: int
+    needs_tools: bool
+
+    def run(self, pool: ServerPool) -> list[list[Finding]]:
+        """Return each replica's findings. The adapter is in the pool's folder meanwhile."""
+        found = [asyncio.run(self._find_model(replica)) for replica in pool.replicas]
+        if not any(isinstance(served, ServedModel) for served in found):
+            return [[absent] for absent in found if isinstance(absent, Finding)]
+
+        chat = self.policy.chat
+        neutral = Example(self._ids(NEUTRAL_PROMPT), chat.encode(_NEUTRAL_REPLY))
+        # The adapter must stand out from the rounding of a base in four bits.
+        effect = _EFFECT * (2 if self.config.four_bit else 1)
+        weights = throwaway_weights(self.policy.model, self.backend, neutral, effect)
+        adapter = publish_weights(self.policy.model, weights, pool.folder)
+        try:
+            return [
+                asyncio.run(self._check(replica, served, adapter, weights))
+                if isinstance(served, ServedModel)
+                else [served]
+                for replica, served in zip(pool.replicas, found, strict=True)
+            ]
+        finally:
+            shutil.rmtree(adapter, ignore_errors=True)
+
+    async def _find_model(self, replica: ServerReplica) -> ServedModel | Finding:
+        name = self.policy.name
+        try:
+            async with replica.client(_LISTING_SECONDS) as client:
+                served = base_among(await client.served_models(), name)
+        except InferenceError as error:
+            return Finding(Level.ABSENT, str(error))
+        return served or Finding(Level.ABSENT, f"It does not serve {name}.")
+
+    async def _check(
+        self, replica: ServerReplica, served: ServedModel, adapter: Path, weights: lora.Weights
+    ) -> list[Finding]:
+        findings = []
+        async with replica.client() as client:
+            try:
+                findings.append(self._check_context(served))
+                async for finding in self._check_chat(client, replica, served):
+                    findings.append(finding)
+                findings.append(
+                    await self._check_adapter(client, replica, served, adapter, weights)
+                )
+                # Last, since vLLM tells its number of slots only after a request.
+                if MAX_LORAS_FLAG in await missing_flags(client):
+                    text = "It has too few adapter slots for a champion, a challenger and training."
+                    findings.append(Finding(Level.WARNING, text, f"Add {MAX_LORAS_FLAG}."))
+            except UserError as error:
+                may_pass = isinstance(error, InferenceError) and error.transient
+                findings.append(Finding(Level.ABSENT if may_pass else Level.FAULT, str(error)))
+        return findings
+
+    def _check_context(self, served: ServedModel) -> Finding:
+        context = served.context_length or self.policy.context_length
+        reply = self.config.max_new_tokens or 1
+        wanted = min(self.longest_prompt + reply, self.policy.context_length)
+        text = f"Its context holds {context:,} tokens"
+        if wanted <= context:
+            return Finding(Level.PASSED, f"{text}.")
+        text += f", and the longest prompt has {self.longest_prompt:,}"
+        remedy = f"Restart vLLM with --max-model-len {wanted} or more"
+        if self.longest_prompt < context:
+            return Finding(Level.WARNING, f"{text}, so a reply may be cut off.", f"{remedy}.")
+        return Finding(Level.FAULT, f"{text}.", f"{remedy}, or set max_prompt_tokens below that.")
+
+    async def _check_chat(
+        self, client: InferenceClient, replica: ServerReplica, served: ServedModel
+    ) -> AsyncIterator[Finding]:
+        chat = self.policy.chat
+        refuses_tools = False
+        if served.on_vllm:
+            parsers = parsers_for(self.policy.name)
+            if chat.can_think or chat.always_reasons:
+                level = Level.FAULT if chat.thinks(self.prompt.settings) else Level.WARNING
+                yield await check_reasoning_parser(client, served.name, chat, parsers, level)
+            if self.needs_tools:
+                finding = await check_tool_parser(client, served.name, chat, parsers)
+                refuses_tools = finding.level == Level.FAULT
+                yield finding
+        if self._fits(served) and not (refuses_tools and self.prompt.tools):
+            yield await check_prompt(client, served, chat, self.prompt, replica.tool_template)
+
+    async def _check_adapter(
+        self,
+        client: InferenceClient,
+        replica: ServerReplica,
+        served: ServedModel,
+        adapter: Path,
+        weights: lora.Weights,
+    ) -> Finding:
+        prompts = [NEUTRAL_PROMPT, self.prompt] if self._fits(served) else [NEUTRAL_PROMPT]
+        ids = list(dict.fromkeys(map(self._ids, prompts)))
+        try:
+            base, adapted = await adapters.sample_both(client, replica, served.name, adapter, ids)
+        except AdapterRefused as error:
+            if not error.is_permanent:
+                raise
+            return Finding(Level.FAULT, f"It refuses an adapter. {error.answer}", error.remedy)
+        if self.backend is None:
+            return adapters.compare_with_base(base, adapted)
+        allowed = self.config.allowed_mismatch
+        return adapters.compare_with_trainer(self.backend, weights, base, adapted, allowed)
+
+    def _fits(self, served: ServedModel) -> bool:
+        context = served.context_length or self.policy.context_length
+        return len(self._ids(self.prompt)) + adapters.REPLY_TOKENS <= context
+
+    def _ids(self, prompt: Prompt) -> tuple[int, ...]:
+        return self.policy.chat.prompt(prompt.messages, prompt.tools, prompt.settings)

@@ -1,0 +1,29 @@
+"""Lets a model server that runs as another user read adapters, whatever the umask."""
+
+import stat
+from pathlib import Path
+
+_READ = stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH
+_ENTER = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
+
+
+def make_shared_folder(folder: Path) -> None:
+    """Make the folder and any missing parents, so that every user can read them."""
+    if not folder.is_dir():
+        make_shared_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        share(folder)
+
+
+def share_tree(folder: Path) -> None:
+    """safetensors writes its files for their owner alone, even under the usual umask."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            share(path)
+
+
+def share(path: Path) -> None:
+    mode = path.stat().st_mode
+    wanted = _READ | _ENTER if stat.S_ISDIR(mode) else _READ
+    if mode & wanted != wanted:
+        path.chmod(stat.S_IMODE(mode) | wanted)

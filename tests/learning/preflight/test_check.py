@@ -1,0 +1,136 @@
+"""Faults are injected in front of the built-in server. tests/e2e has those of a real vLLM."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from learning.models import lora
+from learning.models.policy import load_policy
+from learning.preflight.findings import Level
+from learning.preflight.of_a_run import preflight_for
+from learning.rewards.rubric import Grader
+from learning.serving.client import InferenceClient
+from learning.serving.engine import Engine
+from learning.serving.probe import admit
+from learning.training.plan import TrainingData
+from learning.training.run import Trainer
+from tests import tiny
+from tests.replicas import replica
+from tests.support import SMALL_MODEL
+from webapp.stack import free_port
+
+
+@pytest.fixture
+def preflight(tiny_model):
+    return preflight_for(tiny.trainer(tiny_model, tiny.tasks(8)))
+
+
+def problems(preflight, url, folder):
+    [findings] = preflight.run(tiny.server(url, folder / "policies"))
+    return [(finding.level, str(finding)) for finding in findings if finding.level != Level.PASSED]
+
+
+def zeroing(part):
+    """Make a server lose the adapter's weights whose names hold `part`."""
+
+    def rewrite(route, body):
+        if route == "/v1/load_lora_adapter":
+            file = Path(body["lora_path"], "adapter_model.safetensors")
+            weights = load_file(file)
+            save_file({name: weights[name] * (part not in name) for name in weights}, file)
+        return body
+
+    return rewrite
+
+
+def test_a_sound_server_passes_and_nothing_is_left_or_changed(preflight, engine, tmp_path):
+    before = lora.snapshot(preflight.policy.model)
+    with replica(engine) as server:
+        assert problems(preflight, server.url, tmp_path) == []
+        assert server.models() == [preflight.policy.name]
+    assert list((tmp_path / "policies").iterdir()) == []
+    torch.testing.assert_close(lora.snapshot(preflight.policy.model), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("has_weights", [True, False])
+def test_a_server_that_ignores_the_adapter_fails(preflight, engine, tmp_path, has_weights):
+    preflight = preflight if has_weights else replace(preflight, backend=None)
+    with replica(engine) as sound, replica(engine, rewrite=zeroing("lora")) as ignoring:
+        assert problems(preflight, sound.url, tmp_path) == []
+        [(level, text)] = problems(preflight, ignoring.url, tmp_path)
+    assert level == Level.FAULT
+    assert "answers as the base model does" in text
+
+
+def test_a_server_that_applies_a_part_of_the_adapter_fails(preflight, engine, tmp_path):
+    with replica(engine, rewrite=zeroing("self_attn")) as server:
+        [(level, _)] = problems(preflight, server.url, tmp_path)
+    assert level == Level.FAULT
+
+
+def test_other_weights_under_the_same_name_fail(preflight, tiny_model, tmp_path):
+    other = load_policy(tiny_model, torch.float32)
+    other.model.lm_head.weight.data.neg_()
+    with replica(Engine(other)) as server:
+        [(level, text)] = problems(preflight, server.url, tmp_path)
+    assert (level, text[:20]) == (Level.FAULT, "It has other weights")
+
+
+def test_another_prompt_than_the_trainers_fails(preflight, engine, tmp_path):
+    def drop_the_system_prompt(route, body):
+        return body | {"messages": body["messages"][1:]} if "chat" in route else body
+
+    with replica(engine, rewrite=drop_the_system_prompt) as server:
+        [(level, text)] = problems(preflight, server.url, tmp_path)
+    assert level == Level.FAULT
+    assert text.startswith("It makes 9 tokens of a request, and the trainer 15.")
+
+
+@pytest.mark.parametrize(
+    ("context_length", "levels"), [(15, [Level.FAULT]), (16, [Level.WARNING]), (40, [])]
+)
+def test_the_context_must_hold_the_longest_prompt(
+    preflight, engine, tmp_path, context_length, levels
+):
+    with replica(engine, slots=3, context_length=context_length) as server:
+        found = problems(preflight, server.url, tmp_path)
+    assert [level for level, _ in found] == levels
+    assert all("--max-model-len" in text for _, text in found)
+
+
+def test_a_server_that_is_down_or_has_another_model_is_absent(preflight, agent_url, tmp_path):
+    for url in (f"http://127.0.0.1:{free_port()}/v1", agent_url):
+        assert [level for level, _ in problems(preflight, url, tmp_path)] == [Level.ABSENT]
+
+
+def test_a_base_in_four_bits_is_not_failed_for_its_rounding(tmp_path):
+    """A model this small is rounded far more than the recommended ones."""
+    pytest.importorskip("bitsandbytes")
+    settings = {"four_bit": True, "steps": 0, "warm_start_epochs": 1, "warm_start_rate": 1e-4}
+    tasks = tiny.tasks(2)
+    trainer = Trainer(
+        policy=load_policy(SMALL_MODEL, torch.float32, four_bit=True),
+        parent=None,
+        plan=tiny.plan(SMALL_MODEL, TrainingData(tasks, tiny.examples(tasks)), **settings),
+        grader=Grader(tiny.EXACT),
+        report=lambda *_: None,
+    )
+    engine = Engine(load_policy(SMALL_MODEL, torch.float32))
+    with replica(engine) as sound, replica(engine, rewrite=zeroing("lora")) as ignoring:
+        print(preflight_for(trainer).run(tiny.server(sound.url, tmp_path / "p")))
+        assert problems(preflight_for(trainer), sound.url, tmp_path) == []
+        [(_, text)] = problems(preflight_for(trainer), ignoring.url, tmp_path)
+        print(text)
+        assert "answers as the base model does" in text
+
+        adapter = trainer.run(tmp_path).adapter
+
+        async def probe():
+            async with InferenceClient(sound.url) as client:
+                return await admit(client, SMALL_MODEL, adapter, str(adapter))
+
+        print(asyncio.run(probe()))

@@ -1,0 +1,42 @@
+from starlette.responses import JSONResponse
+
+from tests.replicas import replica
+from tests.webapp.helpers import store, trace
+from tests.webapp.training.running import claimed_run
+from webapp.deployments.models import Replica
+from webapp.operations.doctor import examine
+
+
+def about(server):
+    Replica.objects.update(url=server.url)
+    return [finding for finding in examine() if server.url in finding.part]
+
+
+def test_the_doctor_makes_a_runs_checks_on_the_latest_request(project, engine, settings, tmp_path):
+    settings.HOME = tmp_path
+    store(project, trace())
+    with replica(engine, slots=3) as server:
+        findings = about(server)
+        assert len(server.models()) == 1
+    assert [finding for finding in findings if finding.mend or finding.is_warning] == []
+    assert "It applies an adapter: its log-probabilities are 0.0" in findings[-1].text
+    assert list(tmp_path.glob("adapters/.training/*")) == []
+
+
+def test_the_doctor_fails_a_server_that_refuses_tools(project, engine):
+    def refuse_tools(route, body):
+        said = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser'
+        return JSONResponse({"error": {"message": said}}, 400) if "tools" in (body or ()) else body
+
+    with replica(engine, slots=3, rewrite=refuse_tools) as server:
+        [fault] = [finding for finding in about(server) if finding.mend]
+    assert fault.mend == "Restart vLLM with --enable-auto-tool-choice --tool-call-parser hermes."
+
+
+def test_beside_a_run_the_doctor_loads_no_weights_and_says_so(project, engine):
+    store(project, *(trace(f"Question {number}", split="train") for number in range(2)))
+    claimed_run(project)
+    with replica(engine, slots=3) as server:
+        *_, adapter, warning = about(server)
+    assert adapter.text == "An adapter changes its answers."
+    assert warning.is_warning

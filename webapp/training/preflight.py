@@ -1,0 +1,34 @@
+"""Checks a run's servers before it trains, and decides whether it may go on."""
+
+from learning.errors import UserError
+from learning.formats.json_values import storable_text
+from learning.preflight.findings import Level
+from learning.preflight.of_a_run import preflight_for
+from learning.sampling.remote import ServerPool
+from learning.training.run import Trainer
+
+_NOT_CHECKED = "It is not known whether it will serve this run's adapter: run `tracewheel doctor`."
+
+
+def check_servers(trainer: Trainer, pool: ServerPool) -> dict[str, list[str]]:
+    """Return what passed and the warnings, for the summary. A fault raises."""
+    passed = []
+    warnings = []
+    faults = []
+    for replica, findings in zip(pool.replicas, preflight_for(trainer).run(pool), strict=True):
+        for finding in findings:
+            line = storable_text(f"{replica.url}: {finding}")
+            if finding.level == Level.PASSED:
+                passed.append(line)
+            elif finding.level == Level.ABSENT:
+                warnings.append(f"{line} {_NOT_CHECKED}")
+            elif finding.level == Level.FAULT and trainer.config.strict_preflight:
+                faults.append(line)
+            else:
+                warnings.append(line)
+    if faults:
+        raise UserError(
+            f"The model server would not serve what this run trains. {' '.join(faults)} The "
+            "Deployments page has the whole command. To train anyway, turn strict_preflight off."
+        )
+    return {"passed": passed, "warnings": warnings}
