@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -12,7 +13,7 @@ from learning.backends.protocol import Backend, Example
 from learning.models import lora
 from learning.preflight.findings import Finding, Level
 from learning.sampling.remote import ServerReplica, load_published, rollouts_in, unload_published
-from learning.serving.client import InferenceClient
+from learning.serving.client import InferenceClient, ServedModel
 from learning.types.request import UNFILTERED_SAMPLING
 
 REPLY_TOKENS = 12
@@ -38,31 +39,37 @@ class Samples:
 async def sample_both(
     client: InferenceClient,
     replica: ServerReplica,
-    model: str,
+    base: ServedModel,
     adapter: Path,
     prompts: Sequence[tuple[int, ...]],
+    *,
+    greedy: bool = False,
 ) -> tuple[Samples, Samples]:
-    """Return the base's samples and the adapter's. They are drawn with the same seed."""
+    """Return the base's samples and the adapter's.
+
+    Asking for a given text's log-probabilities instead could take a busy server's last memory.
+    """
+    request = UNFILTERED_SAMPLING | {
+        "n": 1 if greedy else _REPLIES,
+        "temperature": 0 if greedy else 1,
+        "max_tokens": REPLY_TOKENS,
+        "logprobs": 0,
+        "return_token_ids": True,
+    }
+    # On a CPU, a seed can crash vLLM.
+    if not base.on_vllm:
+        request["seed"] = 0
     try:
         await load_published(adapter, replica, client)
-        return await _sample(client, model, prompts), await _sample(client, adapter.name, prompts)
+        plain = await _sample(client, request | {"model": base.name}, prompts)
+        return plain, await _sample(client, request | {"model": adapter.name}, prompts)
     finally:
         await unload_published(adapter, replica, client)
 
 
 async def _sample(
-    client: InferenceClient, model: str, prompts: Sequence[tuple[int, ...]]
+    client: InferenceClient, request: dict[str, Any], prompts: Sequence[tuple[int, ...]]
 ) -> Samples:
-    """Asking for a prompt's own log-probabilities could take a busy server's last memory."""
-    request = UNFILTERED_SAMPLING | {
-        "model": model,
-        "n": _REPLIES,
-        "max_tokens": REPLY_TOKENS,
-        "temperature": 1,
-        "seed": 0,
-        "logprobs": 0,
-        "return_token_ids": True,
-    }
     asked = (client.complete(request | {"prompt": prompt}) for prompt in prompts)
     samples = Samples([], [])
     for prompt, reply in zip(prompts, await asyncio.gather(*asked), strict=True):
@@ -99,7 +106,7 @@ def compare_with_trainer(
 
 
 def compare_with_base(base: Samples, adapted: Samples) -> Finding:
-    """Check what can be checked without the model's weights."""
+    """Check what greedy samples can show without the model's weights."""
     if base.examples == adapted.examples:
         pairs = zip(base.logprobs, adapted.logprobs, strict=True)
         if fmean(abs(plain - changed) for plain, changed in pairs) < _ROUNDING:

@@ -139,7 +139,9 @@ class Preflight:
         prompts = [NEUTRAL_PROMPT, self.prompt] if self._fits(served) else [NEUTRAL_PROMPT]
         ids = list(dict.fromkeys(map(self._ids, prompts)))
         try:
-            base, adapted = await adapters.sample_both(client, replica, served.name, adapter, ids)
+            base, adapted = await adapters.sample_both(
+                client, replica, served, adapter, ids, greedy=self.backend is None
+            )
         except AdapterRefused as error:
             if not error.is_permanent:
                 raise

@@ -60,6 +60,7 @@ class ServerSampler:
     stop_tokens: frozenset[int]
     is_remote = True
     _priority: int = _BEHIND_LIVE_TRAFFIC
+    _on_vllm: set[str] = field(default_factory=set)
 
     def session(self, *, for_gradient: bool = False) -> AbstractContextManager[Sample]:
         return self._serving(self.publish())
@@ -85,12 +86,17 @@ class ServerSampler:
             return generations
 
         try:
-            _on_each(replicas, partial(load_published, adapter))
+            _on_each(replicas, partial(self._load, adapter))
             yield sample
         finally:
             # One that failed a request may still be up, and hold the adapter.
             _on_each(list(self.pool.replicas), partial(unload_published, adapter))
             shutil.rmtree(adapter, ignore_errors=True)
+
+    async def _load(self, adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:
+        if any(model.on_vllm for model in await client.served_models()):
+            self._on_vllm.add(replica.url)
+        await load_published(adapter, replica, client)
 
     async def _sample(
         self, name: str, waiting: list[Generation], replica: ServerReplica, client: InferenceClient
@@ -101,8 +107,12 @@ class ServerSampler:
         async def work() -> None:
             while waiting and not errors:
                 generation = waiting.pop()
+                request = self._request(name, generation)
+                # With a seed, vLLM samples each sequence apart, and on a CPU it can crash.
+                if replica.url not in self._on_vllm:
+                    request["seed"] = int(generation.rng.integers(2**31))
                 try:
-                    reply = await self._complete(client, self._request(name, generation))
+                    reply = await self._complete(client, request)
                     generation.rollouts = rollouts_in(reply, generation.policy_version)
                 except UserError as error:
                     waiting.append(generation)
@@ -133,7 +143,6 @@ class ServerSampler:
             "presence_penalty": generation.presence_penalty,
             "frequency_penalty": generation.frequency_penalty,
             "repetition_penalty": generation.repetition_penalty,
-            "seed": int(generation.rng.integers(2**31)),
             "stop_token_ids": sorted(self.stop_tokens),
             "stop": generation.stop.strings if generation.stop else [],
             "return_token_ids": True,

@@ -1,11 +1,15 @@
 """Our prompts and replies against those of a real vLLM, which serves a tiny thinking model."""
 
+from dataclasses import replace
+
 import httpx
 import pytest
 
 from learning.environment.schemas import inferred_tools
 from learning.models.chat import ChatRenderer
-from learning.types import Reply, RequestSettings
+from learning.preflight.findings import Level
+from learning.preflight.of_a_run import preflight_for
+from learning.types import Prompt, Reference, Reply, RequestSettings, Task
 from learning.types.tool_calls import Call
 from tests import templates, tiny
 from tests.e2e.processes import vllm
@@ -120,6 +124,19 @@ def test_a_chat_completion_has_our_prompt_and_is_read_as_we_read_it(thinking_ser
     settings = RequestSettings.of(request)
     reply = chat.parse(prompt, tuple(choice["token_ids"]), request.get("tools", ()), settings)
     assert reply == Reply(served.content, served.calls, served.reasoning.strip())
+
+
+def test_the_preflight_fails_the_parser_and_the_template_of_another_family(
+    thinking_server, tmp_path
+):
+    task = Task("one", Prompt.of(QUESTION, STRICT_TOOLS), Reference.of("Paid."))
+    preflight = preflight_for(tiny.trainer(thinking_server.model, [task]))
+    # Qwen3.5 has the same tokens, and writes its tools and calls in another way.
+    policy = replace(preflight.policy, chat=templates.chat_for("qwen3_5_think"))
+    [findings] = replace(preflight, policy=policy).run(tiny.server(thinking_server.url, tmp_path))
+    parser, prompt = [finding.text for finding in findings if finding.level != Level.PASSED]
+    assert parser == "Its tool parser does not read this model's calls."
+    assert prompt.startswith("Its prompt differs from the trainer's at token")
 
 
 def test_a_thinking_model_trained_on_corrections_answers_in_content(thinking_server, installation):

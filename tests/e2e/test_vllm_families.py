@@ -89,6 +89,7 @@ def each_kind_of_layer_alone(trainer, server, folder):
     """One kind that vLLM ignores could hide among the others."""
     prompt = trainer.policy.chat.prompt([{"role": "user", "content": "Tell me of your day."}])
     weights = lora.snapshot(trainer.model)
+    base, *_ = on_server(server, lambda _, client: client.served_models())
     findings = {}
     for kind in sorted(set(map(layer_kind, weights))):
         own = weights | {
@@ -100,7 +101,7 @@ def each_kind_of_layer_alone(trainer, server, folder):
         samples = on_server(
             server,
             lambda replica, client, adapter=adapter: sample_both(
-                client, replica, server.model, adapter, [prompt]
+                client, replica, base, adapter, [prompt]
             ),
         )
         finding = compare_with_trainer(trainer.backend, own, *samples, allowed=0.2)

@@ -107,6 +107,7 @@ def test_a_server_that_is_down_or_has_another_model_is_absent(preflight, agent_u
         assert [level for level, _ in problems(preflight, url, tmp_path)] == [Level.ABSENT]
 
 
+@pytest.mark.slow
 def test_a_base_in_four_bits_is_not_failed_for_its_rounding(tmp_path):
     """A model this small is rounded far more than the recommended ones."""
     pytest.importorskip("bitsandbytes")
@@ -121,10 +122,8 @@ def test_a_base_in_four_bits_is_not_failed_for_its_rounding(tmp_path):
     )
     engine = Engine(load_policy(SMALL_MODEL, torch.float32))
     with replica(engine) as sound, replica(engine, rewrite=zeroing("lora")) as ignoring:
-        print(preflight_for(trainer).run(tiny.server(sound.url, tmp_path / "p")))
         assert problems(preflight_for(trainer), sound.url, tmp_path) == []
         [(_, text)] = problems(preflight_for(trainer), ignoring.url, tmp_path)
-        print(text)
         assert "answers as the base model does" in text
 
         adapter = trainer.run(tmp_path).adapter
@@ -133,4 +132,4 @@ def test_a_base_in_four_bits_is_not_failed_for_its_rounding(tmp_path):
             async with InferenceClient(sound.url) as client:
                 return await admit(client, SMALL_MODEL, adapter, str(adapter))
 
-        print(asyncio.run(probe()))
+        assert asyncio.run(probe()).startswith("Served log-probabilities")

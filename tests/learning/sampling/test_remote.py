@@ -34,6 +34,13 @@ def test_two_replicas_share_a_batch_and_each_is_filled(tiny_model, engine, tmp_p
     assert tiny.mismatch(trainer, batch) < 1e-4
 
 
+def test_vllm_is_sent_no_seed(tiny_model, engine, tmp_path):
+    with replica(engine) as built_in, replica(engine, slots=3) as vllm:
+        tiny.first_batch(trainer_on(tiny_model, tmp_path, built_in, vllm))
+    assert {"seed" in request for request in built_in.completions} == {True}
+    assert {"seed" in request for request in vllm.completions} == {False}
+
+
 def test_a_small_batch_is_spread_too(tiny_model, engine, tmp_path):
     with replica(engine) as first, replica(engine) as second:
         tiny.first_batch(trainer_on(tiny_model, tmp_path, first, second, tasks=8))
