@@ -42,10 +42,19 @@ def _targets(model: Any) -> dict[str, Any]:
     # Given a bare name such as up_proj, peft would add the experts' fused weights.
     if not any(path.endswith("experts") for path, _ in modules):
         paths = {path.rpartition(".")[2] for path in paths}
-    targets: dict[str, Any] = {"target_modules": sorted(paths)}
-    if "language_model" in prefix:
-        targets["exclude_modules"] = r"(?!.*language_model\.).*"
-    return targets
+    excluded = [r"(?!.*language_model\.).*"] if "language_model" in prefix else []
+    # In the larger Gemma 4 models, these keys serve as values too. vLLM would adapt only the keys.
+    excluded += [
+        rf".*\.layers\.{number}\.self_attn\.k_proj"
+        for number, layer in enumerate(layers)
+        if _keys_are_values(layer)
+    ]
+    return {"target_modules": sorted(paths), "exclude_modules": "|".join(excluded) or None}
+
+
+def _keys_are_values(layer: Any) -> bool:
+    attention = getattr(layer, "self_attn", None)
+    return hasattr(attention, "k_proj") and getattr(attention, "v_proj", None) is None
 
 
 def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool = False) -> Any:

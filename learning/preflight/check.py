@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class Preflight:
         # The adapter must stand out from the rounding of a base in four bits.
         effect = _EFFECT * (2 if self.config.four_bit else 1)
         weights = throwaway_weights(self.policy.model, self.backend, neutral, effect)
+        made = [folder for folder in (pool.folder, pool.folder.parent) if not folder.exists()]
         adapter = publish_weights(self.policy.model, weights, pool.folder)
         try:
             return [
@@ -67,6 +69,10 @@ class Preflight:
             ]
         finally:
             shutil.rmtree(adapter, ignore_errors=True)
+            # Another run may have begun to use the outer one.
+            with suppress(OSError):
+                for folder in made:
+                    folder.rmdir()
 
     async def _find_model(self, replica: ServerReplica) -> ServedModel | Finding:
         name = self.policy.name

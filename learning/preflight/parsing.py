@@ -1,13 +1,14 @@
 """Makes vLLM write a known reply, token by token, to see how its parsers read it."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from learning.models.call_syntax import SAMPLE_CALL
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.template import QUESTION
 from learning.preflight.findings import Finding, Level
 from learning.preflight.prompts import chat_request
-from learning.serving.client import InferenceClient, InferenceError
+from learning.serving.client import InferenceClient, InferenceError, reply_text
 from learning.serving.parsers import Parsers
 from learning.types import Prompt, Reply, RequestSettings
 
@@ -83,5 +84,7 @@ async def _read_back(
                 raise
             return None
         if (completion.get("usage") or {}).get("completion_tokens") == len(tokens):
-            return Reply.of(completion["choices"][0]["message"])
+            message = completion["choices"][0]["message"]
+            # `Reply.of` takes a think block out of the content, which a caller's app would not.
+            return replace(Reply.of(message), content=reply_text(completion))
     return None

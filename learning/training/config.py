@@ -48,7 +48,7 @@ class TrainingConfig(BaseModel):
     kl_weight: float = Field(0.0, ge=0)
     demote_cut_off: bool = Field(True, description="Rank replies that hit the limit lower.")
     rollouts: Literal["trainer", "server"] | None = Field(
-        None, description="Unset: vLLM where it can, unless replies are short."
+        None, description="Unset: vLLM where it can, unless replies are short or have a schema."
     )
     overlap: bool = Field(False, description="Sample and score the next step during an update.")
     max_mismatch: float = Field(0.3, gt=0, description="Of a server's log-probabilities.")

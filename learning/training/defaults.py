@@ -111,6 +111,8 @@ def with_defaults(
     short = usual_limit <= _SHORT_REPLY and not any(task.prompt.tools for task in tasks)
     # Short replies mostly coincide, so a large group costs little and finds rare successes.
     cheap_groups = short and config.rollouts != "server" and not _is_costly(rubric, tasks)
+    # Only the trainer holds its rollouts to a schema or a forced call.
+    constrained = sum(task.prompt.settings.is_constrained for task in tasks) > len(tasks) / 2
     small = parameters < _SMALL_MODEL
     batch = _warm_start_batch(examples)
     boost: float = 2 if len(examples) <= _FEW_EXAMPLES else 1
@@ -119,7 +121,7 @@ def with_defaults(
     defaults = {
         "steps": min(max(math.ceil(2 * len(tasks) / config.tasks_per_step), 20), 40),
         "max_new_tokens": max_new_tokens,
-        "rollouts": "server" if has_vllm and not short else "trainer",
+        "rollouts": "server" if has_vllm and not (short or constrained) else "trainer",
         "group_size": 256 if cheap_groups else 8,
         "warm_start_batch": batch,
         "warm_start_rate": (1e-3 if small else 1e-4) * boost,

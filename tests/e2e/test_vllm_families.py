@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from learning.models import lora
-from learning.preflight.adapters import compare_with_trainer, sample_both
+from learning.preflight.adapters import sample_both
 from learning.preflight.findings import Level
 from learning.preflight.of_a_run import preflight_for
 from learning.sampling.remote import ServerReplica, load_published, publish_weights
@@ -42,6 +42,8 @@ MISTRAL_TEMPLATE = (
 MISTRAL_TOKENS = templates.Family(
     "</s>", "[INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_CALLS] [ARGS]"
 )
+CHANGES = {"gemma4": {"attention_k_eq_v": True, "num_global_key_value_heads": 1}}
+"""As in the larger Gemma 4 models, full attention's keys are its values too."""
 WITH_EXPERTS = ["qwen3_moe", "qwen3_5_moe", "gpt_oss"]
 """With LoRA on, vLLM runs experts only by Triton's kernels, which its CPU build lacks."""
 
@@ -53,7 +55,7 @@ def served_trainer(family, folder, **variables):
         tokenizer = templates.build_tokenizer(MISTRAL_TEMPLATE, MISTRAL_TOKENS)
     else:
         tokenizer = templates.tokenizer_for(TEMPLATES[family])
-    model = save_family(folder / "model", family, tokenizer)
+    model = save_family(folder / "model", family, tokenizer, **CHANGES.get(family, {}))
     asked = Prompt.of([{"role": "user", "content": "Hello"}], tiny_agent.TOOLS)
     tasks = [Task("one", asked, Reference.of("Good day."))]
     settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 2e-3, "max_new_tokens": 16}
@@ -86,27 +88,28 @@ def layer_kind(weight_name):
 
 
 def each_kind_of_layer_alone(trainer, server, folder):
-    """One kind that vLLM ignores could hide among the others."""
+    """Return each kind's gaps to the adapter and to the base. It could hide among the others."""
     prompt = trainer.policy.chat.prompt([{"role": "user", "content": "Tell me of your day."}])
     weights = lora.snapshot(trainer.model)
     base, *_ = on_server(server, lambda _, client: client.served_models())
-    findings = {}
+    gaps = {}
     for kind in sorted(set(map(layer_kind, weights))):
+        # These two only set how fast linear attention forgets and learns.
+        scale = 30 if kind in ("in_proj_a", "in_proj_b") else 1
         own = weights | {
-            name: torch.randn_like(weight)
+            name: scale * torch.randn_like(weight)
             for name, weight in weights.items()
             if "lora_B" in name and layer_kind(name) == kind
         }
         adapter = publish_weights(trainer.model, own, folder)
-        samples = on_server(
+        _, samples = on_server(
             server,
             lambda replica, client, adapter=adapter: sample_both(
                 client, replica, base, adapter, [prompt]
             ),
         )
-        finding = compare_with_trainer(trainer.backend, own, *samples, allowed=0.2)
-        findings[kind] = [float(gap) for gap in re.findall(r"\d+\.\d+", finding.text)]
-    return findings
+        gaps[kind] = [round(samples.gap_to(trainer.backend, held), 3) for held in (own, weights)]
+    return gaps
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name not in WITH_EXPERTS])

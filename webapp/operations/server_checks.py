@@ -1,7 +1,6 @@
 """The doctor's preflight: a run's checks of a server, on the project's latest requests."""
 
 import os
-import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -44,10 +43,7 @@ def check_servers(
     preflight = _preflight(candidate, has_weights)
     store_tool_template(candidate.model, preflight.policy.chat.tool_template)
     folder = Path(settings.HOME, "adapters", ".training", f"doctor-{uuid.uuid4().hex}")
-    try:
-        found = preflight.run(pool_of(targets, candidate.model, folder))
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    found = preflight.run(pool_of(targets, candidate.model, folder))
     return found if preflight.backend else [[*findings, _NOT_COMPARED] for findings in found]
 
 

@@ -107,6 +107,11 @@ def _about_settings(plan: Plan) -> Iterator[str]:
     config = plan.config
     if plan.summary.get("began_again"):
         yield "This run began again after an upgrade, since tasks are now made in another way."
+    if plan.summary.get("rollouts") == "server" and (count := plan.summary.get("constrained")):
+        yield (
+            f"{count} tasks have a schema or a forced call, to which a server's rollouts are not "
+            "held. Set rollouts to trainer if they should be."
+        )
     yield from plan.summary.get("preflight", {}).get("warnings", ())
     if plan.summary.get("padded") or plan.summary.get("backend", "").startswith("plain"):
         yield "The prefix tree cannot serve this architecture, so it takes the slow plain backend."

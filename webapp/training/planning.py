@@ -44,6 +44,7 @@ def make_plan(
     real_tasks = [task for task in train.tasks if not task.synthetic]
     summary |= {
         "rollouts": plan.config.rollouts,
+        "constrained": sum(task.prompt.settings.is_constrained for task in plan.tasks),
         "unusable": plan.unfit.total(),
         "too_long": plan.unfit[Reason.TOO_LONG],
         "refused": plan.unfit[Reason.REFUSED],

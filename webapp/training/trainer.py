@@ -122,7 +122,8 @@ def _prepare(
     train = datasets.train
     servers = find_servers(job)
     plan, summary = make_plan(job, datasets, has_vllm=servers.has_vllm)
-    store_tool_template(model, plan.tokeniser.chat.tool_template)
+    if any(server.on_vllm for server in servers.found):
+        store_tool_template(model, plan.tokeniser.chat.tool_template)
     pool = servers.for_sampling() if plan.config.rollouts == "server" else None
     _check_room(job, model, plan.config)
     policy = load_policy_for(model, plan.config)

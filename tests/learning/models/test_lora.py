@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 
 from learning.models import lora
 from learning.models.policy import load_policy
+from tests.families import save_family
 from tests.learning.models import checkpoints
 
 TOKENS = torch.tensor([[5, 6, 7, 8]])
@@ -69,3 +70,23 @@ def test_an_adapter_with_the_keys_of_the_loaded_model_still_opens(save, tmp_path
     model = randomised(get_peft_model(base_model(name), config))
     model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     assert_loads_as_saved(model, name, tmp_path / "adapter")
+
+
+def test_gemma_4_is_adapted_neither_in_its_router_nor_in_keys_that_are_values(tmp_path):
+    larger = {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "num_kv_shared_layers": 0}
+    larger |= {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
+    name = save_family(tmp_path / "model", "gemma4", moe_intermediate_size=32, **larger)
+    model = randomised(lora.new_adapter(base_model(name), rank=2))
+    adapter = lora.export(model, lora.snapshot(model), tmp_path / "adapter")
+    keys = load_file(adapter / "adapter_model.safetensors")
+
+    def adapted(layer):
+        start = f"base_model.model.model.language_model.layers.{layer}."
+        return {key.removeprefix(start).partition(".lora_")[0] for key in keys if start in key}
+
+    in_every_layer = {"self_attn.q_proj", "self_attn.o_proj"}
+    in_every_layer |= {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}
+    in_every_layer |= {"per_layer_input_gate", "per_layer_projection"}
+    assert adapted(0) == in_every_layer | {"self_attn.k_proj", "self_attn.v_proj"}
+    assert adapted(1) == in_every_layer
+    assert_loads_as_saved(model, name, adapter)

@@ -52,7 +52,7 @@ def test_a_sound_server_passes_and_nothing_is_left_or_changed(preflight, engine,
     with replica(engine) as server:
         assert problems(preflight, server.url, tmp_path) == []
         assert server.models() == [preflight.policy.name]
-    assert list((tmp_path / "policies").iterdir()) == []
+    assert list(tmp_path.iterdir()) == []
     torch.testing.assert_close(lora.snapshot(preflight.policy.model), before, rtol=0, atol=0)
 
 

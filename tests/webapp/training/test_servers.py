@@ -5,8 +5,9 @@ import pytest
 from starlette.responses import JSONResponse
 
 from learning.errors import UserError
+from tests import templates, tiny
 from tests.replicas import replica
-from tests.webapp.helpers import candidate, go_live, store_corrected
+from tests.webapp.helpers import candidate, go_live, store, store_corrected, trace
 from tests.webapp.training.running import claimed_run, finished_run
 from webapp.deployments.models import Replica
 from webapp.deployments.reconciler import prepare
@@ -63,6 +64,20 @@ def test_the_exceptions(project, engine, slots, config, sampler):
         run = finished_run(project, **LONG | config)
     assert (run.state, run.summary["sampler"]) == ("done", sampler)
     assert bool(rollouts_on(server)) == (sampler != "the trainer")
+
+
+@pytest.mark.parametrize(("count", "sampler"), [(4, "vLLM"), (60, "the trainer")])
+def test_schemas_keep_a_run_in_the_trainer_or_are_counted(project, engine, api, count, sampler):
+    label = {"verdict": "bad", "correction": '{"kind": "fruit"}', "source": "reviewer"}
+    fields = {"labels": [label], "split": "train"}
+    schema = {"type": "object", "properties": {"kind": {"enum": ["fruit"]}}, "required": ["kind"]}
+    fields["request_settings"] = {"response_format": templates.json_format(schema)}
+    store(project, *(trace(text, "?", **fields) for text, _ in tiny.questions(count, 100)))
+    with replica(engine, slots=3) as server:
+        serve_by(project, server.url)
+        assert finished_run(project, **LONG).summary["sampler"] == sampler
+    is_told = "4 tasks have a schema" in str(api.get("/runs/1").json()["notices"])
+    assert is_told == (sampler == "vLLM")
 
 
 def test_a_slot_is_free_unless_its_adapter_gets_requests(project, engine, adapters):
