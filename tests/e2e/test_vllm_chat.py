@@ -1,17 +1,19 @@
 """Our prompts and replies against those of a real vLLM, which serves a tiny thinking model."""
 
-import os
+from dataclasses import replace
 
 import httpx
 import pytest
 
 from learning.environment.schemas import inferred_tools
 from learning.models.chat import ChatRenderer
-from learning.types import Reply, RequestSettings
+from learning.preflight.findings import Level
+from learning.preflight.of_a_run import preflight_for
+from learning.types import Prompt, Reference, Reply, RequestSettings, Task
 from learning.types.tool_calls import Call
 from tests import templates, tiny
-from tests.e2e.processes import ModelServer
-from tests.support import shared, wait_for
+from tests.e2e.processes import vllm
+from tests.support import wait_for
 from tests.webapp.helpers import trace
 
 pytestmark = pytest.mark.vllm
@@ -62,15 +64,11 @@ REQUESTS = {
 @pytest.fixture(scope="module")
 def thinking_server(tmp_path_factory):
     """vLLM with a tiny random Qwen3, its real template and its parsers. It takes adapters."""
-    if not (environment := os.environ.get("TEST_VLLM_DIR")):
-        pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
     folder = tmp_path_factory.mktemp("thinking-server")
     model = templates.save_model(folder / "model", "qwen3")
-    command = ["env", f"MODEL={model}", shared("tools/vllm-cpu"), environment]
     flags = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice"]
     flags += ["--tool-call-parser", "hermes", "--trust-request-chat-template"]
-    with ModelServer(model, command, folder / "server.log", flags).running() as server:
-        wait_for(server.models, 480)
+    with vllm(model, folder, flags) as server:
         yield server
 
 
@@ -126,6 +124,19 @@ def test_a_chat_completion_has_our_prompt_and_is_read_as_we_read_it(thinking_ser
     settings = RequestSettings.of(request)
     reply = chat.parse(prompt, tuple(choice["token_ids"]), request.get("tools", ()), settings)
     assert reply == Reply(served.content, served.calls, served.reasoning.strip())
+
+
+def test_the_preflight_fails_the_parser_and_the_template_of_another_family(
+    thinking_server, tmp_path
+):
+    task = Task("one", Prompt.of(QUESTION, STRICT_TOOLS), Reference.of("Paid."))
+    preflight = preflight_for(tiny.trainer(thinking_server.model, [task]))
+    # Qwen3.5 has the same tokens, and writes its tools and calls in another way.
+    policy = replace(preflight.policy, chat=templates.chat_for("qwen3_5_think"))
+    [findings] = replace(preflight, policy=policy).run(tiny.server(thinking_server.url, tmp_path))
+    parser, prompt = [finding.text for finding in findings if finding.level != Level.PASSED]
+    assert parser == "Its tool parser does not read this model's calls."
+    assert prompt.startswith("Its prompt differs from the trainer's at token")
 
 
 def test_a_thinking_model_trained_on_corrections_answers_in_content(thinking_server, installation):
