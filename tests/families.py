@@ -52,15 +52,23 @@ FAMILIES = {
 
 _CAPPED = {"attn_logit_softcapping": 0.1, "final_logit_softcapping": 2.0}
 _DYNAMIC_ROPE = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+_MAMBA = {
+    "num_heads": 8,
+    "n_groups": 1,
+    "state_size": 8,
+    "chunk_size": 16,
+    "initializer_range": 0.02,
+}
 OTHERS = {
     "gemma2": (_SLIDING | _CAPPED, None),
     "granite": ({"logits_scaling": 2.0, "attention_multiplier": 0.3}, None),
     "mixtral": ({"num_local_experts": 4, "sliding_window": 16}, None),
     "qwen2": ({"rope_parameters": _DYNAMIC_ROPE}, None),
+    "mamba2": (_MAMBA | _UNTIED, None),
     "phi3": ({}, None),
     "lfm2": ({"layer_types": ["conv", "full_attention"]} | _UNTIED, None),
 }
-"""Soft caps, scaled logits, fused projections, and two that only the plain backend can run."""
+"""Soft caps, scaled logits, fused projections, and three that only the plain backend can run."""
 
 
 def save_family(folder, family, tokenizer=None, **changes):

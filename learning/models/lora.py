@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from learning.errors import UserError
@@ -29,9 +30,12 @@ def _targets(model: Any) -> dict[str, Any]:
 
     Their names have no prefix, so they hold whichever way the checkpoint is loaded.
     """
+    # Mamba's kernels read these layers' weights themselves, and would miss an adapter.
+    has_mamba = any(type(module).__name__.endswith("Mixer") for module in model.modules())
+    excluded = [r".*\.(out|dt)_proj"] if has_mamba else []
     prefix = layers_prefix_in_model(model)
     if prefix is None:
-        return {"target_modules": "all-linear"}
+        return {"target_modules": "all-linear", "exclude_modules": "|".join(excluded) or None}
     layers = model.get_submodule(prefix.removesuffix("."))
     modules = [named for layer in layers for named in layer.named_modules()]
     paths = {
@@ -42,7 +46,7 @@ def _targets(model: Any) -> dict[str, Any]:
     # Given a bare name such as up_proj, peft would add the experts' fused weights.
     if not any(path.endswith("experts") for path, _ in modules):
         paths = {path.rpartition(".")[2] for path in paths}
-    excluded = [r"(?!.*language_model\.).*"] if "language_model" in prefix else []
+    excluded += [r"(?!.*language_model\.).*"] if "language_model" in prefix else []
     # In the larger Gemma 4 models, these keys serve as values too. vLLM would adapt only the keys.
     excluded += [
         rf".*\.layers\.{number}\.self_attn\.k_proj"
@@ -63,6 +67,9 @@ def load_adapter(model: Any, path: Path, name: str = TRAINED, *, trainable: bool
     config = LoraConfig.from_pretrained(str(path))
     if config.use_dora or config.modules_to_save or config.lora_bias or config.bias != "none":
         raise UserError(f"The adapter at {path} is more than plain LoRA, which alone is served.")
+    with safe_open(path / _WEIGHTS_FILE, "pt") as file:
+        if any(".lm_head.lora_" in key for key in list(file.keys())):
+            raise UserError(f"The adapter at {path} changes lm_head, which is not supported.")
     # Frozen weights stay in the model's precision, which saves a cast in every pass.
     options: dict[str, Any] = {"is_trainable": trainable, "autocast_adapter_dtype": trainable}
     options["key_mapping"] = key_mapping_for(model)

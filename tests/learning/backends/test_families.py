@@ -21,7 +21,7 @@ from tests.learning.backends.reference import (
     sampled_examples,
 )
 
-PLAIN = ("qwen2", "lfm2")
+PLAIN = ("qwen2", "lfm2", "mamba2")
 WITH_EXPERTS = ("qwen3_moe", "qwen3_5_moe", "gpt_oss", "mixtral")
 TREE_FAMILIES = [family for family in FAMILIES | OTHERS if family not in PLAIN]
 

@@ -3,6 +3,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
+from learning.errors import UserError
 from learning.models import lora
 from learning.models.policy import load_policy
 from tests.families import save_family
@@ -90,3 +91,11 @@ def test_gemma_4_is_adapted_neither_in_its_router_nor_in_keys_that_are_values(tm
     assert adapted(0) == in_every_layer | {"self_attn.k_proj", "self_attn.v_proj"}
     assert adapted(1) == in_every_layer
     assert_loads_as_saved(model, name, adapter)
+
+
+def test_an_adapter_of_the_head_is_refused_and_not_ignored(tiny_model, tmp_path):
+    config = LoraConfig(r=2, target_modules=["q_proj", "lm_head"])
+    adapted = get_peft_model(load_policy(tiny_model).model, config)
+    adapted.save_pretrained(tmp_path, save_embedding_layers=False)
+    with pytest.raises(UserError, match="changes lm_head"):
+        lora.load_adapter(load_policy(tiny_model).model, tmp_path)
