@@ -11,12 +11,6 @@ from tests.webapp.helpers import trace
 pytestmark = pytest.mark.slow
 
 
-def shot(page, name):
-    page.emulate_media(color_scheme="light")
-    page.set_viewport_size({"width": 1200, "height": 700})
-    page.screenshot(path=f"/tmp/serving/{name}.png", full_page=True)
-
-
 def test_the_pages_print_vllms_command_and_say_who_sampled(installation, page, engine, tiny_model):
     installation.up("--no-inference")
     create_admin(page, installation)
@@ -26,13 +20,11 @@ def test_the_pages_print_vllms_command_and_say_who_sampled(installation, page, e
         page.get_by_text("Start vLLM for").click()
         expect(page.locator("pre")).to_contain_text(f"vllm serve {tiny_model}")
         assert_usable(page)
-        shot(page, "deployments")
 
         follow(page, "Choose a base model")
         follow(page, "Qwen/Qwen3.5-9B")
         expect(page.locator("pre")).to_contain_text("--tool-call-parser qwen3_coder")
         assert_usable(page)
-        shot(page, "models")
 
         label = {"verdict": "bad", "correction": "apple", "source": "reviewer"}
         traces = [trace(text, "?", labels=[label]) for text, _ in tiny.questions(20)]
@@ -43,10 +35,8 @@ def test_the_pages_print_vllms_command_and_say_who_sampled(installation, page, e
             page.get_by_label(name).fill(value)
         press(page, "Check first")
         expect(page.locator("#sampler")).to_contain_text("Sampled by vLLM", timeout=PATIENCE)
-        shot(page, "new")
         press(page, "Start the run")
         expect(page.locator("#status .badge")).to_have_text("done", timeout=PATIENCE)
         expect(page.locator("#sampler")).to_contain_text("Sampled by vLLM")
         page.get_by_text("What the server passed").click()
         assert_usable(page)
-        shot(page, "run")

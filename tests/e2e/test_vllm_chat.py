@@ -133,10 +133,15 @@ def test_the_preflight_fails_the_parser_and_the_template_of_another_family(
     preflight = preflight_for(tiny.trainer(thinking_server.model, [task]))
     # Qwen3.5 has the same tokens, and writes its tools and calls in another way.
     policy = replace(preflight.policy, chat=templates.chat_for("qwen3_5_think"))
-    [findings] = replace(preflight, policy=policy).run(tiny.server(thinking_server.url, tmp_path))
-    parser, prompt = [finding.text for finding in findings if finding.level != Level.PASSED]
-    assert parser == "Its tool parser does not read this model's calls."
-    assert prompt.startswith("Its prompt differs from the trainer's at token")
+    pool = tiny.server(thinking_server.url, tmp_path)
+
+    def problems(**changes):
+        [findings] = replace(preflight, policy=policy, **changes).run(pool)
+        return [finding.text for finding in findings if finding.level != Level.PASSED]
+
+    assert problems() == ["Its tool parser does not read this model's calls."]
+    [problem] = problems(needs_tools=False)
+    assert problem.startswith("Its prompt differs from the trainer's at token")
 
 
 def test_a_thinking_model_trained_on_corrections_answers_in_content(thinking_server, installation):

@@ -141,7 +141,9 @@ def _secret_key(manifest: dict[str, Any]) -> str:
 def _adopt(key: str) -> None:
     embedded = settings.HOME / DATABASE_FILE
     has_embedded = embedded.exists() and embedded.stat().st_size > 0
-    if any(settings.HOME.glob("adapters/[!.]*")) or (connection.vendor != "sqlite" and has_embedded):
+    if any(settings.HOME.glob("adapters/[!.]*")) or (
+        connection.vendor != "sqlite" and has_embedded
+    ):
         raise UserError(f"{settings.HOME} is another installation's: set a new TRACEWHEEL_HOME.")
     # A database that is not named now may still depend on the old one.
     shutil.copy(
