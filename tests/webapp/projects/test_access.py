@@ -27,6 +27,7 @@ FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next
     run-restart release-blind pin synthetic-review flag-undo"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
     release-promote release-stop release-live release-override release-rollback unpin deployments
+    base-models
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save
