@@ -20,6 +20,7 @@ REPLY_TOKENS = 12
 _REPLIES = 4
 # In nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
 _ROUNDING = 0.05
+_ROUNDINGS_WITH_AN_ADAPTER = 3
 _IGNORED = "It loads an adapter, but answers as the base model does"
 _IGNORED_REMEDY = "Check --lora-target-modules, and that this vLLM has LoRA for this architecture."
 
@@ -102,6 +103,9 @@ def compare_with_trainer(
     if not gap <= allowed + base_gap:
         text = f"It applies only a part of an adapter: {gaps}."
         return Finding(Level.FAULT, text, _IGNORED_REMEDY)
+    if gap > _ROUNDING + _ROUNDINGS_WITH_AN_ADAPTER * base_gap:
+        text = f"It may apply only a part of an adapter: {gaps}."
+        return Finding(Level.WARNING, text, _IGNORED_REMEDY)
     return Finding(Level.PASSED, f"It applies an adapter: {gaps}.")
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,12 +86,13 @@ class Preflight:
     async def _check(
         self, replica: ServerReplica, served: ServedModel, adapter: Path, weights: lora.Weights
     ) -> list[Finding]:
-        findings = []
+        findings = [self._check_context(served)]
         async with replica.client() as client:
-            try:
-                findings.append(self._check_context(served))
+            # Apart, so that a passing error in a chat does not leave the adapter unchecked.
+            with _errors_added_to(findings):
                 async for finding in self._check_chat(client, replica, served):
                     findings.append(finding)
+            with _errors_added_to(findings):
                 findings.append(
                     await self._check_adapter(client, replica, served, adapter, weights)
                 )
@@ -99,9 +100,6 @@ class Preflight:
                 if MAX_LORAS_FLAG in await missing_flags(client):
                     text = "It has too few adapter slots for a champion, a challenger and training."
                     findings.append(Finding(Level.WARNING, text, f"Add {MAX_LORAS_FLAG}."))
-            except UserError as error:
-                may_pass = isinstance(error, InferenceError) and error.transient
-                findings.append(Finding(Level.ABSENT if may_pass else Level.FAULT, str(error)))
         return findings
 
     def _check_context(self, served: ServedModel) -> Finding:
@@ -163,3 +161,12 @@ class Preflight:
 
     def _ids(self, prompt: Prompt) -> tuple[int, ...]:
         return self.policy.chat.prompt(prompt.messages, prompt.tools, prompt.settings)
+
+
+@contextmanager
+def _errors_added_to(findings: list[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        is_transient = isinstance(error, InferenceError) and error.transient
+        findings.append(Finding(Level.ABSENT if is_transient else Level.FAULT, str(error)))

@@ -187,7 +187,7 @@ async def unload_published(adapter: Path, replica: ServerReplica, client: Infere
 def _on_each(
     replicas: list[ServerReplica], work: Callable[[ServerReplica, InferenceClient], Awaitable[None]]
 ) -> None:
-    """Do `work` on all replicas at once. One that is down leaves the list, unless it is last."""
+    """Do `work` on all replicas at once. One that fails leaves the list, unless it is last."""
 
     async def on_one(replica: ServerReplica) -> None:
         async with replica.client() as client:
@@ -199,18 +199,20 @@ def _on_each(
     for replica, error in zip([*replicas], asyncio.run(on_all()), strict=True):
         if error is None:
             continue
-        if not _may_pass(error):
+        if not isinstance(error, InferenceError):
             raise error
         if len(replicas) == 1:
-            raise Paused("service", f"Sampling is down. {error}") from error
+            if _may_pass(error):
+                raise Paused("service", f"Sampling is down. {error}") from error
+            raise error
         logger.warning("Sampling goes on without %s: %s", replica.url, error)
         replicas.remove(replica)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _may_pass(error: InferenceError) -> bool:
     if isinstance(error, AdapterRefused):
         return not error.is_permanent
-    return isinstance(error, InferenceError) and error.transient
+    return error.transient
 
 
 def rollouts_in(reply: str, policy_version: int = 0) -> list[Rollout]:

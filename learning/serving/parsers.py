@@ -38,7 +38,7 @@ _BY_NAME = {
     r"gemma-[23]|phi-3|smollm2": _WITHOUT_TOOLS,
     r"llama-3\.[123]": Parsers("llama3_json"),
     r"magistral|ministral.*reasoning": Parsers("mistral", "mistral"),
-    r"mistral|ministral": Parsers("mistral"),
+    r"^(mistral-(small|nemo|large|7b-instruct-v0\.3)|ministral)": Parsers("mistral"),
 }
 """The first that matches holds."""
 

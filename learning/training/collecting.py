@@ -38,6 +38,10 @@ class RolloutCollector:
     served_context: int | None = None
     """The context of a server that samples, which refuses a request that could outgrow it."""
 
+    @property
+    def context_length(self) -> int:
+        return min(self.policy.context_length, self.served_context or self.policy.context_length)
+
     def collect(self, items: Sequence[Prompted], sampler: Sampler, step: int) -> Batch:
         """Sample a group for each task under the present weights, and score it."""
         published = lora.snapshot(self.policy.model) if sampler.is_remote else None
@@ -66,9 +70,7 @@ class RolloutCollector:
 
     def _decoding(self, *, on_policy: bool, version: int) -> Decoding:
         limit = self.config.max_new_tokens or 1
-        context = self.policy.context_length
-        context = min(context, self.served_context or context)
-        return Decoding(self.policy.chat, limit, context, on_policy, version)
+        return Decoding(self.policy.chat, limit, self.context_length, on_policy, version)
 
     def _attempts(
         self,

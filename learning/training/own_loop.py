@@ -67,6 +67,8 @@ class OwnLoop:
     sampler: Sampler
     grader: Grader
     config: TrainingConfig
+    context_length: int
+    """The model's, or that of the server that samples, if it is shorter."""
 
     def batch_for(self, step: int) -> Batch | None:
         """Answers the caller's requests until it sends this step's groups, or leaves."""
@@ -113,7 +115,7 @@ class OwnLoop:
     def _generation(
         self, name: int, prompt: tuple[int, ...], request: ChatRequest, version: int
     ) -> Generation:
-        if (room := self.policy.context_length - len(prompt)) < 1:
+        if (room := self.context_length - len(prompt)) < 1:
             raise UserError(f"The prompt's {len(prompt)} tokens fill the model's context.")
         limit = request.max_completion_tokens or request.max_tokens or self.config.max_new_tokens
         rng = np.random.default_rng([self.config.seed, name])

@@ -248,7 +248,7 @@ def _why_nothing_fits(fit: Fit, reasons: Collection[str], config: TrainingConfig
     return (
         f"None of the {len(reasons):,} prompts leaves room for a reply in the model's context of "
         f"{fit.context_length:,} tokens; the shortest has {shortest:,}. Choose a base model with "
-        "a longer context."
+        "a longer context, or raise vLLM's --max-model-len."
     )
 
 

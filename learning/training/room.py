@@ -58,8 +58,11 @@ def lack_of_room(needed: float, weights: float, free: float, total: float) -> st
     if share * total > weights + _SERVER_RUNTIME:
         return f"{said} Start vLLM with --gpu-memory-utilization {share:.2f} to make room."
     if needed <= total:
-        return f"{said} It cannot share this GPU with vLLM: use a second one, or set four_bit."
-    return f"{said} Set ranks to share it among GPUs, set four_bit, or lower max_prompt_tokens."
+        return f"{said} It cannot share this GPU with vLLM: use a second one, or a smaller model."
+    return (
+        f"{said} Set ranks to share it among GPUs, lower max_prompt_tokens, or set four_bit if "
+        "the model has no experts."
+    )
 
 
 def check_room(model: str, config: TrainingConfig) -> None:

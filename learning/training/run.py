@@ -214,7 +214,14 @@ class Trainer:
 
     def _source(self, state: Checkpoint, background: Executor) -> RolloutSource:
         if self._caller:
-            return OwnLoop(self._caller, self.policy, self.sampler, self._grader, self.config)
+            return OwnLoop(
+                self._caller,
+                self.policy,
+                self.sampler,
+                self._grader,
+                self.config,
+                self.collector.context_length,
+            )
         draws = self._draws(state)
         return TaskRollouts(draws, self.plan.tokeniser, self.collector, self.sampler, background)
 

@@ -1,5 +1,6 @@
 """Plans a run or a forecast, and stores what it will use. This loads no model weights."""
 
+from dataclasses import replace
 from typing import Any
 
 from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUse, measure_coverage
@@ -17,7 +18,7 @@ from webapp.training.models import Plan
 
 
 def make_plan(
-    job: Plan, datasets: RunDatasets, *, has_vllm: bool = False
+    job: Plan, datasets: RunDatasets, *, has_vllm: bool = False, served_context: int | None = None
 ) -> tuple[TrainingPlan, dict[str, Any]]:
     """Return the plan and its summary. The coverage is stored even where nothing can train."""
     train = datasets.train
@@ -30,8 +31,12 @@ def make_plan(
         causes = (EXPLANATIONS[row.reason] for row in coverage.left_out)
         raise UserError(" ".join(["No trace gives a training task.", *next(causes, ())]))
 
+    base = load_base(job.origin[0])
+    if served_context:
+        # A prompt that the server could not take is then left out, and counted as too long.
+        base = replace(base, context_length=min(base.context_length, served_context))
     plan = TrainingPlan.of(
-        load_base(job.origin[0]),
+        base,
         rubric,
         job.training_config,
         datasets.training_data(job),
@@ -44,6 +49,7 @@ def make_plan(
     real_tasks = [task for task in train.tasks if not task.synthetic]
     summary |= {
         "rollouts": plan.config.rollouts,
+        "served_context": served_context,
         "constrained": sum(task.prompt.settings.is_constrained for task in plan.tasks),
         "unusable": plan.unfit.total(),
         "too_long": plan.unfit[Reason.TOO_LONG],
@@ -63,7 +69,8 @@ def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
     turns = train.counts.turns_left_out
     validation = datasets.validation.counts
     # What an earlier attempt has settled.
-    kept = {name: job.summary[name] for name in ("rollouts", "preflight") if name in job.summary}
+    settled = ("rollouts", "served_context", "preflight")
+    kept = {name: job.summary[name] for name in settled if name in job.summary}
     return kept | {
         "began_again": job.summary.get("began_again", False),
         "tasks": len(train.tasks),

@@ -1,5 +1,7 @@
 """Checks a run's servers before it trains, and decides whether it may go on."""
 
+import shlex
+
 from learning.errors import UserError
 from learning.formats.json_values import storable_text
 from learning.preflight.findings import Level
@@ -27,8 +29,15 @@ def check_servers(trainer: Trainer, pool: ServerPool) -> dict[str, list[str]]:
             else:
                 warnings.append(line)
     if faults:
+        asking = [
+            "tracewheel",
+            "vllm-command",
+            trainer.policy.name,
+            f"--rank={trainer.config.rank}",
+        ]
         raise UserError(
-            f"The model server would not serve what this run trains. {' '.join(faults)} The "
-            "Deployments page has the whole command. To train anyway, turn strict_preflight off."
+            f"The model server would not serve what this run trains. {' '.join(faults)} For the "
+            f"whole command, run `{shlex.join(asking)}`. To train anyway, turn "
+            "strict_preflight off."
         )
     return {"passed": passed, "warnings": warnings}

@@ -1,7 +1,7 @@
 """Finds the servers of a run's base model, and those among them that have room to sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from learning.errors import Paused
@@ -49,6 +49,13 @@ class Servers:
             return bool(began_with == "server")
         return any(server.has_free_slot for server in self.found)
 
+    @property
+    def context_length(self) -> int | None:
+        """The shortest of the replicas'. A run that goes on keeps it, and so keeps its tasks."""
+        if "rollouts" in self.job.summary or (isinstance(self.job, Run) and self.job.step):
+            return self.job.summary.get("served_context") or None
+        return _shortest_context(self.found)
+
     def all_but_built_in(self) -> ServerPool:
         return self._pool([server for server in self.found if not server.target.built_in])
 
@@ -75,10 +82,19 @@ class Servers:
         return "vLLM" if count == 1 else f"vLLM, on {count} replicas"
 
     def _pool(self, servers: Sequence[Server]) -> ServerPool:
-        lengths = [server.base.context_length for server in servers if server.base]
-        shortest = min(filter(None, lengths), default=None)
         targets = [server.target for server in servers]
-        return pool_of(targets, self.job.origin[0], self.job.policy_folder, shortest)
+        folder = self.job.policy_folder
+        pool = pool_of(targets, self.job.origin[0], folder, _shortest_context(servers))
+        # Runs that sample at the same time must still leave places for live requests.
+        sampling = Run.objects.filter(state=State.RUNNING, summary__rollouts="server")
+        runs = 1 + sampling.exclude(project=self.job.project).count()
+        shares = [replace(own, sequences=own.sequences // runs) for own in pool.replicas]
+        return replace(pool, replicas=shares)
+
+
+def _shortest_context(servers: Sequence[Server]) -> int | None:
+    lengths = [server.base.context_length for server in servers if server.base]
+    return min(filter(None, lengths), default=None)
 
 
 def find_servers(job: Plan) -> Servers:

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from webapp.training.actions import halve_budget, pause_run, resume_run
 from webapp.training.models import Completion, Forecast, Pause, Plan, Run, Schedule, Submission
 from webapp.training.scheduling import take_turn
 from webapp.training.window import outside_window
+
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def _kills_for_memory() -> list[str]:
@@ -78,3 +81,12 @@ def sweep() -> None:
     for run in left.exclude(state__in=ACTIVE):
         for folder in (run.folder, run.policy_folder):
             shutil.rmtree(folder, ignore_errors=True)
+    _remove_abandoned_trials()
+
+
+def _remove_abandoned_trials() -> None:
+    """A doctor or a forecast that was killed leaves its throwaway adapter behind."""
+    for folder in settings.HOME.glob("adapters/.training/*-*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)

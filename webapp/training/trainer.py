@@ -121,7 +121,9 @@ def _prepare(
     model, adapter = job.origin
     train = datasets.train
     servers = find_servers(job)
-    plan, summary = make_plan(job, datasets, has_vllm=servers.has_vllm)
+    plan, summary = make_plan(
+        job, datasets, has_vllm=servers.has_vllm, served_context=servers.context_length
+    )
     if any(server.on_vllm for server in servers.found):
         store_tool_template(model, plan.tokeniser.chat.tool_template)
     pool = servers.for_sampling() if plan.config.rollouts == "server" else None

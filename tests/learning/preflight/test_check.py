@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from starlette.responses import PlainTextResponse
 
 from learning.models import lora
 from learning.models.policy import load_policy
@@ -70,6 +71,22 @@ def test_a_server_that_applies_a_part_of_the_adapter_fails(preflight, engine, tm
     with replica(engine, rewrite=zeroing("self_attn")) as server:
         [(level, _)] = problems(preflight, server.url, tmp_path)
     assert level == Level.FAULT
+
+
+@pytest.mark.parametrize("part", ["mlp", "down_proj", "o_proj"])
+def test_a_server_that_loses_a_smaller_part_does_not_pass(preflight, engine, tmp_path, part):
+    with replica(engine, rewrite=zeroing(part)) as server:
+        [(_, text)] = problems(preflight, server.url, tmp_path)
+    assert "only a part of an adapter" in text
+
+
+def test_a_chat_that_fails_does_not_hide_an_ignored_adapter(preflight, engine, tmp_path):
+    def fail_chats(route, body):
+        return PlainTextResponse("Busy.", 503) if "chat" in route else zeroing("lora")(route, body)
+
+    with replica(engine, rewrite=fail_chats) as server:
+        found = problems(preflight, server.url, tmp_path)
+    assert [level for level, _ in found] == [Level.ABSENT, Level.FAULT]
 
 
 def test_other_weights_under_the_same_name_fail(preflight, tiny_model, tmp_path):

@@ -120,3 +120,18 @@ def test_another_user_can_read_a_published_policy_whatever_the_umask(tiny_model,
         os.umask(usual)
     modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.rglob("*")}
     assert modes == {(True, 0o755), (False, 0o644)}
+
+
+def test_a_replica_that_is_set_up_wrongly_leaves_the_work_to_the_other(
+    tiny_model, engine, tmp_path
+):
+    def refuse(route, body):
+        return JSONResponse({"error": "Unauthorized"}, 401)
+
+    with replica(engine, rewrite=refuse) as locked, replica(engine) as other:
+        assert (
+            group_sizes(tiny.first_batch(trainer_on(tiny_model, tmp_path, locked, other)))
+            == [4] * 40
+        )
+        with pytest.raises(UserError, match="401"):
+            tiny.first_batch(trainer_on(tiny_model, tmp_path, locked))

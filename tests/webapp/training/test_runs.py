@@ -208,9 +208,10 @@ def test_a_rebuild_teaches_every_label_to_a_new_base(project, api, tmp_path):
     store_corrected(project, 20)
     first = finished_run(project, steps=0)
     set_champion(candidate=first.candidate, actor="test")
-    other = tiny.save_tiny_model(tmp_path / "other", "gemma2", head_dim=24)
+    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+    other = tiny.save_tiny_model(tmp_path / "other", "qwen2", rope_parameters=rope)
     second = finished_run(project, {"base_model": other}, steps=1, group_size=4)
     adapter = second.candidate.adapter
     assert (second.parent.name, adapter.base_model, adapter.parent) == ("base-2", other, None)
     assert adapter.taught == first.candidate.adapter.taught
-    assert "slow padded path" in " ".join(api.get("/runs/2").json()["notices"])
+    assert "slow plain backend" in " ".join(api.get("/runs/2").json()["notices"])

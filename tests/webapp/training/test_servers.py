@@ -1,5 +1,7 @@
 """Who samples a run, and what its preflight does with a server's faults."""
 
+import os
+
 import httpx
 import pytest
 from starlette.responses import JSONResponse
@@ -16,6 +18,7 @@ from webapp.stack import free_port
 from webapp.training.actions import resume_run
 from webapp.training.models import Forecast, Run, Schedule
 from webapp.training.servers import OPEN_RELEASES, find_servers
+from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out, look_ahead
 
 LONG = {"max_new_tokens": 40, "warm_start_epochs": 0, "steps": 2, "tasks_per_step": 4}
@@ -78,6 +81,24 @@ def test_schemas_keep_a_run_in_the_trainer_or_are_counted(project, engine, api, 
         assert finished_run(project, **LONG).summary["sampler"] == sampler
     is_told = "4 tasks have a schema" in str(api.get("/runs/1").json()["notices"])
     assert is_told == (sampler == "vLLM")
+
+
+def test_a_prompt_that_the_server_could_not_take_is_left_out_and_counted(project, engine):
+    label = {"verdict": "bad", "correction": "animal", "source": "reviewer"}
+    store(project, trace("dog " * 150, "?", labels=[label], split="train"))
+    with replica(engine, slots=3, context_length=100) as server:
+        serve_by(project, server.url)
+        run = finished_run(project, **LONG)
+    assert (run.state, run.summary["too_long"]) == ("done", 1)
+
+
+def test_a_killed_doctors_adapter_is_swept_after_a_day(settings):
+    old, new = (settings.HOME / "adapters" / ".training" / f"doctor-{name}" for name in "ab")
+    for folder in (old, new):
+        folder.mkdir(parents=True)
+    os.utime(old, (0, 0))
+    sweep()
+    assert (old.exists(), new.exists()) == (False, True)
 
 
 def test_a_slot_is_free_unless_its_adapter_gets_requests(project, engine, adapters):
