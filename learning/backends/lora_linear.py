@@ -43,7 +43,7 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
         base = self.base_layer
         output: Tensor
         if inputs.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
-            rows = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)
+            rows: Tensor = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)
             output = rows.unflatten(0, inputs.shape[:-1])
         else:
             output = base(inputs)
