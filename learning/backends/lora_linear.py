@@ -3,7 +3,7 @@
 peft casts each input to the adapter's float32, which on a GPU costs more than the base layer.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft.tuners import lora
@@ -41,13 +41,10 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
 
     def _base_output(self, inputs: Tensor) -> Tensor:
         base = self.base_layer
-        output: Tensor
         if inputs.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
-            rows: Tensor = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)
-            output = rows.unflatten(0, inputs.shape[:-1])
-        else:
-            output = base(inputs)
-        return output
+            rows = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)
+            return cast(Tensor, rows.unflatten(0, inputs.shape[:-1]))
+        return cast(Tensor, base(inputs))
 
 
 def lora_layers(model: Any) -> list[LoraLinear]:
