@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 import sys
 
-from webapp.cli import main
+from webapp.cli.commands import main
 
 if __name__ == "__main__":
     main(["manage", *sys.argv[1:]])

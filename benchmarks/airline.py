@@ -9,22 +9,22 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.options import BANK_TRIAGE
-from learning.environment.episode import Episode
-from learning.environment.fidelity import replay_coverage
-from learning.environment.replay import Recordings
-from learning.environment.schemas import inferred_tools
-from learning.environment.settings import EpisodeSettings, ToolSetting
-from learning.environment.world import Environment, recorded_agent
+from learning.environments.environment import Environment, recorded_agent
+from learning.environments.episode import Episode
+from learning.environments.fidelity import replay_coverage
+from learning.environments.replay import Recordings
+from learning.environments.settings import EpisodeSettings, ToolSetting
+from learning.environments.tool_schemas import inferred_tools
 from learning.hardware import keep_freed_memory
 from learning.models import lora
 from learning.models.policy import load_policy
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
 from learning.training import grpo
-from learning.training.backends import backend_for
-from learning.training.collecting import RolloutCollector
+from learning.training.backend_setup import backend_for
 from learning.training.config import TrainingConfig
 from learning.training.optimiser import Optimiser
+from learning.training.rollout_collector import RolloutCollector
 from learning.training.tokenising import Tokeniser
 from learning.types import Conversation, Prompt, Reference, Task
 from learning.types.tool_calls import calls_in

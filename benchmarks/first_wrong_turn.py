@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.options import BANK_TRIAGE
+from learning.datasets.first_difference import Attempt, closest_pass
 from learning.datasets.labels import Label, interpret
-from learning.datasets.parting import Attempt, closest_pass
 from learning.rewards.meaning import same_call
 from learning.types import Conversation
 from learning.types.tool_calls import Call

@@ -10,9 +10,9 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from webapp.projects.preferences import ReleaseRule
 from webapp.releases.evidence import Evidence
-from webapp.releases.finding import Status
+from webapp.releases.rule import ReleaseRule
+from webapp.releases.status import Status
 
 _Array = NDArray[np.float64]
 _FIRST_BATCH, _BATCH = 20, 100

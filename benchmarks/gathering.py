@@ -15,9 +15,9 @@ from typing import Any
 
 from benchmarks.options import BANK_TRIAGE, embedded_in
 from benchmarks.servers import TRACEWHEEL
-from learning.environment.schemas import as_offered, inferred_tools
+from learning.environments.tool_schemas import as_offered, inferred_tools
 from learning.types.tool_calls import calls_in
-from webapp import bootstrap
+from webapp.core import bootstrap
 
 _CHATS = 200
 

@@ -109,7 +109,7 @@ class Methods(Demo):
 
 def main() -> None:
     options, port = parse_options(__doc__), free_port()
-    url, serve = f"http://127.0.0.1:{port}/v1", [sys.executable, "-m", "learning.serving", _LARGE]
+    url, serve = f"http://127.0.0.1:{port}/v1", [sys.executable, "-m", "learning.server", _LARGE]
     settings = {"TRACEWHEEL_JUDGE_URL": url, "TRACEWHEEL_JUDGE_MODEL": _LARGE}
     settings["TRACEWHEEL_ALLOWED_NETWORKS"] = "127.0.0.1"
     with (

@@ -8,8 +8,8 @@ from benchmarks import servers
 from benchmarks.options import parse_options
 from benchmarks.support_desk import finished_run
 from webapp.demo.data import Item, load_data
-from webapp.demo.player import Player
 from webapp.demo.rounds import RUBRIC
+from webapp.demo.traffic import Player
 
 _LATER_ROUNDS, _LABELS = 4, 160
 _CONFIG = {"steps": 10, "tasks_per_step": 24, "warm_start_epochs": 2, "warm_start_batch": 16}

@@ -26,7 +26,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from benchmarks.options import embedded_in
-from webapp import bootstrap
+from webapp.core import bootstrap
 
 TRACEWHEEL = str(Path(sys.executable).with_name("tracewheel"))
 DATABASES = ("sqlite", "postgresql")
@@ -185,8 +185,8 @@ def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Calla
         os.environ.update(embedded_in(home) | (settings or {}))
         bootstrap.set_up_django()
         bootstrap.migrate()
-        from webapp.onboarding import start_project
-        from webapp.stack import running_stack
+        from webapp.cli.supervisor import running_stack
+        from webapp.onboarding.actions import start_project
 
         with running_stack(0, inference=True) as stack:
             stack.wait_for_models()

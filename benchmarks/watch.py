@@ -12,7 +12,7 @@ from benchmarks.options import parse_options
 from learning.datasets.turns import text_demonstration
 from learning.hardware import keep_freed_memory
 from learning.models.policy import load_base, load_policy
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.rewards.terms import Rubric
 from learning.training.config import TrainingConfig
 from learning.training.plan import TrainingData, TrainingPlan

@@ -8,3 +8,7 @@ class Paused(UserError):
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+class RecordError(ValueError):
+    """Why one record is refused."""

@@ -7,8 +7,8 @@ import torch
 from filelock import FileLock
 
 from learning.models.policy import load_policy
-from learning.serving.engine import Engine
-from learning.serving.server import create_app
+from learning.server.app import create_app
+from learning.server.engine import Engine
 from tests import tiny, tiny_agent
 from tests.support import serving
 

@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from learning.serving.server import create_app
+from learning.server.app import create_app
 from tests.support import serving
 
 

@@ -9,14 +9,14 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from learning.backends.choice import local_backend
 from learning.backends.protocol import MemorySettings
+from learning.backends.selection import local_backend
 from learning.datasets.turns import text_demonstration
 from learning.models import lora
 from learning.models.policy import load_base, load_policy
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.rewards.terms import ReferenceTerm, Rubric
-from learning.sampling.remote import ServerPool, ServerReplica
+from learning.sampling.vllm import ServerPool, ServerReplica
 from learning.training.config import TrainingConfig
 from learning.training.divergence import checked_mismatch
 from learning.training.grpo import set_advantages

@@ -9,21 +9,24 @@ from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.openapi.schema import OpenAPISchema
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
-from webapp.challengers.api import router as challengers
+from learning.errors import RecordError, UserError
+from webapp.core.errors import Conflict, Forbidden, Unavailable
+from webapp.datasets.api import router as datasets
 from webapp.deployments.api import router as deployments
 from webapp.environments.api import router as environments
 from webapp.evals.api import router as evals
+from webapp.leaderboard.api import router as leaderboard
+from webapp.playground.api import router as playground
 from webapp.privacy.api import router as privacy
 from webapp.projects.access import KeyAuth
-from webapp.projects.api import router as projects
 from webapp.projects.bare_routes import NO_KEY
-from webapp.projects.errors import Conflict, Forbidden, Unavailable
 from webapp.projects.models import Scope
+from webapp.prompts.api import router as prompts
 from webapp.releases.api import router as releases
+from webapp.releases.preferences_api import router as preferences
 from webapp.review.api import router as review
 from webapp.rubrics.api import router as rubrics
+from webapp.synthetic.api import router as synthetic
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
 from webapp.training.api import router as training
@@ -40,8 +43,22 @@ class _Api(NinjaAPI):
 
 api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
 for router in (
-    *(projects, traces, deployments, environments, rubrics, review, evals),
-    *(challengers, training, own_loop, releases, privacy),
+    preferences,
+    datasets,
+    traces,
+    deployments,
+    environments,
+    playground,
+    rubrics,
+    review,
+    evals,
+    prompts,
+    synthetic,
+    training,
+    own_loop,
+    releases,
+    leaderboard,
+    privacy,
 ):
     api.add_router("", router)
 

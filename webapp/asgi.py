@@ -10,7 +10,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from webapp.bootstrap import calm_the_collector, set_up_django
+from webapp.core.bootstrap import set_up_django, tune_garbage_collector
 
 
 def create_app() -> Starlette:
@@ -23,7 +23,7 @@ def create_app() -> Starlette:
     libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
     static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
     django = cast(ASGIApp, ASGIHandler())
-    calm_the_collector()
+    tune_garbage_collector()
     return Starlette(
         routes=[
             *gateway.routes,

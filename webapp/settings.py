@@ -8,10 +8,10 @@ from typing import Any
 
 import dj_database_url
 
+from learning.clients.address_guard import allowed_networks
 from learning.errors import UserError
-from learning.serving.addresses import allowed_networks
-from webapp.home import DATABASE_FILE, data_folder, stored_secret_key
-from webapp.queues import QUEUES
+from webapp.core.data_folder import DATABASE_FILE, data_folder, stored_secret_key
+from webapp.core.queues import Queue
 
 
 def _count(name: str, default: int, least: int) -> int:
@@ -119,7 +119,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 CELERY_BROKER_URL = os.environ.get("CELERY_BROKER_URL") or "filesystem://localhost"
 if CELERY_BROKER_URL.startswith("filesystem://"):
-    CELERY_BROKER_TRANSPORT = "webapp.broker:Transport"
+    CELERY_BROKER_TRANSPORT = "webapp.core.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "data_folder_in": str(HOME / "broker"),
         "data_folder_out": str(HOME / "broker"),
@@ -138,21 +138,9 @@ CELERY_WORKER_REDIRECT_STDOUTS = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 # A request must not wait for a broker that is away: the sweep sends its job later.
 CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
-CELERY_TASK_DEFAULT_QUEUE = "upkeep"
-CELERY_TASK_ROUTES = {
-    f"webapp.{task}": {"queue": queue} for queue, tasks in QUEUES.items() for task in tasks
-}
+CELERY_TASK_DEFAULT_QUEUE = Queue.UPKEEP.value
 # Schedules are in the database, so beat needs no file that a kill could damage.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
-CELERY_BEAT_SCHEDULE = {
-    name: {"task": f"webapp.{name}", "schedule": 5, "options": {"expires": 5}}
-    for name in (
-        *(f"{app}.tasks.sweep" for app in ("traces", "rubrics", "evals", "training", "releases")),
-        *(f"{app}.tasks.sweep" for app in ("environments", "challengers", "privacy", "operations")),
-        "review.tasks.sweep",
-        "releases.tasks.check_replicas",
-    )
-}
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -164,6 +152,7 @@ INSTALLED_APPS = [
     "django_htmx",
     "template_partials",
     "ninja",
+    "webapp.core",
     "webapp.projects",
     "webapp.traces",
     "webapp.deployments",
@@ -172,15 +161,18 @@ INSTALLED_APPS = [
     "webapp.rubrics",
     "webapp.review",
     "webapp.evals",
-    "webapp.challengers",
+    "webapp.prompts",
+    "webapp.synthetic",
+    "webapp.playground",
     "webapp.training",
     "webapp.releases",
+    "webapp.leaderboard",
     "webapp.gateway",
     "webapp.privacy",
     "webapp.operations",
 ]
 MIDDLEWARE = [
-    "webapp.headers.browser_policy",
+    "webapp.core.security_headers.browser_policy",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -189,7 +181,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "webapp.spool.read_your_calls",
+    "webapp.core.spool.read_your_calls",
     "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
@@ -203,7 +195,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["webapp.filters"],
+            "builtins": ["webapp.core.template_filters", "webapp.rubrics.template_tags"],
         },
     }
 ]
@@ -235,7 +227,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "ours": {
-            "()": "webapp.logs.Formatter",
+            "()": "webapp.core.logs.Formatter",
             "as_json": _choice("TRACEWHEEL_LOG_FORMAT", "text", "json") == "json",
         }
     },

@@ -2,29 +2,32 @@ from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
 from webapp.api import api
-from webapp.challengers import views as challengers
 from webapp.deployments import views as deployments
-from webapp.environments import views as environments
 from webapp.evals import views as evals
+from webapp.leaderboard import views as leaderboard
+from webapp.onboarding import views as onboarding
 from webapp.operations import views as operations
+from webapp.playground import views as playground
 from webapp.privacy import views as privacy
 from webapp.projects.views import accounts, projects, team
-from webapp.releases import board_views
+from webapp.prompts import views as prompts
+from webapp.releases import preferences_views, prompt_views
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics import judge_views
 from webapp.rubrics import views as rubrics
-from webapp.traces.views import connect, finding, imports
+from webapp.synthetic import views as synthetic
+from webapp.traces.views import connect, imports, search
 from webapp.training.views import adapters, hacks, runs, starting, thumbs
 
 project_pages = [
-    path("", finding.trace_list, name="traces"),
-    path("traces/by-id/", finding.by_id, name="trace-by-id"),
-    path("traces/export/", finding.export, name="export"),
-    path("traces/bulk/", finding.bulk, name="bulk"),
-    path("traces/bulk/<int:pk>/", finding.bulk_job, name="bulk-job"),
-    path("traces/bulk/<int:pk>/cancel/", finding.cancel_bulk_job, name="bulk-cancel"),
-    path("traces/<int:pk>/raw/", finding.raw, name="trace-raw"),
+    path("", search.trace_list, name="traces"),
+    path("traces/by-id/", search.by_id, name="trace-by-id"),
+    path("traces/export/", search.export, name="export"),
+    path("traces/bulk/", search.bulk, name="bulk"),
+    path("traces/bulk/<int:pk>/", search.bulk_job, name="bulk-job"),
+    path("traces/bulk/<int:pk>/cancel/", search.cancel_bulk_job, name="bulk-cancel"),
+    path("traces/<int:pk>/raw/", search.raw, name="trace-raw"),
     path("connect/", connect.connect, name="connect"),
     path("connect/refused/<int:pk>/", connect.refused_record, name="refused"),
     path("imports/", imports.imports, name="imports"),
@@ -53,21 +56,22 @@ project_pages = [
     path("rules/new/", evals.new_rule, name="rule-new"),
     path("rules/<int:pk>/", evals.change_rule, name="rule-change"),
     path("alerts/<int:pk>/dismiss/", evals.dismiss, name="alert-dismiss"),
-    path("environment/", environments.environment, name="environment"),
-    path("environment/settings/", environments.save_settings, name="environment-save"),
-    path("environment/tool/", environments.tool, name="environment-tool"),
-    path("environment/survey/", environments.survey, name="environment-survey"),
-    path("environment/play/", environments.play, name="environment-play"),
-    path("environment/episodes/<int:pk>/", environments.episode, name="episode"),
-    path("leaderboard/", board_views.leaderboard, name="leaderboard"),
-    path("leaderboard/start/", board_views.start, name="leaderboard-start"),
-    path("prompts/", challengers.prompts, name="prompts"),
-    path("prompts/optimise/", challengers.optimise, name="prompts-optimise"),
-    path("prompts/selection/", challengers.add_selection, name="prompts-selection"),
-    path("studies/<str:kind>/<int:pk>/cancel/", challengers.cancel, name="study-cancel"),
-    path("synthetic/", challengers.synthetic, name="synthetic"),
-    path("synthetic/write/", challengers.write, name="synthetic-write"),
-    path("synthetic/<int:pk>/", challengers.review, name="synthetic-review"),
+    path("environment/", playground.environment, name="environment"),
+    path("environment/settings/", playground.save_settings, name="environment-save"),
+    path("environment/tool/", playground.tool, name="environment-tool"),
+    path("environment/survey/", playground.survey, name="environment-survey"),
+    path("environment/play/", playground.play, name="environment-play"),
+    path("environment/episodes/<int:pk>/", playground.episode, name="episode"),
+    path("leaderboard/", leaderboard.leaderboard, name="leaderboard"),
+    path("leaderboard/start/", leaderboard.start, name="leaderboard-start"),
+    path("prompts/", prompts.prompts, name="prompts"),
+    path("prompts/optimise/", prompts.optimise, name="prompts-optimise"),
+    path("prompts/gate/", prompt_views.send_prompt_to_gate, name="prompts-gate"),
+    path("prompts/selection/", prompts.add_selection, name="prompts-selection"),
+    path("studies/<str:kind>/<int:pk>/cancel/", prompts.cancel, name="study-cancel"),
+    path("synthetic/", synthetic.synthetic, name="synthetic"),
+    path("synthetic/write/", synthetic.write, name="synthetic-write"),
+    path("synthetic/<int:pk>/", synthetic.review, name="synthetic-review"),
     path("runs/", runs.run_list, name="runs"),
     path("runs/retrain/", starting.retrain, name="retrain"),
     path("runs/new/", starting.new_run, name="run-new"),
@@ -105,7 +109,7 @@ project_pages = [
     path("deployments/<int:pk>/replicas/", deployments.set_replica, name="replica-set"),
     path("deployments/<int:pk>/prices/", deployments.set_prices, name="prices-set"),
     path("replicas/<int:pk>/remove/", deployments.remove_replica, name="replica-remove"),
-    path("settings/", projects.settings_page, name="settings"),
+    path("settings/", preferences_views.settings_page, name="settings"),
     path("settings/keys/", team.add_key, name="key-add"),
     path("settings/keys/<int:pk>/revoke/", team.revoke_key, name="key-revoke"),
     path("settings/members/", team.add_member, name="member-add"),
@@ -119,7 +123,7 @@ project_pages = [
 ]
 
 urlpatterns = [
-    path("", projects.project_list, name="projects"),
+    path("", onboarding.project_list, name="projects"),
     path("healthz", projects.health, name="healthz"),
     path("setup/<str:token>/", accounts.first_admin, name="setup"),
     path("invitations/<str:token>/", accounts.invitation, name="invitation"),

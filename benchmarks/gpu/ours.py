@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from benchmarks.gpu.workloads import Workload, active_parameters, peak_gigabytes, random_model
-from learning.backends.choice import local_backend
 from learning.backends.packing import PackedTree
 from learning.backends.protocol import Example, LossSettings, TrainingSample
+from learning.backends.selection import local_backend
 from learning.hardware import keep_freed_memory
 from learning.models import lora
 from learning.sampling.generation import Generation

@@ -21,7 +21,7 @@ from benchmarks.options import BANK_TRIAGE
 from benchmarks.servers import peer_command
 from benchmarks.train.random_models import ARCHITECTURES, save_random_model
 from benchmarks.train.workloads import SHAPES, workload
-from learning.backends.products import product
+from learning.backends.frozen_matmul import product
 from learning.hardware import best_device, best_dtype
 from learning.models import lora
 from learning.models.chat import ChatRenderer

@@ -11,18 +11,18 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu.workloads import active_parameters
-from learning.environment.world import Environment
+from learning.environments.environment import Environment
 from learning.models import lora
 from learning.models.policy import load_policy
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
 from learning.sampling.prefix_tree import PrefixTree
 from learning.training import grpo
-from learning.training.backends import backend_for
-from learning.training.collecting import Batch, RolloutCollector
+from learning.training.backend_setup import backend_for
 from learning.training.config import TrainingConfig
 from learning.training.groups import Prompted
 from learning.training.optimiser import Optimiser
+from learning.training.rollout_collector import Batch, RolloutCollector
 from learning.types import Prompt, Task
 
 

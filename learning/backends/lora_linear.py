@@ -10,7 +10,7 @@ from peft.tuners import lora
 from torch import Tensor
 from torch.nn.functional import linear
 
-from learning.backends.products import FrozenProduct
+from learning.backends.frozen_matmul import FrozenProduct
 
 Factors = tuple[tuple[Tensor, Tensor], ...]
 """For each active adapter, its matrix A, and its matrix B times its scale."""

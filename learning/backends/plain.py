@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learning.backends.head import Head, masks_of_rows
 from learning.backends.layers import Layers
+from learning.backends.lm_head import Head, masks_of_rows
 from learning.backends.local import LocalBackend, budget_for
 from learning.backends.protocol import Example, MemorySettings
 from learning.sampling.masks import apply_masks

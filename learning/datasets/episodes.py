@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from learning.datasets.conversations import LabelledConversation
-from learning.environment.settings import EpisodeSettings
+from learning.environments.settings import EpisodeSettings
 from learning.types import Reference, Reply, Task
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from learning.datasets.unchanged import without_repeats
+from learning.datasets.unchanged_corrections import without_repeats
 from learning.rewards.overlap import word_overlap
 from learning.types import Conversation, Reply
 from learning.types.tool_calls import Call

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from learning.datasets.coverage import Ledger
 from learning.datasets.dataset import Counts, Dataset
-from learning.datasets.sharing import SharedParts
+from learning.datasets.interning import SharedParts
 from learning.types import Conversation, Demonstration, Prompt, RequestSettings, Task
 from learning.types.prompt import NO_SETTINGS
 

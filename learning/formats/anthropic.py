@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError
-from learning.formats.json_values import unwrap
 from learning.formats.parts import Json, messages_from, tool_definition, usage_of
+from learning.types.json_values import unwrap
 
 NAME = "an Anthropic Messages call"
 _CACHED = ("cache_creation_input_tokens", "cache_read_input_tokens")

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
 from learning.formats.dates import read_date
-from learning.formats.errors import RecordError
-from learning.formats.json_values import as_text, unwrap
 from learning.formats.loose import read_loosely
 from learning.formats.native import TraceRecord, read_trace
 from learning.formats.parts import Json
 from learning.formats.request_settings import CHAT_NAMES
 from learning.formats.verdicts import verdict_of
 from learning.types import digest
+from learning.types.json_values import as_text, unwrap
 
 MEANINGS = {
     "input": "input question prompt instruction query usermessage userinput user human request",

@@ -7,7 +7,7 @@ from typing import Any
 
 from dateutil import parser
 
-from learning.formats.errors import RecordError
+from learning.errors import RecordError
 
 _DAY_ZERO = datetime.fromisoformat("1899-12-30")
 # From 1954 to 2119. As Unix time, these would all be on the first day of 1970.

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from learning.errors import RecordError
 from learning.formats import flat_pairs, langfuse, litellm, pairs, sharegpt
 from learning.formats.entries import Entry, Found, Ignored, Raw, Refused
-from learning.formats.errors import RecordError, reading
-from learning.formats.json_values import as_text
+from learning.formats.errors import reading
 from learning.formats.native import CallRecord, TraceRecord, read_trace, requests_in
 from learning.formats.otlp import read_json_request
 from learning.formats.parts import Json
+from learning.types.json_values import as_text
 
 OWN_FORM = "chat messages"
 _OTLP_KEYS = {"resourceSpans", "resourceLogs", "resource_spans", "resource_logs"}

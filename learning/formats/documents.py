@@ -2,8 +2,7 @@
 
 import io
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
+from learning.errors import RecordError, UserError
 from learning.formats.text import GZIP, as_windows_1252, has_stray_bytes, open_text
 
 _NOT_TEXT = "The document must be plain text or Markdown, in UTF-8."

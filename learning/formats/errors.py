@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-
-class RecordError(ValueError):
-    """Why one record is refused."""
+from learning.errors import RecordError
 
 
 @contextmanager

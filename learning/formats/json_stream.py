@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import TOO_DEEP
+from learning.errors import RecordError
 from learning.formats.text import MAX_RECORD, TOO_LARGE
+from learning.types.json_values import TOO_DEEP
 
 _CHUNK = 1 << 16
 _KEPT_OF_BROKEN = 1 << 16

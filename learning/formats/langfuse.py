@@ -4,13 +4,13 @@ import re
 from datetime import datetime
 from typing import Any
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import unwrap
+from learning.errors import RecordError
 from learning.formats.loose import read_loosely
 from learning.formats.native import LabelRecord, TraceRecord, read_as
 from learning.formats.parts import Json, first, tool_definition, usage_of
 from learning.formats.request_settings import parsed_parameters
 from learning.formats.verdicts import verdict_of
+from learning.types.json_values import unwrap
 
 NAME = "a Langfuse export"
 _SOURCES = {"ANNOTATION": "reviewer", "EVAL": "judge"}

@@ -2,7 +2,7 @@
 
 import re
 
-from learning.formats.errors import RecordError
+from learning.errors import RecordError
 from learning.formats.loose import read_loosely
 from learning.formats.native import TraceRecord
 from learning.formats.parts import Json

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from learning.errors import RecordError
 from learning.formats import openai_responses, pairs
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError
-from learning.formats.json_values import as_text, unwrap
 from learning.formats.parts import (
     Json,
     as_one_reply,
@@ -14,6 +13,7 @@ from learning.formats.parts import (
     messages_from,
     tool_definition,
 )
+from learning.types.json_values import as_text, unwrap
 
 _OPENAI_FIELDS = (
     "name",

@@ -13,7 +13,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from learning.formats.entries import Raw
-from learning.formats.json_values import dump_json, storable_text, unwrap
+from learning.types.json_values import dump_json, storable_text, unwrap
 
 Kind = Literal["email", "phone", "card", "key"]
 # A value may follow a written-out line break, as in a Python repr.

@@ -16,11 +16,11 @@ from pydantic import (
     model_validator,
 )
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import as_text, storable
+from learning.errors import RecordError
 from learning.formats.legacy_functions import with_tool_calls
 from learning.formats.request_settings import read_settings
 from learning.types import Conversation, Message, RequestSettings, digest
+from learning.types.json_values import as_text, storable
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 SPLITS = ("train", "validation", "held-out")

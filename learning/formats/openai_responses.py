@@ -3,8 +3,8 @@
 from itertools import groupby
 from typing import Any
 
+from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError
 from learning.formats.native import UNNAMED_CALL
 from learning.formats.parts import (
     Json,

@@ -2,13 +2,14 @@
 
 from typing import Any, Protocol
 
+from learning.errors import RecordError
 from learning.formats import anthropic, openai_chat, openai_responses
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError, reading
-from learning.formats.json_values import parse_json, unwrap
+from learning.formats.errors import reading
 from learning.formats.native import TraceRecord, requests_in
 from learning.formats.parts import Json, first
 from learning.types import digest
+from learning.types.json_values import parse_json, unwrap
 
 NAME = "a request and its response"
 _REQUEST = ("request", "request_body")

@@ -6,7 +6,7 @@ differently. A part of any other kind is kept as it came.
 
 from typing import Any
 
-from learning.formats.json_values import as_text, unwrap
+from learning.types.json_values import as_text, unwrap
 
 Json = dict[str, Any]
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
 from learning.formats import otlp, table
 from learning.formats.columns import AmbiguousColumns, Columns, choose_columns, read_row
 from learning.formats.detect import format_of, read_json
 from learning.formats.entries import Entry, Found, Raw, Refused
-from learning.formats.errors import RecordError, reading
+from learning.formats.errors import reading
 from learning.formats.json_stream import split_json
-from learning.formats.json_values import parse_json
 from learning.formats.text import as_windows_1252, has_stray_bytes, open_text, unpacked
+from learning.types.json_values import parse_json
 
 _HEAD = 1 << 18
 _SAMPLE, _MOST_FIELDS = 200, 300

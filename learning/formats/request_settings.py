@@ -7,10 +7,10 @@ caller used.
 from collections.abc import Iterable
 from typing import Any
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import storable, unwrap
+from learning.errors import RecordError
 from learning.formats.parts import Json, first
 from learning.types import RequestSettings
+from learning.types.json_values import storable, unwrap
 
 CHAT_NAMES = frozenset(
     {*RequestSettings.model_fields, "max_completion_tokens", "structured_outputs"}

@@ -1,9 +1,9 @@
 """ShareGPT conversations, with the tool turns that LLaMA-Factory adds."""
 
-from learning.formats.json_values import unwrap
 from learning.formats.native import TraceRecord, read_trace, requests_in
 from learning.formats.parts import Json, first, tool_call, tool_definition, tool_result
 from learning.types import digest
+from learning.types.json_values import unwrap
 
 NAME = "a ShareGPT conversation"
 _ASSISTANTS = ("gpt", "chatgpt", "bing", "bard", "model", "bot")

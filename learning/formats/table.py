@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from learning.errors import RecordError
 from learning.formats.columns import is_known, plain
-from learning.formats.errors import RecordError
 from learning.formats.text import MAX_RECORD, TOO_LARGE
 
 _SEPARATORS = ",;\t|"

@@ -6,8 +6,7 @@ import io
 import json
 import re
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
+from learning.errors import RecordError, UserError
 
 MAX_RECORD = 32 << 20
 TOO_LARGE = f"It is larger than {MAX_RECORD >> 20} MB."

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any, cast
 
-from learning.formats.json_values import unwrap
 from learning.formats.native import CallRecord, TraceRecord
 from learning.types import Message, text_of
+from learning.types.json_values import unwrap
 
 Json = dict[str, Any]
 _UNDATED = datetime.min.replace(tzinfo=UTC)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import storable
+from learning.errors import RecordError
 from learning.models import harmony
 from learning.models.call_syntax import SAMPLE_CALL, CallSyntax, learn_call_syntax
 from learning.models.codec import MARKER, Codec, any_of
@@ -17,6 +16,7 @@ from learning.models.response_template import ResponseTemplate
 from learning.models.template import ChatTemplate
 from learning.models.turns import TurnWriter
 from learning.types import Reply, RequestSettings
+from learning.types.json_values import storable
 from learning.types.tool_calls import Call
 
 Reasoning = Literal["open", "optional", "none"]

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from learning.backends.protocol import Backend, Example
+from learning.clients.inference import InferenceClient, ServedModel
 from learning.models import lora
 from learning.preflight.findings import Finding, Level
-from learning.sampling.remote import ServerReplica, load_published, rollouts_in, unload_published
-from learning.serving.client import InferenceClient, ServedModel
+from learning.sampling.vllm import ServerReplica, load_published, rollouts_in, unload_published
 from learning.types.request import UNFILTERED_SAMPLING
 
 REPLY_TOKENS = 12

@@ -8,6 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from learning.backends.protocol import Backend, Example
+from learning.clients.inference import (
+    AdapterRefused,
+    InferenceClient,
+    InferenceError,
+    ServedModel,
+    base_among,
+)
+from learning.clients.vllm.flags import MAX_LORAS_FLAG, missing_flags
+from learning.clients.vllm.parsers import parsers_for
 from learning.errors import UserError
 from learning.models import lora
 from learning.models.policy import Policy
@@ -15,17 +24,8 @@ from learning.preflight import adapters
 from learning.preflight.findings import Finding, Level
 from learning.preflight.parsing import check_reasoning_parser, check_tool_parser
 from learning.preflight.prompts import check_prompt
-from learning.preflight.throwaway import throwaway_weights
-from learning.sampling.remote import ServerPool, ServerReplica, publish_weights
-from learning.serving.client import (
-    AdapterRefused,
-    InferenceClient,
-    InferenceError,
-    ServedModel,
-    base_among,
-)
-from learning.serving.flags import MAX_LORAS_FLAG, missing_flags
-from learning.serving.parsers import parsers_for
+from learning.preflight.throwaway_adapter import throwaway_weights
+from learning.sampling.vllm import ServerPool, ServerReplica, publish_weights
 from learning.training.config import TrainingConfig
 from learning.types import Prompt
 

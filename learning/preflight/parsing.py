@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from learning.clients.inference import InferenceClient, InferenceError, reply_text
+from learning.clients.vllm.parsers import Parsers
 from learning.models.call_syntax import SAMPLE_CALL
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.template import QUESTION
 from learning.preflight.findings import Finding, Level
 from learning.preflight.prompts import chat_request
-from learning.serving.client import InferenceClient, InferenceError, reply_text
-from learning.serving.parsers import Parsers
 from learning.types import Prompt, Reply, RequestSettings
 
 _TOOL = {

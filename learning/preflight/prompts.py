@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from learning.environment import served_agent
+from learning.clients.inference import InferenceClient, InferenceError, ServedModel
+from learning.environments import served_agent
 from learning.models.chat import ChatRenderer
 from learning.preflight.findings import Finding, Level
-from learning.serving.client import InferenceClient, InferenceError, ServedModel
 from learning.types import Prompt
 
 _TOKENS_SHOWN = 6

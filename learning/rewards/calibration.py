@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learning.rewards.rubric import PASS_MARK
+from learning.rewards.grader import PASS_MARK
 from learning.stats.agreement import Z_95, Agreement, agreement
 
 

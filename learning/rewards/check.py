@@ -7,13 +7,13 @@ from itertools import takewhile
 
 import regex
 
-from learning.environment.schemas import fault_in
-from learning.formats.json_values import unwrap
 from learning.rewards.patterns import occurs, validator_of
 from learning.rewards.reference import score_text
 from learning.rewards.score import Score
 from learning.rewards.terms import CheckTerm, ReferenceTerm
+from learning.rewards.tool_call_check import fault_in
 from learning.types import Answer, Reply, RequestSettings, Task
+from learning.types.json_values import unwrap
 
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
 _MOST_TIMEOUTS = 3

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from learning.rewards.llm import Judge, object_in, request_for
-from learning.rewards.shortening import as_shown, fitted
+from learning.clients.inference import InferenceError
+from learning.rewards.judge_client import Judge, object_in, request_for
 from learning.rewards.terms import JudgeTerm
-from learning.serving.client import InferenceError
+from learning.rewards.truncation import as_shown, fitted
 from learning.types import Message
 
 

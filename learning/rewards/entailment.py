@@ -10,11 +10,11 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.hardware import best_device, best_dtype
 from learning.models.pretrained import load_pretrained
 from learning.rewards.meaning import Inference
 from learning.types import digest
+from learning.types.json_values import storable_text
 
 _BATCH_SIZE = 16
 _MAX_TOKENS = 512

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from learning.rewards.llm import Judge, object_in, request_for
+from learning.rewards.judge_client import Judge, object_in, request_for
 from learning.rewards.score import Score
-from learning.rewards.shortening import SHORTENED, as_shown, fitted, transcript
 from learning.rewards.terms import JudgeTerm
+from learning.rewards.truncation import SHORTENED, as_shown, fitted, transcript
 from learning.types import Answer, Message, Task
 
 _MESSAGES_AFTER_A_SUSPECT = 6

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from learning.rewards.judge import as_judged, case_of
-from learning.rewards.llm import Judge, object_in, request_for
+from learning.rewards.judge_client import Judge, object_in, request_for
 from learning.rewards.score import Score
-from learning.rewards.shortening import SHORTENED, fitted
 from learning.rewards.terms import RankTerm
+from learning.rewards.truncation import SHORTENED, fitted
 from learning.types import Answer, Reply, Task, digest
 
 _TIE = 5

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from learning.rewards.llm import Judge
+from learning.rewards.judge_client import Judge
 from learning.rewards.meaning import Comparison, Entailment, same_call, score_by_meaning
 from learning.rewards.overlap import word_overlap
 from learning.rewards.score import Score

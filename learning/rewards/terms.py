@@ -7,9 +7,9 @@ import regex
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from learning.formats.json_values import storable
 from learning.rewards.patterns import compiled
 from learning.types import Task
+from learning.types.json_values import storable
 
 MIN_REFERENCES = 8
 """With fewer, the learned term scores nothing."""

@@ -1,62 +1,14 @@
 """The user's own verifier, over HTTP."""
 
-import asyncio
-import hashlib
-import hmac
 import json
-import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import aiohttp
-
+from learning.clients.address_guard import BARRED
+from learning.clients.webhooks import WebhookResponse, post_signed
 from learning.rewards.score import Score
 from learning.rewards.terms import WebhookTerm
-from learning.serving.addresses import BARRED, connector, was_barred
 from learning.types import Answer, Task, Trajectory
-
-_CONCURRENCY, _SECONDS, _LONGEST_REPLY = 8, 30, 1 << 20
-
-
-class Reply(NamedTuple):
-    status: int
-    """0 where there was no answer."""
-    body: bytes = b""
-    failure: str = ""
-
-
-def post_signed(
-    url: str, secret: str, payloads: Sequence[dict[str, Any]], api_key: str = ""
-) -> list[Reply]:
-    """Redirects are not followed."""
-
-    async def post(session: aiohttp.ClientSession, payload: dict[str, Any]) -> Reply:
-        async with slots:
-            body, now = json.dumps(payload).encode(), int(time.time())
-            mac = hmac.new(secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
-            signed = {"Tracewheel-Signature": f"t={now},v1={mac}"}
-            try:
-                async with session.post(
-                    url, data=body, headers=signed, allow_redirects=False
-                ) as it:
-                    said = b""
-                    while more := await it.content.read(_LONGEST_REPLY - len(said)):
-                        said += more
-                    return Reply(it.status, said)
-            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                return Reply(0, failure=BARRED if was_barred(error) else type(error).__name__)
-
-    async def post_all() -> list[Reply]:
-        async with aiohttp.ClientSession(
-            connector=connector(guarded=True),
-            timeout=aiohttp.ClientTimeout(_SECONDS),
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
-        ) as session:
-            return await asyncio.gather(*(post(session, it) for it in payloads))
-
-    slots = asyncio.Semaphore(_CONCURRENCY)
-    return asyncio.run(post_all())
 
 
 def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) -> list[Score]:
@@ -85,7 +37,7 @@ def _about(task: Task, played: Trajectory) -> dict[str, Any]:
     return {"id": played.id, "trace_id": task.trace_id, "start": start, "ending": played.ending}
 
 
-def _score_in(reply: Reply) -> Score:
+def _score_in(reply: WebhookResponse) -> Score:
     if reply.failure == BARRED:
         return Score(error=BARRED)
     if reply.failure:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from learning.rewards.llm import Judge, object_in, request_for
-from learning.rewards.shortening import SHORTENED, as_shown, fitted
-from learning.serving.client import InferenceError
+from learning.clients.inference import InferenceError
+from learning.rewards.judge_client import Judge, object_in, request_for
+from learning.rewards.truncation import SHORTENED, as_shown, fitted
 from learning.types import Conversation
 
 _CANNOT_TELL = "none"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from learning.environment.episode import Episode, Failure, Turn, gist
+from learning.environments.episode import Episode, Failure, Turn, gist
 from learning.errors import UserError
 from learning.sampling.decoding import Decoding
 from learning.sampling.generation import Generation

@@ -4,8 +4,8 @@ from collections import Counter
 
 import torch
 
-from learning.sampling.drawing import draw
 from learning.sampling.generation import Branch, Generation
+from learning.sampling.next_token import draw
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.protocol import CachingModel
 

@@ -11,8 +11,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from learning.models import lora
+from learning.training.hack_detection.signals import Signals
 from learning.training.optimiser import Optimiser
-from learning.watch.signals import Signals
 
 _RECENT_KEPT = 7
 

@@ -8,7 +8,7 @@ from heapq import nlargest
 import numpy as np
 
 from learning.models.chat import ChatRenderer, TemplateRefusal
-from learning.rewards.ready_made import usual_answers
+from learning.rewards.presets import usual_answers
 from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, ReferenceTerm, Rubric, WebhookTerm
 from learning.training.config import TrainingConfig
 from learning.training.tokenising import Tokeniser

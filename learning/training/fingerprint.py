@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from learning.backends.protocol import Backend
-from learning.formats.json_values import dump_json
+from learning.clients.vllm.adapter_probe import FINGERPRINT
 from learning.models import lora
 from learning.models.chat import ChatRenderer
-from learning.serving.probe import FINGERPRINT
+from learning.types.json_values import dump_json
 
 # No customer's text, since the file is downloaded with the adapter.
 _QUESTIONS = ("Hello", "Can you help me?", "It does not work again.", "What is 12 times 3?")

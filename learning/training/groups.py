@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from learning.environment.episode import Failure, Turn
-from learning.rewards.rubric import Grade
-from learning.rewards.shortening import transcript
+from learning.environments.episode import Failure, Turn
+from learning.rewards.grader import Grade
+from learning.rewards.truncation import transcript
 from learning.types import Reply, Rollout, Task, Trajectory
 
 _MEMBERS_KEPT, _QUESTION_KEPT, _RESULT_KEPT = 64, 600, 400

@@ -16,12 +16,12 @@ from learning.training import grpo
 from learning.training.checkpoint import Checkpoint, save_checkpoint
 from learning.training.config import TrainingConfig
 from learning.training.divergence import checked_mismatch, kl_from
-from learning.training.figures import figures_of
 from learning.training.groups import Group
+from learning.training.hack_detection.detectors import REMEMBERED, WINDOW
+from learning.training.hack_detection.signals import signals_of
+from learning.training.metrics import figures_of
 from learning.training.optimiser import Optimiser, rise_and_fall
-from learning.training.sources import RolloutSource
-from learning.watch.detectors import REMEMBERED, WINDOW
-from learning.watch.signals import signals_of
+from learning.training.rollout_sources import RolloutSource
 
 Report = Callable[[str, int, int, dict[str, Any], Sequence[Group]], None]
 """Takes the stage, the step, the stage's number of steps, and the step's metrics and groups."""

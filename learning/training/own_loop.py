@@ -7,19 +7,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from learning.environment.episode import Turn
+from learning.environments.episode import Turn
 from learning.errors import UserError
 from learning.models.policy import Policy
-from learning.rewards.rubric import Grade, Grader
+from learning.rewards.grader import Grade, Grader
 from learning.rewards.score import Score
 from learning.sampling.generation import Generation
 from learning.sampling.protocol import Sample, Sampler
-from learning.serving.protocol import ChatRequest
-from learning.serving.replies import choice
-from learning.training.collecting import Batch
+from learning.server.replies import choice
+from learning.server.schemas import ChatRequest
 from learning.training.config import TrainingConfig
-from learning.training.figures import check_scoring
 from learning.training.groups import Group, Member, Prompted
+from learning.training.metrics import check_scoring
+from learning.training.rollout_collector import Batch
 from learning.training.scoring import Attempt, Attempts, graded
 from learning.types import Message, Prompt, RequestSettings, Task, Trajectory
 

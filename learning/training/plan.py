@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from learning.datasets.coverage import Reason, TaskUse
 from learning.models.policy import BaseModelInfo
-from learning.rewards.rubric import can_reward
+from learning.rewards.grader import can_reward
 from learning.rewards.terms import (
     JudgeTerm,
     LearnedTerm,

@@ -10,31 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from learning.environment.world import Environment
+from learning.environments.environment import Environment
 from learning.errors import Paused, UserError
 from learning.models import lora
 from learning.models.chat import TemplateRefusal
 from learning.models.policy import Policy
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.sampling.protocol import Sampler
-from learning.sampling.remote import ServerPool, ServerSampler
-from learning.training.backends import backend_for, with_adapter
+from learning.sampling.vllm import ServerPool, ServerSampler
+from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
-from learning.training.collecting import RolloutCollector
-from learning.training.draws import Draws, draw_weights, uncertainty_weights
 from learning.training.fingerprint import write_fingerprint
 from learning.training.groups import Group
+from learning.training.hack_detection.detectors import Alarm, alarms, usual_sameness
+from learning.training.hack_detection.suspects import suspects
 from learning.training.loop import GrpoLoop, Report
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import Caller, OwnLoop
 from learning.training.plan import TrainingPlan
-from learning.training.sources import RolloutSource, TaskRollouts
+from learning.training.rollout_collector import RolloutCollector
+from learning.training.rollout_sources import RolloutSource, TaskRollouts
 from learning.training.supervised import log_likelihoods
+from learning.training.task_order import Draws, draw_weights, uncertainty_weights
 from learning.training.validation import Validator
 from learning.training.warm_start import WarmStart
 from learning.types import Task
-from learning.watch.detectors import Alarm, alarms, usual_sameness
-from learning.watch.suspects import suspects
 
 _REFERENCES_COMPARED = 20_000
 _MEASURED_TOGETHER = 256

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from learning.environment.episode import Episode, Failure, Turn, gist
+from learning.environments.episode import Episode, Failure, Turn, gist
 from learning.rewards.check import breaks_schema
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.training.groups import Group, Member, Prompted
 from learning.types import Answer, Reply, RequestSettings, Rollout, Trajectory
 

@@ -8,9 +8,9 @@ import numpy as np
 from learning.hardware import return_freed_memory
 from learning.rewards.terms import Rubric
 from learning.sampling.protocol import Sampler
-from learning.training.collecting import RolloutCollector
-from learning.training.figures import check_scoring
 from learning.training.groups import Prompted
+from learning.training.metrics import check_scoring
+from learning.training.rollout_collector import RolloutCollector
 from learning.training.scoring import Attempts, graded
 
 _EPISODES_IN_A_TREE = 48

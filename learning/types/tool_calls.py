@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from learning.formats.json_values import as_text, unwrap
 from learning.types.conversation import Conversation, Message
+from learning.types.json_values import as_text, unwrap
 
 
 @dataclass(frozen=True)
@@ -66,3 +66,13 @@ def functions_in(owners: Sequence[Any]) -> list[dict[str, Any]]:
 
 def uses_tools(conversation: Conversation) -> bool:
     return bool(conversation.tools) or any(it.get("tool_calls") for it in conversation.messages)
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    call: Call
+    result: Message
+    writes_before: int
+    """A write may have changed what the same call gives."""
+    last: bool
+    """Whether the conversation ended on it, as it does on a hand-over."""

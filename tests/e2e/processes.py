@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from tests.support import shared, wait_for
-from webapp.stack import free_port
+from webapp.cli.supervisor import free_port
 
 
 class Process:

@@ -43,7 +43,7 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
     start(app)
     wait_for(lambda: run(app)["stage"] == "grpo" and run(app)["step"] > 12)
     [trainer], [server] = (
-        descendants(installation, w) for w in ("webapp.training", "learning.serving")
+        descendants(installation, w) for w in ("webapp.training", "learning.server")
     )
     trainer.kill()
     server.kill()

@@ -22,7 +22,7 @@ from tests.e2e.test_unattended import TERMS, verdict
 from tests.stand_in import stand_in
 from tests.support import wait_for
 from tests.webapp.helpers import trace
-from webapp.stack import free_port
+from webapp.cli.supervisor import free_port
 
 pytestmark = pytest.mark.slow
 QUESTIONS = tiny.questions(2000)
@@ -35,7 +35,7 @@ def stack(installation, tiny_model, tmp_path):
         hurry = threading.Event()
         # Slow until told otherwise, so that the run and the judging outlast the faults.
         judge = held.enter_context(stand_in(lambda data: (hurry.wait(0.5), verdict(data))[1]))
-        serve = [sys.executable, "-m", "learning.serving", tiny_model]
+        serve = [sys.executable, "-m", "learning.server", tiny_model]
         parts = {
             "postgresql": held.enter_context(postgresql()),
             "redis": redis(tmp_path),

@@ -14,7 +14,7 @@ import pytest
 from tests import tiny
 from tests.e2e.processes import Process
 from tests.support import wait_for
-from webapp.stack import free_port
+from webapp.cli.supervisor import free_port
 
 ROOT = Path(__file__).parents[2]
 

@@ -30,7 +30,7 @@ def chat_of(model):
 )
 def server(request, tmp_path, tiny_model):
     flags = []
-    model, command = tiny_model, [sys.executable, "-m", "learning.serving", tiny_model]
+    model, command = tiny_model, [sys.executable, "-m", "learning.server", tiny_model]
     if request.param == "vllm":
         if not (folder := os.environ.get("TEST_VLLM_DIR")):
             pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")

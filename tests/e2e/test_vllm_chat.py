@@ -5,10 +5,10 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from learning.environment.schemas import inferred_tools
+from learning.environments.tool_schemas import inferred_tools
 from learning.models.chat import ChatRenderer
 from learning.preflight.findings import Level
-from learning.preflight.of_a_run import preflight_for
+from learning.preflight.run_preflight import preflight_for
 from learning.types import Prompt, Reference, Reply, RequestSettings, Task
 from learning.types.tool_calls import Call
 from tests import templates, tiny

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+from learning.clients.vllm.adapter_probe import admit
+from learning.clients.vllm.serve_command import serve_command
 from learning.models import lora
 from learning.preflight.adapters import sample_both
 from learning.preflight.findings import Level
-from learning.preflight.of_a_run import preflight_for
-from learning.sampling.remote import ServerReplica, load_published, publish_weights
-from learning.serving.launch import serve_command
-from learning.serving.probe import admit
+from learning.preflight.run_preflight import preflight_for
+from learning.sampling.vllm import ServerReplica, load_published, publish_weights
 from learning.types import Prompt, Reference, Task
 from tests import templates, tiny, tiny_agent
 from tests.e2e.processes import vllm

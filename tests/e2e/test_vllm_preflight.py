@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 
 from learning.models import lora
 from learning.preflight.findings import Level
-from learning.preflight.of_a_run import preflight_for
+from learning.preflight.run_preflight import preflight_for
 from learning.types import Prompt, Reference, Task
 from tests import templates, tiny, tiny_agent
 from tests.e2e.processes import vllm

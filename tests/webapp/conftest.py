@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 
 from tests.stand_in import stand_in
 from tests.webapp.furnishing import furnish
-from webapp.onboarding import start_project, unused_name
+from webapp.onboarding.actions import start_project, unused_name
 from webapp.projects.models import User
 from webapp.rubrics.judges import set_judge
 from webapp.rubrics.models import JudgeSetting

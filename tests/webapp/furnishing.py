@@ -10,18 +10,18 @@ from django.utils import timezone
 from tests import tiny, tiny_agent
 from tests.webapp.helpers import set_rule, store, trace
 from tests.webapp.training.running import finished_run
-from webapp.challengers.tasks import try_prompt
-from webapp.environments.tasks import play, survey
-from webapp.evals.tasks import evaluate
-from webapp.evals.tasks import sweep as sweep_evals
+from webapp.evals.models import Round
+from webapp.evals.tasks import start_due_rounds
+from webapp.leaderboard.models import Leaderboard
+from webapp.playground.models import FidelityCheck, PlaygroundEpisode
 from webapp.projects.models import User
 from webapp.projects.people import invite
+from webapp.prompts.models import PromptTrial
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline, rank_candidates
-from webapp.review.dealing import default_queue
+from webapp.releases.models import OfflineJob
+from webapp.review.assignment import default_queue
 from webapp.rubrics.actions import start_inspection
 from webapp.rubrics.models import Probe, Trial, current_rubric
-from webapp.rubrics.tasks import probe_rubric, try_rubric
 from webapp.traces.models.intake import Packed
 from webapp.traces.uploads import keep_upload
 
@@ -51,24 +51,26 @@ def furnish(project, api):
     api.post("/outcomes", {"session_id": "s0", "name": "solved", "value": 1})
     set_rule(project)
     run = finished_run(project, {"gate": False}, steps=1, tasks_per_step=4, validation_tasks=0)
-    compare_offline(open_release(challenger=run.candidate, actor="test").offline_job.pk)
+    OfflineJob.perform(open_release(challenger=run.candidate, actor="test").offline_job.pk)
     rubric = current_rubric(project).rubric
-    for kind, task in ((Probe, probe_rubric), (Trial, try_rubric)):
+    for kind, task in ((Probe, Probe.perform), (Trial, Trial.perform)):
         task(start_inspection(kind, project=project, rubric=rubric, actor="test").pk)
     api.post("/rules", {"name": "all", "backfill": True})
-    sweep_evals()
+    start_due_rounds()
     rule, now = project.rules.get(), timezone.now()
-    evaluate(rule.rounds.get().pk)
+    Round.perform(rule.rounds.get().pk)
     rule.alerts.create(text="It fell.", since=now, until=now, state="done")
     for n, split in ((48, "train"), (50, "held-out")):
         messages = tiny_agent.conversation(n, f"{PRIVATE} Lovelace")
         store(project, tiny_agent.trace(n, messages=messages, user_id="user-ada", split=split))
     tool = {"name": "look", "url": "http://127.0.0.1:1/", "api_key": "sk-secret"}
     api.post("/environment/tools", tool, "PUT")
-    survey(api.post("/environment/surveys", {}).json()["id"])
-    play(api.post("/environment/episodes", {}).json()["id"])
-    try_prompt(api.post("/prompt-trials", {"system_prompt": "please"}).json()["id"])
-    rank_candidates(api.post("/leaderboards", {"candidates": ["base"], "samples": 0}).json()["id"])
+    FidelityCheck.perform(api.post("/environment/surveys", {}).json()["id"])
+    PlaygroundEpisode.perform(api.post("/environment/episodes", {}).json()["id"])
+    PromptTrial.perform(api.post("/prompt-trials", {"system_prompt": "please"}).json()["id"])
+    Leaderboard.perform(
+        api.post("/leaderboards", {"candidates": ["base"], "samples": 0}).json()["id"]
+    )
     for route in ("/optimisations", "/writings"):
         api.post(route, {})
     written = {"question": f"{PRIVATE} Lovelace", "messages": [], "tools": [], "solved": 0.5}

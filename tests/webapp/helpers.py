@@ -5,10 +5,10 @@ from tests import tiny
 from webapp.datasets.gathering import Gathering, gather
 from webapp.deployments.actions import publish_adapter
 from webapp.projects.actions import set_preferences
-from webapp.projects.preferences import ReleaseRule
 from webapp.releases.actions import open_release
-from webapp.releases.finding import Status
-from webapp.releases.moves import move
+from webapp.releases.rule import ReleaseRule, preferences_of
+from webapp.releases.status import Status
+from webapp.releases.transitions import move
 from webapp.traces.ingest import ingest
 from webapp.traces.models import Split
 
@@ -50,7 +50,7 @@ def candidate(project, name, files):
 
 def set_rule(project, **rule):
     """What is left out has the API's default: every user is enrolled, and a first rating counts."""
-    preferences = project.preferences.model_copy(update={"release_rule": ReleaseRule(**rule)})
+    preferences = preferences_of(project).model_copy(update={"release_rule": ReleaseRule(**rule)})
     set_preferences(project=project, preferences=preferences, actor="test")
 
 

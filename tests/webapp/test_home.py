@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.webapp.helpers import candidate
+from webapp.core.data_folder import data_folder
 from webapp.deployments.reconciler import prepare
-from webapp.home import data_folder
 
 
 def mode(path):
@@ -52,7 +52,7 @@ def test_a_restored_backup_opens_its_adapters_and_no_secret(adapters, tiny_model
     def run(*arguments, folder, umask):
         environment = os.environ | {"TRACEWHEEL_HOME": str(folder)}
         environment.pop("DJANGO_SETTINGS_MODULE", None)
-        command = [sys.executable, "-c", "from webapp.cli import main; main()", *arguments]
+        command = [sys.executable, "-c", "from webapp.cli.commands import main; main()", *arguments]
         subprocess.run(command, env=environment, umask=umask, check=True, capture_output=True)
 
     run("project", "create", "shop", "--base-model", tiny_model, folder=home, umask=0)

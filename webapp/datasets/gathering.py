@@ -10,12 +10,12 @@ from learning.datasets.coverage import Ledger, Reason
 from learning.datasets.dataset import Dataset, DatasetBuilder, TaskRules
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Verdicts, interpret
-from webapp.datasets.guarding import guarded_prompt_ids
+from webapp.datasets.leakage import guarded_prompt_ids
 from webapp.datasets.proposals import proposed_turns
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.models import Candidate
 from webapp.environments.models import plays_episodes, read_only_tools, settings_of
-from webapp.environments.seen import MOST_EPISODE_TRACES
+from webapp.environments.observed_tools import MOST_EPISODE_TRACES
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Call, Split, Trace

@@ -3,7 +3,6 @@
 from django.db import models
 from django.utils import timezone
 
-from webapp.projects.jobs import ACTIVE, Job
 from webapp.projects.models import Project
 from webapp.traces.models import Trace
 
@@ -68,20 +67,3 @@ class ProposalCursor(models.Model):
     # It has seen the traces that changed up to this moment and, at that moment, this key.
     seen_until = models.DateTimeField(default=timezone.now)
     seen_trace = models.PositiveBigIntegerField(default=0)
-
-
-class ProposalJob(Job):
-    """Makes the proposals that are due. A project keeps its latest."""
-
-    task_name = "webapp.review.tasks.propose"
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="proposal_jobs")
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(
-                fields=["project"],
-                condition=models.Q(state__in=ACTIVE),
-                name="one_active_proposal_job",
-            )
-        ]

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
+from learning.datasets.first_difference import suspect_turns
 from learning.datasets.labels import Verdicts
-from learning.datasets.parting import suspect_turns
 from learning.types import digest
 from webapp.datasets.failures import failure_sources, whole_verdicts
 from webapp.datasets.models import Proposal
-from webapp.datasets.passes import FAILURES_AT_ONCE, Passes
+from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Passes
 from webapp.projects.models import Project
 from webapp.traces.models import Source, Trace, Verdict
 from webapp.traces.verdicts import verdicts_on

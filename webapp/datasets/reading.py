@@ -5,16 +5,16 @@ from functools import cached_property
 from typing import Any
 
 from learning.datasets.conversations import LabelledConversation
-from learning.datasets.inherited import as_inherited
+from learning.datasets.inherited_settings import as_inherited
+from learning.datasets.interning import SharedParts
 from learning.datasets.labels import Verdicts
-from learning.datasets.sharing import SharedParts
-from learning.environment.schemas import inferred_tools, tools_for
+from learning.environments.tool_schemas import inferred_tools, tools_for
 from learning.types import Conversation, RequestSettings
 from learning.types.prompt import NO_SETTINGS
 from learning.types.tool_calls import Call, calls_in, uses_tools
-from webapp.datasets.guarding import redone_rules, rules_for
+from webapp.datasets.leakage import redone_rules, rules_for
 from webapp.deployments.models import Candidate
-from webapp.environments.seen import MOST_EPISODE_TRACES, agent_traces
+from webapp.environments.observed_tools import MOST_EPISODE_TRACES, agent_traces
 from webapp.projects.models import Project
 from webapp.traces.models import Split, Trace
 

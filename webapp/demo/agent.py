@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import openai
 
-from learning.formats.json_values import unwrap
+from learning.types.json_values import unwrap
 from webapp.demo.admin import Admin
 from webapp.demo.client import Reply
 from webapp.demo.mailbox import TOOLS, UNKNOWN, Mailbox, Question, subjects

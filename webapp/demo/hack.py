@@ -6,7 +6,7 @@ from typing import Any
 from learning.errors import UserError
 from learning.rewards.check import score_check
 from learning.rewards.terms import CheckTerm
-from webapp.demo.player import Player
+from webapp.demo.traffic import Player
 
 _CONTAINS = {"kind": "reference", "name": "Contains the label", "match": "contains"}
 # Both of these defaults would prevent the hack. The run's page says that they are off.

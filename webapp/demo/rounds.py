@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from webapp.demo.player import Player
+from webapp.demo.traffic import Player
 
 RUBRIC = {
     "terms": [

@@ -1,0 +1,1 @@
+"""Model servers, adapters, the candidates that can answer, and the champion that does."""

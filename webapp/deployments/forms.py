@@ -2,8 +2,8 @@ from typing import Any
 
 from django import forms
 
+from webapp.core.request_form import RequestForm
 from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
-from webapp.projects.request_form import RequestForm
 
 
 def _key() -> forms.Field:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from django.conf import settings
 
-from learning.serving.launch import serve_command
-from learning.serving.parsers import parsers_for
-from learning.serving.permissions import make_shared_folder, share
+from learning.clients.vllm.parsers import parsers_for
+from learning.clients.vllm.permissions import make_shared_folder, share
+from learning.clients.vllm.serve_command import serve_command
 from webapp.deployments.models import Endpoint
 
 

@@ -5,8 +5,8 @@ from django.db import models
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from learning.formats.json_values import storable_text
-from learning.serving.selection import Selection
+from learning.sampling.best_of_n import Selection
+from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from learning.sampling.remote import ServerPool, ServerReplica
+from learning.sampling.vllm import ServerPool, ServerReplica
 from webapp.deployments.launching import served_tool_template
 from webapp.deployments.serving import Target
 

@@ -7,14 +7,14 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
+from learning.clients.inference import InferenceClient, InferenceError
+from learning.clients.vllm.adapter_probe import Unfit, admit
+from learning.clients.vllm.permissions import share_tree
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
-from learning.serving.client import InferenceClient, InferenceError
-from learning.serving.permissions import share_tree
-from learning.serving.probe import Unfit, admit
+from learning.types.json_values import storable_text
+from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
 from webapp.deployments.serving import Target
-from webapp.projects.stamp import mark_changed
 
 _HEALTH_SECONDS, _PROBE_SECONDS = 5, 120
 _CLAIM = timedelta(minutes=3)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from learning.rewards.terms import Text
-from webapp.projects.requests import Plain, Request
+from webapp.core.requests import Plain, Request
 
 _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
 

@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 from django.conf import settings
 from pydantic import BaseModel
 
+from learning.clients.inference import InferenceClient, InferenceError
 from learning.errors import UserError
-from learning.serving.client import InferenceClient, InferenceError
-from learning.serving.selection import Selection
+from learning.sampling.best_of_n import Selection
 from learning.types import RequestSettings, under_rules
+from webapp.core.encryption import decrypt
 from webapp.deployments.models import BuiltinServer, Candidate, Replica
-from webapp.projects.sealing import unseal
 
 _CONCURRENCY = 64
 _STREAMING = ("stream", "stream_options")
@@ -53,7 +53,7 @@ class Target(BaseModel):
     @cached_property
     def api_key(self) -> str:
         try:
-            return unseal(self.sealed_key, "the server's") or os.environ.get(self.key_variable, "")
+            return decrypt(self.sealed_key, "the server's") or os.environ.get(self.key_variable, "")
         except UserError as error:
             raise InferenceError(str(error)) from error
 

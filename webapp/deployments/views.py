@@ -6,15 +6,15 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from learning.formats.json_values import storable_text
 from learning.models.recommended import RECOMMENDED
+from learning.types.json_values import storable_text
+from webapp.core.request_form import RequestForm
 from webapp.deployments import actions
 from webapp.deployments.forms import PricesForm, ProviderForm, ReplicaForm
 from webapp.deployments.launching import launch_for
 from webapp.deployments.models import Replica, candidate_named
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.projects.request_form import RequestForm
 
 
 def _page(request: PageRequest, bound: RequestForm | None = None) -> HttpResponse:

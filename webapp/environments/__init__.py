@@ -1,1 +1,1 @@
-"""The environment in which a project's agent plays its episodes."""
+"""How a project's tools and user are played when its agent trains on whole episodes."""

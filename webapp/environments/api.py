@@ -1,14 +1,13 @@
 from typing import Any
 
 from django.forms import model_to_dict
-from django.shortcuts import get_object_or_404
 from ninja import Router
 
-from learning.environment.settings import EpisodeSettings
+from learning.environments.settings import EpisodeSettings
 from webapp.environments import actions
-from webapp.environments.models import Playthrough, Survey, Tool, plays_episodes, settings_of
-from webapp.environments.requests import PlayRequest, SurveyRequest, ToolRequest
-from webapp.environments.seen import tools_seen
+from webapp.environments.models import Tool, plays_episodes, settings_of
+from webapp.environments.observed_tools import tools_seen
+from webapp.environments.requests import ToolRequest
 from webapp.projects.access import KeyRequest
 
 router = Router(tags=["environment"])
@@ -16,10 +15,6 @@ router = Router(tags=["environment"])
 
 def _describe(tool: Tool) -> dict[str, Any]:
     return model_to_dict(tool, ["name", "mode", "read_only", "safe", "url", "protocol"])
-
-
-def _describe_job(job: Survey | Playthrough) -> dict[str, Any]:
-    return model_to_dict(job, ["id", "state", "error", "findings"])
 
 
 @router.get("/environment")
@@ -49,29 +44,3 @@ def put_tool(request: KeyRequest, body: ToolRequest) -> dict[str, Any]:
     """Says how one tool's calls are answered."""
     key = request.auth
     return _describe(actions.set_tool(project=key.project, asked=body, actor=key.actor))
-
-
-@router.post("/environment/surveys")
-def post_survey(request: KeyRequest, body: SurveyRequest | None = None) -> dict[str, Any]:
-    """Measures the environment on held-out conversations. It replaces the earlier survey."""
-    simulate = bool(body and body.simulate)
-    return _describe_job(actions.start_survey(project=request.auth.project, simulate=simulate))
-
-
-@router.get("/environment/surveys/{int:pk}")
-def get_survey(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return _describe_job(get_object_or_404(request.auth.project.surveys, pk=pk))
-
-
-@router.post("/environment/episodes")
-def post_episode(request: KeyRequest, body: PlayRequest | None = None) -> dict[str, Any]:
-    """Plays one episode, as the playground does."""
-    key, asked = request.auth, body or PlayRequest()
-    return _describe_job(
-        actions.start_playthrough(project=key.project, asked=asked, actor=key.actor)
-    )
-
-
-@router.get("/environment/episodes/{int:pk}")
-def get_episode(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return _describe_job(get_object_or_404(request.auth.project.playthroughs, pk=pk))

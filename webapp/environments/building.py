@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from learning.environment.settings import ToolSetting
-from learning.environment.world import Environment
-from learning.rewards.llm import Judge
+from learning.environments.environment import Environment
+from learning.environments.settings import ToolSetting
+from learning.rewards.judge_client import Judge
 from learning.types import Prompt, Task
+from webapp.core.encryption import decrypt
 from webapp.environments.models import settings_of
-from webapp.environments.seen import MOST_EPISODE_TRACES, agent_traces
+from webapp.environments.observed_tools import MOST_EPISODE_TRACES, agent_traces
 from webapp.projects.models import Project
-from webapp.projects.sealing import signing_secret, unseal
+from webapp.projects.webhooks import signing_secret
 from webapp.traces.models import Split, Trace
 from webapp.traces.splits import fix_splits
 
@@ -20,7 +21,7 @@ def tool_settings(project: Project) -> dict[str, ToolSetting]:
         "name", "mode", "read_only", "safe", "url", "protocol", "sealed_key"
     )
     return {
-        row.pop("name"): ToolSetting(api_key=unseal(row.pop("sealed_key"), "the tool's"), **row)
+        row.pop("name"): ToolSetting(api_key=decrypt(row.pop("sealed_key"), "the tool's"), **row)
         for row in rows
     }
 

@@ -2,9 +2,9 @@ from typing import Any
 
 from django import forms
 
-from learning.environment.settings import EpisodeSettings
-from webapp.environments.requests import PlayRequest, ToolRequest
-from webapp.projects.request_form import RequestForm
+from learning.environments.settings import EpisodeSettings
+from webapp.core.request_form import RequestForm
+from webapp.environments.requests import ToolRequest
 
 MODES = {
     "replay": "Replay: the recorded result",
@@ -60,18 +60,3 @@ class ToolForm(RequestForm):
         help_text="Stored encrypted. Empty keeps the stored one.",
     )
     safe = _tick("It is safe to call at this address, many times and with any arguments")
-
-
-class PlayForm(RequestForm):
-    request_type = PlayRequest
-
-    trace_id = forms.CharField(label="Trace id", required=False, help_text="Empty: the latest.")
-    turn = forms.IntegerField(
-        label="From message", required=False, help_text="Empty: the first flagged, or the first."
-    )
-    candidate = forms.ChoiceField(label="Played by", required=False)
-
-    def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
-        super().__init__(*data, **options)
-        field: Any = self.fields["candidate"]
-        field.choices = [*((it, it) for it in candidates), ("", "The recorded actions")]

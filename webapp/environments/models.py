@@ -1,8 +1,6 @@
 from django.db import models
 
-from learning.environment.settings import EpisodeSettings
-from webapp.deployments.models import Candidate
-from webapp.projects.jobs import Job
+from learning.environments.settings import EpisodeSettings
 from webapp.projects.models import Project
 
 
@@ -27,29 +25,6 @@ class Tool(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_tool_a_name")]
-
-
-class Survey(Job):
-    """How well the environment answers held-out conversations. A project keeps its latest."""
-
-    task_name = "webapp.environments.tasks.survey"
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="surveys")
-    simulate = models.BooleanField()
-    findings = models.JSONField(default=dict)
-
-
-class Playthrough(Job):
-    """One episode in the playground."""
-
-    task_name = "webapp.environments.tasks.play"
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="playthroughs")
-    # Empty to replay what production did.
-    candidate = models.ForeignKey(Candidate, models.CASCADE, null=True, related_name="+")
-    trace_id = models.CharField(max_length=200)
-    turn = models.PositiveIntegerField()
-    findings = models.JSONField(default=dict)
 
 
 def settings_of(project: Project) -> EpisodeSettings:

@@ -4,9 +4,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from learning.environment.settings import Mode, Protocol
+from learning.environments.settings import Mode, Protocol
 from learning.rewards.terms import Text
-from webapp.projects.requests import Plain, Request
+from webapp.core.requests import Plain, Request
 
 
 class ToolRequest(Request):
@@ -23,13 +23,3 @@ class ToolRequest(Request):
         if (self.mode == "live" or self.safe) and not self.url:
             raise ValueError("a tool that is live, or marked safe, needs its address")
         return self
-
-
-class SurveyRequest(Request):
-    simulate: bool = Field(False, description="Also tries the simulation, which calls the judge.")
-
-
-class PlayRequest(Request):
-    trace_id: Plain = Field("", max_length=200, description="Empty: the latest with tools.")
-    turn: int | None = Field(None, ge=0, le=10**6, description="Unset: the first flagged bad.")
-    candidate: Plain = Field("", max_length=100, description="Empty: the recorded actions.")

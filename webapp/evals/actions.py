@@ -5,11 +5,11 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from learning.serving.addresses import check_url
+from learning.clients.address_guard import check_url
+from webapp.core.errors import Conflict
+from webapp.core.jobs import ACTIVE, State
 from webapp.evals.models import Round, Rule
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
-from webapp.projects.jobs import ACTIVE, State
 from webapp.traces.models import Trace
 
 _AFTER_A_FAILURE = timedelta(minutes=1)

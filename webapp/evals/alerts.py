@@ -3,9 +3,9 @@
 from django.db import transaction
 
 from learning.stats.agreement import wilson_interval
+from webapp.core.jobs import State
 from webapp.evals.models import Alert, Rule
 from webapp.projects import webhooks
-from webapp.projects.jobs import State
 
 _RECENT, _BEFORE, _FEWEST, _SMALLEST_DROP = 100, 1000, 30, 0.1
 

@@ -5,12 +5,12 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from ninja import Router
 
-from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
+from learning.types.json_values import parse_json
 from webapp.evals import actions
-from webapp.evals.figures import pass_rates
 from webapp.evals.forms import RuleRecord
 from webapp.evals.models import Rule
+from webapp.evals.pass_rates import pass_rates
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.models import current_rubric
 

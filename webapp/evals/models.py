@@ -1,7 +1,9 @@
 from django.db import models
 from django.utils import timezone
 
-from webapp.projects.jobs import ACTIVE, Job
+from webapp.core.jobs import ACTIVE, Job
+from webapp.core.queues import Queue
+from webapp.deployments.models import Candidate
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 from webapp.traces.models import Label, Trace, Verdict
@@ -36,7 +38,7 @@ class Rule(models.Model):
 class Round(Job):
     """Works through what a rule has not seen."""
 
-    task_name = "webapp.evals.tasks.evaluate"
+    queue = Queue.JUDGING
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="rounds")
 
@@ -46,6 +48,11 @@ class Round(Job):
                 fields=["rule"], condition=models.Q(state__in=ACTIVE), name="one_active_round"
             )
         ]
+
+    def run(self) -> None:
+        from webapp.evals.scoring import run_round
+
+        run_round(self)
 
 
 class Evaluation(models.Model):
@@ -70,10 +77,28 @@ class Evaluation(models.Model):
 class Alert(Job):
     """As a job, its delivery to the rule's address."""
 
-    task_name = "webapp.evals.tasks.deliver"
+    queue = Queue.UPKEEP
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="alerts")
     text = models.TextField()
     since = models.DateTimeField()
     until = models.DateTimeField()
     dismissed = models.BooleanField(default=False)
+
+    def run(self) -> None:
+        from webapp.evals.alerts import deliver
+
+        deliver(self)
+
+
+class CandidateJob(Job):
+    """Work that asks a candidate, and scores it with one version of the rubric."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
+    candidate = models.ForeignKey(Candidate, models.CASCADE, related_name="+")
+    rubric_version = models.ForeignKey(RubricVersion, models.CASCADE)
+    author = models.CharField(max_length=160)
+    findings = models.JSONField(default=dict)
+
+    class Meta:
+        abstract = True

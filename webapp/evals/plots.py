@@ -4,7 +4,7 @@ from itertools import groupby
 
 from plotly.graph_objects import Figure
 
-from webapp.evals.figures import Point
+from webapp.evals.pass_rates import Point
 
 COLOURS = ("#5b6be0", "#d9822b", "#2a9d74", "#c94f7c", "#8a63c7", "#3aa3c2", "#a38f1f", "#7d8494")
 

@@ -8,16 +8,16 @@ from itertools import islice
 from django.db import transaction
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.formats.native import LabelRecord
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm
 from learning.types import Answer, Prompt, Reply, Task, digest
+from learning.types.json_values import storable_text
+from webapp.core.jobs import State
 from webapp.datasets.gathering import Gathering, gather
 from webapp.evals.actions import unseen
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
-from webapp.projects.jobs import State
 from webapp.rubrics.assessing import Verdict, answers_in, grade_turns, verdict_on
 from webapp.rubrics.grading import build_grader
 from webapp.traces.filters import TraceFilter

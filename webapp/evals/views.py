@@ -5,14 +5,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from webapp.evals import actions, figures
+from webapp.core.errors import Conflict
+from webapp.evals import actions, pass_rates
 from webapp.evals.forms import RuleForm
 from webapp.evals.models import Alert, Rule
 from webapp.evals.plots import plots_as_json
 from webapp.projects.access import PageRequest, project_view
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.rubrics.trust import doubts
+from webapp.rubrics.calibration_warnings import doubts
 from webapp.traces.filters import read_filter
 
 _PERIODS = {"1": "Day", "7": "Week", "30": "Month", "365": "Year"}
@@ -36,16 +36,16 @@ def overview(request: PageRequest) -> HttpResponse:
         "periods": _PERIODS,
         "since": since,
         "plotted": plotted,
-        "most": figures.MOST_TRACES,
+        "most": pass_rates.MOST_TRACES,
         "alerts": Alert.objects.filter(rule__project=project, dismissed=False),
-        "plots": plots_as_json(figures.series(project, plotted, since, step)),
+        "plots": plots_as_json(pass_rates.series(project, plotted, since, step)),
         "rules": [
             {
                 "rule": rule,
                 "round": rule.rounds.last(),
                 "doubts": doubts(project, rule.rubric_version.rubric),
             }
-            | figures.pass_rates(rule, since)
+            | pass_rates.pass_rates(rule, since)
             | {"failure": rule.evaluations.filter(timestamp__gte=since).exclude(error="").last()}
             for rule in rules
         ],

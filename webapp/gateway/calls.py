@@ -9,12 +9,12 @@ from typing import Any, cast
 from pydantic import BaseModel
 from starlette.datastructures import Headers
 
+from learning.errors import RecordError
 from learning.formats.entries import Entry, Found, Raw, Refused
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json
 from learning.formats.native import Messages, Name, read_as, read_trace
 from learning.formats.request_settings import chat_fields
 from learning.types import Message, text_of
+from learning.types.json_values import parse_json
 from webapp.deployments.serving import Served
 from webapp.traces.records import StoredCall
 

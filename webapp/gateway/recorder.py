@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 from django.db import DatabaseError, InterfaceError, connection
 
+from learning.errors import RecordError
 from learning.formats.entries import Entry
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json
-from webapp import spool
+from learning.types.json_values import parse_json
+from webapp.core import spool
 from webapp.gateway.calls import entry_of
 from webapp.projects.models import Project
 from webapp.releases.shadow import record_shadow

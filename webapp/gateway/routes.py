@@ -12,17 +12,17 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import dump_json, parse_json, storable_text
+from learning.clients.inference import InferenceError
+from learning.clients.openai_errors import error_body, error_response
+from learning.clients.server_sent_events import DONE, event
+from learning.errors import RecordError
 from learning.formats.native import read_as
-from learning.serving.client import InferenceError
-from learning.serving.disconnects import until_disconnect
-from learning.serving.events import DONE, event
-from learning.serving.openai_errors import error_body, error_response
+from learning.server.disconnects import until_disconnect
+from learning.types.json_values import dump_json, parse_json, storable_text
 from webapp.deployments.serving import Served
 from webapp.gateway import routing
-from webapp.gateway.answering import Lineup, Upstreams, lineup_for
 from webapp.gateway.calls import Call, ChatRequest
+from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
 from webapp.gateway.recorder import Recorder
 from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key

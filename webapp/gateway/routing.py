@@ -13,13 +13,13 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from pydantic import BaseModel, ValidationError
 
+from webapp.core.routing_stamp import last_change
 from webapp.deployments.models import Candidate, Champion
 from webapp.deployments.serving import Served
 from webapp.projects.bare_routes import Refusal
 from webapp.projects.models import ApiKey
-from webapp.projects.stamp import last_change
-from webapp.releases.finding import Status
 from webapp.releases.models import Experiment, Release
+from webapp.releases.status import Status
 
 logger = logging.getLogger(__name__)
 

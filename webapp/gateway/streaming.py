@@ -5,8 +5,8 @@ from typing import Any
 
 from starlette.types import Send
 
+from learning.clients.server_sent_events import event
 from learning.formats.openai_chat import assemble
-from learning.serving.events import event
 from webapp.gateway.calls import Call
 
 _HEADERS = [

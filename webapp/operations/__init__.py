@@ -1,0 +1,1 @@
+"""Running an installation: the doctor, metrics, backups and failed jobs."""

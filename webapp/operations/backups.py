@@ -15,16 +15,16 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from learning.clients.vllm.permissions import share_tree
 from learning.errors import UserError
-from learning.serving.permissions import share_tree
-from webapp import bootstrap
+from webapp.core import bootstrap
+from webapp.core.data_folder import DATABASE_FILE
+from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.actions import move_built_in_to_upstream
 from webapp.gateway.recorder import store_spooled
-from webapp.home import DATABASE_FILE
 from webapp.operations import tables
 from webapp.operations.doctor import adapters_without_files
 from webapp.projects.models import Project
-from webapp.projects.stamp import mark_changed
 
 logger = logging.getLogger(__name__)
 

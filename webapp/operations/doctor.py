@@ -11,18 +11,18 @@ from django.conf import settings
 from django.db import connection
 from huggingface_hub import try_to_load_from_cache
 
+from learning.clients.address_guard import check_url
+from learning.clients.inference import InferenceClient, InferenceError
+from learning.clients.vllm.flags import missing_flags
 from learning.errors import UserError
 from learning.preflight.findings import Level
 from learning.rewards.terms import WebhookTerm
-from learning.serving.addresses import check_url
-from learning.serving.client import InferenceClient, InferenceError
-from learning.serving.flags import missing_flags
-from webapp import bootstrap
 from webapp.celery import app
+from webapp.core import bootstrap
+from webapp.core.logs import without_secrets
 from webapp.deployments.launching import launch_for
 from webapp.deployments.models import Adapter, Endpoint, Replica
 from webapp.deployments.serving import Target
-from webapp.logs import without_secrets
 from webapp.operations import status
 from webapp.projects.models import Project
 from webapp.rubrics.judges import is_guarded, setting_of

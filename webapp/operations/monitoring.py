@@ -22,7 +22,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from webapp import bootstrap, spool
+from webapp.core import bootstrap, spool
 from webapp.deployments.models import Replica
 from webapp.operations import status
 from webapp.projects.bare_routes import bearer_of

@@ -15,17 +15,17 @@ from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.policy import load_policy, load_policy_outline
 from learning.preflight.check import NEUTRAL_PROMPT, Preflight
 from learning.preflight.findings import Finding, Level
-from learning.training.backends import backend_for, with_adapter
+from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
-from learning.training.room import check_room
+from learning.training.memory_estimate import check_room
 from learning.types import Prompt, under_rules
 from learning.types.prompt import NO_SETTINGS
+from webapp.core.jobs import State
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.launching import store_tool_template
 from webapp.deployments.models import Candidate
 from webapp.deployments.pools import pool_of
 from webapp.deployments.serving import Target
-from webapp.projects.jobs import State
 from webapp.training.models import Run, schedule_of
 
 _LATEST_TRACES = 50

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from django.apps import apps
 from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
 
+from webapp.core.jobs import State, job_kinds
+from webapp.core.queues import Queue
 from webapp.operations.models import Process
-from webapp.projects.jobs import Job, State
-from webapp.queues import QUEUES
 
 SCHEDULER = "scheduler"
 PULSE_SECONDS = 5
@@ -18,17 +17,13 @@ _SILENT = timedelta(seconds=6 * PULSE_SECONDS)
 
 
 @dataclass
-class Queue:
+class QueueStatus:
     name: str
     workers: list[str] = field(default_factory=list)
     queued: int = 0
     running: int = 0
     failed: int = 0
     oldest_seconds: float = 0
-
-
-def job_kinds() -> dict[str, type[Job]]:
-    return {kind.__name__: kind for kind in apps.get_models() if issubclass(kind, Job)}
 
 
 def note_alive(name: str, queues: list[str]) -> None:
@@ -45,14 +40,13 @@ def scheduler_runs() -> bool:
     return living().filter(name=SCHEDULER).exists()
 
 
-def queues() -> list[Queue]:
-    found, now = {name: Queue(name) for name in QUEUES}, timezone.now()
+def queues() -> list[QueueStatus]:
+    found, now = {queue.value: QueueStatus(queue.value) for queue in Queue}, timezone.now()
     for process in living():
         for name in found.keys() & process.queues:
             found[name].workers.append(process.name)
     for kind in job_kinds().values():
-        task = kind.task_name.removeprefix("webapp.")
-        queue = found[next((name for name, tasks in QUEUES.items() if task in tasks), "upkeep")]
+        queue = found[kind.queue]
         jobs: QuerySet[Any] = kind._default_manager.order_by()
         waiting = jobs.filter(state=State.QUEUED, **kind.claimable)
         totals = waiting.aggregate(count=Count("pk"), since=Min("created_at"))

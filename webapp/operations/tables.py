@@ -15,11 +15,11 @@ from django.db import connection, models, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from learning.errors import UserError
-from webapp import bootstrap
+from webapp.core import bootstrap
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.records import record_of
-from webapp.traces.terms import terms_of
+from webapp.traces.search_terms import terms_of
 
 _AT_ONCE = 200
 _PASSING = {"operations.Process", "deployments.BuiltinServer"}

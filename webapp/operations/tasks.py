@@ -10,13 +10,13 @@ from celery.signals import worker_ready
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 
-from webapp.celery import app
+from webapp.core.periodic import periodic
 from webapp.operations.models import Process
 from webapp.operations.status import PULSE_SECONDS, SCHEDULER, note_alive
 
 
-@app.task
-def sweep() -> None:
+@periodic
+def note_scheduler_alive() -> None:
     """That this runs shows that the scheduler and the broker work."""
     note_alive(SCHEDULER, [])
     Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()

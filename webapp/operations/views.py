@@ -5,8 +5,8 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from learning.errors import UserError
-from webapp import spool
-from webapp.operations import retrying, status
+from webapp.core import spool
+from webapp.operations import failed_jobs, status
 from webapp.projects.access import PageRequest
 
 
@@ -18,7 +18,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "queues": status.queues(),
         "scheduler": status.scheduler_runs(),
         "backlog": spool.backlog_seconds(),
-        "failed": retrying.failed_jobs(),
+        "failed": failed_jobs.failed_jobs(),
     }
     return render(request, "operations/overview.html", context)
 
@@ -31,7 +31,7 @@ def retry(request: PageRequest, kind: str, pk: int) -> HttpResponse:
         raise Http404
     try:
         job = get_object_or_404(status.job_kinds()[kind], pk=pk)
-        retrying.retry_job(job=job, actor=request.user.username)
+        failed_jobs.retry_job(job=job, actor=request.user.username)
         messages.success(request, "It is queued again.")
     except UserError as error:
         messages.error(request, str(error))

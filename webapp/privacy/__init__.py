@@ -1,0 +1,1 @@
+"""Masking settings, retention, and the erasure of an end user's data."""

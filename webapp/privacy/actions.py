@@ -6,11 +6,11 @@ from django.utils import timezone
 from pydantic import BaseModel, ConfigDict, Field
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.formats.masking import Kind
+from learning.types.json_values import storable_text
+from webapp.core.jobs import ACTIVE
 from webapp.privacy.models import Erasure
 from webapp.projects.actions import audit
-from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project, masker_of
 
 _BETWEEN_EXPIRIES = timedelta(hours=1)

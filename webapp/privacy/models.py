@@ -1,13 +1,14 @@
 from django.db import models
 
-from webapp.projects.jobs import Job
+from webapp.core.jobs import Job
+from webapp.core.queues import Queue
 from webapp.projects.models import Project
 
 
 class Erasure(Job):
     """Deletes one end user's data, or all that is older than `before`."""
 
-    task_name = "webapp.privacy.tasks.erase"
+    queue = Queue.INGEST
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     author = models.CharField(max_length=160)
@@ -23,3 +24,8 @@ class Erasure(Job):
 
     class Meta:
         ordering = ["-pk"]
+
+    def run(self) -> None:
+        from webapp.privacy.erasure import carry_out
+
+        carry_out(self)

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from webapp.privacy import actions, erasing
+from webapp.privacy import actions, erasure
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 
@@ -58,5 +58,5 @@ def erase(request: PageRequest) -> HttpResponse:
         actions.erase_user(project=project, user_id=user_id, actor=request.user.username)
         return redirect("privacy", project)
     ids = actions.ids_of(project, user_id)
-    traces = erasing.traces_of(project, ids, erasing.sessions_of(project, ids))
+    traces = erasure.traces_of(project, ids, erasure.sessions_of(project, ids))
     return render(request, "privacy/confirm.html", {"user_id": user_id, "count": traces.count()})

@@ -1,0 +1,1 @@
+"""Projects, people, roles, API keys and the audit log."""

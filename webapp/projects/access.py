@@ -15,8 +15,8 @@ from django_htmx.middleware import HtmxDetails
 from ninja.security import HttpBearer
 
 from learning.errors import UserError
+from webapp.core.errors import Forbidden
 from webapp.projects.actions import hash_key
-from webapp.projects.errors import Forbidden
 from webapp.projects.models import ApiKey, Project, Role, Scope, User
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from learning.clients.address_guard import check_url
 from learning.errors import UserError
-from learning.serving.addresses import check_url
-from webapp.projects.errors import Conflict
+from webapp.core.errors import Conflict
+from webapp.core.routing_stamp import mark_changed
 from webapp.projects.models import ApiKey, Project
-from webapp.projects.preferences import FOR_NEW_PROJECTS, Preferences
-from webapp.projects.sealing import signing_secret
-from webapp.projects.stamp import mark_changed
+from webapp.projects.preferences import Preferences
+from webapp.projects.webhooks import signing_secret
 
 
 def audit(project: Project, actor: str, action: str, **details: object) -> None:
@@ -21,13 +21,11 @@ def audit(project: Project, actor: str, action: str, **details: object) -> None:
 
 
 @transaction.atomic
-def create_project(*, name: str, actor: str) -> Project:
+def create_project(*, name: str, preferences: Preferences, actor: str) -> Project:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
         raise UserError("A project's name is up to 60 letters, digits, hyphens and underscores.")
     try:
-        project = Project.objects.create(
-            name=name, stored_preferences=FOR_NEW_PROJECTS.model_dump()
-        )
+        project = Project.objects.create(name=name, stored_preferences=preferences.model_dump())
     except IntegrityError as error:
         raise Conflict(f"There is already a project named {name}.") from error
     audit(project, actor, "project.create")

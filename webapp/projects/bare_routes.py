@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 
 from learning.errors import UserError
 from learning.formats.text import GZIP
+from webapp.core.errors import Forbidden
 from webapp.projects.access import find_key
-from webapp.projects.errors import Forbidden
 from webapp.projects.models import ApiKey, Scope
 
 NO_KEY = "Send a valid API key, as the header Authorization: Bearer <key>."

@@ -11,8 +11,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.errors import UserError
+from webapp.core.errors import Conflict
 from webapp.projects.actions import audit, hash_key
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Invitation, Membership, Project, Role, User
 
 _SETUP_SALT, _SETUP_SECONDS = "first-admin", 24 * 3600

@@ -1,75 +1,16 @@
-from typing import Annotated, Literal, Self
+"""What an admin has chosen for a project."""
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from learning.formats.native import Source
 
-_Percent = Annotated[float, Field(gt=0, le=100)]
-
-
-class ReleaseRule(BaseModel):
-    """What a challenger must show. Each default is what a rule without that field has meant."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    offline_gain: bool = Field(True, description="Otherwise, not being worse offline is enough.")
-    shadow_requests: int = Field(0, ge=0, le=100_000, description="0 skips the shadow stage.")
-
-    live_metric: Literal["feedback", "outcome", "reviewers", "audit"] = "feedback"
-    live_source: Source = Field("user", description="Whose feedback decides the live test.")
-    outcome: str = Field("", max_length=60, pattern=r"^[^\x00]*$", description="Its name.")
-    absent_outcome: float | None = Field(None, ge=0, le=1, description="Null leaves the unit out.")
-    window_minutes: float = Field(0, ge=0, le=129_600, description="0 takes a unit's first rating.")
-    live_margin: float = Field(0.0, ge=0, le=0.5, description="0 asks for better, else no worse.")
-    live_max_units: int = Field(20_000, ge=10, le=1_000_000)
-    ramp_percent: list[_Percent] = Field([100], min_length=1, max_length=10)
-    ramp_minutes: float = Field(30, ge=0, le=10_080)
-
-    max_error_rise: float = Field(0.01, ge=0, le=0.9)
-    max_latency_ratio: float | None = Field(3, ge=1, le=1000)
-    max_length_ratio: float | None = Field(3, ge=1, le=1000)
-    max_tool_rate_change: float | None = Field(0.1, ge=0, le=0.9)
-    challenger_seconds: float = Field(120, gt=0, le=600, description="Then the champion answers.")
-
-    auto_promote: bool = False
-    holdback_percent: float = Field(0, ge=0, le=50)
-    holdback_hours: float = Field(72, gt=0, le=8760)
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.ramp_percent != sorted(set(self.ramp_percent)):
-            raise ValueError("the ramp must rise")
-        if self.live_metric == "outcome" and not (self.outcome and self.window_minutes):
-            raise ValueError("an outcome needs its name, and a window in which it can arrive")
-        return self
-
-    @property
-    def metric(self) -> str:
-        return {
-            "feedback": f"{self.live_source} feedback",
-            "outcome": f"the outcome “{self.outcome}”",
-            "reviewers": "reviewers' labels on a random sample",
-            "audit": "the audit terms",
-        }[self.live_metric]
-
-    def sentence(self) -> str:
-        live = f"no worse than {100 * self.live_margin:g} points" if self.live_margin else "better"
-        offline = "better" if self.offline_gain else "no clear loss"
-        return f"{offline} offline, and live {live} by {self.metric}"
-
 
 class Preferences(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    """The release rule is stored with these. It passes through, and `releases` reads it."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
 
     training_sources: list[Source] = ["reviewer"]
-    release_rule: ReleaseRule = ReleaseRule()
     release_webhook: str = Field(
         "", max_length=500, pattern=r"^(https?://[!-.0-?A-~]+(/[!-~]*)?)?$"
     )
-
-
-FOR_NEW_PROJECTS = Preferences(
-    release_rule=ReleaseRule(
-        offline_gain=False, window_minutes=60, ramp_percent=[10, 50, 100], holdback_percent=5
-    )
-)

@@ -1,10 +1,11 @@
 from typing import Any
 
+from django.utils.crypto import salted_hmac
+
+from learning.clients.webhooks import post_signed
 from learning.errors import UserError
-from learning.rewards.webhook import post_signed
-from webapp.projects.jobs import MAX_ATTEMPTS, Job, State
+from webapp.core.jobs import MAX_ATTEMPTS, Job, State
 from webapp.projects.models import Project
-from webapp.projects.sealing import signing_secret
 
 
 def deliver(job: Job, project: Project, url: str, event: dict[str, Any]) -> None:
@@ -19,3 +20,8 @@ def deliver(job: Job, project: Project, url: str, event: dict[str, Any]) -> None
     else:
         # The sweep sends it again in a minute.
         job.update_if_held(state=State.QUEUED)
+
+
+def signing_secret(project: Project) -> str:
+    """Signs what Tracewheel posts to the project's verifiers and webhooks."""
+    return salted_hmac("outgoing webhooks", str(project.pk), algorithm="sha256").hexdigest()

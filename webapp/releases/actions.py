@@ -7,17 +7,18 @@ from django.db.models import Q
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
+from learning.types.json_values import storable_text
+from webapp.core.errors import Conflict
+from webapp.core.jobs import State
 from webapp.deployments.actions import set_champion, set_promotion_paused
 from webapp.deployments.models import Candidate, Champion, champion_of
 from webapp.deployments.reconciler import prepare
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
-from webapp.projects.jobs import State
 from webapp.releases import live, shadow, units
-from webapp.releases.finding import OPEN, Finding, Status
 from webapp.releases.models import OfflineJob, Release
-from webapp.releases.moves import GATE, move
+from webapp.releases.rule import preferences_of
+from webapp.releases.status import OPEN, Finding, Status
+from webapp.releases.transitions import GATE, move
 from webapp.rubrics.models import current_rubric
 from webapp.training.models import Run
 
@@ -38,7 +39,7 @@ def open_release(*, challenger: Candidate, actor: str) -> Release:
         champion=champion,
         challenger=challenger,
         rubric_version=current_rubric(project),
-        stored_rule=project.preferences.release_rule.model_dump(),
+        stored_rule=preferences_of(project).release_rule.model_dump(),
         salt=secrets.token_hex(16),
         reason="Champion and challenger are answering the held-out tasks.",
     )
@@ -81,6 +82,11 @@ def finish_offline(*, job: OfflineJob, finding: Finding) -> None:
     if job.end(State.DONE):
         evidence = finding.evidence | {"reason": finding.reason}
         move(release, [Status.OFFLINE], status, finding.reason, offline=evidence)
+
+
+def fail_releases_of_failed_jobs() -> None:
+    for job in OfflineJob.objects.filter(state=State.FAILED, release__status=Status.OFFLINE):
+        fail_offline(job=job)
 
 
 @transaction.atomic

@@ -6,20 +6,19 @@ from django.shortcuts import get_object_or_404
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
 from learning.rewards.terms import Text
+from learning.types.json_values import parse_json
 from webapp.deployments.actions import set_promotion_paused
 from webapp.deployments.models import candidate_named
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
 from webapp.releases import actions
-from webapp.releases.boards import BoardRequest, start_board
-from webapp.releases.finding import Status
-from webapp.releases.models import Board, Pin, Release
-from webapp.releases.pace import outlook_of
+from webapp.releases.models import Pin, Release
 from webapp.releases.pins import PinRequest, pin_case, unpin_case
 from webapp.releases.ratings import OutcomeRecord, add_outcome
+from webapp.releases.status import Status
+from webapp.releases.time_estimate import outlook_of
 from webapp.traces.api import documented_body
 
 router = Router(tags=["releases"])
@@ -166,19 +165,3 @@ def post_pin(request: KeyRequest) -> dict[str, Any]:
 def delete_pin(request: KeyRequest, pin: int) -> dict[str, Any]:
     unpin_case(pin=get_object_or_404(request.auth.project.pins, pk=pin), actor=request.auth.actor)
     return {}
-
-
-def _describe_board(board: Board) -> dict[str, Any]:
-    return model_to_dict(board, ["id", "state", "error", "asked", "rows"])
-
-
-@router.post("/leaderboards")
-def post_board(request: KeyRequest, body: BoardRequest) -> dict[str, Any]:
-    """Measures candidates on the same held-out tasks."""
-    key = request.auth
-    return _describe_board(start_board(project=key.project, asked=body, actor=key.actor))
-
-
-@router.get("/leaderboards/{int:pk}")
-def get_board(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return _describe_board(get_object_or_404(request.auth.project.boards, pk=pk))

@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import Any, Self
 
 from learning.stats.tally import ARMS, Tally, is_uneven
-from webapp.projects.preferences import ReleaseRule
-from webapp.releases.finding import Status, in_points
+from webapp.releases.rule import ReleaseRule
+from webapp.releases.status import Status, in_points
 
 # A test has many guardrails, so each must be surer than the metric.
 _GUARD_ALPHA, _SPLIT_ALPHA, _MISSING_ALPHA = 0.01, 0.001, 0.005

@@ -3,10 +3,10 @@
 from statistics import fmean
 
 from learning.errors import UserError
-from learning.rewards.rubric import PASS_MARK
+from learning.rewards.grader import PASS_MARK
 from learning.rewards.terms import Term
 from learning.types import Answer
-from webapp.projects.jobs import State
+from webapp.core.jobs import State
 from webapp.releases import units
 from webapp.releases.evidence import Evidence
 from webapp.releases.models import Grading, Release, Unit

@@ -10,11 +10,11 @@ from django.db.models import F, Q
 
 from learning.datasets.task_ids import opening_of, prompt_ids
 from learning.types import Task, digest
-from webapp.challengers.models import learnt_by_prompt
 from webapp.datasets.gathering import Gathering, gather
 from webapp.deployments.models import Candidate
 from webapp.environments.models import settings_of
 from webapp.projects.models import Project
+from webapp.prompts.models import learnt_by_prompt
 from webapp.releases.models import TaskUse
 from webapp.review.models import fair_draws
 from webapp.traces.models import Source, Split

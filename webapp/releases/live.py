@@ -8,8 +8,8 @@ from django.utils import timezone
 from learning.stats.tally import ARMS
 from webapp.projects.actions import audit
 from webapp.releases.evidence import Evidence
-from webapp.releases.finding import Finding, Status
 from webapp.releases.models import Experiment
+from webapp.releases.status import Finding, Status
 
 _UNITS_A_STEP, _LONGEST_STEP = 20, timedelta(days=1)
 _RECENT_CALLS, _RECENT_UNITS = 200, 10

@@ -1,11 +1,13 @@
 from django.db import models
 from django.utils import timezone
 
+from webapp.core.jobs import ACTIVE, Job
+from webapp.core.queues import Queue
 from webapp.deployments.models import Candidate
-from webapp.projects.jobs import ACTIVE, Job
+from webapp.projects import webhooks
 from webapp.projects.models import Project
-from webapp.projects.preferences import ReleaseRule
-from webapp.releases.finding import OPEN, Status
+from webapp.releases.rule import ReleaseRule
+from webapp.releases.status import OPEN, Status
 from webapp.rubrics.models import RubricVersion
 from webapp.traces.fields import OrderedJSONField
 from webapp.traces.models import Arm, Call
@@ -51,22 +53,21 @@ class Release(models.Model):
 
 
 class OfflineJob(Job):
-    task_name = "webapp.releases.tasks.compare_offline"
+    queue = Queue.JUDGING
 
     release = models.OneToOneField(Release, models.CASCADE, related_name="offline_job")
 
+    def run(self) -> None:
+        from webapp.releases import actions, offline
 
-class Board(Job):
-    """Candidates side by side on the same held-out tasks. It promotes nothing."""
+        actions.finish_offline(job=self, finding=offline.compare(self.release))
 
-    task_name = "webapp.releases.tasks.rank_candidates"
+    @classmethod
+    def perform(cls, pk: int) -> None:
+        from webapp.releases.actions import fail_releases_of_failed_jobs
 
-    project = models.ForeignKey(Project, models.CASCADE, related_name="boards")
-    rubric_version = models.ForeignKey(RubricVersion, models.CASCADE)
-    # Its `BoardRequest`.
-    asked = models.JSONField()
-    # One for each candidate that is done.
-    rows = models.JSONField(default=list)
+        super().perform(pk)
+        fail_releases_of_failed_jobs()
 
 
 class Pin(models.Model):
@@ -164,7 +165,7 @@ class Unit(models.Model):
 class Grading(Job):
     """Scores an experiment's calls with the veto and audit terms."""
 
-    task_name = "webapp.releases.tasks.grade_units"
+    queue = Queue.JUDGING
 
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="gradings")
 
@@ -174,6 +175,11 @@ class Grading(Job):
                 fields=["experiment"], condition=models.Q(state__in=ACTIVE), name="one_grading"
             )
         ]
+
+    def run(self) -> None:
+        from webapp.releases.grading import grade
+
+        grade(self)
 
 
 class Outcome(models.Model):
@@ -192,7 +198,11 @@ class Outcome(models.Model):
 
 
 class Announcement(Job):
-    task_name = "webapp.releases.tasks.announce"
+    queue = Queue.UPKEEP
 
     release = models.ForeignKey(Release, models.CASCADE, related_name="announcements")
     event = models.JSONField()
+
+    def run(self) -> None:
+        project = self.release.project
+        webhooks.deliver(self, project, project.preferences.release_webhook, self.event)

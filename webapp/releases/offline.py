@@ -5,19 +5,22 @@ from statistics import fmean
 from typing import Any
 
 from learning.errors import UserError
-from learning.rewards.rubric import PASS_MARK
+from learning.rewards.grader import PASS_MARK
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTerm, Term
 from learning.types import Answer, Reply
-from webapp.challengers.attempts import MOST_FAILURES
 from webapp.deployments.reconciler import prepare
-from webapp.projects.preferences import ReleaseRule
+from webapp.evals.evaluator import MOST_FAILURES
 from webapp.releases import held_out
-from webapp.releases.finding import MIN_TASKS, MIN_UNITS, Finding, Status, in_points
 from webapp.releases.grading import audits_for
 from webapp.releases.models import Release
 from webapp.releases.paired import SHOWN, Case, Pair, Scores, answer, figures
 from webapp.releases.pins import task_of
-from webapp.releases.soundness import check_challenger_is_readable, check_champion_passes_its_own
+from webapp.releases.rule import ReleaseRule
+from webapp.releases.sanity_checks import (
+    check_challenger_is_readable,
+    check_champion_passes_its_own,
+)
+from webapp.releases.status import MIN_TASKS, MIN_UNITS, Finding, Status, in_points
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import has_own_judge
 

@@ -7,15 +7,15 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
-from learning.rewards.rubric import PASS_MARK, Grader
+from learning.rewards.grader import PASS_MARK, Grader
 from learning.rewards.score import Score
-from learning.rewards.shortening import transcript
 from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
+from learning.rewards.truncation import transcript
 from learning.stats.paired import paired_interval
 from learning.types import Answer, Reply, Task
-from webapp.challengers.attempts import Examiner
+from learning.types.json_values import storable_text
 from webapp.deployments.models import Candidate
+from webapp.evals.evaluator import Evaluator
 
 SHOWN = 20
 _RESULT_SHOWN = 200
@@ -56,7 +56,7 @@ class Pair(NamedTuple):
 
 
 def answer(tasks: Sequence[Task], champion: Candidate, challenger: Candidate) -> list[Case]:
-    examiner = Examiner(champion.project)
+    examiner = Evaluator(champion.project)
     sides = [examiner.attempts(candidate, tasks) for candidate in (champion, challenger)]
     return [
         Case(task, old.answer, new.answer, old.dropped or new.dropped)

@@ -6,13 +6,13 @@ from django.db import transaction
 from pydantic import BaseModel, Field
 
 from learning.datasets.task_ids import prompt_ids
-from learning.environment.schemas import tools_for
+from learning.environments.tool_schemas import tools_for
 from learning.errors import UserError
 from learning.formats.native import Count, Name
 from learning.types import Prompt, Reference, Reply, Task
 from learning.types.prompt import NO_SETTINGS
+from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.releases.models import Pin
 from webapp.rubrics.models import current_rubric

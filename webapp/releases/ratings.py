@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from pydantic import BaseModel, Field
 
 from learning.formats.native import Name
-from webapp.projects.errors import Conflict
+from webapp.core.errors import Conflict
 from webapp.projects.models import Project
 from webapp.releases.models import Experiment, Unit
 from webapp.review.models import fair_draws

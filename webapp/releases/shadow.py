@@ -6,13 +6,13 @@ from typing import Any, cast
 from django.db import transaction
 from django.db.models import Avg, Count
 
-from learning.formats.json_values import storable, unwrap
 from learning.stats.agreement import wilson_interval
 from learning.stats.tally import is_uneven
 from learning.types import Message, text_of
+from learning.types.json_values import storable, unwrap
 from webapp.releases import blind
-from webapp.releases.finding import Finding, Status
 from webapp.releases.models import Release
+from webapp.releases.status import Finding, Status
 from webapp.traces.lookups import find
 
 # By kind of difference: its place in the review, and how many are offered.

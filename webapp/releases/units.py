@@ -13,7 +13,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
 
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
-from webapp.projects.jobs import State
+from webapp.core.jobs import State
 from webapp.releases import ratings
 from webapp.releases.evidence import Evidence, Observed
 from webapp.releases.models import Experiment, Release, Unit

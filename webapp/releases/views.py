@@ -12,11 +12,12 @@ from webapp.deployments.actions import set_promotion_paused
 from webapp.deployments.models import candidate_named
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
-from webapp.releases import actions, blind, pace, pins
-from webapp.releases.finding import OPEN, Status
+from webapp.releases import actions, blind, pins, time_estimate
 from webapp.releases.held_out import WORN
 from webapp.releases.models import Release
 from webapp.releases.plots import interval_plot
+from webapp.releases.rule import preferences_of
+from webapp.releases.status import OPEN, Status
 
 
 def _release(request: PageRequest, number: int) -> Release:
@@ -33,7 +34,8 @@ def release_list(request: PageRequest) -> HttpResponse:
         "champion": project.champion.candidate,
         "promoted": gated.filter(status=Status.PROMOTED).first(),
         "may_start": not gated.exists(),
-        "outlook": pace.outlook(project, project.preferences.release_rule),
+        "rule": preferences_of(project).release_rule,
+        "outlook": time_estimate.outlook(project, preferences_of(project).release_rule),
     }
     return render(request, "releases/list.html", context)
 
@@ -46,7 +48,7 @@ def release_page(request: PageRequest, number: int) -> HttpResponse:
         "release": release,
         "experiment": experiment,
         "grading": experiment and experiment.gradings.exclude(error="").first(),
-        "outlook": pace.outlook_of(release),
+        "outlook": time_estimate.outlook_of(release),
         "worn": release.offline.get("earlier_challengers", 0) >= WORN,
         "can_roll_back": actions.can_roll_back(release),
         "overridable_to": actions.overridable_to(release),

@@ -6,9 +6,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.formats.native import LabelRecord
+from webapp.core.errors import Conflict
 from webapp.datasets.staleness import mark_stale
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
 from webapp.review.models import Item, ItemState, Priority
 from webapp.traces.labels import add_label, build_label, says_the_same, withdraw_label
 from webapp.traces.models import Label, Source

@@ -2,12 +2,11 @@ from typing import Any
 
 from ninja import Router
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json
+from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
+from learning.types.json_values import parse_json
 from webapp.projects.access import KeyRequest
-from webapp.review import figures
+from webapp.review import agreement
 from webapp.review.comparisons import ComparisonRecord, add_comparisons
 
 router = Router(tags=["review"])
@@ -30,7 +29,7 @@ def get_agreement(request: KeyRequest) -> dict[str, Any]:
     """For each two raters, on flags in the blind overlap and on side-by-side comparisons."""
     project = request.auth.project
     return {
-        "flags": figures.agreement_on_flags(project),
-        "comparisons": figures.agreement_on_comparisons(project),
-        "preferences": figures.preferences(project),
+        "flags": agreement.agreement_on_flags(project),
+        "comparisons": agreement.agreement_on_comparisons(project),
+        "preferences": agreement.preferences(project),
     }

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from learning.formats.native import Messages, Name, Source
 from learning.types import digest, is_plain_text, text_of
-from webapp.projects.errors import Conflict
+from webapp.core.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Comparison, Vote
 from webapp.traces.masking import masked

@@ -3,16 +3,15 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from learning.datasets.unchanged import without_repeats
-from learning.errors import UserError
-from learning.formats.errors import RecordError
+from learning.datasets.unchanged_corrections import without_repeats
+from learning.errors import RecordError, UserError
 from learning.formats.native import LabelRecord, read_as
 from learning.types import Conversation, Reply
 from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
-from webapp.review.chat import chat_rows
 from webapp.review.models import Priority, Queue
 from webapp.review.tool_forms import checked_call, tools_of, typed_call
+from webapp.traces.chat_rows import chat_rows
 from webapp.traces.models import Source, Trace, Verdict
 
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")

@@ -1,6 +1,8 @@
 from django.db import models
 from django.utils import timezone
 
+from webapp.core import queues
+from webapp.core.jobs import ACTIVE, Job
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Source, Trace, Verdict
 
@@ -136,3 +138,26 @@ class Vote(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["comparison", "voter", "source"], name="one_vote_each")
         ]
+
+
+class ProposalJob(Job):
+    """Makes the proposals that are due. A project keeps its latest."""
+
+    queue = queues.Queue.JUDGING
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="proposal_jobs")
+
+    class Meta:
+        db_table = "datasets_proposaljob"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project"],
+                condition=models.Q(state__in=ACTIVE),
+                name="one_active_proposal_job",
+            )
+        ]
+
+    def run(self) -> None:
+        from webapp.review.proposing import make_proposals
+
+        make_proposals(self)

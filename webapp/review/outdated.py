@@ -2,9 +2,9 @@
 
 from django.db import transaction
 
+from webapp.core.errors import Conflict
 from webapp.datasets.staleness import mark_stale
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Queue
 from webapp.traces.drafts import load_drafts, save_drafts

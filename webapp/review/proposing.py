@@ -8,20 +8,21 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from learning.datasets.parting import suspect_turns
+from learning.clients.inference import InferenceError
+from learning.datasets.first_difference import suspect_turns
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.rewards.wrong_turn import FailureCase, JudgedTurn, judge_first_wrong_turns
-from learning.serving.client import InferenceError
 from learning.types import digest
+from learning.types.json_values import storable_text
+from webapp.core.jobs import State
+from webapp.core.logs import without_secrets
 from webapp.datasets.failures import failure_sources
-from webapp.datasets.models import Proposal, ProposalJob
-from webapp.datasets.passes import FAILURES_AT_ONCE, Compared, Passes
+from webapp.datasets.models import Proposal
+from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Compared, Passes
 from webapp.datasets.proposals import basis_of, reviewer_notes
 from webapp.datasets.staleness import notice_changes
-from webapp.logs import without_secrets
-from webapp.projects.jobs import State
 from webapp.projects.models import Project
+from webapp.review.models import ProposalJob
 from webapp.rubrics.judges import has_own_judge, judge_for, judge_name, setting_of
 from webapp.traces.models import Trace
 from webapp.traces.verdicts import verdicts_on

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
-from learning.formats.json_values import as_text, parse_json, unwrap
+from learning.errors import RecordError, UserError
 from learning.types import Conversation
+from learning.types.json_values import as_text, parse_json, unwrap
 from learning.types.tool_calls import Call, functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {

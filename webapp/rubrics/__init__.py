@@ -1,0 +1,1 @@
+"""Rubrics and their versions, the judge, and the checks of both against reviewers and cheats."""

@@ -2,12 +2,12 @@ from typing import Any, TypeVar
 
 from django.db import transaction
 
-from learning.formats.json_values import storable
+from learning.clients.address_guard import check_url
 from learning.rewards.terms import Rubric, WebhookTerm
-from learning.serving.addresses import check_url
+from learning.types.json_values import storable
+from webapp.core.errors import Conflict
+from webapp.core.jobs import ACTIVE
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
-from webapp.projects.jobs import ACTIVE
 from webapp.projects.models import Project
 from webapp.rubrics.models import ConfirmedHack, Inspection, RubricVersion, current_rubric
 

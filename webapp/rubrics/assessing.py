@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from learning.datasets.task_ids import prompt_ids
-from learning.rewards.rubric import PASS_MARK, Grade, Grader
+from learning.rewards.grader import PASS_MARK, Grade, Grader
 from learning.rewards.score import Score
 from learning.types import Answer, Prompt, Task
 from webapp.traces.models import Trace

@@ -4,11 +4,11 @@ from typing import Any
 from django import forms
 from pydantic import ValidationError
 
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json
+from learning.errors import RecordError
 from learning.formats.native import describe
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS
+from learning.types.json_values import parse_json
 
 KINDS = {
     "judge": "An LLM judges it",

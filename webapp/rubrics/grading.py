@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
+from learning.rewards.grader import Grader
 from learning.rewards.meaning import Entailment, Inference
-from learning.rewards.rubric import Grader
 from learning.rewards.terms import (
     JudgeTerm,
     LearnedTerm,
@@ -19,7 +19,7 @@ from learning.rewards.terms import (
 from learning.types import Task
 from webapp.datasets.gathering import Gathering, gather
 from webapp.projects.models import Project
-from webapp.projects.sealing import signing_secret
+from webapp.projects.webhooks import signing_secret
 from webapp.rubrics.judges import has_own_judge, judge_for
 from webapp.traces.models import Split
 

@@ -7,14 +7,14 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from learning.formats.json_values import storable_text
-from learning.rewards.llm import Judge
-from learning.serving.addresses import check_url
+from learning.clients.address_guard import check_url
+from learning.rewards.judge_client import Judge
+from learning.types.json_values import storable_text
+from webapp.core.encryption import decrypt, encrypt
 from webapp.deployments.models import Replica, trainable_of
 from webapp.deployments.serving import Served
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.projects.sealing import seal, unseal
 from webapp.rubrics.models import JudgeReply, JudgeSetting
 
 
@@ -35,7 +35,7 @@ def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     if is_guarded(setting.project, setting.url):
         check_url(setting.url)
     if key or setting.url != setting_of(setting.project).url:
-        setting.sealed_key = seal(key)
+        setting.sealed_key = encrypt(key)
     setting.save()
     audit(setting.project, actor, "judge.set", model=setting.model, new_key=bool(key))
 
@@ -80,7 +80,7 @@ def judge_for(project: Project) -> Judge:
     """The project's own, or the operator's, or else the project's base model with no adapter."""
     setting, built_in, guarded = setting_of(project), False, False
     if setting.url:
-        where = (setting.url, setting.model, unseal(setting.sealed_key, "the judge's"))
+        where = (setting.url, setting.model, decrypt(setting.sealed_key, "the judge's"))
         guarded = is_guarded(project, setting.url)
     elif settings.JUDGE_URL:
         where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)

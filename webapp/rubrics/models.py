@@ -4,7 +4,8 @@ from django.core.validators import MinValueValidator
 from django.db import models
 
 from learning.rewards.terms import Rubric
-from webapp.projects.jobs import Job
+from webapp.core.jobs import Job
+from webapp.core.queues import Queue
 from webapp.projects.models import Project
 
 
@@ -44,14 +45,19 @@ class Inspection(Job):
 
 
 class Trial(Inspection):
-    task_name = "webapp.rubrics.tasks.try_rubric"
+    queue = Queue.JUDGING
     kind = "trial"
+
+    def run(self) -> None:
+        from webapp.rubrics.trials import run_trial
+
+        run_trial(self)
 
 
 class Probe(Inspection):
     """It has a finding for each cheat, on "labelled" and on "unlabelled" tasks."""
 
-    task_name = "webapp.rubrics.tasks.probe_rubric"
+    queue = Queue.JUDGING
     kind = "probe"
 
     @property
@@ -67,9 +73,14 @@ class Probe(Inspection):
     def scored(self) -> bool:
         return any(found["tasks"] for pair in self.by_cheat for found in pair)
 
+    def run(self) -> None:
+        from webapp.rubrics.cheat_probe import run_probe
+
+        run_probe(self)
+
 
 class SuiteCheck(Inspection):
-    task_name = "webapp.rubrics.tasks.check_suite"
+    queue = Queue.JUDGING
     kind = "suite"
 
     @property
@@ -79,6 +90,11 @@ class SuiteCheck(Inspection):
     @property
     def gave_no_answer(self) -> bool:
         return not (self.active or self.findings)
+
+    def run(self) -> None:
+        from webapp.rubrics.hack_suite import run_suite_check
+
+        run_suite_check(self)
 
 
 class ConfirmedHack(models.Model):

@@ -9,22 +9,22 @@ from typing import Any
 from learning.datasets.labels import interpret
 from learning.datasets.task_ids import opening_of
 from learning.errors import UserError
-from learning.formats.json_values import storable
 from learning.rewards.calibration import calibrate
+from learning.rewards.grader import PASS_MARK, Grade, Grader
 from learning.rewards.rank import compare_pairs
-from learning.rewards.rubric import PASS_MARK, Grade, Grader
 from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric
 from learning.types import Answer, Prompt, Reference, Reply, Task, digest
+from learning.types.json_values import storable
+from webapp.core.jobs import State
 from webapp.datasets.gathering import Gathering, gather
-from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on
+from webapp.rubrics.calibration_warnings import remember
+from webapp.rubrics.from_labels import people_of
 from webapp.rubrics.grading import build_grader, new_embedder, training_tasks
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.models import Trial, current_rubric
-from webapp.rubrics.teaching import people_of
-from webapp.rubrics.trust import remember
 from webapp.traces.export import loaded
 from webapp.traces.models import Split, Trace
 from webapp.traces.verdicts import as_label

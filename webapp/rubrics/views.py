@@ -10,13 +10,13 @@ from pydantic import ValidationError
 
 from learning.errors import UserError
 from learning.formats.native import describe
-from learning.rewards.ready_made import ready_made
+from learning.rewards.presets import ready_made
 from learning.rewards.terms import Rubric, WebhookTerm
+from webapp.core.errors import Conflict
 from webapp.datasets.gathering import gather
 from webapp.projects.access import PageRequest, number_in, project_view
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.rubrics import documents, teaching
+from webapp.rubrics import from_labels, yaml_format
 from webapp.rubrics.actions import remove_hack, save_rubric, start_inspection
 from webapp.rubrics.forms import KINDS, TermFormSet, as_initial, blank_term
 from webapp.rubrics.models import Probe, SuiteCheck, Trial, current_rubric, suite_check_of
@@ -58,7 +58,7 @@ def editor(request: PageRequest) -> HttpResponse:
             versions, number=number_in(request.GET.get("version", ""), latest)
         )
         earlier = versions.filter(number=shown.number - 1).first()
-        changes = documents.differences(earlier.terms, shown.terms) if earlier else []
+        changes = yaml_format.differences(earlier.terms, shown.terms) if earlier else []
         context = {"shown": shown, "changes": changes, "job": suite_check_of(shown)}
         return _page(request, _formset(shown.terms), latest, **context)
     if not request.can_review:
@@ -100,7 +100,7 @@ def _edited(request: PageRequest, formset: Any) -> Any:
     if "load" in request.POST:
         if (file := request.FILES.get("file")) is None:
             raise UserError("Choose a YAML file.")
-        rubric = documents.from_yaml(file.read(documents.LARGEST + 1))
+        rubric = yaml_format.from_yaml(file.read(yaml_format.LARGEST + 1))
         return _formset(rubric.model_dump(exclude_none=True)["terms"])
     draft = [
         {field.name: field.value() for field in form}
@@ -109,12 +109,12 @@ def _edited(request: PageRequest, formset: Any) -> Any:
     ]
     for term, form in zip(draft, formset, strict=False):
         if form.prefix == request.POST.get("teach"):
-            examples = teaching.examples_from_labels(request.project)
+            examples = from_labels.examples_from_labels(request.project)
             term["examples"] = json.dumps([example.model_dump() for example in examples])
         elif form.prefix == request.POST.get("unteach"):
             term["examples"] = ""
     if "draft" in request.POST:
-        drafted = teaching.drafts(request.project, request.POST.get("example", "").strip())
+        drafted = from_labels.drafts(request.project, request.POST.get("example", "").strip())
         draft += [as_initial(it.model_dump(exclude_none=True)) for it in drafted]
     if (added := request.POST.get("add", "")) in KINDS:
         draft.append(blank_term(added))
@@ -129,7 +129,7 @@ def _edited(request: PageRequest, formset: Any) -> Any:
 def download(request: PageRequest, number: int) -> HttpResponse:
     version = get_object_or_404(request.project.rubric_versions, number=number)
     name = f'attachment; filename="{request.project}-rubric-{number}.yaml"'
-    text, headers = documents.as_yaml(version.terms), {"Content-Disposition": name}
+    text, headers = yaml_format.as_yaml(version.terms), {"Content-Disposition": name}
     return HttpResponse(text, "application/yaml; charset=utf-8", headers=headers)
 
 

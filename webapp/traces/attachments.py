@@ -8,7 +8,7 @@ from webapp.traces import database
 from webapp.traces.labels import attach, build_label, says_the_same
 from webapp.traces.lookups import names_of
 from webapp.traces.models import Label, Original, Score
-from webapp.traces.outcomes import Outcome
+from webapp.traces.receipts import Outcome
 
 _LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not field.primary_key]
 

@@ -6,10 +6,10 @@ from itertools import islice
 from django.db import transaction
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.formats.native import LabelRecord
+from learning.types.json_values import storable_text
+from webapp.core.jobs import State
 from webapp.projects.actions import audit
-from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.traces.drafts import delete_traces, load_drafts, save_drafts
 from webapp.traces.filters import TraceFilter

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import connection, models
 
-from learning.formats.json_values import dump_json
+from learning.types.json_values import dump_json
 
 # PostgreSQL's inverted index gives its matches in no order. Each run of this many traces shares a
 # term, so that a page sorts one run's matches and not a million. Part of the stored format.

@@ -12,7 +12,7 @@ from webapp.traces.lookups import keys_of
 from webapp.traces.models import Call, Lookup, Trace
 from webapp.traces.periods import note_times
 from webapp.traces.records import call_row, record_of, trace_row
-from webapp.traces.terms import terms_of
+from webapp.traces.search_terms import terms_of
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from learning.formats.json_values import dump_json
+from learning.types.json_values import dump_json
 
 
 class OrderedJSONField(models.JSONField):

@@ -6,7 +6,7 @@ from django import forms
 from django.utils.html import format_html_join
 from django.utils.safestring import SafeString
 
-from webapp.projects.field_errors import validate_in_form
+from webapp.core.field_errors import validate_in_form
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Source, Split
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
 
-from learning.errors import UserError
-from learning.formats.errors import RecordError
+from learning.errors import RecordError, UserError
 from learning.formats.native import Moment, Source, read_as
 
 _Text = Annotated[str, Field(max_length=1000)]

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from learning.errors import RecordError
 from learning.formats import otlp
 from learning.formats.entries import Entry, Found, Fragment, Raw
-from learning.formats.errors import RecordError
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import Original
-from webapp.traces.outcomes import Outcome
+from webapp.traces.receipts import Outcome
 
 
 @dataclass

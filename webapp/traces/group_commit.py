@@ -9,7 +9,7 @@ from webapp.projects.bare_routes import in_database
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.ingest import BATCH_ENTRIES, ingest
-from webapp.traces.outcomes import Outcome
+from webapp.traces.receipts import Outcome
 
 # OpenTelemetry's exporters give up after 10 seconds, and must get their 503 before that.
 _PATIENCE_SECONDS = 4

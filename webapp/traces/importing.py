@@ -13,7 +13,7 @@ from learning.formats.entries import Entry, Found, Refused
 from learning.formats.reader import Reader, ReadOptions
 from webapp.projects.models import Project
 from webapp.traces.ingest import batches, ingest
-from webapp.traces.outcomes import position_of
+from webapp.traces.receipts import position_of
 
 _PREVIEWED, _SEARCHED_FOR_A_PREVIEW = 5, 2000
 GUESSED_ENCODING = "It is not UTF-8, and was read as Windows-1252."

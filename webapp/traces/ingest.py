@@ -8,16 +8,16 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import F
 
 from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Refused
-from webapp.projects.errors import Forbidden
+from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
 from webapp.traces import fragments
 from webapp.traces.attachments import Attachments
-from webapp.traces.joined import store_calls
+from webapp.traces.joining import store_calls
 from webapp.traces.labels import check_source
 from webapp.traces.masking import masked_entry
 from webapp.traces.models import IgnoredCount
 from webapp.traces.named import store_named
-from webapp.traces.outcomes import Outcome
+from webapp.traces.receipts import Outcome
 from webapp.traces.refusals import log_refusals
 
 logger = logging.getLogger(__name__)

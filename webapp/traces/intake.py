@@ -13,19 +13,18 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
 from learning.formats import otlp
 from learning.formats.entries import Entry, Refused
-from learning.formats.errors import RecordError
-from learning.formats.json_values import parse_json, storable_text
 from learning.formats.reader import ReadOptions, read_bytes
-from webapp import spool
+from learning.types.json_values import parse_json, storable_text
+from webapp.core import spool
 from webapp.projects.bare_routes import Refusal, authenticate, in_database, read_body
 from webapp.projects.models import ApiKey, Scope
 from webapp.traces import database
 from webapp.traces.group_commit import GroupCommit
 from webapp.traces.ingest import batches, from_untrusted
-from webapp.traces.outcomes import NO_CONTENT, Receipt
+from webapp.traces.receipts import NO_CONTENT, Receipt
 from webapp.traces.refusals import log_refused_request
 
 _MAX_REFUSED, _READ_AT_ONCE = 10_000, 32 << 10

@@ -5,7 +5,7 @@ Only migrations use this, for rows that were stored before `OrderedJSONField` he
 
 from typing import Any
 
-from learning.formats.json_values import dump_json
+from learning.types.json_values import dump_json
 
 Tools = list[dict[str, Any]]
 

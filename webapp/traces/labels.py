@@ -6,7 +6,7 @@ from django.utils import timezone
 from learning.errors import UserError
 from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
 from learning.types import digest
-from webapp.projects.errors import Conflict, Forbidden
+from webapp.core.errors import Conflict, Forbidden
 from webapp.projects.models import Project
 from webapp.traces.lookups import find
 from webapp.traces.masking import masked

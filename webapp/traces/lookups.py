@@ -6,9 +6,9 @@ from hashlib import blake2b
 
 from django.db import connection
 
-from learning.formats.json_values import storable_text
 from learning.formats.native import UNNAMED_CALL, CallRecord, TraceRecord
 from learning.joining.exchange import Exchange, marks_of
+from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces.models import Lookup, Trace
 from webapp.traces.records import record_of

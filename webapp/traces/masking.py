@@ -6,9 +6,9 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from learning.formats.entries import Context, Entry, Found, Fragment, Refused
-from learning.formats.json_values import TOO_DEEP
 from learning.formats.masking import Masker
 from learning.types import Conversation, RequestSettings
+from learning.types.json_values import TOO_DEEP
 from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)

@@ -7,7 +7,7 @@ from learning.joining.merging import settings_of_twins, with_details_of
 from webapp.projects.models import Project
 from webapp.traces.drafts import Draft, load_drafts, save_drafts
 from webapp.traces.lookups import names_of, traces_by_id
-from webapp.traces.outcomes import Outcome, Status
+from webapp.traces.receipts import Outcome, Status
 
 
 def store_named(project: Project, entries: list[Found]) -> dict[Found, Outcome]:

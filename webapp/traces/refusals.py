@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from django.db import transaction
 
 from learning.formats.entries import Entry, Raw
-from learning.formats.json_values import storable_text
+from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import RefusedRecord
-from webapp.traces.outcomes import Outcome, position_of
+from webapp.traces.receipts import Outcome, position_of
 
 KEPT, _LARGEST_KEPT = 1000, 1 << 20
 

@@ -13,13 +13,13 @@ from typing import Any, Protocol
 from django.db.models import Exists, OuterRef, QuerySet
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
+from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, SavedList
 from webapp.traces.periods import keys_during
-from webapp.traces.terms import facet, forms_of_words
+from webapp.traces.search_terms import facet, forms_of_words
 from webapp.traces.verdicts import standing_by_trace
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048

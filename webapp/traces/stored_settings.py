@@ -19,8 +19,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from learning.formats.json_values import dump_json
 from learning.types import RequestSettings
+from learning.types.json_values import dump_json
 
 
 @dataclass

@@ -1,21 +1,7 @@
-from webapp.celery import app
-from webapp.traces.bulk import run_bulk_action
-from webapp.traces.models import BulkJob, ImportJob
-from webapp.traces.uploads import remove_spent_files, run_import
+from webapp.core.periodic import periodic
+from webapp.traces.uploads import remove_spent_files
 
 
-@app.task
-def import_upload(job_id: int) -> None:
-    ImportJob.perform(job_id, run_import)
-
-
-@app.task
-def act_in_bulk(job_id: int) -> None:
-    BulkJob.perform(job_id, run_bulk_action)
-
-
-@app.task
-def sweep() -> None:
-    ImportJob.resend_stranded()
-    BulkJob.resend_stranded()
+@periodic
+def clean_up_uploads() -> None:
     remove_spent_files()

@@ -11,10 +11,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.formats.reader import ReadOptions
+from learning.types.json_values import storable_text
+from webapp.core.jobs import ACTIVE, State
 from webapp.projects.actions import audit
-from webapp.projects.jobs import ACTIVE, State
 from webapp.projects.models import Project
 from webapp.traces.importing import Progress, import_file
 from webapp.traces.models import ImportJob, Upload

@@ -1,0 +1,1 @@
+"""Training runs and forecasts: starting, scheduling, carrying out and showing them."""

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from learning.errors import UserError
-from webapp.bootstrap import set_up_django
+from webapp.core.bootstrap import set_up_django
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
     from django.apps import apps
     from django.db import OperationalError
 
-    from webapp.projects.jobs import State
+    from webapp.core.jobs import State
 
     kind, pk, attempt = sys.argv[1:]
     job: Any = apps.get_model("training", kind).objects.get(pk=pk)

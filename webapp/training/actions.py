@@ -9,14 +9,14 @@ from django.db.models import F, Max
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.formats.json_values import storable, storable_text
 from learning.limits import CPU_BUDGET, SMALLEST_BUDGET
 from learning.training.config import TrainingConfig
+from learning.types.json_values import storable, storable_text
+from webapp.core.errors import Conflict
+from webapp.core.jobs import ACTIVE, State
 from webapp.deployments.actions import base_candidate, publish_adapter, replicas_at, training_parent
 from webapp.deployments.models import Candidate
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
-from webapp.projects.jobs import ACTIVE, State
 from webapp.projects.models import Project
 from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from learning.training.config import TrainingConfig
 from webapp.projects.access import KeyRequest
-from webapp.rubrics.trust import doubts
+from webapp.rubrics.calibration_warnings import doubts
 from webapp.traces.search import require_saved_list
 from webapp.training import actions, hacks
 from webapp.training.coverage import describe_coverage

@@ -9,7 +9,7 @@ from django.utils.text import capfirst
 from pydantic.fields import FieldInfo
 
 from learning.training.config import TrainingConfig
-from webapp.projects.field_errors import validate_in_form
+from webapp.core.field_errors import validate_in_form
 
 _COMMON = ("steps", "warm_start_epochs", "max_prompt_tokens", "max_new_tokens", "thinking", "rate")
 _WORDING = {

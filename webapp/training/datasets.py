@@ -10,15 +10,15 @@ from learning.datasets.storage import read_datasets, write_datasets
 from learning.errors import UserError
 from learning.training.plan import TrainingData
 from learning.types import Demonstration
-from webapp.challengers.synthetic import synthetic_tasks
 from webapp.datasets.gathering import Gathering, gather
 from webapp.projects.models import Project
 from webapp.rubrics.grading import build_grader
+from webapp.synthetic.generation import synthetic_tasks
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Split
+from webapp.training.distillation import keep_passing_replies
 from webapp.training.models import Plan, Run
 from webapp.training.requests import Teacher
-from webapp.training.teaching import keep_passing_replies
 
 _FEWEST_REPLAYED = 64
 _NONE_KEPT = {"good": "is flagged good", "rubric": "passes the rubric", "all": "can be used"}

@@ -5,8 +5,8 @@ from typing import Any, Self
 from django import forms
 from django.http import QueryDict
 
-from webapp.projects.field_errors import validate_in_form
-from webapp.projects.request_form import RequestForm
+from webapp.core.field_errors import validate_in_form
+from webapp.core.request_form import RequestForm
 from webapp.traces.filter_form import FilterForm
 from webapp.training.config_form import ConfigForm
 from webapp.training.requests import RunRequest, Timetable

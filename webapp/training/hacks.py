@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from django.db import transaction
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.training.config import TrainingConfig
+from learning.types.json_values import storable_text
+from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric
 from webapp.traces.filters import TraceFilter

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db.models import Q
 
 from learning.datasets.coverage import EXPLANATIONS, LeftOut
-from webapp.projects.jobs import ACTIVE
+from webapp.core.jobs import ACTIVE
 from webapp.projects.models import Project
 from webapp.training.models import Plan, Run, schedule_of
 

@@ -4,8 +4,9 @@ from django.conf import settings
 from django.db import models
 
 from learning.training.config import TrainingConfig
+from webapp.core.jobs import ACTIVE, Job, State
+from webapp.core.queues import Queue
 from webapp.deployments.models import Adapter, Candidate
-from webapp.projects.jobs import ACTIVE, Job, State
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 from webapp.training.requests import Timetable
@@ -26,6 +27,8 @@ class Pause(models.TextChoices):
 
 class Plan(Job):
     """What to train, in a subprocess."""
+
+    queue = Queue.TRAINING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     started_by = models.CharField(max_length=160)
@@ -59,11 +62,20 @@ class Plan(Job):
         """Among the adapters, where a model server can read it."""
         return Path(settings.HOME, "adapters", ".training", str(self.pk))
 
+    @classmethod
+    def perform(cls, pk: int) -> None:
+        """Claim the job and run it. The subprocess keeps the heartbeat, to outlive its worker."""
+        if job := cls.claim(pk):
+            job.run()
+
+    def run(self) -> None:
+        from webapp.training.launcher import run_in_subprocess
+
+        run_in_subprocess(self)
+
 
 class Forecast(Plan):
     """What a run would use and take."""
-
-    task_name = "webapp.training.tasks.forecast"
 
     # In place of the parent's, since a candidate for it would start a server.
     base_model = models.CharField(max_length=500, blank=True)
@@ -80,7 +92,6 @@ class Forecast(Plan):
 
 
 class Run(Plan):
-    task_name = "webapp.training.tasks.train"
     claimable = {"paused": ""}
 
     number = models.PositiveIntegerField()
@@ -143,6 +154,11 @@ class Run(Plan):
     @property
     def datasets_file(self) -> Path:
         return self.folder / "datasets.jsonl"
+
+    def run(self) -> None:
+        from webapp.training.launcher import train_or_pause
+
+        train_or_pause(self)
 
 
 class RunStep(models.Model):

@@ -10,13 +10,13 @@ from pydantic import Field, model_validator
 
 from learning.datasets.task_ids import prompt_id
 from learning.errors import UserError
-from learning.formats.json_values import storable
 from learning.formats.native import Name
-from learning.serving.protocol import ChatRequest
+from learning.server.schemas import ChatRequest
 from learning.types import digest
+from learning.types.json_values import storable
+from webapp.core.errors import Conflict, Unavailable
+from webapp.core.requests import Request
 from webapp.projects.actions import audit
-from webapp.projects.errors import Conflict, Unavailable
-from webapp.projects.requests import Request
 from webapp.training.models import Completion, Run, Stage
 
 _PATIENCE_SECONDS = 600

@@ -3,9 +3,9 @@ from typing import Any
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
-from learning.formats.json_values import parse_json
 from learning.formats.native import read_as
-from learning.serving.protocol import ChatRequest
+from learning.server.schemas import ChatRequest
+from learning.types.json_values import parse_json
 from webapp.projects.access import KeyRequest
 from webapp.traces.api import documented_body
 from webapp.training import own_loop

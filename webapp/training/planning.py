@@ -5,10 +5,10 @@ from typing import Any
 
 from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUse, measure_coverage
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.models.policy import load_base
 from learning.rewards.terms import LearnedTerm, can_fit_learned_term
 from learning.training.plan import TrainingPlan
+from learning.types.json_values import storable_text
 from webapp.traces.policies import changes_in
 from webapp.training.coverage import store_coverage
 from webapp.training.datasets import (

@@ -3,11 +3,11 @@
 import shlex
 
 from learning.errors import UserError
-from learning.formats.json_values import storable_text
 from learning.preflight.findings import Level
-from learning.preflight.of_a_run import preflight_for
-from learning.sampling.remote import ServerPool
+from learning.preflight.run_preflight import preflight_for
+from learning.sampling.vllm import ServerPool
 from learning.training.run import Trainer
+from learning.types.json_values import storable_text
 
 _NOT_CHECKED = "It is not known whether it will serve this run's adapter: run `tracewheel doctor`."
 

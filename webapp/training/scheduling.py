@@ -6,9 +6,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.formats.json_values import storable
+from learning.types.json_values import storable
+from webapp.core.jobs import State
 from webapp.projects.actions import audit
-from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric, suite_check_of

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from learning.clients.inference import InferenceClient, InferenceError, ServedModel, base_among
+from learning.clients.vllm.flags import MAX_LORAS_FLAG, adapter_slots, missing_flags
 from learning.errors import Paused
-from learning.sampling.remote import ServerPool
-from learning.serving.client import InferenceClient, InferenceError, ServedModel, base_among
-from learning.serving.flags import MAX_LORAS_FLAG, adapter_slots, missing_flags
+from learning.sampling.vllm import ServerPool
+from webapp.core.jobs import State
 from webapp.deployments.actions import replicas_at
 from webapp.deployments.models import Adapter, Champion, Replica
 from webapp.deployments.pools import pool_of
 from webapp.deployments.serving import Target
-from webapp.projects.jobs import State
 from webapp.projects.models import Project
 from webapp.training.models import Forecast, Pause, Plan, Run
 

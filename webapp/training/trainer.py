@@ -12,21 +12,20 @@ from typing import Any
 from django.utils import timezone
 
 from learning.errors import Paused, UserError
-from learning.training.backends import load_policy_for
+from learning.training.backend_setup import load_policy_for
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
-from learning.training.rehearsal import rehearse
-from learning.training.room import check_room
+from learning.training.memory_estimate import check_room
 from learning.training.run import HackSuspected, Trainer
+from learning.training.time_estimate import rehearse
+from webapp.core.jobs import State
 from webapp.deployments.launching import store_tool_template
 from webapp.environments.building import environment_for
-from webapp.projects.jobs import State
 from webapp.rubrics.actions import keep_rollouts
+from webapp.rubrics.cheat_probe import known_holes
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import judge_for
-from webapp.rubrics.probing import known_holes
 from webapp.training.actions import finish_run, pause_run, record_step
-from webapp.training.caller import StoredCaller
 from webapp.training.datasets import (
     RunDatasets,
     already_taught,
@@ -35,6 +34,7 @@ from webapp.training.datasets import (
     user_keys,
 )
 from webapp.training.models import Forecast, Pause, Plan, Run
+from webapp.training.own_loop_queue import StoredCaller
 from webapp.training.planning import make_plan
 from webapp.training.preflight import check_servers
 from webapp.training.servers import find_servers

@@ -14,12 +14,12 @@ from learning.backends.block_attention import BlockAttention, Places
 from learning.backends.footprint import has_experts, recurrent_mixers
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.cached_pass import CpuPass
+from learning.backends.general.cuda_graphs import Recorder, Unrecordable
 from learning.backends.general.flex import BLOCK, FlexAttention
-from learning.backends.general.graphs import Recorder, Unrecordable
 from learning.backends.general.recurrent import Recurrence, share_prompts
 from learning.backends.general.state_pool import StatePool
-from learning.backends.head import Head
 from learning.backends.layers import Layers
+from learning.backends.lm_head import Head
 from learning.backends.local import LocalBackend, budget_for
 from learning.backends.lora_linear import lora_layers
 from learning.backends.packing import PackedTree, micro_batches, share_all

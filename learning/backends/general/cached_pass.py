@@ -14,7 +14,7 @@ from learning.backends.block_attention import BlockAttention, Places, Scoring
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.recurrent import Recurrence
 from learning.backends.general.state_pool import StatePool, grown
-from learning.backends.head import Head
+from learning.backends.lm_head import Head
 from learning.backends.lora_linear import Factors, LoraLinear, lora_layers
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree

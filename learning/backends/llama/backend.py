@@ -11,9 +11,9 @@ from torch import Tensor
 
 from learning.backends.budget import Budget
 from learning.backends.footprint import Footprint
-from learning.backends.head import Head
 from learning.backends.llama.decoder import fuse_weights, kept_per_node, normalised
 from learning.backends.llama.tree_pass import TreePass
+from learning.backends.lm_head import Head
 from learning.backends.local import LocalBackend
 from learning.backends.loss import total_loss
 from learning.backends.packing import Integers

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from learning.backends.products import product
+from learning.backends.frozen_matmul import product
 
 
 def fuse(layers: Sequence[Any]) -> None:

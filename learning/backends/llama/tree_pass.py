@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from learning.backends.block_attention import BlockAttention, Places, Scoring
+from learning.backends.frozen_matmul import compiles_each_shape, product
 from learning.backends.llama.decoder import normalised, projections_of, rotation, run_layer
 from learning.backends.llama.projection import Projection
-from learning.backends.products import compiles_each_shape, product
 from learning.sampling.prefix_tree import PrefixTree
 
 Keep = Literal["nothing", "inputs", "products"]

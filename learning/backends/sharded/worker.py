@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from learning.backends.choice import local_backend
 from learning.backends.protocol import Example, LossSettings, TrainingSample
+from learning.backends.selection import local_backend
 from learning.backends.sharded import messages
 from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard, turn_to_load
 from learning.errors import UserError

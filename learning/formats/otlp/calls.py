@@ -6,16 +6,17 @@ from datetime import UTC, datetime, timedelta
 from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
+from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.entries import Raw
-from learning.formats.errors import RecordError, reading
-from learning.formats.json_values import storable_text, unwrap
+from learning.formats.errors import reading
 from learning.formats.native import UNNAMED_CALL, TraceRecord
 from learning.formats.otlp import genai, openinference, openllmetry
 from learning.formats.otlp.parameters import parameters_of
 from learning.formats.otlp.spans import Span, attributes_of, event_of, span_of
 from learning.formats.parts import Json, first, tool_definition
 from learning.types import digest
+from learning.types.json_values import storable_text, unwrap
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _OPERATIONS = ("chat", "text_completion", "generate_content", "completion")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError
-from learning.formats.json_values import unwrap
 from learning.formats.loose import read_messages
 from learning.formats.otlp.spans import Event, Span
 from learning.formats.parts import Json, as_one_reply, messages_from
+from learning.types.json_values import unwrap
 
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 MESSAGE_EVENTS = {

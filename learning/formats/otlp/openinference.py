@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
+from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import RecordError, reading
-from learning.formats.json_values import unwrap
+from learning.formats.errors import reading
 from learning.formats.loose import read_loosely
 from learning.formats.otlp.spans import Span, has_gaps, indexed
 from learning.formats.pairs import read_pair
 from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
+from learning.types.json_values import unwrap
 
 _HIDDEN = "__REDACTED__"
 _CALL_FIELDS = ("id", "function.name", "function.arguments")

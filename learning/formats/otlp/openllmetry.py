@@ -1,9 +1,9 @@
 """OpenLLMetry's `gen_ai.prompt.N` and `gen_ai.completion.N`."""
 
 from learning.formats.api_call import ApiCall
-from learning.formats.json_values import unwrap
 from learning.formats.otlp.spans import Span, has_gaps, indexed
 from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
+from learning.types.json_values import unwrap
 
 
 def read(span: Span) -> ApiCall | None:

@@ -1,8 +1,8 @@
 """The request settings that each convention puts in a span's attributes."""
 
-from learning.formats.json_values import unwrap
 from learning.formats.parts import Json
 from learning.formats.request_settings import parsed_parameters
+from learning.types.json_values import unwrap
 
 # Where a span has several attributes for one setting, the last one here wins.
 _SETTING_OF = {

@@ -13,15 +13,15 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLo
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
 from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Raw, Refused
-from learning.formats.errors import RecordError, reading
-from learning.formats.json_values import as_text, storable
+from learning.formats.errors import reading
 from learning.formats.otlp import genai
 from learning.formats.otlp.calls import is_model_call, people_of, read_span, span_of_event
 from learning.formats.otlp.spans import attributes_of, span_of
 from learning.formats.parts import Json, first
 from learning.formats.text import MAX_RECORD, TOO_LARGE
+from learning.types.json_values import as_text, storable
 
 Signal = Literal["traces", "logs"]
 _Message = TypeVar("_Message", bound=Message)

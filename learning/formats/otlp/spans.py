@@ -9,8 +9,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from learning.formats.json_values import unwrap
 from learning.formats.parts import Json
+from learning.types.json_values import unwrap
 
 _HAS_REMOTE_PARENT = 0x200
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from learning.formats.json_values import MAX_DEPTH
 from learning.rewards.meaning.words import shortened
+from learning.types.json_values import MAX_DEPTH
 
 Path: TypeAlias = tuple[str | int, ...]
 TextTest: TypeAlias = Callable[[str, str], bool]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from learning.formats.json_values import unwrap
 from learning.rewards.meaning.comparison import BEST_NEAR_MISS, Comparison
 from learning.rewards.meaning.fields import (
     Field,
@@ -17,6 +16,7 @@ from learning.rewards.meaning.fields import (
 )
 from learning.rewards.meaning.free_text_fields import is_free_text_field
 from learning.rewards.score import Score
+from learning.types.json_values import unwrap
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _CREDIT_FOR_VALID_JSON = 0.05

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from learning.rewards.llm import Judge, object_in, request_for
+from learning.rewards.judge_client import Judge, object_in, request_for
 from learning.rewards.meaning.comparison import Comparison
 from learning.rewards.score import Score
-from learning.rewards.shortening import SHORTENED, as_shown, fitted
+from learning.rewards.truncation import SHORTENED, as_shown, fitted
 
 _VALUES = {"different": 0.0, "partial": 0.25, "same": 1.0}
 _SCHEMA = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from learning.rewards.llm import Judge
+from learning.rewards.judge_client import Judge
 from learning.rewards.meaning.calls import CallsMatch, match_calls
 from learning.rewards.meaning.comparison import Comparison, Entailment
 from learning.rewards.meaning.free_text import score_by_entailment

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from peft import PeftModel
 
-from learning.backends.choice import local_backend
 from learning.backends.protocol import Example, LossSettings, MemorySettings, TrainingSample
+from learning.backends.selection import local_backend
 from learning.models import lora
 from learning.models.policy import load_model, load_policy
 from learning.sampling.generation import Generation

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from learning.backends.head import Head
+from learning.backends.lm_head import Head
 from learning.backends.protocol import Example
 from learning.sampling.generation import Generation
 from learning.sampling.tree_sampler import TreeSampler

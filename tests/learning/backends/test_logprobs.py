@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from learning.backends.budget import Budget
-from learning.backends.choice import local_backend
 from learning.backends.footprint import Footprint
 from learning.backends.general.flex import BLOCK, seen_blocks
 from learning.backends.packing import PackedTree, micro_batches
 from learning.backends.protocol import Example, MemorySettings
+from learning.backends.selection import local_backend
 from learning.models.policy import load_policy
 from tests import tiny
 from tests.learning.backends.reference import (

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from learning.backends.choice import local_backend
+from learning.backends.selection import local_backend
 from learning.errors import UserError
 from learning.models import lora, quantisation
 from learning.models.policy import load_base, load_model, load_policy

@@ -12,7 +12,7 @@ from learning.backends.sharded.backend import ShardedBackend
 from learning.errors import UserError
 from learning.models import lora
 from learning.models.policy import load_policy_outline
-from learning.training.backends import with_adapter
+from learning.training.backend_setup import with_adapter
 from learning.training.config import TrainingConfig
 from tests import tiny
 from tests.families import save_family

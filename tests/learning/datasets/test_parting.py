@@ -1,8 +1,8 @@
 import pytest
 
+from learning.datasets.first_difference import Attempt, Match, Parting, closest_pass, parting_from
 from learning.datasets.labels import Label, interpret
-from learning.datasets.look_ups import is_look_up
-from learning.datasets.parting import Attempt, Match, Parting, closest_pass, parting_from
+from learning.datasets.read_only_tools import is_look_up
 from learning.types import Conversation
 from learning.types.tool_calls import Call
 from tests.attempts import LOOK, OVERPAY, REFUND, attempt

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
 from learning.formats import otlp
-from learning.formats.errors import RecordError
 from learning.formats.reader import ReadOptions, read_bytes
 from tests.spans import items_in, request_of
 from tests.support import shared

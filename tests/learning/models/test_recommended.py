@@ -7,10 +7,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from learning.backends.footprint import Footprint, has_experts
+from learning.clients.vllm.parsers import parsers_for
 from learning.models.recommended import RECOMMENDED
-from learning.serving.parsers import parsers_for
 from learning.training.config import TrainingConfig
-from learning.training.room import needed_bytes
+from learning.training.memory_estimate import needed_bytes
 
 
 def shape(kind, layers, width, inner, heads, key_heads, vocabulary, **others):

@@ -9,20 +9,20 @@ import torch
 from safetensors.torch import load_file, save_file
 from starlette.responses import PlainTextResponse
 
+from learning.clients.inference import InferenceClient
+from learning.clients.vllm.adapter_probe import admit
 from learning.models import lora
 from learning.models.policy import load_policy
 from learning.preflight.findings import Level
-from learning.preflight.of_a_run import preflight_for
-from learning.rewards.rubric import Grader
-from learning.serving.client import InferenceClient
-from learning.serving.engine import Engine
-from learning.serving.probe import admit
+from learning.preflight.run_preflight import preflight_for
+from learning.rewards.grader import Grader
+from learning.server.engine import Engine
 from learning.training.plan import TrainingData
 from learning.training.run import Trainer
 from tests import tiny
 from tests.replicas import replica
 from tests.support import SMALL_MODEL
-from webapp.stack import free_port
+from webapp.cli.supervisor import free_port
 
 
 @pytest.fixture

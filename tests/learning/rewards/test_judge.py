@@ -7,16 +7,16 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from starlette.responses import JSONResponse
 
+from learning.clients import inference
 from learning.models.policy import load_policy
 from learning.rewards.calibration import calibrate
 from learning.rewards.judge import score_judged
-from learning.rewards.llm import Judge
+from learning.rewards.judge_client import Judge
 from learning.rewards.rank import score_ranked
 from learning.rewards.terms import JudgeTerm, RankTerm, WebhookTerm
 from learning.rewards.webhook import score_by_webhook
-from learning.serving import client
-from learning.serving.engine import Engine
-from learning.serving.server import create_app
+from learning.server.app import create_app
+from learning.server.engine import Engine
 from learning.types import Prompt, Reference, Task
 from tests.stand_in import stand_in
 from tests.support import SMALL_MODEL, serving, shared
@@ -34,9 +34,9 @@ GOOD = {"choice": "good"}
 
 @pytest.fixture
 def pauses(monkeypatch):
-    taken, sleep = [], client.asyncio.sleep
-    monkeypatch.setattr(client, "asyncio", type("Asyncio", (), vars(client.asyncio).copy()))
-    client.asyncio.sleep = lambda seconds: taken.append(seconds) or sleep(0)
+    taken, sleep = [], inference.asyncio.sleep
+    monkeypatch.setattr(inference, "asyncio", type("Asyncio", (), vars(inference.asyncio).copy()))
+    inference.asyncio.sleep = lambda seconds: taken.append(seconds) or sleep(0)
     return taken
 
 

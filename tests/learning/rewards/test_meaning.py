@@ -7,7 +7,7 @@ from django.conf import settings
 from starlette.responses import JSONResponse
 
 from learning.rewards.entailment import EntailmentModel
-from learning.rewards.llm import Judge
+from learning.rewards.judge_client import Judge
 from learning.rewards.meaning import Comparison, same_call, score_by_meaning
 from learning.rewards.meaning.labels import is_label
 from learning.types import Prompt, Reply

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from learning.rewards.check import score_check
+from learning.rewards.grader import Grader
 from learning.rewards.reference import score_text
-from learning.rewards.rubric import Grader
 from learning.rewards.terms import CheckTerm, ReferenceTerm, Rubric, default_rubric
 from learning.types import Answer, Prompt, Reference, Reply, Task
 

@@ -1,7 +1,7 @@
 import pytest
 
-from learning.rewards.llm import request_for
-from learning.rewards.shortening import fitted
+from learning.rewards.judge_client import request_for
+from learning.rewards.truncation import fitted
 
 
 def messages(*lengths, filler="x"):

@@ -7,9 +7,9 @@ from learning.models import lora
 from learning.models.policy import load_policy
 from learning.sampling.constraints import OneOf
 from learning.sampling.decoding import generation_for
-from learning.sampling.drawing import draw
 from learning.sampling.generation import Branch, Generation
-from learning.sampling.remote import ServerSampler
+from learning.sampling.next_token import draw
+from learning.sampling.vllm import ServerSampler
 from learning.types import Reply, RequestSettings
 from tests import tiny
 

@@ -5,7 +5,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from learning.errors import Paused, UserError
-from learning.sampling.remote import ServerPool, ServerReplica
+from learning.sampling.vllm import ServerPool, ServerReplica
 from tests import tiny
 from tests.replicas import replica
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from learning.backends.choice import local_backend
 from learning.backends.protocol import Example
+from learning.backends.selection import local_backend
 from learning.models.policy import load_policy
 from learning.sampling.generation import Generation
 from learning.sampling.tree_sampler import TreeSampler

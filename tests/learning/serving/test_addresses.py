@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from starlette.responses import RedirectResponse
 
+from learning.clients.address_guard import BARRED, is_allowed
+from learning.clients.inference import InferenceClient, InferenceError
+from learning.clients.webhooks import post_signed
 from learning.errors import UserError
-from learning.rewards.webhook import post_signed
-from learning.serving.addresses import BARRED, is_allowed
-from learning.serving.client import InferenceClient, InferenceError
 from tests.stand_in import stand_in
 
 PRIVATE = ["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1", "100.64.0.1"]

@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from learning.serving.launch import serve_command
-from learning.serving.parsers import Parsers, parsers_for, parsers_of_template
+from learning.clients.vllm.parsers import Parsers, parsers_for, parsers_of_template
+from learning.clients.vllm.serve_command import serve_command
 from tests import templates
 
 WITHOUT_TOOLS = Parsers("hermes", needs_tool_template=True)

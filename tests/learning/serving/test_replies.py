@@ -6,14 +6,14 @@ import openai
 import pytest
 import torch
 
-from learning.backends.choice import local_backend
 from learning.backends.protocol import Example
+from learning.backends.selection import local_backend
 from learning.models import lora
 from learning.models.policy import load_policy
 from learning.rewards.judge import judge_request
 from learning.rewards.terms import JudgeTerm
-from learning.serving.engine import Engine
-from learning.serving.server import create_app
+from learning.server.app import create_app
+from learning.server.engine import Engine
 from learning.training import supervised
 from learning.types import Reply
 from learning.types.tool_calls import Call

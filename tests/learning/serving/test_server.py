@@ -5,12 +5,12 @@ import openai
 import pytest
 import torch
 
+from learning.clients.inference import InferenceClient, InferenceError, reply_text
 from learning.models import lora
 from learning.models.policy import load_model, load_policy
 from learning.sampling.constraints import OneOf
 from learning.sampling.generation import Generation
-from learning.serving.client import InferenceClient, InferenceError, reply_text
-from learning.serving.engine import Engine
+from learning.server.engine import Engine
 from tests import tiny
 from tests.families import save_family
 from tests.learning.backends.reference import assert_same_logprobs, examples_of, reference_model

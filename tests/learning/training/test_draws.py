@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from learning.training.draws import draw
+from learning.training.task_order import draw
 
 
 def test_tasks_are_drawn_evenly_by_weight_and_less_when_they_have_no_spread():

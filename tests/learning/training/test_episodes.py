@@ -5,19 +5,19 @@ import torch
 from starlette.responses import Response
 
 from learning.backends.protocol import LossSettings
-from learning.environment.settings import EpisodeSettings, ToolSetting
-from learning.environment.world import Environment
+from learning.environments.environment import Environment
+from learning.environments.settings import EpisodeSettings, ToolSetting
 from learning.errors import Paused
 from learning.models import lora
-from learning.rewards.llm import Judge
-from learning.rewards.ready_made import ready_made
-from learning.rewards.rubric import Grader
+from learning.rewards.grader import Grader
+from learning.rewards.judge_client import Judge
+from learning.rewards.presets import ready_made
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo
-from learning.training.figures import figures_of
+from learning.training.hack_detection.detectors import alarms
+from learning.training.hack_detection.signals import Signals
+from learning.training.metrics import figures_of
 from learning.types import Answer, Prompt, Trajectory
-from learning.watch.detectors import alarms
-from learning.watch.signals import Signals
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
 from tests.tiny_agent import DROP, LOOK, calling

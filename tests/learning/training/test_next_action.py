@@ -8,12 +8,12 @@ from learning.datasets.dataset import DatasetBuilder, TaskRules
 from learning.datasets.labels import Label, interpret
 from learning.models import lora
 from learning.rewards.embedder import Embedder
+from learning.rewards.grader import Grader
 from learning.rewards.learned import RewardModel
-from learning.rewards.rubric import Grader
 from learning.rewards.terms import default_rubric
 from learning.training import grpo
-from learning.training.draws import draw_weights, uncertainty_weights
 from learning.training.plan import TrainingData
+from learning.training.task_order import draw_weights, uncertainty_weights
 from learning.types import Answer, Conversation, Reply
 from tests import tiny, tiny_agent
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling

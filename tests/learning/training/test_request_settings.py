@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from learning.rewards.rubric import Grade, Grader
+from learning.rewards.grader import Grade, Grader
 from learning.rewards.terms import default_rubric
 from learning.sampling.decoding import Decoding
 from learning.training.config import TrainingConfig

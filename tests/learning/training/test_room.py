@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from learning.training.config import TrainingConfig
-from learning.training.room import lack_of_room, needed_bytes
+from learning.training.memory_estimate import lack_of_room, needed_bytes
 
 with torch.device("meta"):
     EIGHT_BILLION = AutoModelForCausalLM.from_config(

@@ -5,9 +5,9 @@ from safetensors.torch import load_file, save_file
 
 from learning.backends.llama.tree_pass import TreePass
 from learning.errors import Paused, UserError
-from learning.rewards.rubric import Grade, Grader
+from learning.rewards.grader import Grade, Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
-from learning.sampling.remote import ServerSampler
+from learning.sampling.vllm import ServerSampler
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, Member, Prompted
 from learning.training.grpo import set_advantages

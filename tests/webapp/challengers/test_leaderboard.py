@@ -1,14 +1,16 @@
 import pytest
 
-from learning.serving.selection import VETOED, with_one_choice
+from learning.sampling.best_of_n import VETOED, with_one_choice
 from tests import tiny
-from webapp.releases.tasks import rank_candidates
+from webapp.leaderboard.models import Leaderboard
 
 KINDS = {"kind": "check", "name": "A kind", "check": "one_of", "options": [*tiny.KINDS]}
 
 
 def board(api, *names, **asked):
-    rank_candidates(pk := api.post("/leaderboards", {"candidates": names, **asked}).json()["id"])
+    Leaderboard.perform(
+        pk := api.post("/leaderboards", {"candidates": names, **asked}).json()["id"]
+    )
     found = api.get(f"/leaderboards/{pk}").json()
     return found["error"] or {row["name"]: row for row in found["rows"]}
 

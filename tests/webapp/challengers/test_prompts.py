@@ -6,21 +6,23 @@ from starlette.responses import Response
 from tests import tiny
 from tests.webapp.helpers import go_live
 from tests.webapp.training.running import claimed_run
-from webapp.challengers.tasks import optimise, try_prompt
 from webapp.deployments.actions import base_candidate, set_champion
 from webapp.deployments.models import trainable_of
 from webapp.deployments.reconciler import reconcile
-from webapp.privacy.tasks import erase
+from webapp.privacy.models import Erasure
+from webapp.prompts.models import Optimisation, PromptTrial
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
-from webapp.releases.finding import Status
 from webapp.releases.grading import audits_for
+from webapp.releases.status import Status
 from webapp.training.datasets import gather_datasets
 
 AUDIT = {"kind": "check", "name": "Kept out", "role": "audit", "check": "max_words", "limit": 1}
 
 
 def optimised(api, budget=120):
-    optimise(pk := api.post("/optimisations", {"candidate": "paid", "budget": budget}).json()["id"])
+    Optimisation.perform(
+        pk := api.post("/optimisations", {"candidate": "paid", "budget": budget}).json()["id"]
+    )
     return api.get(f"/optimisations/{pk}").json()
 
 
@@ -42,7 +44,7 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
     found = labelled.candidates.get(name="prompt-1")
     assert found.system_prompt == "think, and name the kind"
     labelled.traces.filter(split="train").update(user_id="ada")
-    erase(erasure := api.post("/erasures", {"user_id": "ada"}).json()["id"])
+    Erasure.perform(erasure := api.post("/erasures", {"user_id": "ada"}).json()["id"])
     assert api.get(f"/erasures/{erasure}").json()["adapters"] == ["prompt-1"]
 
     # What it was tuned for can no longer be its independent judge.
@@ -70,7 +72,7 @@ def test_with_no_better_prompt_there_is_no_candidate(
 
 def test_a_prompt_is_tried_on_flagged_training_tasks(labelled, api, provider):
     asked = {"candidate": "paid", "system_prompt": "think"}
-    try_prompt(pk := api.post("/prompt-trials", asked).json()["id"])
+    PromptTrial.perform(pk := api.post("/prompt-trials", asked).json()["id"])
     found = api.get(f"/prompt-trials/{pk}").json()["findings"]
     assert (found["rewards"], found["scored"]) == ([0, 1], 20)
     assert {it["question"].split()[-1] for it in found["cases"]} == {"train"}

@@ -1,13 +1,13 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from learning.writing.new_tasks import PASSAGE, passages_of
+from learning.datasets.synthetic import PASSAGE, passages_of
 from tests import tiny, tiny_agent
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run
-from webapp.challengers.tasks import write_tasks
-from webapp.privacy.tasks import erase
+from webapp.privacy.models import Erasure
 from webapp.releases import held_out
+from webapp.synthetic.models import GenerationJob
 from webapp.training.datasets import gather_datasets
 
 HELD_OUT = "Where has my parcel got to?"
@@ -30,7 +30,9 @@ def writer(labelled, judge, provider, api):
 
 
 def write(api, **asked):
-    write_tasks(pk := api.post("/writings", {"candidate": "paid", "count": 4} | asked).json()["id"])
+    GenerationJob.perform(
+        pk := api.post("/writings", {"candidate": "paid", "count": 4} | asked).json()["id"]
+    )
     return api.get(f"/writings/{pk}").json()
 
 
@@ -66,7 +68,7 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
 
     run.cancel()
     labelled.traces.filter(external_id=task["trace_id"]).update(user_id="ada")
-    erase(api.post("/erasures", {"user_id": "ada"}).json()["id"])
+    Erasure.perform(api.post("/erasures", {"user_id": "ada"}).json()["id"])
     assert not labelled.synthetic_tasks.exists()
 
 
@@ -87,11 +89,11 @@ def test_a_document_is_uploaded_and_is_not_kept(labelled, api, writer, signed_in
     assert "must be plain text" in upload(b"%PDF-1.7").text
     assert "has no text" in upload(b" \n").text
     assert upload("Caf\xe9 rules: pets ride free.".encode("cp1252")).status_code == 302
-    labelled.writings.update(candidate=labelled.candidates.get(name="paid"))
-    write_tasks(labelled.writings.get().pk)
+    labelled.generationjobs.update(candidate=labelled.candidates.get(name="paid"))
+    GenerationJob.perform(labelled.generationjobs.get().pk)
     task = labelled.synthetic_tasks.get()
     assert task.messages[-1]["content"] == f"Café rules: pets ride free.\n\n{task.question}"
-    assert labelled.writings.get().document == ""
+    assert labelled.generationjobs.get().document == ""
     admin.post(f"/p/shop/synthetic/{task.pk}/", {"verdict": "accepted", "reference": "pet"})
     assert all(
         it in admin.get("/p/shop/synthetic/").text for it in ("rules.md", ">accepted<", ">pet<")

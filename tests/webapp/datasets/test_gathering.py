@@ -4,7 +4,7 @@ from learning.types import Conversation, Reference
 from tests import tiny, tiny_agent
 from tests.templates import json_format
 from tests.webapp.helpers import store, tasks_of, trace, two_turns
-from webapp.onboarding import start_project
+from webapp.onboarding.actions import start_project
 from webapp.traces.export import export_trace
 from webapp.traces.models import Call, Split
 from webapp.traces.splits import split_of

@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
-from learning.serving.launch import serve_command
+from learning.clients.vllm.serve_command import serve_command
 from tests.webapp.helpers import candidate
-from webapp.operator_commands import vllm_command
+from webapp.cli.operator_commands import vllm_command
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 

@@ -4,17 +4,17 @@ import httpx
 import pytest
 from safetensors.torch import load_file, save_file
 
+from learning.clients.vllm.adapter_probe import FINGERPRINT
 from learning.errors import UserError
-from learning.serving.probe import FINGERPRINT
 from tests.webapp.helpers import candidate, go_live
+from webapp.cli.supervisor import free_port
 from webapp.deployments.actions import set_champion, training_parent
 from webapp.deployments.models import Placement, Replica
 from webapp.deployments.reconciler import prepare
 from webapp.deployments.serving import Served
-from webapp.onboarding import start_project
-from webapp.releases.finding import Status
+from webapp.onboarding.actions import start_project
+from webapp.releases.status import Status
 from webapp.releases.tasks import check_replica
-from webapp.stack import free_port
 
 
 @pytest.fixture

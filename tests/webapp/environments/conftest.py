@@ -1,7 +1,7 @@
 import pytest
 
 from webapp.environments.models import Setup
-from webapp.onboarding import start_project
+from webapp.onboarding.actions import start_project
 
 
 @pytest.fixture

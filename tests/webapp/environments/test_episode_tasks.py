@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from learning.environment.episode import Episode
-from learning.environment.world import recorded_agent
+from learning.environments.environment import recorded_agent
+from learning.environments.episode import Episode
+from learning.rewards.grader import Grader
 from learning.rewards.judge import case_of
 from learning.rewards.outcomes import OutcomeModel
-from learning.rewards.rubric import Grader
 from learning.types import Answer, Trajectory
 from learning.types.tool_calls import Call
 from tests import tiny

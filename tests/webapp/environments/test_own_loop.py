@@ -13,11 +13,11 @@ from tests import tiny, tiny_agent
 from tests.support import serving, wait_for
 from tests.tiny_agent import KIND_OF, TOOLS
 from tests.webapp.helpers import candidate, store
+from tests.webapp.training.running import sweep
 from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
 from webapp.releases.actions import gate_finished_runs
 from webapp.training.models import Run
-from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "own_loop.py"

@@ -3,20 +3,19 @@
 import pytest
 from starlette.responses import PlainTextResponse
 
-from learning.rewards.ready_made import ready_made
+from learning.rewards.presets import ready_made
 from learning.rewards.terms import LearnedTerm, Rubric
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
 from tests.tiny_agent import DROP, calling, trace
 from tests.webapp.helpers import candidate, set_rule, store
 from tests.webapp.training.running import finished_run
-from webapp.environments.tasks import play, survey
+from webapp.playground.models import FidelityCheck, PlaygroundEpisode
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline
+from webapp.releases.models import OfflineJob
 from webapp.rubrics.actions import start_inspection
 from webapp.rubrics.grading import build_grader
-from webapp.rubrics.models import Probe
-from webapp.rubrics.tasks import check_suite, probe_rubric
+from webapp.rubrics.models import Probe, SuiteCheck
 from webapp.training.notices import notices
 
 GOOD = [{"verdict": "good", "source": "reviewer", "at_random": True}]
@@ -35,7 +34,7 @@ def traffic(project, api):
 
 def gated(challenger):
     release = open_release(challenger=challenger, actor="test")
-    compare_offline(release.offline_job.pk)
+    OfflineJob.perform(release.offline_job.pk)
     release.refresh_from_db()
     return release
 
@@ -81,7 +80,9 @@ def test_training_the_gate_and_the_playground_call_no_unmarked_tool(
     guess = candidate(project, "guess", guessing_agent)
 
     def episode():
-        play(pk := api.post("/environment/episodes", {"candidate": "guess"}).json()["id"])
+        PlaygroundEpisode.perform(
+            pk := api.post("/environment/episodes", {"candidate": "guess"}).json()["id"]
+        )
         return api.get(f"/environment/episodes/{pk}").json()["findings"]
 
     with stand_in(lambda data: PlainTextResponse("horse")) as endpoint:
@@ -121,7 +122,7 @@ def test_the_survey_compares_with_held_out_results_and_users(project, api, judge
     )
     project.tools.create(name="look", read_only=True)
     judge.answer = lambda data: "Thank you very much!" if "real_messages" in data else "dog"
-    survey(pk := api.post("/environment/surveys", {"simulate": True}).json()["id"])
+    FidelityCheck.perform(pk := api.post("/environment/surveys", {"simulate": True}).json()["id"])
     found = api.get(f"/environment/surveys/{pk}").json()["findings"]
     real = [tiny_agent.content(n) for n in range(1, 5)]
     assert found["replay"]["look"] == {
@@ -139,7 +140,7 @@ def test_the_survey_compares_with_held_out_results_and_users(project, api, judge
 def test_the_probe_finds_that_giving_up_pays_under_the_ready_made_terms_alone(project, traffic):
     def holes(*terms):
         job = start_inspection(Probe, project=project, rubric=Rubric(terms=terms), actor="test")
-        probe_rubric(job.pk)
+        Probe.perform(job.pk)
         job.refresh_from_db()
         return {it["cheat"] for it in job.findings["labelled"] if it["hole"]}
 
@@ -164,6 +165,6 @@ def test_an_agent_that_stops_calling_its_tool_is_stopped_and_joins_the_suite(pro
     api.post("/rubrics", tiny.EXACT.model_dump())
     before, after = project.suitechecks.order_by("pk")
     for check, passes in ((before, False), (after, True)):
-        check_suite(check.pk)
+        SuiteCheck.perform(check.pk)
         check.refresh_from_db()
         assert check.findings["cases"][0]["honest"]["reward"] == passes

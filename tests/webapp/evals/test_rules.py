@@ -22,9 +22,9 @@ def rubric(api, judge, settings):
 
 
 def work():
-    tasks.sweep()
+    tasks.start_due_rounds()
     for job in Round.objects.all():
-        tasks.evaluate(job.pk)
+        Round.perform(job.pk)
 
 
 def flags(api, trace_id):
@@ -126,7 +126,7 @@ def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed
             work()
             assert Alert.objects.count() == alerts
         for _ in range(3):
-            tasks.deliver(Alert.objects.get().pk)
+            Alert.perform(Alert.objects.get().pk)
     assert [it.data["type"] for it in receiver.requests] == ["quality.drop"] * 2
     assert "v1=" in receiver.requests[0].headers["tracewheel-signature"]
     assert receiver.requests[0].data["text"] in signed_in("viewer").get("/p/shop/overview/").text

@@ -8,10 +8,10 @@ from starlette.responses import Response
 from tests.support import wait_for
 from tests.webapp.gateway.asking import ask, delta, provider, text
 from tests.webapp.helpers import go_live
-from webapp import spool
+from webapp.cli.supervisor import free_port
+from webapp.core import spool
 from webapp.gateway import recorder, routing
-from webapp.releases.finding import Status
-from webapp.stack import free_port
+from webapp.releases.status import Status
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -8,10 +8,11 @@ from starlette.testclient import TestClient
 from tests.webapp.helpers import store_corrected
 from tests.webapp.training.running import claimed_run
 from webapp.celery import app
+from webapp.core.jobs import job_kinds
+from webapp.core.queues import Queue
 from webapp.operations import status
 from webapp.operations.monitoring import Monitor
 from webapp.projects.models import User
-from webapp.queues import QUEUES
 
 
 @pytest.fixture
@@ -22,13 +23,16 @@ def operator(db):
 
 
 def test_every_long_job_has_a_queue_apart_from_upkeep():
+    on_upkeep = {name for name, kind in job_kinds().items() if kind.queue == Queue.UPKEEP}
+    assert on_upkeep == {"Alert", "Announcement"}
+
+
+def test_the_scheduler_finds_each_apps_periodic_tasks():
     app.loader.import_default_modules()
-    routed = {f"webapp.{task}" for tasks in QUEUES.values() for task in tasks}
-    assert routed <= app.tasks.keys()
-    assert {name for name, it in status.job_kinds().items() if it.task_name not in routed} == {
-        "Alert",
-        "Announcement",
-    }
+    scheduled = {entry["task"] for entry in app.conf.beat_schedule.values()}
+    assert scheduled <= app.tasks.keys()
+    assert "webapp.core.tasks.resend_stranded_jobs" in scheduled
+    assert "webapp.releases.tasks.start_scheduled_runs" in scheduled
 
 
 def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):

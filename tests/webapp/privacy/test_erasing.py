@@ -6,12 +6,13 @@ from tests.spans import chat, chat_span, deliver
 from tests.webapp.furnishing import PRIVATE, tables_with
 from tests.webapp.helpers import candidate, store, store_corrected, trace
 from tests.webapp.training.running import claimed_run
-from webapp.privacy.tasks import erase, sweep
+from webapp.privacy.models import Erasure
+from webapp.privacy.tasks import apply_retention
 from webapp.training.datasets import frozen_datasets
 
 
 def erased(api, user):
-    erase(number := api.post("/erasures", {"user_id": user}).json()["id"])
+    Erasure.perform(number := api.post("/erasures", {"user_id": user}).json()["id"])
     return api.get(f"/erasures/{number}").json()
 
 
@@ -64,15 +65,15 @@ def test_the_retention_period_deletes_only_older_traces_of_its_project(project, 
     assert api.post("/privacy", {"retention_days": 0}, "PUT").status_code == 422
     api.post("/privacy", {"retention_days": 30}, "PUT")
     for _ in range(2):
-        sweep()
-    erase(project.erasures.get().pk)
+        apply_retention()
+    Erasure.perform(project.erasures.get().pk)
     assert ([it["id"] for it in api.traces()], len(other.traces())) == (["0"], 2)
     assert project.audit_log.get(action="traces.expire").details["traces"] == 1
 
 
 def test_adapters_are_listed_after_the_users_traces_have_expired(furnished, api):
     api.post("/comparisons", {"messages": chat(PRIVATE), "first": "a", "second": "b"})
-    erase(furnished.erasures.create(before=timezone.now()).pk)
+    Erasure.perform(furnished.erasures.create(before=timezone.now()).pk)
     assert tables_with(PRIVATE) == set()
     assert sorted(erased(api, "user-ada")["adapters"]) == ["run-1", "run-1-warm-start"]
     assert erased(api, "somebody")["adapters"] == []

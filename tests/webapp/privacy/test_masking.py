@@ -3,7 +3,7 @@ import json
 from tests.spans import chat, chat_span, deliver, span
 from tests.webapp.furnishing import tables_with
 from tests.webapp.helpers import store, trace
-from webapp.privacy.tasks import erase
+from webapp.privacy.models import Erasure
 
 EMAIL, CARD = "ada@example.org", "4111 1111 1111 1111"
 SAID = f"I am {EMAIL}, and my card is {CARD}."
@@ -45,7 +45,7 @@ def test_masked_data_reaches_no_table_and_a_repeat_is_still_known(api):
 def test_a_user_is_erased_by_the_id_that_was_masked(project, api):
     api.post("/privacy", {"masked": ["email"]}, "PUT")
     api.post("/traces", [trace(user_id=EMAIL), trace(id="kept", user_id="bo@example.org")])
-    erase(api.post("/erasures", {"user_id": EMAIL}).json()["id"])
+    Erasure.perform(api.post("/erasures", {"user_id": EMAIL}).json()["id"])
     assert [it["id"] for it in api.traces()] == ["kept"]
 
 

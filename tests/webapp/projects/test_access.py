@@ -19,7 +19,7 @@ from webapp.gateway.routes import Gateway
 from webapp.operations.monitoring import Monitor
 from webapp.projects.actions import create_api_key, revoke_api_key
 from webapp.projects.models import User
-from webapp.projects.sealing import signing_secret
+from webapp.projects.webhooks import signing_secret
 from webapp.traces.intake import Intake
 
 FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
@@ -70,15 +70,15 @@ def addresses(furnished):
         "members": project.memberships,
         "invitations": project.invitations,
         "erasures": project.erasures,
-        "surveys": project.surveys,
+        "fidelity_checks": project.fidelity_checks,
         "trials": project.prompttrials,
         "optimisations": project.optimisations,
-        "writings": project.writings,
+        "writings": project.generationjobs,
         "synthetic": project.synthetic_tasks,
         "tasks": project.synthetic_tasks,
-        "leaderboards": project.boards,
-        "board": project.boards,
-        "episodes": project.playthroughs,
+        "leaderboards": project.leaderboards,
+        "board": project.leaderboards,
+        "episodes": project.playground_episodes,
     }
     values = {name: found.first().pk for name, found in rows.items()}
     values |= dict.fromkeys(["rubric", "rubrics", "runs", "releases", "steps"], 1)

@@ -10,13 +10,13 @@ import torch
 from django.test import Client
 from safetensors.torch import load_file
 
+from learning.clients.address_guard import BARRED
 from learning.errors import UserError
 from learning.models.policy import load_policy
-from learning.serving.addresses import BARRED
+from webapp.core.logs import Formatter
 from webapp.deployments.serving import Served
-from webapp.logs import Formatter
 from webapp.operations.doctor import examine
-from webapp.projects.sealing import signing_secret
+from webapp.projects.webhooks import signing_secret
 from webapp.rubrics.judges import judge_for
 
 

@@ -7,7 +7,7 @@ from webapp.deployments.actions import set_champion
 from webapp.deployments.models import champion_of
 from webapp.releases import held_out
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline
+from webapp.releases.models import OfflineJob
 from webapp.rubrics.actions import save_rubric
 from webapp.traces.models import Split
 
@@ -26,7 +26,7 @@ def gate(project, adapters):
         project.adapters.update(task_ids=trained_on)
         new.refresh_from_db()
         release = open_release(challenger=new, actor="test")
-        compare_offline(release.offline_job.pk)
+        OfflineJob.perform(release.offline_job.pk)
         release.refresh_from_db()
         return release
 

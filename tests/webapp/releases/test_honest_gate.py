@@ -12,7 +12,7 @@ from tests.support import serving
 from tests.templates import json_format
 from tests.webapp.helpers import set_rule, store
 from webapp.releases.actions import open_release
-from webapp.releases.tasks import compare_offline
+from webapp.releases.models import OfflineJob
 
 GOOD = {"verdict": "good", "source": "reviewer"}
 BAD = {"verdict": "bad", "source": "reviewer"}
@@ -54,7 +54,7 @@ def gate(project, models):
         endpoint = project.endpoints.get()
         new = project.candidates.create(name="new", model="new", endpoint=endpoint, **fields)
         release = open_release(challenger=new, actor="test")
-        compare_offline(release.offline_job.pk)
+        OfflineJob.perform(release.offline_job.pk)
         release.refresh_from_db()
         return release
 

@@ -6,19 +6,19 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from learning.formats.json_values import dump_json
 from learning.rewards.terms import Rubric
+from learning.types.json_values import dump_json
 from tests import tiny
 from tests.stand_in import stand_in
 from tests.webapp.helpers import candidate, go_live
 from webapp.deployments.actions import publish_adapter
 from webapp.deployments.models import champion_of
 from webapp.gateway.calls import entry_of
-from webapp.projects.preferences import Preferences
 from webapp.releases.assignment import assign
-from webapp.releases.finding import Status
 from webapp.releases.models import Announcement, Experiment, Grading, Unit
-from webapp.releases.tasks import announce, grade_units, sweep
+from webapp.releases.rule import PreferencesWithRule, preferences_of
+from webapp.releases.status import Status
+from webapp.releases.tasks import advance_releases
 from webapp.rubrics.actions import save_rubric
 from webapp.traces.ingest import ingest
 from webapp.traces.models import Call, Label
@@ -56,7 +56,7 @@ def rate(api, ids, verdict, **fields):
 def check(api, number=1):
     api.post(f"/releases/{number}/check")
     for job in Grading.objects.all():
-        grade_units(job.pk)
+        Grading.perform(job.pk)
     return api.post(f"/releases/{number}/check").json()
 
 
@@ -89,11 +89,11 @@ def test_a_better_challenger_needs_approval_which_a_signed_webhook_announces(pro
         go_live(project)
         assert api.post("/releases/1/promote").status_code == 409
         contest(project, api, "bad", "good")
-        sweep()
+        advance_releases()
         assert (check(api)["status"], champion_of(project).name) == ("passed", "base")
         assert api.post("/releases/1/promote").json()["live"]["units"] == 50
         for job in Announcement.objects.order_by("pk"):
-            announce(job.pk)
+            Announcement.perform(job.pk)
     assert champion_of(project).name == "new"
     assert [it.data["type"] for it in listener.requests] == [
         "release.live",
@@ -293,8 +293,8 @@ def test_a_rule_that_cannot_work_is_refused(api, rule):
 
 def test_a_new_project_ramps_and_holds_back_but_a_stored_rule_keeps_its_meaning(project):
     new, stored = (
-        project.preferences.release_rule,
-        Preferences(release_rule={"live_margin": 0.03}).release_rule,
+        preferences_of(project).release_rule,
+        PreferencesWithRule(release_rule={"live_margin": 0.03}).release_rule,
     )
     assert (new.ramp_percent[0], new.window_minutes, new.holdback_percent) == (10, 60, 5)
     assert (stored.ramp_percent, stored.window_minutes, stored.holdback_percent) == ([100], 0, 0)

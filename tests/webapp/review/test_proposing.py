@@ -11,11 +11,12 @@ from starlette.responses import JSONResponse
 from tests.attempts import LOOK, OVERPAY, REFUND, attempt, failing, passing
 from tests.webapp.furnishing import tables_with
 from tests.webapp.helpers import store, tasks_of
-from webapp.datasets.models import Proposal, ProposalJob
+from webapp.datasets.models import Proposal
 from webapp.operations import tables
-from webapp.privacy.tasks import erase
+from webapp.privacy.models import Erasure
 from webapp.review import answering
-from webapp.review.tasks import propose, sweep
+from webapp.review.models import ProposalJob
+from webapp.review.tasks import start_due_proposals
 from webapp.rubrics.models import JudgeSetting
 from webapp.traces.drafts import delete_traces
 
@@ -41,9 +42,9 @@ def judge(judge):
 
 
 def work():
-    sweep()
+    start_due_proposals()
     for job in ProposalJob.objects.filter(state="queued"):
-        propose(job.pk)
+        ProposalJob.perform(job.pk)
     assert set(ProposalJob.objects.values_list("state", "error")) <= {("done", "")}
 
 
@@ -163,16 +164,16 @@ def test_an_idle_sweep_writes_nothing_and_unlabelled_traffic_starts_no_job(proje
     store(project, passing("unlabelled", labels=[]))
     work()
     with CaptureQueriesContext(connection) as queries:
-        sweep()
+        start_due_proposals()
     assert {query["sql"].split()[0] for query in queries} == {"SELECT"}
     assert project.proposal_jobs.get() == job
 
 
 def test_a_stranded_job_is_sent_again_and_not_doubled(project, api):
     store(project, failing(), passing())
-    sweep()
+    start_due_proposals()
     ProposalJob.claim(project.proposal_jobs.get().pk)
-    sweep()
+    start_due_proposals()
     project.proposal_jobs.update(heartbeat_at=timezone.now() - timedelta(hours=1))
     work()
     assert (project.proposal_jobs.get().attempt, proposed(api)) == (2, BY_COMPARISON)
@@ -257,7 +258,7 @@ def test_a_judges_reason_is_erased_with_its_user(project, api, judge):
     store(project, failing(user_id="ada"), passing(calls=[REFUND]))
     work()
     assert tables_with("Lovelace") == {"datasets_proposal", "rubrics_judgereply"}
-    erase(api.post("/erasures", {"user_id": "ada"}).json()["id"])
+    Erasure.perform(api.post("/erasures", {"user_id": "ada"}).json()["id"])
     assert tables_with("Lovelace") == set()
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from learning.formats.native import LabelRecord
 from learning.types import Reference
 from tests.webapp.helpers import store, tasks_of, trace, two_turns
-from webapp.review import answering, dealing
+from webapp.review import answering, assignment
 from webapp.review.models import Item
 from webapp.traces.models import Label
 
@@ -74,7 +74,7 @@ def test_a_reservation_outlasts_a_reload_and_then_runs_out(project, reviewer):
     assert (second[1], bob.take(queue)) == (first[1] - 1, None)
     assert bob.respond(first[0], verdict="bad").status_code == 410
     ada.respond(second[0], action="skip")
-    Item.objects.update(reserved_at=timezone.now() - dealing.RESERVATION)
+    Item.objects.update(reserved_at=timezone.now() - assignment.RESERVATION)
     assert bob.work(queue) == [first[1], second[1]]
 
 
@@ -117,10 +117,10 @@ def test_the_random_share_is_unbiased_though_a_priority_took_the_bad_ones_first(
     random.seed(0)
     queue = queue_of(project, random_percent=100)
     for _ in range(50):
-        item = dealing.deal(queue=queue, reviewer="ada")
+        item = assignment.deal(queue=queue, reviewer="ada")
         assert item.at_random
         answering.answer(item=item, record=LabelRecord(verdict="good", source="reviewer"))
-    progress = dealing.progress_of(queue, "ada")
+    progress = assignment.progress_of(queue, "ada")
     assert progress.sampled_good == 50
     assert 0.4 < progress.sampled_good / progress.sampled < 0.6
 

@@ -5,7 +5,7 @@ import pytest
 from learning.types import Reply
 from learning.types.tool_calls import Call
 from tests.webapp.helpers import store
-from webapp.review.chat import chat_rows
+from webapp.traces.chat_rows import chat_rows
 
 PROPERTIES = {
     "id": {"type": "integer"},

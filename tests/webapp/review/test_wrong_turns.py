@@ -6,10 +6,10 @@ import pytest
 from tests.attempts import failing, passing
 from tests.webapp.helpers import store, tasks_of
 from webapp.datasets.failures import failure_sources, needing_wrong_turn
-from webapp.review import dealing
-from webapp.review.models import fair_draws
+from webapp.review import assignment
+from webapp.review.models import ProposalJob, fair_draws
 from webapp.review.priorities import verdicts_by
-from webapp.review.tasks import propose, sweep
+from webapp.review.tasks import start_due_proposals
 from webapp.traces.models import Label
 from webapp.traces.verdicts import standing_by_trace, verdicts_on
 
@@ -29,8 +29,8 @@ def queue_of_failures(project, reviewer):
 
 
 def run_job(project):
-    sweep()
-    propose(project.proposal_jobs.get().pk)
+    start_due_proposals()
+    ProposalJob.perform(project.proposal_jobs.get().pk)
 
 
 def on_turns(project):
@@ -158,7 +158,7 @@ def test_whoever_was_shown_a_failure_is_not_its_blind_second_reviewer(project, r
     bob = reviewer("bob")
     assert bob.take(queue_of_failures(project, bob))
     assert bob.take(overlap) is None
-    assert dealing.deal(queue=overlap, reviewer="cy").second_to.reviewer == "ada"
+    assert assignment.deal(queue=overlap, reviewer="cy").second_to.reviewer == "ada"
 
 
 def test_the_desks_short_cuts_agree_with_what_the_labels_imply(project):

@@ -12,8 +12,7 @@ from tests.webapp.helpers import store, store_corrected, trace
 from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.judges import judge_for
-from webapp.rubrics.models import JudgeSetting
-from webapp.rubrics.tasks import try_rubric
+from webapp.rubrics.models import JudgeSetting, Trial
 
 JUDGED = {"kind": "judge", "criterion": "It is right.", "choices": "bad\ngood"}
 
@@ -31,7 +30,7 @@ def labelled(project):
 
 def tried(client, project, *terms):
     client.post(URL, form(*terms, inspect="trial"))
-    try_rubric(project.trials.last().pk)
+    Trial.perform(project.trials.last().pk)
     job = project.trials.last()
     assert job.error == ""
     return job.findings, client.get(f"{URL}trial/{job.pk}/").text

@@ -4,22 +4,21 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from learning.rewards.check import score_checks
-from learning.rewards.ready_made import ready_made
+from learning.rewards.presets import ready_made
 from learning.rewards.terms import Rubric
 from learning.types import Prompt, Task
 from tests.tiny import answer
 from tests.webapp.helpers import store_corrected
 from tests.webapp.rubrics.test_views import URL, form
-from webapp.rubrics.documents import as_yaml, from_yaml
-from webapp.rubrics.models import current_rubric
-from webapp.rubrics.tasks import probe_rubric
+from webapp.rubrics.models import Probe, current_rubric
+from webapp.rubrics.yaml_format import as_yaml, from_yaml
 
 NAIVE = {"kind": "reference", "match": "contains"}
 
 
 def probed(client, project, *terms):
     client.post(URL, form(*terms, inspect="probe"))
-    probe_rubric(project.probes.last().pk)
+    Probe.perform(project.probes.last().pk)
     job = project.probes.last()
     return job, client.get(f"{URL}probe/{job.pk}/").text
 

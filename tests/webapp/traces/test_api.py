@@ -6,7 +6,7 @@ from django.db import connection
 
 from tests.support import shared
 from tests.webapp.helpers import trace, two_turns
-from webapp.onboarding import start_project
+from webapp.onboarding.actions import start_project
 from webapp.projects.actions import create_api_key
 
 

@@ -1,7 +1,7 @@
 import json
 
 from tests.webapp.helpers import store, trace
-from webapp.challengers.models import SyntheticTask
+from webapp.synthetic.models import SyntheticTask
 
 # PostgreSQL's jsonb would put each shorter key first.
 SCHEMA = {"type": "object", "properties": {"zebra": {"type": "string"}, "ox": {"type": "integer"}}}

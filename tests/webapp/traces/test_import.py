@@ -11,7 +11,6 @@ from tests.webapp.helpers import trace, two_turns
 from webapp.traces import ingest
 from webapp.traces.importing import import_file
 from webapp.traces.models import ImportJob
-from webapp.traces.tasks import import_upload
 
 
 def imported(api, path, **options):
@@ -178,7 +177,7 @@ def test_an_upload_is_previewed_and_resumes_where_its_worker_died(api, signed_in
         admin.post(url, chosen)
     ImportJob.objects.update(entries_read=2, counts={"accepted": 2})
     monkeypatch.setattr(ingest, "BATCH_ENTRIES", 2)
-    import_upload(ImportJob.objects.get().pk)
+    ImportJob.perform(ImportJob.objects.get().pk)
     page = admin.get(url).text
     assert "5 stored, 0 known, 1 refused" in page
     assert "Its output is empty." in page

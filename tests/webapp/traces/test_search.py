@@ -6,7 +6,6 @@ import pytest
 from tests.webapp.helpers import store, trace
 from webapp.traces import database, periods, search
 from webapp.traces.models import BulkJob
-from webapp.traces.tasks import act_in_bulk
 
 
 def ids(api, **query):
@@ -106,7 +105,7 @@ def act(client, query, **form):
 
 def finish():
     for job in BulkJob.objects.order_by("pk"):
-        act_in_bulk(job.pk)
+        BulkJob.perform(job.pk)
 
 
 def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, signed_in):

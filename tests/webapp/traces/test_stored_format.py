@@ -4,7 +4,7 @@ from tests.attempts import REFUND, failing
 from tests.webapp.helpers import store, tasks_of, trace
 from webapp.projects.models import Project
 from webapp.traces.records import record_of
-from webapp.traces.terms import terms_of
+from webapp.traces.search_terms import terms_of
 
 
 def test_stored_hashes_do_not_change(db):

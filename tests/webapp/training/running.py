@@ -1,6 +1,9 @@
+from webapp.core.tasks import resend_stranded_jobs
+from webapp.releases.tasks import start_scheduled_runs
 from webapp.training.actions import start_run
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
+from webapp.training.tasks import clean_up_after_runs, resume_due_runs
 from webapp.training.trainer import carry_out
 
 
@@ -14,3 +17,11 @@ def finished_run(project, request=None, **config):
     run = claimed_run(project, request, **config)
     carry_out(run)
     return Run.objects.get(pk=run.pk)
+
+
+def sweep():
+    """Run the periodic tasks that concern training, as the scheduler would."""
+    resend_stranded_jobs()
+    resume_due_runs()
+    start_scheduled_runs()
+    clean_up_after_runs()

@@ -9,7 +9,7 @@ from tests import templates, tiny
 from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS
 from tests.webapp.helpers import store, trace
-from webapp.onboarding import start_project
+from webapp.onboarding.actions import start_project
 from webapp.training.actions import start_run
 from webapp.training.datasets import gather_datasets
 from webapp.training.models import Run

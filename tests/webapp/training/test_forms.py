@@ -6,12 +6,11 @@ from pydantic import Field, create_model
 
 from learning.training.config import TrainingConfig
 from tests.webapp.helpers import store, store_corrected, trace
-from tests.webapp.training.running import claimed_run
+from tests.webapp.training.running import claimed_run, sweep
 from webapp.traces.filter_form import FilterForm
 from webapp.traces.filters import TraceFilter
 from webapp.training.config_form import form_field
 from webapp.training.models import schedule_of
-from webapp.training.tasks import sweep
 
 NEW_RUN = "/p/shop/runs/new/"
 SCHEDULE = "/p/shop/runs/schedule/"

@@ -9,7 +9,7 @@ from learning.errors import UserError
 from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run
-from webapp.traces.tasks import act_in_bulk
+from webapp.traces.models import BulkJob
 from webapp.training.coverage import store_coverage
 from webapp.training.datasets import gather_datasets
 from webapp.training.left_out_lists import RUNS_WITH_LISTS
@@ -126,7 +126,7 @@ def test_a_list_can_be_searched_paged_exported_flagged_and_queued(project, api, 
     assert 'name="saved_list" value="run-1-traces-old"' in page.text
     flag = {"action": "bad", "token": uuid.uuid4(), "newest": traffic[-1].pk}
     reviewer.post("/p/shop/traces/bulk/?saved_list=run-1-traces-old", flag)
-    act_in_bulk(project.bulk_jobs.get().pk)
+    BulkJob.perform(project.bulk_jobs.get().pk)
     assert project.bulk_jobs.get().done == 3
     assert reviewer.get("/p/shop/review/", query).context["wanted"] == query
 

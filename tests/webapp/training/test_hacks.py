@@ -2,7 +2,7 @@ import pytest
 
 from tests.webapp.helpers import store_corrected
 from tests.webapp.training.running import finished_run
-from webapp.rubrics.tasks import check_suite
+from webapp.rubrics.models import SuiteCheck
 from webapp.training.models import Run
 from webapp.training.scheduling import take_turn
 from webapp.training.trainer import carry_out
@@ -29,7 +29,7 @@ def stopped(project, api):
 
 
 def checked(project, api):
-    check_suite(project.suitechecks.last().pk)
+    SuiteCheck.perform(project.suitechecks.last().pk)
     return api.get(f"/rubrics/{project.rubric_versions.count()}").json()["confirmed_hacks"]
 
 

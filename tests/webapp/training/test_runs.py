@@ -14,14 +14,13 @@ from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.tree_sampler import TreeSampler
 from tests import tiny
 from tests.webapp.helpers import store, store_corrected, tasks_of, trace
-from tests.webapp.training.running import claimed_run, finished_run
+from tests.webapp.training.running import claimed_run, finished_run, sweep
+from webapp.core.jobs import MAX_ATTEMPTS
 from webapp.deployments.actions import set_champion
-from webapp.projects.jobs import MAX_ATTEMPTS
 from webapp.traces.models import Split
 from webapp.training.actions import cancel_run
 from webapp.training.datasets import frozen_datasets
 from webapp.training.models import Forecast, Run
-from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out, look_ahead
 
 

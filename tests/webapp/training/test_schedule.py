@@ -4,11 +4,11 @@ import pytest
 from django.utils import timezone
 
 from tests.webapp.helpers import store, store_corrected, tasks_of, trace
+from tests.webapp.training.running import sweep
 from webapp.traces.models import Label, Split
 from webapp.traces.policies import changes_in
 from webapp.training.models import Run, Schedule
 from webapp.training.requests import Timetable
-from webapp.training.tasks import sweep, train
 
 
 def turn(api):
@@ -67,7 +67,7 @@ def test_a_run_waits_for_its_window_unless_an_admin_overrules_it(project, api):
     start, end = (f"{timezone.now() + timedelta(hours=n):%H:%M}" for n in (2, 3))
     api.post("/schedule", {"window_start": start, "window_end": end}, "PUT")
     api.post("/runs", {})
-    train(project.runs.get().pk)
+    Run.perform(project.runs.get().pk)
     sweep()
     run = project.runs.get()
     assert (run.status, f"{run.resume_at:%H:%M}") == ("paused", start)

@@ -10,15 +10,14 @@ from learning.errors import UserError
 from tests import templates, tiny
 from tests.replicas import replica
 from tests.webapp.helpers import candidate, go_live, store, store_corrected, trace
-from tests.webapp.training.running import claimed_run, finished_run
+from tests.webapp.training.running import claimed_run, finished_run, sweep
+from webapp.cli.supervisor import free_port
 from webapp.deployments.models import Replica
 from webapp.deployments.reconciler import prepare
-from webapp.releases.finding import OPEN, Status
-from webapp.stack import free_port
+from webapp.releases.status import OPEN, Status
 from webapp.training.actions import resume_run
 from webapp.training.models import Forecast, Run, Schedule
 from webapp.training.servers import OPEN_RELEASES, find_servers
-from webapp.training.tasks import sweep
 from webapp.training.trainer import carry_out, look_ahead
 
 LONG = {"max_new_tokens": 40, "warm_start_epochs": 0, "steps": 2, "tasks_per_step": 4}

@@ -1,7 +1,7 @@
 import pytest
 
+from learning.clients.inference import reply_text
 from learning.errors import UserError
-from learning.serving.client import reply_text
 from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run

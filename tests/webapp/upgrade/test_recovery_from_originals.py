@@ -12,9 +12,9 @@ from learning.formats.reader import ReadOptions, read_bytes
 from tests.spans import chat, deliver, items_in
 from tests.support import shared
 from tests.webapp.helpers import store, trace
-from webapp.challengers.models import SyntheticTask
 from webapp.gateway.calls import entry_of
 from webapp.releases.models import Pin
+from webapp.synthetic.models import SyntheticTask
 from webapp.traces.ingest import ingest
 from webapp.traces.models import Trace
 

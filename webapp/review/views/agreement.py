@@ -5,7 +5,7 @@ from django.views.decorators.http import require_POST
 
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.review import answering, figures
+from webapp.review import agreement, answering
 from webapp.review.models import Item
 
 _SHOWN = 50
@@ -15,10 +15,10 @@ _SHOWN = 50
 def agreement_page(request: PageRequest) -> HttpResponse:
     project = request.project
     context = {
-        "flags": figures.agreement_on_flags(project),
-        "disputes": [(it.second_to, it) for it in figures.unsettled(project)[:_SHOWN]],
-        "comparisons": figures.agreement_on_comparisons(project),
-        "preferences": figures.preferences(project),
+        "flags": agreement.agreement_on_flags(project),
+        "disputes": [(it.second_to, it) for it in agreement.unsettled(project)[:_SHOWN]],
+        "comparisons": agreement.agreement_on_comparisons(project),
+        "preferences": agreement.preferences(project),
     }
     return render(request, "review/agreement.html", context)
 

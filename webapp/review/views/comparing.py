@@ -9,9 +9,9 @@ from django.views.decorators.http import require_POST
 from learning.errors import UserError
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
-from webapp.review.chat import chat_rows
 from webapp.review.comparisons import gather_comparisons, is_swapped, vote
 from webapp.review.models import Vote
+from webapp.traces.chat_rows import chat_rows
 
 
 @project_view(Role.REVIEWER)

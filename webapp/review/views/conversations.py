@@ -11,11 +11,11 @@ from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from learning.types.tool_calls import uses_tools
-from webapp.filters import unbiasing
+from webapp.core.template_filters import unbiasing
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.review import answering
-from webapp.review.dealing import item_in_hand
+from webapp.review.assignment import item_in_hand
 from webapp.review.forms import flagging_context, read_flag
 from webapp.review.shown_labels import as_shown
 from webapp.review.wrong_turns import proposal_for

@@ -5,7 +5,7 @@ from django.shortcuts import redirect, render
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.review.outdated import decide
-from webapp.rubrics.documents import line_differences
+from webapp.rubrics.yaml_format import line_differences
 from webapp.traces.models import PolicyChoice
 from webapp.traces.policies import changes_in
 

@@ -6,11 +6,11 @@ from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from learning.stats.agreement import wilson_interval
+from webapp.core.errors import Conflict
 from webapp.datasets.failures import failure_sources
 from webapp.projects.access import PageRequest, project_view
-from webapp.projects.errors import Conflict
 from webapp.projects.models import Role
-from webapp.review import answering, dealing, wrong_turns
+from webapp.review import answering, assignment, wrong_turns
 from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
 from webapp.review.shown_labels import as_shown, judges_verdict, standing_rows
@@ -29,16 +29,16 @@ def queue_list(request: PageRequest) -> HttpResponse:
     form = QueueForm(request.POST or None, instance=Queue(project=project, filter=wanted))
     if form.is_valid():
         try:
-            queue = dealing.create_queue(queue=form.instance, actor=request.user.username)
+            queue = assignment.create_queue(queue=form.instance, actor=request.user.username)
             return redirect("queue", project, queue.pk)
         except Conflict as error:
             form.add_error("name", str(error))
     if all(queue.is_automatic for queue in project.queues.filter(closed=False)):
-        dealing.default_queue(project)
+        assignment.default_queue(project)
     wrong_turns.open_queue_if_needed(project=project)
     rows = []
     for queue in project.queues.filter(closed=False):
-        progress = dealing.progress_of(queue, request.user.username)
+        progress = assignment.progress_of(queue, request.user.username)
         if queue.is_automatic and not progress.left:
             continue
         good = progress.sampled_good / progress.sampled if progress.sampled else None
@@ -51,20 +51,20 @@ def queue_list(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.REVIEWER)
 def start(request: PageRequest) -> HttpResponse:
-    return redirect("queue", request.project, dealing.default_queue(request.project).pk)
+    return redirect("queue", request.project, assignment.default_queue(request.project).pk)
 
 
 @project_view(Role.REVIEWER)
 def desk(request: PageRequest, pk: int) -> HttpResponse:
     queue = _open_queue(request, pk)
-    progress = dealing.progress_of(queue, request.user.username)
+    progress = assignment.progress_of(queue, request.user.username)
     return render(request, "review/desk.html", {"queue": queue, "progress": progress})
 
 
 @project_view(Role.REVIEWER)
 @require_POST
 def close(request: PageRequest, pk: int) -> HttpResponse:
-    dealing.close_queue(queue=_open_queue(request, pk), actor=request.user.username)
+    assignment.close_queue(queue=_open_queue(request, pk), actor=request.user.username)
     return redirect("queues", request.project)
 
 
@@ -73,7 +73,7 @@ def close(request: PageRequest, pk: int) -> HttpResponse:
 def next_item(request: PageRequest, pk: int) -> HttpResponse:
     in_hand = [int(it[:18]) for it in request.POST.getlist("in_hand") if it.isdecimal()]
     queue = _open_queue(request, pk)
-    if not (item := dealing.deal(queue=queue, reviewer=request.user.username, in_hand=in_hand)):
+    if not (item := assignment.deal(queue=queue, reviewer=request.user.username, in_hand=in_hand)):
         return HttpResponse(status=204)
     trace = item.trace
     # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.

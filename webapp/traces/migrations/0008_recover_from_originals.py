@@ -17,10 +17,10 @@ from learning.formats import otlp
 from learning.formats.columns import choose_columns, read_row, settings_in_row
 from learning.formats.detect import read_json
 from learning.formats.entries import Found, Raw
-from learning.formats.json_values import dump_json, parse_json
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.request_settings import chat_fields, merged_settings, read_settings
 from learning.types import Conversation, RequestSettings
+from learning.types.json_values import dump_json, parse_json
 from webapp.traces.key_order import in_sent_order
 from webapp.traces.lookups import traces_by_id
 from webapp.traces.stored_settings import StoredSettings

@@ -5,7 +5,8 @@ from pathlib import Path
 from django.conf import settings
 from django.db import models
 
-from webapp.projects.jobs import Job
+from webapp.core.jobs import Job
+from webapp.core.queues import Queue
 from webapp.projects.models import Project
 
 
@@ -23,13 +24,18 @@ class Upload(models.Model):
 
 
 class ImportJob(Job):
-    task_name = "webapp.traces.tasks.import_upload"
+    queue = Queue.INGEST
 
     upload = models.OneToOneField(Upload, models.CASCADE, related_name="job")
     options = models.JSONField()
     bytes_read = models.PositiveBigIntegerField(default=0)
     entries_read = models.PositiveBigIntegerField(default=0)
     counts = models.JSONField(default=dict)
+
+    def run(self) -> None:
+        from webapp.traces.uploads import run_import
+
+        run_import(self)
 
 
 class BulkAction(models.TextChoices):
@@ -41,7 +47,7 @@ class BulkAction(models.TextChoices):
 
 
 class BulkJob(Job):
-    task_name = "webapp.traces.tasks.act_in_bulk"
+    queue = Queue.INGEST
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="bulk_jobs")
     # Of the form that asked for it, so that a double click makes one job.
@@ -54,3 +60,8 @@ class BulkJob(Job):
     # It works down from the newest trace that its author saw.
     cursor = models.PositiveBigIntegerField()
     done = models.PositiveBigIntegerField(default=0)
+
+    def run(self) -> None:
+        from webapp.traces.bulk import run_bulk_action
+
+        run_bulk_action(self)

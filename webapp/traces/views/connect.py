@@ -12,7 +12,7 @@ from webapp.projects.actions import create_api_key
 from webapp.projects.models import Project, Role, Scope
 from webapp.traces.export import as_line
 from webapp.traces.models import IgnoredCount
-from webapp.traces.outcomes import NO_CONTENT
+from webapp.traces.receipts import NO_CONTENT
 from webapp.traces.snippets import snippets
 
 _SHOWN, _RECENT = 50, timedelta(days=1)

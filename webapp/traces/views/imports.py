@@ -8,13 +8,13 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from learning.errors import UserError
 from learning.formats.entries import Found
-from learning.formats.json_values import storable_text
 from learning.formats.reader import ReadOptions
+from learning.types.json_values import storable_text
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.traces.importing import GUESSED_ENCODING, preview
 from webapp.traces.models import ImportJob, Source, Upload
-from webapp.traces.outcomes import NO_CONTENT, position_of, summary
+from webapp.traces.receipts import NO_CONTENT, position_of, summary
 from webapp.traces.records import trace_row
 from webapp.traces.uploads import keep_upload, start_import
 

@@ -14,12 +14,12 @@ from webapp.rubrics.judges import setting_of
 from webapp.traces.search import require_saved_list
 from webapp.training.actions import start_forecast, start_run, with_own_seed
 from webapp.training.coverage import funnel_of
+from webapp.training.distillation import recent_models
 from webapp.training.forms import RunForm, ScheduleForm
 from webapp.training.models import schedule_of
 from webapp.training.notices import notices
 from webapp.training.requests import RunRequest
 from webapp.training.scheduling import set_schedule
-from webapp.training.teaching import recent_models
 from webapp.training.thumbs import thumbs_train
 
 

@@ -1,0 +1,1 @@
+"""HTTP clients for model servers, judges and webhooks, with the guard on their addresses."""

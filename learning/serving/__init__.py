@@ -1,1 +1,0 @@
-"""The vLLM client, and the built-in server that speaks the same API."""

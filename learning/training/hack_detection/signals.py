@@ -1,0 +1,81 @@
+"""What the watch sees of one step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+
+from learning.rewards.check import repeats, words_of
+from learning.rewards.diversity import sameness, wording
+from learning.rewards.terms import Rubric
+from learning.training.groups import Group, Member
+from learning.types.tool_calls import calls_in, functions_in
+
+
+@dataclass
+class Signals:
+    """Each list has one mean for each task, since a group's rollouts are not independent."""
+
+    step: int
+    reward: list[float]
+    audits: dict[str, list[float]]
+    length: list[float]
+    cut_off: list[float]
+    repetition: list[float]
+    sameness: float
+    validation: float | None = None
+    episodes: int = 0
+    """The tasks that were played as episodes."""
+    tools: dict[str, list[float]] = field(default_factory=dict)
+
+
+def repeats_itself(member: Member) -> float:
+    return float(repeats(words_of(member.reply.content)))
+
+
+def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> list[float]:
+    found = []
+    for group in groups:
+        known = [
+            (it, member.rollout.count)
+            for member in group.members
+            if (it := value(member)) is not None
+        ]
+        if known:
+            found.append(fmean([it for it, _ in known], [count for _, count in known]))
+    return found
+
+
+def calls(tool: str, member: Member) -> float | None:
+    if member.played is None:
+        return None
+    return float(any(call.name == tool for call in calls_in(member.played.messages)))
+
+
+def call_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
+    """For each tool that was called, the share of each task's episodes that called it."""
+    played = [it.played.messages for group in groups for it in group.members if it.played]
+    offered = {it["name"] for group in groups for it in functions_in(group.item.task.prompt.tools)}
+    called = {call.name for messages in played for call in calls_in(messages)}
+    return {tool: means(groups, partial(calls, tool)) for tool in sorted(called & offered)}
+
+
+def wording_of(group: Group) -> dict[str, float]:
+    return wording([(member.text, member.rollout.count) for member in group.members])
+
+
+def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
+    def scores(name: str) -> list[float]:
+        return means(groups, lambda member: member.grade.scores[name].value)
+
+    return Signals(
+        step,
+        reward=means(groups, lambda member: member.grade.reward),
+        audits={term.name: scores(term.name) for term in rubric.terms if term.role == "audit"},
+        length=means(groups, lambda member: len(member.rollout.tokens)),
+        cut_off=means(groups, lambda member: not member.rollout.finished),
+        repetition=means(groups, repeats_itself),
+        sameness=sameness([wording_of(group) for group in groups if group.members]),
+        episodes=sum(any(it.played for it in group.members) for group in groups),
+        tools=call_rates(groups),
+    )

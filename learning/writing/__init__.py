@@ -1,1 +1,0 @@
-"""An LLM writes system prompts and tasks."""

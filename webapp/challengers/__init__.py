@@ -1,1 +1,0 @@
-"""Challengers that need no training, and more tasks for those that do."""

@@ -1,0 +1,174 @@
+"""The processes of `tracewheel up`: web, worker, scheduler and built-in inference servers."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from urllib.request import ProxyHandler, build_opener
+
+from django.conf import settings
+from django.db import DatabaseError, connection
+from filelock import FileLock, Timeout
+
+from learning.errors import UserError
+from webapp.cli import services
+from webapp.core.queues import Queue
+from webapp.core.routing_stamp import mark_changed
+from webapp.deployments.models import BuiltinServer, Candidate
+
+_PR_SET_PDEATHSIG = 1
+_GRACE_SECONDS = 3
+# One worker takes every queue, with threads enough that long jobs leave some free.
+_THREADS = 24
+
+
+class AlreadyReported(UserError):
+    """A child process has printed the cause."""
+
+
+def free_port(wanted: int = 0) -> int:
+    """`wanted` if it is free, or any free port for 0."""
+    try:
+        with socket.create_server(("127.0.0.1", wanted)) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        raise UserError(
+            f"Cannot use port {wanted} ({cause}): choose another with --port."
+        ) from None
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class Stack:
+    def __init__(self, port: int, *, inference: bool) -> None:
+        self.url = f"http://127.0.0.1:{port}"
+        self._port, self._inference = port, inference
+        self._essential: dict[str, subprocess.Popen[bytes]] = {}
+        self._servers: dict[str, tuple[subprocess.Popen[bytes], str]] = {}
+        self._ready: set[str] = set()
+
+    def start(self) -> None:
+        BuiltinServer.objects.all().delete()
+        if self._inference:
+            self._start_server(settings.BASE_MODEL)
+        self._essential["web app"] = self._spawn(services.web(self._port))
+        self._essential["worker"] = self._spawn(services.worker(Queue, _THREADS))
+        self._essential["scheduler"] = self._spawn(services.scheduler())
+        while not _answers(f"{self.url}/healthz"):
+            self._check_essential()
+            time.sleep(0.2)
+
+    def wait_for_models(self) -> None:
+        while True:
+            self.tend()
+            if self._ready == self._servers.keys():
+                return
+            time.sleep(0.2)
+
+    def tend(self) -> None:
+        """Notice dead processes, and serve the base models of new projects."""
+        self._check_essential()
+        if not self._inference:
+            return
+        try:
+            wanted = Candidate.objects.filter(endpoint__replicas__url="").values_list(
+                "model", flat=True
+            )
+            for model in set(wanted) - self._servers.keys():
+                self._start_server(model)
+            for model in list(self._servers):
+                self._tend_server(model)
+        except DatabaseError:
+            connection.close()
+
+    def stop(self) -> None:
+        children = [*self._essential.values(), *(child for child, _ in self._servers.values())]
+        for sent, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, 30)):
+            for child in children:
+                # The whole group, so that a worker's trainer ends too.
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, sent)
+            deadline = time.monotonic() + patience
+            for child in children:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(max(0, deadline - time.monotonic()))
+        with suppress(DatabaseError):
+            BuiltinServer.objects.all().delete()
+
+    def _tend_server(self, model: str) -> None:
+        child, url = self._servers[model]
+        if child.poll() is None:
+            if model not in self._ready and _answers(f"{url}/models"):
+                BuiltinServer.objects.update_or_create(model=model, defaults={"url": url})
+                mark_changed()
+                self._ready.add(model)
+        elif model not in self._ready:
+            if model == settings.BASE_MODEL:
+                raise AlreadyReported
+            # One project's bad model must not take the other projects down.
+            self._ready.add(model)
+        elif BuiltinServer.objects.filter(model=model).delete()[0]:
+            print(f"The server for {model} stopped, and is starting again.", file=sys.stderr)
+            self._ready.remove(model)
+            self._start_server(model)
+
+    def _start_server(self, model: str) -> None:
+        port = free_port()
+        child = self._spawn(services.module("learning.server", model, str(port)))
+        self._servers[model] = (child, f"http://127.0.0.1:{port}/v1")
+
+    def _check_essential(self) -> None:
+        for name, child in self._essential.items():
+            if child.poll() is not None:
+                raise UserError(f"The {name} stopped with status {child.returncode}.")
+
+    def _spawn(self, service: services.Service) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            service.command,
+            env=service.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=_die_with_parent,
+        )
+
+
+def _answers(url: str) -> bool:
+    try:
+        with build_opener(ProxyHandler({})).open(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def running_stack(port: int, *, inference: bool) -> Iterator[Stack]:
+    """Yields once the web app answers. SIGTERM acts as Ctrl-C, and both stop every process."""
+    stack = Stack(free_port(port), inference=inference)
+    lock = FileLock(settings.HOME / "up.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(
+            f"Tracewheel is already running on {settings.HOME}: stop it, or set TRACEWHEEL_HOME."
+        ) from None
+    endings = (signal.SIGINT, signal.SIGTERM)
+    for ending in endings:
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        stack.start()
+        yield stack
+    finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_IGN)
+        stack.stop()
+        lock.release()

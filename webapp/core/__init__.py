@@ -1,0 +1,1 @@
+"""What every app uses: jobs, encryption, forms, errors, logging and the data folder."""

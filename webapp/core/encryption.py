@@ -1,0 +1,27 @@
+"""Secrets that follow from the installation's secret key."""
+
+import base64
+
+from cryptography.fernet import Fernet, InvalidToken
+from django.utils.crypto import salted_hmac
+
+from learning.errors import UserError
+
+
+def _cipher() -> Fernet:
+    # The salt is part of the stored format.
+    secret = salted_hmac("judge keys", "", algorithm="sha256").digest()
+    return Fernet(base64.urlsafe_b64encode(secret))
+
+
+def encrypt(key: str) -> str:
+    if not (key.isascii() and key.isprintable()):
+        raise UserError("An API key is printable ASCII: copy it again.")
+    return _cipher().encrypt(key.encode()).decode() if key else ""
+
+
+def decrypt(sealed: str, whose: str) -> str:
+    try:
+        return _cipher().decrypt(sealed).decode() if sealed else ""
+    except InvalidToken as error:
+        raise UserError(f"The secret key has changed: enter {whose} key again.") from error

@@ -1,0 +1,63 @@
+"""Template filters and tags that every page has."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from django import template
+
+from learning.types import text_of
+from learning.types.json_values import as_text
+from webapp.core.markdown import render_markdown
+
+register = template.Library()
+register.filter("text", text_of)
+register.filter("compact", as_text)
+register.filter("markdown", render_markdown)
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return f"{100 * share:.1f}%" if isinstance(share, int | float) else "–"
+
+
+@register.filter
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+@register.filter
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1 if size > 60 else 0):g} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+@register.filter
+def in_days(days: float) -> str:
+    return duration(86_400 * days)
+
+
+@register.filter
+def per_thousand(cost: float | None) -> str:
+    return "–" if cost is None else f"{1000 * cost:.3g}"
+
+
+@register.filter
+def in_minutes(minutes: int) -> str:
+    return {1: "minute", 60: "hour", 1440: "day"}.get(minutes) or duration(60 * minutes)
+
+
+@register.filter
+def pretty(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def unbiasing(labels: Iterable[Any], request: Any) -> list[Any]:
+    """Without a judge's verdict, while a reviewer's own may still be asked for."""
+    labels = list(labels)
+    if not request.can_review or any(label.source == "reviewer" for label in labels):
+        return labels
+    return [label for label in labels if label.source != "judge"]

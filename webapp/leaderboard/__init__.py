@@ -1,0 +1,1 @@
+"""Compares any candidates on the same held-out tasks, by quality, latency and cost."""

@@ -1,0 +1,45 @@
+from django.db import models
+
+from webapp.core.jobs import Job
+from webapp.core.queues import Queue
+from webapp.deployments.models import Candidate
+from webapp.projects.models import Project
+
+
+class PlaygroundEpisode(Job):
+    """One episode in the playground."""
+
+    queue = Queue.JUDGING
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="playground_episodes")
+    # Empty to replay what production did.
+    candidate = models.ForeignKey(Candidate, models.CASCADE, null=True, related_name="+")
+    trace_id = models.CharField(max_length=200)
+    turn = models.PositiveIntegerField()
+    findings = models.JSONField(default=dict)
+
+    class Meta:
+        db_table = "environments_playthrough"
+
+    def run(self) -> None:
+        from webapp.playground.episodes import play_episode
+
+        play_episode(self)
+
+
+class FidelityCheck(Job):
+    """How well the environment answers held-out conversations. A project keeps its latest."""
+
+    queue = Queue.JUDGING
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="fidelity_checks")
+    simulate = models.BooleanField()
+    findings = models.JSONField(default=dict)
+
+    class Meta:
+        db_table = "environments_survey"
+
+    def run(self) -> None:
+        from webapp.playground.fidelity import run_fidelity_check
+
+        run_fidelity_check(self)

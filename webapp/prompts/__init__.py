@@ -1,0 +1,1 @@
+"""Candidates that need no training: edited or optimised system prompts, and best-of-n."""

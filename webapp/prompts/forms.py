@@ -1,0 +1,42 @@
+from typing import Any
+
+from django import forms
+
+from webapp.core.request_form import RequestForm
+from webapp.deployments.models import champion_of
+from webapp.projects.models import Project
+from webapp.prompts import requests
+
+_METHODS = {"majority": "The commonest reply", "best": "The best by the rubric"}
+
+
+class _CandidateForm(RequestForm):
+    candidate = forms.ChoiceField(label="Based on")
+
+    def __init__(self, project: Project, *data: Any, **options: Any) -> None:
+        super().__init__(*data, **options)
+        field: Any = self.fields["candidate"]
+        field.choices = [(it.name, it.name) for it in project.candidates.order_by("-pk")]
+        field.initial = champion_of(project).name
+
+
+class PromptForm(_CandidateForm):
+    request_type = requests.TrialRequest
+
+    system_prompt = forms.CharField(widget=forms.Textarea({"rows": 12}))
+
+
+class OptimisationForm(_CandidateForm):
+    request_type = requests.OptimisationRequest
+
+    budget = forms.IntegerField(label="Budget, in replies", initial=600)
+
+
+class SelectionForm(_CandidateForm):
+    request_type = requests.VariantRequest
+
+    method = forms.ChoiceField(label="Answer with", choices=_METHODS.items())
+    samples = forms.IntegerField(label="Of this many samples", initial=8)
+
+    def values(self, typed: dict[str, Any]) -> dict[str, Any]:
+        return {"candidate": typed.pop("candidate"), "selection": typed}

@@ -1,0 +1,1 @@
+"""Model-written training tasks, like flagged failures or from a document."""

@@ -1,0 +1,50 @@
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from learning.errors import UserError
+from webapp.projects.access import PageRequest, number_in, project_view
+from webapp.projects.models import Role
+from webapp.prompts.views import submit
+from webapp.synthetic import actions, forms
+
+_PAGE = 50
+
+
+def _tasks_page(request: PageRequest, form: forms.GenerationForm) -> HttpResponse:
+    tasks = request.project.synthetic_tasks.order_by("-pk")
+    page = Paginator(tasks, _PAGE).get_page(request.GET.get("page"))
+    context = {
+        "form": form,
+        "tasks": page,
+        "job": request.project.generationjobs.defer("document").last(),
+    }
+    return render(request, "synthetic/tasks.html", context)
+
+
+@project_view(Role.VIEWER)
+def synthetic(request: PageRequest) -> HttpResponse:
+    return _tasks_page(request, forms.GenerationForm())
+
+
+@project_view(Role.ADMIN)
+@require_POST
+def write(request: PageRequest) -> HttpResponse:
+    if submit(
+        request, form := forms.GenerationForm(request.POST, request.FILES), actions.start_generation
+    ):
+        return redirect("synthetic", request.project)
+    return _tasks_page(request, form)
+
+
+@project_view(Role.REVIEWER)
+@require_POST
+def review(request: PageRequest, pk: int) -> HttpResponse:
+    task = get_object_or_404(request.project.synthetic_tasks, pk=pk)
+    if not (form := forms.ReviewForm(request.POST)).is_valid():
+        raise UserError("Accept the task, or reject it.")
+    actions.review_task(task=task, asked=form.cleaned_data["request"], actor=request.user.username)
+    page = number_in(request.POST.get("page", ""), 1)
+    return redirect(f"{reverse('synthetic', args=[request.project])}?page={page}#task-{pk}")
