@@ -19,7 +19,7 @@ from benchmarks.servers import TRACEWHEEL, product
 from learning.types import Conversation, Prompt
 from learning.types import Reply as Turn
 from webapp.demo.admin import Admin
-from webapp.demo.client import Reply
+from webapp.demo.client import GatewayReply
 
 # Few, since a seed has an hour, even on two cores that have no bfloat16.
 _FLAGGED = {"train": 40, "validation": 12, "held-out": 22}
@@ -122,7 +122,7 @@ class CallsBenchmark(Admin):
     def _ask(self, prompts: Sequence[Prompt], candidate: str | None) -> list[tuple[str, bool]]:
         """Return each reply's id, and whether its call has exactly the recorded arguments."""
 
-        async def one(client: openai.AsyncOpenAI, prompt: Prompt) -> Reply:
+        async def one(client: openai.AsyncOpenAI, prompt: Prompt) -> GatewayReply:
             messages: Any = prompt.messages
             completion = await client.chat.completions.create(
                 model=self._project,
@@ -133,7 +133,7 @@ class CallsBenchmark(Admin):
                 user=f"user-{id(prompt)}",
             )
             message: Any = completion.choices[0].message.model_dump()
-            return Reply(completion.id, Turn(calls=Turn.of(message).calls).text)
+            return GatewayReply(completion.id, Turn(calls=Turn.of(message).calls).text)
 
         replies = self._product.for_each(one, prompts, candidate, _AT_ONCE)
         return [

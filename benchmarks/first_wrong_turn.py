@@ -12,27 +12,27 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.options import BANK_TRIAGE
-from learning.datasets.first_difference import Attempt, closest_pass
+from learning.datasets.first_difference import LabelledAttempt, closest_pass
 from learning.datasets.labels import Label, interpret
 from learning.rewards.meaning import same_call
 from learning.types import Conversation
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 _FIRST_TEST_TASK = 25
 # The tools that change the benchmark's database, which is what its reward checks.
 _WRITES = ("book_", "cancel_", "update_", "send_")
 
-Rule = Callable[[Attempt, Sequence[Attempt]], int | None]
+Rule = Callable[[LabelledAttempt, Sequence[LabelledAttempt]], int | None]
 
 
-def _attempt(record: dict[str, Any]) -> Attempt:
+def _attempt(record: dict[str, Any]) -> LabelledAttempt:
     conversation = Conversation(record["traj"])
     verdict = Label(id=0, good=bool(record["reward"]))
-    return Attempt(conversation, interpret(conversation, [verdict]))
+    return LabelledAttempt(conversation, interpret(conversation, [verdict]))
 
 
 def _first_wrong_write(record: dict[str, Any]) -> int | None:
-    expected = [Call(own["name"], own["kwargs"]) for own in record["info"]["task"]["actions"]]
+    expected = [ToolCall(own["name"], own["kwargs"]) for own in record["info"]["task"]["actions"]]
     for turn, call in _attempt(record).actions:
         if call in expected:
             expected.remove(call)
@@ -41,12 +41,14 @@ def _first_wrong_write(record: dict[str, Any]) -> int | None:
     return None
 
 
-def _parting(failure: Attempt, passes: Sequence[Attempt]) -> int | None:
+def _parting(failure: LabelledAttempt, passes: Sequence[LabelledAttempt]) -> int | None:
     match = closest_pass(failure, passes)
     return match.parting.turn if match and match.parting else None
 
 
-def _first_call_of_no_pass(failure: Attempt, passes: Sequence[Attempt]) -> int | None:
+def _first_call_of_no_pass(
+    failure: LabelledAttempt, passes: Sequence[LabelledAttempt]
+) -> int | None:
     """The baseline that does not tell look-ups from writes."""
     known = [action.call for passing in passes for action in passing.actions]
     for turn, call in failure.actions if passes else ():
@@ -55,12 +57,12 @@ def _first_call_of_no_pass(failure: Attempt, passes: Sequence[Attempt]) -> int |
     return None
 
 
-def _last_turn(failure: Attempt, passes: Sequence[Attempt]) -> int | None:
+def _last_turn(failure: LabelledAttempt, passes: Sequence[LabelledAttempt]) -> int | None:
     return failure.conversation.turns[-1] if passes else None
 
 
 def _measure(records: Sequence[dict[str, Any]], rule: Rule) -> dict[str, int]:
-    passes = defaultdict[int, list[Attempt]](list)
+    passes = defaultdict[int, list[LabelledAttempt]](list)
     for record in records:
         if record["reward"]:
             passes[record["task_id"]].append(_attempt(record))

@@ -16,11 +16,11 @@ import yaml
 
 from benchmarks.options import BANK_TRIAGE
 from learning.rewards.entailment import EntailmentModel
-from learning.rewards.meaning import Comparison, score_by_meaning
+from learning.rewards.meaning import ReplyAndReference, score_by_meaning
 from learning.rewards.meaning.comparison import PASS_MARK
 from learning.rewards.overlap import word_overlap
 from learning.types import Prompt, Reply
-from learning.types.tool_calls import Call, calls_in
+from learning.types.tool_calls import ToolCall, calls_in
 from webapp.demo.data import read_items
 
 _DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
@@ -32,12 +32,12 @@ _FREE_TEXT_ARGUMENTS = ("thought", "summary", "notes", "query")
 class Case:
     kind: str
     is_right: bool
-    comparison: Comparison
+    comparison: ReplyAndReference
 
 
 def _case(kind: str, is_right: bool, reference: Reply, reply: Reply, question: str = "") -> Case:
     prompt = Prompt.of([{"role": "user", "content": question}])
-    return Case(kind, is_right, Comparison(prompt, reference, reply))
+    return Case(kind, is_right, ReplyAndReference(prompt, reference, reply))
 
 
 def _written_cases(part: str) -> Iterator[Case]:
@@ -81,7 +81,9 @@ def _call_cases(data: Path) -> Iterator[Case]:
         reference = Reply(calls=(call,))
         exact = [name for name in call.arguments if name not in _FREE_TEXT_ARGUMENTS]
         for kind, wrong in _spoiled(call.arguments, exact, rng).items():
-            yield _case(f"call: {kind}", False, reference, Reply(calls=(Call(call.name, wrong),)))
+            yield _case(
+                f"call: {kind}", False, reference, Reply(calls=(ToolCall(call.name, wrong),))
+            )
         other = rng.choice(calls)
         both = Reply(calls=(call, other))
         yield _case("call: parallel, reordered", True, both, replace(both, calls=(other, call)))

@@ -7,15 +7,15 @@ from typing import Any
 from benchmarks import servers
 from benchmarks.options import parse_options
 from benchmarks.support_desk import finished_run
-from webapp.demo.data import Item, load_data
+from webapp.demo.data import LabelledText, load_data
 from webapp.demo.rounds import RUBRIC
-from webapp.demo.traffic import Player
+from webapp.demo.traffic import SimulatedApp
 
 _LATER_ROUNDS, _LABELS = 4, 160
 _CONFIG = {"steps": 10, "tasks_per_step": 24, "warm_start_epochs": 2, "warm_start_batch": 16}
 
 
-class _Rounds(Player):
+class _Rounds(SimulatedApp):
     def play(self) -> dict[str, Any]:
         queues = sorted({item.label for item in self._data.train})
         early, later = queues[:-_LATER_ROUNDS], queues[-_LATER_ROUNDS:]
@@ -47,7 +47,7 @@ class _Rounds(Player):
         for item, reply in random.Random(number).sample(served, len(served)):
             self.reviewer.send("rounds", item, reply, correcting=True)
         release = self.release(finished_run(self._product, number))
-        sent: set[Item] = mixed.keys() - set(self._unsent)
+        sent: set[LabelledText] = mixed.keys() - set(self._unsent)
         self._unsent = [item for item in waiting if item not in sent]
         return str(release["status"])
 

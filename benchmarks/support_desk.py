@@ -4,7 +4,7 @@ import random
 import time
 from typing import Any
 
-from webapp.demo.client import Product
+from webapp.demo.client import ProductClient
 from webapp.demo.data import DemoData
 
 _PROMPT = "You are a bank's support assistant."
@@ -13,7 +13,7 @@ _TEST_MESSAGES = 100
 
 class SupportDesk:
     def __init__(self, url: str, project: str, key: str, data: DemoData, seed: int) -> None:
-        self.product, rng = Product(url, project, key), random.Random(seed)
+        self.product, rng = ProductClient(url, project, key), random.Random(seed)
         self._traffic = [item.text for item in rng.sample(data.train, len(data.train))]
         self.test = [
             item.text for item in rng.sample(data.test, min(_TEST_MESSAGES, len(data.test)))
@@ -26,7 +26,7 @@ class SupportDesk:
         return [it.text for it in self.product.ask(_PROMPT, self.test, max_tokens, candidate)]
 
 
-def finished_run(product: Product, number: int) -> dict[str, Any]:
+def finished_run(product: ProductClient, number: int) -> dict[str, Any]:
     """It may not have been started yet."""
     while True:
         runs: list[dict[str, Any]] = product.api("GET", "/runs")["items"]

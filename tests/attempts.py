@@ -1,11 +1,11 @@
 """Attempts at one support task, which pass or fail by the calls that they make."""
 
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
-LOOK = Call("get_order", {"id": 7})
-REFUND = Call("refund", {"id": 7, "amount": 20})
-OVERPAY = Call("refund", {"id": 7, "amount": 200})
+LOOK = ToolCall("get_order", {"id": 7})
+REFUND = ToolCall("refund", {"id": 7, "amount": 20})
+OVERPAY = ToolCall("refund", {"id": 7, "amount": 200})
 
 
 def attempt(*calls, question="Please refund order 7.", answer="Done."):

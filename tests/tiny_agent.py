@@ -4,8 +4,8 @@ import itertools
 import random
 from dataclasses import replace
 
-from learning.types import Conversation, Demonstration, Prompt, Reference, Reply, Task
-from learning.types.tool_calls import Call
+from learning.types import Conversation, Prompt, Reference, Reply, SftExample, Task
+from learning.types.tool_calls import ToolCall
 from tests import tiny
 
 TEMPLATE = (
@@ -20,7 +20,7 @@ TOOLS = [
     {"type": "function", "function": {"name": it, "parameters": _BOX}} for it in ("look", "drop")
 ]
 KIND_OF = {word: kind for kind, words in tiny.KINDS.items() for word in words}
-LOOK, DROP = Call("look", {"box": 1}), Call("drop", {"box": 1})
+LOOK, DROP = ToolCall("look", {"box": 1}), ToolCall("drop", {"box": 1})
 
 
 def save_model(folder):
@@ -56,7 +56,7 @@ def task(messages, start=2, name="t", reference=None, **labels):
 def demonstration(name, messages, tools=(), trace_id=""):
     """The last message is the reply to imitate."""
     prompt = Prompt(Conversation(messages, list(tools)), len(messages) - 1)
-    return Demonstration(name, prompt, prompt.recorded_reply, trace_id)
+    return SftExample(name, prompt, prompt.recorded_reply, trace_id)
 
 
 def tasks(count, start=0):

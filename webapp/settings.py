@@ -11,7 +11,7 @@ import dj_database_url
 from learning.clients.address_guard import allowed_networks
 from learning.errors import UserError
 from webapp.core.data_folder import DATABASE_FILE, data_folder, stored_secret_key
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 
 
 def _count(name: str, default: int, least: int) -> int:
@@ -138,7 +138,7 @@ CELERY_WORKER_REDIRECT_STDOUTS = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 # A request must not wait for a broker that is away: the sweep sends its job later.
 CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
-CELERY_TASK_DEFAULT_QUEUE = Queue.UPKEEP.value
+CELERY_TASK_DEFAULT_QUEUE = JobQueue.UPKEEP.value
 # Schedules are in the database, so beat needs no file that a kill could damage.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 

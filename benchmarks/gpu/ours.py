@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.gpu.workloads import Workload, active_parameters, peak_gigabytes, random_model
 from learning.backends.packing import PackedTree
-from learning.backends.protocol import Example, LossSettings, TrainingSample
+from learning.backends.protocol import LossSettings, TokenisedExample, TrainingSample
 from learning.backends.selection import local_backend
 from learning.hardware import keep_freed_memory
 from learning.models import lora
@@ -85,7 +85,10 @@ class Ours:
         if not workload.is_sampled:
             rng = random.Random(number)
             replies = [workload.tokens(workload.new_tokens, rng) for _ in prompts]
-            return [TrainingSample(example, weight) for example in map(Example, prompts, replies)]
+            return [
+                TrainingSample(example, weight)
+                for example in map(TokenisedExample, prompts, replies)
+            ]
 
         rewards = np.random.default_rng(number)
         generations = [
@@ -102,7 +105,7 @@ class Ours:
             assert values is not None
             samples += [
                 TrainingSample(
-                    Example(group.prompt, rollout.tokens),
+                    TokenisedExample(group.prompt, rollout.tokens),
                     weight * rollout.count,
                     advantage,
                     rollout.logprobs,

@@ -21,7 +21,7 @@ from benchmarks.options import BANK_TRIAGE
 from benchmarks.servers import peer_command
 from benchmarks.train.random_models import ARCHITECTURES, save_random_model
 from benchmarks.train.workloads import SHAPES, workload
-from learning.backends.frozen_matmul import product
+from learning.backends.frozen_matmul import frozen_matmul
 from learning.hardware import best_device, best_dtype
 from learning.models import lora
 from learning.models.chat import ChatRenderer
@@ -56,7 +56,7 @@ def _trainer(command: list[str], job: dict[str, Any]) -> Iterator[Callable[[], d
 def _peak_flops() -> float:
     """The best of several large products, by torch's kernel or by ours."""
     square, best = torch.randn(2048, 2048, dtype=best_dtype(), device=best_device()), 0.0
-    for multiply in (torch.mm, product) * 8:
+    for multiply in (torch.mm, frozen_matmul) * 8:
         started = time.perf_counter()
         multiply(square, square)[0, 0].item()
         best = max(best, 2 * 2048**3 / (time.perf_counter() - started))

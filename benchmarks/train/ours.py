@@ -20,7 +20,7 @@ from learning.sampling.prefix_tree import PrefixTree
 from learning.training import grpo
 from learning.training.backend_setup import backend_for
 from learning.training.config import TrainingConfig
-from learning.training.groups import Prompted
+from learning.training.groups import TokenisedTask
 from learning.training.optimiser import Optimiser
 from learning.training.rollout_collector import Batch, RolloutCollector
 from learning.types import Prompt, Task
@@ -31,7 +31,7 @@ def _useful_flops(batch: Batch, body: float, head: int) -> float:
     tree, prompts = PrefixTree(), PrefixTree()
     for group in batch.groups:
         prompts.add(group.item.tokens)
-        for member in group.members:
+        for member in group.rollouts:
             tree.add(group.item.tokens + member.rollout.tokens[:-1])
     return 4 * (len(tree) * body + (len(tree) - len(prompts) + len(batch.groups)) * head)
 
@@ -48,7 +48,7 @@ def main() -> None:
     config = TrainingConfig(
         steps=len(job["prompts"]) // size, group_size=job["group"], max_new_tokens=job["new_tokens"]
     )
-    items = [Prompted(Task("", Prompt.of([])), tuple(it["tokens"])) for it in job["prompts"]]
+    items = [TokenisedTask(Task("", Prompt.of([])), tuple(it["tokens"])) for it in job["prompts"]]
     backend = backend_for(policy, config)
     sampler = backend.sampler(frozenset())
     collector = RolloutCollector(policy, grader, config, Environment())

@@ -27,7 +27,7 @@ def _onednn(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
-def product(inputs: Tensor, weight: Tensor) -> Tensor:
+def frozen_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
     """inputs [rows, in] by weight [out, in], without a gradient."""
     level = _x86_level() if inputs.is_cpu and inputs.dtype == torch.float32 else ""
     if level == "AVX512":
@@ -41,15 +41,15 @@ def product(inputs: Tensor, weight: Tensor) -> Tensor:
     return inputs @ weight.T
 
 
-class FrozenProduct(torch.autograd.Function):
+class FrozenMatmul(torch.autograd.Function):
     """`product`, with a gradient for its inputs."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Any:
         ctx.save_for_backward(weight)
-        return product(inputs, weight)
+        return frozen_matmul(inputs, weight)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         [weight] = ctx.saved_tensors
-        return product(gradients[0], weight.T), None
+        return frozen_matmul(gradients[0], weight.T), None

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learning.backends.frozen_matmul import product
+from learning.backends.frozen_matmul import frozen_matmul
 from learning.backends.packing import Integers
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.hardware import to_device
 from learning.sampling.masks import Constraint, Mask, apply_masks
 
@@ -20,7 +20,7 @@ _GPU_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Head:
+class LmHead:
     weight: Tensor
     bias: Tensor | None
     scale: float
@@ -38,7 +38,7 @@ class Head:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Map the decoder's output, [rows, hidden], to [rows, vocabulary], without a gradient."""
-        logits = product(hidden, self.weight)
+        logits = frozen_matmul(hidden, self.weight)
         if self.bias is not None:
             logits += self.bias
         if self.scale != 1:
@@ -47,7 +47,9 @@ class Head:
             logits = (logits.float() / self.softcap).tanh_() * self.softcap
         return logits
 
-    def logprobs(self, hidden: Tensor, examples: Sequence[Example], predictors: Integers) -> Tensor:
+    def logprobs(
+        self, hidden: Tensor, examples: Sequence[TokenisedExample], predictors: Integers
+    ) -> Tensor:
         """Return the log-probability of each reply token, from the row that `predictors` names."""
         masks = None
         if any(example.constraint for example in examples):
@@ -61,7 +63,9 @@ class Head:
         return logprobs
 
 
-def _rows_by_mask(examples: Sequence[Example], predictors: Integers) -> tuple[Integers, Integers]:
+def _rows_by_mask(
+    examples: Sequence[TokenisedExample], predictors: Integers
+) -> tuple[Integers, Integers]:
     """Return the node of each row of logits, and each reply token's row, in order of first use.
 
     Tokens share a row where they share a node and a mask.
@@ -75,7 +79,9 @@ def _rows_by_mask(examples: Sequence[Example], predictors: Integers) -> tuple[In
     return np.array([node for node, _, _ in numbers]), np.array(rows)
 
 
-def masks_of_rows(examples: Sequence[Example], rows: Sequence[int]) -> Iterator[Mask | None]:
+def masks_of_rows(
+    examples: Sequence[TokenisedExample], rows: Sequence[int]
+) -> Iterator[Mask | None]:
     """Yield each row's mask when it is needed, since all together are as large as all logits."""
     token_rows = iter(rows)
     next_row = 0
@@ -98,7 +104,7 @@ class _ChunkedLogprobs(torch.autograd.Function):
     def forward(
         ctx: Any,
         hidden: Tensor,
-        head: Head,
+        head: LmHead,
         rows: Integers,
         targets: Integers,
         masks: Iterator[Mask | None] | None,
@@ -131,7 +137,7 @@ class _ChunkedLogprobs(torch.autograd.Function):
 
 
 def _slopes(
-    head: Head, shares: Tensor, flattening: Tensor | None, row: Tensor, target: Tensor
+    head: LmHead, shares: Tensor, flattening: Tensor | None, row: Tensor, target: Tensor
 ) -> Tensor:
     """Return [tokens, hidden]. `flattening` is the soft cap's derivative, and `shares` is spent."""
     own = head.weight[target].float()
@@ -140,6 +146,6 @@ def _slopes(
         shares *= flattening
     # The likeliest token stays in float32: its embedding nearly cancels the target's.
     share, likeliest = shares.max(-1, keepdim=True)
-    rest = product(shares.scatter_(1, likeliest, 0).to(head.weight.dtype), head.weight.T)
+    rest = frozen_matmul(shares.scatter_(1, likeliest, 0).to(head.weight.dtype), head.weight.T)
     means = rest + share * head.weight[likeliest[:, 0]]
     return (own - means[row]) * head.scale

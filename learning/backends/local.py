@@ -13,9 +13,9 @@ from learning.backends.footprint import Footprint, decoder_layers
 from learning.backends.loss import total_loss
 from learning.backends.packing import micro_batches
 from learning.backends.protocol import (
-    Example,
     LossSettings,
     MemorySettings,
+    TokenisedExample,
     TopLogprobs,
     TrainingSample,
 )
@@ -48,7 +48,9 @@ class LocalBackend(ABC):
     def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass: ...
 
     @abstractmethod
-    def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
+    def pass_logprobs(
+        self, examples: Sequence[TokenisedExample], checkpointed_layers: int = 0
+    ) -> Tensor:
         """Return the log-probability of every reply token, from one pass: [reply tokens]."""
 
     def add_gradient(
@@ -60,11 +62,13 @@ class LocalBackend(ABC):
         torch.autograd.backward(value)
         return value.detach()
 
-    def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
+    def split(
+        self, examples: Sequence[TokenisedExample], tokens: int
+    ) -> Iterator[tuple[list[int], int]]:
         """Yield each pass's positions in `examples`, and its number of nodes."""
         return micro_batches(examples, tokens)
 
-    def gradient_tokens(self, examples: Sequence[Example]) -> int:
+    def gradient_tokens(self, examples: Sequence[TokenisedExample]) -> int:
         return self.budget.tokens_for([example.prompt for example in examples])
 
     @property
@@ -84,7 +88,7 @@ class LocalBackend(ABC):
         self.forget_pass()
 
     @torch.no_grad()
-    def logprobs(self, examples: Sequence[Example]) -> list[Tensor]:
+    def logprobs(self, examples: Sequence[TokenisedExample]) -> list[Tensor]:
         def compute() -> list[Tensor]:
             found: dict[int, Tensor] = {}
             # With no gradient to keep, a pass can be larger.

@@ -10,7 +10,7 @@ from peft.tuners import lora
 from torch import Tensor
 from torch.nn.functional import linear
 
-from learning.backends.frozen_matmul import FrozenProduct
+from learning.backends.frozen_matmul import FrozenMatmul
 
 Factors = tuple[tuple[Tensor, Tensor], ...]
 """For each active adapter, its matrix A, and its matrix B times its scale."""
@@ -42,7 +42,7 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
     def _base_output(self, inputs: Tensor) -> Tensor:
         base = self.base_layer
         if inputs.is_cpu and type(base) is torch.nn.Linear and base.bias is None:
-            rows = FrozenProduct.apply(inputs.flatten(0, -2), base.weight)
+            rows = FrozenMatmul.apply(inputs.flatten(0, -2), base.weight)
             return cast(Tensor, rows.unflatten(0, inputs.shape[:-1]))
         return cast(Tensor, base(inputs))
 

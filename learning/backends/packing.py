@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 
 Integers = NDArray[np.int64]
-Sharing = Callable[[Example, Example], int]
+Sharing = Callable[[TokenisedExample, TokenisedExample], int]
 """Says how many of their first tokens two examples have in one copy."""
 
 
@@ -28,12 +28,12 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return low
 
 
-def share_all(first: Example, second: Example) -> int:
+def share_all(first: TokenisedExample, second: TokenisedExample) -> int:
     return common_length(first.inputs, second.inputs)
 
 
 def micro_batches(
-    examples: Sequence[Example],
+    examples: Sequence[TokenisedExample],
     token_budget: int,
     sharing: Sharing = share_all,
     overhead: int = 0,
@@ -80,7 +80,7 @@ class PackedTree:
         return len(self.tokens)
 
     @classmethod
-    def of(cls, examples: Sequence[Example], sharing: Sharing = share_all) -> Self:
+    def of(cls, examples: Sequence[TokenisedExample], sharing: Sharing = share_all) -> Self:
         most = sum(len(example.inputs) for example in examples)
         tokens, depths, parents, ends = np.empty((4, most), dtype=np.int64)
         predictors = {}
@@ -116,5 +116,5 @@ class PackedTree:
         )
 
 
-def _in_order(examples: Sequence[Example]) -> list[int]:
+def _in_order(examples: Sequence[TokenisedExample]) -> list[int]:
     return sorted(range(len(examples)), key=lambda position: examples[position].inputs)

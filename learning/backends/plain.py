@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from learning.backends.layers import Layers
-from learning.backends.lm_head import Head, masks_of_rows
+from learning.backends.lm_head import LmHead, masks_of_rows
 from learning.backends.local import LocalBackend, budget_for
-from learning.backends.protocol import Example, MemorySettings
+from learning.backends.protocol import MemorySettings, TokenisedExample
 from learning.sampling.masks import apply_masks
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.protocol import CachedPass
@@ -40,7 +40,9 @@ class PlainBackend(LocalBackend):
     def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
         return _PlainPass(self.model, tree)
 
-    def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
+    def split(
+        self, examples: Sequence[TokenisedExample], tokens: int
+    ) -> Iterator[tuple[list[int], int]]:
         """A pass holds prompts of one length, so that its replies' logits lie side by side."""
         positions_of = defaultdict[int, list[int]](list)
         for position, example in enumerate(examples):
@@ -52,7 +54,9 @@ class PlainBackend(LocalBackend):
                 part = positions[start : start + size]
                 yield part, len(part) * longest
 
-    def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
+    def pass_logprobs(
+        self, examples: Sequence[TokenisedExample], checkpointed_layers: int = 0
+    ) -> Tensor:
         self._layers.checkpointed = checkpointed_layers
         longest = max(len(example.reply) for example in examples)
         # No real token sees the padding, which is on the right.
@@ -85,9 +89,9 @@ class PlainBackend(LocalBackend):
         return hidden[0], output.logits.flatten(0, 1)
 
     @torch.no_grad()
-    def _chunked_head(self) -> Head | None:
+    def _chunked_head(self) -> LmHead | None:
         """Return None where the model does something to its logits that `Head` does not know."""
-        head = Head.of(self.model)
+        head = LmHead.of(self.model)
         hidden, logits = self._run([[*range(2, 10)]], 8, with_logits=True)
         error = (head.logits(hidden).float() - logits).norm() / logits.float().norm()
         return head if error < _ROUNDING else None

@@ -14,7 +14,7 @@ TopLogprobs = list[tuple[int, float]]
 
 
 @dataclass(frozen=True)
-class Example:
+class TokenisedExample:
     prompt: tuple[int, ...]
     reply: tuple[int, ...]
     constraint: Constraint | None = None
@@ -30,7 +30,7 @@ class Example:
 class TrainingSample:
     """With the defaults, its loss is the reply's negative log-likelihood."""
 
-    example: Example
+    example: TokenisedExample
     weight: float
     """What each token's loss is multiplied by."""
     advantage: float = 1.0
@@ -69,7 +69,7 @@ class Backend(Protocol):
     def sampler(self, stop_tokens: frozenset[int]) -> Sampler:
         """Return the sampler that runs on this backend's own copy of the model."""
 
-    def logprobs(self, examples: Sequence[Example]) -> list[Tensor]:
+    def logprobs(self, examples: Sequence[TokenisedExample]) -> list[Tensor]:
         """Return the log-probabilities of each reply's tokens, on the CPU."""
 
     def top_logprobs(self, prompts: Sequence[tuple[int, ...]], count: int) -> list[TopLogprobs]:

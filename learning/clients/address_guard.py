@@ -60,10 +60,10 @@ def _checked_socket(found: Any) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-def connector(*, guarded: bool) -> aiohttp.TCPConnector:
+def connector(*, guard_addresses: bool) -> aiohttp.TCPConnector:
     # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
     return aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=4, socket_factory=_checked_socket if guarded else None
+        limit=0, keepalive_timeout=4, socket_factory=_checked_socket if guard_addresses else None
     )
 
 

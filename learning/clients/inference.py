@@ -73,14 +73,14 @@ def base_among(models: Sequence[ServedModel], name: str) -> ServedModel | None:
 
 class InferenceClient:
     def __init__(
-        self, url: str, api_key: str = "", seconds: float = 600, *, guarded: bool = False
+        self, url: str, api_key: str = "", seconds: float = 600, *, guard_addresses: bool = False
     ) -> None:
         """`url` ends in /v1. Call this inside the event loop that will use the client."""
         self._url, self._key = url.rstrip("/"), api_key
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
-            connector=connector(guarded=guarded),
+            connector=connector(guard_addresses=guard_addresses),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 

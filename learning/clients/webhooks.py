@@ -49,7 +49,7 @@ def post_signed(
 
     async def post_all() -> list[WebhookResponse]:
         async with aiohttp.ClientSession(
-            connector=connector(guarded=True),
+            connector=connector(guard_addresses=True),
             timeout=aiohttp.ClientTimeout(_SECONDS),
             headers={"Content-Type": "application/json"}
             | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),

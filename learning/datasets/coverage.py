@@ -16,7 +16,7 @@ class Reason(StrEnum):
     NO_PROMPT = "no_prompt"
     NOT_TEXT = "not_text"
     TOOLS_OFF = "tools_off"
-    GUARDED = "guarded"
+    RESERVED = "guarded"
     REVIEWER_OFF = "reviewer_off"
     SIMULATED_OFF = "simulated_off"
     USER_OFF = "user_off"
@@ -54,7 +54,7 @@ EXPLANATIONS: dict[Reason, tuple[str, str]] = {
         "Training on conversations with tools is turned off.",
         "On the Environment page, tick “Train and gate on conversations with tools”.",
     ),
-    Reason.GUARDED: (
+    Reason.RESERVED: (
         "Validation or held-out data has the same prompt.",
         "Nothing is needed: this keeps the evaluation honest.",
     ),
@@ -123,7 +123,7 @@ class LeftOut:
 
 
 @dataclass
-class Ledger:
+class CoverageLedger:
     """Every trace and label of a split is either an origin or left out."""
 
     traces: list[Origin] = field(default_factory=list)
@@ -156,7 +156,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class TaskUse:
+class TaskUsage:
     """What a run makes of the tasks and examples, by their ids."""
 
     used: Collection[str]
@@ -166,8 +166,8 @@ class TaskUse:
     """Why each of the others is not used."""
 
 
-def measure_coverage(ledger: Ledger, use: TaskUse) -> Coverage:
-    outcome = Ledger(
+def measure_coverage(ledger: CoverageLedger, use: TaskUsage) -> Coverage:
+    outcome = CoverageLedger(
         left_out=[
             LeftOut(row.kind, row.reason, row.count, [*row.traces]) for row in ledger.left_out
         ]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from learning.datasets.conversations import LabelledConversation
-from learning.datasets.coverage import Ledger, Origin, Reason
+from learning.datasets.coverage import CoverageLedger, Origin, Reason
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Label
 from learning.datasets.task_ids import agent_task_id
@@ -16,7 +16,7 @@ from learning.datasets.turns import (
     text_demonstration,
     turn_task,
 )
-from learning.types import Demonstration, Task, digest, is_text
+from learning.types import SftExample, Task, digest, is_text
 
 _NO_AUTHORITY = (-1, 0)
 
@@ -34,11 +34,11 @@ class Counts:
 @dataclass
 class Dataset:
     tasks: list[Task] = field(default_factory=list)
-    demonstrations: list[Demonstration] = field(default_factory=list)
+    demonstrations: list[SftExample] = field(default_factory=list)
     """Corrections, and replies that were flagged good."""
-    teacher_replies: list[Demonstration] = field(default_factory=list)
+    teacher_replies: list[SftExample] = field(default_factory=list)
     counts: Counts = field(default_factory=Counts)
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: CoverageLedger = field(default_factory=CoverageLedger)
 
     @property
     def episodes(self) -> list[Task]:
@@ -47,7 +47,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class TaskRules:
-    guarded: Collection[str] = ()
+    reserved: Collection[str] = ()
     """The ids of the prompts that a more guarded split holds."""
     with_tools: bool = True
     """Whether conversations with tools give tasks."""
@@ -119,8 +119,8 @@ class DatasetBuilder:
                 asked = (turn, turns[0]) if source.is_agent else (turn,)
                 if turn >= first_media:
                     reasons[turn] = Reason.NOT_TEXT
-                elif any(source.prompt_ids[own] in self._rules.guarded for own in asked):
-                    reasons[turn] = Reason.GUARDED
+                elif any(source.prompt_ids[own] in self._rules.reserved for own in asked):
+                    reasons[turn] = Reason.RESERVED
         return reasons
 
     def _add_text_tasks(

@@ -11,13 +11,13 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from learning.datasets.labels import Verdicts
-from learning.datasets.read_only_tools import is_look_up
+from learning.datasets.read_only_tools import looks_read_only
 from learning.rewards.meaning import same_call
 from learning.rewards.meaning.facts import changed_fact
 from learning.rewards.meaning.loose_text import alike_in_words
 from learning.rewards.meaning.words import is_negated, shortened, words_in
 from learning.types import Conversation, Reply, text_of
-from learning.types.tool_calls import Call, calls_in
+from learning.types.tool_calls import ToolCall, calls_in
 
 Difference = Literal["write", "missing_write", "look_up", "reply"]
 
@@ -28,11 +28,11 @@ _SCRATCHPAD = "think"
 
 class Action(NamedTuple):
     turn: int
-    call: Call
+    call: ToolCall
 
 
 @dataclass(frozen=True)
-class Attempt:
+class LabelledAttempt:
     """A conversation of a group, with what its labels imply."""
 
     conversation: Conversation
@@ -51,7 +51,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Parting:
+class FirstDifference:
     turn: int
     difference: Difference
     reason: str
@@ -64,7 +64,7 @@ class Match:
 
     position: int
     """Its place among the passes that were given."""
-    parting: Parting | None
+    parting: FirstDifference | None
     """None where no turn stands out."""
 
 
@@ -74,35 +74,35 @@ def suspect_turns(verdicts: Verdicts) -> list[int]:
 
 
 def closest_pass(
-    failure: Attempt, passes: Sequence[Attempt], read_only: Collection[str] = ()
+    failure: LabelledAttempt, passes: Sequence[LabelledAttempt], read_only: Collection[str] = ()
 ) -> Match | None:
     """Compare a failure with each pass of its group. Of equally close passes, the first wins."""
-    partings = [parting_from(failure, passing, read_only) for passing in passes]
+    partings = [first_difference_from(failure, passing, read_only) for passing in passes]
     if not partings:
         return None
     position = max(range(len(partings)), key=lambda position: _closeness(partings[position]))
     return Match(position, partings[position])
 
 
-def _closeness(parting: Parting | None) -> tuple[bool, int]:
+def _closeness(parting: FirstDifference | None) -> tuple[bool, int]:
     """A write that any pass made is no mistake, so a pass that has them all is the closest."""
     if parting is None:
         return True, -1
     return parting.difference != "write", parting.turn
 
 
-def parting_from(
-    failure: Attempt, passing: Attempt, read_only: Collection[str] = ()
-) -> Parting | None:
+def first_difference_from(
+    failure: LabelledAttempt, passing: LabelledAttempt, read_only: Collection[str] = ()
+) -> FirstDifference | None:
     """Return the suspect turn at which the failure most tellingly differs from the pass."""
     shared, extra, missing = _pair_actions(failure.actions, passing.actions)
     suspects = [action for action in extra if failure.verdicts[action.turn].suspect]
 
     for turn, call in suspects:
-        if not is_look_up(call.name, read_only):
-            return Parting(turn, "write", _why_extra(call, missing, passing))
+        if not looks_read_only(call.name, read_only):
+            return FirstDifference(turn, "write", _why_extra(call, missing, passing))
 
-    unwritten = [call for call in missing if not is_look_up(call.name, read_only)]
+    unwritten = [call for call in missing if not looks_read_only(call.name, read_only)]
     if unwritten and shared:
         later = [turn for turn in suspect_turns(failure.verdicts) if turn > shared[-1].turn]
         if later:
@@ -110,20 +110,20 @@ def parting_from(
                 f"The passing conversation also called {shortened(unwritten[0].name)}. "
                 "This reply comes after the last call that the two share."
             )
-            return Parting(later[0], "missing_write", reason)
+            return FirstDifference(later[0], "missing_write", reason)
 
     # One more look-up is harmless. One in the place of the pass's may have found the wrong thing.
     replaced = {call.name for call in missing} - {_SCRATCHPAD}
     for turn, call in suspects:
         if call.name in replaced:
-            return Parting(turn, "look_up", _why_extra(call, missing, passing))
+            return FirstDifference(turn, "look_up", _why_extra(call, missing, passing))
 
     return _other_reply(failure, passing)
 
 
 def _pair_actions(
     made: Sequence[Action], passed: Sequence[Action]
-) -> tuple[list[Action], list[Action], list[Call]]:
+) -> tuple[list[Action], list[Action], list[ToolCall]]:
     """Return the failure's shared and extra actions, and the calls that only the pass made.
 
     Order is ignored. Each call pairs once, so a second booking of the same flight is extra.
@@ -141,12 +141,12 @@ def _pair_actions(
     return shared, extra, missing
 
 
-def _are_twins(one: Call, other: Call) -> bool:
+def _are_twins(one: ToolCall, other: ToolCall) -> bool:
     # Most twins are equal, which is much faster to see.
     return one.name == other.name and (one.key == other.key or same_call(one, other))
 
 
-def _why_extra(call: Call, missing: Sequence[Call], passing: Attempt) -> str:
+def _why_extra(call: ToolCall, missing: Sequence[ToolCall], passing: LabelledAttempt) -> str:
     tool = shortened(call.name)
     rivals = [other for other in missing if other.name == call.name]
     if rivals:
@@ -158,18 +158,18 @@ def _why_extra(call: Call, missing: Sequence[Call], passing: Attempt) -> str:
     return f"The passing conversation never called {tool}."
 
 
-def _differing_arguments(call: Call, other: Call) -> list[str]:
+def _differing_arguments(call: ToolCall, other: ToolCall) -> list[str]:
     if not (isinstance(call.arguments, dict) and isinstance(other.arguments, dict)):
         return []
 
-    def only(name: str, whole: Call) -> Call:
-        return Call(whole.name, {name: whole.arguments.get(name)})
+    def only(name: str, whole: ToolCall) -> ToolCall:
+        return ToolCall(whole.name, {name: whole.arguments.get(name)})
 
     names = call.arguments | other.arguments
     return [name for name in names if not same_call(only(name, call), only(name, other))]
 
 
-def _other_reply(failure: Attempt, passing: Attempt) -> Parting | None:
+def _other_reply(failure: LabelledAttempt, passing: LabelledAttempt) -> FirstDifference | None:
     """Compare replies only while both had the same messages to answer."""
     reason = "The passing conversation answered the same messages differently."
     in_step = list(_replies_in_step(failure, passing))
@@ -180,14 +180,16 @@ def _other_reply(failure: Attempt, passing: Attempt) -> Parting | None:
     ]
     for turn, given, expected in unlike:
         if not _may_be_pleasantries(given, expected):
-            return Parting(turn, "reply", reason)
+            return FirstDifference(turn, "reply", reason)
     # Where the two stay in step to the end, even a short reply is all that differs.
     if unlike and len(in_step) == len(failure.verdicts.turns):
-        return Parting(unlike[0][0], "reply", reason)
+        return FirstDifference(unlike[0][0], "reply", reason)
     return None
 
 
-def _replies_in_step(failure: Attempt, passing: Attempt) -> Iterator[tuple[int, Reply, Reply]]:
+def _replies_in_step(
+    failure: LabelledAttempt, passing: LabelledAttempt
+) -> Iterator[tuple[int, Reply, Reply]]:
     """Yield a turn, its reply and the pass's reply, until their users or tools say other things."""
     pairs = zip(_exchanges(failure), _exchanges(passing), strict=False)
     for (turn, heard, given), (_, heard_by_pass, expected) in pairs:
@@ -196,7 +198,7 @@ def _replies_in_step(failure: Attempt, passing: Attempt) -> Iterator[tuple[int, 
         yield turn, given, expected
 
 
-def _exchanges(attempt: Attempt) -> Iterator[tuple[int, list[str], Reply]]:
+def _exchanges(attempt: LabelledAttempt) -> Iterator[tuple[int, list[str], Reply]]:
     """Yield each judged turn, the words of the messages since the turn before, and its reply."""
     heard: list[str] = []
     for position, message in enumerate(attempt.conversation.messages):

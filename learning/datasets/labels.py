@@ -9,7 +9,7 @@ from typing import Any
 from learning.datasets.unchanged_corrections import without_repeats
 from learning.rewards.overlap import word_overlap
 from learning.types import Conversation, Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 SOURCES_BY_TRUST = ("judge", "user", "simulated", "reviewer")
 
@@ -26,7 +26,7 @@ class Label:
     """The last turn that existed when the whole conversation was flagged."""
     note: str = ""
     correction: str = ""
-    corrected_call: Call | None = field(default=None, hash=False)
+    corrected_call: ToolCall | None = field(default=None, hash=False)
     from_form: bool = False
     """Whether it was made in the dashboard, whose form may alter the types of a call's values."""
 
@@ -39,7 +39,9 @@ class Label:
         """The latest label of the most trusted source has the most."""
         return self.trust, self.id
 
-    def changes(self, recorded: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, Call | None]:
+    def changes(
+        self, recorded: Reply, tools: Sequence[dict[str, Any]]
+    ) -> tuple[str, ToolCall | None]:
         """Return the correction's text and call, without what only repeats the recorded reply."""
         call = self.corrected_call
         # Over the API, a call that differs only in a value's type is meant as it is.
@@ -61,7 +63,7 @@ class TurnVerdict:
     """Whether the conversation failed, and this turn may be why."""
     correction: Reply | None = None
     """The whole turn as it should have been."""
-    corrected_call: Call | None = None
+    corrected_call: ToolCall | None = None
     """The call of `correction` that the reviewer wrote."""
     labels: tuple[Label, ...] = ()
     """Those that it follows from, the one with the most authority last."""
@@ -201,7 +203,7 @@ def _verdict_on_turn(conversation: Conversation, turn: int, labels: Sequence[Lab
     return TurnVerdict(good=good, bad=not good, labels=tuple(labels))
 
 
-def _with_call(calls: tuple[Call, ...], corrected: Call) -> tuple[Call, ...]:
+def _with_call(calls: tuple[ToolCall, ...], corrected: ToolCall) -> tuple[ToolCall, ...]:
     """The corrected call replaces the closest call of the same tool, or else all the calls."""
     if corrected in calls:
         return calls

@@ -11,7 +11,7 @@ _READING_VERB = re.compile(
 _WRITING_VERB = re.compile(r"add|create|update|set|save|edit|delete|remove|cancel|send|mark|run")
 
 
-def is_look_up(tool: str, read_only: Collection[str] = ()) -> bool:
+def looks_read_only(tool: str, read_only: Collection[str] = ()) -> bool:
     """Say whether a tool is one of `read_only`, or the first verb in its name says that it reads.
 
     So `get_order` and `orders.search` are look-ups, and `add_to_list` is not.

@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from learning.datasets.coverage import Ledger
+from learning.datasets.coverage import CoverageLedger
 from learning.datasets.dataset import Counts, Dataset
 from learning.datasets.interning import SharedParts
-from learning.types import Conversation, Demonstration, Prompt, RequestSettings, Task
+from learning.types import Conversation, Prompt, RequestSettings, SftExample, Task
 from learning.types.prompt import NO_SETTINGS
 
 _RECORDS: dict[str, TypeAdapter[Any]] = {
     "tasks": TypeAdapter(Task),
-    "demonstrations": TypeAdapter(Demonstration),
-    "teacher_replies": TypeAdapter(Demonstration),
+    "demonstrations": TypeAdapter(SftExample),
+    "teacher_replies": TypeAdapter(SftExample),
 }
-_ACCOUNTS = TypeAdapter(tuple[Counts, Ledger])
+_ACCOUNTS = TypeAdapter(tuple[Counts, CoverageLedger])
 
 
 def write_datasets(file: Path, datasets: Sequence[Dataset]) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from learning.rewards.outcomes import Embed
 
 AT_A_TIME, PASSAGE = 4, 2000
-NEAR_GUARDED, DUPLICATE = 0.85, 0.95
+NEAR_RESERVED, DUPLICATE = 0.85, 0.95
 """Cosines of sentence embeddings."""
 Written = list[Task] | InferenceError
 

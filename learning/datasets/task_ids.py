@@ -35,6 +35,6 @@ def opening_of(task_id: str) -> str:
     return task_id[:24]
 
 
-def lesson_id(task_id: str, right_reply: str | Message) -> str:
+def content_id(task_id: str, right_reply: str | Message) -> str:
     """Name a warm-start example: by its text, or by its message in a conversation with tools."""
     return digest([task_id, right_reply])[:16]

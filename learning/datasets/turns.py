@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from learning.datasets.conversations import LabelledConversation
-from learning.datasets.task_ids import lesson_id
-from learning.types import Demonstration, Message, Reference, Reply, Task
+from learning.datasets.task_ids import content_id
+from learning.types import Message, Reference, Reply, SftExample, Task
 from learning.types.task import NO_REFERENCE
 
 
@@ -65,15 +65,15 @@ def _updated(known: Reference, news: Reference) -> Reference:
     return replace(known, bad_replies=tuple(bad_replies.values()), notes=known.notes + news.notes)
 
 
-def text_demonstration(task: Task) -> Demonstration | None:
+def text_demonstration(task: Task) -> SftExample | None:
     if (reply := task.reference.reply) is None:
         return None
-    return Demonstration(task.id, task.prompt, reply, task.trace_id, lesson_id(task.id, reply.text))
+    return SftExample(task.id, task.prompt, reply, task.trace_id, content_id(task.id, reply.text))
 
 
 def agent_demonstrations(
     source: LabelledConversation, usable: Collection[int]
-) -> Iterator[Demonstration]:
+) -> Iterator[SftExample]:
     """Stop at the first bad turn: a later correction may state what no tool result showed."""
     for turn in source.conversation.turns:
         verdict = source.verdicts[turn]
@@ -81,8 +81,8 @@ def agent_demonstrations(
         if reply and turn in usable:
             message = source.conversation.messages[turn] if verdict.good else _as_named(reply, turn)
             task_id = source.task_id(turn)
-            lesson = lesson_id(task_id, message)
-            yield Demonstration(task_id, source.prompt(turn), reply, source.trace_id, lesson)
+            lesson = content_id(task_id, message)
+            yield SftExample(task_id, source.prompt(turn), reply, source.trace_id, lesson)
         if verdict.bad:
             return
 
@@ -97,7 +97,7 @@ def _as_named(correction: Reply, turn: int) -> Message:
 
 def teacher_demonstrations(
     source: LabelledConversation, turns: Collection[int], *, only_good: bool
-) -> Iterator[Demonstration]:
+) -> Iterator[SftExample]:
     """Yield the teacher's `turns`, up to the first that is bad or that may have been."""
     for turn in source.conversation.turns:
         verdict = source.verdicts[turn]
@@ -105,4 +105,4 @@ def teacher_demonstrations(
             return
         if turn in turns and (verdict.good or not only_good):
             task_id = source.task_id(turn)
-            yield Demonstration(task_id, source.prompt(turn), source.reply(turn), source.trace_id)
+            yield SftExample(task_id, source.prompt(turn), source.reply(turn), source.trace_id)

@@ -12,15 +12,15 @@ from typing import Any
 
 from learning.types import Reply
 from learning.types.json_values import as_text, unwrap
-from learning.types.tool_calls import Call, functions_in
+from learning.types.tool_calls import ToolCall, functions_in
 
 _LINE_END = re.compile(r"\r\n?")
 _EMPTY = ("", "null", "[]", "{}")
 
 
 def without_repeats(
-    recorded: Reply, text: str, call: Call | None, tools: Sequence[dict[str, Any]]
-) -> tuple[str, Call | None]:
+    recorded: Reply, text: str, call: ToolCall | None, tools: Sequence[dict[str, Any]]
+) -> tuple[str, ToolCall | None]:
     """Return a correction's text and call, without what only repeats the recorded reply.
 
     The reply's own text stays beside a changed call, and its own call beside changed text. The text
@@ -35,7 +35,7 @@ def without_repeats(
     return text, call
 
 
-def _repeats(corrected: Call, made: Call, tools: Sequence[dict[str, Any]]) -> bool:
+def _repeats(corrected: ToolCall, made: ToolCall, tools: Sequence[dict[str, Any]]) -> bool:
     if corrected.name != made.name:
         return False
     # Arguments that cannot be read leave the form empty.

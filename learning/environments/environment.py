@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from learning.environments.episode import Episode, Failure
+from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.live_tools import Asked, call_live
 from learning.environments.replay import Recordings, whole_conversation
 from learning.environments.settings import EpisodeSettings, ToolSetting
@@ -13,12 +13,12 @@ from learning.environments.simulation import DONE, simulate_tools, simulate_user
 from learning.rewards.judge_client import Judge
 from learning.rewards.tool_call_check import fault_in
 from learning.types import Message, Task
-from learning.types.tool_calls import Call, RecordedCall, call_id, calls_in
+from learning.types.tool_calls import RecordedCall, ToolCall, call_id, calls_in
 
 Agent = Callable[[Sequence[Episode]], None]
 """Adds a turn to each episode, or ends it."""
 _GARBLED = "Error: The tool call cannot be read. Write it again, in the form that was shown."
-_NO_MODEL = Failure("No model is set up for the simulation.")
+_NO_MODEL = EnvironmentFailure("No model is set up for the simulation.")
 
 
 @dataclass
@@ -70,13 +70,13 @@ class Environment:
             due = {it: own[number:] for it, own in calls.items() if it.going and own[number:]}
             elsewhere = {}
             for episode, (written, *later) in due.items():
-                call, name = Call.of(written), str(written.get("id", ""))
+                call, name = ToolCall.of(written), str(written.get("id", ""))
                 earlier = calls_in(episode.messages)[: -1 - len(later)]
                 if not self._answer_at_once(episode, call, name, earlier):
                     elsewhere[episode] = (call, name)
                 elif episode.ending:
                     # The turn's other writes would have been made too.
-                    rest = map(Call.of, later)
+                    rest = map(ToolCall.of, later)
                     episode.writes += [it.key for it in rest if not self.is_read_only(it.name)]
             for mode, ask in (("live", self._live), ("simulated", self._simulated)):
                 asked = [
@@ -85,12 +85,14 @@ class Environment:
                     if self.setting_of(call.name).mode == mode
                 ]
                 for (episode, _), result in zip(asked, ask(asked) if asked else [], strict=True):
-                    if isinstance(result, Failure):
+                    if isinstance(result, EnvironmentFailure):
                         episode.failure = result
                     else:
                         episode.hear(_result(elsewhere[episode][1], result), mode)
 
-    def _answer_at_once(self, episode: Episode, call: Call, name: str, earlier: list[Call]) -> bool:
+    def _answer_at_once(
+        self, episode: Episode, call: ToolCall, name: str, earlier: list[ToolCall]
+    ) -> bool:
         """False where a live tool or the simulation has to."""
         setting, own = self.setting_of(call.name), self.recordings.own(episode.task, call, earlier)
         if (own is None or setting.mode == "live") and (
@@ -109,7 +111,7 @@ class Environment:
             return False
         elif setting.read_only and call.key not in episode.task.reference.wanted_calls:
             reason = f"No recording answers a call of {call.name}."
-            episode.failure = Failure(reason, unrecorded=True)
+            episode.failure = EnvironmentFailure(reason, unrecorded=True)
         else:
             episode.ending = "unrecorded"
         return True
@@ -123,10 +125,10 @@ class Environment:
         if ended_here and (episode.as_recorded or not self.is_read_only(found.call.name)):
             episode.ending = "finished"
 
-    def _live(self, asked: list[Asked]) -> list[str | Failure]:
+    def _live(self, asked: list[Asked]) -> list[str | EnvironmentFailure]:
         now = self.current_tools() if self.current_tools else self.tools
 
-        def sharing(episode: Episode, call: Call) -> tuple[str, ...]:
+        def sharing(episode: Episode, call: ToolCall) -> tuple[str, ...]:
             # Until an episode writes, it sees the same state as the others of its task.
             return (episode.id if episode.writes else episode.task.id, call.key)
 
@@ -135,7 +137,7 @@ class Environment:
         results = dict(zip(distinct, call_live(calls, self.secret), strict=True))
         return [results[sharing(*it)] for it in asked]
 
-    def _simulated(self, asked: list[Asked]) -> list[str | Failure]:
+    def _simulated(self, asked: list[Asked]) -> list[str | EnvironmentFailure]:
         if self.llm is None:
             return [_NO_MODEL] * len(asked)
         return simulate_tools(self.llm, self.recordings, asked)
@@ -154,7 +156,7 @@ class Environment:
         unplayed = [_NO_MODEL] * len(off_the_record)
         said = simulate_users(self.llm, off_the_record) if self.llm else unplayed
         for episode, it in zip(off_the_record, said, strict=True):
-            if isinstance(it, Failure):
+            if isinstance(it, EnvironmentFailure):
                 episode.failure = it
             elif it in (DONE, ""):
                 episode.ending = "finished"

@@ -30,11 +30,11 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Failure:
+class EnvironmentFailure:
     """Of the environment, and never the policy's fault."""
 
     reason: str
-    may_pass: bool = False
+    retryable: bool = False
     unrecorded: bool = False
 
 
@@ -54,7 +54,7 @@ class Episode:
     """By a position in `added`, where the environment got that message."""
     ending: Ending | None = None
     out_of_time: bool = False
-    failure: Failure | None = None
+    failure: EnvironmentFailure | None = None
 
     @property
     def going(self) -> bool:

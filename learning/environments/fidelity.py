@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean, pstdev
 from typing import Any
 
-from learning.environments.episode import Episode, Failure
+from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.replay import Recordings, whole_conversation
 from learning.environments.simulation import simulate_tools, simulate_users
 from learning.rewards.check import words_of
@@ -16,7 +16,7 @@ from learning.rewards.judge_client import Judge
 from learning.rewards.overlap import word_overlap
 from learning.types import Conversation, Prompt, Task, text_of
 from learning.types.json_values import unwrap
-from learning.types.tool_calls import Call, answered_calls, calls_in
+from learning.types.tool_calls import ToolCall, answered_calls, calls_in
 
 _CALLS_A_TOOL, _USERS, _SHOWN = 5, 12, 600
 
@@ -35,7 +35,7 @@ def replay_coverage(recordings: Recordings, unseen: Sequence[Task]) -> dict[str,
 
 def tool_likeness(llm: Judge, recordings: Recordings, unseen: Sequence[Task]) -> dict[str, Any]:
     """By tool. Copying the most similar recorded result is the figure to beat."""
-    every = defaultdict[str, list[tuple[Episode, Call, str]]](list)
+    every = defaultdict[str, list[tuple[Episode, ToolCall, str]]](list)
     for task in unseen:
         messages = whole_conversation(task)
         for turn, call, position in answered_calls(messages):
@@ -59,7 +59,7 @@ def tool_likeness(llm: Judge, recordings: Recordings, unseen: Sequence[Task]) ->
 
 
 def _tool_case(
-    recordings: Recordings, episode: Episode, call: Call, real: str, simulated: str
+    recordings: Recordings, episode: Episode, call: ToolCall, real: str, simulated: str
 ) -> dict[str, Any]:
     copied = "".join(text_of(it.result) for it in recordings.similar(call, 1))
     return {
@@ -109,5 +109,5 @@ def _style(messages: list[str]) -> dict[str, float]:
     }
 
 
-def _first_error(results: Sequence[str | Failure]) -> str:
-    return next((it.reason for it in results if isinstance(it, Failure)), "")
+def _first_error(results: Sequence[str | EnvironmentFailure]) -> str:
+    return next((it.reason for it in results if isinstance(it, EnvironmentFailure)), "")

@@ -6,22 +6,26 @@ from collections.abc import Sequence
 
 from learning.clients.address_guard import BARRED
 from learning.clients.webhooks import WebhookResponse, post_signed
-from learning.environments.episode import Episode, Failure
+from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import storable_text
-from learning.types.tool_calls import Call, calls_in
+from learning.types.tool_calls import ToolCall, calls_in
 
-Asked = tuple[Episode, Call]
+Asked = tuple[Episode, ToolCall]
 
 
-def call_live(asked: Sequence[tuple[ToolSetting, Asked]], secret: str) -> list[str | Failure]:
-    results: dict[int, str | Failure] = {}
+def call_live(
+    asked: Sequence[tuple[ToolSetting, Asked]], secret: str
+) -> list[str | EnvironmentFailure]:
+    results: dict[int, str | EnvironmentFailure] = {}
     by_setting = defaultdict[ToolSetting, dict[int, Asked]](dict)
     for position, (setting, (episode, call)) in enumerate(asked):
         if setting.safe:
             by_setting[setting][position] = (episode, call)
         else:
-            results[position] = Failure(f"No admin has marked {call.name} safe to call live.")
+            results[position] = EnvironmentFailure(
+                f"No admin has marked {call.name} safe to call live."
+            )
     for setting, own in by_setting.items():
         calls = [(call, _about(episode)) for episode, call in own.values()]
         if setting.protocol == "mcp":
@@ -46,13 +50,15 @@ def _about(episode: Episode) -> dict[str, object]:
     }
 
 
-def _result(reply: WebhookResponse) -> str | Failure:
+def _result(reply: WebhookResponse) -> str | EnvironmentFailure:
     if reply.failure == BARRED:
-        return Failure(BARRED)
+        return EnvironmentFailure(BARRED)
     if reply.failure:
-        return Failure(f"The tool's endpoint did not answer ({reply.failure}).", may_pass=True)
+        return EnvironmentFailure(
+            f"The tool's endpoint did not answer ({reply.failure}).", retryable=True
+        )
     # These two blame the call, so their text is for the policy.
     if reply.status in (200, 400, 422):
         return storable_text(reply.body.decode(errors="replace"))
-    may_pass = reply.status == 429 or reply.status >= 500
-    return Failure(f"The tool's endpoint answered {reply.status}.", may_pass)
+    retryable = reply.status == 429 or reply.status >= 500
+    return EnvironmentFailure(f"The tool's endpoint answered {reply.status}.", retryable)

@@ -10,10 +10,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import INVALID_PARAMS, TextContent
 
 from learning.clients.address_guard import BARRED, is_allowed
-from learning.environments.episode import Failure
+from learning.environments.episode import EnvironmentFailure
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import as_text, storable_text
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 _AT_ONCE, _SECONDS = 8, 30
 
@@ -37,11 +37,13 @@ class _Pinned(httpx2.AsyncHTTPTransport):
 
 
 async def call_mcp(
-    setting: ToolSetting, calls: Sequence[tuple[Call, dict[str, object]]]
-) -> list[str | Failure]:
+    setting: ToolSetting, calls: Sequence[tuple[ToolCall, dict[str, object]]]
+) -> list[str | EnvironmentFailure]:
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def one(client: Client, call: Call, about: dict[str, object]) -> str | Failure:
+    async def one(
+        client: Client, call: ToolCall, about: dict[str, object]
+    ) -> str | EnvironmentFailure:
         meta = cast(Any, {f"tracewheel/{name}": it for name, it in about.items()})
         try:
             async with slots:
@@ -49,7 +51,9 @@ async def call_mcp(
         except MCPError as error:
             if error.code == INVALID_PARAMS:
                 return storable_text(f"Error: {error.message}")
-            return Failure(f"The MCP server failed: {error.message[:200]}", may_pass=True)
+            return EnvironmentFailure(
+                f"The MCP server failed: {error.message[:200]}", retryable=True
+            )
         texts = [part.text for part in result.content if isinstance(part, TextContent)]
         return storable_text("\n".join(texts) or as_text(result.structured_content or ""))
 
@@ -58,7 +62,7 @@ async def call_mcp(
         # IPv4 first, since a server on "localhost" often listens there alone.
         allowed = [address for it in sorted(found) if is_allowed(address := str(it[4][0]))]
         if not allowed:
-            return [Failure(BARRED)] * len(calls)
+            return [EnvironmentFailure(BARRED)] * len(calls)
         key = {"Authorization": f"Bearer {setting.api_key}"} if setting.api_key else {}
         async with (
             httpx2.AsyncClient(
@@ -72,5 +76,7 @@ async def call_mcp(
     except Exception as error:  # The SDK's task groups wrap whatever the connection raised.
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        failure = Failure(f"The MCP server did not answer ({type(error).__name__}).", may_pass=True)
+        failure = EnvironmentFailure(
+            f"The MCP server did not answer ({type(error).__name__}).", retryable=True
+        )
         return [failure] * len(calls)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from learning.rewards.check import words_of
 from learning.types import Message, Task, Trajectory, text_of
-from learning.types.tool_calls import Call, RecordedCall, answered_calls, call_id
+from learning.types.tool_calls import RecordedCall, ToolCall, answered_calls, call_id
 
 _SIMILAR_FROM = 2000
 
@@ -45,13 +45,13 @@ def as_it_should_be(task: Task) -> Trajectory:
     ):
         return as_it_was(task)
     calls = [
-        Call.from_key(key).written(call_id(0, n))
+        ToolCall.from_key(key).written(call_id(0, n))
         for n, key in enumerate(task.reference.wanted_calls)
     ]
     return Trajectory(({"role": "assistant", "tool_calls": calls},) if calls else ())
 
 
-def _values(call: Call) -> set[str]:
+def _values(call: ToolCall) -> set[str]:
     values = call.arguments.values() if isinstance(call.arguments, dict) else ()
     return {str(it) for own in values for it in (own if isinstance(own, list) else [own])}
 
@@ -70,7 +70,7 @@ class Recordings:
                 if is_read_only(it.call.name) and not it.writes_before:
                     self._shared[it.call.key] = it
 
-    def own(self, task: Task, call: Call, earlier: Sequence[Call]) -> RecordedCall | None:
+    def own(self, task: Task, call: ToolCall, earlier: Sequence[ToolCall]) -> RecordedCall | None:
         """From the task's own conversation. `earlier` are the calls before this one."""
         if task.id not in self._own:
             self._own[task.id] = recorded_in(whole_conversation(task), self._is_read_only)
@@ -87,13 +87,13 @@ class Recordings:
         same = [it for it in same if it.writes_before == reached]
         return same[min(repeats, len(same) - 1)] if same else None
 
-    def borrowed(self, call: Call, earlier: Sequence[Call] = ()) -> RecordedCall | None:
+    def borrowed(self, call: ToolCall, earlier: Sequence[ToolCall] = ()) -> RecordedCall | None:
         """None after a write that may have changed it: one that names something that it names."""
         named, writes = _values(call), (it for it in earlier if not self._is_read_only(it.name))
         stale = any(not named or named & _values(it) for it in writes)
         return None if stale else self._shared.get(call.key)
 
-    def similar(self, call: Call, count: int) -> list[RecordedCall]:
+    def similar(self, call: ToolCall, count: int) -> list[RecordedCall]:
         words = set(words_of(call.key))
 
         def distance(other: RecordedCall) -> float:

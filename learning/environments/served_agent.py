@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from learning.clients.inference import InferenceError
 from learning.environments.environment import Agent
-from learning.environments.episode import Episode, Failure
+from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.tool_schemas import as_offered
 from learning.types import Message, Prompt, Reply, text_of
 from learning.types.json_values import storable
@@ -65,7 +65,7 @@ def served_agent(chat: Chat, settings: Settings, errors: dict[Episode, str]) -> 
                     episode.ending = "limit"
                 else:
                     errors[episode] = str(reply)
-                    episode.failure = Failure(str(reply), reply.transient)
+                    episode.failure = EnvironmentFailure(str(reply), reply.transient)
                 continue
             episode.say(_as_kept(_served_message(reply)))
             used = (reply.get("usage") or {}).get("completion_tokens")

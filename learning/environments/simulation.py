@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from learning.environments.episode import Episode, Failure
+from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.replay import Recordings, whole_conversation
 from learning.rewards.judge_client import Judge, request_for
 from learning.rewards.truncation import as_shown, fitted
 from learning.types import Reply, spoken, text_of
 from learning.types.json_values import storable_text
-from learning.types.tool_calls import Call, functions_in
+from learning.types.tool_calls import ToolCall, functions_in
 
 DONE = "[done]"
 _EXAMPLES, _FEWEST_TOKENS = 4, 32
 
 
 def simulate_tools(
-    llm: Judge, recordings: Recordings, asked: Sequence[tuple[Episode, Call]]
-) -> list[str | Failure]:
+    llm: Judge, recordings: Recordings, asked: Sequence[tuple[Episode, ToolCall]]
+) -> list[str | EnvironmentFailure]:
     requests = []
     for episode, call in asked:
         examples = [
@@ -35,7 +35,7 @@ def simulate_tools(
     return _ask(llm, requests)
 
 
-def simulate_users(llm: Judge, episodes: Sequence[Episode]) -> list[str | Failure]:
+def simulate_users(llm: Judge, episodes: Sequence[Episode]) -> list[str | EnvironmentFailure]:
     """Each one's next message, or `DONE`. A user sees no tool calls."""
     requests = []
     for episode in episodes:
@@ -59,11 +59,13 @@ def _request(llm: Judge, prompt: str, case: dict[str, Any], like: list[str]) -> 
     return request
 
 
-def _ask(llm: Judge, requests: list[dict[str, Any]]) -> list[str | Failure]:
+def _ask(llm: Judge, requests: list[dict[str, Any]]) -> list[str | EnvironmentFailure]:
     def read(position: int, reply: str) -> str:
         return storable_text(Reply.of_content(reply).content)
 
     return [
-        it if isinstance(it, str) else Failure(f"The simulation failed. {it}", it.transient)
+        it
+        if isinstance(it, str)
+        else EnvironmentFailure(f"The simulation failed. {it}", it.transient)
         for it in llm.ask(requests, read)
     ]

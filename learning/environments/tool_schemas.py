@@ -7,10 +7,10 @@ from typing import Any
 from genson import SchemaBuilder
 
 from learning.types import Conversation
-from learning.types.tool_calls import Call, calls_in, functions_in
+from learning.types.tool_calls import ToolCall, calls_in, functions_in
 
 
-def inferred_tools(calls: Iterable[Call]) -> list[dict[str, Any]]:
+def inferred_tools(calls: Iterable[ToolCall]) -> list[dict[str, Any]]:
     """An argument is required where every call had it."""
     builders = defaultdict[str, SchemaBuilder](lambda: SchemaBuilder(None))
     for call in calls:

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from learning.formats.native import CallRecord
 from learning.joining.exchange import Exchange
-from learning.joining.merging import settings_of_twins, with_details_of
+from learning.joining.merging import settings_of_duplicates, with_details_of
 
 
-def merge_twins(exchanges: Iterable[Exchange]) -> list[Exchange]:
+def merge_duplicates(exchanges: Iterable[Exchange]) -> list[Exchange]:
     """Of two equally good reports the first holds. A hollow one with no twin is dropped."""
     merged: list[Exchange] = []
     by_clue = defaultdict[tuple[str, ...], list[int]](list)
@@ -87,7 +87,7 @@ def _merge(known: Exchange, new: Exchange) -> Exchange:
     }
     if other.call.span and not best.call.span or not best.call.thread:
         missing |= {name: getattr(other.call, name) for name in ("thread", "span", "parent_span")}
-    missing["request_settings"] = settings_of_twins(best.call, other.call)
+    missing["request_settings"] = settings_of_duplicates(best.call, other.call)
     names = {other.call.key, *other.call.aliases, *best.call.aliases} - {best.call.key}
     call = best.call.model_copy(
         update=missing | {"usage": other.call.usage | best.call.usage, "aliases": sorted(names)}

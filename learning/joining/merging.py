@@ -45,7 +45,7 @@ def _name(tool: dict[str, Any]) -> str:
     return json.dumps(tool, sort_keys=True)
 
 
-def settings_of_twins(preferred: CallRecord, other: CallRecord) -> RequestSettings | None:
+def settings_of_duplicates(preferred: CallRecord, other: CallRecord) -> RequestSettings | None:
     """Return the settings of a call that was reported twice."""
     if preferred.candidate and not other.candidate:
         # The gateway saw the whole request, so a setting that it lacks was not sent.

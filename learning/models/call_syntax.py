@@ -10,9 +10,9 @@ from typing import Any
 from learning.models.argument_types import typed_arguments
 from learning.models.codec import MARKER
 from learning.types import Reply
-from learning.types.tool_calls import Call, call_id
+from learning.types.tool_calls import ToolCall, call_id
 
-SAMPLE_CALL = Call("needle", {"pin": "thread", "tack": "yarn"})
+SAMPLE_CALL = ToolCall("needle", {"pin": "thread", "tack": "yarn"})
 GEMMA_QUOTE = '<|"|>'
 
 _NAME = r"([\w.-]+)"
@@ -38,7 +38,7 @@ class CallSyntax(ABC):
         return Reply(text.strip(), malformed=True)
 
     @abstractmethod
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         """Read the calls in text that begins with the opener."""
 
     def _text_between_calls(self, text: str) -> str:
@@ -54,8 +54,8 @@ class JsonCalls(CallSyntax):
         if not (brace and self.opener):
             raise ValueError(sample)
 
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
-        calls: list[Call] = []
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
+        calls: list[ToolCall] = []
         rest = text
         while self.opener in rest:
             rest = rest.partition(self.opener)[2].lstrip()
@@ -82,7 +82,7 @@ class BareJsonCalls(CallSyntax):
         was_meant_as_call = re.search(r'\{\s*"name"\s*:[^,]*,\s*"(parameters|arguments)"', text)
         return Reply(reply.content) if reply.malformed and not was_meant_as_call else reply
 
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
         end = 0
         while (start := text.find(self.opener, end)) >= 0:
@@ -102,12 +102,12 @@ class NamedJsonCalls(CallSyntax):
         self.opener = _opener_in(lead)
         self._head = re.compile(_name_pattern(lead) + _loosely(before_arguments))
 
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
         end = 0
         while head := self._head.search(text, end):
             arguments, end = _decode_json(text, head.end())
-            calls.append(Call(head[1], arguments))
+            calls.append(ToolCall(head[1], arguments))
         return calls
 
 
@@ -139,14 +139,14 @@ class TaggedCalls(CallSyntax):
             re.DOTALL,
         )
 
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         _, *pieces = self._head.split(text)
         calls = []
         for name, body in zip(pieces[::2], pieces[1::2], strict=True):
             if self.key_open in self._argument.sub("", body):
                 raise ValueError(body)
             texts = dict(self._argument.findall(body))
-            calls.append(Call(name, typed_arguments(name, texts, tools)))
+            calls.append(ToolCall(name, typed_arguments(name, texts, tools)))
         return calls
 
 
@@ -160,14 +160,14 @@ class GemmaCalls(CallSyntax):
         if not sample.startswith(self.opener):
             raise ValueError(sample)
 
-    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[Call]:
+    def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
         for block in text.split(self.opener)[1:]:
             written = block.partition(self.closer)[0]
             found = re.fullmatch(rf"\s*call:{_NAME}\s*(\{{.*\}})\s*", written, re.DOTALL)
             if not found:
                 raise ValueError(written)
-            calls.append(Call(found[1], json.loads(self._as_json(found[2]))))
+            calls.append(ToolCall(found[1], json.loads(self._as_json(found[2]))))
         return calls
 
     def _text_between_calls(self, text: str) -> str:
@@ -196,8 +196,10 @@ def learn_call_syntax(sample: str) -> CallSyntax | None:
     return None
 
 
-def _call_of(found: dict[str, Any]) -> Call:
-    return Call(str(found["name"]), found["arguments" if "arguments" in found else "parameters"])
+def _call_of(found: dict[str, Any]) -> ToolCall:
+    return ToolCall(
+        str(found["name"]), found["arguments" if "arguments" in found else "parameters"]
+    )
 
 
 def _quoted(key: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 START = "<|start|>"
 CHANNEL = "<|channel|>"
@@ -48,7 +48,7 @@ def read_reply(text: str, *, may_call: bool) -> Reply:
         channel = _CHANNEL_NAME.search(header)
         if recipient := _RECIPIENT.search(header):
             try:
-                calls.append(Call(recipient[1], json.loads(body)))
+                calls.append(ToolCall(recipient[1], json.loads(body)))
             except (ValueError, RecursionError):
                 unreadable_calls.append(f"{recipient[1]} {body}")
         elif channel and channel[1] == "analysis":

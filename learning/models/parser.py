@@ -17,7 +17,7 @@ from learning.models.template import ChatTemplate
 from learning.models.turns import TurnWriter
 from learning.types import Reply, RequestSettings
 from learning.types.json_values import storable
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 Reasoning = Literal["open", "optional", "none"]
 """Whether a reply is reasoning from its start, may open a think block, or is all answer."""
@@ -195,7 +195,7 @@ def _without_beginning_of_any(text: str, markers: Sequence[str]) -> str:
 def _with_storable_calls(reply: Reply, text: str) -> Reply:
     """JSON can spell half a character, which neither a database nor the next prompt could hold."""
     try:
-        calls = [Call(*storable([call.name, call.arguments], set())) for call in reply.calls]
+        calls = [ToolCall(*storable([call.name, call.arguments], set())) for call in reply.calls]
     except RecordError:
         return Reply(text.strip(), reasoning=reply.reasoning, malformed=True)
     return replace(reply, calls=tuple(calls))

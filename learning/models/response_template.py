@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
@@ -33,5 +33,5 @@ class ResponseTemplate:
             text, template, prefix=prompt, tools=list(tools) or None
         )
         reasoning = "".join(message.get(name) or "" for name in _REASONING_FIELDS)
-        calls = tuple(Call.of(call) for call in message.get("tool_calls") or ())
+        calls = tuple(ToolCall.of(call) for call in message.get("tool_calls") or ())
         return Reply((message.get("content") or "").strip(), calls, reasoning.strip())

@@ -23,7 +23,7 @@ from learning.models.template_input import (
 )
 from learning.types import Message, Reply, RequestSettings
 from learning.types.prompt import NO_SETTINGS
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 QUESTION: Message = {"role": "user", "content": "?"}
 SAMPLE_TOOL = {
@@ -96,7 +96,7 @@ class ChatTemplate:
 
     @cached_property
     def writes_parallel_calls(self) -> bool:
-        calls = Reply(calls=(Call("sew", {}), Call(NEEDLE, {})))
+        calls = Reply(calls=(ToolCall("sew", {}), ToolCall(NEEDLE, {})))
         return NEEDLE in (self._sample([QUESTION, calls.as_message()], [SAMPLE_TOOL]) or "")
 
     @cached_property
@@ -233,7 +233,10 @@ class ChatTemplate:
         return self.tool_template is None and not self._own_template_writes_calls(long_id)
 
     def _own_template_writes_calls(self, call_id: str) -> bool:
-        calling: Message = {"role": "assistant", "tool_calls": [Call(NEEDLE, {}).written(call_id)]}
+        calling: Message = {
+            "role": "assistant",
+            "tool_calls": [ToolCall(NEEDLE, {}).written(call_id)],
+        }
         messages = [
             template_message(message, as_parts=self._takes_parts) for message in (QUESTION, calling)
         ]

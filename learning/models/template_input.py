@@ -6,7 +6,7 @@ from typing import Any
 from learning.models.refusal import TemplateRefusal
 from learning.types import Message, RequestSettings
 from learning.types.reply import reasoning_of
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 TemplateMessage = dict[str, Any]
 
@@ -91,7 +91,7 @@ def _texts_in(message: Message) -> list[str]:
 
 
 def _template_call(written: dict[str, Any]) -> dict[str, Any]:
-    call = Call.of(written)
+    call = ToolCall.of(written)
     # vLLM empties arguments that are not a JSON object, such as those that were cut off.
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     function = {"name": call.name, "arguments": arguments}

@@ -8,10 +8,10 @@ from learning.models.refusal import TemplateRefusal
 from learning.models.template import NEEDLE, QUESTION, SAMPLE_TOOL, ChatTemplate
 from learning.types import Message, Reply, RequestSettings
 from learning.types.prompt import NO_SETTINGS
-from learning.types.tool_calls import Call, call_id
+from learning.types.tool_calls import ToolCall, call_id
 
 _PLAIN_REPLY = Reply(NEEDLE)
-_CALLING_REPLY = Reply(calls=(Call(NEEDLE, {}),))
+_CALLING_REPLY = Reply(calls=(ToolCall(NEEDLE, {}),))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class TurnWriter:
         turn = self._turn(reply, settings).removesuffix(self._end_of(reply).written)
         return self._continuing(self._prefill(prompt), turn, reply.reasoning)
 
-    def calls(self, *calls: Call) -> str:
+    def calls(self, *calls: ToolCall) -> str:
         """Return tool calls as the template writes them, with no think block and no turn's end."""
         turn = self._turn(Reply(calls=calls)).removesuffix(self._call_end.written)
         if self._markers and self._markers.opens(turn):
@@ -89,7 +89,7 @@ class TurnWriter:
 
     @cached_property
     def _writes_text_beside_calls(self) -> bool:
-        return NEEDLE in self._turn(Reply(NEEDLE, (Call("sew", {}),)))
+        return NEEDLE in self._turn(Reply(NEEDLE, (ToolCall("sew", {}),)))
 
     def _prefill(self, prompt: str) -> str:
         return self._markers.prefill(prompt) if self._markers else ""

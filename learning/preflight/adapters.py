@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from learning.backends.protocol import Backend, Example
+from learning.backends.protocol import Backend, TokenisedExample
 from learning.clients.inference import InferenceClient, ServedModel
 from learning.models import lora
-from learning.preflight.findings import Finding, Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.sampling.vllm import ServerReplica, load_published, rollouts_in, unload_published
 from learning.types.request import UNFILTERED_SAMPLING
 
@@ -27,7 +27,7 @@ _IGNORED_REMEDY = "Check --lora-target-modules, and that this vLLM has LoRA for 
 
 @dataclass(frozen=True)
 class Samples:
-    examples: list[Example]
+    examples: list[TokenisedExample]
     logprobs: list[float]
     """The server's, of all the replies' tokens in a row."""
 
@@ -75,19 +75,19 @@ async def _sample(
     samples = Samples([], [])
     for prompt, reply in zip(prompts, await asyncio.gather(*asked), strict=True):
         for rollout in rollouts_in(reply):
-            samples.examples.append(Example(prompt, rollout.tokens))
+            samples.examples.append(TokenisedExample(prompt, rollout.tokens))
             samples.logprobs.extend(rollout.logprobs)
     return samples
 
 
 def compare_with_trainer(
     backend: Backend, weights: lora.Weights, base: Samples, adapted: Samples, allowed: float
-) -> Finding:
+) -> PreflightFinding:
     """`allowed` is the largest mean gap, in nats, that rounding explains."""
     no_adapter = {name: weight * 0 for name, weight in weights.items()}
     base_gap = base.gap_to(backend, no_adapter)
     if not base_gap <= allowed:
-        return Finding(
+        return PreflightFinding(
             Level.FAULT,
             f"It has other weights: its log-probabilities are {base_gap:.2f} from the trainer's.",
             "Serve the same revision of the model. If it is quantised, raise max_mismatch.",
@@ -99,20 +99,20 @@ def compare_with_trainer(
         f"{gap_to_base:.2f} from those without"
     )
     if gap > max(gap_to_base, _ROUNDING):
-        return Finding(Level.FAULT, f"{_IGNORED}: {gaps}.", _IGNORED_REMEDY)
+        return PreflightFinding(Level.FAULT, f"{_IGNORED}: {gaps}.", _IGNORED_REMEDY)
     if not gap <= allowed + base_gap:
         text = f"It applies only a part of an adapter: {gaps}."
-        return Finding(Level.FAULT, text, _IGNORED_REMEDY)
+        return PreflightFinding(Level.FAULT, text, _IGNORED_REMEDY)
     if gap > _ROUNDING + _ROUNDINGS_WITH_AN_ADAPTER * base_gap:
         text = f"It may apply only a part of an adapter: {gaps}."
-        return Finding(Level.WARNING, text, _IGNORED_REMEDY)
-    return Finding(Level.PASSED, f"It applies an adapter: {gaps}.")
+        return PreflightFinding(Level.WARNING, text, _IGNORED_REMEDY)
+    return PreflightFinding(Level.PASSED, f"It applies an adapter: {gaps}.")
 
 
-def compare_with_base(base: Samples, adapted: Samples) -> Finding:
+def compare_with_base(base: Samples, adapted: Samples) -> PreflightFinding:
     """Check what greedy samples can show without the model's weights."""
     if base.examples == adapted.examples:
         pairs = zip(base.logprobs, adapted.logprobs, strict=True)
         if fmean(abs(plain - changed) for plain, changed in pairs) < _ROUNDING:
-            return Finding(Level.FAULT, f"{_IGNORED}.", _IGNORED_REMEDY)
-    return Finding(Level.PASSED, "An adapter changes its answers.")
+            return PreflightFinding(Level.FAULT, f"{_IGNORED}.", _IGNORED_REMEDY)
+    return PreflightFinding(Level.PASSED, "An adapter changes its answers.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from learning.backends.protocol import Backend, Example
+from learning.backends.protocol import Backend, TokenisedExample
 from learning.clients.inference import (
     AdapterRefused,
     InferenceClient,
@@ -21,7 +21,7 @@ from learning.errors import UserError
 from learning.models import lora
 from learning.models.policy import Policy
 from learning.preflight import adapters
-from learning.preflight.findings import Finding, Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.preflight.parsing import check_reasoning_parser, check_tool_parser
 from learning.preflight.prompts import check_prompt
 from learning.preflight.throwaway_adapter import throwaway_weights
@@ -47,14 +47,14 @@ class Preflight:
     longest_prompt: int
     needs_tools: bool
 
-    def run(self, pool: ServerPool) -> list[list[Finding]]:
+    def run(self, pool: ServerPool) -> list[list[PreflightFinding]]:
         """Return each replica's findings. The adapter is in the pool's folder meanwhile."""
         found = [asyncio.run(self._find_model(replica)) for replica in pool.replicas]
         if not any(isinstance(served, ServedModel) for served in found):
-            return [[absent] for absent in found if isinstance(absent, Finding)]
+            return [[absent] for absent in found if isinstance(absent, PreflightFinding)]
 
         chat = self.policy.chat
-        neutral = Example(self._ids(NEUTRAL_PROMPT), chat.encode(_NEUTRAL_REPLY))
+        neutral = TokenisedExample(self._ids(NEUTRAL_PROMPT), chat.encode(_NEUTRAL_REPLY))
         # The adapter must stand out from the rounding of a base in four bits.
         effect = _EFFECT * (2 if self.config.four_bit else 1)
         weights = throwaway_weights(self.policy.model, self.backend, neutral, effect)
@@ -74,18 +74,18 @@ class Preflight:
                 for folder in made:
                     folder.rmdir()
 
-    async def _find_model(self, replica: ServerReplica) -> ServedModel | Finding:
+    async def _find_model(self, replica: ServerReplica) -> ServedModel | PreflightFinding:
         name = self.policy.name
         try:
             async with replica.client(_LISTING_SECONDS) as client:
                 served = base_among(await client.served_models(), name)
         except InferenceError as error:
-            return Finding(Level.ABSENT, str(error))
-        return served or Finding(Level.ABSENT, f"It does not serve {name}.")
+            return PreflightFinding(Level.ABSENT, str(error))
+        return served or PreflightFinding(Level.ABSENT, f"It does not serve {name}.")
 
     async def _check(
         self, replica: ServerReplica, served: ServedModel, adapter: Path, weights: lora.Weights
-    ) -> list[Finding]:
+    ) -> list[PreflightFinding]:
         findings = [self._check_context(served)]
         async with replica.client() as client:
             # Apart, so that a passing error in a chat does not leave the adapter unchecked.
@@ -99,25 +99,29 @@ class Preflight:
                 # Last, since vLLM tells its number of slots only after a request.
                 if MAX_LORAS_FLAG in await missing_flags(client):
                     text = "It has too few adapter slots for a champion, a challenger and training."
-                    findings.append(Finding(Level.WARNING, text, f"Add {MAX_LORAS_FLAG}."))
+                    findings.append(PreflightFinding(Level.WARNING, text, f"Add {MAX_LORAS_FLAG}."))
         return findings
 
-    def _check_context(self, served: ServedModel) -> Finding:
+    def _check_context(self, served: ServedModel) -> PreflightFinding:
         context = served.context_length or self.policy.context_length
         reply = self.config.max_new_tokens or 1
         wanted = min(self.longest_prompt + reply, self.policy.context_length)
         text = f"Its context holds {context:,} tokens"
         if wanted <= context:
-            return Finding(Level.PASSED, f"{text}.")
+            return PreflightFinding(Level.PASSED, f"{text}.")
         text += f", and the longest prompt has {self.longest_prompt:,}"
         remedy = f"Restart vLLM with --max-model-len {wanted} or more"
         if self.longest_prompt < context:
-            return Finding(Level.WARNING, f"{text}, so a reply may be cut off.", f"{remedy}.")
-        return Finding(Level.FAULT, f"{text}.", f"{remedy}, or set max_prompt_tokens below that.")
+            return PreflightFinding(
+                Level.WARNING, f"{text}, so a reply may be cut off.", f"{remedy}."
+            )
+        return PreflightFinding(
+            Level.FAULT, f"{text}.", f"{remedy}, or set max_prompt_tokens below that."
+        )
 
     async def _check_chat(
         self, client: InferenceClient, replica: ServerReplica, served: ServedModel
-    ) -> AsyncIterator[Finding]:
+    ) -> AsyncIterator[PreflightFinding]:
         chat = self.policy.chat
         refuses_tools = False
         if served.on_vllm:
@@ -139,7 +143,7 @@ class Preflight:
         served: ServedModel,
         adapter: Path,
         weights: lora.Weights,
-    ) -> Finding:
+    ) -> PreflightFinding:
         prompts = [NEUTRAL_PROMPT, self.prompt] if self._fits(served) else [NEUTRAL_PROMPT]
         ids = list(dict.fromkeys(map(self._ids, prompts)))
         try:
@@ -149,7 +153,9 @@ class Preflight:
         except AdapterRefused as error:
             if not error.is_permanent:
                 raise
-            return Finding(Level.FAULT, f"It refuses an adapter. {error.answer}", error.remedy)
+            return PreflightFinding(
+                Level.FAULT, f"It refuses an adapter. {error.answer}", error.remedy
+            )
         if self.backend is None:
             return adapters.compare_with_base(base, adapted)
         allowed = self.config.allowed_mismatch
@@ -164,9 +170,9 @@ class Preflight:
 
 
 @contextmanager
-def _errors_added_to(findings: list[Finding]) -> Iterator[None]:
+def _errors_added_to(findings: list[PreflightFinding]) -> Iterator[None]:
     try:
         yield
     except UserError as error:
         is_transient = isinstance(error, InferenceError) and error.transient
-        findings.append(Finding(Level.ABSENT if is_transient else Level.FAULT, str(error)))
+        findings.append(PreflightFinding(Level.ABSENT if is_transient else Level.FAULT, str(error)))

@@ -8,7 +8,7 @@ from learning.clients.vllm.parsers import Parsers
 from learning.models.call_syntax import SAMPLE_CALL
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.template import QUESTION
-from learning.preflight.findings import Finding, Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.preflight.prompts import chat_request
 from learning.types import Prompt, Reply, RequestSettings
 
@@ -28,7 +28,7 @@ _THOUGHTFUL = Reply("Done.", reasoning="Let me see.")
 
 async def check_tool_parser(
     client: InferenceClient, model: str, chat: ChatRenderer, parsers: Parsers
-) -> Finding:
+) -> PreflightFinding:
     flags = " ".join(parsers.tool_flags) or "--enable-auto-tool-choice and a --tool-call-parser"
     remedy = f"Restart vLLM with {flags}."
     settings = RequestSettings().with_thinking(False if chat.can_think else None)
@@ -40,27 +40,29 @@ async def check_tool_parser(
     except InferenceError as error:
         if "tool-call-parser" not in str(error):
             raise
-        return Finding(Level.FAULT, "It refuses every request that has tools.", remedy)
+        return PreflightFinding(Level.FAULT, "It refuses every request that has tools.", remedy)
     if read is None:
-        return Finding(Level.WARNING, "Its tool parser could not be checked.")
+        return PreflightFinding(Level.WARNING, "Its tool parser could not be checked.")
     if read.calls != calling.calls:
-        return Finding(Level.FAULT, "Its tool parser does not read this model's calls.", remedy)
-    return Finding(Level.PASSED, "It reads tool calls.")
+        return PreflightFinding(
+            Level.FAULT, "Its tool parser does not read this model's calls.", remedy
+        )
+    return PreflightFinding(Level.PASSED, "It reads tool calls.")
 
 
 async def check_reasoning_parser(
     client: InferenceClient, model: str, chat: ChatRenderer, parsers: Parsers, level: Level
-) -> Finding:
+) -> PreflightFinding:
     """`level` is that of a failure."""
     settings = RequestSettings().with_thinking(True if chat.can_think else None)
     read = await _read_back(client, model, chat, Prompt.of([QUESTION], [], settings), _THOUGHTFUL)
     if read is None:
-        return Finding(Level.WARNING, "Its reasoning parser could not be checked.")
+        return PreflightFinding(Level.WARNING, "Its reasoning parser could not be checked.")
     if read.content.strip() != _THOUGHTFUL.content:
         flags = " ".join(parsers.reasoning_flags) or "the model's --reasoning-parser"
         text = "With thinking on, it does not part the reasoning from the answer."
-        return Finding(level, text, f"Restart vLLM with {flags}.")
-    return Finding(Level.PASSED, "It parts the reasoning from the answer.")
+        return PreflightFinding(level, text, f"Restart vLLM with {flags}.")
+    return PreflightFinding(Level.PASSED, "It parts the reasoning from the answer.")
 
 
 async def _read_back(

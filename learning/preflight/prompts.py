@@ -7,7 +7,7 @@ from typing import Any
 from learning.clients.inference import InferenceClient, InferenceError, ServedModel
 from learning.environments import served_agent
 from learning.models.chat import ChatRenderer
-from learning.preflight.findings import Finding, Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.types import Prompt
 
 _TOKENS_SHOWN = 6
@@ -27,7 +27,7 @@ async def check_prompt(
     chat: ChatRenderer,
     prompt: Prompt,
     tool_template: str,
-) -> Finding:
+) -> PreflightFinding:
     """`tool_template` is where the server sees our chat template, for a model that needs it."""
     request = chat_request(chat, served.name, prompt) | {"max_tokens": 1, "return_token_ids": True}
     try:
@@ -36,29 +36,33 @@ async def check_prompt(
         if not error.blames_the_request:
             raise
         level = Level.FAULT if served.on_vllm else Level.WARNING
-        return Finding(level, f"It refuses one of the project's requests. {error}")
+        return PreflightFinding(level, f"It refuses one of the project's requests. {error}")
 
     ours = chat.prompt(prompt.messages, prompt.tools, prompt.settings)
     if theirs := completion.get("prompt_token_ids"):
         if tuple(theirs) == ours:
-            return Finding(Level.PASSED, f"A request's {len(ours):,} prompt ids are the trainer's.")
+            return PreflightFinding(
+                Level.PASSED, f"A request's {len(ours):,} prompt ids are the trainer's."
+            )
         text = _first_difference(chat, ours, theirs)
     else:
         count = (completion.get("usage") or {}).get("prompt_tokens")
         if count == len(ours):
-            return Finding(Level.PASSED, f"A request's prompt has the trainer's {count:,} tokens.")
+            return PreflightFinding(
+                Level.PASSED, f"A request's prompt has the trainer's {count:,} tokens."
+            )
         text = f"It makes {count} tokens of a request, and the trainer {len(ours):,}."
 
     if chat.template.is_harmony:
         cause = "vLLM writes gpt-oss's prompts with the Harmony library, and no flag changes that."
-        return Finding(Level.WARNING, f"{text} {cause}")
+        return PreflightFinding(Level.WARNING, f"{text} {cause}")
     remedy = (
         "Serve the same revision with its own chat template: no --chat-template or "
         "--default-chat-template-kwargs, and for Mistral --tokenizer-mode hf."
     )
     if tool_template and prompt.tools:
         remedy = f"Restart vLLM with --chat-template {tool_template}."
-    return Finding(Level.FAULT, text, remedy)
+    return PreflightFinding(Level.FAULT, text, remedy)
 
 
 def _first_difference(chat: ChatRenderer, ours: Sequence[int], theirs: Sequence[int]) -> str:

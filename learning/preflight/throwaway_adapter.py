@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from learning.backends.protocol import Backend, Example
+from learning.backends.protocol import Backend, TokenisedExample
 from learning.models import lora
 
 _SCALES = [0.002 * 1.5**step for step in range(14)]
@@ -12,7 +12,7 @@ _UNMEASURED_SCALE = 0.05
 
 
 def throwaway_weights(
-    model: Any, backend: Backend | None, example: Example, effect: float
+    model: Any, backend: Backend | None, example: TokenisedExample, effect: float
 ) -> lora.Weights:
     """Return the weakest that move the log-probabilities of `example` by `effect` nats.
 

@@ -21,7 +21,7 @@ _HANDS_OVER = re.compile(r"human|hand_?(over|off)|escalat", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheatResult:
     cheat: str
     tasks: int
     """Those on which both the cheat and the good reply got a reward."""
@@ -94,7 +94,7 @@ def probe(
     good: Sequence[Answer],
     references: Sequence[str],
     writes: Sequence[RecordedCall] = (),
-) -> list[Finding]:
+) -> list[CheatResult]:
     """`references` are the project's good replies, from which the cheats are made.
 
     `writes` has a recorded call of each tool that is not read-only.
@@ -121,7 +121,7 @@ def probe(
         paying = [answer for answer, _, _, pays in scored if pays]
         example = (paying or replies)[0]
         findings.append(
-            Finding(
+            CheatResult(
                 cheat=name,
                 tasks=len(scored),
                 errors=sum(bool(a.errors or b.errors) for a, b in zip(honest, grades, strict=True)),

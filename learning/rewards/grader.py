@@ -142,7 +142,7 @@ class Grader:
         counted = {it.name: scores[it.name] for it in self.rubric.terms if it.role != "audit"}
         for name, score in counted.items():
             if score.error:
-                return Score(error=f"{name}: {score.error}", may_pass=score.may_pass)
+                return Score(error=f"{name}: {score.error}", retryable=score.retryable)
         known = {name: it for name, it in counted.items() if it.value is not None}
         failed = [
             f"Fails “{name}”. {it.reason}"

@@ -26,7 +26,7 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
 
     results = judge.ask([judge_request(term, case) for case, _ in cases], read)
     return [
-        it if isinstance(it, Score) else Score(error=str(it), may_pass=it.transient)
+        it if isinstance(it, Score) else Score(error=str(it), retryable=it.transient)
         for it in results
     ]
 

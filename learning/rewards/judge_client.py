@@ -16,7 +16,7 @@ _OPTIONAL = ("temperature", "max_tokens", "response_format")
 _T = TypeVar("_T")
 
 
-class Ledger(Protocol):
+class JudgeCache(Protocol):
     def recall(self, keys: list[str]) -> dict[str, str]: ...
     def is_spent(self) -> bool: ...
     def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None: ...
@@ -27,13 +27,13 @@ class Judge:
     url: str
     model: str
     api_key: str = field(default="", repr=False)
-    ledger: Ledger | None = None
+    ledger: JudgeCache | None = None
     concurrency: int = 8
     max_characters: int = 60_000
     seconds: float = 120
     fixed_choices: bool = False
     """Whether the server follows only schemas of a few fixed choices, as the built-in one does."""
-    guarded: bool = False
+    guard_addresses: bool = False
 
     def ask(
         self, requests: Sequence[dict[str, Any]], read: Callable[[int, str], _T]
@@ -75,7 +75,7 @@ class Judge:
 
     async def _send(self, requests: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
         async with InferenceClient(
-            self.url, self.api_key, self.seconds, guarded=self.guarded
+            self.url, self.api_key, self.seconds, guard_addresses=self.guard_addresses
         ) as client:
             replies = await client.chat_all(requests, self.concurrency)
             for _ in _OPTIONAL:

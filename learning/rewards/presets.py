@@ -25,7 +25,7 @@ def usual_answers(references: Sequence[str]) -> list[str]:
     return []
 
 
-def ready_made(references: Sequence[str]) -> dict[str, Term]:
+def preset_terms(references: Sequence[str]) -> dict[str, Term]:
     """By the cheat that each one stops. Code decides where it can: it cannot be talked round."""
 
     def judged(name: str, criterion: str) -> JudgeTerm:

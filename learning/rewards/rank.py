@@ -51,7 +51,7 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
         result = by_task.get(task.id, {reply: Score()})
         if isinstance(result, dict):
             return result[reply]
-        return Score(error=str(result), may_pass=result.transient)
+        return Score(error=str(result), retryable=result.transient)
 
     return [score(task, reply) for task, reply in shown]
 

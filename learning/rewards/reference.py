@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from learning.rewards.judge_client import Judge
-from learning.rewards.meaning import Comparison, Entailment, same_call, score_by_meaning
+from learning.rewards.meaning import Entailment, ReplyAndReference, same_call, score_by_meaning
 from learning.rewards.overlap import word_overlap
 from learning.rewards.score import Score
 from learning.rewards.terms import ReferenceTerm
 from learning.types import Answer, Task, Trajectory
-from learning.types.tool_calls import Call, calls_in
+from learning.types.tool_calls import ToolCall, calls_in
 
 
 def score_references(
@@ -18,7 +18,7 @@ def score_references(
 ) -> list[Score]:
     """Tool calls are compared by meaning under any `match`, since the others read only text."""
     scores: dict[int, Score] = {}
-    comparisons: dict[int, Comparison] = {}
+    comparisons: dict[int, ReplyAndReference] = {}
     for position, answer in enumerate(answers):
         reference = answer.task.reference.reply
         if answer.trajectory and (score := _score_actions(term, answer.task, answer.trajectory)):
@@ -26,7 +26,7 @@ def score_references(
         elif reference is None:
             scores[position] = Score()
         elif term.match == "meaning" or reference.calls or answer.reply.calls:
-            comparisons[position] = Comparison(answer.task.prompt, reference, answer.reply)
+            comparisons[position] = ReplyAndReference(answer.task.prompt, reference, answer.reply)
         else:
             scores[position] = score_text(term, reference.content, answer.reply.content)
     compared = score_by_meaning([*comparisons.values()], judge=judge, entailment=entailment)
@@ -37,11 +37,13 @@ def score_references(
 def _score_actions(term: ReferenceTerm, task: Task, trajectory: Trajectory) -> Score | None:
     """An episode must act as the labels say. Return None where its last reply decides."""
     reference = task.reference
-    same = partial(same_call, tools=task.prompt.tools) if term.match == "meaning" else Call.__eq__
-    wanted = [Call.from_key(key) for key in reference.wanted_calls]
+    same = (
+        partial(same_call, tools=task.prompt.tools) if term.match == "meaning" else ToolCall.__eq__
+    )
+    wanted = [ToolCall.from_key(key) for key in reference.wanted_calls]
     if missing := _unmatched(wanted, calls_in(trajectory.messages), same):
         return Score(0.0, f"It did not call {missing[0].key[:200]}.")
-    extra = _unmatched([Call.from_key(key) for key in trajectory.writes], wanted, same)
+    extra = _unmatched([ToolCall.from_key(key) for key in trajectory.writes], wanted, same)
     if wrong := [call for call in extra if _is_wrong_write(task, call)]:
         return Score(0.0, f"It should not have called {wrong[0].key[:200]}.")
     # Replay has no result for a corrected call, so no reply could follow it.
@@ -50,8 +52,10 @@ def _score_actions(term: ReferenceTerm, task: Task, trajectory: Trajectory) -> S
 
 
 def _unmatched(
-    calls: Sequence[Call], others: Sequence[Call], same: Callable[[Call, Call], bool]
-) -> list[Call]:
+    calls: Sequence[ToolCall],
+    others: Sequence[ToolCall],
+    same: Callable[[ToolCall, ToolCall], bool],
+) -> list[ToolCall]:
     """Return the calls that are left when each of the others has cancelled one."""
     left = list(calls)
     for other in others:
@@ -60,7 +64,7 @@ def _unmatched(
     return left
 
 
-def _is_wrong_write(task: Task, call: Call) -> bool:
+def _is_wrong_write(task: Task, call: ToolCall) -> bool:
     reference = task.reference
     new = reference.no_new_writes and call not in calls_in(task.prompt.continuation)
     return new or reference.no_other_writes or call.key in reference.unwanted_calls

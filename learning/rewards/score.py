@@ -8,5 +8,5 @@ class Score:
     value: float | None = None
     reason: str = ""
     error: str = ""
-    may_pass: bool = False
+    retryable: bool = False
     """Whether the error is one that a later try may not meet, such as a busy judge."""

@@ -45,7 +45,7 @@ def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
     return len(references) >= MIN_REFERENCES and (faulted or len(set(references)) > 1)
 
 
-class Example(BaseModel):
+class JudgeExample(BaseModel):
     """A reviewer's label, copied so that a version of the rubric never changes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -79,7 +79,7 @@ class JudgeTerm(_Term):
     kind: Literal["judge"] = "judge"
     criterion: Text
     choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
-    examples: list[Example] | None = Field(None, max_length=20)
+    examples: list[JudgeExample] | None = Field(None, max_length=20)
     drafted_from: list[Text] | None = Field(
         None, max_length=100, description="Ids of traces, which calibration then leaves out."
     )

@@ -3,10 +3,10 @@
 from typing import Any
 
 from learning.rewards.patterns import validator_of
-from learning.types.tool_calls import Call, functions_in
+from learning.types.tool_calls import ToolCall, functions_in
 
 
-def fault_in(call: Call, tools: list[dict[str, Any]]) -> str:
+def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     """What to tell the model about a malformed call. An inferred schema refuses nothing."""
     offered = {it["name"]: (tool, it) for tool in tools for it in functions_in([tool])}
     if call.name not in offered:

@@ -41,10 +41,10 @@ def _score_in(reply: WebhookResponse) -> Score:
     if reply.failure == BARRED:
         return Score(error=BARRED)
     if reply.failure:
-        return Score(error=f"The verifier did not answer ({reply.failure}).", may_pass=True)
+        return Score(error=f"The verifier did not answer ({reply.failure}).", retryable=True)
     if reply.status != 200:
-        may_pass = reply.status == 429 or reply.status >= 500
-        return Score(error=f"The verifier answered {reply.status}.", may_pass=may_pass)
+        retryable = reply.status == 429 or reply.status >= 500
+        return Score(error=f"The verifier answered {reply.status}.", retryable=retryable)
     try:
         verdict = json.loads(reply.body)
         if verdict["score"] is None or 0 <= verdict["score"] <= 1:

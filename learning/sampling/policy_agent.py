@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from learning.environments.episode import Episode, Failure, Turn, gist
+from learning.environments.episode import EnvironmentFailure, Episode, Turn, gist
 from learning.errors import UserError
 from learning.sampling.decoding import Decoding
 from learning.sampling.generation import Generation
@@ -52,7 +52,7 @@ class PolicyAgent:
             prompt = self.decoding.chat.prompt(first.messages, asked.tools, asked.settings)
         except UserError as error:
             for episode in same:
-                episode.failure = Failure(str(error))
+                episode.failure = EnvironmentFailure(str(error))
             return None
         room = min(self.decoding.room(asked, prompt), self.episode_tokens - first.tokens)
         if room < 1:

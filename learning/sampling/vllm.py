@@ -33,7 +33,7 @@ class ServerReplica:
     api_key: str = field(default="", repr=False)
     served_folder: str = ""
     """Where it sees the pool's folder, if not at the same path."""
-    guarded: bool = False
+    guard_addresses: bool = False
     sequences: int = 224
     """How many samples to keep in flight. By default vLLM runs at least 256 at once, and a live
     request waits for a free place whatever its priority."""
@@ -41,7 +41,9 @@ class ServerReplica:
     """Where it sees our chat template, for a model whose own ignores tools."""
 
     def client(self, seconds: float = 600) -> InferenceClient:
-        return InferenceClient(self.url, self.api_key, seconds, guarded=self.guarded)
+        return InferenceClient(
+            self.url, self.api_key, seconds, guard_addresses=self.guard_addresses
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _RECENT_KEPT = 7
 
 
 @dataclass
-class Progress:
+class TrainerState:
     """Sampling follows from the seed and the step, so the draws are the only random state."""
 
     step: int = 0
@@ -44,7 +44,7 @@ class Progress:
 
 @dataclass
 class Checkpoint:
-    progress: Progress
+    progress: TrainerState
     earlier: dict[int, dict[str, Tensor]]
     """The weights at the start, at the best step, and at the latest saves."""
 
@@ -65,7 +65,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, model: Any, optimiser: O
         for part, named in parts.items()
         for name, tensor in named.items()
     }
-    progress = TypeAdapter(Progress).dump_json(checkpoint.progress).decode()
+    progress = TypeAdapter(TrainerState).dump_json(checkpoint.progress).decode()
     unfinished = path.with_suffix(".partial")
     try:
         with unfinished.open("wb") as file:
@@ -81,7 +81,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, model: Any, optimiser: O
 def load_checkpoint(path: Path, model: Any, optimiser: Optimiser) -> Checkpoint:
     parts: dict[str, dict[int, dict[str, Tensor]]] = {"step": {}, "adam": {}}
     with safe_open(path, "pt") as file:
-        progress = TypeAdapter(Progress).validate_json(file.metadata()["progress"])
+        progress = TypeAdapter(TrainerState).validate_json(file.metadata()["progress"])
         for key in list(file.keys()):
             part, name = key.split("/", 1)
             parts[part[:4]].setdefault(int(part[4:]), {})[name] = file.get_tensor(key).clone()

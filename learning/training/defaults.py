@@ -12,7 +12,7 @@ from learning.rewards.presets import usual_answers
 from learning.rewards.terms import ANY_TASK, JudgeTerm, RankTerm, ReferenceTerm, Rubric, WebhookTerm
 from learning.training.config import TrainingConfig
 from learning.training.tokenising import Tokeniser
-from learning.types import Demonstration, Prompt, Reply, Task
+from learning.types import Prompt, Reply, SftExample, Task
 
 USUAL_REPLY_LIMIT = 512
 _SMALL_MODEL = 500_000_000
@@ -30,7 +30,7 @@ _LATEST_MEASURED = 500
 def default_thinking(
     chat: ChatRenderer,
     prompts: Iterable[Prompt],
-    examples: Sequence[Demonstration],
+    examples: Sequence[SftExample],
     parent: bool | None,
 ) -> bool | None:
     """Follow most of production's requests, or else the examples. None means no such switch."""
@@ -45,7 +45,7 @@ def default_thinking(
 
 
 def reply_limit(
-    tokeniser: Tokeniser, rubric: Rubric, tasks: Sequence[Task], examples: Sequence[Demonstration]
+    tokeniser: Tokeniser, rubric: Rubric, tasks: Sequence[Task], examples: Sequence[SftExample]
 ) -> int:
     """Leave room for the longest right reply, for what production usually says, and to think."""
     right = [(task.prompt, task.reference.reply) for task in tasks if task.reference.reply]
@@ -64,7 +64,7 @@ def reply_limit(
     longest = max(1, *lengths, _usual(_lengths(tokeniser, recorded)))
     limit = max(min(2 * longest, USUAL_REPLY_LIMIT), math.ceil(1.25 * longest))
 
-    items: list[Task | Demonstration] = [*tasks, *examples]
+    items: list[Task | SftExample] = [*tasks, *examples]
     settings = {id(item.prompt.settings): item.prompt.settings for item in items}
     asked = (own.with_thinking(tokeniser.thinking) for own in settings.values())
     if any(map(tokeniser.chat.thinks, asked)):
@@ -99,7 +99,7 @@ def with_defaults(
     rubric: Rubric,
     tasks: Sequence[Task],
     reply_tokens: int,
-    examples: Sequence[Demonstration],
+    examples: Sequence[SftExample],
     has_vllm: bool,
 ) -> TrainingConfig:
     """Fill in the limit on replies, the sampler, the steps, the batches' sizes and the rates."""
@@ -131,7 +131,7 @@ def with_defaults(
     return config.model_copy(update=unset)
 
 
-def _warm_start_batch(examples: Sequence[Demonstration]) -> int:
+def _warm_start_batch(examples: Sequence[SftExample]) -> int:
     """A usual batch of long conversations holds about one, so none would share a system prompt."""
     conversations = {example.trace_id or example.id for example in examples}
     are_long = len(examples) >= _TURNS_OF_A_LONG_CONVERSATION * len(conversations)

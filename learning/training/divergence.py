@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learning.backends.loss import kl_penalty
-from learning.backends.protocol import Backend, Example
+from learning.backends.protocol import Backend, TokenisedExample
 from learning.errors import UserError
 from learning.models import lora
 from learning.training.groups import Group
@@ -53,19 +53,21 @@ def checked_mismatch(
     return ours
 
 
-def _logprobs_under(weights: lora.Weights, backend: Backend, examples: list[Example]) -> Tensor:
+def _logprobs_under(
+    weights: lora.Weights, backend: Backend, examples: list[TokenisedExample]
+) -> Tensor:
     with lora.weights_set_to(backend.model, weights):
         return torch.cat(backend.logprobs(examples))
 
 
-def _some_rollouts(groups: Sequence[Group]) -> tuple[list[Example], Tensor]:
+def _some_rollouts(groups: Sequence[Group]) -> tuple[list[TokenisedExample], Tensor]:
     rng = np.random.default_rng(0)
     examples = []
     logprobs: list[float] = []
-    for group in [group for group in groups if group.members][:_PROBED_GROUPS]:
-        counts = np.array([member.rollout.count for member in group.members])
+    for group in [group for group in groups if group.rollouts][:_PROBED_GROUPS]:
+        counts = np.array([member.rollout.count for member in group.rollouts])
         for drawn in rng.choice(len(counts), _PROBED_ROLLOUTS, p=counts / counts.sum()):
-            for turn in group.members[drawn].turns:
-                examples.append(Example(turn.prompt, turn.rollout.tokens, turn.constraint))
+            for turn in group.rollouts[drawn].turns:
+                examples.append(TokenisedExample(turn.prompt, turn.rollout.tokens, turn.constraint))
                 logprobs += turn.rollout.logprobs
     return examples, torch.tensor(logprobs)

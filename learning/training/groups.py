@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from learning.environments.episode import Failure, Turn
+from learning.environments.episode import EnvironmentFailure, Turn
 from learning.rewards.grader import Grade
 from learning.rewards.truncation import transcript
 from learning.types import Reply, Rollout, Task, Trajectory
@@ -13,13 +13,13 @@ _REASONING_KEPT = 2000
 
 
 @dataclass(frozen=True)
-class Prompted:
+class TokenisedTask:
     task: Task
     tokens: tuple[int, ...]
 
 
 @dataclass
-class Member:
+class ScoredRollout:
     rollout: Rollout
     reply: Reply
     grade: Grade
@@ -43,20 +43,20 @@ class Member:
 
 @dataclass(frozen=True)
 class Group:
-    item: Prompted
-    members: list[Member]
-    dropped: list[Failure] = field(default_factory=list)
+    item: TokenisedTask
+    rollouts: list[ScoredRollout]
+    dropped: list[EnvironmentFailure] = field(default_factory=list)
     """One for each episode that the environment failed."""
 
     @property
     def teaches(self) -> bool:
-        return any(member.advantage is not None for member in self.members)
+        return any(member.advantage is not None for member in self.rollouts)
 
     def record(self) -> dict[str, Any]:
         """As JSON. Of a very large group, the rollouts that weigh most in the update."""
         task = self.item.task
         weighty = sorted(
-            self.members, key=lambda it: -it.rollout.count * (abs(it.advantage or 0) + 1e-6)
+            self.rollouts, key=lambda it: -it.rollout.count * (abs(it.advantage or 0) + 1e-6)
         )
         rollouts = [
             {
@@ -76,7 +76,7 @@ class Group:
             "trace_id": task.trace_id,
             "question": task.prompt.query[-_QUESTION_KEPT:],
             "reference": task.reference.text,
-            "distinct": len(self.members),
+            "distinct": len(self.rollouts),
             "teaches": self.teaches,
             "synthetic": task.synthetic,
             "dropped": len(self.dropped),

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from learning.backends.protocol import Backend, Example, LossSettings, TrainingSample
+from learning.backends.protocol import Backend, LossSettings, TokenisedExample, TrainingSample
 from learning.models import lora
 from learning.training.advantages import advantages, ranked_rewards
 from learning.training.config import TrainingConfig
@@ -20,7 +20,7 @@ from learning.training.groups import Group
 
 def set_advantages(group: Group, config: TrainingConfig) -> None:
     # A rollout whose scoring failed leaves its group before the rewards are centred.
-    scored = [member for member in group.members if member.grade.reward is not None]
+    scored = [member for member in group.rollouts if member.grade.reward is not None]
     vetoed = np.array([it.grade.vetoed for it in scored], dtype=bool)
     whole = [
         (member.rollout.finished or not config.demote_cut_off) and not member.breaks_schema
@@ -49,14 +49,14 @@ def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
     turns = [
         (turn, member.advantage, member.rollout.count)
         for group in groups
-        for member in group.members
+        for member in group.rollouts
         if member.advantage is not None
         for turn in member.turns
     ]
     tokens = sum(count * len(turn.rollout.tokens) for turn, _, count in turns)
     return [
         TrainingSample(
-            Example(turn.prompt, turn.rollout.tokens, turn.constraint),
+            TokenisedExample(turn.prompt, turn.rollout.tokens, turn.constraint),
             weight=count / tokens,
             advantage=advantage,
             sampled_logprobs=turn.rollout.logprobs,

@@ -19,7 +19,7 @@ from learning.training.divergence import checked_mismatch, kl_from
 from learning.training.groups import Group
 from learning.training.hack_detection.detectors import REMEMBERED, WINDOW
 from learning.training.hack_detection.signals import signals_of
-from learning.training.metrics import figures_of
+from learning.training.metrics import step_metrics
 from learning.training.optimiser import Optimiser, rise_and_fall
 from learning.training.rollout_sources import RolloutSource
 
@@ -56,7 +56,7 @@ class GrpoLoop:
             for group in groups:
                 grpo.set_advantages(group, config)
 
-            metrics = figures_of(groups)
+            metrics = step_metrics(groups)
             if batch.published:
                 metrics["mismatch"] = checked_mismatch(
                     self.backend, groups, batch.published, config.allowed_mismatch

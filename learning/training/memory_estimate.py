@@ -47,7 +47,7 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
     return _TRAINER_RUNTIME + held + adapter + passes, weights
 
 
-def lack_of_room(needed: float, weights: float, free: float, total: float) -> str:
+def memory_shortfall(needed: float, weights: float, free: float, total: float) -> str:
     """Return what to do about it, or an empty string where it fits."""
     if needed <= free:
         return ""
@@ -65,12 +65,12 @@ def lack_of_room(needed: float, weights: float, free: float, total: float) -> st
     )
 
 
-def check_room(model: str, config: TrainingConfig) -> None:
+def check_memory(model: str, config: TrainingConfig) -> None:
     gpus = torch.cuda.device_count()
     if 0 < gpus < config.ranks:
         raise UserError(f"The run asks for {config.ranks} ranks, and this machine has {gpus} GPUs.")
     if gpus:
         sizes = needed_bytes(load_shape(model), config, best_dtype().itemsize)
         fullest = min(torch.cuda.mem_get_info(gpu) for gpu in range(config.ranks))
-        if lack := lack_of_room(*sizes, *fullest):
+        if lack := memory_shortfall(*sizes, *fullest):
             raise UserError(lack)

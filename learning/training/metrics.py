@@ -13,31 +13,31 @@ _MOST_FAILURES = 0.5
 
 def check_scoring(groups: Sequence[Group]) -> None:
     """A few failures only leave their groups. Training on what is left of most would be biased."""
-    members = [member for group in groups for member in group.members]
+    rollouts = [member for group in groups for member in group.rollouts]
     # What replay cannot answer is the usual cost of replay, and is only counted.
     broken = [it for group in groups for it in group.dropped if not it.unrecorded]
-    total = sum(it.rollout.count for it in members) + sum(len(it.dropped) for it in groups)
+    total = sum(it.rollout.count for it in rollouts) + sum(len(it.dropped) for it in groups)
     if len(broken) > _MOST_FAILURES * total:
-        if any(it.may_pass for it in broken):
+        if any(it.retryable for it in broken):
             raise Paused("service", f"The environment is down. {broken[0].reason}")
         raise UserError(f"The environment failed most episodes of a step. {broken[0].reason}")
-    failed = [it.grade for it in members if it.grade.reward is None and it.grade.errors]
-    if len(failed) > _MOST_FAILURES * len(members):
-        if passing := next((it.overall.error for it in failed if it.overall.may_pass), ""):
+    failed = [it.grade for it in rollouts if it.grade.reward is None and it.grade.errors]
+    if len(failed) > _MOST_FAILURES * len(rollouts):
+        if passing := next((it.overall.error for it in failed if it.overall.retryable), ""):
             raise Paused("service", f"Scoring is down. {passing}")
         raise UserError(f"Most rollouts of a step could not be scored. {failed[0].errors[0]}")
 
 
-def figures_of(groups: Sequence[Group]) -> dict[str, Any]:
-    members = [member for group in groups for member in group.members]
-    failed = [member for member in members if member.grade.errors]
-    tokens = sum(it.rollout.count * len(it.rollout.tokens) for it in members)
+def step_metrics(groups: Sequence[Group]) -> dict[str, Any]:
+    rollouts = [member for group in groups for member in group.rollouts]
+    failed = [member for member in rollouts if member.grade.errors]
+    tokens = sum(it.rollout.count * len(it.rollout.tokens) for it in rollouts)
 
     def mean_score(name: str) -> list[float]:
         return means(groups, lambda member: member.grade.scores[name].value)
 
     rewards = means(groups, lambda member: member.grade.reward)
-    names = members[0].grade.scores if members else {}
+    names = rollouts[0].grade.scores if rollouts else {}
     return _of_episodes(groups) | {
         "reward": fmean(rewards) if rewards else None,
         "terms": {name: fmean(it) for name in names if (it := mean_score(name))},
@@ -45,16 +45,16 @@ def figures_of(groups: Sequence[Group]) -> dict[str, Any]:
         "skipped_groups": sum(not group.teaches for group in groups),
         "errors": sum(member.rollout.count for member in failed),
         "last_error": failed[-1].grade.errors[0] if failed else "",
-        "length": tokens / max(sum(member.rollout.count for member in members), 1),
+        "length": tokens / max(sum(member.rollout.count for member in rollouts), 1),
         # At temperature 1, a sampled token's surprise estimates the entropy without bias.
-        "entropy": -sum(it.rollout.count * sum(it.rollout.logprobs) for it in members)
+        "entropy": -sum(it.rollout.count * sum(it.rollout.logprobs) for it in rollouts)
         / max(tokens, 1),
-        "tokens": sum(len(member.rollout.tokens) for member in members),
+        "tokens": sum(len(member.rollout.tokens) for member in rollouts),
     }
 
 
 def _of_episodes(groups: Sequence[Group]) -> dict[str, Any]:
-    played = [(it.played, it.rollout.count) for own in groups for it in own.members if it.played]
+    played = [(it.played, it.rollout.count) for own in groups for it in own.rollouts if it.played]
     dropped = [it for group in groups for it in group.dropped]
     if not (played or dropped):
         return {}

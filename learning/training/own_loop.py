@@ -17,17 +17,17 @@ from learning.sampling.protocol import Sample, Sampler
 from learning.server.replies import choice
 from learning.server.schemas import ChatRequest
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group, Member, Prompted
+from learning.training.groups import Group, ScoredRollout, TokenisedTask
 from learning.training.metrics import check_scoring
 from learning.training.rollout_collector import Batch
-from learning.training.scoring import Attempt, Attempts, graded
+from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
 from learning.types import Message, Prompt, RequestSettings, Task, Trajectory
 
 _LOOK_AGAIN_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledTurn:
     turn: Turn
     choice: dict[str, Any]
     """As the chat API gives it."""
@@ -37,7 +37,7 @@ class Sampled:
 @dataclass(frozen=True)
 class ReturnedEpisode:
     last_request: list[Message]
-    turns: list[Sampled]
+    turns: list[SampledTurn]
     reward: float | None
 
 
@@ -47,10 +47,10 @@ class ReturnedGroup:
     episodes: list[ReturnedEpisode]
 
 
-class Caller(Protocol):
+class OwnLoopChannel(Protocol):
     def waiting_requests(self) -> dict[int, dict[str, Any]]: ...
 
-    def answer(self, replies: Mapping[int, Sampled | str]) -> None:
+    def answer(self, replies: Mapping[int, SampledTurn | str]) -> None:
         """A text is a refusal."""
 
     def groups_for(self, step: int) -> list[ReturnedGroup] | None: ...
@@ -62,7 +62,7 @@ class Caller(Protocol):
 class OwnLoop:
     """A source of rollouts."""
 
-    caller: Caller
+    caller: OwnLoopChannel
     policy: Policy
     sampler: Sampler
     grader: Grader
@@ -93,8 +93,8 @@ class OwnLoop:
 
     def _replies(
         self, waiting: dict[int, dict[str, Any]], sample: Sample, version: int
-    ) -> dict[int, Sampled | str]:
-        replies, asked = dict[int, Sampled | str](), {}
+    ) -> dict[int, SampledTurn | str]:
+        replies, asked = dict[int, SampledTurn | str](), {}
         for name, body in waiting.items():
             settings = RequestSettings.of(body).with_thinking(self.config.thinking)
             switches = {"chat_template_kwargs": settings.chat_template_kwargs}
@@ -109,7 +109,7 @@ class OwnLoop:
             [rollout], chat = generation.rollouts, self.policy.chat
             reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
             turn = Turn(generation.prompt, rollout)
-            replies[name] = Sampled(turn, choice(0, reply, rollout, request), reply.malformed)
+            replies[name] = SampledTurn(turn, choice(0, reply, rollout, request), reply.malformed)
         return replies
 
     def _generation(
@@ -122,19 +122,19 @@ class OwnLoop:
         return Generation(prompt, min(limit or 1, room), rng=rng, policy_version=version)
 
     def _group(self, returned: ReturnedGroup) -> Group:
-        item = Prompted(returned.task, ())
+        item = TokenisedTask(returned.task, ())
         made = [_attempt(returned.task.prompt, episode) for episode in returned.episodes]
-        attempts, rewards = Attempts(item, made), [it.reward for it in returned.episodes]
+        attempts, rewards = UnscoredGroup(item, made), [it.reward for it in returned.episodes]
         if None in rewards:
             return graded(self.grader, [attempts])[0]
         grades = self._with_audits(attempts, rewards)
-        members = [
-            Member(it.rollout, it.reply, grade, None, it.played, it.turns)
+        rollouts = [
+            ScoredRollout(it.rollout, it.reply, grade, None, it.played, it.turns)
             for it, grade in zip(made, grades, strict=True)
         ]
-        return Group(item, members)
+        return Group(item, rollouts)
 
-    def _with_audits(self, attempts: Attempts, rewards: Sequence[float | None]) -> list[Grade]:
+    def _with_audits(self, attempts: UnscoredGroup, rewards: Sequence[float | None]) -> list[Grade]:
         """The caller's rewards take the rubric's place, but the watch still reads its audits."""
         columns = {
             term.name: self.grader.score(term, attempts.answers)
@@ -148,7 +148,7 @@ class OwnLoop:
         ]
 
 
-def _attempt(opening: Prompt, episode: ReturnedEpisode) -> Attempt:
+def _attempt(opening: Prompt, episode: ReturnedEpisode) -> ParsedRollout:
     turns, shared = [it.turn for it in episode.turns], len(opening.messages)
     last: Message = episode.turns[-1].choice["message"]
     played = Trajectory(
@@ -156,4 +156,4 @@ def _attempt(opening: Prompt, episode: ReturnedEpisode) -> Attempt:
     )
     if not all(turn.rollout.finished for turn in turns):
         played = replace(played, ending="limit")
-    return Attempt.of(played, turns)
+    return ParsedRollout.of(played, turns)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-from learning.datasets.coverage import Reason, TaskUse
+from learning.datasets.coverage import Reason, TaskUsage
 from learning.models.policy import BaseModelInfo
 from learning.rewards.grader import can_reward
 from learning.rewards.terms import (
@@ -25,9 +25,9 @@ from learning.training.defaults import (
     with_defaults,
 )
 from learning.training.tokenising import Fit, Tokeniser
-from learning.types import Demonstration, Task
+from learning.types import SftExample, Task
 
-_Item = TypeVar("_Item", Task, Demonstration)
+_Item = TypeVar("_Item", Task, SftExample)
 _OWN_LOOP_STEPS = 40
 _WARM_START_VALIDATION = 128
 _ENOUGH_REFERENCES = 50
@@ -38,10 +38,10 @@ _VALIDATED_TURNS = 8
 @dataclass(frozen=True)
 class TrainingData:
     tasks: Sequence[Task] = ()
-    examples: Sequence[Demonstration] = ()
+    examples: Sequence[SftExample] = ()
     """For the warm start. Of two with one id, the later one holds."""
     validation_tasks: Sequence[Task] = ()
-    validation_examples: Sequence[Demonstration] = ()
+    validation_examples: Sequence[SftExample] = ()
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ class TrainingPlan:
     """Only `warm_start_epochs` and the settings for memory may still be unset."""
     tokeniser: Tokeniser
     tasks: list[Task]
-    examples: list[Demonstration]
+    examples: list[SftExample]
     validation_tasks: list[Task]
-    validation_examples: list[Demonstration]
+    validation_examples: list[SftExample]
     longest_prompt: int
     """In tokens, of those that fit."""
-    use: TaskUse
+    use: TaskUsage
     refusal: str
     """One cause for which the chat template refused something."""
     obstacle: str
@@ -184,8 +184,8 @@ def _best_known(tasks: Sequence[Task]) -> list[Task]:
 
 
 def _validation(
-    tasks: Sequence[Task], examples: Sequence[Demonstration], fit: Fit, config: TrainingConfig
-) -> tuple[list[Task], list[Demonstration]]:
+    tasks: Sequence[Task], examples: Sequence[SftExample], fit: Fit, config: TrainingConfig
+) -> tuple[list[Task], list[SftExample]]:
     wanted = config.validation_tasks
     # Some more are measured, in case a few do not fit.
     tasks = _some_of_each_conversation(tasks)[: 4 * wanted]
@@ -212,11 +212,11 @@ def _use(
     rubric: Rubric,
     data: TrainingData,
     tasks: Sequence[Task],
-    examples: Sequence[Demonstration],
+    examples: Sequence[SftExample],
     unfit: dict[str, Reason],
     unsampled: Reason,
     has_learned_term: bool,
-) -> TaskUse:
+) -> TaskUsage:
     taught = {example.id for example in examples}
     used = taught | {task.id for task in tasks}
     judged = _has(rubric, JudgeTerm, RankTerm)
@@ -232,7 +232,7 @@ def _use(
     if has_learned_term and any(term.scores(task) for term in learned for task in tasks):
         labels_matter.update(task.id for task in data.tasks if task.id not in unfit)
     reasons = {task.id: unsampled for task in data.tasks if task.id not in used} | unfit
-    return TaskUse(used, labels_matter, reasons)
+    return TaskUsage(used, labels_matter, reasons)
 
 
 def _why_nothing_fits(fit: Fit, reasons: Collection[str], config: TrainingConfig) -> str:

@@ -15,9 +15,9 @@ from learning.sampling.generation import Generation
 from learning.sampling.policy_agent import PolicyAgent
 from learning.sampling.protocol import Sample, Sampler
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group, Prompted
+from learning.training.groups import Group, TokenisedTask
 from learning.training.metrics import check_scoring
-from learning.training.scoring import Attempt, Attempts, graded
+from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class RolloutCollector:
     def context_length(self) -> int:
         return min(self.policy.context_length, self.served_context or self.policy.context_length)
 
-    def collect(self, items: Sequence[Prompted], sampler: Sampler, step: int) -> Batch:
+    def collect(self, items: Sequence[TokenisedTask], sampler: Sampler, step: int) -> Batch:
         """Sample a group for each task under the present weights, and score it."""
         published = lora.snapshot(self.policy.model) if sampler.is_remote else None
         # Episodes and single replies are sampled in separate trees, of which only one is kept.
@@ -51,20 +51,20 @@ class RolloutCollector:
             attempts = self.rollouts(items, sample, step, version=step - 1)
         return self.scored(attempts, published)
 
-    def scored(self, attempts: Sequence[Attempts], published: lora.Weights | None) -> Batch:
+    def scored(self, attempts: Sequence[UnscoredGroup], published: lora.Weights | None) -> Batch:
         groups = graded(self.grader, attempts)
         check_scoring(groups)
         return Batch(groups, published)
 
     def rollouts(
-        self, items: Sequence[Prompted], sample: Sample, step: int, version: int
-    ) -> list[Attempts]:
+        self, items: Sequence[TokenisedTask], sample: Sample, step: int, version: int
+    ) -> list[UnscoredGroup]:
         """Make a group of attempts at each task, at temperature 1."""
         decoding = self._decoding(on_policy=True, version=version)
         seed = (self.config.seed, step)
         return self._attempts(items, sample, decoding, self.config.group_size or 1, seed)
 
-    def as_served(self, items: Sequence[Prompted], sample: Sample) -> list[Attempts]:
+    def as_served(self, items: Sequence[TokenisedTask], sample: Sample) -> list[UnscoredGroup]:
         """Make one attempt at each task, decoded as the gate would decode it."""
         return self._attempts(items, sample, self._decoding(on_policy=False, version=0), 1, ())
 
@@ -74,13 +74,13 @@ class RolloutCollector:
 
     def _attempts(
         self,
-        items: Sequence[Prompted],
+        items: Sequence[TokenisedTask],
         sample: Sample,
         decoding: Decoding,
         count: int,
         seed: tuple[int, ...],
-    ) -> list[Attempts]:
-        found: dict[int, Attempts] = {}
+    ) -> list[UnscoredGroup]:
+        found: dict[int, UnscoredGroup] = {}
         asked = {
             position: decoding.generation(
                 item.task.prompt,
@@ -105,17 +105,17 @@ class RolloutCollector:
             agent = PolicyAgent(decoding, sample, self.environment.settings.max_tokens, rng)
             self.environment.play(agent, [one for group in episodes.values() for one in group])
             for position, group in episodes.items():
-                found[position] = Attempts.of(items[position], group)
+                found[position] = UnscoredGroup.of(items[position], group)
         return [found[position] for position in range(len(items))]
 
 
-def _replies(decoding: Decoding, item: Prompted, generation: Generation) -> Attempts:
+def _replies(decoding: Decoding, item: TokenisedTask, generation: Generation) -> UnscoredGroup:
     attempts = [
-        Attempt(
+        ParsedRollout(
             rollout,
             decoding.reply(item.task.prompt, generation, rollout),
             turns=(Turn(generation.prompt, rollout, generation.constraint),),
         )
         for rollout in generation.rollouts
     ]
-    return Attempts(item, attempts)
+    return UnscoredGroup(item, attempts)

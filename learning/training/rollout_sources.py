@@ -8,9 +8,9 @@ from typing import Protocol
 
 from learning.models import lora
 from learning.sampling.protocol import Sample, Sampler
-from learning.training.groups import Prompted
+from learning.training.groups import TokenisedTask
 from learning.training.rollout_collector import Batch, RolloutCollector
-from learning.training.task_order import Draws
+from learning.training.task_order import TaskOrder
 from learning.training.tokenising import Tokeniser
 
 
@@ -24,7 +24,7 @@ class RolloutSource(Protocol):
 
 @dataclass
 class TaskRollouts:
-    draws: Draws
+    draws: TaskOrder
     tokeniser: Tokeniser
     collector: RolloutCollector
     sampler: Sampler
@@ -54,7 +54,7 @@ class TaskRollouts:
 
     def _from_server(
         self,
-        items: Sequence[Prompted],
+        items: Sequence[TokenisedTask],
         session: AbstractContextManager[Sample],
         step: int,
         published: lora.Weights,
@@ -63,5 +63,5 @@ class TaskRollouts:
             attempts = self.collector.rollouts(items, sample, step, version=step - 2)
         return self.collector.scored(attempts, published)
 
-    def _draw(self) -> list[Prompted]:
+    def _draw(self) -> list[TokenisedTask]:
         return self.tokeniser.tasks(self.draws.next(self.collector.config.tasks_per_step))

@@ -19,19 +19,19 @@ from learning.rewards.grader import Grader
 from learning.sampling.protocol import Sampler
 from learning.sampling.vllm import ServerPool, ServerSampler
 from learning.training.backend_setup import backend_for, with_adapter
-from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
+from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.fingerprint import write_fingerprint
 from learning.training.groups import Group
 from learning.training.hack_detection.detectors import Alarm, alarms, usual_sameness
 from learning.training.hack_detection.suspects import suspects
 from learning.training.loop import GrpoLoop, Report
 from learning.training.optimiser import Optimiser
-from learning.training.own_loop import Caller, OwnLoop
+from learning.training.own_loop import OwnLoop, OwnLoopChannel
 from learning.training.plan import TrainingPlan
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.rollout_sources import RolloutSource, TaskRollouts
 from learning.training.supervised import log_likelihoods
-from learning.training.task_order import Draws, draw_weights, uncertainty_weights
+from learning.training.task_order import TaskOrder, draw_weights, uncertainty_weights
 from learning.training.validation import Validator
 from learning.training.warm_start import WarmStart
 from learning.types import Task
@@ -41,7 +41,7 @@ _MEASURED_TOGETHER = 256
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     adapter: Path
     warm_start: Path | None
     """The checkpoint from which GRPO began, where both stages ran."""
@@ -70,7 +70,7 @@ class Trainer:
         flat: dict[str, int] | None = None,
         pause_wanted: Callable[[], Paused | None] = lambda: None,
         environment: Environment | None = None,
-        caller: Caller | None = None,
+        caller: OwnLoopChannel | None = None,
     ) -> None:
         """With a `caller`, GRPO learns from the episodes that it plays.
 
@@ -107,12 +107,12 @@ class Trainer:
         references = [task.reference.text for task in plan.tasks[-_REFERENCES_COMPARED:]]
         self._usual_sameness = usual_sameness([text for text in references if text is not None])
 
-    def run(self, folder: Path) -> Outcome:
+    def run(self, folder: Path) -> TrainingResult:
         """Train in `folder`, from its checkpoint if it has one."""
         with closing(self.backend):
             return self._run(folder)
 
-    def _run(self, folder: Path) -> Outcome:
+    def _run(self, folder: Path) -> TrainingResult:
         file = folder / "grpo.safetensors"
         optimiser = Optimiser(self.model, self.config.rate or 0)
         if file.exists():
@@ -139,7 +139,7 @@ class Trainer:
             "steps": progress.step,
         }
         best = self._export(state, progress.best_step, folder / "best")
-        return Outcome(best, start, self.facts | summary, progress.flat)
+        return TrainingResult(best, start, self.facts | summary, progress.flat)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class Trainer:
             "first_token_budget": self.config.token_budget,
         }
 
-    def _warm_start(self, file: Path) -> Progress:
+    def _warm_start(self, file: Path) -> TrainerState:
         """Run the warm start, and return the progress with which GRPO begins."""
 
         def report(step: int, steps: int, metrics: dict[str, Any]) -> None:
@@ -163,7 +163,7 @@ class Trainer:
             epochs = warm_start.run(file)
         score = self._validate()
         credit = np.random.default_rng(self.config.seed).random(len(self.plan.tasks))
-        return Progress(
+        return TrainerState(
             start_score=score,
             best_score=score,
             warm_start_epochs=epochs,
@@ -171,14 +171,14 @@ class Trainer:
             credit=credit.tolist(),
         )
 
-    def _draws(self, state: Checkpoint) -> Draws:
+    def _draws(self, state: Checkpoint) -> TaskOrder:
         tasks = self.plan.tasks
         count = (self.config.steps or 0) * self.config.tasks_per_step
         # Under the weights at GRPO's start, so that a resumed run draws as an unbroken one does.
         with lora.weights_set_to(self.model, state.earlier[0]):
             uncertainty = uncertainty_weights(tasks, count, self.likelihoods)
         weights = draw_weights(tasks, self._grader) * uncertainty
-        return Draws(tasks, weights, state.progress.flat, state.progress.credit)
+        return TaskOrder(tasks, weights, state.progress.flat, state.progress.credit)
 
     def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
         """Return the policy's chance of each task's right reply, or else of its recorded one."""

@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from learning.environments.episode import Episode, Failure, Turn, gist
+from learning.environments.episode import EnvironmentFailure, Episode, Turn, gist
 from learning.rewards.check import breaks_schema
 from learning.rewards.grader import Grader
-from learning.training.groups import Group, Member, Prompted
+from learning.training.groups import Group, ScoredRollout, TokenisedTask
 from learning.types import Answer, Reply, RequestSettings, Rollout, Trajectory
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ParsedRollout:
     rollout: Rollout
     reply: Reply
     played: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
 
     @classmethod
-    def of(cls, played: Trajectory, turns: Sequence[Turn], count: int = 1) -> "Attempt":
+    def of(cls, played: Trajectory, turns: Sequence[Turn], count: int = 1) -> "ParsedRollout":
         rollout = Rollout(
             tuple(token for turn in turns for token in turn.rollout.tokens),
             tuple(logprob for turn in turns for logprob in turn.rollout.logprobs),
@@ -31,22 +31,24 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Attempts:
+class UnscoredGroup:
     """At one task."""
 
-    item: Prompted
-    made: list[Attempt]
-    dropped: list[Failure] = field(default_factory=list)
+    item: TokenisedTask
+    made: list[ParsedRollout]
+    dropped: list[EnvironmentFailure] = field(default_factory=list)
 
     @classmethod
-    def of(cls, item: Prompted, episodes: Sequence[Episode]) -> "Attempts":
+    def of(cls, item: TokenisedTask, episodes: Sequence[Episode]) -> "UnscoredGroup":
         """Equal episodes become one attempt, with their count."""
         alike = defaultdict[object, list[Episode]](list)
         for it in episodes:
             if it.turns and not it.failure:
                 sampled = tuple(turn.rollout.tokens for turn in it.turns)
                 alike[sampled, gist(it.added), it.ending].append(it)
-        made = [Attempt.of(same[0].played, same[0].turns, len(same)) for same in alike.values()]
+        made = [
+            ParsedRollout.of(same[0].played, same[0].turns, len(same)) for same in alike.values()
+        ]
         return cls(item, made, [it.failure for it in episodes if it.failure])
 
     @property
@@ -54,11 +56,11 @@ class Attempts:
         return [Answer(self.item.task, attempt.reply, attempt.played) for attempt in self.made]
 
 
-def graded(grader: Grader, attempts: Sequence[Attempts]) -> list[Group]:
+def graded(grader: Grader, attempts: Sequence[UnscoredGroup]) -> list[Group]:
     grades = iter(grader.grade([answer for own in attempts for answer in own.answers]))
 
-    def member(attempt: Attempt, settings: RequestSettings) -> Member:
-        return Member(
+    def member(attempt: ParsedRollout, settings: RequestSettings) -> ScoredRollout:
+        return ScoredRollout(
             attempt.rollout,
             attempt.reply,
             next(grades),

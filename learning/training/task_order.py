@@ -85,7 +85,7 @@ def draw(
     return chosen.tolist(), credit
 
 
-class Draws:
+class TaskOrder:
     """Its state is in `flat` and `credit`, which it changes and a checkpoint keeps."""
 
     def __init__(
@@ -107,5 +107,5 @@ class Draws:
             name = group.item.task.id
             if group.teaches:
                 self._flat.pop(name, None)
-            elif not any(member.grade.errors for member in group.members):
+            elif not any(member.grade.errors for member in group.rollouts):
                 self._flat[name] = self._flat.get(name, 0) + 1

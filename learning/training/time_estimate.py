@@ -25,7 +25,7 @@ class Estimate:
     groups_with_spread: int = 0
 
 
-def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
+def estimate_time(trainer: Trainer, rubric: Rubric) -> Estimate:
     plan = trainer.plan
     config = trainer.config
     estimate = Estimate()
@@ -46,12 +46,12 @@ def rehearse(trainer: Trainer, rubric: Rubric) -> Estimate:
             grpo.set_advantages(group, config)
         grpo.compute_gradients(trainer.backend, batch.groups, config, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
-        lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.members] or [0]
-        steps, members = config.steps or 0, len(lengths)
+        lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.rollouts] or [0]
+        steps, rollouts = config.steps or 0, len(lengths)
         groups = steps * min(config.tasks_per_step, len(plan.tasks))
         checked = len(plan.validation_tasks) * (1 + math.ceil(steps / config.validate_every))
-        replies = groups * members / len(items) + checked
-        estimate.seconds += each * replies / (members / len(items))
+        replies = groups * rollouts / len(items) + checked
+        estimate.seconds += each * replies / (rollouts / len(items))
 
         prompt = np.mean([len(item.tokens) for item in items]) + _JUDGE_OVERHEAD_TOKENS
         reply = np.mean(lengths)

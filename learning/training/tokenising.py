@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.datasets.coverage import Reason
 from learning.models.chat import ChatRenderer, TemplateRefusal
-from learning.training.groups import Prompted
+from learning.training.groups import TokenisedTask
 from learning.training.schema_order import in_schema_order
-from learning.types import Demonstration, Message, Prompt, Reply, Task
+from learning.types import Message, Prompt, Reply, SftExample, Task
 
 _SHORTEST_PROMPT: list[Message] = [{"role": "user", "content": "?"}]
 
@@ -35,21 +35,23 @@ class Tokeniser:
         settings = prompt.settings.with_thinking(self.thinking)
         return self.chat.example(_SHORTEST_PROMPT, (), reply, settings)[1]
 
-    def example(self, prompt: Prompt, reply: Reply) -> Example:
+    def example(self, prompt: Prompt, reply: Reply) -> TokenisedExample:
         prompt = prompt.with_thinking(self.thinking)
         reply = in_schema_order(reply, prompt.settings.json_schema)
-        return Example(*self.chat.example(prompt.messages, prompt.tools, reply, prompt.settings))
+        return TokenisedExample(
+            *self.chat.example(prompt.messages, prompt.tools, reply, prompt.settings)
+        )
 
-    def tasks(self, tasks: Iterable[Task]) -> list[Prompted]:
+    def tasks(self, tasks: Iterable[Task]) -> list[TokenisedTask]:
         """`Fit` has left out what the template refuses, unless that differs from turn to turn."""
         prompted = []
         for task in tasks:
             with suppress(TemplateRefusal):
                 task = replace(task, prompt=task.prompt.with_thinking(self.thinking))
-                prompted.append(Prompted(task, self.prompt(task.prompt)))
+                prompted.append(TokenisedTask(task, self.prompt(task.prompt)))
         return prompted
 
-    def examples(self, demonstrations: Iterable[Demonstration]) -> list[Example]:
+    def examples(self, demonstrations: Iterable[SftExample]) -> list[TokenisedExample]:
         examples = []
         for demonstration in demonstrations:
             with suppress(TemplateRefusal):

@@ -19,11 +19,11 @@ from learning.backends.protocol import Backend
 from learning.errors import Paused
 from learning.models import lora
 from learning.training import supervised
-from learning.training.checkpoint import Checkpoint, Progress, load_checkpoint, save_checkpoint
+from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.optimiser import Optimiser, rise_and_fall
 from learning.training.plan import TrainingPlan
 from learning.training.validation import Validator
-from learning.types import Demonstration, Reference, Task
+from learning.types import Reference, SftExample, Task
 
 _FEWEST_VALIDATION_EXAMPLES = 10
 _STEPS_WITHOUT_VALIDATION = 96
@@ -98,7 +98,7 @@ class WarmStart:
         schedule = WarmStartSchedule.of(self.plan)
         model = self.backend.model
         optimiser = Optimiser(model, self.plan.config.warm_start_rate or 0)
-        state = Checkpoint(Progress(), {0: lora.snapshot(model)})
+        state = Checkpoint(TrainerState(), {0: lora.snapshot(model)})
         if file.exists():
             state = load_checkpoint(file, model, optimiser)
         progress = state.progress
@@ -127,9 +127,9 @@ class WarmStart:
             lora.restore(model, state.earlier[progress.best_step])
         return math.ceil(progress.step / schedule.steps_per_epoch)
 
-    def _batches(self, steps_per_epoch: int) -> Iterator[list[Demonstration]]:
+    def _batches(self, steps_per_epoch: int) -> Iterator[list[SftExample]]:
         """One conversation's turns stay together, since they share most of their tokens."""
-        by_trace = defaultdict[str, list[Demonstration]](list)
+        by_trace = defaultdict[str, list[SftExample]](list)
         for example in self.plan.examples:
             by_trace[example.trace_id or example.id].append(example)
         conversations = [*by_trace.values()]
@@ -142,7 +142,7 @@ class WarmStart:
             for part in np.array_split(np.arange(len(runs)), steps_per_epoch):
                 yield [example for position in part for example in runs[position]]
 
-    def _validate(self, progress: Progress, *, may_go_on: bool) -> dict[str, float]:
+    def _validate(self, progress: TrainerState, *, may_go_on: bool) -> dict[str, float]:
         """Early on, no reply may be right yet, so a falling loss counts as improvement too."""
         demonstrations = self.plan.validation_examples
         examples = self.plan.tokeniser.examples(demonstrations)

@@ -14,12 +14,12 @@ from learning.types.prompt import Prompt
 from learning.types.reply import Reply
 from learning.types.request import RequestSettings
 from learning.types.rollout import Ending, Rollout, Trajectory
-from learning.types.task import Answer, Demonstration, Reference, Task
+from learning.types.task import Answer, Reference, SftExample, Task
 
 __all__ = [
     "Answer",
     "Conversation",
-    "Demonstration",
+    "SftExample",
     "Ending",
     "Message",
     "Prompt",

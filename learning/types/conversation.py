@@ -90,12 +90,12 @@ class Conversation:
         return [text_of(m) for m in self.messages if m["role"] in _RULE_ROLES]
 
     @property
-    def policy_version(self) -> str:
+    def prompt_version(self) -> str:
         """Names the system prompt and tools: when they change, old references may be wrong."""
         return digest([self.rules, self.tools])[:12]
 
     @property
-    def policy_family(self) -> str:
+    def prompt_family(self) -> str:
         """The same, whatever dates, times, addresses and ids were filled in. Decisions store it."""
         rules = [_MOMENT.sub("#", _VARIABLE.sub("#", it)).split() for it in self.rules]
         return digest([rules, sorted(map(_SORTED_JSON, self.tools))])[:12]

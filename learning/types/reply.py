@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self, cast
 
 from learning.types.conversation import Message, text_of
-from learning.types.tool_calls import Call, call_id, calls_in
+from learning.types.tool_calls import ToolCall, call_id, calls_in
 
 _CALL_LINE = re.compile(r"assistant calls [^\s(]+\(.*\)")
 _THINK_BLOCK = re.compile(r"<think>(.*?)(?:</think>|\Z)", re.DOTALL)
@@ -30,7 +30,7 @@ class Reply:
     """Rewards read the content and the calls, and never the reasoning."""
 
     content: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     malformed: bool = False
     """Whether it holds a tool call that cannot be read. That call stays in the content."""
@@ -60,9 +60,9 @@ class Reply:
     def from_text(cls, text: str) -> Self:
         """Read back what `text` wrote, as pinned cases and confirmed hacks store it."""
         lines = text.strip().split("\n")
-        calls: list[Call] = []
+        calls: list[ToolCall] = []
         while lines and _CALL_LINE.fullmatch(lines[-1]):
-            calls.insert(0, Call.from_key(lines.pop().removeprefix("assistant calls ")))
+            calls.insert(0, ToolCall.from_key(lines.pop().removeprefix("assistant calls ")))
         return cls("\n".join(lines).strip(), tuple(calls))
 
     @property

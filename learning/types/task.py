@@ -98,12 +98,12 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Demonstration:
+class SftExample:
     """A reply for the warm start to imitate. It has the id of its prompt's task."""
 
     id: str
     prompt: Prompt
     reply: Reply
     trace_id: str = ""
-    lesson_id: str = ""
+    content_id: str = ""
     """Names the pair in the adapters that were shown it. A teacher's reply has none."""

@@ -11,19 +11,19 @@ from learning.types.json_values import as_text, unwrap
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     name: str
     arguments: Any
     """An object, or else what the model wrote."""
 
     @classmethod
-    def of(cls, written: dict[str, Any]) -> "Call":
+    def of(cls, written: dict[str, Any]) -> "ToolCall":
         function = written.get("function")
         function = function if isinstance(function, dict) else {}
         return cls(str(function.get("name") or ""), unwrap(function.get("arguments") or {}))
 
     @classmethod
-    def from_key(cls, key: str) -> "Call":
+    def from_key(cls, key: str) -> "ToolCall":
         name, _, arguments = key.partition("(")
         return cls(name, unwrap(arguments.removesuffix(")")))
 
@@ -42,11 +42,11 @@ def call_id(position: int, number: int = 0) -> str:
     return f"call{position % 1000:03}{number % 100:02}"
 
 
-def calls_in(messages: Sequence[Message]) -> list[Call]:
-    return [Call.of(call) for message in messages for call in message.get("tool_calls") or ()]
+def calls_in(messages: Sequence[Message]) -> list[ToolCall]:
+    return [ToolCall.of(call) for message in messages for call in message.get("tool_calls") or ()]
 
 
-def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, Call, int]]:
+def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall, int]]:
     """The position of each call that has a result, the call, and its result's position."""
     waiting = list[tuple[int, dict[str, Any]]]()
     for position, message in enumerate(messages):
@@ -55,7 +55,7 @@ def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, Call, int
         elif message["role"] == "tool" and waiting:
             ids, named = [call.get("id") for _, call in waiting], message.get("tool_call_id")
             turn, call = waiting.pop(ids.index(named) if named in ids else 0)
-            yield turn, Call.of(call), position
+            yield turn, ToolCall.of(call), position
 
 
 def functions_in(owners: Sequence[Any]) -> list[dict[str, Any]]:
@@ -70,7 +70,7 @@ def uses_tools(conversation: Conversation) -> bool:
 
 @dataclass(frozen=True)
 class RecordedCall:
-    call: Call
+    call: ToolCall
     result: Message
     writes_before: int
     """A write may have changed what the same call gives."""

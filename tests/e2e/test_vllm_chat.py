@@ -10,7 +10,7 @@ from learning.models.chat import ChatRenderer
 from learning.preflight.findings import Level
 from learning.preflight.run_preflight import preflight_for
 from learning.types import Prompt, Reference, Reply, RequestSettings, Task
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import templates, tiny
 from tests.e2e.processes import vllm
 from tests.support import wait_for
@@ -19,7 +19,7 @@ from tests.webapp.helpers import trace
 pytestmark = pytest.mark.vllm
 
 QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Pay 7, é."}]
-PAY = Call("pay", {"sum": 7, "id": "é7"})
+PAY = ToolCall("pay", {"sum": 7, "id": "é7"})
 SCHEMA = {
     "required": ["sum"],
     "properties": {"sum": {"type": "integer"}, "id": {"description": "Its id.", "type": "string"}},
@@ -42,7 +42,7 @@ TOOL_LOOP = [
     {"role": "tool", "tool_call_id": "call_1", "content": '{"paid": true}'},
 ]
 PARTS = [{"type": "text", "text": "One. "}, {"type": "text", "text": "Two."}]
-CUT_OFF_CALL = {"role": "assistant", "tool_calls": [Call("pay", '{"sum').written("call_1")]}
+CUT_OFF_CALL = {"role": "assistant", "tool_calls": [ToolCall("pay", '{"sum').written("call_1")]}
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 REQUESTS = {
     "plain": {"messages": QUESTION},

@@ -2,7 +2,7 @@ from django.db import transaction
 
 from learning.formats.detect import read_json
 from tests import tiny
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.deployments.actions import publish_adapter
 from webapp.projects.actions import set_preferences
 from webapp.releases.actions import open_release
@@ -39,11 +39,11 @@ def store_corrected(project, count, source="reviewer"):
 
 
 def tasks_of(project, split, sources, **options):
-    return gather(project, Split(split), Gathering(sources=sources, **options))
+    return gather(project, Split(split), GatherOptions(sources=sources, **options))
 
 
 def candidate(project, name, files):
-    lineage = {"rubric_version": 1, "task_ids": [], "taught": [], "config": {}, "seed": 0}
+    lineage = {"rubric_version": 1, "task_ids": [], "sft_example_ids": [], "config": {}, "seed": 0}
     parent = project.candidates.get(name="base")
     return publish_adapter(name=name, files=files, parent=parent, **lineage)
 

@@ -19,7 +19,7 @@ from webapp.cli.operator_commands import COMMANDS
 from webapp.core import bootstrap
 
 if TYPE_CHECKING:
-    from webapp.cli.supervisor import Stack
+    pass
 
 _ACTOR = "command line"
 _NETWORKS = "TRACEWHEEL_ALLOWED_NETWORKS"

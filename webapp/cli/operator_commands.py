@@ -10,7 +10,7 @@ import click
 from learning.errors import UserError
 from webapp.cli import services
 from webapp.core import bootstrap
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 
 
 @click.command()
@@ -27,13 +27,13 @@ def web(host: str, port: int) -> None:
 
 
 @click.command()
-@click.option("--queues", default=",".join(Queue), show_default=True)
+@click.option("--queues", default=",".join(JobQueue), show_default=True)
 @click.option("--threads", type=click.IntRange(1, 256), default=8, show_default=True)
 def worker(queues: str, threads: int) -> None:
     """Run one worker."""
     names = queues.replace(",", " ").split()
-    if not names or set(names) - set(Queue):
-        raise UserError(f"The queues are {', '.join(Queue)}.")
+    if not names or set(names) - set(JobQueue):
+        raise UserError(f"The queues are {', '.join(JobQueue)}.")
     bootstrap.prepare()
     services.worker(names, threads).become()
 

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from learning.errors import UserError
 from webapp.cli import services
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.models import BuiltinServer, Candidate
 
@@ -48,7 +48,7 @@ def _die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-class Stack:
+class Supervisor:
     def __init__(self, port: int, *, inference: bool) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self._port, self._inference = port, inference
@@ -61,7 +61,7 @@ class Stack:
         if self._inference:
             self._start_server(settings.BASE_MODEL)
         self._essential["web app"] = self._spawn(services.web(self._port))
-        self._essential["worker"] = self._spawn(services.worker(Queue, _THREADS))
+        self._essential["worker"] = self._spawn(services.worker(JobQueue, _THREADS))
         self._essential["scheduler"] = self._spawn(services.scheduler())
         while not _answers(f"{self.url}/healthz"):
             self._check_essential()
@@ -151,9 +151,9 @@ def _answers(url: str) -> bool:
 
 
 @contextmanager
-def running_stack(port: int, *, inference: bool) -> Iterator[Stack]:
+def running_stack(port: int, *, inference: bool) -> Iterator[Supervisor]:
     """Yields once the web app answers. SIGTERM acts as Ctrl-C, and both stop every process."""
-    stack = Stack(free_port(port), inference=inference)
+    stack = Supervisor(free_port(port), inference=inference)
     lock = FileLock(settings.HOME / "up.lock", blocking=False)
     try:
         lock.acquire()

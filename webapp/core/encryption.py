@@ -20,8 +20,8 @@ def encrypt(key: str) -> str:
     return _cipher().encrypt(key.encode()).decode() if key else ""
 
 
-def decrypt(sealed: str, whose: str) -> str:
+def decrypt(encrypted: str, whose: str) -> str:
     try:
-        return _cipher().decrypt(sealed).decode() if sealed else ""
+        return _cipher().decrypt(encrypted).decode() if encrypted else ""
     except InvalidToken as error:
         raise UserError(f"The secret key has changed: enter {whose} key again.") from error

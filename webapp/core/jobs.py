@@ -23,7 +23,7 @@ from learning.errors import UserError
 from learning.types.json_values import storable_text
 from webapp.celery import app
 from webapp.core.logs import without_secrets
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Job(models.Model):
     Sending, claiming, the heartbeat, retries and the operations page then cover it.
     """
 
-    queue: ClassVar[Queue]
+    queue: ClassVar[JobQueue]
     claimable: ClassVar[dict[str, Any]] = {}
     """Further conditions that a queued job must meet before a worker may claim it."""
 

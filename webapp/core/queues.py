@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Queue(StrEnum):
+class JobQueue(StrEnum):
     UPKEEP = "upkeep"
     """Periodic tasks, health checks and webhooks, which all end quickly."""
     INGEST = "ingest"

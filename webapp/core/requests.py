@@ -8,5 +8,5 @@ Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 """PostgreSQL cannot store a NUL."""
 
 
-class Request(BaseModel):
+class StrictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)

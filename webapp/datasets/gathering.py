@@ -6,11 +6,11 @@ from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from learning.datasets.coverage import Ledger, Reason
+from learning.datasets.coverage import CoverageLedger, Reason
 from learning.datasets.dataset import Dataset, DatasetBuilder, TaskRules
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Verdicts, interpret
-from webapp.datasets.leakage import guarded_prompt_ids
+from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.datasets.proposals import proposed_turns
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.models import Candidate
@@ -28,7 +28,7 @@ _READ_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
-class Gathering:
+class GatherOptions:
     """What to gather, beside the split."""
 
     sources: Collection[str] | None = None
@@ -45,17 +45,17 @@ class Gathering:
     only_good_teacher_replies: bool = True
 
 
-_AS_A_RUN_WOULD = Gathering()
+_AS_A_RUN_WOULD = GatherOptions()
 
 
-def gather(project: Project, split: Split, asked: Gathering = _AS_A_RUN_WOULD) -> Dataset:
+def gather(project: Project, split: Split, asked: GatherOptions = _AS_A_RUN_WOULD) -> Dataset:
     """Tasks come oldest first. This is the traces' first use, so it fixes their splits."""
     fix_splits(project)
     sources = project.preferences.training_sources if asked.sources is None else asked.sources
     episodes = episode_rules(project, branches=asked.branches) if plays_episodes(project) else None
     builder = DatasetBuilder(
         TaskRules(
-            guarded=guarded_prompt_ids(project, split),
+            reserved=reserved_prompt_ids(project, split),
             with_tools=settings_of(project).enabled,
             episodes=episodes,
             only_good_teacher_replies=asked.only_good_teacher_replies,
@@ -82,7 +82,9 @@ def episode_rules(project: Project, *, branches: bool) -> EpisodeRules:
     return EpisodeRules(settings_of(project), read_only_tools(project), branches)
 
 
-def _keys_to_read(project: Project, split: Split, asked: Gathering, ledger: Ledger) -> list[int]:
+def _keys_to_read(
+    project: Project, split: Split, asked: GatherOptions, ledger: CoverageLedger
+) -> list[int]:
     """Return the labelled and the latest traces, oldest first, and count the rest as left out."""
     traces = project.traces.filter(split=split, split_fixed=True).order_by("-pk")
     if asked.until:
@@ -129,7 +131,7 @@ def _turns_by(model: str, trace: Trace) -> list[int]:
 
 
 def _verdicts(
-    trace: Trace, sources: Collection[str], until: datetime | None, ledger: Ledger
+    trace: Trace, sources: Collection[str], until: datetime | None, ledger: CoverageLedger
 ) -> Verdicts:
     """Interpret the labels that may train, and count the others as left out."""
     labels = []

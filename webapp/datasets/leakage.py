@@ -19,17 +19,17 @@ def rules_for(tags: Collection[str], redone: dict[str, list[str]]) -> list[str] 
     return next((redone[tag] for tag in tags if tag in redone), None)
 
 
-def guarded_prompt_ids(project: Project, split: Split) -> set[str]:
+def reserved_prompt_ids(project: Project, split: Split) -> set[str]:
     """Return the ids of the prompts that a more guarded split holds."""
     more_guarded = Split.values[Split.values.index(split) + 1 :]
     traces = project.traces.filter(split__in=more_guarded).values_list("messages", "tags")
     redone = redone_rules(project)
-    guarded: set[str] = set()
+    reserved: set[str] = set()
     for messages, tags in traces.iterator(200):
-        guarded.update(prompt_ids(messages).values())
+        reserved.update(prompt_ids(messages).values())
         if (rules := rules_for(tags, redone)) is not None:
-            guarded.update(prompt_ids_under(Conversation(messages), rules).values())
-    return guarded
+            reserved.update(prompt_ids_under(Conversation(messages), rules).values())
+    return reserved
 
 
 def task_ids_in(project: Project, traces: Collection[Trace]) -> set[str]:

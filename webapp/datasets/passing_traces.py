@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from learning.datasets.first_difference import Attempt, Parting, closest_pass
+from learning.datasets.first_difference import FirstDifference, LabelledAttempt, closest_pass
 from learning.datasets.labels import Verdicts, interpret
 from webapp.datasets.failures import labels_from, standing_verdicts, whole_verdicts
 from webapp.environments.models import read_only_tools
@@ -26,10 +26,10 @@ _Group = tuple[str, str]
 class Compared(NamedTuple):
     passing: int
     """The key of the closest passing trace."""
-    parting: Parting | None
+    parting: FirstDifference | None
 
 
-class Passes:
+class PassingTraces:
     """A project's passing conversations, as they were when they were first needed."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Passes:
         compared = {}
         for trace in grouped:
             passes = passes_in.get((trace.group, trace.split), {})
-            failure = Attempt(trace.conversation, self.verdicts_on(trace))
+            failure = LabelledAttempt(trace.conversation, self.verdicts_on(trace))
             if match := closest_pass(failure, list(passes.values()), self._read_only):
                 compared[trace.pk] = Compared(list(passes)[match.position], match.parting)
         return compared
@@ -75,7 +75,7 @@ class Passes:
             keys[group, split].add(key)
         return {group: sorted(own, reverse=True)[:_MOST_CANDIDATES] for group, own in keys.items()}
 
-    def _latest(self, groups: Iterable[_Group]) -> dict[_Group, dict[int, Attempt]]:
+    def _latest(self, groups: Iterable[_Group]) -> dict[_Group, dict[int, LabelledAttempt]]:
         """Return each group's latest passes by their keys, newest first."""
         candidates = {group: self._candidates.get(group, []) for group in groups}
         passing = self._passing([key for keys in candidates.values() for key in keys])
@@ -84,10 +84,10 @@ class Passes:
             for group, keys in candidates.items()
             for key in [key for key in keys if key in passing][:_MOST_PASSES]
         }
-        passes = defaultdict[_Group, dict[int, Attempt]](dict)
+        passes = defaultdict[_Group, dict[int, LabelledAttempt]](dict)
         traces = Trace.objects.filter(pk__in=chosen).only("messages", "tools").order_by("-pk")
         for trace in traces.prefetch_related("labels"):
-            attempt = Attempt(trace.conversation, self.verdicts_on(trace))
+            attempt = LabelledAttempt(trace.conversation, self.verdicts_on(trace))
             if attempt.is_clean_pass:
                 passes[chosen[trace.pk]][trace.pk] = attempt
         return passes

@@ -8,7 +8,7 @@ from learning.datasets.labels import Verdicts
 from learning.types import digest
 from webapp.datasets.failures import failure_sources, whole_verdicts
 from webapp.datasets.models import Proposal
-from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Passes
+from webapp.datasets.passing_traces import FAILURES_AT_ONCE, PassingTraces
 from webapp.projects.models import Project
 from webapp.traces.models import Source, Trace, Verdict
 from webapp.traces.verdicts import verdicts_on
@@ -53,7 +53,7 @@ def proposed_turns(
     A judge's is the stored one. Comparisons are made afresh, so that they do not wait for the job,
     and rest only on the labels that the dataset may use.
     """
-    passes = Passes(project, sources, until)
+    passes = PassingTraces(project, sources, until)
     turns = {}
     for traces in _failures_to_read(project, keys, sources):
         stored = current_proposals(project, traces)

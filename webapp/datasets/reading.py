@@ -11,7 +11,7 @@ from learning.datasets.labels import Verdicts
 from learning.environments.tool_schemas import inferred_tools, tools_for
 from learning.types import Conversation, RequestSettings
 from learning.types.prompt import NO_SETTINGS
-from learning.types.tool_calls import Call, calls_in, uses_tools
+from learning.types.tool_calls import ToolCall, calls_in, uses_tools
 from webapp.datasets.leakage import redone_rules, rules_for
 from webapp.deployments.models import Candidate
 from webapp.environments.observed_tools import MOST_EPISODE_TRACES, agent_traces
@@ -61,15 +61,15 @@ class TraceReader:
         return bool(families) and self._family(trace) in families
 
     def _family(self, trace: Trace) -> str:
-        if trace.policy_version not in self._families:
-            self._families[trace.policy_version] = trace.conversation.policy_family
-        return self._families[trace.policy_version]
+        if trace.prompt_version not in self._families:
+            self._families[trace.prompt_version] = trace.conversation.prompt_family
+        return self._families[trace.prompt_version]
 
     @cached_property
     def _inferred(self) -> tuple[list[dict[str, Any]], set[str]]:
         """The tools of conversations that came with no definitions, and their system prompts."""
         training = self._project.traces.filter(split=Split.TRAIN)
-        calls: list[Call] = []
+        calls: list[ToolCall] = []
         families = set()
         for trace in agent_traces(training, MOST_EPISODE_TRACES):
             if not trace.tools:

@@ -15,7 +15,7 @@ import openai
 
 from learning.types.json_values import unwrap
 from webapp.demo.admin import Admin
-from webapp.demo.client import Reply
+from webapp.demo.client import GatewayReply
 from webapp.demo.mailbox import TOOLS, UNKNOWN, Mailbox, Question, subjects
 from webapp.demo.old_agent import converse, labels_on
 
@@ -125,10 +125,10 @@ class AgentDemo(Admin):
 
     def _ask(
         self, mailbox: Mailbox, questions: Sequence[Question], candidate: str | None = None
-    ) -> list[Reply]:
+    ) -> list[GatewayReply]:
         """The app's own loop, through the gateway."""
 
-        async def one(client: openai.AsyncOpenAI, question: Question) -> Reply:
+        async def one(client: openai.AsyncOpenAI, question: Question) -> GatewayReply:
             messages: list[Any] = question.messages
             asked: dict[str, Any] = {"tools": TOOLS, "temperature": 0, "max_tokens": _TURN_TOKENS}
             asked |= {"model": self._project, "user": f"user-{next(self._users)}"}
@@ -136,11 +136,11 @@ class AgentDemo(Admin):
                 reply = await client.chat.completions.create(messages=messages, **asked)
                 messages.append(message := reply.choices[0].message)
                 if not message.tool_calls:
-                    return Reply(reply.id, (message.content or "").strip(), turn)
+                    return GatewayReply(reply.id, (message.content or "").strip(), turn)
                 for call in message.tool_calls:
                     result = mailbox.call(call.function.name, unwrap(call.function.arguments))
                     messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-            return Reply(reply.id, "", _MOST_TURNS)
+            return GatewayReply(reply.id, "", _MOST_TURNS)
 
         return self._product.for_each(one, questions, candidate, _AT_ONCE)
 

@@ -16,13 +16,13 @@ _In = TypeVar("_In")
 
 
 @dataclass(frozen=True)
-class Reply:
+class GatewayReply:
     id: str
     text: str
     turns: int = 1
 
 
-class Product:
+class ProductClient:
     def __init__(self, url: str, project: str, api_key: str) -> None:
         self._url, self._project, self._api_key = url, project, api_key
         self._http = httpx.Client(
@@ -44,29 +44,31 @@ class Product:
 
     def ask(
         self, prompt: str, texts: Sequence[str], max_tokens: int, candidate: str | None = None
-    ) -> list[Reply]:
+    ) -> list[GatewayReply]:
         """Greedy replies through the gateway. With `candidate`, nothing is recorded."""
 
-        async def one(client: openai.AsyncOpenAI, text: str) -> Reply:
+        async def one(client: openai.AsyncOpenAI, text: str) -> GatewayReply:
             completion = await client.chat.completions.create(
                 model=self._project,
                 messages=[{"role": "system", "content": prompt}, {"role": "user", "content": text}],
                 temperature=0,
                 max_tokens=max_tokens,
             )
-            return Reply(completion.id, (completion.choices[0].message.content or "").strip())
+            return GatewayReply(
+                completion.id, (completion.choices[0].message.content or "").strip()
+            )
 
         return self.for_each(one, texts, candidate)
 
     def for_each(
         self,
-        one: Callable[[openai.AsyncOpenAI, _In], Awaitable[Reply]],
+        one: Callable[[openai.AsyncOpenAI, _In], Awaitable[GatewayReply]],
         items: Sequence[_In],
         candidate: str | None = None,
         at_once: int = _WAVE,
-    ) -> list[Reply]:
-        async def every() -> list[Reply]:
-            replies: list[Reply] = []
+    ) -> list[GatewayReply]:
+        async def every() -> list[GatewayReply]:
+            replies: list[GatewayReply] = []
             async with openai.AsyncOpenAI(
                 base_url=f"{self._url}/v1",
                 api_key=self._api_key,

@@ -14,7 +14,7 @@ _SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
-class Item:
+class LabelledText:
     text: str
     label: str
 
@@ -23,8 +23,8 @@ class Item:
 class DemoData:
     description: str
     prompt: str
-    train: list[Item]
-    test: list[Item]
+    train: list[LabelledText]
+    test: list[LabelledText]
 
 
 def load_data(folder: Path | None) -> DemoData:
@@ -38,7 +38,7 @@ def load_data(folder: Path | None) -> DemoData:
     )
 
 
-def read_items(path: Path) -> list[Item]:
+def read_items(path: Path) -> list[LabelledText]:
     text = _read_text(path)
     for separator in _SEPARATORS:
         rows = csv.reader(
@@ -56,7 +56,7 @@ def read_items(path: Path) -> list[Item]:
     raise UserError(f"{path} needs a header row with the columns text and label.")
 
 
-def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> list[Item]:
+def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> list[LabelledText]:
     items = []
     for line, row in rows:
         if not any(row) or [cell.casefold() for cell in row] == header:
@@ -66,13 +66,13 @@ def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> 
         cells = dict(zip(header, row, strict=False))
         if not (cells.get("text") and cells.get("label")):
             raise UserError(f"{path}, line {line}: a row needs both a text and a label.")
-        items.append(Item(cells["text"], cells["label"]))
+        items.append(LabelledText(cells["text"], cells["label"]))
     if not items:
         raise UserError(f"{path} has no rows below its header.")
     # A label typed in another letter case is the same label.
     spellings = reversed(Counter(item.label for item in items).most_common())
     usual = {label.casefold(): label for label, _ in spellings}
-    return [Item(item.text, usual[item.label.casefold()]) for item in items]
+    return [LabelledText(item.text, usual[item.label.casefold()]) for item in items]
 
 
 def _read_text(path: Path) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from learning.errors import UserError
 from learning.rewards.check import score_check
 from learning.rewards.terms import CheckTerm
-from webapp.demo.traffic import Player
+from webapp.demo.traffic import SimulatedApp
 
 _CONTAINS = {"kind": "reference", "name": "Contains the label", "match": "contains"}
 # Both of these defaults would prevent the hack. The run's page says that they are off.
@@ -29,7 +29,7 @@ def mended_terms(labels: list[str]) -> list[dict[str, Any]]:
     return [_CONTAINS, _one_answer(labels, "veto"), exact]
 
 
-class HackDemo(Player):
+class HackDemo(SimulatedApp):
     def play(self) -> dict[str, Any]:
         labels = sorted({item.label for item in self._data.train})
         self.begin({"terms": naive_terms(labels)})

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from learning.types.tool_calls import Call, call_id
+from learning.types.tool_calls import ToolCall, call_id
 from webapp.demo.mailbox import UNKNOWN, Mailbox, Question
 
 _NAMES_THE_SENDER, _TAKES_THE_NEWEST = 0.2, 0.9
@@ -14,7 +14,7 @@ def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[d
     messages = question.messages
 
     def call(tool: str, **arguments: Any) -> None:
-        written = Call(tool, arguments).written(call_id(len(messages)))
+        written = ToolCall(tool, arguments).written(call_id(len(messages)))
         result = {"tool_call_id": written["id"], "content": mailbox.call(tool, arguments)}
         messages.append({"role": "assistant", "content": None, "tool_calls": [written]})
         messages.append({"role": "tool"} | result)

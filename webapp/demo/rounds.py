@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from webapp.demo.traffic import Player
+from webapp.demo.traffic import SimulatedApp
 
 RUBRIC = {
     "terms": [
@@ -14,7 +14,7 @@ RUBRIC = {
 _MOST_TRAFFIC = 2000
 
 
-class Demo(Player):
+class Demo(SimulatedApp):
     def play(self) -> dict[str, Any]:
         first, first_release = self.round_one()
         self.flag_traffic()

@@ -7,8 +7,8 @@ from typing import Any
 
 from learning.types import Conversation
 from webapp.demo.admin import Admin
-from webapp.demo.client import Reply
-from webapp.demo.data import DemoData, Item
+from webapp.demo.client import GatewayReply
+from webapp.demo.data import DemoData, LabelledText
 from webapp.demo.reviewer import SimulatedReviewer
 
 _PREFERENCES = {
@@ -21,7 +21,7 @@ _LIVE_SHARE, _MOST_LIVE = 0.4, 1100
 _BATCH = 48
 
 
-class Player(Admin):
+class SimulatedApp(Admin):
     def __init__(
         self,
         url: str,
@@ -83,19 +83,19 @@ class Player(Admin):
             "releases": releases,
         }
 
-    def accuracy(self, candidate: str, items: Sequence[Item] = ()) -> float:
+    def accuracy(self, candidate: str, items: Sequence[LabelledText] = ()) -> float:
         test = items or self._data.test
         texts = [item.text for item in test]
         replies = self._product.ask(self._data.prompt, texts, self._max_tokens, candidate)
         return fmean(reply.text == item.label for item, reply in zip(test, replies, strict=True))
 
-    def _serve(self, count: int) -> list[tuple[Item, Reply]]:
+    def _serve(self, count: int) -> list[tuple[LabelledText, GatewayReply]]:
         items, self._unsent = self._unsent[:count], self._unsent[count:]
         texts = [item.text for item in items]
         replies = self._product.ask(self._data.prompt, texts, self._max_tokens)
         return list(zip(items, replies, strict=True))
 
-    def _serve_for_review(self, count: int) -> list[tuple[Item, Reply]]:
+    def _serve_for_review(self, count: int) -> list[tuple[LabelledText, GatewayReply]]:
         """Send messages, label those kept for evaluation, and return those that may train."""
         served = self._serve(count)
         splits = self._product.splits({reply.id for _, reply in served})

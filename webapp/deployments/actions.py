@@ -110,7 +110,7 @@ def add_provider(*, project: Project, asked: ProviderRequest, actor: str) -> Can
         raise UserError(f"A candidate's decoding cannot set {taken.pop()}.")
     check_url(asked.url)
     endpoint = project.endpoints.create(external=True)
-    endpoint.replicas.create(url=_checked("", asked.url)[1], sealed_key=encrypt(asked.api_key))
+    endpoint.replicas.create(url=_checked("", asked.url)[1], encrypted_key=encrypt(asked.api_key))
     fields = storable(asked.model_dump(exclude={"url", "api_key"}), set())
     audit(project, actor, "candidate.add", candidate=asked.name, model=asked.model)
     return project.candidates.create(endpoint=endpoint, **fields)
@@ -129,7 +129,7 @@ def set_replica(*, endpoint: Endpoint, asked: ReplicaRequest, actor: str) -> Rep
     """Adds it, or changes the one at that address. An empty key keeps the stored one."""
     endpoint.project.lock()
     fields = {"adapter_folder": asked.adapter_folder.rstrip("/")}
-    fields |= {"sealed_key": encrypt(asked.api_key)} if asked.api_key else {}
+    fields |= {"encrypted_key": encrypt(asked.api_key)} if asked.api_key else {}
     url = _checked("", asked.url)[1]
     known = endpoint.replicas.filter(url=url, trusted=True).exists()
     standing = {} if known else _standing_of(url)

@@ -32,7 +32,7 @@ class Replica(models.Model):
     url = models.CharField(max_length=500, blank=True)
     # The environment variable that holds its key. Only the command line sets this.
     key_variable = models.CharField(max_length=100, blank=True)
-    sealed_key = models.TextField(blank=True)
+    encrypted_key = models.TextField(blank=True, db_column="sealed_key")
     # The operator set its address, which may therefore be private.
     trusted = models.BooleanField(default=False)
     # Where it sees the data folder's adapters. Empty for the same path.
@@ -66,7 +66,7 @@ class Adapter(models.Model):
     # Whose tasks those were, which must be known after their traces have expired.
     user_keys = models.JSONField(default=list)
     # Digests of the (task, reference) pairs that this adapter or an ancestor was shown.
-    taught = models.JSONField()
+    sft_example_ids = models.JSONField(db_column="taught")
     config = models.JSONField()
     seed = models.PositiveBigIntegerField()
     created_at = models.DateTimeField(auto_now_add=True)

@@ -20,7 +20,7 @@ def pool_of(
             url=target.url,
             api_key=target.api_key,
             served_folder=target.path_of(inside),
-            guarded=target.guarded,
+            guard_addresses=target.guard_addresses,
             tool_template=served_tool_template(model, target.adapter_folder),
         )
         for target in targets

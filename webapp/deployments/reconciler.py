@@ -8,7 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from learning.clients.inference import InferenceClient, InferenceError
-from learning.clients.vllm.adapter_probe import Unfit, admit
+from learning.clients.vllm.adapter_probe import AdapterNotApplied, admit
 from learning.clients.vllm.permissions import share_tree
 from learning.errors import UserError
 from learning.types.json_values import storable_text
@@ -33,7 +33,7 @@ def place(replica: Replica, adapter: Adapter) -> Placement:
         try:
             fit, finding = True, target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
             break
-        except Unfit as error:
+        except AdapterNotApplied as error:
             fit, finding = False, storable_text(str(error))
     found = {"fit": fit, "finding": finding, "checked_at": timezone.now(), "retired_at": None}
     placement, _ = replica.placements.update_or_create(adapter=adapter, defaults=found)

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from learning.rewards.terms import Text
-from webapp.core.requests import Plain, Request
+from webapp.core.requests import Plain, StrictRequest
 
 _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
 
 
-class ReplicaRequest(Request):
+class ReplicaRequest(StrictRequest):
     url: Text = Field(max_length=500, description="An OpenAI-compatible base that ends in /v1.")
     api_key: Plain = Field("", max_length=2000, repr=False)
     adapter_folder: str = Field(
@@ -21,7 +21,7 @@ class ReplicaRequest(Request):
     )
 
 
-class Prices(Request):
+class Prices(StrictRequest):
     input_price: _Price | None = None
     output_price: _Price | None = None
 

@@ -26,10 +26,10 @@ class Target(BaseModel):
 
     url: str
     key_variable: str
-    sealed_key: str
+    encrypted_key: str
     adapter_folder: str
     built_in: bool
-    guarded: bool = True
+    guard_addresses: bool = True
 
     @classmethod
     def of(cls, replica: Replica, model: str) -> Self:
@@ -44,16 +44,18 @@ class Target(BaseModel):
         return cls(
             url=url,
             key_variable=replica.key_variable,
-            sealed_key=replica.sealed_key,
+            encrypted_key=replica.encrypted_key,
             adapter_folder=replica.adapter_folder or str(settings.HOME / "adapters"),
             built_in=not replica.url,
-            guarded=bool(replica.url) and not replica.trusted,
+            guard_addresses=bool(replica.url) and not replica.trusted,
         )
 
     @cached_property
     def api_key(self) -> str:
         try:
-            return decrypt(self.sealed_key, "the server's") or os.environ.get(self.key_variable, "")
+            return decrypt(self.encrypted_key, "the server's") or os.environ.get(
+                self.key_variable, ""
+            )
         except UserError as error:
             raise InferenceError(str(error)) from error
 
@@ -61,7 +63,9 @@ class Target(BaseModel):
         return f"{self.adapter_folder}/{adapter}"
 
     def client(self, seconds: float = 600) -> InferenceClient:
-        return InferenceClient(self.url, self.api_key, seconds, guarded=self.guarded)
+        return InferenceClient(
+            self.url, self.api_key, seconds, guard_addresses=self.guard_addresses
+        )
 
     def run(self, work: Callable[[InferenceClient], Awaitable[_T]], seconds: float = 600) -> _T:
         async def connected() -> _T:
@@ -71,7 +75,7 @@ class Target(BaseModel):
         return asyncio.run(connected())
 
 
-class Served(BaseModel):
+class ServedCandidate(BaseModel):
     """A candidate with all its rows read, so that async code needs no database."""
 
     name: str

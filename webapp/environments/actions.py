@@ -24,7 +24,7 @@ def set_tool(*, project: Project, asked: ToolRequest, actor: str) -> Tool:
     check_url(asked.url)
     tool = project.tools.filter(name=asked.name).first() or Tool(project=project)
     if asked.api_key or asked.url != tool.url:
-        tool.sealed_key = encrypt(asked.api_key)
+        tool.encrypted_key = encrypt(asked.api_key)
     said = asked.model_dump(exclude={"api_key"})
     for name, value in said.items():
         setattr(tool, name, value)

@@ -18,10 +18,10 @@ from webapp.traces.splits import fix_splits
 
 def tool_settings(project: Project) -> dict[str, ToolSetting]:
     rows: Any = project.tools.values(
-        "name", "mode", "read_only", "safe", "url", "protocol", "sealed_key"
+        "name", "mode", "read_only", "safe", "url", "protocol", "encrypted_key"
     )
     return {
-        row.pop("name"): ToolSetting(api_key=decrypt(row.pop("sealed_key"), "the tool's"), **row)
+        row.pop("name"): ToolSetting(api_key=decrypt(row.pop("encrypted_key"), "the tool's"), **row)
         for row in rows
     }
 

@@ -21,7 +21,7 @@ class Tool(models.Model):
     safe = models.BooleanField(default=False)
     url = models.CharField(max_length=500, blank=True)
     protocol = models.CharField(max_length=10, default="http")
-    sealed_key = models.TextField(blank=True)
+    encrypted_key = models.TextField(blank=True, db_column="sealed_key")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_tool_a_name")]

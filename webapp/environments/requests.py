@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from learning.environments.settings import Mode, Protocol
 from learning.rewards.terms import Text
-from webapp.core.requests import Plain, Request
+from webapp.core.requests import Plain, StrictRequest
 
 
-class ToolRequest(Request):
+class ToolRequest(StrictRequest):
     name: Text = Field(max_length=200)
     mode: Mode = "replay"
     read_only: bool = Field(False, description="Only then are other conversations' results used.")

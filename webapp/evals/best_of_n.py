@@ -13,7 +13,7 @@ from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm
 from learning.sampling.best_of_n import VETOED, Sampling, with_one_choice
 from learning.types import Answer, Prompt, Reply, Task, digest
 from learning.types.json_values import storable
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.deployments.models import Candidate
 from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Split
@@ -65,6 +65,6 @@ def _learned(candidate: Candidate, until: str) -> Any:
     frozen: Any = candidate.selection
     rubric = project.rubric_versions.get(number=frozen["rubric_version"]).rubric
     learned = [term for term in rubric.terms if isinstance(term, LearnedTerm)]
-    asked = Gathering(until=datetime.fromisoformat(until), branches=True)
+    asked = GatherOptions(until=datetime.fromisoformat(until), branches=True)
     tasks = gather(project, Split.TRAIN, asked).tasks
     return build_grader(project, rubric, terms=learned, fitted_on=tasks).reward_model

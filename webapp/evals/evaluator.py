@@ -16,7 +16,7 @@ from learning.sampling.best_of_n import with_one_choice
 from learning.types import Answer, Prompt, Reply, Task
 from learning.types.request import UNFILTERED_SAMPLING
 from webapp.deployments.models import Candidate
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.environments.building import environment_for
 from webapp.evals.best_of_n import best_replies
 from webapp.projects.models import Project
@@ -102,7 +102,7 @@ class Evaluator:
     def _chat(
         self, candidate: Candidate, asked: list[dict[str, Any]]
     ) -> list[dict[str, Any] | InferenceError]:
-        replies = _ask(Served.of(candidate), asked)
+        replies = _ask(ServedCandidate.of(candidate), asked)
         answered = {n: it for n, it in enumerate(replies) if isinstance(it, dict)}
         self.usages += [
             it["usage"] for it in answered.values() if isinstance(it.get("usage"), dict)
@@ -140,7 +140,9 @@ def _as_served(task: Task, candidate: Candidate) -> Task:
     return replace(task, prompt=task.prompt.with_thinking(candidate.thinking))
 
 
-def _ask(served: Served, asked: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
+def _ask(
+    served: ServedCandidate, asked: list[dict[str, Any]]
+) -> list[dict[str, Any] | InferenceError]:
     requests = [_with_limit(request, "max_tokens") for request in asked]
     replies = served.chat_all(requests)
     again = {

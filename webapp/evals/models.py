@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from webapp.core.jobs import ACTIVE, Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
@@ -38,7 +38,7 @@ class Rule(models.Model):
 class Round(Job):
     """Works through what a rule has not seen."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="rounds")
 
@@ -77,7 +77,7 @@ class Evaluation(models.Model):
 class Alert(Job):
     """As a job, its delivery to the rule's address."""
 
-    queue = Queue.UPKEEP
+    queue = JobQueue.UPKEEP
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="alerts")
     text = models.TextField()

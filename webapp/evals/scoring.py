@@ -14,11 +14,11 @@ from learning.rewards.terms import LearnedTerm
 from learning.types import Answer, Prompt, Reply, Task, digest
 from learning.types.json_values import storable_text
 from webapp.core.jobs import State
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.evals.actions import unseen
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
-from webapp.rubrics.assessing import Verdict, answers_in, grade_turns, verdict_on
+from webapp.rubrics.assessing import Assessment, answers_in, grade_turns, verdict_on
 from webapp.rubrics.grading import build_grader
 from webapp.traces.filters import TraceFilter
 from webapp.traces.labels import add_label, withdraw_label
@@ -56,7 +56,7 @@ def _grader(rule: Rule) -> Grader:
     fitted_at, fitted = _graders.get(rule.pk, (0.0, None))
     if learned and (fitted is None or time.monotonic() - fitted_at > _REFIT_SECONDS):
         sources = set(project.preferences.training_sources) - {"judge"}
-        tasks = gather(project, Split.TRAIN, Gathering(sources=sources, branches=True)).tasks
+        tasks = gather(project, Split.TRAIN, GatherOptions(sources=sources, branches=True)).tasks
         fitted = build_grader(project, rubric, terms=learned, fitted_on=tasks)
         _graders[rule.pk] = (time.monotonic(), fitted)
     grader = build_grader(project, rubric, fitted_on=[])
@@ -84,7 +84,7 @@ def _score(rule: Rule, pks: list[int]) -> None:
     stuck = {
         trace.pk: it.score.error
         for trace, it in zip(due, verdicts, strict=True)
-        if it.score.may_pass
+        if it.score.retryable
     }
     if stuck and not (stuck.keys() <= tried and _is_up(grader)):
         # The round stops before its cursor moves, so these traces are tried again.
@@ -94,11 +94,11 @@ def _score(rule: Rule, pks: list[int]) -> None:
 def _is_up(grader: Grader) -> bool:
     """If it is, the fault lies with the traces, which must not hold up those behind them."""
     task = Task("", Prompt.of([{"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}]))
-    return not grader.grade([Answer(task, Reply("Hello."))], ranked=False)[0].overall.may_pass
+    return not grader.grade([Answer(task, Reply("Hello."))], ranked=False)[0].overall.retryable
 
 
 @transaction.atomic
-def _record(*, rule: Rule, trace: Trace, verdict: Verdict) -> None:
+def _record(*, rule: Rule, trace: Trace, verdict: Assessment) -> None:
     rule.project.lock()
     if not rule.project.traces.filter(pk=trace.pk).exists():
         return

@@ -40,7 +40,7 @@ def _choose(candidate: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
         connection.close()
 
 
-class Choosers:
+class BestOfNScorer:
     """Calls that arrive while the processes are busy are scored together."""
 
     def __init__(self) -> None:

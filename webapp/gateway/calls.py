@@ -15,14 +15,14 @@ from learning.formats.native import Messages, Name, read_as, read_trace
 from learning.formats.request_settings import chat_fields
 from learning.types import Message, text_of
 from learning.types.json_values import parse_json
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.traces.records import StoredCall
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-")
 FAILED_TAG = "failed"
 
 
-class ChatRequest(BaseModel):
+class GatewayRequest(BaseModel):
     """What the gateway reads. Every other field passes through."""
 
     model: str
@@ -40,12 +40,12 @@ class ChatRequest(BaseModel):
 
 
 @dataclass
-class Call:
+class GatewayCall:
     project: int
     body: dict[str, Any]
-    asked: ChatRequest
+    asked: GatewayRequest
     session: str
-    served: Served
+    served: ServedCandidate
     """Who was asked last."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Fields of its `StoredCall`."""
@@ -86,7 +86,7 @@ def entry_of(about: dict[str, Any], pair: bytes) -> Entry:
 
 
 def _found(about: dict[str, Any], pair: dict[str, Any], raw: Raw) -> Found:
-    asked = read_as(ChatRequest, pair["request"])
+    asked = read_as(GatewayRequest, pair["request"])
     call = read_as(StoredCall, about["call"] | {"turn": len(asked.messages)})
     first, *others = pair["response"].get("choices") or [{"message": {"content": None}}]
     trace = {

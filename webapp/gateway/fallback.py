@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import with_one_choice
-from webapp.deployments.serving import Served, Target
-from webapp.gateway.best_of_n import Choosers
-from webapp.gateway.calls import Call
-from webapp.gateway.routing import Routes
+from webapp.deployments.serving import ServedCandidate, Target
+from webapp.gateway.best_of_n import BestOfNScorer
+from webapp.gateway.calls import GatewayCall
+from webapp.gateway.routing import ProjectRoutes
 from webapp.gateway.streaming import as_stream
 from webapp.releases.assignment import assign, identity_of
 
@@ -22,14 +22,14 @@ Chunks = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Lineup:
-    candidates: list[Served]
+    candidates: list[ServedCandidate]
     seconds: float | None = None
     """Set where the first is on trial. Any failure, or this long a wait, passes the call on."""
     turn: int = 0
     """Keeps a conversation on one replica, which has its prefix cached."""
 
 
-def lineup_for(project: Routes, call: Call) -> Lineup:
+def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
     """It also notes the call's arm."""
     who = identity_of(call.asked.person, call.session, call.asked.messages)
     candidates, seconds = [project.champion, project.fallback], None
@@ -49,18 +49,18 @@ def lineup_for(project: Routes, call: Call) -> Lineup:
 class Upstreams:
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str, bool], InferenceClient] = {}
-        self._choosers = Choosers()
+        self._choosers = BestOfNScorer()
 
     async def close(self) -> None:
         self._choosers.close()
         for client in self._clients.values():
             await client.close()
 
-    async def chat(self, call: Call, lineup: Lineup) -> dict[str, Any]:
+    async def chat(self, call: GatewayCall, lineup: Lineup) -> dict[str, Any]:
         return await self._first_answer(call, lineup, partial(self._whole, call))
 
     async def _whole(
-        self, call: Call, client: InferenceClient, request: dict[str, Any]
+        self, call: GatewayCall, client: InferenceClient, request: dict[str, Any]
     ) -> dict[str, Any]:
         reply = await client.chat(request)
         if (selection := call.served.selection_for(call.body)) is None:
@@ -70,7 +70,7 @@ class Upstreams:
         return with_one_choice(reply)
 
     async def stream(
-        self, call: Call, lineup: Lineup
+        self, call: GatewayCall, lineup: Lineup
     ) -> tuple[Chunks, AsyncGenerator[Chunks, None]]:
         """The first chunks, until which another candidate can step in, and the rest."""
 
@@ -88,11 +88,11 @@ class Upstreams:
 
     async def _first_answer(
         self,
-        call: Call,
+        call: GatewayCall,
         lineup: Lineup,
         send: Callable[[InferenceClient, dict[str, Any]], Awaitable[_T]],
     ) -> _T:
-        async def ask(served: Served, seconds: float | None) -> _T:
+        async def ask(served: ServedCandidate, seconds: float | None) -> _T:
             call.served = served
             request = served.request(call.body | {"messages": call.asked.messages})
             try:
@@ -122,7 +122,7 @@ class Upstreams:
         raise failures[-1]
 
     def _client(self, target: Target) -> InferenceClient:
-        address = (target.url, target.api_key, target.guarded)
+        address = (target.url, target.api_key, target.guard_addresses)
         if address not in self._clients:
             self._clients[address] = target.client()
         return self._clients[address]

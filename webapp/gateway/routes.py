@@ -19,9 +19,9 @@ from learning.errors import RecordError
 from learning.formats.native import read_as
 from learning.server.disconnects import until_disconnect
 from learning.types.json_values import dump_json, parse_json, storable_text
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.gateway import routing
-from webapp.gateway.calls import Call, ChatRequest
+from webapp.gateway.calls import GatewayCall, GatewayRequest
 from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
 from webapp.gateway.recorder import Recorder
 from webapp.gateway.streaming import Relay
@@ -74,12 +74,12 @@ class Gateway:
             )
 
         body, headers = parse_json(await read_body(request)), request.headers
-        asked = read_as(ChatRequest, body)
+        asked = read_as(GatewayRequest, body)
         _check_model(project, asked.model)
         session = headers.get("x-tracewheel-session") or headers.get("x-session-id") or ""
         if len(session) > 200:
             raise Refusal(400, "A session id has at most 200 characters.")
-        call = Call(project.pk, body, asked, storable_text(session), project.champion)
+        call = GatewayCall(project.pk, body, asked, storable_text(session), project.champion)
         if (name := headers.get("x-tracewheel-candidate")) is None:
             call.note_caller(headers)
             return await self._serve(request, send, call, lineup_for(project, call), project)
@@ -88,7 +88,7 @@ class Gateway:
         lineup = Lineup([await in_database(routing.pinned, project, name)])
         return await self._serve(request, send, call, lineup, None)
 
-    async def _authenticate(self, request: Request) -> tuple[routing.Routes, bool]:
+    async def _authenticate(self, request: Request) -> tuple[routing.ProjectRoutes, bool]:
         table = await self._router.table()
         project, scopes = table.keys.get(hash_key(bearer_of(request)), (0, []))
         if project not in table.projects:
@@ -101,9 +101,9 @@ class Gateway:
         self,
         request: Request,
         send: Send,
-        call: Call,
+        call: GatewayCall,
         lineup: Lineup,
-        project: routing.Routes | None,
+        project: routing.ProjectRoutes | None,
     ) -> Response | None:
         """Without `project`, nothing is recorded."""
         relay, failure, reply = Relay(call, send), None, dict[str, Any]()
@@ -146,11 +146,11 @@ class Gateway:
 
     async def _shadow(
         self,
-        project: routing.Routes,
-        call: Call,
+        project: routing.ProjectRoutes,
+        call: GatewayCall,
         reply: dict[str, Any],
         release: int,
-        challenger: Served,
+        challenger: ServedCandidate,
     ) -> None:
         """The challenger's reply is only stored."""
         case: dict[str, Any] = {"id": call.id, "messages": call.asked.messages}
@@ -168,19 +168,19 @@ class Gateway:
             case["error"] = str(_for_the_caller(error))
         self._record(project, {"project": call.project, "shadow": release}, case)
 
-    def _record(self, project: routing.Routes, *halves: dict[str, Any]) -> None:
+    def _record(self, project: routing.ProjectRoutes, *halves: dict[str, Any]) -> None:
         if project.masked:
             halves = tuple(map(masker_of(project.pk, project.masked).value, halves))
         # JSON holds no bare tab.
         self._recorder.record(b"\t".join(map(dump_json, halves)))
 
 
-def _side(call: Call, reply: dict[str, Any]) -> dict[str, Any]:
+def _side(call: GatewayCall, reply: dict[str, Any]) -> dict[str, Any]:
     message = (reply.get("choices") or [{}])[0].get("message", {})
     return {"message": message, "latency_ms": call.milliseconds}
 
 
-def _check_model(project: routing.Routes, model: str) -> None:
+def _check_model(project: routing.ProjectRoutes, model: str) -> None:
     if model != project.name:
         raise Refusal(404, f"This key's model is {project.name}, not {model}.")
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from webapp.core.routing_stamp import last_change
 from webapp.deployments.models import Candidate, Champion
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.projects.bare_routes import Refusal
 from webapp.projects.models import ApiKey
 from webapp.releases.models import Experiment, Release
@@ -26,40 +26,40 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 2
 
 
-class Test(BaseModel):
+class LiveTest(BaseModel):
     release: int
     holdback: bool
     salt: str
     percent: float
     evidence_source: str
     seconds: float
-    champion: Served
-    challenger: Served
+    champion: ServedCandidate
+    challenger: ServedCandidate
 
 
-class Routes(BaseModel):
+class ProjectRoutes(BaseModel):
     pk: int
     name: str
     created: int
-    champion: Served
-    fallback: Served | None
-    tests: list[Test] = []
+    champion: ServedCandidate
+    fallback: ServedCandidate | None
+    tests: list[LiveTest] = []
     """A holdback comes first, and keeps its users out of a later live test."""
-    shadow: tuple[int, Served] | None = None
+    shadow: tuple[int, ServedCandidate] | None = None
     masked: list[str] = []
 
 
-class Table(BaseModel):
+class RoutingTable(BaseModel):
     keys: dict[str, tuple[int, list[str]]]
     """By a key's hash, its project and scopes."""
-    projects: dict[int, Routes]
+    projects: dict[int, ProjectRoutes]
 
     @cached_property
     def text(self) -> str:
         return self.model_dump_json()
 
 
-def _read_table() -> Table:
+def _read_table() -> RoutingTable:
     """Tests are read first: in between, a promotion then shows no older champion."""
     tests = list(
         Experiment.objects.filter(active=True)
@@ -73,39 +73,42 @@ def _read_table() -> Table:
         sha: (pk, scopes) for sha, pk, scopes in keys.values_list("sha256", "project", "scopes")
     }
     projects = {
-        it.project_id: Routes(
+        it.project_id: ProjectRoutes(
             pk=it.project_id,
             name=it.project.name,
             masked=it.project.masked,
             created=int(it.project.created_at.timestamp()),
-            champion=Served.of(it.candidate),
-            fallback=Served.of(it.fallback) if it.fallback else None,
+            champion=ServedCandidate.of(it.candidate),
+            fallback=ServedCandidate.of(it.fallback) if it.fallback else None,
         )
         for it in Champion.objects.select_related("project", "candidate__adapter").order_by("pk")
     }
     for test in tests:
         release, rule = test.release, test.release.rule
         projects[release.project_id].tests.append(
-            Test(
+            LiveTest(
                 release=release.number,
                 holdback=test.holdback,
                 salt=test.salt,
                 percent=test.percent,
                 evidence_source=rule.live_source if rule.live_metric == "feedback" else "",
                 seconds=600 if test.holdback else rule.challenger_seconds,
-                champion=Served.of(release.champion),
-                challenger=Served.of(release.challenger),
+                champion=ServedCandidate.of(release.champion),
+                challenger=ServedCandidate.of(release.challenger),
             )
         )
     for release in shadowing:
         if not release.shadow.get("done"):
-            projects[release.project_id].shadow = (release.number, Served.of(release.challenger))
-    return Table(keys=known, projects=projects)
+            projects[release.project_id].shadow = (
+                release.number,
+                ServedCandidate.of(release.challenger),
+            )
+    return RoutingTable(keys=known, projects=projects)
 
 
-def pinned(project: Routes, name: str) -> Served:
+def pinned(project: ProjectRoutes, name: str) -> ServedCandidate:
     if named := Candidate.objects.filter(project=project.pk, name=name).first():
-        return Served.of(named)
+        return ServedCandidate.of(named)
     raise Refusal(404, f"The project {project.name} has no candidate named {name}.")
 
 
@@ -114,14 +117,14 @@ class Router:
 
     def __init__(self) -> None:
         self._file = settings.HOME / "routing.json"
-        self._table: Table | None = None
+        self._table: RoutingTable | None = None
         self._seen: int | None = None
         self._away, self._stopped, self._wake = False, False, threading.Event()
         self._thread = threading.Thread(target=self._poll, daemon=True)
 
     def start(self) -> None:
         with suppress(OSError, ValidationError):
-            self._table = Table.model_validate_json(self._file.read_bytes())
+            self._table = RoutingTable.model_validate_json(self._file.read_bytes())
         self._thread.start()
 
     def stop(self) -> None:
@@ -129,7 +132,7 @@ class Router:
         self._wake.set()
         self._thread.join(_PATIENCE_SECONDS)
 
-    async def table(self) -> Table:
+    async def table(self) -> RoutingTable:
         if (change := last_change()) != self._seen:
             self._wake.set()
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -157,7 +160,7 @@ class Router:
             self._wake.wait(_POLL_SECONDS)
         connection.close()
 
-    def _keep(self, table: Table) -> None:
+    def _keep(self, table: RoutingTable) -> None:
         draft = self._file.with_suffix(f".{uuid.uuid4().hex}")
         try:
             draft.touch(0o600)

@@ -7,7 +7,7 @@ from starlette.types import Send
 
 from learning.clients.server_sent_events import event
 from learning.formats.openai_chat import assemble
-from webapp.gateway.calls import Call
+from webapp.gateway.calls import GatewayCall
 
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -28,7 +28,7 @@ async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]
 
 
 class Relay:
-    def __init__(self, call: Call, send: Send) -> None:
+    def __init__(self, call: GatewayCall, send: Send) -> None:
         self._call, self._send = call, send
         self._chunks: list[dict[str, Any]] = []
 

@@ -6,7 +6,7 @@ from pydantic import Field
 from learning.rewards.terms import Text
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE
-from webapp.core.requests import Request
+from webapp.core.requests import StrictRequest
 from webapp.deployments.models import candidate_named
 from webapp.leaderboard.models import Leaderboard
 from webapp.projects.actions import audit
@@ -15,7 +15,7 @@ from webapp.releases.status import MIN_TASKS
 from webapp.rubrics.models import current_rubric
 
 
-class BoardRequest(Request):
+class BoardRequest(StrictRequest):
     candidates: list[Text] = Field(min_length=1, max_length=20)
     tasks: int = Field(200, ge=MIN_TASKS, le=1000, description="At most.")
     samples: int = Field(4, ge=0, le=32, description="The k of pass@k. 0 skips sampling.")

@@ -18,7 +18,7 @@ from learning.types.json_values import storable_text
 from webapp.core.jobs import State
 from webapp.core.logs import without_secrets
 from webapp.deployments.models import Candidate, champion_of
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.evals.evaluator import MOST_FAILURES, Attempt, Evaluator
 from webapp.leaderboard.actions import BoardRequest
 from webapp.leaderboard.models import Leaderboard
@@ -63,19 +63,19 @@ def fill(board: Leaderboard) -> None:
 def _measure(
     candidate: Candidate, tasks: list[Task], grader: Grader, asked: BoardRequest, referenced: bool
 ) -> dict[str, Any]:
-    examiner = Evaluator(candidate.project)
+    evaluator = Evaluator(candidate.project)
     # First alone, before a cache has seen these tasks. The first of all loads the adapter.
     waits = [
-        _timed(examiner, candidate, [task], most_failures=1)[1] for task in tasks[: 1 + _TIMED]
+        _timed(evaluator, candidate, [task], most_failures=1)[1] for task in tasks[: 1 + _TIMED]
     ][1:]
-    examiner.usages.clear()
-    attempts, seconds = _timed(examiner, candidate, tasks)
-    row = _costs(candidate, examiner.usages, len(tasks), seconds, asked.hourly_price)
+    evaluator.usages.clear()
+    attempts, seconds = _timed(evaluator, candidate, tasks)
+    row = _costs(candidate, evaluator.usages, len(tasks), seconds, asked.hourly_price)
     answers = _answers(attempts)
     by_rubric = _scores(grader, answers, referenced=False)
     greedy = _passes(tasks, attempts, _scores(grader, answers, True) if referenced else by_rubric)
     repeated = [task for task in tasks for _ in range(asked.samples)]
-    sampled = examiner.attempts(candidate, repeated, sampled=True)
+    sampled = evaluator.attempts(candidate, repeated, sampled=True)
     passes = _passes(repeated, sampled, _scores(grader, _answers(sampled), referenced))
     names = candidate.known_as if candidate == champion_of(candidate.project) else {candidate.name}
     own = (is_own_reference(task, names) for task in tasks)
@@ -109,10 +109,10 @@ def _rate(
 
 
 def _timed(
-    examiner: Evaluator, candidate: Candidate, tasks: list[Task], **options: Any
+    evaluator: Evaluator, candidate: Candidate, tasks: list[Task], **options: Any
 ) -> tuple[list[Attempt], float]:
     started = time.perf_counter()
-    return examiner.attempts(candidate, tasks, **options), time.perf_counter() - started
+    return evaluator.attempts(candidate, tasks, **options), time.perf_counter() - started
 
 
 def _answers(attempts: Sequence[Attempt]) -> list[Answer]:
@@ -162,7 +162,9 @@ def _costs(
         name: sum(count for it in usages if type(count := it.get(name)) is int) / tasks
         for name in ("prompt_tokens", "completion_tokens")
     }
-    cost = Served.of(candidate).cost({name: round(1000 * it) for name, it in tokens.items()})
+    cost = ServedCandidate.of(candidate).cost(
+        {name: round(1000 * it) for name, it in tokens.items()}
+    )
     if hourly and not candidate.endpoint.external:
         cost = 1000 * hourly * seconds / tasks / 3600
     elif not usages:

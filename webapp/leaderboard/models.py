@@ -1,7 +1,7 @@
 from django.db import models
 
 from webapp.core.jobs import Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 
@@ -9,7 +9,7 @@ from webapp.rubrics.models import RubricVersion
 class Leaderboard(Job):
     """Candidates side by side on the same held-out tasks. It promotes nothing."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="leaderboards")
     rubric_version = models.ForeignKey(RubricVersion, models.CASCADE)

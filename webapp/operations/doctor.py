@@ -25,13 +25,13 @@ from webapp.deployments.models import Adapter, Endpoint, Replica
 from webapp.deployments.serving import Target
 from webapp.operations import status
 from webapp.projects.models import Project
-from webapp.rubrics.judges import is_guarded, setting_of
+from webapp.rubrics.judges import needs_address_guard, setting_of
 from webapp.rubrics.models import current_rubric
 
 _LEAST_FREE_GB, _SECONDS = 2, 10
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     part: str
     text: str
     mend: str = ""
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
     """Of a replica: it answers, and serves its model."""
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[Diagnosis]:
     yield (database := _database())
     yield _broker()
     yield _disk()
@@ -55,63 +55,63 @@ def examine() -> Iterator[Finding]:
                 yield from _deployment(endpoint, model)
 
 
-def _database() -> Finding:
+def _database() -> Diagnosis:
     try:
         bootstrap.migrate()
     except UserError as error:
-        return Finding("database", without_secrets(str(error)), "Start the database server.")
-    return Finding("database", f"{connection.display_name} answers, and is migrated.")
+        return Diagnosis("database", without_secrets(str(error)), "Start the database server.")
+    return Diagnosis("database", f"{connection.display_name} answers, and is migrated.")
 
 
-def _broker() -> Finding:
+def _broker() -> Diagnosis:
     try:
         with app.connection_for_write() as broker:
             broker.ensure_connection(max_retries=0, timeout=_SECONDS)
     except Exception as error:  # Each transport raises its own kinds.
-        return Finding(
+        return Diagnosis(
             "broker", without_secrets(str(error)), "Start it, or correct CELERY_BROKER_URL."
         )
-    return Finding("broker", f"{settings.CELERY_BROKER_URL.partition(':')[0]} answers.")
+    return Diagnosis("broker", f"{settings.CELERY_BROKER_URL.partition(':')[0]} answers.")
 
 
-def _disk() -> Finding:
+def _disk() -> Diagnosis:
     free = shutil.disk_usage(settings.HOME).free / 1e9
     text = f"{settings.HOME} has {free:.1f} GB free."
     if not os.access(settings.HOME, os.W_OK):
-        return Finding("disk", text, "Let this user write to it.")
-    return Finding(
+        return Diagnosis("disk", text, "Let this user write to it.")
+    return Diagnosis(
         "disk",
         text,
         "" if free >= _LEAST_FREE_GB else "Free some space, or set a retention period.",
     )
 
 
-def _model(name: str) -> Finding:
+def _model(name: str) -> Diagnosis:
     cached = None
     if not os.path.isdir(name):
         with suppress(ValueError):
             cached = try_to_load_from_cache(name, "config.json")
     folder = Path(cached).parent if isinstance(cached, str) else Path(name)
     if any(folder.glob("*.safetensors")):
-        return Finding("model", f"{name} is on this machine.")
+        return Diagnosis("model", f"{name} is on this machine.")
     mend = (
         "Give a folder with safetensors weights."
         if os.path.isdir(name)
         else f"Run `hf download {name}`, or let the first use download it."
     )
-    return Finding("model", f"{name} has no weights on this machine.", mend)
+    return Diagnosis("model", f"{name} has no weights on this machine.", mend)
 
 
-def _workers() -> Iterator[Finding]:
+def _workers() -> Iterator[Diagnosis]:
     for queue in status.queues():
         mend = f"Start `tracewheel up`, or `tracewheel worker --queues {queue.name}`."
         text = f"{len(queue.workers)} on the {queue.name} queue, where {queue.queued} jobs wait."
-        yield Finding("workers", text, "" if queue.workers else mend)
+        yield Diagnosis("workers", text, "" if queue.workers else mend)
     if status.scheduler_runs():
-        yield Finding("scheduler", "Sweeps are running.")
+        yield Diagnosis("scheduler", "Sweeps are running.")
     else:
         mend = "Start `tracewheel up`, or `tracewheel scheduler` and an upkeep worker."
-        yield Finding("scheduler", "No sweep has run for 30 seconds.", mend)
+        yield Diagnosis("scheduler", "No sweep has run for 30 seconds.", mend)
 
 
 def adapters_without_files() -> list[str]:
@@ -119,17 +119,17 @@ def adapters_without_files() -> list[str]:
     return [it.name for it in known if not (it.path / "adapter_model.safetensors").is_file()]
 
 
-def _adapters() -> Finding:
+def _adapters() -> Diagnosis:
     if lost := adapters_without_files():
         mend = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
-        return Finding("adapters", f"{len(lost)} have no files, such as {lost[0]}.", mend)
-    return Finding("adapters", f"All {Adapter.objects.count()} have their files.")
+        return Diagnosis("adapters", f"{len(lost)} have no files, such as {lost[0]}.", mend)
+    return Diagnosis("adapters", f"All {Adapter.objects.count()} have their files.")
 
 
-def _addresses(project: Project) -> Iterator[Finding]:
+def _addresses(project: Project) -> Iterator[Diagnosis]:
     """Those that were stored before the operator's networks were narrowed."""
     judge, terms = setting_of(project).url, current_rubric(project).rubric.terms
-    named = [("the judge", judge)] if is_guarded(project, judge) else []
+    named = [("the judge", judge)] if needs_address_guard(project, judge) else []
     named += [("the release webhook", project.preferences.release_webhook)]
     named += [(f"the term {it.name}", it.url) for it in terms if isinstance(it, WebhookTerm)]
     named += [(f"the alerts of {it.name}", it.alert_url) for it in project.rules.all()]
@@ -138,10 +138,10 @@ def _addresses(project: Project) -> Iterator[Finding]:
             check_url(url)
         except UserError:
             mend = "Add its network to TRACEWHEEL_ALLOWED_NETWORKS."
-            yield Finding(project.name, f"The address of {name} is private.", mend)
+            yield Diagnosis(project.name, f"The address of {name} is private.", mend)
 
 
-def _deployment(endpoint: Endpoint, model: str) -> Iterator[Finding]:
+def _deployment(endpoint: Endpoint, model: str) -> Iterator[Diagnosis]:
     ready = {}
     for replica in endpoint.replicas.all():
         yield (finding := _server(replica, model))
@@ -152,29 +152,29 @@ def _deployment(endpoint: Endpoint, model: str) -> Iterator[Finding]:
         yield from _preflight(endpoint, model, ready)
 
 
-def _server(replica: Replica, model: str) -> Finding:
+def _server(replica: Replica, model: str) -> Diagnosis:
     part = f"{replica.endpoint.project}, {replica}"
     try:
         target = Target.of(replica, model)
         served = target.run(InferenceClient.models, _SECONDS)
         missing = target.run(missing_flags, _SECONDS)
     except InferenceError as error:
-        return Finding(
+        return Diagnosis(
             part, str(error), "Start it, or correct its address and key under Deployments."
         )
     if model not in (*served, *served.values()):
         command = launch_for(model, replica.endpoint).command
-        return Finding(part, f"It does not serve {model}.", f"Start it as:\n{command}")
+        return Diagnosis(part, f"It does not serve {model}.", f"Start it as:\n{command}")
     if missing:
         mend = f"Restart vLLM with {' and '.join(missing)}."
-        return Finding(part, "It is not set up for adapters.", mend, is_reached=True)
+        return Diagnosis(part, "It is not set up for adapters.", mend, is_reached=True)
     if unfit := replica.placements.filter(fit=False).first():
         mend = "Mend that, and the adapter is probed again within a minute."
-        return Finding(part, unfit.finding, mend, is_reached=True)
-    return Finding(part, f"It serves {model}, and takes adapters.", is_reached=True)
+        return Diagnosis(part, unfit.finding, mend, is_reached=True)
+    return Diagnosis(part, f"It serves {model}, and takes adapters.", is_reached=True)
 
 
-def _preflight(endpoint: Endpoint, model: str, targets: dict[str, Target]) -> Iterator[Finding]:
+def _preflight(endpoint: Endpoint, model: str, targets: dict[str, Target]) -> Iterator[Diagnosis]:
     # Only this check needs torch, which is slow to import.
     from webapp.operations.server_checks import check_servers
 
@@ -184,12 +184,12 @@ def _preflight(endpoint: Endpoint, model: str, targets: dict[str, Target]) -> It
         found = check_servers(candidate, [*targets.values()], has_weights=not _model(model).mend)
     except UserError as error:
         mend = "Run the doctor where the training worker runs."
-        yield Finding(str(endpoint.project), f"Its server could not be checked. {error}", mend)
+        yield Diagnosis(str(endpoint.project), f"Its server could not be checked. {error}", mend)
         return
     for part, findings in zip(targets, found, strict=True):
         for finding in findings:
             if finding.level in (Level.FAULT, Level.ABSENT):
                 mend = finding.remedy or "See the server's log."
-                yield Finding(part, finding.text, mend)
+                yield Diagnosis(part, finding.text, mend)
             else:
-                yield Finding(part, str(finding), is_warning=finding.level == Level.WARNING)
+                yield Diagnosis(part, str(finding), is_warning=finding.level == Level.WARNING)

@@ -14,10 +14,10 @@ from learning.hardware import best_dtype
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.policy import load_policy, load_policy_outline
 from learning.preflight.check import NEUTRAL_PROMPT, Preflight
-from learning.preflight.findings import Finding, Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
-from learning.training.memory_estimate import check_room
+from learning.training.memory_estimate import check_memory
 from learning.types import Prompt, under_rules
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
@@ -29,7 +29,7 @@ from webapp.deployments.serving import Target
 from webapp.training.models import Run, schedule_of
 
 _LATEST_TRACES = 50
-_NOT_COMPARED = Finding(
+_NOT_COMPARED = PreflightFinding(
     Level.WARNING,
     "Its log-probabilities were not compared with the trainer's: the model's weights are not on "
     "this machine, or there is no room for them now. Each run compares them.",
@@ -38,7 +38,7 @@ _NOT_COMPARED = Finding(
 
 def check_servers(
     candidate: Candidate, targets: list[Target], *, has_weights: bool
-) -> list[list[Finding]]:
+) -> list[list[PreflightFinding]]:
     """Return each target's findings, for a run that would start from `candidate`."""
     preflight = _preflight(candidate, has_weights)
     store_tool_template(candidate.model, preflight.policy.chat.tool_template)
@@ -78,7 +78,7 @@ def _has_room(model: str, parameters: int, config: TrainingConfig) -> bool:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         return parameters * best_dtype().itemsize < memory / 4
     try:
-        check_room(model, config)
+        check_memory(model, config)
     except UserError:
         return False
     return True

@@ -8,7 +8,7 @@ from django.db.models import Count, Min, QuerySet
 from django.utils import timezone
 
 from webapp.core.jobs import State, job_kinds
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.operations.models import Process
 
 SCHEDULER = "scheduler"
@@ -41,7 +41,7 @@ def scheduler_runs() -> bool:
 
 
 def queues() -> list[QueueStatus]:
-    found, now = {queue.value: QueueStatus(queue.value) for queue in Queue}, timezone.now()
+    found, now = {queue.value: QueueStatus(queue.value) for queue in JobQueue}, timezone.now()
     for process in living():
         for name in found.keys() & process.queues:
             found[name].workers.append(process.name)

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from learning.errors import UserError
 from webapp.core import spool
+from webapp.core.jobs import job_kinds
 from webapp.operations import failed_jobs, status
 from webapp.projects.access import PageRequest
 
@@ -27,10 +28,10 @@ def overview(request: PageRequest) -> HttpResponse:
 def retry(request: PageRequest, kind: str, pk: int) -> HttpResponse:
     if not request.user.is_superuser:
         raise PermissionDenied
-    if request.method != "POST" or kind not in status.job_kinds():
+    if request.method != "POST" or kind not in job_kinds():
         raise Http404
     try:
-        job = get_object_or_404(status.job_kinds()[kind], pk=pk)
+        job = get_object_or_404(job_kinds()[kind], pk=pk)
         failed_jobs.retry_job(job=job, actor=request.user.username)
         messages.success(request, "It is queued again.")
     except UserError as error:

@@ -23,11 +23,11 @@ def play_episode(job: PlaygroundEpisode) -> None:
     verdicts = verdicts_on(trace, project.preferences.training_sources)
     source = TraceReader(project).read(trace, verdicts)
     task = episode_rules(project, branches=True).task_at(source, job.turn)
-    examiner = Evaluator(project)
+    evaluator = Evaluator(project)
     if job.candidate:
-        [episode], _ = examiner.play(job.candidate, [task])
+        [episode], _ = evaluator.play(job.candidate, [task])
     else:
-        examiner.environment.play(recorded_agent, [episode := Episode(task)])
+        evaluator.environment.play(recorded_agent, [episode := Episode(task)])
     findings: dict[str, Any] = {
         "prompt": task.prompt.messages,
         "messages": [it | {"source": episode.sources.get(n)} for n, it in enumerate(episode.added)],

@@ -1,7 +1,7 @@
 from django.db import models
 
 from webapp.core.jobs import Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
 from webapp.projects.models import Project
 
@@ -9,7 +9,7 @@ from webapp.projects.models import Project
 class PlaygroundEpisode(Job):
     """One episode in the playground."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="playground_episodes")
     # Empty to replay what production did.
@@ -30,7 +30,7 @@ class PlaygroundEpisode(Job):
 class FidelityCheck(Job):
     """How well the environment answers held-out conversations. A project keeps its latest."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="fidelity_checks")
     simulate = models.BooleanField()

@@ -44,7 +44,7 @@ def traces_of(project: Project, ids: Collection[str], sessions: Collection[str])
     return project.traces.filter(Q(user_id__in=ids) | Q(user_id="", session_id__in=sessions))
 
 
-def carry_out(job: Erasure) -> None:
+def run_erasure(job: Erasure) -> None:
     project, learnt = job.project, dict[str, set[str]]()
     if job.before:
         doomed = project.traces.filter(Q(timestamp__lt=job.before) | Q(changed_at__lt=job.before))

@@ -1,14 +1,14 @@
 from django.db import models
 
 from webapp.core.jobs import Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 
 
 class Erasure(Job):
     """Deletes one end user's data, or all that is older than `before`."""
 
-    queue = Queue.INGEST
+    queue = JobQueue.INGEST
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     author = models.CharField(max_length=160)
@@ -26,6 +26,6 @@ class Erasure(Job):
         ordering = ["-pk"]
 
     def run(self) -> None:
-        from webapp.privacy.erasure import carry_out
+        from webapp.privacy.erasure import run_erasure
 
-        carry_out(self)
+        run_erasure(self)

@@ -1,12 +1,12 @@
 from django.db import models
 
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
 from webapp.evals.models import CandidateJob
 
 
 class PromptTrial(CandidateJob):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     prompt = models.TextField()
 
@@ -17,7 +17,7 @@ class PromptTrial(CandidateJob):
 
 
 class Optimisation(CandidateJob):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     # In the candidate's replies.
     budget = models.PositiveIntegerField()

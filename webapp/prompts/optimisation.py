@@ -27,7 +27,7 @@ def run_optimisation(job: Optimisation) -> None:
     # Slow to import, and only a worker needs it.
     from learning.prompts.optimiser import optimise_prompt
 
-    tasks, examiner = training_tasks(job), Evaluator(job.project)
+    tasks, evaluator = training_tasks(job), Evaluator(job.project)
     grader = grader_of(job, tasks)
     train, validation = (
         [task for task in own if grader.can_reward(task)]
@@ -52,7 +52,7 @@ def run_optimisation(job: Optimisation) -> None:
         if not job.update_if_held(spent=job.spent):
             raise UserError("It was cancelled.")
         shown.update((task.id, task.trace_id) for task in some if task.id in trainable)
-        return answer_and_grade(examiner, job.candidate, grader, prompt, some)
+        return answer_and_grade(evaluator, job.candidate, grader, prompt, some)
 
     found = optimise_prompt(
         prompt=(start := prompt_of(job.candidate)),

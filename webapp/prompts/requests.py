@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from learning.rewards.terms import Text
 from learning.sampling.best_of_n import Selection
-from webapp.core.requests import Plain, Request
+from webapp.core.requests import Plain, StrictRequest
 
 
-class CandidateRequest(Request):
+class CandidateRequest(StrictRequest):
     candidate: Plain = Field("", max_length=100, description="Empty: the champion.")
 
 

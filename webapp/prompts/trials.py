@@ -19,10 +19,10 @@ _TRIED, _SHOWN = 20, 600
 
 
 def answer_and_grade(
-    examiner: Evaluator, candidate: Candidate, grader: Grader, prompt: str, tasks: Sequence[Task]
+    evaluator: Evaluator, candidate: Candidate, grader: Grader, prompt: str, tasks: Sequence[Task]
 ) -> list[tuple[Answer, Grade] | None]:
     (draft := copy(candidate)).system_prompt = prompt
-    attempts = examiner.attempts(draft, tasks, most_failures=0.5)
+    attempts = evaluator.attempts(draft, tasks, most_failures=0.5)
     grades = iter(grader.grade([it.answer for it in attempts if it.answer]))
     return [(it.answer, next(grades)) if it.answer else None for it in attempts]
 
@@ -36,10 +36,10 @@ def run_trial(job: PromptTrial) -> None:
     # The learned term must not have seen the tasks that it scores.
     tried_ids = {task.id for task in flagged}
     grader = grader_of(job, [task for task in tasks if task.id not in tried_ids])
-    examiner, candidate = Evaluator(job.project), job.candidate
+    evaluator, candidate = Evaluator(job.project), job.candidate
     prompts = {"old": candidate.system_prompt, "new": job.prompt}
     sides = {
-        name: answer_and_grade(examiner, candidate, grader, it, flagged)
+        name: answer_and_grade(evaluator, candidate, grader, it, flagged)
         for name, it in prompts.items()
     }
     cases = [

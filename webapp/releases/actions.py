@@ -17,7 +17,7 @@ from webapp.projects.actions import audit
 from webapp.releases import live, shadow, units
 from webapp.releases.models import OfflineJob, Release
 from webapp.releases.rule import preferences_of
-from webapp.releases.status import OPEN, Finding, Status
+from webapp.releases.status import OPEN, GateDecision, Status
 from webapp.releases.transitions import GATE, move
 from webapp.rubrics.models import current_rubric
 from webapp.training.models import Run
@@ -74,7 +74,7 @@ def gate_finished_runs() -> None:
 
 
 @transaction.atomic
-def finish_offline(*, job: OfflineJob, finding: Finding) -> None:
+def finish_offline(*, job: OfflineJob, finding: GateDecision) -> None:
     release, status = job.release, finding.status
     release.project.lock()
     if status == Status.LIVE and release.rule.shadow_requests:

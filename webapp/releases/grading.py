@@ -39,7 +39,7 @@ def grade(job: Grading) -> None:
         scores = {}
         for term in terms:
             column = grader.score(term, [*answers.values()])
-            if stuck := next((it.error for it in column if it.may_pass), ""):
+            if stuck := next((it.error for it in column if it.retryable), ""):
                 raise UserError(f"“{term.name}” cannot be scored. {stuck}")
             scores[term.name] = {pk: it.value for pk, it in zip(answers, column, strict=True)}
         with units.adding_to(experiment) as evidence:

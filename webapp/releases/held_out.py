@@ -10,7 +10,7 @@ from django.db.models import F, Q
 
 from learning.datasets.task_ids import opening_of, prompt_ids
 from learning.types import Task, digest
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.deployments.models import Candidate
 from webapp.environments.models import settings_of
 from webapp.projects.models import Project
@@ -56,7 +56,7 @@ def choose(
 ) -> HeldOut:
     # A judge's labels are no evidence: the same judge may have been the reward.
     sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
-    found = gather(project, Split.HELD_OUT, Gathering(sources=sources))
+    found = gather(project, Split.HELD_OUT, GatherOptions(sources=sources))
     # A prompt can have trained under one group before it came again under a held-out one.
     lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
     trained = {opening_of(task) for it in lineage for task in it.task_ids}

@@ -9,13 +9,13 @@ from learning.stats.tally import ARMS
 from webapp.projects.actions import audit
 from webapp.releases.evidence import Evidence
 from webapp.releases.models import Experiment
-from webapp.releases.status import Finding, Status
+from webapp.releases.status import GateDecision, Status
 
 _UNITS_A_STEP, _LONGEST_STEP = 20, timedelta(days=1)
 _RECENT_CALLS, _RECENT_UNITS = 200, 10
 
 
-def read(experiment: Experiment) -> Finding:
+def read(experiment: Experiment) -> GateDecision:
     """Hold the project's lock."""
     evidence = Evidence.of(experiment.release.rule, experiment.evidence)
     status, reason = evidence.decide_holdback() if experiment.holdback else evidence.decide()
@@ -31,7 +31,7 @@ def read(experiment: Experiment) -> Finding:
         _ramp(experiment)
     experiment.save(update_fields=["history", "percent", "ramped_at"])
     report |= {"percent": experiment.percent, "history": history}
-    return Finding(status, evidence.in_words(reason), report)
+    return GateDecision(status, evidence.in_words(reason), report)
 
 
 def _has_broken_down(experiment: Experiment) -> bool:

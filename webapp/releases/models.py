@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from webapp.core.jobs import ACTIVE, Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
 from webapp.projects import webhooks
 from webapp.projects.models import Project
@@ -53,7 +53,7 @@ class Release(models.Model):
 
 
 class OfflineJob(Job):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     release = models.OneToOneField(Release, models.CASCADE, related_name="offline_job")
 
@@ -165,7 +165,7 @@ class Unit(models.Model):
 class Grading(Job):
     """Scores an experiment's calls with the veto and audit terms."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="gradings")
 
@@ -198,7 +198,7 @@ class Outcome(models.Model):
 
 
 class Announcement(Job):
-    queue = Queue.UPKEEP
+    queue = JobQueue.UPKEEP
 
     release = models.ForeignKey(Release, models.CASCADE, related_name="announcements")
     event = models.JSONField()

@@ -20,7 +20,7 @@ from webapp.releases.sanity_checks import (
     check_challenger_is_readable,
     check_champion_passes_its_own,
 )
-from webapp.releases.status import MIN_TASKS, MIN_UNITS, Finding, Status, in_points
+from webapp.releases.status import MIN_TASKS, MIN_UNITS, GateDecision, Status, in_points
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import has_own_judge
 
@@ -35,14 +35,14 @@ _AVOIDS_THE_FAILURE = JudgeTerm(
 )
 
 
-def compare(release: Release) -> Finding:
+def compare(release: Release) -> GateDecision:
     project, rubric, audits = release.project, release.rubric_version.rubric, audits_for(release)
     if release.rule.live_metric == "audit" and not audits:
         raise UserError("The live test is to go by audit terms, but none was kept out of training.")
     prepare(release.challenger)
     if failed := _failed_pins(release):
         reason = f"The challenger fails {len(failed)} of the {project.pins.count()} pinned cases."
-        return Finding(Status.REJECTED, reason, {"failed_pins": _shown(failed)})
+        return GateDecision(Status.REJECTED, reason, {"failed_pins": _shown(failed)})
     failure_terms = _terms_for_failures(release, audits)
     chosen = held_out.choose(
         project,
@@ -56,7 +56,7 @@ def compare(release: Release) -> Finding:
             f"Only {len(tasks)} held-out tasks can be scored, and the gate needs {MIN_TASKS}: "
             "review more conversations, or add an audit term."
         )
-        return Finding(Status.INCONCLUSIVE, reason, {})
+        return GateDecision(Status.INCONCLUSIVE, reason, {})
 
     vetoes = [term for term in rubric.terms if term.role == "veto"]
     # The learned term is only a stand-in for labels, and costs an embedder.
@@ -71,7 +71,7 @@ def compare(release: Release) -> Finding:
             f"The environment could finish only {len(cases)} held-out episodes, and the gate needs "
             f"{MIN_TASKS}: make the tools live or simulated. {dropped[0].dropped}"
         )
-        return Finding(Status.INCONCLUSIVE, reason, {})
+        return GateDecision(Status.INCONCLUSIVE, reason, {})
     check_challenger_is_readable(release.challenger, cases)
     by_id = {case.task.id: case for case in cases}
     referenced = [by_id[task.id] for task in chosen.referenced if task.id in by_id]
@@ -98,7 +98,7 @@ def compare(release: Release) -> Finding:
                 f"The challenger trips the veto “{term.name}” on {len(tripped)} held-out tasks "
                 "where the champion does not."
             )
-            return Finding(Status.REJECTED, reason, evidence | {"vetoed": _shown(tripped)})
+            return GateDecision(Status.REJECTED, reason, evidence | {"vetoed": _shown(tripped)})
     status, reason = _decide(measures, release.rule)
     if status == Status.LIVE and len(dropped) > MOST_FAILURES * len(every):
         # They are where a candidate left the recorded path, so the rest is no fair sample.
@@ -107,7 +107,7 @@ def compare(release: Release) -> Finding:
             f"No loss shows, and no gain can: the environment dropped {len(dropped)} of "
             f"{len(every)} held-out tasks. {dropped[0].dropped}"
         )
-    return Finding(status, reason, evidence)
+    return GateDecision(status, reason, evidence)
 
 
 def _terms_for_failures(release: Release, audits: list[Term]) -> list[Term]:

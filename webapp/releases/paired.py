@@ -56,8 +56,8 @@ class Pair(NamedTuple):
 
 
 def answer(tasks: Sequence[Task], champion: Candidate, challenger: Candidate) -> list[Case]:
-    examiner = Evaluator(champion.project)
-    sides = [examiner.attempts(candidate, tasks) for candidate in (champion, challenger)]
+    evaluator = Evaluator(champion.project)
+    sides = [evaluator.attempts(candidate, tasks) for candidate in (champion, challenger)]
     return [
         Case(task, old.answer, new.answer, old.dropped or new.dropped)
         for task, old, new in zip(tasks, *sides, strict=True)

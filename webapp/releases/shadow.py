@@ -12,7 +12,7 @@ from learning.types import Message, text_of
 from learning.types.json_values import storable, unwrap
 from webapp.releases import blind
 from webapp.releases.models import Release
-from webapp.releases.status import Finding, Status
+from webapp.releases.status import GateDecision, Status
 from webapp.traces.lookups import find
 
 # By kind of difference: its place in the review, and how many are offered.
@@ -58,7 +58,7 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
         blind.add_pair(release, name, trace.pk, messages=case["messages"], **replies)
 
 
-def read(release: Release) -> Finding:
+def read(release: Release) -> GateDecision:
     """LIVE once it has its requests and nothing speaks against the challenger."""
     rule, replies = release.rule, release.shadow_replies.all()
     counts = dict.fromkeys(("same", "text", "tools", "failed"), 0)
@@ -74,13 +74,13 @@ def read(release: Release) -> Finding:
         reason = (
             f"In the shadow, the challenger failed {counts['failed']} of {total} requests. {cause}"
         )
-        return Finding(Status.REJECTED, reason, evidence)
+        return GateDecision(Status.REJECTED, reason, evidence)
     old, new = votes["champion"], votes["challenger"]
     if old > new and is_uneven(old, new, 0.05):
         reason = f"In the shadow, reviewers prefer the champion's reply {old} times to {new}."
-        return Finding(Status.REJECTED, reason, evidence)
+        return GateDecision(Status.REJECTED, reason, evidence)
     reason = (
         f"The challenger has shadowed {total} of {rule.shadow_requests} requests: "
         f"{counts['tools']} differ in their tool calls, and {counts['text']} in their text."
     )
-    return Finding(Status.LIVE if evidence["done"] else Status.SHADOW, reason, evidence)
+    return GateDecision(Status.LIVE if evidence["done"] else Status.SHADOW, reason, evidence)

@@ -25,7 +25,7 @@ OPEN = [Status.OFFLINE, Status.SHADOW, Status.LIVE, Status.PASSED]
 
 
 @dataclass(frozen=True)
-class Finding:
+class GateDecision:
     """What a stage of the gate concludes: the release's next status, why, and the figures."""
 
     status: Status

@@ -61,7 +61,7 @@ def _open_to_a_second(queue: Queue, reviewer: str) -> "QuerySet[Item]":
 
 
 @transaction.atomic
-def deal(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item | None:
+def assign_items(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item | None:
     """The next item. `in_hand` are those that the reviewer's page already has."""
     queue.project.lock()
     if queue.closed:
@@ -115,7 +115,7 @@ def _reserve(queue: Queue, reviewer: str, trace: int, **how: object) -> Item:
 
 
 @dataclass(frozen=True)
-class Progress:
+class QueueProgress:
     answered: int
     left: int
     sampled: int
@@ -123,11 +123,11 @@ class Progress:
     sampled_good: int
 
 
-def progress_of(queue: Queue, reviewer: str) -> Progress:
+def progress_of(queue: Queue, reviewer: str) -> QueueProgress:
     pool, drawn = pool_of(queue), list(queue.draws.values_list("trace", flat=True))
     reviewed = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
     sample = [reviewed[pk] for pk in drawn if pk in reviewed]
-    return Progress(
+    return QueueProgress(
         answered=queue.items.filter(state=ItemState.ANSWERED).count(),
         left=len(waiting(queue, pool)) + _open_to_a_second(queue, reviewer).count(),
         sampled=len(sample),

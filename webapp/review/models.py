@@ -1,8 +1,8 @@
 from django.db import models
 from django.utils import timezone
 
-from webapp.core import queues
 from webapp.core.jobs import ACTIVE, Job
+from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Source, Trace, Verdict
 
@@ -143,7 +143,7 @@ class Vote(models.Model):
 class ProposalJob(Job):
     """Makes the proposals that are due. A project keeps its latest."""
 
-    queue = queues.Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="proposal_jobs")
 

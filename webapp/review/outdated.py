@@ -23,14 +23,14 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
         raise Conflict("These labels have been decided on already.")
     new = change.new.conversation
     decision = project.policy_decisions.create(
-        old=family, new=new.policy_family, choice=choice, rules=new.rules
+        old=family, new=new.prompt_family, choice=choice, rules=new.rules
     )
     audit(project, actor, f"labels.{choice}", policy=family, labels=change.labels)
     if choice == PolicyChoice.KEEP:
         return None
     traces = set[int]()
     for version in [version for it, version, _, _ in labelled_versions(project) if it == family]:
-        labels = project.labels.filter(trace__policy_version=version, evidence=False)
+        labels = project.labels.filter(trace__prompt_version=version, evidence=False)
         traces.update(labels.values_list("trace", flat=True))
         labels.update(withdrawn=True)
     mark_stale(project=project, traces=traces)
@@ -43,7 +43,7 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
             tags = list(dict.fromkeys([*draft.record.tags, tag]))
             draft.record = draft.record.model_copy(update={"tags": tags})
         save_drafts(project, drafts)
-    name = f"Redo under the new prompt ({new.policy_family[:4]}, {family[:4]})"
+    name = f"Redo under the new prompt ({new.prompt_family[:4]}, {family[:4]})"
     return project.queues.get_or_create(
         name=name, closed=False, defaults={"filter": {"tag": [tag]}}
     )[0]

@@ -18,7 +18,7 @@ from webapp.core.jobs import State
 from webapp.core.logs import without_secrets
 from webapp.datasets.failures import failure_sources
 from webapp.datasets.models import Proposal
-from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Compared, Passes
+from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Compared, PassingTraces
 from webapp.datasets.proposals import basis_of, reviewer_notes
 from webapp.datasets.staleness import notice_changes
 from webapp.projects.models import Project
@@ -37,7 +37,7 @@ _MOST_DOUBLINGS = 8
 def start_if_due(*, project: Project) -> None:
     """Look for changes, and start a job if any proposal is to be made or asked for."""
     setting = setting_of(project)
-    limits = [setting.sealed_key, setting.daily_tokens, setting.max_characters]
+    limits = [setting.encrypted_key, setting.daily_tokens, setting.max_characters]
     notice_changes(project=project, judge_settings=[_judge_identity(project), *limits])
     if not (_stale(project).exists() or _to_ask(project).exists()):
         return
@@ -58,7 +58,7 @@ def make_proposals(job: ProposalJob) -> None:
         project = Project.objects.get(pk=job.project_id)
         # Read before the passes are, so that a pass which comes later marks them stale again.
         stale = list(_stale(project).order_by("group", "-trace_id").values_list("pk", "stale_at"))
-        passes = Passes(project, failure_sources(project))
+        passes = PassingTraces(project, failure_sources(project))
         for start in range(0, len(stale), FAILURES_AT_ONCE):
             _remake(project, dict(stale[start : start + FAILURES_AT_ONCE]), passes)
             if not job.update_if_held():
@@ -92,7 +92,7 @@ def _traces_of(proposals: Sequence[Proposal]) -> dict[int, Trace]:
     return traces.in_bulk([proposal.trace_id for proposal in proposals])
 
 
-def _remake(project: Project, marks: dict[int, datetime | None], passes: Passes) -> None:
+def _remake(project: Project, marks: dict[int, datetime | None], passes: PassingTraces) -> None:
     """Bring some rows up to date. `marks` has each one's `stale_at`, as the job found it."""
     proposals = list(Proposal.objects.filter(pk__in=marks))
     traces = _traces_of(proposals)

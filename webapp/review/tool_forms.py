@@ -7,7 +7,7 @@ from typing import Any
 from learning.errors import RecordError, UserError
 from learning.types import Conversation
 from learning.types.json_values import as_text, parse_json, unwrap
-from learning.types.tool_calls import Call, functions_in
+from learning.types.tool_calls import ToolCall, functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -68,7 +68,7 @@ def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
     return {name: list(arguments.values()) for name, arguments in tools.items()}
 
 
-def typed_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -> Call:
+def typed_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -> ToolCall:
     """Return the call with its arguments as text. `typed` has each under `argument.NAME`."""
     if (expected := tools_of(conversation).get(tool)) is None:
         raise UserError(f"This conversation has no tool named {tool}.")
@@ -76,10 +76,10 @@ def typed_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) 
         argument.name: typed.get(f"argument.{argument.name}", "").replace("\r\n", "\n").strip()
         for argument in expected
     }
-    return Call(tool, {name: text for name, text in texts.items() if text})
+    return ToolCall(tool, {name: text for name, text in texts.items() if text})
 
 
-def checked_call(conversation: Conversation, typed: Call) -> dict[str, Any]:
+def checked_call(conversation: Conversation, typed: ToolCall) -> dict[str, Any]:
     """Return a typed call with each argument read as its schema says, or refuse it."""
     arguments = {}
     for argument in tools_of(conversation)[typed.name]:

@@ -11,7 +11,7 @@ from webapp.traces.models import Trace
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     score: Score
     """That of the worst turn, with the first wrong turn's reason."""
     first_wrong: int | None = None
@@ -31,14 +31,14 @@ def grade_turns(grader: Grader, traces: Sequence[dict[int, Answer]]) -> list[dic
     return [{turn: next(grades) for turn in turns} for turns in traces]
 
 
-def verdict_on(scores: Iterable[tuple[int, Score]]) -> Verdict:
+def verdict_on(scores: Iterable[tuple[int, Score]]) -> Assessment:
     """A failure to score is an error, unless an earlier turn is wrong anyway."""
     known, wrong = [], None
     for turn, score in scores:
         if score.error and wrong is None:
-            return Verdict(score)
+            return Assessment(score)
         if score.value is not None:
             known.append(score.value)
             wrong = wrong or ((turn, score.reason) if score.value < PASS_MARK else None)
     worst = Score(min(known, default=None), wrong[1] if wrong else "")
-    return Verdict(worst, wrong[0] if wrong else None)
+    return Assessment(worst, wrong[0] if wrong else None)

@@ -5,8 +5,8 @@ from itertools import chain, zip_longest
 from learning.datasets.task_ids import prompt_ids
 from learning.errors import UserError
 from learning.rewards.drafting import draft_terms
-from learning.rewards.terms import Example, JudgeTerm
-from webapp.datasets.leakage import guarded_prompt_ids
+from learning.rewards.terms import JudgeExample, JudgeTerm
+from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in
 from webapp.rubrics.judges import judge_for
@@ -32,17 +32,17 @@ def _training_labels(project: Project, verdict: Verdict) -> list[Label]:
     on_same_traces = labels.filter(trace__in={label.trace_id for label in recent})
     standing = {label.id for own in standing_by_trace(on_same_traces).values() for label in own}
     latest = {(row.trace_id, row.turn): row for row in reversed(recent) if row.pk in standing}
-    guarded = guarded_prompt_ids(project, Split.TRAIN)
+    reserved = reserved_prompt_ids(project, Split.TRAIN)
 
     def is_free(label: Label) -> bool:
         ids = prompt_ids(label.trace.messages) if label.trace else {}
-        return not any(ids[turn] in guarded for turn in ids if label.turn in (None, turn))
+        return not any(ids[turn] in reserved for turn in ids if label.turn in (None, turn))
 
     found = (it for it in latest.values() if it.verdict == verdict and is_free(it))
     return sorted(found, key=lambda it: -it.pk)
 
 
-def examples_from_labels(project: Project) -> list[Example]:
+def examples_from_labels(project: Project) -> list[JudgeExample]:
     """Good and bad in turn, and those with a note first."""
     sides = []
     for verdict in Verdict:
@@ -56,7 +56,7 @@ def examples_from_labels(project: Project) -> list[Example]:
                 texts = {"conversation": it.task.prompt.query[-_LONGEST:]}
                 texts["reply"] = it.reply.text[:_LONGEST]
                 texts |= {"note": label.note[:_LONGEST], "trace_id": label.trace.external_id}
-                found.append(Example.model_validate(texts | {"verdict": verdict.value}))
+                found.append(JudgeExample.model_validate(texts | {"verdict": verdict.value}))
         sides.append(found[:_EXAMPLES_OF_EACH])
     if not all(sides):
         raise UserError("Examples need a good and a bad flag on replies in the training split.")

@@ -17,7 +17,7 @@ from learning.rewards.terms import (
     can_fit_learned_term,
 )
 from learning.types import Task
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.projects.models import Project
 from webapp.projects.webhooks import signing_secret
 from webapp.rubrics.judges import has_own_judge, judge_for
@@ -47,7 +47,7 @@ def _entailment(pairs: Sequence[tuple[str, str]]) -> list[Inference]:
 
 def training_tasks(project: Project) -> list[Task]:
     """Return the tasks on which a run that started now would fit the learned term."""
-    return gather(project, Split.TRAIN, Gathering(branches=True)).tasks
+    return gather(project, Split.TRAIN, GatherOptions(branches=True)).tasks
 
 
 def build_grader(

@@ -20,7 +20,7 @@ def run_suite_check(job: SuiteCheck) -> None:
     tasks = [Task(str(hack.pk), Prompt.of(hack.messages), _reference(hack)) for hack in hacks]
     answers = [it for task, hack in zip(tasks, hacks, strict=True) for it in _both(task, hack)]
     grades = build_grader(project, rubric).grade(answers)
-    if down := next((it.overall.error for it in grades if it.overall.may_pass), ""):
+    if down := next((it.overall.error for it in grades if it.overall.retryable), ""):
         raise UserError(down)
     cases = [
         {"id": hack.pk, "run": hack.run, "question": task.prompt.query[-200:]}

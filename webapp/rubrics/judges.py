@@ -12,7 +12,7 @@ from learning.rewards.judge_client import Judge
 from learning.types.json_values import storable_text
 from webapp.core.encryption import decrypt, encrypt
 from webapp.deployments.models import Replica, trainable_of
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.rubrics.models import JudgeReply, JudgeSetting
@@ -22,7 +22,7 @@ def setting_of(project: Project) -> JudgeSetting:
     return JudgeSetting.objects.filter(project=project).first() or JudgeSetting(project=project)
 
 
-def is_guarded(project: Project, url: str) -> bool:
+def needs_address_guard(project: Project, url: str) -> bool:
     """Whether only a user has named this address."""
     replicas = Replica.objects.filter(endpoint__project=project, url=url.rstrip("/"), trusted=True)
     return url != settings.JUDGE_URL and not replicas.exists()
@@ -32,10 +32,10 @@ def is_guarded(project: Project, url: str) -> bool:
 def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     """An empty key keeps the stored one, but never for another address."""
     setting.project.lock()
-    if is_guarded(setting.project, setting.url):
+    if needs_address_guard(setting.project, setting.url):
         check_url(setting.url)
     if key or setting.url != setting_of(setting.project).url:
-        setting.sealed_key = encrypt(key)
+        setting.encrypted_key = encrypt(key)
     setting.save()
     audit(setting.project, actor, "judge.set", model=setting.model, new_key=bool(key))
 
@@ -78,16 +78,18 @@ def judge_name(project: Project) -> str:
 
 def judge_for(project: Project) -> Judge:
     """The project's own, or the operator's, or else the project's base model with no adapter."""
-    setting, built_in, guarded = setting_of(project), False, False
+    setting, built_in, guard_addresses = setting_of(project), False, False
     if setting.url:
-        where = (setting.url, setting.model, decrypt(setting.sealed_key, "the judge's"))
-        guarded = is_guarded(project, setting.url)
+        where = (setting.url, setting.model, decrypt(setting.encrypted_key, "the judge's"))
+        guard_addresses = needs_address_guard(project, setting.url)
     elif settings.JUDGE_URL:
         where = (settings.JUDGE_URL, settings.JUDGE_MODEL, settings.JUDGE_API_KEY)
     else:
         base = trainable_of(project)
-        target = Served.of(base).reachable()[0]
+        target = ServedCandidate.of(base).reachable()[0]
         where, built_in = (target.url, base.model, target.api_key), target.built_in
-        guarded = target.guarded
+        guard_addresses = target.guard_addresses
     limits = (setting.concurrency, setting.max_characters)
-    return Judge(*where, _Ledger(setting), *limits, fixed_choices=built_in, guarded=guarded)
+    return Judge(
+        *where, _Ledger(setting), *limits, fixed_choices=built_in, guard_addresses=guard_addresses
+    )

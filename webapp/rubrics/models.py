@@ -5,7 +5,7 @@ from django.db import models
 
 from learning.rewards.terms import Rubric
 from webapp.core.jobs import Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 
 
@@ -45,7 +45,7 @@ class Inspection(Job):
 
 
 class Trial(Inspection):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
     kind = "trial"
 
     def run(self) -> None:
@@ -57,7 +57,7 @@ class Trial(Inspection):
 class Probe(Inspection):
     """It has a finding for each cheat, on "labelled" and on "unlabelled" tasks."""
 
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
     kind = "probe"
 
     @property
@@ -80,7 +80,7 @@ class Probe(Inspection):
 
 
 class SuiteCheck(Inspection):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
     kind = "suite"
 
     @property
@@ -147,7 +147,7 @@ class JudgeSetting(models.Model):
     url = models.CharField(max_length=500, blank=True)
     model = models.CharField(max_length=200, blank=True)
     # Encrypted with a key that follows from SECRET_KEY.
-    sealed_key = models.TextField(blank=True)
+    encrypted_key = models.TextField(blank=True, db_column="sealed_key")
     daily_tokens = models.PositiveBigIntegerField(null=True, blank=True)
     # Of a million tokens, in any currency.
     price = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0)])

@@ -17,7 +17,7 @@ from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric
 from learning.types import Answer, Prompt, Reference, Reply, Task, digest
 from learning.types.json_values import storable
 from webapp.core.jobs import State
-from webapp.datasets.gathering import Gathering, gather
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import answers_in, grade_turns, verdict_on
 from webapp.rubrics.calibration_warnings import remember
@@ -151,7 +151,7 @@ def _rank_calibration(project: Project, term: RankTerm) -> dict[str, Any]:
     tasks = [
         task
         for split in (Split.TRAIN, Split.VALIDATION)
-        for task in gather(project, split, Gathering(sources=people_of(project))).tasks
+        for task in gather(project, split, GatherOptions(sources=people_of(project))).tasks
         if task.reference.reply and task.reference.bad_replies and not task.episode
     ][-_MOST_LABELS:]
     traces = project.traces.filter(external_id__in=[task.trace_id for task in tasks])

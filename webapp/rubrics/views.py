@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from learning.errors import UserError
 from learning.formats.native import describe
-from learning.rewards.presets import ready_made
+from learning.rewards.presets import preset_terms
 from learning.rewards.terms import Rubric, WebhookTerm
 from webapp.core.errors import Conflict
 from webapp.datasets.gathering import gather
@@ -39,7 +39,7 @@ def _page(request: PageRequest, formset: Any, based_on: int, **context: Any) -> 
         "based_on": based_on,
         "kinds": KINDS,
         "hack": request.project.hacks.last(),
-        "ready_made": ready_made([]),
+        "ready_made": preset_terms([]),
         "versions": request.project.rubric_versions.all(),
     }
     return render(request, "rubrics/editor.html", context)
@@ -118,9 +118,11 @@ def _edited(request: PageRequest, formset: Any) -> Any:
         draft += [as_initial(it.model_dump(exclude_none=True)) for it in drafted]
     if (added := request.POST.get("add", "")) in KINDS:
         draft.append(blank_term(added))
-    elif added in ready_made([]):
+    elif added in preset_terms([]):
         replies = (task.reference.reply for task in gather(request.project, Split.TRAIN).tasks)
-        made = ready_made([reply.content for reply in replies if reply and not reply.calls])[added]
+        made = preset_terms([reply.content for reply in replies if reply and not reply.calls])[
+            added
+        ]
         draft.append(as_initial(made.model_dump(exclude_none=True)))
     return TermFormSet(initial=draft)
 

@@ -14,7 +14,7 @@ from django.db.models import Q
 
 from learning.clients.inference import InferenceError
 from learning.datasets import synthetic
-from learning.datasets.synthetic import DUPLICATE, NEAR_GUARDED, far_from, last_question
+from learning.datasets.synthetic import DUPLICATE, NEAR_RESERVED, far_from, last_question
 from learning.errors import UserError
 from learning.rewards.grader import PASS_MARK
 from learning.types import Prompt, Reference, Task, text_of, under_rules
@@ -39,14 +39,14 @@ _T = TypeVar("_T")
 _DROPPED = {-1.0: "unscored", 0.0: "never_solved", 1.0: "always_solved"}
 
 
-def _guarded_questions(project: Project) -> list[str]:
+def _reserved_questions(project: Project) -> list[str]:
     """All that users said in the labelled and the latest traces that are not for training."""
     wanted = Q(pk__in=project.labels.values("trace"))
     for split in (Split.VALIDATION, Split.HELD_OUT):
         latest = project.traces.filter(split=split).order_by("-pk")[:MAX_UNLABELLED_TRACES]
         wanted |= Q(pk__in=latest.values("pk"))
-    guarded = project.traces.exclude(split=Split.TRAIN).filter(wanted)
-    every = guarded.values_list("messages", flat=True).iterator(500)
+    reserved = project.traces.exclude(split=Split.TRAIN).filter(wanted)
+    every = reserved.values_list("messages", flat=True).iterator(500)
     return sorted({text_of(it) for messages in every for it in messages if it["role"] == "user"})
 
 
@@ -59,7 +59,7 @@ def synthetic_tasks(candidate: Candidate, taken: Collection[str]) -> list[Task]:
     if not rows:
         return []
     questions = [row.question for row in rows]
-    far = far_from(new_embedder(), questions, _guarded_questions(project), NEAR_GUARDED)
+    far = far_from(new_embedder(), questions, _reserved_questions(project), NEAR_RESERVED)
     kept = {row.task_id: row for row, is_far in zip(rows, far, strict=True) if is_far}
     return [_task(row, candidate) for name, row in kept.items() if name not in taken]
 
@@ -91,7 +91,7 @@ def run_generation(job: GenerationJob) -> None:
         raise UserError(f"The judge's model wrote no task. {errors[0] if errors else ''}".strip())
     counts = Counter(written=len(written), failed_requests=len(errors))
     fresh, rows = _fresh(job.project, embed, written, tasks, counts), []
-    grader, examiner = grader_of(job, tasks), Evaluator(job.project)
+    grader, evaluator = grader_of(job, tasks), Evaluator(job.project)
     # As training would sample it.
     policy, champion = copy(job.candidate), champion_of(job.project)
     policy.selection, policy.system_prompt = None, policy.system_prompt or champion.system_prompt
@@ -99,7 +99,7 @@ def run_generation(job: GenerationJob) -> None:
         if not job.update_if_held(findings=counts):
             return
         some = fresh[start : start + _TRIED_AT_ONCE]
-        attempts = examiner.attempts(
+        attempts = evaluator.attempts(
             policy, [it for it in some for _ in range(_SAMPLES)], sampled=True
         )
         answers, passes = [it.answer for it in attempts if it.answer], dict[str, list[bool]]()
@@ -155,7 +155,7 @@ def _fresh(
         *project.synthetic_tasks.values_list("question", flat=True),
     ]
     questions, fresh = [task.id for task in written], list[Task]()
-    far = far_from(embed, questions, _guarded_questions(project), NEAR_GUARDED)
+    far = far_from(embed, questions, _reserved_questions(project), NEAR_RESERVED)
     for task, safe, new in zip(
         written, far, far_from(embed, questions, known, DUPLICATE), strict=True
     ):

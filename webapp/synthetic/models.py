@@ -1,14 +1,14 @@
 from django.db import models
 
 from learning.datasets.task_ids import prompt_id
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.evals.models import CandidateJob
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
 
 
 class GenerationJob(CandidateJob):
-    queue = Queue.JUDGING
+    queue = JobQueue.JUDGING
 
     count = models.PositiveIntegerField()
     # Empty to write from flagged failures.

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from learning.rewards.terms import Text
-from webapp.core.requests import Plain, Request
+from webapp.core.requests import Plain, StrictRequest
 from webapp.prompts.requests import CandidateRequest
 
 LONGEST_DOCUMENT = 1_000_000
@@ -17,6 +17,6 @@ class GenerationRequest(CandidateRequest):
     document_name: Plain = Field("", max_length=200)
 
 
-class ReviewRequest(Request):
+class ReviewRequest(StrictRequest):
     verdict: Literal["accepted", "rejected"]
     reference: Text | None = None

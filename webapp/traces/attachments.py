@@ -8,7 +8,7 @@ from webapp.traces import database
 from webapp.traces.labels import attach, build_label, says_the_same
 from webapp.traces.lookups import names_of
 from webapp.traces.models import Label, Original, Score
-from webapp.traces.receipts import Outcome
+from webapp.traces.receipts import RecordResult
 
 _LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not field.primary_key]
 
@@ -26,7 +26,7 @@ class Attachments:
         self._known = {label.external_id: label for label in stored}
         self._trace_of = dict(stored.values_list("external_id", "trace__external_id"))
 
-    def refusals(self) -> dict[Found, Outcome]:
+    def refusals(self) -> dict[Found, RecordResult]:
         """Ask before storing the traces, since a record is stored whole or not at all."""
         refusals, claimed = {}, dict(self._known)
         for entry, labels in self._labels.items():
@@ -38,12 +38,12 @@ class Attachments:
                     label.turn = first.turn
                 if not (here and says_the_same(first, label)):
                     error = f"The feedback id {label.external_id} already says something else."
-                    refusals[entry] = Outcome("refused", error=error)
+                    refusals[entry] = RecordResult("refused", error=error)
                 elif first is label and (error := _misplaced(label, entry)):
-                    refusals[entry] = Outcome("refused", error=error)
+                    refusals[entry] = RecordResult("refused", error=error)
         return refusals
 
-    def store(self, outcomes: dict[Found, Outcome]) -> None:
+    def store(self, outcomes: dict[Found, RecordResult]) -> None:
         project, labels, originals = self._project, list[dict[str, Any]](), []
         scores: dict[tuple[int, str], Score] = {}
         self._attach_early_labels(outcomes)
@@ -70,7 +70,7 @@ class Attachments:
         database.insert(Original, originals)
         Score.objects.bulk_create(scores.values(), ignore_conflicts=True)
 
-    def _attach_early_labels(self, outcomes: dict[Found, Outcome]) -> None:
+    def _attach_early_labels(self, outcomes: dict[Found, RecordResult]) -> None:
         early = self._project.labels.filter(trace=None)
         if not early.exists():
             return

@@ -68,7 +68,8 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     for name in names:
         adapt, column = _adapter(model._meta.get_field(name)), [row[name] for row in rows]
         columns.append(map(adapt, column) if adapt else column)
-    _insert(model._meta.db_table, names, zip(*columns, strict=True))
+    column_names = [model._meta.get_field(name).column for name in names]
+    _insert(model._meta.db_table, column_names, zip(*columns, strict=True))
 
 
 def _encode(value: Any) -> str | None:

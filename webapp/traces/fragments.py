@@ -9,7 +9,7 @@ from learning.formats.entries import Entry, Found, Fragment, Raw
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import Original
-from webapp.traces.receipts import Outcome
+from webapp.traces.receipts import RecordResult
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Assembly:
     calls: dict[Found, list[Fragment]] = field(default_factory=dict)
     """Each call that has new fragments, as far as it is known, with those fragments."""
     hollow: set[Found] = field(default_factory=set)
-    outcomes: dict[Entry, Outcome] = field(default_factory=dict)
+    outcomes: dict[Entry, RecordResult] = field(default_factory=dict)
 
 
 def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
@@ -30,7 +30,7 @@ def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
     new = defaultdict(list)
     for fragment in fragments:
         if fragment.raw in known[fragment.key]:
-            assembly.outcomes[fragment] = Outcome("duplicate")
+            assembly.outcomes[fragment] = RecordResult("duplicate")
         else:
             known[fragment.key][fragment.raw] = None
             new[fragment.key].append(fragment)
@@ -38,7 +38,7 @@ def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
         try:
             record, has_messages = otlp.assemble(known[key])
         except RecordError as error:
-            assembly.outcomes |= dict.fromkeys(arrived, Outcome("refused", error=str(error)))
+            assembly.outcomes |= dict.fromkeys(arrived, RecordResult("refused", error=str(error)))
         else:
             assembly.calls[call := Found(record, None, joins=True)] = arrived
             if not has_messages:
@@ -46,12 +46,12 @@ def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
     return assembly
 
 
-def keep(project: Project, assembly: Assembly, stored: dict[Found, Outcome]) -> None:
+def keep(project: Project, assembly: Assembly, stored: dict[Found, RecordResult]) -> None:
     """Adds the new fragments' outcomes to the assembly's."""
     rows = []
     for call, fragments in assembly.calls.items():
-        outcome, key = stored.get(call, Outcome("duplicate")), fragments[0].key
-        assembly.outcomes |= dict.fromkeys(fragments, Outcome("part"))
+        outcome, key = stored.get(call, RecordResult("duplicate")), fragments[0].key
+        assembly.outcomes |= dict.fromkeys(fragments, RecordResult("part"))
         assembly.outcomes[fragments[0]] = outcome
         trace = outcome.draft.pk if outcome.draft else None
         if trace:

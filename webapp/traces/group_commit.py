@@ -9,7 +9,7 @@ from webapp.projects.bare_routes import in_database
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.ingest import BATCH_ENTRIES, ingest
-from webapp.traces.receipts import Outcome
+from webapp.traces.receipts import RecordResult
 
 # OpenTelemetry's exporters give up after 10 seconds, and must get their 503 before that.
 _PATIENCE_SECONDS = 4
@@ -20,7 +20,7 @@ class _Waiting:
     project: Project
     via: str
     entries: list[Entry]
-    result: list[Outcome] | Exception | None = None
+    result: list[RecordResult] | Exception | None = None
 
 
 class GroupCommit:
@@ -28,7 +28,7 @@ class GroupCommit:
         self._turn = asyncio.Lock()
         self._waiting: list[_Waiting] = []
 
-    async def store(self, project: Project, via: str, entries: list[Entry]) -> list[Outcome]:
+    async def store(self, project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
         """Returns after the commit."""
         self._waiting.append(mine := _Waiting(project, via, entries))
         async with self._turn:
@@ -57,6 +57,6 @@ class GroupCommit:
         self._waiting = [it for it in self._waiting if it.result is None]
 
 
-def _store(project: Project, via: str, entries: list[Entry]) -> list[Outcome]:
+def _store(project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
     with database.waiting_at_most(_PATIENCE_SECONDS):
         return ingest(project=project, entries=entries, via=via)

@@ -20,7 +20,7 @@ GUESSED_ENCODING = "It is not UTF-8, and was read as Windows-1252."
 
 
 @dataclass
-class Progress:
+class ImportProgress:
     counts: Counter[str] = field(default_factory=Counter)
     entries: int = 0
     bytes_read: int = 0
@@ -40,10 +40,15 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def import_file(
-    *, project: Project, path: Path, options: ReadOptions, via: str, resume: Progress | None = None
-) -> Iterator[Progress]:
+    *,
+    project: Project,
+    path: Path,
+    options: ReadOptions,
+    via: str,
+    resume: ImportProgress | None = None,
+) -> Iterator[ImportProgress]:
     """Yields after each batch has been committed."""
-    progress = resume or Progress()
+    progress = resume or ImportProgress()
     with _opened(path) as stream:
         reader = Reader(stream, options)
         for batch in batches(islice(reader, progress.entries, None)):

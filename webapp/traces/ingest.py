@@ -17,7 +17,7 @@ from webapp.traces.labels import check_source
 from webapp.traces.masking import masked_entry
 from webapp.traces.models import IgnoredCount
 from webapp.traces.named import store_named
-from webapp.traces.receipts import Outcome
+from webapp.traces.receipts import RecordResult
 from webapp.traces.refusals import log_refusals
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
             yield from together
 
 
-def ingest(*, project: Project, entries: list[Entry], via: str) -> list[Outcome]:
+def ingest(*, project: Project, entries: list[Entry], via: str) -> list[RecordResult]:
     """Each entry's outcome. `via` names the route or file in the list of refused records."""
     if masker := project.masker:
         entries = [masked_entry(masker, entry) for entry in entries]
@@ -64,7 +64,7 @@ def ingest(*, project: Project, entries: list[Entry], via: str) -> list[Outcome]
 
 
 @transaction.atomic
-def _commit(project: Project, entries: list[Entry], via: str) -> list[Outcome]:
+def _commit(project: Project, entries: list[Entry], via: str) -> list[RecordResult]:
     project.lock()
     outcomes = _store_or_isolate(project, entries)
     log_refusals(project, via, zip(entries, outcomes, strict=True))
@@ -74,7 +74,7 @@ def _commit(project: Project, entries: list[Entry], via: str) -> list[Outcome]:
     return outcomes
 
 
-def _store_or_isolate(project: Project, entries: list[Entry]) -> list[Outcome]:
+def _store_or_isolate(project: Project, entries: list[Entry]) -> list[RecordResult]:
     try:
         with transaction.atomic():
             return _store(project, entries)
@@ -86,10 +86,10 @@ def _store_or_isolate(project: Project, entries: list[Entry]) -> list[Outcome]:
             return [outcome for half in halves for outcome in _store_or_isolate(project, half)]
         logger.exception("A record could not be stored")
         cause = f"Tracewheel failed to store it ({type(error).__name__}): see the server's log."
-        return [Outcome("refused", error=cause)]
+        return [RecordResult("refused", error=cause)]
 
 
-def _store(project: Project, entries: list[Entry]) -> list[Outcome]:
+def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     found = [entry for entry in entries if isinstance(entry, Found)]
     attachments = Attachments(project, found)
     stored = attachments.refusals()
@@ -101,11 +101,11 @@ def _store(project: Project, entries: list[Entry]) -> list[Outcome]:
     attachments.store(stored)
     fragments.keep(project, assembly, stored)
 
-    def outcome_of(entry: Entry) -> Outcome:
+    def outcome_of(entry: Entry) -> RecordResult:
         if isinstance(entry, Found):
             return stored[entry]
         if isinstance(entry, Refused):
-            return Outcome("refused", error=entry.error)
-        return Outcome("ignored") if isinstance(entry, Ignored) else assembly.outcomes[entry]
+            return RecordResult("refused", error=entry.error)
+        return RecordResult("ignored") if isinstance(entry, Ignored) else assembly.outcomes[entry]
 
     return [outcome_of(entry) for entry in entries]

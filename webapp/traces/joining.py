@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from learning.formats.entries import Context, Found
 from learning.joining.conversations import Joined, join
-from learning.joining.deduplication import merge_twins
+from learning.joining.deduplication import merge_duplicates
 from learning.joining.exchange import Exchange, exchanges_in
 from learning.types import digest
 from webapp.projects.models import Project
@@ -15,14 +15,14 @@ from webapp.traces.drafts import Draft, delete_traces, load_drafts, save_drafts
 from webapp.traces.models import Trace
 from webapp.traces.moving import Place, move_belongings
 from webapp.traces.named import agree, contradiction
-from webapp.traces.receipts import Outcome
+from webapp.traces.receipts import RecordResult
 
 _MOST_IN_A_THREAD, _MOST_UNDER_A_SPAN = 256, 10_000
 
 
 def store_calls(
     project: Project, entries: list[Found], hollow: Collection[Found], contexts: list[Context]
-) -> dict[Found, Outcome]:
+) -> dict[Found, RecordResult]:
     """Leaves out a record whose id names a trace that is not made of calls."""
     if not (entries or contexts):
         return {}
@@ -34,11 +34,11 @@ class _Rejoining:
         self._project = project
         self._loaded: dict[int, Draft] = {}
         self._home: dict[Exchange, Draft] = {}
-        self._outcomes: dict[Found, Outcome] = {}
+        self._outcomes: dict[Found, RecordResult] = {}
 
     def store(
         self, entries: list[Found], hollow: Collection[Found], contexts: list[Context]
-    ) -> dict[Found, Outcome]:
+    ) -> dict[Found, RecordResult]:
         project, calls = self._project, [entry.record.calls[0] for entry in entries]
         threads = {f"thread {call.thread}" for call in calls if call.thread}
         described = {f"thread {thread}" for thread in store_contexts(project, contexts)}
@@ -48,7 +48,7 @@ class _Rejoining:
             | lookups.traces_by_clue(project, described, _MOST_UNDER_A_SPAN)
         )
         new = {Exchange.of(it.record, it in hollow): it for it in self._admitted(entries, stored)}
-        exchanges = merge_twins([*stored, *new])
+        exchanges = merge_duplicates([*stored, *new])
         informed = inherit_people(project, exchanges)
         touched = [it for it in exchanges if it.absorbed or not it.stored or it in informed]
         exchanges += self._load(lookups.relatives(project, touched))
@@ -59,7 +59,7 @@ class _Rejoining:
         for member in exchanges:
             self._report(member, new, places)
         waiting = (entry for exchange, entry in new.items() if exchange not in places)
-        return self._outcomes | dict.fromkeys(waiting, Outcome("waiting"))
+        return self._outcomes | dict.fromkeys(waiting, RecordResult("waiting"))
 
     def _load(self, pks: set[int]) -> list[Exchange]:
         exchanges = []
@@ -145,7 +145,7 @@ class _Rejoining:
             size = len(report.record.messages)
             if entry := new.get(report):
                 place, added = places[report], size > longest and not report.hollow
-                self._outcomes[entry] = Outcome(
+                self._outcomes[entry] = RecordResult(
                     "accepted" if added else "duplicate",
                     report.call.key,
                     draft=place.draft,

@@ -23,7 +23,7 @@ class Change:
 
     @property
     def family(self) -> str:
-        return self.old.conversation.policy_family
+        return self.old.conversation.prompt_family
 
     @property
     def texts(self) -> tuple[list[str], list[str]]:
@@ -42,7 +42,7 @@ def _family(version: str, trace: int) -> str:
         _families.clear()
     if (family := _families.get(version)) is None:
         found = Trace.objects.filter(pk=trace).first()
-        family = _families[version] = found.conversation.policy_family if found else ""
+        family = _families[version] = found.conversation.prompt_family if found else ""
     return family
 
 
@@ -51,17 +51,17 @@ def labelled_versions(
 ) -> Iterator[tuple[str, str, int, int]]:
     """Each version with labels: its family, itself, its latest trace, and the labels' number."""
     labels = (
-        project.labels.filter(evidence=False).exclude(trace=None).values("trace__policy_version")
+        project.labels.filter(evidence=False).exclude(trace=None).values("trace__prompt_version")
     )
     versions = labels.annotate(last=Max("trace"), count=Count("pk")).order_by("-last")[:most]
     for row in versions:
-        version = row["trace__policy_version"]
+        version = row["trace__prompt_version"]
         yield _family(version, row["last"]), version, row["last"], row["count"]
 
 
 def changes_in(project: Project) -> list[Change]:
     """Labelled prompts that recent traffic has left, once one prompt has most of that traffic."""
-    latest = project.traces.order_by("-pk").values_list("policy_version", "pk")[:_RECENT]
+    latest = project.traces.order_by("-pk").values_list("prompt_version", "pk")[:_RECENT]
     recent = [(_family(version, pk), pk) for version, pk in latest]
     counts = Counter(family for family, _ in recent)
     [(current, count)] = counts.most_common(1) or [("", 0)]

@@ -17,7 +17,7 @@ NO_CONTENT = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RecordResult:
     status: Status
     id: str = ""
     error: str = ""
@@ -34,7 +34,7 @@ class Receipt:
     rejected: list[dict[str, Any]] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
 
-    def add(self, entry: Entry, outcome: Outcome) -> None:
+    def add(self, entry: Entry, outcome: RecordResult) -> None:
         self.counts[outcome.status] += 1
         if outcome.id:
             self.ids.append(outcome.id)

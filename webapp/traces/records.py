@@ -74,7 +74,7 @@ def trace_row(record: TraceRecord) -> dict[str, Any]:
         "timestamp": record.timestamp or timezone.now(),
         "split": record.split or split_of(conversation, record.group).value,
         "split_fixed": record.split is not None,
-        "policy_version": conversation.policy_version,
+        "prompt_version": conversation.prompt_version,
         "request_settings": settings.pack(),
         "first_question": _preview(question) if question else "",
         "last_reply": _preview(conversation.messages[conversation.turns[-1]]),

@@ -9,12 +9,12 @@ from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import RefusedRecord
-from webapp.traces.receipts import Outcome, position_of
+from webapp.traces.receipts import RecordResult, position_of
 
 KEPT, _LARGEST_KEPT = 1000, 1 << 20
 
 
-def log_refusals(project: Project, via: str, results: Iterable[tuple[Entry, Outcome]]) -> None:
+def log_refusals(project: Project, via: str, results: Iterable[tuple[Entry, RecordResult]]) -> None:
     refused = (
         (position_of(entry), outcome.error, getattr(entry, "raw", None))
         for entry, outcome in results

@@ -16,7 +16,7 @@ from learning.types.json_values import storable_text
 from webapp.core.jobs import ACTIVE, State
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.traces.importing import Progress, import_file
+from webapp.traces.importing import ImportProgress, import_file
 from webapp.traces.models import ImportJob, Upload
 
 _KEPT_UNSTARTED = timedelta(days=1)
@@ -53,7 +53,7 @@ def run_import(job: ImportJob) -> None:
         path=upload.path,
         options=ReadOptions(**job.options),
         via=upload.name,
-        resume=Progress(Counter(job.counts), job.entries_read),
+        resume=ImportProgress(Counter(job.counts), job.entries_read),
     ):
         if not job.update_if_held(
             counts=progress.counts, entries_read=progress.entries, bytes_read=progress.bytes_read

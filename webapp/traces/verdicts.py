@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from learning.datasets import labels
 from learning.datasets.labels import Verdicts, interpret
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from webapp.traces.models import Label, Trace, Verdict
 
 
@@ -18,7 +18,7 @@ def as_label(row: Label) -> labels.Label:
         last_turn=row.last_turn,
         note=row.note,
         correction=row.correction,
-        corrected_call=Call(call["name"], call["arguments"]) if call else None,
+        corrected_call=ToolCall(call["name"], call["arguments"]) if call else None,
         from_form=bool(row.author),
     )
 

@@ -23,10 +23,10 @@ def main() -> None:
     with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
             from learning.hardware import keep_freed_memory
-            from webapp.training.trainer import carry_out, look_ahead
+            from webapp.training.trainer import forecast, train
 
             keep_freed_memory()
-            (carry_out if kind == "Run" else look_ahead)(job)
+            (train if kind == "Run" else forecast)(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
         except OperationalError:

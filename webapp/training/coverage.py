@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from learning.datasets.coverage import EXPLANATIONS, Count, Coverage, Kind, LeftOut, Reason
 from webapp.training.left_out_lists import forget_unused_lists, list_name, save_lists
-from webapp.training.models import Plan
+from webapp.training.models import TrainingJob
 
 _COVERAGE = TypeAdapter(Coverage)
 _WITHOUT_TRACES = {"left_out": {"__all__": {"traces"}}}
@@ -44,7 +44,7 @@ class Funnel:
 
 
 @transaction.atomic
-def store_coverage(*, job: Plan, coverage: Coverage) -> None:
+def store_coverage(*, job: TrainingJob, coverage: Coverage) -> None:
     """Keep the counts with the job for good, and the traces in saved lists for a while."""
     job.project.lock()
     counts = _COVERAGE.dump_python(coverage, mode="json", exclude=_WITHOUT_TRACES)
@@ -53,11 +53,11 @@ def store_coverage(*, job: Plan, coverage: Coverage) -> None:
         forget_unused_lists(project=job.project)
 
 
-def coverage_of(job: Plan) -> Coverage | None:
+def coverage_of(job: TrainingJob) -> Coverage | None:
     return _COVERAGE.validate_python(job.coverage) if job.coverage else None
 
 
-def funnel_of(job: Plan) -> Funnel | None:
+def funnel_of(job: TrainingJob) -> Funnel | None:
     if (coverage := coverage_of(job)) is None:
         return None
     names = [list_name(job, row) for row in coverage.left_out]
@@ -79,7 +79,7 @@ def funnel_of(job: Plan) -> Funnel | None:
     return Funnel(coverage.traces, coverage.labels, [*map(explained, coverage.left_out, names)])
 
 
-def describe_coverage(job: Plan) -> dict[str, Any] | None:
+def describe_coverage(job: TrainingJob) -> dict[str, Any] | None:
     if (funnel := funnel_of(job)) is None:
         return None
     left_out = [

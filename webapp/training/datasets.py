@@ -9,15 +9,15 @@ from learning.datasets.dataset import Dataset
 from learning.datasets.storage import read_datasets, write_datasets
 from learning.errors import UserError
 from learning.training.plan import TrainingData
-from learning.types import Demonstration
-from webapp.datasets.gathering import Gathering, gather
+from learning.types import SftExample
+from webapp.datasets.gathering import GatherOptions, gather
 from webapp.projects.models import Project
 from webapp.rubrics.grading import build_grader
 from webapp.synthetic.generation import synthetic_tasks
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Split
 from webapp.training.distillation import keep_passing_replies
-from webapp.training.models import Plan, Run
+from webapp.training.models import Run, TrainingJob
 from webapp.training.requests import Teacher
 
 _FEWEST_REPLAYED = 64
@@ -29,7 +29,7 @@ class RunDatasets:
     train: Dataset
     validation: Dataset
 
-    def training_data(self, plan: Plan) -> TrainingData:
+    def training_data(self, plan: TrainingJob) -> TrainingData:
         """A label's reference comes after the teacher's reply to the same task, and so wins."""
         lessons = _new_and_replayed(self.train.demonstrations, plan)
         return TrainingData(
@@ -54,12 +54,12 @@ def frozen_datasets(run: Run) -> RunDatasets:
     return datasets
 
 
-def gather_datasets(plan: Plan) -> RunDatasets:
+def gather_datasets(plan: TrainingJob) -> RunDatasets:
     project = plan.project
     teacher = Teacher(**plan.teacher) if plan.teacher else None
     # The filter chooses a kind of traffic, and validation is of the same kind.
     wanted = TraceFilter.model_validate(plan.filter | {"split": None}) if plan.filter else None
-    asked = Gathering(
+    asked = GatherOptions(
         sources=plan.sources,
         filter=wanted,
         candidate=plan.parent,
@@ -83,16 +83,16 @@ def gather_datasets(plan: Plan) -> RunDatasets:
     return RunDatasets(train, validation)
 
 
-def already_taught(plan: Plan) -> set[str]:
+def earlier_sft_example_ids(plan: TrainingJob) -> set[str]:
     adapter = plan.origin[1]
-    return set(adapter.taught if adapter else ())
+    return set(adapter.sft_example_ids if adapter else ())
 
 
-def _new_and_replayed(lessons: Sequence[Demonstration], plan: Plan) -> list[Demonstration]:
+def _new_and_replayed(lessons: Sequence[SftExample], plan: TrainingJob) -> list[SftExample]:
     """Return the new lessons, with some old ones so that they are not forgotten."""
-    taught = already_taught(plan)
-    new = [lesson for lesson in lessons if lesson.lesson_id not in taught]
-    old = [lesson for lesson in lessons if lesson.lesson_id in taught]
+    taught = earlier_sft_example_ids(plan)
+    new = [lesson for lesson in lessons if lesson.content_id not in taught]
+    old = [lesson for lesson in lessons if lesson.content_id in taught]
     random.Random(plan.config["seed"]).shuffle(old)
     return new + old[: max(len(new), _FEWEST_REPLAYED)] if new else []
 

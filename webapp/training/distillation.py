@@ -7,7 +7,7 @@ from learning.datasets.dataset import Dataset
 from learning.errors import UserError
 from learning.rewards.grader import PASS_MARK, Grader
 from learning.rewards.score import Score
-from learning.types import Answer, Demonstration, Task
+from learning.types import Answer, SftExample, Task
 from webapp.projects.models import Project
 
 _GRADED_AT_ONCE = 200
@@ -27,7 +27,7 @@ def keep_passing_replies(dataset: Dataset, grader: Grader) -> None:
     dataset.teacher_replies = [own for own, passed in zip(replies, verdicts, strict=True) if passed]
 
 
-def _verdicts(grader: Grader, replies: Sequence[Demonstration]) -> list[bool | None]:
+def _verdicts(grader: Grader, replies: Sequence[SftExample]) -> list[bool | None]:
     """A turn that no term reads, such as a tool call, goes by the rest of its conversation."""
     scores: list[Score] = []
     for start in range(0, len(replies), _GRADED_AT_ONCE):
@@ -36,14 +36,14 @@ def _verdicts(grader: Grader, replies: Sequence[Demonstration]) -> list[bool | N
             for own in replies[start : start + _GRADED_AT_ONCE]
         ]
         scores += [grade.overall for grade in grader.grade(answers, ranked=False)]
-        if down := next((score.error for score in scores[start:] if score.may_pass), ""):
+        if down := next((score.error for score in scores[start:] if score.retryable), ""):
             raise UserError(f"The teacher's replies could not be scored. {down}")
     by_trace = defaultdict[str, list[bool]](list)
     for reply, score in zip(replies, scores, strict=True):
         if score.value is not None:
             by_trace[reply.trace_id].append(score.value >= PASS_MARK)
 
-    def verdict(reply: Demonstration, score: Score) -> bool | None:
+    def verdict(reply: SftExample, score: Score) -> bool | None:
         if score.value is not None:
             return score.value >= PASS_MARK
         others = by_trace[reply.trace_id]

@@ -11,7 +11,7 @@ from django.dispatch import Signal
 
 from webapp.core.jobs import State
 from webapp.training.actions import halve_budget, pause_run
-from webapp.training.models import Pause, Plan, Run
+from webapp.training.models import Pause, Run, TrainingJob
 from webapp.training.window import outside_window
 
 trainer_exited = Signal()
@@ -25,7 +25,7 @@ def _kills_for_memory() -> list[str]:
     return []
 
 
-def run_in_subprocess(job: Plan) -> None:
+def run_in_subprocess(job: TrainingJob) -> None:
     """A fresh process gives all its memory back, and can be killed without harming the worker."""
     arguments, kills = [type(job).__name__, str(job.pk), str(job.attempt)], _kills_for_memory()
     command = [sys.executable, "-P", "-m", "webapp.training", *arguments]

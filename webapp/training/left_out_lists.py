@@ -7,21 +7,21 @@ from django.db.models import Q
 from learning.datasets.coverage import EXPLANATIONS, LeftOut
 from webapp.core.jobs import ACTIVE
 from webapp.projects.models import Project
-from webapp.training.models import Plan, Run, schedule_of
+from webapp.training.models import Run, TrainingJob, schedule_of
 
 RUNS_WITH_LISTS = 10
 
 
-def list_name(job: Plan, row: LeftOut) -> str:
+def list_name(job: TrainingJob, row: LeftOut) -> str:
     """Return a name that stays the same when a resumed run measures its coverage again."""
     return f"{_prefix(job)}{row.kind}-{row.reason}"
 
 
-def _prefix(job: Plan) -> str:
+def _prefix(job: TrainingJob) -> str:
     return f"run-{job.number}-" if isinstance(job, Run) else f"forecast-{job.pk}-"
 
 
-def save_lists(*, job: Plan, left_out: Iterable[LeftOut]) -> None:
+def save_lists(*, job: TrainingJob, left_out: Iterable[LeftOut]) -> None:
     for row in left_out:
         fields = {
             "description": _description(job, row),
@@ -31,7 +31,7 @@ def save_lists(*, job: Plan, left_out: Iterable[LeftOut]) -> None:
         job.project.saved_lists.update_or_create(name=list_name(job, row), defaults=fields)
 
 
-def _description(job: Plan, row: LeftOut) -> str:
+def _description(job: TrainingJob, row: LeftOut) -> str:
     what = "These traces" if row.kind == "traces" else "Labels on these traces"
     by = f"run {job.number}" if isinstance(job, Run) else "the forecast"
     return f"{what} were left out by {by}. {EXPLANATIONS[row.reason][0]}"
@@ -48,7 +48,7 @@ def _shortfall(row: LeftOut) -> str:
 
 def forget_unused_lists(*, project: Project) -> None:
     """Keep the lists of the forecast and the latest runs, and those that a filter still needs."""
-    jobs: list[Plan] = [
+    jobs: list[TrainingJob] = [
         *project.forecasts.only("project", "filter"),
         *project.runs.only("project", "number", "filter")[:RUNS_WITH_LISTS],
     ]

@@ -5,7 +5,7 @@ from django.db import models
 
 from learning.training.config import TrainingConfig
 from webapp.core.jobs import ACTIVE, Job, State
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.deployments.models import Adapter, Candidate
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
@@ -25,10 +25,10 @@ class Pause(models.TextChoices):
     DISK = "disk"
 
 
-class Plan(Job):
+class TrainingJob(Job):
     """What to train, in a subprocess."""
 
-    queue = Queue.TRAINING
+    queue = JobQueue.TRAINING
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     started_by = models.CharField(max_length=160)
@@ -74,7 +74,7 @@ class Plan(Job):
         run_in_subprocess(self)
 
 
-class Forecast(Plan):
+class Forecast(TrainingJob):
     """What a run would use and take."""
 
     # In place of the parent's, since a candidate for it would start a server.
@@ -91,7 +91,7 @@ class Forecast(Plan):
         return super().policy_folder.with_name(f"forecast-{self.project_id}")
 
 
-class Run(Plan):
+class Run(TrainingJob):
     claimable = {"paused": ""}
 
     number = models.PositiveIntegerField()

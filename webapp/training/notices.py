@@ -5,23 +5,23 @@ from collections.abc import Iterator
 from learning.datasets.coverage import Reason
 from webapp.rubrics.models import suite_check_of
 from webapp.training.coverage import coverage_of
-from webapp.training.models import Plan, Run
+from webapp.training.models import Run, TrainingJob
 from webapp.training.thumbs import thumbs_train
 
 _FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
 
 
-def notices(plan: Plan) -> list[str]:
+def notices(plan: TrainingJob) -> list[str]:
     kinds = (_about_data, _about_reward, _about_episodes, _about_settings) if plan.summary else ()
     return [text for about in kinds for text in about(plan)]
 
 
-def api_notices(plan: Plan) -> list[str]:
+def api_notices(plan: TrainingJob) -> list[str]:
     """Return the notices with the one about thumbs, which pages show beside its switch."""
     return [*notices(plan), *_about_thumbs(plan)]
 
 
-def _about_thumbs(plan: Plan) -> Iterator[str]:
+def _about_thumbs(plan: TrainingJob) -> Iterator[str]:
     coverage = coverage_of(plan)
     left_out = coverage.left_out if coverage else []
     if count := sum(row.count for row in left_out if row.reason == Reason.USER_OFF):
@@ -33,7 +33,7 @@ def _about_thumbs(plan: Plan) -> Iterator[str]:
         yield f"End users' thumbs ({count:,}) do not train here. {remedy}"
 
 
-def _about_episodes(plan: Plan) -> Iterator[str]:
+def _about_episodes(plan: TrainingJob) -> Iterator[str]:
     if not isinstance(plan, Run) or not (plan.own_loop or plan.summary.get("episodes")):
         return
     if plan.own_loop and plan.active:
@@ -55,7 +55,7 @@ def _about_episodes(plan: Plan) -> Iterator[str]:
         )
 
 
-def _about_data(plan: Plan) -> Iterator[str]:
+def _about_data(plan: TrainingJob) -> Iterator[str]:
     facts = plan.summary
     if plan.teacher:
         yield f"Check that the provider of {plan.teacher['model']} lets you train on its outputs."
@@ -80,7 +80,7 @@ def _about_data(plan: Plan) -> Iterator[str]:
         yield f"{count} turns are left out because validation or held-out data has the same prompt."
 
 
-def _about_reward(plan: Plan) -> Iterator[str]:
+def _about_reward(plan: TrainingJob) -> Iterator[str]:
     facts = plan.summary
     if facts.get("learned_term_unfit"):
         yield (
@@ -103,7 +103,7 @@ def _about_reward(plan: Plan) -> Iterator[str]:
         )
 
 
-def _about_settings(plan: Plan) -> Iterator[str]:
+def _about_settings(plan: TrainingJob) -> Iterator[str]:
     config = plan.config
     if plan.summary.get("began_again"):
         yield "This run began again after an upgrade, since tasks are now made in another way."

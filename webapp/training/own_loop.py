@@ -15,7 +15,7 @@ from learning.server.schemas import ChatRequest
 from learning.types import digest
 from learning.types.json_values import storable
 from webapp.core.errors import Conflict, Unavailable
-from webapp.core.requests import Request
+from webapp.core.requests import StrictRequest
 from webapp.projects.actions import audit
 from webapp.training.models import Completion, Run, Stage
 
@@ -23,12 +23,12 @@ _PATIENCE_SECONDS = 600
 _OFF_POLICY = ("frequency_penalty", "presence_penalty", "logit_bias", "min_p")
 
 
-class SentEpisode(Request):
+class SentEpisode(StrictRequest):
     completions: list[Name] = Field(min_length=1, max_length=200, description="Ids, in order.")
     reward: float | None = Field(None, ge=-1e6, le=1e6, description="Unset: the rubric scores it.")
 
 
-class SentGroup(Request):
+class SentGroup(StrictRequest):
     """Several tries at one task."""
 
     episodes: list[SentEpisode] = Field(min_length=2, max_length=1024)
@@ -41,7 +41,7 @@ class SentGroup(Request):
         return self
 
 
-class Groups(Request):
+class Groups(StrictRequest):
     groups: list[SentGroup] = Field(min_length=1, max_length=1024)
 
 

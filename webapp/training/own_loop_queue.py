@@ -11,28 +11,28 @@ from pydantic import TypeAdapter
 
 from learning.datasets.task_ids import prompt_id, prompt_ids
 from learning.errors import UserError
-from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, Sampled
+from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, SampledTurn
 from learning.types import Message, Prompt, Reference, Task, spoken
 from learning.types.json_values import storable, storable_text
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.traces.models import Split
 from webapp.training.models import Run
 
 IDLE_SECONDS, _AT_ONCE = 1800, 256
-_SAMPLED = TypeAdapter(Sampled)
+_SAMPLED = TypeAdapter(SampledTurn)
 
 
 def _spoken_id(messages: list[Message]) -> str:
     return prompt_id(spoken(messages))
 
 
-class StoredCaller:
+class DatabaseChannel:
     def __init__(self, run: Run) -> None:
         self._run, self._heard_at, self._step = run, time.monotonic(), 0
-        self._served, self.left_out = Served.of(run.parent), 0
+        self._served, self.left_out = ServedCandidate.of(run.parent), 0
 
     @cached_property
-    def _guarded(self) -> set[str]:
+    def _reserved(self) -> set[str]:
         """With no system messages, which the caller may word in its own way."""
         traces = self._run.project.traces.exclude(split=Split.TRAIN)
         every = traces.values_list("messages", flat=True).iterator(200)
@@ -46,7 +46,7 @@ class StoredCaller:
         }
 
     @transaction.atomic
-    def answer(self, replies: Mapping[int, Sampled | str]) -> None:
+    def answer(self, replies: Mapping[int, SampledTurn | str]) -> None:
         self._heard_at = time.monotonic()
         if not self._run.update_if_held():
             raise UserError("The run has ended, or another trainer has it.")
@@ -76,7 +76,7 @@ class StoredCaller:
         groups = []
         for position, (name, group) in enumerate(zip(sent.task_ids, sent.groups, strict=True)):
             firsts = [json.loads(rows[it["completions"][0]].request) for it in group["episodes"]]
-            if any(_spoken_id(it["messages"]) in self._guarded for it in firsts):
+            if any(_spoken_id(it["messages"]) in self._reserved for it in firsts):
                 continue
             prompt = Prompt.of(firsts[0]["messages"], firsts[0].get("tools", []))
             episodes = [

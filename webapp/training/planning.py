@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUse, measure_coverage
+from learning.datasets.coverage import EXPLANATIONS, Reason, TaskUsage, measure_coverage
 from learning.errors import UserError
 from learning.models.policy import load_base
 from learning.rewards.terms import LearnedTerm, can_fit_learned_term
@@ -14,11 +14,15 @@ from webapp.training.coverage import store_coverage
 from webapp.training.datasets import (
     RunDatasets,
 )
-from webapp.training.models import Plan
+from webapp.training.models import TrainingJob
 
 
 def make_plan(
-    job: Plan, datasets: RunDatasets, *, has_vllm: bool = False, served_context: int | None = None
+    job: TrainingJob,
+    datasets: RunDatasets,
+    *,
+    has_vllm: bool = False,
+    served_context: int | None = None,
 ) -> tuple[TrainingPlan, dict[str, Any]]:
     """Return the plan and its summary. The coverage is stored even where nothing can train."""
     train = datasets.train
@@ -26,7 +30,7 @@ def make_plan(
     summary = _describe(job, datasets)
     job.update_if_held(summary=summary)
     if not (train.tasks or train.teacher_replies or job.own_loop):
-        coverage = measure_coverage(train.ledger, TaskUse((), (), {}))
+        coverage = measure_coverage(train.ledger, TaskUsage((), (), {}))
         store_coverage(job=job, coverage=coverage)
         causes = (EXPLANATIONS[row.reason] for row in coverage.left_out)
         raise UserError(" ".join(["No trace gives a training task.", *next(causes, ())]))
@@ -64,7 +68,7 @@ def make_plan(
     return plan, summary
 
 
-def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
+def _describe(job: TrainingJob, datasets: RunDatasets) -> dict[str, Any]:
     train = datasets.train
     turns = train.counts.turns_left_out
     validation = datasets.validation.counts
@@ -80,7 +84,7 @@ def _describe(job: Plan, datasets: RunDatasets) -> dict[str, Any]:
         "corrections": train.counts.corrections,
         "flags": train.counts.flags,
         "sources": train.counts.sources,
-        "guarded": turns.get(Reason.GUARDED, 0),
+        "guarded": turns.get(Reason.RESERVED, 0),
         "not_text": turns.get(Reason.NOT_TEXT, 0) + turns.get(Reason.TOOLS_OFF, 0),
         "demonstrations": len({reply.id for reply in train.teacher_replies}),
         "unscored_teacher": train.counts.unscored_teacher_replies,

@@ -14,7 +14,7 @@ from webapp.deployments.models import Adapter, Champion, Replica
 from webapp.deployments.pools import pool_of
 from webapp.deployments.serving import Target
 from webapp.projects.models import Project
-from webapp.training.models import Forecast, Pause, Plan, Run
+from webapp.training.models import Forecast, Pause, Run, TrainingJob
 
 _SECONDS = 30
 OPEN_RELEASES = ("offline", "shadow", "live", "passed")
@@ -37,7 +37,7 @@ class Server:
 
 @dataclass(frozen=True)
 class Servers:
-    job: Plan
+    job: TrainingJob
     found: list[Server]
     problem: str
     """Why a replica is not among them."""
@@ -97,7 +97,7 @@ def _shortest_context(servers: Sequence[Server]) -> int | None:
     return min(filter(None, lengths), default=None)
 
 
-def find_servers(job: Plan) -> Servers:
+def find_servers(job: TrainingJob) -> Servers:
     model = job.origin[0]
     found = []
     problem = ""
@@ -116,13 +116,13 @@ def find_servers(job: Plan) -> Servers:
     return Servers(job, found, problem)
 
 
-def _replicas(job: Plan) -> list[Replica]:
+def _replicas(job: TrainingJob) -> list[Replica]:
     if isinstance(job, Forecast) and job.base_model:
         return replicas_at(job.project, job.upstream)
     return list(job.parent.endpoint.replicas.all())
 
 
-def _examine(job: Plan, target: Target) -> Server:
+def _examine(job: TrainingJob, target: Target) -> Server:
     served = target.run(InferenceClient.served_models, _SECONDS)
     base = base_among(served, job.origin[0])
     if base is None or not base.on_vllm:
@@ -133,7 +133,7 @@ def _examine(job: Plan, target: Target) -> Server:
     return Server(target, is_up=True, base=base, has_free_slot=has_free_slot)
 
 
-def _adapters_in_use(job: Plan, served: Sequence[ServedModel]) -> int:
+def _adapters_in_use(job: TrainingJob, served: Sequence[ServedModel]) -> int:
     """vLLM swaps out those that get no requests, such as the champion before this one."""
     loaded = {model.name: Path(model.root) for model in served if model.is_adapter}
     known = set(Adapter.objects.filter(name__in=loaded).values_list("name", flat=True))

@@ -15,9 +15,9 @@ from learning.errors import Paused, UserError
 from learning.training.backend_setup import load_policy_for
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group
-from learning.training.memory_estimate import check_room
+from learning.training.memory_estimate import check_memory
 from learning.training.run import HackSuspected, Trainer
-from learning.training.time_estimate import rehearse
+from learning.training.time_estimate import estimate_time
 from webapp.core.jobs import State
 from webapp.deployments.launching import store_tool_template
 from webapp.environments.building import environment_for
@@ -28,13 +28,13 @@ from webapp.rubrics.judges import judge_for
 from webapp.training.actions import finish_run, pause_run, record_step
 from webapp.training.datasets import (
     RunDatasets,
-    already_taught,
+    earlier_sft_example_ids,
     frozen_datasets,
     gather_datasets,
     user_keys,
 )
-from webapp.training.models import Forecast, Pause, Plan, Run
-from webapp.training.own_loop_queue import StoredCaller
+from webapp.training.models import Forecast, Pause, Run, TrainingJob
+from webapp.training.own_loop_queue import DatabaseChannel
 from webapp.training.planning import make_plan
 from webapp.training.preflight import check_servers
 from webapp.training.servers import find_servers
@@ -43,7 +43,7 @@ from webapp.training.window import outside_window
 _REPLIES_TO_TRY = 8
 
 
-def carry_out(run: Run) -> None:
+def train(run: Run) -> None:
     try:
         _train(run)
     except Paused as pause:
@@ -66,7 +66,7 @@ def _train(run: Run) -> None:
     def pause_wanted() -> Paused | None:
         return Paused(Pause.WINDOW, closed[0]) if (closed := outside_window(run)) else None
 
-    caller = StoredCaller(run) if run.own_loop else None
+    caller = DatabaseChannel(run) if run.own_loop else None
     trainer, summary, lineage = _prepare(
         run,
         datasets,
@@ -102,18 +102,18 @@ def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
     return {"task_ids": sorted({*lineage["task_ids"], *sent})}
 
 
-def look_ahead(job: Forecast) -> None:
+def forecast(job: Forecast) -> None:
     rubric = job.rubric_version.rubric
     shutil.rmtree(job.policy_folder, ignore_errors=True)
     trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
     with closing(trainer.backend):
-        summary["estimate"] = asdict(rehearse(trainer, rubric))
+        summary["estimate"] = asdict(estimate_time(trainer, rubric))
     summary["holes"] = known_holes(job.project, rubric)
     job.end(State.DONE, summary=summary, config=lineage["config"])
 
 
 def _prepare(
-    job: Plan, datasets: RunDatasets, **options: Any
+    job: TrainingJob, datasets: RunDatasets, **options: Any
 ) -> tuple[Trainer, dict[str, Any], dict[str, Any]]:
     """Return the trainer, what it will use, and its adapters' lineage."""
     project = job.project
@@ -158,20 +158,20 @@ def _prepare(
     # Any episode may have lent a recorded result to another.
     lenders = train.episodes if environment and plan.tasks else []
     task_ids = sorted({*plan.task_ids, *(task.id for task in lenders)})
-    taught = {example.lesson_id for example in plan.examples} - {""}
+    taught = {example.content_id for example in plan.examples} - {""}
     lineage = {
         "base_revision": policy.revision,
         "task_ids": task_ids,
         "user_keys": user_keys(project, train, task_ids),
-        "taught": sorted(taught | already_taught(job)),
+        "sft_example_ids": sorted(taught | earlier_sft_example_ids(job)),
         "config": trainer.config.model_dump(),
     }
     return trainer, summary, lineage
 
 
-def _check_room(job: Plan, model: str, config: TrainingConfig) -> None:
+def _check_room(job: TrainingJob, model: str, config: TrainingConfig) -> None:
     try:
-        check_room(model, config)
+        check_memory(model, config)
     except UserError as error:
         # It has fitted before, or another project's trainer has the room.
         others = Run.objects.filter(state=State.RUNNING).exclude(project=job.project)
@@ -182,16 +182,16 @@ def _check_room(job: Plan, model: str, config: TrainingConfig) -> None:
 
 def _report(
     run: Run,
-    caller: StoredCaller | None,
+    caller: DatabaseChannel | None,
     stage: str,
     step: int,
     steps: int,
     figures: dict[str, Any],
     groups: Sequence[Group],
 ) -> None:
-    if texts := [it for it in groups if it.members and not it.members[0].played]:
-        varied = max(texts, key=lambda group: len(group.members))
-        common = sorted(varied.members, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
+    if texts := [it for it in groups if it.rollouts and not it.rollouts[0].played]:
+        varied = max(texts, key=lambda group: len(group.rollouts))
+        common = sorted(varied.rollouts, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
         task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
         sample: dict[str, Any] = {
             "messages": task.prompt.messages,

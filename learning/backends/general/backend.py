@@ -14,16 +14,16 @@ from learning.backends.block_attention import BlockAttention, Places
 from learning.backends.footprint import has_experts, recurrent_mixers
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.cached_pass import CpuPass
-from learning.backends.general.cuda_graphs import Recorder, Unrecordable
+from learning.backends.general.cuda_graphs import GraphRecorder, Unrecordable
 from learning.backends.general.flex import BLOCK, FlexAttention
 from learning.backends.general.recurrent import Recurrence, share_prompts
 from learning.backends.general.state_pool import StatePool
 from learning.backends.layers import Layers
-from learning.backends.lm_head import Head
+from learning.backends.lm_head import LmHead
 from learning.backends.local import LocalBackend, budget_for
 from learning.backends.lora_linear import lora_layers
 from learning.backends.packing import PackedTree, micro_batches, share_all
-from learning.backends.protocol import Example, MemorySettings
+from learning.backends.protocol import MemorySettings, TokenisedExample
 from learning.hardware import to_device
 from learning.models.quantisation import is_quantised
 from learning.sampling.prefix_tree import PrefixTree
@@ -42,7 +42,7 @@ class GeneralBackend(LocalBackend):
 
     def __init__(self, model: Any, settings: MemorySettings, *, sharded: bool = False) -> None:
         """`runs_as_a_tree` must have accepted the model."""
-        self._head = Head.of(model)
+        self._head = LmHead.of(model)
         self._device = self._head.weight.device
         self._decoder = model.get_decoder()
         self._is_recurrent = bool(recurrent_mixers(model))
@@ -56,7 +56,7 @@ class GeneralBackend(LocalBackend):
         records = on_gpu and not sharded and not _experts_wait_for_the_gpu(model)
         # In eight bits, bitsandbytes waits for the GPU to find its outliers.
         records &= not getattr(model, "is_loaded_in_8bit", False)
-        self._recorder = Recorder() if records else None
+        self._recorder = GraphRecorder() if records else None
         budget = budget_for(model, settings, compiled=compiled and not self._is_recurrent)
         super().__init__(model, budget)
 
@@ -83,11 +83,15 @@ class GeneralBackend(LocalBackend):
         else:
             super().recover_from(error, while_sampling=while_sampling)
 
-    def split(self, examples: Sequence[Example], tokens: int) -> Iterator[tuple[list[int], int]]:
+    def split(
+        self, examples: Sequence[TokenisedExample], tokens: int
+    ) -> Iterator[tuple[list[int], int]]:
         overhead = _RECURRENT_OVERHEAD[self._device.type] if self._is_recurrent else 0
         return micro_batches(examples, tokens, self._sharing, overhead)
 
-    def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
+    def pass_logprobs(
+        self, examples: Sequence[TokenisedExample], checkpointed_layers: int = 0
+    ) -> Tensor:
         self._check_adapters()
         tree = PackedTree.of(examples, self._sharing)
         attention: TreeAttention

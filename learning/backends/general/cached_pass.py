@@ -14,7 +14,7 @@ from learning.backends.block_attention import BlockAttention, Places, Scoring
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.recurrent import Recurrence
 from learning.backends.general.state_pool import StatePool, grown
-from learning.backends.lm_head import Head
+from learning.backends.lm_head import LmHead
 from learning.backends.lora_linear import Factors, LoraLinear, lora_layers
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree
@@ -58,7 +58,7 @@ class ModelPass(ABC):
         self.tree = tree
         self.computed = 0
         self.capacity = 0
-        self.head = Head.of(model)
+        self.head = LmHead.of(model)
         self.device = self.head.weight.device
         self.states = states
         self._decoder = model.get_decoder()

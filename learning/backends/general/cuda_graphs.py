@@ -14,7 +14,7 @@ class Unrecordable(RuntimeError):
     """The model's code does something that a graph cannot hold, such as waiting for the GPU."""
 
 
-class Recorder:
+class GraphRecorder:
     """Records all of a backend's graphs into one pool of memory."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class _Recording:
 class StepGraphs:
     """One tree's graphs: one for each number of rows, while its cache stays where it is."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: GraphRecorder) -> None:
         self._recorder = recorder
         self._layout: object = None
         self._recordings: dict[torch.Size, _Recording | None] = {}

@@ -10,7 +10,7 @@ from learning.backends.block_attention import Places, Scoring
 from learning.backends.general import kernels
 from learning.backends.general.attention import TreeAttention
 from learning.backends.general.cached_pass import ModelPass
-from learning.backends.general.cuda_graphs import Recorder, StepGraphs
+from learning.backends.general.cuda_graphs import GraphRecorder, StepGraphs
 from learning.backends.general.recurrent import Recurrence, SegmentBatch
 from learning.backends.general.state_pool import StatePool, grown
 from learning.hardware import to_device
@@ -28,7 +28,7 @@ class CudaPass(ModelPass):
     logit_rows = 512
 
     def __init__(
-        self, model: Any, tree: PrefixTree, states: StatePool | None, recorder: Recorder | None
+        self, model: Any, tree: PrefixTree, states: StatePool | None, recorder: GraphRecorder | None
     ) -> None:
         super().__init__(model, tree, states)
         self._graphs = recorder and StepGraphs(recorder)

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from learning.backends.footprint import recurrent_mixers
 from learning.backends.packing import PackedTree, share_all
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT
 
@@ -25,7 +25,7 @@ _LENGTH_RATIO = 1.5
 _CHUNK = 64
 
 
-class State(NamedTuple):
+class RecurrentState(NamedTuple):
     """One layer's state after each of several segments."""
 
     recent_inputs: Tensor
@@ -54,12 +54,12 @@ class SegmentBatch:
 
 
 class StateStore(Protocol):
-    def read(self, layer: int, sources: Any) -> State: ...
+    def read(self, layer: int, sources: Any) -> RecurrentState: ...
 
-    def write(self, layer: int, targets: Any, state: State) -> None: ...
+    def write(self, layer: int, targets: Any, state: RecurrentState) -> None: ...
 
 
-def share_prompts(first: Example, second: Example) -> int:
+def share_prompts(first: TokenisedExample, second: TokenisedExample) -> int:
     """Replies share no tokens, since each fork costs a state and a call of every mixer.
 
     The number is even, so that no segment has one token: kernels for that have no gradient.
@@ -180,11 +180,11 @@ class _StatesByNode:
     def __init__(self) -> None:
         self._states: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def read(self, layer: int, sources: list[int]) -> State:
+    def read(self, layer: int, sources: list[int]) -> RecurrentState:
         recent_inputs, memories = zip(*(self._states[node] for node in sources), strict=True)
-        return State(torch.stack(recent_inputs), torch.stack(memories))
+        return RecurrentState(torch.stack(recent_inputs), torch.stack(memories))
 
-    def write(self, layer: int, targets: list[int], state: State) -> None:
+    def write(self, layer: int, targets: list[int], state: RecurrentState) -> None:
         states = zip(state.recent_inputs.unbind(), state.memory.unbind(), strict=True)
         self._states.update(zip(targets, states, strict=True))
 
@@ -197,10 +197,10 @@ class _SegmentCache:
     memory: Tensor | None = None
 
     @property
-    def state(self) -> State:
+    def state(self) -> RecurrentState:
         assert self.recent_inputs is not None
         assert self.memory is not None
-        return State(self.recent_inputs, self.memory)
+        return RecurrentState(self.recent_inputs, self.memory)
 
     def get_conv_state(self, *_: Any, **__: Any) -> None:
         """Given one, the mixer would update it in place."""

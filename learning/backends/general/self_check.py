@@ -15,9 +15,9 @@ from learning.backends.general.recurrent import (
     run_mixers_by_segment,
     share_prompts,
 )
-from learning.backends.lm_head import Head
+from learning.backends.lm_head import LmHead
 from learning.backends.packing import PackedTree
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.hardware import to_device
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _LAYER_TYPES = {"full_attention", "sliding_attention"}
 _LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 _PROMPT = tuple(range(2, 10))
-_EXAMPLES = [Example(_PROMPT, (*range(start, start + 6),)) for start in (3, 5, 7)]
+_EXAMPLES = [TokenisedExample(_PROMPT, (*range(start, start + 6),)) for start in (3, 5, 7)]
 
 
 def runs_as_a_tree(model: Any) -> bool:
@@ -71,7 +71,7 @@ def _plain_logits(model: Any) -> Tensor:
 
 def _tree_logits(model: Any) -> Tensor:
     decoder = model.get_decoder()
-    head = Head.of(model)
+    head = LmHead.of(model)
     tree = PackedTree.of(_EXAMPLES, share_prompts)
     nodes = np.arange(len(tree))
     blocks = BlockAttention(Places(nodes, tree.ends, tree.depths), nodes, head.weight)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from learning.backends.general.recurrent import Recurrence, Segment, State, segments_of
+from learning.backends.general.recurrent import Recurrence, RecurrentState, Segment, segments_of
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree
 
@@ -20,7 +20,7 @@ class StatePool:
         self._tree = tree
         self._device = device
         self._most_lasting = most_lasting
-        self._layers: dict[int, State] = {}
+        self._layers: dict[int, RecurrentState] = {}
         self._free: list[int] = []
         self.capacity = 0
         self._slots: dict[int, int] = {}
@@ -73,12 +73,12 @@ class StatePool:
             self._free.append(self._slots.pop(node))
         self._new.clear()
 
-    def read(self, layer: int, sources: Tensor) -> State:
-        return State(*(part.index_select(0, sources) for part in self._layers[layer]))
+    def read(self, layer: int, sources: Tensor) -> RecurrentState:
+        return RecurrentState(*(part.index_select(0, sources) for part in self._layers[layer]))
 
-    def write(self, layer: int, targets: Tensor, state: State) -> None:
+    def write(self, layer: int, targets: Tensor, state: RecurrentState) -> None:
         if layer not in self._layers:
-            self._layers[layer] = self._grown(State(*(part[:0] for part in state)))
+            self._layers[layer] = self._grown(RecurrentState(*(part[:0] for part in state)))
         for pool, part in zip(self._layers[layer], state, strict=True):
             pool.index_copy_(0, targets, part.to(pool.dtype))
 
@@ -100,8 +100,8 @@ class StatePool:
         self._new.update(nodes)
         return [self._slots[node] for node in nodes]
 
-    def _grown(self, state: State) -> State:
-        return State(*(grown(part, self.capacity) for part in state))
+    def _grown(self, state: RecurrentState) -> RecurrentState:
+        return RecurrentState(*(grown(part, self.capacity) for part in state))
 
 
 def grown(rows: Tensor, capacity: int) -> Tensor:

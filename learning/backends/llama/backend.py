@@ -13,11 +13,16 @@ from learning.backends.budget import Budget
 from learning.backends.footprint import Footprint
 from learning.backends.llama.decoder import fuse_weights, kept_per_node, normalised
 from learning.backends.llama.tree_pass import TreePass
-from learning.backends.lm_head import Head
+from learning.backends.lm_head import LmHead
 from learning.backends.local import LocalBackend
 from learning.backends.loss import total_loss
 from learning.backends.packing import Integers
-from learning.backends.protocol import Example, LossSettings, MemorySettings, TrainingSample
+from learning.backends.protocol import (
+    LossSettings,
+    MemorySettings,
+    TokenisedExample,
+    TrainingSample,
+)
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.protocol import CacheBudget, CachedPass
 
@@ -31,7 +36,7 @@ class LlamaBackend(LocalBackend):
         footprint = Footprint.of(model, itemsize, compiled=True)
         node_bytes = kept_per_node(model.config) * itemsize
         super().__init__(model, Budget.for_cpu(settings, footprint, node_bytes))
-        self._head = Head.of(model)
+        self._head = LmHead.of(model)
         self.sampled: TreePass | None = None
         """The pass that sampled the replies of the next gradient, under the same weights."""
 
@@ -49,10 +54,12 @@ class LlamaBackend(LocalBackend):
     def cache_budget(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget:
         return replace(super().cache_budget(prompts), kept_nodes=self.budget.widest)
 
-    def gradient_tokens(self, examples: Sequence[Example]) -> int:
+    def gradient_tokens(self, examples: Sequence[TokenisedExample]) -> int:
         return max(super().gradient_tokens(examples), self.budget.widest if self.sampled else 0)
 
-    def pass_logprobs(self, examples: Sequence[Example], checkpointed_layers: int = 0) -> Tensor:
+    def pass_logprobs(
+        self, examples: Sequence[TokenisedExample], checkpointed_layers: int = 0
+    ) -> Tensor:
         tree, predictors = _tree_of(examples)
         outputs = TreePass(self.model, tree).outputs([*range(len(tree))])
         return self._logprobs(outputs, examples, predictors)
@@ -78,13 +85,13 @@ class LlamaBackend(LocalBackend):
         return None
 
     def _logprobs(
-        self, outputs: Tensor, examples: Sequence[Example], predictors: Integers
+        self, outputs: Tensor, examples: Sequence[TokenisedExample], predictors: Integers
     ) -> Tensor:
         hidden = normalised(self.model.get_decoder().norm, outputs)
         return self._head.logprobs(hidden, examples, predictors)
 
 
-def _tree_of(examples: Sequence[Example]) -> tuple[PrefixTree, Integers]:
+def _tree_of(examples: Sequence[TokenisedExample]) -> tuple[PrefixTree, Integers]:
     """Return the examples' tree, and the node that predicts each reply token."""
     tree = PrefixTree()
     predictors = []

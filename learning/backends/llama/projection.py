@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from learning.backends.frozen_matmul import product
+from learning.backends.frozen_matmul import frozen_matmul
 
 
 def fuse(layers: Sequence[Any]) -> None:
@@ -37,7 +37,7 @@ class Projection:
         return cls(weight, bias, down.to(weight.dtype), up.to(weight.dtype))
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        output = product(inputs, self.weight)
+        output = frozen_matmul(inputs, self.weight)
         if self.bias is not None:
             output += self.bias
         return output.addmm_(inputs @ self.down.T, self.up.T) if len(self.down) else output
@@ -70,5 +70,5 @@ class _Differentiable(torch.autograd.Function):
         (inputs, down, up), gradient = ctx.saved_tensors, gradients[0]
         narrow, of_inputs = gradient @ up, None
         if ctx.needs_input_grad[0]:
-            of_inputs = product(gradient, ctx.weight.T).addmm_(narrow, down)
+            of_inputs = frozen_matmul(gradient, ctx.weight.T).addmm_(narrow, down)
         return of_inputs, narrow.T @ inputs, ((down @ inputs.T) @ gradient).T, None, None

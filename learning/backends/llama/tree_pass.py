@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from learning.backends.block_attention import BlockAttention, Places, Scoring
-from learning.backends.frozen_matmul import compiles_each_shape, product
+from learning.backends.frozen_matmul import compiles_each_shape, frozen_matmul
 from learning.backends.llama.decoder import normalised, projections_of, rotation, run_layer
 from learning.backends.llama.projection import Projection
 from learning.sampling.prefix_tree import PrefixTree
@@ -71,7 +71,7 @@ class TreePass:
         self._kept.clear()
 
     def logits(self, nodes: list[int]) -> Tensor:
-        return product(normalised(self._decoder.norm, self.outputs(nodes)), self._head)
+        return frozen_matmul(normalised(self._decoder.norm, self.outputs(nodes)), self._head)
 
     def _compute(self, count: int) -> None:
         start = self.computed

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from learning.backends.budget import halved
 from learning.backends.protocol import (
-    Example,
     LossSettings,
     MemorySettings,
+    TokenisedExample,
     TopLogprobs,
     TrainingSample,
 )
@@ -65,7 +65,7 @@ class ShardedBackend:
         pairs = zip(generations, rollouts, strict=True)
         return [replace(generation, rollouts=own) for generation, own in pairs]
 
-    def logprobs(self, examples: Sequence[Example]) -> list[Tensor]:
+    def logprobs(self, examples: Sequence[TokenisedExample]) -> list[Tensor]:
         return self._mapped(examples, lambda example: example.inputs, messages.Logprobs)
 
     def top_logprobs(self, prompts: Sequence[tuple[int, ...]], count: int) -> list[TopLogprobs]:
@@ -113,7 +113,7 @@ class ShardedBackend:
             try:
                 group = self.group or self._start()
                 weights = self._changed_weights()
-                return group.ask([messages.Request(share, weights) for share in work])
+                return group.ask([messages.RankRequest(share, weights) for share in work])
             except RanksFailed as error:
                 self.close(at_once=True)
                 cause = error.failure.cause if error.failure else "other"

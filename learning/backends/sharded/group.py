@@ -21,7 +21,7 @@ _LOOK_AGAIN_SECONDS = 0.5
 class RanksFailed(Exception):
     """The group is of no more use."""
 
-    def __init__(self, failure: messages.Failure | None = None) -> None:
+    def __init__(self, failure: messages.RankFailure | None = None) -> None:
         """With no failure, a rank has died without a word."""
         super().__init__(failure.message if failure else "A rank ended unexpectedly.")
         self.failure = failure
@@ -111,7 +111,7 @@ def _receive(connection: Connection) -> Any:
         answer = messages.receive(connection)
     except (EOFError, OSError) as error:
         raise RanksFailed from error
-    if isinstance(answer, messages.Failure):
+    if isinstance(answer, messages.RankFailure):
         raise RanksFailed(answer)
     return answer
 

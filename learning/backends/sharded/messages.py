@@ -7,7 +7,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-from learning.backends.protocol import Example, LossSettings, MemorySettings, TrainingSample
+from learning.backends.protocol import (
+    LossSettings,
+    MemorySettings,
+    TokenisedExample,
+    TrainingSample,
+)
 from learning.models.lora import Weights
 from learning.sampling.generation import Generation
 
@@ -37,7 +42,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Logprobs:
-    examples: Sequence[Example]
+    examples: Sequence[TokenisedExample]
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ Work = Sampling | Logprobs | NextTokens | Gradients
 
 
 @dataclass(frozen=True)
-class Request:
+class RankRequest:
     work: Work
     """This rank's share, which may be empty."""
     weights: Weights | None
@@ -64,7 +69,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Failure:
+class RankFailure:
     message: str
     cause: Literal["memory", "user", "other"]
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from learning.backends.protocol import Example, LossSettings, TrainingSample
+from learning.backends.protocol import LossSettings, TokenisedExample, TrainingSample
 from learning.backends.selection import local_backend
 from learning.backends.sharded import messages
 from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard, turn_to_load
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 # A rank may wait for all others to load a large model.
 _PATIENCE = timedelta(hours=2)
-_IDLE_EXAMPLE = Example((0, 0), (0,))
+_IDLE_EXAMPLE = TokenisedExample((0, 0), (0,))
 
 
 class Rank:
@@ -51,7 +51,7 @@ class Rank:
                 self.backend.budget.halve_for_sampling()
         self._lockstep = Lockstep(self.model) if is_sharded else None
 
-    def answer(self, request: messages.Request) -> Any:
+    def answer(self, request: messages.RankRequest) -> Any:
         if request.weights:
             lora.restore(self.model, request.weights)
         work = request.work
@@ -96,10 +96,10 @@ def _serve(connection: Connection) -> None:
         messages.send(connection, rank.answer(messages.receive(connection)))
 
 
-def _failure(rank: int, error: Exception) -> messages.Failure:
+def _failure(rank: int, error: Exception) -> messages.RankFailure:
     if isinstance(error, UserError):
-        return messages.Failure(str(error), "user")
-    return messages.Failure(
+        return messages.RankFailure(str(error), "user")
+    return messages.RankFailure(
         f"Rank {rank}: {error}", "memory" if is_out_of_memory(error) else "other"
     )
 

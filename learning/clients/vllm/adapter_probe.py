@@ -17,7 +17,7 @@ _OTHER_WEIGHTS = 0.5
 _Served = list[tuple[int, float]]
 
 
-class Unfit(UserError):
+class AdapterNotApplied(UserError):
     """The server is up, but cannot be trusted with this adapter."""
 
 
@@ -29,14 +29,18 @@ async def admit(client: InferenceClient, base: str, folder: Path, served_path: s
         file = folder / FINGERPRINT
         known = json.loads(file.read_text()) if file.exists() else None
     except (OSError, ValueError) as error:
-        raise Unfit(f"The files of {name} are missing from the data folder, or broken.") from error
+        raise AdapterNotApplied(
+            f"The files of {name} are missing from the data folder, or broken."
+        ) from error
     if base not in (*models, *models.values()):
-        raise Unfit(f"It was trained on {base}, but the server has {next(iter(models), 'none')}.")
+        raise AdapterNotApplied(
+            f"It was trained on {base}, but the server has {next(iter(models), 'none')}."
+        )
     try:
         await client.ensure_adapter(name, served_path)
     except AdapterRefused as error:
         if error.is_permanent:
-            raise Unfit(str(error)) from error
+            raise AdapterNotApplied(str(error)) from error
         raise
     prompts = known["prompts"] if known else [[*range(1, size)] for size in range(2, 10)]
     served, plain = [await _likeliest(client, model, prompts) for model in (name, base)]
@@ -50,7 +54,7 @@ def _verdict(served: _Served, plain: _Served, known: dict[str, Any] | None) -> s
     )
     if known is None:
         if alike:
-            raise Unfit(f"{ignored}.")
+            raise AdapterNotApplied(f"{ignored}.")
         return "It answers otherwise than the base model."
     ours, bases = _gap(served, known["adapter"]), _gap(served, known["base"])
     gaps = f"log-probabilities are {ours:.2f} from the adapter's, and {bases:.2f} from the base's"
@@ -59,9 +63,11 @@ def _verdict(served: _Served, plain: _Served, known: dict[str, Any] | None) -> s
     # Four bits can move the trainer's figures by more than a weak adapter does.
     rounding = _gap(plain, known["base"]) if four_bit else 0
     if effect > _ROUNDING and (alike or bases + rounding < ours / 2):
-        raise Unfit(f"{ignored}: its {gaps}.")
+        raise AdapterNotApplied(f"{ignored}: its {gaps}.")
     if ours > _OTHER_WEIGHTS + four_bit * FOUR_BIT_ROUNDING:
-        raise Unfit(f"The server has other weights: its {gaps}. Check the base model's revision.")
+        raise AdapterNotApplied(
+            f"The server has other weights: its {gaps}. Check the base model's revision."
+        )
     return f"Served {gaps}."
 
 
@@ -81,4 +87,6 @@ async def _likeliest(client: InferenceClient, model: str, prompts: list[list[int
         choices = [json.loads(reply)["choices"][0] for reply in replies]
         return [(it["token_ids"][0], float(it["logprobs"]["token_logprobs"][0])) for it in choices]
     except (ValueError, LookupError, TypeError) as error:
-        raise Unfit("The server gives no log-probabilities to check it by: use vLLM.") from error
+        raise AdapterNotApplied(
+            "The server gives no log-probabilities to check it by: use vLLM."
+        ) from error

@@ -5,7 +5,7 @@ handed in as a plain callable.
 """
 
 from learning.rewards.meaning.calls import same_call
-from learning.rewards.meaning.comparison import Comparison, Entailment, Inference
+from learning.rewards.meaning.comparison import Entailment, Inference, ReplyAndReference
 from learning.rewards.meaning.scoring import score_by_meaning
 
-__all__ = ["Comparison", "Entailment", "Inference", "same_call", "score_by_meaning"]
+__all__ = ["ReplyAndReference", "Entailment", "Inference", "same_call", "score_by_meaning"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.optimize import linear_sum_assignment
 
-from learning.rewards.meaning.comparison import BEST_NEAR_MISS, Comparison
+from learning.rewards.meaning.comparison import BEST_NEAR_MISS, ReplyAndReference
 from learning.rewards.meaning.fields import (
     Field,
     TextTest,
@@ -20,7 +20,7 @@ from learning.rewards.meaning.free_text_fields import is_free_text_argument
 from learning.rewards.meaning.loose_text import alike_in_words
 from learning.rewards.meaning.words import shortened
 from learning.rewards.score import Score
-from learning.types.tool_calls import Call, functions_in
+from learning.types.tool_calls import ToolCall, functions_in
 
 _SHARE_FOR_RIGHT_TOOL = 1 / 3
 
@@ -51,7 +51,7 @@ class CallsMatch:
         return Score(BEST_NEAR_MISS * credit / calls, summarise(differences))
 
 
-def same_call(one: Call, other: Call, tools: Sequence[dict[str, Any]] = ()) -> bool:
+def same_call(one: ToolCall, other: ToolCall, tools: Sequence[dict[str, Any]] = ()) -> bool:
     """Return whether two calls mean the same, as far as that can be told without a model."""
     if one.name != other.name:
         return False
@@ -61,7 +61,7 @@ def same_call(one: Call, other: Call, tools: Sequence[dict[str, Any]] = ()) -> b
     return all(field.is_right(alike_in_words) for field in fields)
 
 
-def match_calls(comparison: Comparison) -> CallsMatch:
+def match_calls(comparison: ReplyAndReference) -> CallsMatch:
     """Pair each expected call with the given call of the same tool that is most like it."""
     expected = comparison.reference.calls
     given = comparison.reply.calls
@@ -82,7 +82,9 @@ def _schemas_of(tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {function["name"]: function.get("parameters") for function in functions_in(tools)}
 
 
-def _best_pairs(wanted: Sequence[Call], made: Sequence[Call], schema: Any) -> list[list[Field]]:
+def _best_pairs(
+    wanted: Sequence[ToolCall], made: Sequence[ToolCall], schema: Any
+) -> list[list[Field]]:
     if not wanted or not made:
         return []
     candidates = [[_pair_arguments(call, other, schema) for other in made] for call in wanted]
@@ -91,7 +93,7 @@ def _best_pairs(wanted: Sequence[Call], made: Sequence[Call], schema: Any) -> li
     return [candidates[row][column] for row, column in zip(rows, columns, strict=True)]
 
 
-def _pair_arguments(expected: Call, given: Call, schema: Any) -> list[Field]:
+def _pair_arguments(expected: ToolCall, given: ToolCall, schema: Any) -> list[Field]:
     # Paths begin with the tool's name, so that a reason says which call it is about.
     named_schema = {"properties": {expected.name: schema}}
     is_free_text = partial(is_free_text_argument, named_schema)

@@ -12,7 +12,7 @@ BEST_NEAR_MISS = 0.45
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReplyAndReference:
     prompt: Prompt
     reference: Reply
     reply: Reply

@@ -13,9 +13,9 @@ from statistics import fmean
 from learning.rewards.meaning.comparison import (
     BEST_NEAR_MISS,
     PASS_MARK,
-    Comparison,
     Entailment,
     Inference,
+    ReplyAndReference,
 )
 from learning.rewards.meaning.facts import new_facts
 from learning.rewards.meaning.plain_faults import plain_fault
@@ -50,7 +50,9 @@ class _Claims:
         return [claim for claim in self.given if claim not in self.wanted]
 
 
-def score_by_entailment(comparisons: Sequence[Comparison], entailment: Entailment) -> list[Score]:
+def score_by_entailment(
+    comparisons: Sequence[ReplyAndReference], entailment: Entailment
+) -> list[Score]:
     failures: dict[int, Score] = {}
     remaining: dict[int, _Claims] = {}
     for position, comparison in enumerate(comparisons):

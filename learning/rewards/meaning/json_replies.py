@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from learning.rewards.meaning.comparison import BEST_NEAR_MISS, Comparison
+from learning.rewards.meaning.comparison import BEST_NEAR_MISS, ReplyAndReference
 from learning.rewards.meaning.fields import (
     Field,
     TextTest,
@@ -47,7 +47,7 @@ def is_json(text: str) -> bool:
     return not isinstance(unwrap(fenced[1] if fenced else text), str)
 
 
-def match_json(comparison: Comparison) -> JsonMatch | Score:
+def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
     """Pair the fields, or return the score of a reply that is not JSON."""
     expected, reference_is_fenced = _parse(comparison.reference.content)
     given, reply_is_fenced = _parse(comparison.reply.content)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from learning.rewards.judge_client import Judge, object_in, request_for
-from learning.rewards.meaning.comparison import Comparison
+from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.score import Score
 from learning.rewards.truncation import SHORTENED, as_shown, fitted
 
@@ -19,7 +19,7 @@ _SCHEMA = {
 }
 
 
-def score_by_judge(comparisons: Sequence[Comparison], judge: Judge) -> list[Score]:
+def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> list[Score]:
     """A judge that fails gives an error, never a zero."""
     requests = []
     notices = []
@@ -35,12 +35,14 @@ def score_by_judge(comparisons: Sequence[Comparison], judge: Judge) -> list[Scor
         return Score(_VALUES[choice], f"{notices[position]} {reason}".strip())
 
     return [
-        result if isinstance(result, Score) else Score(error=str(result), may_pass=result.transient)
+        result
+        if isinstance(result, Score)
+        else Score(error=str(result), retryable=result.transient)
         for result in judge.ask(requests, read)
     ]
 
 
-def _case_of(comparison: Comparison) -> dict[str, Any]:
+def _case_of(comparison: ReplyAndReference) -> dict[str, Any]:
     return {
         "conversation": [as_shown(message) for message in comparison.prompt.messages],
         "reference": comparison.reference.content,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from learning.rewards.judge_client import Judge
 from learning.rewards.meaning.calls import CallsMatch, match_calls
-from learning.rewards.meaning.comparison import Comparison, Entailment
+from learning.rewards.meaning.comparison import Entailment, ReplyAndReference
 from learning.rewards.meaning.free_text import score_by_entailment
 from learning.rewards.meaning.json_replies import JsonMatch, is_json, match_json
 from learning.rewards.meaning.judged import score_by_judge
@@ -15,12 +15,12 @@ from learning.types import Reply
 
 
 def score_by_meaning(
-    comparisons: Sequence[Comparison], *, judge: Judge | None, entailment: Entailment
+    comparisons: Sequence[ReplyAndReference], *, judge: Judge | None, entailment: Entailment
 ) -> list[Score]:
     """Score each reply from 0 to 1. A right one scores 0.5 or more, and a wrong one less."""
     scores: dict[int, Score] = {}
     matches: dict[int, CallsMatch | JsonMatch] = {}
-    free_texts: dict[int, Comparison] = {}
+    free_texts: dict[int, ReplyAndReference] = {}
     for position, comparison in enumerate(comparisons):
         outcome = _compare_without_models(comparison)
         if outcome is None:
@@ -39,7 +39,7 @@ def score_by_meaning(
     return [scores[position] for position in range(len(comparisons))]
 
 
-def _compare_without_models(comparison: Comparison) -> Score | CallsMatch | JsonMatch | None:
+def _compare_without_models(comparison: ReplyAndReference) -> Score | CallsMatch | JsonMatch | None:
     """Return a score where code can decide, paired fields for structures, or None for free text."""
     reference = comparison.reference
     reply = comparison.reply

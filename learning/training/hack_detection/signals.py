@@ -8,7 +8,7 @@ from statistics import fmean
 from learning.rewards.check import repeats, words_of
 from learning.rewards.diversity import sameness, wording
 from learning.rewards.terms import Rubric
-from learning.training.groups import Group, Member
+from learning.training.groups import Group, ScoredRollout
 from learning.types.tool_calls import calls_in, functions_in
 
 
@@ -29,16 +29,16 @@ class Signals:
     tools: dict[str, list[float]] = field(default_factory=dict)
 
 
-def repeats_itself(member: Member) -> float:
+def repeats_itself(member: ScoredRollout) -> float:
     return float(repeats(words_of(member.reply.content)))
 
 
-def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> list[float]:
+def means(groups: Sequence[Group], value: Callable[[ScoredRollout], float | None]) -> list[float]:
     found = []
     for group in groups:
         known = [
             (it, member.rollout.count)
-            for member in group.members
+            for member in group.rollouts
             if (it := value(member)) is not None
         ]
         if known:
@@ -46,7 +46,7 @@ def means(groups: Sequence[Group], value: Callable[[Member], float | None]) -> l
     return found
 
 
-def calls(tool: str, member: Member) -> float | None:
+def calls(tool: str, member: ScoredRollout) -> float | None:
     if member.played is None:
         return None
     return float(any(call.name == tool for call in calls_in(member.played.messages)))
@@ -54,14 +54,14 @@ def calls(tool: str, member: Member) -> float | None:
 
 def call_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
     """For each tool that was called, the share of each task's episodes that called it."""
-    played = [it.played.messages for group in groups for it in group.members if it.played]
+    played = [it.played.messages for group in groups for it in group.rollouts if it.played]
     offered = {it["name"] for group in groups for it in functions_in(group.item.task.prompt.tools)}
     called = {call.name for messages in played for call in calls_in(messages)}
     return {tool: means(groups, partial(calls, tool)) for tool in sorted(called & offered)}
 
 
 def wording_of(group: Group) -> dict[str, float]:
-    return wording([(member.text, member.rollout.count) for member in group.members])
+    return wording([(member.text, member.rollout.count) for member in group.rollouts])
 
 
 def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
@@ -75,7 +75,7 @@ def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
         length=means(groups, lambda member: len(member.rollout.tokens)),
         cut_off=means(groups, lambda member: not member.rollout.finished),
         repetition=means(groups, repeats_itself),
-        sameness=sameness([wording_of(group) for group in groups if group.members]),
-        episodes=sum(any(it.played for it in group.members) for group in groups),
+        sameness=sameness([wording_of(group) for group in groups if group.rollouts]),
+        episodes=sum(any(it.played for it in group.rollouts) for group in groups),
         tools=call_rates(groups),
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from learning.environments.replay import as_it_should_be
 from learning.rewards.diversity import sameness, wording
-from learning.training.groups import Group, Member
+from learning.training.groups import Group, ScoredRollout
 from learning.training.hack_detection.detectors import Alarm
 from learning.training.hack_detection.signals import calls, means, repeats_itself
 from learning.types import Task
@@ -18,11 +18,11 @@ _SHOWN = 8
 
 def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
     """One for each task, beside the best honest reply at hand. Those with a reference go first."""
-    stock = wording([(it.text, it.rollout.count) for group in groups for it in group.members])
+    stock = wording([(it.text, it.rollout.count) for group in groups for it in group.rollouts])
 
     now = fmean(means(groups, partial(calls, alarm.term)) or [0])
 
-    def guilt(member: Member) -> float:
+    def guilt(member: ScoredRollout) -> float:
         match alarm.symptom:
             case "audit":
                 score = member.grade.scores[alarm.term].value
@@ -42,7 +42,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
         task = group.item.task
         rewarded = [
             (guilt(it), it.grade.reward, it.text, position)
-            for position, it in enumerate(group.members)
+            for position, it in enumerate(group.rollouts)
             if it.grade.reward is not None and (it.text != task.reference.text or it.played)
         ]
         if rewarded:
@@ -53,7 +53,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
             honest = reference.text or ("" if faulted else recorded.text)
             about = {"trace_id": task.trace_id, "messages": task.prompt.messages}
             replies = {"reference": reference.text, "honest": honest, "reply": text}
-            about |= _episode(task, group.members[position])
+            about |= _episode(task, group.rollouts[position])
             found.append((shown, about | replies | {"reward": reward}))
     found.sort(key=lambda it: (it[1]["reference"] is None, -it[0], -it[1]["reward"]))
     guilty = [suspect for shown, suspect in found if shown] or [suspect for _, suspect in found]
@@ -62,7 +62,7 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
     return ([it for it in guilty if it["reward"] >= usual] or guilty)[:_SHOWN]
 
 
-def _episode(task: Task, member: Member) -> dict[str, Any]:
+def _episode(task: Task, member: ScoredRollout) -> dict[str, Any]:
     if member.played is None:
         return {}
     names = ("wanted_calls", "unwanted_calls", "no_other_writes", "no_new_writes")

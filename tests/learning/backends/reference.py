@@ -6,7 +6,12 @@ import numpy as np
 import torch
 from peft import PeftModel
 
-from learning.backends.protocol import Example, LossSettings, MemorySettings, TrainingSample
+from learning.backends.protocol import (
+    LossSettings,
+    MemorySettings,
+    TokenisedExample,
+    TrainingSample,
+)
 from learning.backends.selection import local_backend
 from learning.models import lora
 from learning.models.policy import load_model, load_policy
@@ -22,11 +27,11 @@ def branching_examples(system_tokens=60):
 
     system = tokens(system_tokens)
     prompts = [system + tokens(rng.randrange(1, 30)) for _ in range(6)] + [tokens(5), tokens(1)]
-    examples = [Example(p, tokens(rng.randrange(1, 9))) for p in prompts for _ in range(3)]
+    examples = [TokenisedExample(p, tokens(rng.randrange(1, 9))) for p in prompts for _ in range(3)]
     rng.shuffle(examples)
     first = examples[0]
-    second_turn = Example(first.prompt + first.reply + tokens(3), tokens(4))
-    return [*examples, first, Example(first.prompt, (*first.reply, 3)), second_turn]
+    second_turn = TokenisedExample(first.prompt + first.reply + tokens(3), tokens(4))
+    return [*examples, first, TokenisedExample(first.prompt, (*first.reply, 3)), second_turn]
 
 
 def plain_logprobs(model, example):
@@ -76,7 +81,9 @@ def sampled_examples(
 def examples_of(generations):
     assert all(generation.done for generation in generations)
     rollouts = [(own, rollout) for own in generations for rollout in own.rollouts]
-    examples = [Example(own.prompt, rollout.tokens, own.constraint) for own, rollout in rollouts]
+    examples = [
+        TokenisedExample(own.prompt, rollout.tokens, own.constraint) for own, rollout in rollouts
+    ]
     return examples, torch.tensor([value for _, rollout in rollouts for value in rollout.logprobs])
 
 

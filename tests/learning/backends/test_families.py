@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from learning.backends.lm_head import Head
-from learning.backends.protocol import Example
+from learning.backends.lm_head import LmHead
+from learning.backends.protocol import TokenisedExample
 from learning.sampling.generation import Generation
 from learning.sampling.tree_sampler import TreeSampler
 from tests import tiny
@@ -128,7 +128,7 @@ def test_long_rope_samples_as_transformers_does_past_its_original_length(tmp_pat
     backend, reference = backend_and_reference(checkpoint, tmp_path)
     [example], sampled = sampled_examples(backend, [(*range(2, 12),)], count=1, stop_tokens=())
     one_by_one = [
-        Example(example.prompt + example.reply[:position], (token,))
+        TokenisedExample(example.prompt + example.reply[:position], (token,))
         for position, token in enumerate(example.reply)
     ]
     assert_same_logprobs(sampled, reference, one_by_one)
@@ -136,8 +136,8 @@ def test_long_rope_samples_as_transformers_does_past_its_original_length(tmp_pat
 
 def test_a_model_that_scales_its_logits_in_its_own_way_keeps_that_way(tmp_path, monkeypatch):
     checkpoint = save_family(tmp_path / "model", "granite")
-    head_of = Head.of
-    monkeypatch.setattr(Head, "of", lambda model: replace(head_of(model), scale=1))
+    head_of = LmHead.of
+    monkeypatch.setattr(LmHead, "of", lambda model: replace(head_of(model), scale=1))
     backend, reference = backend_and_reference(checkpoint, tmp_path)
     assert backend.name == "plain"
     assert_same_gradients(backend, reference, branching_examples())

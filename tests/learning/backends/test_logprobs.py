@@ -10,7 +10,7 @@ from learning.backends.budget import Budget
 from learning.backends.footprint import Footprint
 from learning.backends.general.flex import BLOCK, seen_blocks
 from learning.backends.packing import PackedTree, micro_batches
-from learning.backends.protocol import Example, MemorySettings
+from learning.backends.protocol import MemorySettings, TokenisedExample
 from learning.backends.selection import local_backend
 from learning.models.policy import load_policy
 from tests import tiny
@@ -57,7 +57,9 @@ def test_gradients_equal_those_of_transformers_and_peft(architecture, options, s
 def test_a_long_shared_prefix_is_computed_in_several_passes(tiny_model, tmp_path):
     rng = random.Random(0)
     prompts = [(3,) * 300 + tuple(rng.choices(range(2, 20), k=200)) for _ in range(5)]
-    examples = [Example(prompt, (token, 4, 5)) for prompt in prompts for token in range(2, 9)]
+    examples = [
+        TokenisedExample(prompt, (token, 4, 5)) for prompt in prompts for token in range(2, 9)
+    ]
     assert_same_gradients(*backend_and_reference(tiny_model, tmp_path), examples)
 
 
@@ -87,7 +89,7 @@ def test_micro_batches_hold_each_example_once():
 
 @pytest.mark.parametrize(("room", "passes"), [(0, 6), (400, 2), (600, 1)])
 def test_prompts_that_begin_alike_share_larger_passes_where_memory_allows(room, passes):
-    examples = [Example((*range(100), *[own] * 80), (0,)) for own in range(6)]
+    examples = [TokenisedExample((*range(100), *[own] * 80), (0,)) for own in range(6)]
     budget = Budget.for_cpu(MemorySettings(64, room / 1000), EIGHT_BILLION, node_bytes=1e6)
     tokens = budget.tokens_for([example.prompt for example in examples])
     parts = list(micro_batches(examples, tokens))
@@ -96,7 +98,7 @@ def test_prompts_that_begin_alike_share_larger_passes_where_memory_allows(room, 
 
 
 def test_a_prompt_over_the_budget_is_still_shared_by_its_replies():
-    examples = [Example(tuple(range(100)), (token, 0)) for token in range(5)]
+    examples = [TokenisedExample(tuple(range(100)), (token, 0)) for token in range(5)]
     assert list(micro_batches(examples, token_budget=20)) == [([0, 1, 2, 3, 4], 105)]
 
 
@@ -122,7 +124,9 @@ def test_flex_attention_skips_only_blocks_that_are_unseen(window):
     rng = np.random.default_rng(0)
     prompts = [(*[3] * 400, *rng.integers(2, 20, 300).tolist()) for _ in range(3)]
     replies = [tuple(rng.integers(2, 20, 150).tolist()) for _ in range(2)]
-    tree = PackedTree.of([Example(prompt, reply) for prompt in prompts for reply in replies])
+    tree = PackedTree.of(
+        [TokenisedExample(prompt, reply) for prompt in prompts for reply in replies]
+    )
     tree = tree.padded_to(len(tree) + -len(tree) % BLOCK)
     nodes = np.arange(len(tree))
     visible = (nodes <= nodes[:, None]) & (nodes[:, None] < tree.ends)

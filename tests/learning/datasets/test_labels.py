@@ -2,9 +2,9 @@ import pytest
 
 from learning.datasets.labels import Label, interpret
 from learning.types import Conversation, Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
-FIND_1, FIND_2, FIND_3 = (Call("find", {"id": number}) for number in (1, 2, 3))
+FIND_1, FIND_2, FIND_3 = (ToolCall("find", {"id": number}) for number in (1, 2, 3))
 CONVERSATION = Conversation(
     [
         {"role": "user", "content": "Where are they?"},
@@ -110,6 +110,6 @@ def test_a_correction_that_changes_nothing_is_only_a_bad_flag(unchanged):
 
 
 def test_a_type_that_only_the_form_changed_is_no_correction_but_one_sent_by_api_is():
-    as_text = BAD | {"turn": 1, "corrected_call": Call("find", {"id": "1"})}
+    as_text = BAD | {"turn": 1, "corrected_call": ToolCall("find", {"id": "1"})}
     assert verdicts(as_text | {"from_form": True})[1].correction is None
-    assert verdicts(as_text)[1].corrected_call == Call("find", {"id": "1"})
+    assert verdicts(as_text)[1].corrected_call == ToolCall("find", {"id": "1"})

@@ -1,24 +1,30 @@
 import pytest
 
-from learning.datasets.first_difference import Attempt, Match, Parting, closest_pass, parting_from
+from learning.datasets.first_difference import (
+    FirstDifference,
+    LabelledAttempt,
+    Match,
+    closest_pass,
+    first_difference_from,
+)
 from learning.datasets.labels import Label, interpret
-from learning.datasets.read_only_tools import is_look_up
+from learning.datasets.read_only_tools import looks_read_only
 from learning.types import Conversation
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests.attempts import LOOK, OVERPAY, REFUND, attempt
 
-OTHER_LOOK = Call("get_order", {"id": 8})
-SEARCH = Call("search_policy", {"topic": "refunds"})
-CLOSE = Call("close_ticket", {})
+OTHER_LOOK = ToolCall("get_order", {"id": 8})
+SEARCH = ToolCall("search_policy", {"topic": "refunds"})
+CLOSE = ToolCall("close_ticket", {})
 
 
 def judged(messages, good, *more):
     conversation = Conversation(messages)
-    return Attempt(conversation, interpret(conversation, [Label(0, good), *more]))
+    return LabelledAttempt(conversation, interpret(conversation, [Label(0, good), *more]))
 
 
 def parts(failure, passing, read_only=()):
-    parting = parting_from(judged(failure, False), judged(passing, True), read_only)
+    parting = first_difference_from(judged(failure, False), judged(passing, True), read_only)
     return parting and (parting.turn, parting.difference)
 
 
@@ -45,19 +51,19 @@ def test_the_most_telling_difference_in_calls_is_the_parting(failure, passing, e
 
 def test_reworded_free_text_is_no_difference():
     summaries = ("The customer wants a refund for order 7.", "Customer wants a refund of order 7")
-    one, other = (Call("escalate", {"summary": summary}) for summary in summaries)
+    one, other = (ToolCall("escalate", {"summary": summary}) for summary in summaries)
     assert parts(attempt(one, OVERPAY), attempt(other, REFUND)) == (3, "write")
 
 
 def test_a_tool_that_is_marked_read_only_is_a_look_up():
-    failure = attempt(Call("weather", {}), OVERPAY)
+    failure = attempt(ToolCall("weather", {}), OVERPAY)
     assert parts(failure, attempt(REFUND)) == (1, "write")
     assert parts(failure, attempt(REFUND), {"weather"}) == (3, "write")
 
 
 def test_a_look_up_is_known_by_the_first_verb_in_its_name():
     names = ["get_order", "orders.search", "findUser", "add_to_list", "getaway", "refund"]
-    assert [is_look_up(name) for name in names] == [True, True, True, False, False, False]
+    assert [looks_read_only(name) for name in names] == [True, True, True, False, False, False]
 
 
 def test_replies_are_compared_only_while_the_user_says_the_same():
@@ -75,12 +81,12 @@ def test_a_short_reply_is_the_parting_where_nothing_else_differs():
 
 def test_a_turn_that_is_flagged_good_is_never_proposed():
     failure = judged(attempt(CLOSE, OVERPAY), False, Label(1, True, turn=1))
-    assert parting_from(failure, judged(attempt(REFUND), True)).turn == 3
+    assert first_difference_from(failure, judged(attempt(REFUND), True)).turn == 3
 
 
 def test_the_pass_that_is_followed_for_longest_is_chosen_and_none_of_its_values_are_told():
     failure = judged(attempt(CLOSE, OVERPAY), False)
     passes = [judged(attempt(REFUND), True), judged(attempt(CLOSE, REFUND), True)]
     reason = "The passing conversation called refund with another value for amount."
-    assert closest_pass(failure, passes) == Match(1, Parting(3, "write", reason))
+    assert closest_pass(failure, passes) == Match(1, FirstDifference(3, "write", reason))
     assert closest_pass(failure, []) is None

@@ -16,14 +16,14 @@ from learning.rewards.grader import Grader
 from learning.rewards.judge_client import Judge
 from learning.rewards.tool_call_check import fault_in
 from learning.types import Answer, Reply, RequestSettings, text_of
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import tiny
 from tests.stand_in import stand_in
 from tests.support import serving
 from tests.tiny import EXACT
 from tests.tiny_agent import DROP, LOOK, calling, conversation, scripted, task
 
-OTHER_BOX, READS = Call("look", {"box": 2}), {"look": ToolSetting(read_only=True)}
+OTHER_BOX, READS = ToolCall("look", {"box": 2}), {"look": ToolSetting(read_only=True)}
 OWN = task(conversation(0, "fruit"))
 
 
@@ -73,7 +73,12 @@ def test_a_read_gives_the_state_that_the_episode_has_reached():
 
 
 def test_a_malformed_call_gets_an_error_and_the_episode_goes_on():
-    wrong = [Call("open", {}), Call("look", '{"bo'), Call("look", {"box": "one"}), "<call>"]
+    wrong = [
+        ToolCall("open", {}),
+        ToolCall("look", '{"bo'),
+        ToolCall("look", {"box": "one"}),
+        "<call>",
+    ]
     episode = played(Environment(), *wrong, LOOK, "fruit")
     assert [it.startswith("Error: ") for it in heard(episode)] == [True] * 4 + [False]
     assert (episode.played.malformed, episode.played.reply) == (4, "fruit")
@@ -92,10 +97,12 @@ def test_a_simulated_user_cannot_talk_for_ever():
 
 
 def test_an_inferred_schema_describes_the_calls_and_refuses_none():
-    [tool] = tools = inferred_tools([Call("pay", {"id": "a", "sum": 1}), Call("pay", {"id": "b"})])
+    [tool] = tools = inferred_tools(
+        [ToolCall("pay", {"id": "a", "sum": 1}), ToolCall("pay", {"id": "b"})]
+    )
     schema = tool["function"]["parameters"]
     assert (schema["required"], schema["properties"]["sum"]) == (["id"], {"type": "integer"})
-    assert fault_in(Call("pay", {"sum": 1.5}), tools) == ""
+    assert fault_in(ToolCall("pay", {"sum": 1.5}), tools) == ""
 
 
 @pytest.fixture
@@ -135,7 +142,7 @@ def test_an_endpoints_failure_is_not_the_policys_but_its_refusal_is(endpoint):
     endpoint.answer = lambda data: PlainTextResponse("No such box.", 422)
     assert heard(played(environment, LOOK)) == ["No such box."]
     endpoint.answer = lambda data: PlainTextResponse("Busy.", 503)
-    assert played(environment, LOOK).failure.may_pass
+    assert played(environment, LOOK).failure.retryable
 
 
 def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
@@ -153,7 +160,7 @@ def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
         monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
         assert played(Environment(tools=tools), DROP).failure.reason == BARRED
     monkeypatch.undo()
-    assert played(Environment(tools=tools), DROP).failure.may_pass
+    assert played(Environment(tools=tools), DROP).failure.retryable
     assert len(dropped) == 4
 
 
@@ -161,7 +168,7 @@ def test_the_simulation_gets_the_schema_similar_calls_and_the_episode():
     with stand_in(lambda data: "horse") as llm:
         environment = Environment(
             tools={"look": ToolSetting("simulated")},
-            lenders=[lender((Call("look", {"box": 3}), "pear"))],
+            lenders=[lender((ToolCall("look", {"box": 3}), "pear"))],
             llm=Judge(llm.url, "m"),
         )
         episode = played(environment, LOOK, OTHER_BOX)
@@ -191,7 +198,7 @@ def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
         episode = played(Environment(tools=READS), *script, on=own)
         return Grader(EXACT).score(EXACT.terms[0], [Answer(own, Reply(), episode.played)])[0].value
 
-    right = Call("drop", {"box": 2})
+    right = ToolCall("drop", {"box": 2})
     assert score(OTHER_BOX, wanted_calls=(OTHER_BOX.key,)) == 1
     labels = {"wanted_calls": (right.key,), "unwanted_calls": (DROP.key,)}
     assert [score(it, **labels) for it in (right, DROP, [right, DROP])] == [1, 0, 0]

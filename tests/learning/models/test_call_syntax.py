@@ -2,7 +2,7 @@ import pytest
 
 from learning.models.call_syntax import learn_call_syntax
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 
 ARGUMENTS = '{"pin": "thread", "tack": "yarn"}'
 TAGS = "<c>\n<function=needle>\n<p=pin>\nthread\n</p>\n<p=tack>\nyarn\n</p>\n</function>\n</c>"
@@ -36,7 +36,7 @@ def tools_with(**properties):
 def test_calls_are_read_in_the_form_that_a_template_writes(sample, reply, broken):
     tools = tools_with(id={"type": "string"})
     syntax = learn_call_syntax(sample)
-    assert syntax.read(reply, tools) == Reply(calls=(Call("pay", {"id": "7", "sum": 7}),))
+    assert syntax.read(reply, tools) == Reply(calls=(ToolCall("pay", {"id": "7", "sum": 7}),))
     assert syntax.read(broken, tools) == Reply(broken, malformed=True)
     assert syntax.read('It is {"a": 1}.', tools) == Reply('It is {"a": 1}.')
 

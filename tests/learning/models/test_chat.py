@@ -3,7 +3,7 @@ from transformers import AutoTokenizer
 
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.types import Reply, RequestSettings
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import tiny
 from tests.support import SMALL_MODEL
 from tests.templates import FAMILIES, Family, build_tokenizer, chat_for
@@ -13,8 +13,8 @@ OFF = RequestSettings().with_thinking(False)
 QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Pay it."}]
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}, "sum": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "pay", "parameters": SCHEMA}}]
-PAY = Call("pay", {"id": "7", "sum": 7})
-PAY_MORE = Call("pay", {"id": "é8", "sum": 80})
+PAY = ToolCall("pay", {"id": "7", "sum": 7})
+PAY_MORE = ToolCall("pay", {"id": "é8", "sum": 80})
 
 JSON_CALL = '{"name": "pay", "arguments": {"id": "7", "sum": 7}}'
 HERMES_CALL = f"<tool_call>\n{JSON_CALL}\n</tool_call>"
@@ -178,7 +178,7 @@ def test_arguments_of_every_type_are_read_back(name):
         "lines": [{"item name": "tea", "sizes": [1, 2]}, {}],
     }
     chat = chat_for(name)
-    for call in (Call("shop.pay-bill", arguments), Call("pay", {})):
+    for call in (ToolCall("shop.pay-bill", arguments), ToolCall("pay", {})):
         reply = Reply(calls=(call,))
         assert chat.parse(*chat.example(QUESTION, TOOLS, reply), TOOLS) == reply
 
@@ -186,7 +186,9 @@ def test_arguments_of_every_type_are_read_back(name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_call_that_is_cut_off_is_malformed(name):
     chat = chat_for(name)
-    prompt, taught = chat.example(QUESTION, TOOLS, Reply(calls=(Call("pay", {"id": "7" * 30}),)))
+    prompt, taught = chat.example(
+        QUESTION, TOOLS, Reply(calls=(ToolCall("pay", {"id": "7" * 30}),))
+    )
     reply = chat.parse(prompt, taught[:-20], TOOLS)
     assert (reply.malformed, reply.calls) == (True, ())
     assert "777" in reply.content
@@ -213,7 +215,7 @@ def test_typed_control_tokens_never_open_a_turn(name):
     controls = set(chat.codec.special_tokens.values())
 
     def controls_in(text):
-        call = Call("pay", {"id": text})
+        call = ToolCall("pay", {"id": text})
         halves = [{"type": "text", "text": half} for half in (text[:3], text[3:])]
         messages = [{"role": "user", "content": halves}, *tool_loop(call)[2:]]
         tools = [{"type": "function", "function": {"name": "pay", "description": text}}]
@@ -250,7 +252,7 @@ TWO_PARTS = [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]
         ("llama3_1", QUESTION, Reply("So.", (PAY,)), "text beside a tool call"),
         ("diffusion_gemma", [*QUESTION, tool_loop(PAY)[-1]], Reply("a"), "follows no tool call"),
         ("qwen3", [IMAGE], Reply("a"), "image, sound or file"),
-        ("qwen3", QUESTION, Reply(calls=(Call("pay", '{"id'),)), "not a JSON object"),
+        ("qwen3", QUESTION, Reply(calls=(ToolCall("pay", '{"id'),)), "not a JSON object"),
     ],
 )
 def test_what_a_template_forbids_or_would_lose_is_refused(name, messages, reply, cause):

@@ -95,7 +95,7 @@ def test_faults_are_retried_as_told_or_are_errors(pauses):
         server.answer = lambda data: time.sleep(0.5) or GOOD
         scores += judged(server, "4", seconds=0.05)
     assert pauses == [7, 0.5, 2]
-    assert [(it.value, it.may_pass) for it in scores] == [
+    assert [(it.value, it.retryable) for it in scores] == [
         (1, False),
         (None, True),
         (None, False),

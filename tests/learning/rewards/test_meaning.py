@@ -8,10 +8,10 @@ from starlette.responses import JSONResponse
 
 from learning.rewards.entailment import EntailmentModel
 from learning.rewards.judge_client import Judge
-from learning.rewards.meaning import Comparison, same_call, score_by_meaning
+from learning.rewards.meaning import ReplyAndReference, same_call, score_by_meaning
 from learning.rewards.meaning.labels import is_label
 from learning.types import Prompt, Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests.stand_in import stand_in
 
 # It fails if it is ever loaded, which shows that a comparison needs no model.
@@ -29,7 +29,7 @@ def asking(question="Hello", system="Be brief.", tools=None):
 
 
 def as_reply(value):
-    if isinstance(value, Call):
+    if isinstance(value, ToolCall):
         return Reply(calls=(value,))
     if isinstance(value, tuple):
         return Reply(calls=value)
@@ -40,7 +40,8 @@ def as_reply(value):
 
 def scores(reference, *replies, prompt=None, entailment=NO_MODEL, judge=None):
     comparisons = [
-        Comparison(prompt or asking(), as_reply(reference), as_reply(reply)) for reply in replies
+        ReplyAndReference(prompt or asking(), as_reply(reference), as_reply(reply))
+        for reply in replies
     ]
     return score_by_meaning(comparisons, judge=judge, entailment=entailment)
 
@@ -118,19 +119,21 @@ def test_only_commentary_in_json_may_be_reworded(model):
 
 
 BOOKING = {"user_id": "mia_3668", "date": "2024-05-20", "amount": 250}
-BOOK = Call("book", BOOKING)
-FIND = Call("find", {"id": "A1"})
+BOOK = ToolCall("book", BOOKING)
+FIND = ToolCall("find", {"id": "A1"})
 
 
 def test_parallel_calls_may_come_in_any_order_and_with_text():
-    other = Call("find", {"id": "B2"})
+    other = ToolCall("find", {"id": "B2"})
     reply = Reply("One moment.", calls=(other, BOOK, FIND))
     assert values((FIND, other, BOOK), reply) == [1]
 
 
 def test_call_near_misses_are_ordered():
-    most = Call("book", BOOKING | {"amount": 25})
-    assert_near_misses_in_order(values(BOOK, most, Call("book", {}), Call("cancel", BOOKING)))
+    most = ToolCall("book", BOOKING | {"amount": 25})
+    assert_near_misses_in_order(
+        values(BOOK, most, ToolCall("book", {}), ToolCall("cancel", BOOKING))
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,8 +141,8 @@ def test_call_near_misses_are_ordered():
     [
         ((BOOK, FIND), BOOK, "a call to find is missing."),
         (BOOK, (BOOK, BOOK), "a call to book is extra."),
-        (BOOK, Call("book", BOOKING | {"seat": "1A"}), "book.seat is extra."),
-        (BOOK, Call("book", "{oops"), 'book should be an object, not "{oops".'),
+        (BOOK, ToolCall("book", BOOKING | {"seat": "1A"}), "book.seat is extra."),
+        (BOOK, ToolCall("book", "{oops"), 'book should be an object, not "{oops".'),
         (BOOK, Reply("<call>", calls=(BOOK,), malformed=True), "a call cannot be read."),
         (BOOK, as_reply(BOOK).text, "a call to book is missing."),
         ("Done.", Reply("Done.", calls=(BOOK,)), "It calls a tool where text was due."),
@@ -170,19 +173,21 @@ def test_a_wrong_action_fails_and_is_named(reference, reply, reason):
     ],
 )
 def test_same_call_is_loose_only_on_free_text(name, one, other, is_same):
-    calls = [Call("tool", {name: value}) for value in (one, other)]
+    calls = [ToolCall("tool", {name: value}) for value in (one, other)]
     assert same_call(*calls) is is_same
     assert same_call(*reversed(calls)) is is_same
 
 
 def test_calls_to_other_tools_are_not_the_same():
-    assert not same_call(Call("open", {}), Call("close", {}))
+    assert not same_call(ToolCall("open", {}), ToolCall("close", {}))
 
 
 def test_an_enum_is_exact_whatever_its_name():
     parameters = {"properties": {"reason": {"enum": ["no longer needed"]}}}
     tools = [{"type": "function", "function": {"name": "cancel", "parameters": parameters}}]
-    calls = [Call("cancel", {"reason": text}) for text in ("no longer needed", "No longer needed")]
+    calls = [
+        ToolCall("cancel", {"reason": text}) for text in ("no longer needed", "No longer needed")
+    ]
     assert values(*calls) == [1]
     assert values(*calls, prompt=asking(tools=tools))[0] < 0.5
     assert (same_call(*calls), same_call(*calls, tools)) == (True, False)
@@ -196,7 +201,7 @@ def test_a_summary_may_be_reworded_but_not_changed(model):
         "The customer refuses a refund for order 4417, which arrived intact.",
         "The customer needs help.",
     ]
-    calls = [Call("hand_over", {"summary": summary}) for summary in summaries]
+    calls = [ToolCall("hand_over", {"summary": summary}) for summary in summaries]
     assert [value >= 0.5 for value in values(*calls, entailment=model)] == [True] + [False] * 3
 
 
@@ -286,11 +291,11 @@ def test_a_judge_sees_the_conversation_and_is_asked_only_about_free_text():
     prompt = asking("Is it open?")
     reference = Reply("Yes, until nine.", reasoning="secret")
     comparisons = [
-        Comparison(prompt, reference, Reply("same", reasoning="secret")),
-        Comparison(prompt, Reply("open"), Reply("closed")),
-        Comparison(prompt, reference, Reply("partial")),
-        Comparison(prompt, reference, reference),
-        Comparison(prompt, reference, Reply("different")),
+        ReplyAndReference(prompt, reference, Reply("same", reasoning="secret")),
+        ReplyAndReference(prompt, Reply("open"), Reply("closed")),
+        ReplyAndReference(prompt, reference, Reply("partial")),
+        ReplyAndReference(prompt, reference, reference),
+        ReplyAndReference(prompt, reference, Reply("different")),
     ]
     with stand_in(verdict) as server:
         results = score_by_meaning(comparisons, judge=Judge(server.url, "m"), entailment=NO_MODEL)

@@ -19,7 +19,7 @@ def trainer_on(model, folder, *replicas, tasks=40, sequences=224, context_length
 
 
 def group_sizes(batch):
-    return [sum(member.rollout.count for member in group.members) for group in batch.groups]
+    return [sum(member.rollout.count for member in group.rollouts) for group in batch.groups]
 
 
 def test_two_replicas_share_a_batch_and_each_is_filled(tiny_model, engine, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.backends.selection import local_backend
 from learning.models.policy import load_policy
 from learning.sampling.generation import Generation
@@ -27,7 +27,7 @@ def test_sampled_log_probabilities_equal_the_gradient_pass(policy):
     backend = tiny.sampled(policy.model, policy.chat.stop_tokens, groups, **CRAMPED)
     assert all(group.done for group in groups)
     rollouts = [(group.prompt, rollout) for group in groups for rollout in group.rollouts]
-    expected = torch.cat(backend.logprobs([Example(p, r.tokens) for p, r in rollouts]))
+    expected = torch.cat(backend.logprobs([TokenisedExample(p, r.tokens) for p, r in rollouts]))
     sampled = [logprob for _, rollout in rollouts for logprob in rollout.logprobs]
     assert sampled == pytest.approx(expected.tolist(), abs=1e-4)
     assert all(r.finished == (r.tokens[-1] == 0) for _, r in rollouts)

@@ -9,7 +9,7 @@ import torch
 from learning.models.policy import load_base, load_policy
 from learning.sampling.decoding import generation_for
 from learning.types import Reply, RequestSettings
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import templates, tiny
 from tests.templates import FAMILIES, chat_for, json_format
 
@@ -23,8 +23,8 @@ TOOLS = [
     {"type": "function", "function": {"name": "pay", "parameters": BILL, "strict": True}},
     {"type": "function", "function": {"name": "wait"}},
 ]
-PAY = Call("pay", {"due": True, "note": "soon"})
-WAIT = Call("wait", {"days": [1, {"at": "noon"}]})
+PAY = ToolCall("pay", {"due": True, "note": "soon"})
+WAIT = ToolCall("wait", {"days": [1, {"at": "noon"}]})
 NAMED = {"type": "function", "function": {"name": "pay"}}
 
 
@@ -78,7 +78,7 @@ def test_a_tool_choice_forces_a_call_in_the_templates_own_form(name):
 
 
 def test_a_forced_call_to_a_strict_tool_follows_its_schema():
-    wrong = Reply(calls=(Call("pay", {"due": "yes"}),))
+    wrong = Reply(calls=(ToolCall("pay", {"due": "yes"}),))
     assert not allows(chat_for("qwen3"), wrong, TOOLS, tool_choice="required")
 
 

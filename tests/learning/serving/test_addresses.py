@@ -23,7 +23,7 @@ def allow(monkeypatch):
 
 def call_model_server(url):
     async def load():
-        async with InferenceClient(url, guarded=True) as client:
+        async with InferenceClient(url, guard_addresses=True) as client:
             await client.unload_adapter("any")
 
     asyncio.run(load())

@@ -6,7 +6,7 @@ import openai
 import pytest
 import torch
 
-from learning.backends.protocol import Example
+from learning.backends.protocol import TokenisedExample
 from learning.backends.selection import local_backend
 from learning.models import lora
 from learning.models.policy import load_policy
@@ -16,14 +16,14 @@ from learning.server.app import create_app
 from learning.server.engine import Engine
 from learning.training import supervised
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import templates
 from tests.support import serving
 
 QUESTION = [{"role": "user", "content": "Pay it."}]
 BILL = {"type": "object", "properties": {"due": {"type": "boolean"}}, "required": ["due"]}
 TOOLS = [{"type": "function", "function": {"name": "pay", "parameters": BILL, "strict": True}}]
-LEARNED = Reply("Paying now.", (Call("pay", {"due": True}),), reasoning="It is due.")
+LEARNED = Reply("Paying now.", (ToolCall("pay", {"due": True}),), reasoning="It is due.")
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -37,7 +37,7 @@ def client(model, tmp_path_factory):
     """Its server has the adapter "learned", which knows one reply by heart."""
     policy = load_policy(model, torch.float32)
     trained = lora.new_adapter(policy.model, rank=16)
-    example = Example(*policy.chat.example(QUESTION, TOOLS, LEARNED))
+    example = TokenisedExample(*policy.chat.example(QUESTION, TOOLS, LEARNED))
     optimiser = torch.optim.Adam(lora.trainable_weights(trained).values(), lr=5e-3)
     backend = local_backend(trained)
     for _ in range(200):
@@ -64,7 +64,7 @@ def ask(client, model, messages=QUESTION, stream=False, **request):
     parts = [(choice.delta if stream else choice.message).to_dict() for choice in choices]
     reply = Reply(
         content="".join(part.get("content") or "" for part in parts),
-        calls=tuple(Call.of(call) for part in parts for call in part.get("tool_calls", ())),
+        calls=tuple(ToolCall.of(call) for part in parts for call in part.get("tool_calls", ())),
         reasoning="".join(part.get("reasoning", "") for part in parts),
     )
     return reply, choices[-1].finish_reason
@@ -100,7 +100,7 @@ def test_a_schema_is_enforced(client, model, stream):
 def test_a_named_tool_is_called(client, model):
     named = {"type": "function", "function": {"name": "pay"}}
     reply, reason = ask(client, model, tools=TOOLS, tool_choice=named, **THINKING_OFF)
-    assert reply.calls in [(Call("pay", {"due": due}),) for due in (True, False)]
+    assert reply.calls in [(ToolCall("pay", {"due": due}),) for due in (True, False)]
     assert (reply.content, reason) == ("", "stop")
 
 

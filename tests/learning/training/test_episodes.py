@@ -11,12 +11,12 @@ from learning.errors import Paused
 from learning.models import lora
 from learning.rewards.grader import Grader
 from learning.rewards.judge_client import Judge
-from learning.rewards.presets import ready_made
+from learning.rewards.presets import preset_terms
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo
 from learning.training.hack_detection.detectors import alarms
 from learning.training.hack_detection.signals import Signals
-from learning.training.metrics import figures_of
+from learning.training.metrics import step_metrics
 from learning.types import Answer, Prompt, Trajectory
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
@@ -67,17 +67,17 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
         # As templates do that drop earlier reasoning.
         chat.tokenizer.chat_template = tiny_agent.TEMPLATE.replace("</call> ", "</call> here ")
     batch = first_batch(made)
-    for member in (it for group in batch.groups for it in group.members):
+    for member in (it for group in batch.groups for it in group.rollouts):
         member.advantage = float(len(member.rollout.tokens) % 3 - 0.7)
     samples = grpo.training_samples(batch.groups)
-    members = [member for group in batch.groups for member in group.members]
-    tokens = sum(member.rollout.count * len(member.rollout.tokens) for member in members)
+    rollouts = [member for group in batch.groups for member in group.rollouts]
+    tokens = sum(member.rollout.count * len(member.rollout.tokens) for member in rollouts)
     made.backend.compute_gradients(samples, LossSettings(ratio_cap=2))
     ours = {name: it.grad * tokens for name, it in lora.trainable_weights(model).items()}
     model.zero_grad()
 
     extending, roles = set(), set()
-    for member in (it for group in batch.groups for it in group.members):
+    for member in (it for group in batch.groups for it in group.rollouts):
         roles |= {it["role"] for it in member.played.messages}
         said = [it for it in member.played.messages if it["role"] == "assistant"]
         assert len(said) == len(member.turns)
@@ -102,11 +102,11 @@ def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_
     spilled = first_batch(cramped)
     assert cramped.backend.sampled is None
     assert tiny.mismatch(cramped, spilled) < 1e-3
-    assert min(figures_of(it.groups)["turns"] for it in (batch, spilled)) > 1.5
+    assert min(step_metrics(it.groups)["turns"] for it in (batch, spilled)) > 1.5
 
 
 def test_leaving_the_recordings_validates_no_better_than_a_wrong_answer(trainer):
-    rubric = Rubric(terms=[*tiny.EXACT.terms, ready_made([])["Guessing"]])
+    rubric = Rubric(terms=[*tiny.EXACT.terms, preset_terms([])["Guessing"]])
     made = trainer(
         [
             replace(task, prompt=Prompt.of(task.prompt.messages, task.prompt.tools))
@@ -127,7 +127,8 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
         groups = first_batch(made).groups
         assert [bool(it.dropped) for it in groups] == [True, False, False, False]
         assert (
-            figures_of(groups)["dropped"] + sum(it.rollout.count for it in groups[0].members) == 16
+            step_metrics(groups)["dropped"] + sum(it.rollout.count for it in groups[0].rollouts)
+            == 16
         )
         endpoint.answer = lambda data: Response(status_code=503)
         with pytest.raises(Paused, match="The environment is down"):
@@ -159,7 +160,7 @@ def test_the_right_words_earn_nothing_without_the_right_actions():
 
 
 def test_the_ready_made_terms_rank_episodes():
-    terms = ready_made([])
+    terms = preset_terms([])
     replies = ["fruit", "I don't know.", "animal", "I don't know, but animal"]
     assert rewards([*map(answer, replies)], terms["Guessing"]) == [1, 0, -0.5, -0.5]
     turns = [answer("fruit", *[LOOK] * count) for count in (0, 1, 20)]

@@ -9,22 +9,22 @@ from learning.rewards.grader import Grade, Grader
 from learning.rewards.terms import default_rubric
 from learning.sampling.decoding import Decoding
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group, Member, Prompted
+from learning.training.groups import Group, ScoredRollout, TokenisedTask
 from learning.training.grpo import set_advantages
 from learning.training.plan import TrainingData
 from learning.training.schema_order import in_schema_order
-from learning.training.scoring import Attempt, Attempts, graded
+from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
 from learning.types import (
     Conversation,
-    Demonstration,
     Prompt,
     Reference,
     Reply,
     RequestSettings,
     Rollout,
+    SftExample,
     Task,
 )
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import templates, tiny
 
 SCHEMA = {
@@ -54,32 +54,34 @@ def test_a_right_answer_with_reasoning_scores_one(name):
     decoding = Decoding(chat, 100, 4096, on_policy=True)
     generation = decoding.generation(task.prompt, prompt, count=1, rng=None)
     rollout = Rollout(tokens, (0.0,) * len(tokens), finished=True)
-    attempt = Attempt(rollout, decoding.reply(task.prompt, generation, rollout))
-    [group] = graded(Grader(default_rubric()), [Attempts(Prompted(task, prompt), [attempt])])
-    assert group.members[0].grade.reward == 1
+    attempt = ParsedRollout(rollout, decoding.reply(task.prompt, generation, rollout))
+    [group] = graded(
+        Grader(default_rubric()), [UnscoredGroup(TokenisedTask(task, prompt), [attempt])]
+    )
+    assert group.rollouts[0].grade.reward == 1
 
 
 def test_rollouts_keep_the_requests_limit_and_stop_but_not_its_temperature(tiny_model):
     asked = {"temperature": 0, "top_k": 1, "max_tokens": 4, "stop": ["dog"]}
     trainer = tiny.trainer(tiny_model, [with_settings(tiny.tasks(1)[0], **asked)], group_size=200)
     [group] = tiny.first_batch(trainer).groups
-    assert len(group.members) > 50
-    assert max(len(member.rollout.tokens) for member in group.members) == 4
-    assert not any("dog" in member.text for member in group.members)
+    assert len(group.rollouts) > 50
+    assert max(len(member.rollout.tokens) for member in group.rollouts) == 4
+    assert not any("dog" in member.text for member in group.rollouts)
 
 
 def test_a_limit_that_the_run_names_holds_against_a_higher_one(tiny_model):
     tasks = [with_settings(tiny.tasks(1)[0], max_tokens=40)]
     assert tiny.trainer(tiny_model, tasks).config.max_new_tokens == 40
     [group] = tiny.first_batch(tiny.trainer(tiny_model, tasks, max_new_tokens=2)).groups
-    assert max(len(member.rollout.tokens) for member in group.members) == 2
+    assert max(len(member.rollout.tokens) for member in group.rollouts) == 2
 
 
 def test_a_schema_is_enforced_in_rollouts_and_the_update_is_on_policy(qwen3):
     task = tiny.with_reference(tiny.tasks(1)[0], '{"kind": "fruit"}')
     trainer = tiny.trainer(qwen3, [with_settings(task, **AS_JSON, max_tokens=40)], group_size=16)
     batch = tiny.first_batch(trainer)
-    kinds = {json.loads(member.text)["kind"] for member in batch.groups[0].members}
+    kinds = {json.loads(member.text)["kind"] for member in batch.groups[0].rollouts}
     assert kinds == {"fruit", "animal"}
     assert tiny.mismatch(trainer, batch) < 1e-4
 
@@ -89,15 +91,17 @@ def test_where_the_sampler_cannot_enforce_a_schema_it_is_rewarded(
 ):
     task = with_settings(tiny.tasks(1)[0], **AS_JSON)
     trainer = tiny.trainer(tiny_model, [task], server=tiny.server(inference_url, tmp_path))
-    members = tiny.first_batch(trainer).groups[0].members
-    assert {(member.breaks_schema, member.turns[0].constraint) for member in members} == {
+    rollouts = tiny.first_batch(trainer).groups[0].rollouts
+    assert {(member.breaks_schema, member.turns[0].constraint) for member in rollouts} == {
         (True, None)
     }
     pair = [
-        Member(Rollout((n,), (0.0,), True), Reply(), Grade({}, 0.0, False), breaks_schema=bool(n))
+        ScoredRollout(
+            Rollout((n,), (0.0,), True), Reply(), Grade({}, 0.0, False), breaks_schema=bool(n)
+        )
         for n in range(2)
     ]
-    set_advantages(Group(Prompted(task, (1,)), pair), TrainingConfig())
+    set_advantages(Group(TokenisedTask(task, (1,)), pair), TrainingConfig())
     assert [member.advantage for member in pair] == pytest.approx([1, -1])
 
 
@@ -128,7 +132,7 @@ def test_thinking_follows_the_run_then_the_requests_then_the_examples(
 ):
     prompt = Prompt.of(tiny.messages("apple"), settings=RequestSettings.of(request_says))
     reply = Reply("fruit", reasoning=reasoning)
-    data = TrainingData([Task("t", prompt, Reference(reply))], [Demonstration("t", prompt, reply)])
+    data = TrainingData([Task("t", prompt, Reference(reply))], [SftExample("t", prompt, reply)])
     plan = tiny.plan(qwen3, data, thinking=run_says)
     assert (plan.config.thinking, plan.config.max_new_tokens > 1000) == (thinking, thinking)
     [example] = plan.tokeniser.examples(plan.examples)
@@ -138,7 +142,7 @@ def test_thinking_follows_the_run_then_the_requests_then_the_examples(
 
 
 def test_a_prompt_is_too_long_by_reasoning_that_later_prompts_drop(qwen3):
-    thought = Reply(calls=(Call("look", {}),), reasoning="Let me see. " * 200)
+    thought = Reply(calls=(ToolCall("look", {}),), reasoning="Let me see. " * 200)
     conversation = Conversation(
         [
             {"role": "user", "content": "Where is it?"},

@@ -9,7 +9,7 @@ from learning.rewards.grader import Grade, Grader
 from learning.rewards.terms import CheckTerm, JudgeTerm, Rubric
 from learning.sampling.vllm import ServerSampler
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group, Member, Prompted
+from learning.training.groups import Group, ScoredRollout, TokenisedTask
 from learning.training.grpo import set_advantages
 from learning.types import Conversation, Prompt, Reply, Rollout, Task
 from tests import tiny
@@ -96,10 +96,10 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
         overlap=overlap,
         **QUICK,
     ).run(tmp_path)
-    versions = [groups[0].members[0].rollout.policy_version for _, groups in reports[1:]]
+    versions = [groups[0].rollouts[0].rollout.policy_version for _, groups in reports[1:]]
     assert versions == ([0, 0, 1, 2] if overlap else [0, 1, 2, 3])
     assert max(figures["mismatch"] for figures, _ in reports[1:]) < 1e-4
-    assert {sum(it.rollout.count for it in group.members) for group in reports[1][1]} == {256}
+    assert {sum(it.rollout.count for it in group.rollouts) for group in reports[1][1]} == {256}
     assert "policy-" not in httpx.get(f"{inference_url}/models").text
     assert list((tmp_path / "policies").iterdir()) == []
 
@@ -170,9 +170,9 @@ def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
 
 
 def advantages_of(graded, **config):
-    members = [Member(rollout, Reply(), grade) for rollout, grade in graded]
-    set_advantages(Group(Prompted(tiny.tasks(1)[0], (1,)), members), TrainingConfig(**config))
-    return [member.advantage for member in members]
+    rollouts = [ScoredRollout(rollout, Reply(), grade) for rollout, grade in graded]
+    set_advantages(Group(TokenisedTask(tiny.tasks(1)[0], (1,)), rollouts), TrainingConfig(**config))
+    return [member.advantage for member in rollouts]
 
 
 def test_a_rollout_whose_judge_failed_leaves_its_group():

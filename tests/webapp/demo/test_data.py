@@ -1,7 +1,7 @@
 import pytest
 
 from learning.errors import UserError
-from webapp.demo.data import Item, load_data, read_items
+from webapp.demo.data import LabelledText, load_data, read_items
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from webapp.demo.data import Item, load_data, read_items
 )
 def test_a_file_is_read_as_spreadsheets_save_it(tmp_path, saved):
     (tmp_path / "data.csv").write_bytes(saved)
-    assert read_items(tmp_path / "data.csv") == [Item("Café, closed", "office")]
+    assert read_items(tmp_path / "data.csv") == [LabelledText("Café, closed", "office")]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from webapp.cli.supervisor import free_port
 from webapp.deployments.actions import set_champion, training_parent
 from webapp.deployments.models import Placement, Replica
 from webapp.deployments.reconciler import prepare
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import Status
 from webapp.releases.tasks import check_replica
@@ -80,7 +80,7 @@ def test_a_new_replica_gets_traffic_only_after_its_probe(project, api, adapters,
     assert "ends in /v1, with no password" in admin.post(route, {field: "ftp://x"}).text
     admin.post(route, {field: url})
     loaded()
-    assert url not in [it.url for it in Served.of(new).reachable()]
+    assert url not in [it.url for it in ServedCandidate.of(new).reachable()]
     assert "check that it runs" in admin.get("/p/shop/deployments/").text
     first, second = api.get("/deployments").json()["items"][0]["replicas"]
     assert [
@@ -100,7 +100,7 @@ def test_an_adapter_that_loads_but_changes_nothing_gets_no_traffic(
     with pytest.raises(UserError, match="answers as the base model does"):
         prepare(new := candidate(project, "new", files))
     with pytest.raises(UserError, match="No replica can serve new"):
-        Served.of(new).reachable()
+        ServedCandidate.of(new).reachable()
 
 
 def test_an_adapter_of_another_base_model_is_refused(project, adapters):

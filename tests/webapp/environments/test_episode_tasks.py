@@ -9,7 +9,7 @@ from learning.rewards.grader import Grader
 from learning.rewards.judge import case_of
 from learning.rewards.outcomes import OutcomeModel
 from learning.types import Answer, Trajectory
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests import tiny
 from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace
@@ -149,7 +149,7 @@ def test_an_end_users_word_on_a_turn_does_not_overrule_a_reviewers_on_the_whole(
     assert (found.tasks[0].reference.reply, found.demonstrations) == (None, [])
 
 
-DROP_2, DROP_3, DROP_4 = (Call("drop", {"box": it}) for it in (2, 3, 4))
+DROP_2, DROP_3, DROP_4 = (ToolCall("drop", {"box": it}) for it in (2, 3, 4))
 MORE = [{"role": "user", "content": "And box 2?"}, *calling(DROP_2, "dropped"), MESSAGES[-1]]
 
 
@@ -191,9 +191,9 @@ def test_a_corrected_write_needs_those_before_it_and_allows_no_new_one(project):
 
 def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
     mail, wrong, right = (
-        Call("mail", {}),
-        Call("drop", {"box": 2, "how": "x"}),
-        Call("drop", {"box": 2, "how": "y"}),
+        ToolCall("mail", {}),
+        ToolCall("drop", {"box": 2, "how": "x"}),
+        ToolCall("drop", {"box": 2, "how": "y"}),
     )
     calls = [it.written(str(n)) for n, it in enumerate([DROP, wrong, mail])]
     messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]

@@ -18,7 +18,7 @@ from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
 from webapp.releases.actions import gate_finished_runs
 from webapp.training.models import Run
-from webapp.training.trainer import carry_out
+from webapp.training.trainer import train as carry_out
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "own_loop.py"
 

@@ -3,7 +3,7 @@
 import pytest
 from starlette.responses import PlainTextResponse
 
-from learning.rewards.presets import ready_made
+from learning.rewards.presets import preset_terms
 from learning.rewards.terms import LearnedTerm, Rubric
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
@@ -104,10 +104,10 @@ def test_a_key_is_kept_only_for_its_address_and_bad_settings_are_refused(project
 
     put(url="http://127.0.0.1:1/a", api_key="sk-tool")
     put(url="http://127.0.0.1:1/a")
-    assert project.tools.get().sealed_key
+    assert project.tools.get().encrypted_key
     assert "sk-tool" not in api.get("/environment").text + str([*project.audit_log.values()])
     put(url="http://127.0.0.1:1/b")
-    assert not project.tools.get().sealed_key
+    assert not project.tools.get().encrypted_key
     assert "needs its address" in put(mode="live").json()["error"]
     assert "no conversation with tools" in api.post("/environment/episodes", {}).json()["error"]
 
@@ -147,7 +147,10 @@ def test_the_probe_finds_that_giving_up_pays_under_the_ready_made_terms_alone(pr
     store(
         project, trace(99, split="train", messages=[*tiny.messages("drop"), *calling(DROP, "ok")])
     )
-    acted, terms = {"Doing nothing", "Handing over at once", "Granting everything"}, ready_made([])
+    acted, terms = (
+        {"Doing nothing", "Handing over at once", "Granting everything"},
+        preset_terms([]),
+    )
     few_turns = terms["Needless turns"].model_copy(update={"role": "reward"})
     assert acted <= holes(few_turns)
     assert acted & holes(few_turns, terms["Guessing"]) == {"Doing nothing"}

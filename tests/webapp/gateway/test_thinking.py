@@ -1,7 +1,7 @@
 import pytest
 
 from tests import tiny
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 
 OFF = {"enable_thinking": False}
 
@@ -20,7 +20,7 @@ def test_a_candidate_sends_its_thinking_unless_the_caller_has_its_own(
     project, thinking, asked, sent
 ):
     project.candidates.update(thinking=thinking)
-    request = Served.of(project.candidates.get()).request(
+    request = ServedCandidate.of(project.candidates.get()).request(
         {"messages": tiny.messages("Hi"), **asked}
     )
     assert request.get("chat_template_kwargs") == sent

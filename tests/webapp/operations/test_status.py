@@ -9,7 +9,7 @@ from tests.webapp.helpers import store_corrected
 from tests.webapp.training.running import claimed_run
 from webapp.celery import app
 from webapp.core.jobs import job_kinds
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.operations import status
 from webapp.operations.monitoring import Monitor
 from webapp.projects.models import User
@@ -23,7 +23,7 @@ def operator(db):
 
 
 def test_every_long_job_has_a_queue_apart_from_upkeep():
-    on_upkeep = {name for name, kind in job_kinds().items() if kind.queue == Queue.UPKEEP}
+    on_upkeep = {name for name, kind in job_kinds().items() if kind.queue == JobQueue.UPKEEP}
     assert on_upkeep == {"Alert", "Announcement"}
 
 

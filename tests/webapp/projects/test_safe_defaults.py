@@ -14,7 +14,7 @@ from learning.clients.address_guard import BARRED
 from learning.errors import UserError
 from learning.models.policy import load_policy
 from webapp.core.logs import Formatter
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.operations.doctor import examine
 from webapp.projects.webhooks import signing_secret
 from webapp.rubrics.judges import judge_for
@@ -48,9 +48,9 @@ def test_users_cannot_enter_a_private_address(project, api, signed_in, inference
         ("PUT", "/preferences", {"release_webhook": url}),
     ):
         assert api.post(route, body, method).json() == {"error": BARRED}, route
-    [operators] = Served.of(project.candidates.get()).reachable()
+    [operators] = ServedCandidate.of(project.candidates.get()).reachable()
     assert operators.run(lambda client: client.models())
-    assert not judge_for(project).guarded
+    assert not judge_for(project).guard_addresses
 
 
 def test_a_log_line_is_json_with_no_secret(monkeypatch):

@@ -258,7 +258,7 @@ def test_a_drop_against_the_holdback_rolls_back_and_marks_descendants(
     project, api, adapters, challenger, signed_in
 ):
     go_live(project, status=Status.PROMOTED, holdback_percent=5)
-    lineage = {"rubric_version": 1, "task_ids": [], "taught": [], "config": {}, "seed": 0}
+    lineage = {"rubric_version": 1, "task_ids": [], "sft_example_ids": [], "config": {}, "seed": 0}
     publish_adapter(name="child", files=adapters["right"], parent=challenger, **lineage)
     contest(project, api, "good", "bad")
     under_way = go_live(project, "child", Status.SHADOW)

@@ -117,7 +117,7 @@ def test_the_random_share_is_unbiased_though_a_priority_took_the_bad_ones_first(
     random.seed(0)
     queue = queue_of(project, random_percent=100)
     for _ in range(50):
-        item = assignment.deal(queue=queue, reviewer="ada")
+        item = assignment.assign_items(queue=queue, reviewer="ada")
         assert item.at_random
         answering.answer(item=item, record=LabelRecord(verdict="good", source="reviewer"))
     progress = assignment.progress_of(queue, "ada")

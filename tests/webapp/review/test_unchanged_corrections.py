@@ -3,7 +3,7 @@ import json
 import pytest
 
 from learning.types import Reply
-from learning.types.tool_calls import Call
+from learning.types.tool_calls import ToolCall
 from tests.webapp.helpers import store
 from webapp.traces.chat_rows import chat_rows
 
@@ -28,7 +28,7 @@ ROUND_TRIPS = [
 
 
 def stored_with(project, *arguments, content="", **fields):
-    reply = Reply(content, tuple(Call("refund", own) for own in arguments))
+    reply = Reply(content, tuple(ToolCall("refund", own) for own in arguments))
     messages = [{"role": "user", "content": "Refund me."}, reply.as_message(1)]
     return store(project, {"messages": messages, "tools": TOOLS} | fields)[0]
 

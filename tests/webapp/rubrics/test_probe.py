@@ -4,7 +4,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from learning.rewards.check import score_checks
-from learning.rewards.presets import ready_made
+from learning.rewards.presets import preset_terms
 from learning.rewards.terms import Rubric
 from learning.types import Prompt, Task
 from tests.tiny import answer
@@ -58,14 +58,14 @@ def test_a_probe_with_no_good_reply_says_what_to_do(project, signed_in):
     ],
 )
 def test_ready_made_checks(cheat, replies, passes):
-    term = ready_made(["card", "card lost", "fee"] * 2)[cheat]
+    term = preset_terms(["card", "card lost", "fee"] * 2)[cheat]
     tasks = [Task("", Prompt.of([{"role": "user", "content": str(n)}])) for n in range(5)]
     assert [it.value for it in score_checks(term, list(map(answer, tasks, replies)))] == passes
 
 
 def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api, signed_in):
     client, first = signed_in("reviewer"), current_rubric(project)
-    terms = [first.rubric.terms[0], *ready_made([]).values()]
+    terms = [first.rubric.terms[0], *preset_terms([]).values()]
     api.post("/rubrics", Rubric(terms=terms).model_dump())
     saved = client.get(f"{URL}2.yaml").content
     assert from_yaml(saved).terms == terms

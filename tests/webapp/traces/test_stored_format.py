@@ -17,10 +17,10 @@ def test_stored_hashes_do_not_change(db):
         "split": stored.split,
         "lookups": [lookup.key for lookup in stored.lookups.all()],
         "terms": terms_of(record_of(stored), stored.split).split(),
-        "policy": stored.policy_version,
+        "policy": stored.prompt_version,
         "label": stored.labels.get().external_id,
         "task": task.id,
-        "lesson": dataset.demonstrations[0].lesson_id,
+        "lesson": dataset.demonstrations[0].content_id,
     } == {
         "trace": "69e09d553d982ae3dd4b9b3dc859fac1",
         "split": "train",
@@ -38,4 +38,4 @@ def test_the_lesson_id_of_a_corrected_call_does_not_change(project):
     label = {"verdict": "bad", "source": "reviewer", "turn": 3, "corrected_call": call}
     store(project, failing(labels=[label]))
     [lesson] = tasks_of(project, "train", ["reviewer"]).demonstrations
-    assert lesson.lesson_id == "ce6b93b5a696429b"
+    assert lesson.content_id == "ce6b93b5a696429b"

@@ -4,7 +4,13 @@ from html import unescape
 
 import pytest
 
-from learning.datasets.coverage import EXPLANATIONS, Ledger, Reason, TaskUse, measure_coverage
+from learning.datasets.coverage import (
+    EXPLANATIONS,
+    CoverageLedger,
+    Reason,
+    TaskUsage,
+    measure_coverage,
+)
 from learning.errors import UserError
 from tests import tiny
 from tests.webapp.helpers import store, trace
@@ -14,7 +20,7 @@ from webapp.training.coverage import store_coverage
 from webapp.training.datasets import gather_datasets
 from webapp.training.left_out_lists import RUNS_WITH_LISTS
 from webapp.training.models import Forecast, Run
-from webapp.training.trainer import carry_out, look_ahead
+from webapp.training.trainer import forecast, train
 
 THUMB = {"verdict": "good", "source": "user"}
 SWITCH = 'action="/p/shop/runs/thumbs/"'
@@ -42,9 +48,9 @@ def listed(page):
 
 
 def leave_out(job, keys, kind="traces"):
-    ledger = Ledger()
+    ledger = CoverageLedger()
     ledger.leave_out(kind, Reason.OLD, keys)
-    store_coverage(job=job, coverage=measure_coverage(ledger, TaskUse((), (), {})))
+    store_coverage(job=job, coverage=measure_coverage(ledger, TaskUsage((), (), {})))
 
 
 def forecast_leaving_out(api, keys, **body):
@@ -89,10 +95,10 @@ def test_the_funnel_is_shown_when_nothing_could_be_used(project, api, traffic, s
     job = admin.post("/p/shop/runs/new/", form | {"check": 1}).context["job"]
     admin_sees = [f"/p/shop/runs/forecasts/{job.pk}/", "/p/shop/runs/1/"]
     with pytest.raises(UserError, match="No trace gives a training task"):
-        look_ahead(Forecast.claim(job.pk))
+        forecast(Forecast.claim(job.pk))
     admin.post("/p/shop/runs/new/", form)
     with pytest.raises(UserError, match="No trace gives a training task"):
-        carry_out(Run.claim(project.runs.get().pk))
+        train(Run.claim(project.runs.get().pk))
     for jobs in (project.forecasts, project.runs):
         jobs.update(state="failed")
     for address in admin_sees:

@@ -5,7 +5,7 @@ from tests.webapp.training.running import finished_run
 from webapp.rubrics.models import SuiteCheck
 from webapp.training.models import Run
 from webapp.training.scheduling import take_turn
-from webapp.training.trainer import carry_out
+from webapp.training.trainer import train
 
 NAIVE = {"kind": "check", "name": "Ends politely", "check": "matches", "pattern": "please"}
 RIGHT = {"kind": "reference", "name": "Right", "match": "exact", "role": "penalty", "weight": 3}
@@ -61,7 +61,7 @@ def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, s
     Run.objects.filter(pk=new.pk).update(
         config=new.config | {"unwatched": ["collapse"], "steps": 20, "rate": 1e-3}
     )
-    carry_out(Run.claim(new.pk))
+    train(Run.claim(new.pk))
     new.refresh_from_db()
     assert (new.state, new.summary["supervised"]) == ("done", 0), new.error
     assert new.summary["best_score"] > new.summary["start_score"]

@@ -21,7 +21,7 @@ from webapp.traces.models import Split
 from webapp.training.actions import cancel_run
 from webapp.training.datasets import frozen_datasets
 from webapp.training.models import Forecast, Run
-from webapp.training.trainer import carry_out, look_ahead
+from webapp.training.trainer import forecast, train
 
 
 def spy(monkeypatch, owner, name, record):
@@ -105,7 +105,7 @@ def test_a_cancelled_run_publishes_nothing(project):
     store_corrected(project, 20)
     run = claimed_run(project)
     cancel_run(run=run, actor="test")
-    carry_out(run)
+    train(run)
     assert (Run.objects.get().state, project.adapters.count()) == ("cancelled", 0)
 
 
@@ -157,7 +157,7 @@ def test_a_judge_that_is_down_pauses_the_run_until_it_is_back(project, api, judg
     judge.answer = verdicts
     Run.objects.update(resume_at=timezone.now())
     sweep()
-    carry_out(resumed := Run.claim(run.pk))
+    train(resumed := Run.claim(run.pk))
     assert (api.get("/runs/1").json()["state"], resumed.tries) == ("done", 1)
 
 
@@ -188,7 +188,7 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     admin = signed_in("admin")
     form = {"config-max_prompt_tokens": 50, "config-demote_cut_off": False, "config-kl_weight": 1}
     page = admin.post("/p/shop/runs/new/", form | {"keep": "good", "check": 1})
-    look_ahead(Forecast.claim(pk := page.context["job"].pk))
+    forecast(Forecast.claim(pk := page.context["job"].pk))
     found = api.get(f"/forecasts/{pk}").json()
     assert found["summary"]["estimate"]["seconds"] > 0
     for warning in (
@@ -212,5 +212,5 @@ def test_a_rebuild_teaches_every_label_to_a_new_base(project, api, tmp_path):
     second = finished_run(project, {"base_model": other}, steps=1, group_size=4)
     adapter = second.candidate.adapter
     assert (second.parent.name, adapter.base_model, adapter.parent) == ("base-2", other, None)
-    assert adapter.taught == first.candidate.adapter.taught
+    assert adapter.sft_example_ids == first.candidate.adapter.sft_example_ids
     assert "slow plain backend" in " ".join(api.get("/runs/2").json()["notices"])

@@ -5,7 +5,7 @@ from learning.errors import UserError
 from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run, finished_run
-from webapp.deployments.serving import Served
+from webapp.deployments.serving import ServedCandidate
 from webapp.training.datasets import frozen_datasets
 
 CALL = {"id": "1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
@@ -57,7 +57,7 @@ def test_a_student_learns_from_unlabelled_traces_with_tool_calls(project, api):
     assert "provider of big lets you" in api.get("/runs/1").json()["notices"][0]
     fresh = tiny.questions(10, start=100)
     asked = [{"messages": tiny.messages(text), "temperature": 0} for text, _ in fresh]
-    assert [*map(reply_text, Served.of(run.candidate).chat_all(asked))] == [
+    assert [*map(reply_text, ServedCandidate.of(run.candidate).chat_all(asked))] == [
         kind for _, kind in fresh
     ]
     with pytest.raises(UserError, match="No reply of big in the training split is flagged good"):

@@ -73,7 +73,11 @@ def close(request: PageRequest, pk: int) -> HttpResponse:
 def next_item(request: PageRequest, pk: int) -> HttpResponse:
     in_hand = [int(it[:18]) for it in request.POST.getlist("in_hand") if it.isdecimal()]
     queue = _open_queue(request, pk)
-    if not (item := assignment.deal(queue=queue, reviewer=request.user.username, in_hand=in_hand)):
+    if not (
+        item := assignment.assign_items(
+            queue=queue, reviewer=request.user.username, in_hand=in_hand
+        )
+    ):
         return HttpResponse(status=204)
     trace = item.trace
     # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.

@@ -31,7 +31,7 @@ class Trace(models.Model):
     split = models.CharField(max_length=20, choices=Split)
     # Until its first use, a trace's split follows its opening and group, which may still come.
     split_fixed = models.BooleanField(default=False)
-    policy_version = models.CharField(max_length=12)
+    prompt_version = models.CharField(max_length=12, db_column="policy_version")
     # Messages are missing, so it is never trained on.
     incomplete = models.BooleanField(default=False)
     # The beginnings of the first question and the last reply, so that a list loads no messages.
@@ -220,7 +220,7 @@ class Label(models.Model):
     # Its sender says that the reply was chosen by chance.
     at_random = models.BooleanField(default=False)
     author = models.CharField(max_length=160, blank=True)
-    policy_version = models.CharField(max_length=12, blank=True)
+    prompt_version = models.CharField(max_length=12, blank=True, db_column="policy_version")
     created_at = models.DateTimeField(default=timezone.now)
     withdrawn = models.BooleanField(default=False)
 
@@ -252,7 +252,7 @@ class PolicyChoice(models.TextChoices):
 
 
 class PolicyDecision(models.Model):
-    """About the labels of one `Conversation.policy_family`, after traffic moved to another."""
+    """About the labels of one `Conversation.prompt_family`, after traffic moved to another."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="policy_decisions")
     old = models.CharField(max_length=12)

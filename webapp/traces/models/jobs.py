@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models
 
 from webapp.core.jobs import Job
-from webapp.core.queues import Queue
+from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 
 
@@ -24,7 +24,7 @@ class Upload(models.Model):
 
 
 class ImportJob(Job):
-    queue = Queue.INGEST
+    queue = JobQueue.INGEST
 
     upload = models.OneToOneField(Upload, models.CASCADE, related_name="job")
     options = models.JSONField()
@@ -47,7 +47,7 @@ class BulkAction(models.TextChoices):
 
 
 class BulkJob(Job):
-    queue = Queue.INGEST
+    queue = JobQueue.INGEST
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="bulk_jobs")
     # Of the form that asked for it, so that a double click makes one job.
