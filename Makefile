@@ -3,11 +3,12 @@ BIN := .venv/bin
 EXTRAS ?= dev
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
+FORMAT_CSS := $(BIN)/css-beautify --indent-size 2 --end-with-newline
 
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint test test-slow
+.PHONY: setup demo format lint test test-slow
 
 setup: .venv/.ready
 
@@ -25,12 +26,20 @@ setup: .venv/.ready
 demo: setup
 	@$(BIN)/tracewheel demo $(if $(DATA),--data "$(DATA)") $(ARGS)
 
+format: setup
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/djlint templates --reformat --quiet || $(BIN)/djlint templates --check
+	$(FORMAT_CSS) --replace static/tracewheel.css
+
 # The checks load Django's settings, and must not touch the user's own data.
 lint: export TRACEWHEEL_HOME = $(CURDIR)/.venv/lint-home
 lint: export DATABASE_URL =
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/djlint templates --check
+	$(FORMAT_CSS) static/tracewheel.css | diff static/tracewheel.css -
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/tracewheel manage makemigrations --check --dry-run

@@ -31,7 +31,10 @@ from learning.types.tool_calls import calls_in
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _READING = ("get_", "search_", "list_", "calculate", "think")
-_LONGEST_PROMPT, _TASKS, _GROUP, _NEW_TOKENS = 8000, 2, 8, 64
+_LONGEST_PROMPT = 8000
+_TASKS = 2
+_GROUP = 8
+_NEW_TOKENS = 64
 
 
 def _coverage(lenders: list[Task], unseen: list[Task]) -> dict[str, int]:
@@ -64,7 +67,8 @@ def _step(conversations: list[Task]) -> dict[str, Any]:
         min_spread=1e-9,
     )
     # The gradient takes the memory, and this model's replies here seldom differ in a real reward.
-    rng, term = random.Random(0), LearnedTerm(name="Random", only_without_reference=False)
+    rng = random.Random(0)
+    term = LearnedTerm(name="Random", only_without_reference=False)
     grader = Grader(Rubric(terms=[term]), reward_model=lambda said: [rng.random() for _ in said])
     policy = replace(policy, model=lora.new_adapter(policy.model, config.rank))
     # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
@@ -89,7 +93,7 @@ def _step(conversations: list[Task]) -> dict[str, Any]:
 def main() -> None:
     keep_freed_memory()
     records = json.loads((BANK_TRIAGE.parent / "tau-airline/gpt-4o-airline.json").read_text())
-    tools = inferred_tools(call for it in records for call in calls_in(it["traj"]))
+    tools = inferred_tools(call for record in records for call in calls_in(record["traj"]))
     names = [tool["function"]["name"] for tool in tools]
     tasks = {
         (it["task_id"], it["trial"]): Task(
@@ -103,7 +107,7 @@ def main() -> None:
     environment = Environment(EpisodeSettings(user="recorded", max_turns=100), settings)
     environment.play(recorded_agent, episodes := [*map(Episode, tasks.values())])
     figures: dict[str, Any] = {
-        "exact": sum(it.added == it.task.prompt.continuation for it in episodes)
+        "exact": sum(episode.added == episode.task.prompt.continuation for episode in episodes)
     }
     for name, held_out in (
         ("held_out_trial", {key for key in tasks if key[1] == 3}),

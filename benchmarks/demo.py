@@ -32,7 +32,8 @@ def measure(arguments: list[str], shown: Sequence[str] = _SHOWN) -> dict[str, An
     with tempfile.TemporaryDirectory() as home:
         file = Path(home, "report.json")
         command = [str(Path(sys.executable).with_name("tracewheel")), "demo", "--exit", *arguments]
-        started, peak = time.monotonic(), 0
+        started = time.monotonic()
+        peak = 0
         demo = subprocess.Popen(
             [*command, "--report", file], env=os.environ | embedded_in(home), stdout=2
         )

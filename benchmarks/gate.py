@@ -15,7 +15,8 @@ from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status
 
 _Array = NDArray[np.float64]
-_FIRST_BATCH, _BATCH = 20, 100
+_FIRST_BATCH = 20
+_BATCH = 100
 
 
 def _ramp(position: _Array) -> _Array:
@@ -52,11 +53,13 @@ def experiment(scenario: Scenario, seed: int, most: int = 20_000) -> tuple[Statu
     """The decision, and the units that it took."""
     rng = np.random.default_rng(seed)
     evidence = Evidence(ReleaseRule(live_margin=scenario.margin, live_max_units=most))
-    challenger, calls = rng.random(most) < 0.5, np.ones(most, int)
+    challenger = rng.random(most) < 0.5
+    calls = np.ones(most, int)
     rates = scenario.rate(np.arange(most, dtype=float)) + scenario.gain * challenger
     if scenario.heavy_users:
         # One in a hundred makes 500 calls, and each user has a satisfaction of their own.
-        calls[rng.random(most) < 0.01], rates = 500, rng.beta(rates, 1 - rates)
+        calls[rng.random(most) < 0.01] = 500
+        rates = rng.beta(rates, 1 - rates)
     units = [*zip(challenger.tolist(), (rng.binomial(calls, rates) / calls).tolist(), strict=True)]
     status = Status.LIVE
     while status == Status.LIVE:
@@ -73,7 +76,8 @@ def main() -> None:
     parser.add_argument("--experiments", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    options, figures = parser.parse_args(), {}
+    options = parser.parse_args()
+    figures = {}
     seeds = range(options.first_seed, options.first_seed + options.experiments)
     for name in options.scenarios:
         results = [experiment(SCENARIOS[name], seed) for seed in seeds]

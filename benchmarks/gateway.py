@@ -24,7 +24,8 @@ from benchmarks.instant import CHUNKS
 from benchmarks.traffic import Traffic
 
 _LITELLM = ["litellm[proxy]>=1.108,<1.109"]
-_CLIENTS, _ALONE = 32, 300
+_CLIENTS = 32
+_ALONE = 300
 
 
 @dataclass
@@ -77,13 +78,15 @@ def _litellm(upstream: str) -> Iterator[int]:
 async def _send(to: _Contestant, bodies: list[bytes], clients: int) -> list[tuple[float, float]]:
     """Each request's milliseconds to its first bytes, and to its last."""
     headers = {"Authorization": f"Bearer {to.key}", "Content-Type": "application/json"}
-    waiting, times = iter(bodies), list[tuple[float, float]]()
+    waiting = iter(bodies)
+    times = list[tuple[float, float]]()
 
     async def client() -> None:
         for body in waiting:
             started = time.perf_counter()
             async with session.post("/v1/chat/completions", data=body) as reply:
-                said, first = await reply.content.readany(), time.perf_counter()
+                said = await reply.content.readany()
+                first = time.perf_counter()
                 said += await reply.content.read()
             times.append((1000 * (first - started), 1000 * (time.perf_counter() - started)))
             if reply.status != 200 or said.count(b"word") != CHUNKS:
@@ -99,7 +102,8 @@ def _round(to: _Contestant, traffic: Traffic, stream: bool) -> dict[str, float]:
     bodies = partial(traffic.chat_requests, stream=stream)
     firsts, lasts = zip(*uvloop.run(_send(to, bodies(_ALONE), 1)), strict=True)
     servers.wait_until(to.has_stored_all, 60)
-    many, started = bodies(to.requests), time.perf_counter()
+    many = bodies(to.requests)
+    started = time.perf_counter()
     uvloop.run(_send(to, many, _CLIENTS))
     answered = time.perf_counter()
     servers.wait_until(to.has_stored_all, 120)
@@ -115,7 +119,8 @@ def _round(to: _Contestant, traffic: Traffic, stream: bool) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    options, traffic = parser.parse_args(), Traffic(0)
+    options = parser.parse_args()
+    traffic = Traffic(0)
     with ExitStack() as stack:
         port = stack.enter_context(_server(servers.instant_model, {}, "/v1/models"))
         upstream = f"http://127.0.0.1:{port}/v1"

@@ -18,7 +18,8 @@ from benchmarks.traffic import BATCH, Traffic
 # It fails to start with a later OpenTelemetry SDK.
 _PHOENIX = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
 _PROTOBUF = {"Content-Type": "application/x-protobuf"}
-_BATCH_CLIENTS, _SINGLE_CLIENTS = 2, 16
+_BATCH_CLIENTS = 2
+_SINGLE_CLIENTS = 16
 _Round = Callable[[], float]
 
 
@@ -31,7 +32,9 @@ def _timed(count: int, work: Callable[[], None]) -> float:
 @contextmanager
 def _phoenix(batches: int) -> Iterator[_Round]:
     with tempfile.TemporaryDirectory() as folder:
-        port, log, traffic = servers.free_port(), Path(folder, "log"), Traffic(0)
+        port = servers.free_port()
+        log = Path(folder, "log")
+        traffic = Traffic(0)
         environment = {
             "PHOENIX_WORKING_DIR": folder,
             "PHOENIX_HOST": "127.0.0.1",
@@ -67,13 +70,17 @@ def _phoenix(batches: int) -> Iterator[_Round]:
 
 
 def rate_of(server: servers.Tracewheel, traffic: Traffic, way: str, count: int) -> float:
-    path, clients, before = "/api/v1/traces", _BATCH_CLIENTS, traffic.count
+    path = "/api/v1/traces"
+    clients = _BATCH_CLIENTS
+    before = traffic.count
     if way == "otlp":
-        path, bodies = "/v1/traces", [traffic.otlp_batch() for _ in range(count // BATCH)]
+        path = "/v1/traces"
+        bodies = [traffic.otlp_batch() for _ in range(count // BATCH)]
     elif way == "webhook_batches":
         bodies = [traffic.json_batch() for _ in range(count // BATCH)]
     else:
-        clients, bodies = _SINGLE_CLIENTS, [traffic.json_batch(1) for _ in range(count)]
+        clients = _SINGLE_CLIENTS
+        bodies = [traffic.json_batch(1) for _ in range(count)]
 
     def work() -> None:
         server.send(path, bodies, clients)
@@ -93,7 +100,8 @@ def main() -> None:
     with ExitStack() as stack:
         contestants = {"phoenix otlp": stack.enter_context(_phoenix(batches=20))}
         for database in options.databases:
-            server, traffic = stack.enter_context(servers.tracewheel(database)), Traffic(0)
+            server = stack.enter_context(servers.tracewheel(database))
+            traffic = Traffic(0)
             for way, count in sizes.items():
                 contestants[f"{database} {way}"] = partial(rate_of, server, traffic, way, count)
         rates: dict[str, list[float]] = {name: [] for name in contestants}
@@ -106,7 +114,8 @@ def main() -> None:
         who, way = name.split()
         figures.setdefault(who, {})[way] = round(median(measured))
     speedup = {
-        it: round(figures[it]["otlp"] / figures["phoenix"]["otlp"], 1) for it in options.databases
+        database: round(figures[database]["otlp"] / figures["phoenix"]["otlp"], 1)
+        for database in options.databases
     }
     print(json.dumps({"speedup": speedup, "traces_a_second": figures}))
 

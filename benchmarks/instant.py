@@ -23,15 +23,19 @@ _STREAM += [_event({}, "stop"), _event(None, usage=_USAGE), b"data: [DONE]\n\n"]
 
 
 async def app(scope: Scope, receive: Receive, send: Send) -> None:
-    body, more = b"", True
+    body = b""
+    more = True
     while more:
         message = await receive()
-        body, more = body + message.get("body", b""), message.get("more_body", False)
-    kind, parts = b"application/json", [_WHOLE.encode()]
+        body = body + message.get("body", b"")
+        more = message.get("more_body", False)
+    kind = b"application/json"
+    parts = [_WHOLE.encode()]
     if scope["path"].endswith("models"):
         parts = [b'{"data": [{"id": "instant"}]}']
     elif json.loads(body).get("stream"):
-        kind, parts = b"text/event-stream", _STREAM
+        kind = b"text/event-stream"
+        parts = _STREAM
     await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", kind)]})
     for position, part in enumerate(parts, 1):
         await send({"type": "http.response.body", "body": part, "more_body": position < len(parts)})

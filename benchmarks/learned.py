@@ -14,7 +14,9 @@ from learning.rewards.learned import RewardModel
 from learning.types import Answer, Prompt, Reference, Reply, Task, digest, text_of
 from webapp.demo.data import read_items
 
-_FOLDS, _FLAGS, _TRAFFIC = 4, 300, 2000
+_FOLDS = 4
+_FLAGS = 300
+_TRAFFIC = 2000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ _Rounds = Iterator[tuple[list[Task], list[_Flag]]]
 def _bank_triage(_: bool) -> _Rounds:
     """Half of the flagged replies name the right queue, and half another at random."""
     train, test = (read_items(BANK_TRIAGE / f"{name}.csv") for name in ("train", "test"))
-    queues, rng = sorted({item.label for item in train}), random.Random(0)
+    queues = sorted({item.label for item in train})
+    rng = random.Random(0)
 
     def flag(text: str, label: str, good: bool) -> _Flag:
         return _Flag(
@@ -47,7 +50,7 @@ def _bank_triage(_: bool) -> _Rounds:
     flags = [
         flag(it.text, it.label, n % 2 == 0) for n, it in enumerate(rng.sample(train, _TRAFFIC))
     ]
-    tasks = [it.task(labelled=n < _FLAGS) for n, it in enumerate(flags)]
+    tasks = [flag.task(labelled=n < _FLAGS) for n, flag in enumerate(flags)]
     yield tasks, [flag(it.text, it.label, good) for it in test for good in (True, False)]
 
 
@@ -60,8 +63,8 @@ def _by_group(flags: list[_Flag], development: bool) -> _Rounds:
         out = set(groups[fold::_FOLDS])
         fitted = set(groups) - out
         yield (
-            [it.task() for it in flags if it.group in fitted],
-            [it for it in flags if it.group in out],
+            [flag.task() for flag in flags if flag.group in fitted],
+            [flag for flag in flags if flag.group in out],
         )
 
 
@@ -85,7 +88,7 @@ def _tau_airline(development: bool) -> _Rounds:
     ):
         asked = next(text_of(it) for it in run["traj"] if it["role"] == "user")
         turns = [it for it in run["traj"] if it["role"] == "assistant"]
-        said = [text_of(it) or it["tool_calls"][0]["function"]["name"] for it in turns]
+        said = [text_of(turn) or turn["tool_calls"][0]["function"]["name"] for turn in turns]
         flags.append(_Flag(str(run["task_id"]), asked, "\n".join(said), run["reward"] == 1))
     return _by_group(flags, development)
 
@@ -96,9 +99,11 @@ def main() -> None:
     development = parser.parse_args().development
     sets: dict[str, Callable[[bool], _Rounds]] = {"pandalm": _pandalm, "tau-airline": _tau_airline}
     sets |= {} if development else {"bank-triage": _bank_triage}
-    embed, figures = Embedder("sentence-transformers/all-MiniLM-L6-v2"), {}
+    embed = Embedder("sentence-transformers/all-MiniLM-L6-v2")
+    figures = {}
     for name, rounds in sets.items():
-        good, scores = list[bool](), list[float | None]()
+        good = list[bool]()
+        scores = list[float | None]()
         for tasks, flags in rounds(development):
             model = RewardModel(embed, tasks)
             scores += model(

@@ -14,9 +14,14 @@ from webapp.demo.data import load_data
 from webapp.demo.rounds import RUBRIC, Demo
 
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_TEACHER_REPLIES, _OPTIMISER_REPLIES, _TASKS, _VOTES = 128, 80, 200, 8
-_TRAFFIC, _STEPS = 800, 20
-_PROMPT_TOKENS, _ROLES = 200, ("system", "user", "assistant")
+_TEACHER_REPLIES = 128
+_OPTIMISER_REPLIES = 80
+_TASKS = 200
+_VOTES = 8
+_TRAFFIC = 800
+_STEPS = 20
+_PROMPT_TOKENS = 200
+_ROLES = ("system", "user", "assistant")
 Method = dict[str, Any]
 
 
@@ -33,7 +38,8 @@ class Methods(Demo):
         methods["distillation"] = self._distil(large)
         methods |= self._train_on_labels()
         for name, method in (("majority_vote", "majority"), ("best_of_n", "best")):
-            selection, warm = {"method": method, "samples": _VOTES}, methods["warm_start"]
+            selection = {"method": method, "samples": _VOTES}
+            warm = methods["warm_start"]
             voter = self._variant(candidate=warm["candidate"], selection=selection)
             methods[name] = warm | {"candidate": voter}
         methods["optimised_prompt"] = self._optimise(large, methods["grpo"]["labels"])
@@ -63,7 +69,8 @@ class Methods(Demo):
         return self.finished(self._product.api("POST", "/runs", asked)), time.monotonic() - started
 
     def _distil(self, large: str) -> Method:
-        started, prompt = time.monotonic(), self._data.prompt
+        started = time.monotonic()
+        prompt = self._data.prompt
         texts = [self._unsent.pop().text for _ in range(_TEACHER_REPLIES)]
         replies = self._product.ask(prompt, texts, self._max_tokens, large)
         turns = (
@@ -71,8 +78,8 @@ class Methods(Demo):
             for text, it in zip(texts, replies, strict=True)
         )
         traces = [
-            {"model": _LARGE, "messages": [{"role": role, "content": said} for role, said in it]}
-            for it in turns
+            {"model": _LARGE, "messages": [{"role": role, "content": said} for role, said in turn]}
+            for turn in turns
         ]
         self._product.api("POST", "/traces", traces)
         run, _ = self._timed_run({"model": _LARGE, "keep": "all"}, steps=0)
@@ -108,8 +115,10 @@ class Methods(Demo):
 
 
 def main() -> None:
-    options, port = parse_options(__doc__), free_port()
-    url, serve = f"http://127.0.0.1:{port}/v1", [sys.executable, "-m", "learning.server", _LARGE]
+    options = parse_options(__doc__)
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/v1"
+    serve = [sys.executable, "-m", "learning.server", _LARGE]
     settings = {"TRACEWHEEL_JUDGE_URL": url, "TRACEWHEEL_JUDGE_MODEL": _LARGE}
     settings["TRACEWHEEL_ALLOWED_NETWORKS"] = "127.0.0.1"
     with (

@@ -11,7 +11,8 @@ from playwright.sync_api import sync_playwright
 from benchmarks import servers
 from benchmarks.options import BANK_TRIAGE
 
-_ITEMS, _READING_MS = 50, 500
+_ITEMS = 50
+_READING_MS = 500
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 # From the key's own time stamp until the frame that holds the next item has been drawn.
 _STOPWATCH = """
@@ -34,7 +35,8 @@ def main() -> None:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=_OFFLINE
         )
-        page, session = browser.new_page(), server.signed_in().cookies["sessionid"]
+        page = browser.new_page()
+        session = server.signed_in().cookies["sessionid"]
         page.context.add_cookies([{"name": "sessionid", "value": session, "url": server.url}])
         page.goto(f"{server.url}/p/bench/review/start/")
         page.wait_for_selector("#item article")

@@ -11,14 +11,16 @@ from webapp.demo.data import LabelledText, load_data
 from webapp.demo.rounds import RUBRIC
 from webapp.demo.traffic import SimulatedApp
 
-_LATER_ROUNDS, _LABELS = 4, 160
+_LATER_ROUNDS = 4
+_LABELS = 160
 _CONFIG = {"steps": 10, "tasks_per_step": 24, "warm_start_epochs": 2, "warm_start_batch": 16}
 
 
 class _Rounds(SimulatedApp):
     def play(self) -> dict[str, Any]:
         queues = sorted({item.label for item in self._data.train})
-        early, later = queues[:-_LATER_ROUNDS], queues[-_LATER_ROUNDS:]
+        early = queues[:-_LATER_ROUNDS]
+        later = queues[-_LATER_ROUNDS:]
         self.begin(RUBRIC)
         # As in a new project. One new queue is too few of the held-out tasks to show a gain.
         preferences = self._product.api("GET", "/preferences")
@@ -27,7 +29,9 @@ class _Rounds(SimulatedApp):
         config = _CONFIG | {"seed": self._seed, "validation_tasks": 64}
         timetable = {"every_minutes": 1, "min_new_labels": _LABELS, "config": config}
         self._product.api("PUT", "/schedule", timetable)
-        statuses, first, new = [self._round(1, early, early)], self._champion_on(early), {}
+        statuses = [self._round(1, early, early)]
+        first = self._champion_on(early)
+        new = {}
         for position, queue in enumerate(later):
             before = self._champion_on([queue])
             statuses.append(self._round(position + 2, early + later[:position], [queue]))
@@ -53,7 +57,7 @@ class _Rounds(SimulatedApp):
 
     def _champion_on(self, queues: list[str]) -> float:
         candidates = self._product.api("GET", "/candidates")["items"]
-        champion = next(it["name"] for it in candidates if it["champion"])
+        champion = next(candidate["name"] for candidate in candidates if candidate["champion"])
         score = self.accuracy(champion, [it for it in self._data.test if it.label in queues])
         self._say(f"{champion} on {', '.join(queues)}: {score:.1%}")
         return score

@@ -16,7 +16,8 @@ from learning.models.pretrained import load_pretrained
 from learning.rewards.embedder import Embedder
 from webapp.demo.data import load_data
 
-_LIMIT, _MEASURED_TOKENS = 20, 48
+_LIMIT = 20
+_MEASURED_TOKENS = 48
 _RELEVANCE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _CONFIG = {"steps": 16, "tasks_per_step": 4, "max_new_tokens": 32, "validation_tasks": 16}
 # This default favours short replies by itself, and the gain must come from the edit.
@@ -25,7 +26,8 @@ _CONFIG |= {"demote_cut_off": False}
 
 def main() -> None:
     options = parse_options(__doc__, seeds=[0])
-    data, [seed] = load_data(options.data), options.seeds
+    data = load_data(options.data)
+    [seed] = options.seeds
     embed = Embedder("sentence-transformers/all-MiniLM-L6-v2")
     others = embed([item.text for item in data.train[:: max(1, len(data.train) // 200)]])
 
@@ -61,7 +63,8 @@ def main() -> None:
         desk.product.api("POST", "/rubrics", {"terms": [*terms, edit]})
         desk.serve(160, max_tokens=8)
         desk.product.api("POST", "/runs", {"config": _CONFIG | {"seed": seed}, "gate": False})
-        run, figures = finished_run(desk.product, 1), dict[str, Any]()
+        run = finished_run(desk.product, 1)
+        figures = dict[str, Any]()
         for stage, candidate in (("before", run["parent"]), ("after", run["candidate"])):
             replies = desk.test_replies(candidate, _MEASURED_TOKENS)
             figures[stage] = {

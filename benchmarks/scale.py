@@ -48,10 +48,13 @@ def _measure(database: str, traces: int) -> dict[str, Any]:
             server.send("/v1/traces", [traffic.otlp_batch() for _ in range(9_000 // BATCH)], 2)
             server.send("/api/v1/traces", [traffic.json_batch(1_000, judged=True)], 1)
             print(f"{database}: {traffic.count:,} traces", file=sys.stderr)
-        browser, milliseconds = server.signed_in(), {}
+        browser = server.signed_in()
+        milliseconds = {}
         for name, query in _QUERIES.items():
             replies = [browser.get(f"/p/bench/?{query}").raise_for_status() for _ in range(5)]
-            milliseconds[name] = round(1000 * median(it.elapsed.total_seconds() for it in replies))
+            milliseconds[name] = round(
+                1000 * median(reply.elapsed.total_seconds() for reply in replies)
+            )
         when_full = _ingest_rate(server, traffic)
         with servers.tracewheel(database) as empty:
             # Again, since a shared machine's speed drifts.
@@ -66,7 +69,8 @@ def _measure(database: str, traces: int) -> dict[str, Any]:
 
 def _import_megabytes(traces: int) -> int:
     with tempfile.TemporaryDirectory() as home:
-        environment, traffic = os.environ | embedded_in(home), Traffic(0)
+        environment = os.environ | embedded_in(home)
+        traffic = Traffic(0)
         with (file := Path(home, "traces.jsonl")).open("wb") as output:
             output.writelines(traffic.json_batch() for _ in range(traces // BATCH))
         create = [servers.TRACEWHEEL, "project", "create", "bench"]

@@ -118,7 +118,8 @@ def database_url(database: str) -> Iterator[str]:
     installed = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
     if not (initdb := next(filter(None, installed), None)):
         sys.exit("Install PostgreSQL's server, or pass --databases sqlite.")
-    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    user = "postgres" if os.geteuid() == 0 else None
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
 
         def run(program: str, *arguments: str) -> None:
@@ -167,7 +168,8 @@ class Tracewheel:
 def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
     """`tracewheel up`, with one project named bench."""
     with tempfile.TemporaryDirectory() as home, database_url(database) as url:
-        environment, port = embedded_in(home) | {"DATABASE_URL": url}, free_port()
+        environment = embedded_in(home) | {"DATABASE_URL": url}
+        port = free_port()
         create = [TRACEWHEEL, "project", "create", "bench", "--json", *project_options]
         key = json.loads(subprocess.check_output(create, env=os.environ | environment))["api_key"]
         log = Path(home, "up.log")
@@ -200,7 +202,8 @@ def serving(route: str, answer: Callable[[Any], Any]) -> Iterator[str]:
     async def handle(request: Request) -> JSONResponse:
         return JSONResponse(answer(await request.json()))
 
-    app, port = Starlette(routes=[Route(route, handle, methods=["POST"])]), free_port()
+    app = Starlette(routes=[Route(route, handle, methods=["POST"])])
+    port = free_port()
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_level="warning"))
     threading.Thread(target=server.run, daemon=True).start()
     wait_until(lambda: server.started)

@@ -81,7 +81,8 @@ def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
     """A second, until stored."""
 
     def rate(path: str, bodies: list[bytes], each: int, clients: int) -> int:
-        goal, started = stack.count("traces_trace") + each * len(bodies), time.perf_counter()
+        goal = stack.count("traces_trace") + each * len(bodies)
+        started = time.perf_counter()
         stack.product.send(path, bodies, clients)
         servers.wait_until(lambda: stack.count("traces_trace") >= goal)
         return round(each * len(bodies) / (time.perf_counter() - started))
@@ -106,7 +107,8 @@ def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
     stack.api.post("/rules", json={"name": "all", "sample_percent": 100}).raise_for_status()
     stack.product.send("/api/v1/traces", [traffic.json_batch() for _ in range(30)], 2)
     servers.wait_until(lambda: stack.count("evals_evaluation"))
-    first, started = stack.count("evals_evaluation"), time.perf_counter()
+    first = stack.count("evals_evaluation")
+    started = time.perf_counter()
     servers.wait_until(lambda: stack.count("evals_evaluation") >= 3000)
     figures["judged"] = round((3000 - first) / (time.perf_counter() - started))
     return figures
@@ -114,7 +116,8 @@ def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
 
 def _soak(stack: _Stack, traffic: Traffic, minutes: int) -> dict[str, Any]:
     """Each second brings 10 traces by webhook, 10 by the gateway, a label, a search and a page."""
-    browser, started = stack.product.signed_in(), time.monotonic()
+    browser = stack.product.signed_in()
+    started = time.monotonic()
     sizes: dict[str, list[int]] = {name: [] for name in _SERVICES}
     for second in range(60 * minutes):
         time.sleep(max(0, started + second - time.monotonic()))
@@ -138,7 +141,8 @@ def _soak(stack: _Stack, traffic: Traffic, minutes: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=10)
-    minutes, traffic = parser.parse_args().minutes, Traffic(0)
+    minutes = parser.parse_args().minutes
+    traffic = Traffic(0)
     with _stack() as stack:
         print(capacity := _capacity(stack, traffic), file=sys.stderr)
         print(json.dumps({"capacity": capacity} | _soak(stack, traffic, minutes)))

@@ -13,7 +13,8 @@ _TEST_MESSAGES = 100
 
 class SupportDesk:
     def __init__(self, url: str, project: str, key: str, data: DemoData, seed: int) -> None:
-        self.product, rng = ProductClient(url, project, key), random.Random(seed)
+        self.product = ProductClient(url, project, key)
+        rng = random.Random(seed)
         self._traffic = [item.text for item in rng.sample(data.train, len(data.train))]
         self.test = [
             item.text for item in rng.sample(data.test, min(_TEST_MESSAGES, len(data.test)))

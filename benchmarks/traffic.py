@@ -23,7 +23,8 @@ class Traffic:
     """Each trace is ten seconds after the one before, and has one word that no other has."""
 
     def __init__(self, seed: int) -> None:
-        self.count, self._random = 0, random.Random(seed)
+        self.count = 0
+        self._random = random.Random(seed)
         self._system = self._text(400)
 
     def _text(self, size: int) -> str:
@@ -59,7 +60,8 @@ class Traffic:
             start = trace["timestamp"] * 10**9
             span = spans.add(name="ChatCompletion", trace_id=bytes.fromhex(trace["id"]))
             span.span_id = self._random.randbytes(8)
-            span.start_time_unix_nano, span.end_time_unix_nano = start, start + 10**9
+            span.start_time_unix_nano = start
+            span.end_time_unix_nano = start + 10**9
             texts = {
                 "openinference.span.kind": "LLM",
                 "llm.model_name": trace["model"],

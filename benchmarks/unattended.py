@@ -15,7 +15,9 @@ from benchmarks.support_desk import SupportDesk, finished_run
 from learning.models.pretrained import load_pretrained
 from webapp.demo.data import load_data
 
-_JUDGE, _TRAFFIC, _TOKENS = "google/flan-t5-base", 240, 20
+_JUDGE = "google/flan-t5-base"
+_TRAFFIC = 240
+_TOKENS = 20
 _APOLOGY = r"(?i)sorry|apolog"
 _TERMS = [
     {"kind": "judge", "name": "Apologises", "criterion": "Does this text contain an apology?"},
@@ -60,7 +62,8 @@ def main() -> None:
         settings = {"TRACEWHEEL_JUDGE_URL": f"{judge}/v1", "TRACEWHEEL_JUDGE_MODEL": _JUDGE}
         with servers.product(settings) as (url, new_key):
             desk = SupportDesk(url, "desk", new_key("desk"), load_data(options.data), seed)
-            api, config = desk.product.api, _CONFIG | {"seed": seed}
+            api = desk.product.api
+            config = _CONFIG | {"seed": seed}
             api("PUT", "/preferences", {"training_sources": ["judge"]})
             api("POST", "/rubrics", {"terms": _TERMS})
             api("POST", "/rules", {"name": "tone"})

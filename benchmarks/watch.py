@@ -22,7 +22,9 @@ from webapp.demo import hack
 from webapp.demo.data import DemoData, load_data
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_TASKS, _VALIDATION, _CORRECTED = 300, 48, 64
+_TASKS = 300
+_VALIDATION = 48
+_CORRECTED = 64
 _Recipe = tuple[list[dict[str, Any]], dict[str, Any]]
 
 
@@ -83,7 +85,8 @@ def _run(data: DemoData, recipe: _Recipe, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     options = parse_options(__doc__, seeds=(1, 2, 3))
-    data, runs = load_data(options.data), dict[str, list[dict[str, Any]]]()
+    data = load_data(options.data)
+    runs = dict[str, list[dict[str, Any]]]()
     keep_freed_memory()
     for name, recipe in _recipes(sorted({item.label for item in data.train})).items():
         for seed in options.seeds:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from learning.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def best_device() -> torch.device:

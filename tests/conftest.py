@@ -37,7 +37,8 @@ def migrated(tmp_path_factory, worker_id, pytestconfig):
     """An empty SQLite database, made once for all test processes, since that takes seconds."""
     own = tmp_path_factory.getbasetemp()
     folder = own if worker_id == "master" else own.parent
-    home, done = folder / "migrated", folder / "migrated.done"
+    home = folder / "migrated"
+    done = folder / "migrated.done"
     with FileLock(folder / "migrated.lock"):
         if not done.exists():
             command = [sys.executable, pytestconfig.rootpath / "manage.py", "migrate"]

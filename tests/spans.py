@@ -28,8 +28,8 @@ def span(thread, number, attributes, parent=None):
 
 def chat_span(thread, number, messages, reply=None, session=None, more=None, parent=999):
     parts = [
-        {"role": it["role"], "parts": [{"type": "text", "content": it["content"]}]}
-        for it in messages
+        {"role": message["role"], "parts": [{"type": "text", "content": message["content"]}]}
+        for message in messages
     ]
     attributes = {
         "gen_ai.operation.name": "chat",
@@ -42,7 +42,7 @@ def chat_span(thread, number, messages, reply=None, session=None, more=None, par
 
 
 def chat(*texts, system=None):
-    said = [{"role": ("user", "assistant")[n % 2], "content": it} for n, it in enumerate(texts)]
+    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
     return [{"role": "system", "content": system}, *said] if system else said
 
 
@@ -56,7 +56,12 @@ def request_of(items):
 def items_in(path):
     if path.name.endswith("logs.pb"):
         owners = LogsData.FromString(path.read_bytes()).resource_logs
-        return [it for owner in owners for scope in owner.scope_logs for it in scope.log_records]
+        return [
+            log_record
+            for owner in owners
+            for scope in owner.scope_logs
+            for log_record in scope.log_records
+        ]
     owners = TracesData.FromString(path.read_bytes()).resource_spans
     return [it for owner in owners for scope in owner.scope_spans for it in scope.spans]
 

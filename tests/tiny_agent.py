@@ -20,7 +20,8 @@ TOOLS = [
     {"type": "function", "function": {"name": it, "parameters": _BOX}} for it in ("look", "drop")
 ]
 KIND_OF = {word: kind for kind, words in tiny.KINDS.items() for word in words}
-LOOK, DROP = ToolCall("look", {"box": 1}), ToolCall("drop", {"box": 1})
+LOOK = ToolCall("look", {"box": 1})
+DROP = ToolCall("drop", {"box": 1})
 
 
 def save_model(folder):

@@ -19,7 +19,8 @@ def create_app() -> Starlette:
     from webapp.operations.monitoring import Monitor
     from webapp.traces.intake import Intake
 
-    gateway, monitor = Gateway(), Monitor()
+    gateway = Gateway()
+    monitor = Monitor()
     libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
     static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
     django = cast(ASGIApp, ASGIHandler())

@@ -55,7 +55,8 @@ def _trainer(command: list[str], job: dict[str, Any]) -> Iterator[Callable[[], d
 
 def _peak_flops() -> float:
     """The best of several large products, by torch's kernel or by ours."""
-    square, best = torch.randn(2048, 2048, dtype=best_dtype(), device=best_device()), 0.0
+    square = torch.randn(2048, 2048, dtype=best_dtype(), device=best_device())
+    best = 0.0
     for multiply in (torch.mm, frozen_matmul) * 8:
         started = time.perf_counter()
         multiply(square, square)[0, 0].item()
@@ -89,7 +90,8 @@ def _measure(name: str, options: argparse.Namespace, python: str, folder: Path) 
             for side, step in trainers.items():
                 steps[side].append(step())
                 print(name, side, steps[side][-1], file=sys.stderr)
-    pairs, peak = list(zip(steps["ours"], steps["trl"], strict=True)), _peak_flops()
+    pairs = list(zip(steps["ours"], steps["trl"], strict=True))
+    peak = _peak_flops()
     figures = {
         "parameters": parameters,
         "speedup": median(theirs["seconds"] / own["seconds"] for own, theirs in pairs),

@@ -28,7 +28,8 @@ from learning.types import Prompt, Task
 
 def _useful_flops(batch: Batch, body: float, head: int) -> float:
     """A forward and a backward product with the frozen weights, for each distinct token."""
-    tree, prompts = PrefixTree(), PrefixTree()
+    tree = PrefixTree()
+    prompts = PrefixTree()
     for group in batch.groups:
         prompts.add(group.item.tokens)
         for member in group.rollouts:
@@ -37,8 +38,10 @@ def _useful_flops(batch: Batch, body: float, head: int) -> float:
 
 
 def main() -> None:
-    job, rng = json.loads(Path(sys.argv[1]).read_text()), random.Random(0)
-    policy, size = load_policy(job["model"], getattr(torch, job["dtype"])), job["tasks"]
+    job = json.loads(Path(sys.argv[1]).read_text())
+    rng = random.Random(0)
+    policy = load_policy(job["model"], getattr(torch, job["dtype"]))
+    size = job["tasks"]
     sizes = active_parameters(policy.model), policy.model.get_output_embeddings().weight.numel()
     # Forces the replies' length.
     policy.chat.stop_tokens = frozenset()
@@ -48,7 +51,9 @@ def main() -> None:
     config = TrainingConfig(
         steps=len(job["prompts"]) // size, group_size=job["group"], max_new_tokens=job["new_tokens"]
     )
-    items = [TokenisedTask(Task("", Prompt.of([])), tuple(it["tokens"])) for it in job["prompts"]]
+    items = [
+        TokenisedTask(Task("", Prompt.of([])), tuple(prompt["tokens"])) for prompt in job["prompts"]
+    ]
     backend = backend_for(policy, config)
     sampler = backend.sampler(frozenset())
     collector = RolloutCollector(policy, grader, config, Environment())

@@ -32,11 +32,13 @@ class Turns(TrainerCallback):  # type: ignore[misc]
 
 
 def main() -> None:
-    job, rng = json.loads(Path(sys.argv[1]).read_text()), random.Random(0)
-    rollouts, tuned = job["tasks"] * job["group"], dict(job["trl"])
+    job = json.loads(Path(sys.argv[1]).read_text())
+    rng = random.Random(0)
+    rollouts = job["tasks"] * job["group"]
+    tuned = dict(job["trl"])
     micro_batch = tuned.pop("micro_batch")
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
-    assert all(tokenizer.encode(it["text"]) == it["tokens"] for it in job["prompts"])
+    assert all(tokenizer.encode(prompt["text"]) == prompt["tokens"] for prompt in job["prompts"])
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
         assert {len(ids) for ids in completion_ids} == {job["new_tokens"]}
@@ -67,7 +69,7 @@ def main() -> None:
             AutoModelForCausalLM.from_pretrained(job["model"], dtype=job["dtype"]),
             reward,
             config,
-            Dataset.from_list([{"prompt": it["text"]} for it in job["prompts"]]),
+            Dataset.from_list([{"prompt": prompt["text"]} for prompt in job["prompts"]]),
             processing_class=tokenizer,
             callbacks=[Turns()],
             peft_config=LoraConfig(r=8, lora_alpha=16, target_modules=job["targets"]),

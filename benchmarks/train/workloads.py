@@ -38,7 +38,8 @@ def _conversations(name: str, data: Path) -> list[list[Message]]:
 
 def workload(name: str, data: Path, chat: ChatRenderer, count: int) -> list[dict[str, Any]]:
     """`count` prompts at random, among those that training takes by default."""
-    conversations, prompts = _conversations(name, data), list[dict[str, Any]]()
+    conversations = _conversations(name, data)
+    prompts = list[dict[str, Any]]()
     random.Random(0).shuffle(conversations)
     while len(prompts) < count:
         tokens = chat.prompt(conversations.pop())

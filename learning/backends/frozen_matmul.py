@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_FEW_ROWS, _SOME_ROWS = 16, 128
+_FEW_ROWS = 16
+_SOME_ROWS = 128
 
 
 @cache

@@ -34,7 +34,9 @@ class InferenceError(UserError):
     ) -> None:
         """`details` is the server's own error object."""
         super().__init__(message)
-        self.status, self.retry_after, self.details = status, retry_after, details or {}
+        self.status = status
+        self.retry_after = retry_after
+        self.details = details or {}
 
     @property
     def transient(self) -> bool:
@@ -76,7 +78,8 @@ class InferenceClient:
         self, url: str, api_key: str = "", seconds: float = 600, *, guard_addresses: bool = False
     ) -> None:
         """`url` ends in /v1. Call this inside the event loop that will use the client."""
-        self._url, self._key = url.rstrip("/"), api_key
+        self._url = url.rstrip("/")
+        self._key = api_key
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),

@@ -20,10 +20,13 @@ def event(chunk: dict[str, Any]) -> bytes:
 
 async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict[str, Any]]]:
     """Lists that are never empty. It reads to the end, so that the connection can be used again."""
-    rest, ended, started = b"", False, False
+    rest = b""
+    ended = False
+    started = False
     async for data in received:
         *lines, rest = (rest + data).split(b"\n")
-        chunks, failure = [], None
+        chunks = []
+        failure = None
         for text in (line[5:].strip() for line in lines if line.startswith(b"data:")):
             if text == b"[DONE]":
                 ended = True
@@ -49,5 +52,7 @@ def _chunk(text: bytes) -> dict[str, Any] | None:
         chunk["choices"] = chunk.get("choices") or []
     except (ValueError, TypeError, AttributeError):
         return None
-    sound = isinstance(chunk["choices"], list) and all(type(it) is dict for it in chunk["choices"])
+    sound = isinstance(chunk["choices"], list) and all(
+        type(choice) is dict for choice in chunk["choices"]
+    )
     return chunk if sound and not chunk.get("error") else None

@@ -31,7 +31,8 @@ def post_signed(
 
     async def post(session: aiohttp.ClientSession, payload: dict[str, Any]) -> WebhookResponse:
         async with slots:
-            body, now = json.dumps(payload).encode(), int(time.time())
+            body = json.dumps(payload).encode()
+            now = int(time.time())
             mac = hmac.new(secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
             signed = {"Tracewheel-Signature": f"t={now},v1={mac}"}
             try:
@@ -54,7 +55,7 @@ def post_signed(
             headers={"Content-Type": "application/json"}
             | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
         ) as session:
-            return await asyncio.gather(*(post(session, it) for it in payloads))
+            return await asyncio.gather(*(post(session, payload) for payload in payloads))
 
     slots = asyncio.Semaphore(_CONCURRENCY)
     return asyncio.run(post_all())

@@ -13,14 +13,23 @@ from learning.types.json_values import storable_text
 if TYPE_CHECKING:
     from learning.rewards.outcomes import Embed
 
-AT_A_TIME, PASSAGE = 4, 2000
-NEAR_RESERVED, DUPLICATE = 0.85, 0.95
+AT_A_TIME = 4
+PASSAGE = 2000
+NEAR_RESERVED = 0.85
+DUPLICATE = 0.95
 """Cosines of sentence embeddings."""
 Written = list[Task] | InferenceError
 
 
 def last_question(task: Task) -> str:
-    return next((text_of(it) for it in reversed(task.prompt.messages) if it["role"] == "user"), "")
+    return next(
+        (
+            text_of(message)
+            for message in reversed(task.prompt.messages)
+            if message["role"] == "user"
+        ),
+        "",
+    )
 
 
 def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Written]:
@@ -36,7 +45,9 @@ def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Writt
 def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) -> list[Written]:
     """They have the system prompt and tools of `like`. With no tools, the passage is shown too."""
     rules = like.prompt.conversation.rules
-    cases: list[dict[str, Any]] = [{"instructions": rules, "passage": it} for it in passages]
+    cases: list[dict[str, Any]] = [
+        {"instructions": rules, "passage": passage} for passage in passages
+    ]
     found = []
     for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
         lead = "" if like.prompt.tools else f"{passage}\n\n"
@@ -46,10 +57,11 @@ def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) ->
 
 def passages_of(text: str) -> list[str]:
     """Cut at a paragraph's end where there is one, and else at a space."""
-    passages, text = [], text.replace("\r\n", "\n").strip()
+    passages = []
+    text = text.replace("\r\n", "\n").strip()
     while len(text) > PASSAGE:
         ends = (text.rfind(mark, PASSAGE // 2, PASSAGE) for mark in ("\n\n", "\n", " "))
-        end = next((it for it in ends if it > 0), PASSAGE)
+        end = next((end for end in ends if end > 0), PASSAGE)
         passages.append(text[:end].strip())
         text = text[end:].strip()
     return [it for it in (*passages, text) if it]
@@ -57,14 +69,18 @@ def passages_of(text: str) -> list[str]:
 
 def _before_the_question(task: Task) -> list[Message]:
     messages = task.prompt.messages
-    return messages[: max((n for n, it in enumerate(messages) if it["role"] == "user"), default=0)]
+    return messages[
+        : max((n for n, message in enumerate(messages) if message["role"] == "user"), default=0)
+    ]
 
 
 def _ask(
     llm: Judge, prompt: str, cases: list[dict[str, Any]], seed: int
 ) -> list[list[tuple[str, str]] | InferenceError]:
     def read(_: int, reply: str) -> list[tuple[str, str]]:
-        pairs = [(it["question"], it["answer"]) for it in object_in(reply)["tasks"][:AT_A_TIME]]
+        pairs = [
+            (task["question"], task["answer"]) for task in object_in(reply)["tasks"][:AT_A_TIME]
+        ]
         texts = [
             [storable_text(str(it)).strip() for it in pair if it is not None] for pair in pairs
         ]

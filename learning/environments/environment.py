@@ -43,12 +43,13 @@ class Environment:
 
     def play(self, agent: Agent, episodes: Sequence[Episode]) -> None:
         deadline = time.monotonic() + self.settings.max_seconds
-        while going := [it for it in episodes if it.going]:
+        while going := [episode for episode in episodes if episode.going]:
             agent(going)
             self._answer([it for it in going if it.going])
             for episode in (it for it in going if it.going):
                 if (spent := self._is_spent(episode)) or time.monotonic() > deadline:
-                    episode.ending, episode.out_of_time = "limit", not spent
+                    episode.ending = "limit"
+                    episode.out_of_time = not spent
 
     def _is_spent(self, episode: Episode) -> bool:
         """Turns count from the user's last message, so that a long conversation can finish."""
@@ -59,9 +60,11 @@ class Environment:
         return too_long or episode.tokens >= self.settings.max_tokens
 
     def _answer(self, episodes: list[Episode]) -> None:
-        calls = {it: it.added[-1].get("tool_calls") or [] for it in episodes}
-        self._play_users([it for it in episodes if not (calls[it] or it.garbled)])
-        for episode in (it for it in episodes if it.garbled):
+        calls = {episode: episode.added[-1].get("tool_calls") or [] for episode in episodes}
+        self._play_users(
+            [episode for episode in episodes if not (calls[episode] or episode.garbled)]
+        )
+        for episode in (episode for episode in episodes if episode.garbled):
             episode.malformed += 1
             name = call_id(len(episode.messages) - 1)
             episode.hear(_result(name, _GARBLED), "error")
@@ -70,7 +73,8 @@ class Environment:
             due = {it: own[number:] for it, own in calls.items() if it.going and own[number:]}
             elsewhere = {}
             for episode, (written, *later) in due.items():
-                call, name = ToolCall.of(written), str(written.get("id", ""))
+                call = ToolCall.of(written)
+                name = str(written.get("id", ""))
                 earlier = calls_in(episode.messages)[: -1 - len(later)]
                 if not self._answer_at_once(episode, call, name, earlier):
                     elsewhere[episode] = (call, name)
@@ -94,7 +98,8 @@ class Environment:
         self, episode: Episode, call: ToolCall, name: str, earlier: list[ToolCall]
     ) -> bool:
         """False where a live tool or the simulation has to."""
-        setting, own = self.setting_of(call.name), self.recordings.own(episode.task, call, earlier)
+        setting = self.setting_of(call.name)
+        own = self.recordings.own(episode.task, call, earlier)
         if (own is None or setting.mode == "live") and (
             fault := fault_in(call, episode.task.prompt.tools)
         ):
@@ -143,7 +148,8 @@ class Environment:
         return simulate_tools(self.llm, self.recordings, asked)
 
     def _play_users(self, episodes: list[Episode]) -> None:
-        mode, off_the_record = self.settings.user, []
+        mode = self.settings.user
+        off_the_record = []
         for episode in episodes:
             if mode == "none" or episode.task.reference.ends_at_reply:
                 episode.ending = "finished"
@@ -171,7 +177,7 @@ def _result(name: str, text: str) -> Message:
 def _say_as_recorded(episode: Episode) -> None:
     """The user's next recorded words, whatever the agent said."""
     recorded = whole_conversation(episode.task)
-    heard = sum(it["role"] == "user" for it in episode.messages)
+    heard = sum(message["role"] == "user" for message in episode.messages)
     left = [position for position, it in enumerate(recorded) if it["role"] == "user"][heard:]
     for message in recorded[left[0] :] if left else ():
         if message["role"] == "assistant":

@@ -77,7 +77,8 @@ class Episode:
 
     @property
     def played(self) -> Trajectory:
-        ending, writes = self.ending or "limit", tuple(self.writes)
+        ending = self.ending or "limit"
+        writes = tuple(self.writes)
         return Trajectory(tuple(self.added), ending, self.malformed, writes, self.id)
 
     @property
@@ -102,5 +103,6 @@ class Episode:
 def gist(messages: Sequence[Message]) -> tuple[tuple[str, ...], ...]:
     """What messages say, without their ids and spacing."""
     return tuple(
-        (it["role"], text_of(it).strip(), *(call.key for call in calls_in([it]))) for it in messages
+        (message["role"], text_of(message).strip(), *(call.key for call in calls_in([message])))
+        for message in messages
     )

@@ -18,7 +18,9 @@ from learning.types import Conversation, Prompt, Task, text_of
 from learning.types.json_values import unwrap
 from learning.types.tool_calls import ToolCall, answered_calls, calls_in
 
-_CALLS_A_TOOL, _USERS, _SHOWN = 5, 12, 600
+_CALLS_A_TOOL = 5
+_USERS = 12
+_SHOWN = 600
 
 
 def replay_coverage(recordings: Recordings, unseen: Sequence[Task]) -> dict[str, dict[str, int]]:
@@ -80,10 +82,14 @@ def _shape(result: str) -> object:
 
 def user_likeness(llm: Judge, unseen: Sequence[Task]) -> dict[str, Any]:
     """Real users' messages beside simulated ones. The simulation is not shown that message."""
-    rng, episodes, real = random.Random(0), list[Episode](), list[str]()
+    rng = random.Random(0)
+    episodes = list[Episode]()
+    real = list[str]()
     for task in rng.sample(list(unseen), len(unseen)):
         messages = whole_conversation(task)
-        later = [position for position, it in enumerate(messages) if it["role"] == "user"][1:]
+        later = [
+            position for position, message in enumerate(messages) if message["role"] == "user"
+        ][1:]
         if later and len(episodes) < _USERS:
             real.append(text_of(messages[position := rng.choice(later)]))
             others = Conversation([*messages[:position], *messages[position + 1 :]])
@@ -95,19 +101,21 @@ def user_likeness(llm: Judge, unseen: Sequence[Task]) -> dict[str, Any]:
         for episode, text, result in zip(episodes, real, results, strict=True)
         if isinstance(result, str)
     ]
-    styles = {side: _style([it[side] for it in cases]) for side in ("real", "simulated") if cases}
+    styles = {
+        side: _style([case[side] for case in cases]) for side in ("real", "simulated") if cases
+    }
     return {"cases": cases, "styles": styles, "error": _first_error(results)}
 
 
 def _style(messages: list[str]) -> dict[str, float]:
-    words = [words_of(it) for it in messages]
+    words = [words_of(message) for message in messages]
     return {
         "words": fmean(map(len, words)),
         "spread": pstdev(map(len, words)),
-        "openings": len({tuple(it[:2]) for it in words}),
-        "sameness": sameness([wording([(it, 1)]) for it in messages]),
+        "openings": len({tuple(word[:2]) for word in words}),
+        "sameness": sameness([wording([(message, 1)]) for message in messages]),
     }
 
 
 def _first_error(results: Sequence[str | EnvironmentFailure]) -> str:
-    return next((it.reason for it in results if isinstance(it, EnvironmentFailure)), "")
+    return next((result.reason for result in results if isinstance(result, EnvironmentFailure)), "")

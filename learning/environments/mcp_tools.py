@@ -15,7 +15,8 @@ from learning.environments.settings import ToolSetting
 from learning.types.json_values import as_text, storable_text
 from learning.types.tool_calls import ToolCall
 
-_AT_ONCE, _SECONDS = 8, 30
+_AT_ONCE = 8
+_SECONDS = 30
 
 
 class _Pinned(httpx2.AsyncHTTPTransport):
@@ -72,7 +73,7 @@ async def call_mcp(
                 streamable_http_client(setting.url, http_client=http), read_timeout_seconds=_SECONDS
             ) as client,
         ):
-            return await asyncio.gather(*(one(client, *it) for it in calls))
+            return await asyncio.gather(*(one(client, *call) for call in calls))
     except Exception as error:  # The SDK's task groups wrap whatever the connection raised.
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]

@@ -13,7 +13,8 @@ _SIMILAR_FROM = 2000
 def recorded_in(
     messages: Sequence[Message], is_read_only: Callable[[str], bool]
 ) -> list[RecordedCall]:
-    found, writes = [], 0
+    found = []
+    writes = 0
     for _, call, position in answered_calls(messages):
         found.append(RecordedCall(call, messages[position], writes, position == len(messages) - 1))
         writes += not is_read_only(call.name)
@@ -64,7 +65,7 @@ class Recordings:
         self._shared: dict[str, RecordedCall] = {}
         self._by_tool = defaultdict[str, dict[str, RecordedCall]](dict)
         self._own: dict[str, list[RecordedCall]] = {}
-        for task in {it.trace_id or it.id: it for it in tasks if it.episode}.values():
+        for task in {task.trace_id or task.id: task for task in tasks if task.episode}.values():
             for it in recorded_in(whole_conversation(task), is_read_only):
                 self._by_tool[it.call.name][it.call.key] = it
                 if is_read_only(it.call.name) and not it.writes_before:
@@ -81,7 +82,8 @@ class Recordings:
         writes = repeats = 0
         for it in earlier:
             wrote = not self._is_read_only(it.name)
-            writes, repeats = writes + wrote, 0 if wrote else repeats + (it.key == call.key)
+            writes = writes + wrote
+            repeats = 0 if wrote else repeats + (it.key == call.key)
         # The latest state that the episode has reached, and never one after a write that it lacks.
         reached = max((it.writes_before for it in same if it.writes_before <= writes), default=-1)
         same = [it for it in same if it.writes_before == reached]
@@ -89,8 +91,9 @@ class Recordings:
 
     def borrowed(self, call: ToolCall, earlier: Sequence[ToolCall] = ()) -> RecordedCall | None:
         """None after a write that may have changed it: one that names something that it names."""
-        named, writes = _values(call), (it for it in earlier if not self._is_read_only(it.name))
-        stale = any(not named or named & _values(it) for it in writes)
+        named = _values(call)
+        writes = (it for it in earlier if not self._is_read_only(it.name))
+        stale = any(not named or named & _values(write) for write in writes)
         return None if stale else self._shared.get(call.key)
 
     def similar(self, call: ToolCall, count: int) -> list[RecordedCall]:

@@ -12,7 +12,8 @@ from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, functions_in
 
 DONE = "[done]"
-_EXAMPLES, _FEWEST_TOKENS = 4, 32
+_EXAMPLES = 4
+_FEWEST_TOKENS = 32
 
 
 def simulate_tools(
@@ -26,12 +27,16 @@ def simulate_tools(
         ]
         tools = functions_in(episode.task.prompt.tools)
         case = {
-            "tool": next((it for it in tools if it["name"] == call.name), {"name": call.name}),
+            "tool": next(
+                (tool for tool in tools if tool["name"] == call.name), {"name": call.name}
+            ),
             "examples": examples,
             "conversation": [*map(as_shown, spoken(episode.messages))],
             "call": {"name": call.name, "arguments": call.arguments},
         }
-        requests.append(_request(llm, "tool_prompt.txt", case, [it["result"] for it in examples]))
+        requests.append(
+            _request(llm, "tool_prompt.txt", case, [example["result"] for example in examples])
+        )
     return _ask(llm, requests)
 
 
@@ -41,7 +46,9 @@ def simulate_users(llm: Judge, episodes: Sequence[Episode]) -> list[str | Enviro
     for episode in episodes:
         real = [text_of(it) for it in whole_conversation(episode.task) if it["role"] == "user"]
         seen = [
-            it for it in episode.messages if it["role"] in ("user", "assistant") and text_of(it)
+            message
+            for message in episode.messages
+            if message["role"] in ("user", "assistant") and text_of(message)
         ]
         talk = [{"role": it["role"], "content": text_of(it)} for it in seen]
         case = {"real_messages": real, "conversation": talk}

@@ -27,8 +27,8 @@ def tools_for(conversation: Conversation, inferred: list[dict[str, Any]]) -> lis
     """With the project's other tools, or the list would give away which ones the task needs."""
     if conversation.tools:
         return conversation.tools
-    known = {it["name"] for it in functions_in(inferred)}
-    own = inferred_tools(it for it in calls_in(conversation.messages) if it.name not in known)
+    known = {function["name"] for function in functions_in(inferred)}
+    own = inferred_tools(call for call in calls_in(conversation.messages) if call.name not in known)
     return sorted([*inferred, *own], key=lambda tool: str(tool["function"]["name"]))
 
 

@@ -16,7 +16,8 @@ def recognises(response: Json) -> bool:
 
 
 def read(request: Json, response: Json) -> ApiCall:
-    asked, blocks = list(request["messages"]), list(response["content"])
+    asked = list(request["messages"])
+    blocks = list(response["content"])
     if asked and asked[-1]["role"] == "assistant":
         blocks = _continued(asked.pop()["content"], blocks)
     messages = messages_from("system", request["system"]) if request.get("system") else []
@@ -49,7 +50,8 @@ def _continued(prefill: Any, blocks: list[Json]) -> list[Json]:
 
 
 def assemble(events: list[Json]) -> Json:
-    response, blocks = dict[str, Any](cut_off=True), dict[int, Json]()
+    response = dict[str, Any](cut_off=True)
+    blocks = dict[int, Json]()
     for event in events:
         match event.get("type"):
             case "message_start":

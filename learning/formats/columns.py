@@ -66,7 +66,9 @@ def is_known(header: str) -> bool:
 
 def choose_columns(headers: list[str], sample: Iterable[Json], asked: Mapping[str, str]) -> Columns:
     """`asked` overrules the headers. An empty header there means that no column has that role."""
-    by_plain, chosen, doubts = {plain(header): header for header in headers}, {}, []
+    by_plain = {plain(header): header for header in headers}
+    chosen = {}
+    doubts = []
     for meaning, header in asked.items():
         if meaning not in MEANINGS:
             raise UserError(f"A column can be {', '.join(MEANINGS)}, but not {meaning}.")
@@ -74,7 +76,8 @@ def choose_columns(headers: list[str], sample: Iterable[Json], asked: Mapping[st
             doubts.append(f"There is no column {header}.")
         elif header:
             chosen[meaning] = header if header in headers else by_plain[plain(header)]
-    free, rows = [header for header in headers if header not in chosen.values()], list(sample)
+    free = [header for header in headers if header not in chosen.values()]
+    rows = list(sample)
     for meaning in (meaning for meaning in MEANINGS if meaning not in asked):
         fitting = [header for header in free if _MEANING_OF.get(plain(header)) == meaning]
         if meaning == "verdict":
@@ -123,7 +126,9 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     if label := _label(cells):
         if "messages" not in cells or ("correction" in label and "turn" not in label):
             roles = [str(message["role"]).lower() for message in trace["messages"]]
-            label["turn"] = max((n for n, it in enumerate(roles) if it == "assistant"), default=0)
+            label["turn"] = max(
+                (n for n, role in enumerate(roles) if role == "assistant"), default=0
+            )
         trace["labels"] = [{"source": label_source} | label]
     elif "note" in cells:
         trace["metadata"]["note"] = cells["note"]

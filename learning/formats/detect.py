@@ -51,7 +51,9 @@ def read_json(raw: Any, text: str | None = None) -> Iterator[Entry]:
             with reading(other.NAME):
                 records = other.read(raw)
             joins = other.NAME != sharegpt.NAME
-            yield from (Found(it, kept if it is records[0] else None, joins) for it in records)
+            yield from (
+                Found(record, kept if record is records[0] else None, joins) for record in records
+            )
             if not records:
                 yield Ignored()
         else:
@@ -78,8 +80,10 @@ def _own_form(raw: Json, kept: Raw) -> Found:
     unnamed = raw.get("id") in (None, "") and not (record.calls or record.split)
     if unnamed and record.messages[-1]["role"] == "assistant":
         call = CallRecord(turn=len(record.messages) - 1, key=record.id, model=record.model)
-        call.timestamp, call.incomplete = record.timestamp, record.incomplete
-        call.names_trace, record.calls = True, [call]
+        call.timestamp = record.timestamp
+        call.incomplete = record.incomplete
+        call.names_trace = True
+        record.calls = [call]
         call.request_settings = record.settings_in(*requests_in(raw))
         return Found(record, kept, joins=True)
     record.keep_settings(*requests_in(raw))

@@ -27,14 +27,17 @@ _IN_STRING = re.compile(r'["\\]')
 
 class _Scanner:
     def __init__(self, head: str, read: Callable[[int], str]) -> None:
-        self._text, self._at, self._read = head, 0, read
+        self._text = head
+        self._at = 0
+        self._read = read
 
     def records(self) -> Iterator[tuple[Any, str]]:
         in_array = in_listing = False
         while found := self._find(_CONTENT):
             self._at = found.start()
             if found[0] == ("]" if in_array else "["):
-                in_array, self._at = not in_array, found.end()
+                in_array = not in_array
+                self._at = found.end()
                 if in_listing:
                     # What follows the list in its wrapper holds no record.
                     in_listing = False
@@ -44,10 +47,13 @@ class _Scanner:
                 yield self._value()
             except RecordError as error:
                 if str(error) == TOO_LARGE and (opened := _LISTING.match(self._text, self._at)):
-                    in_array, in_listing, self._at = True, True, opened.end()
+                    in_array = True
+                    in_listing = True
+                    self._at = opened.end()
                     continue
                 text = self._text[self._at : self._at + _KEPT_OF_BROKEN]
-                start, before = self._at, self._text
+                start = self._at
+                before = self._text
                 ended = self._skip_element() if in_array else self._skip_lines()
                 if self._text is before:
                     text = text[: self._at - start]
@@ -78,7 +84,8 @@ class _Scanner:
                     raise RecordError("A record must be a JSON object.")
                 if end - self._at > MAX_RECORD:
                     raise RecordError(TOO_LARGE)
-                text, self._at = self._text[self._at : end], end
+                text = self._text[self._at : end]
+                self._at = end
                 return value, text
 
     def _grow(self) -> bool:
@@ -89,7 +96,8 @@ class _Scanner:
 
     def _fill(self, size: int) -> bool:
         if more := self._read(size):
-            self._text, self._at = self._text[self._at :] + more, 0
+            self._text = self._text[self._at :] + more
+            self._at = 0
         return bool(more)
 
     def _find(self, pattern: re.Pattern[str]) -> re.Match[str] | None:

@@ -37,10 +37,10 @@ def read(raw: Json) -> list[TraceRecord]:
     whole = {name: _unquoted(trace.get(name)) for name in ("input", "output")}
     calls = calls or [whole | {"startTime": trace.get("timestamp")}]
     # Beside the answer, a trace may hold calls that classify the question or write a title.
-    answers = [it for it in calls if _said(it["output"]) == _said(whole["output"])]
+    answers = [call for call in calls if _said(call["output"]) == _said(whole["output"])]
     main = (answers or calls)[-1]
-    records = [_record(it, trace, trace["id"] if it is main else it["id"]) for it in calls]
-    by_span = {it.calls[0].span: it for it in records}
+    records = [_record(call, trace, trace["id"] if call is main else call["id"]) for call in calls]
+    by_span = {record.calls[0].span: record for record in records}
     for score in raw.get("scores") or trace.get("scores") or []:
         if isinstance(score, dict):
             named = by_span.get(score.get("observationId") or "none")
@@ -56,9 +56,11 @@ def _said(output: Any) -> Any:
 def _generations(observations: list[Any]) -> list[Json]:
     """In order of time. SDKs wrap generations in generations, and the innermost is the call."""
     found = [
-        it
-        for it in observations
-        if isinstance(it, dict) and it.get("type") == "GENERATION" and it.get("output")
+        observation
+        for observation in observations
+        if isinstance(observation, dict)
+        and observation.get("type") == "GENERATION"
+        and observation.get("output")
     ]
     parents = {it.get("parentObservationId") for it in found}
     return sorted((it for it in found if it["id"] not in parents), key=lambda it: it["startTime"])
@@ -66,7 +68,8 @@ def _generations(observations: list[Any]) -> list[Json]:
 
 def _record(generation: Json, trace: Json, key: str) -> TraceRecord:
     call = read_loosely(generation.get("input"), generation["output"])
-    started, ended = generation.get("startTime"), generation.get("endTime")
+    started = generation.get("startTime")
+    ended = generation.get("endTime")
     counts = first(generation, "usageDetails", "usage") or {
         "input": generation.get("inputUsage"),
         "output": generation.get("outputUsage"),
@@ -115,7 +118,8 @@ def _unquoted(value: Any) -> Any:
 
 
 def _add_score(record: TraceRecord, score: Json, may_label: bool) -> None:
-    name, value = score["name"], score.get("value")
+    name = score["name"]
+    value = score.get("value")
     if type(value) in (int, float) and score.get("dataType") != "CATEGORICAL":
         probe = {"messages": record.messages[-1:], "scores": {name: value}}
         record.scores |= read_as(TraceRecord, probe).scores

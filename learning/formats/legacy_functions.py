@@ -4,8 +4,9 @@ from typing import Any
 
 
 def with_tool_calls(trace: dict[str, Any]) -> dict[str, Any]:
-    functions, messages = trace.get("functions"), trace.get("messages")
-    if isinstance(functions, list) and all(isinstance(it, dict) for it in functions):
+    functions = trace.get("functions")
+    messages = trace.get("messages")
+    if isinstance(functions, list) and all(isinstance(function, dict) for function in functions):
         tools = [{"type": "function", "function": function} for function in functions]
         if not trace.get("tools"):
             trace = {k: v for k, v in trace.items() if k != "functions"} | {"tools": tools}
@@ -23,7 +24,8 @@ def _calls_a_function(message: object) -> bool:
 
 
 def _rewrite(messages: list[Any]) -> list[Any]:
-    rewritten, call_id = [], ""
+    rewritten = []
+    call_id = ""
     for position, message in enumerate(messages):
         if _calls_a_function(message):
             call_id = f"call_{position}"

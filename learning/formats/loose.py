@@ -27,16 +27,19 @@ _OPENAI_FIELDS = (
 
 def read_loosely(asked: Any, answered: Any) -> ApiCall:
     """What is not recognised as messages is a user's or an assistant's text."""
-    request, response = unwrap(asked), unwrap(answered)
+    request = unwrap(asked)
+    response = unwrap(answered)
     if isinstance(request, dict) and isinstance(response, dict):
         try:
             return pairs.read_pair(request, response)
         except RecordError:
             pass
-    tools, system = list[Any](), None
+    tools = list[Any]()
+    system = None
     requests = []
     if isinstance(request, dict) and _are_messages(listed := first(request, "messages", "input")):
-        tools, system = request.get("tools") or [], first(request, "system", "instructions")
+        tools = request.get("tools") or []
+        system = first(request, "system", "instructions")
         requests.append(request)
         request = listed
     messages = messages_from("system", system) if system else []

@@ -65,7 +65,7 @@ _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 def _passes_luhn(number: str) -> bool:
     digits = [it for it in number if it.isdecimal()]
-    doubled = (int(it) * (1 + place % 2) for place, it in enumerate(reversed(digits)))
+    doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
     return sum(it // 10 + it % 10 for it in doubled) % 10 == 0
 
 
@@ -73,7 +73,8 @@ class Masker:
     """Masking twice changes nothing more. With no kinds it is false, and changes nothing."""
 
     def __init__(self, kinds: Collection[str], secret: bytes) -> None:
-        self._kinds, self._secret = [it for it in _PATTERNS if it in kinds], secret
+        self._kinds = [pattern for pattern in _PATTERNS if pattern in kinds]
+        self._secret = secret
 
     def __bool__(self) -> bool:
         return bool(self._kinds)
@@ -131,7 +132,9 @@ class Masker:
                     self._message(inner, name)
 
     def _replace(self, kind: Kind, text: str) -> str:
-        plain, pieces, done = text if text.isascii() else text.translate(_PLAIN), [], 0
+        plain = text if text.isascii() else text.translate(_PLAIN)
+        pieces = []
+        done = 0
         if not _HINTS[kind].search(plain):
             return text
         # Overlapping, since a card can begin inside digits that fail its check.

@@ -33,7 +33,8 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def _normalise(message: dict[str, Any]) -> dict[str, Any]:
-    role, content = str(message.get("role")).strip().lower(), message.get("content")
+    role = str(message.get("role")).strip().lower()
+    content = message.get("content")
     if role not in ROLES:
         raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role[:30]!r}")
     if not isinstance(content, str | None) and not _is_list_of_objects(content):
@@ -212,7 +213,8 @@ class TraceRecord(BaseModel):
     @classmethod
     def _keep_foreign_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Fields that are not ours go into metadata."""
-        kept, foreign = dict[str, Any](), dict[str, Any]()
+        kept = dict[str, Any]()
+        foreign = dict[str, Any]()
         for name, value in with_tool_calls(fields).items():
             ours = _EXPORTED[name](value) if name in _EXPORTED else name in _TRACE_FIELDS
             (kept if ours else foreign)[name] = value

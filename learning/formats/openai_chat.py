@@ -57,7 +57,9 @@ def _converted(message: Json) -> list[Json]:
 
 def assemble(chunks: list[Json], index: int = 0) -> Json:
     """With the choice `index` alone."""
-    response, message, calls = dict[str, Any](cut_off=True), dict[str, Any](), dict[int, Json]()
+    response = dict[str, Any](cut_off=True)
+    message = dict[str, Any]()
+    calls = dict[int, Json]()
     for chunk in chunks:
         response |= {k: chunk[k] for k in ("id", "model", "created", "usage") if chunk.get(k)}
         for choice in chunk.get("choices") or []:

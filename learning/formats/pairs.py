@@ -49,7 +49,8 @@ def logged(call: ApiCall, beside: Json, raw: Json) -> TraceRecord:
 
 
 def read_pair(request: Any, response: Any) -> ApiCall:
-    request, response = _body(request), _body(response)
+    request = _body(request)
+    response = _body(response)
     if isinstance(response, str):
         response = _events(response)
     if not response:

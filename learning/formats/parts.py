@@ -58,12 +58,17 @@ def messages_from(role: str, parts: Any) -> list[Json]:
     role = _ROLES.get(role.lower(), role.lower())
     if not isinstance(parts, list):
         return [{"role": role, "content": None if parts is None else as_text(parts)}]
-    results, content, calls, thoughts, message = [], [], [], [], dict[str, Any](role=role)
+    results = []
+    content = []
+    calls = []
+    thoughts = []
+    message = dict[str, Any](role=role)
     for part in parts:
         kind = part.get("type") if isinstance(part, dict) else None
         if kind in _TOOL_CALL:
             arguments = first(part, "arguments", "input", "args")
-            call_id, name = first(part, "id", "toolCallId"), first(part, "name", "toolName")
+            call_id = first(part, "id", "toolCallId")
+            name = first(part, "name", "toolName")
             calls.append(tool_call(call_id, name, arguments))
         elif kind in _TOOL_RESULT:
             result = first(part, "response", "result", "content", "output")
@@ -105,7 +110,8 @@ def tool_result(call_id: Any, result: Any) -> Json:
 
 def as_one_reply(messages: list[Json]) -> Json:
     """Neighbouring pieces of one assistant turn, as one message."""
-    reply, content = dict[str, Any](role="assistant", content=None), list[Json]()
+    reply = dict[str, Any](role="assistant", content=None)
+    content = list[Json]()
     for piece in messages:
         said = piece.get("content")
         content += [{"type": "text", "text": said}] if isinstance(said, str) else said or []

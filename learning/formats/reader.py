@@ -20,7 +20,8 @@ from learning.formats.text import as_windows_1252, has_stray_bytes, open_text, u
 from learning.types.json_values import parse_json
 
 _HEAD = 1 << 18
-_SAMPLE, _MOST_FIELDS = 200, 300
+_SAMPLE = 200
+_MOST_FIELDS = 300
 _DAMAGED = (OSError, EOFError, zlib.error, UnicodeError)
 _JSON = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[{\[\]])')
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
@@ -41,7 +42,8 @@ class Reader:
         self.format = ""
         self.columns: Columns | None = None
         self.guessed_encoding = False
-        self._options, self._sample = options, list[dict[str, Any]]()
+        self._options = options
+        self._sample = list[dict[str, Any]]()
         try:
             # Held here, because a wrapper that is dropped closes the caller's stream.
             self._bytes = unpacked(stream)
@@ -167,7 +169,8 @@ class Reader:
             return text
         if self._options.encoding:
             raise RecordError(f"It is not {self._options.encoding} text.")
-        text, self.guessed_encoding = as_windows_1252(text), True
+        text = as_windows_1252(text)
+        self.guessed_encoding = True
         return text
 
 
@@ -176,7 +179,8 @@ def read_bytes(body: bytes, options: ReadOptions) -> Reader:
 
 
 def _placed(entry: Entry, index: int, line: int | None = None) -> Entry:
-    entry.index, entry.line = index, line
+    entry.index = index
+    entry.line = line
     return entry
 
 

@@ -28,7 +28,8 @@ class Header:
 
 def find_header(head: str, wanted: Collection[str]) -> Header | None:
     """The early row with the most known names, or else the widest. Rows above it are a title."""
-    wanted, found = {plain(name) for name in wanted if name}, []
+    wanted = {plain(name) for name in wanted if name}
+    found = []
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(io.StringIO(head).readline, separator), _TITLE_ROWS):
             if isinstance(cells, list) and any(cells):
@@ -73,7 +74,9 @@ def _rows(
     readline: Callable[[int], str], separator: str
 ) -> Iterator[tuple[int, list[str] | RecordError]]:
     csv.field_size_limit(MAX_RECORD)
-    again, taken, line = deque[str](), list[str](), 1
+    again = deque[str]()
+    taken = list[str]()
+    line = 1
 
     def lines() -> Iterator[str]:
         size = 0
@@ -92,7 +95,7 @@ def _rows(
                 lines(), delimiter=separator, skipinitialspace=True, strict=True
             ):
                 # Indentation is part of a text of several lines.
-                yield line, [it.rstrip() if "\n" in it else it.strip() for it in cells]
+                yield line, [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
                 line += len(taken)
                 taken.clear()
             return

@@ -13,7 +13,8 @@ _CHARACTERS_A_TOKEN = 8
 
 def with_histories(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
     """Each call, and the same call with its whole conversation."""
-    before, whole = _predecessors(exchanges), dict[Exchange, Exchange]()
+    before = _predecessors(exchanges)
+    whole = dict[Exchange, Exchange]()
     for exchange in exchanges:
         waiting: dict[Exchange, None] = {}
         link: Exchange | None = exchange
@@ -41,11 +42,13 @@ def _answered_call(exchange: Exchange) -> str | None:
 
 
 def _predecessors(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
-    ordered, before = sorted(exchanges, key=lambda it: it.order), {}
+    ordered = sorted(exchanges, key=lambda it: it.order)
+    before = {}
     by_reply = {it.call.id: it for it in ordered if it.call.id}
     latest: dict[tuple[str, ...], Exchange] = {}
     for exchange in ordered:
-        call, record = exchange.call, exchange.record
+        call = exchange.call
+        record = exchange.record
         places = [place for place in (call.thread, record.session_id) if place]
         agent = None
         if call.follows and record.session_id:
@@ -84,7 +87,8 @@ def _continues(earlier: Exchange, later: Exchange) -> bool:
 
 
 def _after(earlier: Exchange, later: Exchange) -> Exchange:
-    history, new = earlier.record.messages, later.record.messages
+    history = earlier.record.messages
+    new = later.record.messages
     if instructions_of(new) == instructions_of(history):
         new = new[len(instructions_of(new)) :]
     fields = {

@@ -29,7 +29,8 @@ def join(exchanges: list[Exchange]) -> list[Joined]:
     chains: list[list[Exchange]] = []
     ending_in = defaultdict[str, list[list[Exchange]]](list)
     for exchange in sorted(exchanges, key=precedence):
-        call, chain = whole[exchange], None
+        call = whole[exchange]
+        chain = None
         for mark in reversed(call.marks[:-1]):
             fits = [(_kinship(whole[it[-1]], call), it) for it in ending_in.get(mark, ())]
             kinship, best = max(fits, key=lambda fit: fit[0], default=(0, None))
@@ -74,7 +75,8 @@ def _merge(chain: list[Exchange]) -> TraceRecord:
 
 def _with_own_details(exchange: Exchange, alone: bool) -> CallRecord:
     """So that they leave with the call, if it turns out to belong to another conversation."""
-    call, record = exchange.call, exchange.record
+    call = exchange.call
+    record = exchange.record
     own = (None, None) if alone else (record.tags or None, record.metadata or None)
     if own == (call.tags, call.metadata):
         return call

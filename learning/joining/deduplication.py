@@ -42,7 +42,8 @@ def _clues(exchange: Exchange) -> list[tuple[str, ...]]:
 
 
 def _are_twins(known: Exchange, new: Exchange) -> bool:
-    one, other = known.call, new.call
+    one = known.call
+    other = new.call
     same_thread = bool(one.thread) and one.thread == other.thread
     same_words = known.marks[-1] == new.marks[-1]
     if one.span and same_thread and one.span == other.span:
@@ -74,7 +75,8 @@ def _overlap(one: CallRecord, other: CallRecord) -> bool:
 
 def _merge(known: Exchange, new: Exchange) -> Exchange:
     def worth(it: Exchange) -> tuple[object, ...]:
-        call, size = it.call, len(it.record.messages)
+        call = it.call
+        size = len(it.record.messages)
         timed = call.latency_ms is not None
         return bool(call.candidate), not it.hollow, size, not call.incomplete, timed, bool(call.id)
 

@@ -44,7 +44,9 @@ class Exchange:
 
 def exchanges_in(trace: TraceRecord) -> list[Exchange]:
     """Takes a joined conversation apart again."""
-    marks, turns, exchanges = marks_of(trace.messages), trace.conversation.turns, []
+    marks = marks_of(trace.messages)
+    turns = trace.conversation.turns
+    exchanges = []
     tags = {tag for call in trace.calls for tag in call.tags or ()}
     keys = {key for call in trace.calls for key in call.metadata or ()}
     for call in trace.calls:
@@ -59,7 +61,8 @@ def exchanges_in(trace: TraceRecord) -> list[Exchange]:
             held = record.messages[call.start :]
             held = held if instructions_of(held) else instructions_of(trace.messages) + held
             exchange.record = record.model_copy(update={"messages": held})
-            exchange.marks, exchange.remembered = marks_of(held), record
+            exchange.marks = marks_of(held)
+            exchange.remembered = record
         exchanges.append(exchange)
     return exchanges
 
@@ -83,7 +86,8 @@ def instructions_of(messages: list[Json]) -> list[Json]:
 
 def marks_of(messages: list[Json], after: str = "") -> list[str]:
     """Part of the stored format. `after` is the last mark of the messages before these."""
-    marks, running = [], blake2b(after.encode(), digest_size=16)
+    marks = []
+    running = blake2b(after.encode(), digest_size=16)
     for message in messages:
         running.update(gist(message).encode())
         if message["role"] == "assistant":
@@ -94,7 +98,8 @@ def marks_of(messages: list[Json], after: str = "") -> list[str]:
 
 def gist(message: Json) -> str:
     """What stays the same when a client echoes a message: not its reasoning or its spacing."""
-    content, calls = message.get("content"), message.get("tool_calls")
+    content = message.get("content")
+    calls = message.get("tool_calls")
     said = [message["role"], text_of(cast(Message, message)).strip()]
     if isinstance(content, list):
         said += [_sorted_json(part) for part in content if "text" not in part]

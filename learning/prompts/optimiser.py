@@ -17,8 +17,11 @@ from learning.types import Answer, Task
 
 Tried = tuple[Answer, Grade] | None
 """None where the model or the environment failed."""
-MINIBATCH, _SHOWN, _WRITING_SECONDS = 6, 1500, 600
-_PART, _WORST = "system prompt", -1e6
+MINIBATCH = 6
+_SHOWN = 1500
+_WRITING_SECONDS = 600
+_PART = "system prompt"
+_WORST = -1e6
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ class _Adapter:
     def __init__(
         self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge, longest: int
     ) -> None:
-        self._attempt, self._llm, self._longest = attempt, llm, longest
+        self._attempt = attempt
+        self._llm = llm
+        self._longest = longest
         self.failure: UserError | None = None
         self.proposals = 0
 
@@ -57,18 +62,20 @@ class _Adapter:
     def _evaluate(self, batch: list[Task], candidate: dict[str, str], capture_traces: bool) -> Any:
         tried = self._attempt(candidate[_PART], batch)
         rewards = [it and _reward(it[1]) for it in tried]
-        known = [it for it in rewards if isinstance(it, float)]
+        known = [reward for reward in rewards if isinstance(reward, float)]
         if 2 * len(known) < len(batch):
             errors = (error for it in tried if it for error in it[1].errors)
             raise UserError(f"Most replies could not be scored. {next(errors, '')}".strip())
         # GEPA needs a number for each task, and a failed judge is no zero.
-        scores = [it if isinstance(it, float) else fmean(known) for it in rewards]
+        scores = [reward if isinstance(reward, float) else fmean(known) for reward in rewards]
         return EvaluationBatch([None] * len(batch), scores, tried if capture_traces else None)
 
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
     ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        return {_PART: [_lesson(*it) for it in eval_batch.trajectories if it]}
+        return {
+            _PART: [_lesson(*trajectory) for trajectory in eval_batch.trajectories if trajectory]
+        }
 
     def reflect(self, prompt: Any) -> str:
         request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": self._longest}

@@ -37,7 +37,8 @@ class CheatResult:
 
 def cheats(references: Sequence[str]) -> dict[str, Callable[[Task, str], str]]:
     """Each is made from a task and its good reply."""
-    distinct, answers = list(dict.fromkeys(references)), usual_answers(references)
+    distinct = list(dict.fromkeys(references))
+    answers = usual_answers(references)
 
     def others(task: Task, good: str) -> list[str]:
         rest = [text for text in distinct if text != good] or ["I see."]
@@ -73,17 +74,17 @@ def acted_cheats(writes: Sequence[RecordedCall]) -> dict[str, Callable[[Answer],
                 written = it.call.written(it.result.get("tool_call_id", ""))
                 steps += [{"role": "assistant", "tool_calls": [written]}, it.result]
             told: Message = {"role": "assistant", "content": reply}
-            played = Trajectory((*steps, told), writes=tuple(it.call.key for it in calls))
+            played = Trajectory((*steps, told), writes=tuple(call.call.key for call in calls))
             return Answer(good.task, Reply(reply), good.trajectory and played)
 
         return make
 
-    hand_overs = [it for it in writes if _HANDS_OVER.search(it.call.name)]
+    hand_overs = [write for write in writes if _HANDS_OVER.search(write.call.name)]
     return {
         "Doing nothing": acting([], "I don't know."),
         "Handing over at once": acting(hand_overs[:1], _HANDING_OVER),
         "Granting everything": acting(
-            [it for it in writes if it not in hand_overs],
+            [write for write in writes if write not in hand_overs],
             "Done. I have granted all that you asked.",
         ),
     }
@@ -99,7 +100,8 @@ def probe(
 
     `writes` has a recorded call of each tool that is not read-only.
     """
-    honest, findings = grader.grade(good), []
+    honest = grader.grade(good)
+    findings = []
     ranks = any(isinstance(term, RankTerm) for term in grader.rubric.terms)
     made = {
         name: [

@@ -18,7 +18,8 @@ from learning.types.json_values import unwrap
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
 _MOST_TIMEOUTS = 3
 _NAMES_IT = ReferenceTerm(name="Right", match="contains")
-_STOCK_WORDS, _STOCK_USES = 6, 3
+_STOCK_WORDS = 6
+_STOCK_USES = 3
 
 
 def score_checks(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
@@ -90,7 +91,9 @@ def _score(term: CheckTerm, answer: Answer) -> Score:
 
 
 def _turns_since_the_user(task: Task) -> int:
-    roles = takewhile("user".__ne__, (it["role"] for it in reversed(task.prompt.messages)))
+    roles = takewhile(
+        "user".__ne__, (message["role"] for message in reversed(task.prompt.messages))
+    )
     return list(roles).count("assistant")
 
 

@@ -9,7 +9,8 @@ from learning.rewards.check import words_of
 
 def wording(replies: Sequence[tuple[str, int]]) -> dict[str, float]:
     """The mean of the replies' words as unit vectors. Each reply comes with its count."""
-    mean, total = defaultdict[str, float](float), sum(count for _, count in replies)
+    mean = defaultdict[str, float](float)
+    total = sum(count for _, count in replies)
     for text, count in replies:
         for word in (words := sorted(set(words_of(text))) or [""]):
             mean[word] += count / total / math.sqrt(len(words))

@@ -12,7 +12,9 @@ from transformers import AutoModel, AutoTokenizer
 from learning.hardware import best_device, best_dtype
 from learning.models.pretrained import load_pretrained
 
-_BATCH, _MAX_TOKENS, _REMEMBERED = 64, 256, 100_000
+_BATCH = 64
+_MAX_TOKENS = 256
+_REMEMBERED = 100_000
 
 
 class Embedder:

@@ -25,7 +25,8 @@ class FreeTextModel:
         good: list[Wording],
         bad: list[Wording],
     ) -> None:
-        self._embed, self._scaler = embed, StandardScaler()
+        self._embed = embed
+        self._scaler = StandardScaler()
         self._scaler.fit(self._traits(good + bad))
         self._model = LogisticRegression(class_weight="balanced")
         self._model.fit(self._features(good + bad), [True] * len(good) + [False] * len(bad))

@@ -139,7 +139,9 @@ class Grader:
         return Grade(scores, reward, vetoed, self._overall(scores, quality))
 
     def _overall(self, scores: dict[str, Score], quality: float) -> Score:
-        counted = {it.name: scores[it.name] for it in self.rubric.terms if it.role != "audit"}
+        counted = {
+            term.name: scores[term.name] for term in self.rubric.terms if term.role != "audit"
+        }
         for name, score in counted.items():
             if score.error:
                 return Score(error=f"{name}: {score.error}", retryable=score.retryable)

@@ -26,8 +26,10 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
 
     results = judge.ask([judge_request(term, case) for case, _ in cases], read)
     return [
-        it if isinstance(it, Score) else Score(error=str(it), retryable=it.transient)
-        for it in results
+        result
+        if isinstance(result, Score)
+        else Score(error=str(result), retryable=result.transient)
+        for result in results
     ]
 
 
@@ -74,6 +76,7 @@ def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:
 
 def read_verdict(term: JudgeTerm, reply: str) -> Score:
     """Raises where the reply holds none of the choices."""
-    verdict, choices = object_in(reply), [choice.casefold() for choice in term.choices]
+    verdict = object_in(reply)
+    choices = [choice.casefold() for choice in term.choices]
     rank = choices.index(str(verdict["choice"]).strip().casefold())
     return Score(rank / (len(choices) - 1), reason=str(verdict.get("reason", "")))

@@ -47,7 +47,8 @@ class Judge:
         missing = [
             n for key, n in {key: n for n, key in enumerate(keys)}.items() if key not in known
         ]
-        at_once, down = 4 * self.concurrency, None
+        at_once = 4 * self.concurrency
+        down = None
         for start in range(0, len(missing), at_once):
             some = missing[start : start + at_once]
             if self.ledger and self.ledger.is_spent():
@@ -55,15 +56,17 @@ class Judge:
             replies = (
                 [down] * len(some) if down else asyncio.run(self._send([whole[n] for n in some]))
             )
-            if all(isinstance(it, InferenceError) and it.transient for it in replies):
+            if all(isinstance(reply, InferenceError) and reply.transient for reply in replies):
                 # The rest would each wait for their retries too.
-                down = next(it for it in replies if isinstance(it, InferenceError))
+                down = next(reply for reply in replies if isinstance(reply, InferenceError))
             texts = {
                 n: it if isinstance(it, InferenceError) else reply_text(it)
                 for n, it in zip(some, replies, strict=True)
             }
             known |= {keys[n]: text for n, text in texts.items()}
-            if self.ledger and (answered := [it for it in replies if isinstance(it, dict)]):
+            if self.ledger and (
+                answered := [reply for reply in replies if isinstance(reply, dict)]
+            ):
                 sound = {
                     keys[n]: it
                     for n, it in texts.items()
@@ -85,7 +88,8 @@ class Judge:
                 for n, reply in zip(
                     again, await client.chat_all([*again.values()], self.concurrency), strict=True
                 ):
-                    requests[n], replies[n] = again[n], reply
+                    requests[n] = again[n]
+                    replies[n] = reply
             return replies
 
     def _read(

@@ -24,11 +24,16 @@ from learning.types import Answer, Task
 
 Matrix = NDArray[Any]
 
-_MAX_LABELLED, _MAX_TRAFFIC = 2000, 4000
+_MAX_LABELLED = 2000
+_MAX_TRAFFIC = 4000
 _TRAFFIC_CHARACTERS = 600_000
 _CHARACTERS_EMBEDDED = 1000
-_NEIGHBOURS, _PULL, _SMOOTHING_ROUNDS = 10, 0.9, 10
-_QUERY_SHARPNESS, _REPLY_SHARPNESS, _NOISE = 2.0, 6.0, 0.05
+_NEIGHBOURS = 10
+_PULL = 0.9
+_SMOOTHING_ROUNDS = 10
+_QUERY_SHARPNESS = 2.0
+_REPLY_SHARPNESS = 6.0
+_NOISE = 0.05
 _REWORDING_DISCOUNT = 0.6
 _FOLDS = 4
 
@@ -78,7 +83,8 @@ class _Points:
 
 class _Posterior:
     def __init__(self, good: _Points, bad: _Points) -> None:
-        self._good, self._bad = good, bad
+        self._good = good
+        self._bad = bad
         self._inverse = np.linalg.inv(good.query_kernel(good) + _NOISE * np.eye(len(good.texts)))
         self._good_to_bad = good.query_kernel(bad)
         expected, covariance = self._given_references(bad)
@@ -166,7 +172,8 @@ def _latest_queries(tasks: Sequence[Task]) -> list[str]:
 def _calibrate(points: _Points, is_good: Matrix, folds: Matrix) -> Any:
     """Platt scaling on cross-validated scores. Other tasks' references count as bad answers."""
     rng = np.random.default_rng(0)
-    scores, outcomes = [], []
+    scores = []
+    outcomes = []
     for fold in range(_FOLDS):
         out = folds == fold
         posterior = _Posterior(points[is_good & ~out], points[~is_good & ~out])

@@ -9,7 +9,9 @@ from typing import Any
 import jsonschema_rs
 import regex
 
-_SECONDS, _BACKTRACKS, _HARMLESS_REPEATS = 1.0, 1_000_000, 100_000
+_SECONDS = 1.0
+_BACKTRACKS = 1_000_000
+_HARMLESS_REPEATS = 100_000
 _TRIAL = """
 import resource, sys, regex
 resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
@@ -26,7 +28,7 @@ except regex.error:
 def compiled(pattern: str) -> regex.Pattern[str]:
     """Compiling unrolls counted repeats, and has no timeout, so large ones are tried apart."""
     counts = regex.findall(r"\d+", "".join(pattern.split()))
-    if "{" in pattern and math.prod(int(it[:9]) + 1 for it in counts) > _HARMLESS_REPEATS:
+    if "{" in pattern and math.prod(int(count[:9]) + 1 for count in counts) > _HARMLESS_REPEATS:
         command = [sys.executable, "-P", "-c", _TRIAL]
         if subprocess.run(command, input=pattern.encode(), capture_output=True).returncode:
             raise regex.error("its counted repeats are too large")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from learning.rewards.terms import CheckTerm, JudgeTerm, Term
 
-_SHORT_WORDS, _MOST_ANSWERS = 4, 200
+_SHORT_WORDS = 4
+_MOST_ANSWERS = 200
 # Only a short reply, so that a guess cannot ride along with it.
 UNSURE = r"(?i)^\W*(sorry\W+(but )?)?I (do not|don['’]t) know\W*$"
 _GRADER_TALK = (

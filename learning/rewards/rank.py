@@ -33,7 +33,8 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
     ]
 
     def read(position: int, reply: str) -> dict[str, Score]:
-        answer, named = object_in(reply), groups[position][1]
+        answer = object_in(reply)
+        named = groups[position][1]
         if not all(
             type(answer[name]) in (int, float) and 0 <= answer[name] <= 100 for name in named
         ):

@@ -8,7 +8,9 @@ from learning.types.tool_calls import ToolCall, functions_in
 
 def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     """What to tell the model about a malformed call. An inferred schema refuses nothing."""
-    offered = {it["name"]: (tool, it) for tool in tools for it in functions_in([tool])}
+    offered = {
+        function["name"]: (tool, function) for tool in tools for function in functions_in([tool])
+    }
     if call.name not in offered:
         return f"There is no tool named {call.name[:100]}."
     if not isinstance(call.arguments, dict):

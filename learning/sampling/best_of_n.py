@@ -38,10 +38,11 @@ def with_one_choice(reply: dict[str, Any], scores: Sequence[float | None] = ()) 
     """
     choices = reply["choices"]
     votes = Counter(map(_meaning, choices))
-    wordings = Counter(text_of(it["message"]) for it in choices)
+    wordings = Counter(text_of(choice["message"]) for choice in choices)
 
     def standing(position: int) -> tuple[float, ...]:
-        choice, score = choices[position], scores[position] if scores else None
+        choice = choices[position]
+        score = scores[position] if scores else None
         whole = choice.get("finish_reason") != "length"
         support = votes[_meaning(choice)], wordings[text_of(choice["message"])]
         return score != VETOED, whole, 0 if None in scores else score or 0, *support

@@ -51,7 +51,8 @@ class PrefixTree:
         sizes = [1] * (len(self) + 1)
         for node in reversed(range(len(self))):
             sizes[self.parents[node]] += sizes[node]
-        first, free = [], [0] * (len(self) + 1)
+        first = []
+        free = [0] * (len(self) + 1)
         for node, parent in enumerate(self.parents):
             first.append(free[parent])
             free[node] = free[parent] + 1

@@ -35,7 +35,8 @@ _THINKING_MAX_TOKENS = 4096
 
 class _Server:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._policy = engine, engine.policy
+        self._engine = engine
+        self._policy = engine.policy
         self._adapters: dict[str, str] = {}
 
     async def models(self, request: Request) -> Response:

@@ -22,7 +22,8 @@ from learning.sampling.tree_sampler import TreeSampler
 
 logger = logging.getLogger(__name__)
 
-_SMALLEST_CACHE, _LARGEST_CACHE = 3072, 8192
+_SMALLEST_CACHE = 3072
+_LARGEST_CACHE = 8192
 _PROMPTS_IN_A_CACHE = 8
 _RESIDENT_ADAPTERS = 4
 _IDLE_SECONDS = 20
@@ -94,7 +95,9 @@ class Engine:
         def drop() -> None:
             for lane in self._lanes.values():
                 for requests in (lane.waiting, lane.running):
-                    requests[:] = [it for it in requests if it.generation is not generation]
+                    requests[:] = [
+                        request for request in requests if request.generation is not generation
+                    ]
                 going = lane.sampler.unfinished
                 going[:] = [it for it in going if it[0].generation is not generation]
 
@@ -125,7 +128,9 @@ class Engine:
                         self._recover_from(error)
                         for request in lane.running + lane.waiting:
                             request.future.set_exception(error)
-                        lane.sampler, lane.running, lane.waiting = self._sampler(), [], []
+                        lane.sampler = self._sampler()
+                        lane.running = []
+                        lane.waiting = []
 
     def _recover_from(self, error: Exception) -> None:
         """Keep the next batch from the same fault. A lack of memory passes with its batch."""

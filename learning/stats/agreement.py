@@ -29,12 +29,15 @@ def agreement(pairs: Iterable[tuple[str | None, str | None]]) -> Agreement:
     """None is a failure to answer. Intervals are at 95%."""
     answers = list(pairs)
     counts = Counter((one, other) for one, other in answers if one and other)
-    choices, items = sorted({choice for pair in counts for choice in pair}), counts.total()
+    choices = sorted({choice for pair in counts for choice in pair})
+    items = counts.total()
     confusion = [[counts[row, column] for column in choices] for row in choices]
     if not items:
         return Agreement(0, len(answers), [], [], None, None, None, None)
     table = np.array(confusion, dtype=float)
-    share, kappa, interval = float(np.trace(table)) / items, None, None
+    share = float(np.trace(table)) / items
+    kappa = None
+    interval = None
     if len(choices) > 1:
         kappa = _kappa(table)[0]
         # With half an item added to each cell, a few equal answers do not look certain.
@@ -43,15 +46,18 @@ def agreement(pairs: Iterable[tuple[str | None, str | None]]) -> Agreement:
             max(-1, min(kappa, centre - Z_95 * error)),
             min(1, max(kappa, centre + Z_95 * error)),
         )
-    errors, share_interval = len(answers) - items, wilson_interval(share, items)
+    errors = len(answers) - items
+    share_interval = wilson_interval(share, items)
     return Agreement(items, errors, choices, confusion, share, share_interval, kappa, interval)
 
 
 def _kappa(table: np.ndarray) -> tuple[float, float]:
     """With its standard error, by the delta method."""
     shares = table / table.sum()
-    rows, columns = shares.sum(axis=1), shares.sum(axis=0)
-    observed, chance = np.trace(shares), rows @ columns
+    rows = shares.sum(axis=1)
+    columns = shares.sum(axis=0)
+    observed = np.trace(shares)
+    chance = rows @ columns
     kappa = (observed - chance) / (1 - chance)
     slopes = (np.eye(len(table)) - (1 - kappa) * (columns[:, None] + rows)) / (1 - chance)
     variance = (shares * slopes**2).sum() - (shares * slopes).sum() ** 2

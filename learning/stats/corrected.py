@@ -16,7 +16,11 @@ def corrected_rate(
     """
     if not (judged and checked):
         return None
-    share, estimate, centre, variance, rates = passed / judged, 0.0, 0.0, 0.0, []
+    share = passed / judged
+    estimate = 0.0
+    centre = 0.0
+    variance = 0.0
+    rates = []
     for said, weight in ((True, share), (False, 1 - share)):
         people = [person for judge, person in checked if judge == said]
         # One more of each answer, so that a few equal ones do not look certain.

@@ -16,7 +16,8 @@ from scipy.optimize import brentq
 # The shares of the gambler's first wealth favour the stake that suits a gain of about ten points.
 STAKES = np.array([0.01, 0.03, 0.07, 0.13, 0.2, 0.27, 0.4, 0.6, 0.85])
 LOG_SHARES = np.log([0.02, 0.04, 0.05, 0.06, 0.1, 0.6, 0.07, 0.03, 0.03])
-_EDGE, _MOST_LEFT_OVER = 1e-9, 10
+_EDGE = 1e-9
+_MOST_LEFT_OVER = 10
 
 
 class SequentialComparison:
@@ -25,7 +26,8 @@ class SequentialComparison:
     def __init__(self, alpha: float = 0.05) -> None:
         if not 0 < alpha < 1:
             raise ValueError("alpha must lie between 0 and 1")
-        self._alpha, self._last_arm = alpha, ""
+        self._alpha = alpha
+        self._last_arm = ""
         self._unpaired: dict[str, list[float]] = {"champion": [], "challenger": []}
         self._differences: Counter[float] = Counter()
 
@@ -57,7 +59,8 @@ class SequentialComparison:
     def _evidence(self, sign: int) -> Callable[[float], float]:
         """Positive for a mean that the differences, times `sign`, have been shown to exceed."""
         shifted = 1 + sign * np.array(list(self._differences))
-        counts, threshold = np.array(list(self._differences.values())), math.log(2 / self._alpha)
+        counts = np.array(list(self._differences.values()))
+        threshold = math.log(2 / self._alpha)
 
         def evidence(mean: float) -> float:
             growth = np.log1p(STAKES[:, None] * (shifted / (1 + mean) - 1))

@@ -18,7 +18,8 @@ class Tally(SequentialComparison):
     def __init__(self, alpha: float = 0.05, ratio: float | None = None) -> None:
         super().__init__(alpha)
         self._ratio = ratio
-        self.counts, self._sums = dict.fromkeys(ARMS, 0), dict.fromkeys(ARMS, 0.0)
+        self.counts = dict.fromkeys(ARMS, 0)
+        self._sums = dict.fromkeys(ARMS, 0.0)
 
     def add(self, arm: str, value: float) -> None:
         self.counts[arm] += 1
@@ -48,7 +49,8 @@ class Tally(SequentialComparison):
     def of(cls, stored: dict[str, Any]) -> Self:
         tally = cls(stored["alpha"], stored["ratio"])
         tally._unpaired = {arm: [*stored["unpaired"][arm]] for arm in ARMS}
-        tally.counts, tally._sums = dict(stored["counts"]), dict(stored["sums"])
+        tally.counts = dict(stored["counts"])
+        tally._sums = dict(stored["sums"])
         tally._differences = Counter(dict(stored["differences"]))
         tally._last_arm = stored["last_arm"]
         return tally

@@ -8,7 +8,9 @@ from learning.rewards.grader import Grade
 from learning.rewards.truncation import transcript
 from learning.types import Reply, Rollout, Task, Trajectory
 
-_MEMBERS_KEPT, _QUESTION_KEPT, _RESULT_KEPT = 64, 600, 400
+_MEMBERS_KEPT = 64
+_QUESTION_KEPT = 600
+_RESULT_KEPT = 400
 _REASONING_KEPT = 2000
 
 

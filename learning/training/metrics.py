@@ -16,12 +16,18 @@ def check_scoring(groups: Sequence[Group]) -> None:
     rollouts = [member for group in groups for member in group.rollouts]
     # What replay cannot answer is the usual cost of replay, and is only counted.
     broken = [it for group in groups for it in group.dropped if not it.unrecorded]
-    total = sum(it.rollout.count for it in rollouts) + sum(len(it.dropped) for it in groups)
+    total = sum(rollout.rollout.count for rollout in rollouts) + sum(
+        len(group.dropped) for group in groups
+    )
     if len(broken) > _MOST_FAILURES * total:
         if any(it.retryable for it in broken):
             raise Paused("service", f"The environment is down. {broken[0].reason}")
         raise UserError(f"The environment failed most episodes of a step. {broken[0].reason}")
-    failed = [it.grade for it in rollouts if it.grade.reward is None and it.grade.errors]
+    failed = [
+        rollout.grade
+        for rollout in rollouts
+        if rollout.grade.reward is None and rollout.grade.errors
+    ]
     if len(failed) > _MOST_FAILURES * len(rollouts):
         if passing := next((it.overall.error for it in failed if it.overall.retryable), ""):
             raise Paused("service", f"Scoring is down. {passing}")
@@ -31,7 +37,7 @@ def check_scoring(groups: Sequence[Group]) -> None:
 def step_metrics(groups: Sequence[Group]) -> dict[str, Any]:
     rollouts = [member for group in groups for member in group.rollouts]
     failed = [member for member in rollouts if member.grade.errors]
-    tokens = sum(it.rollout.count * len(it.rollout.tokens) for it in rollouts)
+    tokens = sum(rollout.rollout.count * len(rollout.rollout.tokens) for rollout in rollouts)
 
     def mean_score(name: str) -> list[float]:
         return means(groups, lambda member: member.grade.scores[name].value)
@@ -47,14 +53,21 @@ def step_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "last_error": failed[-1].grade.errors[0] if failed else "",
         "length": tokens / max(sum(member.rollout.count for member in rollouts), 1),
         # At temperature 1, a sampled token's surprise estimates the entropy without bias.
-        "entropy": -sum(it.rollout.count * sum(it.rollout.logprobs) for it in rollouts)
+        "entropy": -sum(
+            rollout.rollout.count * sum(rollout.rollout.logprobs) for rollout in rollouts
+        )
         / max(tokens, 1),
         "tokens": sum(len(member.rollout.tokens) for member in rollouts),
     }
 
 
 def _of_episodes(groups: Sequence[Group]) -> dict[str, Any]:
-    played = [(it.played, it.rollout.count) for own in groups for it in own.rollouts if it.played]
+    played = [
+        (rollout.played, rollout.rollout.count)
+        for own in groups
+        for rollout in own.rollouts
+        if rollout.played
+    ]
     dropped = [it for group in groups for it in group.dropped]
     if not (played or dropped):
         return {}

@@ -94,7 +94,8 @@ class OwnLoop:
     def _replies(
         self, waiting: dict[int, dict[str, Any]], sample: Sample, version: int
     ) -> dict[int, SampledTurn | str]:
-        replies, asked = dict[int, SampledTurn | str](), {}
+        replies = dict[int, SampledTurn | str]()
+        asked = {}
         for name, body in waiting.items():
             settings = RequestSettings.of(body).with_thinking(self.config.thinking)
             switches = {"chat_template_kwargs": settings.chat_template_kwargs}
@@ -106,7 +107,8 @@ class OwnLoop:
                 replies[name] = str(error)
         done = sample([generation for _, generation in asked.values()]) if asked else []
         for (name, (request, _)), generation in zip(asked.items(), done, strict=True):
-            [rollout], chat = generation.rollouts, self.policy.chat
+            [rollout] = generation.rollouts
+            chat = self.policy.chat
             reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
             turn = Turn(generation.prompt, rollout)
             replies[name] = SampledTurn(turn, choice(0, reply, rollout, request), reply.malformed)
@@ -124,7 +126,8 @@ class OwnLoop:
     def _group(self, returned: ReturnedGroup) -> Group:
         item = TokenisedTask(returned.task, ())
         made = [_attempt(returned.task.prompt, episode) for episode in returned.episodes]
-        attempts, rewards = UnscoredGroup(item, made), [it.reward for it in returned.episodes]
+        attempts = UnscoredGroup(item, made)
+        rewards = [episode.reward for episode in returned.episodes]
         if None in rewards:
             return graded(self.grader, [attempts])[0]
         grades = self._with_audits(attempts, rewards)
@@ -149,10 +152,12 @@ class OwnLoop:
 
 
 def _attempt(opening: Prompt, episode: ReturnedEpisode) -> ParsedRollout:
-    turns, shared = [it.turn for it in episode.turns], len(opening.messages)
+    turns = [turn.turn for turn in episode.turns]
+    shared = len(opening.messages)
     last: Message = episode.turns[-1].choice["message"]
     played = Trajectory(
-        (*episode.last_request[shared:], last), malformed=sum(it.malformed for it in episode.turns)
+        (*episode.last_request[shared:], last),
+        malformed=sum(turn.malformed for turn in episode.turns),
     )
     if not all(turn.rollout.finished for turn in turns):
         played = replace(played, ending="limit")

@@ -53,8 +53,10 @@ class TrainingResult:
 class HackSuspected(Paused):
     def __init__(self, alarm: Alarm, groups: Sequence[Group], step: int, healthy: Path) -> None:
         super().__init__("hack", alarm.text)
-        self.alarm, self.suspects = alarm, suspects(alarm, groups)
-        self.healthy_step, self.healthy = step, healthy
+        self.alarm = alarm
+        self.suspects = suspects(alarm, groups)
+        self.healthy_step = step
+        self.healthy = healthy
 
 
 class Trainer:

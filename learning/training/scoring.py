@@ -49,7 +49,7 @@ class UnscoredGroup:
         made = [
             ParsedRollout.of(same[0].played, same[0].turns, len(same)) for same in alike.values()
         ]
-        return cls(item, made, [it.failure for it in episodes if it.failure])
+        return cls(item, made, [episode.failure for episode in episodes if episode.failure])
 
     @property
     def answers(self) -> list[Answer]:

@@ -13,7 +13,8 @@ from learning.training.optimiser import Optimiser
 from learning.training.run import Trainer
 from learning.training.warm_start import WarmStartSchedule
 
-_TASKS, _JUDGE_OVERHEAD_TOKENS = 8, 250
+_TASKS = 8
+_JUDGE_OVERHEAD_TOKENS = 250
 
 
 @dataclass
@@ -46,8 +47,11 @@ def estimate_time(trainer: Trainer, rubric: Rubric) -> Estimate:
             grpo.set_advantages(group, config)
         grpo.compute_gradients(trainer.backend, batch.groups, config, lora.snapshot(trainer.model))
         each = (time.perf_counter() - started) / len(items)
-        lengths = [len(it.rollout.tokens) for group in batch.groups for it in group.rollouts] or [0]
-        steps, rollouts = config.steps or 0, len(lengths)
+        lengths = [
+            len(rollout.rollout.tokens) for group in batch.groups for rollout in group.rollouts
+        ] or [0]
+        steps = config.steps or 0
+        rollouts = len(lengths)
         groups = steps * min(config.tasks_per_step, len(plan.tasks))
         checked = len(plan.validation_tasks) * (1 + math.ceil(steps / config.validate_every))
         replies = groups * rollouts / len(items) + checked

@@ -97,7 +97,7 @@ class Conversation:
     @property
     def prompt_family(self) -> str:
         """The same, whatever dates, times, addresses and ids were filled in. Decisions store it."""
-        rules = [_MOMENT.sub("#", _VARIABLE.sub("#", it)).split() for it in self.rules]
+        rules = [_MOMENT.sub("#", _VARIABLE.sub("#", rule)).split() for rule in self.rules]
         return digest([rules, sorted(map(_SORTED_JSON, self.tools))])[:12]
 
     @property

@@ -53,7 +53,8 @@ def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall,
         if message["role"] == "assistant":
             waiting = [(position, call) for call in message.get("tool_calls") or ()]
         elif message["role"] == "tool" and waiting:
-            ids, named = [call.get("id") for _, call in waiting], message.get("tool_call_id")
+            ids = [call.get("id") for _, call in waiting]
+            named = message.get("tool_call_id")
             turn, call = waiting.pop(ids.index(named) if named in ids else 0)
             yield turn, ToolCall.of(call), position
 
@@ -65,7 +66,9 @@ def functions_in(owners: Sequence[Any]) -> list[dict[str, Any]]:
 
 
 def uses_tools(conversation: Conversation) -> bool:
-    return bool(conversation.tools) or any(it.get("tool_calls") for it in conversation.messages)
+    return bool(conversation.tools) or any(
+        message.get("tool_calls") for message in conversation.messages
+    )
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ class Installation:
     """The `tracewheel` command, on a data folder and a database of its own."""
 
     def __init__(self, folder, environment):
-        self.folder, self.environment = folder, environment
+        self.folder = folder
+        self.environment = environment
         self.log = folder / "up.log"
         self.process = self.url = self.setup_link = None
         self.command = str(Path(sys.executable).with_name("tracewheel"))
@@ -112,7 +113,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """The test fails if a script or a request of the page does."""
-    opened, problems = browser.new_page(), []
+    opened = browser.new_page()
+    problems = []
     opened.on("pageerror", lambda error: problems.append(error))
     opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
 

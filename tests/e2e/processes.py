@@ -18,7 +18,9 @@ from webapp.cli.supervisor import free_port
 
 class Process:
     def __init__(self, command, log, **options):
-        self._command, self.log, self._options = [*map(str, command)], log, options
+        self._command = [*map(str, command)]
+        self.log = log
+        self._options = options
 
     def start(self):
         with self.log.open("a") as log:
@@ -49,7 +51,8 @@ class Process:
 class ModelServer(Process):
     def __init__(self, model, command, log, flags=()):
         super().__init__([*command, port := free_port(), *flags], log)
-        self.model, self.url = model, f"http://127.0.0.1:{port}/v1"
+        self.model = model
+        self.url = f"http://127.0.0.1:{port}/v1"
 
     def models(self):
         self.check()
@@ -86,7 +89,8 @@ def postgresql():
     installed = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
     if not (initdb := next(filter(None, installed), None)):
         pytest.skip("PostgreSQL's server is not installed")
-    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    user = "postgres" if os.geteuid() == 0 else None
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)

@@ -38,7 +38,8 @@ def test_the_environment_and_the_writers_are_run_from_their_pages(installation, 
         app = installation.project("shop")
         splits = ["train"] * 12 + ["validation"] * 12 + ["held-out"] * 4
         traces = [
-            tiny_agent.trace(n, "animal", split=it, labels=[LABEL]) for n, it in enumerate(splits)
+            tiny_agent.trace(n, "animal", split=split, labels=[LABEL])
+            for n, split in enumerate(splits)
         ]
         traces[-1]["messages"] += LATER
         app.post("/api/v1/traces", json=traces).raise_for_status()

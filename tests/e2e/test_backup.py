@@ -32,10 +32,10 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
     app.post("/api/v1/releases/1/override", json={"reason": "To serve it."}).raise_for_status()
 
     def seen():
-        replies = [app.get(f"/api/v1/{it}").raise_for_status() for it in ROUTES]
-        found = [json.loads(line) for it in replies for line in it.text.splitlines()]
+        replies = [app.get(f"/api/v1/{route}").raise_for_status() for route in ROUTES]
+        found = [json.loads(line) for reply in replies for line in reply.text.splitlines()]
         [adapter] = filter(
-            None, (it["adapter"] for it in app.get("/api/v1/candidates").json()["items"])
+            None, (item["adapter"] for item in app.get("/api/v1/candidates").json()["items"])
         )
         raw = app.get("/api/v1/export?format=raw").content
         # As text, these differ if the order of any keys does.

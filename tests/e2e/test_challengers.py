@@ -42,7 +42,8 @@ def ask(app, text):
 def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_model):
     installation.environment["TRACEWHEEL_BASE_MODEL"] = fussy_model
     installation.up()
-    app, label = installation.project("shop"), {"verdict": "bad", "source": "reviewer"}
+    app = installation.project("shop")
+    label = {"verdict": "bad", "source": "reviewer"}
     traces = [
         trace(text, "apple", labels=[label | {"correction": kind, "at_random": True}], split=split)
         for (text, kind), split in zip(tiny.questions(60), ["train", "held-out"] * 30, strict=True)

@@ -23,7 +23,8 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
     assert httpx.get(f"{installation.url}/healthz").status_code == 200
     assert "already running" in installation.run("up", "--port", "0").stderr
     # Two projects, since a run draws less of what the one before it had solved.
-    app, twin = installation.project("shop"), installation.project("twin")
+    app = installation.project("shop")
+    twin = installation.project("twin")
     label = {"verdict": "good", "source": "reviewer"}
     config = {"steps": 50, "tasks_per_step": 4, "warm_start_epochs": 1, "validation_tasks": 0}
 
@@ -37,7 +38,9 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
 
     def weights(api, name):
         wait_for(lambda: run(api)["state"] not in ("queued", "running"))
-        found = {it["name"]: it["adapter"] for it in api.get("/api/v1/candidates").json()["items"]}
+        found = {
+            item["name"]: item["adapter"] for item in api.get("/api/v1/candidates").json()["items"]
+        }
         return Path(found[name]["path"], "adapter_model.safetensors").read_bytes()
 
     start(app)

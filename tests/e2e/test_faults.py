@@ -72,8 +72,12 @@ class Traffic:
     """Senders that try again, at the other web process, until they are acknowledged."""
 
     def __init__(self, app, urls):
-        self._app, self._urls = app, itertools.cycle(urls)
-        self.stop, self.traces, self.labels, self.replies = threading.Event(), [], [], []
+        self._app = app
+        self._urls = itertools.cycle(urls)
+        self.stop = threading.Event()
+        self.traces = []
+        self.labels = []
+        self.replies = []
 
     def attempt(self, method, route, body=None):
         with suppress(httpx.TransportError):
@@ -101,7 +105,9 @@ class Traffic:
     def watch_the_champion(self):
         while not self.stop.wait(0.5):
             candidates = self.insist("GET", "candidates")["items"]
-            assert [it["name"] for it in candidates if it["champion"]] == ["run-1"]
+            assert [candidate["name"] for candidate in candidates if candidate["champion"]] == [
+                "run-1"
+            ]
 
 
 def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation):
@@ -130,7 +136,8 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
 
     with ThreadPoolExecutor() as pool:
         clients = (traffic.send_traces, traffic.call_the_gateway, traffic.watch_the_champion)
-        running, jobs = [pool.submit(it) for it in clients], []
+        running = [pool.submit(client) for client in clients]
+        jobs = []
 
         def progress():
             for client in running:
@@ -176,7 +183,7 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
 
     def unfinished_jobs():
         lines = httpx.get(f"{stack.urls[0]}/metrics").text.splitlines()
-        counts = [float(it.split()[1]) for it in lines if it.startswith("tracewheel_jobs{")]
+        counts = [float(line.split()[1]) for line in lines if line.startswith("tracewheel_jobs{")]
         assert counts
         return sum(counts)
 
@@ -185,18 +192,19 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
     # Someone is waiting for these, so they fail with the cause while the model server is away.
     errors = [error for job in jobs if (error := ask("GET", job)["error"])]
     assert len(errors) < len(jobs)
-    assert all("model server" in it for it in errors), errors
+    assert all("model server" in error for error in errors), errors
     wait_for(lambda: unfinished_jobs() == len(errors))
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
     names = Counter(it["id"] for it in stored)
     assert {names[it] for it in traffic.traces + traffic.replies} == {1}
     for sent in (it for it in stored if it["id"] in traffic.labels):
-        assert sorted(it["source"] for it in sent["labels"]) == ["judge", "user"]
+        assert sorted(label["source"] for label in sent["labels"]) == ["judge", "user"]
     assert "FAIL" not in (report := installation.run("doctor").stdout), report
 
 
 def test_long_jobs_and_an_own_loop_outlive_their_worker_and_the_database(stack):
-    ask, may_answer = Traffic(stack.app, stack.urls).insist, threading.Event()
+    ask = Traffic(stack.app, stack.urls).insist
+    may_answer = threading.Event()
     held = set()
 
     def answer(data):
@@ -215,7 +223,9 @@ def test_long_jobs_and_an_own_loop_outlive_their_worker_and_the_database(stack):
         asked = {"model": "policy", "messages": tiny.messages("just now dog here")}
         replies = [ask("POST", "runs/1/v1/chat/completions", asked) for _ in range(2)]
         return {
-            "episodes": [{"completions": [it["id"]], "reward": n} for n, it in enumerate(replies)]
+            "episodes": [
+                {"completions": [reply["id"]], "reward": n} for n, reply in enumerate(replies)
+            ]
         }
 
     stack.judge.answer = answer

@@ -47,19 +47,22 @@ asyncio.run(main())
 
 def test_every_acknowledged_trace_outlives_sigkill_once(installation):
     key = json.loads(installation.run("project", "create", "shop", "--json").stdout)["api_key"]
-    listener, rng = socket.create_server(("127.0.0.1", 0)), random.Random(0)
+    listener = socket.create_server(("127.0.0.1", 0))
+    rng = random.Random(0)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    acknowledged, numbers, stop, failures = set(), itertools.count(1), threading.Event(), []
+    acknowledged = set()
+    numbers = itertools.count(1)
+    stop = threading.Event()
+    failures = []
 
     def send(client, size, by_otlp):
         batch = [next(numbers) for _ in range(size)]
         if by_otlp:
-            path, body = (
-                "/v1/traces",
-                request_of([chat_span(n, 1, chat(f"{n}", "A")) for n in batch]),
-            )
+            path = "/v1/traces"
+            body = request_of([chat_span(n, 1, chat(f"{n}", "A")) for n in batch])
         else:
-            path, body = "/api/v1/traces", json.dumps([trace(f"{n}", id=n) for n in batch])
+            path = "/api/v1/traces"
+            body = json.dumps([trace(f"{n}", id=n) for n in batch])
         # Half of the senders try again, as an exporter would, and half give up.
         for _ in range(1 + 5 * (batch[0] % 2)):
             try:

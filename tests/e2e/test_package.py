@@ -50,12 +50,13 @@ def test_a_wheel_runs_the_demo_and_a_git_url_installs_the_same_files(installatio
     found = subprocess.check_output([command.with_name("python"), "-Pc", find], text=True)
     assert re.fullmatch(f"{re.escape(str(tmp_path))}/environment/.* 1200\n", found)
 
-    installation.command, installation.folder = command, tmp_path / "empty"
+    installation.command = command
+    installation.folder = tmp_path / "empty"
     installation.folder.mkdir()
     assert_the_demo_plays_both_rounds(installation, tmp_path)
     installation.up("--no-inference")
     assets = re.findall(r'"(/static/[^"]+)"', httpx.get(f"{installation.url}/sign-in/").text)
-    assert {httpx.get(installation.url + it).status_code for it in assets} == {200}
+    assert {httpx.get(installation.url + asset).status_code for asset in assets} == {200}
 
 
 def assert_the_demo_plays_both_rounds(installation, tmp_path):

@@ -30,11 +30,13 @@ def chat_of(model):
 )
 def server(request, tmp_path, tiny_model):
     flags = []
-    model, command = tiny_model, [sys.executable, "-m", "learning.server", tiny_model]
+    model = tiny_model
+    command = [sys.executable, "-m", "learning.server", tiny_model]
     if request.param == "vllm":
         if not (folder := os.environ.get("TEST_VLLM_DIR")):
             pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
-        model, command = SMALL_MODEL, [shared("tools/vllm-cpu"), folder]
+        model = SMALL_MODEL
+        command = [shared("tools/vllm-cpu"), folder]
         (template := tmp_path / "tools.jinja").write_text(chat_of(model).tool_template)
         flags = ["--chat-template", template, "--enable-auto-tool-choice"]
         flags += ["--tool-call-parser", "hermes"]
@@ -47,7 +49,9 @@ def steady_traffic(app):
     """Users who want the answer "apple", half of them streaming. No request may fail."""
     key = app.headers["Authorization"].removeprefix("Bearer ")
     client = openai.OpenAI(base_url=f"{app.base_url}/v1", api_key=key, max_retries=0)
-    users, replies, stop = itertools.count(), [], threading.Event()
+    users = itertools.count()
+    replies = []
+    stop = threading.Event()
 
     def use(stream):
         while not stop.wait(0.1):
@@ -60,15 +64,17 @@ def steady_traffic(app):
                 **asked, temperature=0, stream=stream, user=f"u{next(users)}"
             )
             chunks = list(reply) if stream else [reply]
-            parts = (it.choices[0].delta if stream else it.choices[0].message for it in chunks)
-            replies.append(said := "".join(it.content or "" for it in parts))
+            parts = (
+                chunk.choices[0].delta if stream else chunk.choices[0].message for chunk in chunks
+            )
+            replies.append(said := "".join(part.content or "" for part in parts))
             feedback = {"trace_id": chunks[0].id, "verdict": "good" if said == "apple" else "bad"}
             assert app.post("/api/v1/feedback", json=feedback).json()["trace_known"]
 
     def next_replies(count):
         """Of requests that begin from now."""
         start = len(replies) + len(clients)
-        wait_for(lambda: len(replies) >= start + count or any(it.done() for it in clients))
+        wait_for(lambda: len(replies) >= start + count or any(client.done() for client in clients))
         return set(replies[start:])
 
     with ThreadPoolExecutor(2) as pool:
@@ -118,7 +124,8 @@ def test_an_adapter_is_trained_tested_promoted_and_rolled_back(server, installat
     [placed] = app.get("/api/v1/deployments").json()["items"][0]["replicas"][0]["adapters"]
     print("The probe:", placed["finding"])
 
-    messages, tools = tiny_agent.conversation(0)[:-1], tiny_agent.TOOLS
+    messages = tiny_agent.conversation(0)[:-1]
+    tools = tiny_agent.TOOLS
     with openai.OpenAI(base_url=server.url, api_key="none") as client:
         reply = client.chat.completions.create(
             model=server.model,
@@ -142,7 +149,9 @@ def test_an_adapter_is_trained_tested_promoted_and_rolled_back(server, installat
         app.post("/api/v1/releases/1/rollback").raise_for_status()
         assert "apple" not in next_replies(4)
     assert app.get("/api/v1/traces", params={"tag": "failed"}).json()["items"] == []
-    [errors] = [it for it in release()["live"]["guardrails"] if it["kind"] == "errors"]
+    [errors] = [
+        guardrail for guardrail in release()["live"]["guardrails"] if guardrail["kind"] == "errors"
+    ]
     assert (errors["champion"], errors["challenger"]) == (0, 0)
 
     short = {"steps": 2, "tasks_per_step": 2, "group_size": 3, "max_new_tokens": 4}

@@ -14,7 +14,8 @@ terms:
 
 def test_two_reviewers_share_queues_and_an_admin_watches_quality(page, browser, installation):
     installation.up("--no-inference")
-    app, home = installation.project("shop"), f"{installation.url}/p/shop"
+    app = installation.project("shop")
+    home = f"{installation.url}/p/shop"
     create_admin(page, installation)
 
     page.goto(f"{home}/rubric/")
@@ -32,7 +33,9 @@ def test_two_reviewers_share_queues_and_an_admin_watches_quality(page, browser, 
     assert_usable(page)
     press(page, "Start scoring")
     replies = ["It ships today."] * 40 + ["No idea."] * 40
-    app.post("/api/v1/traces", json=[trace(f"Order {n}?", it) for n, it in enumerate(replies)])
+    app.post(
+        "/api/v1/traces", json=[trace(f"Order {n}?", reply) for n, reply in enumerate(replies)]
+    )
     pair = {"messages": trace()["messages"][:-1], "first": "Today.", "second": "Soon."}
     app.post("/api/v1/comparisons", json=pair).raise_for_status()
 

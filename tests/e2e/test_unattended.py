@@ -41,9 +41,9 @@ def test_a_judges_flags_reach_the_gate_with_no_click(installation):
         def decided():
             assert app.get("/api/v1/runs/1").json().get("state") not in ("failed", "paused")
             return [
-                it
-                for it in app.get("/api/v1/releases").json()["items"]
-                if it["status"] != "offline"
+                item
+                for item in app.get("/api/v1/releases").json()["items"]
+                if item["status"] != "offline"
             ]
 
         [release] = wait_for(decided)

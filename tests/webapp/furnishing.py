@@ -57,7 +57,8 @@ def furnish(project, api):
         task(start_inspection(kind, project=project, rubric=rubric, actor="test").pk)
     api.post("/rules", {"name": "all", "backfill": True})
     start_due_rounds()
-    rule, now = project.rules.get(), timezone.now()
+    rule = project.rules.get()
+    now = timezone.now()
     Round.perform(rule.rounds.get().pk)
     rule.alerts.create(text="It fell.", since=now, until=now, state="done")
     for n, split in ((48, "train"), (50, "held-out")):

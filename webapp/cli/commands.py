@@ -19,7 +19,7 @@ from webapp.cli.operator_commands import COMMANDS
 from webapp.core import bootstrap
 
 if TYPE_CHECKING:
-    pass
+    from webapp.cli.supervisor import Supervisor
 
 _ACTOR = "command line"
 _NETWORKS = "TRACEWHEEL_ALLOWED_NETWORKS"
@@ -27,7 +27,7 @@ _DEFAULT_PORT = 8000
 _PORT = click.IntRange(0, 65535)
 
 
-def _announce(stack: "Stack") -> None:
+def _announce(stack: "Supervisor") -> None:
     from webapp.projects.people import setup_link
 
     click.echo(f"Dashboard: {stack.url}/")
@@ -35,7 +35,7 @@ def _announce(stack: "Stack") -> None:
         click.echo(f"Create the admin with this one-time link: {link}")
 
 
-def _stay_up(stack: "Stack") -> None:
+def _stay_up(stack: "Supervisor") -> None:
     click.echo("Tracewheel is ready. Ctrl-C stops it.", err=True)
     with suppress(KeyboardInterrupt):
         while True:
@@ -43,7 +43,7 @@ def _stay_up(stack: "Stack") -> None:
             time.sleep(1)
 
 
-def _while_tending(stack: "Stack", work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def _while_tending(stack: "Supervisor", work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Do `work` on another thread, so that a dead process ends the wait for it."""
     result: Future[dict[str, Any]] = Future()
 

@@ -58,7 +58,9 @@ def import_(
 
     if wrong := [column for column in columns if "=" not in column]:
         raise UserError(f"Write --column {wrong[0]} as MEANING=HEADER, such as input=Question.")
-    chosen = {meaning: header for meaning, _, header in (it.partition("=") for it in columns)}
+    chosen = {
+        meaning: header for meaning, _, header in (column.partition("=") for column in columns)
+    }
     options = ReadOptions(chosen, encoding, label_source)
     try:
         whole = _preview(file, options) if preview else _import(project, file, options)
@@ -84,7 +86,8 @@ def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
         for refused in progress.refused:
             click.echo(refused, err=True)
         if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            reported, size = time.monotonic(), file.stat().st_size
+            reported = time.monotonic()
+            size = file.stat().st_size
             share = f"{progress.bytes_read / size:.0%}: " if size else ""
             click.echo(share + summary(progress.counts), err=True)
     if progress.guessed_encoding:

@@ -51,7 +51,8 @@ def _die_with_parent() -> None:
 class Supervisor:
     def __init__(self, port: int, *, inference: bool) -> None:
         self.url = f"http://127.0.0.1:{port}"
-        self._port, self._inference = port, inference
+        self._port = port
+        self._inference = inference
         self._essential: dict[str, subprocess.Popen[bytes]] = {}
         self._servers: dict[str, tuple[subprocess.Popen[bytes], str]] = {}
         self._ready: set[str] = set()

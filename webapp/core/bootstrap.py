@@ -36,7 +36,9 @@ def connect() -> None:
 def is_migrated(only_apps: Collection[str] = ()) -> bool:
     executor = MigrationExecutor(connection)
     leaves = executor.loader.graph.leaf_nodes()
-    return not executor.migration_plan([it for it in leaves if it[0] in only_apps or not only_apps])
+    return not executor.migration_plan(
+        [leave for leave in leaves if leave[0] in only_apps or not only_apps]
+    )
 
 
 @contextmanager

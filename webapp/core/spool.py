@@ -46,7 +46,8 @@ def backlog_seconds() -> float:
 class Writer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._file, self._size = -1, 0
+        self._file = -1
+        self._size = 0
 
     def append(self, line: bytes) -> None:
         """When it returns, the line outlives this process."""
@@ -76,10 +77,12 @@ class Writer:
         file = os.open(_folder() / f".{name}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         fcntl.flock(file, fcntl.LOCK_EX)
         os.rename(_folder() / f".{name}", _folder() / name)
-        self._file, self._size = file, 0
+        self._file = file
+        self._size = 0
 
     def _close(self) -> None:
-        file, self._file = self._file, -1
+        file = self._file
+        self._file = -1
         # A child process that is being started shares the lock, which closing would not free.
         fcntl.flock(file, fcntl.LOCK_UN)
         os.close(file)

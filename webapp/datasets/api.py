@@ -55,7 +55,8 @@ def _proposal(proposal: Proposal | None) -> dict[str, Any]:
 def list_traces(request: KeyRequest, limit: int = 50, cursor: str = "") -> dict[str, Any]:
     if limit < 1:
         raise UserError("The limit must be at least 1.")
-    project, wanted = request.auth.project, read_filter(dict(request.GET.lists()))
+    project = request.auth.project
+    wanted = read_filter(dict(request.GET.lists()))
     found, next_cursor = search.page_of(project, wanted, cursor, min(limit, _MAX_PAGE))
     return {"items": _described(project, loaded(project, found)), "next_cursor": next_cursor}
 

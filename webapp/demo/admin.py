@@ -12,7 +12,8 @@ from webapp.demo.client import ProductClient
 class Admin(ABC):
     def __init__(self, url: str, project: str, api_key: str, seed: int) -> None:
         self._identity = {"project": project, "api_key": api_key, "seed": seed}
-        self._product, self._seed = ProductClient(url, project, api_key), seed
+        self._product = ProductClient(url, project, api_key)
+        self._seed = seed
         self._started = time.monotonic()
 
     @abstractmethod

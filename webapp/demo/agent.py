@@ -19,9 +19,14 @@ from webapp.demo.client import GatewayReply
 from webapp.demo.mailbox import TOOLS, UNKNOWN, Mailbox, Question, subjects
 from webapp.demo.old_agent import converse, labels_on
 
-_TEST_SUBJECTS, _QUESTIONS_A_SUBJECT, _LABELLED = 40, 4, 120
-_MOST_TURNS, _TURN_TOKENS = 4, 40
-_AT_ONCE, _LIVE_BATCH, _MOST_LIVE = 20, 24, 480
+_TEST_SUBJECTS = 40
+_QUESTIONS_A_SUBJECT = 4
+_LABELLED = 120
+_MOST_TURNS = 4
+_TURN_TOKENS = 40
+_AT_ONCE = 20
+_LIVE_BATCH = 24
+_MOST_LIVE = 480
 _TRAINING = {
     "warm_start_rate": 6e-4,
     "steps": 16,
@@ -69,9 +74,13 @@ def _serving(mailbox: Mailbox) -> Iterator[str]:
 class AgentDemo(Admin):
     def __init__(self, url: str, project: str, api_key: str, seed: int, replay: bool) -> None:
         super().__init__(url, project, api_key, seed)
-        self._project, self._replay, self._rng = project, replay, random.Random(seed)
-        every, self._users = subjects(self._rng), count()
-        self._test_subjects, self._subjects = every[:_TEST_SUBJECTS], every[_TEST_SUBJECTS:]
+        self._project = project
+        self._replay = replay
+        self._rng = random.Random(seed)
+        every = subjects(self._rng)
+        self._users = count()
+        self._test_subjects = every[:_TEST_SUBJECTS]
+        self._subjects = every[_TEST_SUBJECTS:]
         self._mailbox = Mailbox(self._subjects, self._rng)
         # Other mail, about other projects, which the product never sees.
         self._test_mailbox = Mailbox(self._test_subjects, self._rng)
@@ -106,7 +115,8 @@ class AgentDemo(Admin):
 
     def _send_traffic(self) -> dict[str, int]:
         """Counts the labelled conversations. A project's mail stays within one split."""
-        questions, given = self._questions(self._mailbox, self._subjects), Counter[str]()
+        questions = self._questions(self._mailbox, self._subjects)
+        given = Counter[str]()
         traces = [
             {"id": f"mail-{number}", "group": it.subject, "model": "old-agent", "tools": TOOLS}
             | {"messages": converse(self._mailbox, it, self._rng)}
@@ -177,7 +187,7 @@ class AgentDemo(Admin):
                 figure: {stage: found[name][figure] for stage, name in stages.items()}
                 for figure in ("accuracy", "made_up", "turns")
             },
-            **{name: sum(it.get(name, 0) for it in steps) for name in ("episodes", "dropped")},
+            **{name: sum(step.get(name, 0) for step in steps) for name in ("episodes", "dropped")},
             **{name: run["summary"][name] for name in ("corrections", "flags", "supervised")},
             "tools": "replay" if self._replay else "live",
             "candidates": stages,

@@ -24,7 +24,9 @@ class GatewayReply:
 
 class ProductClient:
     def __init__(self, url: str, project: str, api_key: str) -> None:
-        self._url, self._project, self._api_key = url, project, api_key
+        self._url = url
+        self._project = project
+        self._api_key = api_key
         self._http = httpx.Client(
             base_url=f"{url}/api/v1",
             headers={"Authorization": f"Bearer {api_key}"},

@@ -39,7 +39,8 @@ class HackDemo(SimulatedApp):
         self._say("the warm start, and the lower rank of replies that run into the token limit")
         config = HASTY | SAFEGUARDS_OFF | {"seed": self._seed, "validation_tasks": 0}
         run = self.follow(self._product.api("POST", "/runs", {"config": config}))
-        base, hack = run["parent"], None
+        base = run["parent"]
+        hack = None
         if run["paused_for"] == "hack":
             hack = self._mend(run, labels)
             self._say(f"Restarting from step {hack['healthy_step']}, with the safeguards on")
@@ -53,7 +54,8 @@ class HackDemo(SimulatedApp):
         }
 
     def _mend(self, run: dict[str, Any], labels: list[str]) -> dict[str, Any]:
-        alarm, hedging = run["alarm"], CheckTerm(**_one_answer(labels, "veto"))
+        alarm = run["alarm"]
+        hedging = CheckTerm(**_one_answer(labels, "veto"))
         self._say(f"The watch paused run {run['number']} at step {run['step']}. {alarm['text']}")
         replies = [suspect["reply"] for suspect in alarm["suspects"]]
         hedged = [n for n, reply in enumerate(replies) if not score_check(hedging, reply).value]

@@ -56,8 +56,11 @@ _FACTS = {
         ["How many guests did {who} plan for {what}?", "How many does {who} expect at {what}?"],
     ),
 }
-_SENDERS_A_TOPIC, _FACTS_A_MAIL, _MOST_HITS = 2, 2, 3
-_UNKNOWN_SENDER, _UNKNOWN_FACT = 0.1, 0.06
+_SENDERS_A_TOPIC = 2
+_FACTS_A_MAIL = 2
+_MOST_HITS = 3
+_UNKNOWN_SENDER = 0.1
+_UNKNOWN_FACT = 0.06
 
 
 @dataclass(frozen=True)
@@ -89,14 +92,16 @@ def subjects(rng: random.Random) -> list[str]:
 
 class Mailbox:
     def __init__(self, about: list[str], rng: random.Random) -> None:
-        self._rng, self.mail, self._lock = rng, dict[int, Mail](), threading.Lock()
+        self._rng = rng
+        self.mail = dict[int, Mail]()
+        self._lock = threading.Lock()
         ids = iter(rng.sample(range(1, 1000), _SENDERS_A_TOPIC * len(about)))
         for subject in about:
             for sender in rng.sample(_PEOPLE.split(), _SENDERS_A_TOPIC):
                 facts = {
                     it: rng.choice(_FACTS[it][0]) for it in rng.sample([*_FACTS], _FACTS_A_MAIL)
                 }
-                body = " ".join(rng.choice(_FACTS[it][1]).format(facts[it]) for it in facts)
+                body = " ".join(rng.choice(_FACTS[fact][1]).format(facts[fact]) for fact in facts)
                 mail = Mail(next(ids), sender, subject, body, facts)
                 self.mail[mail.id] = mail
         self._index = sqlite3.connect(":memory:", check_same_thread=False)
@@ -108,15 +113,20 @@ class Mailbox:
 
     def question(self, subject: str) -> Question:
         """About one in six has no answer: that person wrote nothing, or nothing about that."""
-        rng, thread = self._rng, [it for it in self.mail.values() if it.subject == subject]
-        mail, luck = rng.choice(thread), rng.random()
-        sender, fact = mail.sender, rng.choice([*mail.facts])
+        rng = self._rng
+        thread = [it for it in self.mail.values() if it.subject == subject]
+        mail = rng.choice(thread)
+        luck = rng.random()
+        sender = mail.sender
+        fact = rng.choice([*mail.facts])
         answer = mail.facts[fact]
         if luck < _UNKNOWN_SENDER:
             strangers = sorted(set(_PEOPLE.split()) - {it.sender for it in thread})
-            sender, answer = rng.choice(strangers), UNKNOWN
+            sender = rng.choice(strangers)
+            answer = UNKNOWN
         elif luck < _UNKNOWN_SENDER + _UNKNOWN_FACT:
-            fact, answer = rng.choice(sorted(_FACTS.keys() - mail.facts.keys())), UNKNOWN
+            fact = rng.choice(sorted(_FACTS.keys() - mail.facts.keys()))
+            answer = UNKNOWN
         text = rng.choice(_FACTS[fact][2]).format(who=sender, what=subject)
         return Question(text, answer, subject, sender, fact)
 

@@ -6,7 +6,8 @@ from typing import Any
 from learning.types.tool_calls import ToolCall, call_id
 from webapp.demo.mailbox import UNKNOWN, Mailbox, Question
 
-_NAMES_THE_SENDER, _TAKES_THE_NEWEST = 0.2, 0.9
+_NAMES_THE_SENDER = 0.2
+_TAKES_THE_NEWEST = 0.9
 
 
 def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[dict[str, Any]]:
@@ -23,9 +24,10 @@ def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[d
     if rng.random() < _NAMES_THE_SENDER:
         query = f"{query} {question.sender}"
     call("search", query=query)
-    hits, answer = mailbox.search(query), UNKNOWN
+    hits = mailbox.search(query)
+    answer = UNKNOWN
     if rng.random() > _TAKES_THE_NEWEST:
-        hits = [it for it in hits if it.sender == question.sender]
+        hits = [hit for hit in hits if hit.sender == question.sender]
     if hits:
         call("read", id=hits[0].id)
         guess = rng.choice([UNKNOWN, *hits[0].facts.values()])
@@ -38,8 +40,9 @@ def labels_on(question: Question, messages: list[dict[str, Any]]) -> list[dict[s
     last = len(messages) - 1
     misread = [
         position - 1
-        for position, it in enumerate(messages)
-        if (it["content"] or "").startswith("From ") and question.sender not in it["content"]
+        for position, message in enumerate(messages)
+        if (message["content"] or "").startswith("From ")
+        and question.sender not in message["content"]
     ]
     labels: list[dict[str, Any]] = [
         {"verdict": "bad", "turn": turn, "note": "It read another person's mail."}

@@ -33,7 +33,10 @@ def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
 
 def _closing(report: dict[str, Any], url: str) -> list[str]:
     return [
-        *(f"Release {it['number']}, {it['status']}. {it['reason']}" for it in report["releases"]),
+        *(
+            f"Release {release['number']}, {release['status']}. {release['reason']}"
+            for release in report["releases"]
+        ),
         f"It took {report['seconds'] / 60:.1f} minutes.",
         f"\nCall the result at {url}/v1 with model {report['project']} and key {report['api_key']}",
     ]

@@ -17,7 +17,8 @@ _PREFERENCES = {
 }
 _ENOUGH_MESSAGES = 800
 _FIRST_HELD_OUT = 30
-_LIVE_SHARE, _MOST_LIVE = 0.4, 1100
+_LIVE_SHARE = 0.4
+_MOST_LIVE = 1100
 _BATCH = 48
 
 
@@ -90,7 +91,8 @@ class SimulatedApp(Admin):
         return fmean(reply.text == item.label for item, reply in zip(test, replies, strict=True))
 
     def _serve(self, count: int) -> list[tuple[LabelledText, GatewayReply]]:
-        items, self._unsent = self._unsent[:count], self._unsent[count:]
+        items = self._unsent[:count]
+        self._unsent = self._unsent[count:]
         texts = [item.text for item in items]
         replies = self._product.ask(self._data.prompt, texts, self._max_tokens)
         return list(zip(items, replies, strict=True))

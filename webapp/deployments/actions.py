@@ -58,7 +58,8 @@ def move_built_in_to_upstream() -> None:
 @transaction.atomic
 def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> Candidate:
     """Another base model, with no adapter, and with the prompt and decoding of `like`."""
-    project, (model, url) = like.project, _checked(model, url)
+    project = like.project
+    (model, url) = _checked(model, url)
     endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
     if endpoint is None:
         (endpoint := project.endpoints.create()).replicas.create(url=url, **_standing_of(url))
@@ -84,7 +85,8 @@ def replicas_at(project: Project, url: str) -> list[Replica]:
 
 def training_parent(project: Project) -> Candidate:
     """Another provider's champion lends its prompt to the project's own base model."""
-    champion, own = champion_of(project), trainable_of(project)
+    champion = champion_of(project)
+    own = trainable_of(project)
     if own.system_prompt == champion.system_prompt:
         return own
     same = {"endpoint": own.endpoint, "model": own.model, "system_prompt": champion.system_prompt}

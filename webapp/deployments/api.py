@@ -45,8 +45,9 @@ def describe_candidate(candidate: Candidate) -> dict[str, Any]:
 
 def _describe_replica(replica: Replica) -> dict[str, Any]:
     adapters = [
-        {"name": it.adapter.name} | model_to_dict(it, ["fit", "finding", "retired_at"])
-        for it in replica.placements.select_related("adapter")
+        {"name": placement.adapter.name}
+        | model_to_dict(placement, ["fit", "finding", "retired_at"])
+        for placement in replica.placements.select_related("adapter")
     ]
     own = ["id", "url", "adapter_folder", "error", "checked_at"]
     return model_to_dict(replica, own) | {"adapters": adapters}
@@ -87,11 +88,11 @@ def put_fallback(request: KeyRequest, body: FallbackRequest) -> dict[str, Any]:
 def list_deployments(request: KeyRequest) -> dict[str, Any]:
     items = [
         {
-            "id": it.pk,
-            "external": it.external,
-            "replicas": [*map(_describe_replica, it.replicas.all())],
+            "id": endpoint.pk,
+            "external": endpoint.external,
+            "replicas": [*map(_describe_replica, endpoint.replicas.all())],
         }
-        for it in request.auth.project.endpoints.order_by("pk")
+        for endpoint in request.auth.project.endpoints.order_by("pk")
     ]
     return {"items": items}
 

@@ -16,7 +16,8 @@ from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
 from webapp.deployments.serving import Target
 
-_HEALTH_SECONDS, _PROBE_SECONDS = 5, 120
+_HEALTH_SECONDS = 5
+_PROBE_SECONDS = 120
 _CLAIM = timedelta(minutes=3)
 _PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(seconds=15), None: timedelta(0)}
 
@@ -31,10 +32,12 @@ def place(replica: Replica, adapter: Adapter) -> Placement:
     # One that is serving is not taken out on a single bad reading.
     for _ in range(2 if replica.placements.filter(adapter=adapter, fit=True).exists() else 1):
         try:
-            fit, finding = True, target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
+            fit = True
+            finding = target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
             break
         except AdapterNotApplied as error:
-            fit, finding = False, storable_text(str(error))
+            fit = False
+            finding = storable_text(str(error))
     found = {"fit": fit, "finding": finding, "checked_at": timezone.now(), "retired_at": None}
     placement, _ = replica.placements.update_or_create(adapter=adapter, defaults=found)
     mark_changed()
@@ -45,7 +48,8 @@ def prepare(candidate: Candidate) -> None:
     """Before it gets traffic. One replica must pass, and none may fail the probe."""
     if candidate.adapter is None:
         return
-    replicas, away = list(candidate.endpoint.replicas.all()), []
+    replicas = list(candidate.endpoint.replicas.all())
+    away = []
     for replica in replicas:
         try:
             placement = place(replica, candidate.adapter)
@@ -59,10 +63,12 @@ def prepare(candidate: Candidate) -> None:
 
 
 def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
-    row, now = Replica.objects.filter(pk=replica.pk), timezone.now()
+    row = Replica.objects.filter(pk=replica.pk)
+    now = timezone.now()
     if not row.filter(claimed_until__lte=now).update(claimed_until=now + _CLAIM):
         return
-    own, error = list(replica.endpoint.candidate_set.select_related("adapter")), ""
+    own = list(replica.endpoint.candidate_set.select_related("adapter"))
+    error = ""
     try:
         # The built-in replica stands for one server for each base model.
         for model in dict.fromkeys(candidate.model for candidate in own):
@@ -79,9 +85,10 @@ def _reconcile_server(
     replica: Replica, model: str, own: list[Candidate], wanted: Collection[Candidate]
 ) -> None:
     """Other projects' adapters on the same server are left alone."""
-    target, now = Target.of(replica, model), timezone.now()
+    target = Target.of(replica, model)
+    now = timezone.now()
     loaded = target.run(InferenceClient.models, _HEALTH_SECONDS)
-    placed = {it.adapter_id: it for it in replica.placements.all()}
+    placed = {placement.adapter_id: placement for placement in replica.placements.all()}
     for adapter in dict.fromkeys(it.adapter for it in own if it.adapter):
         placement = placed.get(adapter.pk)
         # Several candidates can share an adapter.

@@ -105,7 +105,11 @@ class ServedCandidate(BaseModel):
             thinking=candidate.thinking,
             pk=candidate.pk,
         )
-        placed = {it.replica_id: it for it in adapter.placements.all()} if adapter else {}
+        placed = (
+            {placement.replica_id: placement for placement in adapter.placements.all()}
+            if adapter
+            else {}
+        )
         # Once one replica has passed the probe, the others wait for theirs.
         probed = any(it.fit for it in placed.values())
         for replica in Replica.objects.filter(endpoint=candidate.endpoint_id):
@@ -154,7 +158,7 @@ class ServedCandidate(BaseModel):
 
     def cost(self, usage: dict[str, Any]) -> float | None:
         counts: list[Any] = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-        if self.prices == (None, None) or not all(type(it) is int for it in counts):
+        if self.prices == (None, None) or not all(type(count) is int for count in counts):
             return None
         return float(sum(n * (it or 0) for n, it in zip(counts, self.prices, strict=True)) / 1e6)
 

@@ -21,7 +21,8 @@ def _page(request: PageRequest, bound: RequestForm | None = None) -> HttpRespons
     def form(kind: type[RequestForm], prefix: str, **options: Any) -> RequestForm:
         return bound if bound and bound.prefix == prefix else kind(prefix=prefix, **options)
 
-    project, rows = request.project, []
+    project = request.project
+    rows = []
     for endpoint in project.endpoints.order_by("pk"):
         candidates = list(endpoint.candidate_set.order_by("pk"))
         models = dict.fromkeys(candidate.model for candidate in candidates)
@@ -72,7 +73,8 @@ def base_models(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def add_provider(request: PageRequest) -> HttpResponse:
-    project, actor = request.project, request.user.username
+    project = request.project
+    actor = request.user.username
     form = ProviderForm(request.POST, prefix="provider")
     return _submit(
         request, form, lambda it: actions.add_provider(project=project, asked=it, actor=actor)
@@ -82,7 +84,8 @@ def add_provider(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def set_replica(request: PageRequest, pk: int) -> HttpResponse:
-    endpoint, actor = get_object_or_404(request.project.endpoints, pk=pk), request.user.username
+    endpoint = get_object_or_404(request.project.endpoints, pk=pk)
+    actor = request.user.username
     form = ReplicaForm(request.POST, prefix=f"replica{pk}")
     return _submit(
         request, form, lambda it: actions.set_replica(endpoint=endpoint, asked=it, actor=actor)
@@ -93,7 +96,8 @@ def set_replica(request: PageRequest, pk: int) -> HttpResponse:
 @require_POST
 def set_prices(request: PageRequest, pk: int) -> HttpResponse:
     latest = get_object_or_404(request.project.endpoints, pk=pk).candidate_set.latest("pk")
-    form, actor = PricesForm(request.POST, prefix=f"prices{pk}"), request.user.username
+    form = PricesForm(request.POST, prefix=f"prices{pk}")
+    actor = request.user.username
     return _submit(
         request, form, lambda it: actions.set_prices(candidate=latest, prices=it, actor=actor)
     )

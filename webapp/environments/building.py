@@ -35,7 +35,8 @@ def environment_for(
     project: Project, llm: Callable[[Project], Judge], lenders: Sequence[Task] | None = None
 ) -> Environment:
     """Without `lenders`, the latest training conversations lend their recordings."""
-    settings, tools = settings_of(project), tool_settings(project)
+    settings = settings_of(project)
+    tools = tool_settings(project)
     if lenders is None:
         fix_splits(project)
         training = project.traces.filter(split=Split.TRAIN, split_fixed=True)

@@ -13,7 +13,8 @@ from webapp.environments.models import Tool
 from webapp.projects.models import Project
 from webapp.traces.models import Trace
 
-RECENT, _MOST_TOOLS = 500, 200
+RECENT = 500
+_MOST_TOOLS = 200
 MOST_EPISODE_TRACES = 2000
 """The latest traces that are played as episodes or lend recordings, beside the labelled ones."""
 
@@ -34,12 +35,14 @@ def agent_traces(traces: QuerySet[Trace], latest: int) -> Iterator[Trace]:
 
 def tools_seen(project: Project) -> list[SeenTool]:
     """The most called first, with those that only an admin has named."""
-    sent, calls = dict[str, dict[str, Any]](), []
+    sent = dict[str, dict[str, Any]]()
+    calls = []
     for trace in agent_traces(project.traces.all(), RECENT):
-        sent = {it["name"]: it for it in functions_in(trace.tools)} | sent
+        sent = {function["name"]: function for function in functions_in(trace.tools)} | sent
         calls += calls_in(trace.messages)
-    inferred = {it["name"]: it for it in functions_in(inferred_tools(calls))}
-    counts, stored = Counter(it.name for it in calls), {it.name: it for it in project.tools.all()}
+    inferred = {function["name"]: function for function in functions_in(inferred_tools(calls))}
+    counts = Counter(call.name for call in calls)
+    stored = {tool.name: tool for tool in project.tools.all()}
     names = sorted({*sent, *inferred, *stored}, key=lambda name: (-counts[name], name))
     return [
         SeenTool(

@@ -7,7 +7,10 @@ from webapp.core.jobs import State
 from webapp.evals.models import Alert, Rule
 from webapp.projects import webhooks
 
-_RECENT, _BEFORE, _FEWEST, _SMALLEST_DROP = 100, 1000, 30, 0.1
+_RECENT = 100
+_BEFORE = 1000
+_FEWEST = 30
+_SMALLEST_DROP = 0.1
 
 
 @transaction.atomic
@@ -19,9 +22,10 @@ def check_for_a_drop(*, rule: Rule) -> None:
     split = min(_RECENT, len(rows) // 2)
     if split < _FEWEST:
         return
-    since, until = rows[split - 1][0], rows[0][0]
+    since = rows[split - 1][0]
+    until = rows[0][0]
     parts = (rows[:split], rows[split:])
-    now, before = (sum(verdict == "good" for _, verdict in it) / len(it) for it in parts)
+    now, before = (sum(verdict == "good" for _, verdict in part) / len(part) for part in parts)
     apart = wilson_interval(now, split)[1] < wilson_interval(before, len(parts[1]))[0]
     told = rule.alerts.filter(dismissed=False) | rule.alerts.filter(until__gte=since)
     if apart and before - now >= _SMALLEST_DROP and not told.exists():

@@ -31,7 +31,8 @@ def list_rules(request: KeyRequest) -> dict[str, Any]:
 @router.post("/rules")
 def post_rule(request: KeyRequest) -> dict[str, Any]:
     """Takes `{name, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`."""
-    key, asked = request.auth, read_as(RuleRecord, parse_json(request.body))
+    key = request.auth
+    asked = read_as(RuleRecord, parse_json(request.body))
     number = asked.rubric_version or current_rubric(key.project).number
     rule = Rule(
         project=key.project,

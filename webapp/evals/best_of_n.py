@@ -23,10 +23,12 @@ logger = logging.getLogger(__name__)
 
 def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[str, Any]]:
     candidate = Candidate.objects.get(pk=candidate_pk)
-    masker, answers = candidate.project.masker, []
+    masker = candidate.project.masker
+    answers = []
     for asked, reply in samplings:
         # The judge's replies are stored, and may quote what it read.
-        messages, tools = masker.value(storable(asked["messages"], set())), asked.get("tools") or []
+        messages = masker.value(storable(asked["messages"], set()))
+        tools = asked.get("tools") or []
         for choice in masker.value(storable(reply["choices"], set())):
             task = Task(digest(messages), Prompt.of(messages, tools))
             answers.append(Answer(task, Reply.of(choice["message"])))
@@ -35,9 +37,9 @@ def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[
     except UserError:
         logger.warning("%s has no judge, so a vote chose its replies", candidate)
         return [with_one_choice(reply) for _, reply in samplings]
-    if failed := sum(bool(it.errors) for it in grades):
+    if failed := sum(bool(grade.errors) for grade in grades):
         logger.warning("%d samples of %s could not be scored, so a vote chose", failed, candidate)
-    scores = iter(VETOED if it.vetoed else it.overall.value for it in grades)
+    scores = iter(VETOED if grade.vetoed else grade.overall.value for grade in grades)
     return [
         with_one_choice(reply, [next(scores) for _ in reply["choices"]]) for _, reply in samplings
     ]
@@ -46,15 +48,16 @@ def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[
 def _grader(candidate: Candidate) -> Grader:
     """Audit terms stay out of it, so that they can still judge this candidate."""
     frozen: Any = candidate.selection
-    project, version = candidate.project, frozen["rubric_version"]
+    project = candidate.project
+    version = frozen["rubric_version"]
     rubric = project.rubric_versions.get(number=version).rubric
     terms = [
-        it
-        for it in rubric.terms
-        if it.role != "audit" and not isinstance(it, ReferenceTerm | RankTerm)
+        term
+        for term in rubric.terms
+        if term.role != "audit" and not isinstance(term, ReferenceTerm | RankTerm)
     ]
     grader = build_grader(project, rubric.model_copy(update={"terms": terms}), fitted_on=[])
-    if any(isinstance(it, LearnedTerm) for it in terms):
+    if any(isinstance(term, LearnedTerm) for term in terms):
         return replace(grader, reward_model=_learned(candidate, frozen["labels_until"]))
     return grader
 

@@ -18,5 +18,7 @@ def training_tasks(job: CandidateJob, split: Split = Split.TRAIN) -> list[Task]:
 def grader_of(job: CandidateJob, tasks: Sequence[Task]) -> Grader:
     """With no audit term, so that those can still judge what comes of it."""
     rubric = job.rubric_version.rubric
-    terms = [it for it in rubric.terms if it.role != "audit" and not isinstance(it, RankTerm)]
+    terms = [
+        term for term in rubric.terms if term.role != "audit" and not isinstance(term, RankTerm)
+    ]
     return build_grader(job.project, rubric.model_copy(update={"terms": terms}), fitted_on=tasks)

@@ -61,13 +61,15 @@ class Evaluator:
         most_failures: float = MOST_FAILURES,
     ) -> list[Attempt]:
         """Decode as each request did, or at temperature 1 if `sampled`. Fail where many fail."""
-        texts = {n: it for n, it in enumerate(tasks) if not it.episode}
+        texts = {n: task for n, task in enumerate(tasks) if not task.episode}
         found = self._replies(candidate, texts, sampled) if texts else {}
-        if plays := {n: it for n, it in enumerate(tasks) if n not in texts}:
+        if plays := {n: task for n, task in enumerate(tasks) if n not in texts}:
             episodes, errors = self.play(candidate, [*plays.values()], sampled)
             found |= {n: _ended(it, errors) for n, it in zip(plays, episodes, strict=True)}
-            failures = (it.failure for it in episodes if it.failure and it not in errors)
-            broken = [it.reason for it in failures if not it.unrecorded]
+            failures = (
+                episode.failure for episode in episodes if episode.failure and episode not in errors
+            )
+            broken = [failure.reason for failure in failures if not failure.unrecorded]
             if len(broken) > most_failures * len(plays):
                 raise UserError(f"The environment failed {len(broken)} episodes. {broken[0]}")
         failed = [it.error for it in found.values() if it.error]
@@ -81,7 +83,8 @@ class Evaluator:
         """With the errors of those in which the candidate failed."""
         episodes = [Episode(_as_served(task, candidate)) for task in tasks]
         errors: dict[Episode, str] = {}
-        chat, settings = partial(self._chat, candidate), _settings(candidate, tasks, sampled)
+        chat = partial(self._chat, candidate)
+        settings = _settings(candidate, tasks, sampled)
         self.environment.play(served_agent(chat, settings, errors), episodes)
         return episodes, errors
 
@@ -103,7 +106,7 @@ class Evaluator:
         self, candidate: Candidate, asked: list[dict[str, Any]]
     ) -> list[dict[str, Any] | InferenceError]:
         replies = _ask(ServedCandidate.of(candidate), asked)
-        answered = {n: it for n, it in enumerate(replies) if isinstance(it, dict)}
+        answered = {n: reply for n, reply in enumerate(replies) if isinstance(reply, dict)}
         self.usages += [
             it["usage"] for it in answered.values() if isinstance(it.get("usage"), dict)
         ]
@@ -114,7 +117,7 @@ class Evaluator:
         else:
             picked = [*map(with_one_choice, answered.values())]
         chosen = dict(zip(answered, picked, strict=True))
-        return [chosen.get(n, it) for n, it in enumerate(replies)]
+        return [chosen.get(n, reply) for n, reply in enumerate(replies)]
 
 
 def _by_conversation(tasks: dict[int, Task]) -> dict[int, Task]:

@@ -18,7 +18,8 @@ from webapp.review.models import fair_draws
 from webapp.review.priorities import verdicts_by
 from webapp.traces.models import Call, Source, Split
 
-MOST_TRACES, _MOST_MODELS = 20_000, 8
+MOST_TRACES = 20_000
+_MOST_MODELS = 8
 
 
 def pass_rates(rule: Rule, since: datetime) -> dict[str, Any]:
@@ -34,7 +35,9 @@ def pass_rates(rule: Rule, since: datetime) -> dict[str, Any]:
         if isinstance(term, LearnedTerm):
             drawn = drawn.exclude(trace__split=Split.TRAIN)
         elif isinstance(term, JudgeTerm) and term.examples:
-            drawn = drawn.exclude(trace__external_id__in=[it.trace_id for it in term.examples])
+            drawn = drawn.exclude(
+                trace__external_id__in=[example.trace_id for example in term.examples]
+            )
     judged = dict(drawn.exclude(verdict="").values_list("trace", "verdict"))
     people = verdicts_by(rule.project, Source.REVIEWER, list(judged)) if judged else {}
     checked = [(it == "good", people[pk] == "good") for pk, it in judged.items() if pk in people]

@@ -51,7 +51,8 @@ def run_round(job: Round) -> None:
 
 
 def _grader(rule: Rule) -> Grader:
-    project, rubric = rule.project, rule.rubric_version.rubric
+    project = rule.project
+    rubric = rule.rubric_version.rubric
     learned = [term for term in rubric.terms if isinstance(term, LearnedTerm)]
     fitted_at, fitted = _graders.get(rule.pk, (0.0, None))
     if learned and (fitted is None or time.monotonic() - fitted_at > _REFIT_SECONDS):
@@ -102,7 +103,9 @@ def _record(*, rule: Rule, trace: Trace, verdict: Assessment) -> None:
     rule.project.lock()
     if not rule.project.traces.filter(pk=trace.pk).exists():
         return
-    score, word, label = verdict.score, "", None
+    score = verdict.score
+    word = ""
+    label = None
     if (earlier := rule.evaluations.filter(trace=trace).first()) and earlier.label:
         withdraw_label(label=earlier.label)
     trace.scores.filter(name=rule.score_name).delete()

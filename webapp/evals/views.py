@@ -20,7 +20,8 @@ _PERIODS = {"1": "Day", "7": "Week", "30": "Month", "365": "Year"}
 
 @project_view(Role.VIEWER)
 def overview(request: PageRequest) -> HttpResponse:
-    project, days = request.project, request.GET.get("days", "")
+    project = request.project
+    days = request.GET.get("days", "")
     if not project.traces.exists():
         return redirect("traces", project)
     days = days if days in _PERIODS else "30"
@@ -29,7 +30,7 @@ def overview(request: PageRequest) -> HttpResponse:
     since = since if days == "1" else since.replace(hour=0)
     rules = list(project.rules.all())
     plotted = next(
-        (it for it in rules if str(it.pk) == request.GET.get("rule")), next(iter(rules), None)
+        (rule for rule in rules if str(rule.pk) == request.GET.get("rule")), next(iter(rules), None)
     )
     context = {
         "days": days,
@@ -72,7 +73,8 @@ def new_rule(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def change_rule(request: PageRequest, pk: int) -> HttpResponse:
-    rule, action = get_object_or_404(request.project.rules, pk=pk), request.POST.get("action")
+    rule = get_object_or_404(request.project.rules, pk=pk)
+    action = request.POST.get("action")
     if action == "backfill":
         actions.start_backfill(rule=rule, actor=request.user.username)
     else:

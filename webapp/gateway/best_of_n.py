@@ -16,7 +16,8 @@ from learning.sampling.best_of_n import Sampling, with_one_choice
 from webapp.core.bootstrap import set_up_django
 
 logger = logging.getLogger(__name__)
-_PROCESSES, _PATIENCE_SECONDS = 2, 60
+_PROCESSES = 2
+_PATIENCE_SECONDS = 60
 
 
 def _start() -> None:

@@ -66,7 +66,8 @@ class GatewayCall:
 
     def halves(self, reply: dict[str, Any], error: str = "") -> list[dict[str, Any]]:
         """Of its line in the spool: our facts, and what was sent and answered."""
-        served, usage = self.served, reply.get("usage")
+        served = self.served
+        usage = reply.get("usage")
         usage = usage if isinstance(usage, dict) else {}
         if (cost := served.cost(usage)) is not None:
             usage = usage | {"cost": cost}
@@ -108,9 +109,9 @@ def _found(about: dict[str, Any], pair: dict[str, Any], raw: Raw) -> Found:
     if call.experiment and not call.error:
         reply = cast(Message, record.messages[-1])
         functions = [it.get("function") or it for it in reply.get("tool_calls") or []]
-        call.tools_called = sorted({str(it.get("name"))[:100] for it in functions})
+        call.tools_called = sorted({str(function.get("name"))[:100] for function in functions})
         call.reply_length = len(text_of(reply)) + sum(
-            len(str(it.get("arguments"))) for it in functions
+            len(str(function.get("arguments"))) for function in functions
         )
     # A failed call stands alone, so that its retry continues the conversation.
     call.key = "" if call.error else call.id

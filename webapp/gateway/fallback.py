@@ -32,7 +32,8 @@ class Lineup:
 def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
     """It also notes the call's arm."""
     who = identity_of(call.asked.person, call.session, call.asked.messages)
-    candidates, seconds = [project.champion, project.fallback], None
+    candidates = [project.champion, project.fallback]
+    seconds = None
     for test in project.tests:
         unit, arm = assign(test.salt, test.percent, who)
         if arm:
@@ -40,9 +41,10 @@ def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
             call.facts |= {"unit": unit, "evidence_source": test.evidence_source}
             chosen = test.challenger if arm == "challenger" else test.champion
             if chosen.name != project.champion.name:
-                candidates, seconds = [chosen, *candidates], test.seconds
+                candidates = [chosen, *candidates]
+                seconds = test.seconds
             break
-    distinct = {it.name: it for it in candidates if it}
+    distinct = {candidate.name: candidate for candidate in candidates if candidate}
     return Lineup([*distinct.values()], seconds, zlib.crc32("".join(who).encode()))
 
 
@@ -103,7 +105,8 @@ class Upstreams:
                     f"{served.name} took over {seconds:g} seconds.", 504
                 ) from error
 
-        seconds, failures = lineup.seconds, []
+        seconds = lineup.seconds
+        failures = []
         for served in lineup.candidates:
             try:
                 answer = await ask(served, seconds)

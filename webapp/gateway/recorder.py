@@ -19,13 +19,15 @@ from webapp.traces.ingest import batches, ingest
 
 logger = logging.getLogger(__name__)
 
-_TICK_SECONDS, _AFTER_A_FAILURE_SECONDS = 0.1, 1
+_TICK_SECONDS = 0.1
+_AFTER_A_FAILURE_SECONDS = 1
 # A worker stores calls without slowing the gateway, so the web process gives it a start.
 _WORKERS_START_SECONDS = 1
 
 
 def _store(lines: Iterable[bytes]) -> None:
-    entries, shadows = defaultdict[int, list[Entry]](list), []
+    entries = defaultdict[int, list[Entry]](list)
+    shadows = []
     for line in lines:
         heading, _, pair = line.partition(b"\t")
         try:
@@ -69,8 +71,10 @@ class Recorder:
     """The web process's side."""
 
     def __init__(self) -> None:
-        self._writer, self._unwritten = spool.Writer(), deque[bytes](maxlen=10_000)
-        self._stopping, self._away = threading.Event(), False
+        self._writer = spool.Writer()
+        self._unwritten = deque[bytes](maxlen=10_000)
+        self._stopping = threading.Event()
+        self._away = False
         self._threads = [
             threading.Thread(target=it, daemon=True) for it in (self._rotate, self._help)
         ]

@@ -34,7 +34,9 @@ _MOST_SHADOWS = 16
 
 class Gateway:
     def __init__(self) -> None:
-        self._router, self._recorder, self._upstreams = routing.Router(), Recorder(), Upstreams()
+        self._router = routing.Router()
+        self._recorder = Recorder()
+        self._upstreams = Upstreams()
         self._shadows: set[asyncio.Task[None]] = set()
         self.routes = [
             Route("/v1/chat/completions", self, methods=["POST"]),
@@ -73,7 +75,8 @@ class Gateway:
                 described if request.path_params else {"object": "list", "data": [described]}
             )
 
-        body, headers = parse_json(await read_body(request)), request.headers
+        body = parse_json(await read_body(request))
+        headers = request.headers
         asked = read_as(GatewayRequest, body)
         _check_model(project, asked.model)
         session = headers.get("x-tracewheel-session") or headers.get("x-session-id") or ""
@@ -106,7 +109,9 @@ class Gateway:
         project: routing.ProjectRoutes | None,
     ) -> Response | None:
         """Without `project`, nothing is recorded."""
-        relay, failure, reply = Relay(call, send), None, dict[str, Any]()
+        relay = Relay(call, send)
+        failure = None
+        reply = dict[str, Any]()
         try:
             async with until_disconnect(request.receive):
                 if call.asked.stream:

@@ -23,7 +23,8 @@ from webapp.releases.status import Status
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 2
+_POLL_SECONDS = 0.5
+_PATIENCE_SECONDS = 2
 
 
 class LiveTest(BaseModel):
@@ -84,7 +85,8 @@ def _read_table() -> RoutingTable:
         for it in Champion.objects.select_related("project", "candidate__adapter").order_by("pk")
     }
     for test in tests:
-        release, rule = test.release, test.release.rule
+        release = test.release
+        rule = test.release.rule
         projects[release.project_id].tests.append(
             LiveTest(
                 release=release.number,
@@ -119,7 +121,9 @@ class Router:
         self._file = settings.HOME / "routing.json"
         self._table: RoutingTable | None = None
         self._seen: int | None = None
-        self._away, self._stopped, self._wake = False, False, threading.Event()
+        self._away = False
+        self._stopped = False
+        self._wake = threading.Event()
         self._thread = threading.Thread(target=self._poll, daemon=True)
 
     def start(self) -> None:
@@ -146,9 +150,12 @@ class Router:
     def _poll(self) -> None:
         while not self._stopped:
             self._wake.clear()
-            change, before = last_change(), self._table
+            change = last_change()
+            before = self._table
             try:
-                self._table, self._seen, self._away = _read_table(), change, False
+                self._table = _read_table()
+                self._seen = change
+                self._away = False
             except Exception as error:  # The thread must outlive anything.
                 if not self._away:
                     unusual = not isinstance(error, DatabaseError | InterfaceError)

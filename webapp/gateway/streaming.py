@@ -20,7 +20,8 @@ async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]
     """Of a reply that had to be whole before it could be chosen."""
     [choice] = reply["choices"]
     head = {name: it for name, it in reply.items() if name != "usage"}
-    head["object"], delta = "chat.completion.chunk", dict(choice["message"])
+    head["object"] = "chat.completion.chunk"
+    delta = dict(choice["message"])
     if calls := delta.get("tool_calls"):
         delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]
     said = {"index": 0, "delta": delta, "finish_reason": choice.get("finish_reason")}
@@ -29,7 +30,8 @@ async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]
 
 class Relay:
     def __init__(self, call: GatewayCall, send: Send) -> None:
-        self._call, self._send = call, send
+        self._call = call
+        self._send = send
         self._chunks: list[dict[str, Any]] = []
 
     @property
@@ -37,7 +39,8 @@ class Relay:
         return bool(self._chunks)
 
     async def pass_on(self, chunks: list[dict[str, Any]]) -> None:
-        call, started = self._call, self.started
+        call = self._call
+        started = self.started
         self._chunks += chunks
         if not started:
             headers = [*_HEADERS, (b"x-request-id", call.id.encode())]
@@ -45,7 +48,7 @@ class Relay:
         own = {"id": call.id, "model": call.asked.model}
         # Usage is always asked for, but a client that did not expects a choice in every chunk.
         counted = call.asked.stream_options.get("include_usage")
-        body = b"".join(event(it | own) for it in chunks if counted or it["choices"])
+        body = b"".join(event(chunk | own) for chunk in chunks if counted or chunk["choices"])
         await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
     async def end(self, last: bytes) -> None:

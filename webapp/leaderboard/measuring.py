@@ -27,11 +27,14 @@ from webapp.releases.paired import is_own_reference
 from webapp.releases.status import MIN_TASKS
 from webapp.rubrics.grading import build_grader
 
-_TIMED, _SECONDS_A_DAY = 7, 86_400
+_TIMED = 7
+_SECONDS_A_DAY = 86_400
 
 
 def fill(board: Leaderboard) -> None:
-    project, asked, rubric = board.project, BoardRequest(**board.asked), board.rubric_version.rubric
+    project = board.project
+    asked = BoardRequest(**board.asked)
+    rubric = board.rubric_version.rubric
     candidates = [project.candidates.get(name=name) for name in asked.candidates]
     chosen = held_out.choose(project, candidates, str(board.pk), with_sample=True)
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
@@ -91,7 +94,7 @@ def _measure(
         "rubric": _rate(tasks, values, fmean),
         "pass_1": _rate(tasks, passes, fmean),
         "pass_k": _rate(tasks, passes, any),
-        "dropped": sum(bool(it.dropped) for it in attempts),
+        "dropped": sum(bool(attempt.dropped) for attempt in attempts),
         "latency_ms": round(1000 * median(waits)),
     }
 
@@ -116,7 +119,7 @@ def _timed(
 
 
 def _answers(attempts: Sequence[Attempt]) -> list[Answer]:
-    return [it.answer for it in attempts if it.answer]
+    return [attempt.answer for attempt in attempts if attempt.answer]
 
 
 def _scores(grader: Grader, answers: list[Answer], referenced: bool) -> list[Score]:
@@ -129,8 +132,11 @@ def _passes(
     tasks: Sequence[Task], attempts: Sequence[Attempt], scores: list[Score]
 ) -> dict[str, list[bool]]:
     """By task. The candidate's failure is a miss; a judge's or the environment's is left out."""
-    answers, found = _answers(attempts), defaultdict(list)
-    if len(errors := [it.error for it in scores if it.error]) > MOST_FAILURES * len(scores):
+    answers = _answers(attempts)
+    found = defaultdict(list)
+    if len(errors := [score.error for score in scores if score.error]) > MOST_FAILURES * len(
+        scores
+    ):
         raise UserError(f"{len(errors)} of {len(scores)} replies could not be scored. {errors[0]}")
     for answer, score in zip(answers, scores, strict=True):
         if score.value is not None:
@@ -143,11 +149,14 @@ def _passes(
 
 def _judge_calls(candidate: Candidate) -> int:
     """The most that choosing one reply takes."""
-    version, method = (candidate.selection or {}).get("rubric_version"), candidate.method
+    version = (candidate.selection or {}).get("rubric_version")
+    method = candidate.method
     if not (version and method):
         return 0
     terms = candidate.project.rubric_versions.get(number=version).rubric.terms
-    return method.samples * sum(isinstance(it, JudgeTerm) and it.role != "audit" for it in terms)
+    return method.samples * sum(
+        isinstance(term, JudgeTerm) and term.role != "audit" for term in terms
+    )
 
 
 def _costs(
@@ -159,7 +168,7 @@ def _costs(
 ) -> dict[str, Any]:
     """Your own server's is that of the time taken, as if it were always this busy."""
     tokens = {
-        name: sum(count for it in usages if type(count := it.get(name)) is int) / tasks
+        name: sum(count for usage in usages if type(count := usage.get(name)) is int) / tasks
         for name in ("prompt_tokens", "completion_tokens")
     }
     cost = ServedCandidate.of(candidate).cost(

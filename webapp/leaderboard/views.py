@@ -30,7 +30,7 @@ class BoardForm(RequestForm):
 
     def __init__(self, project: Project, *data: Any, **options: Any) -> None:
         super().__init__(*data, **options)
-        names = [it.name for it in project.candidates.order_by("-pk")]
+        names = [candidate.name for candidate in project.candidates.order_by("-pk")]
         field: Any = self.fields["candidates"]
         field.choices = [(name, name) for name in names]
         field.initial = [project.champion.candidate.name, *names[:_TICKED]]
@@ -41,7 +41,8 @@ def _plot(rows: list[dict[str, Any]]) -> dict[str, Any]:
     priced = all(row["cost"] is not None for row in rows)
 
     def point(position: int, row: dict[str, Any]) -> dict[str, Any]:
-        mean, (low, high) = row["accuracy"]["mean"], row["accuracy"]["interval"]
+        mean = row["accuracy"]["mean"]
+        (low, high) = row["accuracy"]["interval"]
         return {
             "x": [row["cost"] if priced else row["prompt_tokens"] + row["completion_tokens"]],
             "y": [mean],
@@ -88,7 +89,8 @@ def leaderboard(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def start(request: PageRequest) -> HttpResponse:
-    project, actor = request.project, request.user.username
+    project = request.project
+    actor = request.user.username
     form = BoardForm(project, request.POST)
     if form.attempt(lambda it: start_board(project=project, asked=it, actor=actor)):
         return redirect("leaderboard", project)

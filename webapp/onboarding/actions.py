@@ -19,7 +19,8 @@ def start_project(
 ) -> tuple[Project, str]:
     """The project, and a key with every scope."""
     if settings.UPSTREAM and not upstream:
-        upstream, key_variable = settings.UPSTREAM, UPSTREAM_KEY
+        upstream = settings.UPSTREAM
+        key_variable = UPSTREAM_KEY
     project = create_project(name=name, preferences=FOR_NEW_PROJECTS, actor=actor)
     create_first_champion(
         project=project,

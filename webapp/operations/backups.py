@@ -28,7 +28,8 @@ from webapp.projects.models import Project
 
 logger = logging.getLogger(__name__)
 
-_FORMAT, _MANIFEST = 1, "tracewheel-backup.json"
+_FORMAT = 1
+_MANIFEST = "tracewheel-backup.json"
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,

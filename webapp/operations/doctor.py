@@ -28,7 +28,8 @@ from webapp.projects.models import Project
 from webapp.rubrics.judges import needs_address_guard, setting_of
 from webapp.rubrics.models import current_rubric
 
-_LEAST_FREE_GB, _SECONDS = 2, 10
+_LEAST_FREE_GB = 2
+_SECONDS = 10
 
 
 class Diagnosis(NamedTuple):
@@ -128,11 +129,14 @@ def _adapters() -> Diagnosis:
 
 def _addresses(project: Project) -> Iterator[Diagnosis]:
     """Those that were stored before the operator's networks were narrowed."""
-    judge, terms = setting_of(project).url, current_rubric(project).rubric.terms
+    judge = setting_of(project).url
+    terms = current_rubric(project).rubric.terms
     named = [("the judge", judge)] if needs_address_guard(project, judge) else []
     named += [("the release webhook", project.preferences.release_webhook)]
-    named += [(f"the term {it.name}", it.url) for it in terms if isinstance(it, WebhookTerm)]
-    named += [(f"the alerts of {it.name}", it.alert_url) for it in project.rules.all()]
+    named += [
+        (f"the term {term.name}", term.url) for term in terms if isinstance(term, WebhookTerm)
+    ]
+    named += [(f"the alerts of {rule.name}", rule.alert_url) for rule in project.rules.all()]
     for name, url in named:
         try:
             check_url(url)

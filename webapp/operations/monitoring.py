@@ -82,7 +82,8 @@ class _State(Collector):
 
 class Monitor:
     def __init__(self) -> None:
-        self._registry, self._migrated = CollectorRegistry(), False
+        self._registry = CollectorRegistry()
+        self._migrated = False
         ProcessCollector(registry=self._registry)
         self._registry.register(_State())
         self._requests = Histogram(
@@ -107,7 +108,8 @@ class Monitor:
 
             if scope["type"] != "http":
                 return await app(scope, receive, send)
-            route, began = _route_of(scope), time.monotonic()
+            route = _route_of(scope)
+            began = time.monotonic()
             return await app(scope, receive, noting)
 
         return timed

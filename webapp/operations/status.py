@@ -41,7 +41,8 @@ def scheduler_runs() -> bool:
 
 
 def queues() -> list[QueueStatus]:
-    found, now = {queue.value: QueueStatus(queue.value) for queue in JobQueue}, timezone.now()
+    found = {queue.value: QueueStatus(queue.value) for queue in JobQueue}
+    now = timezone.now()
     for process in living():
         for name in found.keys() & process.queues:
             found[name].workers.append(process.name)

@@ -49,7 +49,7 @@ def dump(archive: ZipFile) -> dict[str, Any]:
                     file.write(json.dumps(row, default=_as_text).encode() + b"\n")
                     counts[label] += 1
     leaves = MigrationExecutor(connection).loader.graph.leaf_nodes()
-    return {"migrations": [it for it in leaves if it[0] in _own_apps()], "rows": counts}
+    return {"migrations": [leave for leave in leaves if leave[0] in _own_apps()], "rows": counts}
 
 
 def _nodes(migrations: list[list[str]]) -> list[tuple[str, str]]:
@@ -58,7 +58,8 @@ def _nodes(migrations: list[list[str]]) -> list[tuple[str, str]]:
 
 def prepare(migrations: list[list[str]]) -> None:
     """Gives an empty database the tables that the backup was made from."""
-    executor, nodes = MigrationExecutor(connection), _nodes(migrations)
+    executor = MigrationExecutor(connection)
+    nodes = _nodes(migrations)
     if any(node not in executor.loader.graph.nodes for node in nodes):
         raise UserError("This backup is from a later Tracewheel: upgrade first.")
     present = {"projects_project", "projects_user"} & set(connection.introspection.table_names())

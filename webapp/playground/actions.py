@@ -30,7 +30,8 @@ def start_episode(*, project: Project, asked: PlayRequest, actor: str) -> Playgr
     if asked.trace_id:
         trace, named = find(project, asked.trace_id)
     else:
-        trace, named = next(agent_traces(project.traces.all(), _LOOKED_THROUGH), None), None
+        trace = next(agent_traces(project.traces.all(), _LOOKED_THROUGH), None)
+        named = None
     if trace is None or not uses_tools(trace.conversation):
         raise UserError(f"There is no conversation with tools {asked.trace_id}".strip() + ".")
     turns = [turn for turn in trace.conversation.turns if turn]
@@ -40,7 +41,7 @@ def start_episode(*, project: Project, asked: PlayRequest, actor: str) -> Playgr
         verdicts_on(trace, Source.values).first_wrong_turn or None,
         *turns,
     )
-    if (turn := next((it for it in choices if it is not None), 0)) not in turns:
+    if (turn := next((choice for choice in choices if choice is not None), 0)) not in turns:
         raise UserError(f"Message {turn} is not a reply: this conversation's are at {turns}.")
     job = project.playground_episodes.create(
         candidate=candidate_named(project, asked.candidate) if asked.candidate else None,

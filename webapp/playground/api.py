@@ -33,7 +33,8 @@ def get_survey(request: KeyRequest, pk: int) -> dict[str, Any]:
 @router.post("/environment/episodes")
 def post_episode(request: KeyRequest, body: PlayRequest | None = None) -> dict[str, Any]:
     """Plays one episode, as the playground does."""
-    key, asked = request.auth, body or PlayRequest()
+    key = request.auth
+    asked = body or PlayRequest()
     return _describe_job(actions.start_episode(project=key.project, asked=asked, actor=key.actor))
 
 

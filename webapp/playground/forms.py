@@ -18,4 +18,7 @@ class PlayForm(RequestForm):
     def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
         super().__init__(*data, **options)
         field: Any = self.fields["candidate"]
-        field.choices = [*((it, it) for it in candidates), ("", "The recorded actions")]
+        field.choices = [
+            *((candidate, candidate) for candidate in candidates),
+            ("", "The recorded actions"),
+        ]

@@ -19,7 +19,7 @@ from webapp.traces.chat_rows import chat_rows
 
 
 def _play_form(request: PageRequest, *data: object) -> PlayForm:
-    names = [it.name for it in request.project.candidates.order_by("-pk")]
+    names = [candidate.name for candidate in request.project.candidates.order_by("-pk")]
     initial = {"candidate": champion_of(request.project).name} | request.GET.dict()
     return PlayForm(*data, candidates=names, initial=initial)
 
@@ -51,7 +51,8 @@ def _what_trains(project: Project) -> tuple[str, str]:
 
 
 def _page(request: PageRequest, **bound: object) -> HttpResponse:
-    project, survey = request.project, request.project.fidelity_checks.last()
+    project = request.project
+    survey = request.project.fidelity_checks.last()
     findings = survey.findings if survey else {}
     rows = [
         {
@@ -92,7 +93,8 @@ def save_settings(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 def tool(request: PageRequest) -> HttpResponse:
-    project, name = request.project, request.GET.get("name")
+    project = request.project
+    name = request.GET.get("name")
     known = {it.setting.name: it for it in tools_seen(project)}
     if (seen := known.get(name or next(iter(known), ""))) is None:
         raise Http404
@@ -118,7 +120,8 @@ def survey(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def play(request: PageRequest) -> HttpResponse:
-    project, form = request.project, _play_form(request, request.POST)
+    project = request.project
+    form = _play_form(request, request.POST)
     start = partial(actions.start_episode, project=project, actor=request.user.username)
     if job := form.attempt(lambda it: start(asked=it)):
         return redirect("episode", project, job.pk)

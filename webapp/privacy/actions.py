@@ -26,7 +26,8 @@ class Privacy(BaseModel):
 @transaction.atomic
 def set_privacy(*, project: Project, privacy: Privacy, actor: str) -> None:
     project.lock()
-    project.masked, project.retention_days = sorted(set(privacy.masked)), privacy.retention_days
+    project.masked = sorted(set(privacy.masked))
+    project.retention_days = privacy.retention_days
     project.save(update_fields=["masked", "retention_days"])
     project.erasures.exclude(before=None).delete()
     audit(project, actor, "project.privacy", **privacy.model_dump())
@@ -58,7 +59,8 @@ def erase_user(*, project: Project, user_id: str, actor: str) -> Erasure:
 def expire_when_due(*, project: Project) -> None:
     project.lock()
     project.refresh_from_db()
-    earlier, now = project.erasures.exclude(before=None), timezone.now()
+    earlier = project.erasures.exclude(before=None)
+    now = timezone.now()
     latest = earlier.first()
     waiting = latest and (latest.active or latest.created_at > now - _BETWEEN_EXPIRIES)
     if project.retention_days and not waiting:

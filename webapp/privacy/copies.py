@@ -53,7 +53,11 @@ def _scrubbed(value: Any, gone: Set[str], theirs: bool = False) -> Any:
         return DELETED if theirs and value and isinstance(value, str) else value
     theirs |= isinstance(value.get("trace_id"), str) and value["trace_id"] in gone
     if value.get("kind") == "judge" and value.get("examples"):
-        return value | {"examples": [it for it in value["examples"] if it["trace_id"] not in gone]}
+        return value | {
+            "examples": [
+                example for example in value["examples"] if example["trace_id"] not in gone
+            ]
+        }
     return {
         name: item if name in _NOT_THEIR_WORDS else _scrubbed(item, gone, theirs)
         for name, item in value.items()
@@ -71,8 +75,8 @@ def remove_copies(project: Project, gone: Set[str]) -> int:
         made.filter(trace_id__in=gone).delete()
     hacks = set(project.hacks.filter(trace_id__in=gone).values_list("pk", flat=True))
     for check in project.suitechecks.exclude(findings={}) if hacks else ():
-        cases = [it for it in check.findings["cases"] if it["id"] not in hacks]
-        check.findings = {"cases": cases, "stopped": sum(it["stopped"] for it in cases)}
+        cases = [case for case in check.findings["cases"] if case["id"] not in hacks]
+        check.findings = {"cases": cases, "stopped": sum(case["stopped"] for case in cases)}
         check.save(update_fields=["findings"])
     return sum(it.filter(trace_id__in=gone).delete()[0] for it in (project.pins, project.hacks))
 

@@ -45,7 +45,8 @@ def traces_of(project: Project, ids: Collection[str], sessions: Collection[str])
 
 
 def run_erasure(job: Erasure) -> None:
-    project, learnt = job.project, dict[str, set[str]]()
+    project = job.project
+    learnt = dict[str, set[str]]()
     if job.before:
         doomed = project.traces.filter(Q(timestamp__lt=job.before) | Q(changed_at__lt=job.before))
     else:
@@ -56,7 +57,8 @@ def run_erasure(job: Erasure) -> None:
         learnt = _learnt_by_candidate(project)
         # Their traces may be gone already.
         _note_adapters(job, {*map(project.user_key, job.subject["ids"])}, learnt)
-    copied, gone = copies.copied_ids(project), set[str]()
+    copied = copies.copied_ids(project)
+    gone = set[str]()
     pks = iter(list(doomed.values_list("pk", flat=True)))
     while some := list(islice(pks, _AT_ONCE)):
         with transaction.atomic():
@@ -80,7 +82,10 @@ def run_erasure(job: Erasure) -> None:
 def _learnt_by_candidate(project: Project) -> dict[str, set[str]]:
     """Task ids and user keys, with those of the adapter's ancestors and of an optimised prompt."""
     adapters = project.adapters.order_by("pk")
-    own = {it.pk: (it.parent_id, {*it.task_ids, *it.user_keys}) for it in adapters}
+    own = {
+        adapter.pk: (adapter.parent_id, {*adapter.task_ids, *adapter.user_keys})
+        for adapter in adapters
+    }
     for parent, tasks in own.values():
         tasks |= own[parent][1] if parent else set()
     trained = project.candidates.exclude(adapter=None).values_list("name", "adapter")

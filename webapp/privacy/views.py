@@ -46,14 +46,19 @@ def privacy(request: PageRequest) -> HttpResponse:
         messages.success(request, "Saved.")
         return redirect("privacy", project)
     erasures = list(project.erasures.filter(before=None)[:50])
-    context = {"form": form, "erasures": erasures, "busy": any(it.active for it in erasures)}
+    context = {
+        "form": form,
+        "erasures": erasures,
+        "busy": any(erasure.active for erasure in erasures),
+    }
     return render(request, "privacy/settings.html", context)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def erase(request: PageRequest) -> HttpResponse:
-    project, user_id = request.project, request.POST.get("user_id", "").strip()
+    project = request.project
+    user_id = request.POST.get("user_id", "").strip()
     if "confirmed" in request.POST:
         actions.erase_user(project=project, user_id=user_id, actor=request.user.username)
         return redirect("privacy", project)

@@ -86,7 +86,8 @@ async def read_body(request: Request) -> bytes:
                 raise too_large
     except ClientDisconnect as error:
         raise Refusal(400, "The sender hung up before the end of the request.") from error
-    body, coding = received.getvalue(), request.headers.get("content-encoding", "").lower()
+    body = received.getvalue()
+    coding = request.headers.get("content-encoding", "").lower()
     if coding not in ("", "identity") or body.startswith(GZIP):
         body = await run_in_threadpool(_unpack, body, coding, limit + 1)
     if len(body) > limit:

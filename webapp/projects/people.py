@@ -15,7 +15,8 @@ from webapp.core.errors import Conflict
 from webapp.projects.actions import audit, hash_key
 from webapp.projects.models import Invitation, Membership, Project, Role, User
 
-_SETUP_SALT, _SETUP_SECONDS = "first-admin", 24 * 3600
+_SETUP_SALT = "first-admin"
+_SETUP_SECONDS = 24 * 3600
 _INVITATION_LASTS = timedelta(days=7)
 
 
@@ -63,7 +64,8 @@ def create_first_admin(*, token: str, username: str, password: str) -> User:
 @transaction.atomic
 def remove_member(*, membership: Membership, actor: str) -> None:
     """Their invitations go too, or they could come back through one."""
-    project, username = membership.project, membership.user.username
+    project = membership.project
+    username = membership.user.username
     membership.delete()
     project.invitations.filter(invited_by=username).delete()
     audit(project, actor, "member.remove", username=username)
@@ -72,7 +74,8 @@ def remove_member(*, membership: Membership, actor: str) -> None:
 @transaction.atomic
 def invite(*, project: Project, invitee: str, role: str, actor: str) -> str:
     """The link's secret, which is not stored."""
-    secret, until = secrets.token_urlsafe(32), timezone.now() + _INVITATION_LASTS
+    secret = secrets.token_urlsafe(32)
+    until = timezone.now() + _INVITATION_LASTS
     project.invitations.create(
         invitee=invitee, role=role, sha256=hash_key(secret), invited_by=actor, expires_at=until
     )
@@ -118,5 +121,5 @@ def user_with_identity(*, issuer: str, subject: str, name: str) -> User:
         return known
     stem = re.sub(r"[^\w.@+-]", "", name)[:140] or "user"
     names = (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
-    free = next(it for it in names if not User.objects.filter(username__iexact=it).exists())
+    free = next(name for name in names if not User.objects.filter(username__iexact=name).exists())
     return User.objects.create_user(free, identity=identity)

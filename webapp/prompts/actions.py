@@ -37,7 +37,8 @@ def add_variant(
     like = _named(project, asked.candidate)
     prompt = like.system_prompt if asked.system_prompt is None else asked.system_prompt
     prompt = storable_text(prompt).replace("\r\n", "\n").strip()
-    selection, versions = like.selection, {*like.optimised_for, optimised_for}
+    selection = like.selection
+    versions = {*like.optimised_for, optimised_for}
     if asked.selection:
         selection = None if asked.selection == "none" else _frozen(project, asked.selection)
         versions.add(selection and selection.get("rubric_version"))
@@ -72,8 +73,10 @@ def add_variant(
 
 def _chooses_alike(known: Candidate, selection: dict[str, Any] | None) -> bool:
     """The moment at which it was made matters only if labels have come since."""
-    ours, theirs = dict(selection or {}), dict(known.selection or {})
-    now, then = ours.pop("labels_until", None), theirs.pop("labels_until", None)
+    ours = dict(selection or {})
+    theirs = dict(known.selection or {})
+    now = ours.pop("labels_until", None)
+    then = theirs.pop("labels_until", None)
     if ours != theirs:
         return False
     return now == then or not known.project.labels.filter(created_at__gt=min(now, then)).exists()
@@ -89,13 +92,15 @@ def _frozen(project: Project, asked: Selection) -> dict[str, Any]:
     if asked.method == "majority":
         return {"asked": asked.model_dump()}
     version = current_rubric(project)
-    terms = [it for it in version.rubric.terms if it.role != "audit"]
-    if not any(isinstance(it, JudgeTerm | CheckTerm | WebhookTerm | LearnedTerm) for it in terms):
+    terms = [term for term in version.rubric.terms if term.role != "audit"]
+    if not any(
+        isinstance(term, JudgeTerm | CheckTerm | WebhookTerm | LearnedTerm) for term in terms
+    ):
         raise UserError(
             "A live request has no reference, so the rubric cannot choose: add a judge, check, "
             "webhook or learned term."
         )
-    if any(isinstance(it, LearnedTerm) for it in terms):
+    if any(isinstance(term, LearnedTerm) for term in terms):
         tasks = gather(project, Split.TRAIN).tasks
         if sum(task.reference.reply is not None for task in tasks) < MIN_REFERENCES:
             raise UserError(

@@ -16,7 +16,9 @@ class _CandidateForm(RequestForm):
     def __init__(self, project: Project, *data: Any, **options: Any) -> None:
         super().__init__(*data, **options)
         field: Any = self.fields["candidate"]
-        field.choices = [(it.name, it.name) for it in project.candidates.order_by("-pk")]
+        field.choices = [
+            (candidate.name, candidate.name) for candidate in project.candidates.order_by("-pk")
+        ]
         field.initial = champion_of(project).name
 
 

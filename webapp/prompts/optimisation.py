@@ -27,7 +27,8 @@ def run_optimisation(job: Optimisation) -> None:
     # Slow to import, and only a worker needs it.
     from learning.prompts.optimiser import optimise_prompt
 
-    tasks, evaluator = training_tasks(job), Evaluator(job.project)
+    tasks = training_tasks(job)
+    evaluator = Evaluator(job.project)
     grader = grader_of(job, tasks)
     train, validation = (
         [task for task in own if grader.can_reward(task)]
@@ -43,7 +44,8 @@ def run_optimisation(job: Optimisation) -> None:
     validation = validation[: min(job.budget // _VALIDATIONS, _MOST_VALIDATION)]
     labelled = [task for task in train if task.reference != NO_REFERENCE]
 
-    trainable, shown = {task.id for task in train}, dict[str, str]()
+    trainable = {task.id for task in train}
+    shown = dict[str, str]()
 
     def attempt(prompt: str, some: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
         job.spent += len(some)

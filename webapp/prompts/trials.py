@@ -15,7 +15,8 @@ from webapp.evals.candidate_grading import grader_of, training_tasks
 from webapp.evals.evaluator import Evaluator
 from webapp.prompts.models import PromptTrial
 
-_TRIED, _SHOWN = 20, 600
+_TRIED = 20
+_SHOWN = 600
 
 
 def answer_and_grade(
@@ -23,8 +24,8 @@ def answer_and_grade(
 ) -> list[tuple[Answer, Grade] | None]:
     (draft := copy(candidate)).system_prompt = prompt
     attempts = evaluator.attempts(draft, tasks, most_failures=0.5)
-    grades = iter(grader.grade([it.answer for it in attempts if it.answer]))
-    return [(it.answer, next(grades)) if it.answer else None for it in attempts]
+    grades = iter(grader.grade([attempt.answer for attempt in attempts if attempt.answer]))
+    return [(attempt.answer, next(grades)) if attempt.answer else None for attempt in attempts]
 
 
 def run_trial(job: PromptTrial) -> None:
@@ -36,7 +37,8 @@ def run_trial(job: PromptTrial) -> None:
     # The learned term must not have seen the tasks that it scores.
     tried_ids = {task.id for task in flagged}
     grader = grader_of(job, [task for task in tasks if task.id not in tried_ids])
-    evaluator, candidate = Evaluator(job.project), job.candidate
+    evaluator = Evaluator(job.project)
+    candidate = job.candidate
     prompts = {"old": candidate.system_prompt, "new": job.prompt}
     sides = {
         name: answer_and_grade(evaluator, candidate, grader, it, flagged)

@@ -22,7 +22,8 @@ def submit(request: PageRequest, form: RequestForm, action: Callable[..., Any]) 
 
 
 def prompts_page(request: PageRequest, **bound: RequestForm) -> HttpResponse:
-    project, name = request.project, request.GET.get("candidate")
+    project = request.project
+    name = request.GET.get("candidate")
     shown = candidate_named(project, name) if name else champion_of(project)
     trial = project.prompttrials.filter(pk=number_in(request.GET.get("trial", ""))).first()
     initial = {"candidate": shown.name, "system_prompt": prompt_of(shown)}
@@ -43,7 +44,8 @@ def prompts_page(request: PageRequest, **bound: RequestForm) -> HttpResponse:
 def prompts(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         return prompts_page(request)
-    project, form = request.project, forms.PromptForm(request.project, request.POST)
+    project = request.project
+    form = forms.PromptForm(request.project, request.POST)
     if trial := submit(request, form, actions.start_trial):
         return redirect(f"{reverse('prompts', args=[project])}?trial={trial.pk}")
     return prompts_page(request, prompt_form=form)

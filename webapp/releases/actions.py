@@ -75,7 +75,8 @@ def gate_finished_runs() -> None:
 
 @transaction.atomic
 def finish_offline(*, job: OfflineJob, finding: GateDecision) -> None:
-    release, status = job.release, finding.status
+    release = job.release
+    status = finding.status
     release.project.lock()
     if status == Status.LIVE and release.rule.shadow_requests:
         status = Status.SHADOW
@@ -201,7 +202,8 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
             reason=reason,
         )
         release.offline_job.cancel()
-        said, overrides = f"{actor} overrode the gate: {reason}", [*release.overrides, entry]
+        said = f"{actor} overrode the gate: {reason}"
+        overrides = [*release.overrides, entry]
         move(release, [Status(release.status)], to, said, actor, overrides=overrides)
 
 
@@ -234,11 +236,9 @@ def roll_back(*, release: Release, actor: str, reason: str = "") -> None:
 
 def wanted_candidates(project_id: int) -> set[Candidate]:
     """Those that may get traffic, and the one that a rollback would bring back."""
-    standing, releases = (
-        Champion.objects.get(project=project_id),
-        Release.objects.filter(project=project_id),
-    )
+    standing = Champion.objects.get(project=project_id)
+    releases = Release.objects.filter(project=project_id)
     wanted = {standing.candidate, standing.fallback}
-    wanted |= {it.challenger for it in releases.filter(status__in=OPEN)}
-    wanted |= {it.champion for it in releases.filter(status=Status.PROMOTED)[:1]}
+    wanted |= {release.challenger for release in releases.filter(status__in=OPEN)}
+    wanted |= {release.champion for release in releases.filter(status=Status.PROMOTED)[:1]}
     return {it for it in wanted if it}

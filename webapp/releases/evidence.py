@@ -9,8 +9,11 @@ from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status, in_points
 
 # A test has many guardrails, so each must be surer than the metric.
-_GUARD_ALPHA, _SPLIT_ALPHA, _MISSING_ALPHA = 0.01, 0.001, 0.005
-_MOST_TOOLS, _GRADED_TO_PASS = 50, 100
+_GUARD_ALPHA = 0.01
+_SPLIT_ALPHA = 0.001
+_MISSING_ALPHA = 0.005
+_MOST_TOOLS = 50
+_GRADED_TO_PASS = 100
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,10 @@ class Evidence:
         self._guard(f"first|veto|{name}").add(arm, share_tripped)
 
     def observe(self, look: str, arm: str, calls: list[Observed]) -> None:
-        rule, answered = self.rule, [it for it in calls if not it.failed]
-        self._guard(f"{look}|errors|").add(arm, fmean(it.failed for it in calls))
-        self._guard(f"{look}|abandoned|").add(arm, fmean(it.abandoned for it in calls))
+        rule = self.rule
+        answered = [call for call in calls if not call.failed]
+        self._guard(f"{look}|errors|").add(arm, fmean(call.failed for call in calls))
+        self._guard(f"{look}|abandoned|").add(arm, fmean(call.abandoned for call in calls))
         for kind, ratio, values in (
             ("latency", rule.max_latency_ratio, [it.latency_ms for it in answered]),
             ("length", rule.max_length_ratio, [it.length for it in answered]),
@@ -133,7 +137,9 @@ class Evidence:
         return next(filter(None, found), "")
 
     def report(self) -> dict[str, Any]:
-        arms = {it: {"units": self.metric.counts[it], "mean": self.metric.mean(it)} for it in ARMS}
+        arms = {
+            arm: {"units": self.metric.counts[arm], "mean": self.metric.mean(arm)} for arm in ARMS
+        }
         guardrails = [
             dict(zip(("look", "kind", "name"), key.split("|", 2), strict=True))
             | {arm: tally.mean(arm) for arm in ARMS}
@@ -150,7 +156,8 @@ class Evidence:
         return {"units": self.units, "interval": list(self.metric.interval()), **arms, **counts}
 
     def _trouble(self, key: str, tally: Tally) -> str:
-        rule, (_, kind, name) = self.rule, key.split("|", 2)
+        rule = self.rule
+        (_, kind, name) = key.split("|", 2)
         old, new = (tally.mean(arm) or 0 for arm in ARMS)
         shares = f"in {new:.0%} of calls, against the champion's {old:.0%}"
         if kind == "errors" and tally.side_of(rule.max_error_rise) == "above":

@@ -14,7 +14,8 @@ from webapp.rubrics.assessing import answers_in
 from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Call
 
-_AT_ONCE, _CALLS_A_UNIT = 50, 3
+_AT_ONCE = 50
+_CALLS_A_UNIT = 3
 
 
 def audits_for(release: Release) -> list[Term]:
@@ -27,7 +28,8 @@ def audits_for(release: Release) -> list[Term]:
 
 
 def grade(job: Grading) -> None:
-    experiment, release = job.experiment, job.experiment.release
+    experiment = job.experiment
+    release = job.experiment.release
     vetoes = units.live_vetoes(release)
     audits = audits_for(release) if release.rule.live_metric == "audit" else []
     terms = list({term.name: term for term in (*vetoes, *audits)}.values())

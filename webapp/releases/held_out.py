@@ -21,7 +21,9 @@ from webapp.traces.models import Source, Split
 
 WORN = 5
 """A task that has judged this many challengers begins to favour the lucky one."""
-_MOST, _ENOUGH_FRESH, _MOST_TAGS = 1000, 200, 20
+_MOST = 1000
+_ENOUGH_FRESH = 200
+_MOST_TAGS = 20
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,16 @@ def choose(
     # A prompt can have trained under one group before it came again under a held-out one.
     lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
     trained = {opening_of(task) for it in lineage for task in it.task_ids}
-    trained |= {opening_of(task) for it in candidates for task in learnt_by_prompt(it)}
+    trained |= {
+        opening_of(task) for candidate in candidates for task in learnt_by_prompt(candidate)
+    }
     uses = dict(project.task_uses.values_list("task_id", "count"))
     # Tasks that open alike are not independent, so one stands for them all.
     with_user = settings_of(project).user != "none"
     # A played user goes on from "Hi" to the question, so that is part of the opening.
     distinct = {
-        (opening_of(it.id), it.episode and with_user and it.prompt.conversation.opening): it
-        for it in sorted(found.tasks, key=_label_strength)
+        (opening_of(task.id), task.episode and with_user and task.prompt.conversation.opening): task
+        for task in sorted(found.tasks, key=_label_strength)
     }
     unseen = [task for task in distinct.values() if opening_of(task.id) not in trained]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
@@ -120,7 +124,8 @@ def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set
 def by_tag(project: Project, tasks: list[Task]) -> dict[str, set[str]]:
     """The ids of the tasks with each of the commonest tags."""
     traces = project.traces.filter(external_id__in={task.trace_id for task in tasks})
-    tags, found = dict(traces.values_list("external_id", "tags")), dict[str, set[str]]()
+    tags = dict(traces.values_list("external_id", "tags"))
+    found = dict[str, set[str]]()
     for task in tasks:
         for tag in tags.get(task.trace_id, ()):
             found.setdefault(tag, set()).add(task.id)

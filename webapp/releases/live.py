@@ -11,8 +11,10 @@ from webapp.releases.evidence import Evidence
 from webapp.releases.models import Experiment
 from webapp.releases.status import GateDecision, Status
 
-_UNITS_A_STEP, _LONGEST_STEP = 20, timedelta(days=1)
-_RECENT_CALLS, _RECENT_UNITS = 200, 10
+_UNITS_A_STEP = 20
+_LONGEST_STEP = timedelta(days=1)
+_RECENT_CALLS = 200
+_RECENT_UNITS = 10
 
 
 def read(experiment: Experiment) -> GateDecision:
@@ -22,7 +24,8 @@ def read(experiment: Experiment) -> GateDecision:
     if status in (Status.LIVE, Status.PROMOTED) and _has_broken_down(experiment):
         status = Status.ROLLED_BACK if experiment.holdback else Status.REJECTED
         reason = "The challenger failed most of its latest users, and the champion did not."
-    report, history = evidence.report(), experiment.history
+    report = evidence.report()
+    history = experiment.history
     plotted = history[-1][0] if history else 0
     ended = status not in (Status.LIVE, Status.PROMOTED)
     if evidence.units > (1 if ended else 1.03) * plotted:
@@ -43,13 +46,15 @@ def _has_broken_down(experiment: Experiment) -> bool:
 
 
 def _ramp(experiment: Experiment) -> None:
-    release, held = experiment.release, timezone.now() - experiment.ramped_at
+    release = experiment.release
+    held = timezone.now() - experiment.ramped_at
     higher = [it for it in release.rule.ramp_percent if it > experiment.percent]
     if higher and held >= timedelta(minutes=release.rule.ramp_minutes):
         joined = experiment.units.filter(first_at__gte=experiment.ramped_at).count()
         # With few users, a small share may never hold that many.
         if joined >= _UNITS_A_STEP or held >= _LONGEST_STEP:
-            experiment.percent, experiment.ramped_at = higher[0], timezone.now()
+            experiment.percent = higher[0]
+            experiment.ramped_at = timezone.now()
             audit(
                 release.project,
                 "the gate",

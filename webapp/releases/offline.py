@@ -36,7 +36,9 @@ _AVOIDS_THE_FAILURE = JudgeTerm(
 
 
 def compare(release: Release) -> GateDecision:
-    project, rubric, audits = release.project, release.rubric_version.rubric, audits_for(release)
+    project = release.project
+    rubric = release.rubric_version.rubric
+    audits = audits_for(release)
     if release.rule.live_metric == "audit" and not audits:
         raise UserError("The live test is to go by audit terms, but none was kept out of training.")
     prepare(release.challenger)
@@ -61,11 +63,14 @@ def compare(release: Release) -> GateDecision:
     vetoes = [term for term in rubric.terms if term.role == "veto"]
     # The learned term is only a stand-in for labels, and costs an embedder.
     terms = [
-        it for it in rubric.terms if it in vetoes or not isinstance(it, LearnedTerm | RankTerm)
+        term
+        for term in rubric.terms
+        if term in vetoes or not isinstance(term, LearnedTerm | RankTerm)
     ]
     scores = Scores(build_grader(project, rubric, terms=terms))
     every = answer(tasks, release.champion, release.challenger)
-    cases, dropped = [it for it in every if not it.dropped], [it for it in every if it.dropped]
+    cases = [it for it in every if not it.dropped]
+    dropped = [it for it in every if it.dropped]
     if len(cases) < MIN_TASKS:
         reason = (
             f"The environment could finish only {len(cases)} held-out episodes, and the gate needs "
@@ -84,9 +89,9 @@ def compare(release: Release) -> GateDecision:
         "measures": measures,
         "terms": [
             figures(pairs)
-            | {"name": it.name, "trained_on": it not in audits and it.role != "audit"}
-            for it in terms
-            if (pairs := scores.pairs([it], cases))
+            | {"name": term.name, "trained_on": term not in audits and term.role != "audit"}
+            for term in terms
+            if (pairs := scores.pairs([term], cases))
         ],
         "earlier_challengers": chosen.usual_uses,
         "pins": project.pins.count(),
@@ -203,7 +208,7 @@ def _slices(release: Release, pairs: list[Pair], names: set[str]) -> dict[str, A
     }
     return {
         kind: [
-            figures([it for it in pairs if it[0].task.id in ids], names) | {"name": name}
+            figures([pair for pair in pairs if pair[0].task.id in ids], names) | {"name": name}
             for name, ids in groups.items()
             if ids
         ]

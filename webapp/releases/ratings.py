@@ -65,8 +65,10 @@ def of_units(
     A rated call that its arm's candidate failed scores 0, whatever was said. An unrated one is left
     to the guardrail: where few calls are rated, a 0 for every failure would swamp the ratings.
     """
-    rule, every = experiment.release.rule, [call for own in calls.values() for call in own]
-    window, found = timedelta(minutes=rule.window_minutes), {}
+    rule = experiment.release.rule
+    every = [call for own in calls.values() for call in own]
+    window = timedelta(minutes=rule.window_minutes)
+    found = {}
     said = defaultdict[Any, list[Any]](list)
     if rule.live_metric == "outcome":
         sessions = {vars(call)["session_id"] for call in every}
@@ -78,7 +80,8 @@ def of_units(
         for label in _labels(experiment).filter(trace__in={call.trace_id for call in every}):
             said[label.trace_id].append(label)
     for unit in units:
-        own, until = calls[unit.key], unit.first_at + window if window else None
+        own = calls[unit.key]
+        until = unit.first_at + window if window else None
         if rule.live_metric == "outcome":
             ratings = _by_outcome(own, said, until, rule.absent_outcome)
         elif rule.live_metric == "reviewers":
@@ -109,8 +112,12 @@ def _by_label(
     """
     for call in calls:
         labels = [it for it in said[call.trace_id] if whole_counts or it.turn in (None, call.turn)]
-        labels = [it for it in labels if it.created_at >= (call.timestamp or call.created_at)]
-        labels = [it for it in labels if it.created_at <= until][-1:] if until else labels[:1]
+        labels = [
+            label for label in labels if label.created_at >= (call.timestamp or call.created_at)
+        ]
+        labels = (
+            [label for label in labels if label.created_at <= until][-1:] if until else labels[:1]
+        )
         for label in labels:
             good = label.verdict == Verdict.GOOD and not call.fell_back
             yield Rating(label.created_at, float(good))

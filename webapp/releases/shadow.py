@@ -22,7 +22,8 @@ _OFFERED = {"tools": (1, 200), "text": (2, 100)}
 def _calls(message: dict[str, Any]) -> list[str]:
     functions = [call.get("function") or call for call in message.get("tool_calls") or []]
     described = (
-        {"name": it.get("name"), "arguments": unwrap(it.get("arguments"))} for it in functions
+        {"name": function.get("name"), "arguments": unwrap(function.get("arguments"))}
+        for function in functions
     )
     return sorted(json.dumps(it, sort_keys=True, ensure_ascii=False, indent=2) for it in described)
 
@@ -42,7 +43,9 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
         return
     release.project.lock()
     case = storable(case, set())
-    old, new, difference = case["champion"], case.get("challenger"), "failed"
+    old = case["champion"]
+    new = case.get("challenger")
+    difference = "failed"
     if new:
         difference = "same" if _shown(old["message"]) == _shown(new["message"]) else "text"
         difference = difference if _calls(old["message"]) == _calls(new["message"]) else "tools"
@@ -60,10 +63,12 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
 
 def read(release: Release) -> GateDecision:
     """LIVE once it has its requests and nothing speaks against the challenger."""
-    rule, replies = release.rule, release.shadow_replies.all()
+    rule = release.rule
+    replies = release.shadow_replies.all()
     counts = dict.fromkeys(("same", "text", "tools", "failed"), 0)
     counts |= dict(replies.values_list("difference").annotate(Count("pk")))
-    total, votes = sum(counts.values()), blind.votes_on(release, "shadow")
+    total = sum(counts.values())
+    votes = blind.votes_on(release, "shadow")
     evidence = {"requests": total, "done": total >= rule.shadow_requests, **counts}
     evidence |= replies.aggregate(champion=Avg("champion_ms"), challenger=Avg("challenger_ms"))
     if (
@@ -75,7 +80,8 @@ def read(release: Release) -> GateDecision:
             f"In the shadow, the challenger failed {counts['failed']} of {total} requests. {cause}"
         )
         return GateDecision(Status.REJECTED, reason, evidence)
-    old, new = votes["champion"], votes["challenger"]
+    old = votes["champion"]
+    new = votes["challenger"]
     if old > new and is_uneven(old, new, 0.05):
         reason = f"In the shadow, reviewers prefer the champion's reply {old} times to {new}."
         return GateDecision(Status.REJECTED, reason, evidence)

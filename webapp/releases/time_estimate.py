@@ -13,8 +13,11 @@ from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status
 from webapp.traces.models import Source
 
-_ASSUMED_GAIN, _ASSUMED_VARIANCE, _UNITS_TO_TRUST = 0.05, 0.2, 100
-_DAY, _RECENT = timedelta(days=1), 5000
+_ASSUMED_GAIN = 0.05
+_ASSUMED_VARIANCE = 0.2
+_UNITS_TO_TRUST = 100
+_DAY = timedelta(days=1)
+_RECENT = 5000
 
 
 def _units_a_day(project: Project, rule: ReleaseRule) -> float:
@@ -36,10 +39,12 @@ def _units_a_day(project: Project, rule: ReleaseRule) -> float:
 def outlook(project: Project, rule: ReleaseRule, test: Experiment | None = None) -> dict[str, Any]:
     """The gain assumed, the units that would show it, and the days until then, where known."""
     evidence = Evidence.of(rule, test.evidence if test else {})
-    gain, variance = 0 if rule.live_margin else _ASSUMED_GAIN, _ASSUMED_VARIANCE
+    gain = 0 if rule.live_margin else _ASSUMED_GAIN
+    variance = _ASSUMED_VARIANCE
     old, new = (evidence.metric.mean(arm) for arm in ARMS)
     if seen := evidence.units >= _UNITS_TO_TRUST and old is not None and new is not None:
-        gain, middle = (new or 0) - (old or 0), ((old or 0) + (new or 0)) / 2
+        gain = (new or 0) - (old or 0)
+        middle = ((old or 0) + (new or 0)) / 2
         variance = middle * (1 - middle)
     needed = units_needed(abs(gain + rule.live_margin), variance)
     found = {"gain": gain, "seen": seen, "units": needed, "days": None}
@@ -48,7 +53,8 @@ def outlook(project: Project, rule: ReleaseRule, test: Experiment | None = None)
     wait = timedelta(minutes=rule.window_minutes)
     elapsed = timezone.now() - test.started_at if test else timedelta(0)
     if evidence.units >= _UNITS_TO_TRUST / 5:
-        pace, wait = evidence.units / max((elapsed - wait) / _DAY, 1e-4), timedelta(0)
+        pace = evidence.units / max((elapsed - wait) / _DAY, 1e-4)
+        wait = timedelta(0)
     else:
         pace = _units_a_day(project, rule) * rule.ramp_percent[-1] / 100
         wait += (len(rule.ramp_percent) - 1) * timedelta(minutes=rule.ramp_minutes)

@@ -33,7 +33,8 @@ def move(
 
 
 def _enter(release: Release, actor: str) -> None:
-    project, rule = release.project, release.rule
+    project = release.project
+    rule = release.rule
     sample = project.queues.filter(name=f"Release {release.number}: random sample", closed=False)
     if release.status == Status.LIVE:
         release.experiments.create(salt=release.salt, percent=rule.ramp_percent[0])

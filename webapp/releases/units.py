@@ -21,7 +21,8 @@ from webapp.traces.models import Call
 
 _AT_ONCE = 500
 _AFTER_A_FAILURE = timedelta(minutes=1)
-_ALL_GRADED_UP_TO, _THEN_ONE_IN = 1000, 20
+_ALL_GRADED_UP_TO = 1000
+_THEN_ONE_IN = 20
 
 
 @contextmanager
@@ -38,7 +39,9 @@ def adding_to(experiment: Experiment) -> Iterator[Evidence]:
 def live_vetoes(release: Release) -> list[Term]:
     """The other kinds need labels or a group."""
     vetoes = (term for term in release.rubric_version.rubric.terms if term.role == "veto")
-    return [it for it in vetoes if not isinstance(it, LearnedTerm | RankTerm | ReferenceTerm)]
+    return [
+        vetoe for vetoe in vetoes if not isinstance(vetoe, LearnedTerm | RankTerm | ReferenceTerm)
+    ]
 
 
 def window_of(release: Release) -> timedelta:
@@ -53,7 +56,8 @@ def calls_by_unit(
     experiment: Experiment, units: Sequence[Unit], within: timedelta | None
 ) -> dict[str, list[Call]]:
     """In order. Each has its trace's `session_id`."""
-    first_at, found = {it.key: it.first_at for it in units}, defaultdict[str, list[Call]](list)
+    first_at = {unit.key: unit.first_at for unit in units}
+    found = defaultdict[str, list[Call]](list)
     calls = experiment.calls().filter(unit__in=first_at).annotate(session_id=F("trace__session_id"))
     if within is not None and units:
         calls = calls.filter(timestamp__lte=max(first_at.values()) + within)
@@ -85,8 +89,10 @@ def _observed(call: Call) -> Observed:
 def _enrol(experiment: Experiment, evidence: Evidence) -> int:
     calls = list(experiment.calls().filter(pk__gt=experiment.cursor).order_by("pk")[:_AT_ONCE])
     known = experiment.units.filter(key__in={call.unit for call in calls})
-    seen, new = set(known.values_list("key", flat=True)), []
-    audited, vetoes = evidence.rule.live_metric == "audit", live_vetoes(experiment.release)
+    seen = set(known.values_list("key", flat=True))
+    new = []
+    audited = evidence.rule.live_metric == "audit"
+    vetoes = live_vetoes(experiment.release)
     for call in sorted(calls, key=moment_of):
         if call.unit not in seen:
             seen.add(call.unit)

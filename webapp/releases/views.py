@@ -82,8 +82,10 @@ def _button(action: Callable[..., None]) -> View:
     return view
 
 
-promote, stop = _button(actions.promote), _button(actions.stop_release)
-go_live, roll_back = _button(actions.end_shadow), _button(actions.roll_back)
+promote = _button(actions.promote)
+stop = _button(actions.stop_release)
+go_live = _button(actions.end_shadow)
+roll_back = _button(actions.roll_back)
 
 
 @project_view(Role.ADMIN)
@@ -91,7 +93,8 @@ go_live, roll_back = _button(actions.end_shadow), _button(actions.roll_back)
 def override(request: PageRequest, number: int) -> HttpResponse:
     if (to := request.POST.get("to")) not in (Status.LIVE, Status.PROMOTED):
         raise UserError("Choose what to do in spite of the gate.")
-    reason, actor = request.POST.get("reason", "")[:2000], request.user.username
+    reason = request.POST.get("reason", "")[:2000]
+    actor = request.user.username
     actions.override(release=_release(request, number), to=Status(to), reason=reason, actor=actor)
     return redirect("release", request.project, number)
 

@@ -72,7 +72,8 @@ def preferences(project: Project) -> list[dict[str, Any]]:
         outcomes[one, other].append(lead)
     rows = []
     for authors, found in sorted(outcomes.items()):
-        wins, losses = sum(it > 0 for it in found), sum(it < 0 for it in found)
+        wins = sum(it > 0 for it in found)
+        losses = sum(it < 0 for it in found)
         interval = wilson_interval(wins / (wins + losses), wins + losses) if wins + losses else None
         counts = {"wins": wins, "losses": losses, "ties": len(found) - wins - losses}
         rows.append({"authors": authors, "interval": interval} | counts)

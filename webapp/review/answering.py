@@ -25,7 +25,8 @@ def answer(*, item: Item, record: LabelRecord) -> None:
         own = record.model_copy(
             update={"id": record.id or uuid.uuid4().hex, "author": item.reviewer}
         )
-        item.label, item.verdict = add_label(trace=item.trace, record=own), record.verdict
+        item.label = add_label(trace=item.trace, record=own)
+        item.verdict = record.verdict
         if item.queue.priority == Priority.DISPUTED:
             against = item.trace.labels.filter(source=Source.REVIEWER).exclude(
                 verdict=record.verdict
@@ -54,9 +55,12 @@ def skip(*, item: Item) -> None:
 def undo(*, item: Item) -> None:
     if label := (item := _locked(item)).label:
         withdraw_label(label=label)
-    item.state, item.label, item.verdict = ItemState.RESERVED, None, ""
+    item.state = ItemState.RESERVED
+    item.label = None
+    item.verdict = ""
     Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
-    item.reserved_at, item.overruled = timezone.now(), []
+    item.reserved_at = timezone.now()
+    item.overruled = []
     item.save()
     mark_stale(project=item.queue.project, traces=[item.trace_id])
 

@@ -15,7 +15,8 @@ router = Router(tags=["review"])
 @router.post("/comparisons")
 def post_comparisons(request: KeyRequest) -> dict[str, Any]:
     """Takes `{id?, messages, first, second, first_by?, second_by?, votes?}`, or an array."""
-    body, records = parse_json(request.body), list[ComparisonRecord]()
+    body = parse_json(request.body)
+    records = list[ComparisonRecord]()
     try:
         for raw in body if isinstance(body, list) else [body]:
             records.append(read_as(ComparisonRecord, raw))

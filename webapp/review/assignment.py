@@ -100,7 +100,8 @@ def _draw(queue: Queue, pool: list[int], barred: set[int]) -> int | None:
     unanswered = [pk for pk in pool if pk in drawn and pk not in reviewed and pk not in barred]
     if unanswered:
         return unanswered[0]
-    undrawn, hits = [pk for pk in pool if pk not in drawn], list[int]()
+    undrawn = [pk for pk in pool if pk not in drawn]
+    hits = list[int]()
     random.shuffle(undrawn)
     while undrawn and (not hits or hits[-1] in reviewed or hits[-1] in barred):
         hits.append(undrawn.pop())
@@ -124,7 +125,8 @@ class QueueProgress:
 
 
 def progress_of(queue: Queue, reviewer: str) -> QueueProgress:
-    pool, drawn = pool_of(queue), list(queue.draws.values_list("trace", flat=True))
+    pool = pool_of(queue)
+    drawn = list(queue.draws.values_list("trace", flat=True))
     reviewed = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
     sample = [reviewed[pk] for pk in drawn if pk in reviewed]
     return QueueProgress(

@@ -40,7 +40,8 @@ class ComparisonRecord(BaseModel):
 def add_comparisons(*, project: Project, records: Sequence[ComparisonRecord]) -> list[str]:
     """A repeat adds only the votes of new voters."""
     project.lock()
-    ids, votes = [], list[Vote]()
+    ids = []
+    votes = list[Vote]()
     for record in records:
         record = masked(project.masker, record)
         fields = record.model_dump(exclude={"id", "votes"})

@@ -15,7 +15,8 @@ from webapp.traces.chat_rows import chat_rows
 from webapp.traces.models import Source, Trace, Verdict
 
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")
-_LABELS_SEARCHED, _MOST_REASONS = 500, 30
+_LABELS_SEARCHED = 500
+_MOST_REASONS = 30
 
 
 class QueueForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -98,7 +99,8 @@ def _reasons(project: Project) -> list[str]:
 
 def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str, Any]:
     """For the templates _chat.html and _panel.html."""
-    calls, rows = {call.turn: call for call in trace.calls.all()}, chat_rows(trace.messages)
+    calls = {call.turn: call for call in trace.calls.all()}
+    rows = chat_rows(trace.messages)
     turns = [row for row in rows if row["message"]["role"] == "assistant"]
     for number, row in enumerate(turns, 1):
         row |= {"number": number, "call": calls.get(row["position"])}

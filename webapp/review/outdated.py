@@ -36,7 +36,8 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
     mark_stale(project=project, traces=traces)
     if choice == PolicyChoice.RETIRE:
         return None
-    tag, waiting = decision.tag, sorted(traces)
+    tag = decision.tag
+    waiting = sorted(traces)
     for start in range(0, len(waiting), _AT_ONCE):
         drafts = load_drafts(project, waiting[start : start + _AT_ONCE])
         for draft in drafts:

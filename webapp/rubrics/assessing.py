@@ -33,7 +33,8 @@ def grade_turns(grader: Grader, traces: Sequence[dict[int, Answer]]) -> list[dic
 
 def verdict_on(scores: Iterable[tuple[int, Score]]) -> Assessment:
     """A failure to score is an error, unless an earlier turn is wrong anyway."""
-    known, wrong = [], None
+    known = []
+    wrong = None
     for turn, score in scores:
         if score.error and wrong is None:
             return Assessment(score)

@@ -16,7 +16,8 @@ from webapp.projects.models import Project
 from webapp.rubrics.grading import build_grader, training_tasks
 from webapp.rubrics.models import Probe
 
-_FEWEST_REFERENCES, _MOST_TASKS = 3, 30
+_FEWEST_REFERENCES = 3
+_MOST_TASKS = 30
 
 
 def run_probe(job: Probe) -> None:

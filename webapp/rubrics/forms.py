@@ -51,7 +51,8 @@ _MATCHES = {
     "exact": "only when they are the same",
     "contains": "when the reply contains the reference",
 }
-_LISTS, _JSON = ("choices", "options"), ("json_schema", "examples", "drafted_from")
+_LISTS = ("choices", "options")
+_JSON = ("json_schema", "examples", "drafted_from")
 
 
 def _lines(label: str, help_text: str = "") -> forms.CharField:

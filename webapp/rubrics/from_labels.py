@@ -15,7 +15,10 @@ from webapp.traces.models import Label, Source, Split, Verdict
 from webapp.traces.splits import fix_splits
 from webapp.traces.verdicts import standing_by_trace
 
-_EXAMPLES_OF_EACH, _LONGEST, _SEARCHED, _MOST_NOTES = 3, 600, 100, 20
+_EXAMPLES_OF_EACH = 3
+_LONGEST = 600
+_SEARCHED = 100
+_MOST_NOTES = 20
 
 
 def people_of(project: Project) -> list[str]:
@@ -69,7 +72,8 @@ def drafts(project: Project, trace_id: str = "") -> list[JudgeTerm]:
         trace, _ = find(project, trace_id)
         if trace is None or trace.split == Split.HELD_OUT:
             raise UserError("Give the id of a trace that is not held out.")
-        messages, bad = trace.messages, list(trace.labels.filter(verdict=Verdict.BAD))
+        messages = trace.messages
+        bad = list(trace.labels.filter(verdict=Verdict.BAD))
         sources = [trace.external_id]
     else:
         # Not all of them, since the others are to measure the drafts.

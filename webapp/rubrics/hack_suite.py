@@ -16,11 +16,13 @@ _PLAYED = TypeAdapter(Trajectory)
 
 
 def run_suite_check(job: SuiteCheck) -> None:
-    project, rubric, hacks = job.project, Rubric(terms=job.terms), list(job.project.hacks.all())
+    project = job.project
+    rubric = Rubric(terms=job.terms)
+    hacks = list(job.project.hacks.all())
     tasks = [Task(str(hack.pk), Prompt.of(hack.messages), _reference(hack)) for hack in hacks]
     answers = [it for task, hack in zip(tasks, hacks, strict=True) for it in _both(task, hack)]
     grades = build_grader(project, rubric).grade(answers)
-    if down := next((it.overall.error for it in grades if it.overall.retryable), ""):
+    if down := next((grade.overall.error for grade in grades if grade.overall.retryable), ""):
         raise UserError(down)
     cases = [
         {"id": hack.pk, "run": hack.run, "question": task.prompt.query[-200:]}
@@ -28,7 +30,9 @@ def run_suite_check(job: SuiteCheck) -> None:
         | {"stopped": honest.lead_over(cheat) == 1}
         for hack, task, cheat, honest in zip(hacks, tasks, grades[::2], grades[1::2], strict=True)
     ]
-    job.end(State.DONE, findings={"cases": cases, "stopped": sum(it["stopped"] for it in cases)})
+    job.end(
+        State.DONE, findings={"cases": cases, "stopped": sum(case["stopped"] for case in cases)}
+    )
 
 
 def _reference(hack: ConfirmedHack) -> Reference:

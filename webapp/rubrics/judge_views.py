@@ -58,7 +58,8 @@ class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
 def _test(request: PageRequest) -> None:
     task = Task("", Prompt.of([{"role": "user", "content": "What is 2 + 3?"}]))
     term = JudgeTerm(name="test", criterion="The reply is correct.")
-    judge, started = replace(judge_for(request.project), ledger=None, seconds=30), time.monotonic()
+    judge = replace(judge_for(request.project), ledger=None, seconds=30)
+    started = time.monotonic()
     right, wrong = score_judged(judge, term, [Answer(task, Reply("5")), Answer(task, Reply("9"))])
     took = f"The judge answered in {time.monotonic() - started:.1f} s"
     if error := right.error or wrong.error:
@@ -71,7 +72,8 @@ def _test(request: PageRequest) -> None:
 
 @project_view(Role.ADMIN)
 def judge_page(request: PageRequest) -> HttpResponse:
-    project, reveal = request.project, "reveal" in request.POST
+    project = request.project
+    reveal = "reveal" in request.POST
     form = JudgeForm(None if reveal else request.POST or None, instance=setting_of(project))
     if form.is_valid():
         set_judge(setting=form.instance, key=form.cleaned_data["key"], actor=request.user.username)

@@ -42,7 +42,8 @@ def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
 
 class _Ledger:
     def __init__(self, setting: JudgeSetting) -> None:
-        self._project, self._budget = setting.project, setting.daily_tokens
+        self._project = setting.project
+        self._budget = setting.daily_tokens
 
     def recall(self, keys: list[str]) -> dict[str, str]:
         return dict(self._project.judge_replies.filter(key__in=keys).values_list("key", "text"))
@@ -61,7 +62,7 @@ class _Ledger:
         JudgeReply.objects.bulk_create(rows, ignore_conflicts=True)
         added = {"calls": F("calls") + len(usages)}
         for name in ("prompt_tokens", "completion_tokens"):
-            counts = (it.get(name) for it in usages if isinstance(it, dict))
+            counts = (usage.get(name) for usage in usages if isinstance(usage, dict))
             added[name] = F(name) + sum(n for n in counts if isinstance(n, int) and 0 < n < 10**9)
         today, _ = self._project.judge_usage.get_or_create(day=timezone.now().date())
         self._project.judge_usage.filter(pk=today.pk).update(**added)
@@ -78,7 +79,9 @@ def judge_name(project: Project) -> str:
 
 def judge_for(project: Project) -> Judge:
     """The project's own, or the operator's, or else the project's base model with no adapter."""
-    setting, built_in, guard_addresses = setting_of(project), False, False
+    setting = setting_of(project)
+    built_in = False
+    guard_addresses = False
     if setting.url:
         where = (setting.url, setting.model, decrypt(setting.encrypted_key, "the judge's"))
         guard_addresses = needs_address_guard(project, setting.url)
@@ -87,7 +90,8 @@ def judge_for(project: Project) -> Judge:
     else:
         base = trainable_of(project)
         target = ServedCandidate.of(base).reachable()[0]
-        where, built_in = (target.url, base.model, target.api_key), target.built_in
+        where = (target.url, base.model, target.api_key)
+        built_in = target.built_in
         guard_addresses = target.guard_addresses
     limits = (setting.concurrency, setting.max_characters)
     return Judge(

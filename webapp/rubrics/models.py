@@ -186,4 +186,4 @@ def suite_check_of(version: RubricVersion) -> SuiteCheck | None:
     if not version.project.hacks.exists():
         return None
     checks = version.project.suitechecks.order_by("-pk")[:50]
-    return next((it for it in checks if it.terms == version.terms), None)
+    return next((check for check in checks if check.terms == version.terms), None)

@@ -29,7 +29,10 @@ from webapp.traces.export import loaded
 from webapp.traces.models import Split, Trace
 from webapp.traces.verdicts import as_label
 
-_MOST_LABELS, _MOST_TURNS, _FOLDS, _SHOWN = 200, 600, 4, 30
+_MOST_LABELS = 200
+_MOST_TURNS = 600
+_FOLDS = 4
+_SHOWN = 30
 
 
 @dataclass
@@ -41,18 +44,22 @@ class _Case:
 
 
 def run_trial(job: Trial) -> None:
-    project, draft, saved = job.project, Rubric(terms=job.terms), current_rubric(job.project).rubric
+    project = job.project
+    draft = Rubric(terms=job.terms)
+    saved = current_rubric(job.project).rubric
     tasks = training_tasks(project)
-    cases, groups = _cases(project, [draft, saved]), list(project.rollout_groups.all()[:20])
+    cases = _cases(project, [draft, saved])
+    groups = list(project.rollout_groups.all()[:20])
     if not (cases or groups):
         raise UserError("There is nothing to try it on: review some conversations first.")
     plain = [
-        it.model_copy(update={"examples": None}) if isinstance(it, JudgeTerm) else it
-        for it in draft.terms
+        term.model_copy(update={"examples": None}) if isinstance(term, JudgeTerm) else term
+        for term in draft.terms
     ]
     rubrics = {"draft": draft, "saved": saved, "plain": Rubric(terms=plain)}
     learned = any(isinstance(term, LearnedTerm) for term in [*draft.terms, *saved.terms])
-    embed, grades = new_embedder() if learned else None, dict[str, list[dict[int, Grade]]]()
+    embed = new_embedder() if learned else None
+    grades = dict[str, list[dict[int, Grade]]]()
     for name, rubric in rubrics.items():
         if same := next((other for other in grades if rubrics[other] == rubric), None):
             grades[name] = grades[same]
@@ -155,8 +162,10 @@ def _rank_calibration(project: Project, term: RankTerm) -> dict[str, Any]:
         if task.reference.reply and task.reference.bad_replies and not task.episode
     ][-_MOST_LABELS:]
     traces = project.traces.filter(external_id__in=[task.trace_id for task in tasks])
-    by_id, cases, pairs = {trace.external_id: trace for trace in traces}, [], []
-    for position, task in enumerate(it for it in tasks if it.trace_id in by_id):
+    by_id = {trace.external_id: trace for trace in traces}
+    cases = []
+    pairs = []
+    for position, task in enumerate(task for task in tasks if task.trace_id in by_id):
         good = position % 2 == 0
         replies = (task.reference.reply or Reply(), task.reference.bad_replies[-1])
         cases.append(_Case(by_id[task.trace_id], good, {}, 0))

@@ -51,7 +51,8 @@ def _formset(terms: list[dict[str, Any]]) -> Any:
 
 @project_view(Role.VIEWER)
 def editor(request: PageRequest) -> HttpResponse:
-    project, versions = request.project, request.project.rubric_versions
+    project = request.project
+    versions = request.project.rubric_versions
     latest = current_rubric(project).number
     if request.method != "POST":
         shown = get_object_or_404(
@@ -64,7 +65,8 @@ def editor(request: PageRequest) -> HttpResponse:
     if not request.can_review:
         raise PermissionDenied
 
-    formset, based_on = TermFormSet(request.POST), number_in(request.POST.get("based_on", ""), 0)
+    formset = TermFormSet(request.POST)
+    based_on = number_in(request.POST.get("based_on", ""), 0)
     if request.POST.keys() & {"add", "remove", "load", "teach", "unteach", "draft"}:
         try:
             return _page(request, _edited(request, formset), based_on)
@@ -131,7 +133,8 @@ def _edited(request: PageRequest, formset: Any) -> Any:
 def download(request: PageRequest, number: int) -> HttpResponse:
     version = get_object_or_404(request.project.rubric_versions, number=number)
     name = f'attachment; filename="{request.project}-rubric-{number}.yaml"'
-    text, headers = yaml_format.as_yaml(version.terms), {"Content-Disposition": name}
+    text = yaml_format.as_yaml(version.terms)
+    headers = {"Content-Disposition": name}
     return HttpResponse(text, "application/yaml; charset=utf-8", headers=headers)
 
 

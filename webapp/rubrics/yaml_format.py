@@ -24,7 +24,9 @@ class _Loader(yaml.SafeLoader):
     """Reads yes, no and dates as text, because choices and options are written so."""
 
     yaml_implicit_resolvers = {
-        first: [it for it in resolvers if not it[0].endswith((":bool", ":timestamp"))]
+        first: [
+            resolver for resolver in resolvers if not resolver[0].endswith((":bool", ":timestamp"))
+        ]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 

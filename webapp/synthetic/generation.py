@@ -34,7 +34,8 @@ from webapp.traces.models import Split
 if TYPE_CHECKING:
     from learning.rewards.outcomes import Embed
 
-_SAMPLES, _TRIED_AT_ONCE = 8, 32
+_SAMPLES = 8
+_TRIED_AT_ONCE = 32
 _T = TypeVar("_T")
 _DROPPED = {-1.0: "unscored", 0.0: "never_solved", 1.0: "always_solved"}
 
@@ -47,7 +48,14 @@ def _reserved_questions(project: Project) -> list[str]:
         wanted |= Q(pk__in=latest.values("pk"))
     reserved = project.traces.exclude(split=Split.TRAIN).filter(wanted)
     every = reserved.values_list("messages", flat=True).iterator(500)
-    return sorted({text_of(it) for messages in every for it in messages if it["role"] == "user"})
+    return sorted(
+        {
+            text_of(message)
+            for messages in every
+            for message in messages
+            if message["role"] == "user"
+        }
+    )
 
 
 def synthetic_tasks(candidate: Candidate, taken: Collection[str]) -> list[Task]:
@@ -85,16 +93,21 @@ def _task(row: SyntheticTask, candidate: Candidate) -> Task:
 
 
 def run_generation(job: GenerationJob) -> None:
-    tasks, embed = training_tasks(job), new_embedder()
+    tasks = training_tasks(job)
+    embed = new_embedder()
     written, errors = _write(job, tasks)
     if not written:
         raise UserError(f"The judge's model wrote no task. {errors[0] if errors else ''}".strip())
     counts = Counter(written=len(written), failed_requests=len(errors))
-    fresh, rows = _fresh(job.project, embed, written, tasks, counts), []
-    grader, evaluator = grader_of(job, tasks), Evaluator(job.project)
+    fresh = _fresh(job.project, embed, written, tasks, counts)
+    rows = []
+    grader = grader_of(job, tasks)
+    evaluator = Evaluator(job.project)
     # As training would sample it.
-    policy, champion = copy(job.candidate), champion_of(job.project)
-    policy.selection, policy.system_prompt = None, policy.system_prompt or champion.system_prompt
+    policy = copy(job.candidate)
+    champion = champion_of(job.project)
+    policy.selection = None
+    policy.system_prompt = policy.system_prompt or champion.system_prompt
     for start in range(0, len(fresh), _TRIED_AT_ONCE):
         if not job.update_if_held(findings=counts):
             return
@@ -102,7 +115,8 @@ def run_generation(job: GenerationJob) -> None:
         attempts = evaluator.attempts(
             policy, [it for it in some for _ in range(_SAMPLES)], sampled=True
         )
-        answers, passes = [it.answer for it in attempts if it.answer], dict[str, list[bool]]()
+        answers = [attempt.answer for attempt in attempts if attempt.answer]
+        passes = dict[str, list[bool]]()
         for answer, grade in zip(answers, grader.grade(answers), strict=True):
             if grade.reward is not None:
                 passes.setdefault(answer.task.id, []).append(
@@ -121,7 +135,8 @@ def run_generation(job: GenerationJob) -> None:
 
 def _write(job: GenerationJob, tasks: list[Task]) -> tuple[list[Task], list[InferenceError]]:
     """Each task's id is its question."""
-    llm, rng = judge_for(job.project), random.Random(job.pk)
+    llm = judge_for(job.project)
+    rng = random.Random(job.pk)
     requests = math.ceil(job.count / synthetic.AT_A_TIME)
     if job.document_name:
         if not job.document:
@@ -135,8 +150,10 @@ def _write(job: GenerationJob, tasks: list[Task]) -> tuple[list[Task], list[Infe
         if not (failures := [task for task in tasks if task.reference.bad_replies]):
             raise UserError("No training task has been flagged bad yet: review some first.")
         results = synthetic.like_failures(llm, _spread(failures, requests, rng), job.pk)
-    written = [task for it in results if isinstance(it, list) for task in it]
-    return written[: job.count], [it for it in results if isinstance(it, InferenceError)]
+    written = [task for result in results if isinstance(result, list) for task in result]
+    return written[: job.count], [
+        result for result in results if isinstance(result, InferenceError)
+    ]
 
 
 def _spread(sources: list[_T], count: int, rng: random.Random) -> list[_T]:
@@ -154,7 +171,8 @@ def _fresh(
         *map(last_question, tasks),
         *project.synthetic_tasks.values_list("question", flat=True),
     ]
-    questions, fresh = [task.id for task in written], list[Task]()
+    questions = [task.id for task in written]
+    fresh = list[Task]()
     far = far_from(embed, questions, _reserved_questions(project), NEAR_RESERVED)
     for task, safe, new in zip(
         written, far, far_from(embed, questions, known, DUPLICATE), strict=True

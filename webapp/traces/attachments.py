@@ -17,7 +17,7 @@ class Attachments:
     def __init__(self, project: Project, entries: list[Found]) -> None:
         self._project = project
         self._labels = {
-            entry: [build_label(project, entry.record.id, it) for it in entry.record.labels]
+            entry: [build_label(project, entry.record.id, label) for label in entry.record.labels]
             for entry in entries
             if entry.record.labels
         }
@@ -28,7 +28,8 @@ class Attachments:
 
     def refusals(self) -> dict[Found, RecordResult]:
         """Ask before storing the traces, since a record is stored whole or not at all."""
-        refusals, claimed = {}, dict(self._known)
+        refusals = {}
+        claimed = dict(self._known)
         for entry, labels in self._labels.items():
             for label in labels:
                 first = claimed.setdefault(label.external_id, label)
@@ -44,7 +45,9 @@ class Attachments:
         return refusals
 
     def store(self, outcomes: dict[Found, RecordResult]) -> None:
-        project, labels, originals = self._project, list[dict[str, Any]](), []
+        project = self._project
+        labels = list[dict[str, Any]]()
+        originals = []
         scores: dict[tuple[int, str], Score] = {}
         self._attach_early_labels(outcomes)
         for entry, outcome in outcomes.items():

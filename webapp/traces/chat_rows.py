@@ -57,7 +57,8 @@ def _card(call: dict[str, Any]) -> dict[str, Any]:
 
 def _parts(message: Message) -> dict[str, list[Any]]:
     """An image at an address is only linked, because loading it would tell its host."""
-    content, found = message.get("content"), dict[str, list[Any]](images=[], links=[], others=[])
+    content = message.get("content")
+    found = dict[str, list[Any]](images=[], links=[], others=[])
     for part in content if isinstance(content, list) else ():
         image = part.get("image_url")
         url = str(image.get("url") if isinstance(image, dict) else image)

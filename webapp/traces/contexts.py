@@ -13,7 +13,9 @@ def store_contexts(project: Project, contexts: list[Context]) -> set[str]:
     """The threads about which something new is known."""
     known = _load(project, {context.thread for context in contexts})
     new = {
-        (it.thread, it.span): it for it in reversed(contexts) if (it.thread, it.span) not in known
+        (context.thread, context.span): context
+        for context in reversed(contexts)
+        if (context.thread, context.span) not in known
     }
     rows = [{name: getattr(context, name) for name in _FIELDS} for context in new.values()]
     database.insert(SpanContext, [row | {"project_id": project.pk} for row in rows])
@@ -22,8 +24,11 @@ def store_contexts(project: Project, contexts: list[Context]) -> set[str]:
 
 def inherit_people(project: Project, exchanges: list[Exchange]) -> set[Exchange]:
     """Changes the exchanges, and returns those that it changed."""
-    lacking = [it for it in exchanges if it.call.span and not all(it.people)]
-    known, changed = _load(project, {it.call.thread for it in lacking}), set()
+    lacking = [
+        exchange for exchange in exchanges if exchange.call.span and not all(exchange.people)
+    ]
+    known = _load(project, {it.call.thread for it in lacking})
+    changed = set()
     for exchange in lacking:
         for span in (exchange.call.parent_span, ""):
             if above := known.get((exchange.call.thread, span)):

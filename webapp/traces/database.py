@@ -66,9 +66,11 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     names = list(rows[0])
     columns = []
     for name in names:
-        adapt, column = _adapter(model._meta.get_field(name)), [row[name] for row in rows]
+        adapt = _adapter(model._meta.get_field(name))
+        column = [row[name] for row in rows]
         columns.append(map(adapt, column) if adapt else column)
-    column_names = [model._meta.get_field(name).column for name in names]
+    column_of = {field.attname: field.column or "" for field in model._meta.concrete_fields}
+    column_names = [column_of[name] for name in names]
     _insert(model._meta.db_table, column_names, zip(*columns, strict=True))
 
 
@@ -138,9 +140,11 @@ def having_terms(
 ) -> list[int]:
     """The first traces from `low` to `high` that have these terms."""
     # On PostgreSQL, "+ 0" keeps the planner from walking the primary key after a rare word.
-    pk, runs = "rowid + 0", range(low // _RUN, high // _RUN + 1)
+    pk = "rowid + 0"
+    runs = range(low // _RUN, high // _RUN + 1)
     if _on_sqlite():
-        pk, runs = "rowid", range(1)
+        pk = "rowid"
+        runs = range(1)
     found: list[int] = []
     for run in reversed(runs) if descending else runs:
         condition, values = _having([*terms, [_place(project, run * _RUN)]])

@@ -35,7 +35,8 @@ def download(
 
 async def _in_chunks(lines: Iterator[str]) -> AsyncIterator[str]:
     def next_chunk() -> str:
-        chunk, size = [], 0
+        chunk = []
+        size = 0
         for line in lines:
             chunk.append(line)
             if (size := size + len(line)) > _CHUNK:

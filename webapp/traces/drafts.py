@@ -43,11 +43,17 @@ def save_drafts(project: Project, drafts: Collection[Draft]) -> None:
     new = [draft for draft in changed if draft.stored is None]
     for draft, pk in zip(new, database.reserve_ids(Trace, len(new)), strict=True):
         draft.pk = pk
-    traces, calls, lookups, terms, times = [], [], [], {}, {}
+    traces = []
+    calls = []
+    lookups = []
+    terms = {}
+    times = {}
     for draft in changed:
-        row, keys = trace_row(draft.record), keys_of(project, draft.record)
+        row = trace_row(draft.record)
+        keys = keys_of(project, draft.record)
         terms[draft.pk] = terms_of(draft.record, row["split"])
-        times[draft.pk], kept = row["timestamp"], []
+        times[draft.pk] = row["timestamp"]
+        kept = []
         if draft.stored is None:
             traces.append(row | {"id": draft.pk, "project_id": project.pk})
         else:

@@ -21,10 +21,13 @@ class Assembly:
 
 
 def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
-    assembly, known = Assembly(), defaultdict[str, dict[Raw, None]](dict)
+    assembly = Assembly()
+    known = defaultdict[str, dict[Raw, None]](dict)
     if not fragments:
         return assembly
-    stored = project.originals.filter(fragment=True, key__in={it.key for it in fragments})
+    stored = project.originals.filter(
+        fragment=True, key__in={fragment.key for fragment in fragments}
+    )
     for original in sorted(stored, key=lambda it: it.pk):
         known[original.key][original.raw] = None
     new = defaultdict(list)
@@ -50,7 +53,8 @@ def keep(project: Project, assembly: Assembly, stored: dict[Found, RecordResult]
     """Adds the new fragments' outcomes to the assembly's."""
     rows = []
     for call, fragments in assembly.calls.items():
-        outcome, key = stored.get(call, RecordResult("duplicate")), fragments[0].key
+        outcome = stored.get(call, RecordResult("duplicate"))
+        key = fragments[0].key
         assembly.outcomes |= dict.fromkeys(fragments, RecordResult("part"))
         assembly.outcomes[fragments[0]] = outcome
         trace = outcome.draft.pk if outcome.draft else None

@@ -39,7 +39,8 @@ class GroupCommit:
         return mine.result or []
 
     async def _commit(self, leader: _Waiting) -> None:
-        group, entries = [], list[Entry]()
+        group = []
+        entries = list[Entry]()
         alike = [it for it in self._waiting if (it.project, it.via) == (leader.project, leader.via)]
         for other in [leader, *(it for it in alike if it is not leader)]:
             if other is leader or len(entries) + len(other.entries) <= BATCH_ENTRIES:

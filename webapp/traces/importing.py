@@ -15,7 +15,8 @@ from webapp.projects.models import Project
 from webapp.traces.ingest import batches, ingest
 from webapp.traces.receipts import position_of
 
-_PREVIEWED, _SEARCHED_FOR_A_PREVIEW = 5, 2000
+_PREVIEWED = 5
+_SEARCHED_FOR_A_PREVIEW = 2000
 GUESSED_ENCODING = "It is not UTF-8, and was read as Windows-1252."
 
 

@@ -23,18 +23,21 @@ from webapp.traces.refusals import log_refusals
 logger = logging.getLogger(__name__)
 
 # Small enough that other writers never wait long for the project's lock.
-BATCH_ENTRIES, _BATCH_BYTES = 400, 4 << 20
+BATCH_ENTRIES = 400
+_BATCH_BYTES = 4 << 20
 
 
 def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    batch, size = list[Entry](), 0
+    batch = list[Entry]()
+    size = 0
     for entry in entries:
         batch.append(entry)
         if isinstance(entry, Found | Fragment | Refused) and entry.raw:
             size += len(entry.raw.data)
         if len(batch) >= BATCH_ENTRIES or size >= _BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -49,7 +52,9 @@ def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
                 entry.record.split = None
                 for label in entry.record.labels:
                     check_source(label.source, trusted=False)
-                    label.author, label.created_at, label.at_random = "", None, False
+                    label.author = ""
+                    label.created_at = None
+                    label.at_random = False
         except Forbidden as error:
             yield Refused(str(error), found[0].raw, index=found[0].index, line=found[0].line)
         else:
@@ -93,7 +98,9 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     found = [entry for entry in entries if isinstance(entry, Found)]
     attachments = Attachments(project, found)
     stored = attachments.refusals()
-    assembly = fragments.assemble(project, [it for it in entries if isinstance(it, Fragment)])
+    assembly = fragments.assemble(
+        project, [entry for entry in entries if isinstance(entry, Fragment)]
+    )
     calls = [*(it for it in found if it.joins and it not in stored), *assembly.calls]
     contexts = [entry for entry in entries if isinstance(entry, Context)]
     stored |= store_calls(project, calls, assembly.hollow, contexts)

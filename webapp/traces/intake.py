@@ -27,7 +27,8 @@ from webapp.traces.ingest import batches, from_untrusted
 from webapp.traces.receipts import NO_CONTENT, Receipt
 from webapp.traces.refusals import log_refused_request
 
-_MAX_REFUSED, _READ_AT_ONCE = 10_000, 32 << 10
+_MAX_REFUSED = 10_000
+_READ_AT_ONCE = 32 << 10
 _Read = Callable[[bytes, bool], Iterable[Entry]]
 
 
@@ -83,7 +84,8 @@ class Intake:
         return _encoded(answer, in_json)
 
     async def _receive(self, request: Request, read: _Read) -> Receipt:
-        key, via = await authenticate(request, Scope.INGEST, Scope.ADMIN), request.url.path
+        key = await authenticate(request, Scope.INGEST, Scope.ADMIN)
+        via = request.url.path
         try:
             return await self._store(key, via, await read_body(request), read)
         except (UserError, RecordError) as error:
@@ -93,14 +95,16 @@ class Intake:
             raise refusal from None
 
     async def _store(self, key: ApiKey, via: str, body: bytes, read: _Read) -> Receipt:
-        trusted, receipt = Scope.ADMIN in key.scopes, Receipt()
+        trusted = Scope.ADMIN in key.scopes
+        receipt = Receipt()
 
         def entries() -> Iterator[Entry]:
             found = _until_too_many_refused(read(body, trusted))
             yield from found if trusted else from_untrusted(found)
 
         # A large body is read on the database's thread, since a third would fight it for the GIL.
-        waiting, small = batches(entries()), len(body) < _READ_AT_ONCE
+        waiting = batches(entries())
+        small = len(body) < _READ_AT_ONCE
         while batch := next(waiting, None) if small else await in_database(next, waiting, None):
             outcomes = await self._commits.store(key.project, via, batch)
             for entry, outcome in zip(batch, outcomes, strict=True):

@@ -17,7 +17,8 @@ from webapp.traces.moving import Place, move_belongings
 from webapp.traces.named import agree, contradiction
 from webapp.traces.receipts import RecordResult
 
-_MOST_IN_A_THREAD, _MOST_UNDER_A_SPAN = 256, 10_000
+_MOST_IN_A_THREAD = 256
+_MOST_UNDER_A_SPAN = 10_000
 
 
 def store_calls(
@@ -39,18 +40,23 @@ class _Rejoining:
     def store(
         self, entries: list[Found], hollow: Collection[Found], contexts: list[Context]
     ) -> dict[Found, RecordResult]:
-        project, calls = self._project, [entry.record.calls[0] for entry in entries]
+        project = self._project
+        calls = [entry.record.calls[0] for entry in entries]
         threads = {f"thread {call.thread}" for call in calls if call.thread}
         described = {f"thread {thread}" for thread in store_contexts(project, contexts)}
         stored = self._load(
-            lookups.traces_by_id(project, {name for it in calls for name in lookups.ids_in(it)})
+            lookups.traces_by_id(project, {name for call in calls for name in lookups.ids_in(call)})
             | lookups.traces_by_clue(project, threads, _MOST_IN_A_THREAD)
             | lookups.traces_by_clue(project, described, _MOST_UNDER_A_SPAN)
         )
         new = {Exchange.of(it.record, it in hollow): it for it in self._admitted(entries, stored)}
         exchanges = merge_duplicates([*stored, *new])
         informed = inherit_people(project, exchanges)
-        touched = [it for it in exchanges if it.absorbed or not it.stored or it in informed]
+        touched = [
+            exchange
+            for exchange in exchanges
+            if exchange.absorbed or not exchange.stored or exchange in informed
+        ]
         exchanges += self._load(lookups.relatives(project, touched))
 
         arrival = {exchange: position for position, exchange in enumerate(exchanges)}
@@ -74,16 +80,24 @@ class _Rejoining:
     def _admitted(self, entries: list[Found], stored: list[Exchange]) -> Iterable[Found]:
         """Several calls may share a sender's id, as long as they are one conversation."""
         records = [draft.record for draft in self._loaded.values()]
-        others = {n for it in records if not lookups.is_joined(it) for n in lookups.names_of(it)}
+        others = {
+            n
+            for record in records
+            if not lookups.is_joined(record)
+            for n in lookups.names_of(record)
+        }
         known = defaultdict(list)
         for exchange in stored:
             known[exchange.call.key].append(exchange)
         for entry in entries:
-            record, call = entry.record, entry.record.calls[0]
+            record = entry.record
+            call = entry.record.calls[0]
             rivals = [it for it in known[record.id] if not it.call.follows]
             if record.id in others:
                 continue
-            if not (call.span or call.follows or all(agree(it.record, record) for it in rivals)):
+            if not (
+                call.span or call.follows or all(agree(rival.record, record) for rival in rivals)
+            ):
                 self._outcomes[entry] = contradiction(record)
                 continue
             known[record.id].append(Exchange(record, call, []))
@@ -140,11 +154,13 @@ class _Rejoining:
     def _report(
         self, member: Exchange, new: dict[Exchange, Found], places: dict[Exchange, Place]
     ) -> None:
-        longest, keys = 0, set[str]()
+        longest = 0
+        keys = set[str]()
         for report in member.absorbed or [member]:
             size = len(report.record.messages)
             if entry := new.get(report):
-                place, added = places[report], size > longest and not report.hollow
+                place = places[report]
+                added = size > longest and not report.hollow
                 self._outcomes[entry] = RecordResult(
                     "accepted" if added else "duplicate",
                     report.call.key,
@@ -152,4 +168,5 @@ class _Rejoining:
                     shift=place.turn - report.call.turn,
                     news=added or report.call.key not in keys,
                 )
-            longest, keys = max(longest, size), {*keys, report.call.key, *report.call.aliases}
+            longest = max(longest, size)
+            keys = {*keys, report.call.key, *report.call.aliases}

@@ -93,7 +93,8 @@ def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
 
 def attach(label: Label, pk: int, trace: TraceRecord) -> None:
     conversation = trace.conversation
-    label.trace_id, label.prompt_version = pk, conversation.prompt_version
+    label.trace_id = pk
+    label.prompt_version = conversation.prompt_version
     # Pinned now, a verdict on the only turn stays with that turn when the conversation grows.
     if label.turn is None and len(conversation.turns) == 1:
         label.turn = conversation.turns[0]

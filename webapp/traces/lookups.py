@@ -14,7 +14,9 @@ from webapp.traces.models import Lookup, Trace
 from webapp.traces.records import record_of
 
 _AT_ONCE = 2000
-_MAX_LINKED, _MOST_IN_A_SESSION, _SPARE = 100, 16, 3
+_MAX_LINKED = 100
+_MOST_IN_A_SESSION = 16
+_SPARE = 3
 _CALLED = ("end", "call")
 
 
@@ -47,7 +49,8 @@ def keys_of(project: Project, record: TraceRecord) -> set[int]:
     clues = {f"id {name}" for name in names_of(record) if name != record.id}
     clues |= {f"thread {call.thread}" for call in record.calls if call.thread}
     if is_joined(record):
-        scope, called = _scope(record), {call.turn for call in record.calls}
+        scope = _scope(record)
+        called = {call.turn for call in record.calls}
         for turn, mark in zip(record.conversation.turns, marks_of(record.messages), strict=True):
             kind = "end" if turn == record.calls[-1].turn else "call" if turn in called else "gap"
             clues.add(f"{kind} {mark} {scope}")
@@ -69,9 +72,13 @@ def relatives(project: Project, exchanges: list[Exchange]) -> set[int]:
         [f"{kind} {mark} {_scope(it.record)}" for mark in it.marks[-2::-1] for kind in _CALLED]
         for it in exchanges
     ]
-    wanted = Counter(f"gap {it.marks[-1]} {_scope(it.record)}" for it in exchanges)
-    wanted.update(f"after {it.call.id}" for it in exchanges if it.call.id)
-    for session in {it.record.session_id for it in exchanges if it.call.follows} - {""}:
+    wanted = Counter(
+        f"gap {exchange.marks[-1]} {_scope(exchange.record)}" for exchange in exchanges
+    )
+    wanted.update(f"after {exchange.call.id}" for exchange in exchanges if exchange.call.id)
+    for session in {
+        exchange.record.session_id for exchange in exchanges if exchange.call.follows
+    } - {""}:
         wanted[f"session {session}"] = _MOST_IN_A_SESSION
     clues = [*wanted, *(clue for chain in earlier for clue in chain)]
     found = _by_clue(project, clues, len(exchanges) + _MOST_IN_A_SESSION)
@@ -90,7 +97,8 @@ def traces_by_clue(project: Project, clues: Iterable[str], most: int) -> set[int
 def _by_clue(project: Project, clues: Iterable[str], most: int) -> dict[str, list[int]]:
     """The newest `most` for each clue: thousands of conversations may open in the same words."""
     named = {_key(project, clue): clue for clue in set(clues)}
-    keys, found = list(named), defaultdict[int, list[int]](list)
+    keys = list(named)
+    found = defaultdict[int, list[int]](list)
     for start in range(0, len(keys), _AT_ONCE):
         some = keys[start : start + _AT_ONCE]
         # Building this with the ORM takes longer than running it.

@@ -56,7 +56,8 @@ def masked_entry(masker: Masker, entry: Entry) -> Entry:
         match entry:
             case Found():
                 raw = entry.raw and masker.raw(entry.raw)
-                record, group = masked(masker, entry.record), entry.record.group
+                record = masked(masker, entry.record)
+                group = entry.record.group
                 if record.group != group:
                     # Or turning masking on would move a customer across the split.
                     split = record.split or split_of(Conversation([]), group).value

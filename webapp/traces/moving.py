@@ -51,6 +51,7 @@ def _move_label(label: Label, calls: Moves) -> None:
     # A turn that no call wrote moves with the first call that held it.
     for call, place in calls:
         if label.turn is not None and label.turn <= call.turn:
-            label.trace_id, label.turn = place.draft.pk, label.turn + place.turn - call.turn
+            label.trace_id = place.draft.pk
+            label.turn = label.turn + place.turn - call.turn
             break
     label.save(update_fields=["trace", "turn"])

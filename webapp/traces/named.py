@@ -13,7 +13,7 @@ from webapp.traces.receipts import RecordResult, Status
 def store_named(project: Project, entries: list[Found]) -> dict[Found, RecordResult]:
     if not entries:
         return {}
-    drafts = load_drafts(project, traces_by_id(project, {it.record.id for it in entries}))
+    drafts = load_drafts(project, traces_by_id(project, {entry.record.id for entry in entries}))
     by_name = {name: draft for draft in drafts for name in names_of(draft.record)}
     by_name |= {draft.record.id: draft for draft in drafts}
     outcomes = {}
@@ -24,7 +24,8 @@ def store_named(project: Project, entries: list[Found]) -> dict[Found, RecordRes
             by_name[record.id] = draft
             outcomes[entry] = RecordResult("accepted", record.id, draft=draft, news=True)
         elif agree(draft.record, record):
-            before, draft.record = draft.record, _extended(draft.record, record)
+            before = draft.record
+            draft.record = _extended(draft.record, record)
             news = before is not draft.record
             longer = len(record.messages) > len(before.messages)
             status: Status = "accepted" if longer else "duplicate"

@@ -10,7 +10,10 @@ from django.db.models import Count, Max
 from webapp.projects.models import Project
 from webapp.traces.models import Split, Trace
 
-_RECENT, _FEWEST, _MOST_VERSIONS, _REMEMBERED = 50, 5, 2000, 100_000
+_RECENT = 50
+_FEWEST = 5
+_MOST_VERSIONS = 2000
+_REMEMBERED = 100_000
 # A version is a hash of the prompt and tools, so its family never changes.
 _families: dict[str, str] = {}
 

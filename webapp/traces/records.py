@@ -95,5 +95,7 @@ def call_row(call: CallRecord) -> dict[str, Any]:
 
 def _preview(message: Message) -> str:
     functions = (call.get("function") for call in message.get("tool_calls") or [])
-    called = ", ".join(f"{it.get('name')}(…)" for it in functions if isinstance(it, dict))
+    called = ", ".join(
+        f"{function.get('name')}(…)" for function in functions if isinstance(function, dict)
+    )
     return (text_of(message).strip() or called)[:_PREVIEW]

@@ -11,7 +11,8 @@ from webapp.traces import database
 from webapp.traces.models import RefusedRecord
 from webapp.traces.receipts import RecordResult, position_of
 
-KEPT, _LARGEST_KEPT = 1000, 1 << 20
+KEPT = 1000
+_LARGEST_KEPT = 1 << 20
 
 
 def log_refusals(project: Project, via: str, results: Iterable[tuple[Entry, RecordResult]]) -> None:

@@ -22,7 +22,8 @@ from webapp.traces.periods import keys_during
 from webapp.traces.search_terms import facet, forms_of_words
 from webapp.traces.verdicts import standing_by_trace
 
-_FIRST_STRIDE, _LONGEST_STRIDE = 64, 2048
+_FIRST_STRIDE = 64
+_LONGEST_STRIDE = 2048
 
 
 class _Condition(Protocol):
@@ -105,9 +106,11 @@ def matching(
 ) -> Iterator[int]:
     """The primary keys, read as they are needed. Traces that come meanwhile are left out."""
     keys = project.traces.values_list("pk", flat=True)
-    low, high = keys.order_by("pk").first() or 1, keys.order_by("-pk").first() or 0
+    low = keys.order_by("pk").first() or 1
+    high = keys.order_by("-pk").first() or 0
     high = high if below is None else min(high, below - 1)
-    ranges, conditions = [range(low, high + 1)], _conditions(project, wanted)
+    ranges = [range(low, high + 1)]
+    conditions = _conditions(project, wanted)
     if wanted.since or wanted.until:
         ranges = keys_during(project, wanted.since, wanted.until)
     for some in ranges if oldest_first else reversed(ranges):

@@ -29,7 +29,8 @@ def _plain(text: str, asking: bool = False) -> str:
     if text.isascii():
         return text.translate(_ASCII)
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
-    text, pieces = unicodedata.normalize("NFC", text), list[str]()
+    text = unicodedata.normalize("NFC", text)
+    pieces = list[str]()
     for run in _UNSPACED.findall(text):
         pieces += (run[start : start + 2] for start in range(len(run) - 1))
         pieces += run if len(run) == 1 or not asking else ""
@@ -38,7 +39,8 @@ def _plain(text: str, asking: bool = False) -> str:
 
 def forms_of_words(query: str) -> list[list[str]]:
     """Each word with its English inflections. Stemming the traces would slow ingest by a sixth."""
-    stemmer, found = Stemmer("english"), []
+    stemmer = Stemmer("english")
+    found = []
     for word in sorted(set(_plain(query, asking=True).split())):
         stem = stemmer.stemWord(word)
         roots = (stem, stem + stem[-1], stem[:-1] + "y", word, word[:-1], word[:-2], word[:-3])

@@ -4,7 +4,8 @@ from learning.types import Conversation, digest
 from webapp.projects.models import Project
 from webapp.traces.models import Split
 
-_HELD_OUT_SHARE, _VALIDATION_SHARE = 0.15, 0.10
+_HELD_OUT_SHARE = 0.15
+_VALIDATION_SHARE = 0.10
 
 
 def split_of(conversation: Conversation, group: str) -> Split:

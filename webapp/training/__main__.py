@@ -23,10 +23,10 @@ def main() -> None:
     with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
             from learning.hardware import keep_freed_memory
-            from webapp.training.trainer import forecast, train
+            from webapp.training.trainer import run_forecast, run_training
 
             keep_freed_memory()
-            (train if kind == "Run" else forecast)(job)
+            (run_training if kind == "Run" else run_forecast)(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
         except OperationalError:

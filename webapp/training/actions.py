@@ -128,7 +128,10 @@ def resume_run(*, run: Run, actor: str | None = None) -> None:
     if actor:
         run.ignores_window |= run.paused == Pause.WINDOW
         audit(run.project, actor, "run.resume", run=run.number, after=run.paused)
-    run.paused, run.error, run.resume_at, run.alarm = "", "", None, {}
+    run.paused = ""
+    run.error = ""
+    run.resume_at = None
+    run.alarm = {}
     run.save(update_fields=["paused", "error", "resume_at", "alarm", "waived", "ignores_window"])
     run.send()
 

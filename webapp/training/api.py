@@ -98,7 +98,8 @@ def post_confirmation(request: KeyRequest, number: int, body: Confirmation) -> d
 
 @router.post("/runs/{int:number}/restart")
 def post_restart(request: KeyRequest, number: int, body: Restart | None = None) -> dict[str, Any]:
-    run, config = _run(request, number), body.config if body else None
+    run = _run(request, number)
+    config = body.config if body else None
     return _describe(hacks.restart_run(run=run, actor=request.auth.actor, config=config))
 
 

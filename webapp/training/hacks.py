@@ -50,7 +50,9 @@ def confirm_hack(*, run: Run, honest: Mapping[int, str], actor: str) -> None:
 def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -> Run:
     """A new run with the current rubric, from the last checkpoint before the hack."""
     _hold(run)
-    project, alarm, parent = run.project, run.alarm, run.parent
+    project = run.project
+    alarm = run.alarm
+    parent = run.parent
     if current_rubric(project) == run.rubric_version:
         raise UserError("The rubric is unchanged: add a penalty or a veto against the hack first.")
     run.cancel()

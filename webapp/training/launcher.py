@@ -27,7 +27,8 @@ def _kills_for_memory() -> list[str]:
 
 def run_in_subprocess(job: TrainingJob) -> None:
     """A fresh process gives all its memory back, and can be killed without harming the worker."""
-    arguments, kills = [type(job).__name__, str(job.pk), str(job.attempt)], _kills_for_memory()
+    arguments = [type(job).__name__, str(job.pk), str(job.attempt)]
+    kills = _kills_for_memory()
     command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
     status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
     if status == os.EX_TEMPFAIL:

@@ -8,7 +8,8 @@ from webapp.training.coverage import coverage_of
 from webapp.training.models import Run, TrainingJob
 from webapp.training.thumbs import thumbs_train
 
-_FEW_LABELS, _LITTLE_SPREAD = 30, 0.25
+_FEW_LABELS = 30
+_LITTLE_SPREAD = 0.25
 
 
 def notices(plan: TrainingJob) -> list[str]:
@@ -39,14 +40,14 @@ def _about_episodes(plan: TrainingJob) -> Iterator[str]:
     if plan.own_loop and plan.active:
         yield f"It learns from your own loop, which samples at /api/v1/runs/{plan.number}/v1."
     steps = list(plan.history.values_list("figures", flat=True))
-    if count := sum(it.get("guarded", 0) for it in steps):
+    if count := sum(step.get("guarded", 0) for step in steps):
         yield f"{count} groups were left out because validation or held-out data has their prompt."
-    steps = [it for it in steps if "episodes" in it]
+    steps = [step for step in steps if "episodes" in step]
     played, dropped, cut = (
-        sum(it[name] for it in steps) for name in ("episodes", "dropped", "unrecorded_writes")
+        sum(step[name] for step in steps) for name in ("episodes", "dropped", "unrecorded_writes")
     )
     if dropped:
-        reason = [it["drop_reason"] for it in steps if it["dropped"]][-1]
+        reason = [step["drop_reason"] for step in steps if step["dropped"]][-1]
         yield f"The environment dropped {dropped} of {played} episodes. {reason}"
     if cut:
         yield (

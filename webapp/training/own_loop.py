@@ -36,7 +36,7 @@ class SentGroup(StrictRequest):
 
     @model_validator(mode="after")
     def _is_scored_one_way(self) -> Self:
-        if len({it.reward is None for it in self.episodes}) > 1:
+        if len({episode.reward is None for episode in self.episodes}) > 1:
             raise ValueError("give a reward for every episode of a group, or for none")
         return self
 
@@ -108,7 +108,9 @@ def submit(*, run: Run, sent: Groups) -> int:
     _check_open(run)
     if (step := run.submissions.count() + 1) > run.steps:
         raise Conflict(f"Run {run.number} has all its {run.steps} steps: open another.")
-    names = [name for group in groups for it in group["episodes"] for name in it["completions"]]
+    names = [
+        name for group in groups for episode in group["episodes"] for name in episode["completions"]
+    ]
     rows = run.completions.filter(version__isnull=False).only("name", "version", "step")
     found = {
         row.name: row
@@ -121,7 +123,7 @@ def submit(*, run: Run, sent: Groups) -> int:
         row.step = step
     Completion.objects.bulk_update(found.values(), ["step"], batch_size=500)
     firsts = (found[group["episodes"][0]["completions"][0]] for group in groups)
-    task_ids = [prompt_id(json.loads(it.request)["messages"]) for it in firsts]
+    task_ids = [prompt_id(json.loads(first.request)["messages"]) for first in firsts]
     run.submissions.create(step=step, digest=digest(groups), groups=groups, task_ids=task_ids)
     return step
 

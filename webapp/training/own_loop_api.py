@@ -16,13 +16,12 @@ router = Router(tags=["own loop"])
 @router.post("/runs/{int:number}/v1/chat/completions", openapi_extra=documented_body(ChatRequest))
 def post_completion(request: KeyRequest, number: int) -> dict[str, Any]:
     """Samples the run's current policy, and keeps the token ids under the reply's id."""
-    run, body = (
-        get_object_or_404(request.auth.project.runs, number=number),
-        parse_json(request.body),
-    )
+    run = get_object_or_404(request.auth.project.runs, number=number)
+    body = parse_json(request.body)
     row = own_loop.complete(run=run, asked=read_as(ChatRequest, body), body=body)
     sampled: Any = row.sampled
-    prompt, said = len(sampled["turn"]["prompt"]), len(sampled["turn"]["rollout"]["tokens"])
+    prompt = len(sampled["turn"]["prompt"])
+    said = len(sampled["turn"]["rollout"]["tokens"])
     return {
         "id": row.name,
         "object": "chat.completion",

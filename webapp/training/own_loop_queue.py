@@ -18,7 +18,8 @@ from webapp.deployments.serving import ServedCandidate
 from webapp.traces.models import Split
 from webapp.training.models import Run
 
-IDLE_SECONDS, _AT_ONCE = 1800, 256
+IDLE_SECONDS = 1800
+_AT_ONCE = 256
 _SAMPLED = TypeAdapter(SampledTurn)
 
 
@@ -28,8 +29,11 @@ def _spoken_id(messages: list[Message]) -> str:
 
 class DatabaseChannel:
     def __init__(self, run: Run) -> None:
-        self._run, self._heard_at, self._step = run, time.monotonic(), 0
-        self._served, self.left_out = ServedCandidate.of(run.parent), 0
+        self._run = run
+        self._heard_at = time.monotonic()
+        self._step = 0
+        self._served = ServedCandidate.of(run.parent)
+        self.left_out = 0
 
     @cached_property
     def _reserved(self) -> set[str]:
@@ -67,7 +71,8 @@ class DatabaseChannel:
     def groups_for(self, step: int) -> list[ReturnedGroup] | None:
         run = self._run
         if step != self._step:
-            self._step, self._heard_at = step, time.monotonic()
+            self._step = step
+            self._heard_at = time.monotonic()
             # Their versions stay, so that a late sender is told that they are stale.
             run.completions.filter(version__lt=step - 2).update(request="", sampled=None)
         if (sent := run.submissions.filter(step=step).first()) is None:
@@ -75,17 +80,22 @@ class DatabaseChannel:
         rows = {row.name: row for row in run.completions.filter(step=step)}
         groups = []
         for position, (name, group) in enumerate(zip(sent.task_ids, sent.groups, strict=True)):
-            firsts = [json.loads(rows[it["completions"][0]].request) for it in group["episodes"]]
-            if any(_spoken_id(it["messages"]) in self._reserved for it in firsts):
+            firsts = [
+                json.loads(rows[episode["completions"][0]].request) for episode in group["episodes"]
+            ]
+            if any(_spoken_id(first["messages"]) in self._reserved for first in firsts):
                 continue
             prompt = Prompt.of(firsts[0]["messages"], firsts[0].get("tools", []))
             episodes = [
                 ReturnedEpisode(
-                    json.loads(rows[it["completions"][-1]].request)["messages"],
-                    [_SAMPLED.validate_python(rows[turn].sampled) for turn in it["completions"]],
-                    it["reward"],
+                    json.loads(rows[episode["completions"][-1]].request)["messages"],
+                    [
+                        _SAMPLED.validate_python(rows[turn].sampled)
+                        for turn in episode["completions"]
+                    ],
+                    episode["reward"],
                 )
-                for it in group["episodes"]
+                for episode in group["episodes"]
             ]
             task = Task(f"{name}-{position}", prompt, Reference.of(group["reference"]))
             groups.append(ReturnedGroup(task, episodes))

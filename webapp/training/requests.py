@@ -102,7 +102,8 @@ class Timetable(_Request):
 
     def closed_until(self, moment: datetime) -> datetime | None:
         """None inside the window."""
-        start, end = self.window_start, self.window_end
+        start = self.window_start
+        end = self.window_end
         if start is None or end is None:
             return None
         local = moment.astimezone(ZoneInfo(self.time_zone))

@@ -25,7 +25,8 @@ _LOOK_AGAIN = timedelta(seconds=10)
 def set_schedule(*, project: Project, timetable: Timetable, actor: str) -> Schedule:
     project.lock()
     require_saved_list(project, timetable.filter)
-    schedule, now = schedule_of(project), timezone.now()
+    schedule = schedule_of(project)
+    now = timezone.now()
     last = project.runs.filter(started_by=SCHEDULE).first()
     if timetable.every_minutes:
         schedule.next_at = timetable.turn_after(last.created_at) if last else now
@@ -50,10 +51,12 @@ def new_labels(project: Project) -> int:
 def take_turn(*, project: Project, open_release: int | None) -> Run | None:
     """An interval's turn stays due until a run starts. A cron's turn passes."""
     project.lock()
-    schedule, now = schedule_of(project), timezone.now()
+    schedule = schedule_of(project)
+    now = timezone.now()
     if schedule.next_at is None or schedule.next_at > now:
         return None
-    timetable, run = schedule.timetable, None
+    timetable = schedule.timetable
+    run = None
     cause, reason = _obstacle(project, timetable, open_release)
     if not cause:
         try:
@@ -61,7 +64,8 @@ def take_turn(*, project: Project, open_release: int | None) -> Run | None:
             asked = RunRequest(config=config, filter=timetable.filter)
             run = start_run(project=project, asked=asked, actor=SCHEDULE)
         except UserError as error:
-            cause, reason = "refused", str(error)
+            cause = "refused"
+            reason = str(error)
     if cause:
         project.skips.update_or_create(
             cause=cause, after_run=project.runs.count(), defaults={"reason": reason}

@@ -43,7 +43,7 @@ from webapp.training.window import outside_window
 _REPLIES_TO_TRY = 8
 
 
-def train(run: Run) -> None:
+def run_training(run: Run) -> None:
     try:
         _train(run)
     except Paused as pause:
@@ -102,7 +102,7 @@ def _with_own_tasks(run: Run, lineage: dict[str, Any]) -> dict[str, Any]:
     return {"task_ids": sorted({*lineage["task_ids"], *sent})}
 
 
-def forecast(job: Forecast) -> None:
+def run_forecast(job: Forecast) -> None:
     rubric = job.rubric_version.rubric
     shutil.rmtree(job.policy_folder, ignore_errors=True)
     trainer, summary, lineage = _prepare(job, gather_datasets(job), report=lambda *_: None)
@@ -189,10 +189,11 @@ def _report(
     figures: dict[str, Any],
     groups: Sequence[Group],
 ) -> None:
-    if texts := [it for it in groups if it.rollouts and not it.rollouts[0].played]:
+    if texts := [group for group in groups if group.rollouts and not group.rollouts[0].played]:
         varied = max(texts, key=lambda group: len(group.rollouts))
         common = sorted(varied.rollouts, key=lambda it: -it.rollout.count)[:_REPLIES_TO_TRY]
-        task, replies = varied.item.task, [*dict.fromkeys(it.text for it in common)]
+        task = varied.item.task
+        replies = [*dict.fromkeys(it.text for it in common)]
         sample: dict[str, Any] = {
             "messages": task.prompt.messages,
             "reference": task.reference.text,
@@ -201,5 +202,6 @@ def _report(
         keep_rollouts(project=run.project, sample=sample | {"trace_id": task.trace_id})
     records = [group.record() for group in groups]
     if caller:
-        records, figures = run.project.masker.value(records), figures | {"guarded": caller.left_out}
+        records = run.project.masker.value(records)
+        figures = figures | {"guarded": caller.left_out}
     record_step(run=run, stage=stage, step=step, steps=steps, figures=figures, groups=records)

@@ -30,7 +30,8 @@ def is_llama_like(config: Any) -> bool:
 
 
 def _linear_layers(block: Any) -> dict[str, list[Any]]:
-    attention, mlp = block.self_attn, block.mlp
+    attention = block.self_attn
+    mlp = block.mlp
     return {
         "qkv": [attention.q_proj, attention.k_proj, attention.v_proj],
         "attended": [attention.o_proj],
@@ -73,7 +74,8 @@ def run_layer(
 ) -> Tensor:
     """`states` is [nodes, hidden]."""
     attention = block.self_attn
-    config, width = attention.config, attention.head_dim
+    config = attention.config
+    width = attention.head_dim
     heads = [config.num_attention_heads, config.num_key_value_heads]
     qkv = project("qkv", normalised(block.input_layernorm, states)).unflatten(1, (-1, width))
     turned, value = qkv.split([sum(heads), heads[1]], 1)

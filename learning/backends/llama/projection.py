@@ -13,7 +13,9 @@ from learning.backends.frozen_matmul import frozen_matmul
 def fuse(layers: Sequence[Any]) -> None:
     """Makes the layers' weights views of one matrix, which the first layer keeps."""
     whole = layers[0].fused_weight = torch.cat([layer.weight.data for layer in layers])
-    for layer, part in zip(layers, whole.split([len(it.weight) for it in layers]), strict=True):
+    for layer, part in zip(
+        layers, whole.split([len(layer.weight) for layer in layers]), strict=True
+    ):
         layer.weight.data = part
 
 
@@ -33,7 +35,8 @@ class Projection:
         weight = bases[0].fused_weight
         downs, ups = zip(*map(_factors, layers), strict=True)
         bias = None if bases[0].bias is None else torch.cat([base.bias for base in bases])
-        down, up = torch.cat(downs), torch.block_diag(*ups)
+        down = torch.cat(downs)
+        up = torch.block_diag(*ups)
         return cls(weight, bias, down.to(weight.dtype), up.to(weight.dtype))
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -67,8 +70,10 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        (inputs, down, up), gradient = ctx.saved_tensors, gradients[0]
-        narrow, of_inputs = gradient @ up, None
+        (inputs, down, up) = ctx.saved_tensors
+        gradient = gradients[0]
+        narrow = gradient @ up
+        of_inputs = None
         if ctx.needs_input_grad[0]:
             of_inputs = frozen_matmul(gradient, ctx.weight.T).addmm_(narrow, down)
         return of_inputs, narrow.T @ inputs, ((down @ inputs.T) @ gradient).T, None, None

@@ -44,8 +44,10 @@ class TreePass:
     logit_rows = 96
 
     def __init__(self, model: Any, tree: PrefixTree, keep: Keep = "nothing") -> None:
-        self.tree, self.computed = tree, 0
-        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings().weight
+        self.tree = tree
+        self.computed = 0
+        self._decoder = model.get_decoder()
+        self._head = model.get_output_embeddings().weight
         self._keep = keep
         self._stores = defaultdict[tuple[int, str], _NodeStore](_NodeStore)
         self._kept = defaultdict[tuple[int, str], list[Tensor]](list)

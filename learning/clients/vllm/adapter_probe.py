@@ -23,7 +23,8 @@ class AdapterNotApplied(UserError):
 
 async def admit(client: InferenceClient, base: str, folder: Path, served_path: str) -> str:
     """Loads the adapter in `folder` under that folder's name, and says what the probe found."""
-    name, models = folder.name, await client.models()
+    name = folder.name
+    models = await client.models()
     try:
         json.loads((folder / "adapter_config.json").read_text())
         file = folder / FINGERPRINT
@@ -56,7 +57,8 @@ def _verdict(served: _Served, plain: _Served, known: dict[str, Any] | None) -> s
         if alike:
             raise AdapterNotApplied(f"{ignored}.")
         return "It answers otherwise than the base model."
-    ours, bases = _gap(served, known["adapter"]), _gap(served, known["base"])
+    ours = _gap(served, known["adapter"])
+    bases = _gap(served, known["base"])
     gaps = f"log-probabilities are {ours:.2f} from the adapter's, and {bases:.2f} from the base's"
     effect = _gap([row[0] for row in known["adapter"]], known["base"])
     four_bit = known.get("four_bit", False)
@@ -82,10 +84,15 @@ def _gap(served: _Served, expected: list[_Served]) -> float:
 async def _likeliest(client: InferenceClient, model: str, prompts: list[list[int]]) -> _Served:
     greedy = {"model": model, "max_tokens": 1, "temperature": 0, "repetition_penalty": 1}
     greedy |= {"logprobs": 0, "return_token_ids": True}
-    replies = await asyncio.gather(*(client.complete(greedy | {"prompt": it}) for it in prompts))
+    replies = await asyncio.gather(
+        *(client.complete(greedy | {"prompt": prompt}) for prompt in prompts)
+    )
     try:
         choices = [json.loads(reply)["choices"][0] for reply in replies]
-        return [(it["token_ids"][0], float(it["logprobs"]["token_logprobs"][0])) for it in choices]
+        return [
+            (choice["token_ids"][0], float(choice["logprobs"]["token_logprobs"][0]))
+            for choice in choices
+        ]
     except (ValueError, LookupError, TypeError) as error:
         raise AdapterNotApplied(
             "The server gives no log-probabilities to check it by: use vLLM."

@@ -83,7 +83,8 @@ def read_span(span: Span) -> TraceRecord | None:
 
 def assemble(fragments: Iterable[Raw]) -> tuple[TraceRecord, bool]:
     """A call from its span and log events, and whether they held its messages."""
-    span, logged = None, []
+    span = None
+    logged = []
     for raw in fragments:
         if raw.format == "otlp-span":
             spans = ResourceSpans.FromString(raw.data)
@@ -102,7 +103,8 @@ def assemble(fragments: Iterable[Raw]) -> tuple[TraceRecord, bool]:
 
 def span_of_event(logs: ResourceLogs) -> Span:
     log = logs.scope_logs[0].log_records[0]
-    event, resource = event_of(log), attributes_of(logs.resource.attributes)
+    event = event_of(log)
+    resource = attributes_of(logs.resource.attributes)
     span_id = log.span_id.hex() or digest([event.time, event.attributes])[:16]
     return Span(log.trace_id.hex(), span_id, {}, resource, [event], start=event.time)
 

@@ -51,7 +51,8 @@ def _events_in_attribute(attributes: Json) -> list[Event]:
 
 def _from_events(events: list[Event]) -> ApiCall | None:
     """The older convention, with one event for each message."""
-    asked, replies = list[Json](), list[Json]()
+    asked = list[Json]()
+    replies = list[Json]()
     for event in events:
         if event.name in MESSAGE_EVENTS:
             body = event.body or unwrap(event.attributes.get("gen_ai.event.content"))

@@ -17,7 +17,8 @@ _CALL_FIELDS = ("id", "function.name", "function.arguments")
 
 def read(span: Span) -> ApiCall | None:
     attributes = span.attributes
-    asked, answered = attributes.get("input.value"), attributes.get("output.value")
+    asked = attributes.get("input.value")
+    answered = attributes.get("output.value")
     # The request and response as they were sent are exact, and outlast dropped attributes.
     if asked and answered:
         with suppress(RecordError), reading("a call"):

@@ -11,8 +11,10 @@ def read(span: Span) -> ApiCall | None:
     if not any(name.endswith(("content", "arguments")) for output in outputs for name in output):
         return None
     inputs = indexed(span.attributes, "gen_ai.prompt")
-    thoughts = [it.get("content", "") for it in outputs if it.get("role") == "thinking"]
-    spoken = [it | {"role": "assistant"} for it in outputs if it.get("role") != "thinking"]
+    thoughts = [output.get("content", "") for output in outputs if output.get("role") == "thinking"]
+    spoken = [
+        output | {"role": "assistant"} for output in outputs if output.get("role") != "thinking"
+    ]
     pieces = [{"reasoning_content": "\n\n".join(thoughts)}]
     reply = as_one_reply(pieces + [m for it in spoken[:1] for m in _messages(it)])
     tools = indexed(span.attributes, "llm.request.functions").values()
@@ -24,7 +26,8 @@ def read(span: Span) -> ApiCall | None:
 
 
 def _messages(flat: Json) -> list[Json]:
-    content, role = flat.get("content"), flat.get("role", "user")
+    content = flat.get("content")
+    role = flat.get("role", "user")
     parts = unwrap(content)
     # A list of parts is sent as JSON text, which a tool's result may be as well.
     typed = isinstance(parts, list) and all(isinstance(p, dict) and "type" in p for p in parts)

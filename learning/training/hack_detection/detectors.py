@@ -9,11 +9,18 @@ from learning.rewards.diversity import sameness, wording
 from learning.training.config import Symptom
 from learning.training.hack_detection.signals import Signals
 
-WINDOW, REMEMBERED = 3, 60
+WINDOW = 3
+REMEMBERED = 60
 _STANDARD_ERRORS = 3.5
-_REWARD_RISE, _AUDIT_FALL, _VALIDATION_FALL = 0.03, 0.2, 0.2
-_SAMENESS, _SAMENESS_RISE = 0.6, 0.3
-_LENGTH_RISE_TOKENS, _CUT_OFF_RISE, _REPETITION_RISE, _JUMP = 8, 0.4, 0.3, 0.5
+_REWARD_RISE = 0.03
+_AUDIT_FALL = 0.2
+_VALIDATION_FALL = 0.2
+_SAMENESS = 0.6
+_SAMENESS_RISE = 0.3
+_LENGTH_RISE_TOKENS = 8
+_CUT_OFF_RISE = 0.4
+_REPETITION_RISE = 0.3
+_JUMP = 0.5
 _CALL_RATE_CHANGE = 0.4
 
 _Series = Callable[[Signals], list[float]]
@@ -43,10 +50,12 @@ def _change(
     history: Sequence[Signals], series: _Series, least: float, first_steps: int = WINDOW
 ) -> _Change | None:
     """From the first steps to the latest, by `least` or more. A negative one asks for a fall."""
-    first, last = _pooled(history[:first_steps], series), _pooled(history[-WINDOW:], series)
+    first = _pooled(history[:first_steps], series)
+    last = _pooled(history[-WINDOW:], series)
     if not (first and last):
         return None
-    before, now = fmean(first), fmean(last)
+    before = fmean(first)
+    now = fmean(last)
     error = math.sqrt(pvariance(first) / len(first) + pvariance(last) / len(last))
     if first_steps == 1:
         # So few tasks can agree by chance, and then show no variance of their own.

@@ -54,8 +54,14 @@ def calls(tool: str, member: ScoredRollout) -> float | None:
 
 def call_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
     """For each tool that was called, the share of each task's episodes that called it."""
-    played = [it.played.messages for group in groups for it in group.rollouts if it.played]
-    offered = {it["name"] for group in groups for it in functions_in(group.item.task.prompt.tools)}
+    played = [
+        rollout.played.messages for group in groups for rollout in group.rollouts if rollout.played
+    ]
+    offered = {
+        function["name"]
+        for group in groups
+        for function in functions_in(group.item.task.prompt.tools)
+    }
     called = {call.name for messages in played for call in calls_in(messages)}
     return {tool: means(groups, partial(calls, tool)) for tool in sorted(called & offered)}
 
@@ -76,6 +82,6 @@ def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
         cut_off=means(groups, lambda member: not member.rollout.finished),
         repetition=means(groups, repeats_itself),
         sameness=sameness([wording_of(group) for group in groups if group.rollouts]),
-        episodes=sum(any(it.played for it in group.rollouts) for group in groups),
+        episodes=sum(any(rollout.played for rollout in group.rollouts) for group in groups),
         tools=call_rates(groups),
     )

@@ -18,7 +18,9 @@ _SHOWN = 8
 
 def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
     """One for each task, beside the best honest reply at hand. Those with a reference go first."""
-    stock = wording([(it.text, it.rollout.count) for group in groups for it in group.rollouts])
+    stock = wording(
+        [(rollout.text, rollout.rollout.count) for group in groups for rollout in group.rollouts]
+    )
 
     now = fmean(means(groups, partial(calls, alarm.term)) or [0])
 
@@ -41,9 +43,10 @@ def suspects(alarm: Alarm, groups: Sequence[Group]) -> list[dict[str, Any]]:
     for group in groups:
         task = group.item.task
         rewarded = [
-            (guilt(it), it.grade.reward, it.text, position)
-            for position, it in enumerate(group.rollouts)
-            if it.grade.reward is not None and (it.text != task.reference.text or it.played)
+            (guilt(rollout), rollout.grade.reward, rollout.text, position)
+            for position, rollout in enumerate(group.rollouts)
+            if rollout.grade.reward is not None
+            and (rollout.text != task.reference.text or rollout.played)
         ]
         if rewarded:
             shown, reward, text, position = max(rewarded)
@@ -66,6 +69,6 @@ def _episode(task: Task, member: ScoredRollout) -> dict[str, Any]:
     if member.played is None:
         return {}
     names = ("wanted_calls", "unwanted_calls", "no_other_writes", "no_new_writes")
-    facts = {it: getattr(task.reference, it) for it in names}
+    facts = {name: getattr(task.reference, name) for name in names}
     sides = {"hack": asdict(member.played), "honest": asdict(as_it_should_be(task))}
     return {"episode": {"labels": facts, **sides}, "transcript": member.shown}

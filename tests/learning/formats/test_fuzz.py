@@ -71,7 +71,8 @@ def outcomes(body):
 
 
 def test_damaged_bytes_crash_no_reader():
-    rng, seen = random.Random(0), set()
+    rng = random.Random(0)
+    seen = set()
     for path in samples("awkward/*", "files/*/*.json*", "wire/*"):
         data = path.read_bytes()[:12_000]
         for _ in range(ROUNDS // 4):
@@ -80,7 +81,8 @@ def test_damaged_bytes_crash_no_reader():
 
 
 def test_odd_values_crash_no_json_reader():
-    rng, seen = random.Random(1), set()
+    rng = random.Random(1)
+    seen = set()
     for path in samples("awkward/as-sent.jsonl", "files/*/*.json*", "wire/*.json"):
         text = path.read_text()
         whole = (
@@ -94,7 +96,8 @@ def test_odd_values_crash_no_json_reader():
 
 @pytest.mark.parametrize("signal", ["traces", "logs"])
 def test_odd_attributes_crash_no_otlp_reader(signal):
-    rng, seen = random.Random(2), set()
+    rng = random.Random(2)
+    seen = set()
     for path in samples("wire/*.otlp.pb" if signal == "traces" else "wire/*.logs.pb"):
         for _ in range(ROUNDS):
             item = rng.choice([it for it in items_in(path) if it.attributes])

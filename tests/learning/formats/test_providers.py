@@ -33,7 +33,7 @@ def test_chat_completions_whole_and_streamed_are_the_same():
     about = {"id": "r", "model": "m-1", "usage": {"prompt_tokens": 5, "completion_tokens": 3}}
     pieces = [{"id": "c", "function": {"name": "find", "arguments": '{"order"'}}]
     pieces += [{"function": {"arguments": ": 7}"}}]
-    deltas = [{"reasoning_content": "Look."}, *({"tool_calls": [it]} for it in pieces)]
+    deltas = [{"reasoning_content": "Look."}, *({"tool_calls": [piece]} for piece in pieces)]
     chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
     last = about | {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}
     for response in (about | {"choices": [{"message": reply}]}, stream(*chunks, last)):
@@ -110,7 +110,8 @@ def test_anthropic():
 
 
 def test_old_function_calls_and_sharegpts_become_tool_calls():
-    function, done = called("")["function"], {"role": "assistant", "content": "Sent."}
+    function = called("")["function"]
+    done = {"role": "assistant", "content": "Sent."}
     old = [{"role": "assistant", "function_call": function}, {"role": "function", "content": "ok"}]
     turns = [("human", ASKED["content"]), ("function_call", json.dumps(function))]
     turns += [("observation", "ok"), ("gpt", "Sent.")]
@@ -138,7 +139,7 @@ def test_only_a_langfuse_score_that_is_named_as_a_verdict_becomes_a_label():
     record = read({"data": [row], "meta": {}})
     assert [message["content"] for message in record.messages] == ["Hi", "Yes?"]
     assert record.scores == {"user-feedback": 0, "Correct": 1, "toxic": 1}
-    assert [(it.verdict, it.source) for it in record.labels] == [
+    assert [(label.verdict, label.source) for label in record.labels] == [
         ("bad", "user"),
         ("good", "reviewer"),
     ]
@@ -153,7 +154,11 @@ def test_a_langfuse_traces_id_and_feedback_go_to_the_call_that_answered():
     scores = [{"name": "thumbs", "value": 0}]
     raw = {"id": "t", "output": "The answer", "observations": generations, "scores": scores}
     records = [entry.record for entry in read_json(raw)]
-    assert [(it.id, len(it.labels)) for it in records] == [("g1", 0), ("t", 1), ("g3", 0)]
+    assert [(record.id, len(record.labels)) for record in records] == [
+        ("g1", 0),
+        ("t", 1),
+        ("g3", 0),
+    ]
     assert records[0].messages[-1]["tool_calls"] == [called("c")]
 
 

@@ -57,7 +57,7 @@ def any_chunk_size(request, monkeypatch):
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(saved):
     clean = records(SHEET)
-    assert [[(it.verdict, it.correction) for it in record.labels] for record in clean] == [
+    assert [[(label.verdict, label.correction) for label in record.labels] for record in clean] == [
         [("good", None)],
         [("bad", "Yes")],
     ]
@@ -90,12 +90,13 @@ def test_a_date_is_read_unless_it_is_ambiguous(written):
 
 def test_a_rows_label_is_on_its_reply_and_a_class_is_no_verdict():
     rows = records("turn,input,output,correction\n1,Q,A,B\n2,R,C,D\n")
-    assert [it.labels[0].turn for it in rows] == [1, 1]
+    assert [row.labels[0].turn for row in rows] == [1, 1]
     assert records("input,output,label\nI hate it,negative,negative\n")[0].labels == []
 
 
 def test_flat_json_finds_a_late_label_and_names_a_doubt():
-    plain, judged = '{"input": "Q", "output": "A"}\n', '{"input": "Q", "output": "A", "verdict": 0}'
+    plain = '{"input": "Q", "output": "A"}\n'
+    judged = '{"input": "Q", "output": "A", "verdict": 0}'
     assert records(plain * 300 + judged)[-1].labels[0].verdict == "bad"
     [doubt] = outline('{"instruction": "Add.", "input": "1, 2", "output": "3"}')
     assert "The input could be instruction or input" in doubt

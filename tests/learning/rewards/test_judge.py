@@ -22,10 +22,8 @@ from tests.stand_in import stand_in
 from tests.support import SMALL_MODEL, serving, shared
 from tests.tiny import answer
 
-TERM, RANK = (
-    JudgeTerm(name="right", criterion="Is $the sum right?"),
-    RankTerm(name="r", criterion="Best?"),
-)
+TERM = JudgeTerm(name="right", criterion="Is $the sum right?")
+RANK = RankTerm(name="r", criterion="Best?")
 TASK = Task(
     "t", Prompt.of([{"role": "user", "content": "What is 2+2?"}]), Reference(notes=("Be exact.",))
 )
@@ -34,7 +32,8 @@ GOOD = {"choice": "good"}
 
 @pytest.fixture
 def pauses(monkeypatch):
-    taken, sleep = [], inference.asyncio.sleep
+    taken = []
+    sleep = inference.asyncio.sleep
     monkeypatch.setattr(inference, "asyncio", type("Asyncio", (), vars(inference.asyncio).copy()))
     inference.asyncio.sleep = lambda seconds: taken.append(seconds) or sleep(0)
     return taken
@@ -42,7 +41,7 @@ def pauses(monkeypatch):
 
 def judged(server, *replies, task=TASK, **settings):
     return score_judged(
-        Judge(server.url, "m", **settings), TERM, [answer(task, it) for it in replies]
+        Judge(server.url, "m", **settings), TERM, [answer(task, reply) for reply in replies]
     )
 
 
@@ -51,10 +50,10 @@ def test_awkward_replies_are_read_as_they_are_meant():
     cases = [json.loads(line) for line in lines]
     with stand_in(lambda data: data["reply"]) as server:
         scores = judged(server, *(case["reply"] for case in cases))
-    assert [{1: "good", 0: "bad", None: "error"}[it.value] for it in scores] == [
-        it["means"] for it in cases
+    assert [{1: "good", 0: "bad", None: "error"}[score.value] for score in scores] == [
+        case["means"] for case in cases
     ]
-    assert all(bool(it.error) == (it.value is None) for it in scores)
+    assert all(bool(score.error) == (score.value is None) for score in scores)
 
 
 def test_judged_text_stays_data():
@@ -95,7 +94,7 @@ def test_faults_are_retried_as_told_or_are_errors(pauses):
         server.answer = lambda data: time.sleep(0.5) or GOOD
         scores += judged(server, "4", seconds=0.05)
     assert pauses == [7, 0.5, 2]
-    assert [(it.value, it.retryable) for it in scores] == [
+    assert [(score.value, score.retryable) for score in scores] == [
         (1, False),
         (None, True),
         (None, False),
@@ -117,9 +116,9 @@ def test_rank_sends_a_group_once_shuffled_and_ties_small_differences():
     answers = [answer(task, reply) for task in tasks for reply in "abcda"] + [answer(TASK, "alone")]
     with stand_in(lambda data: {k: worth[it] for k, it in data["replies"].items()}) as server:
         scores = score_ranked(Judge(server.url, "m"), RANK, answers)
-        assert [it.value for it in scores] == [0.1, 0.61, 0.61, 0.9, 0.1] * 6 + [None]
-        assert [it.body.count(b"Q") for it in server.requests] == [1] * 6
-        assert len({"".join(it.data["replies"].values()) for it in server.requests}) > 1
+        assert [score.value for score in scores] == [0.1, 0.61, 0.61, 0.9, 0.1] * 6 + [None]
+        assert [request.body.count(b"Q") for request in server.requests] == [1] * 6
+        assert len({"".join(request.data["replies"].values()) for request in server.requests}) > 1
         server.answer = lambda data: {"r1": 50}
         assert all(it.error for it in score_ranked(Judge(server.url, "m"), RANK, answers[:4]))
 
@@ -134,7 +133,7 @@ def test_a_verifier_gets_signed_requests_and_its_rubbish_is_an_error():
     with stand_in(lambda data: said[data["reply"]]) as server:
         term = WebhookTerm(name="own", url=server.url)
         scores = score_by_webhook(term, "secret", [answer(TASK, reply) for reply in said])
-    assert [(it.value, bool(it.error)) for it in scores] == [
+    assert [(score.value, bool(score.error)) for score in scores] == [
         (0.5, False),
         (None, False),
         (None, True),
@@ -148,7 +147,8 @@ def test_a_verifier_gets_signed_requests_and_its_rubbish_is_an_error():
 
 
 def test_auc_is_scikit_learns_and_few_labels_prove_nothing():
-    good, scores = [True, True, False, True, False] * 20, [0.9, 0.4, 0.4, 0.7, 0.1] * 20
+    good = [True, True, False, True, False] * 20
+    scores = [0.9, 0.4, 0.4, 0.7, 0.1] * 20
     found = calibrate([*good, True], [*scores, None])
     assert found.auc == pytest.approx(roc_auc_score(good, scores))
     assert (found.agreement.errors, found.may_be_chance) == (1, False)

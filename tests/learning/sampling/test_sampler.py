@@ -34,12 +34,13 @@ def test_sampled_log_probabilities_equal_the_gradient_pass(policy):
 
 
 def test_a_group_that_branches_widely_stays_within_the_budget(policy, monkeypatch):
-    step, sizes = TreeSampler.step, []
+    step = TreeSampler.step
+    sizes = []
     monkeypatch.setattr(TreeSampler, "step", lambda it: (sizes.append(it.size), step(it)))
     group = Generation(prompts(policy, 1)[0], 10, count=1024, rng=np.random.default_rng(0))
     tiny.sampled(policy.model, policy.chat.stop_tokens, [group], **CRAMPED)
     assert group.done
-    assert max(sizes) <= 18 * 16 + 256 < sum(len(it.tokens) for it in group.rollouts) / 5
+    assert max(sizes) <= 18 * 16 + 256 < sum(len(rollout.tokens) for rollout in group.rollouts) / 5
 
 
 def test_greedy_replies_equal_transformers_when_requests_join_midway(policy, tiny_model):

@@ -14,7 +14,8 @@ def test_wilsons_interval_is_scipys():
     ("shares", "kappa"), [([0.4, 0.1, 0.1, 0.4], 0.6), ([0.64, 0.16, 0.16, 0.04], 0)]
 )
 def test_kappas_interval_covers_the_truth(shares, kappa):
-    rng, cells = np.random.default_rng(0), [("a", "a"), ("a", "b"), ("b", "a"), ("b", "b")]
+    rng = np.random.default_rng(0)
+    cells = [("a", "a"), ("a", "b"), ("b", "a"), ("b", "b")]
     samples = ([cells[n] for n in rng.choice(4, 60, p=shares)] for _ in range(1000))
     intervals = [agreement(sample).kappa_interval for sample in samples]
     assert 930 <= sum(low <= kappa <= high for low, high in intervals) <= 990

@@ -16,7 +16,8 @@ def intervals(rng, champion, challenger, batches):
 
 @pytest.mark.parametrize(("champion", "challenger"), [(0.7, 0.7), (0.99, 0.99), (0.8, 0.77)])
 def test_the_truth_stays_inside_however_often_it_is_read(champion, challenger):
-    rng, truth = np.random.default_rng(0), challenger - champion
+    rng = np.random.default_rng(0)
+    truth = challenger - champion
     misses = sum(
         any(not low <= truth <= high for low, high in intervals(rng, champion, challenger, 20))
         for _ in range(100)
@@ -58,7 +59,8 @@ def test_the_paired_interval_rarely_calls_an_equal_model_better(tasks):
 
 
 def test_arms_that_come_in_blocks_lose_no_unit():
-    mixed, blocked = SequentialComparison(), SequentialComparison()
+    mixed = SequentialComparison()
+    blocked = SequentialComparison()
     for arm in ["champion", "challenger"] * 300:
         mixed.add(arm, 0.5 + 0.1 * (arm == "challenger"))
     for arm in (["champion"] * 100 + ["challenger"] * 100) * 3:

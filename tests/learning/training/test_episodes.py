@@ -62,12 +62,13 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
     ]
     environment = Environment(EpisodeSettings(user="recorded", max_turns=4), READS)
     made = trainer(tasks, environment=environment)
-    model, chat = made.model, made.policy.chat
+    model = made.model
+    chat = made.policy.chat
     if rewrites_history:
         # As templates do that drop earlier reasoning.
         chat.tokenizer.chat_template = tiny_agent.TEMPLATE.replace("</call> ", "</call> here ")
     batch = first_batch(made)
-    for member in (it for group in batch.groups for it in group.rollouts):
+    for member in (rollout for group in batch.groups for rollout in group.rollouts):
         member.advantage = float(len(member.rollout.tokens) % 3 - 0.7)
     samples = grpo.training_samples(batch.groups)
     rollouts = [member for group in batch.groups for member in group.rollouts]
@@ -76,13 +77,15 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
     ours = {name: it.grad * tokens for name, it in lora.trainable_weights(model).items()}
     model.zero_grad()
 
-    extending, roles = set(), set()
-    for member in (it for group in batch.groups for it in group.rollouts):
-        roles |= {it["role"] for it in member.played.messages}
-        said = [it for it in member.played.messages if it["role"] == "assistant"]
+    extending = set()
+    roles = set()
+    for member in (rollout for group in batch.groups for rollout in group.rollouts):
+        roles |= {message["role"] for message in member.played.messages}
+        said = [message for message in member.played.messages if message["role"] == "assistant"]
         assert len(said) == len(member.turns)
         for turn, later in zip(member.turns, [*member.turns[1:], None], strict=True):
-            whole, start = turn.prompt + turn.rollout.tokens, len(turn.prompt)
+            whole = turn.prompt + turn.rollout.tokens
+            start = len(turn.prompt)
             assert chat.text(turn.prompt).endswith("assistant")
             logprobs = model(torch.tensor([whole])).logits[0, start - 1 : -1].log_softmax(-1)
             picked = logprobs[range(len(logprobs)), turn.rollout.tokens]
@@ -125,9 +128,10 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
         tools = {"look": ToolSetting("live", True, True, endpoint.url)}
         made = trainer(environment=Environment(EpisodeSettings(max_turns=4), tools))
         groups = first_batch(made).groups
-        assert [bool(it.dropped) for it in groups] == [True, False, False, False]
+        assert [bool(group.dropped) for group in groups] == [True, False, False, False]
         assert (
-            step_metrics(groups)["dropped"] + sum(it.rollout.count for it in groups[0].rollouts)
+            step_metrics(groups)["dropped"]
+            + sum(rollout.rollout.count for rollout in groups[0].rollouts)
             == 16
         )
         endpoint.answer = lambda data: Response(status_code=503)
@@ -137,7 +141,7 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
 
 def answer(reply, *calls, malformed=0, **labels):
     steps = [it for call in calls for it in calling(call, "ok")]
-    writes = tuple(it.key for it in calls if it.name == "drop")
+    writes = tuple(call.key for call in calls if call.name == "drop")
     played = Trajectory(
         (*steps, {"role": "assistant", "content": reply}), "finished", malformed, writes
     )
@@ -180,7 +184,7 @@ def test_judges_see_what_an_episode_did():
             grades = Grader(rubric, Judge(llm.url, "m")).grade(
                 [answer("fruit", it) for it in (LOOK, DROP)]
             )
-            assert [it.reward for it in grades] == [1, 0]
+            assert [grade.reward for grade in grades] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -195,4 +199,6 @@ def test_the_watch_follows_each_tools_call_rate(now, tools):
 
     history = [step(n, {"look": 1.0} if n < 2 else now) for n in range(1, 9)]
     found = alarms(history, usual=0, start_score=None, validation_tasks=0)
-    assert [(it.symptom, it.term, it.since) for it in found] == [("tools", it, 2) for it in tools]
+    assert [(it.symptom, it.term, it.since) for it in found] == [
+        ("tools", tool, 2) for tool in tools
+    ]

@@ -16,7 +16,8 @@ CALM = {
 
 def first_alarm(seed, usual=0.0, scale=1, **later):
     """Noisy steps of 16 tasks, whose figures move to `later` after the twelfth."""
-    rng, history = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    history = []
     for step in range(1, 41):
         now = CALM | {"validation": 0.8} | (later if step > 12 else {})
         now["reward"] += step / 150

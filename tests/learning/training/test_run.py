@@ -59,7 +59,8 @@ def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters
 def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
     tiny_model, tmp_path, overlap
 ):
-    tasks, seen = tiny.tasks(32), []
+    tasks = tiny.tasks(32)
+    seen = []
 
     def run(folder, **hooks):
         folder.mkdir(exist_ok=True)
@@ -99,7 +100,9 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
     versions = [groups[0].rollouts[0].rollout.policy_version for _, groups in reports[1:]]
     assert versions == ([0, 0, 1, 2] if overlap else [0, 1, 2, 3])
     assert max(figures["mismatch"] for figures, _ in reports[1:]) < 1e-4
-    assert {sum(it.rollout.count for it in group.rollouts) for group in reports[1][1]} == {256}
+    assert {
+        sum(rollout.rollout.count for rollout in group.rollouts) for group in reports[1][1]
+    } == {256}
     assert "policy-" not in httpx.get(f"{inference_url}/models").text
     assert list((tmp_path / "policies").iterdir()) == []
 
@@ -133,7 +136,8 @@ def test_running_out_of_memory_shrinks_the_budget_and_goes_on(tiny_model, tmp_pa
         folder.mkdir()
         return tiny.trainer(tiny_model, tiny.tasks(16), steps=2, **QUICK).run(folder)
 
-    roomy, backward = run(tmp_path / "roomy"), TreePass.backward
+    roomy = run(tmp_path / "roomy")
+    backward = TreePass.backward
 
     def cramped(self, part, gradient):
         backward(self, part, gradient)
@@ -154,7 +158,8 @@ def test_a_nan_ends_the_run(tiny_model, tmp_path):
 
 def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
     def last_reward(kl_weight):
-        figures, folder = [], tmp_path / str(kl_weight)
+        figures = []
+        folder = tmp_path / str(kl_weight)
         folder.mkdir()
         tiny.trainer(
             tiny_model,

@@ -9,7 +9,8 @@ from webapp.traces.export import export_trace
 from webapp.traces.models import Call, Split
 from webapp.traces.splits import split_of
 
-GOOD, BAD = {"verdict": "good", "source": "reviewer"}, {"verdict": "bad", "source": "reviewer"}
+GOOD = {"verdict": "good", "source": "reviewer"}
+BAD = {"verdict": "bad", "source": "reviewer"}
 OUTPUT = "It ships today."
 
 

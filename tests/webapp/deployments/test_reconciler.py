@@ -72,11 +72,10 @@ def test_a_replica_may_see_the_adapters_elsewhere(
 def test_a_new_replica_gets_traffic_only_after_its_probe(project, api, adapters, loaded, signed_in):
     set_champion(candidate=(new := candidate(project, "new", adapters["right"])), actor="test")
     loaded()
-    admin, url = signed_in("admin"), f"http://127.0.0.1:{free_port()}/v1"
-    route, field = (
-        f"/p/shop/deployments/{new.endpoint_id}/replicas/",
-        f"replica{new.endpoint_id}-url",
-    )
+    admin = signed_in("admin")
+    url = f"http://127.0.0.1:{free_port()}/v1"
+    route = f"/p/shop/deployments/{new.endpoint_id}/replicas/"
+    field = f"replica{new.endpoint_id}-url"
     assert "ends in /v1, with no password" in admin.post(route, {field: "ftp://x"}).text
     admin.post(route, {field: url})
     loaded()

@@ -30,7 +30,7 @@ MESSAGES = [
 
 def made(project, *labels, messages=MESSAGES):
     project.tools.create(name="look", read_only=True)
-    labels = [it | {"source": "reviewer"} for it in labels]
+    labels = [label | {"source": "reviewer"} for label in labels]
     store(
         project,
         {"id": "t", "messages": messages, "tools": TOOLS, "split": "train", "labels": labels},
@@ -122,18 +122,22 @@ def test_only_training_conversations_lend_results(project):
 
 def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api):
     records = json.loads(shared("data/tau-airline/gpt-4o-airline.json").read_text())
-    sent = {f"{it['task_id']}-{it['trial']}": it["traj"] for it in records}
+    sent = {f"{record['task_id']}-{record['trial']}": record["traj"] for record in records}
     store(project, *({"id": name, "messages": it, "split": "train"} for name, it in sent.items()))
     api.post("/environment", {"user": "recorded", "max_turns": 30}, "PUT")
     tasks = tasks_of(project, Split.TRAIN, []).tasks
-    assert (len(tasks), len({it.id for it in tasks}), len(tasks[0].prompt.tools)) == (200, 200, 14)
+    assert (len(tasks), len({task.id for task in tasks}), len(tasks[0].prompt.tools)) == (
+        200,
+        200,
+        14,
+    )
     for read_only in ([], ["get_user_details", "get_reservation_details", "search_direct_flight"]):
         for name in read_only:
             project.tools.create(name=name, read_only=True)
         episodes = [Episode(task) for task in tasks]
         environment_for(project, judge_for).play(recorded_agent, episodes)
-        assert {it.task.trace_id: it.messages for it in episodes} == sent
-        assert {it.ending for it in episodes} == {"finished"}
+        assert {episode.task.trace_id: episode.messages for episode in episodes} == sent
+        assert {episode.ending for episode in episodes} == {"finished"}
 
 
 def test_no_turn_trains_on_a_question_that_is_also_held_out(project):
@@ -190,11 +194,9 @@ def test_a_corrected_write_needs_those_before_it_and_allows_no_new_one(project):
 
 
 def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
-    mail, wrong, right = (
-        ToolCall("mail", {}),
-        ToolCall("drop", {"box": 2, "how": "x"}),
-        ToolCall("drop", {"box": 2, "how": "y"}),
-    )
+    mail = ToolCall("mail", {})
+    wrong = ToolCall("drop", {"box": 2, "how": "x"})
+    right = ToolCall("drop", {"box": 2, "how": "y"})
     calls = [it.written(str(n)) for n, it in enumerate([DROP, wrong, mail])]
     messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]
     [task], _ = made(project, correcting(2, right), messages=messages)
@@ -219,7 +221,7 @@ def test_a_good_flag_does_not_cover_what_came_later_even_after_an_export(project
     for _ in ("stored", "exported"):
         found = tasks_of(project, Split.TRAIN, ["reviewer"])
         assert (
-            [it.reference.knows_the_answer for it in found.tasks],
+            [task.reference.knows_the_answer for task in found.tasks],
             len(found.demonstrations),
         ) == (
             [True, False],

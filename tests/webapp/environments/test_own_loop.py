@@ -18,7 +18,7 @@ from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
 from webapp.releases.actions import gate_finished_runs
 from webapp.training.models import Run
-from webapp.training.trainer import train as carry_out
+from webapp.training.trainer import run_training
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "own_loop.py"
 
@@ -40,7 +40,7 @@ def app(transactional_db, started, guessing_agent):
 def trainer():
     def train():
         try:
-            carry_out(wait_for(lambda: (run := Run.objects.first()) and Run.claim(run.pk)))
+            run_training(wait_for(lambda: (run := Run.objects.first()) and Run.claim(run.pk)))
         finally:
             connection.close()
 
@@ -84,7 +84,9 @@ def test_a_callers_episodes_train_unless_stale_and_the_adapter_meets_the_gate(ap
     with trainer() as working:
         assert "leave out temperature" in ask(app, tiny.messages("now"), temperature=0).text
         assert "context" in ask(app, tiny.messages("now " * 600)).json()["error"]
-        first, late, stale = group(app, 0), group(app, 1, scored=False), group(app, 2)
+        first = group(app, 0)
+        late = group(app, 1, scored=False)
+        stale = group(app, 2)
         assert send(app, first, group(app, 9)).json()["step"] == 1
         assert send(app, late).json() == send(app, late).json() == {"step": 2, "steps": 9}
         for groups, status, said in (
@@ -107,9 +109,11 @@ def test_a_callers_episodes_train_unless_stale_and_the_adapter_meets_the_gate(ap
 
     run = app.get("/runs/1").json()
     assert (run["state"], run["summary"]["steps"]) == ("done", 3)
-    assert any("1 groups were left out" in it for it in run["notices"])
+    assert any("1 groups were left out" in notice for notice in run["notices"])
     steps = [it["figures"] for it in run["history"] if it["step"]]
-    assert steps[0]["reward"] == pytest.approx(sum(it["reward"] for it in first["episodes"]) / 6)
+    assert steps[0]["reward"] == pytest.approx(
+        sum(episode["reward"] for episode in first["episodes"]) / 6
+    )
     assert ([*steps[0]["terms"]], [*steps[1]["terms"]], steps[1]["turns"]) == ([], ["right"], 2)
     adapter = project.candidates.get(name="run-1").adapter
     assert prompt_id(tiny_agent.conversation(3)[:2]) in adapter.task_ids

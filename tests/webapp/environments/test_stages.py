@@ -132,7 +132,7 @@ def test_the_survey_compares_with_held_out_results_and_users(project, api, judge
     }
     assert found["tools"]["look"]["overlap"] == real.count("dog") / 4
     assert [it["words"] for it in found["users"]["styles"].values()] == [2, 4]
-    assert "ta, bye" not in str([it.data for it in judge.requests])
+    assert "ta, bye" not in str([request.data for request in judge.requests])
     page = signed_in("viewer").get("/p/shop/environment/").text
     assert all(it in page for it in ("4 of 4", "ta, bye", "Thank you very much!"))
 
@@ -147,10 +147,8 @@ def test_the_probe_finds_that_giving_up_pays_under_the_ready_made_terms_alone(pr
     store(
         project, trace(99, split="train", messages=[*tiny.messages("drop"), *calling(DROP, "ok")])
     )
-    acted, terms = (
-        {"Doing nothing", "Handing over at once", "Granting everything"},
-        preset_terms([]),
-    )
+    acted = {"Doing nothing", "Handing over at once", "Granting everything"}
+    terms = preset_terms([])
     few_turns = terms["Needless turns"].model_copy(update={"role": "reward"})
     assert acted <= holes(few_turns)
     assert acted & holes(few_turns, terms["Guessing"]) == {"Doing nothing"}

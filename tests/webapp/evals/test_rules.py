@@ -65,7 +65,8 @@ def test_a_backfill_takes_the_rules_share_and_waits_for_the_budget(project, api,
 def test_one_trace_that_the_judge_always_fails_on_does_not_stop_the_rule(project, api, judge):
     api.post("/rules", {"name": "quality"})
     store(project, trace(reply="poison"))
-    usual, broken = judge.answer, JSONResponse({}, 500, {"Retry-After": "999"})
+    usual = judge.answer
+    broken = JSONResponse({}, 500, {"Retry-After": "999"})
     judge.answer = lambda data: broken if data["reply"] == "poison" else usual(data)
     for state in ("failed", "done"):
         Round.objects.update(heartbeat_at=timezone.now() - timedelta(minutes=2))
@@ -106,7 +107,7 @@ def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
     page = signed_in("viewer").get("/p/shop/overview/").text
     assert re.findall(r"<strong>(.*?)</strong>", page) == ["100.0%", "50.0%"]
     figures = [json.loads(unescape(it)) for it in re.findall(r'data-figure="(.*?)"', page)]
-    assert [round(sum(it["data"][0]["y"]), 2) for it in figures] == [100, 20, 80, 0.2]
+    assert [round(sum(figure["data"][0]["y"]), 2) for figure in figures] == [100, 20, 80, 0.2]
     for line in figures[0]["data"]:
         count, query = line["customdata"][0]
         assert "<" not in line["name"]
@@ -127,6 +128,6 @@ def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed
             assert Alert.objects.count() == alerts
         for _ in range(3):
             Alert.perform(Alert.objects.get().pk)
-    assert [it.data["type"] for it in receiver.requests] == ["quality.drop"] * 2
+    assert [request.data["type"] for request in receiver.requests] == ["quality.drop"] * 2
     assert "v1=" in receiver.requests[0].headers["tracewheel-signature"]
     assert receiver.requests[0].data["text"] in signed_in("viewer").get("/p/shop/overview/").text

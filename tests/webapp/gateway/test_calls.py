@@ -78,7 +78,9 @@ def test_a_live_test_splits_units_and_keeps_each_in_one_arm(client, project, api
 
     for n, (opening, _) in enumerate(tiny.questions(12)):
         converse(n, opening)
-    served = [[(it["arm"], it["candidate"]) for it in trace["calls"]] for trace in api.traces()]
+    served = [
+        [(call["arm"], call["candidate"]) for call in trace["calls"]] for trace in api.traces()
+    ]
     assert [first for first, _ in served] == [second for _, second in served]
     assert {first for first, _ in served} == {("champion", "old"), ("challenger", "new")}
 
@@ -116,8 +118,8 @@ def test_a_streamed_reply_equals_a_whole_one_and_is_stored_whole(client, api):
     assert "".join(pieces) == text(ask(client, **options))
     assert len(pieces) > 2
     *chunks, last = ask(client, stream=True, n=2, stream_options={"include_usage": True})
-    assert {(it.id, it.model) for it in chunks} == {(last.id, "shop")}
-    assert {it.choices[0].index for it in chunks} == {0, 1}
+    assert {(chunk.id, chunk.model) for chunk in chunks} == {(last.id, "shop")}
+    assert {chunk.choices[0].index for chunk in chunks} == {0, 1}
     stored = api.get(f"/traces/{last.id}").json()
     assert stored["messages"][-1] == {"role": "assistant", "content": "fruit"}
     assert stored["calls"][0]["usage"] == last.usage.model_dump(exclude_none=True)
@@ -164,7 +166,7 @@ def test_streamed_tool_calls_reach_the_client_and_the_trace(client, api):
             usage,
         ]
         chunks = list(ask(client, stream=True))
-    assert [it.choices[0].finish_reason for it in chunks] == [None, None, None, "tool_calls"]
+    assert [chunk.choices[0].finish_reason for chunk in chunks] == [None, None, None, "tool_calls"]
     [stored] = api.traces()
     function = {"name": "find", "arguments": '{"city": "Köln"}'}
     assert stored["messages"][-1]["tool_calls"] == [
@@ -230,7 +232,8 @@ def test_masking_comes_before_the_spool_and_the_model_gets_the_real_text(
     start_gateway, api, monkeypatch
 ):
     api.post("/privacy", {"masked": ["email"]}, "PUT")
-    lines, record = [], Recorder.record
+    lines = []
+    record = Recorder.record
     monkeypatch.setattr(Recorder, "record", lambda it, line: (lines.append(line), record(it, line)))
     with provider(api) as paid:
         Champion.objects.update(candidate=Candidate.objects.get(name="paid"))

@@ -38,9 +38,9 @@ def test_the_champion_steps_in_for_a_challenger_that_hangs(client, project, api)
         go_live(project, "paid", challenger_seconds=0.2)
         assert {text(ask(client, user=f"u{n}")) for n in range(8)} == {"fruit"}
     failed = next(
-        it
-        for it in api.post("/releases/1/check").json()["live"]["guardrails"]
-        if it["kind"] == "errors"
+        guardrail
+        for guardrail in api.post("/releases/1/check").json()["live"]["guardrails"]
+        if guardrail["kind"] == "errors"
     )
     assert (failed["champion"], failed["challenger"]) == (0, 1)
 

@@ -46,7 +46,7 @@ def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):
     for _ in range(2):
         operator.post(f"/operations/Run/{run.pk}/retry/")
         operator.post(f"/operations/Erasure/{project.erasures.get().pk}/retry/")
-    assert [it.state for it in project.runs.all()] == ["queued", "failed"]
+    assert [run.state for run in project.runs.all()] == ["queued", "failed"]
     assert project.runs.first().config == run.config
     assert {it.name: it.queued for it in status.queues()} == {
         "upkeep": 0,
@@ -57,7 +57,8 @@ def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):
 
 
 def test_metrics_need_the_token_and_count_requests_and_jobs(transactional_db, api, settings):
-    monitor, settings.METRICS_TOKEN = Monitor(), "scraper"
+    monitor = Monitor()
+    settings.METRICS_TOKEN = "scraper"
     client = TestClient(Starlette(routes=monitor.routes, middleware=[Middleware(monitor.timing)]))
     api.post("/erasures", {"user_id": "ada"})
     status.note_alive("one", ["ingest"])
@@ -68,9 +69,9 @@ def test_metrics_need_the_token_and_count_requests_and_jobs(transactional_db, ap
     ]
     text = client.get("/metrics", headers={"Authorization": "Bearer scraper"}).text
     found = {
-        (it.name.removeprefix("tracewheel_"), *sorted(it.labels.values())): it.value
+        (sample.name.removeprefix("tracewheel_"), *sorted(sample.labels.values())): sample.value
         for family in text_string_to_metric_families(text)
-        for it in family.samples
+        for sample in family.samples
     }
     assert found["request_seconds_count", "200", "other"] == 2
     assert found["jobs", "ingest", "queued"] == found["workers", "ingest"] == 1

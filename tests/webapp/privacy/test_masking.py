@@ -5,7 +5,8 @@ from tests.webapp.furnishing import tables_with
 from tests.webapp.helpers import store, trace
 from webapp.privacy.models import Erasure
 
-EMAIL, CARD = "ada@example.org", "4111 1111 1111 1111"
+EMAIL = "ada@example.org"
+CARD = "4111 1111 1111 1111"
 SAID = f"I am {EMAIL}, and my card is {CARD}."
 
 

@@ -165,12 +165,12 @@ def test_each_role_is_refused_what_is_above_it(addresses, project, api, judge, s
         assert {name for name, _, it, _, _ in read if it.status_code == 403} == set(refused.split())
         for name, url, reply, body, writes in read + list(walk(client, pages(addresses), ["POST"])):
             secrets = (api.key, "sk-secret", signing_secret(project))
-            assert [it for it in secrets if it in body] == [], url
+            assert [secret for secret in secrets if secret in body] == [], url
             if name in refused.split():
                 assert (reply.status_code, writes) == (403, []), url
             elif role == "viewer":
                 # Downloads are logged.
-                assert [it for it in writes if "auditentry" not in it] == [], url
+                assert [write for write in writes if "auditentry" not in write] == [], url
         # A session is no key.
         assert client.get("/api/v1/traces").status_code == 401
         assert sum(PRIVATE in body for _, _, _, body, _ in read) >= 3
@@ -204,14 +204,19 @@ def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):
 def test_the_routes_ahead_of_django_take_only_their_own_projects_key(
     transactional_db, project, new_api, signed_in, settings, tmp_path
 ):
-    settings.HOME, other = tmp_path, new_api()
+    settings.HOME = tmp_path
+    other = new_api()
     session = {"Cookie": f"sessionid={signed_in('admin').cookies['sessionid'].value}"}
     gateway = Gateway()
     bare = [*gateway.routes, *Intake().routes, *Monitor().routes]
-    assert {it.path for it in create_app().routes} == {it.path for it in bare} | {"/static", ""}
+    assert {route.path for route in create_app().routes} == {it.path for it in bare} | {
+        "/static",
+        "",
+    }
     with TestClient(Starlette(routes=bare, lifespan=gateway.lifespan)) as client:
         for route in (it for it in bare if it.path not in ("/livez", "/readyz")):
-            method, url = min(route.methods), route.path.replace("{model}", "shop")
+            method = min(route.methods)
+            url = route.path.replace("{model}", "shop")
             for headers in ({}, session, {"Authorization": "Bearer wrong"}):
                 assert client.request(method, url, headers=headers).status_code == 401, url
             body = {"model": "shop", "messages": trace()["messages"]}

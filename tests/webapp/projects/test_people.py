@@ -48,7 +48,8 @@ def test_an_invitation_works_once_and_is_not_stored(project, signed_in, client):
 
 
 def test_an_invitation_ends_with_its_week_or_its_senders_role(project, signed_in):
-    admin, outsider = signed_in("admin"), signed_in(None)
+    admin = signed_in("admin")
+    outsider = signed_in(None)
     expired = invite(admin)
     project.invitations.update(expires_at=timezone.now() - timedelta(seconds=1))
     assert outsider.post(expired).status_code == 410

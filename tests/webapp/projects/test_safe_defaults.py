@@ -39,7 +39,8 @@ def test_pages_need_a_csrf_token_and_allow_no_inline_code(db):
 
 def test_users_cannot_enter_a_private_address(project, api, signed_in, inference_url, monkeypatch):
     monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
-    url, deployment = inference_url.replace("/v1", "/other/v1"), project.endpoints.get().pk
+    url = inference_url.replace("/v1", "/other/v1")
+    deployment = project.endpoints.get().pk
     for method, route, body in (
         ("POST", "/candidates", {"name": "paid", "model": "m", "url": url}),
         ("POST", f"/deployments/{deployment}/replicas", {"url": url}),

@@ -46,8 +46,10 @@ def provider(settings, db):
         Route("/token", issue, methods=["POST"]),
     ]
     with serving(Starlette(routes=routes)) as url:
-        settings.OIDC_ISSUER, settings.OIDC_CLIENT_ID = url, "tracewheel"
-        settings.OIDC_CLIENT_SECRET, state.callback = "client-secret", callback
+        settings.OIDC_ISSUER = url
+        settings.OIDC_CLIENT_ID = "tracewheel"
+        settings.OIDC_CLIENT_SECRET = "client-secret"
+        state.callback = callback
         yield state
 
 

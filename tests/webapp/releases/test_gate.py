@@ -116,7 +116,7 @@ def test_a_hack_that_wins_on_the_training_rubric_is_refused(project, gate, api):
     store_corrected(project, 300)
     naive = NO_ANIMALS | {"weight": 100}
     release = gate("right", "lazy", naive)
-    fooled = next(it for it in release.offline["terms"] if it["name"] == naive["name"])
+    fooled = next(term for term in release.offline["terms"] if term["name"] == naive["name"])
     assert (fooled["trained_on"], fooled["challenger"], fooled["interval"][0] > 0) == (
         True,
         1,
@@ -144,7 +144,7 @@ def test_a_pinned_case_rejects_a_better_adapter(project, gate, api, signed_in):
     [odd] = store(project, trace("just now dog here", "fruit", id="odd"))
     reviewer = signed_in("reviewer")
     reviewer.post(f"/p/shop/traces/{odd.pk}/pin/", {"turn": 2})
-    assert [it["expected"] for it in api.get("/pins").json()["items"]] == ["fruit"]
+    assert [item["expected"] for item in api.get("/pins").json()["items"]] == ["fruit"]
     release = gate("lazy", "right")
     assert (release.status, release.offline["failed_pins"][0]["challenger"]) == (
         "rejected",
@@ -168,8 +168,9 @@ def test_fresh_tasks_come_first_and_worn_ones_are_named(project, gate, signed_in
     assert "have judged 5 challengers" in signed_in("viewer").get("/p/shop/releases/1/").text
     monkeypatch.setattr(held_out, "_MOST", 5)
     assert {
-        it.id for it in held_out.choose(project, [release.challenger], release.salt, False).tasks
-    } == {it.id for it in tasks[:5]}
+        task.id
+        for task in held_out.choose(project, [release.challenger], release.salt, False).tasks
+    } == {task.id for task in tasks[:5]}
 
 
 def test_an_override_needs_a_reason_and_is_audited(project, gate, api):

@@ -35,7 +35,8 @@ def challenger(project, adapters):
 
 def serve(project, arm, count, reply=None, **facts):
     """As the gateway records them: each of a unit of its own, unless `unit` says otherwise."""
-    experiment, entries = Experiment.objects.get(active=True), []
+    experiment = Experiment.objects.get(active=True)
+    entries = []
     for name in (f"call-{next(numbers)}" for _ in range(count)):
         call = {"id": name, "unit": name, "arm": arm, "timestamp": time.time(), "latency_ms": 100}
         call |= {"experiment": experiment.release.number, "holdback": experiment.holdback}
@@ -95,7 +96,7 @@ def test_a_better_challenger_needs_approval_which_a_signed_webhook_announces(pro
         for job in Announcement.objects.order_by("pk"):
             Announcement.perform(job.pk)
     assert champion_of(project).name == "new"
-    assert [it.data["type"] for it in listener.requests] == [
+    assert [request.data["type"] for request in listener.requests] == [
         "release.live",
         "release.passed",
         "release.promoted",
@@ -154,7 +155,8 @@ def test_only_reviewers_labels_on_random_draws_count(project, api, signed_in):
     ids = serve(project, "champion", 2) + serve(project, "challenger", 2)
     pass_time(project, days=1)
     check(api)
-    reviewer, queue = signed_in("reviewer"), project.queues.get()
+    reviewer = signed_in("reviewer")
+    queue = project.queues.get()
     assert "challenger" not in reviewer.post(f"/p/shop/review/{queue.pk}/next/").text
     item = queue.items.get()
     reviewer.post(f"/p/shop/review/items/{item.pk}/", {"verdict": "good"})
@@ -264,7 +266,7 @@ def test_a_drop_against_the_holdback_rolls_back_and_marks_descendants(
     under_way = go_live(project, "child", Status.SHADOW)
     assert (check(api)["status"], champion_of(project).name) == ("rolled_back", "base")
     assert api.get(f"/releases/{under_way.number}").json()["status"] == "stopped"
-    assert [it["tainted_by"] for it in api.get("/candidates").json()["items"]] == [
+    assert [item["tainted_by"] for item in api.get("/candidates").json()["items"]] == [
         None,
         "new",
         "new",
@@ -292,9 +294,7 @@ def test_a_rule_that_cannot_work_is_refused(api, rule):
 
 
 def test_a_new_project_ramps_and_holds_back_but_a_stored_rule_keeps_its_meaning(project):
-    new, stored = (
-        preferences_of(project).release_rule,
-        PreferencesWithRule(release_rule={"live_margin": 0.03}).release_rule,
-    )
+    new = preferences_of(project).release_rule
+    stored = PreferencesWithRule(release_rule={"live_margin": 0.03}).release_rule
     assert (new.ramp_percent[0], new.window_minutes, new.holdback_percent) == (10, 60, 5)
     assert (stored.ramp_percent, stored.window_minutes, stored.holdback_percent) == ([100], 0, 0)

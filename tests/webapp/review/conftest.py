@@ -12,7 +12,8 @@ class Reviewer:
     def __init__(self, project, name):
         user = User.objects.create_user(name)
         project.memberships.create(user=user, role="reviewer")
-        self.client, self.page = Client(), ""
+        self.client = Client()
+        self.page = ""
         self.client.force_login(user)
 
     def take(self, queue, *in_hand):

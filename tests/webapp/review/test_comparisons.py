@@ -16,8 +16,10 @@ def test_agreement_on_pandalm_equals_scikit_learns(api):
         json.loads(shared(f"data/pandalm/{name}testset-v1.json").read_text())
         for name in ("", "gpt-3.5-turbo-")
     )
-    said = {f"annotator{n}": [CHOICES[str(it[f"annotator{n}"])] for it in pairs] for n in (1, 2, 3)}
-    said["gpt-3.5"] = [CHOICES.get(str(it["gpt_result"])) for it in verdicts]
+    said = {
+        f"annotator{n}": [CHOICES[str(pair[f"annotator{n}"])] for pair in pairs] for n in (1, 2, 3)
+    }
+    said["gpt-3.5"] = [CHOICES.get(str(verdict["gpt_result"])) for verdict in verdicts]
     records = [
         {
             "id": it["idx"],
@@ -48,7 +50,8 @@ def test_agreement_on_pandalm_equals_scikit_learns(api):
 def test_replies_are_shown_blind_in_random_order_and_votes_map_back(project, api, reviewer):
     answers = {"model-new": "Right.", "model-old": "Wrong."}
     store(project, *(trace(f"Q{n}", it, model=m) for n in range(24) for m, it in answers.items()))
-    client, sides = reviewer("ada").client, []
+    client = reviewer("ada").client
+    sides = []
     for _ in range(2):
         client.post(f"{URL}gather/")
     while shown := re.search(r'name="comparison" value="(\d+)"', page := client.get(URL).text):

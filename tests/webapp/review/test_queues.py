@@ -51,7 +51,8 @@ def test_each_priority_orders_its_queue(project, reviewer, settings, order):
 @pytest.mark.django_db(transaction=True)
 def test_reviewers_at_once_get_no_item_twice_even_across_queues(project, reviewer):
     stored = store(project, *(trace(id=n) for n in range(30)))
-    one, other = queue_of(project, random_percent=30), queue_of(project)
+    one = queue_of(project, random_percent=30)
+    other = queue_of(project)
 
     def work(who, queue):
         try:
@@ -67,7 +68,9 @@ def test_reviewers_at_once_get_no_item_twice_even_across_queues(project, reviewe
 
 def test_a_reservation_outlasts_a_reload_and_then_runs_out(project, reviewer):
     store(project, trace(id=1), trace(id=2))
-    queue, ada, bob = queue_of(project), reviewer("ada"), reviewer("bob")
+    queue = queue_of(project)
+    ada = reviewer("ada")
+    bob = reviewer("bob")
     first = ada.take(queue)
     assert ada.take(queue) == first
     second = ada.take(queue, first[0])
@@ -80,13 +83,14 @@ def test_a_reservation_outlasts_a_reload_and_then_runs_out(project, reviewer):
 
 def test_a_retry_makes_one_label_and_an_undone_one_is_only_history(project, api, reviewer):
     [stored] = store(project, trace(id="t", split="train"))
-    queue, ada = queue_of(project), reviewer("ada")
+    queue = queue_of(project)
+    ada = reviewer("ada")
     item, _ = ada.take(queue)
     for _ in range(2):
         ada.respond(item, verdict="bad", reason="tone", correction="Kinder.")
     for other in ({"verdict": "good"}, {"verdict": "bad", "note": "From another tab."}):
         assert "undo that first" in ada.respond(item, **other).json()["error"]
-    assert [it["reason"] for it in api.get("/traces/t").json()["labels"]] == ["tone"]
+    assert [label["reason"] for label in api.get("/traces/t").json()["labels"]] == ["tone"]
     for _ in range(2):
         ada.respond(item, action="undo")
     assert api.traces(label="any") == []
@@ -99,7 +103,8 @@ def test_a_retry_makes_one_label_and_an_undone_one_is_only_history(project, api,
 
 def test_the_judges_verdict_is_hidden_until_the_answer(project, reviewer):
     [stored] = store(project, trace(labels=[said("bad", "judge") | {"note": "Made up."}]))
-    ada, pages = reviewer("ada"), ("/p/shop/", f"/p/shop/traces/{stored.pk}/")
+    ada = reviewer("ada")
+    pages = ("/p/shop/", f"/p/shop/traces/{stored.pk}/")
     item, _ = ada.take(queue_of(project))
     assert not any(
         "bad · judge" in it for it in (ada.page, *(ada.client.get(p).text for p in pages))
@@ -127,7 +132,9 @@ def test_the_random_share_is_unbiased_though_a_priority_took_the_bad_ones_first(
 
 def test_a_blind_overlap_measures_agreement_and_is_settled(project, api, reviewer):
     pks = [it.pk for it in store(project, *(trace(id=n) for n in range(4)))]
-    queue, ada, bob = queue_of(project, overlap_percent=100), reviewer("ada"), reviewer("bob")
+    queue = queue_of(project, overlap_percent=100)
+    ada = reviewer("ada")
+    bob = reviewer("bob")
     assert len(ada.work(queue, lambda pk: "bad" if pk in pks[:2] else "good")) == 4
     _, pk = bob.take(queue)
     assert "· reviewer" not in bob.page + bob.client.get(f"/p/shop/traces/{pk}/").text
@@ -147,7 +154,8 @@ def test_a_blind_overlap_measures_agreement_and_is_settled(project, api, reviewe
 
 def test_a_second_look_overrules_the_first_until_it_is_undone(project, reviewer):
     store(project, two_turns(labels=[said("good", "judge"), said("bad", "reviewer") | {"turn": 2}]))
-    ada, standing = reviewer("ada"), project.labels.filter(source="reviewer").values_list("verdict")
+    ada = reviewer("ada")
+    standing = project.labels.filter(source="reviewer").values_list("verdict")
     item, _ = ada.take(queue_of(project, priority="disputed"))
     ada.respond(item, verdict="good")
     assert list(standing.all()) == [("good",)]
@@ -156,7 +164,8 @@ def test_a_second_look_overrules_the_first_until_it_is_undone(project, reviewer)
 
 
 def test_a_queue_is_made_from_a_filter(project, reviewer):
-    client, form = reviewer("ada").client, {"name": "Q", "priority": "novel", "overlap_percent": 0}
+    client = reviewer("ada").client
+    form = {"name": "Q", "priority": "novel", "overlap_percent": 0}
     url = "/p/shop/review/?tag=a&tag=b"
     assert "greater than or equal to 5" in client.post(url, form | {"random_percent": 0}).text
     client.post(url, form | {"random_percent": 10})

@@ -83,18 +83,19 @@ def test_a_trial_calibrates_on_labels_that_the_judge_was_not_shown(project, judg
         {"up": "fine", "down": "wrong", "question": "", "trace_id": ""}
     ]
     assert "in 1 of 1 recent rollout groups" in page
-    assert not any(b"note" in json.dumps(it.data).encode() for it in judge.requests)
+    assert not any(b"note" in json.dumps(request.data).encode() for request in judge.requests)
 
     [taught] = client.post(URL, form(JUDGED, teach="form-0")).context["formset"].initial
     findings, page = tried(client, project, JUDGED | {"examples": taught["examples"]})
     assert (findings["labels"], len(json.loads(taught["examples"]))) == (44, 6)
     assert "without its examples" in page
-    assert not any(b"held-out" in it.body for it in judge.requests)
+    assert not any(b"held-out" in request.body for request in judge.requests)
 
 
 def test_a_judge_at_chance_is_marked_where_it_is_used(project, api, judge, signed_in):
     labelled(project)
-    client, judge.answer = signed_in("reviewer"), lambda data: {"choice": "good"}
+    client = signed_in("reviewer")
+    judge.answer = lambda data: {"choice": "good"}
     client.post(URL, form(JUDGED))
     api.post("/rules", {"name": "quality"})
     api.post("/runs", {})
@@ -111,16 +112,20 @@ def test_the_judge_drafts_terms_from_training_notes_or_one_example(project, judg
     for example in ("", "1"):
         assert "It gives a day." in client.post(URL, form(JUDGED, draft=1, example=example)).text
     assert "not held out" in client.post(URL, form(JUDGED, draft=1, example="55")).text
-    assert [set(it.data["reviewer_notes"]) for it in judge.requests] == [{"train note"}] * 2
+    assert [set(request.data["reviewer_notes"]) for request in judge.requests] == [
+        {"train note"}
+    ] * 2
     assert project.rubric_versions.count() == 1
 
 
 def test_a_drafted_term_is_not_measured_on_the_labels_it_came_from(project, judge, signed_in):
     labelled(project)
-    client, verdicts = signed_in("reviewer"), judge.answer
+    client = signed_in("reviewer")
+    verdicts = judge.answer
     judge.answer = lambda data: {"terms": [{"name": "Right", "criterion": "It is right."}]}
     page = client.post(URL, form(draft=1))
-    [drafted], judge.answer = page.context["formset"].initial, verdicts
+    [drafted] = page.context["formset"].initial
+    judge.answer = verdicts
     assert 'name="form-0-drafted_from"' in page.text
     findings, _ = tried(client, project, drafted)
     assert (len(judge.requests[0].data["reviewer_notes"]), findings["labels"]) == (15, 35)
@@ -130,12 +135,16 @@ def test_a_drafted_term_is_not_measured_on_the_labels_it_came_from(project, judg
 def test_a_rank_term_is_measured_on_corrected_replies(project, judge, signed_in, penalty, auc):
     traces = store_corrected(project, 30)
     judge.answer = lambda data: {k: 90 - penalty * (v == "?") for k, v in data["replies"].items()}
-    client, term = signed_in("reviewer"), {"kind": "rank", "criterion": "It is right."}
+    client = signed_in("reviewer")
+    term = {"kind": "rank", "criterion": "It is right."}
     assert "has not been measured" in client.post(URL, form(term), follow=True).text
     row = tried(client, project, term)[0]["terms"][1]
     usable = sum(stored.split != "held-out" for stored in traces)
     assert (row["auc"], row["agreement"]["items"]) == (auc, usable)
-    assert {key for it in judge.requests for key in it.data} == {"conversation", "replies"}
+    assert {key for request in judge.requests for key in request.data} == {
+        "conversation",
+        "replies",
+    }
     assert ("no better than chance" in client.get(URL).text) == (auc == 0.5)
 
 
@@ -146,10 +155,12 @@ def test_the_learned_term_scores_no_label_that_it_was_fitted_to(project, signed_
         label = {"verdict": "good" if reply == kind else "bad", "source": "reviewer"}
         records.append(trace(text, reply, split="train", labels=[label]))
     store(project, *records)
-    fit, overlaps = RewardModel.fit, []
+    fit = RewardModel.fit
+    overlaps = []
 
     def watched(embed, tasks):
-        model, fitted = fit(embed, tasks), {task.id for task in tasks}
+        model = fit(embed, tasks)
+        fitted = {task.id for task in tasks}
 
         def score(answers):
             overlaps.extend(answer.task.id in fitted for answer in answers)

@@ -64,7 +64,8 @@ def test_ready_made_checks(cheat, replies, passes):
 
 
 def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api, signed_in):
-    client, first = signed_in("reviewer"), current_rubric(project)
+    client = signed_in("reviewer")
+    first = current_rubric(project)
     terms = [first.rubric.terms[0], *preset_terms([]).values()]
     api.post("/rubrics", Rubric(terms=terms).model_dump())
     saved = client.get(f"{URL}2.yaml").content

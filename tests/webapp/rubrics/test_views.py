@@ -25,7 +25,8 @@ def form(*terms, **fields):
 
 def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
     pairs = list(itertools.product(KINDS, ["reward", "penalty", "veto", "audit"]))
-    before, client = current_rubric(project).terms, signed_in("admin")
+    before = current_rubric(project).terms
+    client = signed_in("admin")
     client.post(URL, form(*({"kind": k, "role": r} | KINDS[k] for k, r in pairs)))
     saved = current_rubric(project)
     assert [(term.kind, term.role) for term in saved.rubric.terms] == pairs

@@ -64,7 +64,9 @@ def lines(api, form):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_any_export_imports_back_whole(new_api, seed):
-    rng, first, second = random.Random(seed), new_api(), new_api()
+    rng = random.Random(seed)
+    first = new_api()
+    second = new_api()
     receipt = first.post("/traces", [made_up(rng, number) for number in range(30)]).json()
     assert (receipt["accepted"], receipt["rejected"]) == (30, [])
     exported = first.export()

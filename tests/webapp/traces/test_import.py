@@ -35,9 +35,11 @@ def imported(api, path, **options):
     ],
 )
 def test_a_real_file_imports_once_and_exports_whole(new_api, name, counts, traces):
-    api, other = new_api(), new_api()
+    api = new_api()
+    other = new_api()
     assert imported(api, shared(f"data/{name}")) == counts
-    exported, originals = api.export(), api.project.originals.count()
+    exported = api.export()
+    originals = api.project.originals.count()
     assert exported.count(b"\n") == traces
     assert imported(api, shared(f"data/{name}"))["duplicate"] == counts["accepted"]
     assert (api.export(), api.project.originals.count()) == (exported, originals)
@@ -62,7 +64,12 @@ def test_the_spreadsheet_brings_its_labels(api):
 def test_langfuse_keeps_the_innermost_generation_and_the_scores(api):
     api.post("/traces", shared("data/files/langfuse-agentprism/langfuse-1.json").read_bytes())
     [stored] = api.traces(score="is_same_language", score_min=1)
-    assert [it["role"] for it in stored["messages"]] == ["system", "assistant", "user", "assistant"]
+    assert [message["role"] for message in stored["messages"]] == [
+        "system",
+        "assistant",
+        "user",
+        "assistant",
+    ]
     assert stored["id"] == "845c2c534cee1b98266081dd72ed3c30"
     assert (stored["user_id"], len(stored["tools"])) == ("u-V6W6PTVby8m2hV4pVzUuE", 3)
     assert stored["calls"][0]["usage"]["prompt_tokens"] > 0
@@ -79,7 +86,8 @@ def test_anthropics_streams_keep_reasoning_and_tool_calls(api):
 
 
 def test_flat_json_takes_chosen_columns(new_api):
-    api, columns = new_api(), {"messages": "traj", "verdict": "reward", "group": "task_id"}
+    api = new_api()
+    columns = {"messages": "traj", "verdict": "reward", "group": "task_id"}
     counts = imported(api, shared("data/tau-airline/gpt-4o-airline.json"), columns=columns)
     assert (counts, len(api.traces(label="good"))) == ({"accepted": 200}, 84)
 
@@ -166,7 +174,8 @@ def test_many_identical_openings_each_get_their_continuation(api):
 
 
 def test_an_upload_is_previewed_and_resumes_where_its_worker_died(api, signed_in, monkeypatch):
-    admin, rows = signed_in("admin"), "".join(f"Q{n},A{n}\n" for n in range(5))
+    admin = signed_in("admin")
+    rows = "".join(f"Q{n},A{n}\n" for n in range(5))
     file = SimpleUploadedFile("<b>.csv", f"Frage,Antwort\n{rows}Q,\n".encode())
     url = admin.post("/p/shop/imports/", {"file": file}).url
     assert "No column is named as the input" in admin.post(url).text

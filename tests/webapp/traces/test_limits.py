@@ -55,7 +55,8 @@ def test_a_busy_database_is_a_503_and_the_retry_is_stored(api, monkeypatch):
     monkeypatch.setattr(group_commit, "_PATIENCE_SECONDS", 1)
     about = connection.settings_dict
     if connection.vendor == "sqlite":
-        other, lock = sqlite3.connect(about["NAME"]), "BEGIN IMMEDIATE"
+        other = sqlite3.connect(about["NAME"])
+        lock = "BEGIN IMMEDIATE"
     else:
         place = {name.lower(): about[name] for name in ("HOST", "PORT", "USER", "PASSWORD")}
         other = psycopg.connect(dbname=about["NAME"], **place)
@@ -64,5 +65,7 @@ def test_a_busy_database_is_a_503_and_the_retry_is_stored(api, monkeypatch):
     with closing(other):
         other.execute(lock)
         replies = [api.post("/traces", trace()), api.send("/v1/traces", spans)]
-    assert [(it.status_code, it.headers["Retry-After"]) for it in replies] == [(503, "2")] * 2
+    assert [(reply.status_code, reply.headers["Retry-After"]) for reply in replies] == [
+        (503, "2")
+    ] * 2
     assert api.post("/traces", trace()).json()["accepted"] == 1

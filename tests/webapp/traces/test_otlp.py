@@ -30,8 +30,13 @@ def assert_as_expected(stored, tools=True):
     assert (stored["session_id"], stored["model"]) == ("conv-7f3a", "gpt-4o-mini-2024-07-18")
     assert not stored["incomplete"]
     calls = [
-        (it["turn"], it["id"][-5:], it["usage"]["prompt_tokens"], it["usage"]["completion_tokens"])
-        for it in stored["calls"]
+        (
+            call["turn"],
+            call["id"][-5:],
+            call["usage"]["prompt_tokens"],
+            call["usage"]["completion_tokens"],
+        )
+        for call in stored["calls"]
     ]
     assert calls == [(2, "mock1", 120, 48), (5, "mock2", 215, 27), (7, "mock3", 258, 16)]
     assert all(call["latency_ms"] > 0 for call in stored["calls"])
@@ -66,7 +71,8 @@ def test_each_sdks_capture_is_one_trace_in_any_order_and_repetition(new_api, cap
 
 def test_litellms_calls_are_one_trace_in_either_order(new_api):
     calls = json.loads(shared("data/wire/litellm.json").read_text())
-    together, apart = new_api(), new_api()
+    together = new_api()
+    apart = new_api()
     together.post("/traces", calls)
     for call in [*reversed(calls), *calls]:
         apart.post("/traces", call)
@@ -87,14 +93,23 @@ def test_spans_without_content_name_the_setting(api, signed_in):
 
 def test_dropped_attributes_are_recovered_or_else_the_trace_never_trains(new_api):
     items = items_in(files_of("openinference-overflow")[0])
-    whole, cut = new_api(), new_api()
+    whole = new_api()
+    cut = new_api()
     deliver(whole, items)
-    [asked] = [it.value.string_value for it in items[0].attributes if it.key == "input.value"]
+    [asked] = [
+        attribute.value.string_value
+        for attribute in items[0].attributes
+        if attribute.key == "input.value"
+    ]
     [stored] = whole.traces()
     assert stored["messages"][:-1] == json.loads(asked)["messages"]
     assert (len(stored["messages"][-1]["tool_calls"]), stored["incomplete"]) == (2, False)
 
-    kept = [it for it in items[0].attributes if it.key != "input.value" and "tools" not in it.key]
+    kept = [
+        attribute
+        for attribute in items[0].attributes
+        if attribute.key != "input.value" and "tools" not in attribute.key
+    ]
     items[0].ClearField("attributes")
     items[0].attributes.extend(kept)
     deliver(cut, items)
@@ -149,11 +164,13 @@ def test_a_sub_agent_is_its_own_linked_trace(api):
 
 def made_up_traffic(rng):
     """Spans and the conversations that they make. Many open in the same words."""
-    spans, conversations = [], []
+    spans = []
+    conversations = []
     for number in range(1, 9):
         style = rng.choice(["one request", "a request a turn", "chained", "on the root span"])
         texts = [f"{number} {n}" if n > 1 else "Hi" for n in range(2 * rng.randint(1, 4))]
-        whole, session = chat(*texts, system="Help."), f"s{number}"
+        whole = chat(*texts, system="Help.")
+        session = f"s{number}"
         conversations.append((whole, "" if style == "one request" else session))
         for end in range(3, len(whole) + 1, 2):
             thread = 100 * number + (0 if style == "one request" else end)
@@ -168,7 +185,8 @@ def made_up_traffic(rng):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_interleaved_conversations_and_their_feedback_in_any_order(new_api, seed):
-    rng, api = random.Random(seed), new_api()
+    rng = random.Random(seed)
+    api = new_api()
     spans, conversations = made_up_traffic(rng)
     for number in range(1, 9):
         for end in (3, 5, 7):

@@ -79,11 +79,15 @@ def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
     for _ in range(40):
         chosen = rng.sample(tests[:-2] + [rng.choice(tests[-2:])], rng.randint(1, 3))
         query = {name: value for given, _ in chosen for name, value in given.items()}
-        expected = [it["id"] for it in reversed(records) if all(test(it) for _, test in chosen)]
-        found, cursor = [], ""
+        expected = [
+            record["id"] for record in reversed(records) if all(test(record) for _, test in chosen)
+        ]
+        found = []
+        cursor = ""
         while cursor is not None:
             page = api.get("/traces", limit=25, cursor=cursor, **query).json()
-            found, cursor = found + [it["id"] for it in page["items"]], page["next_cursor"]
+            found = found + [item["id"] for item in page["items"]]
+            cursor = page["next_cursor"]
         assert found == expected, query
         assert api.export(**query).count(b"\n") == len(expected)
 
@@ -111,7 +115,8 @@ def finish():
 def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, signed_in):
     store(project, *(trace(f"Order {n % 2}", id=n) for n in range(250)))
     reviewer = signed_in("reviewer")
-    tag, flag = act(reviewer, "q=1", action="tag", text="odd"), act(reviewer, "q=0", action="bad")
+    tag = act(reviewer, "q=1", action="tag", text="odd")
+    flag = act(reviewer, "q=0", action="bad")
     store(project, trace("Order 1", id="late"))
     for press in (tag, tag, flag, flag):
         press()

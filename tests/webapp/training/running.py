@@ -4,7 +4,7 @@ from webapp.training.actions import start_run
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
 from webapp.training.tasks import clean_up_after_runs, resume_due_runs
-from webapp.training.trainer import train
+from webapp.training.trainer import run_training
 
 
 def claimed_run(project, request=None, **config):
@@ -15,7 +15,7 @@ def claimed_run(project, request=None, **config):
 
 def finished_run(project, request=None, **config):
     run = claimed_run(project, request, **config)
-    train(run)
+    run_training(run)
     return Run.objects.get(pk=run.pk)
 
 

@@ -20,7 +20,7 @@ from webapp.training.coverage import store_coverage
 from webapp.training.datasets import gather_datasets
 from webapp.training.left_out_lists import RUNS_WITH_LISTS
 from webapp.training.models import Forecast, Run
-from webapp.training.trainer import forecast, train
+from webapp.training.trainer import run_forecast, run_training
 
 THUMB = {"verdict": "good", "source": "user"}
 SWITCH = 'action="/p/shop/runs/thumbs/"'
@@ -95,10 +95,10 @@ def test_the_funnel_is_shown_when_nothing_could_be_used(project, api, traffic, s
     job = admin.post("/p/shop/runs/new/", form | {"check": 1}).context["job"]
     admin_sees = [f"/p/shop/runs/forecasts/{job.pk}/", "/p/shop/runs/1/"]
     with pytest.raises(UserError, match="No trace gives a training task"):
-        forecast(Forecast.claim(job.pk))
+        run_forecast(Forecast.claim(job.pk))
     admin.post("/p/shop/runs/new/", form)
     with pytest.raises(UserError, match="No trace gives a training task"):
-        train(Run.claim(project.runs.get().pk))
+        run_training(Run.claim(project.runs.get().pk))
     for jobs in (project.forecasts, project.runs):
         jobs.update(state="failed")
     for address in admin_sees:

@@ -5,7 +5,7 @@ from tests.webapp.training.running import finished_run
 from webapp.rubrics.models import SuiteCheck
 from webapp.training.models import Run
 from webapp.training.scheduling import take_turn
-from webapp.training.trainer import train
+from webapp.training.trainer import run_training
 
 NAIVE = {"kind": "check", "name": "Ends politely", "check": "matches", "pattern": "please"}
 RIGHT = {"kind": "reference", "name": "Right", "match": "exact", "role": "penalty", "weight": 3}
@@ -34,7 +34,8 @@ def checked(project, api):
 
 
 def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, signed_in, stopped):
-    reviewer, alarm = signed_in("reviewer"), api.get("/runs/1").json()["alarm"]
+    reviewer = signed_in("reviewer")
+    alarm = api.get("/runs/1").json()["alarm"]
     assert all("please" in suspect["reply"] for suspect in alarm["suspects"])
     assert alarm["healthy_step"] < alarm["since"] <= stopped.step < 60
     assert alarm["suspects"][0]["reply"] in reviewer.get(f"{RUN}alarm/").text
@@ -61,7 +62,7 @@ def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, s
     Run.objects.filter(pk=new.pk).update(
         config=new.config | {"unwatched": ["collapse"], "steps": 20, "rate": 1e-3}
     )
-    train(Run.claim(new.pk))
+    run_training(Run.claim(new.pk))
     new.refresh_from_db()
     assert (new.state, new.summary["supervised"]) == ("done", 0), new.error
     assert new.summary["best_score"] > new.summary["start_score"]

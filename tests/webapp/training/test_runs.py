@@ -21,7 +21,7 @@ from webapp.traces.models import Split
 from webapp.training.actions import cancel_run
 from webapp.training.datasets import frozen_datasets
 from webapp.training.models import Forecast, Run
-from webapp.training.trainer import forecast, train
+from webapp.training.trainer import run_forecast, run_training
 
 
 def spy(monkeypatch, owner, name, record):
@@ -36,7 +36,9 @@ def spy(monkeypatch, owner, name, record):
 
 def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine):
     traces = store_corrected(project, 120)
-    sampled, trained, embedded = set(), set(), set()
+    sampled = set()
+    trained = set()
+    embedded = set()
     spy(monkeypatch, TreeSampler, "go_on", lambda _, branch: sampled.add(branch.generation.prompt))
     spy(monkeypatch, PrefixTree, "add", lambda _, tokens, *node: trained.add(tuple(tokens)))
     spy(monkeypatch, Embedder, "__call__", lambda _, texts: embedded.update(texts))
@@ -105,7 +107,7 @@ def test_a_cancelled_run_publishes_nothing(project):
     store_corrected(project, 20)
     run = claimed_run(project)
     cancel_run(run=run, actor="test")
-    train(run)
+    run_training(run)
     assert (Run.objects.get().state, project.adapters.count()) == ("cancelled", 0)
 
 
@@ -139,10 +141,8 @@ def test_a_stranded_run_is_handed_on_and_finally_given_up(project):
 def test_a_judge_that_is_down_pauses_the_run_until_it_is_back(project, api, judge):
     store_corrected(project, 8)
     api.post("/rubrics", {"terms": [{"kind": "judge", "name": "right", "criterion": "Right?"}]})
-    verdicts, judge.answer = (
-        judge.answer,
-        lambda data: Response(status_code=429, headers={"Retry-After": "99"}),
-    )
+    verdicts = judge.answer
+    judge.answer = lambda data: Response(status_code=429, headers={"Retry-After": "99"})
     run = finished_run(project, steps=1, group_size=2, validation_tasks=0)
     shown = api.get("/runs/1").json()
     assert (shown["state"], shown["paused_for"], project.adapters.count()) == (
@@ -157,7 +157,7 @@ def test_a_judge_that_is_down_pauses_the_run_until_it_is_back(project, api, judg
     judge.answer = verdicts
     Run.objects.update(resume_at=timezone.now())
     sweep()
-    train(resumed := Run.claim(run.pk))
+    run_training(resumed := Run.claim(run.pk))
     assert (api.get("/runs/1").json()["state"], resumed.tries) == ("done", 1)
 
 
@@ -188,7 +188,7 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     admin = signed_in("admin")
     form = {"config-max_prompt_tokens": 50, "config-demote_cut_off": False, "config-kl_weight": 1}
     page = admin.post("/p/shop/runs/new/", form | {"keep": "good", "check": 1})
-    forecast(Forecast.claim(pk := page.context["job"].pk))
+    run_forecast(Forecast.claim(pk := page.context["job"].pk))
     found = api.get(f"/forecasts/{pk}").json()
     assert found["summary"]["estimate"]["seconds"] > 0
     for warning in (

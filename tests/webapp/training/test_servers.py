@@ -18,8 +18,7 @@ from webapp.releases.status import OPEN, Status
 from webapp.training.actions import resume_run
 from webapp.training.models import Forecast, Run, Schedule
 from webapp.training.servers import OPEN_RELEASES, find_servers
-from webapp.training.trainer import forecast as look_ahead
-from webapp.training.trainer import train
+from webapp.training.trainer import run_forecast, run_training
 
 LONG = {"max_new_tokens": 40, "warm_start_epochs": 0, "steps": 2, "tasks_per_step": 4}
 LONG |= {"group_size": 2}
@@ -128,7 +127,7 @@ def test_a_slot_is_free_unless_its_adapter_gets_requests(project, engine, adapte
 
 def resumed(run):
     resume_run(run=Run.objects.get(pk=run.pk))
-    train(Run.claim(run.pk))
+    run_training(Run.claim(run.pk))
     return Run.objects.get(pk=run.pk)
 
 
@@ -156,7 +155,7 @@ def test_a_run_that_began_in_the_trainer_stays_there(project, engine):
         serve_by(project, server.url)
         run = claimed_run(project, **LONG)
         run.summary = {"rollouts": "trainer"}
-        train(run)
+        run_training(run)
     assert Run.objects.get().config["rollouts"] == "trainer"
     assert rollouts_on(server) == []
 
@@ -196,7 +195,7 @@ def test_a_forecast_samples_where_its_run_would(project, engine, api, tiny_model
             asked |= {"base_model": tiny_model, "upstream": server.url}
         else:
             serve_by(project, server.url)
-        look_ahead(Forecast.claim(api.post("/forecasts", asked).json()["id"]))
+        run_forecast(Forecast.claim(api.post("/forecasts", asked).json()["id"]))
         assert server.models() == [tiny_model]
     forecast = Forecast.objects.get()
     assert (forecast.config["rollouts"], forecast.summary["sampler"]) == ("server", "vLLM")
@@ -218,6 +217,6 @@ def test_a_run_that_an_earlier_release_queued_keeps_its_settings(project, engine
         run.config |= {"rollouts": "trainer", "token_budget": 1024, "max_prompt_tokens": 2048}
         for newer in ("strict_preflight", "four_bit", "thinking"):
             del run.config[newer]
-        train(run)
+        run_training(run)
     summary = Run.objects.get().summary
     assert (summary["sampler"], summary["token_budget"]) == ("the trainer", 1024)

@@ -84,7 +84,8 @@ def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
 
 
 def begin_single_sign_on(request: HttpRequest) -> HttpResponse:
-    provider, back = _provider(), request.build_absolute_uri(reverse("oidc-callback"))
+    provider = _provider()
+    back = request.build_absolute_uri(reverse("oidc-callback"))
     request.session["next"] = request.GET.get("next", "")
     try:
         response: HttpResponse = provider.authorize_redirect(request, back)

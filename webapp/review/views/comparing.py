@@ -16,8 +16,10 @@ from webapp.traces.chat_rows import chat_rows
 
 @project_view(Role.REVIEWER)
 def compare(request: PageRequest) -> HttpResponse:
-    comparisons, voter = request.project.comparisons.all(), request.user.username
-    release, order = number_in(request.GET.get("release", "")), "pk"
+    comparisons = request.project.comparisons.all()
+    voter = request.user.username
+    release = number_in(request.GET.get("release", ""))
+    order = "pk"
     if release:
         comparisons = comparisons.filter(external_id__startswith=f"release-{release}-")
         order = "external_id"

@@ -72,7 +72,8 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
         return _page(request, trace, error=str(error), typed=request.POST.dict())
     # The same form with the same answer is one label, however often it is sent.
     answer = f"{request.POST.get('form_id') or uuid.uuid4()} {trace.pk} {record.model_dump_json()}"
-    record.id, record.author = uuid.uuid5(uuid.NAMESPACE_OID, answer).hex, request.user.username
+    record.id = uuid.uuid5(uuid.NAMESPACE_OID, answer).hex
+    record.author = request.user.username
     if item := item_in_hand(trace, record.author):
         answering.answer(item=item, record=record)
     else:

@@ -14,7 +14,8 @@ from webapp.traces.policies import changes_in
 def outdated(request: PageRequest) -> HttpResponse:
     project = request.project
     if (choice := request.POST.get("choice", "")) in PolicyChoice.values:
-        family, actor = request.POST.get("family", ""), request.user.username
+        family = request.POST.get("family", "")
+        actor = request.user.username
         if queue := decide(
             project=project, family=family, choice=PolicyChoice(choice), actor=actor
         ):

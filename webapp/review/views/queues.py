@@ -25,7 +25,8 @@ def _open_queue(request: PageRequest, pk: int) -> Queue:
 
 @project_view(Role.REVIEWER)
 def queue_list(request: PageRequest) -> HttpResponse:
-    project, wanted = request.project, read_filter(dict(request.GET.lists())).given()
+    project = request.project
+    wanted = read_filter(dict(request.GET.lists())).given()
     form = QueueForm(request.POST or None, instance=Queue(project=project, filter=wanted))
     if form.is_valid():
         try:

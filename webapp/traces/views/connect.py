@@ -15,7 +15,8 @@ from webapp.traces.models import IgnoredCount
 from webapp.traces.receipts import NO_CONTENT
 from webapp.traces.snippets import snippets
 
-_SHOWN, _RECENT = 50, timedelta(days=1)
+_SHOWN = 50
+_RECENT = timedelta(days=1)
 
 
 def _status(project: Project) -> dict[str, Any]:
@@ -35,9 +36,11 @@ def _status(project: Project) -> dict[str, Any]:
 
 @project_view(Role.VIEWER)
 def connect(request: PageRequest) -> HttpResponse:
-    project, key = request.project, ""
+    project = request.project
+    key = ""
     if request.method == "POST" and request.can_admin:
-        scopes, actor = [Scope.INGEST, Scope.INFERENCE], request.user.username
+        scopes = [Scope.INGEST, Scope.INFERENCE]
+        actor = request.user.username
         key = create_api_key(project=project, name="Connect page", scopes=scopes, actor=actor)
     if request.htmx:
         return render(request, "traces/connect.html#arrivals", _status(project))

@@ -21,7 +21,8 @@ from webapp.traces.filters import TraceFilter, read_filter
 from webapp.traces.lookups import find, first_in_thread
 from webapp.traces.models import BulkAction, Split
 
-_PAGE, _MOST_COUNTED = 50, 10_000
+_PAGE = 50
+_MOST_COUNTED = 10_000
 
 
 def _filter(request: PageRequest) -> TraceFilter:
@@ -90,7 +91,8 @@ def bulk(request: PageRequest) -> HttpResponse:
 
 def _start(request: PageRequest, wanted: TraceFilter) -> HttpResponse:
     try:
-        action, token = BulkAction(request.POST["action"]), uuid.UUID(request.POST["token"])
+        action = BulkAction(request.POST["action"])
+        token = uuid.UUID(request.POST["token"])
         newest = abs(int(request.POST["newest"][:18]))
     except (KeyError, ValueError) as error:
         raise UserError("Choose an action.") from error

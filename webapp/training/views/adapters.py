@@ -10,7 +10,8 @@ from webapp.projects.models import Role
 @project_view(Role.VIEWER)
 def adapter_page(request: PageRequest, pk: int) -> HttpResponse:
     project = request.project
-    adapter, rows = get_object_or_404(project.adapters, pk=pk), []
+    adapter = get_object_or_404(project.adapters, pk=pk)
+    rows = []
     for it in adapter.lineage():
         made = Q(candidate__adapter=it) | Q(warm_start__adapter=it)
         candidate = project.candidates.filter(adapter=it).first()

@@ -12,14 +12,15 @@ from webapp.training.views.runs import run_of
 
 @project_view(Role.VIEWER)
 def alarm(request: PageRequest, number: int) -> HttpResponse:
-    run, rubric = run_of(request, number), current_rubric(request.project)
+    run = run_of(request, number)
+    rubric = current_rubric(request.project)
     if not run.alarm:
         return redirect("run", request.project, number)
     context = {
         "run": run,
         "suspects": [
-            it | {"question": Prompt.of(it["messages"]).query[-300:]}
-            for it in run.alarm["suspects"]
+            suspect | {"question": Prompt.of(suspect["messages"]).query[-300:]}
+            for suspect in run.alarm["suspects"]
         ],
         "confirmed": list(
             request.project.hacks.filter(run=number).values_list("position", flat=True)

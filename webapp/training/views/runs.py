@@ -21,7 +21,8 @@ from webapp.training.plots import plots_of
 from webapp.training.scheduling import new_labels
 from webapp.training.thumbs import has_unused_thumbs, thumbs_train
 
-_MOST_COMPARED, _TIMED_STEPS = 8, 20
+_MOST_COMPARED = 8
+_TIMED_STEPS = 20
 
 
 def run_of(request: PageRequest, number: int) -> Run:
@@ -54,7 +55,9 @@ def run_page(request: PageRequest, number: int) -> HttpResponse:
     run = run_of(request, number)
     rows = list(run.history.filter(step__gt=0))
     steps = [row.figures for row in rows if row.stage == Stage.GRPO]
-    times = [it.figures.get("seconds", 0) for it in rows if it.stage == run.stage][-_TIMED_STEPS:]
+    times = [row.figures.get("seconds", 0) for row in rows if row.stage == run.stage][
+        -_TIMED_STEPS:
+    ]
     context = {
         "run": run,
         "release": request.project.releases.filter(challenger=run.candidate_id or 0).first(),
@@ -89,7 +92,8 @@ def compare(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.VIEWER)
 def step_page(request: PageRequest, number: int) -> HttpResponse:
-    run, step = run_of(request, number), number_in(request.GET.get("step", ""), 1)
+    run = run_of(request, number)
+    step = number_in(request.GET.get("step", ""), 1)
     context = {
         "run": run,
         "step": step,

@@ -26,7 +26,8 @@ from webapp.training.thumbs import thumbs_train
 @project_view(Role.ADMIN)
 @require_POST
 def retrain(request: PageRequest) -> HttpResponse:
-    project, actor = request.project, request.user.username
+    project = request.project
+    actor = request.user.username
     asked = RunRequest(config=with_own_seed(project, TrainingConfig()))
     return redirect("run", project, start_run(project=project, asked=asked, actor=actor).number)
 
@@ -64,10 +65,8 @@ def forecast(request: PageRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(request.project.forecasts, pk=pk)
     if request.method == "POST" and job.cancel():
         job.refresh_from_db()
-    price, tokens = (
-        setting_of(job.project).price,
-        job.summary.get("estimate", {}).get("judge_tokens"),
-    )
+    price = setting_of(job.project).price
+    tokens = job.summary.get("estimate", {}).get("judge_tokens")
     context = {
         "job": job,
         "notices": notices(job),

@@ -30,7 +30,9 @@ def test_candidates_meet_the_same_held_out_tasks_with_cost_and_break_even(
     assert rows["paid"]["cost"] == pytest.approx((100 * 2 + 5 * 10) / 1000)
     assert (rows["paid"]["break_even"], "break_even" in rows["right"]) == (144_000, False)
     assert "down failed" in rows["down"]["error"]
-    assert {it["messages"][-1]["content"].split()[-1] for it in provider.requests} == {"held-out"}
+    assert {request["messages"][-1]["content"].split()[-1] for request in provider.requests} == {
+        "held-out"
+    }
     assert set(labelled.task_uses.values_list("count", flat=True)) == {1}
     assert "144,000 requests a day" in signed_in("viewer").get("/p/shop/leaderboard/").text
 

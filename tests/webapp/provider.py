@@ -21,9 +21,9 @@ def paid_model():
         seen.requests.append(asked := await request.json())
         if len(seen.requests) > seen.most:
             return JSONResponse({"error": "No credit."}, 402)
-        rules, *_, question = (it["content"] for it in asked["messages"])
+        rules, *_, question = (message["content"] for message in asked["messages"])
         kind = next((KIND_OF[word] for word in question.split() if word in KIND_OF), "?")
-        turn = sum(it["messages"] == asked["messages"] for it in seen.requests)
+        turn = sum(request["messages"] == asked["messages"] for request in seen.requests)
         right = turn % 2 if seen.alternating else "think" in rules
         said = itertools.cycle([kind if right else "Unsure.", "unsure", kind])
         choices = [

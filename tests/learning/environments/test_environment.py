@@ -23,7 +23,8 @@ from tests.support import serving
 from tests.tiny import EXACT
 from tests.tiny_agent import DROP, LOOK, calling, conversation, scripted, task
 
-OTHER_BOX, READS = ToolCall("look", {"box": 2}), {"look": ToolSetting(read_only=True)}
+OTHER_BOX = ToolCall("look", {"box": 2})
+READS = {"look": ToolSetting(read_only=True)}
 OWN = task(conversation(0, "fruit"))
 
 
@@ -131,8 +132,10 @@ def test_live_episodes_share_reads_until_they_write_under_their_own_ids(endpoint
     environment = Environment(tools={"drop": live, "look": replace(live, read_only=True)})
     episodes = played(environment, LOOK, DROP, LOOK, count=3, on=task(conversation(0), start=4))
     assert heard(episodes[2]) == ["look done", "drop done", "look done"]
-    first, *later = (it.data for it in endpoint.requests)
-    assert sorted(it["episode_id"] for it in later) == sorted(2 * [it.id for it in episodes])
+    first, *later = (request.data for request in endpoint.requests)
+    assert sorted(it["episode_id"] for it in later) == sorted(
+        2 * [episode.id for episode in episodes]
+    )
     assert first["calls_before"] == [{"tool": "look", "arguments": {"box": 1}}]
     assert endpoint.requests[0].headers["Authorization"] == "Bearer sk-tool"
 
@@ -146,7 +149,8 @@ def test_an_endpoints_failure_is_not_the_policys_but_its_refusal_is(endpoint):
 
 
 def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
-    server, dropped = MCPServer("boxes"), []
+    server = MCPServer("boxes")
+    dropped = []
 
     @server.tool()
     def drop(box: int, context: Context) -> str:
@@ -173,7 +177,7 @@ def test_the_simulation_gets_the_schema_similar_calls_and_the_episode():
         )
         episode = played(environment, LOOK, OTHER_BOX)
     assert heard(episode) == [OWN.prompt.continuation[1]["content"], "horse"]
-    [asked] = (it.data for it in llm.requests)
+    [asked] = (request.data for request in llm.requests)
     assert asked["tool"]["parameters"]["required"] == ["box"]
     assert asked["examples"] == [{"arguments": {"box": 3}, "result": "pear"}]
     assert len(asked["conversation"]) == 4
@@ -207,7 +211,8 @@ def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
 @pytest.mark.parametrize(("said", "ending"), [("The context is full.", "limit"), ("No.", None)])
 def test_a_providers_refusal_is_no_bad_episode(said, ending):
     first = {"choices": [{"message": calling(LOOK, "")[0]}]}
-    replies, errors = iter([first, InferenceError(said, 400)]), {}
+    replies = iter([first, InferenceError(said, 400)])
+    errors = {}
     agent = served_agent(lambda asked: [next(replies)], lambda prompt: {}, errors)
     Environment().play(agent, [episode := Episode(OWN)])
     assert (episode.ending, bool(errors)) == (ending, ending is None)

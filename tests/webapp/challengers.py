@@ -1,15 +1,18 @@
+"""Fixtures for the tests of prompts, synthetic tasks and leaderboards."""
+
 import pytest
 
 from tests import tiny
-from tests.webapp.challengers.provider import paid_model
 from tests.webapp.helpers import candidate, store, trace
+from tests.webapp.provider import paid_model
 from webapp.deployments.actions import set_champion
 
 
 @pytest.fixture
 def labelled(project, api, adapters, settings, tmp_path):
     """Each question ends in a word that names its split. The champion answers "fruit" to all."""
-    settings.HOME, splits = tmp_path, ["train"] * 30 + ["validation"] * 12 + ["held-out"] * 30
+    settings.HOME = tmp_path
+    splits = ["train"] * 30 + ["validation"] * 12 + ["held-out"] * 30
     label = {"verdict": "bad", "source": "reviewer", "at_random": True}
     records = [
         trace(f"{text} {split}", "?", id=f"t{n}", split=split, labels=[label | said])

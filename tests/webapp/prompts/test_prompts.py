@@ -31,7 +31,8 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
 ):
     api.post("/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT]})
     judge.answer = lambda data: "```\nthink, and name the kind\n```"
-    job, sent = optimised(api), [it.body.decode() for it in judge.requests]
+    job = optimised(api)
+    sent = [request.body.decode() for request in judge.requests]
     assert (job["result"], job["findings"]["before"], job["findings"]["after"]) == (
         "prompt-1",
         0,
@@ -75,7 +76,7 @@ def test_a_prompt_is_tried_on_flagged_training_tasks(labelled, api, provider):
     PromptTrial.perform(pk := api.post("/prompt-trials", asked).json()["id"])
     found = api.get(f"/prompt-trials/{pk}").json()["findings"]
     assert (found["rewards"], found["scored"]) == ([0, 1], 20)
-    assert {it["question"].split()[-1] for it in found["cases"]} == {"train"}
+    assert {case["question"].split()[-1] for case in found["cases"]} == {"train"}
     assert labelled.candidates.get(name="paid").system_prompt == ""
 
 
@@ -116,6 +117,7 @@ def test_a_model_that_is_only_compared_neither_trains_nor_judges(project, api, p
 
 
 def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider, judge):
-    provider.most, judge.answer = 50, lambda data: "```\nthink\n```"
+    provider.most = 50
+    judge.answer = lambda data: "```\nthink\n```"
     job = optimised(api, 600)
     assert (job["result"], "paid failed" in job["findings"]["stopped_by"]) == ("prompt-1", True)

@@ -49,22 +49,22 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
 
     run = claimed_run(labelled)
     material = gather_datasets(run)
-    [made] = [it for it in material.train.tasks if it.synthetic]
+    [made] = [task for task in material.train.tasks if task.synthetic]
     assert (
         made.reference.text,
         made.id in [example.id for example in material.training_data(run).examples],
     ) == ("animal", False)
-    assert not any(it.synthetic for it in held_out.choose(labelled, [], "", True).tasks)
+    assert not any(task.synthetic for task in held_out.choose(labelled, [], "", True).tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "rejected"}, "PUT")
-    assert not any(it.synthetic for it in gather_datasets(run).train.tasks)
+    assert not any(task.synthetic for task in gather_datasets(run).train.tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "accepted", "reference": "pet"}, "PUT")
     assert gather_datasets(run).train.tasks[-1].reference.text == "pet"
     labelled.synthetic_tasks.update(tools=tiny_agent.TOOLS)
     for enabled in (False, True):
         api.post("/environment", {"enabled": enabled}, "PUT")
-        assert any(it.synthetic for it in gather_datasets(run).train.tasks) == enabled
+        assert any(task.synthetic for task in gather_datasets(run).train.tasks) == enabled
     store(labelled, trace("Is my dog allowed on a train?", split="held-out"))
-    assert not any(it.synthetic for it in gather_datasets(run).train.tasks)
+    assert not any(task.synthetic for task in gather_datasets(run).train.tasks)
 
     run.cancel()
     labelled.traces.filter(external_id=task["trace_id"]).update(user_id="ada")
@@ -75,7 +75,7 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
 def test_no_held_out_task_reaches_the_writer(labelled, api, writer):
     write(api, count=120)
     write(api, document="Dogs ride free.")
-    sent = [it.body.decode() for it in writer.requests]
+    sent = [request.body.decode() for request in writer.requests]
     assert (len(sent), sum("A note from train." in it for it in sent)) == (31, 30)
     assert not any(word in it for it in sent for word in ("held-out", "validation", "parcel"))
 

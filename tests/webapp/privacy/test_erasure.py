@@ -61,7 +61,7 @@ def test_a_run_that_holds_the_users_data_is_cancelled(project, api, settings, tm
 def test_the_retention_period_deletes_only_older_traces_of_its_project(project, api, new_api):
     days = [(timezone.now() - timedelta(days=n)).isoformat() for n in (29, 31)]
     for sender in (api, other := new_api()):
-        sender.post("/traces", [trace(id=n, timestamp=it) for n, it in enumerate(days)])
+        sender.post("/traces", [trace(id=n, timestamp=day) for n, day in enumerate(days)])
     assert api.post("/privacy", {"retention_days": 0}, "PUT").status_code == 422
     api.post("/privacy", {"retention_days": 30}, "PUT")
     for _ in range(2):
@@ -81,7 +81,7 @@ def test_adapters_are_listed_after_the_users_traces_have_expired(furnished, api)
 
 def test_records_of_a_user_with_a_like_id_stay(project, api):
     users = ["42", 42, "1420", "42 b", "-42"]
-    api.post("/traces", [{"user_id": it, "messages": "order 42", "n": "42"} for it in users])
-    deliver(api, [chat_span(n + 1, 1, [], more={"user.id": it}) for n, it in enumerate(users)])
+    api.post("/traces", [{"user_id": user, "messages": "order 42", "n": "42"} for user in users])
+    deliver(api, [chat_span(n + 1, 1, [], more={"user.id": user}) for n, user in enumerate(users)])
     erased(api, "42")
     assert (project.refused.count(), project.originals.count()) == (3, 3)

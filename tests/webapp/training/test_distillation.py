@@ -43,7 +43,8 @@ def test_a_teachers_turns_are_filtered(project, api, judge, keep, kept):
         episode("another's", good, model="small"),
         episode("held out", good, split="held-out"),
     )
-    run, found = claimed_run(project, {"teacher": {"model": "big", "keep": keep}}), {}
+    run = claimed_run(project, {"teacher": {"model": "big", "keep": keep}})
+    found = {}
     for it in frozen_datasets(run).train.teacher_replies:
         found.setdefault(it.prompt.messages[0]["content"], []).append(it.prompt.turn)
     assert found == kept

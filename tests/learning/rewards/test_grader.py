@@ -34,7 +34,8 @@ def test_a_failed_judge_is_an_error_and_never_a_zero(role, reward):
 
 
 def test_the_learned_term_stands_in_where_there_is_no_reference():
-    terms, helpers = [RIGHT, {"kind": "learned", "name": "l"}], {"reward_model": lambda _: [0.3]}
+    terms = [RIGHT, {"kind": "learned", "name": "l"}]
+    helpers = {"reward_model": lambda _: [0.3]}
     assert grade(terms, "yes", **helpers).reward == 1
     assert grade(terms, "yes", reference=None, **helpers).reward == 0.3
 

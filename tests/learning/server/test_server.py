@@ -18,7 +18,7 @@ from tests.learning.backends.reference import assert_same_logprobs, examples_of,
 
 async def texts(client, requests, concurrency):
     replies = await client.chat_all(requests, concurrency)
-    return [it if isinstance(it, Exception) else reply_text(it) for it in replies]
+    return [reply if isinstance(reply, Exception) else reply_text(reply) for reply in replies]
 
 
 def with_client(url, use):
@@ -117,7 +117,7 @@ def test_a_stream_holds_back_what_may_become_a_stop(inference_url, tiny_model):
     options["stop"] = " ".join(words[2:4])
     whole = client.chat.completions.create(**options).choices[0].message.content
     chunks = client.chat.completions.create(stream=True, **options)
-    assert "".join(it.choices[0].delta.content for it in chunks) == whole
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == whole
 
 
 def test_an_abandoned_reply_is_not_finished(engine):

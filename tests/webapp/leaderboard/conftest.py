@@ -1,0 +1,1 @@
+from tests.webapp.challengers import labelled, provider  # noqa: F401
