@@ -1,0 +1,83 @@
+"""What commit 4c78c2e offered still works. `recording.py` says how its recording is made."""
+
+import json
+import re
+
+import pytest
+from filelock import FileLock
+
+from tests.compatibility import recording
+from tests.compatibility.comparing import (
+    changed_values,
+    lost_types,
+    narrowed_inputs,
+    with_parsed_output,
+)
+
+
+@pytest.fixture(scope="session")
+def then():
+    return recording.recorded()
+
+
+@pytest.fixture(scope="session")
+def now(tmp_path_factory, worker_id, pytestconfig):
+    """What today's code shows. It is observed once for all test processes."""
+    own = tmp_path_factory.getbasetemp()
+    file = (own if worker_id == "master" else own.parent) / "compatibility.json"
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            folder = tmp_path_factory.mktemp("compatibility")
+            file.write_text(json.dumps(recording.observe(pytestconfig.rootpath, folder)))
+    return json.loads(file.read_text())
+
+
+def assert_none(differences):
+    differences = list(differences)
+    assert not differences, "\n".join(differences)
+
+
+def test_every_route_accepts_the_same_parameters_fields_and_config_keys(then, now):
+    assert_none(narrowed_inputs(then["routes"], now["routes"]))
+
+
+def test_every_command_accepts_the_same_flags(then, now):
+    assert_none(narrowed_inputs(then["commands"], now["commands"]))
+
+
+def test_reading_the_same_data_gives_the_same_values(then, now):
+    old = with_parsed_output(then["reads"])
+    new = with_parsed_output(now["reads"])
+    assert_none(changed_values(old, new))
+
+
+def test_writes_answer_with_the_same_status_keys_and_types(then, now):
+    statuses = {name: {"status": answer["status"]} for name, answer in then["writes"].items()}
+    assert_none(changed_values(statuses, now["writes"]))
+    assert_none(lost_types(then["writes"], now["writes"]))
+
+
+def test_the_command_imports_and_exports_the_same_records(then, now):
+    old = with_parsed_output(then["command output"])
+    new = with_parsed_output(now["command output"])
+    assert_none(changed_values(old, new))
+
+
+def test_environment_variables_give_the_same_settings(then, now):
+    assert_none(changed_values(then["settings"], now["settings"]))
+
+
+def test_the_public_python_names_give_the_same_results(then, now):
+    assert_none(changed_values(then["python"], now["python"]))
+
+
+def test_the_recording_holds_a_success_of_every_route_that_needs_no_trainer(then):
+    answers = then["reads"] | then["writes"]
+    succeeded = [name for name, answer in answers.items() if answer["status"] < 300]
+    routes = [name for name in then["routes"] if " > " not in name]
+    unseen = [
+        route
+        for route in routes
+        if not any(re.match(route.replace("{}", "[^/]+") + "[ ?]", name) for name in succeeded)
+    ]
+    assert unseen == ["POST /api/v1/runs/{}/v1/chat/completions"]
