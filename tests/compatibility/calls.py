@@ -122,8 +122,8 @@ def change_settings(call, provider_url):
     call("PUT", "environment", {"max_turns": 4})
     call("PUT", "environment/tools", {"name": "look", "read_only": True})
     call("PUT", "schedule", {"every_minutes": 60, "window_start": "01:00", "window_end": "05:00"})
-    deployment = call.project.get("deployments")["items"][-1]["id"]
-    replica = call("POST", f"deployments/{deployment}/replicas", {"url": f"{provider_url}/other"})
+    deployment = call.project.get("deployments")["items"][0]["id"]
+    replica = call("POST", f"deployments/{deployment}/replicas", {"url": provider_url})
     call("DELETE", f"replicas/{replica.get('id')}")
     pin = call("POST", "pins", {"trace_id": "corrected-3"})
     call("DELETE", f"pins/{pin.get('id')}")
@@ -150,6 +150,7 @@ def steer_runs(shop, loop, completions):
     shop("GET", "rubrics/4")
     shop("POST", "runs/2/restart", {})
     shop("POST", "runs/3/cancel")
+    # The restart used up the only paused run, so only this route's refusal is compared.
     shop("POST", "runs/3/resume")
 
     # Sampling needs a trainer, so only this route's refusal is compared.

@@ -15,8 +15,9 @@ def resolve(schema, document):
 
 
 def alternatives(schema, document):
+    """List the members of a union. An `allOf` only ever wraps one reference."""
     schema = resolve(schema, document)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
+    if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
         return [leaf for option in options for leaf in alternatives(option, document)]
     return [schema]
 

@@ -14,6 +14,15 @@ from tests.compatibility.comparing import (
     with_parsed_output,
 )
 
+# The accepted difference: these config keys had fixed defaults. Left unset, each is null until the
+# run chooses its value.
+CHOSEN_BY_THE_RUN = "(token_budget|max_prompt_tokens|warm_start_batch|rollouts)"
+ACCEPTED = [
+    rf".* > config > as object > {CHOSEN_BY_THE_RUN}: default was \S+ and is None",
+    rf" > GET /api/v1/schedule .* > config > {CHOSEN_BY_THE_RUN} was \S+ and is None",
+    rf" > (POST|PUT) /api/v1/(runs|forecasts|schedule) .* > {CHOSEN_BY_THE_RUN} as \w+ is gone",
+]
+
 
 @pytest.fixture(scope="session")
 def then():
@@ -33,8 +42,8 @@ def now(tmp_path_factory, worker_id, pytestconfig):
 
 
 def assert_none(differences):
-    differences = list(differences)
-    assert not differences, "\n".join(differences)
+    broken = [line for line in differences if not re.fullmatch("|".join(ACCEPTED), line)]
+    assert not broken, "\n".join(broken)
 
 
 def test_every_route_accepts_the_same_parameters_fields_and_config_keys(then, now):
@@ -71,7 +80,7 @@ def test_the_public_python_names_give_the_same_results(then, now):
     assert_none(changed_values(then["python"], now["python"]))
 
 
-def test_the_recording_holds_a_success_of_every_route_that_needs_no_trainer(then):
+def test_the_recording_holds_a_success_of_all_routes_but_two(then):
     answers = then["reads"] | then["writes"]
     succeeded = [name for name, answer in answers.items() if answer["status"] < 300]
     routes = [name for name in then["routes"] if " > " not in name]
@@ -80,4 +89,4 @@ def test_the_recording_holds_a_success_of_every_route_that_needs_no_trainer(then
         for route in routes
         if not any(re.match(route.replace("{}", "[^/]+") + "[ ?]", name) for name in succeeded)
     ]
-    assert unseen == ["POST /api/v1/runs/{}/v1/chat/completions"]
+    assert unseen == ["POST /api/v1/runs/{}/resume", "POST /api/v1/runs/{}/v1/chat/completions"]
