@@ -70,7 +70,7 @@ def addresses(furnished):
         "members": project.memberships,
         "invitations": project.invitations,
         "erasures": project.erasures,
-        "fidelity_checks": project.fidelity_checks,
+        "surveys": project.fidelity_checks,
         "trials": project.prompttrials,
         "optimisations": project.optimisations,
         "writings": project.generationjobs,

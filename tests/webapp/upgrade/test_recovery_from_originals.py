@@ -5,6 +5,7 @@ from importlib import import_module
 
 import pytest
 import zstandard
+from django.apps import apps
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
@@ -37,7 +38,7 @@ def models_of_the_time():
 def migrate(models_of_the_time):
     def run():
         for app, name in MIGRATIONS:
-            module = import_module(f"webapp.{app}.migrations.{name}")
+            module = import_module(f"{apps.get_app_config(app).name}.migrations.{name}")
             module.Migration.operations[-1].code(models_of_the_time, connection.schema_editor())
 
     return run
@@ -58,7 +59,7 @@ def forget():
 
 
 def stored():
-    columns = ("external_id", "request_settings", "tools", "policy_version", "changed_at")
+    columns = ("external_id", "request_settings", "tools", "prompt_version", "changed_at")
     rows = Trace.objects.order_by("pk").values_list(*columns)
     return [json.dumps(row, default=str) for row in rows]
 
