@@ -187,10 +187,10 @@ def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Calla
         os.environ.update(embedded_in(home) | (settings or {}))
         bootstrap.set_up_django()
         bootstrap.migrate()
-        from webapp.cli.supervisor import running_stack
+        from webapp.cli.supervisor import supervising
         from webapp.onboarding.actions import start_project
 
-        with running_stack(0, inference=True) as stack:
+        with supervising(0, inference=True) as stack:
             stack.wait_for_models()
             yield stack.url, lambda name: start_project(name=name, actor="the benchmark")[1]
 

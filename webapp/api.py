@@ -32,12 +32,28 @@ from webapp.traces.api import router as traces
 from webapp.training.api import router as training
 from webapp.training.own_loop_api import router as own_loop
 
+_REFUSAL = {
+    "description": "The request is refused. `error` says why, and what to do.",
+    "content": {
+        "application/json": {
+            "schema": {
+                "type": "object",
+                "properties": {"error": {"type": "string"}},
+                "required": ["error"],
+            }
+        }
+    },
+}
+
 
 class _Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
-        """With the webhook, which is served ahead of Django."""
+        """Add the webhook, which is served ahead of Django, and every route's refusals."""
         schema = super().get_openapi_schema(**options)
         schema["paths"]["/api/v1/traces"]["post"] = WEBHOOK_DESCRIPTION
+        for operations in schema["paths"].values():
+            for operation in operations.values():
+                operation["responses"].update({"4XX": _REFUSAL, "503": _REFUSAL})
         return schema
 
 
@@ -63,15 +79,21 @@ for router in (
     api.add_router("", router)
 
 
+def _describe_cause(cause: dict[str, Any]) -> str:
+    # The location begins with "body" or "query", which tells the caller nothing.
+    field = ".".join(str(part) for part in cause["loc"][1:])
+    return f"{field}: {cause['msg']}."
+
+
 def _explain(error: Exception) -> tuple[int, str]:
+    """Return the status and the message with which an error is answered."""
     match error:
         case AuthenticationError():
             return 401, NO_KEY
         case HttpError():
             return error.status_code, str(error)
         case ValidationError():
-            causes = (f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}." for e in error.errors)
-            return 422, " ".join(causes)
+            return 422, " ".join(_describe_cause(cause) for cause in error.errors)
         case Http404():
             return 404, "This project has nothing at this address."
         case RequestDataTooBig():

@@ -21,8 +21,10 @@ def create_app() -> Starlette:
 
     gateway = Gateway()
     monitor = Monitor()
-    libraries = [("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")]
-    static = StaticFiles(directory=settings.ASSETS / "static", packages=[*libraries])
+    static = StaticFiles(
+        directory=settings.ASSETS / "static",
+        packages=[("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")],
+    )
     django = cast(ASGIApp, ASGIHandler())
     tune_garbage_collector()
     return Starlette(

@@ -1,3 +1,5 @@
+"""The Celery app. It finds the tasks in each Django app's `tasks.py`."""
+
 import os
 
 from celery import Celery
@@ -14,4 +16,4 @@ app.autodiscover_tasks()
 
 @setup_logging.connect
 def keep_djangos_logging(**_: object) -> None:
-    """Celery leaves logging alone once this signal has a receiver."""
+    """Do nothing: Celery leaves logging alone once this signal has a receiver."""

@@ -1,6 +1,5 @@
-"""Settings, read from the environment. docs/settings.md lists them."""
+"""Django's and Celery's settings. Those that an operator sets come from `core.configuration`."""
 
-import os
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -10,52 +9,37 @@ import dj_database_url
 
 from learning.clients.address_guard import allowed_networks
 from learning.errors import UserError
+from webapp.core.configuration import read_configuration
 from webapp.core.data_folder import DATABASE_FILE, data_folder, stored_secret_key
 from webapp.core.queues import JobQueue
 
-
-def _count(name: str, default: int, least: int) -> int:
-    text = os.environ.get(name) or str(default)
-    if not text.isdecimal() or int(text) < least:
-        raise UserError(f"{name} must be a whole number of at least {least}.")
-    return int(text)
-
-
-def _choice(name: str, *choices: str) -> str:
-    if (text := os.environ.get(name, "").lower() or choices[0]) not in choices:
-        raise UserError(f"{name} must be one of {', '.join(choices)}.")
-    return text
-
+_CONFIGURATION = read_configuration()
 
 HOME = data_folder()
 _PACKAGE = Path(__file__).parent
-# A checkout keeps these beside the package, and a wheel inside it.
+# A checkout keeps the templates and static files beside the package, and a wheel inside it.
 ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
-BASE_MODEL = os.environ.get("TRACEWHEEL_BASE_MODEL") or "HuggingFaceTB/SmolLM2-135M-Instruct"
-EMBEDDER = os.environ.get("TRACEWHEEL_EMBEDDER") or "sentence-transformers/all-MiniLM-L6-v2"
-ENTAILMENT_MODEL = (
-    os.environ.get("TRACEWHEEL_ENTAILMENT_MODEL") or "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
-)
-UPSTREAM = os.environ.get("TRACEWHEEL_UPSTREAM", "").rstrip("/")
-JUDGE_URL = os.environ.get("TRACEWHEEL_JUDGE_URL", "")
-JUDGE_MODEL = os.environ.get("TRACEWHEEL_JUDGE_MODEL", "")
-JUDGE_API_KEY = os.environ.get("TRACEWHEEL_JUDGE_API_KEY", "")
-if bool(JUDGE_URL) != bool(JUDGE_MODEL):
-    raise UserError("Set both TRACEWHEEL_JUDGE_URL and TRACEWHEEL_JUDGE_MODEL, or neither.")
+BASE_MODEL = _CONFIGURATION.base_model
+EMBEDDER = _CONFIGURATION.embedder
+ENTAILMENT_MODEL = _CONFIGURATION.entailment_model
+UPSTREAM = _CONFIGURATION.upstream.rstrip("/")
 
-OIDC_ISSUER = os.environ.get("TRACEWHEEL_OIDC_ISSUER", "")
-OIDC_CLIENT_ID = os.environ.get("TRACEWHEEL_OIDC_CLIENT_ID", "")
-OIDC_CLIENT_SECRET = os.environ.get("TRACEWHEEL_OIDC_CLIENT_SECRET", "")
-if bool(OIDC_ISSUER) != bool(OIDC_CLIENT_ID):
-    raise UserError("Set both TRACEWHEEL_OIDC_ISSUER and TRACEWHEEL_OIDC_CLIENT_ID, or neither.")
-METRICS_TOKEN = os.environ.get("TRACEWHEEL_METRICS_TOKEN", "")
-# A mistake in it stops the start, not a later request.
+JUDGE_URL = _CONFIGURATION.judge_url
+JUDGE_MODEL = _CONFIGURATION.judge_model
+JUDGE_API_KEY = _CONFIGURATION.judge_api_key
+
+OIDC_ISSUER = _CONFIGURATION.oidc_issuer
+OIDC_CLIENT_ID = _CONFIGURATION.oidc_client_id
+OIDC_CLIENT_SECRET = _CONFIGURATION.oidc_client_secret
+METRICS_TOKEN = _CONFIGURATION.metrics_token
+
+# Read here, so that a mistake in the list stops the start and not a later request.
 allowed_networks()
 
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 << 20
 HEARTBEAT_SECONDS = 2
-STRANDED_SECONDS = _count("TRACEWHEEL_STRANDED_SECONDS", 60, least=10)
+STRANDED_SECONDS = _CONFIGURATION.stranded_seconds
 # How long a conversation must have been quiet before an online eval scores it.
 QUIET_SECONDS = 10
 # A retired adapter stays loaded for as long as a request may take.
@@ -63,37 +47,40 @@ DRAIN_SECONDS = 600
 # Guardrails look at a unit's first call, and again at all its calls of this long.
 GUARD_SECONDS = 600
 
-SECRET_KEY = os.environ.get("TRACEWHEEL_SECRET_KEY") or stored_secret_key(HOME)
-HOSTS = [host.strip() for host in os.environ.get("TRACEWHEEL_HOSTS", "").split(",") if host]
-if any(re.search(r"[/\s]", host) for host in HOSTS):
-    raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
-ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *(re.sub(r":\d+$", "", host) for host in HOSTS)]
+SECRET_KEY = _CONFIGURATION.secret_key or stored_secret_key(HOME)
+HOSTS = _CONFIGURATION.hosts
+_HOSTS_WITHOUT_PORTS = [re.sub(r":\d+$", "", host) for host in HOSTS]
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *_HOSTS_WITHOUT_PORTS]
 CSRF_TRUSTED_ORIGINS = [f"https://{host}" for host in HOSTS]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+SESSION_COOKIE_SECURE = True
+CSRF_COOKIE_SECURE = True
+SECURE_SSL_REDIRECT = True
 # With no public name, only loopback is served. Programs are never redirected.
 SECURE_REDIRECT_EXEMPT = [r"^api/", r"^healthz$"] if HOSTS else [""]
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if HOSTS else None
 SECURE_HSTS_SECONDS = 365 * 86_400
-SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+SECURE_HSTS_PRELOAD = True
 
 
-def _database() -> dict[str, Any]:
-    url = os.environ.get("DATABASE_URL")
-    if not url:
-        return {
-            "ENGINE": "django.db.backends.sqlite3",
-            "NAME": HOME / DATABASE_FILE,
-            "OPTIONS": {
-                # Without both of these, concurrent writers fail where they should wait.
-                "transaction_mode": "IMMEDIATE",
-                "timeout": 30,
-                "init_command": (
-                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; "
-                    # Index pages change again and again, so rarer checkpoints write fewer.
-                    "PRAGMA wal_autocheckpoint=16384; PRAGMA temp_store=MEMORY"
-                ),
-            },
-        }
+def _sqlite() -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": HOME / DATABASE_FILE,
+        "OPTIONS": {
+            # Without both of these, concurrent writers fail where they should wait.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+            "init_command": (
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; "
+                # Index pages change again and again, so rarer checkpoints write fewer.
+                "PRAGMA wal_autocheckpoint=16384; PRAGMA temp_store=MEMORY"
+            ),
+        },
+    }
+
+
+def _postgresql(url: str) -> dict[str, Any]:
     if not url.startswith(("postgres://", "postgresql://")):
         raise UserError("DATABASE_URL must begin with postgresql://. Unset it to use SQLite.")
     try:
@@ -101,12 +88,11 @@ def _database() -> dict[str, Any]:
     except ValueError as error:
         raise UserError("DATABASE_URL is not a valid URL: percent-encode its password.") from error
     options: Any = database.setdefault("OPTIONS", {})
-    most = _count("TRACEWHEEL_DATABASE_CONNECTIONS", 16, least=4)
     options.setdefault("connect_timeout", 5)
     # A pool waits ever longer between attempts, unless it is made to begin again.
     options["pool"] = {
         "min_size": 1,
-        "max_size": most,
+        "max_size": _CONFIGURATION.database_connections,
         "max_idle": 60,
         "reconnect_timeout": 4,
         "timeout": 5,
@@ -114,10 +100,11 @@ def _database() -> dict[str, Any]:
     return database
 
 
-DATABASES = {"default": _database()}
+_DATABASE_URL = _CONFIGURATION.database_url
+DATABASES = {"default": _postgresql(_DATABASE_URL) if _DATABASE_URL else _sqlite()}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-CELERY_BROKER_URL = os.environ.get("CELERY_BROKER_URL") or "filesystem://localhost"
+CELERY_BROKER_URL = _CONFIGURATION.broker_url
 if CELERY_BROKER_URL.startswith("filesystem://"):
     CELERY_BROKER_TRANSPORT = "webapp.core.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
@@ -172,7 +159,7 @@ INSTALLED_APPS = [
     "webapp.operations",
 ]
 MIDDLEWARE = [
-    "webapp.core.security_headers.browser_policy",
+    "webapp.core.security_headers.security_headers",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -195,7 +182,11 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["webapp.core.template_filters", "webapp.rubrics.template_tags"],
+            "builtins": [
+                "webapp.core.navigation",
+                "webapp.core.template_filters",
+                "webapp.rubrics.template_tags",
+            ],
         },
     }
 ]
@@ -206,8 +197,8 @@ TIME_ZONE = "UTC"
 
 AUTH_USER_MODEL = "projects.User"
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
-    for name in ("MinimumLength", "CommonPassword")
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
@@ -215,13 +206,16 @@ AUTHENTICATION_BACKENDS = [
 ]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
-# Both together, so that a stranger cannot lock someone out.
+# A lock is on a name and an address together, so that a stranger cannot lock someone out.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_TEMPLATE = "projects/locked_out.html"
-AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
-AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = False
+AXES_RESET_ON_SUCCESS = True
+AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_ENABLE_ADMIN = False
 LOGIN_URL = "sign-in"
-LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "projects"
+LOGIN_REDIRECT_URL = "projects"
+LOGOUT_REDIRECT_URL = "projects"
 
 LOGGING = {
     "version": 1,
@@ -229,13 +223,13 @@ LOGGING = {
     "formatters": {
         "ours": {
             "()": "webapp.core.logs.Formatter",
-            "as_json": _choice("TRACEWHEEL_LOG_FORMAT", "text", "json") == "json",
+            "as_json": _CONFIGURATION.log_format == "json",
         }
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "ours"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
-        "webapp": {"level": _choice("TRACEWHEEL_LOG_LEVEL", "warning", "info", "error").upper()},
+        "webapp": {"level": _CONFIGURATION.log_level.upper()},
         "django.request": {"level": "ERROR"},
         # It logs what was typed as a name, which is now and then a password.
         "axes": {"level": "ERROR"},

@@ -24,8 +24,8 @@ def _project(name: str) -> "Project":
     bootstrap.prepare()
     from webapp.projects.models import Project
 
-    if found := Project.objects.filter(name=name).first():
-        return found
+    if project := Project.objects.filter(name=name).first():
+        return project
     raise UserError(f"There is no project {name}: run `tracewheel project create {name}`.")
 
 
@@ -56,37 +56,45 @@ def import_(
     from learning.formats.columns import AmbiguousColumns
     from learning.formats.reader import ReadOptions
 
-    if wrong := [column for column in columns if "=" not in column]:
-        raise UserError(f"Write --column {wrong[0]} as MEANING=HEADER, such as input=Question.")
-    chosen = {
-        meaning: header for meaning, _, header in (column.partition("=") for column in columns)
-    }
-    options = ReadOptions(chosen, encoding, label_source)
+    options = ReadOptions(_headers_by_meaning(columns), encoding, label_source)
     try:
-        whole = _preview(file, options) if preview else _import(project, file, options)
+        is_whole = _preview(file, options) if preview else _import(project, file, options)
+    except AmbiguousColumns as error:
+        raise UserError(
+            f"Cannot import {file}. {error} Choose with --column, such as --column input=HEADER."
+        ) from error
     except UserError as error:
-        hint = " Choose with --column, such as --column input=HEADER."
-        hint = hint if isinstance(error, AmbiguousColumns) else ""
-        raise UserError(f"Cannot import {file}. {error}{hint}") from error
+        raise UserError(f"Cannot import {file}. {error}") from error
     except OperationalError as error:
         raise UserError(
             f"The database is busy, full or away ({str(error).strip()}). Import the file again: "
             "what was stored is not stored twice."
         ) from error
-    sys.exit(0 if whole else 1)
+    sys.exit(0 if is_whole else 1)
+
+
+def _headers_by_meaning(columns: tuple[str, ...]) -> dict[str, str]:
+    headers = {}
+    for column in columns:
+        if "=" not in column:
+            raise UserError(f"Write --column {column} as MEANING=HEADER, such as input=Question.")
+        meaning, _, header = column.partition("=")
+        headers[meaning] = header
+    return headers
 
 
 def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
+    """Import the file while reporting progress, and say whether no record was refused."""
     from webapp.traces.importing import GUESSED_ENCODING, import_file
     from webapp.traces.receipts import NO_CONTENT, summary
 
     bootstrap.tune_garbage_collector()
-    reported = time.monotonic()
+    reported_at = time.monotonic()
     for progress in import_file(project=project, path=file, options=options, via=file.name):
         for refused in progress.refused:
             click.echo(refused, err=True)
-        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            reported = time.monotonic()
+        if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+            reported_at = time.monotonic()
             size = file.stat().st_size
             share = f"{progress.bytes_read / size:.0%}: " if size else ""
             click.echo(share + summary(progress.counts), err=True)
@@ -99,22 +107,24 @@ def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
 
 
 def _preview(file: Path, options: "ReadOptions") -> bool:
+    """Print the first records as they are read, and say whether none would be refused."""
     from learning.formats.entries import Found, Refused
     from webapp.traces.importing import preview
     from webapp.traces.receipts import position_of
 
-    seen = preview(file, options)
-    if seen.problem or not seen.reader:
-        raise UserError(seen.problem)
-    click.echo(f"Format: {seen.reader.format}", err=True)
-    for meaning, header in seen.reader.columns.chosen.items() if seen.reader.columns else ():
-        click.echo(f"--column {meaning}={header}", err=True)
-    for entry in seen.entries:
+    previewed = preview(file, options)
+    if previewed.problem or not previewed.reader:
+        raise UserError(previewed.problem)
+    click.echo(f"Format: {previewed.reader.format}", err=True)
+    if previewed.reader.columns:
+        for meaning, header in previewed.reader.columns.chosen.items():
+            click.echo(f"--column {meaning}={header}", err=True)
+    for entry in previewed.entries:
         if isinstance(entry, Found):
             click.echo(entry.record.model_dump_json(exclude_defaults=True))
         elif isinstance(entry, Refused):
             click.echo(f"{position_of(entry)} would be refused. {entry.error}", err=True)
-    return not any(isinstance(entry, Refused) for entry in seen.entries)
+    return not any(isinstance(entry, Refused) for entry in previewed.entries)
 
 
 @click.command()
@@ -136,16 +146,18 @@ def export(name: str, form: str, query: str) -> None:
     from webapp.traces.filters import TraceFilter, read_filter
     from webapp.traces.search import require_saved_list
 
-    parameters = parse_qs(query.partition("/?")[2] or query.lstrip("?"), keep_blank_values=True)
+    # The dashboard's whole address is taken as well as its query string.
+    query_string = query.partition("/?")[2] or query.lstrip("?")
+    parameters = parse_qs(query_string, keep_blank_values=True)
     if unknown := parameters.keys() - {*TraceFilter.model_fields, "cursor"}:
         known = ", ".join(TraceFilter.model_fields)
         raise UserError(f"A filter has {known}, but not {', '.join(sorted(unknown))}.")
-    wanted = read_filter(parameters)
-    require_saved_list(project, wanted)
+    trace_filter = read_filter(parameters)
+    require_saved_list(project, trace_filter)
     try:
-        for line in exporting.export(project, wanted, exporting.FORMATS[form]):
+        for line in exporting.export(project, trace_filter, exporting.FORMATS[form]):
             sys.stdout.buffer.write(line.encode())
         sys.stdout.flush()
     except BrokenPipeError:
-        # As after `| head`. Python would complain again when it flushes at exit.
+        # The reader has left, as `| head` does. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -52,11 +52,16 @@ def doctor() -> None:
     from webapp.operations.doctor import examine
 
     healthy = True
-    for finding in examine():
-        mark = "FAIL" if finding.mend else "warn" if finding.is_warning else "ok  "
-        click.echo(f"{mark}  {finding.part}: {finding.text}")
-        if finding.mend:
-            click.echo(textwrap.indent(finding.mend, "      "))
+    for diagnosis in examine():
+        if diagnosis.mend:
+            mark = "FAIL"
+        elif diagnosis.is_warning:
+            mark = "warn"
+        else:
+            mark = "ok  "
+        click.echo(f"{mark}  {diagnosis.part}: {diagnosis.text}")
+        if diagnosis.mend:
+            click.echo(textwrap.indent(diagnosis.mend, "      "))
             healthy = False
     sys.exit(0 if healthy else 1)
 
@@ -79,8 +84,11 @@ def vllm_command(model: str, rank: int, flags: bool) -> None:
     launch = launch_for(model, rank=rank)
     if not launch.knows_tool_parser:
         click.echo("Its tool parser is not known: look it up in vLLM's manual.", err=True)
-    groups = model_flags(model, rank=rank, tool_template=served_tool_template(model))
-    click.echo(" ".join(map(shlex.join, groups)) if flags else launch.command)
+    if flags:
+        groups = model_flags(model, rank=rank, tool_template=served_tool_template(model))
+        click.echo(" ".join(shlex.join(group) for group in groups))
+    else:
+        click.echo(launch.command)
 
 
 @click.command()
@@ -103,4 +111,4 @@ def restore(file: Path) -> None:
     click.echo(f"Restored {restore_backup(file)}.")
 
 
-COMMANDS = [web, worker, scheduler, doctor, vllm_command, backup, restore]
+OPERATOR_COMMANDS = [web, worker, scheduler, doctor, vllm_command, backup, restore]

@@ -19,14 +19,15 @@ class Service(NamedTuple):
     environment: dict[str, str]
 
     def become(self) -> NoReturn:
-        """For a supervisor, which wants JSON logs and its signals delivered."""
-        os.execve(
-            sys.executable, self.command, {"TRACEWHEEL_LOG_FORMAT": "json"} | self.environment
-        )
+        """Replace this process by the service, so that it gets a supervisor's signals."""
+        environment = {"TRACEWHEEL_LOG_FORMAT": "json"} | self.environment
+        os.execve(sys.executable, self.command, environment)
 
 
 def module(*arguments: str, **defaults: str) -> Service:
-    return Service([sys.executable, "-P", "-m", *arguments], _QUIET | defaults | dict(os.environ))
+    """Return a Python module's service. The operator's variables win over `defaults`."""
+    command = [sys.executable, "-P", "-m", *arguments]
+    return Service(command, _QUIET | defaults | dict(os.environ))
 
 
 def web(port: int, host: str = "127.0.0.1") -> Service:
@@ -36,10 +37,12 @@ def web(port: int, host: str = "127.0.0.1") -> Service:
 
 def worker(queues: Iterable[str], threads: int) -> Service:
     pool = ("--pool", "threads", "--concurrency", str(threads), "--queues", ",".join(queues))
-    alone = ("--without-mingle", "--without-gossip", "--without-heartbeat")
-    # A job and its heartbeat each take one.
+    no_cluster = ("--without-mingle", "--without-gossip", "--without-heartbeat")
+    # A job and its heartbeat each take a database connection.
     connections = str(2 * threads + 2)
-    return module(*_CELERY, "worker", *pool, *alone, TRACEWHEEL_DATABASE_CONNECTIONS=connections)
+    return module(
+        *_CELERY, "worker", *pool, *no_cluster, TRACEWHEEL_DATABASE_CONNECTIONS=connections
+    )
 
 
 def scheduler() -> Service:

@@ -1,4 +1,4 @@
-"""The processes of `tracewheel up`: web, worker, scheduler and built-in inference servers."""
+"""Starts, watches and stops the processes of `tracewheel up`."""
 
 import ctypes
 import os
@@ -23,6 +23,7 @@ from webapp.deployments.models import BuiltinServer, Candidate
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3
+_KILL_SECONDS = 30
 # One worker takes every queue, with threads enough that long jobs leave some free.
 _THREADS = 24
 
@@ -32,7 +33,7 @@ class AlreadyReported(UserError):
 
 
 def free_port(wanted: int = 0) -> int:
-    """`wanted` if it is free, or any free port for 0."""
+    """Return `wanted` if it is free, or any free port if it is 0."""
     try:
         with socket.create_server(("127.0.0.1", wanted)) as listener:
             return int(listener.getsockname()[1])
@@ -49,15 +50,18 @@ def _die_with_parent() -> None:
 
 
 class Supervisor:
+    """Runs the web app, a worker, the scheduler, and an inference server for each base model."""
+
     def __init__(self, port: int, *, inference: bool) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self._port = port
         self._inference = inference
         self._essential: dict[str, subprocess.Popen[bytes]] = {}
         self._servers: dict[str, tuple[subprocess.Popen[bytes], str]] = {}
-        self._ready: set[str] = set()
+        self._settled_models: set[str] = set()
 
     def start(self) -> None:
+        """Start every process, and return once the web app answers."""
         BuiltinServer.objects.all().delete()
         if self._inference:
             self._start_server(settings.BASE_MODEL)
@@ -69,57 +73,53 @@ class Supervisor:
             time.sleep(0.2)
 
     def wait_for_models(self) -> None:
+        """Return once each inference server has loaded its model, or has failed to."""
         while True:
-            self.tend()
-            if self._ready == self._servers.keys():
+            self.check_processes()
+            if self._settled_models == self._servers.keys():
                 return
             time.sleep(0.2)
 
-    def tend(self) -> None:
+    def check_processes(self) -> None:
         """Notice dead processes, and serve the base models of new projects."""
         self._check_essential()
         if not self._inference:
             return
         try:
-            wanted = Candidate.objects.filter(endpoint__replicas__url="").values_list(
-                "model", flat=True
-            )
-            for model in set(wanted) - self._servers.keys():
+            built_in = Candidate.objects.filter(endpoint__replicas__url="")
+            wanted = set(built_in.values_list("model", flat=True))
+            for model in wanted - self._servers.keys():
                 self._start_server(model)
             for model in list(self._servers):
-                self._tend_server(model)
+                self._check_server(model)
         except DatabaseError:
             connection.close()
 
     def stop(self) -> None:
-        children = [*self._essential.values(), *(child for child, _ in self._servers.values())]
-        for sent, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, 30)):
-            for child in children:
-                # The whole group, so that a worker's trainer ends too.
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.pid, sent)
-            deadline = time.monotonic() + patience
-            for child in children:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(max(0, deadline - time.monotonic()))
+        """Ask every process to end, and kill those that do not."""
+        children = list(self._essential.values())
+        children += [child for child, _ in self._servers.values()]
+        _signal_and_wait(children, signal.SIGTERM, _GRACE_SECONDS)
+        _signal_and_wait(children, signal.SIGKILL, _KILL_SECONDS)
         with suppress(DatabaseError):
             BuiltinServer.objects.all().delete()
 
-    def _tend_server(self, model: str) -> None:
+    def _check_server(self, model: str) -> None:
+        """Register a server that has become ready, and restart one that has died since."""
         child, url = self._servers[model]
         if child.poll() is None:
-            if model not in self._ready and _answers(f"{url}/models"):
+            if model not in self._settled_models and _answers(f"{url}/models"):
                 BuiltinServer.objects.update_or_create(model=model, defaults={"url": url})
                 mark_changed()
-                self._ready.add(model)
-        elif model not in self._ready:
+                self._settled_models.add(model)
+        elif model not in self._settled_models:
             if model == settings.BASE_MODEL:
                 raise AlreadyReported
             # One project's bad model must not take the other projects down.
-            self._ready.add(model)
+            self._settled_models.add(model)
         elif BuiltinServer.objects.filter(model=model).delete()[0]:
             print(f"The server for {model} stopped, and is starting again.", file=sys.stderr)
-            self._ready.remove(model)
+            self._settled_models.remove(model)
             self._start_server(model)
 
     def _start_server(self, model: str) -> None:
@@ -143,6 +143,19 @@ class Supervisor:
         )
 
 
+def _signal_and_wait(
+    children: list[subprocess.Popen[bytes]], signal_number: int, seconds: float
+) -> None:
+    for child in children:
+        # The whole process group gets it, so that a worker's trainer ends too.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal_number)
+    deadline = time.monotonic() + seconds
+    for child in children:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(max(0, deadline - time.monotonic()))
+
+
 def _answers(url: str) -> bool:
     try:
         with build_opener(ProxyHandler({})).open(url, timeout=5):
@@ -152,9 +165,9 @@ def _answers(url: str) -> bool:
 
 
 @contextmanager
-def running_stack(port: int, *, inference: bool) -> Iterator[Supervisor]:
-    """Yields once the web app answers. SIGTERM acts as Ctrl-C, and both stop every process."""
-    stack = Supervisor(free_port(port), inference=inference)
+def supervising(port: int, *, inference: bool) -> Iterator[Supervisor]:
+    """Yield once the web app answers. SIGTERM acts as Ctrl-C, and both stop every process."""
+    supervisor = Supervisor(free_port(port), inference=inference)
     lock = FileLock(settings.HOME / "up.lock", blocking=False)
     try:
         lock.acquire()
@@ -162,14 +175,14 @@ def running_stack(port: int, *, inference: bool) -> Iterator[Supervisor]:
         raise UserError(
             f"Tracewheel is already running on {settings.HOME}: stop it, or set TRACEWHEEL_HOME."
         ) from None
-    endings = (signal.SIGINT, signal.SIGTERM)
-    for ending in endings:
-        signal.signal(ending, signal.default_int_handler)
+    stop_signals = (signal.SIGINT, signal.SIGTERM)
+    for stop_signal in stop_signals:
+        signal.signal(stop_signal, signal.default_int_handler)
     try:
-        stack.start()
-        yield stack
+        supervisor.start()
+        yield supervisor
     finally:
-        for ending in endings:
-            signal.signal(ending, signal.SIG_IGN)
-        stack.stop()
+        for stop_signal in stop_signals:
+            signal.signal(stop_signal, signal.SIG_IGN)
+        supervisor.stop()
         lock.release()

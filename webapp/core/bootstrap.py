@@ -1,4 +1,4 @@
-"""Gets Django ready in a process that is started by hand."""
+"""Sets Django up and migrates the database, for processes that `manage.py` does not start."""
 
 import gc
 import os
@@ -18,12 +18,13 @@ _MIGRATION_LOCK = 0x7472616365
 
 
 def set_up_django() -> None:
-    # Not setdefault: the shell may belong to another Django project.
+    # An inherited value is replaced, since the shell may belong to another Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
 
 
 def connect() -> None:
+    """Open the database, or say in one sentence why it cannot be opened."""
     try:
         connection.ensure_connection()
     except OperationalError as error:
@@ -34,16 +35,17 @@ def connect() -> None:
 
 
 def is_migrated(only_apps: Collection[str] = ()) -> bool:
+    """Say whether every migration has been applied, of those apps or else of all."""
     executor = MigrationExecutor(connection)
     leaves = executor.loader.graph.leaf_nodes()
-    return not executor.migration_plan(
-        [leave for leave in leaves if leave[0] in only_apps or not only_apps]
-    )
+    if only_apps:
+        leaves = [(app, name) for app, name in leaves if app in only_apps]
+    return not executor.migration_plan(leaves)
 
 
 @contextmanager
-def sole_migrator() -> Iterator[None]:
-    """Processes on several machines may start at once."""
+def migration_lock() -> Iterator[None]:
+    """Hold the right to migrate, since processes on several machines may start at once."""
     with FileLock(settings.HOME / "migrate.lock"):
         connect()
         if connection.vendor != "postgresql":
@@ -58,17 +60,18 @@ def sole_migrator() -> Iterator[None]:
 
 
 def migrate() -> None:
-    with sole_migrator():
+    with migration_lock():
         if not is_migrated():
             call_command("migrate", verbosity=0)
 
 
 def prepare() -> None:
+    """Set Django up, and bring the database up to date."""
     set_up_django()
     migrate()
 
 
 def tune_garbage_collector() -> None:
-    """A batch of traces is many short-lived objects, which set off full collections by default."""
+    """Collect less often, since a batch of traces is many objects that do not live long."""
     gc.freeze()
     gc.set_threshold(100_000)

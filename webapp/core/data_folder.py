@@ -1,16 +1,15 @@
-"""The data folder."""
+"""Creates the data folder, sets who may read what in it, and keeps the secret key there."""
 
-import os
 import secrets
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_data_path
 
 from learning.clients.vllm.permissions import make_shared_folder, share
 from learning.errors import UserError
+from webapp.core.configuration import read_configuration
 
 DATABASE_FILE = "tracewheel.sqlite3"
 _PRIVATE_FOLDERS = ("broker", "runs", "spool", "uploads")
@@ -20,11 +19,13 @@ _OTHERS_PASS_THROUGH = 0o711
 
 
 def data_folder() -> Path:
-    home = Path(os.environ.get("TRACEWHEEL_HOME") or user_data_path("tracewheel")).expanduser()
+    """Return the folder that TRACEWHEEL_HOME names, after creating it if need be."""
+    configuration = read_configuration()
+    home = configuration.home.expanduser()
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
         (home / "broker").mkdir(exist_ok=True)
-        _open_the_way_to_adapters(home)
+        _share_only_adapters(home, uses_sqlite=not configuration.database_url)
     except OSError as error:
         raise UserError(
             f"Cannot use the data folder {home} ({error.strerror}): set TRACEWHEEL_HOME to a "
@@ -33,7 +34,7 @@ def data_folder() -> Path:
     return home.resolve()
 
 
-def _open_the_way_to_adapters(home: Path) -> None:
+def _share_only_adapters(home: Path, *, uses_sqlite: bool) -> None:
     """Let other users reach `adapters`, as vLLM may have to, and nothing else.
 
     A folder that the operator has shared keeps its permissions, and so does one with others' files.
@@ -48,22 +49,27 @@ def _open_the_way_to_adapters(home: Path) -> None:
         # These are made now, since the umask would decide who can read them later.
         for name in _PRIVATE_FOLDERS:
             (home / name).mkdir(_OWNER_ONLY, exist_ok=True)
-        if not os.environ.get("DATABASE_URL") and not (home / DATABASE_FILE).exists():
+        if uses_sqlite and not (home / DATABASE_FILE).exists():
             (home / DATABASE_FILE).touch(0o600)
+
         entries = [entry for entry in home.iterdir() if entry != adapters]
-        own = [entry for entry in entries if _is_own(entry)]
-        for entry in own:
+        own_entries = [entry for entry in entries if _is_own(entry)]
+        for entry in own_entries:
             # SQLite's side files come and go.
             with suppress(FileNotFoundError):
                 entry.chmod(entry.stat().st_mode & _OWNER_ONLY)
-        home.chmod(_OTHERS_PASS_THROUGH if own == entries else _OWNER_ONLY)
+        home.chmod(_OTHERS_PASS_THROUGH if own_entries == entries else _OWNER_ONLY)
 
 
 def _is_own(entry: Path) -> bool:
-    return not entry.is_symlink() and (entry.name.startswith(_OWN_NAMES) or entry.suffix == ".lock")
+    """Say whether Tracewheel made this file or folder."""
+    if entry.is_symlink():
+        return False
+    return entry.name.startswith(_OWN_NAMES) or entry.suffix == ".lock"
 
 
 def stored_secret_key(home: Path) -> str:
+    """Return the secret key in the data folder. The first process to ask for it creates it."""
     file = home / "secret-key"
     with FileLock(home / "secret-key.lock"):
         if not file.exists() or not file.read_text():

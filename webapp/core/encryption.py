@@ -1,4 +1,4 @@
-"""Secrets that follow from the installation's secret key."""
+"""Encrypts stored API keys with the installation's secret key."""
 
 import base64
 
@@ -15,13 +15,19 @@ def _cipher() -> Fernet:
 
 
 def encrypt(key: str) -> str:
+    """Return the key as it is stored. An empty key stays empty."""
+    if not key:
+        return ""
     if not (key.isascii() and key.isprintable()):
         raise UserError("An API key is printable ASCII: copy it again.")
-    return _cipher().encrypt(key.encode()).decode() if key else ""
+    return _cipher().encrypt(key.encode()).decode()
 
 
 def decrypt(encrypted: str, whose: str) -> str:
+    """Return the key. `whose` names its owner in the error, such as "the judge's"."""
+    if not encrypted:
+        return ""
     try:
-        return _cipher().decrypt(encrypted).decode() if encrypted else ""
+        return _cipher().decrypt(encrypted).decode()
     except InvalidToken as error:
         raise UserError(f"The secret key has changed: enter {whose} key again.") from error

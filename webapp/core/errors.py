@@ -1,3 +1,5 @@
+"""The errors that the API answers with a status of their own."""
+
 from learning.errors import UserError
 
 

@@ -19,5 +19,6 @@ def validate_in_form(
         for cause in error.errors(include_input=False):
             name = str(cause["loc"][0]) if cause["loc"] else None
             message = capfirst(cause["msg"].removeprefix("Value error, "))
-            form.add_error(name if name in form.fields else None, f"{message}.")
+            field = name if name in form.fields else None
+            form.add_error(field, f"{message}.")
         return None

@@ -68,7 +68,7 @@ class Job(models.Model):
 
     @property
     def tries(self) -> int:
-        """The attempts that count towards giving up."""
+        """Return the number of attempts that count towards giving up."""
         return self.attempt
 
     def run(self) -> None:
@@ -89,11 +89,10 @@ class Job(models.Model):
 
     @classmethod
     def claim(cls, pk: int) -> Self | None:
-        """The job, for the one caller that gets it. A repeated message gets None."""
+        """Return the job to the one caller that gets it. A repeated message gets None."""
         with transaction.atomic():
-            claimed = cls._default_manager.filter(
-                pk=pk, state=State.QUEUED, **cls.claimable
-            ).update(
+            queued = cls._default_manager.filter(pk=pk, state=State.QUEUED, **cls.claimable)
+            claimed = queued.update(
                 state=State.RUNNING, attempt=models.F("attempt") + 1, heartbeat_at=timezone.now()
             )
             return cls._default_manager.get(pk=pk) if claimed else None
@@ -101,7 +100,8 @@ class Job(models.Model):
     @classmethod
     def perform(cls, pk: int) -> None:
         """Claim the job and run it under a heartbeat. Do nothing if it cannot be claimed."""
-        if (job := cls.claim(pk)) is None:
+        job = cls.claim(pk)
+        if job is None:
             return
         try:
             with job.heartbeat():
@@ -115,37 +115,44 @@ class Job(models.Model):
             job.end(State.FAILED, f"{type(error).__name__}: {error}")
 
     def update_if_held(self, **fields: Any) -> bool:
-        """False once the job has ended, or has been handed to another worker."""
+        """Save the fields. Return False if the job has ended, or another worker has taken it."""
         held = self._row().filter(state=State.RUNNING, attempt=self.attempt)
         return bool(held.update(heartbeat_at=timezone.now(), **fields))
 
     def end(self, state: State, error: str = "", **fields: Any) -> bool:
+        """End the job with these fields, and say whether this worker still held it."""
         error = without_secrets(storable_text(error))
         ended = self.update_if_held(state=state, error=error, ended_at=timezone.now(), **fields)
         if ended:
-            about = {"job": type(self).__name__, "job_id": self.pk, "state": state}
-            logger.info("%(job)s %(job_id)s: %(state)s", about, extra=about)
+            details = {"job": type(self).__name__, "job_id": self.pk, "state": state}
+            logger.info("%(job)s %(job_id)s: %(state)s", details, extra=details)
         return ended
 
     def cancel(self) -> bool:
+        """Cancel the job, and say whether it was still active."""
         active = self._row().filter(state__in=ACTIVE)
         return bool(active.update(state=State.CANCELLED, ended_at=timezone.now()))
 
     def retry(self) -> None:
+        """Queue a job whose process was killed, unless that has happened too often."""
         if self.tries >= MAX_ATTEMPTS:
             self.end(State.FAILED, f"It was killed {self.tries} times: is memory running out?")
         elif self.update_if_held(state=State.QUEUED):
             self.send()
 
     def start_again(self) -> bool:
-        """After a failure."""
-        fresh = {"error": "", "ended_at": None, "heartbeat_at": timezone.now()}
-        if again := self._row().filter(state=State.FAILED).update(state=State.QUEUED, **fresh):
+        """Queue a failed job again, and say whether it was still failed."""
+        failed = self._row().filter(state=State.FAILED)
+        queued = failed.update(
+            state=State.QUEUED, error="", ended_at=None, heartbeat_at=timezone.now()
+        )
+        if queued:
             self.send()
-        return bool(again)
+        return bool(queued)
 
     @classmethod
     def resend_stranded(cls) -> None:
+        """Send again the active jobs of this kind whose heartbeat has stopped."""
         cutoff = timezone.now() - timedelta(seconds=settings.STRANDED_SECONDS)
         for job in cls._default_manager.filter(state__in=ACTIVE, heartbeat_at__lt=cutoff):
             if job.state == State.RUNNING:
@@ -155,6 +162,7 @@ class Job(models.Model):
 
     @contextmanager
     def heartbeat(self, on_lost: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """Show from a thread that the job is alive, and call `on_lost` once it is not held."""
         stop = threading.Event()
 
         def beat() -> None:
@@ -180,4 +188,5 @@ class Job(models.Model):
 
 
 def job_kinds() -> dict[str, type[Job]]:
+    """Return every kind of job, by its class's name."""
     return {kind.__name__: kind for kind in apps.get_models() if issubclass(kind, Job)}

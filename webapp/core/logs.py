@@ -1,4 +1,4 @@
-"""Log lines, as text or JSON, with secrets taken out."""
+"""Formats log lines as text or JSON, with secrets taken out."""
 
 import json
 import logging
@@ -10,12 +10,15 @@ _SECRETS = re.compile(
     r"\btw_[\w-]{20,}|\bsk-[\w-]{8,}|(?<=Bearer )\S{8,}"
     r"|(?<=/setup/)[^/\s]+|(?<=/invitations/)[^/\s]{20,}|(?<=://)[^/@\s]*:[^/\s]+(?=@)"
 )
-_FIELDS = ("job", "job_id", "state", "route", "status", "milliseconds")
+_SECRET_VARIABLE_ENDINGS = ("_KEY", "_SECRET", "_TOKEN", "_PASSWORD")
+_SHORTEST_SECRET = 8
+_EXTRA_FIELDS = ("job", "job_id", "state", "route", "status", "milliseconds")
 
 
 def without_secrets(text: str) -> str:
+    """Blank API keys, one-time links, passwords in URLs, and the environment's secrets."""
     for name, value in os.environ.items():
-        if len(value) >= 8 and name.endswith(("_KEY", "_SECRET", "_TOKEN", "_PASSWORD")):
+        if len(value) >= _SHORTEST_SECRET and name.endswith(_SECRET_VARIABLE_ENDINGS):
             text = text.replace(value, "…")
     return _SECRETS.sub("…", text)
 
@@ -36,5 +39,5 @@ class Formatter(logging.Formatter):
         }
         if record.exc_info:
             line["exception"] = without_secrets(self.formatException(record.exc_info))
-        known = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
-        return json.dumps(line | known, default=str)
+        extra = {name: getattr(record, name) for name in _EXTRA_FIELDS if hasattr(record, name)}
+        return json.dumps(line | extra, default=str)

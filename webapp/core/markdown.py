@@ -1,4 +1,4 @@
-"""Users' Markdown as safe HTML: no raw HTML, no script links, and no image that loads by itself."""
+"""Renders users' Markdown safely: no raw HTML, no script link, no image that loads by itself."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ _PARSER.add_render_rule("link_open", _link_open)
 
 
 def render_markdown(text: str) -> SafeString:
+    """Return HTML. A very long text is shown as it is, since parsing it would be slow."""
     if len(text) > _LONGEST:
         return format_html('<p class="text">{}</p>', text)
     return SafeString(_PARSER.render(text))

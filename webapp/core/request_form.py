@@ -1,3 +1,5 @@
+"""A form that is checked by the same pydantic model as the API's request."""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,17 +14,20 @@ _T = TypeVar("_T")
 
 
 class RequestForm(forms.Form):
-    """Its request checks the values, so that the page and the API refuse the same."""
+    """A form whose values `request_type` checks, so that the page and the API refuse the same."""
 
     request_type: type[BaseModel]
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
+        """Return the request's fields, given the values that were typed into the form."""
         return typed
 
     def attempt(self, act: Callable[[Any], _T]) -> _T | None:
-        """What `act` makes of the request. A refusal is shown in the form, and gives None."""
+        """Return what `act` makes of the request, or show a refusal and return None."""
         try:
-            return act(self.cleaned_data["request"]) if self.is_valid() else None
+            if not self.is_valid():
+                return None
+            return act(self.cleaned_data["request"])
         except UserError as error:
             self.add_error(None, str(error))
             return None
@@ -31,6 +36,7 @@ class RequestForm(forms.Form):
         if self.errors:
             return self.cleaned_data
         try:
-            return {"request": read_as(self.request_type, self.values(self.cleaned_data))}
+            values = self.values(self.cleaned_data)
+            return {"request": read_as(self.request_type, values)}
         except RecordError as error:
             raise forms.ValidationError(capfirst(str(error))) from error

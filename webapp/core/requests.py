@@ -5,8 +5,10 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 Plain = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-"""PostgreSQL cannot store a NUL."""
+"""Text with no NUL character, which PostgreSQL cannot store."""
 
 
 class StrictRequest(BaseModel):
+    """The body of a request, which refuses unknown fields and numbers that are not finite."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)

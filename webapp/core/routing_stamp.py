@@ -8,13 +8,16 @@ from django.conf import settings
 
 
 def mark_changed() -> None:
+    file = settings.HOME / "changed"
     # The gateway also polls, so a failure here only delays it.
     with suppress(OSError):
-        (file := settings.HOME / "changed").touch()
-        os.utime(file, ns=(time.time_ns(),) * 2)
+        file.touch()
+        now = time.time_ns()
+        os.utime(file, ns=(now, now))
 
 
 def last_change() -> int:
+    """Return the time of the last change in nanoseconds, or 0 if there has been none."""
     try:
         return os.stat(f"{settings.HOME}/changed").st_mtime_ns
     except OSError:

@@ -1,4 +1,4 @@
-"""Calls wait on disk between their reply and the database.
+"""The spool, in which the gateway's calls wait on disk between their reply and the database.
 
 A writer appends to a file that it holds locked, and lets go of it every few milliseconds. Any
 process may then lock the file, store its lines and delete it. Storing a line twice does no harm.
@@ -27,37 +27,45 @@ def _folder() -> Path:
 
 
 def waiting() -> list[Path]:
-    """Oldest first."""
+    """Return the files whose calls are not stored yet, the oldest first."""
+    folder = _folder()
     try:
-        names = os.listdir(folder := _folder())
+        names = os.listdir(folder)
     except FileNotFoundError:
         return []
     return [folder / name for name in sorted(names) if name[0].isdecimal()]
 
 
 def age_of(file: Path) -> float:
-    return time.time() - int(file.name.partition("-")[0]) / 1e9
+    """Return the seconds since a file was opened, which its name records."""
+    opened_at_ns = int(file.name.partition("-")[0])
+    return time.time() - opened_at_ns / 1e9
 
 
 def backlog_seconds() -> float:
-    return max((age_of(file) for file in waiting()[:1]), default=0)
+    """Return how long the oldest call has waited."""
+    files = waiting()
+    return age_of(files[0]) if files else 0
 
 
 class Writer:
+    """Appends lines to a locked file of its own. Several threads may share one."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._file = -1
         self._size = 0
 
     def append(self, line: bytes) -> None:
-        """When it returns, the line outlives this process."""
+        """Write a line. Once this returns, the line outlives the process."""
         with self._lock:
             if self._file < 0:
                 self._open()
             try:
                 rest = line + b"\n"
                 while rest:
-                    rest = rest[os.write(self._file, rest) :]
+                    written = os.write(self._file, rest)
+                    rest = rest[written:]
             except OSError:
                 self._close()
                 raise
@@ -66,6 +74,7 @@ class Writer:
                 self._close()
 
     def let_go(self) -> None:
+        """Close the current file, so that any process may store its lines."""
         with self._lock:
             if self._file >= 0:
                 self._close()
@@ -90,7 +99,10 @@ class Writer:
 
 @contextmanager
 def taken(file: Path) -> Iterator[list[bytes]]:
-    """Its lines, or none if another has it. The file is deleted unless the block raises."""
+    """Lock a file and yield its lines, or no lines if another process has it.
+
+    The file is deleted afterwards, unless the block raises.
+    """
     try:
         opened = file.open("rb")
     except FileNotFoundError:
@@ -108,13 +120,14 @@ def taken(file: Path) -> Iterator[list[bytes]]:
 
 
 def make_durable(files: list[Path]) -> None:
+    """Sync the files to the disk, so that they outlive a power cut."""
     for file in files:
         with suppress(OSError), file.open("rb") as opened:
             os.fsync(opened.fileno())
 
 
 def wait_for_earlier_calls() -> None:
-    """Not for a backlog, which must not slow every page."""
+    """Wait until the spooled calls are stored, unless they are a backlog that would slow pages."""
     if files := waiting():
         deadline = time.monotonic() + _READER_WAITS_SECONDS - max(0, age_of(files[0]))
         wanted_now.set()
@@ -125,7 +138,7 @@ def wait_for_earlier_calls() -> None:
 def read_your_calls(
     respond: Callable[[HttpRequest], HttpResponseBase],
 ) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Middleware by which whoever has a reply finds its trace."""
+    """Return middleware by which a caller who has a reply also finds its trace."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         if request.path.startswith(("/api/", "/p/")):

@@ -1,4 +1,4 @@
-"""Template filters and tags that every page has."""
+"""Template filters that every page has."""
 
 import json
 from collections.abc import Iterable
@@ -18,19 +18,23 @@ register.filter("markdown", render_markdown)
 
 @register.filter
 def percent(share: float | None) -> str:
-    return f"{100 * share:.1f}%" if isinstance(share, int | float) else "–"
+    if not isinstance(share, int | float):
+        return "–"
+    return f"{100 * share:.1f}%"
 
 
 @register.filter
 def points(difference: float) -> str:
+    """Write a difference between two shares in percentage points, with its sign."""
     return f"{100 * difference:+.1f}"
 
 
 @register.filter
 def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+    """Write a duration in the largest unit of which it has at least two."""
+    for unit, size, decimals in (("days", 86_400, 1), ("hours", 3600, 1), ("minutes", 60, 0)):
         if seconds >= 2 * size:
-            return f"{round(seconds / size, 1 if size > 60 else 0):g} {unit}"
+            return f"{round(seconds / size, decimals):g} {unit}"
     return f"{seconds:.0f} seconds"
 
 
@@ -41,11 +45,13 @@ def in_days(days: float) -> str:
 
 @register.filter
 def per_thousand(cost: float | None) -> str:
+    """Write the cost of a thousand requests, given the cost of one."""
     return "–" if cost is None else f"{1000 * cost:.3g}"
 
 
 @register.filter
 def in_minutes(minutes: int) -> str:
+    """Write a period so that it can follow "every"."""
     return {1: "minute", 60: "hour", 1440: "day"}.get(minutes) or duration(60 * minutes)
 
 
@@ -56,7 +62,7 @@ def pretty(value: object) -> str:
 
 @register.filter
 def unbiasing(labels: Iterable[Any], request: Any) -> list[Any]:
-    """Without a judge's verdict, while a reviewer's own may still be asked for."""
+    """Hide a judge's verdict from someone whose own verdict may still be asked for."""
     labels = list(labels)
     if not request.can_review or any(label.source == "reviewer" for label in labels):
         return labels

@@ -1,6 +1,4 @@
-"""A new project needs something from several stages, so it is made here, outside them."""
-
-import itertools
+"""Creates a project with what it needs from several apps: a champion, a rubric and a key."""
 
 from django.conf import settings
 from django.db import transaction
@@ -17,7 +15,7 @@ from webapp.rubrics.actions import save_rubric
 def start_project(
     *, name: str, actor: str, base_model: str = "", upstream: str = "", key_variable: str = ""
 ) -> tuple[Project, str]:
-    """The project, and a key with every scope."""
+    """Create a project, and return it with an API key that has every scope."""
     if settings.UPSTREAM and not upstream:
         upstream = settings.UPSTREAM
         key_variable = UPSTREAM_KEY
@@ -33,6 +31,11 @@ def start_project(
 
 
 def unused_name(stem: str) -> str:
+    """Return `stem`, or the first of `stem-2`, `stem-3` and so on that no project has."""
     taken = set(Project.objects.values_list("name", flat=True))
-    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(name for name in names if name not in taken)
+    name = stem
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name

@@ -1,3 +1,5 @@
+"""The list of a user's projects, with the form that creates one."""
+
 from django.contrib.auth.decorators import login_required
 from django.http import HttpResponse
 from django.shortcuts import render

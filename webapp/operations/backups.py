@@ -12,12 +12,14 @@ from typing import Any
 
 from django.conf import settings
 from django.db import DatabaseError, connection
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from learning.clients.vllm.permissions import share_tree
 from learning.errors import UserError
 from webapp.core import bootstrap
+from webapp.core.configuration import read_configuration
 from webapp.core.data_folder import DATABASE_FILE
 from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.actions import move_built_in_to_upstream
@@ -30,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 _FORMAT = 1
 _MANIFEST = "tracewheel-backup.json"
-_DAMAGE = (
+_SIGNS_OF_DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -47,18 +49,21 @@ def _fingerprint(secret_key: str) -> str:
 
 
 def _summary(counts: dict[str, int]) -> str:
-    named = {
+    nouns = {
         "projects.Project": "project",
         "traces.Trace": "trace",
         "traces.Label": "label",
         "deployments.Adapter": "adapter",
     }
-    return ", ".join(
-        f"{counts[it]:,} {word}{'s' * (counts[it] != 1)}" for it, word in named.items()
-    )
+    parts = []
+    for model, noun in nouns.items():
+        count = counts[model]
+        parts.append(f"{count:,} {noun}{pluralize(count)}")
+    return ", ".join(parts)
 
 
 def write_backup(file: Path) -> str:
+    """Write a backup to a new file, and return a summary of what it holds."""
     if file.exists():
         raise UserError(f"{file} exists: name a new file.")
     if not Project.objects.exists():
@@ -87,7 +92,7 @@ def write_backup(file: Path) -> str:
 
 def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
     manifest = {"format": _FORMAT, "made_at": timezone.now().isoformat()} | tables.dump(archive)
-    # After the rows, since an adapter's files are there before its row.
+    # Files come after the rows, since an adapter's files exist before its row does.
     for folder in _FOLDERS:
         for path in sorted((settings.HOME / folder).rglob("*")):
             if path.is_file() and ".training" not in path.parts:
@@ -95,15 +100,16 @@ def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
                     archive.write(path, f"files/{path.relative_to(settings.HOME)}")
     manifest["entries"] = archive.namelist()
     manifest["key_fingerprint"] = _fingerprint(settings.SECRET_KEY)
-    if not os.environ.get("TRACEWHEEL_SECRET_KEY"):
+    if not read_configuration().secret_key:
         manifest["secret_key"] = settings.SECRET_KEY
     archive.writestr(_MANIFEST, json.dumps(manifest, indent=2))
     return manifest
 
 
 def restore_backup(file: Path) -> str:
+    """Restore a backup into a new installation, and return a summary of what it held."""
     try:
-        with zipfile.ZipFile(file) as archive, bootstrap.sole_migrator():
+        with zipfile.ZipFile(file) as archive, bootstrap.migration_lock():
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != _FORMAT:
                 raise UserError("This backup is from a later Tracewheel: upgrade first.")
@@ -114,13 +120,13 @@ def restore_backup(file: Path) -> str:
                 raise zipfile.BadZipFile(f"{min(absent)} is missing")
             tables.prepare(manifest["migrations"])
             if key != settings.SECRET_KEY:
-                _adopt(key)
+                _adopt_secret_key(key)
             _unpack(archive)
             tables.load(archive, manifest["migrations"], manifest["rows"])
             move_built_in_to_upstream()
     except OSError as error:
         raise UserError(f"Cannot restore {file}: {error.strerror or error}.") from error
-    except _DAMAGE as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise UserError(f"{file} is not a whole Tracewheel backup ({error}).") from error
     except DatabaseError as error:
         raise UserError(f"The database refused the backup: {str(error).splitlines()[0]}") from error
@@ -129,8 +135,8 @@ def restore_backup(file: Path) -> str:
 
 
 def _secret_key(manifest: dict[str, Any]) -> str:
-    """Stored keys and pseudonyms depend on it."""
-    key: str = os.environ.get("TRACEWHEEL_SECRET_KEY") or manifest.get("secret_key", "")
+    """Return the backup's secret key, on which its stored API keys and pseudonyms depend."""
+    key: str = read_configuration().secret_key or manifest.get("secret_key", "")
     if not key or _fingerprint(key) != manifest["key_fingerprint"]:
         raise UserError(
             "The backup was made with another secret key: set TRACEWHEEL_SECRET_KEY to that one. "
@@ -139,17 +145,15 @@ def _secret_key(manifest: dict[str, Any]) -> str:
     return key
 
 
-def _adopt(key: str) -> None:
+def _adopt_secret_key(key: str) -> None:
     embedded = settings.HOME / DATABASE_FILE
     has_embedded = embedded.exists() and embedded.stat().st_size > 0
-    if any(settings.HOME.glob("adapters/[!.]*")) or (
-        connection.vendor != "sqlite" and has_embedded
-    ):
+    has_adapters = any(settings.HOME.glob("adapters/[!.]*"))
+    if has_adapters or (connection.vendor != "sqlite" and has_embedded):
         raise UserError(f"{settings.HOME} is another installation's: set a new TRACEWHEEL_HOME.")
     # A database that is not named now may still depend on the old one.
-    shutil.copy(
-        file := settings.HOME / "secret-key", f"{file}.{_fingerprint(settings.SECRET_KEY)[:8]}"
-    )
+    file = settings.HOME / "secret-key"
+    shutil.copy(file, f"{file}.{_fingerprint(settings.SECRET_KEY)[:8]}")
     file.write_text(key)
 
 

@@ -1,7 +1,6 @@
 """Failed jobs, and how each kind is tried again."""
 
-from functools import reduce
-from typing import Any, cast
+from typing import cast
 
 from django.db import IntegrityError, transaction
 
@@ -16,38 +15,43 @@ from webapp.training.actions import start_run
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
 
+# Following those of these relations that a job has, in this order, leads to its project.
 _OWNERS = ("upload", "rule", "experiment", "release", "project")
 
 
 def project_of(job: Job) -> Project:
-    project: Any = reduce(lambda it, name: getattr(it, name, it), _OWNERS, job)
-    return cast(Project, project)
+    owner: object = job
+    for relation in _OWNERS:
+        owner = getattr(owner, relation, owner)
+    return cast(Project, owner)
 
 
-def failed_jobs(most: int = 100) -> list[tuple[str, Project, Job]]:
-    """The latest first."""
-    found = [
-        job
-        for kind in job_kinds().values()
-        for job in kind._default_manager.filter(state=State.FAILED).order_by("-pk")[:most]
-    ]
-    found.sort(key=lambda job: job.heartbeat_at, reverse=True)
-    return [(type(job).__name__, project_of(job), job) for job in found[:most]]
+def failed_jobs(limit: int = 100) -> list[tuple[str, Project, Job]]:
+    """Return each failed job with its kind and its project, the latest first."""
+    jobs: list[Job] = []
+    for kind in job_kinds().values():
+        jobs += kind._default_manager.filter(state=State.FAILED).order_by("-pk")[:limit]
+    jobs.sort(key=lambda job: job.heartbeat_at, reverse=True)
+    return [(type(job).__name__, project_of(job), job) for job in jobs[:limit]]
 
 
 @transaction.atomic
 def retry_job(*, job: Job, actor: str) -> None:
-    """A failed run or release stays on record, and a new one takes its place."""
-    (project := project_of(job)).lock()
+    """Try a failed job again. A failed run or release stays on record beside its new one."""
+    project = project_of(job)
+    project.lock()
     job.refresh_from_db()
     if job.state != State.FAILED:
         raise Conflict("This job has been sent again already.")
     if isinstance(job, Run):
-        same = {"config": job.config, "teacher": job.teacher, "gate": job.for_gate}
-        same |= {"own_loop": job.own_loop}
-        start_run(
-            project=project, asked=RunRequest.model_validate(same), actor=actor, parent=job.parent
+        request = RunRequest(
+            config=job.config,
+            teacher=job.teacher,
+            filter=job.filter,
+            gate=job.for_gate,
+            own_loop=job.own_loop,
         )
+        start_run(project=project, asked=request, actor=actor, parent=job.parent)
     elif isinstance(job, OfflineJob):
         open_release(challenger=job.release.challenger, actor=actor)
     elif isinstance(job, ImportJob) and not job.upload.path.exists():

@@ -1,3 +1,5 @@
+"""The record of which workers and schedulers are alive."""
+
 from django.db import models
 
 

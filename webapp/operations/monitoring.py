@@ -29,7 +29,7 @@ from webapp.projects.bare_routes import bearer_of
 
 logger = logging.getLogger(__name__)
 
-_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_BUCKET_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 _ROUTES = {
     "/v1/chat/completions": "gateway",
     "/v1/traces": "otlp",
@@ -39,15 +39,17 @@ _ROUTES = {
 
 
 def _route_of(scope: Scope) -> str:
-    """One of a few names, so that no id or secret becomes a label."""
+    """Return one of a few names, so that no id or secret becomes a metric's label."""
     path: str = scope["path"].rstrip("/")
-    if (scope["method"], path) == ("POST", "/api/v1/traces"):
+    if scope["method"] == "POST" and path == "/api/v1/traces":
         return "webhook"
-    return _ROUTES.get(path) or ("api" if path.startswith(("/api/", "/v1/")) else "other")
+    if path in _ROUTES:
+        return _ROUTES[path]
+    return "api" if path.startswith(("/api/", "/v1/")) else "other"
 
 
-def _gauge(name: str, about: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"tracewheel_{name}", about, value)
+def _gauge(name: str, description: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"tracewheel_{name}", description, value)
 
 
 def _from_database() -> Iterator[Metric]:
@@ -64,33 +66,42 @@ def _from_database() -> Iterator[Metric]:
         oldest.add_metric([queue.name], queue.oldest_seconds)
     yield from (jobs, workers, oldest)
     yield _gauge("scheduler_up", "Whether sweeps run.", status.scheduler_runs())
-    yield _gauge(
-        "replicas_down", "Model servers that fail.", Replica.objects.exclude(error="").count()
-    )
+    failing_replicas = Replica.objects.exclude(error="").count()
+    yield _gauge("replicas_down", "Model servers that fail.", failing_replicas)
 
 
-class _State(Collector):
+class _StateCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        stored: list[Metric] = []
+        metrics: list[Metric] = []
         with suppress(DatabaseError, InterfaceError):
-            stored = list(_from_database())
+            metrics = list(_from_database())
         connection.close()
-        yield from stored
-        yield _gauge("database_up", "Whether the database answers.", bool(stored))
+        yield from metrics
+        yield _gauge("database_up", "Whether the database answers.", bool(metrics))
         yield _gauge("spool_seconds", "Age of the oldest unstored call.", spool.backlog_seconds())
 
 
+def _may_read_metrics(request: Request) -> bool:
+    """Require the token, or else a local caller with no proxy in front that could hide another."""
+    if token := settings.METRICS_TOKEN:
+        return hmac.compare_digest(bearer_of(request).encode(), token.encode())
+    is_local = request.client is not None and request.client.host in ("127.0.0.1", "::1")
+    return is_local and not settings.HOSTS
+
+
 class Monitor:
+    """Serves /metrics, /readyz and /livez."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._migrated = False
         ProcessCollector(registry=self._registry)
-        self._registry.register(_State())
+        self._registry.register(_StateCollector())
         self._requests = Histogram(
             "tracewheel_request_seconds",
             "Time to the reply's first byte.",
             ["route", "status"],
-            buckets=_SECONDS,
+            buckets=_BUCKET_SECONDS,
             registry=self._registry,
         )
         self.routes = [
@@ -100,33 +111,30 @@ class Monitor:
         ]
 
     def timing(self, app: ASGIApp, /) -> ASGIApp:
+        """Return middleware that records each request's time to its first byte."""
+
         async def timed(scope: Scope, receive: Receive, send: Send) -> None:
-            async def noting(message: Message) -> None:
+            async def send_and_record(message: Message) -> None:
                 if message["type"] == "http.response.start":
-                    self._note(route, message["status"], time.monotonic() - began)
+                    self._record_request(route, message["status"], time.monotonic() - began)
                 await send(message)
 
             if scope["type"] != "http":
                 return await app(scope, receive, send)
             route = _route_of(scope)
             began = time.monotonic()
-            return await app(scope, receive, noting)
+            return await app(scope, receive, send_and_record)
 
         return timed
 
-    def _note(self, route: str, code: int, seconds: float) -> None:
+    def _record_request(self, route: str, code: int, seconds: float) -> None:
         self._requests.labels(route, code).observe(seconds)
         if logger.isEnabledFor(logging.INFO):
-            about = {"route": route, "status": code, "milliseconds": round(1000 * seconds)}
-            logger.info("%(route)s: %(status)s in %(milliseconds)s ms", about, extra=about)
+            details = {"route": route, "status": code, "milliseconds": round(1000 * seconds)}
+            logger.info("%(route)s: %(status)s in %(milliseconds)s ms", details, extra=details)
 
     def _metrics(self, request: Request) -> Response:
-        if token := settings.METRICS_TOKEN:
-            allowed = hmac.compare_digest(bearer_of(request).encode(), token.encode())
-        else:
-            local = request.client and request.client.host in ("127.0.0.1", "::1")
-            allowed = bool(local) and not settings.HOSTS
-        if not allowed:
+        if not _may_read_metrics(request):
             return JSONResponse({"error": "Send TRACEWHEEL_METRICS_TOKEN as the bearer."}, 401)
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 

@@ -13,7 +13,7 @@ from webapp.operations.models import Process
 
 SCHEDULER = "scheduler"
 PULSE_SECONDS = 5
-_SILENT = timedelta(seconds=6 * PULSE_SECONDS)
+_DEAD_AFTER = timedelta(seconds=6 * PULSE_SECONDS)
 
 
 @dataclass
@@ -33,7 +33,8 @@ def note_alive(name: str, queues: list[str]) -> None:
 
 
 def living() -> QuerySet[Process]:
-    return Process.objects.filter(seen_at__gt=timezone.now() - _SILENT).order_by("name")
+    """Return the workers and the scheduler that have been heard from lately."""
+    return Process.objects.filter(seen_at__gt=timezone.now() - _DEAD_AFTER).order_by("name")
 
 
 def scheduler_runs() -> bool:
@@ -41,13 +42,14 @@ def scheduler_runs() -> bool:
 
 
 def queues() -> list[QueueStatus]:
-    found = {queue.value: QueueStatus(queue.value) for queue in JobQueue}
+    statuses = {queue.value: QueueStatus(queue.value) for queue in JobQueue}
     now = timezone.now()
     for process in living():
-        for name in found.keys() & process.queues:
-            found[name].workers.append(process.name)
+        for name in statuses.keys() & process.queues:
+            statuses[name].workers.append(process.name)
+
     for kind in job_kinds().values():
-        queue = found[kind.queue]
+        queue = statuses[kind.queue]
         jobs: QuerySet[Any] = kind._default_manager.order_by()
         waiting = jobs.filter(state=State.QUEUED, **kind.claimable)
         totals = waiting.aggregate(count=Count("pk"), since=Min("created_at"))
@@ -56,4 +58,4 @@ def queues() -> list[QueueStatus]:
         queue.oldest_seconds = max(queue.oldest_seconds, waited)
         queue.running += jobs.filter(state=State.RUNNING).count()
         queue.failed += jobs.filter(state=State.FAILED).count()
-    return [*found.values()]
+    return list(statuses.values())

@@ -1,3 +1,5 @@
+"""Shows that the workers and the scheduler are alive."""
+
 import os
 import socket
 import threading
@@ -17,7 +19,7 @@ from webapp.operations.status import PULSE_SECONDS, SCHEDULER, note_alive
 
 @periodic
 def note_scheduler_alive() -> None:
-    """That this runs shows that the scheduler and the broker work."""
+    """Note that the scheduler and the broker work, which this task's running shows."""
     note_alive(SCHEDULER, [])
     Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
 

@@ -1,3 +1,5 @@
+"""The operator's page of queues, workers and failed jobs."""
+
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import PermissionDenied

@@ -1,3 +1,5 @@
+"""Sets a project's masking and retention, and starts erasures."""
+
 from datetime import timedelta
 from typing import get_args
 
@@ -34,16 +36,17 @@ def set_privacy(*, project: Project, privacy: Privacy, actor: str) -> None:
 
 
 def ids_of(project: Project, user_id: str) -> list[str]:
-    """As it was sent, and as any masking has stored it."""
-    if not (user_id := storable_text(user_id)).strip():
+    """Return a user's id as it was sent, and as any masking may have stored it."""
+    user_id = storable_text(user_id)
+    if not user_id.strip():
         raise UserError("Give the user's id, as your app sends it.")
-    return sorted(
-        {user_id, masker_of(project.pk, get_args(Kind)).text(user_id), project.masker.text(user_id)}
-    )
+    mask_everything = masker_of(project.pk, get_args(Kind))
+    return sorted({user_id, mask_everything.text(user_id), project.masker.text(user_id)})
 
 
 @transaction.atomic
 def erase_user(*, project: Project, user_id: str, actor: str) -> Erasure:
+    """Start erasing an end user's data, unless that is under way already."""
     project.lock()
     ids = ids_of(project, user_id)
     for job in project.erasures.filter(state__in=ACTIVE):
@@ -57,13 +60,17 @@ def erase_user(*, project: Project, user_id: str, actor: str) -> Erasure:
 
 @transaction.atomic
 def expire_when_due(*, project: Project) -> None:
+    """Start deleting what is older than the retention period, at most once an hour."""
     project.lock()
     project.refresh_from_db()
-    earlier = project.erasures.exclude(before=None)
+    if not project.retention_days:
+        return
+
     now = timezone.now()
-    latest = earlier.first()
-    waiting = latest and (latest.active or latest.created_at > now - _BETWEEN_EXPIRIES)
-    if project.retention_days and not waiting:
-        earlier.delete()
-        before = now - timedelta(days=project.retention_days)
-        project.erasures.create(author="the retention period", before=before).send()
+    expiries = project.erasures.exclude(before=None)
+    latest = expiries.first()
+    if latest and (latest.active or latest.created_at > now - _BETWEEN_EXPIRIES):
+        return
+    expiries.delete()
+    before = now - timedelta(days=project.retention_days)
+    project.erasures.create(author="the retention period", before=before).send()

@@ -1,11 +1,13 @@
-from typing import Any
+"""The API's routes for masking, retention and erasure."""
 
 from django.forms import model_to_dict
 from django.shortcuts import get_object_or_404
 from ninja import Router, Status
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from learning.formats.native import Name
+from learning.types.records import Record
+from webapp.core.jobs import State
 from webapp.privacy.actions import Privacy, erase_user, set_privacy
 from webapp.privacy.models import Erasure
 from webapp.projects.access import KeyRequest
@@ -17,9 +19,18 @@ class ErasureRequest(BaseModel):
     user_id: Name
 
 
-def _shown(job: Erasure) -> dict[str, Any]:
-    fields = ["id", "state", "error", "traces", "checks", "adapters", "cancelled_run"]
-    return model_to_dict(job, fields)
+class ErasureResponse(Record):
+    id: int
+    state: State
+    error: str
+    traces: int = Field(description="The traces that have been deleted.")
+    checks: int = Field(description="The pinned cases and confirmed hacks that went with them.")
+    adapters: list[str] = Field(description="The candidates that were trained on the user's data.")
+    cancelled_run: int | None
+
+
+def _describe(job: Erasure) -> ErasureResponse:
+    return ErasureResponse(**model_to_dict(job, ErasureResponse.model_fields))
 
 
 @router.get("/privacy", response=Privacy)
@@ -34,16 +45,14 @@ def put_privacy(request: KeyRequest, body: Privacy) -> Privacy:
     return get_privacy(request)
 
 
-@router.post("/erasures", response={202: dict[str, Any]})
-def post_erasure(request: KeyRequest, body: ErasureRequest) -> Status[dict[str, Any]]:
-    """Deletes everything about one end user, in the background."""
+@router.post("/erasures", response={202: ErasureResponse})
+def post_erasure(request: KeyRequest, body: ErasureRequest) -> Status[ErasureResponse]:
+    """Delete everything about one end user, in the background."""
     key = request.auth
-    return Status(
-        202, _shown(erase_user(project=key.project, user_id=body.user_id, actor=key.actor))
-    )
+    job = erase_user(project=key.project, user_id=body.user_id, actor=key.actor)
+    return Status(202, _describe(job))
 
 
-@router.get("/erasures/{int:number}")
-def get_erasure(request: KeyRequest, number: int) -> dict[str, Any]:
-    """`adapters` names the candidates that were trained on the user's data."""
-    return _shown(get_object_or_404(request.auth.project.erasures, pk=number))
+@router.get("/erasures/{int:number}", response=ErasureResponse)
+def get_erasure(request: KeyRequest, number: int) -> ErasureResponse:
+    return _describe(get_object_or_404(request.auth.project.erasures, pk=number))

@@ -1,4 +1,7 @@
+"""The job that erases data."""
+
 from django.db import models
+from django.template.defaultfilters import pluralize
 
 from webapp.core.jobs import Job
 from webapp.core.queues import JobQueue
@@ -24,6 +27,17 @@ class Erasure(Job):
 
     class Meta:
         ordering = ["-pk"]
+
+    @property
+    def summary(self) -> str:
+        """Return a phrase that says what has been deleted."""
+        text = f"{self.traces} trace{pluralize(self.traces)}"
+        if self.checks:
+            plural = pluralize(self.checks)
+            text += f", {self.checks} pinned case{plural} or confirmed hack{plural}"
+        if self.cancelled_run:
+            text += f". Run {self.cancelled_run} was cancelled"
+        return text
 
     def run(self) -> None:
         from webapp.privacy.erasure import run_erasure

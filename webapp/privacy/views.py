@@ -1,3 +1,5 @@
+"""The page for masking and retention, and for erasing an end user."""
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
@@ -41,8 +43,8 @@ def privacy(request: PageRequest) -> HttpResponse:
     project = request.project
     form = PrivacyForm(request.POST or None, initial=vars(project))
     if form.is_valid():
-        wanted = actions.Privacy(**form.cleaned_data)
-        actions.set_privacy(project=project, privacy=wanted, actor=request.user.username)
+        chosen = actions.Privacy(**form.cleaned_data)
+        actions.set_privacy(project=project, privacy=chosen, actor=request.user.username)
         messages.success(request, "Saved.")
         return redirect("privacy", project)
     erasures = list(project.erasures.filter(before=None)[:50])

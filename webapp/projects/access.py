@@ -21,6 +21,8 @@ from webapp.projects.models import ApiKey, Project, Role, Scope, User
 
 
 class PageRequest(HttpRequest):
+    """A request that has passed `project_view`."""
+
     user: User
     project: Project
     can_review: bool
@@ -41,41 +43,53 @@ def projects_of(user: User) -> QuerySet[Project]:
 
 
 def project_view(needed: Role) -> Callable[[View], View]:
-    """Sets `request.project`, and shows a refused action as a message on the page it came from."""
+    """Admit members with at least that role, and set `request.project`.
+
+    A `UserError` from the view is shown as a message on the page that the request came from.
+    """
 
     def decorate(view: View) -> View:
         @wraps(view)
-        def guarded(request: PageRequest, name: str, **arguments: Any) -> HttpResponseBase:
+        def checked_view(request: PageRequest, name: str, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
                 return redirect_to_login(request.get_full_path())
             request.project = get_object_or_404(projects_of(request.user), name=name)
-            rank = Role.values.index(
-                Role.ADMIN
-                if request.user.is_superuser
-                else request.project.memberships.get(user=request.user).role
-            )
-            if rank < Role.values.index(needed):
+
+            role = _role_of(request.user, request.project)
+            if not role.includes(needed):
                 raise PermissionDenied
-            request.can_review = rank >= Role.values.index(Role.REVIEWER)
-            request.can_admin = rank >= Role.values.index(Role.ADMIN)
+            request.can_review = role.includes(Role.REVIEWER)
+            request.can_admin = role.includes(Role.ADMIN)
+
             try:
                 return view(request, **arguments)
             except UserError as error:
                 messages.error(request, str(error))
-                origin = request.headers.get("Referer", "")
-                if url_has_allowed_host_and_scheme(origin, request.get_host()):
-                    return redirect(origin)
-                return redirect("traces", name)
+                return _redirect_back(request)
 
-        return guarded
+        return checked_view
 
     return decorate
 
 
+def _role_of(user: User, project: Project) -> Role:
+    if user.is_superuser:
+        return Role.ADMIN
+    return Role(project.memberships.get(user=user).role)
+
+
+def _redirect_back(request: PageRequest) -> HttpResponseBase:
+    origin = request.headers.get("Referer", "")
+    if url_has_allowed_host_and_scheme(origin, request.get_host()):
+        return redirect(origin)
+    return redirect("traces", request.project.name)
+
+
 def find_key(secret: str, *any_of: Scope) -> ApiKey | None:
+    """Return the live key with this secret. Raise `Forbidden` if it has none of the scopes."""
     keys = ApiKey.objects.select_related("project")
     key = keys.filter(sha256=hash_key(secret.strip()), revoked_at=None).first()
-    if key and not set(any_of) & set(key.scopes):
+    if key and set(any_of).isdisjoint(key.scopes):
         raise Forbidden(f"This needs a key with the scope {' or '.join(any_of)}.")
     return key
 
@@ -90,5 +104,5 @@ class KeyAuth(HttpBearer):
 
 
 def number_in(text: str, default: int = 0) -> int:
-    """From a form or a query, and small enough for any database."""
+    """Read a number from a form or a query, cut short enough for any database."""
     return int(text[:9]) if text.isdecimal() else default

@@ -1,3 +1,5 @@
+"""The changes that can be made to a project and its API keys, and the audit log of all changes."""
+
 import hashlib
 import re
 import secrets
@@ -16,6 +18,7 @@ from webapp.projects.webhooks import signing_secret
 
 
 def audit(project: Project, actor: str, action: str, **details: object) -> None:
+    """Record a change, and have the gateway read its routing again after the commit."""
     project.audit_log.create(actor=actor, action=action, details=details)
     transaction.on_commit(mark_changed)
 
@@ -38,9 +41,8 @@ def set_preferences(*, project: Project, preferences: Preferences, actor: str) -
     project.stored_preferences = preferences.model_dump()
     project.save(update_fields=["stored_preferences"])
     # A webhook's address is often its secret.
-    audit(
-        project, actor, "project.preferences", **preferences.model_dump(exclude={"release_webhook"})
-    )
+    details = preferences.model_dump(exclude={"release_webhook"})
+    audit(project, actor, "project.preferences", **details)
 
 
 def hash_key(secret: str) -> str:
@@ -50,16 +52,18 @@ def hash_key(secret: str) -> str:
 
 @transaction.atomic
 def create_api_key(*, project: Project, name: str, scopes: Sequence[str], actor: str) -> str:
-    """The key itself, which is not stored."""
+    """Create a key and return its secret, of which only a hash is stored."""
     secret = f"tw_{secrets.token_urlsafe(32)}"
-    project.keys.create(name=name, prefix=secret[:8], sha256=hash_key(secret), scopes=list(scopes))
-    audit(project, actor, "key.create", prefix=secret[:8], scopes=list(scopes))
+    prefix = secret[:8]
+    project.keys.create(name=name, prefix=prefix, sha256=hash_key(secret), scopes=list(scopes))
+    audit(project, actor, "key.create", prefix=prefix, scopes=list(scopes))
     return secret
 
 
 @transaction.atomic
 def revoke_api_key(*, key: ApiKey, actor: str) -> None:
-    if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
+    live_key = ApiKey.objects.filter(pk=key.pk, revoked_at=None)
+    if live_key.update(revoked_at=timezone.now()):
         audit(key.project, actor, "key.revoke", prefix=key.prefix)
 
 

@@ -26,6 +26,8 @@ _key_queries: dict[object, asyncio.Future[ApiKey | None]] = {}
 
 
 class Refusal(UserError):
+    """A request is refused with this HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -36,7 +38,10 @@ class Refusal(UserError):
 
 
 async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    """Outside a Django request, asgiref runs these on one thread, which keeps its connection."""
+    """Call a function that uses the database, from async code.
+
+    Outside a Django request, asgiref runs all such calls on one thread, which keeps its connection.
+    """
 
     def call() -> _T:
         try:
@@ -49,12 +54,15 @@ async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.k
 
 
 async def _find_key(secret: str, any_of: tuple[Scope, ...]) -> ApiKey | None:
-    """Requests that wait at once share one query. Nothing is cached, so a revocation is prompt."""
-    asked = (asyncio.get_running_loop(), secret, any_of)
-    if asked not in _key_queries:
-        _key_queries[asked] = asyncio.ensure_future(in_database(find_key, secret, *any_of))
-        _key_queries[asked].add_done_callback(lambda _: _key_queries.pop(asked))
-    return await asyncio.shield(_key_queries[asked])
+    """Look a key up, sharing one query among the requests that wait at the same moment.
+
+    Nothing is cached, so a revocation takes effect at once.
+    """
+    query_id = (asyncio.get_running_loop(), secret, any_of)
+    if query_id not in _key_queries:
+        _key_queries[query_id] = asyncio.ensure_future(in_database(find_key, secret, *any_of))
+        _key_queries[query_id].add_done_callback(lambda _: _key_queries.pop(query_id))
+    return await asyncio.shield(_key_queries[query_id])
 
 
 def bearer_of(request: Request) -> str:
@@ -73,11 +81,12 @@ async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
 
 
 async def read_body(request: Request) -> bytes:
-    """Unpacked, and refused as soon as it passes the limit."""
+    """Return the decompressed body, or refuse it as soon as it passes the size limit."""
     limit: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
     too_large = Refusal(413, f"The request is larger than {limit >> 20} MB: send it in parts.")
     if int(request.headers.get("content-length") or 0) > limit:
         raise too_large
+
     received = io.BytesIO()
     try:
         async for chunk in request.stream():
@@ -87,6 +96,7 @@ async def read_body(request: Request) -> bytes:
     except ClientDisconnect as error:
         raise Refusal(400, "The sender hung up before the end of the request.") from error
     body = received.getvalue()
+
     coding = request.headers.get("content-encoding", "").lower()
     if coding not in ("", "identity") or body.startswith(GZIP):
         body = await run_in_threadpool(_unpack, body, coding, limit + 1)
@@ -97,15 +107,15 @@ async def read_body(request: Request) -> bytes:
     return body
 
 
-def _unpack(body: bytes, coding: str, most: int) -> bytes:
+def _unpack(body: bytes, coding: str, max_bytes: int) -> bytes:
     if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         raise Refusal(415, "The Content-Encoding must be gzip or deflate.")
     try:
         if coding != "deflate":
-            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(max_bytes)
         unpacker = zlib.decompressobj()
-        unpacked = unpacker.decompress(body, most)
-        if len(unpacked) < most and not unpacker.eof:
+        unpacked = unpacker.decompress(body, max_bytes)
+        if len(unpacked) < max_bytes and not unpacker.eof:
             raise EOFError("it is cut off")
         return unpacked
     except (OSError, EOFError, zlib.error) as error:

@@ -1,3 +1,5 @@
+"""The forms for accounts, projects, members, invitations and keys."""
+
 from django import forms
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.validators import UnicodeUsernameValidator

@@ -1,3 +1,5 @@
+"""Projects, with their members, invitations, API keys and audit log."""
+
 from collections.abc import Collection
 
 from django.contrib.auth.models import AbstractUser
@@ -40,7 +42,8 @@ class Project(models.Model):
         return masker_of(self.pk, self.masked)
 
     def user_key(self, user_id: str) -> str:
-        """Tells an end user again without naming them. The salt is part of the stored format."""
+        """Return a hash by which an end user can be recognised without being named."""
+        # The salt is part of the stored format.
         return salted_hmac("users", f"{self.pk} {user_id}", algorithm="sha256").hexdigest()[:20]
 
     def lock(self) -> None:
@@ -55,6 +58,10 @@ class Role(models.TextChoices):
     REVIEWER = "reviewer"
     ADMIN = "admin"
 
+    def includes(self, other: "Role") -> bool:
+        """Say whether this role may do all that `other` may."""
+        return Role.values.index(self) >= Role.values.index(other)
+
 
 class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
@@ -66,7 +73,7 @@ class Membership(models.Model):
 
 
 class Invitation(models.Model):
-    """Deleted when it is used."""
+    """A link by which one person can join a project. It is deleted when it is used."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
     invitee = models.CharField(max_length=150)
@@ -93,6 +100,7 @@ class ApiKey(models.Model):
 
     @property
     def actor(self) -> str:
+        """Return the key's name in the audit log."""
         return f"key {self.prefix}"
 
 

@@ -1,6 +1,5 @@
 """Accounts, and who belongs to which project."""
 
-import itertools
 import re
 import secrets
 from datetime import timedelta
@@ -22,6 +21,7 @@ _INVITATION_LASTS = timedelta(days=7)
 
 @transaction.atomic
 def set_member(*, project: Project, username: str, password: str, role: str, actor: str) -> None:
+    """Give a person a role in the project, creating their account if they have none."""
     user = User.objects.filter(username=username).first()
     if user and password:
         raise Conflict(f"{username} has an account already: leave the password empty.")
@@ -35,15 +35,18 @@ def set_member(*, project: Project, username: str, password: str, role: str, act
 
 
 def setup_token() -> str | None:
-    """The secret of the link that creates the first admin, while there is none."""
+    """Return the secret of the link that creates the first admin, while there is none."""
     if User.objects.filter(is_superuser=True).exists():
         return None
     return signing.dumps("setup", salt=_SETUP_SALT)
 
 
 def setup_link(local_url: str) -> str | None:
+    token = setup_token()
+    if token is None:
+        return None
     origin = f"https://{settings.HOSTS[0]}" if settings.HOSTS else local_url
-    return f"{origin}/setup/{token}/" if (token := setup_token()) else None
+    return f"{origin}/setup/{token}/"
 
 
 def is_setup_token(token: str) -> bool:
@@ -63,7 +66,7 @@ def create_first_admin(*, token: str, username: str, password: str) -> User:
 
 @transaction.atomic
 def remove_member(*, membership: Membership, actor: str) -> None:
-    """Their invitations go too, or they could come back through one."""
+    """Remove a member with the invitations that they made, through which they could come back."""
     project = membership.project
     username = membership.user.username
     membership.delete()
@@ -73,7 +76,7 @@ def remove_member(*, membership: Membership, actor: str) -> None:
 
 @transaction.atomic
 def invite(*, project: Project, invitee: str, role: str, actor: str) -> str:
-    """The link's secret, which is not stored."""
+    """Create an invitation and return its link's secret, of which only a hash is stored."""
     secret = secrets.token_urlsafe(32)
     until = timezone.now() + _INVITATION_LASTS
     project.invitations.create(
@@ -95,8 +98,9 @@ def find_invitation(secret: str) -> Invitation | None:
 
 @transaction.atomic
 def accept_invitation(*, invitation: Invitation, user: User) -> None:
-    """A member keeps the role that they have."""
-    if not Invitation.objects.filter(pk=invitation.pk).delete()[0]:
+    """Add the user to the project. One who is a member already keeps their role."""
+    deleted, _ = Invitation.objects.filter(pk=invitation.pk).delete()
+    if not deleted:
         raise Conflict("This invitation has been used.")
     project = invitation.project
     project.memberships.get_or_create(user=user, defaults={"role": invitation.role})
@@ -115,11 +119,18 @@ def join_as_new(*, invitation: Invitation, username: str, password: str) -> User
 
 @transaction.atomic
 def user_with_identity(*, issuer: str, subject: str, name: str) -> User:
-    """Never a local account of the same name, which the provider's user could so take over."""
+    """Return the account of a person whom an OpenID provider vouches for, or create it.
+
+    A local account of the same name is never used, since the provider's user could so take it over.
+    """
     identity = hash_key(f"{issuer} {subject}")
-    if known := User.objects.filter(identity=identity).first():
-        return known
+    if user := User.objects.filter(identity=identity).first():
+        return user
+
     stem = re.sub(r"[^\w.@+-]", "", name)[:140] or "user"
-    names = (stem if n == 1 else f"{stem}-{n}" for n in itertools.count(1))
-    free = next(name for name in names if not User.objects.filter(username__iexact=name).exists())
-    return User.objects.create_user(free, identity=identity)
+    username = stem
+    number = 1
+    while User.objects.filter(username__iexact=username).exists():
+        number += 1
+        username = f"{stem}-{number}"
+    return User.objects.create_user(username, identity=identity)

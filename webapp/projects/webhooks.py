@@ -1,3 +1,5 @@
+"""Delivers a project's outgoing webhooks, such as alerts and release events."""
+
 from typing import Any
 
 from django.utils.crypto import salted_hmac
@@ -9,9 +11,9 @@ from webapp.projects.models import Project
 
 
 def deliver(job: Job, project: Project, url: str, event: dict[str, Any]) -> None:
-    """Posts the event, signed, and ends the job or queues it again."""
-    about = {"id": job.pk, "project": project.name}
-    [reply] = post_signed(url, signing_secret(project), [about | event])
+    """Post the signed event, and then end the job or queue it again."""
+    payload = {"id": job.pk, "project": project.name} | event
+    [reply] = post_signed(url, signing_secret(project), [payload])
     failure = reply.failure.rstrip(".") or f"it answered {reply.status}"
     if 200 <= reply.status < 300:
         job.end(State.DONE)
@@ -23,5 +25,5 @@ def deliver(job: Job, project: Project, url: str, event: dict[str, Any]) -> None
 
 
 def signing_secret(project: Project) -> str:
-    """Signs what Tracewheel posts to the project's verifiers and webhooks."""
+    """Return the secret that signs what is posted to the project's verifiers and webhooks."""
     return salted_hmac("outgoing webhooks", str(project.pk), algorithm="sha256").hexdigest()

@@ -38,6 +38,7 @@ def test_the_scheduler_finds_each_apps_periodic_tasks():
 def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):
     store_corrected(project, 10)
     (run := claimed_run(project)).end("failed", "The key sk-0123456789 was refused.")
+    project.runs.update(filter={"q": "horse"})
     api.post("/erasures", {"user_id": "ada"})
     project.erasures.update(state="failed", error="The disk is full.")
     page = operator.get("/operations/").text
@@ -48,6 +49,7 @@ def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):
         operator.post(f"/operations/Erasure/{project.erasures.get().pk}/retry/")
     assert [run.state for run in project.runs.all()] == ["queued", "failed"]
     assert project.runs.first().config == run.config
+    assert project.runs.first().filter == {"q": "horse"}
     assert {it.name: it.queued for it in status.queues()} == {
         "upkeep": 0,
         "ingest": 1,

@@ -1,3 +1,5 @@
+"""The health check and the audit log."""
+
 from django.core.paginator import Paginator
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -19,7 +21,8 @@ def health(request: HttpRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 def audit_log(request: PageRequest) -> HttpResponse:
     entries = request.project.audit_log.order_by("-pk")
-    actor, action = (storable_text(request.GET.get(it, "")).strip() for it in ("actor", "action"))
-    found = entries.filter(actor__icontains=actor, action__icontains=action)
-    page = Paginator(found, 100).get_page(request.GET.get("page"))
+    actor = storable_text(request.GET.get("actor", "")).strip()
+    action = storable_text(request.GET.get("action", "")).strip()
+    matching = entries.filter(actor__icontains=actor, action__icontains=action)
+    page = Paginator(matching, 100).get_page(request.GET.get("page"))
     return render(request, "projects/audit.html", {"entries": page})

@@ -1,3 +1,5 @@
+"""The page of a project's members, invitations and API keys."""
+
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -69,11 +71,9 @@ def add_member(request: PageRequest) -> HttpResponse:
 def remove_member(request: PageRequest, pk: int) -> HttpResponse:
     membership = get_object_or_404(request.project.memberships, pk=pk)
     people.remove_member(membership=membership, actor=request.user.username)
-    return (
-        redirect("projects")
-        if membership.user == request.user
-        else redirect("people", request.project)
-    )
+    if membership.user == request.user:
+        return redirect("projects")
+    return redirect("people", request.project)
 
 
 @project_view(Role.ADMIN)
@@ -85,7 +85,8 @@ def invite(request: PageRequest) -> HttpResponse:
     secret = people.invite(
         project=request.project, actor=request.user.username, **form.cleaned_data
     )
-    return _page(request, link=request.build_absolute_uri(reverse("invitation", args=[secret])))
+    link = request.build_absolute_uri(reverse("invitation", args=[secret]))
+    return _page(request, link=link)
 
 
 @project_view(Role.ADMIN)

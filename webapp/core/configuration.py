@@ -1,0 +1,81 @@
+"""The environment variables that configure an installation. docs/settings.md explains each."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from platformdirs import user_data_path
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from learning.errors import UserError
+
+_AnyCase = BeforeValidator(str.lower)
+
+
+def _variable_for(field_name: str) -> str:
+    return f"TRACEWHEEL_{field_name.upper()}"
+
+
+class Configuration(BaseSettings):
+    """Each field is read from `TRACEWHEEL_` and its name. An empty variable counts as unset."""
+
+    model_config = SettingsConfigDict(
+        alias_generator=_variable_for, case_sensitive=True, env_ignore_empty=True
+    )
+
+    home: Path = Field(default_factory=lambda: user_data_path("tracewheel"))
+    secret_key: str = ""
+    hosts: Annotated[list[str], NoDecode] = Field(default_factory=list)
+
+    database_url: str = Field("", alias="DATABASE_URL")
+    database_connections: int = Field(16, ge=4)
+    broker_url: str = Field("filesystem://localhost", alias="CELERY_BROKER_URL")
+    stranded_seconds: int = Field(60, ge=10)
+
+    base_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    entailment_model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    upstream: str = ""
+
+    judge_url: str = ""
+    judge_model: str = ""
+    judge_api_key: str = ""
+
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_client_secret: str = ""
+
+    metrics_token: str = ""
+    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
+    log_level: Annotated[Literal["warning", "info", "error"], _AnyCase] = "warning"
+
+    @field_validator("hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, value: str | list[str]) -> list[str]:
+        if isinstance(value, list):
+            return value
+        hosts = [host.strip() for host in value.split(",") if host]
+        if any(re.search(r"[/\s]", host) for host in hosts):
+            raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
+        return hosts
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        for first, second in (("judge_url", "judge_model"), ("oidc_issuer", "oidc_client_id")):
+            if bool(getattr(self, first)) != bool(getattr(self, second)):
+                raise UserError(
+                    f"Set both {_variable_for(first)} and {_variable_for(second)}, or neither."
+                )
+        return self
+
+
+def read_configuration() -> Configuration:
+    """Read the environment, and name the first variable that has a wrong value."""
+    try:
+        return Configuration()
+    except ValidationError as error:
+        cause = error.errors()[0]
+        variable = cause["loc"][0]
+        problem = cause["msg"].removeprefix("Input ")
+        raise UserError(f"{variable} {problem}.") from None
