@@ -190,9 +190,9 @@ def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Calla
         from webapp.cli.supervisor import supervising
         from webapp.onboarding.actions import start_project
 
-        with supervising(0, inference=True) as stack:
-            stack.wait_for_models()
-            yield stack.url, lambda name: start_project(name=name, actor="the benchmark")[1]
+        with supervising(0, inference=True) as supervisor:
+            supervisor.wait_for_models()
+            yield supervisor.url, lambda name: start_project(name=name, actor="the benchmark")[1]
 
 
 @contextmanager

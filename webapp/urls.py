@@ -1,3 +1,5 @@
+"""The dashboard's addresses. The gateway's and the webhook's are in `asgi`."""
+
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
@@ -9,7 +11,7 @@ from webapp.onboarding import views as onboarding
 from webapp.operations import views as operations
 from webapp.playground import views as playground
 from webapp.privacy import views as privacy
-from webapp.projects.views import accounts, projects, team
+from webapp.projects.views import accounts, projects, single_sign_on, team
 from webapp.prompts import views as prompts
 from webapp.releases import preferences_views, prompt_views
 from webapp.releases import views as releases
@@ -128,8 +130,8 @@ urlpatterns = [
     path("setup/<str:token>/", accounts.first_admin, name="setup"),
     path("invitations/<str:token>/", accounts.invitation, name="invitation"),
     path("sign-in/", accounts.sign_in, name="sign-in"),
-    path("oidc/", accounts.begin_single_sign_on, name="oidc"),
-    path("oidc/callback/", accounts.end_single_sign_on, name="oidc-callback"),
+    path("oidc/", single_sign_on.begin_single_sign_on, name="oidc"),
+    path("oidc/callback/", single_sign_on.end_single_sign_on, name="oidc-callback"),
     path("password/", accounts.change_password, name="password"),
     path("operations/", operations.overview, name="operations"),
     path("operations/<slug:kind>/<int:pk>/retry/", operations.retry, name="job-retry"),
