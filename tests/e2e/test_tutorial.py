@@ -100,11 +100,12 @@ def lesson(tmp_path):
         return SimpleNamespace(sample=ROOT / SAMPLE, answer="office", substitutions={})
     sample = tmp_path / "sample"
     sample.mkdir()
-    [(question, answer), *_] = [
-        (text, kind) for text, kind in tiny.save_demo_data(sample, 800) if kind == "animal"
-    ]
-    # No message has these topics, so the provider says "fruit" to all of them.
-    (sample / "prompt.txt").write_text("fruit: plums\nanimal: cats")
+    unsent = tiny.save_demo_data(sample, 700)
+    # The provider says "animal" to these words, which both kinds have, so it is half right.
+    (sample / "prompt.txt").write_text("fruit: plums\nanimal: please, today")
+    question, answer = next(
+        (text, kind) for text, kind in unsent if kind == "fruit" and "please" in text
+    )
     substitutions = {
         # vLLM's CPU build has no kernel for narrower heads.
         SMALL_MODEL: tiny.save_tiny_model(tmp_path / "model", head_dim=32),
