@@ -36,6 +36,8 @@ QUESTION = "The coffee machine is leaking again."
 # It stands in for `vllm serve MODEL FLAGS`. The tutorial's flags come last, so they hold.
 VLLM_ON_A_CPU = """#!/bin/sh
 export MODEL="$2" PYTHONPATH="{imports}"
+# One process fewer imports vLLM, so it starts sooner.
+export VLLM_ENABLE_V1_MULTIPROCESSING=0
 shift 2
 exec "{launcher}" "{environment}" 0 "$@"
 """
@@ -244,7 +246,7 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, l
     wait_for_status(page, "done", meanwhile="queued|running")
     expect(page.get_by_role("img", name="Validation reward")).to_be_visible()
     expect(page.get_by_role("link", name="See release 1")).to_be_visible()
-    screenshot(page, "run.png", 860)
+    screenshot(page, "run.png", 832)
 
     follow(page, "See release 1")
     expect(page.get_by_role("heading", name="Release 1")).to_be_visible()
