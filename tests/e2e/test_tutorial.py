@@ -23,7 +23,7 @@ from tests import tiny
 from tests.e2e.browsing import CURRENT, follow, keys, press, sign_in
 from tests.e2e.processes import Process
 from tests.support import SMALL_MODEL, shared, wait_for
-from webapp.stack import free_port
+from webapp.cli.supervisor import free_port
 
 pytestmark = pytest.mark.vllm
 
