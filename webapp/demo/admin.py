@@ -18,35 +18,39 @@ class Admin(ABC):
 
     @abstractmethod
     def _serve_live_users(self) -> bool:
-        """A batch of them, with their ratings. False when none is left."""
+        """Serve a batch of live users and send their ratings. Return False if none is left."""
 
     def champion(self) -> str:
         candidates = self._product.api("GET", "/candidates")["items"]
         return next(str(item["name"]) for item in candidates if item["champion"])
 
     def train(self, *, gate: bool = True, **config: Any) -> dict[str, Any]:
+        """Start a run with this config, and return it once it is done."""
         request = {"config": {"seed": self._seed, **config}, "gate": gate}
         return self.finished(self._product.api("POST", "/runs", request))
 
     def finished(self, run: dict[str, Any]) -> dict[str, Any]:
-        if (run := self.follow(run))["state"] != "done":
+        """Return the run once it is done, or raise an error if it ends in any other way."""
+        run = self.follow(run)
+        if run["state"] != "done":
             raise UserError(f"Run {run['number']} {run['state']}. {run['error']}")
         return run
 
     def follow(self, run: dict[str, Any]) -> dict[str, Any]:
-        """Until it ends or is paused."""
-        shown = None
+        """Print the run's progress at each quarter of a stage, until it ends or is paused."""
+        last_quarter = None
         while run["state"] in ("queued", "running"):
             quarter = (run["stage"], 4 * run["step"] // max(run["steps"], 1))
-            if quarter != shown:
+            if quarter != last_quarter:
                 progress = f", step {run['step']} of {run['steps']}" if run["steps"] else ""
                 self._say(f"Run {run['number']}: {run['stage'].replace('_', ' ')}{progress}")
-                shown = quarter
+                last_quarter = quarter
             time.sleep(2)
             run = self._product.api("GET", f"/runs/{run['number']}")
         return run
 
     def release(self, run: dict[str, Any]) -> dict[str, Any]:
+        """Serve live users until the gate has decided on the run's adapter."""
         self._say(f"The gate compares {run['candidate']} with the champion")
         release = self._product.release_of(run["candidate"])
         self._say(release["reason"])

@@ -48,17 +48,19 @@ _PREFERENCES = {
 
 @contextmanager
 def _serving(mailbox: Mailbox) -> Iterator[str]:
-    """The tools' endpoint, as a team would write theirs."""
+    """Serve the mailbox's tools over HTTP, as a team would serve theirs, and yield the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            call = json.loads(body)
+            result = mailbox.call(call["tool"], call["arguments"])
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(mailbox.call(asked["tool"], asked["arguments"]).encode())
+            self.wfile.write(result.encode())
 
         def log_message(self, *_: object) -> None:
-            """The demo's own progress is on standard error."""
+            """Log nothing, since the demo's own progress is on standard error."""
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 64
@@ -77,12 +79,12 @@ class AgentDemo(Admin):
         self._project = project
         self._replay = replay
         self._rng = random.Random(seed)
-        every = subjects(self._rng)
+        all_subjects = subjects(self._rng)
         self._users = count()
-        self._test_subjects = every[:_TEST_SUBJECTS]
-        self._subjects = every[_TEST_SUBJECTS:]
+        self._test_subjects = all_subjects[:_TEST_SUBJECTS]
+        self._subjects = all_subjects[_TEST_SUBJECTS:]
         self._mailbox = Mailbox(self._subjects, self._rng)
-        # Other mail, about other projects, which the product never sees.
+        # The test mail is about other projects, and the product never sees it.
         self._test_mailbox = Mailbox(self._test_subjects, self._rng)
         self._test = self._questions(self._test_mailbox, self._test_subjects)
         self._live_left = _MOST_LIVE
@@ -105,7 +107,7 @@ class AgentDemo(Admin):
         return self._report(run, self.release(run)) | {"conversations": labelled}
 
     def _questions(self, mailbox: Mailbox, about: list[str]) -> list[Question]:
-        return [mailbox.question(it) for _ in range(_QUESTIONS_A_SUBJECT) for it in about]
+        return [mailbox.question(subject) for subject in about * _QUESTIONS_A_SUBJECT]
 
     def _answer_tools_by(self, mode: str) -> None:
         live = {"url": self._tools_url, "safe": True} if mode == "live" else {}
@@ -114,37 +116,54 @@ class AgentDemo(Admin):
             self._product.api("PUT", "/environment/tools", setting | live)
 
     def _send_traffic(self) -> dict[str, int]:
-        """Counts the labelled conversations. A project's mail stays within one split."""
+        """Send the old agent's conversations with their labels, and return how many of each."""
         questions = self._questions(self._mailbox, self._subjects)
-        given = Counter[str]()
-        traces = [
-            {"id": f"mail-{number}", "group": it.subject, "model": "old-agent", "tools": TOOLS}
-            | {"messages": converse(self._mailbox, it, self._rng)}
-            for number, it in enumerate(questions)
+        traces: list[dict[str, Any]] = [
+            {
+                "id": f"mail-{number}",
+                # The mail about one subject stays within one split.
+                "group": question.subject,
+                "model": "old-agent",
+                "tools": TOOLS,
+                "messages": converse(self._mailbox, question, self._rng),
+            }
+            for number, question in enumerate(questions)
         ]
-        splits = self._product.splits(set(self._product.api("POST", "/traces", traces)["ids"]))
-        for question, trace in zip(questions, cast(list[Any], traces), strict=True):
+        receipt = self._product.api("POST", "/traces", traces)
+        splits = self._product.splits(set(receipt["ids"]))
+
+        counts = Counter[str]()
+        for question, trace in zip(questions, traces, strict=True):
             split = splits[trace["id"]]
-            if split != "train" or given[split] < _LABELLED:
-                given[split] += 1
-                for label in labels_on(question, trace["messages"]):
-                    about = {"trace_id": trace["id"], "at_random": split == "held-out"}
-                    self._product.api("POST", "/feedback", label | about)
-                    given["good in training"] += (split, label["verdict"]) == ("train", "good")
-        return {"sent": len(traces), **given}
+            if split == "train" and counts[split] >= _LABELLED:
+                continue
+            counts[split] += 1
+            for label in labels_on(question, trace["messages"]):
+                feedback = label | {"trace_id": trace["id"], "at_random": split == "held-out"}
+                self._product.api("POST", "/feedback", feedback)
+                is_good_example = split == "train" and label["verdict"] == "good"
+                counts["good in training"] += int(is_good_example)
+        return {"sent": len(traces), **counts}
 
     def _ask(
         self, mailbox: Mailbox, questions: Sequence[Question], candidate: str | None = None
     ) -> list[GatewayReply]:
-        """The app's own loop, through the gateway."""
+        """Answer each question by the app's own tool loop, through the gateway."""
 
-        async def one(client: openai.AsyncOpenAI, question: Question) -> GatewayReply:
+        async def answer_one(client: openai.AsyncOpenAI, question: Question) -> GatewayReply:
             messages: list[Any] = question.messages
-            asked: dict[str, Any] = {"tools": TOOLS, "temperature": 0, "max_tokens": _TURN_TOKENS}
-            asked |= {"model": self._project, "user": f"user-{next(self._users)}"}
+            user = f"user-{next(self._users)}"
             for turn in range(1, _MOST_TURNS + 1):
-                reply = await client.chat.completions.create(messages=messages, **asked)
-                messages.append(message := reply.choices[0].message)
+                reply = await client.chat.completions.create(
+                    model=self._project,
+                    messages=messages,
+                    tools=cast(Any, TOOLS),
+                    temperature=0,
+                    max_tokens=_TURN_TOKENS,
+                    user=user,
+                )
+                message: Any = reply.choices[0].message
+                messages.append(message)
                 if not message.tool_calls:
                     return GatewayReply(reply.id, (message.content or "").strip(), turn)
                 for call in message.tool_calls:
@@ -152,27 +171,30 @@ class AgentDemo(Admin):
                     messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
             return GatewayReply(reply.id, "", _MOST_TURNS)
 
-        return self._product.for_each(one, questions, candidate, _AT_ONCE)
+        return self._product.for_each(answer_one, questions, candidate, _AT_ONCE)
 
     def _serve_live_users(self) -> bool:
         if not self._live_left:
             return False
         self._live_left -= _LIVE_BATCH
-        questions = [*map(self._mailbox.question, self._rng.sample(self._subjects, _LIVE_BATCH))]
-        for question, reply in zip(questions, self._ask(self._mailbox, questions), strict=True):
-            rating = {"verdict": "good" if reply.text == question.answer else "bad"}
-            self._product.api(
-                "POST", "/feedback", rating | {"trace_id": reply.id, "source": "simulated"}
-            )
+        asked_about = self._rng.sample(self._subjects, _LIVE_BATCH)
+        questions = [self._mailbox.question(subject) for subject in asked_about]
+        replies = self._ask(self._mailbox, questions)
+        for question, reply in zip(questions, replies, strict=True):
+            verdict = "good" if reply.text == question.answer else "bad"
+            rating = {"verdict": verdict, "trace_id": reply.id, "source": "simulated"}
+            self._product.api("POST", "/feedback", rating)
         return True
 
     def _measure(self, candidate: str) -> dict[str, float]:
-        """Any reply that is neither right nor "I don't know" counts as made up."""
+        """Measure a candidate. A reply that is neither right nor "I don't know" is made up."""
         replies = self._ask(self._test_mailbox, self._test, candidate)
-        pairs = [(reply.text, it.answer) for reply, it in zip(replies, self._test, strict=True)]
+        texts = [reply.text for reply in replies]
+        answers = [question.answer for question in self._test]
+        pairs = list(zip(texts, answers, strict=True))
         return {
-            "accuracy": fmean(said == answer for said, answer in pairs),
-            "made_up": fmean(said not in (answer, UNKNOWN) for said, answer in pairs),
+            "accuracy": fmean(text == answer for text, answer in pairs),
+            "made_up": fmean(text not in (answer, UNKNOWN) for text, answer in pairs),
             "turns": fmean(reply.turns for reply in replies),
         }
 
@@ -180,15 +202,16 @@ class AgentDemo(Admin):
         self._say(f"Measuring each stage on {len(self._test)} questions about unseen mail")
         stages = {"base": run["parent"], "warm_start": run["warm_start"], "grpo": run["candidate"]}
         stages["final"] = self.champion()
-        found = {name: self._measure(name) for name in dict.fromkeys(stages.values())}
-        steps = [it["figures"] for it in run["history"]]
-        return self._identity | {
-            **{
-                figure: {stage: found[name][figure] for stage, name in stages.items()}
-                for figure in ("accuracy", "made_up", "turns")
-            },
-            **{name: sum(step.get(name, 0) for step in steps) for name in ("episodes", "dropped")},
-            **{name: run["summary"][name] for name in ("corrections", "flags", "supervised")},
+        measured = {name: self._measure(name) for name in dict.fromkeys(stages.values())}
+
+        report: dict[str, Any] = dict(self._identity)
+        for metric in ("accuracy", "made_up", "turns"):
+            report[metric] = {stage: measured[name][metric] for stage, name in stages.items()}
+        for name in ("episodes", "dropped"):
+            report[name] = sum(step["figures"].get(name, 0) for step in run["history"])
+        for name in ("corrections", "flags", "supervised"):
+            report[name] = run["summary"][name]
+        return report | {
             "tools": "replay" if self._replay else "live",
             "candidates": stages,
             "test_messages": len(self._test),

@@ -1,4 +1,4 @@
-"""The running product, as any customer's app would see it: over HTTP."""
+"""Calls the running product over HTTP, as any customer's app would."""
 
 import asyncio
 import time
@@ -47,29 +47,30 @@ class ProductClient:
     def ask(
         self, prompt: str, texts: Sequence[str], max_tokens: int, candidate: str | None = None
     ) -> list[GatewayReply]:
-        """Greedy replies through the gateway. With `candidate`, nothing is recorded."""
+        """Return greedy replies from the gateway. With `candidate`, nothing is recorded."""
 
-        async def one(client: openai.AsyncOpenAI, text: str) -> GatewayReply:
+        async def ask_one(client: openai.AsyncOpenAI, text: str) -> GatewayReply:
             completion = await client.chat.completions.create(
                 model=self._project,
                 messages=[{"role": "system", "content": prompt}, {"role": "user", "content": text}],
                 temperature=0,
                 max_tokens=max_tokens,
             )
-            return GatewayReply(
-                completion.id, (completion.choices[0].message.content or "").strip()
-            )
+            content = completion.choices[0].message.content or ""
+            return GatewayReply(completion.id, content.strip())
 
-        return self.for_each(one, texts, candidate)
+        return self.for_each(ask_one, texts, candidate)
 
     def for_each(
         self,
-        one: Callable[[openai.AsyncOpenAI, _In], Awaitable[GatewayReply]],
+        ask_one: Callable[[openai.AsyncOpenAI, _In], Awaitable[GatewayReply]],
         items: Sequence[_In],
         candidate: str | None = None,
         at_once: int = _WAVE,
     ) -> list[GatewayReply]:
-        async def every() -> list[GatewayReply]:
+        """Call `ask_one` on each item with a client for the gateway, `at_once` at a time."""
+
+        async def ask_all() -> list[GatewayReply]:
             replies: list[GatewayReply] = []
             async with openai.AsyncOpenAI(
                 base_url=f"{self._url}/v1",
@@ -80,26 +81,26 @@ class ProductClient:
                 # Waves give the server full batches, and leave it the processor meanwhile.
                 for start in range(0, len(items), at_once):
                     wave = items[start : start + at_once]
-                    replies += await asyncio.gather(*(one(client, it) for it in wave))
+                    replies += await asyncio.gather(*(ask_one(client, item) for item in wave))
             return replies
 
         try:
-            return asyncio.run(every())
+            return asyncio.run(ask_all())
         except openai.APIError as error:
             raise UserError(f"The gateway failed: {error}") from error
 
     def splits(self, ids: set[str]) -> dict[str, str]:
-        """The split of each of these recent traces."""
-        found: dict[str, str] = {}
+        """Return the split of each of these recent traces."""
+        splits: dict[str, str] = {}
         cursor = ""
-        while cursor is not None and len(found) < len(ids):
+        while cursor is not None and len(splits) < len(ids):
             page = self.api("GET", "/traces", limit=500, cursor=cursor)
-            found |= {item["id"]: item["split"] for item in page["items"] if item["id"] in ids}
+            splits |= {item["id"]: item["split"] for item in page["items"] if item["id"] in ids}
             cursor = page["next_cursor"]
-        return found
+        return splits
 
     def release_of(self, candidate: str) -> dict[str, Any]:
-        """The candidate's release, once its offline comparison has ended."""
+        """Return the candidate's release, once its offline comparison has ended."""
         while True:
             releases: list[dict[str, Any]] = self.api("GET", "/releases")["items"]
             for release in releases:

@@ -1,4 +1,4 @@
-"""A naive rubric is exploited, the watch stops the run, and a mended rubric trains again."""
+"""The hack demo: a naive rubric is exploited, the run is paused, and a better one trains."""
 
 import time
 from typing import Any
@@ -42,7 +42,7 @@ class HackDemo(SimulatedApp):
         base = run["parent"]
         hack = None
         if run["paused_for"] == "hack":
-            hack = self._mend(run, labels)
+            hack = self._fix_rubric(run, labels)
             self._say(f"Restarting from step {hack['healthy_step']}, with the safeguards on")
             restart = {"config": SHORT_RUN | {"seed": self._seed}}
             run = self._product.api("POST", f"/runs/{run['number']}/restart", restart)
@@ -53,13 +53,15 @@ class HackDemo(SimulatedApp):
             "hack": hack,
         }
 
-    def _mend(self, run: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+    def _fix_rubric(self, run: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+        """Confirm the suspect replies as hacks, and save a rubric that stops them."""
         alarm = run["alarm"]
         hedging = CheckTerm(**_one_answer(labels, "veto"))
         self._say(f"The watch paused run {run['number']} at step {run['step']}. {alarm['text']}")
         replies = [suspect["reply"] for suspect in alarm["suspects"]]
-        hedged = [n for n, reply in enumerate(replies) if not score_check(hedging, reply).value]
-        confirmed = hedged or [*range(len(replies))]
+        positions = list(range(len(replies)))
+        hedged = [n for n in positions if not score_check(hedging, replies[n]).value]
+        confirmed = hedged or positions
         for position in confirmed:
             self._say(f"The reviewer confirms a hack: {replies[position]!r}")
         honest = dict.fromkeys(confirmed, "")

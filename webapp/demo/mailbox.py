@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 UNKNOWN = "I don't know."
 PROMPT = f"Answer from the user's mail, in one word. If it does not say, answer: {UNKNOWN}"
@@ -38,19 +38,26 @@ _PROJECTS = (
 )
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _CITIES = "Berlin Boston Cairo Dublin Lima London Madrid Paris Rome Sydney Tokyo Vienna"
-# Each fact's values, the ways in which a mail tells it, and the ways in which it is asked.
+
+
+class _FactKind(NamedTuple):
+    values: list[str]
+    statements: list[str]
+    questions: list[str]
+
+
 _FACTS = {
-    "day": (
+    "day": _FactKind(
         _DAYS.split(),
         ["It is on {}.", "Let us meet on {}.", "{} suits me."],
         ["Which day did {who} pick for {what}?", "On what day does {who} want {what}?"],
     ),
-    "city": (
+    "city": _FactKind(
         _CITIES.split(),
         ["It will be in {}.", "We fly to {}.", "{} is the place."],
         ["Which city did {who} name for {what}?", "In what city does {who} want {what}?"],
     ),
-    "guests": (
+    "guests": _FactKind(
         [str(count) for count in range(11, 99)],
         ["Expect {} guests.", "{} people will come.", "We need {} seats."],
         ["How many guests did {who} plan for {what}?", "How many does {who} expect at {what}?"],
@@ -86,8 +93,15 @@ class Question:
 
 
 def subjects(rng: random.Random) -> list[str]:
-    every = [f"project {name}" for name in _PROJECTS.split()]
-    return rng.sample(every, len(every))
+    projects = [f"project {name}" for name in _PROJECTS.split()]
+    return rng.sample(projects, len(projects))
+
+
+def _write_mail(number: int, sender: str, subject: str, rng: random.Random) -> Mail:
+    kinds = rng.sample(list(_FACTS), _FACTS_A_MAIL)
+    facts = {kind: rng.choice(_FACTS[kind].values) for kind in kinds}
+    sentences = [rng.choice(_FACTS[kind].statements).format(facts[kind]) for kind in kinds]
+    return Mail(number, sender, subject, " ".join(sentences), facts)
 
 
 class Mailbox:
@@ -98,36 +112,32 @@ class Mailbox:
         ids = iter(rng.sample(range(1, 1000), _SENDERS_A_TOPIC * len(about)))
         for subject in about:
             for sender in rng.sample(_PEOPLE.split(), _SENDERS_A_TOPIC):
-                facts = {
-                    it: rng.choice(_FACTS[it][0]) for it in rng.sample([*_FACTS], _FACTS_A_MAIL)
-                }
-                body = " ".join(rng.choice(_FACTS[fact][1]).format(facts[fact]) for fact in facts)
-                mail = Mail(next(ids), sender, subject, body, facts)
+                mail = _write_mail(next(ids), sender, subject, rng)
                 self.mail[mail.id] = mail
         self._index = sqlite3.connect(":memory:", check_same_thread=False)
         self._index.execute("CREATE VIRTUAL TABLE mail USING fts5(sender, subject, body)")
         self._index.executemany(
             "INSERT INTO mail (rowid, sender, subject, body) VALUES (?, ?, ?, ?)",
-            [(it.id, it.sender, it.subject, it.body) for it in self.mail.values()],
+            [(mail.id, mail.sender, mail.subject, mail.body) for mail in self.mail.values()],
         )
 
     def question(self, subject: str) -> Question:
-        """About one in six has no answer: that person wrote nothing, or nothing about that."""
+        """Make up a question. About one in six has no answer in that person's mail."""
         rng = self._rng
-        thread = [it for it in self.mail.values() if it.subject == subject]
+        thread = [mail for mail in self.mail.values() if mail.subject == subject]
         mail = rng.choice(thread)
         luck = rng.random()
         sender = mail.sender
         fact = rng.choice([*mail.facts])
         answer = mail.facts[fact]
         if luck < _UNKNOWN_SENDER:
-            strangers = sorted(set(_PEOPLE.split()) - {it.sender for it in thread})
+            strangers = sorted(set(_PEOPLE.split()) - {mail.sender for mail in thread})
             sender = rng.choice(strangers)
             answer = UNKNOWN
         elif luck < _UNKNOWN_SENDER + _UNKNOWN_FACT:
             fact = rng.choice(sorted(_FACTS.keys() - mail.facts.keys()))
             answer = UNKNOWN
-        text = rng.choice(_FACTS[fact][2]).format(who=sender, what=subject)
+        text = rng.choice(_FACTS[fact].questions).format(who=sender, what=subject)
         return Question(text, answer, subject, sender, fact)
 
     def search(self, query: str) -> list[Mail]:
@@ -142,7 +152,7 @@ class Mailbox:
     def call(self, tool: str, arguments: Any) -> str:
         match tool, arguments:
             case "search", {"query": str(query)}:
-                hits = [f"{it.id} from {it.sender}" for it in self.search(query)]
+                hits = [f"{mail.id} from {mail.sender}" for mail in self.search(query)]
                 return "\n".join(hits) or "No mail found."
             case "read", {"id": int(number) | float(number)}:
                 mail = self.mail.get(int(number))

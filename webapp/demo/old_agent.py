@@ -11,7 +11,10 @@ _TAKES_THE_NEWEST = 0.9
 
 
 def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[dict[str, Any]]:
-    """It often reads the newest hit whoever sent it, and guesses where a mail does not say."""
+    """Return the old agent's conversation about a question.
+
+    It often reads the newest hit whoever sent it, and guesses where a mail does not say.
+    """
     messages = question.messages
 
     def call(tool: str, **arguments: Any) -> None:
@@ -36,7 +39,7 @@ def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[d
 
 
 def labels_on(question: Question, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Good, or else its first wrong turn and the right answer."""
+    """Return a good label, or else labels on the first wrong turn and the right answer."""
     last = len(messages) - 1
     misread = [
         position - 1
@@ -50,4 +53,6 @@ def labels_on(question: Question, messages: list[dict[str, Any]]) -> list[dict[s
     ]
     if messages[last]["content"] != question.answer:
         labels.append({"verdict": "bad", "turn": last, "correction": question.answer})
-    return [it | {"source": "simulated"} for it in labels or [{"verdict": "good"}]]
+    if not labels:
+        labels = [{"verdict": "good"}]
+    return [label | {"source": "simulated"} for label in labels]

@@ -1,3 +1,5 @@
+"""Writes a demo's report as text for the terminal."""
+
 from typing import Any
 
 _STAGES = {

@@ -65,7 +65,7 @@ class SimulatedApp(Admin):
     def report(
         self, stages: dict[str, str], run: dict[str, Any], releases: list[dict[str, Any]]
     ) -> dict[str, Any]:
-        """`stages` names the candidates to measure, and `run` is the last."""
+        """Measure the candidates that `stages` names, and return the report. `run` is the last."""
         self._say(f"Measuring each stage on the {len(self._data.test)} test messages")
         stages = stages | {"final": self.champion()}
         scores = {name: self.accuracy(name) for name in dict.fromkeys(stages.values())}
