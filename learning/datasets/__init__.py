@@ -1,1 +1,1 @@
-"""From labelled conversations to tasks and warm-start examples, with nothing dropped unseen."""
+"""Turns labelled conversations into tasks and SFT examples, and counts all that it leaves out."""

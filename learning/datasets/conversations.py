@@ -10,26 +10,36 @@ from learning.types import Conversation, Prompt, Reply, RequestSettings, under_r
 from learning.types.prompt import NO_SETTINGS
 
 
-def with_rules(
+def _with_rules(
     conversation: Conversation, rules: Sequence[str] | None
 ) -> tuple[Conversation, dict[int, int]]:
     """Replace the system messages, if `rules` are given. Also return each turn's new position."""
     changed = conversation
     if rules is not None:
-        changed = Conversation(under_rules(rules, conversation.messages), conversation.tools)
-    return changed, dict(zip(conversation.turns, changed.turns, strict=True))
+        messages = under_rules(rules, conversation.messages)
+        changed = Conversation(messages, conversation.tools)
+    positions = dict(zip(conversation.turns, changed.turns, strict=True))
+    return changed, positions
 
 
 def prompt_ids_under(conversation: Conversation, rules: Sequence[str] | None) -> dict[int, str]:
     """Return each turn's prompt id under these system messages, by its recorded position."""
-    changed, positions = with_rules(conversation, rules)
-    ids = prompt_ids(changed.messages)
-    return {turn: ids[moved] for turn, moved in positions.items() if turn and moved in ids}
+    changed, positions = _with_rules(conversation, rules)
+    ids_by_position = prompt_ids(changed.messages)
+    ids = {}
+    for turn, position in positions.items():
+        # A turn that opens the conversation has no prompt.
+        if turn > 0 and position in ids_by_position:
+            ids[turn] = ids_by_position[position]
+    return ids
 
 
 @dataclass(frozen=True)
 class LabelledConversation:
-    """Turns are named by their recorded positions, whatever system messages they train under."""
+    """A conversation with what its labels imply, and with its requests' settings.
+
+    Turns are named by their recorded positions, whatever system messages they train under.
+    """
 
     trace_id: str
     conversation: Conversation
@@ -48,29 +58,38 @@ class LabelledConversation:
 
     @cached_property
     def prompt_ids(self) -> dict[int, str]:
+        """Return the id of each turn's prompt, for the turns that have one."""
         return prompt_ids_under(self.conversation, self.redone_rules)
 
     def task_id(self, turn: int) -> str:
-        prompt = self.prompt_ids[turn]
-        return agent_task_id(prompt, self.trace_id) if self.is_agent else prompt
+        """Return the id of the task that asks for this turn."""
+        prompt_id = self.prompt_ids[turn]
+        if self.is_agent:
+            return agent_task_id(prompt_id, self.trace_id)
+        return prompt_id
 
     @cached_property
     def _as_served(self) -> tuple[Conversation, dict[int, int]]:
-        return with_rules(self.conversation, self.served_rules or self.redone_rules)
+        return _with_rules(self.conversation, self.served_rules or self.redone_rules)
 
     def position(self, turn: int) -> int:
         """Return where a turn stands in the conversation that prompts point into."""
-        return self._as_served[1][turn]
+        _, positions = self._as_served
+        return positions[turn]
 
     def prompt(self, turn: int) -> Prompt:
-        return Prompt(self._as_served[0], self.position(turn), self.settings.get(turn, NO_SETTINGS))
+        """Return the prompt of a turn, under the system messages that it trains under."""
+        conversation, positions = self._as_served
+        settings = self.settings.get(turn, NO_SETTINGS)
+        return Prompt(conversation, positions[turn], settings)
 
     def reply(self, turn: int) -> Reply:
+        """Return the recorded reply at a turn."""
         return Reply.of(self.conversation.messages[turn])
 
     @cached_property
     def exchanges(self) -> list[list[int]]:
-        """The assistant's turns between one user message and the next."""
+        """Return the assistant's turns, in a list for each user message that they answer."""
         exchanges: list[list[int]] = [[]]
         for position, message in enumerate(self.conversation.messages):
             if position in self.prompt_ids:

@@ -1,15 +1,17 @@
 """How many traces and labels a run uses, and why it leaves out the rest."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal
 
 Kind = Literal["traces", "labels"]
-_MOST_LINKED = 5000
+_MAX_LISTED_TRACES = 5000
 
 
 class Reason(StrEnum):
+    """Why a trace or a label is left out. The values are stored, and `EXPLANATIONS` has words."""
+
     FILTER = "filter"
     OLD = "old"
     INCOMPLETE = "incomplete"
@@ -115,16 +117,18 @@ class Origin:
 
 @dataclass
 class LeftOut:
+    """The traces, or the labels, that are left out for one reason."""
+
     kind: Kind
     reason: Reason
     count: int = 0
     traces: list[int] = field(default_factory=list)
-    """The primary keys of the first few thousand."""
+    """The primary keys of the traces of the first few thousand."""
 
 
 @dataclass
 class CoverageLedger:
-    """Every trace and label of a split is either an origin or left out."""
+    """An account of a split, in which every trace and label is either an origin or left out."""
 
     traces: list[Origin] = field(default_factory=list)
     labels: list[Origin] = field(default_factory=list)
@@ -134,22 +138,32 @@ class CoverageLedger:
         """Count one trace or label for each of `traces`."""
         if not traces:
             return
-        same = (row for row in self.left_out if (row.kind, row.reason) == (kind, reason))
-        if (row := next(same, None)) is None:
-            row = LeftOut(kind, reason)
-            self.left_out.append(row)
+        row = self._row_for(kind, reason)
         row.count += len(traces)
-        row.traces += traces[: _MOST_LINKED - len(row.traces)]
+        free_places = _MAX_LISTED_TRACES - len(row.traces)
+        row.traces += traces[:free_places]
+
+    def _row_for(self, kind: Kind, reason: Reason) -> LeftOut:
+        for row in self.left_out:
+            if row.kind == kind and row.reason == reason:
+                return row
+        row = LeftOut(kind, reason)
+        self.left_out.append(row)
+        return row
 
 
 @dataclass(frozen=True)
 class Count:
+    """How many traces or labels there are, and how many of them a run uses."""
+
     total: int
     used: int
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """What a run uses of its split, and why it leaves out the rest."""
+
     traces: Count
     labels: Count
     left_out: list[LeftOut]
@@ -161,30 +175,38 @@ class TaskUsage:
 
     used: Collection[str]
     labels_matter: Collection[str]
-    """Those whose labels can change an example, a reward or a share of the draws."""
+    """The ids whose labels can change an example, a reward or a share of the draws."""
     reasons: Mapping[str, Reason]
     """Why each of the others is not used."""
 
 
-def measure_coverage(ledger: CoverageLedger, use: TaskUsage) -> Coverage:
-    outcome = CoverageLedger(
-        left_out=[
-            LeftOut(row.kind, row.reason, row.count, [*row.traces]) for row in ledger.left_out
-        ]
-    )
+def measure_coverage(ledger: CoverageLedger, usage: TaskUsage) -> Coverage:
+    """Count the traces and labels that a run uses, given what it makes of their tasks."""
+    # Rows are added to a copy, so that the caller's ledger stays as it was.
+    rows = [replace(row, traces=list(row.traces)) for row in ledger.left_out]
+    unused = CoverageLedger(left_out=rows)
 
-    def count(kind: Kind, origins: Iterable[Origin], wanted: Collection[str]) -> Count:
+    def count(kind: Kind, origins: list[Origin], used_ids: Collection[str]) -> Count:
         used = 0
         for origin in origins:
-            if any(task_id in wanted for task_id in origin.task_ids):
+            if any(task_id in used_ids for task_id in origin.task_ids):
                 used += 1
             else:
-                reasons = (use.reasons.get(task_id) for task_id in origin.task_ids)
-                outcome.leave_out(kind, next(filter(None, reasons), Reason.UNREAD), [origin.trace])
-        return Count(used + sum(row.count for row in outcome.left_out if row.kind == kind), used)
+                unused.leave_out(kind, _why_unused(origin, usage), [origin.trace])
+        left_out = sum(row.count for row in unused.left_out if row.kind == kind)
+        return Count(total=used + left_out, used=used)
 
-    return Coverage(
-        count("traces", ledger.traces, use.used),
-        count("labels", ledger.labels, use.labels_matter),
-        sorted(outcome.left_out, key=lambda row: (row.kind != "traces", -row.count)),
-    )
+    traces = count("traces", ledger.traces, usage.used)
+    labels = count("labels", ledger.labels, usage.labels_matter)
+    return Coverage(traces, labels, sorted(unused.left_out, key=_traces_then_commonest))
+
+
+def _why_unused(origin: Origin, usage: TaskUsage) -> Reason:
+    for task_id in origin.task_ids:
+        if task_id in usage.reasons:
+            return usage.reasons[task_id]
+    return Reason.UNREAD
+
+
+def _traces_then_commonest(row: LeftOut) -> tuple[bool, int]:
+    return row.kind != "traces", -row.count

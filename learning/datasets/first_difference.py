@@ -1,8 +1,8 @@
-"""Finds where a failed conversation parts from a passing one that had the same task.
+"""Finds where a failed conversation first differs from a passing one that had the same task.
 
 Two attempts seldom look things up in the same order or use the same words, so the first difference
 is seldom the mistake. The differences are tried from the most telling to the least: a write that
-the pass did not make, a missing write, a look-up of something else, and another reply.
+the pass did not make, a missing write, a read of something else, and another reply.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -19,14 +19,16 @@ from learning.rewards.meaning.words import is_negated, shortened, words_in
 from learning.types import Conversation, Reply, text_of
 from learning.types.tool_calls import ToolCall, calls_in
 
-Difference = Literal["write", "missing_write", "look_up", "reply"]
+Difference = Literal["write", "missing_write", "read", "reply"]
 
-_MOST_WORDS_IN_PLEASANTRY = 12
+_MAX_WORDS_IN_PLEASANTRY = 12
 # No two attempts give this tool the same words.
-_SCRATCHPAD = "think"
+_SCRATCHPAD_TOOL = "think"
 
 
 class Action(NamedTuple):
+    """A tool call, and the turn that made it."""
+
     turn: int
     call: ToolCall
 
@@ -40,18 +42,24 @@ class LabelledAttempt:
 
     @cached_property
     def actions(self) -> list[Action]:
-        """The calls of the turns that a verdict covers, in order."""
-        messages = self.conversation.messages
-        turns = sorted(self.verdicts.turns)
-        return [Action(turn, call) for turn in turns for call in calls_in([messages[turn]])]
+        """Return the calls of the turns that a verdict covers, in order."""
+        actions = []
+        for turn in sorted(self.verdicts.turns):
+            message = self.conversation.messages[turn]
+            for call in calls_in([message]):
+                actions.append(Action(turn, call))
+        return actions
 
     @property
     def is_clean_pass(self) -> bool:
+        """Say whether it passed as a whole, and has no turn that is flagged bad."""
         return self.verdicts.passed and self.verdicts.first_wrong_turn is None
 
 
 @dataclass(frozen=True)
 class FirstDifference:
+    """The turn at which a failure most tellingly differs from a pass."""
+
     turn: int
     difference: Difference
     reason: str
@@ -68,31 +76,55 @@ class Match:
     """None where no turn stands out."""
 
 
+class _Step(NamedTuple):
+    """A turn's reply, and the words of the user and tool messages since the turn before."""
+
+    turn: int
+    input_words: list[str]
+    reply: Reply
+
+
+class _ReplyPair(NamedTuple):
+    """The replies that a failure and a pass gave to the same messages."""
+
+    turn: int
+    failed: Reply
+    passed: Reply
+
+
 def suspect_turns(verdicts: Verdicts) -> list[int]:
     """Return the turns that may be a failure's first wrong one, in order."""
     return sorted(turn for turn, verdict in verdicts.turns.items() if verdict.suspect)
 
 
 def closest_pass(
-    failure: LabelledAttempt, passes: Sequence[LabelledAttempt], read_only: Collection[str] = ()
+    failure: LabelledAttempt,
+    passes: Sequence[LabelledAttempt],
+    read_only: Collection[str] = (),
 ) -> Match | None:
     """Compare a failure with each pass of its group. Of equally close passes, the first wins."""
-    partings = [first_difference_from(failure, passing, read_only) for passing in passes]
-    if not partings:
-        return None
-    position = max(range(len(partings)), key=lambda position: _closeness(partings[position]))
-    return Match(position, partings[position])
+    matches = [
+        Match(position, first_difference_from(failure, passing, read_only))
+        for position, passing in enumerate(passes)
+    ]
+    return max(matches, key=_closeness, default=None)
 
 
-def _closeness(parting: FirstDifference | None) -> tuple[bool, int]:
-    """A write that any pass made is no mistake, so a pass that has them all is the closest."""
-    if parting is None:
+def _closeness(match: Match) -> tuple[bool, int]:
+    """Rank a pass by whether it made all the failure's writes, and then by how late they differ.
+
+    A write that any pass made is no mistake, so a pass that has them all is the closest.
+    """
+    if match.parting is None:
         return True, -1
-    return parting.difference != "write", parting.turn
+    has_all_writes = match.parting.difference != "write"
+    return has_all_writes, match.parting.turn
 
 
 def first_difference_from(
-    failure: LabelledAttempt, passing: LabelledAttempt, read_only: Collection[str] = ()
+    failure: LabelledAttempt,
+    passing: LabelledAttempt,
+    read_only: Collection[str] = (),
 ) -> FirstDifference | None:
     """Return the suspect turn at which the failure most tellingly differs from the pass."""
     shared, extra, missing = _pair_actions(failure.actions, passing.actions)
@@ -100,29 +132,32 @@ def first_difference_from(
 
     for turn, call in suspects:
         if not looks_read_only(call.name, read_only):
-            return FirstDifference(turn, "write", _why_extra(call, missing, passing))
+            reason = _explain_extra_call(call, missing, passing)
+            return FirstDifference(turn, "write", reason)
 
-    unwritten = [call for call in missing if not looks_read_only(call.name, read_only)]
-    if unwritten and shared:
-        later = [turn for turn in suspect_turns(failure.verdicts) if turn > shared[-1].turn]
-        if later:
-            reason = (
-                f"The passing conversation also called {shortened(unwritten[0].name)}. "
-                "This reply comes after the last call that the two share."
-            )
-            return FirstDifference(later[0], "missing_write", reason)
+    missing_writes = [call for call in missing if not looks_read_only(call.name, read_only)]
+    if missing_writes and shared:
+        last_shared_turn = shared[-1].turn
+        for turn in suspect_turns(failure.verdicts):
+            if turn > last_shared_turn:
+                reason = (
+                    f"The passing conversation also called {shortened(missing_writes[0].name)}. "
+                    "This reply comes after the last call that the two share."
+                )
+                return FirstDifference(turn, "missing_write", reason)
 
-    # One more look-up is harmless. One in the place of the pass's may have found the wrong thing.
-    replaced = {call.name for call in missing} - {_SCRATCHPAD}
+    # One more read is harmless. A read in the place of the pass's may have found the wrong thing.
+    replaced_tools = {call.name for call in missing} - {_SCRATCHPAD_TOOL}
     for turn, call in suspects:
-        if call.name in replaced:
-            return FirstDifference(turn, "look_up", _why_extra(call, missing, passing))
+        if call.name in replaced_tools:
+            reason = _explain_extra_call(call, missing, passing)
+            return FirstDifference(turn, "read", reason)
 
-    return _other_reply(failure, passing)
+    return _first_different_reply(failure, passing)
 
 
 def _pair_actions(
-    made: Sequence[Action], passed: Sequence[Action]
+    failure_actions: Sequence[Action], pass_actions: Sequence[Action]
 ) -> tuple[list[Action], list[Action], list[ToolCall]]:
     """Return the failure's shared and extra actions, and the calls that only the pass made.
 
@@ -130,29 +165,41 @@ def _pair_actions(
     """
     shared = []
     extra = []
-    missing = [action.call for action in passed]
-    for action in made:
-        twin = next((call for call in missing if _are_twins(action.call, call)), None)
-        if twin is None:
+    missing = [action.call for action in pass_actions]
+    for action in failure_actions:
+        counterpart = _find_equivalent(action.call, missing)
+        if counterpart is None:
             extra.append(action)
         else:
             shared.append(action)
-            missing.remove(twin)
+            missing.remove(counterpart)
     return shared, extra, missing
 
 
-def _are_twins(one: ToolCall, other: ToolCall) -> bool:
-    # Most twins are equal, which is much faster to see.
-    return one.name == other.name and (one.key == other.key or same_call(one, other))
+def _find_equivalent(call: ToolCall, others: Sequence[ToolCall]) -> ToolCall | None:
+    for other in others:
+        if call.name != other.name:
+            continue
+        # Most equivalent calls are equal, which is much faster to see.
+        if call.key == other.key or same_call(call, other):
+            return other
+    return None
 
 
-def _why_extra(call: ToolCall, missing: Sequence[ToolCall], passing: LabelledAttempt) -> str:
+def _explain_extra_call(
+    call: ToolCall, missing: Sequence[ToolCall], passing: LabelledAttempt
+) -> str:
+    """Say in a sentence what the pass did in place of a call that only the failure made."""
     tool = shortened(call.name)
-    rivals = [other for other in missing if other.name == call.name]
-    if rivals:
-        names = min((_differing_arguments(call, rival) for rival in rivals), key=len)
-        which = f"another value for {shortened(', '.join(names))}" if names else "other arguments"
-        return f"The passing conversation called {tool} with {which}."
+    alternatives = [other for other in missing if other.name == call.name]
+    if alternatives:
+        differences = [_differing_arguments(call, other) for other in alternatives]
+        argument_names = min(differences, key=len)
+        if not argument_names:
+            return f"The passing conversation called {tool} with other arguments."
+        arguments = shortened(", ".join(argument_names))
+        return f"The passing conversation called {tool} with another value for {arguments}."
+
     if any(action.call.name == call.name for action in passing.actions):
         return f"The passing conversation did not make this further call to {tool}."
     return f"The passing conversation never called {tool}."
@@ -162,63 +209,74 @@ def _differing_arguments(call: ToolCall, other: ToolCall) -> list[str]:
     if not (isinstance(call.arguments, dict) and isinstance(other.arguments, dict)):
         return []
 
-    def only(name: str, whole: ToolCall) -> ToolCall:
-        return ToolCall(whole.name, {name: whole.arguments.get(name)})
+    names = []
+    for name in call.arguments | other.arguments:
+        if not same_call(_with_one_argument(call, name), _with_one_argument(other, name)):
+            names.append(name)
+    return names
 
-    names = call.arguments | other.arguments
-    return [name for name in names if not same_call(only(name, call), only(name, other))]
+
+def _with_one_argument(call: ToolCall, name: str) -> ToolCall:
+    return ToolCall(call.name, {name: call.arguments.get(name)})
 
 
-def _other_reply(failure: LabelledAttempt, passing: LabelledAttempt) -> FirstDifference | None:
+def _first_different_reply(
+    failure: LabelledAttempt, passing: LabelledAttempt
+) -> FirstDifference | None:
     """Compare replies only while both had the same messages to answer."""
     reason = "The passing conversation answered the same messages differently."
-    in_step = list(_replies_in_step(failure, passing))
-    unlike = [
-        (turn, given, expected)
-        for turn, given, expected in in_step
-        if failure.verdicts[turn].suspect and not _are_alike(given, expected)
+    pairs = list(_replies_to_same_messages(failure, passing))
+    different_pairs = [
+        pair
+        for pair in pairs
+        if failure.verdicts[pair.turn].suspect and not _are_alike(pair.failed, pair.passed)
     ]
-    for turn, given, expected in unlike:
-        if not _may_be_pleasantries(given, expected):
-            return FirstDifference(turn, "reply", reason)
-    # Where the two stay in step to the end, even a short reply is all that differs.
-    if unlike and len(in_step) == len(failure.verdicts.turns):
-        return FirstDifference(unlike[0][0], "reply", reason)
+    for pair in different_pairs:
+        if not _may_be_pleasantries(pair.failed, pair.passed):
+            return FirstDifference(pair.turn, "reply", reason)
+
+    # Where the two get the same messages to the end, even a short reply is all that differs.
+    if different_pairs and len(pairs) == len(failure.verdicts.turns):
+        return FirstDifference(different_pairs[0].turn, "reply", reason)
     return None
 
 
-def _replies_in_step(
+def _replies_to_same_messages(
     failure: LabelledAttempt, passing: LabelledAttempt
-) -> Iterator[tuple[int, Reply, Reply]]:
-    """Yield a turn, its reply and the pass's reply, until their users or tools say other things."""
-    pairs = zip(_exchanges(failure), _exchanges(passing), strict=False)
-    for (turn, heard, given), (_, heard_by_pass, expected) in pairs:
-        if heard != heard_by_pass:
+) -> Iterator[_ReplyPair]:
+    """Yield the two conversations' replies, until their users or tools say different things."""
+    for failure_step, pass_step in zip(_steps(failure), _steps(passing), strict=False):
+        if failure_step.input_words != pass_step.input_words:
             return
-        yield turn, given, expected
+        yield _ReplyPair(failure_step.turn, failure_step.reply, pass_step.reply)
 
 
-def _exchanges(attempt: LabelledAttempt) -> Iterator[tuple[int, list[str], Reply]]:
-    """Yield each judged turn, the words of the messages since the turn before, and its reply."""
-    heard: list[str] = []
+def _steps(attempt: LabelledAttempt) -> Iterator[_Step]:
+    """Yield a step for each turn that a verdict covers."""
+    input_words: list[str] = []
     for position, message in enumerate(attempt.conversation.messages):
         if position in attempt.verdicts.turns:
-            yield position, heard, Reply.of(message)
-            heard = []
+            yield _Step(position, input_words, Reply.of(message))
+            input_words = []
         elif message["role"] in ("user", "tool"):
-            heard += words_in(text_of(message))
+            input_words += words_in(text_of(message))
 
 
-def _are_alike(given: Reply, expected: Reply) -> bool:
-    if given.calls or expected.calls:
-        return {call.name for call in given.calls} == {call.name for call in expected.calls}
-    return given.content == expected.content or alike_in_words(expected.content, given.content)
+def _are_alike(reply: Reply, expected: Reply) -> bool:
+    if reply.calls or expected.calls:
+        tools = {call.name for call in reply.calls}
+        expected_tools = {call.name for call in expected.calls}
+        return tools == expected_tools
+    return reply.content == expected.content or alike_in_words(expected.content, reply.content)
 
 
-def _may_be_pleasantries(given: Reply, expected: Reply) -> bool:
-    """Two greetings share few words, and neither is wrong."""
-    if given.calls or expected.calls or changed_fact(expected.content, given.content):
+def _may_be_pleasantries(reply: Reply, expected: Reply) -> bool:
+    """Say whether these may be two greetings, which share few words though neither is wrong."""
+    if reply.calls or expected.calls:
         return False
-    longest = max(len(words_in(given.content)), len(words_in(expected.content)))
-    same_sense = is_negated(given.content) == is_negated(expected.content)
-    return same_sense and longest <= _MOST_WORDS_IN_PLEASANTRY
+    if changed_fact(expected.content, reply.content):
+        return False
+    if is_negated(reply.content) != is_negated(expected.content):
+        return False
+    word_count = max(len(words_in(reply.content)), len(words_in(expected.content)))
+    return word_count <= _MAX_WORDS_IN_PLEASANTRY

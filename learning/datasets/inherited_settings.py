@@ -5,14 +5,23 @@ from learning.types.json_values import unwrap
 
 
 def as_inherited(settings: RequestSettings, message: Message) -> RequestSettings:
-    """Drop what the recorded reply shows that its own request cannot have asked for."""
+    """Return a later request's settings, without those that the recorded reply rules out."""
     if settings.tool_choice in (None, "auto") and settings.json_schema is None:
         return settings
+
     reply = Reply.of(message)
-    dropped = []
+    cleared: dict[str, None] = {}
     # A forced call is for one turn, so it says nothing of the earlier ones.
-    if settings.forces_a_call or (settings.tool_choice == "none" and reply.calls):
-        dropped.append("tool_choice")
-    if reply.calls or not isinstance(unwrap(reply.content), dict | list):
-        dropped.append("response_format")
-    return settings.model_copy(update=dict.fromkeys(dropped)) if dropped else settings
+    called_though_forbidden = settings.tool_choice == "none" and bool(reply.calls)
+    if settings.forces_a_call or called_though_forbidden:
+        cleared["tool_choice"] = None
+    if reply.calls or not _is_json(reply.content):
+        cleared["response_format"] = None
+
+    if not cleared:
+        return settings
+    return settings.model_copy(update=cleared)
+
+
+def _is_json(text: str) -> bool:
+    return isinstance(unwrap(text), dict | list)

@@ -7,7 +7,9 @@ from typing import Any, cast
 from learning.types import Message, RequestSettings
 
 
-class SharedParts:
+class Interner:
+    """Returns the first object that it saw with a value, so that later copies can be freed."""
+
     def __init__(self) -> None:
         self._system_prompts: dict[str, str] = {}
         self._tools: dict[str, list[dict[str, Any]]] = {}
@@ -17,16 +19,20 @@ class SharedParts:
         return [self._message(message) for message in messages]
 
     def _message(self, message: Message) -> Message:
-        shared = {sys.intern(name): value for name, value in message.items()}
-        shared["role"] = sys.intern(message["role"])
+        role = sys.intern(message["role"])
+        interned = {sys.intern(key): value for key, value in message.items()}
+        interned["role"] = role
+
         content = message.get("content")
-        if message["role"] in ("system", "developer") and isinstance(content, str):
-            shared["content"] = self._system_prompts.setdefault(content, content)
-        return cast(Message, shared)
+        if role in ("system", "developer") and isinstance(content, str):
+            interned["content"] = self._system_prompts.setdefault(content, content)
+        return cast(Message, interned)
 
     def tools(self, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        # By their text, since the order of their keys is part of the prompt.
-        return self._tools.setdefault(json.dumps(tools), tools)
+        # They are compared as text, since the order of their keys is part of the prompt.
+        text = json.dumps(tools)
+        return self._tools.setdefault(text, tools)
 
     def settings(self, settings: RequestSettings) -> RequestSettings:
-        return self._settings.setdefault(settings.model_dump_json(), settings)
+        text = settings.model_dump_json()
+        return self._settings.setdefault(text, settings)

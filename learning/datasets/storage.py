@@ -1,4 +1,16 @@
-"""Datasets as JSON Lines, in which each conversation is written once."""
+"""Writes and reads datasets as JSON Lines, in which each conversation is written once.
+
+Each line is a list that starts with its kind:
+
+    ["dataset", [COUNTS, LEDGER]]                     starts a dataset
+    ["tools", TOOLS]                                  is numbered
+    ["settings", SETTINGS]                            is numbered
+    ["conversation", MESSAGES, TOOLS_NUMBER]          is numbered
+    [LIST, FIELDS, [CONVERSATION_NUMBER, TURN, SETTINGS_NUMBER]]
+
+LIST is one of a dataset's lists, such as "tasks". Within a dataset, the numbered lines count from 1
+in the order in which they come. Number 0 stands for no settings.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,70 +21,85 @@ from pydantic import TypeAdapter
 
 from learning.datasets.coverage import CoverageLedger
 from learning.datasets.dataset import Counts, Dataset
-from learning.datasets.interning import SharedParts
+from learning.datasets.interning import Interner
 from learning.types import Conversation, Prompt, RequestSettings, SftExample, Task
 from learning.types.prompt import NO_SETTINGS
 
-_RECORDS: dict[str, TypeAdapter[Any]] = {
+_LIST_ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "tasks": TypeAdapter(Task),
     "demonstrations": TypeAdapter(SftExample),
     "teacher_replies": TypeAdapter(SftExample),
 }
-_ACCOUNTS = TypeAdapter(tuple[Counts, CoverageLedger])
+_HEADER_ADAPTER = TypeAdapter(tuple[Counts, CoverageLedger])
 
 
 def write_datasets(file: Path, datasets: Sequence[Dataset]) -> None:
-    """The file appears whole or not at all."""
-    unfinished = file.with_suffix(".partial")
-    with unfinished.open("w", encoding="utf-8") as lines:
+    """Write datasets to a file, which appears whole or not at all."""
+    partial_file = file.with_suffix(".partial")
+    with partial_file.open("w", encoding="utf-8") as stream:
         for dataset in datasets:
-            lines.writelines(json.dumps(row) + "\n" for row in _rows(dataset))
-    unfinished.replace(file)
+            for row in _rows(dataset):
+                stream.write(json.dumps(row) + "\n")
+    partial_file.replace(file)
 
 
 def _rows(dataset: Dataset) -> Iterator[tuple[Any, ...]]:
-    """Later rows name a conversation, tools or settings by the order in which they came."""
-    yield "dataset", _ACCOUNTS.dump_python((dataset.counts, dataset.ledger), mode="json")
-    numbers: dict[int, int] = {id(NO_SETTINGS): 0}
-    for kind, codec in _RECORDS.items():
-        for record in getattr(dataset, kind):
+    header = (dataset.counts, dataset.ledger)
+    yield "dataset", _HEADER_ADAPTER.dump_python(header, mode="json")
+
+    # The number of each object that has been written, by its identity.
+    numbers = {id(NO_SETTINGS): 0}
+    for list_name, adapter in _LIST_ADAPTERS.items():
+        for record in getattr(dataset, list_name):
             prompt: Prompt = record.prompt
-            if id(prompt.tools) not in numbers:
-                numbers[id(prompt.tools)] = len(numbers)
-                yield "tools", prompt.tools
-            if id(prompt.settings) not in numbers:
-                numbers[id(prompt.settings)] = len(numbers)
-                yield "settings", prompt.settings.as_request()
-            if id(prompt.conversation) not in numbers:
-                numbers[id(prompt.conversation)] = len(numbers)
-                yield "conversation", prompt.conversation.messages, numbers[id(prompt.tools)]
-            pointer = numbers[id(prompt.conversation)], prompt.turn, numbers[id(prompt.settings)]
-            yield (
-                kind,
-                codec.dump_python(record, exclude={"prompt"}, exclude_defaults=True),
-                pointer,
-            )
+            yield from _unwritten_parts(prompt, numbers)
+
+            fields = adapter.dump_python(record, exclude={"prompt"}, exclude_defaults=True)
+            conversation_number = numbers[id(prompt.conversation)]
+            settings_number = numbers[id(prompt.settings)]
+            yield list_name, fields, (conversation_number, prompt.turn, settings_number)
+
+
+def _unwritten_parts(prompt: Prompt, numbers: dict[int, int]) -> Iterator[tuple[Any, ...]]:
+    """Yield a row for each part of a prompt that has no number yet, and give it the next."""
+    tools_id = id(prompt.tools)
+    if tools_id not in numbers:
+        numbers[tools_id] = len(numbers)
+        yield "tools", prompt.tools
+
+    settings_id = id(prompt.settings)
+    if settings_id not in numbers:
+        numbers[settings_id] = len(numbers)
+        yield "settings", prompt.settings.as_request()
+
+    conversation_id = id(prompt.conversation)
+    if conversation_id not in numbers:
+        numbers[conversation_id] = len(numbers)
+        yield "conversation", prompt.conversation.messages, numbers[tools_id]
 
 
 def read_datasets(file: Path) -> list[Dataset]:
+    """Read the datasets that `write_datasets` wrote."""
     datasets: list[Dataset] = []
     numbered: list[Any] = []
-    shared = SharedParts()
+    interner = Interner()
     with file.open(encoding="utf-8") as lines:
         for line in lines:
             match json.loads(line):
-                case ["dataset", accounts]:
-                    counts, ledger = _ACCOUNTS.validate_python(accounts)
+                case ["dataset", header]:
+                    counts, ledger = _HEADER_ADAPTER.validate_python(header)
                     datasets.append(Dataset(counts=counts, ledger=ledger))
                     numbered = [NO_SETTINGS]
                 case ["tools", tools]:
                     numbered.append(tools)
                 case ["settings", settings]:
                     numbered.append(RequestSettings.model_validate(settings))
-                case ["conversation", messages, tools]:
-                    numbered.append(Conversation(shared.messages(messages), numbered[tools]))
-                case [kind, fields, [conversation, turn, settings]]:
-                    prompt = Prompt(numbered[conversation], turn, numbered[settings])
-                    record = _RECORDS[kind].validate_python(fields | {"prompt": prompt})
-                    getattr(datasets[-1], kind).append(record)
+                case ["conversation", messages, tools_number]:
+                    conversation = Conversation(interner.messages(messages), numbered[tools_number])
+                    numbered.append(conversation)
+                case [list_name, fields, [conversation_number, turn, settings_number]]:
+                    conversation = numbered[conversation_number]
+                    fields["prompt"] = Prompt(conversation, turn, numbered[settings_number])
+                    record = _LIST_ADAPTERS[list_name].validate_python(fields)
+                    getattr(datasets[-1], list_name).append(record)
     return datasets

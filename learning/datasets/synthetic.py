@@ -1,7 +1,7 @@
-"""Writes tasks like flagged failures or from documents, and drops those too near to others."""
+"""Has an LLM write tasks like flagged failures or from documents, and finds near duplicates."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from learning.clients.inference import InferenceError
 from learning.rewards.judge import case_of
@@ -13,116 +13,165 @@ from learning.types.json_values import storable_text
 if TYPE_CHECKING:
     from learning.rewards.outcomes import Embed
 
+# How many tasks one request asks for.
 AT_A_TIME = 4
+# The most characters that a passage of a document has.
 PASSAGE = 2000
+# These are cosine similarities of sentence embeddings. From the first on, a question is too near to
+# one of an evaluation split. From the second on, it is a duplicate.
 NEAR_RESERVED = 0.85
 DUPLICATE = 0.95
-"""Cosines of sentence embeddings."""
-Written = list[Task] | InferenceError
+
+_PASSAGE_BREAKS = ("\n\n", "\n", " ")
+_SEEDS_PER_JOB = 1000
+_SEED_RANGE = 2**31
+
+GeneratedTasks = list[Task] | InferenceError
+"""The tasks that one request gave, or its error."""
+
+
+class _QuestionAndAnswer(NamedTuple):
+    question: str
+    answer: str
+
+
+_Generated = list[_QuestionAndAnswer] | InferenceError
 
 
 def last_question(task: Task) -> str:
-    return next(
-        (
-            text_of(message)
-            for message in reversed(task.prompt.messages)
-            if message["role"] == "user"
-        ),
-        "",
-    )
+    """Return the text of the last user message in a task's prompt."""
+    for message in reversed(task.prompt.messages):
+        if message["role"] == "user":
+            return text_of(message)
+    return ""
 
 
-def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Written]:
-    """Each new task takes the place of its failure's last user message."""
-    cases = [fitted(case_of(task), llm.max_characters)[0] for task in failures]
-    written = _ask(llm, "failure_prompt.txt", cases, seed)
+def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[GeneratedTasks]:
+    """Write tasks like each failure. A new question takes the place of its last user message."""
+    cases = []
+    for failure in failures:
+        case, _ = fitted(case_of(failure), llm.max_characters)
+        cases.append(case)
+    results = _generate(llm, "failure_prompt.txt", cases, seed)
+
     return [
-        _tasks(it, like, _before_the_question(like))
-        for it, like in zip(written, failures, strict=True)
+        _as_tasks(generated, template=failure, history=_before_last_question(failure))
+        for failure, generated in zip(failures, results, strict=True)
     ]
 
 
-def from_passages(llm: Judge, passages: Sequence[str], like: Task, seed: int) -> list[Written]:
-    """They have the system prompt and tools of `like`. With no tools, the passage is shown too."""
-    rules = like.prompt.conversation.rules
-    cases: list[dict[str, Any]] = [
-        {"instructions": rules, "passage": passage} for passage in passages
-    ]
-    found = []
-    for passage, it in zip(passages, _ask(llm, "document_prompt.txt", cases, seed), strict=True):
-        lead = "" if like.prompt.tools else f"{passage}\n\n"
-        found.append(_tasks(it, like, under_rules(rules, []), lead))
-    return found
+def from_passages(
+    llm: Judge, passages: Sequence[str], template: Task, seed: int
+) -> list[GeneratedTasks]:
+    """Write tasks about each passage, with the system prompt and tools of `template`.
+
+    With no tools to find the passage by, it is shown before the question.
+    """
+    rules = template.prompt.conversation.rules
+    cases = [{"instructions": rules, "passage": passage} for passage in passages]
+    results = _generate(llm, "document_prompt.txt", cases, seed)
+
+    all_tasks = []
+    for passage, generated in zip(passages, results, strict=True):
+        tasks = _as_tasks(
+            generated,
+            template=template,
+            history=under_rules(rules, []),
+            prefix="" if template.prompt.tools else f"{passage}\n\n",
+        )
+        all_tasks.append(tasks)
+    return all_tasks
 
 
 def passages_of(text: str) -> list[str]:
-    """Cut at a paragraph's end where there is one, and else at a space."""
+    """Cut a document into passages, at a paragraph's end where there is one."""
     passages = []
     text = text.replace("\r\n", "\n").strip()
     while len(text) > PASSAGE:
-        ends = (text.rfind(mark, PASSAGE // 2, PASSAGE) for mark in ("\n\n", "\n", " "))
-        end = next((end for end in ends if end > 0), PASSAGE)
+        end = _passage_end(text)
         passages.append(text[:end].strip())
         text = text[end:].strip()
-    return [it for it in (*passages, text) if it]
+    if text:
+        passages.append(text)
+    return passages
 
 
-def _before_the_question(task: Task) -> list[Message]:
+def _passage_end(text: str) -> int:
+    """Return the position of the best break in the second half of the longest passage."""
+    for separator in _PASSAGE_BREAKS:
+        position = text.rfind(separator, PASSAGE // 2, PASSAGE)
+        if position > 0:
+            return position
+    return PASSAGE
+
+
+def _before_last_question(task: Task) -> list[Message]:
     messages = task.prompt.messages
-    return messages[
-        : max((n for n, message in enumerate(messages) if message["role"] == "user"), default=0)
-    ]
+    for position in reversed(range(len(messages))):
+        if messages[position]["role"] == "user":
+            return messages[:position]
+    return []
 
 
-def _ask(
-    llm: Judge, prompt: str, cases: list[dict[str, Any]], seed: int
-) -> list[list[tuple[str, str]] | InferenceError]:
-    def read(_: int, reply: str) -> list[tuple[str, str]]:
-        pairs = [
-            (task["question"], task["answer"]) for task in object_in(reply)["tasks"][:AT_A_TIME]
-        ]
-        texts = [
-            [storable_text(str(it)).strip() for it in pair if it is not None] for pair in pairs
-        ]
-        return [(question, answer) for question, answer in texts if question and answer]
-
-    # Each has a seed of its own, or the cache would answer a repeated case with the same tasks.
-    requests = [
-        request_for(prompt, {"count": str(AT_A_TIME)}, case, None, __package__)
-        | {"temperature": 1, "seed": (1000 * seed + position) % 2**31}
-        for position, case in enumerate(cases)
-    ]
-    return llm.ask(requests, read)
+def _generate(
+    llm: Judge, prompt_file: str, cases: Sequence[dict[str, Any]], seed: int
+) -> list[_Generated]:
+    """Send one request for each case, and return the questions and answers that each gave."""
+    requests = []
+    for position, case in enumerate(cases):
+        request = request_for(prompt_file, {"count": str(AT_A_TIME)}, case, None, __package__)
+        # Each has a seed of its own, or the cache would answer a repeated case with the same tasks.
+        request_seed = (_SEEDS_PER_JOB * seed + position) % _SEED_RANGE
+        requests.append(request | {"temperature": 1, "seed": request_seed})
+    return llm.ask(requests, _parse_reply)
 
 
-def _tasks(
-    written: list[tuple[str, str]] | InferenceError,
-    like: Task,
-    before: list[Message],
-    lead: str = "",
-) -> Written:
-    if isinstance(written, InferenceError):
-        return written
-    return [
-        Task(
+def _parse_reply(_position: int, reply: str) -> list[_QuestionAndAnswer]:
+    """Read the LLM's reply. A null makes it unreadable, and an empty text drops only its task."""
+    pairs = []
+    for task in object_in(reply)["tasks"][:AT_A_TIME]:
+        if task["question"] is None or task["answer"] is None:
+            raise ValueError("a question or an answer is null")
+        question = storable_text(str(task["question"])).strip()
+        answer = storable_text(str(task["answer"])).strip()
+        if question and answer:
+            pairs.append(_QuestionAndAnswer(question, answer))
+    return pairs
+
+
+def _as_tasks(
+    generated: _Generated,
+    *,
+    template: Task,
+    history: list[Message],
+    prefix: str = "",
+) -> GeneratedTasks:
+    """Make a task of each question, asked after `history` with the template's tools."""
+    if isinstance(generated, InferenceError):
+        return generated
+
+    tasks = []
+    tools = template.prompt.tools
+    for question, answer in generated:
+        user_message: Message = {"role": "user", "content": prefix + question}
+        task = Task(
             question,
-            Prompt.of(
-                [*before, {"role": "user", "content": lead + question}],
-                like.prompt.tools,
-                like.prompt.settings,
-            ),
+            Prompt.of([*history, user_message], tools, template.prompt.settings),
             Reference.of(answer),
-            trace_id=like.trace_id,
-            episode=bool(like.prompt.tools),
+            trace_id=template.trace_id,
+            episode=bool(tools),
             synthetic=True,
         )
-        for question, answer in written
-    ]
+        tasks.append(task)
+    return tasks
 
 
 def far_from(
     embed: "Embed", texts: Sequence[str], others: Sequence[str], limit: float
 ) -> list[bool]:
+    """Say for each text whether its cosine similarity to all the others is below `limit`."""
     if not (texts and others):
         return [True] * len(texts)
-    return [*map(bool, (embed(texts) @ embed(others).T).max(axis=1) < limit)]
+    similarities = embed(texts) @ embed(others).T
+    is_far = similarities.max(axis=1) < limit
+    return [bool(value) for value in is_far]

@@ -24,7 +24,7 @@ from webapp.traces.splits import fix_splits
 from webapp.traces.verdicts import as_label
 
 MAX_UNLABELLED_TRACES = 20_000
-_READ_AT_ONCE = 200
+_TRACES_PER_QUERY = 200
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class GatherOptions:
     until: datetime | None = None
     """Later traces and labels are ignored."""
     candidate: Candidate | None = None
-    """The one whose system prompt and decoding the tasks are to carry."""
+    """The candidate whose system prompt and decoding the tasks are to carry."""
     branches: bool = False
     """Whether episodes may start in the middle of an exchange."""
     teacher: str = ""
@@ -45,92 +45,128 @@ class GatherOptions:
     only_good_teacher_replies: bool = True
 
 
-_AS_A_RUN_WOULD = GatherOptions()
+_DEFAULT_OPTIONS = GatherOptions()
 
 
-def gather(project: Project, split: Split, asked: GatherOptions = _AS_A_RUN_WOULD) -> Dataset:
-    """Tasks come oldest first. This is the traces' first use, so it fixes their splits."""
+def gather(project: Project, split: Split, options: GatherOptions = _DEFAULT_OPTIONS) -> Dataset:
+    """Return a split's dataset, with its tasks oldest first.
+
+    This is the traces' first use, so it fixes their splits.
+    """
     fix_splits(project)
-    sources = project.preferences.training_sources if asked.sources is None else asked.sources
-    episodes = episode_rules(project, branches=asked.branches) if plays_episodes(project) else None
-    builder = DatasetBuilder(
-        TaskRules(
-            reserved=reserved_prompt_ids(project, split),
-            with_tools=settings_of(project).enabled,
-            episodes=episodes,
-            only_good_teacher_replies=asked.only_good_teacher_replies,
-        )
+    sources = options.sources
+    if sources is None:
+        sources = project.preferences.training_sources
+    episodes = None
+    if plays_episodes(project):
+        episodes = episode_rules(project, branches=options.branches)
+
+    task_rules = TaskRules(
+        reserved=reserved_prompt_ids(project, split),
+        with_tools=settings_of(project).enabled,
+        episodes=episodes,
+        only_good_teacher_replies=options.only_good_teacher_replies,
     )
-    reader = TraceReader(project, asked.candidate)
-    keys = _keys_to_read(project, split, asked, builder.ledger)
+    builder = DatasetBuilder(task_rules)
+    reader = TraceReader(project, options.candidate)
+
+    pks = _select_traces(project, split, options, builder.ledger)
     # An episode costs far more than a turn, so fewer unlabelled ones are taken.
-    too_old_for_episodes = max(keys[:-MOST_EPISODE_TRACES], default=0) if episodes else 0
-    proposed = proposed_turns(project, keys, sources, asked.until)
-    for trace in _traces(project, keys):
-        verdicts = _verdicts(trace, sources, asked.until, builder.ledger)
-        teacher_turns = _turns_by(asked.teacher, trace)
-        wanted = trace.pk > too_old_for_episodes or verdicts.standing or teacher_turns
-        if wanted or not reader.is_agent(trace):
-            source = reader.read(trace, verdicts, proposed.get(trace.pk))
-            builder.add(source, trace.pk, teacher_turns)
-        else:
+    last_old_pk = 0
+    if episodes:
+        last_old_pk = max(pks[:-MOST_EPISODE_TRACES], default=0)
+    wrong_turns = proposed_turns(project, pks, sources, options.until)
+
+    for trace in _load_traces(project, pks):
+        verdicts = _interpret_labels(trace, sources, options.until, builder.ledger)
+        teacher_turns = _turns_written_by(options.teacher, trace)
+        is_old = trace.pk <= last_old_pk
+        if is_old and not verdicts.standing and not teacher_turns and reader.is_agent(trace):
             builder.ledger.leave_out("traces", Reason.OLD, [trace.pk])
+            continue
+        labelled = reader.read(trace, verdicts, wrong_turns.get(trace.pk))
+        builder.add(labelled, trace.pk, teacher_turns)
     return builder.finish()
 
 
 def episode_rules(project: Project, *, branches: bool) -> EpisodeRules:
-    return EpisodeRules(settings_of(project), read_only_tools(project), branches)
+    """Return how the project's conversations with tools become episodes."""
+    return EpisodeRules(
+        settings=settings_of(project),
+        read_only_tools=read_only_tools(project),
+        branches=branches,
+    )
 
 
-def _keys_to_read(
-    project: Project, split: Split, asked: GatherOptions, ledger: CoverageLedger
+def _select_traces(
+    project: Project, split: Split, options: GatherOptions, ledger: CoverageLedger
 ) -> list[int]:
     """Return the labelled and the latest traces, oldest first, and count the rest as left out."""
     traces = project.traces.filter(split=split, split_fixed=True).order_by("-pk")
-    if asked.until:
-        traces = traces.filter(timestamp__lte=asked.until)
-    labels = list(project.labels.filter(trace__in=traces).values_list("trace", flat=True))
-    keys = list(traces.values_list("pk", flat=True))
+    if options.until:
+        traces = traces.filter(timestamp__lte=options.until)
+    # A trace is in this list once for each of its labels.
+    labelled_pks = list(project.labels.filter(trace__in=traces).values_list("trace", flat=True))
+    pks = list(traces.values_list("pk", flat=True))
 
-    def keep(kept: Collection[int], reason: Reason) -> list[int]:
-        left_out = [key for key in keys if key not in kept]
+    def narrow(pks: list[int], allowed: set[int], reason: Reason) -> list[int]:
+        """Return the allowed traces, and count the others and their labels as left out."""
+        left_out = [pk for pk in pks if pk not in allowed]
         ledger.leave_out("traces", reason, left_out)
-        gone = set(left_out)
-        ledger.leave_out("labels", reason, [key for key in labels if key in gone])
-        return [key for key in keys if key in kept]
+        left_out_set = set(left_out)
+        ledger.leave_out("labels", reason, [pk for pk in labelled_pks if pk in left_out_set])
+        return [pk for pk in pks if pk in allowed]
 
-    if asked.filter:
-        keys = keep(set(matching(project, asked.filter)), Reason.FILTER)
-    keys = keep(
-        set(traces.filter(incomplete=False).values_list("pk", flat=True)), Reason.INCOMPLETE
-    )
-    by_teacher = _keys_with_replies_by(asked.teacher, traces)
-    teachers_latest = [key for key in keys if key in by_teacher][:MAX_UNLABELLED_TRACES]
-    return keep({*keys[:MAX_UNLABELLED_TRACES], *teachers_latest, *labels}, Reason.OLD)[::-1]
+    if options.filter:
+        filtered_pks = set(matching(project, options.filter))
+        pks = narrow(pks, filtered_pks, Reason.FILTER)
+
+    complete_pks = set(traces.filter(incomplete=False).values_list("pk", flat=True))
+    pks = narrow(pks, complete_pks, Reason.INCOMPLETE)
+
+    all_teacher_pks = _traces_with_replies_by(options.teacher, traces)
+    teacher_pks = [pk for pk in pks if pk in all_teacher_pks]
+    wanted_pks = set(labelled_pks)
+    wanted_pks.update(pks[:MAX_UNLABELLED_TRACES])
+    wanted_pks.update(teacher_pks[:MAX_UNLABELLED_TRACES])
+    pks = narrow(pks, wanted_pks, Reason.OLD)
+
+    pks.reverse()
+    return pks
 
 
-def _keys_with_replies_by(model: str, traces: QuerySet[Trace]) -> set[int]:
+def _traces_with_replies_by(model: str, traces: QuerySet[Trace]) -> set[int]:
     if not model:
         return set()
     calls = Call.objects.filter(Q(model=model) | Q(candidate=model), trace=OuterRef("pk"))
-    return set(traces.filter(Q(model=model) | Exists(calls)).values_list("pk", flat=True))
+    with_replies = traces.filter(Q(model=model) | Exists(calls))
+    return set(with_replies.values_list("pk", flat=True))
 
 
-def _traces(project: Project, keys: list[int]) -> Iterator[Trace]:
-    for start in range(0, len(keys), _READ_AT_ONCE):
-        some = project.traces.filter(pk__in=keys[start : start + _READ_AT_ONCE])
-        yield from some.defer("metadata").order_by("pk").prefetch_related("labels", "calls")
+def _load_traces(project: Project, pks: list[int]) -> Iterator[Trace]:
+    for start in range(0, len(pks), _TRACES_PER_QUERY):
+        batch = pks[start : start + _TRACES_PER_QUERY]
+        traces = project.traces.filter(pk__in=batch).defer("metadata").order_by("pk")
+        yield from traces.prefetch_related("labels", "calls")
 
 
-def _turns_by(model: str, trace: Trace) -> list[int]:
+def _turns_written_by(model: str, trace: Trace) -> list[int]:
+    """Return the turns that a model or candidate wrote. The trace's model is the default."""
     if not model:
         return []
-    authors = {call.turn: {call.model, call.candidate} - {""} for call in trace.calls.all()}
-    turns = trace.conversation.turns
-    return [turn for turn in turns if model in (authors.get(turn) or {trace.model})]
+    calls = {call.turn: call for call in trace.calls.all()}
+    turns = []
+    for turn in trace.conversation.turns:
+        call = calls.get(turn)
+        authors = [trace.model]
+        if call and (call.model or call.candidate):
+            authors = [call.model, call.candidate]
+        if model in authors:
+            turns.append(turn)
+    return turns
 
 
-def _verdicts(
+def _interpret_labels(
     trace: Trace, sources: Collection[str], until: datetime | None, ledger: CoverageLedger
 ) -> Verdicts:
     """Interpret the labels that may train, and count the others as left out."""
@@ -140,9 +176,10 @@ def _verdicts(
             ledger.leave_out("labels", Reason.EVIDENCE, [trace.pk])
         elif row.source not in sources:
             ledger.leave_out("labels", Reason(f"{row.source}_off"), [trace.pk])
-        elif not until or row.created_at <= until:
+        elif until is None or row.created_at <= until:
             labels.append(as_label(row))
+
     verdicts = interpret(trace.conversation, labels)
-    overruled = len(labels) - len(verdicts.standing)
-    ledger.leave_out("labels", Reason.OVERRULED, [trace.pk] * overruled)
+    overruled_count = len(labels) - len(verdicts.standing)
+    ledger.leave_out("labels", Reason.OVERRULED, [trace.pk] * overruled_count)
     return verdicts

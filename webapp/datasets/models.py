@@ -6,6 +6,7 @@ from django.utils import timezone
 from webapp.projects.models import Project
 from webapp.traces.models import Trace
 
+# The passing trace that the proposal was compared with has been deleted.
 LOST_ITS_PASS = models.Q(was_compared=True, passing=None)
 
 
@@ -17,7 +18,7 @@ class Proposal(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="proposals", db_index=False)
     trace = models.OneToOneField(Trace, models.CASCADE, related_name="proposal")
-    # The trace's own, by which a new pass finds the failures to compare with it.
+    # A copy of the trace's group, by which a new pass finds the failures to compare with it.
     group = models.CharField(max_length=200, blank=True)
     # A digest of the messages and verdicts that it was made from. It holds only while they do.
     basis = models.CharField(max_length=32, blank=True)
@@ -64,6 +65,6 @@ class ProposalCursor(models.Model):
     # A digest of the settings that proposals depend on. When it changes, all are made again.
     settings = models.CharField(max_length=32, blank=True)
     seen_label = models.PositiveBigIntegerField(default=0)
-    # It has seen the traces that changed up to this moment and, at that moment, this key.
+    # It has seen the traces that changed up to this moment and, at that moment, up to this key.
     seen_until = models.DateTimeField(default=timezone.now)
     seen_trace = models.PositiveBigIntegerField(default=0)

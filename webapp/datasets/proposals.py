@@ -16,9 +16,12 @@ from webapp.traces.verdicts import verdicts_on
 
 def reviewer_notes(verdicts: Verdicts) -> list[str]:
     """Return what reviewers wrote of a whole conversation. End users' words steer no judge."""
-    reviewers = (Source.REVIEWER, Source.SIMULATED)
-    whole = [label for label in verdicts.standing if label.turn is None]
-    return [label.note for label in whole if label.note and label.source in reviewers]
+    notes = []
+    for label in verdicts.standing:
+        is_by_reviewer = label.source in (Source.REVIEWER, Source.SIMULATED)
+        if is_by_reviewer and label.turn is None and label.note:
+            notes.append(label.note)
+    return notes
 
 
 def basis_of(trace: Trace, verdicts: Verdicts) -> str:
@@ -28,58 +31,66 @@ def basis_of(trace: Trace, verdicts: Verdicts) -> str:
 
 
 def current_proposals(project: Project, traces: Collection[Trace]) -> dict[int, Proposal]:
-    """Return the stored rows that still fit their traces, by the traces' keys.
+    """Return the stored rows that still fit their traces, by the traces' primary keys.
 
     The job remakes a row some seconds after a change, and until then it must not be shown. With
     `labels` prefetched, this makes one query.
     """
-    by_key = {trace.pk: trace for trace in traces}
+    traces_by_pk = {trace.pk: trace for trace in traces}
     sources = failure_sources(project)
-    rows = Proposal.objects.filter(trace__in=by_key).select_related("passing")
+    rows = Proposal.objects.filter(trace__in=traces_by_pk).select_related("passing")
+    rows = rows.defer("passing__messages", "passing__tools", "passing__metadata")
+
     current = {}
-    for proposal in rows.defer("passing__messages", "passing__tools", "passing__metadata"):
-        trace = by_key[proposal.trace_id]
+    for proposal in rows:
+        trace = traces_by_pk[proposal.trace_id]
+        basis = basis_of(trace, verdicts_on(trace, sources))
         lost_its_pass = proposal.was_compared and proposal.passing is None
-        if proposal.basis == basis_of(trace, verdicts_on(trace, sources)) and not lost_its_pass:
+        if proposal.basis == basis and not lost_its_pass:
             current[trace.pk] = proposal
     return current
 
 
 def proposed_turns(
-    project: Project, keys: Collection[int], sources: Collection[str], until: datetime | None
+    project: Project, pks: Collection[int], sources: Collection[str], until: datetime | None
 ) -> dict[int, int]:
-    """Return the turn that is proposed for each failure among the traces `keys`.
+    """Return the turn that is proposed for each failure among the traces `pks`.
 
-    A judge's is the stored one. Comparisons are made afresh, so that they do not wait for the job,
-    and rest only on the labels that the dataset may use.
+    A judge's proposal is the stored one. Comparisons are made afresh, so that they do not wait for
+    the job, and rest only on the labels that the dataset may use.
     """
     passes = PassingTraces(project, sources, until)
     turns = {}
-    for traces in _failures_to_read(project, keys, sources):
-        stored = current_proposals(project, traces)
+    for failures in _failure_batches(project, pks, sources):
+        proposals = current_proposals(project, failures)
         unjudged = []
-        for trace in traces:
+        for trace in failures:
             suspects = suspect_turns(passes.verdicts_on(trace))
-            proposal = stored.get(trace.pk)
+            proposal = proposals.get(trace.pk)
             if proposal and proposal.judge and proposal.turn in suspects:
                 turns[trace.pk] = proposal.turn
             elif suspects:
                 unjudged.append(trace)
-        for key, (_, parting) in passes.compare(unjudged).items():
-            if parting:
-                turns[key] = parting.turn
+
+        for pk, comparison in passes.compare(unjudged).items():
+            if comparison.parting:
+                turns[pk] = comparison.parting.turn
     return turns
 
 
-def _failures_to_read(
-    project: Project, keys: Collection[int], sources: Collection[str]
+def _failure_batches(
+    project: Project, pks: Collection[int], sources: Collection[str]
 ) -> Iterator[list[Trace]]:
     """Yield batches of the failures that have a group or a judge's proposal, group by group."""
     flags = whole_verdicts(project, Verdict.BAD, sources)
-    groups = dict(flags.values_list("trace_id", "trace__group"))
-    judged = set(project.proposals.exclude(judge="").values_list("trace_id", flat=True))
-    wanted = [key for key in keys if key in groups and (groups[key] or key in judged)]
-    wanted.sort(key=lambda key: groups[key])
-    for start in range(0, len(wanted), FAILURES_AT_ONCE):
-        some = Trace.objects.filter(pk__in=wanted[start : start + FAILURES_AT_ONCE])
-        yield list(some.defer("metadata").prefetch_related("labels"))
+    groups_by_pk = dict(flags.values_list("trace_id", "trace__group"))
+    judged_pks = set(project.proposals.exclude(judge="").values_list("trace_id", flat=True))
+
+    failure_pks = [pk for pk in pks if pk in groups_by_pk]
+    failure_pks = [pk for pk in failure_pks if groups_by_pk[pk] or pk in judged_pks]
+    failure_pks.sort(key=lambda pk: groups_by_pk[pk])
+
+    for start in range(0, len(failure_pks), FAILURES_AT_ONCE):
+        batch = failure_pks[start : start + FAILURES_AT_ONCE]
+        traces = Trace.objects.filter(pk__in=batch).defer("metadata")
+        yield list(traces.prefetch_related("labels"))

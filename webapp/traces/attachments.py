@@ -5,7 +5,8 @@ from typing import Any
 from learning.formats.entries import Found
 from webapp.projects.models import Project
 from webapp.traces import database
-from webapp.traces.labels import attach, build_label, says_the_same
+from webapp.traces.drafts import Draft
+from webapp.traces.labels import attach_label, build_label, says_the_same
 from webapp.traces.lookups import names_of
 from webapp.traces.models import Label, Original, Score
 from webapp.traces.receipts import RecordResult
@@ -14,84 +15,126 @@ _LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not 
 
 
 class Attachments:
+    """The labels, scores and originals of one batch of records."""
+
     def __init__(self, project: Project, entries: list[Found]) -> None:
         self._project = project
-        self._labels = {
-            entry: [build_label(project, entry.record.id, label) for label in entry.record.labels]
-            for entry in entries
-            if entry.record.labels
-        }
-        ids = {label.external_id for labels in self._labels.values() for label in labels}
-        stored = Label.history.filter(project=project, external_id__in=ids)
-        self._known = {label.external_id: label for label in stored}
-        self._trace_of = dict(stored.values_list("external_id", "trace__external_id"))
+        self._labels: dict[Found, list[Label]] = {}
+        label_ids = set()
+        for entry in entries:
+            for label_record in entry.record.labels:
+                label = build_label(project, entry.record.id, label_record)
+                self._labels.setdefault(entry, []).append(label)
+                label_ids.add(label.external_id)
+
+        stored = Label.history.filter(project=project, external_id__in=label_ids)
+        self._labels_by_id = {label.external_id: label for label in stored}
+        self._trace_ids = dict(stored.values_list("external_id", "trace__external_id"))
 
     def refusals(self) -> dict[Found, RecordResult]:
-        """Ask before storing the traces, since a record is stored whole or not at all."""
+        """Return a refusal for each record that has a label that cannot be stored.
+
+        Call this before storing the traces, since a record is stored whole or not at all.
+        """
         refusals = {}
-        claimed = dict(self._known)
+        first_with_id = dict(self._labels_by_id)
         for entry, labels in self._labels.items():
             for label in labels:
-                first = claimed.setdefault(label.external_id, label)
-                here = label.target in (first.target, self._trace_of.get(label.external_id))
+                first = first_with_id.setdefault(label.external_id, label)
                 if entry.joins and first.pk and label.turn is not None:
-                    # Its turn has moved if the call's history came apart from it.
+                    # The stored label's turn has moved if the call's history came apart from it.
                     label.turn = first.turn
-                if not (here and says_the_same(first, label)):
-                    error = f"The feedback id {label.external_id} already says something else."
-                    refusals[entry] = RecordResult("refused", error=error)
-                elif first is label and (error := _misplaced(label, entry)):
+                error = self._label_error(label, first, entry)
+                if error:
                     refusals[entry] = RecordResult("refused", error=error)
         return refusals
 
-    def store(self, outcomes: dict[Found, RecordResult]) -> None:
-        project = self._project
-        labels = list[dict[str, Any]]()
-        originals = []
+    def _label_error(self, label: Label, first: Label, entry: Found) -> str:
+        """Return what is wrong with a label, given the first label that had its id."""
+        stored_trace_id = self._trace_ids.get(label.external_id)
+        same_trace = label.target in (first.target, stored_trace_id)
+        if not (same_trace and says_the_same(first, label)):
+            return f"The feedback id {label.external_id} already says something else."
+        if first is label:
+            return _turn_error(label, entry)
+        return ""
+
+    def store(self, results: dict[Found, RecordResult]) -> None:
+        """Store the attachments of each record that has become part of a trace."""
+        self._attach_early_labels(results)
+
+        label_rows: list[dict[str, Any]] = []
+        original_rows = []
         scores: dict[tuple[int, str], Score] = {}
-        self._attach_early_labels(outcomes)
-        for entry, outcome in outcomes.items():
-            if (draft := outcome.draft) is None:
+        for entry, result in results.items():
+            draft = result.draft
+            if draft is None:
                 continue
-            before = len(labels)
-            for label in self._labels.get(entry, ()):
-                if self._known.setdefault(label.external_id, label) is label:
-                    turns = entry.record.conversation.turns
-                    if label.turn is None and len(turns) == 1:
-                        label.turn = turns[0]
-                    if label.turn is not None:
-                        label.turn += outcome.shift
-                    attach(label, draft.pk, draft.record)
-                    labels.append({name: getattr(label, name) for name in _LABEL_COLUMNS})
+
+            new_label_rows = []
+            if entry in self._labels:
+                new_label_rows = self._new_label_rows(entry, draft, result.shift)
+                label_rows += new_label_rows
+
             for name, value in entry.record.scores.items():
-                score = Score(project=project, trace_id=draft.pk, name=name, value=value)
+                score = Score(project=self._project, trace_id=draft.pk, name=name, value=value)
                 scores.setdefault((draft.pk, name), score)
-            if entry.raw and (outcome.news or len(labels) > before):
-                place = {"project_id": project.pk, "trace_id": draft.pk, "key": entry.record.id}
-                originals.append(Original.pack(entry.raw) | place | {"fragment": False})
-        database.insert(Label, labels)
-        database.insert(Original, originals)
+
+            if entry.raw and (result.adds_information or new_label_rows):
+                original_row = Original.pack(entry.raw) | {
+                    "project_id": self._project.pk,
+                    "trace_id": draft.pk,
+                    "key": entry.record.id,
+                    "fragment": False,
+                }
+                original_rows.append(original_row)
+
+        database.insert(Label, label_rows)
+        database.insert(Original, original_rows)
         Score.objects.bulk_create(scores.values(), ignore_conflicts=True)
 
-    def _attach_early_labels(self, outcomes: dict[Found, RecordResult]) -> None:
-        early = self._project.labels.filter(trace=None)
-        if not early.exists():
+    def _new_label_rows(self, entry: Found, draft: Draft, shift: int) -> list[dict[str, Any]]:
+        """Return the rows of a record's new labels, with their turns as they are in the trace."""
+        rows = []
+        for label in self._labels[entry]:
+            first = self._labels_by_id.setdefault(label.external_id, label)
+            if first is not label:
+                continue
+            turns = entry.record.conversation.turns
+            if label.turn is None and len(turns) == 1:
+                label.turn = turns[0]
+            if label.turn is not None:
+                label.turn += shift
+            attach_label(label, draft.pk, draft.record)
+            rows.append({name: getattr(label, name) for name in _LABEL_COLUMNS})
+        return rows
+
+    def _attach_early_labels(self, results: dict[Found, RecordResult]) -> None:
+        """Attach the feedback that arrived before these traces did."""
+        early_labels = self._project.labels.filter(trace=None)
+        if not early_labels.exists():
             return
-        drafts = {outcome.draft for outcome in outcomes.values() if outcome.draft}
-        named = {
-            name: (draft, turn) for draft in drafts for name, turn in names_of(draft.record).items()
-        }
-        for label in early.filter(target__in=named):
-            draft, turn = named[label.target]
-            label.turn = turn if label.turn is None else label.turn
-            attach(label, draft.pk, draft.record)
+
+        drafts = {result.draft for result in results.values() if result.draft}
+        targets = {}
+        for draft in drafts:
+            for external_id, turn in names_of(draft.record).items():
+                targets[external_id] = (draft, turn)
+
+        for label in early_labels.filter(target__in=targets):
+            draft, turn = targets[label.target]
+            if label.turn is None:
+                label.turn = turn
+            attach_label(label, draft.pk, draft.record)
             label.save()
 
 
-def _misplaced(label: Label, entry: Found) -> str:
+def _turn_error(label: Label, entry: Found) -> str:
+    """Return an error if the label names a message that is not the assistant's."""
     messages = entry.record.messages
-    said = messages[label.turn : label.turn + 1] if label.turn is not None else []
-    if said and said[0]["role"] != "assistant":
-        turns = entry.record.conversation.turns
-        return f"A label names message {label.turn}, but the assistant's turns are {turns}."
-    return ""
+    if label.turn is None or label.turn >= len(messages):
+        return ""
+    if messages[label.turn]["role"] == "assistant":
+        return ""
+    turns = entry.record.conversation.turns
+    return f"A label names message {label.turn}, but the assistant's turns are {turns}."

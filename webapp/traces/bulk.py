@@ -1,4 +1,4 @@
-"""One action on all of a filter's traces, done by a worker."""
+"""Tags, flags or deletes all the traces that match a filter, in a background job."""
 
 import uuid
 from itertools import islice
@@ -17,60 +17,85 @@ from webapp.traces.labels import add_label
 from webapp.traces.models import BulkAction, BulkJob
 from webapp.traces.search import matching
 
-_AT_ONCE = 100
+_BATCH_SIZE = 100
+_MAX_TAG_LENGTH = 200
+_TAG_ACTIONS = (BulkAction.TAG, BulkAction.UNTAG)
 
 
 @transaction.atomic
 def start_bulk_action(
     *,
     project: Project,
-    wanted: TraceFilter,
-    newest: int,
+    trace_filter: TraceFilter,
+    newest_pk: int,
     action: BulkAction,
     text: str,
     token: uuid.UUID,
     actor: str,
 ) -> BulkJob:
-    """Traces that came after `newest` are left alone."""
+    """Queue an action on the matching traces. Those that came after `newest_pk` are left alone."""
     text = storable_text(text).strip()
-    if action in (BulkAction.TAG, BulkAction.UNTAG) and not 0 < len(text) <= 200:
-        raise UserError("Give a tag of up to 200 characters.")
-    fields = {"action": action, "text": text, "filter": wanted.given()}
-    job, new = project.bulk_jobs.get_or_create(
-        token=token, defaults=fields | {"author": actor, "cursor": newest + 1}
+    if action in _TAG_ACTIONS and not 0 < len(text) <= _MAX_TAG_LENGTH:
+        raise UserError(f"Give a tag of up to {_MAX_TAG_LENGTH} characters.")
+
+    job, created = project.bulk_jobs.get_or_create(
+        token=token,
+        defaults={
+            "action": action,
+            "text": text,
+            "filter": trace_filter.given(),
+            "author": actor,
+            "cursor": newest_pk + 1,
+        },
     )
-    if new:
+    if created:
         audit(project, actor, f"traces.{action}", text=text, filter=job.filter)
         job.send()
     return job
 
 
 def run_bulk_action(job: BulkJob) -> None:
-    pks = matching(job.project, TraceFilter.model_validate(job.filter), below=job.cursor)
-    while some := list(islice(pks, _AT_ONCE)):
+    """Act on the traces batch by batch, from the job's cursor down to the oldest."""
+    trace_filter = TraceFilter.model_validate(job.filter)
+    remaining = matching(job.project, trace_filter, below=job.cursor)
+    while pks := list(islice(remaining, _BATCH_SIZE)):
         with transaction.atomic():
             job.project.lock()
-            job.done += len(some)
-            if not job.update_if_held(cursor=some[-1], done=job.done):
+            job.done += len(pks)
+            if not job.update_if_held(cursor=pks[-1], done=job.done):
                 return
-            _act(job, some)
+            _apply_action(job, pks)
     job.end(State.DONE)
 
 
-def _act(job: BulkJob, pks: list[int]) -> None:
-    project = job.project
+def _apply_action(job: BulkJob, pks: list[int]) -> None:
     if job.action == BulkAction.DELETE:
-        delete_traces(project=project, pks=pks)
-    elif job.action in (BulkAction.TAG, BulkAction.UNTAG):
-        drafts = load_drafts(project, pks)
-        for draft in drafts:
-            tags = [tag for tag in draft.record.tags if tag != job.text]
-            if job.action == BulkAction.TAG:
-                tags = list(dict.fromkeys([*draft.record.tags, job.text]))
-            draft.record = draft.record.model_copy(update={"tags": tags})
-        save_drafts(project, drafts)
+        delete_traces(project=job.project, pks=pks)
+    elif job.action in _TAG_ACTIONS:
+        _change_tags(job, pks)
     else:
-        said = {"verdict": job.action, "note": job.text, "source": "reviewer", "author": job.author}
-        for trace in project.traces.filter(pk__in=pks).prefetch_related("calls"):
-            label = LabelRecord.model_validate(said | {"id": f"{job.token.hex}-{trace.pk}"})
-            add_label(trace=trace, record=label)
+        _flag_traces(job, pks)
+
+
+def _change_tags(job: BulkJob, pks: list[int]) -> None:
+    drafts = load_drafts(job.project, pks)
+    for draft in drafts:
+        if job.action == BulkAction.TAG:
+            tags = list(dict.fromkeys([*draft.record.tags, job.text]))
+        else:
+            tags = [tag for tag in draft.record.tags if tag != job.text]
+        draft.record = draft.record.model_copy(update={"tags": tags})
+    save_drafts(job.project, drafts)
+
+
+def _flag_traces(job: BulkJob, pks: list[int]) -> None:
+    traces = job.project.traces.filter(pk__in=pks).prefetch_related("calls")
+    for trace in traces:
+        fields = {
+            "id": f"{job.token.hex}-{trace.pk}",
+            "verdict": job.action,
+            "note": job.text,
+            "source": "reviewer",
+            "author": job.author,
+        }
+        add_label(trace=trace, record=LabelRecord.model_validate(fields))

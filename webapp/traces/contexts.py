@@ -1,4 +1,4 @@
-"""A call that names no user or session takes its parent span's, or else its root span's."""
+"""Gives a call that names no user or session those of its parent span, or else of its root span."""
 
 from learning.formats.entries import Context
 from learning.joining.exchange import Exchange
@@ -6,42 +6,64 @@ from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import SpanContext
 
-_FIELDS = ("thread", "span", "user_id", "session_id")
+_ROOT_SPAN = ""
 
 
 def store_contexts(project: Project, contexts: list[Context]) -> set[str]:
-    """The threads about which something new is known."""
-    known = _load(project, {context.thread for context in contexts})
-    new = {
-        (context.thread, context.span): context
-        for context in reversed(contexts)
-        if (context.thread, context.span) not in known
-    }
-    rows = [{name: getattr(context, name) for name in _FIELDS} for context in new.values()]
-    database.insert(SpanContext, [row | {"project_id": project.pk} for row in rows])
-    return {thread for thread, _ in new}
+    """Store the contexts that are new, and return their threads."""
+    stored = _load_contexts(project, {context.thread for context in contexts})
 
+    new_contexts = {}
+    # Going backwards lets the first context of a span win.
+    for context in reversed(contexts):
+        key = (context.thread, context.span)
+        if key not in stored:
+            new_contexts[key] = context
 
-def inherit_people(project: Project, exchanges: list[Exchange]) -> set[Exchange]:
-    """Changes the exchanges, and returns those that it changed."""
-    lacking = [
-        exchange for exchange in exchanges if exchange.call.span and not all(exchange.people)
+    rows = [
+        {
+            "thread": context.thread,
+            "span": context.span,
+            "user_id": context.user_id,
+            "session_id": context.session_id,
+            "project_id": project.pk,
+        }
+        for context in new_contexts.values()
     ]
-    known = _load(project, {it.call.thread for it in lacking})
+    database.insert(SpanContext, rows)
+    return {context.thread for context in new_contexts.values()}
+
+
+def inherit_user_and_session(project: Project, exchanges: list[Exchange]) -> set[Exchange]:
+    """Fill in missing users and sessions, in place, and return the exchanges that changed."""
+    incomplete = [
+        exchange
+        for exchange in exchanges
+        if exchange.call.span and not (exchange.record.user_id and exchange.record.session_id)
+    ]
+    contexts = _load_contexts(project, {exchange.call.thread for exchange in incomplete})
+
     changed = set()
-    for exchange in lacking:
-        for span in (exchange.call.parent_span, ""):
-            if above := known.get((exchange.call.thread, span)):
-                user, session = (own or it for own, it in zip(exchange.people, above, strict=True))
-                if (user, session) != exchange.people:
-                    people = {"user_id": user, "session_id": session}
-                    exchange.record = exchange.record.model_copy(update=people)
-                    changed.add(exchange)
+    for exchange in incomplete:
+        for span in (exchange.call.parent_span, _ROOT_SPAN):
+            context = contexts.get((exchange.call.thread, span))
+            if context is None:
+                continue
+            span_user_id, span_session_id = context
+            record = exchange.record
+            user_id = record.user_id or span_user_id
+            session_id = record.session_id or span_session_id
+            if user_id != record.user_id or session_id != record.session_id:
+                inherited = {"user_id": user_id, "session_id": session_id}
+                exchange.record = record.model_copy(update=inherited)
+                changed.add(exchange)
     return changed
 
 
-def _load(project: Project, threads: set[str]) -> dict[tuple[str, str], tuple[str, str]]:
+def _load_contexts(project: Project, threads: set[str]) -> dict[tuple[str, str], tuple[str, str]]:
+    """Return the user and session of each stored span of these threads, by thread and span."""
     if not threads:
         return {}
-    rows = project.contexts.filter(thread__in=threads).values_list(*_FIELDS)
-    return {(thread, span): (user, session) for thread, span, user, session in rows}
+    contexts = project.contexts.filter(thread__in=threads)
+    rows = contexts.values_list("thread", "span", "user_id", "session_id")
+    return {(thread, span): (user_id, session_id) for thread, span, user_id, session_id in rows}

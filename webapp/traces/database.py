@@ -1,18 +1,23 @@
-"""All that differs between SQLite and PostgreSQL: bulk inserts, snapshots and search."""
+"""The SQL for traces that differs between SQLite and PostgreSQL.
+
+That is lock timeouts, snapshots, bulk inserts and the search index.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from django.db import connection, models
 
 from learning.types.json_values import dump_json
 
-# PostgreSQL's inverted index gives its matches in no order. Each run of this many traces shares a
-# term, so that a page sorts one run's matches and not a million. Part of the stored format.
-_RUN = 1 << 14
-_TERMS = "string_to_array(terms, ' ')"
-_LONGEST_TERM = 200
+# PostgreSQL's inverted index gives its matches in no order. Each block of this many traces shares
+# a term, so that a page sorts one block's matches and not a million. Part of the stored format.
+_BLOCK_SIZE = 1 << 14
+_POSTGRES_TERMS = "string_to_array(terms, ' ')"
+_MAX_TERM_LENGTH = 200
+
 Terms = list[list[str]]
 """A trace must have one term from each of these lists. No term holds ASCII punctuation."""
 
@@ -21,147 +26,209 @@ def _on_sqlite() -> bool:
     return connection.vendor == "sqlite"
 
 
-def _query(sql: str, *parameters: Any) -> list[int]:
+def _execute(sql: str, parameters: Sequence[Any] = ()) -> list[int]:
+    """Run a statement, and return the first column of its rows, if it has any."""
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
-        return [row[0] for row in cursor.fetchall()] if cursor.description else []
+        if not cursor.description:
+            return []
+        return [row[0] for row in cursor.fetchall()]
 
 
 @contextmanager
-def waiting_at_most(seconds: int) -> Iterator[None]:
-    """For a lock. Use it outside a transaction."""
-    usual = 1000 * connection.settings_dict["OPTIONS"].get("timeout", 0)
-    setting = "PRAGMA busy_timeout = {}" if _on_sqlite() else "SET lock_timeout = {}"
-    _query(setting.format(1000 * seconds))
+def lock_timeout(seconds: int) -> Iterator[None]:
+    """Limit how long a statement waits for a lock. Use this outside a transaction."""
+    usual_seconds = connection.settings_dict["OPTIONS"].get("timeout", 0)
+    _set_lock_timeout(seconds)
     try:
         yield
     finally:
-        _query(setting.format(usual))
+        _set_lock_timeout(usual_seconds)
+
+
+def _set_lock_timeout(seconds: int) -> None:
+    milliseconds = 1000 * seconds
+    if _on_sqlite():
+        _execute(f"PRAGMA busy_timeout = {milliseconds}")
+    else:
+        _execute(f"SET lock_timeout = {milliseconds}")
 
 
 @contextmanager
 def snapshot() -> Iterator[None]:
-    """Reads see one moment, and writers do not wait for them."""
-    _query("BEGIN DEFERRED" if _on_sqlite() else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    """Make all reads see one moment, without making writers wait for them."""
+    if _on_sqlite():
+        _execute("BEGIN DEFERRED")
+    else:
+        _execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     try:
         yield
     finally:
-        _query("ROLLBACK")
+        _execute("ROLLBACK")
 
 
 def reserve_ids(model: type[models.Model], count: int) -> list[int]:
-    """Use them in the same transaction."""
+    """Return primary keys for new rows, which must be inserted in the same transaction."""
     table = model._meta.db_table
     if _on_sqlite():
-        [last] = _query("SELECT seq FROM sqlite_sequence WHERE name = %s", table) or [0]
-        return list(range(last + 1, last + 1 + count))
-    sql = "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)"
-    return _query(sql, table, count)
+        last_ids = _execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
+        first_id = last_ids[0] + 1 if last_ids else 1
+        return list(range(first_id, first_id + count))
+    return _execute(
+        "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)",
+        [table, count],
+    )
 
 
 def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
-    """`bulk_create` spends five times as long on preparing values. Rows have the same keys."""
+    """Insert rows, which must all have the same keys.
+
+    Django's `bulk_create` spends five times as long on preparing the values.
+    """
     if not rows:
         return
-    names = list(rows[0])
-    columns = []
-    for name in names:
-        adapt = _adapter(model._meta.get_field(name))
-        column = [row[name] for row in rows]
-        columns.append(map(adapt, column) if adapt else column)
-    column_of = {field.attname: field.column or "" for field in model._meta.concrete_fields}
-    column_names = [column_of[name] for name in names]
-    _insert(model._meta.db_table, column_names, zip(*columns, strict=True))
+
+    fields = {field.attname: field for field in model._meta.concrete_fields}
+    column_names = []
+    columns: list[Iterable[Any]] = []
+    for name in rows[0]:
+        field = fields[name]
+        adapt = _value_adapter(field)
+        values = [row[name] for row in rows]
+        column_names.append(field.column or "")
+        columns.append(map(adapt, values) if adapt else values)
+    _insert_rows(model._meta.db_table, column_names, zip(*columns, strict=True))
 
 
-def _encode(value: Any) -> str | None:
-    return None if value is None else dump_json(value).decode()
-
-
-def _adapter(field: object) -> Callable[[Any], Any] | None:
+def _value_adapter(field: object) -> Callable[[Any], Any] | None:
+    """Return the function that turns a field's values into what the driver takes, if one is due."""
     if isinstance(field, models.JSONField):
-        return _encode
+        return _encode_json
     if isinstance(field, models.DateTimeField) and _on_sqlite():
-        # Every moment here is in UTC, which Django stores with no offset.
-        return lambda moment: moment and str(moment.replace(tzinfo=None))
+        return _encode_datetime
     return None
 
 
-def _insert(table: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    target = f"{table} ({', '.join(map(connection.ops.quote_name, names))})"
+def _encode_json(value: Any) -> str | None:
+    if value is None:
+        return None
+    return dump_json(value).decode()
+
+
+def _encode_datetime(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    # Every moment here is in UTC, which Django stores with no offset.
+    return str(moment.replace(tzinfo=None))
+
+
+def _insert_rows(table: str, column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    columns = ", ".join(connection.ops.quote_name(name) for name in column_names)
     with connection.cursor() as cursor, connection.wrap_database_errors:
         if _on_sqlite():
-            marks = ", ".join(["%s"] * len(names))
-            cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", list(rows))
+            placeholders = ", ".join(["%s"] * len(column_names))
+            sql = f"INSERT INTO {table} ({columns}) VALUES ({placeholders})"
+            cursor.executemany(sql, list(rows))
         else:
-            with cursor.cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            with cursor.cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
 
 
-def index_terms(project: int, terms: dict[int, str]) -> None:
-    """The terms of each trace, between spaces, in place of any that it had."""
-    forget_terms(terms)
-    rows = [(pk, f"{_place(project, pk)} {text}") for pk, text in sorted(terms.items())]
-    if not _on_sqlite():
-        rows = [(pk, _distinct(text)) for pk, text in rows]
-    _insert("traces_search", ["rowid", "terms"], rows)
+def index_terms(project_pk: int, terms: dict[int, str]) -> None:
+    """Replace traces' search terms. `terms` gives each trace's, with spaces between them."""
+    delete_terms(terms)
+    on_sqlite = _on_sqlite()
+    rows = []
+    for pk, trace_terms in sorted(terms.items()):
+        text = f"{_scope_term(project_pk, pk)} {trace_terms}"
+        rows.append((pk, text if on_sqlite else _distinct_terms(text)))
+    _insert_rows("traces_search", ["rowid", "terms"], rows)
 
 
-def _distinct(text: str) -> str:
-    words = set(text.split())
-    if max(map(len, words)) > _LONGEST_TERM:
-        words = {word[:_LONGEST_TERM] for word in words}
-    return " ".join(words)
+def _distinct_terms(text: str) -> str:
+    terms = set(text.split())
+    if max(map(len, terms)) > _MAX_TERM_LENGTH:
+        terms = {term[:_MAX_TERM_LENGTH] for term in terms}
+    return " ".join(terms)
 
 
-def forget_terms(traces: Collection[int]) -> None:
-    _query(f"DELETE FROM traces_search WHERE rowid IN ({_listed(traces)})")
+def delete_terms(trace_pks: Collection[int]) -> None:
+    """Remove traces from the search index."""
+    _execute(f"DELETE FROM traces_search WHERE rowid IN ({_sql_list(trace_pks)})")
 
 
-def _place(project: int, pk: int) -> str:
-    return f"¶{project}" if _on_sqlite() else f"¶{project}r{pk // _RUN}"
+def _scope_term(project_pk: int, trace_pk: int) -> str:
+    """Return the term that names a trace's project and, on PostgreSQL, its block."""
+    if _on_sqlite():
+        return f"¶{project_pk}"
+    return f"¶{project_pk}r{trace_pk // _BLOCK_SIZE}"
 
 
-def _listed(numbers: Iterable[int]) -> str:
+def _sql_list(numbers: Iterable[int]) -> str:
     return ",".join(str(int(number)) for number in numbers) or "NULL"
 
 
-def _having(terms: Terms) -> tuple[str, list[Any]]:
+def _terms_condition(terms: Terms) -> tuple[str, list[Any]]:
+    """Return the SQL condition that a trace has these terms, and its parameters."""
     if _on_sqlite():
-        choices = (" OR ".join(f'"{form}"' for form in forms) for forms in terms)
-        return "traces_search MATCH %s", [" AND ".join(f"({choice})" for choice in choices)]
-    cut = [[form[:_LONGEST_TERM] for form in forms] for forms in terms]
-    return " AND ".join([f"{_TERMS} && %s::text[]"] * len(terms)), cut
+        clauses = []
+        for alternatives in terms:
+            quoted = [f'"{term}"' for term in alternatives]
+            clauses.append("(" + " OR ".join(quoted) + ")")
+        return "traces_search MATCH %s", [" AND ".join(clauses)]
+
+    clauses = []
+    parameters = []
+    for alternatives in terms:
+        clauses.append(f"{_POSTGRES_TERMS} && %s::text[]")
+        parameters.append([term[:_MAX_TERM_LENGTH] for term in alternatives])
+    return " AND ".join(clauses), parameters
 
 
-def having_terms(
-    project: int, terms: Terms, low: int, high: int, limit: int, descending: bool
+def search_by_terms(
+    project_pk: int,
+    terms: Terms,
+    *,
+    low: int,
+    high: int,
+    limit: int,
+    descending: bool,
 ) -> list[int]:
-    """The first traces from `low` to `high` that have these terms."""
-    # On PostgreSQL, "+ 0" keeps the planner from walking the primary key after a rare word.
-    pk = "rowid + 0"
-    runs = range(low // _RUN, high // _RUN + 1)
+    """Return the first `limit` primary keys from `low` to `high` whose traces have these terms."""
     if _on_sqlite():
-        pk = "rowid"
-        runs = range(1)
-    found: list[int] = []
-    for run in reversed(runs) if descending else runs:
-        condition, values = _having([*terms, [_place(project, run * _RUN)]])
-        found += _query(
-            f"SELECT rowid FROM traces_search WHERE {condition} AND {pk} BETWEEN %s AND %s "
-            f"ORDER BY {pk} {'DESC' if descending else 'ASC'} LIMIT %s",
-            *(*values, low, high, limit - len(found)),
+        pk_column = "rowid"
+        blocks = range(1)
+    else:
+        # "+ 0" keeps the planner from walking the primary key in search of a rare word.
+        pk_column = "rowid + 0"
+        blocks = range(low // _BLOCK_SIZE, high // _BLOCK_SIZE + 1)
+    if descending:
+        blocks = blocks[::-1]
+    direction = "DESC" if descending else "ASC"
+
+    pks: list[int] = []
+    for block in blocks:
+        scope = _scope_term(project_pk, block * _BLOCK_SIZE)
+        condition, parameters = _terms_condition([*terms, [scope]])
+        pks += _execute(
+            f"SELECT rowid FROM traces_search WHERE {condition} "
+            f"AND {pk_column} BETWEEN %s AND %s "
+            f"ORDER BY {pk_column} {direction} LIMIT %s",
+            [*parameters, low, high, limit - len(pks)],
         )
-        if len(found) == limit:
+        if len(pks) == limit:
             break
-    return found
+    return pks
 
 
-def with_terms(terms: Terms, traces: Collection[int]) -> list[int]:
-    """Those of these traces that have these terms."""
-    condition, values = _having(terms)
-    # On PostgreSQL, this keeps the planner from reading every trace that has a common word.
-    condition = condition if _on_sqlite() else f"({condition}) IS TRUE"
-    among = f"SELECT rowid FROM traces_search WHERE rowid IN ({_listed(traces)})"
-    return _query(f"{among} AND {condition}", *values)
+def filter_by_terms(terms: Terms, trace_pks: Collection[int]) -> list[int]:
+    """Return those of the primary keys whose traces have these terms."""
+    condition, parameters = _terms_condition(terms)
+    if not _on_sqlite():
+        # This keeps the planner from reading every trace that has a common word.
+        condition = f"({condition}) IS TRUE"
+    return _execute(
+        f"SELECT rowid FROM traces_search WHERE rowid IN ({_sql_list(trace_pks)}) AND {condition}",
+        parameters,
+    )

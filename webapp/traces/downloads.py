@@ -1,4 +1,4 @@
-"""Exports as HTTP responses that are made while they are sent."""
+"""Serves an export as an HTTP response that is made while it is sent."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -13,35 +13,45 @@ from webapp.traces.export import FORMATS, export
 from webapp.traces.filters import TraceFilter
 from webapp.traces.search import require_saved_list
 
-_CHUNK = 1 << 18
+_CHUNK_CHARACTERS = 1 << 18
 
 
 def download(
-    request: HttpRequest, project: Project, wanted: TraceFilter, format_name: str, actor: str
+    request: HttpRequest,
+    *,
+    project: Project,
+    trace_filter: TraceFilter,
+    format_name: str,
+    actor: str,
 ) -> StreamingHttpResponse:
-    if not (form := FORMATS.get(format_name)):
+    """Return the matching traces as a file, and record the export in the audit log."""
+    export_format = FORMATS.get(format_name)
+    if export_format is None:
         raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
-    require_saved_list(project, wanted)
-    audit(project, actor, "traces.export", format=format_name, filter=wanted.given())
-    lines = export(project, wanted, form)
-    name = f"{project}-{format_name}.{form.extension}"
+    require_saved_list(project, trace_filter)
+    audit(project, actor, "traces.export", format=format_name, filter=trace_filter.given())
+
+    lines = export(project, trace_filter, export_format)
+    file_name = f"{project}-{format_name}.{export_format.extension}"
     return StreamingHttpResponse(
         # Under ASGI, Django reads a plain iterator to its end before it sends anything.
-        _in_chunks(lines) if isinstance(request, ASGIRequest) else lines,
-        content_type=form.media_type,
-        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+        _async_chunks(lines) if isinstance(request, ASGIRequest) else lines,
+        content_type=export_format.media_type,
+        headers={"Content-Disposition": f'attachment; filename="{file_name}"'},
     )
 
 
-async def _in_chunks(lines: Iterator[str]) -> AsyncIterator[str]:
-    def next_chunk() -> str:
-        chunk = []
-        size = 0
-        for line in lines:
-            chunk.append(line)
-            if (size := size + len(line)) > _CHUNK:
-                break
-        return "".join(chunk)
-
-    while chunk := await sync_to_async(next_chunk)():
+async def _async_chunks(lines: Iterator[str]) -> AsyncIterator[str]:
+    while chunk := await sync_to_async(_next_chunk)(lines):
         yield chunk
+
+
+def _next_chunk(lines: Iterator[str]) -> str:
+    chunk = []
+    size = 0
+    for line in lines:
+        chunk.append(line)
+        size += len(line)
+        if size > _CHUNK_CHARACTERS:
+            break
+    return "".join(chunk)

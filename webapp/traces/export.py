@@ -1,4 +1,4 @@
-"""A filter's traces, as lines of text in one of several forms."""
+"""Writes the traces that match a filter as lines of text, in one of several formats."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from learning.formats import otlp
 from learning.formats.entries import Raw
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.table import csv_line
-from learning.types import Conversation, text_of
+from learning.types import Message, text_of
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Trace
@@ -20,40 +20,74 @@ from webapp.traces.records import record_of
 from webapp.traces.search import matching
 from webapp.traces.verdicts import as_label
 
-_AT_ONCE = 100
-_AS_STORED = (
-    *("messages", "tools", "model", "session_id", "user_id", "group"),
-    *("tags", "metadata", "warnings", "split", "incomplete"),
-)
-_CALL_FIELDS = set(CallRecord.model_fields)
-_CSV_HEADER = (
-    *("id", "timestamp", "model", "user_id", "session_id", "group", "tags", "input", "output"),
-    *("verdict", "label_source", "turn", "note", "correction", "metadata", "messages"),
+_BATCH_SIZE = 100
+# A stored call has more fields, which no sender may set and no export shows.
+_PUBLIC_CALL_FIELDS = set(CallRecord.model_fields)
+# Without this, Excel does not read UTF-8.
+_BYTE_ORDER_MARK = "\ufeff"
+_CSV_COLUMNS = (
+    "id",
+    "timestamp",
+    "model",
+    "user_id",
+    "session_id",
+    "group",
+    "tags",
+    "input",
+    "output",
+    "verdict",
+    "label_source",
+    "turn",
+    "note",
+    "correction",
+    "metadata",
+    "messages",
 )
 
 
 def loaded(project: Project, pks: Iterable[int]) -> Iterator[Trace]:
-    """In the order given, a few at a time."""
-    pks = iter(pks)
-    while some := list(islice(pks, _AT_ONCE)):
-        found = project.traces.prefetch_related("labels", "calls", "scores").in_bulk(some)
-        yield from (found[pk] for pk in some if pk in found)
+    """Yield traces with their labels, calls and scores, in the order of `pks`.
+
+    They are read a batch at a time, and one that has been deleted meanwhile is skipped.
+    """
+    remaining = iter(pks)
+    while batch := list(islice(remaining, _BATCH_SIZE)):
+        traces = project.traces.prefetch_related("labels", "calls", "scores").in_bulk(batch)
+        for pk in batch:
+            if pk in traces:
+                yield traces[pk]
 
 
 def export_trace(trace: Trace) -> dict[str, Any]:
-    """In the webhook's form, which imports back whole."""
+    """Return a trace in the webhook's format, which imports back whole.
+
+    `webapp.datasets.responses.TraceResponse` describes the fields.
+    """
     record = record_of(trace)
+    calls = [
+        call.model_dump(mode="json", include=_PUBLIC_CALL_FIELDS, exclude_defaults=True)
+        for call in record.calls
+    ]
+    scores = [(score.name, score.value) for score in trace.scores.all()]
+    labels = [_export_label(label, trace) for label in trace.labels.all()]
     return {
         "id": trace.external_id,
         "timestamp": trace.timestamp.isoformat(),
-        **{name: getattr(trace, name) for name in _AS_STORED},
+        "messages": trace.messages,
+        "tools": trace.tools,
+        "model": trace.model,
+        "session_id": trace.session_id,
+        "user_id": trace.user_id,
+        "group": trace.group,
+        "tags": trace.tags,
+        "metadata": trace.metadata,
+        "warnings": trace.warnings,
+        "split": trace.split,
+        "incomplete": trace.incomplete,
         **_export_settings(record),
-        "calls": [
-            call.model_dump(mode="json", include=_CALL_FIELDS, exclude_defaults=True)
-            for call in record.calls
-        ],
-        "scores": dict(sorted((score.name, score.value) for score in trace.scores.all())),
-        "labels": [_export_label(label, trace) for label in trace.labels.all()],
+        "calls": calls,
+        "scores": dict(sorted(scores)),
+        "labels": labels,
     }
 
 
@@ -62,7 +96,8 @@ def _export_settings(record: TraceRecord) -> dict[str, Any]:
     history = record.request_settings_history
     if not history:
         return {}
-    fields = {"request_settings": history[max(history)].as_request()}
+    latest = history[max(history)]
+    fields = {"request_settings": latest.as_request()}
     if list(history) != record.conversation.turns[-1:]:
         by_turn = {str(turn): history[turn].as_request() for turn in sorted(history)}
         fields["request_settings_history"] = by_turn
@@ -70,85 +105,122 @@ def _export_settings(record: TraceRecord) -> dict[str, Any]:
 
 
 def _export_label(label: Label, trace: Trace) -> dict[str, Any]:
-    grown = label.last_turn not in (None, *trace.conversation.turns[-1:])
-    return (
-        {
-            "id": label.external_id,
-            "verdict": label.verdict,
-            "turn": label.turn,
-            "note": label.note or None,
-            "reason": label.reason or None,
-            "correction": label.correction or None,
-            "corrected_call": label.corrected_call,
-            "source": label.source,
-            "evidence": label.evidence,
-            "author": label.author,
-            "created_at": label.created_at.isoformat(),
-        }
-        | ({"at_random": True} if label.at_random else {})
-        | ({"last_turn": label.last_turn} if grown else {})
-    )
+    fields = {
+        "id": label.external_id,
+        "verdict": label.verdict,
+        "turn": label.turn,
+        "note": label.note or None,
+        "reason": label.reason or None,
+        "correction": label.correction or None,
+        "corrected_call": label.corrected_call,
+        "source": label.source,
+        "evidence": label.evidence,
+        "author": label.author,
+        "created_at": label.created_at.isoformat(),
+    }
+    if label.at_random:
+        fields["at_random"] = True
+    # An import assumes the last turn, so this matters only once the conversation has grown.
+    if label.last_turn is not None and label.last_turn not in trace.conversation.turns[-1:]:
+        fields["last_turn"] = label.last_turn
+    return fields
 
 
-def _verdicts(trace: Trace) -> Verdicts:
-    """Anyone's "bad" keeps a reply out. Only the project's training sources may correct one."""
+def _verdicts_for_export(trace: Trace) -> Verdicts:
+    """Interpret a trace's labels for an export that will be trained on.
+
+    Anyone's "bad" keeps a reply out, but only the project's training sources may correct one.
+    """
     sources = trace.project.preferences.training_sources
-    labels = [
-        as_label(row)
-        if row.source in sources and not row.evidence
-        else replace(as_label(row), correction="", corrected_call=None)
-        for row in trace.labels.all()
-    ]
+    labels = []
+    for row in trace.labels.all():
+        label = as_label(row)
+        if row.evidence or row.source not in sources:
+            label = replace(label, correction="", corrected_call=None)
+        labels.append(label)
     return interpret(trace.conversation, labels)
 
 
-def _json_lines(values: Iterable[object]) -> Iterator[str]:
-    # ASCII, so that no reader breaks a line at U+2028, whatever its locale.
-    return (json.dumps(value) + "\n" for value in values)
+def _json_line(value: object) -> str:
+    # It is ASCII, so that no reader breaks a line at U+2028, whatever its locale.
+    return json.dumps(value) + "\n"
 
 
-def _for_training(
-    make: Callable[[Conversation, Verdicts], Iterable[object]],
-) -> Callable[[Trace], Iterable[str]]:
-    def lines(trace: Trace) -> Iterable[str]:
-        return () if trace.incomplete else _json_lines(make(trace.conversation, _verdicts(trace)))
-
-    return lines
+def _tracewheel_lines(trace: Trace) -> Iterable[str]:
+    return [_json_line(export_trace(trace))]
 
 
-def _csv(trace: Trace) -> Iterable[str]:
-    label = max(trace.labels.all(), key=lambda row: as_label(row).authority, default=None)
+def _fine_tuning_lines(trace: Trace) -> Iterable[str]:
+    if trace.incomplete:
+        return []
+    examples = fine_tuning_examples(trace.conversation, _verdicts_for_export(trace))
+    return map(_json_line, examples)
+
+
+def _preference_lines(trace: Trace) -> Iterable[str]:
+    if trace.incomplete:
+        return []
+    pairs = preference_pairs(trace.conversation, _verdicts_for_export(trace))
+    return map(_json_line, pairs)
+
+
+def _csv_lines(trace: Trace) -> Iterable[str]:
+    """Return one row, which shows the label with the most authority and the turn that it names."""
     conversation = trace.conversation
-    turn = label.turn if label and label.turn in conversation.turns else conversation.turns[-1]
-    asked = [text_of(m) for m in conversation.messages[:turn] if m["role"] == "user"]
-    said = ("verdict", "source", "turn", "note", "correction")
-    tags, metadata, messages = (
-        json.dumps(value, ensure_ascii=False) if value else ""
-        for value in (trace.tags, trace.metadata, trace.messages)
-    )
+    label = max(trace.labels.all(), key=lambda row: as_label(row).authority, default=None)
+    turn = conversation.turns[-1]
+    label_cells: list[object] = [None, None, None, None, None]
+    if label:
+        label_cells = [label.verdict, label.source, label.turn, label.note, label.correction]
+        if label.turn in conversation.turns:
+            turn = label.turn
+
     cells = [
-        *(trace.external_id, trace.timestamp.isoformat(), trace.model, trace.user_id),
-        *(trace.session_id, trace.group, tags, asked[-1] if asked else ""),
+        trace.external_id,
+        trace.timestamp.isoformat(),
+        trace.model,
+        trace.user_id,
+        trace.session_id,
+        trace.group,
+        _json_cell(trace.tags),
+        _last_user_text(conversation.messages[:turn]),
         text_of(conversation.messages[turn]),
-        *(getattr(label, name, None) for name in said),
-        *(metadata, messages),
+        *label_cells,
+        _json_cell(trace.metadata),
+        _json_cell(trace.messages),
     ]
     return [csv_line(cells)]
 
 
-def as_line(raw: Raw) -> str:
+def _json_cell(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""
+
+
+def _last_user_text(messages: list[Message]) -> str:
+    for message in reversed(messages):
+        if message["role"] == "user":
+            return text_of(message)
+    return ""
+
+
+def raw_line(raw: Raw) -> str:
+    """Return a record as it was sent, as one line of JSON."""
     if raw.format != "json":
-        return json.dumps(otlp.raw_as_json(raw)) + "\n"
+        return _json_line(otlp.raw_as_json(raw))
     # In JSON, a line break is never inside a string.
     return raw.data.decode(errors="replace").replace("\n", " ") + "\n"
 
 
-def as_sent(trace: Trace) -> Iterable[str]:
-    return (as_line(original.raw) for original in trace.originals.order_by("pk"))
+def raw_lines(trace: Trace) -> Iterable[str]:
+    """Return the records that a trace was made from, as they were sent."""
+    originals = trace.originals.order_by("pk")
+    return (raw_line(original.raw) for original in originals)
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
+    """One way of writing traces to a file."""
+
     title: str
     lines: Callable[[Trace], Iterable[str]]
     extension: str = "jsonl"
@@ -157,18 +229,26 @@ class Format:
 
 
 FORMATS = {
-    "tracewheel": Format("Tracewheel, with labels", lambda it: _json_lines([export_trace(it)])),
-    "openai": Format("OpenAI fine-tuning, corrected", _for_training(fine_tuning_examples)),
-    "preferences": Format("Preference pairs", _for_training(preference_pairs)),
-    # Without the byte-order mark, Excel does not read UTF-8.
-    "csv": Format("CSV", _csv, "csv", "text/csv; charset=utf-8", "\ufeff" + csv_line(_CSV_HEADER)),
-    "raw": Format("As it was sent", as_sent),
+    "tracewheel": ExportFormat("Tracewheel, with labels", _tracewheel_lines),
+    "openai": ExportFormat("OpenAI fine-tuning, corrected", _fine_tuning_lines),
+    "preferences": ExportFormat("Preference pairs", _preference_lines),
+    "csv": ExportFormat(
+        "CSV",
+        _csv_lines,
+        extension="csv",
+        media_type="text/csv; charset=utf-8",
+        header=_BYTE_ORDER_MARK + csv_line(_CSV_COLUMNS),
+    ),
+    "raw": ExportFormat("As it was sent", raw_lines),
 }
 
 
-def export(project: Project, wanted: TraceFilter, form: Format) -> Iterator[str]:
-    """Oldest first."""
-    if form.header:
-        yield form.header
-    for trace in loaded(project, matching(project, wanted, oldest_first=True)):
-        yield from form.lines(trace)
+def export(
+    project: Project, trace_filter: TraceFilter, export_format: ExportFormat
+) -> Iterator[str]:
+    """Yield the lines of a file of the matching traces, oldest first."""
+    if export_format.header:
+        yield export_format.header
+    pks = matching(project, trace_filter, oldest_first=True)
+    for trace in loaded(project, pks):
+        yield from export_format.lines(trace)

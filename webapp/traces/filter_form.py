@@ -1,4 +1,4 @@
-"""The fields of a `TraceFilter`, for the trace list and for other pages that take a filter."""
+"""The form for a `TraceFilter`, on the trace list and on other pages that take a filter."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from webapp.core.field_errors import validate_in_form
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Source, Split
 
-_LABELS = {
+_LABEL_CHOICES = {
     "": "Labelled or not",
     "none": "Not labelled",
     "any": "Labelled",
@@ -21,7 +21,7 @@ _MAIN_FIELDS = ("q", "label")
 
 
 class _RepeatedInput(forms.TextInput):
-    """One input for each value, and an empty one to add another."""
+    """A widget with one input for each value, and an empty one to add another."""
 
     def value_from_datadict(self, data: Any, files: Any, name: str) -> list[str]:
         return [value.strip() for value in data.getlist(name) if value.strip()]
@@ -30,46 +30,59 @@ class _RepeatedInput(forms.TextInput):
         values: list[str] = value or []
         first, *others = [*values, ""]
         inputs = [super().render(name, first, attrs, renderer)]
-        labelled = {"aria-label": f"And {name}", "placeholder": f"And {name}"}
+
+        # The field's own label belongs to the first input only.
+        other_attrs = {
+            "aria-label": f"And {name}",
+            "placeholder": f"And {name}",
+        }
         for other in others:
-            inputs.append(super().render(name, other, labelled, renderer))
+            inputs.append(super().render(name, other, other_attrs, renderer))
         return format_html_join("", "{}", ([html] for html in inputs))
 
 
-def _text(label: str, **attributes: str) -> forms.Field:
-    return forms.CharField(label=label, required=False, widget=forms.TextInput(attributes))
+def _text_field(label: str, **attributes: str) -> forms.Field:
+    widget = forms.TextInput(attributes)
+    return forms.CharField(label=label, required=False, widget=widget)
 
 
-def _repeated(label: str, **attributes: str) -> forms.Field:
-    return forms.Field(label=label, required=False, widget=_RepeatedInput(attributes))
+def _repeated_field(label: str, **attributes: str) -> forms.Field:
+    widget = _RepeatedInput(attributes)
+    return forms.Field(label=label, required=False, widget=widget)
 
 
 class FilterForm(forms.Form):
-    """Its fields are named as the URL's parameters are, so a list's query fills it in."""
+    """A form whose fields are named as the URL's parameters are, so a list's query fills it in."""
 
     q = forms.CharField(
         label="Search",
         required=False,
         widget=forms.SearchInput({"placeholder": "Search messages, tool calls and results"}),
     )
-    label = forms.ChoiceField(label="Label", choices=_LABELS.items(), required=False)
-    since = _text("From, UTC", placeholder="2026-01-31 09:00")
-    until = _text("To, UTC", placeholder="2026-01-31")
-    model = _text("Model")
-    adapter = _text("Adapter", placeholder="run-2")
-    release = _text("In the test of release")
-    user = _text("User")
-    session = _text("Session")
-    tag = _repeated("Tag")
-    metadata = _repeated("Metadata", placeholder="plan=pro")
+    label = forms.ChoiceField(label="Label", choices=_LABEL_CHOICES.items(), required=False)
+    since = _text_field("From, UTC", placeholder="2026-01-31 09:00")
+    until = _text_field("To, UTC", placeholder="2026-01-31")
+    model = _text_field("Model")
+    adapter = _text_field("Adapter", placeholder="run-2")
+    release = _text_field("In the test of release")
+    user = _text_field("User")
+    session = _text_field("Session")
+    tag = _repeated_field("Tag")
+    metadata = _repeated_field("Metadata", placeholder="plan=pro")
     source = forms.ChoiceField(
-        label="Labels by", choices=[("", "Anyone"), *Source.choices], required=False
+        label="Labels by",
+        choices=[("", "Anyone"), *Source.choices],
+        required=False,
     )
-    split = forms.ChoiceField(label="Split", choices=[("", "Any"), *Split.choices], required=False)
-    score = _text("Score's name")
-    score_min = _text("Score at least", inputmode="decimal")
-    score_max = _text("Score at most", inputmode="decimal")
-    saved_list = _text("In the saved list")
+    split = forms.ChoiceField(
+        label="Split",
+        choices=[("", "Any"), *Split.choices],
+        required=False,
+    )
+    score = _text_field("Score's name")
+    score_min = _text_field("Score at least", inputmode="decimal")
+    score_max = _text_field("Score at most", inputmode="decimal")
+    saved_list = _text_field("In the saved list")
 
     wanted: TraceFilter | None = None
     """The filter, once the form has been found valid."""
@@ -81,11 +94,13 @@ class FilterForm(forms.Form):
             del self.fields["saved_list"]
 
     def more_fields(self) -> list[forms.BoundField]:
+        """Return the fields that go under "More filters"."""
         return [field for field in self if field.name not in _MAIN_FIELDS]
 
     def is_filled(self) -> bool:
+        """Say whether any field has a value."""
         return any(field.value() for field in self)
 
     def clean(self) -> None:
-        given = {name: value for name, value in self.cleaned_data.items() if value}
-        self.wanted = validate_in_form(self, TraceFilter, given)
+        filled = {name: value for name, value in self.cleaned_data.items() if value}
+        self.wanted = validate_in_form(self, TraceFilter, filled)

@@ -1,4 +1,4 @@
-"""Which traces to list, export or act on. The same fields are the URL's parameters."""
+"""The filter that says which traces to list, export or act on."""
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
@@ -10,15 +10,20 @@ from learning.errors import RecordError, UserError
 from learning.formats.native import Moment, Source, read_as
 
 _Text = Annotated[str, Field(max_length=1000)]
+_REPEATABLE_FIELDS = ("tag", "metadata")
 
 
 def _end_of_day(value: object) -> object:
+    """Read a date with no time as the last moment of that day."""
     if isinstance(value, str) and len(value) == len("2026-01-01") and "-" in value:
-        return datetime.combine(date.fromisoformat(value), time.max, UTC)
+        day = date.fromisoformat(value)
+        return datetime.combine(day, time.max, UTC)
     return value
 
 
 class TraceFilter(BaseModel):
+    """Conditions that a trace must all meet. The fields are also the parameters of URLs."""
+
     q: _Text = Field("", description="Words that must all occur in the conversation.")
     since: Moment | None = None
     until: Annotated[Moment, BeforeValidator(_end_of_day)] | None = None
@@ -44,20 +49,32 @@ class TraceFilter(BaseModel):
 
     @model_validator(mode="after")
     def _bounds_need_a_score(self) -> "TraceFilter":
-        if not self.score and (self.score_min, self.score_max) != (None, None):
+        has_bounds = self.score_min is not None or self.score_max is not None
+        if has_bounds and not self.score:
             raise ValueError("name the score that must lie within these bounds")
         return self
 
+    @property
+    def has_period(self) -> bool:
+        return self.since is not None or self.until is not None
+
     def given(self) -> dict[str, Any]:
+        """Return the conditions that are set, as JSON."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
 def read_filter(parameters: Mapping[str, list[str]]) -> TraceFilter:
+    """Read a filter from a URL's parameters. Empty and unknown ones are ignored."""
     fields: dict[str, Any] = {}
     for name, values in parameters.items():
         filled = [value.strip() for value in values if value.strip()]
-        if filled and name in TraceFilter.model_fields:
-            fields[name] = filled if name in ("tag", "metadata") else filled[-1]
+        if not filled or name not in TraceFilter.model_fields:
+            continue
+        if name in _REPEATABLE_FIELDS:
+            fields[name] = filled
+        else:
+            fields[name] = filled[-1]
+
     try:
         return read_as(TraceFilter, fields)
     except RecordError as error:

@@ -1,4 +1,4 @@
-"""Keeps spans and log events until they add up to a call."""
+"""Keeps OpenTelemetry spans and log events until they add up to a model call."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,53 +13,79 @@ from webapp.traces.receipts import RecordResult
 
 
 @dataclass
-class Assembly:
+class AssembledCalls:
+    """The calls that a batch's fragments add up to, together with the stored fragments."""
+
     calls: dict[Found, list[Fragment]] = field(default_factory=dict)
     """Each call that has new fragments, as far as it is known, with those fragments."""
-    hollow: set[Found] = field(default_factory=set)
-    outcomes: dict[Entry, RecordResult] = field(default_factory=dict)
+    without_messages: set[Found] = field(default_factory=set)
+    """Those of the calls whose messages have not arrived."""
+    results: dict[Entry, RecordResult] = field(default_factory=dict)
+    """What became of each fragment."""
 
 
-def assemble(project: Project, fragments: list[Fragment]) -> Assembly:
-    assembly = Assembly()
-    known = defaultdict[str, dict[Raw, None]](dict)
+def assemble_calls(project: Project, fragments: list[Fragment]) -> AssembledCalls:
+    """Put each call together from its new and its stored fragments. Nothing is stored yet."""
+    assembled = AssembledCalls()
     if not fragments:
-        return assembly
-    stored = project.originals.filter(
-        fragment=True, key__in={fragment.key for fragment in fragments}
-    )
-    for original in sorted(stored, key=lambda it: it.pk):
-        known[original.key][original.raw] = None
-    new = defaultdict(list)
+        return assembled
+
+    raws_by_key = _stored_raws(project, {fragment.key for fragment in fragments})
+    new_by_key = defaultdict(list)
     for fragment in fragments:
-        if fragment.raw in known[fragment.key]:
-            assembly.outcomes[fragment] = RecordResult("duplicate")
+        raws = raws_by_key[fragment.key]
+        if fragment.raw in raws:
+            assembled.results[fragment] = RecordResult("duplicate")
         else:
-            known[fragment.key][fragment.raw] = None
-            new[fragment.key].append(fragment)
-    for key, arrived in new.items():
+            raws[fragment.raw] = None
+            new_by_key[fragment.key].append(fragment)
+
+    for key, new_fragments in new_by_key.items():
         try:
-            record, has_messages = otlp.assemble(known[key])
+            record, has_messages = otlp.assemble(raws_by_key[key])
         except RecordError as error:
-            assembly.outcomes |= dict.fromkeys(arrived, RecordResult("refused", error=str(error)))
-        else:
-            assembly.calls[call := Found(record, None, joins=True)] = arrived
-            if not has_messages:
-                assembly.hollow.add(call)
-    return assembly
+            for fragment in new_fragments:
+                assembled.results[fragment] = RecordResult("refused", error=str(error))
+            continue
+        call = Found(record, raw=None, joins=True)
+        assembled.calls[call] = new_fragments
+        if not has_messages:
+            assembled.without_messages.add(call)
+    return assembled
 
 
-def keep(project: Project, assembly: Assembly, stored: dict[Found, RecordResult]) -> None:
-    """Adds the new fragments' outcomes to the assembly's."""
+def _stored_raws(project: Project, keys: set[str]) -> defaultdict[str, dict[Raw, None]]:
+    """Return the stored fragments of each call. The inner dict is a set in order of arrival."""
+    raws_by_key = defaultdict[str, dict[Raw, None]](dict)
+    originals = project.originals.filter(fragment=True, key__in=keys)
+    for original in sorted(originals, key=lambda original: original.pk):
+        raws_by_key[original.key][original.raw] = None
+    return raws_by_key
+
+
+def store_fragments(
+    project: Project, assembled: AssembledCalls, call_results: dict[Found, RecordResult]
+) -> None:
+    """Store the new fragments, and add what became of them to `assembled.results`."""
     rows = []
-    for call, fragments in assembly.calls.items():
-        outcome = stored.get(call, RecordResult("duplicate"))
-        key = fragments[0].key
-        assembly.outcomes |= dict.fromkeys(fragments, RecordResult("part"))
-        assembly.outcomes[fragments[0]] = outcome
-        trace = outcome.draft.pk if outcome.draft else None
-        if trace:
-            project.originals.filter(fragment=True, key=key).update(trace=trace)
-        place = {"project_id": project.pk, "trace_id": trace, "key": key, "fragment": True}
-        rows += [Original.pack(fragment.raw) | place for fragment in fragments]
+    for call, fragments in assembled.calls.items():
+        call_result = call_results.get(call, RecordResult("duplicate"))
+        # A call is counted once, so its first fragment stands for it.
+        first, *others = fragments
+        assembled.results[first] = call_result
+        for fragment in others:
+            assembled.results[fragment] = RecordResult("part")
+
+        trace_pk = None
+        if call_result.draft:
+            trace_pk = call_result.draft.pk
+            project.originals.filter(fragment=True, key=first.key).update(trace=trace_pk)
+
+        columns = {
+            "project_id": project.pk,
+            "trace_id": trace_pk,
+            "key": first.key,
+            "fragment": True,
+        }
+        rows += [Original.pack(fragment.raw) | columns for fragment in fragments]
     database.insert(Original, rows)

@@ -1,4 +1,4 @@
-"""Requests that arrive together share one transaction, and so one write to the disk."""
+"""Lets requests that arrive together share one transaction, and so one write to the disk."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from webapp.traces.ingest import BATCH_ENTRIES, ingest
 from webapp.traces.receipts import RecordResult
 
 # OpenTelemetry's exporters give up after 10 seconds, and must get their 503 before that.
-_PATIENCE_SECONDS = 4
+_LOCK_TIMEOUT_SECONDS = 4
 
 
 @dataclass(eq=False)
-class _Waiting:
+class _PendingBatch:
     project: Project
     via: str
     entries: list[Entry]
@@ -24,40 +24,47 @@ class _Waiting:
 
 
 class GroupCommit:
+    """A queue of batches. Whichever gets its turn commits the others that wait, with its own."""
+
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._waiting: list[_Waiting] = []
+        self._commit_lock = asyncio.Lock()
+        self._pending: list[_PendingBatch] = []
 
     async def store(self, project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
-        """Returns after the commit."""
-        self._waiting.append(mine := _Waiting(project, via, entries))
-        async with self._turn:
-            if mine.result is None:
-                await self._commit(mine)
-        if isinstance(mine.result, Exception):
-            raise mine.result
-        return mine.result or []
+        """Store the entries, and return what became of each once it is committed."""
+        batch = _PendingBatch(project, via, entries)
+        self._pending.append(batch)
+        async with self._commit_lock:
+            if batch.result is None:
+                await self._commit(batch)
+        if isinstance(batch.result, Exception):
+            raise batch.result
+        return batch.result or []
 
-    async def _commit(self, leader: _Waiting) -> None:
-        group = []
-        entries = list[Entry]()
-        alike = [it for it in self._waiting if (it.project, it.via) == (leader.project, leader.via)]
-        for other in [leader, *(it for it in alike if it is not leader)]:
-            if other is leader or len(entries) + len(other.entries) <= BATCH_ENTRIES:
-                group.append(other)
-                entries += other.entries
+    async def _commit(self, leader: _PendingBatch) -> None:
+        group = [leader]
+        entries = list(leader.entries)
+        for batch in self._pending:
+            if batch is leader or batch.project != leader.project or batch.via != leader.via:
+                continue
+            if len(entries) + len(batch.entries) <= BATCH_ENTRIES:
+                group.append(batch)
+                entries += batch.entries
+
         try:
-            outcomes = iter(await in_database(_store, leader.project, leader.via, entries))
-            for member in group:
-                member.result = list(islice(outcomes, len(member.entries)))
+            results = await in_database(_store, leader.project, leader.via, entries)
         except Exception as error:
-            # The others would wait just as long, one after another.
-            for member in self._waiting:
-                if member.project == leader.project:
-                    member.result = error
-        self._waiting = [it for it in self._waiting if it.result is None]
+            # The project's other batches would wait just as long, one after another.
+            for batch in self._pending:
+                if batch.project == leader.project:
+                    batch.result = error
+        else:
+            remaining = iter(results)
+            for batch in group:
+                batch.result = list(islice(remaining, len(batch.entries)))
+        self._pending = [batch for batch in self._pending if batch.result is None]
 
 
 def _store(project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
-    with database.waiting_at_most(_PATIENCE_SECONDS):
+    with database.lock_timeout(_LOCK_TIMEOUT_SECONDS):
         return ingest(project=project, entries=entries, via=via)

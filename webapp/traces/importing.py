@@ -1,4 +1,4 @@
-"""Imports a file, in batches and in constant memory."""
+"""Imports a file, in batches and in constant memory, or previews its first records."""
 
 import io
 from collections import Counter
@@ -15,23 +15,29 @@ from webapp.projects.models import Project
 from webapp.traces.ingest import batches, ingest
 from webapp.traces.receipts import position_of
 
-_PREVIEWED = 5
-_SEARCHED_FOR_A_PREVIEW = 2000
+_PREVIEW_RECORDS = 5
+# A file can open with many entries that a preview does not show, such as spans about no LLM.
+_MAX_ENTRIES_FOR_PREVIEW = 2000
+_NO_RECORDS = "It holds no records."
 GUESSED_ENCODING = "It is not UTF-8, and was read as Windows-1252."
 
 
 @dataclass
 class ImportProgress:
+    """How far an import has come."""
+
     counts: Counter[str] = field(default_factory=Counter)
+    """How many records had each status."""
     entries: int = 0
+    """How many entries have been read, which an import that resumes skips."""
     bytes_read: int = 0
     refused: list[str] = field(default_factory=list)
-    """In the latest batch."""
+    """A sentence for each record that was refused in the latest batch."""
     guessed_encoding: bool = False
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[io.BufferedReader]:
+def _open(path: Path) -> Iterator[io.BufferedReader]:
     try:
         stream = path.open("rb")
     except OSError as error:
@@ -48,50 +54,60 @@ def import_file(
     via: str,
     resume: ImportProgress | None = None,
 ) -> Iterator[ImportProgress]:
-    """Yields after each batch has been committed."""
+    """Import a file, and yield the progress after each batch has been committed."""
     progress = resume or ImportProgress()
-    with _opened(path) as stream:
+    with _open(path) as stream:
         reader = Reader(stream, options)
-        for batch in batches(islice(reader, progress.entries, None)):
-            outcomes = ingest(project=project, entries=batch, via=via)
-            progress.counts.update(outcome.status for outcome in outcomes)
+        unread = islice(reader, progress.entries, None)
+        for batch in batches(unread):
+            results = ingest(project=project, entries=batch, via=via)
+            progress.counts.update(result.status for result in results)
             progress.entries += len(batch)
             progress.bytes_read = stream.tell() if stream.seekable() else 0
             progress.guessed_encoding = reader.guessed_encoding
             progress.refused = [
-                f"{position_of(entry)} was refused. {outcome.error}"
-                for entry, outcome in zip(batch, outcomes, strict=True)
-                if outcome.status == "refused"
+                f"{position_of(entry)} was refused. {result.error}"
+                for entry, result in zip(batch, results, strict=True)
+                if result.status == "refused"
             ]
             yield progress
     if not progress.entries:
-        raise UserError("It holds no records.")
+        raise UserError(_NO_RECORDS)
 
 
 @dataclass
 class Preview:
+    """A file's first records, as they would be read."""
+
     reader: Reader | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Found | Refused] = field(default_factory=list)
     problem: str = ""
+    """Why the file cannot be imported, if it cannot."""
 
 
 def preview(path: Path, options: ReadOptions) -> Preview:
-    """The first few records as they would be read. Nothing is stored."""
-    result = Preview()
+    """Read the first few records of a file. Nothing is stored."""
+    reader = None
     try:
-        with _opened(path) as stream:
-            result.reader = Reader(stream, options)
-            early = list(islice(_first_entries(result.reader), _SEARCHED_FOR_A_PREVIEW))
-        result.entries = [entry for entry in early if isinstance(entry, Found | Refused)]
-        result.problem = "" if early else "It holds no records."
+        with _open(path) as stream:
+            reader = Reader(stream, options)
+            entries = _first_entries(reader)
     except UserError as error:
-        result.problem = str(error)
-    return result
+        return Preview(reader, problem=str(error))
+
+    if not entries:
+        return Preview(reader, problem=_NO_RECORDS)
+    records = [entry for entry in entries if isinstance(entry, Found | Refused)]
+    return Preview(reader, records)
 
 
-def _first_entries(reader: Reader) -> Iterator[Entry]:
-    shown = 0
-    for entry in reader:
-        yield entry
-        if (shown := shown + isinstance(entry, Found | Refused)) == _PREVIEWED:
-            return
+def _first_entries(reader: Reader) -> list[Entry]:
+    entries = []
+    record_count = 0
+    for entry in islice(reader, _MAX_ENTRIES_FOR_PREVIEW):
+        entries.append(entry)
+        if isinstance(entry, Found | Refused):
+            record_count += 1
+        if record_count == _PREVIEW_RECORDS:
+            break
+    return entries

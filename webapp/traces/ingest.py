@@ -1,4 +1,7 @@
-"""Stores what readers find. A record is stored whole or refused, and never costs its neighbours."""
+"""Stores the entries that the readers in `learning.formats` give.
+
+A record is stored whole or refused, and a bad record never costs its neighbours.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -8,27 +11,29 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import F
 
 from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Refused
+from learning.formats.native import TraceRecord
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
-from webapp.traces import fragments
 from webapp.traces.attachments import Attachments
+from webapp.traces.fragments import assemble_calls, store_fragments
 from webapp.traces.joining import store_calls
 from webapp.traces.labels import check_source
-from webapp.traces.masking import masked_entry
+from webapp.traces.masking import mask_entry
 from webapp.traces.models import IgnoredCount
-from webapp.traces.named import store_named
+from webapp.traces.named import store_whole_conversations
 from webapp.traces.receipts import RecordResult
 from webapp.traces.refusals import log_refusals
 
 logger = logging.getLogger(__name__)
 
-# Small enough that other writers never wait long for the project's lock.
+# A batch is small enough that other writers never wait long for the project's lock.
 BATCH_ENTRIES = 400
 _BATCH_BYTES = 4 << 20
 
 
 def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    batch = list[Entry]()
+    """Cut entries into batches that are each small enough for one transaction."""
+    batch: list[Entry] = []
     size = 0
     for entry in entries:
         batch.append(entry)
@@ -42,77 +47,104 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield batch
 
 
-def from_untrusted(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Only an admin may set a split, or bring labels that are not end users'."""
-    for _, of_one_record in groupby(entries, lambda entry: entry.index):
-        together = list(of_one_record)
-        found = [entry for entry in together if isinstance(entry, Found)]
+def without_admin_fields(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield entries as a key without the admin scope may store them.
+
+    Only an admin may set a split, or bring labels that are not end users'. A record that has such
+    a label is refused, with all the entries that it gave.
+    """
+    for _, group in groupby(entries, lambda entry: entry.index):
+        record_entries = list(group)
+        traces = [entry for entry in record_entries if isinstance(entry, Found)]
         try:
-            for entry in found:
-                entry.record.split = None
-                for label in entry.record.labels:
-                    check_source(label.source, trusted=False)
-                    label.author = ""
-                    label.created_at = None
-                    label.at_random = False
+            for entry in traces:
+                _clear_admin_fields(entry.record)
         except Forbidden as error:
-            yield Refused(str(error), found[0].raw, index=found[0].index, line=found[0].line)
+            first = traces[0]
+            yield Refused(str(error), first.raw, index=first.index, line=first.line)
         else:
-            yield from together
+            yield from record_entries
+
+
+def _clear_admin_fields(record: TraceRecord) -> None:
+    record.split = None
+    for label in record.labels:
+        check_source(label.source, trusted=False)
+        label.author = ""
+        label.created_at = None
+        label.at_random = False
 
 
 def ingest(*, project: Project, entries: list[Entry], via: str) -> list[RecordResult]:
-    """Each entry's outcome. `via` names the route or file in the list of refused records."""
-    if masker := project.masker:
-        entries = [masked_entry(masker, entry) for entry in entries]
-    return _commit(project, entries, via)
+    """Store a batch in one transaction, and return what became of each entry.
+
+    `via` names the route or the file, for the list of refused records.
+    """
+    masker = project.masker
+    if masker:
+        entries = [mask_entry(masker, entry) for entry in entries]
+
+    with transaction.atomic():
+        project.lock()
+        results = _store_or_bisect(project, entries)
+        log_refusals(project, via, zip(entries, results, strict=True))
+        _count_ignored(project, results)
+    return results
 
 
-@transaction.atomic
-def _commit(project: Project, entries: list[Entry], via: str) -> list[RecordResult]:
-    project.lock()
-    outcomes = _store_or_isolate(project, entries)
-    log_refusals(project, via, zip(entries, outcomes, strict=True))
-    if ignored := sum(outcome.status == "ignored" for outcome in outcomes):
+def _count_ignored(project: Project, results: list[RecordResult]) -> None:
+    statuses = [result.status for result in results]
+    ignored = statuses.count("ignored")
+    if ignored:
         counter, _ = IgnoredCount.objects.get_or_create(project=project)
         IgnoredCount.objects.filter(pk=counter.pk).update(count=F("count") + ignored)
-    return outcomes
 
 
-def _store_or_isolate(project: Project, entries: list[Entry]) -> list[RecordResult]:
+def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResult]:
+    """Store a batch. If that fails, halve it until the entry at fault is alone, and refuse that."""
     try:
         with transaction.atomic():
             return _store(project, entries)
     except (OperationalError, InterfaceError):
+        # The database is busy or away, which is no record's fault.
         raise
     except Exception as error:
-        if middle := len(entries) // 2:
-            halves = (entries[:middle], entries[middle:])
-            return [outcome for half in halves for outcome in _store_or_isolate(project, half)]
+        if len(entries) > 1:
+            middle = len(entries) // 2
+            first_half = _store_or_bisect(project, entries[:middle])
+            second_half = _store_or_bisect(project, entries[middle:])
+            return first_half + second_half
         logger.exception("A record could not be stored")
         cause = f"Tracewheel failed to store it ({type(error).__name__}): see the server's log."
         return [RecordResult("refused", error=cause)]
 
 
 def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
-    found = [entry for entry in entries if isinstance(entry, Found)]
-    attachments = Attachments(project, found)
-    stored = attachments.refusals()
-    assembly = fragments.assemble(
-        project, [entry for entry in entries if isinstance(entry, Fragment)]
-    )
-    calls = [*(it for it in found if it.joins and it not in stored), *assembly.calls]
+    records = [entry for entry in entries if isinstance(entry, Found)]
+    fragments = [entry for entry in entries if isinstance(entry, Fragment)]
     contexts = [entry for entry in entries if isinstance(entry, Context)]
-    stored |= store_calls(project, calls, assembly.hollow, contexts)
-    stored |= store_named(project, [entry for entry in found if entry not in stored])
-    attachments.store(stored)
-    fragments.keep(project, assembly, stored)
 
-    def outcome_of(entry: Entry) -> RecordResult:
+    attachments = Attachments(project, records)
+    results = attachments.refusals()
+
+    assembled = assemble_calls(project, fragments)
+    calls = [entry for entry in records if entry.joins and entry not in results]
+    calls += assembled.calls
+    results |= store_calls(project, calls, assembled.without_messages, contexts)
+
+    conversations = [entry for entry in records if entry not in results]
+    results |= store_whole_conversations(project, conversations)
+
+    attachments.store(results)
+    store_fragments(project, assembled, results)
+
+    def result_of(entry: Entry) -> RecordResult:
         if isinstance(entry, Found):
-            return stored[entry]
+            return results[entry]
         if isinstance(entry, Refused):
             return RecordResult("refused", error=entry.error)
-        return RecordResult("ignored") if isinstance(entry, Ignored) else assembly.outcomes[entry]
+        if isinstance(entry, Ignored):
+            return RecordResult("ignored")
+        return assembled.results[entry]
 
-    return [outcome_of(entry) for entry in entries]
+    return [result_of(entry) for entry in entries]

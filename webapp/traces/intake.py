@@ -23,16 +23,22 @@ from webapp.projects.bare_routes import Refusal, authenticate, in_database, read
 from webapp.projects.models import ApiKey, Scope
 from webapp.traces import database
 from webapp.traces.group_commit import GroupCommit
-from webapp.traces.ingest import batches, from_untrusted
+from webapp.traces.ingest import batches, without_admin_fields
 from webapp.traces.receipts import NO_CONTENT, Receipt
 from webapp.traces.refusals import log_refused_request
+from webapp.traces.responses import WebhookError
 
 _MAX_REFUSED = 10_000
-_READ_AT_ONCE = 32 << 10
-_Read = Callable[[bytes, bool], Iterable[Entry]]
+_MAX_OTLP_ERRORS = 3
+_LARGE_BODY_BYTES = 32 << 10
+
+_BodyReader = Callable[[bytes, bool], Iterable[Entry]]
+"""Takes a request's body, and whether its key has the admin scope."""
 
 
 class Intake:
+    """The Starlette routes for ingest, which share one queue of commits."""
+
     def __init__(self) -> None:
         self._commits = GroupCommit()
         handlers: dict[str, Callable[[Request], Awaitable[Response]]] = {
@@ -40,94 +46,89 @@ class Intake:
             "/v1/traces": partial(self._otlp, "traces"),
             "/v1/logs": partial(self._otlp, "logs"),
         }
-        # Also with a slash, because exporters drop a batch that is redirected.
-        self.routes = [
-            Route(path + ending, handler, methods=["POST"])
-            for path, handler in handlers.items()
-            for ending in ("", "/")
-        ]
+        self.routes: list[Route] = []
+        for path, handler in handlers.items():
+            self.routes.append(Route(path, handler, methods=["POST"]))
+            # Exporters drop a batch that is redirected, so a final slash is served too.
+            self.routes.append(Route(f"{path}/", handler, methods=["POST"]))
 
     async def _webhook(self, request: Request) -> Response:
         try:
-            receipt = await self._receive(request, _read_any)
+            receipt = await self._receive(request, _read_any_format)
         except Refusal as error:
-            body = {"error": storable_text(str(error))}
-            return JSONResponse(body, error.status, error.headers)
-        counts = receipt.counts
-        answer = {
-            "accepted": counts["accepted"],
-            "duplicates": counts["duplicate"],
-            "rejected": receipt.rejected,
-            "ids": receipt.ids,
-        }
-        answer |= {name: counts[name] for name in ("ignored", "waiting") if counts[name]}
-        kept = counts.total() > counts["refused"] + counts["ignored"]
-        return JSONResponse(answer, 200 if kept else 400)
+            body = WebhookError(error=storable_text(str(error)))
+            return JSONResponse(body.as_json(), error.status, error.headers)
+        status = 200 if receipt.kept_any else 400
+        return JSONResponse(receipt.as_response().as_json(), status)
 
     async def _otlp(self, signal: otlp.Signal, request: Request) -> Response:
-        in_json = "json" in request.headers.get("content-type", "").lower()
+        is_json = "json" in request.headers.get("content-type", "").lower()
         if spool.waiting():
-            # A span with no messages is kept only as the twin of a known call.
+            # A span with no messages is kept only as a duplicate of a known call, and that call
+            # may still be in the gateway's spool.
             await run_in_threadpool(spool.wait_for_earlier_calls)
         try:
-            receipt = await self._receive(request, partial(_read_otlp, signal, in_json))
+            receipt = await self._receive(request, partial(_read_otlp, signal, is_json))
         except Refusal as error:
             status = Status(message=storable_text(str(error)))
-            return _encoded(status, in_json, error.status, error.headers)
-        answer = ExportLogsServiceResponse() if signal == "logs" else ExportTraceServiceResponse()
-        notes = list(dict.fromkeys(refused["error"] for refused in receipt.rejected))[:3]
-        notes += [NO_CONTENT] if receipt.counts["waiting"] and signal == "traces" else []
-        if notes:
-            answer.partial_success.error_message = " ".join(notes)
-            count = "rejected_log_records" if signal == "logs" else "rejected_spans"
-            setattr(answer.partial_success, count, len(receipt.rejected))
-        return _encoded(answer, in_json)
+            return _otlp_response(status, is_json, error.status, error.headers)
+        return _otlp_response(_otlp_receipt(signal, receipt), is_json)
 
-    async def _receive(self, request: Request, read: _Read) -> Receipt:
+    async def _receive(self, request: Request, read: _BodyReader) -> Receipt:
+        """Store a request's records. Raise `Refusal` if the whole request is refused."""
         key = await authenticate(request, Scope.INGEST, Scope.ADMIN)
         via = request.url.path
         try:
-            return await self._store(key, via, await read_body(request), read)
+            body = await read_body(request)
+            return await self._store(key, via, body, read)
         except (UserError, RecordError) as error:
             refusal = error if isinstance(error, Refusal) else Refusal(400, str(error))
+            # With a 503, the database could not take the log entry either.
             if refusal.status != 503:
-                await in_database(_note_refusal, key, via, str(error))
+                await in_database(_log_refusal, key, via, str(error))
             raise refusal from None
 
-    async def _store(self, key: ApiKey, via: str, body: bytes, read: _Read) -> Receipt:
+    async def _store(self, key: ApiKey, via: str, body: bytes, read: _BodyReader) -> Receipt:
         trusted = Scope.ADMIN in key.scopes
+        entries = _until_too_many_refused(read(body, trusted))
+        if not trusted:
+            entries = without_admin_fields(entries)
+        unread_batches = batches(entries)
+
+        async def next_batch() -> list[Entry] | None:
+            if len(body) < _LARGE_BODY_BYTES:
+                return next(unread_batches, None)
+            # Reading would block the event loop, and a third thread would fight for the GIL.
+            return await in_database(next, unread_batches, None)
+
         receipt = Receipt()
-
-        def entries() -> Iterator[Entry]:
-            found = _until_too_many_refused(read(body, trusted))
-            yield from found if trusted else from_untrusted(found)
-
-        # A large body is read on the database's thread, since a third would fight it for the GIL.
-        waiting = batches(entries())
-        small = len(body) < _READ_AT_ONCE
-        while batch := next(waiting, None) if small else await in_database(next, waiting, None):
-            outcomes = await self._commits.store(key.project, via, batch)
-            for entry, outcome in zip(batch, outcomes, strict=True):
-                receipt.add(entry, outcome)
+        while batch := await next_batch():
+            results = await self._commits.store(key.project, via, batch)
+            for entry, result in zip(batch, results, strict=True):
+                receipt.add(entry, result)
         return receipt
 
 
-def _read_any(body: bytes, trusted: bool) -> Iterator[Entry]:
-    options = ReadOptions(label_source="reviewer" if trusted else "user", only_utf_8=True)
+def _read_any_format(body: bytes, trusted: bool) -> Iterator[Entry]:
+    label_source = "reviewer" if trusted else "user"
+    options = ReadOptions(label_source=label_source, only_utf_8=True)
     entries = iter(read_bytes(body, options))
-    if (first := next(entries, None)) is None:
+    first = next(entries, None)
+    if first is None:
         raise UserError("The request holds no trace.")
     yield first
     yield from entries
 
 
-def _read_otlp(signal: otlp.Signal, in_json: bool, body: bytes, trusted: bool) -> Iterator[Entry]:
-    if in_json or body.startswith(b"{"):
-        if not isinstance(request := parse_json(body), dict):
+def _read_otlp(signal: otlp.Signal, is_json: bool, body: bytes, trusted: bool) -> Iterator[Entry]:
+    if is_json or body.startswith(b"{"):
+        request = parse_json(body)
+        if not isinstance(request, dict):
             raise UserError("An OTLP request must be a JSON object.")
         entries = otlp.read_json_request(request)
     else:
         entries = otlp.read_protobuf(body, signal)
+
     for index, entry in enumerate(entries):
         entry.index = index
         yield entry
@@ -136,7 +137,9 @@ def _read_otlp(signal: otlp.Signal, in_json: bool, body: bytes, trusted: bool) -
 def _until_too_many_refused(entries: Iterable[Entry]) -> Iterator[Entry]:
     refused = 0
     for entry in entries:
-        if (refused := refused + isinstance(entry, Refused)) > _MAX_REFUSED:
+        if isinstance(entry, Refused):
+            refused += 1
+        if refused > _MAX_REFUSED:
             cause = (
                 f"{_MAX_REFUSED:,} records were refused, so this one and the rest were not read."
             )
@@ -145,14 +148,38 @@ def _until_too_many_refused(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _note_refusal(key: ApiKey, via: str, error: str) -> None:
-    with database.waiting_at_most(1):
+def _log_refusal(key: ApiKey, via: str, error: str) -> None:
+    with database.lock_timeout(seconds=1):
         log_refused_request(project=key.project, via=via, error=error)
 
 
-def _encoded(
-    message: Message, in_json: bool, status: int = 200, headers: dict[str, str] | None = None
+def _otlp_receipt(signal: otlp.Signal, receipt: Receipt) -> Message:
+    """Return OTLP's answer, which is empty unless there is something to warn of."""
+    distinct_errors = dict.fromkeys(rejection.error for rejection in receipt.rejected)
+    warnings = list(distinct_errors)[:_MAX_OTLP_ERRORS]
+
+    if signal == "logs":
+        logs_answer = ExportLogsServiceResponse()
+        if warnings:
+            logs_answer.partial_success.error_message = " ".join(warnings)
+            logs_answer.partial_success.rejected_log_records = len(receipt.rejected)
+        return logs_answer
+
+    if receipt.counts["waiting"]:
+        warnings.append(NO_CONTENT)
+    traces_answer = ExportTraceServiceResponse()
+    if warnings:
+        traces_answer.partial_success.error_message = " ".join(warnings)
+        traces_answer.partial_success.rejected_spans = len(receipt.rejected)
+    return traces_answer
+
+
+def _otlp_response(
+    message: Message,
+    is_json: bool,
+    status: int = 200,
+    headers: dict[str, str] | None = None,
 ) -> Response:
-    if in_json:
+    if is_json:
         return JSONResponse(json_format.MessageToDict(message), status, headers)
     return Response(message.SerializeToString(), status, headers, "application/x-protobuf")

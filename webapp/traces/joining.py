@@ -1,172 +1,259 @@
-"""Stores model calls: the traces that they touch are taken apart, and joined again with them."""
+"""Stores single model calls, joined into conversations.
+
+The stored traces that the new calls touch are taken apart into calls. `learning.joining` joins the
+old and the new calls again, and the differences are saved.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 
 from learning.formats.entries import Context, Found
+from learning.formats.native import TraceRecord
 from learning.joining.conversations import Joined, join
 from learning.joining.deduplication import merge_duplicates
 from learning.joining.exchange import Exchange, exchanges_in
 from learning.types import digest
 from webapp.projects.models import Project
 from webapp.traces import lookups
-from webapp.traces.contexts import inherit_people, store_contexts
+from webapp.traces.contexts import inherit_user_and_session, store_contexts
 from webapp.traces.drafts import Draft, delete_traces, load_drafts, save_drafts
 from webapp.traces.models import Trace
-from webapp.traces.moving import Place, move_belongings
-from webapp.traces.named import agree, contradiction
+from webapp.traces.moving import CallPosition, move_attachments
+from webapp.traces.named import messages_agree, refuse_contradiction
 from webapp.traces.receipts import RecordResult
 
-_MOST_IN_A_THREAD = 256
-_MOST_UNDER_A_SPAN = 10_000
+_MAX_TRACES_IN_THREAD = 256
+# A span's context applies to all the traces of its thread, so far more of them are loaded.
+_MAX_TRACES_UNDER_SPAN = 10_000
+# With a digest after it, an id still fits its column.
+_MAX_ID_PREFIX = 160
 
 
 def store_calls(
-    project: Project, entries: list[Found], hollow: Collection[Found], contexts: list[Context]
+    project: Project,
+    entries: list[Found],
+    without_messages: Collection[Found],
+    contexts: list[Context],
 ) -> dict[Found, RecordResult]:
-    """Leaves out a record whose id names a trace that is not made of calls."""
+    """Store calls and span contexts, and return what became of each call.
+
+    A call whose id names a trace that is not made of calls is left out, and gets no result.
+    """
     if not (entries or contexts):
         return {}
-    return _Rejoining(project).store(entries, hollow, contexts)
+    return _CallBatch(project).store(entries, without_messages, contexts)
 
 
-class _Rejoining:
+def _reports_of(exchange: Exchange) -> list[Exchange]:
+    """Return the reports of one call that were merged into an exchange, or else the exchange."""
+    return exchange.absorbed or [exchange]
+
+
+class _CallBatch:
+    """The state of storing one batch of calls."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._loaded: dict[int, Draft] = {}
-        self._home: dict[Exchange, Draft] = {}
-        self._outcomes: dict[Found, RecordResult] = {}
+        self._loaded_drafts: dict[int, Draft] = {}
+        # The trace that each stored call was taken from.
+        self._old_drafts: dict[Exchange, Draft] = {}
+        self._results: dict[Found, RecordResult] = {}
 
     def store(
-        self, entries: list[Found], hollow: Collection[Found], contexts: list[Context]
+        self,
+        entries: list[Found],
+        without_messages: Collection[Found],
+        contexts: list[Context],
     ) -> dict[Found, RecordResult]:
-        project = self._project
-        calls = [entry.record.calls[0] for entry in entries]
-        threads = {f"thread {call.thread}" for call in calls if call.thread}
-        described = {f"thread {thread}" for thread in store_contexts(project, contexts)}
-        stored = self._load(
-            lookups.traces_by_id(project, {name for call in calls for name in lookups.ids_in(call)})
-            | lookups.traces_by_clue(project, threads, _MOST_IN_A_THREAD)
-            | lookups.traces_by_clue(project, described, _MOST_UNDER_A_SPAN)
-        )
-        new = {Exchange.of(it.record, it in hollow): it for it in self._admitted(entries, stored)}
-        exchanges = merge_duplicates([*stored, *new])
-        informed = inherit_people(project, exchanges)
-        touched = [
+        stored_exchanges = self._load_named_traces(entries, contexts)
+        new_entries = {}
+        for entry in self._admit(entries, stored_exchanges):
+            exchange = Exchange.of(entry.record, entry in without_messages)
+            new_entries[exchange] = entry
+
+        exchanges = merge_duplicates([*stored_exchanges, *new_entries])
+        with_new_context = inherit_user_and_session(self._project, exchanges)
+        changed = [
             exchange
             for exchange in exchanges
-            if exchange.absorbed or not exchange.stored or exchange in informed
+            if exchange.absorbed or not exchange.stored or exchange in with_new_context
         ]
-        exchanges += self._load(lookups.relatives(project, touched))
+        exchanges += self._load(lookups.traces_to_join_with(self._project, changed))
 
-        arrival = {exchange: position for position, exchange in enumerate(exchanges)}
-        traces = sorted(join(exchanges), key=lambda joined: arrival[joined.members[0]])
-        places = self._save(traces)
-        for member in exchanges:
-            self._report(member, new, places)
-        waiting = (entry for exchange, entry in new.items() if exchange not in places)
-        return self._outcomes | dict.fromkeys(waiting, RecordResult("waiting"))
+        arrival_order = {exchange: index for index, exchange in enumerate(exchanges)}
+        conversations = sorted(join(exchanges), key=lambda joined: arrival_order[joined.members[0]])
+        positions = self._save(conversations)
+
+        for exchange in exchanges:
+            self._record_results(exchange, new_entries, positions)
+        for exchange, entry in new_entries.items():
+            if exchange not in positions:
+                self._results[entry] = RecordResult("waiting")
+        return self._results
+
+    def _load_named_traces(self, entries: list[Found], contexts: list[Context]) -> list[Exchange]:
+        """Store the contexts, and load the traces that share an id or a thread with the batch."""
+        project = self._project
+        ids: set[str] = set()
+        threads = set()
+        for entry in entries:
+            call = entry.record.calls[0]
+            ids |= lookups.ids_in(call)
+            if call.thread:
+                threads.add(call.thread)
+        threads_with_new_context = store_contexts(project, contexts)
+
+        pks = lookups.traces_by_id(project, ids)
+        pks |= lookups.traces_in_threads(project, threads, _MAX_TRACES_IN_THREAD)
+        pks |= lookups.traces_in_threads(project, threads_with_new_context, _MAX_TRACES_UNDER_SPAN)
+        return self._load(pks)
 
     def _load(self, pks: set[int]) -> list[Exchange]:
+        """Load those of the traces that are not loaded yet, and return their calls."""
         exchanges = []
-        for draft in load_drafts(self._project, pks - self._loaded.keys()):
-            self._loaded[draft.pk] = draft
-            if lookups.is_joined(draft.record):
-                found = exchanges_in(draft.record)
-                self._home |= dict.fromkeys(found, draft)
-                exchanges += found
+        unloaded_pks = pks - self._loaded_drafts.keys()
+        for draft in load_drafts(self._project, unloaded_pks):
+            self._loaded_drafts[draft.pk] = draft
+            if not lookups.is_made_of_calls(draft.record):
+                continue
+            for exchange in exchanges_in(draft.record):
+                self._old_drafts[exchange] = draft
+                exchanges.append(exchange)
         return exchanges
 
-    def _admitted(self, entries: list[Found], stored: list[Exchange]) -> Iterable[Found]:
-        """Several calls may share a sender's id, as long as they are one conversation."""
-        records = [draft.record for draft in self._loaded.values()]
-        others = {
-            n
-            for record in records
-            if not lookups.is_joined(record)
-            for n in lookups.names_of(record)
-        }
-        known = defaultdict(list)
-        for exchange in stored:
-            known[exchange.call.key].append(exchange)
+    def _admit(self, entries: list[Found], stored_exchanges: list[Exchange]) -> Iterator[Found]:
+        """Yield the entries that can be joined, and refuse those that contradict their id.
+
+        Several calls may share a sender's id, as long as they are one conversation.
+        """
+        whole_conversation_ids: set[str] = set()
+        for draft in self._loaded_drafts.values():
+            if not lookups.is_made_of_calls(draft.record):
+                whole_conversation_ids.update(lookups.names_of(draft.record))
+
+        # A call that follows another has only part of its history, so it cannot be compared.
+        records_by_id = defaultdict(list)
+        for exchange in stored_exchanges:
+            if not exchange.call.follows:
+                records_by_id[exchange.call.key].append(exchange.record)
+
         for entry in entries:
             record = entry.record
-            call = entry.record.calls[0]
-            rivals = [it for it in known[record.id] if not it.call.follows]
-            if record.id in others:
+            if record.id in whole_conversation_ids:
                 continue
-            if not (
-                call.span or call.follows or all(agree(rival.record, record) for rival in rivals)
-            ):
-                self._outcomes[entry] = contradiction(record)
+            call = record.calls[0]
+            same_id = records_by_id[record.id]
+            is_comparable = not (call.span or call.follows)
+            if is_comparable and not all(messages_agree(other, record) for other in same_id):
+                self._results[entry] = refuse_contradiction(record)
                 continue
-            known[record.id].append(Exchange(record, call, []))
+            if not call.follows:
+                same_id.append(record)
             yield entry
 
-    def _save(self, traces: list[Joined]) -> dict[Exchange, Place]:
-        drafts = self._drafts_for(traces)
-        places = {
-            report: Place(draft, call.turn)
-            for joined, draft in drafts.items()
-            for member, call in zip(joined.members, joined.record.calls, strict=True)
-            for report in member.absorbed or [member]
-        }
-        emptied = [draft.pk for draft in set(self._home.values()) - set(drafts.values())]
-        for pk in emptied:
-            # Its id may be about to name the trace that takes its calls.
+    def _save(self, conversations: list[Joined]) -> dict[Exchange, CallPosition]:
+        """Save the conversations in place of the loaded traces. Return where each call stands."""
+        drafts = self._drafts_for(conversations)
+        positions = {}
+        for joined, draft in drafts.items():
+            for exchange, call in zip(joined.members, joined.record.calls, strict=True):
+                position = CallPosition(draft, call.turn)
+                for report in _reports_of(exchange):
+                    positions[report] = position
+
+        emptied_drafts = set(self._old_drafts.values()) - set(drafts.values())
+        emptied_pks = [draft.pk for draft in emptied_drafts]
+        for pk in emptied_pks:
+            # This frees its id, which may be about to name the trace that takes its calls.
             Trace.objects.filter(pk=pk).update(external_id=f"\x7f{pk}")
         save_drafts(self._project, drafts.values())
-        moves = defaultdict(list)
-        for exchange, home in self._home.items():
-            moves[home].append((exchange.call, places[exchange]))
-        move_belongings(moves)
-        if emptied:
-            delete_traces(project=self._project, pks=emptied)
-        return places
 
-    def _drafts_for(self, traces: list[Joined]) -> dict[Joined, Draft]:
-        """A trace keeps its row, and so its page's address, for as long as it can."""
-        rows: dict[Joined, Draft] = {}
-        claimed = set[Draft]()
-        for heads_only in (True, False):
-            for joined in traces:
-                reports = [it for member in joined.members for it in member.absorbed or [member]]
-                for report in reports:
-                    home = self._home.get(report)
-                    if home is None or home in claimed or joined in rows:
-                        continue
-                    if not heads_only or report.call is home.record.calls[0]:
-                        rows[joined] = home
-                        claimed.add(home)
-        emptied = set(self._home.values()) - claimed
-        holders = {it.record.id: it for it in self._loaded.values() if it not in emptied}
-        drafts = {joined: rows.get(joined) or Draft(joined.record) for joined in traces}
-        for joined, draft in drafts.items():
+        moves = defaultdict(list)
+        for exchange, old_draft in self._old_drafts.items():
+            moves[old_draft].append((exchange.call, positions[exchange]))
+        move_attachments(moves)
+
+        if emptied_pks:
+            delete_traces(project=self._project, pks=emptied_pks)
+        return positions
+
+    def _drafts_for(self, conversations: list[Joined]) -> dict[Joined, Draft]:
+        """Return a draft for each conversation, with an id that no other trace has."""
+        reused = self._reusable_drafts(conversations)
+        emptied = set(self._old_drafts.values()) - set(reused.values())
+        drafts_by_id = {
+            draft.record.id: draft for draft in self._loaded_drafts.values() if draft not in emptied
+        }
+
+        drafts = {}
+        for joined in conversations:
             record = joined.record
-            if holders.setdefault(record.id, draft) is not draft:
-                head = record.calls[0]
-                record.id = f"{record.id[:160]}-{digest([record.messages, head.id])}"
-                aliases = sorted({*head.aliases, record.id})
-                record.calls[0] = head.model_copy(update={"aliases": aliases})
+            draft = reused.get(joined) or Draft(record)
+            holder_of_id = drafts_by_id.setdefault(record.id, draft)
+            if holder_of_id is not draft:
+                _make_id_unique(record)
             draft.record = record
+            drafts[joined] = draft
         return drafts
 
-    def _report(
-        self, member: Exchange, new: dict[Exchange, Found], places: dict[Exchange, Place]
+    def _reusable_drafts(self, conversations: list[Joined]) -> dict[Joined, Draft]:
+        """Choose the stored trace that each conversation is saved over, where there is one.
+
+        A trace keeps its row, and so its page's address, for as long as it can. It goes to the
+        conversation that has its first call, or failing that to one that has any of its calls.
+        """
+        reused: dict[Joined, Draft] = {}
+        taken: set[Draft] = set()
+        for first_calls_only in (True, False):
+            for joined in conversations:
+                if joined in reused:
+                    continue
+                for report, draft in self._stored_reports(joined):
+                    is_first_call = report.call is draft.record.calls[0]
+                    if draft not in taken and (is_first_call or not first_calls_only):
+                        reused[joined] = draft
+                        taken.add(draft)
+                        break
+        return reused
+
+    def _stored_reports(self, joined: Joined) -> Iterator[tuple[Exchange, Draft]]:
+        """Yield each of a conversation's calls that was stored before, with its old trace."""
+        for exchange in joined.members:
+            for report in _reports_of(exchange):
+                if report in self._old_drafts:
+                    yield report, self._old_drafts[report]
+
+    def _record_results(
+        self,
+        exchange: Exchange,
+        new_entries: dict[Exchange, Found],
+        positions: dict[Exchange, CallPosition],
     ) -> None:
-        longest = 0
-        keys = set[str]()
-        for report in member.absorbed or [member]:
-            size = len(report.record.messages)
-            if entry := new.get(report):
-                place = places[report]
-                added = size > longest and not report.hollow
-                self._outcomes[entry] = RecordResult(
-                    "accepted" if added else "duplicate",
-                    report.call.key,
-                    draft=place.draft,
-                    shift=place.turn - report.call.turn,
-                    news=added or report.call.key not in keys,
+        """Record a result for each new report of a call. One that adds messages is accepted."""
+        most_messages = 0
+        known_ids: set[str] = set()
+        for report in _reports_of(exchange):
+            message_count = len(report.record.messages)
+            entry = new_entries.get(report)
+            if entry:
+                position = positions[report]
+                adds_messages = message_count > most_messages and not report.hollow
+                self._results[entry] = RecordResult(
+                    "accepted" if adds_messages else "duplicate",
+                    id=report.call.key,
+                    draft=position.draft,
+                    shift=position.turn - report.call.turn,
+                    adds_information=adds_messages or report.call.key not in known_ids,
                 )
-            longest = max(longest, size)
-            keys = {*keys, report.call.key, *report.call.aliases}
+            most_messages = max(most_messages, message_count)
+            known_ids.add(report.call.key)
+            known_ids.update(report.call.aliases)
+
+
+def _make_id_unique(record: TraceRecord) -> None:
+    """Add a digest to the id of a conversation whose own id names another trace."""
+    first_call = record.calls[0]
+    suffix = digest([record.messages, first_call.id])
+    record.id = f"{record.id[:_MAX_ID_PREFIX]}-{suffix}"
+    aliases = sorted({*first_call.aliases, record.id})
+    record.calls[0] = first_call.model_copy(update={"aliases": aliases})

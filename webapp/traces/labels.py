@@ -1,3 +1,5 @@
+"""Adds and withdraws labels, which come as feedback, from reviewers or with a trace."""
+
 from typing import Any
 
 from django.db import transaction
@@ -13,106 +15,138 @@ from webapp.traces.masking import masked
 from webapp.traces.models import Label, Source, Trace
 from webapp.traces.records import StoredCall, record_of
 
-_WORDS = ("verdict", "note", "reason", "correction", "corrected_call", "source")
+_CONTENT_FIELDS = ("verdict", "note", "reason", "correction", "corrected_call", "source")
 
 
 def check_source(source: str, *, trusted: bool) -> None:
+    """Raise `Forbidden` if a key without the admin scope speaks for anyone but an end user."""
     if source != Source.USER and not trusted:
         raise Forbidden(f"The source {source} needs a key with the scope admin.")
 
 
 @transaction.atomic
 def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bool]:
-    """It may name a trace that has not arrived yet, or one turn by its reply's id."""
+    """Store feedback, and return its label and whether that is new.
+
+    Feedback may name a trace that has not arrived yet, or one turn by its reply's id.
+    """
     # Without the lock, a trace and its feedback that arrive together could miss each other.
     project.lock()
     trace, named_turn = find(project, record.trace_id)
     label = build_label(project, record.trace_id, LabelRecord(**dict(record)))
     label.turn = named_turn if record.turn is None else record.turn
-    stored, new = _save_once(label, trace)
-    if new and trace:
-        _check_turn(stored, trace)
-    return stored, new
+
+    label, created = _get_or_save(label, trace)
+    if created and trace:
+        _check_turn(label, trace)
+    return label, created
 
 
 @transaction.atomic
 def add_label(*, trace: Trace, record: LabelRecord) -> Label:
+    """Label a stored trace. A repeat gives the label that is already stored."""
     trace.project.lock()
-    label = _save_once(build_label(trace.project, trace.external_id, record), trace)[0]
+    label = build_label(trace.project, trace.external_id, record)
+    label, _ = _get_or_save(label, trace)
     _check_turn(label, trace)
     return label
 
 
 def withdraw_label(*, label: Label) -> None:
+    """Stop a label from counting. It stays in the history."""
     Label.objects.filter(pk=label.pk).update(withdrawn=True)
 
 
 def build_label(project: Project, target: str, record: LabelRecord) -> Label:
+    """Return an unsaved label for the trace or call whose id is `target`.
+
+    A label that has no id gets a digest of its content, which is part of the stored format.
+    """
     record = masked(project.masker, record)
-    said: dict[str, Any] = {
+    content: dict[str, Any] = {
         "turn": record.turn,
         "verdict": record.verdict,
         "note": record.note or "",
         "correction": (record.correction or "").strip(),
         "source": record.source,
     }
-    call = record.corrected_call and record.corrected_call.model_dump()
-    # Only where they are given, so that a label without them keeps its id.
-    said |= {name: it for name, it in (("reason", record.reason), ("corrected_call", call)) if it}
+    # These two are in the digest only where they are given, so a label without them keeps its id.
+    if record.reason:
+        content["reason"] = record.reason
+    if record.corrected_call:
+        content["corrected_call"] = record.corrected_call.model_dump()
+
     return Label(
         project=project,
-        external_id=record.id or digest([target, said]),
+        external_id=record.id or digest([target, content]),
         target=target,
         evidence=record.evidence,
         at_random=record.at_random,
         last_turn=record.last_turn,
         author=record.author,
         created_at=record.created_at or timezone.now(),
-        **said,
+        **content,
     )
 
 
-def says_the_same(known: Label, label: Label) -> bool:
-    same_words = all(getattr(known, name) == getattr(label, name) for name in _WORDS)
-    return same_words and label.turn in (None, known.turn)
+def says_the_same(stored: Label, label: Label) -> bool:
+    """Say whether a label only repeats a stored one. It may leave the turn unnamed."""
+    for name in _CONTENT_FIELDS:
+        if getattr(stored, name) != getattr(label, name):
+            return False
+    return label.turn is None or label.turn == stored.turn
 
 
-def _save_once(label: Label, trace: Trace | None) -> tuple[Label, bool]:
-    """The stored label, and whether it is new."""
-    known = Label.history.filter(project=label.project, external_id=label.external_id).first()
-    if known is None:
+def _get_or_save(label: Label, trace: Trace | None) -> tuple[Label, bool]:
+    """Save a label unless its id is stored. Return the stored label, and whether it is new."""
+    stored = Label.history.filter(project=label.project, external_id=label.external_id).first()
+    if stored is None:
         if trace:
-            attach(label, trace.pk, record_of(trace))
+            attach_label(label, trace.pk, record_of(trace))
         label.save()
         return label, True
-    same_trace = known.target == label.target or (trace is not None and known.trace_id == trace.pk)
-    if not (same_trace and says_the_same(known, label)):
-        raise Conflict(f"The feedback id {label.external_id} already says something else.")
-    return known, False
+
+    same_target = stored.target == label.target
+    same_trace = trace is not None and stored.trace_id == trace.pk
+    if (same_target or same_trace) and says_the_same(stored, label):
+        return stored, False
+    raise Conflict(f"The feedback id {label.external_id} already says something else.")
 
 
-def attach(label: Label, pk: int, trace: TraceRecord) -> None:
+def attach_label(label: Label, trace_pk: int, trace: TraceRecord) -> None:
+    """Point a label at its trace, and fill in what follows from the trace. This does not save."""
     conversation = trace.conversation
-    label.trace_id = pk
+    label.trace_id = trace_pk
     label.prompt_version = conversation.prompt_version
-    # Pinned now, a verdict on the only turn stays with that turn when the conversation grows.
+
+    # A verdict on the only turn is pinned to it, so that it stays there if the conversation grows.
     if label.turn is None and len(conversation.turns) == 1:
         label.turn = conversation.turns[0]
     if label.turn is not None:
         label.last_turn = None
     elif label.last_turn is None:
         label.last_turn = max(conversation.turns, default=None)
-    label.evidence |= any(
+
+    if _decides_live_test(label, trace):
+        label.evidence = True
+
+
+def _decides_live_test(label: Label, trace: TraceRecord) -> bool:
+    """Say whether the label's turn was served in a live test that the label's source decides."""
+    return any(
         isinstance(call, StoredCall)
-        and (call.turn, call.evidence_source) == (label.turn, label.source)
+        and call.turn == label.turn
+        and call.evidence_source == label.source
         for call in trace.calls
     )
 
 
 def _check_turn(label: Label, trace: Trace) -> None:
     turns = trace.conversation.turns
-    if label.turn is None and (label.correction or label.corrected_call):
-        raise UserError(f"A correction needs `turn`: the assistant's messages are at {turns}.")
+    if label.turn is None:
+        if label.correction or label.corrected_call:
+            raise UserError(f"A correction needs `turn`: the assistant's messages are at {turns}.")
+        return
     # A turn past the end is allowed, since the conversation's continuation may be on its way.
-    if label.turn is not None and label.turn < len(trace.messages) and label.turn not in turns:
+    if label.turn < len(trace.messages) and label.turn not in turns:
         raise UserError(f"Message {label.turn} is not the assistant's: its turns are {turns}.")

@@ -1,4 +1,18 @@
-"""Finds traces by their calls' ids, and finds those that a new call may belong with."""
+"""Finds traces by their calls' ids, and finds those that a new call may belong with.
+
+Each trace has rows in the `Lookup` table, which are hashes of these lookup strings. The strings and
+their hashes are part of the stored format.
+
+    id ID               an id of one of its calls
+    thread THREAD       the OpenTelemetry, Langfuse or LiteLLM trace of one of its calls
+    end HASH SCOPE      its messages up to its last call's reply
+    call HASH SCOPE     its messages up to an earlier call's reply
+    gap HASH SCOPE      its messages up to a reply whose call has not arrived
+    after ID            a reply that one of its calls follows, whose history the provider supplied
+    session SESSION     the session of such a call
+
+SCOPE is the trace's user, session and group.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -13,138 +27,240 @@ from webapp.projects.models import Project
 from webapp.traces.models import Lookup, Trace
 from webapp.traces.records import record_of
 
-_AT_ONCE = 2000
-_MAX_LINKED = 100
-_MOST_IN_A_SESSION = 16
-_SPARE = 3
-_CALLED = ("end", "call")
+_KEYS_PER_QUERY = 2000
+_MAX_ROWS_PER_QUERY = 5 * _KEYS_PER_QUERY
+_MAX_LINKED_TRACES = 100
+_MAX_TRACES_IN_SESSION = 16
+_MAX_TRACES_WITH_ID = 4
+# A few more traces are loaded than there are calls to join, since some may not fit.
+_SPARE_TRACES = 3
 
 
-def is_joined(record: TraceRecord) -> bool:
-    """Whether the trace is made of calls alone, and so can be taken apart and joined again."""
+def is_made_of_calls(record: TraceRecord) -> bool:
+    """Say whether a trace is made of calls alone, and so can be taken apart and joined again."""
     calls = record.calls
+    if not calls:
+        return False
     return (
-        bool(calls)
-        and calls[-1].turn == len(record.messages) - 1
+        calls[-1].turn == len(record.messages) - 1
         and all(call.key for call in calls)
-        and record.id in (calls[0].key, *calls[0].aliases)
+        and (record.id == calls[0].key or record.id in calls[0].aliases)
     )
 
 
 def names_of(record: TraceRecord) -> dict[str, int | None]:
-    """Each id that the trace answers to, with the turn that it names."""
-    names: dict[str, int | None] = {}
+    """Return each id that a trace answers to, with the turn that it names, if it names one."""
+    turns: dict[str, int | None] = {}
     for call in record.calls:
-        for name in (call.key, *call.aliases):
+        for external_id in (call.key, *call.aliases):
             # An id that several calls share is their conversation's.
-            names[name] = None if call.names_trace or name in names else call.turn
-    names.setdefault(record.id, None)
-    names |= {call.id: call.turn for call in record.calls}
-    names.pop("", None)
-    return names
+            if call.names_trace or external_id in turns:
+                turns[external_id] = None
+            else:
+                turns[external_id] = call.turn
+    turns.setdefault(record.id, None)
+    for call in record.calls:
+        turns[call.id] = call.turn
+    turns.pop("", None)
+    return turns
 
 
-def keys_of(project: Project, record: TraceRecord) -> set[int]:
-    """Part of the stored format."""
-    clues = {f"id {name}" for name in names_of(record) if name != record.id}
-    clues |= {f"thread {call.thread}" for call in record.calls if call.thread}
-    if is_joined(record):
-        scope = _scope(record)
-        called = {call.turn for call in record.calls}
-        for turn, mark in zip(record.conversation.turns, marks_of(record.messages), strict=True):
-            kind = "end" if turn == record.calls[-1].turn else "call" if turn in called else "gap"
-            clues.add(f"{kind} {mark} {scope}")
-        follows = {call.follows for call in record.calls} - {""}
-        clues |= {f"after {reply}" for reply in follows - {UNNAMED_CALL}}
-        if follows and record.session_id:
-            clues.add(f"session {record.session_id}")
-    return {_key(project, clue) for clue in clues}
+def ids_in(call: CallRecord) -> set[str]:
+    """Return the ids by which a call may name a stored trace."""
+    return {call.key, call.id, call.follows} - {"", UNNAMED_CALL}
+
+
+def lookup_keys(project: Project, record: TraceRecord) -> set[int]:
+    """Return the keys of a trace's rows in the `Lookup` table."""
+    strings = set()
+    for external_id in names_of(record):
+        if external_id != record.id:
+            strings.add(f"id {external_id}")
+    for call in record.calls:
+        if call.thread:
+            strings.add(f"thread {call.thread}")
+    if is_made_of_calls(record):
+        strings |= _strings_for_joining(record)
+    return {_lookup_key(project, string) for string in strings}
+
+
+def _strings_for_joining(record: TraceRecord) -> set[str]:
+    """Return the lookup strings by which a conversation's other calls will find it."""
+    strings = set()
+    scope = _scope(record)
+    call_turns = {call.turn for call in record.calls}
+    last_turn = record.calls[-1].turn
+    prefix_hashes = marks_of(record.messages)
+    for turn, prefix_hash in zip(record.conversation.turns, prefix_hashes, strict=True):
+        if turn == last_turn:
+            kind = "end"
+        elif turn in call_turns:
+            kind = "call"
+        else:
+            kind = "gap"
+        strings.add(f"{kind} {prefix_hash} {scope}")
+
+    for call in record.calls:
+        if not call.follows:
+            continue
+        if call.follows != UNNAMED_CALL:
+            strings.add(f"after {call.follows}")
+        if record.session_id:
+            strings.add(f"session {record.session_id}")
+    return strings
 
 
 def _scope(record: TraceRecord) -> str:
     return f"{record.user_id}\x00{record.session_id}\x00{record.group}"
 
 
-def relatives(project: Project, exchanges: list[Exchange]) -> set[int]:
-    """The traces that may hold these calls' earlier or later calls."""
-    # The nearest earlier call is enough. One that ends a trace comes before one that was continued.
-    earlier = [
-        [f"{kind} {mark} {_scope(it.record)}" for mark in it.marks[-2::-1] for kind in _CALLED]
-        for it in exchanges
-    ]
-    wanted = Counter(
-        f"gap {exchange.marks[-1]} {_scope(exchange.record)}" for exchange in exchanges
-    )
-    wanted.update(f"after {exchange.call.id}" for exchange in exchanges if exchange.call.id)
-    for session in {
-        exchange.record.session_id for exchange in exchanges if exchange.call.follows
-    } - {""}:
-        wanted[f"session {session}"] = _MOST_IN_A_SESSION
-    clues = [*wanted, *(clue for chain in earlier for clue in chain)]
-    found = _by_clue(project, clues, len(exchanges) + _MOST_IN_A_SESSION)
-    wanted.update(next((clue for clue in chain if clue in found), "") for chain in earlier)
-    return {pk for clue, count in wanted.items() for pk in found.get(clue, [])[-count - _SPARE :]}
+def _lookup_key(project: Project, string: str) -> int:
+    hashed = blake2b(f"{project.pk} {string}".encode(), digest_size=8).digest()
+    return int.from_bytes(hashed, signed=True)
 
 
-def ids_in(call: CallRecord) -> set[str]:
-    return {call.key, call.id, call.follows} - {"", UNNAMED_CALL}
+def traces_to_join_with(project: Project, exchanges: list[Exchange]) -> set[int]:
+    """Return the traces that may hold these calls' earlier or later calls."""
+    traces_needed = _strings_for_later_calls(exchanges)
+    earlier_calls = [_strings_for_earlier_calls(exchange) for exchange in exchanges]
+
+    all_strings = list(traces_needed)
+    for strings in earlier_calls:
+        all_strings += strings
+    limit = len(exchanges) + _MAX_TRACES_IN_SESSION
+    pks_by_string = _traces_by_string(project, all_strings, limit)
+
+    # The nearest earlier call that is stored is enough.
+    for strings in earlier_calls:
+        for string in strings:
+            if string in pks_by_string:
+                traces_needed[string] += 1
+                break
+
+    pks: set[int] = set()
+    for string, count in traces_needed.items():
+        oldest_first = pks_by_string.get(string, [])
+        pks.update(oldest_first[-count - _SPARE_TRACES :])
+    return pks
 
 
-def traces_by_clue(project: Project, clues: Iterable[str], most: int) -> set[int]:
-    return {pk for pks in _by_clue(project, clues, most).values() for pk in pks}
+def _strings_for_later_calls(exchanges: list[Exchange]) -> Counter[str]:
+    """Return the lookup strings of traces that may continue these calls, with how many to load."""
+    traces_needed = Counter[str]()
+    for exchange in exchanges:
+        record = exchange.record
+        traces_needed[f"gap {exchange.marks[-1]} {_scope(record)}"] += 1
+        if exchange.call.id:
+            traces_needed[f"after {exchange.call.id}"] += 1
+        if exchange.call.follows and record.session_id:
+            traces_needed[f"session {record.session_id}"] = _MAX_TRACES_IN_SESSION
+    return traces_needed
 
 
-def _by_clue(project: Project, clues: Iterable[str], most: int) -> dict[str, list[int]]:
-    """The newest `most` for each clue: thousands of conversations may open in the same words."""
-    named = {_key(project, clue): clue for clue in set(clues)}
-    keys = list(named)
-    found = defaultdict[int, list[int]](list)
-    for start in range(0, len(keys), _AT_ONCE):
-        some = keys[start : start + _AT_ONCE]
-        # Building this with the ORM takes longer than running it.
-        with connection.cursor() as cursor:
-            cursor.execute(
-                f"SELECT key, trace_id FROM {Lookup._meta.db_table} "
-                f"WHERE key IN ({','.join(map(str, some))}) LIMIT {5 * _AT_ONCE}"
-            )
-            rows = cursor.fetchall()
-        if len(rows) == 5 * _AT_ONCE:
-            newest = Lookup.objects.order_by("-trace").values_list("key", "trace")
-            present = Lookup.objects.filter(key__in=some).values_list("key", flat=True).distinct()
-            rows = [row for key in present for row in newest.filter(key=key)[:most]]
-        for key, trace in rows:
-            found[key].append(trace)
-    return {named[key]: sorted(traces)[-most:] for key, traces in found.items()}
+def _strings_for_earlier_calls(exchange: Exchange) -> list[str]:
+    """Return the lookup strings of the calls that this one may continue, the nearest first."""
+    scope = _scope(exchange.record)
+    strings = []
+    for prefix_hash in reversed(exchange.marks[:-1]):
+        # A call that ends a trace comes before one that has already been continued.
+        strings.append(f"end {prefix_hash} {scope}")
+        strings.append(f"call {prefix_hash} {scope}")
+    return strings
+
+
+def _traces_by_string(project: Project, strings: Iterable[str], limit: int) -> dict[str, list[int]]:
+    """Return the newest `limit` traces that have each lookup string, in ascending order.
+
+    There is a limit because thousands of conversations may open in the same words.
+    """
+    strings_by_key = {_lookup_key(project, string): string for string in set(strings)}
+    keys = list(strings_by_key)
+
+    pks_by_key = defaultdict[int, list[int]](list)
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        batch = keys[start : start + _KEYS_PER_QUERY]
+        for key, trace_pk in _lookup_rows(batch, limit):
+            pks_by_key[key].append(trace_pk)
+    return {strings_by_key[key]: sorted(pks)[-limit:] for key, pks in pks_by_key.items()}
+
+
+def _lookup_rows(keys: list[int], limit: int) -> list[tuple[int, int]]:
+    """Return pairs of a key and a trace, which include each key's newest `limit` traces."""
+    # Building this query with the ORM takes longer than running it.
+    key_list = ",".join(map(str, keys))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT key, trace_id FROM {Lookup._meta.db_table} "
+            f"WHERE key IN ({key_list}) LIMIT {_MAX_ROWS_PER_QUERY}"
+        )
+        rows: list[tuple[int, int]] = cursor.fetchall()
+    if len(rows) < _MAX_ROWS_PER_QUERY:
+        return rows
+
+    # Some key is so common that the rows were cut off, so each key is asked for by itself.
+    stored_keys = Lookup.objects.filter(key__in=keys).values_list("key", flat=True).distinct()
+    newest_first = Lookup.objects.order_by("-trace").values_list("key", "trace")
+    rows = []
+    for key in stored_keys:
+        rows += newest_first.filter(key=key)[:limit]
+    return rows
+
+
+def _traces_with_any(project: Project, strings: Iterable[str], limit: int) -> set[int]:
+    all_pks: set[int] = set()
+    for pks in _traces_by_string(project, strings, limit).values():
+        all_pks.update(pks)
+    return all_pks
+
+
+def traces_in_threads(project: Project, threads: Iterable[str], limit: int) -> set[int]:
+    """Return the newest `limit` traces of each thread."""
+    strings = [f"thread {thread}" for thread in threads]
+    return _traces_with_any(project, strings, limit)
 
 
 def traces_by_id(project: Project, ids: Collection[str]) -> set[int]:
-    named = project.traces.filter(external_id__in=ids).values_list("pk", flat=True)
-    return traces_by_clue(project, (f"id {name}" for name in ids), 4).union(named)
+    """Return the traces that have one of these ids, or have a call that does."""
+    strings = [f"id {external_id}" for external_id in ids]
+    pks = _traces_with_any(project, strings, _MAX_TRACES_WITH_ID)
+    pks.update(project.traces.filter(external_id__in=ids).values_list("pk", flat=True))
+    return pks
 
 
 def linked_traces(trace: Trace) -> list[Trace]:
-    """The other conversations of the same request, such as a sub-agent's. The first comes first."""
-    threads = (f"thread {call.thread}" for call in trace.calls.all() if call.thread)
-    others = traces_by_clue(trace.project, threads, _MAX_LINKED) - {trace.pk}
-    found = trace.project.traces.filter(pk__in=sorted(others)[:_MAX_LINKED])
-    return list(found.defer("messages", "tools", "metadata").order_by("timestamp", "external_id"))
+    """Return the other conversations of the same request, such as a sub-agent's, oldest first."""
+    threads = [call.thread for call in trace.calls.all() if call.thread]
+    pks = traces_in_threads(trace.project, threads, _MAX_LINKED_TRACES)
+    pks.discard(trace.pk)
 
-
-def first_in_thread(project: Project, thread: str) -> Trace | None:
-    pks = traces_by_clue(project, [f"thread {storable_text(thread)}"], _MAX_LINKED)
-    return project.traces.filter(pk__in=pks).order_by("timestamp", "external_id").first()
+    traces = trace.project.traces.filter(pk__in=sorted(pks)[:_MAX_LINKED_TRACES])
+    traces = traces.defer("messages", "tools", "metadata")
+    return list(traces.order_by("timestamp", "external_id"))
 
 
 def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
-    """The trace that an id names and, for a call's id, the turn."""
-    name = storable_text(external_id)
-    suspects = project.traces.filter(pk__in=traces_by_id(project, [name])).prefetch_related("calls")
-    for trace in sorted(suspects, key=lambda it: (it.external_id != name, -it.pk)):
-        if name in (names := names_of(record_of(trace))):
-            return trace, names[name]
+    """Return the trace that an id names and, for a call's id, the turn."""
+    external_id = storable_text(external_id)
+    pks = traces_by_id(project, [external_id])
+    candidates = project.traces.filter(pk__in=pks).prefetch_related("calls")
+
+    def precedence(trace: Trace) -> tuple[bool, int]:
+        """Put the trace whose own id it is first, and then the newest."""
+        return trace.external_id != external_id, -trace.pk
+
+    # A lookup is only a hash, so each candidate is checked.
+    for trace in sorted(candidates, key=precedence):
+        turns = names_of(record_of(trace))
+        if external_id in turns:
+            return trace, turns[external_id]
     return None, None
 
 
-def _key(project: Project, clue: str) -> int:
-    hashed = blake2b(f"{project.pk} {clue}".encode(), digest_size=8).digest()
-    return int.from_bytes(hashed, signed=True)
+def trace_or_thread(project: Project, external_id: str) -> Trace | None:
+    """Return the trace that an id names or, if it is a thread's id, that thread's oldest trace."""
+    trace, _ = find(project, external_id)
+    if trace is not None:
+        return trace
+    pks = traces_in_threads(project, [storable_text(external_id)], _MAX_LINKED_TRACES)
+    traces = project.traces.filter(pk__in=pks)
+    return traces.order_by("timestamp", "external_id").first()

@@ -5,15 +5,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from learning.formats.entries import Context, Entry, Found, Fragment, Refused
+from learning.formats.entries import Context, Entry, Found, Fragment, Raw, Refused
 from learning.formats.masking import Masker
 from learning.types import Conversation, RequestSettings
 from learning.types.json_values import TOO_DEEP
 from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)
+
 # Senders name these again later, so they stay as they are.
-_IDS = {
+_ID_FIELDS = {
     "id",
     "trace_id",
     "key",
@@ -25,52 +26,80 @@ _IDS = {
     "author",
     "voter",
 }
-_LONGEST = {"user_id": 200, "session_id": 200, "group": 200, "model": 200, "reason": 60}
+# A mask can be longer than what it hides, and the value must still fit its column.
+_MAX_LENGTHS = {
+    "user_id": 200,
+    "session_id": 200,
+    "group": 200,
+    "model": 200,
+    "reason": 60,
+}
 
 
 def masked(masker: Masker, record: _Record) -> _Record:
+    """Return a record with its text masked at every depth, except in its ids."""
     if not masker:
         return record
-    changed: dict[str, object] = {}
+
+    fields: dict[str, object] = {}
     for name, value in record:
         if isinstance(value, RequestSettings):
-            changed[name] = _masked_settings(masker, value)
+            fields[name] = _mask_settings(masker, value)
         elif name == "request_settings_history":
-            changed[name] = {turn: _masked_settings(masker, value[turn]) for turn in value}
+            fields[name] = {turn: _mask_settings(masker, value[turn]) for turn in value}
         elif isinstance(value, BaseModel):
-            changed[name] = masked(masker, value)
-        elif value and isinstance(value, list) and isinstance(value[0], BaseModel):
-            changed[name] = [masked(masker, it) for it in value]
-        elif name not in _IDS:
-            value = masker.value(value)
-            changed[name] = value[: _LONGEST.get(name)] if isinstance(value, str) else value
-    return record.model_copy(update=changed)
+            fields[name] = masked(masker, value)
+        elif isinstance(value, list) and value and isinstance(value[0], BaseModel):
+            fields[name] = [masked(masker, item) for item in value]
+        elif name not in _ID_FIELDS:
+            masked_value = masker.value(value)
+            if isinstance(masked_value, str):
+                masked_value = _cut_to_column(name, masked_value)
+            fields[name] = masked_value
+    return record.model_copy(update=fields)
 
 
-def _masked_settings(masker: Masker, settings: RequestSettings) -> RequestSettings:
+def _cut_to_column(name: str, text: str) -> str:
+    return text[: _MAX_LENGTHS.get(name)]
+
+
+def _mask_settings(masker: Masker, settings: RequestSettings) -> RequestSettings:
     return RequestSettings.of(masker.value(settings.as_request()))
 
 
-def masked_entry(masker: Masker, entry: Entry) -> Entry:
+def mask_entry(masker: Masker, entry: Entry) -> Entry:
+    """Return an entry with its text masked, or a refusal if it is nested too deeply to mask."""
     try:
         match entry:
             case Found():
-                raw = entry.raw and masker.raw(entry.raw)
-                record = masked(masker, entry.record)
-                group = entry.record.group
-                if record.group != group:
-                    # Or turning masking on would move a customer across the split.
-                    split = record.split or split_of(Conversation([]), group).value
-                    record = record.model_copy(update={"split": split})
-                return replace(entry, record=record, raw=raw)
+                return _mask_trace(masker, entry)
             case Fragment():
                 return replace(entry, raw=masker.raw(entry.raw) or entry.raw)
             case Context():
-                user, session = (masker.text(it)[:200] for it in (entry.user_id, entry.session_id))
-                return replace(entry, user_id=user, session_id=session)
+                return replace(
+                    entry,
+                    user_id=_cut_to_column("user_id", masker.text(entry.user_id)),
+                    session_id=_cut_to_column("session_id", masker.text(entry.session_id)),
+                )
             case Refused():
-                raw = entry.raw and masker.raw(entry.raw)
+                raw = _mask_raw(masker, entry.raw)
                 return replace(entry, error=masker.text(entry.error), raw=raw)
     except RecursionError:
         return Refused(TOO_DEEP, index=entry.index, line=entry.line)
     return entry
+
+
+def _mask_trace(masker: Masker, entry: Found) -> Found:
+    raw = _mask_raw(masker, entry.raw)
+    record = masked(masker, entry.record)
+    unmasked_group = entry.record.group
+    if record.group != unmasked_group:
+        # The split follows the unmasked group, or turning masking on would move a customer
+        # to another split.
+        split = record.split or split_of(Conversation([]), unmasked_group).value
+        record = record.model_copy(update={"split": split})
+    return replace(entry, record=record, raw=raw)
+
+
+def _mask_raw(masker: Masker, raw: Raw | None) -> Raw | None:
+    return masker.raw(raw) if raw else None

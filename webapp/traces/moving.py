@@ -1,4 +1,4 @@
-"""When calls change their trace or their turn, what is attached to them follows."""
+"""Moves labels, originals and scores after their calls, when calls change their trace or turn."""
 
 from dataclasses import dataclass
 
@@ -8,50 +8,69 @@ from webapp.traces.models import Label, Original, Score
 
 
 @dataclass(frozen=True)
-class Place:
+class CallPosition:
+    """The trace that a call is in, and the turn that it wrote there."""
+
     draft: Draft
     turn: int
 
 
-Moves = list[tuple[CallRecord, Place]]
-"""All the calls that a trace had, in order, each with its new place."""
+Moves = list[tuple[CallRecord, CallPosition]]
+"""All the calls that a trace had, in order, each with its new position."""
 
 
-def move_belongings(moves: dict[Draft, Moves]) -> None:
-    stirred = {
-        home.pk: calls
-        for home, calls in moves.items()
-        if any(place != Place(home, call.turn) for call, place in calls)
-    }
-    if not stirred:
+def move_attachments(moves_by_draft: dict[Draft, Moves]) -> None:
+    """Move what was attached to these traces to where their calls have gone."""
+    moves_by_pk = {}
+    for draft, moves in moves_by_draft.items():
+        if any(position != CallPosition(draft, call.turn) for call, position in moves):
+            moves_by_pk[draft.pk] = moves
+    if not moves_by_pk:
         return
-    # All are read before any moves, or one that moves into a stirred trace would move again.
-    labels = list(Label.history.filter(trace__in=stirred))
-    originals = list(Original.objects.filter(trace__in=stirred).only("trace", "key"))
+
+    # All are read before any is moved, or one that moves into another of these would move again.
+    labels = list(Label.history.filter(trace__in=moves_by_pk))
+    originals = list(Original.objects.filter(trace__in=moves_by_pk).only("trace", "key"))
+
     for label in labels:
-        _move_label(label, stirred[label.trace_id or 0])
+        _move_label(label, moves_by_pk[label.trace_id or 0])
     for original in originals:
-        calls = stirred[home := original.trace_id or 0]
-        own = (place for call, place in calls if original.key in (call.key, *call.aliases))
-        if (heir := next((place.draft.pk for place in own), _heir(calls))) != home:
-            Original.objects.filter(pk=original.pk).update(trace=heir)
-    for home, calls in stirred.items():
-        if (heir := _heir(calls)) != home:
-            taken = Score.objects.filter(trace=heir).values("name")
-            Score.objects.filter(trace=home).exclude(name__in=taken).update(trace=heir)
+        _move_original(original, moves_by_pk[original.trace_id or 0])
+    for trace_pk, moves in moves_by_pk.items():
+        _move_scores(trace_pk, moves)
 
 
-def _heir(calls: Moves) -> int:
-    """Who gets what belongs to the whole conversation: the trace that has its last call."""
-    return calls[-1][1].draft.pk
+def _successor_pk(moves: Moves) -> int:
+    """Return the trace that has the last call. It gets what belongs to the whole conversation."""
+    _, position = moves[-1]
+    return position.draft.pk
 
 
-def _move_label(label: Label, calls: Moves) -> None:
-    label.trace_id = _heir(calls)
+def _move_label(label: Label, moves: Moves) -> None:
+    label.trace_id = _successor_pk(moves)
     # A turn that no call wrote moves with the first call that held it.
-    for call, place in calls:
+    for call, position in moves:
         if label.turn is not None and label.turn <= call.turn:
-            label.trace_id = place.draft.pk
-            label.turn = label.turn + place.turn - call.turn
+            label.trace_id = position.draft.pk
+            label.turn += position.turn - call.turn
             break
     label.save(update_fields=["trace", "turn"])
+
+
+def _move_original(original: Original, moves: Moves) -> None:
+    new_pk = _successor_pk(moves)
+    for call, position in moves:
+        if original.key == call.key or original.key in call.aliases:
+            new_pk = position.draft.pk
+            break
+    if new_pk != original.trace_id:
+        Original.objects.filter(pk=original.pk).update(trace=new_pk)
+
+
+def _move_scores(trace_pk: int, moves: Moves) -> None:
+    new_pk = _successor_pk(moves)
+    if new_pk == trace_pk:
+        return
+    names_in_use = Score.objects.filter(trace=new_pk).values("name")
+    scores = Score.objects.filter(trace=trace_pk).exclude(name__in=names_in_use)
+    scores.update(trace=new_pk)

@@ -1,4 +1,4 @@
-"""Stores records whose id says which conversation they are."""
+"""Stores records that hold a whole conversation, and whose id says which conversation it is."""
 
 from learning.formats.entries import Found
 from learning.formats.native import TraceRecord
@@ -7,57 +7,86 @@ from learning.joining.merging import settings_of_duplicates, with_details_of
 from webapp.projects.models import Project
 from webapp.traces.drafts import Draft, load_drafts, save_drafts
 from webapp.traces.lookups import names_of, traces_by_id
-from webapp.traces.receipts import RecordResult, Status
+from webapp.traces.receipts import RecordResult
 
 
-def store_named(project: Project, entries: list[Found]) -> dict[Found, RecordResult]:
+def store_whole_conversations(project: Project, entries: list[Found]) -> dict[Found, RecordResult]:
+    """Store each record as a new trace, or extend the trace that has its id."""
     if not entries:
         return {}
-    drafts = load_drafts(project, traces_by_id(project, {entry.record.id for entry in entries}))
-    by_name = {name: draft for draft in drafts for name in names_of(draft.record)}
-    by_name |= {draft.record.id: draft for draft in drafts}
-    outcomes = {}
+
+    ids = {entry.record.id for entry in entries}
+    drafts = load_drafts(project, traces_by_id(project, ids))
+    drafts_by_id = {}
+    for draft in drafts:
+        for external_id in names_of(draft.record):
+            drafts_by_id[external_id] = draft
+    # A trace's own id outranks the same id on another trace's call.
+    for draft in drafts:
+        drafts_by_id[draft.record.id] = draft
+
+    results = {}
     for entry in entries:
         record = entry.record
-        if (draft := by_name.get(record.id)) is None:
-            drafts.append(draft := Draft(record.model_copy(update={"labels": [], "scores": {}})))
-            by_name[record.id] = draft
-            outcomes[entry] = RecordResult("accepted", record.id, draft=draft, news=True)
-        elif agree(draft.record, record):
-            before = draft.record
-            draft.record = _extended(draft.record, record)
-            news = before is not draft.record
-            longer = len(record.messages) > len(before.messages)
-            status: Status = "accepted" if longer else "duplicate"
-            outcomes[entry] = RecordResult(status, record.id, draft=draft, news=news)
-        else:
-            outcomes[entry] = contradiction(record)
+        if record.id in drafts_by_id:
+            results[entry] = _extend_draft(drafts_by_id[record.id], record)
+            continue
+        # `Attachments` stores the labels and scores.
+        draft = Draft(record.model_copy(update={"labels": [], "scores": {}}))
+        drafts.append(draft)
+        drafts_by_id[record.id] = draft
+        results[entry] = RecordResult("accepted", record.id, draft=draft, adds_information=True)
+
     save_drafts(project, drafts)
-    return outcomes
+    return results
 
 
-def agree(one: TraceRecord, other: TraceRecord) -> bool:
-    pairs = zip(one.messages, other.messages, strict=False)
-    return all(ours == theirs or gist(ours) == gist(theirs) for ours, theirs in pairs)
+def _extend_draft(draft: Draft, record: TraceRecord) -> RecordResult:
+    before = draft.record
+    if not messages_agree(before, record):
+        return refuse_contradiction(record)
 
-
-def contradiction(record: TraceRecord) -> RecordResult:
+    draft.record = _extended(before, record)
+    adds_messages = len(record.messages) > len(before.messages)
     return RecordResult(
-        "refused", error=f"The id {record.id} already names a different conversation."
+        "accepted" if adds_messages else "duplicate",
+        id=record.id,
+        draft=draft,
+        adds_information=draft.record is not before,
     )
 
 
+def messages_agree(one: TraceRecord, other: TraceRecord) -> bool:
+    """Say whether the shorter conversation is the beginning of the longer."""
+    for message, other_message in zip(one.messages, other.messages, strict=False):
+        if message != other_message and gist(message) != gist(other_message):
+            return False
+    return True
+
+
+def refuse_contradiction(record: TraceRecord) -> RecordResult:
+    """Return the refusal of a record whose id belongs to another conversation."""
+    error = f"The id {record.id} already names a different conversation."
+    return RecordResult("refused", error=error)
+
+
 def _extended(trace: TraceRecord, record: TraceRecord) -> TraceRecord:
+    """Return the trace with what the record adds, or the same object if it adds nothing."""
     calls = {call.turn: call for call in trace.calls}
     for call in record.calls:
-        known = calls.setdefault(call.turn, call)
-        if (settings := settings_of_duplicates(known, call)) != known.request_settings:
-            calls[call.turn] = known.model_copy(update={"request_settings": settings})
+        first_call = calls.setdefault(call.turn, call)
+        settings = settings_of_duplicates(first_call, call)
+        if settings != first_call.request_settings:
+            calls[call.turn] = first_call.model_copy(update={"request_settings": settings})
+
+    new_messages = record.messages[len(trace.messages) :]
     fields = {
-        "messages": trace.messages + record.messages[len(trace.messages) :],
+        "messages": trace.messages + new_messages,
         "calls": [calls[turn] for turn in sorted(calls)],
         "incomplete": trace.incomplete or record.incomplete,
         "split": trace.split,
     }
     extended = with_details_of(trace, [record]).model_copy(update=fields)
-    return trace if vars(extended) == vars(trace) else extended
+    if vars(extended) == vars(trace):
+        return trace
+    return extended

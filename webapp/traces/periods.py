@@ -1,4 +1,8 @@
-"""Where in the order of arrival a period's traces are, so that a time filter skips the rest."""
+"""Keeps track of where a period's traces are in the order of arrival.
+
+Primary keys are cut into stretches, and each stretch records its earliest and latest timestamp. A
+time filter skips each stretch that lies outside its period.
+"""
 
 from collections import defaultdict
 from datetime import datetime
@@ -6,37 +10,46 @@ from datetime import datetime
 from webapp.projects.models import Project
 from webapp.traces.models import Stretch
 
-LENGTH = 2048
-"""Part of the stored format."""
+STRETCH_LENGTH = 2048
+"""How many primary keys a stretch has. This is part of the stored format."""
 
 
-def note_times(project: Project, times: dict[int, datetime]) -> None:
-    """Of these traces. Hold the project's lock."""
+def record_timestamps(project: Project, timestamps: dict[int, datetime]) -> None:
+    """Widen the stretches to cover these traces' timestamps. Hold the project's lock."""
     by_stretch = defaultdict(list)
-    for pk, moment in times.items():
-        by_stretch[pk // LENGTH].append(moment)
-    for known in project.stretches.filter(number__in=by_stretch):
-        by_stretch[known.number] += [known.earliest, known.latest]
+    for pk, timestamp in timestamps.items():
+        by_stretch[pk // STRETCH_LENGTH].append(timestamp)
+    for stretch in project.stretches.filter(number__in=by_stretch):
+        by_stretch[stretch.number] += [stretch.earliest, stretch.latest]
+
+    stretches = [
+        Stretch(project=project, number=number, earliest=min(moments), latest=max(moments))
+        for number, moments in by_stretch.items()
+    ]
     Stretch.objects.bulk_create(
-        [
-            Stretch(project=project, number=n, earliest=min(it), latest=max(it))
-            for n, it in by_stretch.items()
-        ],
+        stretches,
         update_conflicts=True,
         unique_fields=["project", "number"],
         update_fields=["earliest", "latest"],
     )
 
 
-def keys_during(project: Project, since: datetime | None, until: datetime | None) -> list[range]:
-    """Rising ranges of primary keys, outside which no trace is from this period."""
+def pk_ranges_during(
+    project: Project, since: datetime | None, until: datetime | None
+) -> list[range]:
+    """Return ascending ranges of primary keys, outside which no trace is from this period."""
     stretches = project.stretches.order_by("number")
-    stretches = stretches.filter(latest__gte=since) if since else stretches
-    stretches = stretches.filter(earliest__lte=until) if until else stretches
+    if since:
+        stretches = stretches.filter(latest__gte=since)
+    if until:
+        stretches = stretches.filter(earliest__lte=until)
+
     ranges: list[range] = []
     for number in stretches.values_list("number", flat=True):
-        start = (
-            ranges.pop().start if ranges and ranges[-1].stop == number * LENGTH else number * LENGTH
-        )
-        ranges.append(range(start, (number + 1) * LENGTH))
+        start = number * STRETCH_LENGTH
+        stop = start + STRETCH_LENGTH
+        # Neighbouring stretches make one range.
+        if ranges and ranges[-1].stop == start:
+            start = ranges.pop().start
+        ranges.append(range(start, stop))
     return ranges

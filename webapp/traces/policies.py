@@ -1,28 +1,40 @@
-"""Notices that the system prompt or tools have changed under older labels."""
+"""Notices that the system prompt or the tools have changed since some labels were made.
+
+A trace's `prompt_version` is a hash of its system prompt and tools. Versions that differ only in
+what was filled into the prompt, such as a date, belong to one family.
+"""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import Count, Max
 
 from webapp.projects.models import Project
 from webapp.traces.models import Split, Trace
 
-_RECENT = 50
-_FEWEST = 5
-_MOST_VERSIONS = 2000
-_REMEMBERED = 100_000
+_RECENT_TRACES = 50
+_MIN_TRACES_WITH_NEW_PROMPT = 5
+_MAX_VERSIONS = 2000
+_MAX_CHANGES = 10
+_MAX_CACHED_FAMILIES = 100_000
+
 # A version is a hash of the prompt and tools, so its family never changes.
-_families: dict[str, str] = {}
+_families_by_version: dict[str, str] = {}
 
 
 @dataclass
-class Change:
+class PromptChange:
+    """A prompt that has labels, and the prompt that has taken its place."""
+
     old: Trace
+    """The latest labelled trace that has the old prompt."""
     new: Trace
+    """A recent trace that has the new prompt."""
     labels: int
+    """How many labels were made under the old prompt."""
 
     @property
     def family(self) -> str:
@@ -30,59 +42,90 @@ class Change:
 
     @property
     def texts(self) -> tuple[list[str], list[str]]:
-        """The old and the new, line by line."""
-        old, new = (
-            "\n".join(
-                [*it.conversation.rules, *(json.dumps(tool, sort_keys=True) for tool in it.tools)]
-            )
-            for it in (self.old, self.new)
-        )
-        return old.splitlines(), new.splitlines()
+        """Return the lines of the old prompt and those of the new, each with its tools."""
+        return _prompt_lines(self.old), _prompt_lines(self.new)
 
 
-def _family(version: str, trace: int) -> str:
-    if len(_families) > _REMEMBERED:
-        _families.clear()
-    if (family := _families.get(version)) is None:
-        found = Trace.objects.filter(pk=trace).first()
-        family = _families[version] = found.conversation.prompt_family if found else ""
+class LabelledVersion(NamedTuple):
+    """A prompt version whose traces have labels."""
+
+    family: str
+    version: str
+    latest_trace_pk: int
+    label_count: int
+
+
+def _prompt_lines(trace: Trace) -> list[str]:
+    parts = list(trace.conversation.rules)
+    parts += [json.dumps(tool, sort_keys=True) for tool in trace.tools]
+    return "\n".join(parts).splitlines()
+
+
+def _family_of(version: str, trace_pk: int) -> str:
+    """Return a version's family, which is read from this trace unless it is cached."""
+    if len(_families_by_version) > _MAX_CACHED_FAMILIES:
+        _families_by_version.clear()
+    family = _families_by_version.get(version)
+    if family is None:
+        trace = Trace.objects.filter(pk=trace_pk).first()
+        family = trace.conversation.prompt_family if trace else ""
+        _families_by_version[version] = family
     return family
 
 
-def labelled_versions(
-    project: Project, most: int | None = None
-) -> Iterator[tuple[str, str, int, int]]:
-    """Each version with labels: its family, itself, its latest trace, and the labels' number."""
-    labels = (
-        project.labels.filter(evidence=False).exclude(trace=None).values("trace__prompt_version")
-    )
-    versions = labels.annotate(last=Max("trace"), count=Count("pk")).order_by("-last")[:most]
-    for row in versions:
+def labelled_versions(project: Project, limit: int | None = None) -> Iterator[LabelledVersion]:
+    """Yield the prompt versions that have labels, the one with the newest trace first."""
+    labels = project.labels.filter(evidence=False).exclude(trace=None)
+    by_version = labels.values("trace__prompt_version")
+    rows = by_version.annotate(latest=Max("trace"), count=Count("pk")).order_by("-latest")
+    for row in rows[:limit]:
         version = row["trace__prompt_version"]
-        yield _family(version, row["last"]), version, row["last"], row["count"]
+        yield LabelledVersion(
+            family=_family_of(version, row["latest"]),
+            version=version,
+            latest_trace_pk=row["latest"],
+            label_count=row["count"],
+        )
 
 
-def changes_in(project: Project) -> list[Change]:
-    """Labelled prompts that recent traffic has left, once one prompt has most of that traffic."""
-    latest = project.traces.order_by("-pk").values_list("prompt_version", "pk")[:_RECENT]
-    recent = [(_family(version, pk), pk) for version, pk in latest]
-    counts = Counter(family for family, _ in recent)
-    [(current, count)] = counts.most_common(1) or [("", 0)]
-    if count < max(_FEWEST, len(recent) / 2):
+def changes_in(project: Project) -> list[PromptChange]:
+    """Return the labelled prompts that recent traffic has left, the most labelled first.
+
+    There are none until one prompt has at least half of that traffic.
+    """
+    recent = project.traces.order_by("-pk").values_list("pk", "prompt_version")[:_RECENT_TRACES]
+    recent_families = {pk: _family_of(version, pk) for pk, version in recent}
+    if not recent_families:
         return []
-    decided = set(project.policy_decisions.filter(new=current).values_list("old", flat=True))
-    older = defaultdict[str, list[tuple[int, int]]](list)
-    for family, _, trace, labels in labelled_versions(project, _MOST_VERSIONS):
-        if family not in counts and family not in decided:
-            older[family].append((trace, labels))
-    # Its prompt may come to be trained on, with whatever was filled in.
-    alike = project.traces.filter(pk__in=[pk for family, pk in recent if family == current])
-    if (new := alike.filter(split=Split.TRAIN).order_by("pk").last()) is None:
+    trace_counts = Counter(recent_families.values())
+    [(current_family, trace_count)] = trace_counts.most_common(1)
+    if trace_count < max(_MIN_TRACES_WITH_NEW_PROMPT, len(recent_families) / 2):
         return []
-    largest = sorted(older.values(), key=lambda rows: -sum(labels for _, labels in rows))[:10]
-    changes = [
-        Change(project.traces.get(pk=rows[0][0]), new, sum(labels for _, labels in rows))
-        for rows in largest
-    ]
-    # An import of old traffic is no change.
-    return [change for change in changes if change.old.timestamp <= new.timestamp]
+
+    # The example is from the training split, since its prompt may come to be trained on, with
+    # whatever was filled in.
+    current_pks = [pk for pk, family in recent_families.items() if family == current_family]
+    examples = project.traces.filter(pk__in=current_pks, split=Split.TRAIN)
+    new_trace = examples.order_by("pk").last()
+    if new_trace is None:
+        return []
+
+    decisions = project.policy_decisions.filter(new=current_family)
+    decided_families = set(decisions.values_list("old", flat=True))
+    old_families = defaultdict[str, list[LabelledVersion]](list)
+    for version in labelled_versions(project, _MAX_VERSIONS):
+        if version.family not in trace_counts and version.family not in decided_families:
+            old_families[version.family].append(version)
+
+    changes = []
+    most_labelled = sorted(old_families.values(), key=_label_count, reverse=True)
+    for versions in most_labelled[:_MAX_CHANGES]:
+        old_trace = project.traces.get(pk=versions[0].latest_trace_pk)
+        # An import of old traffic is no change.
+        if old_trace.timestamp <= new_trace.timestamp:
+            changes.append(PromptChange(old_trace, new_trace, labels=_label_count(versions)))
+    return changes
+
+
+def _label_count(versions: list[LabelledVersion]) -> int:
+    return sum(version.label_count for version in versions)

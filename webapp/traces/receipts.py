@@ -1,14 +1,17 @@
-"""What became of each record."""
+"""What became of each record that was sent."""
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from learning.formats.entries import Entry
 from learning.types.json_values import storable_text
 from webapp.traces.drafts import Draft
+from webapp.traces.responses import WebhookReceipt, WebhookRejection
 
 Status = Literal["accepted", "duplicate", "refused", "waiting", "ignored", "part"]
+"""`waiting` is a call without messages, and `part` is a further fragment of a counted call."""
+
 NO_CONTENT = (
     "LLM spans came without their messages. Unless log events bring them, content capture is off: "
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (in older instrumentation, "
@@ -18,38 +21,78 @@ NO_CONTENT = (
 
 @dataclass(frozen=True)
 class RecordResult:
+    """What became of one record."""
+
     status: Status
     id: str = ""
     error: str = ""
     draft: Draft | None = None
+    """The trace that the record is part of."""
     shift: int = 0
-    """How many places later the record's messages stand in the trace."""
-    news: bool = False
+    """How many places later the record's messages stand in that trace."""
+    adds_information: bool = False
     """Whether the record told anything that was not known."""
 
 
 @dataclass
 class Receipt:
+    """A tally of what became of the records of one request."""
+
     counts: Counter[str] = field(default_factory=Counter)
-    rejected: list[dict[str, Any]] = field(default_factory=list)
+    rejected: list[WebhookRejection] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
 
-    def add(self, entry: Entry, outcome: RecordResult) -> None:
-        self.counts[outcome.status] += 1
-        if outcome.id:
-            self.ids.append(outcome.id)
-        if outcome.status == "refused":
-            where = f"Line {entry.line}: " if entry.line else ""
-            error = storable_text(where + outcome.error)
-            self.rejected.append({"index": entry.index, "error": error})
+    def add(self, entry: Entry, result: RecordResult) -> None:
+        self.counts[result.status] += 1
+        if result.id:
+            self.ids.append(result.id)
+        if result.status == "refused":
+            prefix = f"Line {entry.line}: " if entry.line else ""
+            error = storable_text(prefix + result.error)
+            self.rejected.append(WebhookRejection(index=entry.index, error=error))
+
+    @property
+    def kept_any(self) -> bool:
+        """Say whether any record was stored or already known."""
+        dropped = self.counts["refused"] + self.counts["ignored"]
+        return self.counts.total() > dropped
+
+    def as_response(self) -> WebhookReceipt:
+        """Return the webhook's answer, which has the rare counts only where they are not zero."""
+        response = WebhookReceipt(
+            accepted=self.counts["accepted"],
+            duplicates=self.counts["duplicate"],
+            rejected=self.rejected,
+            ids=self.ids,
+        )
+        if self.counts["ignored"]:
+            response.ignored = self.counts["ignored"]
+        if self.counts["waiting"]:
+            response.waiting = self.counts["waiting"]
+        return response
 
 
 def position_of(entry: Entry) -> str:
-    return f"Line {entry.line}" if entry.line else f"Record {entry.index + 1}"
+    """Return where an entry stood in its file or request, in words."""
+    if entry.line:
+        return f"Line {entry.line}"
+    return f"Record {entry.index + 1}"
 
 
 def summary(counts: dict[str, int]) -> str:
-    words = {"accepted": "stored", "duplicate": "known", "refused": "refused"}
-    rare = {"waiting": "without messages", "ignored": "not about an LLM"}
-    words |= {status: word for status, word in rare.items() if counts.get(status)}
-    return ", ".join(f"{counts.get(status, 0):,} {word}" for status, word in words.items())
+    """Put counts by status into words, such as "12 stored, 3 known, 0 refused"."""
+    descriptions = {
+        "accepted": "stored",
+        "duplicate": "known",
+        "refused": "refused",
+    }
+    if counts.get("waiting"):
+        descriptions["waiting"] = "without messages"
+    if counts.get("ignored"):
+        descriptions["ignored"] = "not about an LLM"
+
+    parts = []
+    for status, description in descriptions.items():
+        count = counts.get(status, 0)
+        parts.append(f"{count:,} {description}")
+    return ", ".join(parts)

@@ -1,6 +1,7 @@
-"""The latest refused records, kept so that nobody has to read a log."""
+"""Keeps the latest refused records, so that nobody has to read a log to find them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.db import transaction
 
@@ -11,33 +12,58 @@ from webapp.traces import database
 from webapp.traces.models import RefusedRecord
 from webapp.traces.receipts import RecordResult, position_of
 
-KEPT = 1000
-_LARGEST_KEPT = 1 << 20
+MAX_REFUSED_RECORDS = 1000
+_MAX_RAW_BYTES = 1 << 20
+_MAX_VIA_LENGTH = 300
+_MAX_ERROR_LENGTH = 2000
 
 
 def log_refusals(project: Project, via: str, results: Iterable[tuple[Entry, RecordResult]]) -> None:
-    refused = (
-        (position_of(entry), outcome.error, getattr(entry, "raw", None))
-        for entry, outcome in results
-        if outcome.status == "refused"
-    )
-    _log(project, via, refused)
+    """Keep those of a batch's entries that were refused."""
+    rows = []
+    for entry, result in results:
+        if result.status != "refused":
+            continue
+        row = _refusal_row(
+            project,
+            via=via,
+            error=result.error,
+            position=position_of(entry),
+            raw=getattr(entry, "raw", None),
+        )
+        rows.append(row)
+    if rows:
+        _insert_and_prune(project, rows)
 
 
 @transaction.atomic
 def log_refused_request(*, project: Project, via: str, error: str) -> None:
-    _log(project, via, [("", project.masker.text(error), None)])
+    """Keep the reason why a whole request was refused."""
+    row = _refusal_row(project, via=via, error=project.masker.text(error))
+    _insert_and_prune(project, [row])
 
 
-def _log(project: Project, via: str, refused: Iterable[tuple[str, str, Raw | None]]) -> None:
-    rows = [
-        RefusedRecord.pack(raw if raw and 0 < len(raw.data) <= _LARGEST_KEPT else None)
-        | {"project_id": project.pk, "via": storable_text(via)[:300], "position": position}
-        | {"error": storable_text(error)[:2000]}
-        for position, error, raw in refused
-    ]
-    if rows:
-        database.insert(RefusedRecord, rows)
-        newest_first = project.refused.order_by("-pk").values_list("pk", flat=True)
-        for too_old in newest_first[KEPT : KEPT + 1]:
-            project.refused.filter(pk__lte=too_old).delete()
+def _refusal_row(
+    project: Project,
+    *,
+    via: str,
+    error: str,
+    position: str = "",
+    raw: Raw | None = None,
+) -> dict[str, Any]:
+    if raw and not 0 < len(raw.data) <= _MAX_RAW_BYTES:
+        raw = None
+    return RefusedRecord.pack(raw) | {
+        "project_id": project.pk,
+        "via": storable_text(via)[:_MAX_VIA_LENGTH],
+        "position": position,
+        "error": storable_text(error)[:_MAX_ERROR_LENGTH],
+    }
+
+
+def _insert_and_prune(project: Project, rows: list[dict[str, Any]]) -> None:
+    database.insert(RefusedRecord, rows)
+    newest_first = project.refused.order_by("-pk").values_list("pk", flat=True)
+    newest_surplus_pk = newest_first[MAX_REFUSED_RECORDS:].first()
+    if newest_surplus_pk is not None:
+        project.refused.filter(pk__lte=newest_surplus_pk).delete()

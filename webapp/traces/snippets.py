@@ -1,4 +1,4 @@
-"""What the Connect page offers to paste. The tests run each one."""
+"""The code that the Connect page offers to paste. The tests run each one."""
 
 from dataclasses import dataclass
 
@@ -51,32 +51,48 @@ litellm.callbacks = [Tracewheel()]"""
 
 @dataclass(frozen=True)
 class Snippet:
+    """One way of sending traces, with its code."""
+
     name: str
     title: str
-    about: str
+    description: str
     code: str
 
 
-def snippets(base: str, project: str, key: str = "") -> list[Snippet]:
-    """With no key, they read it from TRACEWHEEL_API_KEY."""
-    blanks = {
-        "base": base,
-        "project": project,
+def snippets(base_url: str, project_name: str, key: str = "") -> list[Snippet]:
+    """Return the snippets for a project. With no key, they read it from TRACEWHEEL_API_KEY."""
+    values = {
+        "base": base_url,
+        "project": project_name,
         "shell_key": key or "$TRACEWHEEL_API_KEY",
         "python_key": f'"{key}"' if key else 'os.environ["TRACEWHEEL_API_KEY"]',
         "imports": "" if key else "import os\n",
     }
-    texts = [
-        ("curl", "curl", "Post a conversation, or a request with its response.", _CURL),
-        ("openai", "OpenAI client", "The champion answers, and each call is recorded.", _OPENAI),
-        (
-            "otel",
-            "OpenTelemetry",
-            "For an app with OpenTelemetry GenAI, OpenInference, OpenLLMetry or Pydantic AI.",
-            _OTEL,
-        ),
-        ("litellm", "LiteLLM", "The same address takes a proxy's generic_api callback.", _LITELLM),
-    ]
     return [
-        Snippet(name, title, about, code.format(**blanks)) for name, title, about, code in texts
+        Snippet(
+            name="curl",
+            title="curl",
+            description="Post a conversation, or a request with its response.",
+            code=_CURL.format_map(values),
+        ),
+        Snippet(
+            name="openai",
+            title="OpenAI client",
+            description="The champion answers, and each call is recorded.",
+            code=_OPENAI.format_map(values),
+        ),
+        Snippet(
+            name="otel",
+            title="OpenTelemetry",
+            description=(
+                "For an app with OpenTelemetry GenAI, OpenInference, OpenLLMetry or Pydantic AI."
+            ),
+            code=_OTEL.format_map(values),
+        ),
+        Snippet(
+            name="litellm",
+            title="LiteLLM",
+            description="The same address takes a proxy's generic_api callback.",
+            code=_LITELLM.format_map(values),
+        ),
     ]

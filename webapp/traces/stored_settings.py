@@ -25,10 +25,12 @@ from learning.types.json_values import dump_json
 
 @dataclass
 class StoredSettings:
+    """The request settings in a trace's row, unpacked."""
+
     calls: dict[int, RequestSettings] = field(default_factory=dict)
-    """Those of each call that had any, by the turn that it wrote."""
+    """The settings of each call that had any, by the turn that it wrote."""
     records: dict[int, RequestSettings] = field(default_factory=dict)
-    """Those of the whole trace, as `TraceRecord.request_settings_history` has them."""
+    """The settings of the whole trace, as `TraceRecord.request_settings_history` has them."""
 
     @classmethod
     def unpack(cls, packed: dict[str, Any] | None) -> Self:
@@ -38,7 +40,8 @@ class StoredSettings:
         distinct = []
         for fields in packed["settings"]:
             if "response_format" in fields:
-                fields = fields | {"response_format": packed["formats"][fields["response_format"]]}
+                response_format = packed["formats"][fields["response_format"]]
+                fields = fields | {"response_format": response_format}
             distinct.append(RequestSettings.of(fields))
         return cls(
             calls={int(turn): distinct[index] for turn, index in packed["calls"].items()},
@@ -73,29 +76,30 @@ class StoredSettings:
             "records": records,
         }
 
-    def by_turn(self, turns: Iterable[int], called: list[int]) -> dict[int, RequestSettings]:
+    def by_turn(self, turns: Iterable[int], call_turns: list[int]) -> dict[int, RequestSettings]:
         """Return the settings of each of `turns` that has any.
 
-        `called` lists, in order, the turns that have a call, with settings or without.
+        `call_turns` lists, in order, the turns that have a call, with settings or without.
         """
         record_ends = sorted(self.records)
-        found = {}
+        settings_by_turn = {}
         for turn in turns:
             if turn in self.calls:
-                found[turn] = self.calls[turn]
+                settings_by_turn[turn] = self.calls[turn]
             elif record_ends:
-                first_holder = min(bisect_left(record_ends, turn), len(record_ends) - 1)
-                found[turn] = self.records[record_ends[first_holder]]
+                # This is the first record that held the turn, or else the last record.
+                position = min(bisect_left(record_ends, turn), len(record_ends) - 1)
+                settings_by_turn[turn] = self.records[record_ends[position]]
             else:
                 # This finds the turn's own call if it has one, which then was sent with none.
-                position = bisect_left(called, turn)
-                if position < len(called) and called[position] in self.calls:
-                    found[turn] = self.calls[called[position]]
-        return found
+                position = bisect_left(call_turns, turn)
+                if position < len(call_turns) and call_turns[position] in self.calls:
+                    settings_by_turn[turn] = self.calls[call_turns[position]]
+        return settings_by_turn
 
 
 class _DistinctValues:
-    """Numbers JSON values. Two schemas that differ only in their keys' order are distinct."""
+    """A list of JSON values without repeats. Values whose keys differ in order are distinct."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []

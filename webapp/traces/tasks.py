@@ -1,7 +1,9 @@
+"""The periodic work of this app."""
+
 from webapp.core.periodic import periodic
-from webapp.traces.uploads import remove_spent_files
+from webapp.traces.uploads import remove_unneeded_files
 
 
 @periodic
 def clean_up_uploads() -> None:
-    remove_spent_files()
+    remove_unneeded_files()

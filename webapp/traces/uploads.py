@@ -1,4 +1,4 @@
-"""Files that came through the browser: kept for a preview, then imported by a worker."""
+"""Keeps a file that came through the browser for a preview, and has a worker import it."""
 
 import uuid
 from collections import Counter
@@ -19,17 +19,24 @@ from webapp.projects.models import Project
 from webapp.traces.importing import ImportProgress, import_file
 from webapp.traces.models import ImportJob, Upload
 
-_KEPT_UNSTARTED = timedelta(days=1)
+# How long a file is kept if its import was never started, or failed.
+_RETENTION = timedelta(days=1)
+_MAX_NAME_LENGTH = 255
 
 
 def keep_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: str) -> Upload:
+    """Write an uploaded file to the data folder, and return its row."""
     upload = Upload(
-        project=project, name=storable_text(name)[:255], stored_as=uuid.uuid4(), author=actor
+        project=project,
+        name=storable_text(name)[:_MAX_NAME_LENGTH],
+        stored_as=uuid.uuid4(),
+        author=actor,
     )
     try:
         upload.path.parent.mkdir(exist_ok=True)
         with upload.path.open("wb") as file:
-            upload.size = sum(map(file.write, chunks))
+            file.writelines(chunks)
+            upload.size = file.tell()
     except OSError as error:
         upload.path.unlink(missing_ok=True)
         raise UserError(f"The file could not be saved ({error.strerror}).") from error
@@ -39,38 +46,53 @@ def keep_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: 
 
 @transaction.atomic
 def start_import(*, upload: Upload, options: ReadOptions, actor: str) -> ImportJob:
-    job, new = ImportJob.objects.get_or_create(upload=upload, defaults={"options": asdict(options)})
-    if new:
+    """Queue an upload's import, unless it already has one."""
+    job, created = ImportJob.objects.get_or_create(
+        upload=upload,
+        defaults={"options": asdict(options)},
+    )
+    if created:
         audit(upload.project, actor, "traces.import", file=upload.name)
         job.send()
     return job
 
 
 def run_import(job: ImportJob) -> None:
+    """Import the job's file, from where an earlier attempt stopped."""
     upload = job.upload
-    for progress in import_file(
+    earlier_progress = ImportProgress(counts=Counter(job.counts), entries=job.entries_read)
+    progress_reports = import_file(
         project=upload.project,
         path=upload.path,
         options=ReadOptions(**job.options),
         via=upload.name,
-        resume=ImportProgress(Counter(job.counts), job.entries_read),
-    ):
-        if not job.update_if_held(
-            counts=progress.counts, entries_read=progress.entries, bytes_read=progress.bytes_read
-        ):
+        resume=earlier_progress,
+    )
+    for progress in progress_reports:
+        still_held = job.update_if_held(
+            counts=progress.counts,
+            entries_read=progress.entries,
+            bytes_read=progress.bytes_read,
+        )
+        if not still_held:
             return
     job.end(State.DONE)
 
 
-def remove_spent_files() -> None:
-    Upload.objects.filter(job=None, created_at__lt=timezone.now() - _KEPT_UNSTARTED).delete()
-    waiting = Upload.objects.filter(job=None) | Upload.objects.filter(job__state__in=ACTIVE)
-    waiting |= Upload.objects.filter(
-        job__state=State.FAILED, job__ended_at__gt=timezone.now() - _KEPT_UNSTARTED
-    )
-    needed = {name.hex for name in waiting.values_list("stored_as", flat=True)}
+def remove_unneeded_files() -> None:
+    """Delete the uploaded files that no import will read."""
+    now = timezone.now()
+    cutoff = now - _RETENTION
+    Upload.objects.filter(job=None, created_at__lt=cutoff).delete()
+
+    unstarted = Upload.objects.filter(job=None)
+    active = Upload.objects.filter(job__state__in=ACTIVE)
+    recently_failed = Upload.objects.filter(job__state=State.FAILED, job__ended_at__gt=cutoff)
+    needed = unstarted | active | recently_failed
+    needed_names = {name.hex for name in needed.values_list("stored_as", flat=True)}
+
     for file in settings.HOME.glob("uploads/*"):
-        # A file is written before its row.
-        settled = timezone.now().timestamp() - file.stat().st_mtime > settings.STRANDED_SECONDS
-        if settled and file.name not in needed:
+        # A file is written before its row, so a new one may have no row yet.
+        age_seconds = now.timestamp() - file.stat().st_mtime
+        if age_seconds > settings.STRANDED_SECONDS and file.name not in needed_names:
             file.unlink(missing_ok=True)

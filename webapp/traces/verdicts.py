@@ -1,5 +1,6 @@
-"""Reads stored labels through the one function that says what they imply."""
+"""Reads stored labels through `learning.datasets.labels`, which says what they imply."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from learning.datasets import labels
@@ -9,7 +10,10 @@ from webapp.traces.models import Label, Trace, Verdict
 
 
 def as_label(row: Label) -> labels.Label:
-    call = row.corrected_call
+    """Return a stored label as the library's own type."""
+    corrected_call = None
+    if row.corrected_call:
+        corrected_call = ToolCall(row.corrected_call["name"], row.corrected_call["arguments"])
     return labels.Label(
         id=row.pk,
         good=row.verdict == Verdict.GOOD,
@@ -18,21 +22,21 @@ def as_label(row: Label) -> labels.Label:
         last_turn=row.last_turn,
         note=row.note,
         correction=row.correction,
-        corrected_call=ToolCall(call["name"], call["arguments"]) if call else None,
+        corrected_call=corrected_call,
         from_form=bool(row.author),
     )
 
 
 def verdicts_on(trace: Trace, sources: Collection[str]) -> Verdicts:
     """Interpret the labels from these sources. A live test's feedback is left out."""
-    rows = (row for row in trace.labels.all() if row.source in sources and not row.evidence)
-    return interpret(trace.conversation, map(as_label, rows))
+    rows = [row for row in trace.labels.all() if row.source in sources and not row.evidence]
+    return interpret(trace.conversation, [as_label(row) for row in rows])
 
 
 def standing_by_trace(rows: Iterable[Label]) -> dict[int, list[labels.Label]]:
-    """Return each trace's labels that no other among `rows` overrules."""
-    by_trace: dict[int, list[labels.Label]] = {}
+    """Return each trace's labels that no other among `rows` overrules, by its primary key."""
+    by_trace = defaultdict[int, list[labels.Label]](list)
     for row in rows:
         if row.trace_id:
-            by_trace.setdefault(row.trace_id, []).append(as_label(row))
-    return {trace: labels.standing_labels(own) for trace, own in by_trace.items()}
+            by_trace[row.trace_id].append(as_label(row))
+    return {pk: labels.standing_labels(trace_labels) for pk, trace_labels in by_trace.items()}

@@ -120,8 +120,13 @@ def test_no_csv_cell_runs_as_a_formula_and_the_sheet_imports_back(api, new_api):
     other.post("/traces", api.export("csv"))
     said = [
         [
-            (it["id"], it["messages"], it["tags"], [[x[k] for k in label] for x in it["labels"]])
-            for it in source.traces()
+            (
+                item["id"],
+                item["messages"],
+                item["tags"],
+                [[x[k] for k in label] for x in item["labels"]],
+            )
+            for item in source.traces()
         ]
         for source in (api, other)
     ]

@@ -51,8 +51,8 @@ def test_a_real_file_imports_once_and_exports_whole(new_api, name, counts, trace
 def test_the_spreadsheet_brings_its_labels(api):
     api.post("/traces", shared("data/awkward/spreadsheet.csv").read_bytes())
     found = [
-        (it["messages"][0]["content"], [(x["verdict"], x["correction"]) for x in it["labels"]])
-        for it in reversed(api.traces())
+        (item["messages"][0]["content"], [(x["verdict"], x["correction"]) for x in item["labels"]])
+        for item in reversed(api.traces())
     ]
     assert found == [
         ("Is the café fee 2,50 €?", [("good", None)]),
@@ -78,9 +78,9 @@ def test_langfuse_keeps_the_innermost_generation_and_the_scores(api):
 def test_anthropics_streams_keep_reasoning_and_tool_calls(api):
     api.post("/traces", shared("data/files/anthropic-messages/calls.jsonl").read_bytes())
     thinking = [
-        it for it in api.traces(q="fixed_version") if "reasoning_content" in it["messages"][1]
+        item for item in api.traces(q="fixed_version") if "reasoning_content" in item["messages"][1]
     ]
-    [(_, call, result, _)] = [it["messages"] for it in thinking]
+    [(_, call, result, _)] = [item["messages"] for item in thinking]
     assert call["tool_calls"][0]["function"] == {"name": "fixed_version", "arguments": "{}"}
     assert (result["tool_call_id"], result["content"]) == (call["tool_calls"][0]["id"], "0.32a0")
 
@@ -95,7 +95,7 @@ def test_flat_json_takes_chosen_columns(new_api):
 def test_a_reviewed_sheet_adds_labels_and_no_traces(api):
     api.post("/traces", b"input,output,verdict\nQ,A,\n")
     api.post("/traces", b"input,output,verdict\nQ,A,bad\n")
-    assert [len(it["labels"]) for it in api.traces()] == [1]
+    assert [len(item["labels"]) for item in api.traces()] == [1]
 
 
 def test_calls_with_no_id_that_extend_each_other_are_one_trace(api):
@@ -116,7 +116,7 @@ def test_responses_are_joined_by_the_previous_id_and_wait_for_it(api):
 
     api.post("/traces", [pair(2), pair(0)])
     api.post("/feedback", {"trace_id": "r2", "verdict": "bad"})
-    assert [it["incomplete"] for it in api.traces()] == [False, True]
+    assert [item["incomplete"] for item in api.traces()] == [False, True]
     api.post("/traces", pair(1))
     [stored] = api.traces()
     assert stored["messages"] == chat("Q0", "A0", "Q1", "A1", "Q2", "A2")
@@ -133,8 +133,8 @@ def test_pairs_may_share_an_id_only_within_a_conversation(api):
         }
 
     receipt = api.post("/traces", [pair("Q", "A"), pair("Q", "A", "R", "B"), pair("Z", "Y")]).json()
-    assert [it["index"] for it in receipt["rejected"]] == [2]
-    assert [(it["id"], len(it["messages"])) for it in api.traces()] == [("x", 4)]
+    assert [rejection["index"] for rejection in receipt["rejected"]] == [2]
+    assert [(item["id"], len(item["messages"])) for item in api.traces()] == [("x", 4)]
 
 
 def test_feedback_on_a_pairs_id_names_its_turn_in_any_order(new_api):
@@ -158,19 +158,24 @@ def test_a_shared_opening_mixes_no_groups_tags_or_metadata(new_api):
         return {"messages": chat("Hi", "Hello!", *more), "timestamp": 10**9 + second, **fields}
 
     calls = [call(0), call(3, "Secret", "OK", group="other customer")]
-    calls += [call(n, it, "OK", tags=[it], metadata={"who": it}) for n, it in enumerate("BC", 1)]
+    calls += [
+        call(n, letter, "OK", tags=[letter], metadata={"who": letter})
+        for n, letter in enumerate("BC", 1)
+    ]
     for order in permutations(calls):
         api = new_api()
         for one in order:
             api.post("/traces", one)
-        found = {(*it["tags"], *it["metadata"].values(), it["group"]) for it in api.traces()}
+        found = {
+            (*item["tags"], *item["metadata"].values(), item["group"]) for item in api.traces()
+        }
         assert found == {("B", "B", ""), ("C", "C", ""), ("other customer",)}
 
 
 def test_many_identical_openings_each_get_their_continuation(api):
     for more in ((), ("And?", "So.")):
         api.post("/traces", [{"messages": chat("Hi", "Hello!", *more), "n": n} for n in range(40)])
-    assert [len(it["calls"]) for it in api.traces()] == [2] * 40
+    assert [len(item["calls"]) for item in api.traces()] == [2] * 40
 
 
 def test_an_upload_is_previewed_and_resumes_where_its_worker_died(api, signed_in, monkeypatch):
@@ -191,7 +196,7 @@ def test_an_upload_is_previewed_and_resumes_where_its_worker_died(api, signed_in
     assert "5 stored, 0 known, 1 refused" in page
     assert "Its output is empty." in page
     assert "<b>" not in page
-    assert [json.dumps(it["messages"][0]["content"]) for it in api.traces()] == [
+    assert [json.dumps(item["messages"][0]["content"]) for item in api.traces()] == [
         '"Q4"',
         '"Q3"',
         '"Q2"',

@@ -43,7 +43,9 @@ def test_endless_rubbish_is_not_read_to_its_end(api, project, monkeypatch):
 
 def test_a_record_that_trips_a_bug_costs_no_other(api, project, monkeypatch):
     row = drafts.trace_row
-    monkeypatch.setattr(drafts, "trace_row", lambda it: 1 / 0 if it.id == "3" else row(it))
+    monkeypatch.setattr(
+        drafts, "trace_row", lambda record: 1 / 0 if record.id == "3" else row(record)
+    )
     receipt = api.post("/traces", [trace(id=n) for n in range(6)]).json()
     assert receipt["ids"] == ["0", "1", "2", "4", "5"]
     assert project.traces.count() == 5
@@ -52,7 +54,7 @@ def test_a_record_that_trips_a_bug_costs_no_other(api, project, monkeypatch):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_busy_database_is_a_503_and_the_retry_is_stored(api, monkeypatch):
-    monkeypatch.setattr(group_commit, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(group_commit, "_LOCK_TIMEOUT_SECONDS", 1)
     about = connection.settings_dict
     if connection.vendor == "sqlite":
         other = sqlite3.connect(about["NAME"])

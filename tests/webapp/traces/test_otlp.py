@@ -66,7 +66,7 @@ def test_each_sdks_capture_is_one_trace_in_any_order_and_repetition(new_api, cap
 
     reread = new_api()
     reread.post("/traces", api.export("raw"))
-    assert [it["messages"] for it in reread.traces()] == [stored["messages"]]
+    assert [item["messages"] for item in reread.traces()] == [stored["messages"]]
 
 
 def test_litellms_calls_are_one_trace_in_either_order(new_api):
@@ -113,7 +113,7 @@ def test_dropped_attributes_are_recovered_or_else_the_trace_never_trains(new_api
     items[0].ClearField("attributes")
     items[0].attributes.extend(kept)
     deliver(cut, items)
-    assert [it["incomplete"] for it in cut.traces()] == [True]
+    assert [item["incomplete"] for item in cut.traces()] == [True]
     assert all_tasks(cut.project) == []
     assert cut.export("openai") == b""
 
@@ -142,7 +142,10 @@ def test_a_bad_span_costs_no_other(api, project):
     refused = ExportTraceServiceResponse.FromString(reply.content).partial_success
     assert (reply.status_code, refused.rejected_spans, len(api.traces())) == (200, 2, 1)
     assert "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT" in refused.error_message
-    assert [it.position for it in project.refused.order_by("pk")] == ["Record 1", "Record 2"]
+    assert [refusal.position for refusal in project.refused.order_by("pk")] == [
+        "Record 1",
+        "Record 2",
+    ]
 
 
 def test_a_body_that_is_not_otlp_is_a_400(api):
@@ -193,13 +196,13 @@ def test_interleaved_conversations_and_their_feedback_in_any_order(new_api, seed
             api.post("/feedback", {"trace_id": f"r{number}-{end}", "verdict": "bad"})
     deliver_shuffled(api, spans, rng)
 
-    stored = sorted(api.traces(), key=lambda it: it["id"])
-    assert [(it["messages"], it["session_id"]) for it in stored] == conversations
-    for number, it in enumerate(stored, 1):
-        turns = list(range(2, len(it["messages"]), 2))
-        assert [call["id"] for call in it["calls"]] == [f"r{number}-{turn + 1}" for turn in turns]
-        assert [label["turn"] for label in it["labels"]] == turns[:3]
-        assert api.export("raw", q="Hi", session=it["session_id"]).count(b"\n") >= len(turns)
+    stored = sorted(api.traces(), key=lambda item: item["id"])
+    assert [(item["messages"], item["session_id"]) for item in stored] == conversations
+    for number, item in enumerate(stored, 1):
+        turns = list(range(2, len(item["messages"]), 2))
+        assert [call["id"] for call in item["calls"]] == [f"r{number}-{turn + 1}" for turn in turns]
+        assert [label["turn"] for label in item["labels"]] == turns[:3]
+        assert api.export("raw", q="Hi", session=item["session_id"]).count(b"\n") >= len(turns)
     assert len(api.traces(q="Hi")) == 8
 
 
@@ -220,6 +223,6 @@ def test_a_regenerated_reply_is_a_second_trace_whichever_comes_first(new_api):
         api = new_api()
         for one in order:
             deliver(api, [one])
-        results.append(sorted(api.traces(), key=lambda it: it["id"]))
-    assert [it["messages"] for it in results[0]] == [chat(*calls[1]), chat(*calls[2])]
+        results.append(sorted(api.traces(), key=lambda item: item["id"]))
+    assert [item["messages"] for item in results[0]] == [chat(*calls[1]), chat(*calls[2])]
     assert results[0] == results[1] == results[2]

@@ -44,8 +44,8 @@ def test_search_covers_tool_calls_and_results(api, new_api, query, found):
 
 def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_STRIDE", 4)
-    monkeypatch.setattr(database, "_RUN", 32)
-    monkeypatch.setattr(periods, "LENGTH", 2)
+    monkeypatch.setattr(database, "_BLOCK_SIZE", 32)
+    monkeypatch.setattr(periods, "STRETCH_LENGTH", 2)
     rng = random.Random(0)
     records = [
         trace(
@@ -63,18 +63,18 @@ def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
     ]
     api.post("/traces", records)
     tests = [
-        ({"q": "blue"}, lambda it: "blue" in it["messages"][1]["content"]),
-        ({"model": "a"}, lambda it: it["model"] == "a"),
-        ({"user": "ada"}, lambda it: it["user_id"] == "ada"),
-        ({"tag": ["x", "y"]}, lambda it: "z" not in it["tags"]),
-        ({"metadata": "plan.seats=2"}, lambda it: it["metadata"]["plan"]["seats"] == 2),
-        ({"score": "tone", "score_min": 0.3}, lambda it: it["scores"]["tone"] >= 0.3),
+        ({"q": "blue"}, lambda item: "blue" in item["messages"][1]["content"]),
+        ({"model": "a"}, lambda item: item["model"] == "a"),
+        ({"user": "ada"}, lambda item: item["user_id"] == "ada"),
+        ({"tag": ["x", "y"]}, lambda item: "z" not in item["tags"]),
+        ({"metadata": "plan.seats=2"}, lambda item: item["metadata"]["plan"]["seats"] == 2),
+        ({"score": "tone", "score_min": 0.3}, lambda item: item["scores"]["tone"] >= 0.3),
         (
             {"since": "2026-01-03", "until": "2026-01-07"},
-            lambda it: "3" <= it["timestamp"][9] <= "7",
+            lambda item: "3" <= item["timestamp"][9] <= "7",
         ),
         ({"label": "bad"}, lambda record: [x["verdict"] for x in record["labels"]][-1:] == ["bad"]),
-        ({"label": "none"}, lambda it: not it["labels"]),
+        ({"label": "none"}, lambda item: not item["labels"]),
     ]
     for _ in range(40):
         chosen = rng.sample(tests[:-2] + [rng.choice(tests[-2:])], rng.randint(1, 3))

@@ -1,3 +1,5 @@
+"""The models of traces, their labels, their intake and the jobs on them."""
+
 from webapp.traces.models.conversations import (
     Arm,
     Call,

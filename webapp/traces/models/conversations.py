@@ -18,19 +18,25 @@ class Split(models.TextChoices):
 
 
 class Trace(models.Model):
-    """Written only through `webapp.traces.drafts`, which keeps the indexes in step."""
+    """One conversation.
+
+    Write it only through `webapp.traces.drafts`, which keeps the lookups and search terms in step.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="traces", db_index=False)
+    # The id that the sender gave it, and that the API uses.
     external_id = models.CharField(max_length=200)
     timestamp = models.DateTimeField()
     changed_at = models.DateTimeField(default=timezone.now)
     model = models.CharField(max_length=200, blank=True)
     session_id = models.CharField(max_length=200, blank=True)
     user_id = models.CharField(max_length=200, blank=True)
+    # Traces with the same group always share a split.
     group = models.CharField(max_length=200, blank=True)
     split = models.CharField(max_length=20, choices=Split)
     # Until its first use, a trace's split follows its opening and group, which may still come.
     split_fixed = models.BooleanField(default=False)
+    # A hash of its system prompt and tools.
     prompt_version = models.CharField(max_length=12, db_column="policy_version")
     # Messages are missing, so it is never trained on.
     incomplete = models.BooleanField(default=False)
@@ -42,7 +48,7 @@ class Trace(models.Model):
     metadata = models.JSONField(default=dict)
     tools = OrderedJSONField(default=list)
     messages = models.JSONField()
-    # Its own and its calls', as `StoredSettings` packs them. Empty where no request had any.
+    # Its own settings and its calls', as `StoredSettings` packs them. Null if no request had any.
     request_settings = OrderedJSONField(null=True)
 
     class Meta:
@@ -68,22 +74,25 @@ class Trace(models.Model):
         """
         if self.request_settings is None:
             return {}
-        called = sorted(call.turn for call in self.calls.all())
+        call_turns = sorted(call.turn for call in self.calls.all())
         stored = StoredSettings.unpack(self.request_settings)
-        return stored.by_turn(self.conversation.turns, called)
+        return stored.by_turn(self.conversation.turns, call_turns)
 
     def replies_by_settings(self) -> list[tuple[RequestSettings, list[int]]]:
         """Return each distinct set of request settings with its replies, numbered from 1."""
         by_turn = self.settings_by_turn()
         groups: dict[int, tuple[RequestSettings, list[int]]] = {}
-        for number, turn in enumerate(self.conversation.turns, 1):
-            if settings := by_turn.get(turn):
+        for number, turn in enumerate(self.conversation.turns, start=1):
+            settings = by_turn.get(turn)
+            if settings:
                 _, numbers = groups.setdefault(id(settings), (settings, []))
                 numbers.append(number)
         return list(groups.values())
 
 
 class Arm(models.TextChoices):
+    """The side of a live test that served a call."""
+
     CHAMPION = "champion"
     CHALLENGER = "challenger"
 
@@ -122,15 +131,16 @@ class Call(models.Model):
 
     # The number of the release whose live test this call was part of.
     experiment = models.PositiveIntegerField(null=True)
-    # After that release's promotion.
+    # Whether the call came after that release's promotion.
     holdback = models.BooleanField(db_default=False)
     arm = models.CharField(max_length=20, choices=Arm, blank=True)
+    # A hash of what the test randomises by, such as the user.
     unit = models.CharField(max_length=32, blank=True)
     # Whose feedback decides that test.
     evidence_source = models.CharField(max_length=20, blank=True)
     # The candidate that was asked first failed, through no fault of the request.
     fell_back = models.BooleanField(default=False)
-    # For the test's guardrails, which so read no messages.
+    # These let the test's guardrails do without reading messages.
     reply_length = models.PositiveIntegerField(null=True)
     tools_called = models.JSONField(null=True)
 
@@ -144,7 +154,7 @@ class Call(models.Model):
 
 
 class Lookup(models.Model):
-    """A hash of something by which a later record may need to find this trace."""
+    """A hash by which a later record can find this trace. See `webapp.traces.lookups`."""
 
     key = models.BigIntegerField()
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="lookups")
@@ -154,7 +164,7 @@ class Lookup(models.Model):
 
 
 class Stretch(models.Model):
-    """The times that the traces in one stretch of primary keys lie between."""
+    """The earliest and latest timestamps among the traces in one stretch of primary keys."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="stretches", db_index=False)
     number = models.PositiveBigIntegerField()
@@ -166,6 +176,8 @@ class Stretch(models.Model):
 
 
 class Score(models.Model):
+    """A named number for a trace, which filters can select by."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="scores", db_index=False)
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="scores", db_index=False)
     name = models.CharField(max_length=200)
@@ -179,7 +191,7 @@ class Score(models.Model):
 
 
 class Source(models.TextChoices):
-    """From most to least trusted: where sources disagree on a turn, the earlier one holds."""
+    """Who made a label, from most to least trusted. Where two disagree, the more trusted holds."""
 
     REVIEWER = "reviewer"
     SIMULATED = "simulated"
@@ -192,13 +204,16 @@ class Verdict(models.TextChoices):
     BAD = "bad"
 
 
-class _Standing(models.Manager["Label"]):
+class _NotWithdrawn(models.Manager["Label"]):
     def get_queryset(self) -> "models.QuerySet[Label]":
         return super().get_queryset().filter(withdrawn=False)
 
 
 class Label(models.Model):
-    """Never edited: it is overruled by a later one or withdrawn, and the history stays."""
+    """A verdict on one turn or on a whole conversation.
+
+    A label is never edited. It is overruled by a later one or withdrawn, and the history stays.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="labels")
     external_id = models.CharField(max_length=200)
@@ -207,7 +222,7 @@ class Label(models.Model):
     trace = models.ForeignKey(Trace, models.CASCADE, null=True, related_name="labels")
     # The position of an assistant message. Empty for a verdict on the whole conversation.
     turn = models.PositiveIntegerField(null=True)
-    # Of a verdict on the whole, which says nothing of the turns that came after it.
+    # The last turn that a verdict on the whole covers. It says nothing of later turns.
     last_turn = models.PositiveIntegerField(null=True)
     verdict = models.CharField(max_length=10, choices=Verdict)
     note = models.TextField(blank=True)
@@ -224,7 +239,8 @@ class Label(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     withdrawn = models.BooleanField(default=False)
 
-    objects = _Standing()
+    objects = _NotWithdrawn()
+    # This includes the withdrawn labels.
     history = models.Manager["Label"]()
 
     class Meta:
@@ -246,15 +262,18 @@ class Label(models.Model):
 
 
 class PolicyChoice(models.TextChoices):
+    """What to do with labels that were made under an older prompt."""
+
     KEEP = "keep"
     REDO = "redo"
     RETIRE = "retire"
 
 
 class PolicyDecision(models.Model):
-    """About the labels of one `Conversation.prompt_family`, after traffic moved to another."""
+    """What was decided about one prompt's labels, after traffic moved to another prompt."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="policy_decisions")
+    # Each is a `Conversation.prompt_family`.
     old = models.CharField(max_length=12)
     new = models.CharField(max_length=12)
     choice = models.CharField(max_length=10, choices=PolicyChoice)
@@ -263,5 +282,5 @@ class PolicyDecision(models.Model):
 
     @property
     def tag(self) -> str:
-        """Of the traces whose labels are redone."""
+        """Return the tag of the traces whose labels are redone."""
         return f"redo-{self.old}"

@@ -11,6 +11,8 @@ from webapp.traces.models.conversations import Trace
 
 
 class Packed(models.Model):
+    """A row that holds a record's own bytes, compressed."""
+
     format = models.CharField(max_length=20, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     # Compressed with zstd.
@@ -21,12 +23,19 @@ class Packed(models.Model):
 
     @staticmethod
     def pack(raw: Raw | None) -> dict[str, object]:
-        data = zstandard.compress(raw.data, 1) if raw else b""
-        return {"format": raw.format if raw else "", "data": data, "created_at": timezone.now()}
+        """Return this model's columns for a record, or for a row that keeps none."""
+        if raw is None:
+            return {"format": "", "data": b"", "created_at": timezone.now()}
+        return {
+            "format": raw.format,
+            "data": zstandard.compress(raw.data, level=1),
+            "created_at": timezone.now(),
+        }
 
     @property
     def raw(self) -> Raw:
-        return Raw(self.format, zstandard.decompress(bytes(self.data)))  # type: ignore[arg-type]
+        data = zstandard.decompress(bytes(self.data))
+        return Raw(self.format, data)  # type: ignore[arg-type]
 
 
 class Original(Packed):
@@ -65,8 +74,10 @@ class SpanContext(models.Model):
 
 
 class RefusedRecord(Packed):
+    """A record or a whole request that was not stored, and why."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="refused")
-    # The route or the file.
+    # The route or the file that it came by.
     via = models.CharField(max_length=300)
     # Empty where the whole request was refused.
     position = models.CharField(max_length=40, blank=True)

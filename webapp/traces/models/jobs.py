@@ -1,4 +1,4 @@
-"""Work on many traces, done in the background."""
+"""The background jobs that import traces, or act on many at once."""
 
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from webapp.projects.models import Project
 
 
 class Upload(models.Model):
+    """A file that came through the browser, to be previewed and imported."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="uploads")
     name = models.CharField(max_length=255)
     size = models.PositiveBigIntegerField()
@@ -24,12 +26,16 @@ class Upload(models.Model):
 
 
 class ImportJob(Job):
+    """The import of one upload."""
+
     queue = JobQueue.INGEST
 
     upload = models.OneToOneField(Upload, models.CASCADE, related_name="job")
+    # The fields of a `ReadOptions`.
     options = models.JSONField()
     bytes_read = models.PositiveBigIntegerField(default=0)
     entries_read = models.PositiveBigIntegerField(default=0)
+    # How many records had each status.
     counts = models.JSONField(default=dict)
 
     def run(self) -> None:
@@ -47,17 +53,20 @@ class BulkAction(models.TextChoices):
 
 
 class BulkJob(Job):
+    """One action on all the traces that match a filter."""
+
     queue = JobQueue.INGEST
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="bulk_jobs")
-    # Of the form that asked for it, so that a double click makes one job.
+    # It comes from the form that asked for the job, so that a double click makes one job.
     token = models.UUIDField(unique=True)
     action = models.CharField(max_length=20, choices=BulkAction)
     # The tag, or the flags' note.
     text = models.TextField(blank=True)
+    # The conditions of a `TraceFilter`.
     filter = models.JSONField()
     author = models.CharField(max_length=160)
-    # It works down from the newest trace that its author saw.
+    # Only smaller primary keys are left. The job works down from the newest that its author saw.
     cursor = models.PositiveBigIntegerField()
     done = models.PositiveBigIntegerField(default=0)
 

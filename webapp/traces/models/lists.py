@@ -1,3 +1,5 @@
+"""Saved lists of traces."""
+
 from django.db import models
 
 from webapp.projects.models import Project

@@ -1,4 +1,4 @@
-"""The list of traces, and what can be done with a filter's results."""
+"""The list of traces, and the pages that export or act on a filter's results."""
 
 import uuid
 from itertools import islice
@@ -15,44 +15,61 @@ from webapp.projects.models import Role
 from webapp.traces import search
 from webapp.traces.bulk import start_bulk_action
 from webapp.traces.downloads import download
-from webapp.traces.export import FORMATS, as_sent
+from webapp.traces.export import FORMATS, raw_lines
 from webapp.traces.filter_form import FilterForm
 from webapp.traces.filters import TraceFilter, read_filter
-from webapp.traces.lookups import find, first_in_thread
+from webapp.traces.lookups import find, trace_or_thread
 from webapp.traces.models import BulkAction, Split
 
-_PAGE = 50
-_MOST_COUNTED = 10_000
+_PAGE_SIZE = 50
+_MAX_COUNTED_TRACES = 10_000
+# A longer number may not fit a 64-bit column.
+_MAX_PK_DIGITS = 18
+# The list shows these without "More filters" being open.
+_VISIBLE_FILTERS = {"q", "label", "saved_list"}
 
 
-def _filter(request: PageRequest) -> TraceFilter:
+def _filter_in(request: PageRequest) -> TraceFilter:
     return read_filter(dict(request.GET.lists()))
 
 
 @project_view(Role.VIEWER)
 def trace_list(request: PageRequest) -> HttpResponse:
+    """Show one page of the traces that match the filter in the URL."""
     project = request.project
+    cursor = request.GET.get("cursor", "")
     context: dict[str, Any] = {"formats": FORMATS, "form": FilterForm(request.GET)}
     try:
-        wanted = _filter(request)
-        pks, cursor = search.page_of(project, wanted, request.GET.get("cursor", ""), _PAGE)
+        trace_filter = _filter_in(request)
+        pks, next_cursor = search.page_of(project, trace_filter, cursor=cursor, limit=_PAGE_SIZE)
     except UserError as error:
-        return render(request, "traces/list.html", context | {"problem": error}, status=400)
+        context |= {
+            "problem": error,
+            "show_filter_form": True,
+            "show_more_filters": True,
+        }
+        return render(request, "traces/list.html", context, status=400)
+
     traces = project.traces.filter(pk__in=pks).defer("messages", "tools", "metadata")
+    conditions = trace_filter.given()
+    is_filtered = bool(conditions)
+    trace_with_id = trace_or_thread(project, trace_filter.q) if trace_filter.q else None
     context |= {
         "traces": traces.order_by("-pk").prefetch_related("labels", "scores"),
-        "cursor": cursor,
-        "filtered": bool(wanted.given()),
-        "narrowed": bool(wanted.given().keys() - {"q", "label", "saved_list"}),
-        "saved_list": search.require_saved_list(project, wanted),
-        "trainable": bool(wanted.given()) and wanted.split in (None, Split.TRAIN),
-        "named": wanted.q and (find(project, wanted.q)[0] or first_in_thread(project, wanted.q)),
+        "next_cursor": next_cursor,
+        "is_filtered": is_filtered,
+        "show_filter_form": is_filtered or bool(pks),
+        "show_more_filters": not _VISIBLE_FILTERS.issuperset(conditions),
+        "saved_list": search.require_saved_list(project, trace_filter),
+        "is_trainable": is_filtered and trace_filter.split in (None, Split.TRAIN),
+        "trace_with_id": trace_with_id,
     }
     return render(request, "traces/list.html", context)
 
 
 @project_view(Role.VIEWER)
 def by_id(request: PageRequest) -> HttpResponse:
+    """Redirect to the conversation that a sender's id names."""
     trace, _ = find(request.project, request.GET.get("id", ""))
     if trace is None:
         raise Http404
@@ -61,52 +78,65 @@ def by_id(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.VIEWER)
 def raw(request: PageRequest, pk: int) -> HttpResponse:
+    """Show the records that a trace was made from, as they were sent."""
     trace = get_object_or_404(request.project.traces, pk=pk)
-    return HttpResponse("".join(as_sent(trace)), content_type="text/plain; charset=utf-8")
+    return HttpResponse("".join(raw_lines(trace)), content_type="text/plain; charset=utf-8")
 
 
 @project_view(Role.VIEWER)
 def export(request: PageRequest) -> HttpResponseBase:
-    form = request.GET.get("format", "tracewheel")
-    return download(request, request.project, _filter(request), form, request.user.username)
+    """Download the traces that match the filter in the URL."""
+    return download(
+        request,
+        project=request.project,
+        trace_filter=_filter_in(request),
+        format_name=request.GET.get("format", "tracewheel"),
+        actor=request.user.username,
+    )
 
 
 @project_view(Role.REVIEWER)
 def bulk(request: PageRequest) -> HttpResponse:
-    wanted = _filter(request)
-    saved_list = search.require_saved_list(request.project, wanted)
+    """Offer the actions on all the traces that match the filter in the URL. A POST starts one."""
+    trace_filter = _filter_in(request)
+    saved_list = search.require_saved_list(request.project, trace_filter)
     if request.method == "POST":
-        return _start(request, wanted)
-    pks = list(islice(search.matching(request.project, wanted), _MOST_COUNTED + 1))
+        return _start_bulk_job(request, trace_filter)
+
+    newest_first = search.matching(request.project, trace_filter)
+    pks = list(islice(newest_first, _MAX_COUNTED_TRACES + 1))
     context = {
-        "conditions": wanted.given(),
+        "conditions": trace_filter.given(),
         "saved_list": saved_list,
-        "count": min(len(pks), _MOST_COUNTED),
-        "more": len(pks) > _MOST_COUNTED,
-        "newest": pks[0] if pks else 0,
+        "count": min(len(pks), _MAX_COUNTED_TRACES),
+        "count_is_capped": len(pks) > _MAX_COUNTED_TRACES,
+        "newest_pk": pks[0] if pks else 0,
         "token": uuid.uuid4(),
     }
     return render(request, "traces/bulk.html", context)
 
 
-def _start(request: PageRequest, wanted: TraceFilter) -> HttpResponse:
+def _start_bulk_job(request: PageRequest, trace_filter: TraceFilter) -> HttpResponse:
+    form = request.POST
     try:
-        action = BulkAction(request.POST["action"])
-        token = uuid.UUID(request.POST["token"])
-        newest = abs(int(request.POST["newest"][:18]))
+        action = BulkAction(form["action"])
+        token = uuid.UUID(form["token"])
+        newest_pk = abs(int(form["newest"][:_MAX_PK_DIGITS]))
     except (KeyError, ValueError) as error:
         raise UserError("Choose an action.") from error
+
     if action == BulkAction.DELETE:
         if not request.can_admin:
             raise PermissionDenied
-        if not request.POST.get("confirmed"):
+        if not form.get("confirmed"):
             raise UserError("Confirm that the traces are to be deleted.")
+
     job = start_bulk_action(
         project=request.project,
-        wanted=wanted,
-        newest=newest,
+        trace_filter=trace_filter,
+        newest_pk=newest_pk,
         action=action,
-        text=request.POST.get("text", ""),
+        text=form.get("text", ""),
         token=token,
         actor=request.user.username,
     )
@@ -115,6 +145,7 @@ def _start(request: PageRequest, wanted: TraceFilter) -> HttpResponse:
 
 @project_view(Role.REVIEWER)
 def bulk_job(request: PageRequest, pk: int) -> HttpResponse:
+    """Show the progress of a bulk action."""
     job = get_object_or_404(request.project.bulk_jobs, pk=pk)
     return render(request, "traces/bulk_job.html", {"job": job})
 
@@ -122,5 +153,7 @@ def bulk_job(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.REVIEWER)
 @require_POST
 def cancel_bulk_job(request: PageRequest, pk: int) -> HttpResponse:
-    get_object_or_404(request.project.bulk_jobs, pk=pk).cancel()
+    """Stop a bulk action. What it has done stays."""
+    job = get_object_or_404(request.project.bulk_jobs, pk=pk)
+    job.cancel()
     return redirect("bulk-job", request.project, pk)
