@@ -11,7 +11,8 @@ from learning.types.prompt import NO_SETTINGS
 
 
 def _with_rules(
-    conversation: Conversation, rules: Sequence[str] | None
+    conversation: Conversation,
+    rules: Sequence[str] | None,
 ) -> tuple[Conversation, dict[int, int]]:
     """Replace the system messages, if `rules` are given. Also return each turn's new position."""
     changed = conversation

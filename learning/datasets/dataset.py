@@ -167,7 +167,9 @@ class DatasetBuilder:
         return labelled.prompt_ids[turn] in self._rules.reserved
 
     def _add_text_tasks(
-        self, labelled: LabelledConversation, turns: list[int]
+        self,
+        labelled: LabelledConversation,
+        turns: list[int],
     ) -> dict[int, list[str]]:
         """Add a task for each turn, and return its id by the turn."""
         ids_by_turn = {}
@@ -197,7 +199,9 @@ class DatasetBuilder:
         return self._ids_by_prompt_and_schema.setdefault((task.id, digest(schema)), new_id)
 
     def _add_agent_tasks(
-        self, labelled: LabelledConversation, turns: list[int]
+        self,
+        labelled: LabelledConversation,
+        turns: list[int],
     ) -> dict[int, list[str]]:
         """Add tasks and examples, and return the ids of those that each turn is part of."""
         usable_turns = set(turns)
@@ -222,7 +226,10 @@ class DatasetBuilder:
         return ids_by_turn
 
     def _account_for_trace(
-        self, trace_pk: int, task_ids: set[str], reasons: dict[int, Reason]
+        self,
+        trace_pk: int,
+        task_ids: set[str],
+        reasons: dict[int, Reason],
     ) -> None:
         if task_ids:
             origin = Origin(trace_pk, tuple(sorted(task_ids)))

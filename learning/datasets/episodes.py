@@ -23,7 +23,9 @@ class EpisodeRules:
     """Whether episodes may also start in the middle, as they do in training."""
 
     def tasks(
-        self, labelled: LabelledConversation, usable_turns: Collection[int]
+        self,
+        labelled: LabelledConversation,
+        usable_turns: Collection[int],
     ) -> Iterator[tuple[Task, list[int]]]:
         """Yield each episode, with the recorded turns that it covers."""
         for turns in self._full_episodes(labelled):
@@ -48,7 +50,10 @@ class EpisodeRules:
         return [all_turns] if all_turns else []
 
     def _starts(
-        self, labelled: LabelledConversation, turns: list[int], usable_turns: Collection[int]
+        self,
+        labelled: LabelledConversation,
+        turns: list[int],
+        usable_turns: Collection[int],
     ) -> list[int]:
         """Return the first usable turn and, with branches, the first bad one or else all."""
         usable = [turn for turn in turns if turn in usable_turns]

@@ -11,7 +11,8 @@ _MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
 
 
 def fine_tuning_examples(
-    conversation: Conversation, verdicts: Verdicts
+    conversation: Conversation,
+    verdicts: Verdicts,
 ) -> Iterator[dict[str, Any]]:
     """Yield SFT examples that together train on each corrected or acceptable turn once.
 

@@ -157,7 +157,8 @@ def first_difference_from(
 
 
 def _pair_actions(
-    failure_actions: Sequence[Action], pass_actions: Sequence[Action]
+    failure_actions: Sequence[Action],
+    pass_actions: Sequence[Action],
 ) -> tuple[list[Action], list[Action], list[ToolCall]]:
     """Return the failure's shared and extra actions, and the calls that only the pass made.
 
@@ -187,7 +188,9 @@ def _find_equivalent(call: ToolCall, others: Sequence[ToolCall]) -> ToolCall | N
 
 
 def _explain_extra_call(
-    call: ToolCall, missing: Sequence[ToolCall], passing: LabelledAttempt
+    call: ToolCall,
+    missing: Sequence[ToolCall],
+    passing: LabelledAttempt,
 ) -> str:
     """Say in a sentence what the pass did in place of a call that only the failure made."""
     tool = shortened(call.name)
@@ -221,7 +224,8 @@ def _with_one_argument(call: ToolCall, name: str) -> ToolCall:
 
 
 def _first_different_reply(
-    failure: LabelledAttempt, passing: LabelledAttempt
+    failure: LabelledAttempt,
+    passing: LabelledAttempt,
 ) -> FirstDifference | None:
     """Compare replies only while both had the same messages to answer."""
     reason = "The passing conversation answered the same messages differently."
@@ -242,7 +246,8 @@ def _first_different_reply(
 
 
 def _replies_to_same_messages(
-    failure: LabelledAttempt, passing: LabelledAttempt
+    failure: LabelledAttempt,
+    passing: LabelledAttempt,
 ) -> Iterator[_ReplyPair]:
     """Yield the two conversations' replies, until their users or tools say different things."""
     for failure_step, pass_step in zip(_steps(failure), _steps(passing), strict=False):

@@ -42,7 +42,9 @@ class Label:
         return self.trust, self.id
 
     def changes(
-        self, recorded: Reply, tools: Sequence[dict[str, Any]]
+        self,
+        recorded: Reply,
+        tools: Sequence[dict[str, Any]],
     ) -> tuple[str, ToolCall | None]:
         """Return the correction's text and call, without what only repeats the recorded reply."""
         call = self.corrected_call

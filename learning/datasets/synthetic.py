@@ -61,7 +61,10 @@ def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Gener
 
 
 def from_passages(
-    llm: Judge, passages: Sequence[str], template: Task, seed: int
+    llm: Judge,
+    passages: Sequence[str],
+    template: Task,
+    seed: int,
 ) -> list[GeneratedTasks]:
     """Write tasks about each passage, with the system prompt and tools of `template`.
 
@@ -114,7 +117,10 @@ def _before_last_question(task: Task) -> list[Message]:
 
 
 def _generate(
-    llm: Judge, prompt_file: str, cases: Sequence[dict[str, Any]], seed: int
+    llm: Judge,
+    prompt_file: str,
+    cases: Sequence[dict[str, Any]],
+    seed: int,
 ) -> list[_Generated]:
     """Send one request for each case, and return the questions and answers that each gave."""
     requests = []
@@ -167,7 +173,10 @@ def _as_tasks(
 
 
 def far_from(
-    embed: "Embed", texts: Sequence[str], others: Sequence[str], limit: float
+    embed: "Embed",
+    texts: Sequence[str],
+    others: Sequence[str],
+    limit: float,
 ) -> list[bool]:
     """Say for each text whether its cosine similarity to all the others is below `limit`."""
     if not (texts and others):

@@ -100,7 +100,8 @@ def text_demonstration(task: Task) -> SftExample | None:
 
 
 def agent_demonstrations(
-    labelled: LabelledConversation, usable_turns: Collection[int]
+    labelled: LabelledConversation,
+    usable_turns: Collection[int],
 ) -> list[SftExample]:
     """Return the SFT examples of a conversation with tools: its good and its corrected turns.
 
@@ -138,7 +139,10 @@ def _correction_as_hashed(correction: Reply, turn: int) -> Message:
 
 
 def teacher_demonstrations(
-    labelled: LabelledConversation, teacher_turns: Collection[int], *, only_good: bool
+    labelled: LabelledConversation,
+    teacher_turns: Collection[int],
+    *,
+    only_good: bool,
 ) -> list[SftExample]:
     """Return the teacher's turns as SFT examples, up to the first that is bad or may have been."""
     examples = []

@@ -19,7 +19,10 @@ _EMPTY_FIELDS = ("", "null", "[]", "{}")
 
 
 def without_repeats(
-    recorded: Reply, text: str, call: ToolCall | None, tools: Sequence[dict[str, Any]]
+    recorded: Reply,
+    text: str,
+    call: ToolCall | None,
+    tools: Sequence[dict[str, Any]],
 ) -> tuple[str, ToolCall | None]:
     """Return a correction's text and call, without what only repeats the recorded reply.
 

@@ -99,7 +99,10 @@ def episode_rules(project: Project, *, branches: bool) -> EpisodeRules:
 
 
 def _select_traces(
-    project: Project, split: Split, options: GatherOptions, ledger: CoverageLedger
+    project: Project,
+    split: Split,
+    options: GatherOptions,
+    ledger: CoverageLedger,
 ) -> list[int]:
     """Return the labelled and the latest traces, oldest first, and count the rest as left out."""
     traces = project.traces.filter(split=split, split_fixed=True).order_by("-pk")
@@ -167,7 +170,10 @@ def _turns_written_by(model: str, trace: Trace) -> list[int]:
 
 
 def _interpret_labels(
-    trace: Trace, sources: Collection[str], until: datetime | None, ledger: CoverageLedger
+    trace: Trace,
+    sources: Collection[str],
+    until: datetime | None,
+    ledger: CoverageLedger,
 ) -> Verdicts:
     """Interpret the labels that may train, and count the others as left out."""
     labels = []

@@ -36,7 +36,10 @@ class PassingTraces:
     """A project's passing conversations, as they were when they were first needed."""
 
     def __init__(
-        self, project: Project, sources: Collection[str], until: datetime | None = None
+        self,
+        project: Project,
+        sources: Collection[str],
+        until: datetime | None = None,
     ) -> None:
         """Count only the labels that are from one of `sources`, and no later than `until`."""
         self._project = project
@@ -90,7 +93,8 @@ class PassingTraces:
         }
 
     def _latest_passes(
-        self, groups: Collection[_Group]
+        self,
+        groups: Collection[_Group],
     ) -> dict[_Group, dict[int, LabelledAttempt]]:
         """Return each group's latest passes by their primary keys, newest first."""
         candidate_pks = []

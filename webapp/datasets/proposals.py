@@ -52,7 +52,10 @@ def current_proposals(project: Project, traces: Collection[Trace]) -> dict[int, 
 
 
 def proposed_turns(
-    project: Project, pks: Collection[int], sources: Collection[str], until: datetime | None
+    project: Project,
+    pks: Collection[int],
+    sources: Collection[str],
+    until: datetime | None,
 ) -> dict[int, int]:
     """Return the turn that is proposed for each failure among the traces `pks`.
 
@@ -79,7 +82,9 @@ def proposed_turns(
 
 
 def _failure_batches(
-    project: Project, pks: Collection[int], sources: Collection[str]
+    project: Project,
+    pks: Collection[int],
+    sources: Collection[str],
 ) -> Iterator[list[Trace]]:
     """Yield batches of the failures that have a group or a judge's proposal, group by group."""
     flags = whole_verdicts(project, Verdict.BAD, sources)

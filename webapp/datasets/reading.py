@@ -41,7 +41,10 @@ class TraceReader:
         self._families_by_version: dict[str, str] = {}
 
     def read(
-        self, trace: Trace, verdicts: Verdicts, proposed_wrong_turn: int | None = None
+        self,
+        trace: Trace,
+        verdicts: Verdicts,
+        proposed_wrong_turn: int | None = None,
     ) -> LabelledConversation:
         """Return a trace with all that tasks are made from. Prefetch its `calls`."""
         is_agent = self.is_agent(trace)

@@ -89,7 +89,9 @@ def save_drafts(project: Project, drafts: Collection[Draft]) -> None:
 
 
 def _delete_outdated_calls(
-    trace_pk: int, stored_calls: list[CallRecord], calls: list[CallRecord]
+    trace_pk: int,
+    stored_calls: list[CallRecord],
+    calls: list[CallRecord],
 ) -> list[CallRecord]:
     """Delete the stored calls that are not among `calls`, and return those left to insert."""
     unchanged_turns = {call.turn for call in stored_calls if _is_among(call, calls)}

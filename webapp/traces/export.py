@@ -244,7 +244,9 @@ FORMATS = {
 
 
 def export(
-    project: Project, trace_filter: TraceFilter, export_format: ExportFormat
+    project: Project,
+    trace_filter: TraceFilter,
+    export_format: ExportFormat,
 ) -> Iterator[str]:
     """Yield the lines of a file of the matching traces, oldest first."""
     if export_format.header:

@@ -19,6 +19,9 @@ class OrderedJSONField(models.JSONField):
         return "TextField"
 
     def get_db_prep_value(
-        self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
+        self,
+        value: Any,
+        connection: BaseDatabaseWrapper,
+        prepared: bool = False,
     ) -> str:
         return dump_json(value).decode()

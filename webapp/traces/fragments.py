@@ -64,7 +64,9 @@ def _stored_raws(project: Project, keys: set[str]) -> defaultdict[str, dict[Raw,
 
 
 def store_fragments(
-    project: Project, assembled: AssembledCalls, call_results: dict[Found, RecordResult]
+    project: Project,
+    assembled: AssembledCalls,
+    call_results: dict[Found, RecordResult],
 ) -> None:
     """Store the new fragments, and add what became of them to `assembled.results`."""
     rows = []

@@ -35,7 +35,9 @@ def record_timestamps(project: Project, timestamps: dict[int, datetime]) -> None
 
 
 def pk_ranges_during(
-    project: Project, since: datetime | None, until: datetime | None
+    project: Project,
+    since: datetime | None,
+    until: datetime | None,
 ) -> list[range]:
     """Return ascending ranges of primary keys, outside which no trace is from this period."""
     stretches = project.stretches.order_by("number")

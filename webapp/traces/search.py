@@ -71,7 +71,11 @@ def matching(
 
 
 def _intersect(
-    conditions: list[Condition], *, low: int, high: int, descending: bool
+    conditions: list[Condition],
+    *,
+    low: int,
+    high: int,
+    descending: bool,
 ) -> Iterator[int]:
     """Yield the traces from `low` to `high` that meet all the conditions."""
     stride = _FIRST_STRIDE
@@ -107,7 +111,11 @@ def among(project: Project, trace_filter: TraceFilter, pks: list[int]) -> list[i
 
 
 def page_of(
-    project: Project, trace_filter: TraceFilter, *, cursor: str, limit: int
+    project: Project,
+    trace_filter: TraceFilter,
+    *,
+    cursor: str,
+    limit: int,
 ) -> tuple[list[int], str | None]:
     """Return one page of matching traces, newest first, and the next page's cursor if any."""
     below = None
