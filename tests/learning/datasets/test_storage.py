@@ -18,7 +18,7 @@ def chat(turns):
 def dataset_of(conversation, **fields):
     builder = DatasetBuilder(TaskRules())
     verdicts = interpret(conversation, [Label(1, good=True, note="Fine.")])
-    builder.add(LabelledConversation("t", conversation, verdicts, **fields), key=1)
+    builder.add(LabelledConversation("t", conversation, verdicts, **fields), trace_pk=1)
     return builder.finish()
 
 

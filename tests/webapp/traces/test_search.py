@@ -130,4 +130,7 @@ def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, 
     finish()
     assert (ids(api, tag="odd"), ids(api, q="0")) == ([], [])
     assert (project.traces.count(), project.originals.count()) == (126, 126)
-    assert len(database.having_terms(project.pk, [["order"]], 0, 10**5, 999, True)) == 126
+    indexed = database.search_by_terms(
+        project.pk, [["order"]], low=0, high=10**5, limit=999, descending=True
+    )
+    assert len(indexed) == 126
