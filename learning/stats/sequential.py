@@ -16,8 +16,10 @@ from scipy.optimize import brentq
 # The shares of the gambler's first wealth favour the stake that suits a gain of about ten points.
 STAKES = np.array([0.01, 0.03, 0.07, 0.13, 0.2, 0.27, 0.4, 0.6, 0.85])
 LOG_SHARES = np.log([0.02, 0.04, 0.05, 0.06, 0.1, 0.6, 0.07, 0.03, 0.03])
-_EDGE = 1e-9
-_MOST_LEFT_OVER = 10
+
+# At a mean of exactly -1, the gambler's odds would divide by zero.
+_LOWEST_MEAN = 1e-9 - 1
+_MAX_STALE_UNITS = 10
 
 
 class SequentialComparison:
@@ -42,32 +44,44 @@ class SequentialComparison:
     def _pair(self, arm: str, value: float) -> None:
         if arm != self._last_arm:
             # Old units would be paired across any drift in quality, all to one arm's advantage.
-            del self._unpaired[arm][:-_MOST_LEFT_OVER]
+            del self._unpaired[arm][:-_MAX_STALE_UNITS]
             self._last_arm = arm
         self._unpaired[arm].append(value)
+
         champion, challenger = self._unpaired.values()
         if champion and challenger:
-            self._differences[self._difference(champion.pop(), challenger.pop())] += 1
+            difference = self._difference(champion.pop(), challenger.pop())
+            self._differences[difference] += 1
 
     def interval(self) -> tuple[float, float]:
-        """(low, high) for the challenger's mean minus the champion's."""
-        return self._lower_bound(1), -self._lower_bound(-1)
+        """Return (low, high) for the challenger's mean minus the champion's."""
+        low = self._lower_bound(sign=1)
+        high = -self._lower_bound(sign=-1)
+        return low, high
 
     def _difference(self, champion: float, challenger: float) -> float:
         return challenger - champion
 
     def _evidence(self, sign: int) -> Callable[[float], float]:
-        """Positive for a mean that the differences, times `sign`, have been shown to exceed."""
-        shifted = 1 + sign * np.array(list(self._differences))
+        """Return a function of a mean: the gambler's log wealth, less what would refute that mean.
+
+        It is positive for a mean that the differences, times `sign`, have been shown to exceed.
+        """
+        differences = np.array(list(self._differences))
         counts = np.array(list(self._differences.values()))
+        shifted = 1 + sign * differences
         threshold = math.log(2 / self._alpha)
 
         def evidence(mean: float) -> float:
-            growth = np.log1p(STAKES[:, None] * (shifted / (1 + mean) - 1))
-            return float(np.logaddexp.reduce(growth @ counts + LOG_SHARES) - threshold)
+            payoffs = shifted / (1 + mean) - 1
+            log_growth = np.log1p(STAKES[:, None] * payoffs)  # [stakes, distinct differences]
+            log_wealth = np.logaddexp.reduce(log_growth @ counts + LOG_SHARES)
+            return float(log_wealth - threshold)
 
         return evidence
 
     def _lower_bound(self, sign: int) -> float:
         evidence = self._evidence(sign)
-        return float(brentq(evidence, _EDGE - 1, 1)) if evidence(_EDGE - 1) > 0 else -1.0
+        if evidence(_LOWEST_MEAN) > 0:
+            return float(brentq(evidence, _LOWEST_MEAN, 1))
+        return -1.0

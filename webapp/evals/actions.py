@@ -1,3 +1,5 @@
+"""Creates and changes rules, and starts their rounds of scoring."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -12,11 +14,12 @@ from webapp.evals.models import Round, Rule
 from webapp.projects.actions import audit
 from webapp.traces.models import Trace
 
-_AFTER_A_FAILURE = timedelta(minutes=1)
+_RETRY_DELAY = timedelta(minutes=1)
 
 
 @transaction.atomic
 def create_rule(*, rule: Rule, actor: str) -> Rule:
+    """Save a new rule, which scores the traces that arrive or change from now on."""
     rule.project.lock()
     if rule.project.rules.filter(name=rule.name).exists():
         raise Conflict(f"There is already a rule named {rule.name}.")
@@ -28,7 +31,7 @@ def create_rule(*, rule: Rule, actor: str) -> Rule:
 
 @transaction.atomic
 def set_paused(*, rule: Rule, paused: bool, actor: str) -> None:
-    """Pausing also ends a back-fill."""
+    """Pause or resume a rule. Either ends its back-fill and its round."""
     Rule.objects.filter(pk=rule.pk).update(paused=paused, backfill_below=None)
     for job in rule.rounds.filter(state__in=ACTIVE):
         job.cancel()
@@ -37,28 +40,34 @@ def set_paused(*, rule: Rule, paused: bool, actor: str) -> None:
 
 @transaction.atomic
 def start_backfill(*, rule: Rule, actor: str) -> None:
-    newest = rule.project.traces.order_by("-pk").values_list("pk", flat=True).first() or 0
-    Rule.objects.filter(pk=rule.pk).update(backfill_below=newest + 1, paused=False)
+    """Have a rule score the old traffic too, the newest first."""
+    trace_pks = rule.project.traces.order_by("-pk").values_list("pk", flat=True)
+    newest_pk = trace_pks.first() or 0
+    Rule.objects.filter(pk=rule.pk).update(backfill_below=newest_pk + 1, paused=False)
     audit(rule.project, actor, "rule.backfill", name=rule.name)
 
 
-def unseen(rule: Rule) -> "QuerySet[Trace]":
-    """A conversation is left until it has been quiet for a while."""
-    quiet = timezone.now() - timedelta(seconds=settings.QUIET_SECONDS)
-    traces = rule.project.traces.filter(changed_at__range=(rule.seen_until, quiet))
-    later = Q(changed_at__gt=rule.seen_until) | Q(pk__gt=rule.seen_trace)
-    return traces.filter(later).order_by("changed_at", "pk")
+def unseen_traces(rule: Rule) -> "QuerySet[Trace]":
+    """Return the traces that changed after the rule's cursor, in the order of their changes.
+
+    A conversation is left until it has been quiet for a while, since it may still grow.
+    """
+    quiet_since = timezone.now() - timedelta(seconds=settings.QUIET_SECONDS)
+    traces = rule.project.traces.filter(changed_at__range=(rule.seen_until, quiet_since))
+    after_cursor = Q(changed_at__gt=rule.seen_until) | Q(pk__gt=rule.seen_trace)
+    return traces.filter(after_cursor).order_by("changed_at", "pk")
 
 
 @transaction.atomic
 def start_round(*, rule: Rule) -> Round | None:
+    """Start a round of scoring, unless one is running or has just failed."""
     rule.project.lock()
-    if last := rule.rounds.order_by("pk").last():
-        resting = (
-            last.state == State.FAILED and last.heartbeat_at > timezone.now() - _AFTER_A_FAILURE
-        )
-        if last.active or resting:
+    if last_round := rule.rounds.order_by("pk").last():
+        retry_cutoff = timezone.now() - _RETRY_DELAY
+        just_failed = last_round.state == State.FAILED and last_round.heartbeat_at > retry_cutoff
+        if last_round.active or just_failed:
             return None
+
     rule.rounds.all().delete()
     job = rule.rounds.create()
     job.send()

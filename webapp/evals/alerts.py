@@ -1,44 +1,75 @@
-"""A drop in a rule's pass rate, and its delivery."""
+"""Notices a drop in a rule's pass rate, and delivers the alert."""
 
 from django.db import transaction
+from django.db.models import Q
 
-from learning.stats.agreement import wilson_interval
+from learning.stats.intervals import proportion_interval
+from learning.types.records import Record
 from webapp.core.jobs import State
 from webapp.evals.models import Alert, Rule
 from webapp.projects import webhooks
 
-_RECENT = 100
-_BEFORE = 1000
-_FEWEST = 30
-_SMALLEST_DROP = 0.1
+_MAX_RECENT_TRACES = 100
+_MIN_RECENT_TRACES = 30
+_MAX_BASELINE_TRACES = 1000
+_MIN_DROP = 0.1
+
+
+class AlertEvent(Record):
+    """What a rule's alert address is sent. Its keys are public."""
+
+    type: str
+    rule: str
+    text: str
 
 
 @transaction.atomic
 def check_for_a_drop(*, rule: Rule) -> None:
-    """It looks after every batch, so it asks for two 95% intervals that do not even touch."""
+    """Raise an alert if the latest traces pass clearly less often than those before them.
+
+    This is asked after every batch, so it demands two 95% intervals that do not even touch.
+    """
     rule.project.lock()
     scored = rule.evaluations.exclude(verdict="").order_by("-timestamp", "-pk")
-    rows = list(scored.values_list("timestamp", "verdict")[: _RECENT + _BEFORE])
-    split = min(_RECENT, len(rows) // 2)
-    if split < _FEWEST:
+    limit = _MAX_RECENT_TRACES + _MAX_BASELINE_TRACES
+    newest_first = list(scored.values_list("timestamp", "verdict")[:limit])
+    recent_count = min(_MAX_RECENT_TRACES, len(newest_first) // 2)
+    if recent_count < _MIN_RECENT_TRACES:
         return
-    since = rows[split - 1][0]
-    until = rows[0][0]
-    parts = (rows[:split], rows[split:])
-    now, before = (sum(verdict == "good" for _, verdict in part) / len(part) for part in parts)
-    apart = wilson_interval(now, split)[1] < wilson_interval(before, len(parts[1]))[0]
-    told = rule.alerts.filter(dismissed=False) | rule.alerts.filter(until__gte=since)
-    if apart and before - now >= _SMALLEST_DROP and not told.exists():
-        text = (
-            f"{rule.name} passed {now:.0%} of the latest {split} traces, down from {before:.0%} "
-            f"of the {len(parts[1])} before."
-        )
-        state = State.QUEUED if rule.alert_url else State.DONE
-        alert = rule.alerts.create(text=text, since=since, until=until, state=state)
-        if rule.alert_url:
-            alert.send()
+
+    passed = [verdict == "good" for _, verdict in newest_first]
+    recent = passed[:recent_count]
+    baseline = passed[recent_count:]
+    recent_rate = sum(recent) / len(recent)
+    baseline_rate = sum(baseline) / len(baseline)
+    if baseline_rate - recent_rate < _MIN_DROP:
+        return
+    _, recent_high = proportion_interval(sum(recent), len(recent))
+    baseline_low, _ = proportion_interval(sum(baseline), len(baseline))
+    if recent_high >= baseline_low:
+        return
+
+    until, _ = newest_first[0]
+    since, _ = newest_first[recent_count - 1]
+    open_or_overlapping = rule.alerts.filter(Q(dismissed=False) | Q(until__gte=since))
+    if open_or_overlapping.exists():
+        return
+
+    alert = rule.alerts.create(
+        text=(
+            f"{rule.name} passed {recent_rate:.0%} of the latest {len(recent)} traces, down from "
+            f"{baseline_rate:.0%} of the {len(baseline)} before."
+        ),
+        since=since,
+        until=until,
+        state=State.QUEUED if rule.alert_url else State.DONE,
+    )
+    if rule.alert_url:
+        alert.send()
 
 
 def deliver(alert: Alert) -> None:
-    event = {"type": "quality.drop", "rule": alert.rule.name, "text": alert.text}
-    webhooks.deliver(alert, alert.rule.project, alert.rule.alert_url, event)
+    """Post an alert to its rule's address."""
+    rule = alert.rule
+    event = AlertEvent(type="quality.drop", rule=rule.name, text=alert.text)
+    webhooks.deliver(alert, rule.project, rule.alert_url, event.as_json())

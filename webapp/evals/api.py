@@ -1,5 +1,6 @@
+"""The API's routes for online evals."""
+
 from datetime import timedelta
-from typing import Any
 
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
@@ -8,39 +9,52 @@ from ninja import Router
 from learning.formats.native import read_as
 from learning.types.json_values import parse_json
 from webapp.evals import actions
-from webapp.evals.forms import RuleRecord
+from webapp.evals.forms import RuleRequest
 from webapp.evals.models import Rule
 from webapp.evals.pass_rates import pass_rates
+from webapp.evals.responses import EvalRuleList, EvalRuleResponse
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.models import current_rubric
 
-router = Router(tags=["online evals"])
+router = Router(tags=["online evals"], exclude_unset=True, by_alias=True)
 
 
-def _describe(rule: Rule) -> dict[str, Any]:
-    fields = {name: getattr(rule, name) for name in ("name", "filter", "sample_percent", "paused")}
-    rates = pass_rates(rule, timezone.now() - timedelta(days=30))
-    return fields | {"rubric_version": rule.rubric_version.number, "last_30_days": rates}
+def _response(rule: Rule) -> EvalRuleResponse:
+    return EvalRuleResponse(
+        name=rule.name,
+        filter=rule.filter,
+        sample_percent=rule.sample_percent,
+        paused=rule.paused,
+        rubric_version=rule.rubric_version.number,
+        last_30_days=pass_rates(rule, since=timezone.now() - timedelta(days=30)),
+    )
 
 
-@router.get("/rules")
-def list_rules(request: KeyRequest) -> dict[str, Any]:
-    return {"items": [_describe(rule) for rule in request.auth.project.rules.all()]}
+@router.get("/rules", response=EvalRuleList)
+def list_rules(request: KeyRequest) -> EvalRuleList:
+    """List the project's online evals, with their pass rates."""
+    rules = request.auth.project.rules.all()
+    return EvalRuleList(items=[_response(rule) for rule in rules])
 
 
-@router.post("/rules")
-def post_rule(request: KeyRequest) -> dict[str, Any]:
-    """Takes `{name, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`."""
+@router.post("/rules", response=EvalRuleResponse)
+def post_rule(request: KeyRequest) -> EvalRuleResponse:
+    """Start an online eval.
+
+    The body is `{name, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`.
+    """
     key = request.auth
-    asked = read_as(RuleRecord, parse_json(request.body))
-    number = asked.rubric_version or current_rubric(key.project).number
+    body = read_as(RuleRequest, parse_json(request.body))
+    version_number = body.rubric_version or current_rubric(key.project).number
     rule = Rule(
         project=key.project,
-        filter=asked.filter.given(),
-        rubric_version=get_object_or_404(key.project.rubric_versions, number=number),
-        **asked.model_dump(include={"name", "sample_percent", "alert_url"}),
+        name=body.name,
+        filter=body.filter.given(),
+        sample_percent=body.sample_percent,
+        rubric_version=get_object_or_404(key.project.rubric_versions, number=version_number),
+        alert_url=body.alert_url,
     )
     actions.create_rule(rule=rule, actor=key.actor)
-    if asked.backfill:
+    if body.backfill:
         actions.start_backfill(rule=rule, actor=key.actor)
-    return _describe(rule)
+    return _response(rule)

@@ -12,13 +12,18 @@ from webapp.traces.models import Split
 
 
 def training_tasks(job: CandidateJob, split: Split = Split.TRAIN) -> list[Task]:
+    """Return the project's tasks in a split that a job may learn from."""
     return gather(job.project, split).tasks
 
 
 def grader_of(job: CandidateJob, tasks: Sequence[Task]) -> Grader:
-    """With no audit term, so that those can still judge what comes of it."""
+    """Build the job's grader, with its learned term fitted on `tasks`.
+
+    It has no audit term, so that those can still judge what comes of the job.
+    """
     rubric = job.rubric_version.rubric
     terms = [
         term for term in rubric.terms if term.role != "audit" and not isinstance(term, RankTerm)
     ]
-    return build_grader(job.project, rubric.model_copy(update={"terms": terms}), fitted_on=tasks)
+    training_rubric = rubric.model_copy(update={"terms": terms})
+    return build_grader(job.project, training_rubric, fitted_on=tasks)

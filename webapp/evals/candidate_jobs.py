@@ -15,6 +15,7 @@ _Job = TypeVar("_Job", bound=CandidateJob)
 
 
 def start_candidate_job(kind: type[_Job], candidate: Candidate, actor: str, **fields: Any) -> _Job:
+    """Create a job of this kind with its own `fields`, and queue it."""
     project = candidate.project
     job = kind._default_manager.create(
         project=project,
@@ -28,5 +29,6 @@ def start_candidate_job(kind: type[_Job], candidate: Candidate, actor: str, **fi
 
 
 def refuse_if_active(jobs: QuerySet[Any], what: str) -> None:
+    """Raise `Conflict` if one of the jobs is active. `what` names it in the message."""
     if jobs.filter(state__in=ACTIVE).exists():
         raise Conflict(f"{what} is under way: wait for it, or cancel it.")

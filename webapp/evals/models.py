@@ -1,3 +1,7 @@
+"""Online evals with their verdicts and alerts, and the base of jobs that ask a candidate."""
+
+from urllib.parse import urlencode
+
 from django.db import models
 from django.utils import timezone
 
@@ -8,9 +12,15 @@ from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 from webapp.traces.models import Label, Trace, Verdict
 
+# The filter's bound is inclusive, and a score of 0.5 passes.
+_HIGHEST_FAILING_SCORE = 0.4999
+
 
 class Rule(models.Model):
-    """Never edited, so that its figures stay comparable over time."""
+    """An online eval, which scores a sample of the matching traces with one rubric version.
+
+    It is never edited, so that its pass rate stays comparable over time.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="rules")
     name = models.CharField(max_length=60)
@@ -19,7 +29,8 @@ class Rule(models.Model):
     rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
     alert_url = models.CharField(max_length=500, blank=True)
     paused = models.BooleanField(default=False)
-    # It has seen the traces that changed up to this moment and, at that moment, this key.
+    # The cursor. It has seen the traces that changed before this moment and, of those that changed
+    # at this moment, the keys up to `seen_trace`.
     seen_until = models.DateTimeField(default=timezone.now)
     seen_trace = models.PositiveBigIntegerField(default=0)
     # A back-fill works down from this key.
@@ -31,12 +42,12 @@ class Rule(models.Model):
 
     @property
     def score_name(self) -> str:
-        """Apart from the scores that senders bring."""
+        """The name of its scores on traces, which sets them apart from those that senders bring."""
         return f"rule: {self.name}"
 
 
 class Round(Job):
-    """Works through what a rule has not seen."""
+    """Scores the traces that a rule has not seen."""
 
     queue = JobQueue.JUDGING
 
@@ -56,13 +67,15 @@ class Round(Job):
 
 
 class Evaluation(models.Model):
+    """A rule's latest verdict on one trace."""
+
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="evaluations")
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="+")
-    # Of the conversation when it was scored. One that grows is scored again.
+    # The number of messages when it was scored. A conversation that grows is scored again.
     length = models.PositiveIntegerField()
     timestamp = models.DateTimeField()
     model = models.CharField(max_length=200, blank=True)
-    # Empty where scoring failed, or no term applied.
+    # It is empty where scoring failed, or no term applied.
     verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
     error = models.TextField(blank=True)
     label = models.ForeignKey(Label, models.SET_NULL, null=True, related_name="+")
@@ -75,7 +88,7 @@ class Evaluation(models.Model):
 
 
 class Alert(Job):
-    """As a job, its delivery to the rule's address."""
+    """A drop in a rule's pass rate. As a job, it posts itself to the rule's address."""
 
     queue = JobQueue.UPKEEP
 
@@ -84,6 +97,16 @@ class Alert(Job):
     since = models.DateTimeField()
     until = models.DateTimeField()
     dismissed = models.BooleanField(default=False)
+
+    @property
+    def failures_query(self) -> str:
+        """The filter that lists the traces which failed since the drop."""
+        conditions = {
+            "score": self.rule.score_name,
+            "score_max": _HIGHEST_FAILING_SCORE,
+            "since": self.since.isoformat(),
+        }
+        return urlencode(conditions)
 
     def run(self) -> None:
         from webapp.evals.alerts import deliver

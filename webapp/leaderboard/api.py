@@ -1,27 +1,37 @@
-from typing import Any
+"""The API's routes for leaderboards."""
 
-from django.forms import model_to_dict
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
-from webapp.leaderboard.actions import BoardRequest, start_board
+from webapp.leaderboard.actions import start_leaderboard
 from webapp.leaderboard.models import Leaderboard
+from webapp.leaderboard.records import LeaderboardRequest
+from webapp.leaderboard.responses import LeaderboardResponse
 from webapp.projects.access import KeyRequest
 
-router = Router(tags=["releases"])
+router = Router(tags=["releases"], exclude_unset=True, by_alias=True)
 
 
-def _describe_board(board: Leaderboard) -> dict[str, Any]:
-    return model_to_dict(board, ["id", "state", "error", "asked", "rows"])
+def _response(leaderboard: Leaderboard) -> LeaderboardResponse:
+    return LeaderboardResponse(
+        id=leaderboard.pk,
+        state=leaderboard.state,
+        error=leaderboard.error,
+        request=leaderboard.request,
+        rows=leaderboard.results,
+    )
 
 
-@router.post("/leaderboards")
-def post_board(request: KeyRequest, body: BoardRequest) -> dict[str, Any]:
-    """Measures candidates on the same held-out tasks."""
+@router.post("/leaderboards", response=LeaderboardResponse)
+def post_board(request: KeyRequest, body: LeaderboardRequest) -> LeaderboardResponse:
+    """Start to measure candidates on the same held-out tasks."""
     key = request.auth
-    return _describe_board(start_board(project=key.project, asked=body, actor=key.actor))
+    leaderboard = start_leaderboard(project=key.project, request=body, actor=key.actor)
+    return _response(leaderboard)
 
 
-@router.get("/leaderboards/{int:pk}")
-def get_board(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return _describe_board(get_object_or_404(request.auth.project.leaderboards, pk=pk))
+@router.get("/leaderboards/{int:pk}", response=LeaderboardResponse)
+def get_board(request: KeyRequest, pk: int) -> LeaderboardResponse:
+    """Get a leaderboard, with the candidates that have been measured so far."""
+    leaderboard = get_object_or_404(request.auth.project.leaderboards, pk=pk)
+    return _response(leaderboard)

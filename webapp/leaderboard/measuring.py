@@ -2,190 +2,231 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean, median
-from typing import Any
 
 from django.db import transaction
 
 from learning.errors import UserError
 from learning.rewards.grader import PASS_MARK, Grader
 from learning.rewards.score import Score
-from learning.rewards.terms import JudgeTerm
-from learning.stats.pass_rate import rate
+from learning.stats.intervals import wilson_interval
 from learning.types import Answer, Task
 from learning.types.json_values import storable_text
 from webapp.core.jobs import State
 from webapp.core.logs import without_secrets
 from webapp.deployments.models import Candidate, champion_of
-from webapp.deployments.serving import ServedCandidate
-from webapp.evals.evaluator import MOST_FAILURES, Attempt, Evaluator
-from webapp.leaderboard.actions import BoardRequest
+from webapp.evals.evaluator import MAX_FAILURE_SHARE, Attempt, Evaluator
+from webapp.leaderboard.costs import break_even, max_judge_calls, measure_costs
 from webapp.leaderboard.models import Leaderboard
+from webapp.leaderboard.records import LeaderboardRate, LeaderboardRequest, LeaderboardRow
 from webapp.releases import held_out
-from webapp.releases.paired import is_own_reference
+from webapp.releases.offline.scoring import is_own_reference
 from webapp.releases.status import MIN_TASKS
 from webapp.rubrics.grading import build_grader
 
-_TIMED = 7
-_SECONDS_A_DAY = 86_400
+_TIMED_REQUESTS = 7
+_RUBRIC_BASIS = "the rubric"
 
 
-def fill(board: Leaderboard) -> None:
-    project = board.project
-    asked = BoardRequest(**board.asked)
-    rubric = board.rubric_version.rubric
-    candidates = [project.candidates.get(name=name) for name in asked.candidates]
-    chosen = held_out.choose(project, candidates, str(board.pk), with_sample=True)
+@dataclass(frozen=True)
+class _TestSet:
+    """The tasks that every candidate answers, and how a reply is found right."""
+
+    tasks: list[Task]
+    basis: str
+    grader: Grader
+
+    @property
+    def has_references(self) -> bool:
+        return self.basis != _RUBRIC_BASIS
+
+    def rubric_scores(self, answers: list[Answer]) -> list[Score]:
+        return [grade.overall for grade in self.grader.grade(answers, ranked=False)]
+
+    def pass_scores(self, answers: list[Answer]) -> list[Score]:
+        """Score by the references where there are any, and else by the rubric."""
+        if self.has_references:
+            return self.grader.score(self.grader.rubric.reference_term, answers)
+        return self.rubric_scores(answers)
+
+
+def measure_candidates(leaderboard: Leaderboard) -> None:
+    """Measure each candidate in turn, and store the rows as they come."""
+    project = leaderboard.project
+    request = leaderboard.request
+    candidates = [project.candidates.get(name=name) for name in request.candidates]
+    test_set = _choose_test_set(leaderboard, candidates)
+
+    # A job that was killed starts from no rows, since the held-out tasks may have changed.
+    rows: list[LeaderboardRow] = []
+    for candidate in candidates:
+        if not leaderboard.update_if_held(rows=[row.as_json() for row in rows]):
+            return
+        try:
+            row = _measure(candidate, test_set, request)
+        except UserError as error:
+            row = LeaderboardRow(
+                name=candidate.name,
+                external=candidate.endpoint.external,
+                basis=test_set.basis,
+                error=without_secrets(storable_text(str(error))),
+            )
+        rows.append(row)
+
+    for row in rows:
+        if request.hourly_price and row.external and row.cost:
+            row.break_even = break_even(request.hourly_price, row.cost)
+    with transaction.atomic():
+        if leaderboard.end(State.DONE, rows=[row.as_json() for row in rows]):
+            # Choosing a winner here uses these tasks up, as a release does.
+            held_out.count_use(project=project, tasks=test_set.tasks)
+
+
+def _choose_test_set(leaderboard: Leaderboard, candidates: list[Candidate]) -> _TestSet:
+    """Prefer references that were drawn at random, then any references, and then the rubric."""
+    project = leaderboard.project
+    chosen = held_out.choose(project, candidates, salt=str(leaderboard.pk), with_sample=True)
+    grader = build_grader(project, leaderboard.rubric_version.rubric)
+
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
-    kinds = {"drawn references": drawn, "picked references": chosen.referenced}
-    basis = next((name for name, it in kinds.items() if len(it) >= MIN_TASKS), "the rubric")
-    grader = build_grader(project, rubric)
-    tasks = [*(kinds.get(basis) or filter(grader.can_reward, chosen.sample))][: asked.tasks]
+    if len(drawn) >= MIN_TASKS:
+        basis = "drawn references"
+        tasks = drawn
+    elif len(chosen.referenced) >= MIN_TASKS:
+        basis = "picked references"
+        tasks = chosen.referenced
+    else:
+        basis = _RUBRIC_BASIS
+        tasks = [task for task in chosen.sample if grader.can_reward(task)]
+
+    tasks = tasks[: leaderboard.request.tasks]
     if len(tasks) < MIN_TASKS:
         raise UserError(
             f"Only {len(tasks)} held-out tasks can be scored, and a comparison needs {MIN_TASKS}: "
             "review more conversations."
         )
-    # All again after a kill, since the held-out tasks may have changed.
-    rows = list[dict[str, Any]]()
-    for candidate in candidates:
-        if not board.update_if_held(rows=rows):
-            return
-        about = {"name": candidate.name, "external": candidate.endpoint.external, "basis": basis}
-        try:
-            rows.append(about | _measure(candidate, tasks, grader, asked, basis in kinds))
-        except UserError as error:
-            rows.append(about | {"error": without_secrets(storable_text(str(error)))})
-    with transaction.atomic():
-        if board.end(State.DONE, rows=_with_break_even(rows, asked.hourly_price)):
-            # Choosing a winner here wears these tasks as a release does.
-            held_out.count_use(project=project, tasks=tasks)
+    return _TestSet(tasks, basis, grader)
 
 
 def _measure(
-    candidate: Candidate, tasks: list[Task], grader: Grader, asked: BoardRequest, referenced: bool
-) -> dict[str, Any]:
+    candidate: Candidate, test_set: _TestSet, request: LeaderboardRequest
+) -> LeaderboardRow:
+    tasks = test_set.tasks
     evaluator = Evaluator(candidate.project)
-    # First alone, before a cache has seen these tasks. The first of all loads the adapter.
-    waits = [
-        _timed(evaluator, candidate, [task], most_failures=1)[1] for task in tasks[: 1 + _TIMED]
-    ][1:]
+    # Latency comes first, before a cache has seen these tasks.
+    latency_ms = _median_latency_ms(evaluator, candidate, tasks)
+
+    # One reply to each task, as production asks for it, gives the cost and the accuracy.
     evaluator.usages.clear()
-    attempts, seconds = _timed(evaluator, candidate, tasks)
-    row = _costs(candidate, evaluator.usages, len(tasks), seconds, asked.hourly_price)
+    started = time.perf_counter()
+    attempts = evaluator.attempts(candidate, tasks)
+    costs = measure_costs(
+        candidate,
+        usages=evaluator.usages,
+        requests=len(tasks),
+        seconds=time.perf_counter() - started,
+        hourly_price=request.hourly_price,
+    )
     answers = _answers(attempts)
-    by_rubric = _scores(grader, answers, referenced=False)
-    greedy = _passes(tasks, attempts, _scores(grader, answers, True) if referenced else by_rubric)
-    repeated = [task for task in tasks for _ in range(asked.samples)]
-    sampled = evaluator.attempts(candidate, repeated, sampled=True)
-    passes = _passes(repeated, sampled, _scores(grader, _answers(sampled), referenced))
-    names = candidate.known_as if candidate == champion_of(candidate.project) else {candidate.name}
-    own = (is_own_reference(task, names) for task in tasks)
-    values = {
-        answer.task.id: [score.value]
-        for answer, score in zip(answers, by_rubric, strict=True)
+    rubric_scores = test_set.rubric_scores(answers)
+    pass_scores = test_set.pass_scores(answers) if test_set.has_references else rubric_scores
+    passes = _passes_by_task(tasks, attempts, pass_scores)
+    rubric_values = {
+        answer.task.id: score.value
+        for answer, score in zip(answers, rubric_scores, strict=True)
         if score.value is not None
     }
-    return row | {
-        "accuracy": _rate(tasks, greedy, fmean),
-        "own_references": sum(own) if referenced else 0,
-        "judge_calls": _judge_calls(candidate),
-        "rubric": _rate(tasks, values, fmean),
-        "pass_1": _rate(tasks, passes, fmean),
-        "pass_k": _rate(tasks, passes, any),
-        "dropped": sum(bool(attempt.dropped) for attempt in attempts),
-        "latency_ms": round(1000 * median(waits)),
-    }
+
+    # Several samples of each task give pass@1 and pass@k.
+    repeated_tasks = [task for task in tasks for _ in range(request.samples)]
+    samples = evaluator.attempts(candidate, repeated_tasks, sampled=True)
+    sample_scores = test_set.pass_scores(_answers(samples))
+    sample_passes = _passes_by_task(repeated_tasks, samples, sample_scores)
+    any_sample_passes = {task_id: any(results) for task_id, results in sample_passes.items()}
+
+    return LeaderboardRow(
+        name=candidate.name,
+        external=candidate.endpoint.external,
+        basis=test_set.basis,
+        accuracy=_rate(tasks, _means(passes)),
+        pass_1=_rate(tasks, _means(sample_passes)),
+        pass_k=_rate(tasks, any_sample_passes),
+        rubric=_rate(tasks, rubric_values),
+        own_references=_count_own_references(candidate, test_set),
+        dropped=sum(1 for attempt in attempts if attempt.dropped),
+        latency_ms=latency_ms,
+        prompt_tokens=costs.prompt_tokens,
+        completion_tokens=costs.completion_tokens,
+        judge_calls=max_judge_calls(candidate),
+        cost=costs.per_thousand_requests,
+        max_requests_per_day=costs.max_requests_per_day,
+    )
 
 
-def _rate(
-    tasks: Sequence[Task], results: Mapping[str, Sequence[float]], summary: Callable[..., float]
-) -> dict[str, object] | None:
-    """Summarise each task's results, and then count each conversation or group once."""
-    units = defaultdict[str, list[float]](list)
-    for task in tasks:
-        if task.id in results:
-            units[task.unit].append(summary(results[task.id]))
-    found = rate([fmean(own) for own in units.values()])
-    return found and found | {"tasks": len(results), "units": len(units)}
-
-
-def _timed(
-    evaluator: Evaluator, candidate: Candidate, tasks: list[Task], **options: Any
-) -> tuple[list[Attempt], float]:
-    started = time.perf_counter()
-    return evaluator.attempts(candidate, tasks, **options), time.perf_counter() - started
+def _median_latency_ms(evaluator: Evaluator, candidate: Candidate, tasks: list[Task]) -> int:
+    """Time a few requests, one at a time. The first does not count, since it loads the adapter."""
+    seconds = []
+    for task in tasks[: 1 + _TIMED_REQUESTS]:
+        started = time.perf_counter()
+        evaluator.attempts(candidate, [task], most_failures=1)
+        seconds.append(time.perf_counter() - started)
+    return round(1000 * median(seconds[1:]))
 
 
 def _answers(attempts: Sequence[Attempt]) -> list[Answer]:
     return [attempt.answer for attempt in attempts if attempt.answer]
 
 
-def _scores(grader: Grader, answers: list[Answer], referenced: bool) -> list[Score]:
-    if referenced:
-        return grader.score(grader.rubric.reference_term, answers)
-    return [it.overall for it in grader.grade(answers, ranked=False)]
-
-
-def _passes(
+def _passes_by_task(
     tasks: Sequence[Task], attempts: Sequence[Attempt], scores: list[Score]
 ) -> dict[str, list[bool]]:
-    """By task. The candidate's failure is a miss; a judge's or the environment's is left out."""
-    answers = _answers(attempts)
-    found = defaultdict(list)
-    if len(errors := [score.error for score in scores if score.error]) > MOST_FAILURES * len(
-        scores
-    ):
+    """Say whether each attempt passed, by its task's id. `scores` are those of the answers.
+
+    The candidate's failure is a miss. A judge's or the environment's is left out.
+    """
+    errors = [score.error for score in scores if score.error]
+    if len(errors) > MAX_FAILURE_SHARE * len(scores):
         raise UserError(f"{len(errors)} of {len(scores)} replies could not be scored. {errors[0]}")
-    for answer, score in zip(answers, scores, strict=True):
+
+    passes = defaultdict(list)
+    for answer, score in zip(_answers(attempts), scores, strict=True):
         if score.value is not None:
-            found[answer.task.id].append(score.value >= PASS_MARK)
+            passes[answer.task.id].append(score.value >= PASS_MARK)
     for task, attempt in zip(tasks, attempts, strict=True):
         if attempt.error:
-            found[task.id].append(False)
-    return dict(found)
+            passes[task.id].append(False)
+    return dict(passes)
 
 
-def _judge_calls(candidate: Candidate) -> int:
-    """The most that choosing one reply takes."""
-    version = (candidate.selection or {}).get("rubric_version")
-    method = candidate.method
-    if not (version and method):
+def _means(passes: dict[str, list[bool]]) -> dict[str, float]:
+    return {task_id: fmean(results) for task_id, results in passes.items()}
+
+
+def _rate(tasks: Sequence[Task], value_by_task: Mapping[str, float]) -> LeaderboardRate | None:
+    """Average the tasks' values, with each conversation or group counted once."""
+    values_by_unit = defaultdict[str, list[float]](list)
+    for task in tasks:
+        if task.id in value_by_task:
+            values_by_unit[task.unit].append(value_by_task[task.id])
+    unit_means = [fmean(values) for values in values_by_unit.values()]
+    if not unit_means:
+        return None
+
+    mean = fmean(unit_means)
+    low, high = wilson_interval(mean, len(unit_means))
+    return LeaderboardRate(
+        mean=mean,
+        interval=(max(low, 0), min(high, 1)),
+        tasks=len(value_by_task),
+        units=len(unit_means),
+    )
+
+
+def _count_own_references(candidate: Candidate, test_set: _TestSet) -> int:
+    if not test_set.has_references:
         return 0
-    terms = candidate.project.rubric_versions.get(number=version).rubric.terms
-    return method.samples * sum(
-        isinstance(term, JudgeTerm) and term.role != "audit" for term in terms
-    )
-
-
-def _costs(
-    candidate: Candidate,
-    usages: list[dict[str, Any]],
-    tasks: int,
-    seconds: float,
-    hourly: float | None,
-) -> dict[str, Any]:
-    """Your own server's is that of the time taken, as if it were always this busy."""
-    tokens = {
-        name: sum(count for usage in usages if type(count := usage.get(name)) is int) / tasks
-        for name in ("prompt_tokens", "completion_tokens")
-    }
-    cost = ServedCandidate.of(candidate).cost(
-        {name: round(1000 * it) for name, it in tokens.items()}
-    )
-    if hourly and not candidate.endpoint.external:
-        cost = 1000 * hourly * seconds / tasks / 3600
-    elif not usages:
-        cost = None
-    return tokens | {"cost": cost, "most_a_day": round(_SECONDS_A_DAY * tasks / seconds)}
-
-
-def _with_break_even(rows: list[dict[str, Any]], hourly: float | None) -> list[dict[str, Any]]:
-    """The requests a day at which a provider's bill equals that of a server that is always on."""
-    return [
-        row | {"break_even": round(1000 * 24 * hourly / row["cost"])}
-        if hourly and row["external"] and row.get("cost")
-        else row
-        for row in rows
-    ]
+    is_champion = candidate == champion_of(candidate.project)
+    names = candidate.known_as if is_champion else {candidate.name}
+    return sum(is_own_reference(task, names) for task in test_set.tasks)

@@ -1,97 +1,78 @@
-import json
-from html import escape
-from typing import Any
+"""The leaderboard's page."""
 
-from django import forms
+from dataclasses import dataclass
+
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from webapp.core.request_form import RequestForm
-from webapp.evals.plots import COLOURS
-from webapp.leaderboard.actions import BoardRequest, start_board
+from webapp.leaderboard.actions import start_leaderboard
+from webapp.leaderboard.forms import LeaderboardForm
+from webapp.leaderboard.models import Leaderboard
+from webapp.leaderboard.plots import accuracy_plot
+from webapp.leaderboard.records import LeaderboardRequest, LeaderboardRow
 from webapp.projects.access import PageRequest, project_view
-from webapp.projects.models import Project, Role
-
-_TICKED = 4
+from webapp.projects.models import Role
 
 
-class BoardForm(RequestForm):
-    request_type = BoardRequest
+@dataclass(frozen=True)
+class _BreakEven:
+    """The traffic above which a team's own server costs less than a provider."""
 
-    candidates = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple)
-    tasks = forms.IntegerField(label="Most held-out tasks", initial=200)
-    samples = forms.IntegerField(label="Samples of each, for pass@k", initial=4)
-    hourly_price = forms.FloatField(
-        label="Your own server's price for an hour",
-        required=False,
-        help_text="For its cost, and the break-even. Providers' prices are under Deployments.",
-    )
-
-    def __init__(self, project: Project, *data: Any, **options: Any) -> None:
-        super().__init__(*data, **options)
-        names = [candidate.name for candidate in project.candidates.order_by("-pk")]
-        field: Any = self.fields["candidates"]
-        field.choices = [(name, name) for name in names]
-        field.initial = [project.champion.candidate.name, *names[:_TICKED]]
-
-
-def _plot(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Against tokens, unless every candidate has a price."""
-    priced = all(row["cost"] is not None for row in rows)
-
-    def point(position: int, row: dict[str, Any]) -> dict[str, Any]:
-        mean = row["accuracy"]["mean"]
-        (low, high) = row["accuracy"]["interval"]
-        return {
-            "x": [row["cost"] if priced else row["prompt_tokens"] + row["completion_tokens"]],
-            "y": [mean],
-            "error_y": {"array": [high - mean], "arrayminus": [mean - low], "thickness": 1},
-            # plotly reads a name as HTML.
-            "name": escape(row["name"]),
-            "mode": "markers",
-            "marker": {"size": 9, "color": COLOURS[position % len(COLOURS)], "symbol": position},
-        }
-
-    across = "Cost of 1,000 requests" if priced else "Tokens a request"
-    layout = {
-        "showlegend": True,
-        "margin": {"l": 45, "r": 10, "t": 10, "b": 30},
-        "xaxis": {"rangemode": "tozero", "title": {"text": across}},
-        "yaxis": {"range": [-0.03, 1.03], "tickformat": ".0%", "title": {"text": "Accuracy"}},
-    }
-    return {"data": [point(*it) for it in enumerate(rows)], "layout": layout}
-
-
-def _page(request: PageRequest, form: BoardForm | None = None) -> HttpResponse:
-    project = request.project
-    board = project.leaderboards.last()
-    rows = board.rows if board else []
-    rows.sort(key=lambda row: -(row.get("accuracy") or {"mean": -1})["mean"])
-    scored = [row for row in rows if row.get("accuracy")]
-    earlier = (
-        {name: it for name, it in board.asked.items() if name != "candidates"} if board else {}
-    )
-    context = {
-        "board": board,
-        "rows": rows,
-        "plot": scored and json.dumps(_plot(scored)),
-        "form": form or BoardForm(project, initial=earlier),
-    }
-    return render(request, "leaderboard/leaderboard.html", context)
+    provider: LeaderboardRow
+    too_slow: list[LeaderboardRow]
+    """The candidates on the team's own server that cannot serve that much."""
 
 
 @project_view(Role.VIEWER)
 def leaderboard(request: PageRequest) -> HttpResponse:
-    return _page(request)
+    return _render_page(request)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def start(request: PageRequest) -> HttpResponse:
     project = request.project
-    actor = request.user.username
-    form = BoardForm(project, request.POST)
-    if form.attempt(lambda it: start_board(project=project, asked=it, actor=actor)):
+
+    def submit(submitted: LeaderboardRequest) -> Leaderboard:
+        return start_leaderboard(project=project, request=submitted, actor=request.user.username)
+
+    form = LeaderboardForm(project, request.POST)
+    if form.attempt(submit):
         return redirect("leaderboard", project)
-    return _page(request, form)
+    return _render_page(request, form)
+
+
+def _render_page(request: PageRequest, form: LeaderboardForm | None = None) -> HttpResponse:
+    latest = request.project.leaderboards.last()
+    rows = []
+    last_settings = {}
+    if latest:
+        rows = sorted(latest.results, key=_accuracy, reverse=True)
+        last_settings = latest.request.model_dump(exclude={"candidates"})
+    context = {
+        "leaderboard": latest,
+        "rows": rows,
+        "basis": rows[0].basis if rows else "",
+        "plot": accuracy_plot(rows),
+        "break_evens": _break_evens(rows),
+        "form": form or LeaderboardForm(request.project, initial=last_settings),
+    }
+    return render(request, "leaderboard/leaderboard.html", context)
+
+
+def _accuracy(row: LeaderboardRow) -> float:
+    """Return a row's accuracy, or less than any if it has none."""
+    return row.accuracy.mean if row.accuracy else -1
+
+
+def _break_evens(rows: list[LeaderboardRow]) -> list[_BreakEven]:
+    self_hosted = [row for row in rows if not row.external and row.max_requests_per_day]
+    break_evens = []
+    for provider in rows:
+        if provider.break_even is not None:
+            too_slow = [
+                row for row in self_hosted if row.max_requests_per_day < provider.break_even
+            ]
+            break_evens.append(_BreakEven(provider, too_slow))
+    return break_evens

@@ -1,3 +1,5 @@
+"""Everything that changes a release's status, in the order of the gate's stages."""
+
 import secrets
 from contextlib import suppress
 from datetime import timedelta
@@ -14,17 +16,26 @@ from webapp.deployments.actions import set_champion, set_promotion_paused
 from webapp.deployments.models import Candidate, Champion, champion_of
 from webapp.deployments.reconciler import prepare
 from webapp.projects.actions import audit
-from webapp.releases import live, shadow, units
-from webapp.releases.models import OfflineJob, Release
+from webapp.projects.models import Project
+from webapp.releases.evidence import GateOverride, OfflineEvidence
+from webapp.releases.live import units
+from webapp.releases.live.decision import decide_experiment
+from webapp.releases.models import Experiment, OfflineJob, Release
 from webapp.releases.rule import preferences_of
+from webapp.releases.shadow import decide_shadow
 from webapp.releases.status import OPEN, GateDecision, Status
 from webapp.releases.transitions import GATE, move
 from webapp.rubrics.models import current_rubric
 from webapp.training.models import Run
 
+MAX_OVERRIDE_REASON_LENGTH = 2000
+
+# Opening a release
+
 
 @transaction.atomic
 def open_release(*, challenger: Candidate, actor: str) -> Release:
+    """Send a candidate to the gate, and start its offline comparison."""
     project = challenger.project
     project.lock()
     project.refresh_from_db()
@@ -33,6 +44,7 @@ def open_release(*, challenger: Candidate, actor: str) -> Release:
     champion = champion_of(project)
     if challenger == champion:
         raise Conflict(f"{challenger} is the champion already.")
+
     latest = project.releases.first()
     release = project.releases.create(
         number=latest.number + 1 if latest else 1,
@@ -48,21 +60,8 @@ def open_release(*, challenger: Candidate, actor: str) -> Release:
     return release
 
 
-@transaction.atomic
-def start_from(*, candidate: Candidate, actor: str) -> None:
-    """Names the model that a team has today. Later champions come through the gate."""
-    candidate.project.lock()
-    gated = [*OPEN, Status.PROMOTED, Status.ROLLED_BACK]
-    if (
-        candidate.adapter
-        or candidate.based_on
-        or candidate.project.releases.filter(status__in=gated).exists()
-    ):
-        raise Conflict(f"{candidate} can become the champion only through the gate.")
-    set_champion(candidate=candidate, actor=actor)
-
-
 def gate_finished_runs() -> None:
+    """Open a release for each finished training run that asked for one."""
     for run in Run.objects.filter(state=State.DONE, for_gate=True):
         with transaction.atomic():
             run.project.lock()
@@ -73,126 +72,225 @@ def gate_finished_runs() -> None:
                     open_release(challenger=run.candidate, actor=GATE)
 
 
+# The offline comparison
+
+
 @transaction.atomic
-def finish_offline(*, job: OfflineJob, finding: GateDecision) -> None:
+def finish_offline(*, job: OfflineJob, decision: GateDecision[OfflineEvidence]) -> None:
+    """Move from OFFLINE to SHADOW or LIVE, or end the release as REJECTED or INCONCLUSIVE."""
     release = job.release
-    status = finding.status
     release.project.lock()
+    if not job.end(State.DONE):
+        return
+
+    status = decision.status
     if status == Status.LIVE and release.rule.shadow_requests:
         status = Status.SHADOW
-    if job.end(State.DONE):
-        evidence = finding.evidence | {"reason": finding.reason}
-        move(release, [Status.OFFLINE], status, finding.reason, offline=evidence)
+    evidence = decision.evidence.model_copy(update={"reason": decision.reason})
+    move(
+        release,
+        expected=[Status.OFFLINE],
+        status=status,
+        reason=decision.reason,
+        offline=evidence.as_json(),
+    )
 
 
 def fail_releases_of_failed_jobs() -> None:
-    for job in OfflineJob.objects.filter(state=State.FAILED, release__status=Status.OFFLINE):
-        fail_offline(job=job)
+    """Move from OFFLINE to FAILED wherever the comparison's job has failed."""
+    failed_jobs = OfflineJob.objects.filter(state=State.FAILED, release__status=Status.OFFLINE)
+    for job in failed_jobs:
+        with transaction.atomic():
+            job.release.project.lock()
+            move(job.release, expected=[Status.OFFLINE], status=Status.FAILED, reason=job.error)
 
 
-@transaction.atomic
-def fail_offline(*, job: OfflineJob) -> None:
-    job.release.project.lock()
-    move(job.release, [Status.OFFLINE], Status.FAILED, job.error)
-
-
-def _is_automatic(release: Release) -> bool:
-    paused = Champion.objects.get(project=release.project).promotion_paused
-    return release.rule.auto_promote and not paused and not release.challenger.tainted_by
+# The shadow stage, the live test and the holdback
 
 
 def check(*, release: Release) -> None:
-    """Read the evidence and act on it. The test stays valid however often this is called."""
+    """Read the evidence from live traffic, and act on it.
+
+    The statistics stay valid however often this is called.
+    """
     if release.status == Status.SHADOW:
         _check_shadow(release)
-    if (experiment := release.experiments.filter(active=True).first()) is None:
+
+    experiment = release.experiments.filter(active=True).first()
+    if experiment is None:
         return
     units.catch_up(experiment)
     units.start_grading(experiment=experiment)
+
     with transaction.atomic():
         release.project.lock()
         experiment.refresh_from_db()
         if not experiment.active:
             return
-        finding = live.read(experiment)
-        if not experiment.holdback:
-            move(release, [Status.LIVE], finding.status, finding.reason, live=finding.evidence)
-            if release.status == Status.PASSED and _is_automatic(release):
-                promote(release=release, actor=GATE)
-            return
-        Release.objects.filter(pk=release.pk).update(holdback=finding.evidence)
-        if finding.status == Status.ROLLED_BACK:
-            roll_back(release=release, actor=GATE, reason=finding.reason)
-        elif timezone.now() - experiment.started_at > _length_of_holdback(release):
-            release.experiments.update(active=False)
-        release.refresh_from_db()
-
-
-def _length_of_holdback(release: Release) -> timedelta:
-    """No unit has a value until its window closes."""
-    return timedelta(hours=release.rule.holdback_hours) + units.window_of(release)
+        if experiment.holdback:
+            _check_holdback(release, experiment)
+        else:
+            _check_live_test(release, experiment)
 
 
 @transaction.atomic
 def _check_shadow(release: Release) -> None:
+    """Stay in SHADOW, or move to LIVE or REJECTED."""
     release.project.lock()
-    finding = shadow.read(release)
-    held = finding.status == Status.LIVE and not _is_automatic(release)
-    status = Status.SHADOW if held else finding.status
-    move(release, [Status.SHADOW], status, finding.reason, shadow=finding.evidence)
+    decision = decide_shadow(release)
+    status = decision.status
+    if status == Status.LIVE and not _needs_no_approval(release):
+        # It waits for an admin to call `end_shadow`.
+        status = Status.SHADOW
+    move(
+        release,
+        expected=[Status.SHADOW],
+        status=status,
+        reason=decision.reason,
+        shadow=decision.evidence.as_json(),
+    )
 
 
 @transaction.atomic
 def end_shadow(*, release: Release, actor: str) -> None:
+    """Move from SHADOW to LIVE at an admin's request."""
     release.project.lock()
-    if not move(release, [Status.SHADOW], Status.LIVE, f"{actor} started the live test.", actor):
+    reason = f"{actor} started the live test."
+    if not move(release, expected=[Status.SHADOW], status=Status.LIVE, reason=reason, actor=actor):
         raise Conflict(f"Release {release.number} is not in the shadow stage.")
+
+
+def _check_live_test(release: Release, experiment: Experiment) -> None:
+    """Stay in LIVE, or move to PASSED, REJECTED or INCONCLUSIVE."""
+    decision = decide_experiment(experiment)
+    move(
+        release,
+        expected=[Status.LIVE],
+        status=decision.status,
+        reason=decision.reason,
+        live=decision.evidence.as_json(),
+    )
+    if release.status == Status.PASSED and _needs_no_approval(release):
+        promote(release=release, actor=GATE)
+
+
+def _check_holdback(release: Release, experiment: Experiment) -> None:
+    """Stay in PROMOTED, or roll back. The holdback ends by itself when its time is up."""
+    decision = decide_experiment(experiment)
+    Release.objects.filter(pk=release.pk).update(holdback=decision.evidence.as_json())
+
+    # No unit has a value until its window closes, so the holdback lasts that much longer.
+    duration = timedelta(hours=release.rule.holdback_hours) + release.rule.window
+    if decision.status == Status.ROLLED_BACK:
+        roll_back(release=release, actor=GATE, reason=decision.reason)
+    elif timezone.now() - experiment.started_at > duration:
+        release.experiments.update(active=False)
+    release.refresh_from_db()
+
+
+def _needs_no_approval(release: Release) -> bool:
+    paused = Champion.objects.get(project=release.project).promotion_paused
+    return release.rule.auto_promote and not paused and not release.challenger.tainted_by
+
+
+# Promotion and rollback
 
 
 @transaction.atomic
 def promote(*, release: Release, actor: str) -> None:
+    """Move from PASSED to PROMOTED, which makes the challenger the champion."""
     release.project.lock()
     release.refresh_from_db()
-    if not move(release, [Status.PASSED], Status.PROMOTED, release.reason, actor):
+    promoted = move(
+        release,
+        expected=[Status.PASSED],
+        status=Status.PROMOTED,
+        reason=release.reason,
+        actor=actor,
+    )
+    if not promoted:
         raise Conflict(f"Release {release.number} is not waiting for approval. {release.reason}")
+
+
+def can_roll_back(release: Release) -> bool:
+    """Say whether this is the release that made the present champion."""
+    later_promotions = release.project.releases.filter(
+        number__gt=release.number, status=Status.PROMOTED
+    )
+    return release.status == Status.PROMOTED and not later_promotions.exists()
+
+
+@transaction.atomic
+def roll_back(*, release: Release, actor: str, reason: str = "") -> None:
+    """Move from PROMOTED to ROLLED_BACK, restore the old champion, and pause auto-promotion."""
+    project = release.project
+    project.lock()
+    release.refresh_from_db()
+    if not can_roll_back(release):
+        raise Conflict(f"Release {release.number} is not the one that made the champion.")
+
+    for under_way in project.releases.filter(status__in=OPEN):
+        stop_release(release=under_way, actor=f"the rollback of release {release.number}")
+    move(
+        release,
+        expected=[Status.PROMOTED],
+        status=Status.ROLLED_BACK,
+        reason=reason or f"Rolled back by {actor}.",
+        actor=actor,
+    )
+
+    blamed = Q(pk=release.challenger_id)
+    adapter = release.challenger.adapter
+    # A new prompt on the champion's own adapter casts no doubt on that adapter.
+    if adapter and adapter != release.champion.adapter:
+        blamed |= Q(adapter=adapter, based_on=None)
+    project.candidates.filter(blamed).update(rolled_back=True)
+
+    Champion.objects.filter(project=project, fallback=release.challenger).update(fallback=None)
+    set_champion(candidate=release.champion, actor=actor)
+    set_promotion_paused(project=project, paused=True, actor=actor)
+
+
+# What an admin can do in spite of the gate
 
 
 @transaction.atomic
 def stop_release(*, release: Release, actor: str) -> None:
+    """Move from any open status to STOPPED."""
     release.project.lock()
-    if not move(release, OPEN, Status.STOPPED, f"Stopped by {actor}.", actor):
+    reason = f"Stopped by {actor}."
+    if not move(release, expected=OPEN, status=Status.STOPPED, reason=reason, actor=actor):
         raise Conflict(f"Release {release.number} has already ended.")
     release.offline_job.cancel()
 
 
 def overridable_to(release: Release) -> list[Status]:
-    others = release.project.releases.filter(number__gt=release.number)
-    done = (Status.PASSED, Status.PROMOTED, Status.ROLLED_BACK)
-    if (
-        release.status in done
-        or others.exists()
-        or champion_of(release.project) != release.champion
-    ):
+    """Return the statuses to which an admin may move the release against its evidence."""
+    if release.status in (Status.PASSED, Status.PROMOTED, Status.ROLLED_BACK):
         return []
-    return [Status.PROMOTED] if release.experiments.exists() else [Status.LIVE, Status.PROMOTED]
+    later_releases = release.project.releases.filter(number__gt=release.number)
+    if later_releases.exists() or champion_of(release.project) != release.champion:
+        return []
+    if release.experiments.exists():
+        # A release has only one live test.
+        return [Status.PROMOTED]
+    return [Status.LIVE, Status.PROMOTED]
 
 
 def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
-    """Overrules the evidence, but not the check that the adapter can be served."""
-    if not (reason := storable_text(reason).strip()):
+    """Move to LIVE or PROMOTED whatever the evidence says, if the challenger can be served."""
+    reason = storable_text(reason).strip()
+    if not reason:
         raise UserError("An override needs a reason, which is kept with the release.")
-    refusal = Conflict(
-        f"Release {release.number} cannot be overridden so: send its challenger to the gate again."
-    )
-    if to not in overridable_to(release):
-        raise refusal
+    _check_overridable(release, to)
+    # Loading an adapter is slow, so it is done before the lock is taken.
     prepare(release.challenger)
+
     with transaction.atomic():
         release.project.lock()
         release.refresh_from_db()
-        if to not in overridable_to(release):
-            raise refusal
-        entry = {"actor": actor, "to": to.value, "reason": reason, "overruled": release.reason}
+        _check_overridable(release, to)
+        entry = GateOverride(actor=actor, to=to.value, reason=reason, overruled=release.reason)
         audit(
             release.project,
             actor,
@@ -202,43 +300,57 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
             reason=reason,
         )
         release.offline_job.cancel()
-        said = f"{actor} overrode the gate: {reason}"
-        overrides = [*release.overrides, entry]
-        move(release, [Status(release.status)], to, said, actor, overrides=overrides)
+        move(
+            release,
+            expected=[Status(release.status)],
+            status=to,
+            reason=f"{actor} overrode the gate: {reason}",
+            actor=actor,
+            overrides=[*release.overrides, entry.as_json()],
+        )
 
 
-def can_roll_back(release: Release) -> bool:
-    later = release.project.releases.filter(number__gt=release.number, status=Status.PROMOTED)
-    return release.status == Status.PROMOTED and not later.exists()
+def _check_overridable(release: Release, to: Status) -> None:
+    if to not in overridable_to(release):
+        raise Conflict(
+            f"Release {release.number} cannot be overridden so: "
+            "send its challenger to the gate again."
+        )
+
+
+def is_derived(candidate: Candidate) -> bool:
+    """Say whether a candidate has an adapter, or is a variant of another candidate."""
+    return bool(candidate.adapter or candidate.based_on)
+
+
+def can_set_first_champion(project: Project) -> bool:
+    """Say whether no release is under way, and none has ever made a champion."""
+    statuses = [*OPEN, Status.PROMOTED, Status.ROLLED_BACK]
+    return not project.releases.filter(status__in=statuses).exists()
 
 
 @transaction.atomic
-def roll_back(*, release: Release, actor: str, reason: str = "") -> None:
-    project = release.project
-    project.lock()
-    release.refresh_from_db()
-    if not can_roll_back(release):
-        raise Conflict(f"Release {release.number} is not the one that made the champion.")
-    for under_way in project.releases.filter(status__in=OPEN):
-        stop_release(release=under_way, actor=f"the rollback of release {release.number}")
-    move(
-        release, [Status.PROMOTED], Status.ROLLED_BACK, reason or f"Rolled back by {actor}.", actor
-    )
-    blamed = Q(pk=release.challenger_id)
-    # A new prompt on the champion's own adapter casts no doubt on that adapter.
-    if (adapter := release.challenger.adapter) and adapter != release.champion.adapter:
-        blamed |= Q(adapter=adapter, based_on=None)
-    project.candidates.filter(blamed).update(rolled_back=True)
-    Champion.objects.filter(project=project, fallback=release.challenger).update(fallback=None)
-    set_champion(candidate=release.champion, actor=actor)
-    set_promotion_paused(project=project, paused=True, actor=actor)
+def set_first_champion(*, candidate: Candidate, actor: str) -> None:
+    """Name the model that a team has today. Later champions come through the gate."""
+    candidate.project.lock()
+    if is_derived(candidate) or not can_set_first_champion(candidate.project):
+        raise Conflict(f"{candidate} can become the champion only through the gate.")
+    set_champion(candidate=candidate, actor=actor)
+
+
+# What the model servers must hold
 
 
 def wanted_candidates(project_id: int) -> set[Candidate]:
-    """Those that may get traffic, and the one that a rollback would bring back."""
-    standing = Champion.objects.get(project=project_id)
+    """Return the candidates that may get traffic, and the one that a rollback would restore."""
+    champion = Champion.objects.get(project=project_id)
+    wanted = {champion.candidate}
+    if champion.fallback:
+        wanted.add(champion.fallback)
+
     releases = Release.objects.filter(project=project_id)
-    wanted = {standing.candidate, standing.fallback}
-    wanted |= {release.challenger for release in releases.filter(status__in=OPEN)}
-    wanted |= {release.champion for release in releases.filter(status=Status.PROMOTED)[:1]}
-    return {it for it in wanted if it}
+    for release in releases.filter(status__in=OPEN):
+        wanted.add(release.challenger)
+    if last_promotion := releases.filter(status=Status.PROMOTED).first():
+        wanted.add(last_promotion.champion)
+    return wanted

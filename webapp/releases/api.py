@@ -1,7 +1,8 @@
-from typing import Any, Literal
+"""The API's routes for releases, promotion, outcomes and pinned cases."""
+
+from typing import Literal
 from urllib.parse import urlencode
 
-from django.forms import model_to_dict
 from django.shortcuts import get_object_or_404
 from ninja import Router
 from pydantic import BaseModel, Field
@@ -14,14 +15,26 @@ from webapp.deployments.models import candidate_named
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
 from webapp.releases import actions
+from webapp.releases.live.time_estimate import estimate_for_release
 from webapp.releases.models import Pin, Release
+from webapp.releases.outcomes import OutcomeRecord, add_outcome
 from webapp.releases.pins import PinRequest, pin_case, unpin_case
-from webapp.releases.ratings import OutcomeRecord, add_outcome
+from webapp.releases.responses import (
+    ChampionResponse,
+    OutcomeResponse,
+    PinList,
+    PinRemoved,
+    PinResponse,
+    PromotionResponse,
+    ReleaseDetailResponse,
+    ReleaseList,
+    ReleaseResponse,
+    ReleaseRuleResponse,
+)
 from webapp.releases.status import Status
-from webapp.releases.time_estimate import outlook_of
 from webapp.traces.api import documented_body
 
-router = Router(tags=["releases"])
+router = Router(tags=["releases"], exclude_unset=True, by_alias=True)
 
 
 class ReleaseRequest(BaseModel):
@@ -30,7 +43,7 @@ class ReleaseRequest(BaseModel):
 
 class OverrideRequest(BaseModel):
     to: Literal["live", "promoted"] = "promoted"
-    reason: Text = Field(max_length=2000)
+    reason: Text = Field(max_length=actions.MAX_OVERRIDE_REASON_LENGTH)
 
 
 class ChampionRequest(BaseModel):
@@ -41,127 +54,163 @@ class PromotionRequest(BaseModel):
     paused: bool
 
 
-def _describe(release: Release) -> dict[str, Any]:
-    own = ["number", "status", "reason", "offline", "shadow", "live", "holdback", "overrides"]
-    return model_to_dict(release, own) | {
-        "champion": release.champion.name,
-        "challenger": release.challenger.name,
-        "rule": release.rule.model_dump() | {"sentence": release.rule.sentence()},
-        "conversations": f"/api/v1/traces?{urlencode({'adapter': release.challenger.name})}",
-    }
-
-
-def _describe_pin(pin: Pin) -> dict[str, Any]:
-    return model_to_dict(pin, ["id", "trace_id", "messages", "expected", "match", "author"])
-
-
-def _release(request: KeyRequest, number: int) -> Release:
+def _release_or_404(request: KeyRequest, number: int) -> Release:
     return get_object_or_404(request.auth.project.releases, number=number)
 
 
-@router.get("/releases")
-def list_releases(request: KeyRequest) -> dict[str, Any]:
-    return {"items": [_describe(release) for release in request.auth.project.releases.all()]}
+def _release_response(release: Release) -> ReleaseResponse:
+    rule = release.rule
+    challengers_traces = urlencode({"adapter": release.challenger.name})
+    return ReleaseResponse(
+        number=release.number,
+        status=Status(release.status),
+        reason=release.reason,
+        champion=release.champion.name,
+        challenger=release.challenger.name,
+        rule=ReleaseRuleResponse(**rule.model_dump(), in_words=rule.sentence()),
+        offline=release.offline_evidence,
+        shadow=release.shadow_evidence,
+        live=release.live_evidence,
+        holdback=release.holdback_evidence,
+        overrides=release.gate_overrides,
+        conversations=f"/api/v1/traces?{challengers_traces}",
+    )
 
 
-@router.post("/releases")
-def post_release(request: KeyRequest, body: ReleaseRequest) -> dict[str, Any]:
-    """Sends a candidate to the gate."""
+def _pin_response(pin: Pin) -> PinResponse:
+    return PinResponse(
+        id=pin.pk,
+        trace_id=pin.trace_id,
+        messages=pin.messages,
+        expected=pin.expected,
+        match=pin.match,
+        author=pin.author,
+    )
+
+
+@router.get("/releases", response=ReleaseList)
+def list_releases(request: KeyRequest) -> ReleaseList:
+    """List the project's releases, the newest first."""
+    releases = request.auth.project.releases.all()
+    return ReleaseList(items=[_release_response(release) for release in releases])
+
+
+@router.post("/releases", response=ReleaseResponse)
+def post_release(request: KeyRequest, body: ReleaseRequest) -> ReleaseResponse:
+    """Send a candidate to the gate."""
     challenger = get_object_or_404(request.auth.project.candidates, name=body.challenger)
-    return _describe(actions.open_release(challenger=challenger, actor=request.auth.actor))
+    release = actions.open_release(challenger=challenger, actor=request.auth.actor)
+    return _release_response(release)
 
 
-@router.get("/releases/{int:number}")
-def get_release(request: KeyRequest, number: int) -> dict[str, Any]:
-    release = _release(request, number)
-    return _describe(release) | {"outlook": outlook_of(release)}
+@router.get("/releases/{int:number}", response=ReleaseDetailResponse)
+def get_release(request: KeyRequest, number: int) -> ReleaseDetailResponse:
+    """Get a release with its evidence, and an estimate of how long its live test will take."""
+    release = _release_or_404(request, number)
+    fields = dict(_release_response(release))
+    return ReleaseDetailResponse(**fields, time_estimate=estimate_for_release(release))
 
 
-@router.post("/releases/{int:number}/check")
-def post_check(request: KeyRequest, number: int) -> dict[str, Any]:
-    """Reads the live evidence now, as the scheduler does every few seconds."""
-    release = _release(request, number)
+@router.post("/releases/{int:number}/check", response=ReleaseResponse)
+def post_check(request: KeyRequest, number: int) -> ReleaseResponse:
+    """Read the live evidence now, as the scheduler does every few seconds."""
+    release = _release_or_404(request, number)
     actions.check(release=release)
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.post("/releases/{int:number}/promote")
-def post_promote(request: KeyRequest, number: int) -> dict[str, Any]:
-    """Approves a release that has passed the gate."""
-    release = _release(request, number)
+@router.post("/releases/{int:number}/promote", response=ReleaseResponse)
+def post_promote(request: KeyRequest, number: int) -> ReleaseResponse:
+    """Approve a release that has passed the gate."""
+    release = _release_or_404(request, number)
     actions.promote(release=release, actor=request.auth.actor)
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.post("/releases/{int:number}/stop")
-def post_stop(request: KeyRequest, number: int) -> dict[str, Any]:
-    release = _release(request, number)
+@router.post("/releases/{int:number}/stop", response=ReleaseResponse)
+def post_stop(request: KeyRequest, number: int) -> ReleaseResponse:
+    """Stop a release that is under way."""
+    release = _release_or_404(request, number)
     actions.stop_release(release=release, actor=request.auth.actor)
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.post("/releases/{int:number}/live")
-def post_live(request: KeyRequest, number: int) -> dict[str, Any]:
-    """Ends the shadow stage, and starts the live test."""
-    release = _release(request, number)
+@router.post("/releases/{int:number}/live", response=ReleaseResponse)
+def post_live(request: KeyRequest, number: int) -> ReleaseResponse:
+    """End the shadow stage, and start the live test."""
+    release = _release_or_404(request, number)
     actions.end_shadow(release=release, actor=request.auth.actor)
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.post("/releases/{int:number}/override")
-def post_override(request: KeyRequest, number: int, body: OverrideRequest) -> dict[str, Any]:
-    release = _release(request, number)
+@router.post("/releases/{int:number}/override", response=ReleaseResponse)
+def post_override(request: KeyRequest, number: int, body: OverrideRequest) -> ReleaseResponse:
+    """Start the live test, or promote, in spite of the gate. The reason is kept."""
+    release = _release_or_404(request, number)
     actions.override(
-        release=release, to=Status(body.to), reason=body.reason, actor=request.auth.actor
+        release=release,
+        to=Status(body.to),
+        reason=body.reason,
+        actor=request.auth.actor,
     )
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.post("/releases/{int:number}/rollback")
-def post_rollback(request: KeyRequest, number: int) -> dict[str, Any]:
-    """Brings the old champion back, and pauses automatic promotion."""
-    release = _release(request, number)
+@router.post("/releases/{int:number}/rollback", response=ReleaseResponse)
+def post_rollback(request: KeyRequest, number: int) -> ReleaseResponse:
+    """Bring the old champion back, and pause automatic promotion."""
+    release = _release_or_404(request, number)
     actions.roll_back(release=release, actor=request.auth.actor)
-    return _describe(release)
+    return _release_response(release)
 
 
-@router.put("/promotion")
-def put_promotion(request: KeyRequest, body: PromotionRequest) -> dict[str, Any]:
-    """Pauses or resumes automatic promotion."""
-    set_promotion_paused(project=request.auth.project, paused=body.paused, actor=request.auth.actor)
-    return body.model_dump()
+@router.put("/promotion", response=PromotionResponse)
+def put_promotion(request: KeyRequest, body: PromotionRequest) -> PromotionResponse:
+    """Pause or resume automatic promotion."""
+    key = request.auth
+    set_promotion_paused(project=key.project, paused=body.paused, actor=key.actor)
+    return PromotionResponse(paused=body.paused)
 
 
-@router.put("/champion")
-def put_champion(request: KeyRequest, body: ChampionRequest) -> dict[str, Any]:
-    """Names the model to start from, before any promotion."""
+@router.put("/champion", response=ChampionResponse)
+def put_champion(request: KeyRequest, body: ChampionRequest) -> ChampionResponse:
+    """Name the model to start from, before any promotion."""
     candidate = candidate_named(request.auth.project, body.candidate)
-    actions.start_from(candidate=candidate, actor=request.auth.actor)
-    return body.model_dump()
+    actions.set_first_champion(candidate=candidate, actor=request.auth.actor)
+    return ChampionResponse(candidate=body.candidate)
 
 
-@router.post("/outcomes", auth=KeyAuth(*Scope), openapi_extra=documented_body(OutcomeRecord))
-def post_outcome(request: KeyRequest) -> dict[str, Any]:
-    """What came of a session. A repeat changes nothing."""
+@router.post(
+    "/outcomes",
+    response=OutcomeResponse,
+    auth=KeyAuth(*Scope),
+    openapi_extra=documented_body(OutcomeRecord),
+)
+def post_outcome(request: KeyRequest) -> OutcomeResponse:
+    """Report what came of a session. A repeat changes nothing."""
     record = read_as(OutcomeRecord, parse_json(request.body))
-    return {"duplicate": not add_outcome(project=request.auth.project, record=record)}
+    is_new = add_outcome(project=request.auth.project, record=record)
+    return OutcomeResponse(duplicate=not is_new)
 
 
-@router.get("/pins")
-def list_pins(request: KeyRequest) -> dict[str, Any]:
-    return {"items": [*map(_describe_pin, request.auth.project.pins.all())]}
+@router.get("/pins", response=PinList)
+def list_pins(request: KeyRequest) -> PinList:
+    """List the cases that every challenger must pass."""
+    pins = request.auth.project.pins.all()
+    return PinList(items=[_pin_response(pin) for pin in pins])
 
 
-@router.post("/pins", openapi_extra=documented_body(PinRequest))
-def post_pin(request: KeyRequest) -> dict[str, Any]:
-    """Pins a case that every challenger must pass."""
-    asked = read_as(PinRequest, parse_json(request.body))
-    return _describe_pin(
-        pin_case(project=request.auth.project, asked=asked, actor=request.auth.actor)
-    )
+@router.post("/pins", response=PinResponse, openapi_extra=documented_body(PinRequest))
+def post_pin(request: KeyRequest) -> PinResponse:
+    """Pin a case that every challenger must pass."""
+    body = read_as(PinRequest, parse_json(request.body))
+    pin = pin_case(project=request.auth.project, request=body, actor=request.auth.actor)
+    return _pin_response(pin)
 
 
-@router.delete("/pins/{int:pin}")
-def delete_pin(request: KeyRequest, pin: int) -> dict[str, Any]:
-    unpin_case(pin=get_object_or_404(request.auth.project.pins, pk=pin), actor=request.auth.actor)
-    return {}
+@router.delete("/pins/{int:pin}", response=PinRemoved)
+def delete_pin(request: KeyRequest, pin: int) -> PinRemoved:
+    """Remove a pinned case."""
+    pinned_case = get_object_or_404(request.auth.project.pins, pk=pin)
+    unpin_case(pin=pinned_case, actor=request.auth.actor)
+    return PinRemoved()

@@ -4,18 +4,36 @@ from typing import Any, cast
 
 from learning.types import Conversation, Message, digest
 
+_HASH_DIGITS = 8
+
 
 def identity_of(user: str, session: str, messages: list[dict[str, Any]]) -> tuple[str, str]:
-    if user or session:
-        return user, "" if user else f"session:{session}"
-    # The first message alone, since a longer opening changes as the conversation grows.
-    first = next(([message] for message in messages if message["role"] == "user"), [])
-    return "", Conversation(cast(list[Message], first)).opening
+    """Identify a caller as (user, conversation), of which only one is filled in.
+
+    Without a user or a session, a conversation is known by its first user message.
+    """
+    if user:
+        return user, ""
+    if session:
+        return "", f"session:{session}"
+
+    # A longer opening than one message would change as the conversation grows.
+    first_message = []
+    for message in messages:
+        if message["role"] == "user":
+            first_message.append(cast(Message, message))
+            break
+    return "", Conversation(first_message).opening
 
 
 def assign(salt: str, percent: float, identity: tuple[str, str]) -> tuple[str, str | None]:
-    """The unit and, if it is enrolled, its arm, which does not depend on `percent`."""
+    """Return a caller's unit key and arm. The arm is None for one who is not enrolled.
+
+    The hash's first digits enrol and its last picks the arm, so a wider test moves nobody.
+    """
     unit = digest([salt, *identity])
-    if int(unit[:8], 16) >= percent / 100 * 16**8:
+    position = int(unit[:_HASH_DIGITS], 16)
+    if position >= percent / 100 * 16**_HASH_DIGITS:
         return unit, None
-    return unit, "challenger" if int(unit[-1], 16) % 2 else "champion"
+    is_odd = int(unit[-1], 16) % 2 == 1
+    return unit, "challenger" if is_odd else "champion"

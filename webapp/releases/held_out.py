@@ -1,6 +1,6 @@
-"""Which held-out tasks judge a challenger."""
+"""Chooses the held-out tasks on which candidates are compared, and counts their uses."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_low
@@ -19,34 +19,42 @@ from webapp.releases.models import TaskUse
 from webapp.review.models import fair_draws
 from webapp.traces.models import Source, Split
 
-WORN = 5
+OVERUSED_AT = 5
 """A task that has judged this many challengers begins to favour the lucky one."""
-_MOST = 1000
-_ENOUGH_FRESH = 200
-_MOST_TAGS = 20
+
+_MAX_TASKS = 1000
+# With this many tasks that are not overused, the overused ones are left out.
+_ENOUGH_FRESH_TASKS = 200
+_MAX_TAGS = 20
 
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The chosen tasks, by what can score them. A task can be in more than one list."""
+
     referenced: list[Task]
+    """The tasks that have a right answer."""
     drawn: set[str]
-    """The ids of those that were labelled by chance."""
+    """The ids of those among them that were labelled in a random draw."""
     sample: list[Task]
-    """Chosen without regard to labels."""
+    """Tasks chosen without regard to labels."""
     failed: list[Task]
-    """From conversations or turns that were flagged bad, with no right answer to compare with."""
+    """Tasks from conversations or turns that were flagged bad, with no right answer."""
     sources: dict[str, int]
+    """The number of labels from each source."""
     uses: dict[str, int]
+    """The number of earlier comparisons in which each task was used, by its id."""
 
     @property
     def tasks(self) -> list[Task]:
-        return list(
-            {task.id: task for task in (*self.referenced, *self.sample, *self.failed)}.values()
-        )
+        """Every chosen task, once."""
+        by_id = {task.id: task for task in self.referenced + self.sample + self.failed}
+        return list(by_id.values())
 
     @property
-    def usual_uses(self) -> int:
-        return median_low([self.uses.get(task.id, 0) for task in self.tasks] or [0])
+    def median_uses(self) -> int:
+        uses = [self.uses.get(task.id, 0) for task in self.tasks]
+        return median_low(uses) if uses else 0
 
 
 def choose(
@@ -56,84 +64,120 @@ def choose(
     with_sample: bool,
     with_failures: bool = False,
 ) -> HeldOut:
+    """Choose independent held-out tasks that no candidate learned from, the least used first."""
     # A judge's labels are no evidence: the same judge may have been the reward.
     sources = {Source.REVIEWER, *project.preferences.training_sources} - {Source.JUDGE}
-    found = gather(project, Split.HELD_OUT, GatherOptions(sources=sources))
-    # A prompt can have trained under one group before it came again under a held-out one.
-    lineage = [it for own in candidates if own.adapter for it in own.adapter.lineage()]
-    trained = {opening_of(task) for it in lineage for task in it.task_ids}
-    trained |= {
-        opening_of(task) for candidate in candidates for task in learnt_by_prompt(candidate)
-    }
+    dataset = gather(project, Split.HELD_OUT, GatherOptions(sources=sources))
     uses = dict(project.task_uses.values_list("task_id", "count"))
-    # Tasks that open alike are not independent, so one stands for them all.
-    with_user = settings_of(project).user != "none"
-    # A played user goes on from "Hi" to the question, so that is part of the opening.
-    distinct = {
-        (opening_of(task.id), task.episode and with_user and task.prompt.conversation.opening): task
-        for task in sorted(found.tasks, key=_label_strength)
-    }
-    unseen = [task for task in distinct.values() if opening_of(task.id) not in trained]
+
+    # A prompt can have trained under one group before it came again under a held-out one.
+    trained_openings = _trained_openings(candidates)
+    unseen = [
+        task
+        for task in _deduplicate(project, dataset.tasks)
+        if opening_of(task.id) not in trained_openings
+    ]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
 
-    def freshest(tasks: list[Task]) -> list[Task]:
-        fresh = [task for task in tasks if uses.get(task.id, 0) < WORN]
-        return _some_of_each_unit(fresh if len(fresh) >= _ENOUGH_FRESH else tasks)[:_MOST]
-
     referenced = [task for task in unseen if task.reference.knows_the_answer]
-    drawn = _drawn(project, sources, referenced)
-    at_random = freshest([task for task in referenced if task.id in drawn])
-    picked = freshest([task for task in referenced if task.id not in drawn])
-    sample = freshest(unseen) if with_sample else []
-    failed = freshest([task for task in unseen if with_failures and _only_failed(task)])
-    return HeldOut([*at_random, *picked], drawn, sample, failed, found.counts.sources, uses)
+    drawn_ids = _ids_drawn_at_random(project, sources, referenced)
+    drawn = [task for task in referenced if task.id in drawn_ids]
+    picked = [task for task in referenced if task.id not in drawn_ids]
+    failed = [task for task in unseen if _is_failure_without_answer(task)]
+    return HeldOut(
+        referenced=_least_used(drawn, uses) + _least_used(picked, uses),
+        drawn=drawn_ids,
+        sample=_least_used(unseen, uses) if with_sample else [],
+        failed=_least_used(failed, uses) if with_failures else [],
+        sources=dataset.counts.sources,
+        uses=uses,
+    )
 
 
-def _only_failed(task: Task) -> bool:
+def _trained_openings(candidates: Sequence[Candidate]) -> set[str]:
+    """Return the openings of the tasks behind the candidates' adapters, ancestors and prompts."""
+    task_ids: list[str] = []
+    for candidate in candidates:
+        if candidate.adapter:
+            for adapter in candidate.adapter.lineage():
+                task_ids += adapter.task_ids
+        task_ids += learnt_by_prompt(candidate)
+    return {opening_of(task_id) for task_id in task_ids}
+
+
+def _deduplicate(project: Project, tasks: Sequence[Task]) -> list[Task]:
+    """Keep the best-labelled one of the tasks that open alike, since those are not independent."""
+    has_user = settings_of(project).user != "none"
+    by_opening = {}
+    for task in sorted(tasks, key=_label_strength):
+        # The environment's user goes on from "Hi" to the question, so that is part of the opening.
+        question = task.prompt.conversation.opening if task.episode and has_user else None
+        by_opening[opening_of(task.id), question] = task
+    return list(by_opening.values())
+
+
+def _label_strength(task: Task) -> tuple[bool, bool]:
+    return task.reference.knows_the_answer, _is_failure_without_answer(task)
+
+
+def _is_failure_without_answer(task: Task) -> bool:
     reference = task.reference
     return bool(reference.failed or reference.bad_replies) and not reference.knows_the_answer
 
 
-def _label_strength(task: Task) -> tuple[bool, bool]:
-    return task.reference.knows_the_answer, _only_failed(task)
+def _least_used(tasks: list[Task], uses: dict[str, int]) -> list[Task]:
+    """Limit tasks that are sorted by their uses, and drop the overused if enough others remain."""
+    fresh = [task for task in tasks if uses.get(task.id, 0) < OVERUSED_AT]
+    if len(fresh) >= _ENOUGH_FRESH_TASKS:
+        tasks = fresh
+    return _interleave_units(tasks)[:_MAX_TASKS]
 
 
-def _some_of_each_unit(tasks: list[Task]) -> list[Task]:
-    """Units are what the evidence grows with, so each gives a task before any gives another."""
-    taken = Counter[str]()
-    rounds = {}
+def _interleave_units(tasks: list[Task]) -> list[Task]:
+    """Order tasks so that each unit gives one before any gives another.
+
+    The evidence grows with the number of units, and not of tasks.
+    """
+    tasks_so_far = Counter[str]()
+    position_in_unit = {}
     for task in tasks:
-        rounds[task.id] = taken[task.unit]
-        taken[task.unit] += 1
-    return sorted(tasks, key=lambda task: rounds[task.id])
+        position_in_unit[task.id] = tasks_so_far[task.unit]
+        tasks_so_far[task.unit] += 1
+    return sorted(tasks, key=lambda task: position_in_unit[task.id])
 
 
-def _drawn(project: Project, sources: Collection[str], tasks: list[Task]) -> set[str]:
+def _ids_drawn_at_random(project: Project, sources: Collection[str], tasks: list[Task]) -> set[str]:
+    """Return the ids of the tasks whose trace, or whose prompt, was labelled in a random draw."""
     draws = fair_draws(project, {"split": Split.HELD_OUT.value})
     by_chance = Q(at_random=True) | Q(trace__in=draws.values("trace"))
     labels = project.labels.filter(by_chance, source__in=sources)
-    ids = set[str]()
-    for trace in project.traces.filter(
-        split=Split.HELD_OUT, pk__in=labels.values("trace")
-    ).iterator():
-        ids.update(prompt_ids(trace.messages).values())
-        ids.add(f"trace {trace.external_id}")
-    return {task.id for task in tasks if ids.intersection([task.id, f"trace {task.trace_id}"])}
+    traces = project.traces.filter(split=Split.HELD_OUT, pk__in=labels.values("trace"))
+
+    task_ids = set[str]()
+    trace_ids = set[str]()
+    for trace in traces.iterator():
+        task_ids.update(prompt_ids(trace.messages).values())
+        trace_ids.add(trace.external_id)
+    return {task.id for task in tasks if task.id in task_ids or task.trace_id in trace_ids}
 
 
-def by_tag(project: Project, tasks: list[Task]) -> dict[str, set[str]]:
-    """The ids of the tasks with each of the commonest tags."""
+def task_ids_by_tag(project: Project, tasks: list[Task]) -> dict[str, set[str]]:
+    """Return the ids of the tasks with each of the commonest tags."""
     traces = project.traces.filter(external_id__in={task.trace_id for task in tasks})
-    tags = dict(traces.values_list("external_id", "tags"))
-    found = dict[str, set[str]]()
+    tags_by_trace = dict(traces.values_list("external_id", "tags"))
+    ids_by_tag = defaultdict[str, set[str]](set)
     for task in tasks:
-        for tag in tags.get(task.trace_id, ()):
-            found.setdefault(tag, set()).add(task.id)
-    return dict(sorted(found.items(), key=lambda it: (-len(it[1]), it[0]))[:_MOST_TAGS])
+        for tag in tags_by_trace.get(task.trace_id, ()):
+            ids_by_tag[tag].add(task.id)
+
+    commonest_first = sorted(ids_by_tag, key=lambda tag: (-len(ids_by_tag[tag]), tag))
+    return {tag: ids_by_tag[tag] for tag in commonest_first[:_MAX_TAGS]}
 
 
 @transaction.atomic
 def count_use(*, project: Project, tasks: list[Task]) -> None:
-    rows = [TaskUse(project=project, task_id=task.id) for task in tasks]
+    """Record that these tasks have been used in one more comparison."""
+    task_ids = [task.id for task in tasks]
+    rows = [TaskUse(project=project, task_id=task_id) for task_id in task_ids]
     TaskUse.objects.bulk_create(rows, ignore_conflicts=True)
-    project.task_uses.filter(task_id__in=[task.id for task in tasks]).update(count=F("count") + 1)
+    project.task_uses.filter(task_id__in=task_ids).update(count=F("count") + 1)

@@ -1,3 +1,5 @@
+"""Releases, their experiments and jobs, and what the gate keeps from one release to the next."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -6,6 +8,15 @@ from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
 from webapp.projects import webhooks
 from webapp.projects.models import Project
+from webapp.releases.evidence import (
+    ExperimentState,
+    GateOverride,
+    IntervalPoint,
+    LiveEvidence,
+    OfflineEvidence,
+    ReleaseEvent,
+    ShadowEvidence,
+)
 from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import OPEN, Status
 from webapp.rubrics.models import RubricVersion
@@ -23,14 +34,15 @@ class Release(models.Model):
     rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
     # Copied at the start, so that nobody can pick the rule after seeing the data.
     stored_rule = models.JSONField()
+    # It seeds the choice of held-out tasks, and the live test's split of the users.
     salt = models.CharField(max_length=32)
     status = models.CharField(max_length=20, choices=Status, default=Status.OFFLINE)
     reason = models.TextField(blank=True)
+    # The properties below read each of these five as a record.
     offline = models.JSONField(default=dict)
     shadow = models.JSONField(default=dict)
     live = models.JSONField(default=dict)
     holdback = models.JSONField(default=dict)
-    # Each has who, why, and what the gate had said.
     overrides = models.JSONField(default=list)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -48,22 +60,47 @@ class Release(models.Model):
         return ReleaseRule.model_validate(self.stored_rule)
 
     @property
+    def offline_evidence(self) -> OfflineEvidence:
+        return OfflineEvidence.model_validate(self.offline)
+
+    @property
+    def shadow_evidence(self) -> ShadowEvidence:
+        return ShadowEvidence.model_validate(self.shadow)
+
+    @property
+    def live_evidence(self) -> LiveEvidence:
+        return LiveEvidence.model_validate(self.live)
+
+    @property
+    def holdback_evidence(self) -> LiveEvidence:
+        return LiveEvidence.model_validate(self.holdback)
+
+    @property
+    def gate_overrides(self) -> list[GateOverride]:
+        return [GateOverride.model_validate(entry) for entry in self.overrides]
+
+    @property
     def is_open(self) -> bool:
         return self.status in OPEN
 
 
 class OfflineJob(Job):
+    """Runs a release's offline comparison."""
+
     queue = JobQueue.JUDGING
 
     release = models.OneToOneField(Release, models.CASCADE, related_name="offline_job")
 
     def run(self) -> None:
-        from webapp.releases import actions, offline
+        from webapp.releases.actions import finish_offline
+        from webapp.releases.offline.comparison import compare_offline
 
-        actions.finish_offline(job=self, finding=offline.compare(self.release))
+        decision = compare_offline(self.release)
+        finish_offline(job=self, decision=decision)
 
     @classmethod
     def perform(cls, pk: int) -> None:
+        """Run the job and, if it fails, fail its release without waiting for the scheduler."""
         from webapp.releases.actions import fail_releases_of_failed_jobs
 
         super().perform(pk)
@@ -101,6 +138,8 @@ class TaskUse(models.Model):
 
 
 class ShadowReply(models.Model):
+    """How the challenger's reply to one live request differed from the champion's."""
+
     release = models.ForeignKey(Release, models.CASCADE, related_name="shadow_replies")
     reply_id = models.CharField(max_length=200)
     # "same", "text", "tools" or "failed".
@@ -120,26 +159,44 @@ class Experiment(models.Model):
     holdback = models.BooleanField(default=False)
     active = models.BooleanField(default=True, db_index=True)
     salt = models.CharField(max_length=32)
-    # Of all users, in both arms.
+    # The share of all users who are enrolled, in both arms together.
     percent = models.FloatField()
     started_at = models.DateTimeField(default=timezone.now)
     ramped_at = models.DateTimeField(default=timezone.now)
     # The key of the last call that has been enrolled.
     cursor = models.PositiveBigIntegerField(default=0)
+    # `state` and `interval_history` read these two as records.
     evidence = models.JSONField(default=dict)
-    # Of [units, low, high].
     history = models.JSONField(default=list)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["release", "holdback"], name="one_of_each")]
 
+    @property
+    def state(self) -> ExperimentState | None:
+        """The running statistics, or None before the first check."""
+        if not self.evidence:
+            return None
+        return ExperimentState.model_validate(self.evidence)
+
+    @property
+    def interval_history(self) -> list[IntervalPoint]:
+        return [IntervalPoint(units, low, high) for units, low, high in self.history]
+
     def calls(self) -> "models.QuerySet[Call]":
-        own = Call.objects.filter(experiment=self.release.number, holdback=self.holdback)
-        return own.filter(trace__project=self.release.project_id)
+        """Return the calls that the gateway served in either arm."""
+        return Call.objects.filter(
+            trace__project=self.release.project_id,
+            experiment=self.release.number,
+            holdback=self.holdback,
+        )
 
 
 class Unit(models.Model):
-    """A user or conversation. Each flag is cleared as its values are added, so they count once."""
+    """A user or a conversation in an experiment.
+
+    Each `to_` flag is cleared as its values are added to the comparison, so that they count once.
+    """
 
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="units", db_index=False)
     key = models.CharField(max_length=32)
@@ -155,10 +212,10 @@ class Unit(models.Model):
         indexes = [
             models.Index(
                 fields=["experiment", "first_at"],
-                condition=models.Q(**{it: True}),
-                name=f"units_{it}",
+                condition=models.Q(**{flag: True}),
+                name=f"units_{flag}",
             )
-            for it in ("to_guard", "to_grade", "to_value")
+            for flag in ("to_guard", "to_grade", "to_value")
         ]
 
 
@@ -177,9 +234,9 @@ class Grading(Job):
         ]
 
     def run(self) -> None:
-        from webapp.releases.grading import grade
+        from webapp.releases.live.grading import grade_units
 
-        grade(self)
+        grade_units(self)
 
 
 class Outcome(models.Model):
@@ -198,11 +255,18 @@ class Outcome(models.Model):
 
 
 class Announcement(Job):
+    """Posts a release's change of status to the project's release webhook."""
+
     queue = JobQueue.UPKEEP
 
     release = models.ForeignKey(Release, models.CASCADE, related_name="announcements")
     event = models.JSONField()
 
+    @property
+    def release_event(self) -> ReleaseEvent:
+        return ReleaseEvent.model_validate(self.event)
+
     def run(self) -> None:
         project = self.release.project
-        webhooks.deliver(self, project, project.preferences.release_webhook, self.event)
+        url = project.preferences.release_webhook
+        webhooks.deliver(self, project, url, self.release_event.as_json())

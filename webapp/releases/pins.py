@@ -1,4 +1,4 @@
-"""Cases that every challenger must pass."""
+"""Pinned cases, which every challenger must pass."""
 
 from typing import Literal
 
@@ -17,10 +17,10 @@ from webapp.projects.models import Project
 from webapp.releases.models import Pin
 from webapp.rubrics.models import current_rubric
 from webapp.traces.lookups import find
-from webapp.traces.models import Source
+from webapp.traces.models import Source, Trace
 from webapp.traces.verdicts import verdicts_on
 
-_MOST_PINS = 500
+_MAX_PINS = 500
 
 
 class PinRequest(BaseModel):
@@ -35,38 +35,69 @@ class PinRequest(BaseModel):
 
 
 @transaction.atomic
-def pin_case(*, project: Project, asked: PinRequest, actor: str) -> Pin:
+def pin_case(*, project: Project, request: PinRequest, actor: str) -> Pin:
+    """Pin one turn of a trace. A turn that is pinned already gets the new expected reply."""
     project.lock()
-    trace, named = find(project, asked.trace_id)
+    trace, turn_named_by_id = find(project, request.trace_id)
     if trace is None:
-        raise UserError(f"There is no trace {asked.trace_id}.")
-    tasks = prompt_ids(trace.messages)
-    turn = next((it for it in (asked.turn, named) if it is not None), max(tasks, default=0))
-    if turn not in tasks:
-        raise UserError(f"Message {turn} is not a reply: this conversation's are at {[*tasks]}.")
-    verdict = verdicts_on(trace, [Source.REVIEWER])[turn]
-    right = verdict.correction if verdict.bad else Reply.of(trace.messages[turn])
-    if not (expected := asked.expected.strip() or (right and right.text)):
+        raise UserError(f"There is no trace {request.trace_id}.")
+
+    task_ids = prompt_ids(trace.messages)
+    if request.turn is not None:
+        turn = request.turn
+    elif turn_named_by_id is not None:
+        turn = turn_named_by_id
+    else:
+        turn = max(task_ids, default=0)
+    if turn not in task_ids:
+        raise UserError(
+            f"Message {turn} is not a reply: this conversation's are at {list(task_ids)}."
+        )
+
+    expected = request.expected.strip() or _right_reply(trace, turn)
+    if not expected:
         raise UserError("A pinned case needs the text of a right reply: correct this one first.")
-    if project.pins.count() >= _MOST_PINS:
-        raise Conflict(f"A project has at most {_MOST_PINS} pinned cases: remove one first.")
-    usual = current_rubric(project).rubric.reference_term.match
-    case = {"messages": trace.messages[:turn], "tools": trace.tools, "trace_id": trace.external_id}
-    case |= {"expected": expected, "match": asked.match or usual, "author": actor}
+    if project.pins.count() >= _MAX_PINS:
+        raise Conflict(f"A project has at most {_MAX_PINS} pinned cases: remove one first.")
+
+    default_match = current_rubric(project).rubric.reference_term.match
     audit(project, actor, "pin.add", trace=trace.external_id, turn=turn)
-    return project.pins.update_or_create(task_id=tasks[turn], defaults=case)[0]
+    pin, _ = project.pins.update_or_create(
+        task_id=task_ids[turn],
+        defaults={
+            "trace_id": trace.external_id,
+            "messages": trace.messages[:turn],
+            "tools": trace.tools,
+            "expected": expected,
+            "match": request.match or default_match,
+            "author": actor,
+        },
+    )
+    return pin
 
 
-def task_of(pin: Pin) -> Task:
-    """The task has the request settings of the pinned turn, and the tools that its calls show."""
-    trace = pin.project.traces.filter(external_id=pin.trace_id).first()
-    settings = trace.settings_by_turn().get(len(pin.messages)) if trace else None
-    tools = tools_for(trace.conversation, []) if trace and not pin.tools else pin.tools
-    prompt = Prompt.of(pin.messages, tools, settings or NO_SETTINGS)
-    return Task(pin.task_id, prompt, Reference(Reply.from_text(pin.expected)), pin.trace_id)
+def _right_reply(trace: Trace, turn: int) -> str:
+    """Return the recorded reply's text or, if a reviewer flagged it bad, the correction's."""
+    verdict = verdicts_on(trace, [Source.REVIEWER])[turn]
+    reply = verdict.correction if verdict.bad else Reply.of(trace.messages[turn])
+    return reply.text if reply else ""
 
 
 @transaction.atomic
 def unpin_case(*, pin: Pin, actor: str) -> None:
     audit(pin.project, actor, "pin.remove", trace=pin.trace_id)
     pin.delete()
+
+
+def task_of(pin: Pin) -> Task:
+    """Build a pin's task, with its turn's request settings and the tools that its calls show."""
+    tools = pin.tools
+    settings = NO_SETTINGS
+    if trace := pin.project.traces.filter(external_id=pin.trace_id).first():
+        turn = len(pin.messages)
+        settings = trace.settings_by_turn().get(turn) or NO_SETTINGS
+        tools = pin.tools or tools_for(trace.conversation, [])
+
+    prompt = Prompt.of(pin.messages, tools, settings)
+    reference = Reference(Reply.from_text(pin.expected))
+    return Task(pin.task_id, prompt, reference, pin.trace_id)

@@ -1,3 +1,5 @@
+"""The form of the settings page."""
+
 from typing import Any
 
 from django import forms
@@ -18,60 +20,79 @@ _METRICS = [
     ("reviewers", "Reviewers, on a random sample"),
     ("audit", "The rubric's audit terms"),
 ]
-_IN_POINTS = {
+# These form fields are typed in percentage points, and the rule holds them as shares.
+_SHARE_BY_POINTS_FIELD = {
     "margin_points": "live_margin",
     "error_points": "max_error_rise",
     "tool_points": "max_tool_rate_change",
 }
-_OFF = "Empty turns it off."
+_EMPTY_IS_OFF = "Empty turns it off."
 
 
-def _number(label: str, most: float, help_text: str = "", *, required: bool = True) -> forms.Field:
+def _number_field(
+    label: str, *, max_value: float, help_text: str = "", required: bool = True
+) -> forms.Field:
     return forms.FloatField(
-        label=label, min_value=0, max_value=most, help_text=help_text, required=required
+        label=label, min_value=0, max_value=max_value, help_text=help_text, required=required
     )
 
 
-def _switch(label: str) -> forms.Field:
+def _checkbox(label: str) -> forms.Field:
     return forms.BooleanField(label=label, label_suffix="", required=False)
 
 
 class PreferencesForm(forms.Form):
+    """A project's preferences as one flat form. Once it is valid, `preferences` holds them."""
+
     training_sources = forms.MultipleChoiceField(
         label="Train on labels from", choices=_SOURCES, widget=forms.CheckboxSelectMultiple
     )
-    offline_gain = _switch("A challenger must show a gain offline, not only no loss")
+    offline_gain = _checkbox("A challenger must show a gain offline, not only no loss")
     shadow_requests = forms.IntegerField(
         label="Shadow requests", min_value=0, help_text="0 skips the shadow stage."
     )
     live_metric = forms.ChoiceField(label="Decide by", choices=_METRICS)
     live_source = forms.ChoiceField(label="Feedback from", choices=_SOURCES)
     outcome = forms.CharField(label="Outcome's name", required=False, max_length=60)
-    absent_outcome = _number(
-        "An absent outcome counts as", 1, "0 for a purchase. Empty leaves it out.", required=False
+    absent_outcome = _number_field(
+        "An absent outcome counts as",
+        max_value=1,
+        help_text="0 for a purchase. Empty leaves it out.",
+        required=False,
     )
-    window_minutes = _number(
-        "Window, minutes", 129_600, "A user adds their mean over it. 0 takes the first rating."
+    window_minutes = _number_field(
+        "Window, minutes",
+        max_value=129_600,
+        help_text="A user adds their mean over it. 0 takes the first rating.",
     )
-    margin_points = _number(
-        "Margin, points", 50, "0 asks for better; 3 for no worse than 3 points."
+    margin_points = _number_field(
+        "Margin, points", max_value=50, help_text="0 asks for better; 3 for no worse than 3 points."
     )
     live_max_units = forms.IntegerField(label="Give up after this many rated users", min_value=10)
     ramp_percent = forms.CharField(
         label="Users enrolled, %", help_text="Steps, such as 10, 50, 100."
     )
-    ramp_minutes = _number("Minutes at each step", 10_080)
-    error_points = _number("More errors, points", 90)
-    max_latency_ratio = _number("Times as slow", 1000, _OFF, required=False)
-    max_length_ratio = _number("Times as long", 1000, _OFF, required=False)
-    tool_points = _number("Change in a tool's call rate, points", 90, _OFF, required=False)
-    challenger_seconds = _number("Seconds until the champion steps in", 600)
-    auto_promote = _switch("Promote without an admin's approval")
-    holdback_percent = _number("Held back on the old champion, %", 50)
-    holdback_hours = _number("For this many hours", 8760)
+    ramp_minutes = _number_field("Minutes at each step", max_value=10_080)
+    error_points = _number_field("More errors, points", max_value=90)
+    max_latency_ratio = _number_field(
+        "Times as slow", max_value=1000, help_text=_EMPTY_IS_OFF, required=False
+    )
+    max_length_ratio = _number_field(
+        "Times as long", max_value=1000, help_text=_EMPTY_IS_OFF, required=False
+    )
+    tool_points = _number_field(
+        "Change in a tool's call rate, points",
+        max_value=90,
+        help_text=_EMPTY_IS_OFF,
+        required=False,
+    )
+    challenger_seconds = _number_field("Seconds until the champion steps in", max_value=600)
+    auto_promote = _checkbox("Promote without an admin's approval")
+    holdback_percent = _number_field("Held back on the old champion, %", max_value=50)
+    holdback_hours = _number_field("For this many hours", max_value=8760)
     release_webhook = forms.CharField(label="Announce releases to this URL", required=False)
 
-    _SECTIONS = {
+    _TITLE_BY_FIRST_FIELD = {
         "training_sources": "Training",
         "offline_gain": "Before the live test",
         "live_metric": "The live test",
@@ -81,28 +102,47 @@ class PreferencesForm(forms.Form):
 
     @classmethod
     def showing(cls, preferences: PreferencesWithRule) -> "PreferencesForm":
-        shown = preferences.model_dump() | preferences.release_rule.model_dump()
-        shown |= {name: shown[it] and 100 * shown[it] for name, it in _IN_POINTS.items()}
-        shown["ramp_percent"] = ", ".join(f"{it:g}" for it in shown["ramp_percent"])
-        return cls(initial={k: f"{v:g}" if type(v) is float else v for k, v in shown.items()})
+        """Return an unbound form that is filled in with these preferences."""
+        initial = preferences.model_dump() | preferences.release_rule.model_dump()
+        for points_field, share_field in _SHARE_BY_POINTS_FIELD.items():
+            share = initial[share_field]
+            initial[points_field] = None if share is None else 100 * share
+        initial["ramp_percent"] = ", ".join(f"{step:g}" for step in initial["ramp_percent"])
+
+        for name, value in initial.items():
+            if isinstance(value, float):
+                # This shows 60.0 as 60.
+                initial[name] = f"{value:g}"
+        return cls(initial=initial)
 
     def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
-        found: list[tuple[str, list[forms.BoundField]]] = []
+        """Return each section's title with its fields."""
+        sections = []
+        fields: list[forms.BoundField] = []
         for field in self:
-            if title := self._SECTIONS.get(field.name):
-                found.append((title, []))
-            found[-1][1].append(field)
-        return found
+            if title := self._TITLE_BY_FIRST_FIELD.get(field.name):
+                fields = []
+                sections.append((title, fields))
+            fields.append(field)
+        return sections
 
     def clean(self) -> None:
         if self.errors:
             return
         rule: dict[str, Any] = dict(self.cleaned_data)
-        own = {name: rule.pop(name) for name in ("training_sources", "release_webhook")}
-        for typed, name in _IN_POINTS.items():
-            rule[name] = (points := rule.pop(typed)) and points / 100
+        training_sources = rule.pop("training_sources")
+        release_webhook = rule.pop("release_webhook")
+        for points_field, share_field in _SHARE_BY_POINTS_FIELD.items():
+            points = rule.pop(points_field)
+            rule[share_field] = None if points is None else points / 100
         rule["ramp_percent"] = rule["ramp_percent"].replace(",", " ").replace("%", " ").split()
+
+        preferences = {
+            "training_sources": training_sources,
+            "release_webhook": release_webhook,
+            "release_rule": rule,
+        }
         try:
-            self.preferences = PreferencesWithRule.model_validate(own | {"release_rule": rule})
+            self.preferences = PreferencesWithRule.model_validate(preferences)
         except ValidationError as error:
             raise forms.ValidationError(describe(error)) from error

@@ -1,5 +1,6 @@
 """The rule that a challenger must meet, which is stored among a project's preferences."""
 
+from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -12,16 +13,23 @@ _Percent = Annotated[float, Field(gt=0, le=100)]
 
 
 class ReleaseRule(BaseModel):
-    """What a challenger must show. Each default is what a rule without that field has meant."""
+    """What a challenger must show.
+
+    A default is what a stored rule without that field means. New projects start with other values.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    # Before the live test
     offline_gain: bool = Field(True, description="Otherwise, not being worse offline is enough.")
     shadow_requests: int = Field(0, ge=0, le=100_000, description="0 skips the shadow stage.")
 
+    # The live test
     live_metric: Literal["feedback", "outcome", "reviewers", "audit"] = "feedback"
     live_source: Source = Field("user", description="Whose feedback decides the live test.")
-    outcome: str = Field("", max_length=60, pattern=r"^[^\x00]*$", description="Its name.")
+    outcome: str = Field(
+        "", max_length=60, pattern=r"^[^\x00]*$", description="The outcome's name."
+    )
     absent_outcome: float | None = Field(None, ge=0, le=1, description="Null leaves the unit out.")
     window_minutes: float = Field(0, ge=0, le=129_600, description="0 takes a unit's first rating.")
     live_margin: float = Field(0.0, ge=0, le=0.5, description="0 asks for better, else no worse.")
@@ -29,18 +37,20 @@ class ReleaseRule(BaseModel):
     ramp_percent: list[_Percent] = Field([100], min_length=1, max_length=10)
     ramp_minutes: float = Field(30, ge=0, le=10_080)
 
+    # Its guardrails
     max_error_rise: float = Field(0.01, ge=0, le=0.9)
     max_latency_ratio: float | None = Field(3, ge=1, le=1000)
     max_length_ratio: float | None = Field(3, ge=1, le=1000)
     max_tool_rate_change: float | None = Field(0.1, ge=0, le=0.9)
     challenger_seconds: float = Field(120, gt=0, le=600, description="Then the champion answers.")
 
+    # Promotion and the holdback
     auto_promote: bool = False
     holdback_percent: float = Field(0, ge=0, le=50)
     holdback_hours: float = Field(72, gt=0, le=8760)
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.ramp_percent != sorted(set(self.ramp_percent)):
             raise ValueError("the ramp must rise")
         if self.live_metric == "outcome" and not (self.outcome and self.window_minutes):
@@ -48,7 +58,13 @@ class ReleaseRule(BaseModel):
         return self
 
     @property
+    def window(self) -> timedelta:
+        """The time, from a unit's first call, over which its ratings are averaged."""
+        return timedelta(minutes=self.window_minutes)
+
+    @property
     def metric(self) -> str:
+        """The live test's metric, in words."""
         return {
             "feedback": f"{self.live_source} feedback",
             "outcome": f"the outcome “{self.outcome}”",
@@ -57,6 +73,7 @@ class ReleaseRule(BaseModel):
         }[self.live_metric]
 
     def sentence(self) -> str:
+        """Put the rule into words, as in "better offline, and live better by user feedback"."""
         live = f"no worse than {100 * self.live_margin:g} points" if self.live_margin else "better"
         offline = "better" if self.offline_gain else "no clear loss"
         return f"{offline} offline, and live {live} by {self.metric}"
@@ -71,11 +88,15 @@ class PreferencesWithRule(Preferences):
 
 
 def preferences_of(project: Project) -> PreferencesWithRule:
+    """Return a project's preferences, with its release rule."""
     return PreferencesWithRule.model_validate(project.stored_preferences)
 
 
 FOR_NEW_PROJECTS = PreferencesWithRule(
     release_rule=ReleaseRule(
-        offline_gain=False, window_minutes=60, ramp_percent=[10, 50, 100], holdback_percent=5
+        offline_gain=False,
+        window_minutes=60,
+        ramp_percent=[10, 50, 100],
+        holdback_percent=5,
     )
 )

@@ -1,92 +1,167 @@
-"""The challenger answers live requests too, and nobody gets its replies."""
+"""The shadow stage: the challenger answers live requests too, and nobody gets its replies.
+
+The gateway asks the challenger, and passes both replies to `record_shadow`.
+"""
 
 import json
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from django.db import transaction
 from django.db.models import Avg, Count
 
-from learning.stats.agreement import wilson_interval
+from learning.stats.intervals import proportion_interval
 from learning.stats.tally import is_uneven
 from learning.types import Message, text_of
 from learning.types.json_values import storable, unwrap
-from webapp.releases import blind
+from webapp.releases import blind_review
+from webapp.releases.evidence import ShadowEvidence
 from webapp.releases.models import Release
 from webapp.releases.status import GateDecision, Status
 from webapp.traces.lookups import find
 
-# By kind of difference: its place in the review, and how many are offered.
-_OFFERED = {"tools": (1, 200), "text": (2, 100)}
+_MIN_FAILURES_TO_REJECT = 5
+_VOTE_ALPHA = 0.05
 
 
-def _calls(message: dict[str, Any]) -> list[str]:
-    functions = [call.get("function") or call for call in message.get("tool_calls") or []]
-    described = (
-        {"name": function.get("name"), "arguments": unwrap(function.get("arguments"))}
-        for function in functions
-    )
-    return sorted(json.dumps(it, sort_keys=True, ensure_ascii=False, indent=2) for it in described)
+class _ReviewQuota(NamedTuple):
+    order: int
+    """Reviewers get the pairs with the lowest order first."""
+    max_pairs: int
 
 
-def _shown(message: dict[str, Any]) -> str:
-    blocks = (f"```json\n{call}\n```" for call in _calls(message))
-    return "\n\n".join([text_of(cast(Message, message)).strip(), *blocks]).strip()
+_QUOTA_BY_DIFFERENCE = {
+    "tools": _ReviewQuota(order=1, max_pairs=200),
+    "text": _ReviewQuota(order=2, max_pairs=100),
+}
 
 
 @transaction.atomic
 def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
-    if not (
-        release := Release.objects.filter(
-            project=project, number=number, status=Status.SHADOW
-        ).first()
-    ):
+    """Store how the two replies to one request differ, and offer them for review if they do.
+
+    `case` is the gateway's spooled entry. It has the reply's `id`, the request's `messages`, the
+    `champion`, and the `challenger` or its `error`. Each side has a `message` and a `latency_ms`.
+    """
+    release = Release.objects.filter(project=project, number=number, status=Status.SHADOW).first()
+    if release is None:
         return
     release.project.lock()
+
     case = storable(case, set())
-    old = case["champion"]
-    new = case.get("challenger")
+    champion = case["champion"]
+    challenger = case.get("challenger")
     difference = "failed"
-    if new:
-        difference = "same" if _shown(old["message"]) == _shown(new["message"]) else "text"
-        difference = difference if _calls(old["message"]) == _calls(new["message"]) else "tools"
-    facts = {"difference": difference, "error": case.get("error", "")}
-    facts |= {"champion_ms": old["latency_ms"], "challenger_ms": new and new["latency_ms"]}
-    release.shadow_replies.get_or_create(reply_id=case["id"], defaults=facts)
-    place, most = _OFFERED.get(difference, (0, 0))
-    wanted = new and blind.pairs_of(release, f"shadow-{place}").count() < most
-    # With no trace, the pair would outlive its user's deletion.
-    if wanted and (trace := find(release.project, case["id"])[0]):
-        replies = {"first": _shown(old["message"]), "second": _shown(new["message"])}
-        name = f"shadow-{place}-{case['id']}"
-        blind.add_pair(release, name, trace.pk, messages=case["messages"], **replies)
+    challenger_ms = None
+    if challenger:
+        difference = _difference(champion["message"], challenger["message"])
+        challenger_ms = challenger["latency_ms"]
 
-
-def read(release: Release) -> GateDecision:
-    """LIVE once it has its requests and nothing speaks against the challenger."""
-    rule = release.rule
-    replies = release.shadow_replies.all()
-    counts = dict.fromkeys(("same", "text", "tools", "failed"), 0)
-    counts |= dict(replies.values_list("difference").annotate(Count("pk")))
-    total = sum(counts.values())
-    votes = blind.votes_on(release, "shadow")
-    evidence = {"requests": total, "done": total >= rule.shadow_requests, **counts}
-    evidence |= replies.aggregate(champion=Avg("champion_ms"), challenger=Avg("challenger_ms"))
-    if (
-        counts["failed"] >= 5
-        and wilson_interval(counts["failed"] / total, total)[0] > rule.max_error_rise
-    ):
-        cause = replies.filter(difference="failed").latest("pk").error
-        reason = (
-            f"In the shadow, the challenger failed {counts['failed']} of {total} requests. {cause}"
-        )
-        return GateDecision(Status.REJECTED, reason, evidence)
-    old = votes["champion"]
-    new = votes["challenger"]
-    if old > new and is_uneven(old, new, 0.05):
-        reason = f"In the shadow, reviewers prefer the champion's reply {old} times to {new}."
-        return GateDecision(Status.REJECTED, reason, evidence)
-    reason = (
-        f"The challenger has shadowed {total} of {rule.shadow_requests} requests: "
-        f"{counts['tools']} differ in their tool calls, and {counts['text']} in their text."
+    release.shadow_replies.get_or_create(
+        reply_id=case["id"],
+        defaults={
+            "difference": difference,
+            "error": case.get("error", ""),
+            "champion_ms": champion["latency_ms"],
+            "challenger_ms": challenger_ms,
+        },
     )
-    return GateDecision(Status.LIVE if evidence["done"] else Status.SHADOW, reason, evidence)
+    if quota := _QUOTA_BY_DIFFERENCE.get(difference):
+        _offer_for_review(release, case, quota)
+
+
+def _offer_for_review(release: Release, case: dict[str, Any], quota: _ReviewQuota) -> None:
+    prefix = f"shadow-{quota.order}"
+    if blind_review.pairs_of(release, prefix).count() >= quota.max_pairs:
+        return
+    trace, _ = find(release.project, case["id"])
+    if trace is None:
+        # With no trace, the pair would outlive its user's deletion.
+        return
+    blind_review.add_pair(
+        release,
+        name=f"{prefix}-{case['id']}",
+        trace=trace,
+        messages=case["messages"],
+        champion_reply=_as_markdown(case["champion"]["message"]),
+        challenger_reply=_as_markdown(case["challenger"]["message"]),
+    )
+
+
+def _difference(champion: dict[str, Any], challenger: dict[str, Any]) -> str:
+    if _tool_calls(champion) != _tool_calls(challenger):
+        return "tools"
+    if _as_markdown(champion) != _as_markdown(challenger):
+        return "text"
+    return "same"
+
+
+def _tool_calls(message: dict[str, Any]) -> list[str]:
+    """Return a message's tool calls as JSON, in which ids, order and spacing make no difference."""
+    calls = []
+    for call in message.get("tool_calls") or []:
+        function = call.get("function") or call
+        essentials = {
+            "name": function.get("name"),
+            "arguments": unwrap(function.get("arguments")),
+        }
+        calls.append(json.dumps(essentials, sort_keys=True, ensure_ascii=False, indent=2))
+    return sorted(calls)
+
+
+def _as_markdown(message: dict[str, Any]) -> str:
+    text = text_of(cast(Message, message)).strip()
+    code_blocks = [f"```json\n{call}\n```" for call in _tool_calls(message)]
+    return "\n\n".join([text, *code_blocks]).strip()
+
+
+def decide_shadow(release: Release) -> GateDecision[ShadowEvidence]:
+    """Decide on LIVE once the stage has its requests and nothing speaks against the challenger."""
+    evidence = _gather_evidence(release)
+    if objection := _objection(release, evidence):
+        return GateDecision(Status.REJECTED, objection, evidence)
+
+    reason = (
+        f"The challenger has shadowed {evidence.requests} of {release.rule.shadow_requests} "
+        f"requests: {evidence.other_tools} differ in their tool calls, and {evidence.other_text} "
+        "in their text."
+    )
+    status = Status.LIVE if evidence.done else Status.SHADOW
+    return GateDecision(status, reason, evidence)
+
+
+def _gather_evidence(release: Release) -> ShadowEvidence:
+    replies = release.shadow_replies.all()
+    counts = dict(replies.values_list("difference").annotate(Count("pk")))
+    requests = sum(counts.values())
+    latency = replies.aggregate(champion=Avg("champion_ms"), challenger=Avg("challenger_ms"))
+    return ShadowEvidence(
+        requests=requests,
+        done=requests >= release.rule.shadow_requests,
+        same=counts.get("same", 0),
+        other_text=counts.get("text", 0),
+        other_tools=counts.get("tools", 0),
+        failed=counts.get("failed", 0),
+        champion_ms=latency["champion"],
+        challenger_ms=latency["challenger"],
+    )
+
+
+def _objection(release: Release, evidence: ShadowEvidence) -> str:
+    """Return the reason to reject the challenger, or "" if there is none."""
+    if evidence.failed >= _MIN_FAILURES_TO_REJECT:
+        lowest_failure_rate, _ = proportion_interval(evidence.failed, evidence.requests)
+        if lowest_failure_rate > release.rule.max_error_rise:
+            last_failure = release.shadow_replies.filter(difference="failed").latest("pk")
+            return (
+                f"In the shadow, the challenger failed {evidence.failed} of {evidence.requests} "
+                f"requests. {last_failure.error}"
+            )
+
+    votes = blind_review.count_votes(release, "shadow")
+    champion_leads = votes.champion > votes.challenger
+    if champion_leads and is_uneven(votes.champion, votes.challenger, _VOTE_ALPHA):
+        return (
+            f"In the shadow, reviewers prefer the champion's reply {votes.champion} times "
+            f"to {votes.challenger}."
+        )
+    return ""

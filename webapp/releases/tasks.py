@@ -1,3 +1,5 @@
+"""The periodic tasks that move releases on, and those that depend on what releases are open."""
+
 from django.db.models import Q
 from django.dispatch import receiver
 from django.utils import timezone
@@ -16,20 +18,23 @@ from webapp.training.scheduling import take_turn
 
 @app.task
 def check_replica(pk: int) -> None:
+    """Have a replica hold the adapters that the champion and the releases need."""
     for replica in Replica.objects.filter(pk=pk).select_related("endpoint"):
-        reconcile(replica, actions.wanted_candidates(replica.endpoint.project_id))
+        wanted = actions.wanted_candidates(replica.endpoint.project_id)
+        reconcile(replica, wanted)
 
 
 @periodic
 def check_replicas() -> None:
     """Send a task for each replica, so that one that hangs holds up no other."""
-    free = Replica.objects.filter(endpoint__external=False, claimed_until__lte=timezone.now())
-    for pk in free.values_list("pk", flat=True):
+    unclaimed = Replica.objects.filter(endpoint__external=False, claimed_until__lte=timezone.now())
+    for pk in unclaimed.values_list("pk", flat=True):
         check_replica.apply_async((pk,), expires=5)
 
 
 @receiver(trainer_exited)
 def gate_at_once(**_: object) -> None:
+    """Open a finished run's release without waiting for `advance_releases`."""
     actions.gate_finished_runs()
 
 
@@ -38,15 +43,17 @@ def advance_releases() -> None:
     """Open a release for each finished run, and read the evidence of each live test."""
     actions.fail_releases_of_failed_jobs()
     actions.gate_finished_runs()
-    testing = Q(status=Status.SHADOW) | Q(experiments__active=True)
-    for release in Release.objects.filter(pk__in=Release.objects.filter(testing).values("pk")):
+
+    sees_traffic = Q(status=Status.SHADOW) | Q(experiments__active=True)
+    release_pks = Release.objects.filter(sees_traffic).values("pk")
+    for release in Release.objects.filter(pk__in=release_pks):
         actions.check(release=release)
 
 
 @periodic
 def start_scheduled_runs() -> None:
     """Give each due schedule its turn. This is here because a turn waits for an open release."""
-    # First, or a turn could come between a run's end and its release.
+    # This comes first, or a turn could come between a run's end and its release.
     actions.gate_finished_runs()
     for schedule in Schedule.objects.filter(next_at__lte=timezone.now()):
         release = schedule.project.releases.filter(status__in=OPEN).first()

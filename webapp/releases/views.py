@@ -1,5 +1,6 @@
+"""The pages of the releases, and the buttons on them."""
+
 from collections.abc import Callable
-from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -9,59 +10,80 @@ from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from webapp.deployments.actions import set_promotion_paused
-from webapp.deployments.models import candidate_named
+from webapp.deployments.models import Candidate, candidate_named
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
-from webapp.releases import actions, blind, pins, time_estimate
-from webapp.releases.held_out import WORN
+from webapp.releases import actions, blind_review, pins
+from webapp.releases.held_out import OVERUSED_AT
+from webapp.releases.live.display import display_experiment
+from webapp.releases.live.time_estimate import estimate_for_release, estimate_live_test
 from webapp.releases.models import Release
-from webapp.releases.plots import interval_plot
 from webapp.releases.rule import preferences_of
-from webapp.releases.status import OPEN, Status
+from webapp.releases.status import Status
 
 
-def _release(request: PageRequest, number: int) -> Release:
+def _release_or_404(request: PageRequest, number: int) -> Release:
     return get_object_or_404(request.project.releases, number=number)
 
 
 @project_view(Role.VIEWER)
 def release_list(request: PageRequest) -> HttpResponse:
     project = request.project
-    gated = project.releases.filter(status__in=[*OPEN, Status.PROMOTED, Status.ROLLED_BACK])
+    rule = preferences_of(project).release_rule
+    candidates = list(project.candidates.select_related("adapter", "endpoint").order_by("-pk"))
+    possible_first_champions = []
+    if request.can_admin and actions.can_set_first_champion(project):
+        possible_first_champions = [
+            candidate for candidate in candidates if not actions.is_derived(candidate)
+        ]
     context = {
         "releases": project.releases.select_related("champion", "challenger"),
-        "candidates": project.candidates.select_related("adapter", "endpoint").order_by("-pk"),
+        "last_promotion": project.releases.filter(status=Status.PROMOTED).first(),
         "champion": project.champion.candidate,
-        "promoted": gated.filter(status=Status.PROMOTED).first(),
-        "may_start": not gated.exists(),
-        "rule": preferences_of(project).release_rule,
-        "outlook": time_estimate.outlook(project, preferences_of(project).release_rule),
+        "candidates": candidates,
+        "possible_first_champions": possible_first_champions,
+        "pins": project.pins.all(),
+        "rule": rule,
+        "estimate": estimate_live_test(project, rule),
     }
     return render(request, "releases/list.html", context)
 
 
 @project_view(Role.VIEWER)
 def release_page(request: PageRequest, number: int) -> HttpResponse:
-    release = _release(request, number)
+    """Show a release with the evidence of each stage. htmx polls for the part that changes."""
+    release = _release_or_404(request, number)
     experiment = release.experiments.filter(active=True).first()
-    context: dict[str, Any] = {
+    failed_grading = experiment.gradings.exclude(error="").first() if experiment else None
+    offline = release.offline_evidence
+    context = {
         "release": release,
         "experiment": experiment,
-        "grading": experiment and experiment.gradings.exclude(error="").first(),
-        "outlook": time_estimate.outlook_of(release),
-        "worn": release.offline.get("earlier_challengers", 0) >= WORN,
+        "is_changing": bool(experiment) or release.status in (Status.OFFLINE, Status.SHADOW),
+        "estimate": estimate_for_release(release),
+        "offline": offline,
+        "offline_votes": blind_review.count_votes(release, "offline"),
+        "tasks_are_overused": offline.earlier_challengers >= OVERUSED_AT,
+        "shadow": release.shadow_evidence,
+        "shadow_votes": blind_review.count_votes(release, "shadow"),
+        "live": display_experiment(release, release.live_evidence),
+        "holdback": display_experiment(release, release.holdback_evidence),
+        "failed_grading": failed_grading,
+        "failed_announcement": release.announcements.exclude(error="").last(),
         "can_roll_back": actions.can_roll_back(release),
         "overridable_to": actions.overridable_to(release),
-        "votes": {stage: blind.votes_on(release, stage) for stage in ("offline", "shadow")},
-        "undelivered": release.announcements.exclude(error="").last(),
+        "tainted_descendants": _tainted_descendants(release),
     }
-    for name in ("live", "holdback"):
-        if history := getattr(release, name).get("history"):
-            context[f"{name}_plot"] = interval_plot(history, release.rule.live_margin)
-    if release.status == Status.ROLLED_BACK:
-        others = request.project.candidates.exclude(pk=release.challenger_id)
-        context["descendants"] = [it for it in others if it.tainted_by == release.challenger]
-    return render(request, f"releases/release.html{'#status' if request.htmx else ''}", context)
+    template = "releases/release.html#status" if request.htmx else "releases/release.html"
+    return render(request, template, context)
+
+
+def _tainted_descendants(release: Release) -> list[Candidate]:
+    """Return the candidates that descend from a challenger that was rolled back."""
+    if release.status != Status.ROLLED_BACK:
+        return []
+    others = release.project.candidates.exclude(pk=release.challenger_id)
+    return [candidate for candidate in others if candidate.tainted_by == release.challenger]
 
 
 @project_view(Role.ADMIN)
@@ -72,45 +94,53 @@ def open_(request: PageRequest) -> HttpResponse:
     return redirect("release", request.project, release.number)
 
 
-def _button(action: Callable[..., None]) -> View:
+def _button_view(action: Callable[..., None]) -> View:
+    """Make the view of an admin's button that applies `action` to a release."""
+
     @project_view(Role.ADMIN)
     @require_POST
     def view(request: PageRequest, number: int) -> HttpResponse:
-        action(release=_release(request, number), actor=request.user.username)
+        release = _release_or_404(request, number)
+        action(release=release, actor=request.user.username)
         return redirect("release", request.project, number)
 
     return view
 
 
-promote = _button(actions.promote)
-stop = _button(actions.stop_release)
-go_live = _button(actions.end_shadow)
-roll_back = _button(actions.roll_back)
+promote = _button_view(actions.promote)
+stop = _button_view(actions.stop_release)
+go_live = _button_view(actions.end_shadow)
+roll_back = _button_view(actions.roll_back)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def override(request: PageRequest, number: int) -> HttpResponse:
-    if (to := request.POST.get("to")) not in (Status.LIVE, Status.PROMOTED):
+    status = request.POST.get("to")
+    if status not in (Status.LIVE, Status.PROMOTED):
         raise UserError("Choose what to do in spite of the gate.")
-    reason = request.POST.get("reason", "")[:2000]
-    actor = request.user.username
-    actions.override(release=_release(request, number), to=Status(to), reason=reason, actor=actor)
+    actions.override(
+        release=_release_or_404(request, number),
+        to=Status(status),
+        reason=request.POST.get("reason", "")[: actions.MAX_OVERRIDE_REASON_LENGTH],
+        actor=request.user.username,
+    )
     return redirect("release", request.project, number)
 
 
 @project_view(Role.REVIEWER)
 @require_POST
 def compare_blind(request: PageRequest, number: int) -> HttpResponse:
-    blind.offer_regressions(release=_release(request, number))
-    return redirect(f"{reverse('compare', args=[request.project])}?release={number}")
+    blind_review.offer_regressions(release=_release_or_404(request, number))
+    compare_page = reverse("compare", args=[request.project])
+    return redirect(f"{compare_page}?release={number}")
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def start_from(request: PageRequest) -> HttpResponse:
     candidate = candidate_named(request.project, request.POST.get("candidate", ""))
-    actions.start_from(candidate=candidate, actor=request.user.username)
+    actions.set_first_champion(candidate=candidate, actor=request.user.username)
     return redirect("releases", request.project)
 
 
@@ -125,10 +155,12 @@ def resume_promotion(request: PageRequest) -> HttpResponse:
 @require_POST
 def pin(request: PageRequest, pk: int) -> HttpResponse:
     trace = get_object_or_404(request.project.traces, pk=pk)
-    asked = pins.PinRequest(
-        trace_id=trace.external_id, turn=number_in(request.POST.get("turn", ""))
+    turn = number_in(request.POST.get("turn", ""))
+    pins.pin_case(
+        project=request.project,
+        request=pins.PinRequest(trace_id=trace.external_id, turn=turn),
+        actor=request.user.username,
     )
-    pins.pin_case(project=request.project, asked=asked, actor=request.user.username)
     messages.success(request, "Pinned: every challenger must now pass this case.")
     return redirect("conversation", request.project, pk)
 
@@ -136,5 +168,6 @@ def pin(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def unpin(request: PageRequest, pk: int) -> HttpResponse:
-    pins.unpin_case(pin=get_object_or_404(request.project.pins, pk=pk), actor=request.user.username)
+    pinned_case = get_object_or_404(request.project.pins, pk=pk)
+    pins.unpin_case(pin=pinned_case, actor=request.user.username)
     return redirect("releases", request.project)

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from learning.stats.agreement import agreement, wilson_interval
+from learning.stats.agreement import agreement
+from learning.stats.intervals import proportion_interval, wilson_interval
 
 
 def test_wilsons_interval_is_scipys():
     expected = binomtest(7, 20).proportion_ci(method="wilson")
     assert wilson_interval(7 / 20, 20) == pytest.approx(tuple(expected))
+    assert proportion_interval(7, 20) == pytest.approx(wilson_interval(7 / 20, 20))
 
 
 @pytest.mark.parametrize(

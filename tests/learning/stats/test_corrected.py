@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from learning.stats.agreement import wilson_interval
 from learning.stats.corrected import corrected_rate
+from learning.stats.intervals import wilson_interval
 
 
 def simulate(truth, passes_good, passes_bad, labels):
@@ -29,6 +29,8 @@ def test_the_interval_covers_the_truth_however_biased_the_judge(case, labels):
 
 @pytest.mark.parametrize("truth", [0.5, 0.7, 0.8])
 def test_a_good_judge_narrows_it(truth):
-    widths = [(it[2] - it[1], own[1] - own[0]) for it, own in simulate(truth, 0.9, 0.1, 150)]
+    widths = [
+        (rate.high - rate.low, high - low) for rate, (low, high) in simulate(truth, 0.9, 0.1, 150)
+    ]
     corrected, alone = np.mean(widths, axis=0)
     assert corrected <= 0.8 * alone

@@ -29,8 +29,8 @@ def work():
 
 def flags(api, trace_id):
     return [
-        (it["source"], it["verdict"], it["turn"])
-        for it in api.get(f"/traces/{trace_id}").json()["labels"]
+        (label["source"], label["verdict"], label["turn"])
+        for label in api.get(f"/traces/{trace_id}").json()["labels"]
     ]
 
 
@@ -39,7 +39,7 @@ def test_new_traffic_is_flagged_at_its_first_wrong_turn_and_again_when_it_grows(
     api.post("/rules", {"name": "quality", "filter": {"tag": ["x"]}})
     store(project, {"id": "t", "messages": chat("Q", "fine"), "tags": ["x"]}, trace(id="other"))
     work()
-    assert [flags(api, it) for it in ("t", "old", "other")] == [[("judge", "good", 1)], [], []]
+    assert [flags(api, name) for name in ("t", "old", "other")] == [[("judge", "good", 1)], [], []]
     store(project, {"id": "t", "messages": chat("Q", "fine", "R", "wrong", "S", "wrong too")})
     for _ in range(2):
         work()
@@ -93,7 +93,7 @@ def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
     )
     work()
     queue = project.queues.create(name="all")
-    for n, it in enumerate(stored[:30]):
+    for n, row in enumerate(stored[:30]):
         api.post(
             "/feedback",
             {
@@ -103,10 +103,10 @@ def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
             },
         )
         if n < 20:
-            queue.draws.create(trace=it)
+            queue.draws.create(trace=row)
     page = signed_in("viewer").get("/p/shop/overview/").text
     assert re.findall(r"<strong>(.*?)</strong>", page) == ["100.0%", "50.0%"]
-    figures = [json.loads(unescape(it)) for it in re.findall(r'data-figure="(.*?)"', page)]
+    figures = [json.loads(unescape(text)) for text in re.findall(r'data-figure="(.*?)"', page)]
     assert [round(sum(figure["data"][0]["y"]), 2) for figure in figures] == [100, 20, 80, 0.2]
     for line in figures[0]["data"]:
         count, query = line["customdata"][0]
@@ -122,7 +122,10 @@ def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed
             said = ("wrong" if n % 10 < bad_in_ten else "fine" for n in range(60))
             store(
                 project,
-                *(trace(reply=it, id=f"{project.traces.count()}-{n}") for n, it in enumerate(said)),
+                *(
+                    trace(reply=reply, id=f"{project.traces.count()}-{n}")
+                    for n, reply in enumerate(said)
+                ),
             )
             work()
             assert Alert.objects.count() == alerts

@@ -7,10 +7,9 @@ from webapp.leaderboard.models import Leaderboard
 KINDS = {"kind": "check", "name": "A kind", "check": "one_of", "options": [*tiny.KINDS]}
 
 
-def board(api, *names, **asked):
-    Leaderboard.perform(
-        pk := api.post("/leaderboards", {"candidates": names, **asked}).json()["id"]
-    )
+def compare(api, *names, **asked):
+    pk = api.post("/leaderboards", {"candidates": names, **asked}).json()["id"]
+    Leaderboard.perform(pk)
     found = api.get(f"/leaderboards/{pk}").json()
     return found["error"] or {row["name"]: row for row in found["rows"]}
 
@@ -21,9 +20,9 @@ def test_candidates_meet_the_same_held_out_tasks_with_cost_and_break_even(
     api.post(
         "/candidates", {"name": "down", "model": "m", "url": provider.url.replace("/v1", "/x/v1")}
     )
-    rows = board(api, "right", "lazy", "paid", "down", samples=2, hourly_price=1.5)
+    rows = compare(api, "right", "lazy", "paid", "down", samples=2, hourly_price=1.5)
     fruit = sum(kind == "fruit" for _, kind in tiny.questions(30, start=42)) / 30
-    assert [rows[it]["accuracy"]["mean"] for it in ("right", "lazy", "paid")] == [1, fruit, 0]
+    assert [rows[name]["accuracy"]["mean"] for name in ("right", "lazy", "paid")] == [1, fruit, 0]
     low, high = rows["lazy"]["accuracy"]["interval"]
     assert fruit - 0.2 < low < fruit < high < fruit + 0.2
     assert rows["right"]["pass_k"]["mean"] >= rows["right"]["pass_1"]["mean"] > 0.3
@@ -53,21 +52,21 @@ def test_a_vote_and_the_rubric_choose_among_samples_at_their_cost(labelled, api,
     api.post(
         "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], KINDS | {"options": ["unsure"]}]}
     )
-    rows = board(api, "paid", *names, samples=0)
-    assert [it["accuracy"]["mean"] for it in rows.values()] == [0, 0, 1]
-    assert [it["completion_tokens"] for it in rows.values()] == [5, 15, 15]
+    rows = compare(api, "paid", *names, samples=0)
+    assert [row["accuracy"]["mean"] for row in rows.values()] == [0, 0, 1]
+    assert [row["completion_tokens"] for row in rows.values()] == [5, 15, 15]
 
 
 def test_too_few_tasks_or_an_unknown_name_is_refused(project, api):
-    assert "Only 0 held-out tasks" in board(api, "base")
+    assert "Only 0 held-out tasks" in compare(api, "base")
     assert api.post("/leaderboards", {"candidates": ["nobody"]}).status_code == 404
 
 
 def test_a_vote_joins_equal_meanings_and_prefers_a_whole_reply():
     def chosen(*said, scores=()):
         choices = [
-            {"message": {"content": it}, "finish_reason": "length" if "…" in it else "stop"}
-            for it in said
+            {"message": {"content": text}, "finish_reason": "length" if "…" in text else "stop"}
+            for text in said
         ]
         return with_one_choice({"choices": choices}, scores)["choices"][0]["message"]["content"]
 

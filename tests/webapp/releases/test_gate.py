@@ -135,7 +135,7 @@ def test_only_tasks_drawn_at_random_estimate_a_gain(project, gate):
     assert (drawn["at_random"], picked["at_random"], picked["decides"]) == (True, False, False)
     assert picked["champion"] == 0 < drawn["champion"]
     for kind, names in (("by_champion", ["right", "wrong"]), ("by_tag", ["fruit", "animal"])):
-        rows = {it["name"]: (it["champion"], it["challenger"]) for it in drawn[kind]}
+        rows = {row["name"]: (row["champion"], row["challenger"]) for row in drawn[kind]}
         assert rows == dict(zip(names, [(1, 1), (0, 1)], strict=True))
 
 
@@ -159,14 +159,14 @@ def test_a_pinned_case_rejects_a_better_adapter(project, gate, api, signed_in):
     assert api.post("/pins", {"trace_id": "absent"}).status_code == 400
 
 
-def test_fresh_tasks_come_first_and_worn_ones_are_named(project, gate, signed_in, monkeypatch):
+def test_fresh_tasks_come_first_and_overused_ones_are_named(project, gate, signed_in, monkeypatch):
     store_corrected(project, 300)
     tasks = tasks_of(project, Split.HELD_OUT, []).tasks
-    for _ in range(held_out.WORN):
+    for _ in range(held_out.OVERUSED_AT):
         held_out.count_use(project=project, tasks=tasks[5:])
     release = gate("lazy", "right")
     assert "have judged 5 challengers" in signed_in("viewer").get("/p/shop/releases/1/").text
-    monkeypatch.setattr(held_out, "_MOST", 5)
+    monkeypatch.setattr(held_out, "_MAX_TASKS", 5)
     assert {
         task.id
         for task in held_out.choose(project, [release.challenger], release.salt, False).tasks

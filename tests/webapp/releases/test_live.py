@@ -239,9 +239,10 @@ def test_the_ramp_widens_with_time_and_units_and_nobody_changes_arm(project, api
     assert check(api)["live"]["percent"] == 10
     pass_time(project, minutes=31)
     assert check(api)["live"]["percent"] == 50
-    few, more = ([assign("salt", it, (f"u{n}", ""))[1] for n in range(10_000)] for it in (10, 50))
+    few = [assign("salt", 10, (f"u{n}", ""))[1] for n in range(10_000)]
+    more = [assign("salt", 50, (f"u{n}", ""))[1] for n in range(10_000)]
     assert all(before in (None, after) for before, after in zip(few, more, strict=True))
-    sizes = [it.count(arm) for it in (few, more) for arm in ("champion", "challenger")]
+    sizes = [arms.count(arm) for arms in (few, more) for arm in ("champion", "challenger")]
     assert sizes == pytest.approx([500, 500, 2500, 2500], rel=0.1)
 
 
@@ -251,8 +252,8 @@ def test_the_days_to_a_decision_follow_the_pace_of_feedback(project, api, signed
     contest(project, api, "good", "good")
     check(api)
     pass_time(project, days=1)
-    outlook = api.get("/releases/1").json()["outlook"]
-    assert outlook["days"] == pytest.approx((outlook["units"] - 50) / 50, rel=0.01)
+    estimate = api.get("/releases/1").json()["outlook"]
+    assert estimate["days"] == pytest.approx((estimate["units"] - 50) / 50, rel=0.01)
     assert "days from now" in signed_in("viewer").get("/p/shop/releases/").text
 
 
