@@ -55,7 +55,10 @@ SCENARIOS = {
     "at_the_margin": Scenario(_constant(0.7), gain=-0.03, margin=0.03),
     "at_the_margin_rare_failures": Scenario(_constant(0.99), gain=-0.03, margin=0.03),
     "at_the_margin_heavy_users": Scenario(
-        _constant(0.7), gain=-0.03, margin=0.03, heavy_users=True
+        _constant(0.7),
+        gain=-0.03,
+        margin=0.03,
+        heavy_users=True,
     ),
     "at_the_margin_drift": Scenario(_drifting, gain=-0.03, margin=0.03),
     "ten_points_better": Scenario(_constant(0.7), gain=0.1),
@@ -81,7 +84,9 @@ def _draw_units(scenario: Scenario, seed: int, count: int) -> list[tuple[str, fl
 
 
 def simulate_live_test(
-    scenario: Scenario, seed: int, max_units: int = 20_000
+    scenario: Scenario,
+    seed: int,
+    max_units: int = 20_000,
 ) -> tuple[Status, int]:
     """Return the gate's decision, and the number of units that it took."""
     units = _draw_units(scenario, seed, max_units)

@@ -16,7 +16,9 @@ class CorrectedRate(NamedTuple):
 
 
 def corrected_rate(
-    passed: int, judged: int, checked: Sequence[tuple[bool, bool]]
+    passed: int,
+    judged: int,
+    checked: Sequence[tuple[bool, bool]],
 ) -> CorrectedRate | None:
     """Correct a judge's pass rate by `checked`, which pairs its verdict with a person's.
 

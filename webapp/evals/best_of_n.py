@@ -74,7 +74,9 @@ def _selection_grader(candidate: Candidate) -> Grader:
         if term.role != "audit" and not isinstance(term, ReferenceTerm | RankTerm)
     ]
     grader = build_grader(
-        candidate.project, rubric.model_copy(update={"terms": terms}), fitted_on=[]
+        candidate.project,
+        rubric.model_copy(update={"terms": terms}),
+        fitted_on=[],
     )
     if any(isinstance(term, LearnedTerm) for term in terms):
         reward_model = _fit_reward_model(candidate, selection["labels_until"])

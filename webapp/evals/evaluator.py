@@ -79,9 +79,12 @@ class Evaluator:
         return [attempts[position] for position in range(len(tasks))]
 
     def play(
-        self, candidate: Candidate, tasks: Sequence[Task], sampled: bool = False
+        self,
+        candidate: Candidate,
+        tasks: Sequence[Task],
+        sampled: bool = False,
     ) -> tuple[list[Episode], dict[Episode, str]]:
-        """Run an episode of each task. Return them, and the error of each that the candidate failed."""
+        """Run an episode of each task, and return them with the candidate's errors by episode."""
         episodes = [Episode(_as_served(task, candidate)) for task in tasks]
         errors: dict[Episode, str] = {}
         chat = partial(self._chat, candidate)
@@ -90,7 +93,10 @@ class Evaluator:
         return episodes, errors
 
     def _attempt_single_turns(
-        self, candidate: Candidate, tasks: dict[int, Task], sampled: bool
+        self,
+        candidate: Candidate,
+        tasks: dict[int, Task],
+        sampled: bool,
     ) -> dict[int, Attempt]:
         tasks = _grouped_by_conversation(tasks)
         settings = request_settings(candidate, list(tasks.values()), sampled)
@@ -106,7 +112,11 @@ class Evaluator:
         return attempts
 
     def _attempt_episodes(
-        self, candidate: Candidate, tasks: dict[int, Task], sampled: bool, max_failure_share: float
+        self,
+        candidate: Candidate,
+        tasks: dict[int, Task],
+        sampled: bool,
+        max_failure_share: float,
     ) -> dict[int, Attempt]:
         episodes, errors = self.play(candidate, list(tasks.values()), sampled)
 
@@ -119,7 +129,7 @@ class Evaluator:
         if len(environment_faults) > max_failure_share * len(tasks):
             raise UserError(
                 f"The environment failed {len(environment_faults)} episodes. "
-                f"{environment_faults[0]}"
+                f"{environment_faults[0]}",
             )
         return {
             position: _attempt_of(episode, errors)
@@ -162,6 +172,7 @@ def _grouped_by_conversation(tasks: dict[int, Task]) -> dict[int, Task]:
 
 
 def _attempt_of(episode: Episode, errors: dict[Episode, str]) -> Attempt:
+    """Say how an episode ended. Only an error is held against the candidate."""
     if episode in errors:
         return Attempt(error=errors[episode])
     if episode.failure:

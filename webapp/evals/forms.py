@@ -15,10 +15,17 @@ class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
     """A new rule, as the page takes it. Its filter comes from the page's address."""
 
     sample_percent = forms.FloatField(
-        label="Share to score, %", min_value=0.01, max_value=100, initial=100
+        label="Share to score, %",
+        min_value=0.01,
+        max_value=100,
+        initial=100,
     )
     alert_url = forms.RegexField(
-        _OPTIONAL_URL, max_length=500, label="Post alerts to", required=False, help_text="Optional."
+        _OPTIONAL_URL,
+        max_length=500,
+        label="Post alerts to",
+        required=False,
+        help_text="Optional.",
     )
 
     class Meta:

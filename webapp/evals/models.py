@@ -56,8 +56,10 @@ class Round(Job):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["rule"], condition=models.Q(state__in=ACTIVE), name="one_active_round"
-            )
+                fields=["rule"],
+                condition=models.Q(state__in=ACTIVE),
+                name="one_active_round",
+            ),
         ]
 
     def run(self) -> None:
@@ -82,7 +84,7 @@ class Evaluation(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["rule", "trace"], name="one_evaluation_each")
+            models.UniqueConstraint(fields=["rule", "trace"], name="one_evaluation_each"),
         ]
         indexes = [models.Index(fields=["rule", "timestamp"], name="evaluations_in_time")]
 

@@ -58,7 +58,8 @@ def pass_rates(rule: Rule, since: datetime) -> PassRates:
 
 
 def _checked_by_reviewers(
-    rule: Rule, evaluations: "QuerySet[Evaluation]"
+    rule: Rule,
+    evaluations: "QuerySet[Evaluation]",
 ) -> list[tuple[bool, bool]]:
     """Say whether the judge, and whether a reviewer, passed each trace that was drawn at random."""
     draws = fair_draws(rule.project, rule.filter)

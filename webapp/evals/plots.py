@@ -45,7 +45,7 @@ def _plot(points: list[Point], colours: dict[str, str]) -> str:
 
 
 def _time_range(points: list[Point]) -> list[datetime] | None:
-    """Leave the range to plotly, except for a single moment, which it would show in microseconds."""
+    """Return a range around a single moment, which plotly would show in microseconds."""
     moments = {point.start for point in points}
     if len(moments) != 1:
         return None

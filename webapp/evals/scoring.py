@@ -75,6 +75,7 @@ def _score_backfill_batch(rule: Rule, trace_filter: TraceFilter, below: int) -> 
 
 
 def _score_traces(rule: Rule, trace_pks: list[int]) -> None:
+    """Grade the traces and store the verdicts. Raise `UserError` if the judge is away."""
     traces = _traces_to_score(rule, trace_pks)
     if not traces:
         return
@@ -171,7 +172,7 @@ def _store_evaluation(*, rule: Rule, trace: Trace, assessment: Assessment) -> No
                 "verdict": verdict,
                 "turn": assessment.first_wrong,
                 "note": storable_text(score.reason),
-            }
+            },
         )
         label = add_label(trace=trace, record=record)
         trace.scores.create(project=rule.project, name=rule.score_name, value=score.value)

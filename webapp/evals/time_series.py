@@ -39,7 +39,10 @@ class Point:
 
 
 def time_series(
-    project: Project, rule: Rule | None, since: datetime, step: timedelta
+    project: Project,
+    rule: Rule | None,
+    since: datetime,
+    step: timedelta,
 ) -> dict[str, list[Point]]:
     """Return the points of each plot, by its title. Only the busiest models are included."""
     traces = project.traces.filter(timestamp__gte=since).order_by("-pk")[:MAX_TRACES]
@@ -80,7 +83,9 @@ def time_series(
 
 
 def _observations(
-    traces: "QuerySet[Trace]", trace_pks: list[int], rule: Rule | None
+    traces: "QuerySet[Trace]",
+    trace_pks: list[int],
+    rule: Rule | None,
 ) -> Iterator[tuple[str, int, object]]:
     """Yield a plot's title, a trace's key and a value. What a sender reported may be no number."""
     if rule:

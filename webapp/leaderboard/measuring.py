@@ -105,13 +105,15 @@ def _choose_test_set(leaderboard: Leaderboard, candidates: list[Candidate]) -> _
     if len(tasks) < MIN_TASKS:
         raise UserError(
             f"Only {len(tasks)} held-out tasks can be scored, and a comparison needs {MIN_TASKS}: "
-            "review more conversations."
+            "review more conversations.",
         )
     return _TestSet(tasks, basis, grader)
 
 
 def _measure(
-    candidate: Candidate, test_set: _TestSet, request: LeaderboardRequest
+    candidate: Candidate,
+    test_set: _TestSet,
+    request: LeaderboardRequest,
 ) -> LeaderboardRow:
     tasks = test_set.tasks
     evaluator = Evaluator(candidate.project)
@@ -180,7 +182,9 @@ def _answers(attempts: Sequence[Attempt]) -> list[Answer]:
 
 
 def _passes_by_task(
-    tasks: Sequence[Task], attempts: Sequence[Attempt], scores: list[Score]
+    tasks: Sequence[Task],
+    attempts: Sequence[Attempt],
+    scores: list[Score],
 ) -> dict[str, list[bool]]:
     """Say whether each attempt passed, by its task's id. `scores` are those of the answers.
 

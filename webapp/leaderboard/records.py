@@ -15,7 +15,10 @@ class LeaderboardRequest(StrictRequest):
     tasks: int = Field(200, ge=MIN_TASKS, le=1000, description="The most held-out tasks to use.")
     samples: int = Field(4, ge=0, le=32, description="The k of pass@k. 0 skips sampling.")
     hourly_price: float | None = Field(
-        None, gt=0, le=1e6, description="The price of your own model server for an hour."
+        None,
+        gt=0,
+        le=1e6,
+        description="The price of your own model server for an hour.",
     )
 
 
@@ -70,4 +73,4 @@ class LeaderboardRow(Record):
     """The cost of 1,000 requests."""
     max_requests_per_day: int = Field(default=0, alias="most_a_day")
     break_even: int | None = None
-    """The requests a day at which this provider's bill equals that of a server that is always on."""
+    """The requests a day at which this provider costs as much as a server that is always on."""

@@ -20,6 +20,7 @@ from webapp.projects.models import Project
 from webapp.releases.evidence import GateOverride, OfflineEvidence
 from webapp.releases.live import units
 from webapp.releases.live.decision import decide_experiment
+from webapp.releases.live.grading_schedule import start_grading
 from webapp.releases.models import Experiment, OfflineJob, Release
 from webapp.releases.rule import preferences_of
 from webapp.releases.shadow import decide_shadow
@@ -120,7 +121,7 @@ def check(*, release: Release) -> None:
     if experiment is None:
         return
     units.catch_up(experiment)
-    units.start_grading(experiment=experiment)
+    start_grading(experiment=experiment)
 
     with transaction.atomic():
         release.project.lock()
@@ -215,7 +216,8 @@ def promote(*, release: Release, actor: str) -> None:
 def can_roll_back(release: Release) -> bool:
     """Say whether this is the release that made the present champion."""
     later_promotions = release.project.releases.filter(
-        number__gt=release.number, status=Status.PROMOTED
+        number__gt=release.number,
+        status=Status.PROMOTED,
     )
     return release.status == Status.PROMOTED and not later_promotions.exists()
 
@@ -314,7 +316,7 @@ def _check_overridable(release: Release, to: Status) -> None:
     if to not in overridable_to(release):
         raise Conflict(
             f"Release {release.number} cannot be overridden so: "
-            "send its challenger to the gate again."
+            "send its challenger to the gate again.",
         )
 
 

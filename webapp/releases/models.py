@@ -51,7 +51,9 @@ class Release(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["project", "number"], name="release_number_is_unique"),
             models.UniqueConstraint(
-                fields=["project"], condition=models.Q(status__in=OPEN), name="one_open_release"
+                fields=["project"],
+                condition=models.Q(status__in=OPEN),
+                name="one_open_release",
             ),
         ]
 
@@ -122,7 +124,7 @@ class Pin(models.Model):
     class Meta:
         ordering = ["pk"]
         constraints = [
-            models.UniqueConstraint(fields=["project", "task_id"], name="one_pin_a_task")
+            models.UniqueConstraint(fields=["project", "task_id"], name="one_pin_a_task"),
         ]
 
 
@@ -229,8 +231,10 @@ class Grading(Job):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["experiment"], condition=models.Q(state__in=ACTIVE), name="one_grading"
-            )
+                fields=["experiment"],
+                condition=models.Q(state__in=ACTIVE),
+                name="one_grading",
+            ),
         ]
 
     def run(self) -> None:
@@ -250,7 +254,7 @@ class Outcome(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["project", "name", "session_id"], name="one_outcome")
+            models.UniqueConstraint(fields=["project", "name", "session_id"], name="one_outcome"),
         ]
 
 

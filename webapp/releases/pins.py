@@ -26,11 +26,13 @@ _MAX_PINS = 500
 class PinRequest(BaseModel):
     trace_id: Name = Field(min_length=1)
     turn: Count | None = Field(
-        None, description="Default: the turn that the id names, or the last."
+        None,
+        description="Default: the turn that the id names, or the last.",
     )
     expected: str = Field("", description="Default: a reviewer's correction, or the reply itself.")
     match: Literal["meaning", "exact", "contains", "overlap"] | None = Field(
-        None, description="Default: as the rubric's reference term."
+        None,
+        description="Default: as the rubric's reference term.",
     )
 
 
@@ -51,7 +53,7 @@ def pin_case(*, project: Project, request: PinRequest, actor: str) -> Pin:
         turn = max(task_ids, default=0)
     if turn not in task_ids:
         raise UserError(
-            f"Message {turn} is not a reply: this conversation's are at {list(task_ids)}."
+            f"Message {turn} is not a reply: this conversation's are at {list(task_ids)}.",
         )
 
     expected = request.expected.strip() or _right_reply(trace, turn)

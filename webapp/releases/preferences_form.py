@@ -30,10 +30,18 @@ _EMPTY_IS_OFF = "Empty turns it off."
 
 
 def _number_field(
-    label: str, *, max_value: float, help_text: str = "", required: bool = True
+    label: str,
+    *,
+    max_value: float,
+    help_text: str = "",
+    required: bool = True,
 ) -> forms.Field:
     return forms.FloatField(
-        label=label, min_value=0, max_value=max_value, help_text=help_text, required=required
+        label=label,
+        min_value=0,
+        max_value=max_value,
+        help_text=help_text,
+        required=required,
     )
 
 
@@ -45,11 +53,15 @@ class PreferencesForm(forms.Form):
     """A project's preferences as one flat form. Once it is valid, `preferences` holds them."""
 
     training_sources = forms.MultipleChoiceField(
-        label="Train on labels from", choices=_SOURCES, widget=forms.CheckboxSelectMultiple
+        label="Train on labels from",
+        choices=_SOURCES,
+        widget=forms.CheckboxSelectMultiple,
     )
     offline_gain = _checkbox("A challenger must show a gain offline, not only no loss")
     shadow_requests = forms.IntegerField(
-        label="Shadow requests", min_value=0, help_text="0 skips the shadow stage."
+        label="Shadow requests",
+        min_value=0,
+        help_text="0 skips the shadow stage.",
     )
     live_metric = forms.ChoiceField(label="Decide by", choices=_METRICS)
     live_source = forms.ChoiceField(label="Feedback from", choices=_SOURCES)
@@ -66,19 +78,28 @@ class PreferencesForm(forms.Form):
         help_text="A user adds their mean over it. 0 takes the first rating.",
     )
     margin_points = _number_field(
-        "Margin, points", max_value=50, help_text="0 asks for better; 3 for no worse than 3 points."
+        "Margin, points",
+        max_value=50,
+        help_text="0 asks for better; 3 for no worse than 3 points.",
     )
     live_max_units = forms.IntegerField(label="Give up after this many rated users", min_value=10)
     ramp_percent = forms.CharField(
-        label="Users enrolled, %", help_text="Steps, such as 10, 50, 100."
+        label="Users enrolled, %",
+        help_text="Steps, such as 10, 50, 100.",
     )
     ramp_minutes = _number_field("Minutes at each step", max_value=10_080)
     error_points = _number_field("More errors, points", max_value=90)
     max_latency_ratio = _number_field(
-        "Times as slow", max_value=1000, help_text=_EMPTY_IS_OFF, required=False
+        "Times as slow",
+        max_value=1000,
+        help_text=_EMPTY_IS_OFF,
+        required=False,
     )
     max_length_ratio = _number_field(
-        "Times as long", max_value=1000, help_text=_EMPTY_IS_OFF, required=False
+        "Times as long",
+        max_value=1000,
+        help_text=_EMPTY_IS_OFF,
+        required=False,
     )
     tool_points = _number_field(
         "Change in a tool's call rate, points",

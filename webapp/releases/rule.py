@@ -28,7 +28,10 @@ class ReleaseRule(BaseModel):
     live_metric: Literal["feedback", "outcome", "reviewers", "audit"] = "feedback"
     live_source: Source = Field("user", description="Whose feedback decides the live test.")
     outcome: str = Field(
-        "", max_length=60, pattern=r"^[^\x00]*$", description="The outcome's name."
+        "",
+        max_length=60,
+        pattern=r"^[^\x00]*$",
+        description="The outcome's name.",
     )
     absent_outcome: float | None = Field(None, ge=0, le=1, description="Null leaves the unit out.")
     window_minutes: float = Field(0, ge=0, le=129_600, description="0 takes a unit's first rating.")
@@ -98,5 +101,5 @@ FOR_NEW_PROJECTS = PreferencesWithRule(
         window_minutes=60,
         ramp_percent=[10, 50, 100],
         holdback_percent=5,
-    )
+    ),
 )

@@ -48,6 +48,7 @@ class LiveComparison:
         return comparison
 
     def state(self) -> ExperimentState:
+        """Return what must be stored for the comparison to go on."""
         return ExperimentState(
             metric=self.metric.state(),
             guardrails={key: tally.state() for key, tally in self.guardrails.tallies.items()},
@@ -78,6 +79,14 @@ class LiveComparison:
 
     def decide(self) -> tuple[Status, str]:
         """Return a live test's next status, and a reason for `explain` to complete.
+
+        The first of these that holds decides:
+
+        1. The arms have not enrolled evenly: INCONCLUSIVE.
+        2. A guardrail has tripped, or the metric's interval is below the margin: REJECTED.
+        3. The arms have not been rated evenly: INCONCLUSIVE.
+        4. The interval is above the margin: PASSED, once the vetoes have been checked.
+        5. The test has reached its limit of units: INCONCLUSIVE.
 
         The decision is valid however often it is asked for.
         """
@@ -134,6 +143,7 @@ class LiveComparison:
         return reason.replace(_DETAIL, f"over {self.units} rated units ({interval})")
 
     def evidence(self) -> LiveEvidence:
+        """Sum up the comparison for a release's page and the API."""
         return LiveEvidence(
             units=self.units,
             interval=self.metric.interval(),

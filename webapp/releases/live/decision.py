@@ -71,6 +71,7 @@ def _challenger_has_broken_down(experiment: Experiment) -> bool:
 
 
 def _extend_history(experiment: Experiment, comparison: LiveComparison, is_final: bool) -> None:
+    """Add the present interval to the history, if enough units have come since its last point."""
     history = experiment.interval_history
     units_at_last_point = history[-1].units if history else 0
     growth = 1 if is_final else _HISTORY_GROWTH

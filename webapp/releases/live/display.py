@@ -1,6 +1,7 @@
 """An experiment's evidence, as a release's page shows it."""
 
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from django.template.defaultfilters import floatformat
 
@@ -26,19 +27,29 @@ _GUARDRAIL_TITLES = {
 
 @dataclass(frozen=True)
 class ArmDisplay:
+    """One arm's metric, with the units behind it."""
+
+    release_number: int
     candidate_name: str
     mean: float | None
     rated_units: int
     enrolled_units: int | None
 
     @property
-    def enrolment_note(self) -> str:
+    def query(self) -> str:
+        """The filter that lists the conversations of this arm."""
+        return urlencode({"release": self.release_number, "adapter": self.candidate_name})
+
+    @property
+    def suffix(self) -> str:
         """What follows the number of rated units. Some stored evidence has no enrolment."""
         return "" if self.enrolled_units is None else f"; {self.enrolled_units} enrolled"
 
 
 @dataclass(frozen=True)
 class GuardrailRow:
+    """A row of the guardrails' table, with each arm's mean as text."""
+
     title: str
     calls_seen: str
     champion: str
@@ -77,12 +88,14 @@ def display_experiment(release: Release, evidence: LiveEvidence) -> ExperimentDi
     return ExperimentDisplay(
         evidence=evidence,
         champion=ArmDisplay(
+            release_number=release.number,
             candidate_name=release.champion.name,
             mean=evidence.champion.mean,
             rated_units=evidence.champion.units,
             enrolled_units=evidence.enrolled.get("champion"),
         ),
         challenger=ArmDisplay(
+            release_number=release.number,
             candidate_name=release.challenger.name,
             mean=evidence.challenger.mean,
             rated_units=evidence.challenger.units,

@@ -10,6 +10,7 @@ from webapp.core.jobs import State
 from webapp.releases.grading import audits_for
 from webapp.releases.live import units
 from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.grading_schedule import grading_period, live_vetoes, units_to_grade
 from webapp.releases.models import Grading, Release, Unit
 from webapp.rubrics.assessing import answers_in
 from webapp.rubrics.grading import build_grader
@@ -25,19 +26,21 @@ def grade_units(job: Grading) -> None:
     """Score every unit that is due, a batch at a time, and add the scores to the comparison."""
     experiment = job.experiment
     release = experiment.release
-    vetoes = units.live_vetoes(release)
+    vetoes = live_vetoes(release)
     audits = audits_for(release) if release.rule.live_metric == "audit" else []
     terms = list({term.name: term for term in vetoes + audits}.values())
-    grader = build_grader(release.project, release.rubric_version.rubric, terms=terms, fitted_on=[])
+    rubric = release.rubric_version.rubric
+    grader = build_grader(release.project, rubric, terms=terms, fitted_on=[])
 
     while experiment.active:
-        batch = list(units.units_to_grade(experiment)[:_BATCH_SIZE])
+        batch = list(units_to_grade(experiment)[:_BATCH_SIZE])
         if not batch:
             break
-        calls = units.calls_by_unit(experiment, batch, within=units.grading_period(release))
+        calls = units.calls_by_unit(experiment, batch, within=grading_period(release))
         samples = {key: _first_middle_and_last(unit_calls) for key, unit_calls in calls.items()}
         sampled_calls = [call for sample in samples.values() for call in sample]
-        scores = _score(grader, terms, _answers_by_call(release, sampled_calls))
+        answers = _answers_by_call(release, sampled_calls)
+        scores = _score(grader, terms, answers)
 
         with units.updating_comparison(experiment) as comparison:
             if not job.update_if_held():
@@ -48,7 +51,9 @@ def grade_units(job: Grading) -> None:
                 if audits:
                     _add_audit_value(comparison, unit, sample, scores, audits)
                 unit.to_grade = False
-            Unit.objects.bulk_update(batch, ["to_grade", "value"] if audits else ["to_grade"])
+            # Without audit terms the value comes from ratings, and may have been set meanwhile.
+            changed_fields = ["to_grade", "value"] if audits else ["to_grade"]
+            Unit.objects.bulk_update(batch, changed_fields)
     job.end(State.DONE)
 
 
@@ -97,6 +102,7 @@ def _add_vetoes(
     scores: _ScoresByTerm,
     vetoes: list[Term],
 ) -> None:
+    """Show the guardrails the share of the unit's calls that trip each veto."""
     for term in vetoes:
         if values := _values_of(calls, scores[term.name]):
             share_tripped = fmean(value < PASS_MARK for value in values)

@@ -40,37 +40,70 @@ class Guardrails:
 
     def add_calls(self, stage: str, arm: str, calls: list[CallMetrics]) -> None:
         """Add one unit, by the mean over its calls."""
-        self._tally(stage, "errors").add(arm, fmean(call.failed for call in calls))
-        self._tally(stage, "abandoned").add(arm, fmean(call.abandoned for call in calls))
+        share_failed = fmean(call.failed for call in calls)
+        share_abandoned = fmean(call.abandoned for call in calls)
+        self._tally(stage, "errors").add(arm, share_failed)
+        self._tally(stage, "abandoned").add(arm, share_abandoned)
 
         answered = [call for call in calls if not call.failed]
-        for kind, max_ratio, values in (
-            ("latency", self.rule.max_latency_ratio, [call.latency_ms for call in answered]),
-            ("length", self.rule.max_length_ratio, [call.length for call in answered]),
-            ("cost", None, [call.cost for call in answered]),
-        ):
-            known_values = [value for value in values if value is not None]
-            if known_values:
-                tally = self._tally(stage, kind, ratio=max_ratio or 1)
-                tally.add(arm, fmean(known_values))
+        self._add_amounts(
+            stage,
+            arm,
+            kind="latency",
+            amounts=[call.latency_ms for call in answered],
+            max_ratio=self.rule.max_latency_ratio,
+        )
+        self._add_amounts(
+            stage,
+            arm,
+            kind="length",
+            amounts=[call.length for call in answered],
+            max_ratio=self.rule.max_length_ratio,
+        )
+        self._add_amounts(
+            stage,
+            arm,
+            kind="cost",
+            amounts=[call.cost for call in answered],
+            max_ratio=None,
+        )
 
         tools_by_call = [call.tools for call in answered if call.tools is not None]
         if tools_by_call:
             self._add_tool_calls(stage, arm, tools_by_call)
 
+    def _add_amounts(
+        self,
+        stage: str,
+        arm: str,
+        *,
+        kind: str,
+        amounts: list[float | None],
+        max_ratio: float | None,
+    ) -> None:
+        """Add the mean of the known amounts. Without `max_ratio` it is shown, and never trips."""
+        known_amounts = [amount for amount in amounts if amount is not None]
+        if known_amounts:
+            tally = self._tally(stage, kind, ratio=max_ratio or 1)
+            tally.add(arm, fmean(known_amounts))
+
     def _add_tool_calls(self, stage: str, arm: str, tools_by_call: list[list[str]]) -> None:
+        """Add, for every tool seen so far, the share of the unit's calls that called it."""
         # The tool with no name is never called. A new tool starts from a copy of its zeros, since
         # no earlier unit called that one either.
         never_called = self._tally(stage, "tool")
         prefix = f"{stage}|tool|"
-        for name in set[str]().union(*tools_by_call):
-            if prefix + name not in self.tallies and len(self.tallies) < _MAX_TALLIES:
-                self.tallies[prefix + name] = Tally.from_state(never_called.state())
+        called_names = {name for tools in tools_by_call for name in tools}
+        for name in called_names:
+            key = prefix + name
+            if key not in self.tallies and len(self.tallies) < _MAX_TALLIES:
+                self.tallies[key] = Tally.from_state(never_called.state())
 
         for key, tally in self.tallies.items():
             if key.startswith(prefix):
                 name = key.removeprefix(prefix)
-                tally.add(arm, fmean(name in tools for tools in tools_by_call))
+                share_calling = fmean(name in tools for tools in tools_by_call)
+                tally.add(arm, share_calling)
 
     def add_veto(self, arm: str, name: str, share_tripped: float) -> None:
         """Add one unit, by the share of its scored replies that trip the veto."""
@@ -87,6 +120,7 @@ class Guardrails:
         return ""
 
     def metrics(self) -> list[GuardrailMetrics]:
+        """Return a row for each guardrail, and none for the tool that is never called."""
         rows = []
         for key, tally in sorted(self.tallies.items()):
             stage, kind, name = key.split("|", 2)

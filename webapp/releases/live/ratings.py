@@ -34,7 +34,9 @@ def rated_calls(experiment: Experiment) -> "QuerySet[Call]":
 
 
 def ratings_by_unit(
-    experiment: Experiment, units: Sequence[Unit], calls: dict[str, list[Call]]
+    experiment: Experiment,
+    units: Sequence[Unit],
+    calls: dict[str, list[Call]],
 ) -> dict[str, list[Rating]]:
     """Return each unit's ratings in order of time. `calls` is from `units.calls_by_unit`."""
     rule = experiment.release.rule
@@ -48,7 +50,7 @@ def ratings_by_unit(
         outcomes = _outcomes_by_session(experiment, all_calls)
         for unit in units:
             ratings[unit.key] = sorted(
-                _outcome_ratings(calls[unit.key], outcomes, deadline(unit), rule.absent_outcome)
+                _outcome_ratings(calls[unit.key], outcomes, deadline(unit), rule.absent_outcome),
             )
         return ratings
 
@@ -57,7 +59,7 @@ def ratings_by_unit(
     for unit in units:
         until = None if by_reviewers else deadline(unit)
         ratings[unit.key] = sorted(
-            _label_ratings(calls[unit.key], labels, until, any_turn_counts=by_reviewers)
+            _label_ratings(calls[unit.key], labels, until, any_turn_counts=by_reviewers),
         )
     return ratings
 

@@ -46,7 +46,9 @@ def estimate_for_release(release: Release) -> TimeEstimate | None:
 
 
 def estimate_live_test(
-    project: Project, rule: ReleaseRule, experiment: Experiment | None = None
+    project: Project,
+    rule: ReleaseRule,
+    experiment: Experiment | None = None,
 ) -> TimeEstimate:
     """Estimate a live test under this rule, with what `experiment` has seen if it has begun."""
     comparison = LiveComparison.from_state(rule, experiment.state if experiment else None)
@@ -76,8 +78,13 @@ def estimate_live_test(
 
 
 def _days_left(
-    project: Project, rule: ReleaseRule, elapsed: timedelta, units_so_far: int, needed: int
+    project: Project,
+    rule: ReleaseRule,
+    elapsed: timedelta,
+    units_so_far: int,
+    needed: int,
 ) -> float | None:
+    """Divide the units left by the test's own pace or, early on, by the project's."""
     if units_so_far >= _UNITS_TO_TRUST_THE_PACE:
         days_with_values = max((elapsed - rule.window) / _DAY, 1e-4)
         units_per_day = units_so_far / days_with_values

@@ -14,19 +14,17 @@ from statistics import fmean
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
-from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
-from webapp.core.jobs import State
 from webapp.releases.live import ratings
 from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.grading_schedule import live_vetoes
 from webapp.releases.live.guardrails import FIRST_CALL, FIRST_MINUTES, CallMetrics
-from webapp.releases.models import Experiment, Release, Unit
+from webapp.releases.models import Experiment, Unit
 from webapp.traces.models import Call
 
 _BATCH_SIZE = 500
-_GRADING_RETRY_DELAY = timedelta(minutes=1)
 # A veto may cost a judge's call, so after the first units only a sample is checked.
 _CHECK_ALL_UNITS_UP_TO = 1000
 _THEN_CHECK_ONE_IN = 20
@@ -147,7 +145,9 @@ def _units_due_a_value(experiment: Experiment) -> list[Unit]:
 
 
 def calls_by_unit(
-    experiment: Experiment, units: Sequence[Unit], within: timedelta | None
+    experiment: Experiment,
+    units: Sequence[Unit],
+    within: timedelta | None,
 ) -> dict[str, list[Call]]:
     """Return each unit's calls in order of time, up to `within` after its first.
 
@@ -171,6 +171,7 @@ def _time_of(call: Call) -> datetime:
 
 
 def _metrics_of(call: Call) -> CallMetrics:
+    """Read a call for the guardrails. One that fell back was failed by its arm's candidate."""
     if call.error or call.fell_back:
         return CallMetrics(
             failed=call.fell_back,
@@ -186,43 +187,3 @@ def _metrics_of(call: Call) -> CallMetrics:
         tools=call.tools_called,
         cost=cost if isinstance(cost, int | float) else None,
     )
-
-
-# What is left to a `Grading` job, since it may call a judge
-
-
-def live_vetoes(release: Release) -> list[Term]:
-    """Return the vetoes that can score a live reply. The other kinds need labels or a group."""
-    return [
-        term
-        for term in release.rubric_version.rubric.terms
-        if term.role == "veto" and not isinstance(term, LearnedTerm | RankTerm | ReferenceTerm)
-    ]
-
-
-def grading_period(release: Release) -> timedelta:
-    """Return the time, from a unit's first call, whose replies the terms score."""
-    rule = release.rule
-    if rule.live_metric == "audit":
-        return rule.window
-    return min(rule.window, timedelta(seconds=settings.GUARD_SECONDS))
-
-
-def units_to_grade(experiment: Experiment) -> "QuerySet[Unit]":
-    """Return the units that owe their scores and whose grading period is over, oldest first."""
-    cutoff = timezone.now() - grading_period(experiment.release)
-    return experiment.units.filter(to_grade=True, first_at__lte=cutoff).order_by("first_at")
-
-
-@transaction.atomic
-def start_grading(*, experiment: Experiment) -> None:
-    """Start a grading job if a unit needs one, unless one is running or has just failed."""
-    experiment.release.project.lock()
-    if last_job := experiment.gradings.order_by("pk").last():
-        retry_cutoff = timezone.now() - _GRADING_RETRY_DELAY
-        just_failed = last_job.state == State.FAILED and last_job.heartbeat_at > retry_cutoff
-        if last_job.active or just_failed:
-            return
-    if units_to_grade(experiment).exists():
-        experiment.gradings.all().delete()
-        experiment.gradings.create().send()

@@ -134,6 +134,7 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
 
 
 def _failed_pins(release: Release) -> list[Case]:
+    """Return the pinned cases on which the challenger's reply is not the expected one."""
     pins = list(release.project.pins.all())
     tasks = [task_of(pin) for pin in pins]
     cases = answer_tasks(tasks, release.champion, release.challenger)
@@ -165,8 +166,12 @@ def _terms_for_failures(release: Release, audit_terms: list[Term]) -> list[Term]
 
 
 def _compare_terms(
-    scorer: CaseScorer, terms: list[Term], cases: list[Case], audit_terms: list[Term]
+    scorer: CaseScorer,
+    terms: list[Term],
+    cases: list[Case],
+    audit_terms: list[Term],
 ) -> list[TermComparison]:
+    """Compare the candidates by each term alone, and mark the terms that training optimised."""
     comparisons = []
     for term in terms:
         if scored_cases := scorer.score([term], cases):

@@ -19,6 +19,8 @@ FAILED_CONVERSATIONS = "failed conversations"
 
 @dataclass(frozen=True)
 class _MeasurePlan:
+    """Which cases a measure scores and by which terms, with how far it can be trusted."""
+
     name: str
     terms: list[Term]
     cases: list[Case]
@@ -87,8 +89,12 @@ def cases_for(tasks: list[Task], cases: list[Case]) -> list[Case]:
 
 
 def _compute_measure(
-    release: Release, scorer: CaseScorer, plan: _MeasurePlan, label_counts: dict[str, int]
+    release: Release,
+    scorer: CaseScorer,
+    plan: _MeasurePlan,
+    label_counts: dict[str, int],
 ) -> OfflineMeasure | None:
+    """Score a plan's cases. Return None if none was scored, and raise if too many failed."""
     total = len(plan.cases)
     errors = scorer.count_failures(plan.terms, plan.cases)
     if errors > MAX_FAILURE_SHARE * total:
@@ -113,7 +119,8 @@ def _compute_measure(
 
 
 def _slice_by_champion(
-    scored_cases: list[ScoredCase], champion_names: set[str]
+    scored_cases: list[ScoredCase],
+    champion_names: set[str],
 ) -> list[PairedMetrics]:
     """Compare the tasks on which the champion is right apart from those on which it is wrong."""
     slices = {
@@ -126,7 +133,9 @@ def _slice_by_champion(
 
 
 def _slice_by_tag(
-    release: Release, scored_cases: list[ScoredCase], champion_names: set[str]
+    release: Release,
+    scored_cases: list[ScoredCase],
+    champion_names: set[str],
 ) -> list[PairedMetrics]:
     tasks = [scored.task for scored in scored_cases]
     slices = []

@@ -27,7 +27,7 @@ def check_challenger_is_readable(challenger: Candidate, cases: Sequence[Case]) -
         commonest_fault = mode(faults)
         raise UserError(
             f"The serving is broken: {len(faults)} of {len(cases)} replies by {challenger} are "
-            f"empty or unreadable, so they were not scored. {commonest_fault}"
+            f"empty or unreadable, so they were not scored. {commonest_fault}",
         )
 
 
@@ -75,5 +75,5 @@ def check_champion_passes_its_own(champion: Candidate, scored_cases: Sequence[Sc
         raise UserError(
             f"The measure or the serving is broken: {champion} matches only {pass_rate:.0%} of its "
             f"own {len(own_cases)} replies that were flagged good. Check that it is served as in "
-            "production, and that the rubric's reference term suits these answers."
+            "production, and that the rubric's reference term suits these answers.",
         )

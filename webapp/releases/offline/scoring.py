@@ -96,13 +96,16 @@ class CaseScorer:
         return tripped
 
     def _scores_by_case(
-        self, terms: Sequence[Term], cases: Sequence[Case]
+        self,
+        terms: Sequence[Term],
+        cases: Sequence[Case],
     ) -> list[tuple[Case, list[_TermScores]]]:
         """Return each case with its scores, in the order of the terms."""
         columns = [self._scores_by(term, cases) for term in terms]
         return [(case, [column[row] for column in columns]) for row, case in enumerate(cases)]
 
     def _scores_by(self, term: Term, cases: Sequence[Case]) -> list[_TermScores]:
+        """Return one term's scores of the cases, and compute only those that are not cached."""
         if isinstance(term, LearnedTerm):
             term = term.model_copy(update={"only_without_reference": False})
         term_key = term.model_dump_json()
@@ -142,7 +145,9 @@ def means_by_unit(scored_cases: Sequence[ScoredCase], values: Sequence[float]) -
 
 
 def paired_metrics(
-    name: str, scored_cases: Sequence[ScoredCase], champion_names: Collection[str] = ()
+    name: str,
+    scored_cases: Sequence[ScoredCase],
+    champion_names: Collection[str] = (),
 ) -> PairedMetrics:
     """Compare the candidates' mean scores, with each unit counted once.
 
