@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
 
 # The shares of the gambler's first wealth favour the stake that suits a gain of about ten points.
 STAKES = np.array([0.01, 0.03, 0.07, 0.13, 0.2, 0.27, 0.4, 0.6, 0.85])
@@ -81,6 +80,9 @@ class SequentialComparison:
         return evidence
 
     def _lower_bound(self, sign: int) -> float:
+        # scipy is slow to import, and every process imports this module as it starts.
+        from scipy.optimize import brentq
+
         evidence = self._evidence(sign)
         if evidence(_LOWEST_MEAN) > 0:
             return float(brentq(evidence, _LOWEST_MEAN, 1))

@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import betaln
 
 from learning.stats.sequential import LOG_SHARES, STAKES, SequentialComparison
 from learning.types.records import Record
@@ -100,6 +99,9 @@ def is_uneven(one: int, other: int, alpha: float) -> bool:
 
     However often this is asked, a fair coin is ever refuted with probability at most `alpha`.
     """
+    # scipy is slow to import, and every process imports this module as it starts.
+    from scipy.special import betaln
+
     log_if_unfair = betaln(one + _PRIOR_COUNT, other + _PRIOR_COUNT)
     log_if_unfair -= betaln(_PRIOR_COUNT, _PRIOR_COUNT)
     log_if_fair = -(one + other) * math.log(2)
