@@ -122,4 +122,4 @@ def units_needed(gap: float, variance: float, alpha: float = 0.05) -> int | None
         return None
     log_growth_needed = math.log(2 / alpha) - LOG_SHARES
     pairs_by_stake = log_growth_needed[grows] / log_growth[grows]
-    return 2 * math.ceil(pairs_by_stake.min())
+    return 2 * math.ceil(float(pairs_by_stake.min()))

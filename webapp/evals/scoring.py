@@ -11,7 +11,7 @@ from learning.errors import UserError
 from learning.formats.native import LabelRecord
 from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm
-from learning.types import Answer, Prompt, Reply, Task, digest
+from learning.types import Answer, Message, Prompt, Reply, Task, digest
 from learning.types.json_values import storable_text
 from webapp.core.jobs import State
 from webapp.datasets.gathering import GatherOptions, gather
@@ -142,7 +142,7 @@ def _recently_fitted_grader(rule: Rule) -> Grader:
 
 def _judge_is_up(grader: Grader) -> bool:
     """Have a trivial reply graded. Its prompt is unique, so that no cache answers."""
-    message = {"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}
+    message: Message = {"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}
     answer = Answer(Task("", Prompt.of([message])), Reply("Hello."))
     [grade] = grader.grade([answer], ranked=False)
     return not grade.overall.retryable
