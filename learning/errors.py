@@ -1,3 +1,6 @@
+"""The errors whose messages are shown to people."""
+
+
 class UserError(Exception):
     """A failure whose message tells a person what happened and what to do."""
 
@@ -11,4 +14,4 @@ class Paused(UserError):
 
 
 class RecordError(ValueError):
-    """Why one record is refused."""
+    """One record is refused, for the reason in the message. The other records are still read."""

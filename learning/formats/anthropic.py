@@ -4,54 +4,68 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.parts import Json, messages_from, tool_definition, usage_of
+from learning.formats.parts import Json, messages_from, tool_definitions, usage_of
 from learning.types.json_values import unwrap
 
 NAME = "an Anthropic Messages call"
-_CACHED = ("cache_creation_input_tokens", "cache_read_input_tokens")
+
+_CACHED_TOKEN_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")
+_STREAMED_FIELDS = {"text", "thinking", "partial_json"}
 
 
 def recognises(response: Json) -> bool:
+    """Tell whether a response, or the first event of a stream, is from this API."""
     return response.get("type") in ("message", "message_start") or "stop_reason" in response
 
 
 def read(request: Json, response: Json) -> ApiCall:
-    asked = list(request["messages"])
-    blocks = list(response["content"])
-    if asked and asked[-1]["role"] == "assistant":
-        blocks = _continued(asked.pop()["content"], blocks)
-    messages = messages_from("system", request["system"]) if request.get("system") else []
-    asked.append({"role": "assistant", "content": blocks})
-    for message in asked:
-        messages += messages_from(message["role"], message["content"])
+    """Read a request and its whole response."""
+    turns = list(request["messages"])
+    reply_blocks = list(response["content"])
+    if turns and turns[-1]["role"] == "assistant":
+        # A request that ends in an assistant message has begun the reply.
+        prefill = turns.pop()["content"]
+        reply_blocks = _with_prefill(prefill, reply_blocks)
+    turns.append({"role": "assistant", "content": reply_blocks})
+
+    messages = []
+    if request.get("system"):
+        messages += messages_from("system", request["system"])
+    for turn in turns:
+        messages += messages_from(turn["role"], turn["content"])
+
     usage = usage_of(response.get("usage"))
     if "prompt_tokens" in usage:
         # Anthropic counts cached tokens beside the input, and OpenAI within it.
-        usage["prompt_tokens"] += sum(usage.get(name, 0) for name in _CACHED)
+        usage["prompt_tokens"] += sum(usage.get(name, 0) for name in _CACHED_TOKEN_COUNTS)
+
+    metadata = request.get("metadata") or {}
     return ApiCall(
         messages=messages,
-        tools=[tool_definition(tool) for tool in request.get("tools") or []],
+        tools=tool_definitions(request.get("tools")),
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage,
-        user_id=(request.get("metadata") or {}).get("user_id"),
+        user_id=metadata.get("user_id"),
         incomplete=bool(response.get("cut_off")),
         requests=[request],
     )
 
 
-def _continued(prefill: Any, blocks: list[Json]) -> list[Json]:
-    """A request that ends in an assistant message has begun the reply."""
-    begun = [{"type": "text", "text": prefill}] if isinstance(prefill, str) else prefill
-    if begun and blocks and begun[-1]["type"] == blocks[0]["type"] == "text":
-        joined = {"type": "text", "text": begun[-1]["text"] + blocks[0]["text"]}
-        return [*begun[:-1], joined, *blocks[1:]]
-    return [*begun, *blocks]
+def _with_prefill(prefill: Any, blocks: list[Json]) -> list[Json]:
+    """Put the prefill before the reply's blocks, and join the text where they meet."""
+    if isinstance(prefill, str):
+        prefill = [{"type": "text", "text": prefill}]
+    if prefill and blocks and prefill[-1]["type"] == blocks[0]["type"] == "text":
+        text = prefill[-1]["text"] + blocks[0]["text"]
+        return [*prefill[:-1], {"type": "text", "text": text}, *blocks[1:]]
+    return [*prefill, *blocks]
 
 
 def assemble(events: list[Json]) -> Json:
-    response = dict[str, Any](cut_off=True)
-    blocks = dict[int, Json]()
+    """Build the response that a stream's events add up to. `cut_off` says if it ended early."""
+    response: Json = {"cut_off": True}
+    blocks: dict[int, Json] = {}
     for event in events:
         match event.get("type"):
             case "message_start":
@@ -60,14 +74,18 @@ def assemble(events: list[Json]) -> Json:
                 blocks[event["index"]] = dict(event["content_block"])
             case "content_block_delta":
                 block = blocks[event["index"]]
-                for name in event["delta"].keys() & {"text", "thinking", "partial_json"}:
-                    block[name] = block.get(name, "") + event["delta"][name]
+                delta = event["delta"]
+                for name in delta.keys() & _STREAMED_FIELDS:
+                    block[name] = block.get(name, "") + delta[name]
             case "message_delta":
-                response["usage"] = usage_of(response.get("usage")) | usage_of(event.get("usage"))
+                usage_so_far = usage_of(response.get("usage"))
+                response["usage"] = usage_so_far | usage_of(event.get("usage"))
                 response["cut_off"] = False
             case "error":
                 raise RecordError(f"The call failed: {event['error']}.")
+
     for block in blocks.values():
         if arguments := block.pop("partial_json", ""):
             block["input"] = unwrap(arguments)
-    return response | {"content": list(blocks.values())}
+    response["content"] = list(blocks.values())
+    return response

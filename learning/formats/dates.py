@@ -9,28 +9,45 @@ from dateutil import parser
 
 from learning.errors import RecordError
 
+# A spreadsheet counts days from this one, and calls the count a serial number.
 _DAY_ZERO = datetime.fromisoformat("1899-12-30")
 # From 1954 to 2119. As Unix time, these would all be on the first day of 1970.
-_SERIALS = (20_000, 80_000)
+_MIN_SERIAL = 20_000
+_MAX_SERIAL = 80_000
+_SECONDS_PER_DAY = 86_400
 
 
 def read_date(cell: Any) -> Any:
-    """ISO 8601, or Unix time as it came."""
+    """Return a cell's time in ISO 8601, or as it came if it is Unix time.
+
+    A date that could be read in two ways is refused.
+    """
     text = str(cell)
-    if re.fullmatch(r"\d+([.,]\d+)?", text):
-        number = float(text.replace(",", "."))
-        if _SERIALS[0] < number < _SERIALS[1]:
-            return (_DAY_ZERO + timedelta(seconds=round(number * 86_400))).isoformat()
-        return cell
+    if not re.fullmatch(r"\d+([.,]\d+)?", text):
+        return _parse_date(text).isoformat()
+
+    number = float(text.replace(",", "."))
+    if _MIN_SERIAL < number < _MAX_SERIAL:
+        since_day_zero = timedelta(seconds=round(number * _SECONDS_PER_DAY))
+        return (_DAY_ZERO + since_day_zero).isoformat()
+    return cell
+
+
+def _parse_date(text: str) -> datetime:
     advice = f"Write the time {text[:40]!r} as 2026-01-31 09:00, with an offset if it is not UTC."
+    begins_with_year = re.match(r"\d{4}", text)
     try:
+        # dateutil only warns of a time zone that it does not know.
         with warnings.catch_warnings(action="error"):
-            orders = (False,) if re.match(r"\d{4}", text) else (False, True)
-            readings = {parser.parse(text, default=_DAY_ZERO, dayfirst=order) for order in orders}
+            readings = {parser.parse(text, default=_DAY_ZERO, dayfirst=False)}
+            if not begins_with_year:
+                readings.add(parser.parse(text, default=_DAY_ZERO, dayfirst=True))
     except (ValueError, OverflowError, Warning) as error:
         raise RecordError(advice) from error
+
     if len(readings) > 1:
         raise RecordError(f"Its day and month could be either way round. {advice}")
-    if (moment := readings.pop()).year == _DAY_ZERO.year:
+    moment = readings.pop()
+    if moment.year == _DAY_ZERO.year:
         raise RecordError(f"Its date has no year. {advice}")
-    return moment.isoformat()
+    return moment

@@ -12,79 +12,116 @@ from learning.formats.otlp import read_json_request
 from learning.formats.parts import Json
 from learning.types.json_values import as_text
 
-OWN_FORM = "chat messages"
+_NATIVE_NAME = "chat messages"
 _OTLP_KEYS = {"resourceSpans", "resourceLogs", "resource_spans", "resource_logs"}
+_PAGE_KEYS = {"data", "items", "traces", "meta", "next_cursor"}
+_MAX_FIELDS_NAMED = 8
 
 
 class _Format(Protocol):
+    """A module that reads one format. To add a format, write one and list it in `_FORMATS`."""
+
     NAME: str
+    """The format's name, as it stands in "It looks like ..."."""
 
-    def recognises(self, raw: Json) -> bool: ...
-    def read(self, raw: Json) -> list[TraceRecord]: ...
+    def recognises(self, raw: Json) -> bool:
+        """Tell by a record's fields whether it is in this format."""
+
+    def read(self, raw: Json) -> list[TraceRecord]:
+        """Return the traces in a record, or raise a RecordError."""
 
 
+# The first that recognises a record reads it.
 _FORMATS: tuple[_Format, ...] = (litellm, pairs, flat_pairs, sharegpt, langfuse)
 
 
 def format_of(raw: Any) -> str | None:
-    if page := _page(raw):
+    """Name the format of a parsed record, or return None if it has no known one."""
+    if page := _records_in_page(raw):
         return format_of(page[0])
     if not isinstance(raw, dict):
         return None
     if raw.keys() & _OTLP_KEYS:
         return "an OTLP request"
-    known = next((it.NAME for it in _FORMATS if it.recognises(raw)), None)
-    return known or (OWN_FORM if "messages" in raw else None)
+    if outside_format := _outside_format_of(raw):
+        return outside_format.NAME
+    return _NATIVE_NAME if "messages" in raw else None
 
 
 def read_json(raw: Any, text: str | None = None) -> Iterator[Entry]:
-    kept = Raw("json", (text or as_text(raw)).encode(errors="backslashreplace"))
+    """Yield the entries of a parsed record. `text` is the JSON that it was parsed from."""
+    text = text or as_text(raw)
+    original = Raw("json", text.encode(errors="backslashreplace"))
     try:
-        if page := _page(raw):
+        if page := _records_in_page(raw):
             for item in page:
                 yield from read_json(item)
         elif not isinstance(raw, dict):
             raise RecordError("A record must be a JSON object.")
         elif raw.keys() & _OTLP_KEYS:
             yield from read_json_request(raw)
-        elif other := next((it for it in _FORMATS if it.recognises(raw)), None):
-            with reading(other.NAME):
-                records = other.read(raw)
-            joins = other.NAME != sharegpt.NAME
-            yield from (
-                Found(record, kept if record is records[0] else None, joins) for record in records
-            )
-            if not records:
-                yield Ignored()
+        elif outside_format := _outside_format_of(raw):
+            yield from _read_outside_format(outside_format, raw, original)
         else:
-            yield _own_form(raw, kept)
+            yield _read_native(raw, original)
     except RecordError as error:
-        yield Refused(str(error), kept)
+        yield Refused(str(error), original)
 
 
-def _page(raw: Any) -> list[Json] | None:
-    """The records in one page of a listing, such as Langfuse's API and ours give."""
-    if isinstance(raw, dict) and raw.keys() <= {"data", "items", "traces", "meta", "next_cursor"}:
-        for listed in raw.values():
-            if isinstance(listed, list) and all(isinstance(item, dict) for item in listed):
-                return listed
+def _outside_format_of(raw: Json) -> _Format | None:
+    for outside_format in _FORMATS:
+        if outside_format.recognises(raw):
+            return outside_format
     return None
 
 
-def _own_form(raw: Json, kept: Raw) -> Found:
+def _records_in_page(raw: Any) -> list[Json] | None:
+    """Return the records in one page of a listing, such as Langfuse's API and ours give."""
+    if not (isinstance(raw, dict) and raw.keys() <= _PAGE_KEYS):
+        return None
+    for value in raw.values():
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            return value
+    return None
+
+
+def _read_outside_format(outside_format: _Format, raw: Json, original: Raw) -> Iterator[Entry]:
+    with reading(outside_format.NAME):
+        records = outside_format.read(raw)
+    if not records:
+        yield Ignored()
+        return
+
+    # ShareGPT holds whole conversations, and the other formats hold single calls.
+    are_calls = outside_format.NAME != sharegpt.NAME
+    # The original is kept once, with its first trace.
+    yield Found(records[0], original, joins=are_calls)
+    for record in records[1:]:
+        yield Found(record, None, joins=are_calls)
+
+
+def _read_native(raw: Json, original: Raw) -> Found:
     if raw.get("messages") is None:
-        fields = ", ".join(name[:40] for name in list(raw)[:8]) or "none"
+        names = [name[:40] for name in list(raw)[:_MAX_FIELDS_NAMED]]
+        fields = ", ".join(names) or "none"
         raise RecordError(f"It has no `messages`, and is in no other known format (has: {fields}).")
+
     record = read_trace(raw)
+    has_id = raw.get("id") not in (None, "")
+    ends_in_reply = record.messages[-1]["role"] == "assistant"
+    if has_id or record.calls or record.split or not ends_in_reply:
+        record.keep_settings(*requests_in(raw))
+        return Found(record, original)
+
     # With no id to say which conversation it is, it is taken as that conversation's latest call.
-    unnamed = raw.get("id") in (None, "") and not (record.calls or record.split)
-    if unnamed and record.messages[-1]["role"] == "assistant":
-        call = CallRecord(turn=len(record.messages) - 1, key=record.id, model=record.model)
-        call.timestamp = record.timestamp
-        call.incomplete = record.incomplete
-        call.names_trace = True
-        record.calls = [call]
-        call.request_settings = record.settings_in(*requests_in(raw))
-        return Found(record, kept, joins=True)
-    record.keep_settings(*requests_in(raw))
-    return Found(record, kept)
+    call = CallRecord(
+        turn=len(record.messages) - 1,
+        key=record.id,
+        model=record.model,
+        timestamp=record.timestamp,
+        incomplete=record.incomplete,
+        names_trace=True,
+    )
+    call.request_settings = record.settings_in(*requests_in(raw))
+    record.calls = [call]
+    return Found(record, original, joins=True)

@@ -1,4 +1,4 @@
-"""A plain-text document's bytes to its text."""
+"""Reads an uploaded document that is plain text, and not a file of traces."""
 
 import io
 
@@ -9,11 +9,14 @@ _NOT_TEXT = "The document must be plain text or Markdown, in UTF-8."
 
 
 def read_document(data: bytes) -> str:
+    """Return a document's text, or raise a UserError if it is not text."""
     try:
         text = open_text(io.BufferedReader(io.BytesIO(data))).read()
-        text = as_windows_1252(text) if has_stray_bytes(text) else text
+        if has_stray_bytes(text):
+            text = as_windows_1252(text)
     except (UserError, RecordError, UnicodeError) as error:
         raise UserError(_NOT_TEXT) from error
+
     if "\x00" in text or data.startswith(GZIP):
         raise UserError(_NOT_TEXT)
     return text

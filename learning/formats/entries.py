@@ -8,7 +8,7 @@ from learning.formats.native import TraceRecord
 
 @dataclass(frozen=True)
 class Raw:
-    """A record as it was sent."""
+    """A record as it was sent. It is stored, so that it can be exported or read again."""
 
     format: Literal["json", "otlp-span", "otlp-event"]
     data: bytes
@@ -16,30 +16,37 @@ class Raw:
 
 @dataclass(kw_only=True, eq=False)
 class Entry:
+    """One result of reading a record. Each subclass is one kind of result."""
+
     index: int = 0
     """The record's position, from 0. One record can give several entries."""
     line: int | None = None
+    """The line on which the record begins, if it is a row of a CSV file."""
 
 
 @dataclass(eq=False)
 class Found(Entry):
+    """A conversation, or one model call, that is ready to be stored."""
+
     record: TraceRecord
     raw: Raw | None
+    """The record as it was sent, or None where another entry carries it."""
     joins: bool = False
     """Whether this is one call, to be joined with the others of its conversation."""
 
 
 @dataclass(eq=False)
 class Fragment(Entry):
-    """A span without messages, or a log event: part of a call whose other parts come apart."""
+    """A span without messages, or a log event: one part of a call whose parts arrive separately."""
 
     key: str
+    """The trace id and span id that all the parts of the call share."""
     raw: Raw
 
 
 @dataclass(eq=False)
 class Ignored(Entry):
-    """Not about an LLM."""
+    """A record that is not about a call to an LLM."""
 
 
 @dataclass(eq=False)
@@ -47,13 +54,16 @@ class Context(Ignored):
     """A span that names the user or session of the calls under it."""
 
     thread: str
+    """OpenTelemetry's trace id."""
     span: str
-    """Empty for a root span, which is above all of its thread's calls."""
+    """The span's id. It is empty for a root span, which is above all of its thread's calls."""
     user_id: str
     session_id: str
 
 
 @dataclass(eq=False)
 class Refused(Entry):
+    """A record that cannot be read, with the reason to show to its sender."""
+
     error: str
     raw: Raw | None = None

@@ -13,126 +13,185 @@ from learning.formats.text import MAX_RECORD, TOO_LARGE
 from learning.types.json_values import TOO_DEEP
 
 _CHUNK = 1 << 16
-_KEPT_OF_BROKEN = 1 << 16
-_HOPELESS_DEPTH = 200_000
-_DECODE = json.JSONDecoder().raw_decode
+_MAX_KEPT_OF_BROKEN = 1 << 16
+_MAX_SKIPPED_DEPTH = 200_000
+# An error this near the buffer's end may be no more than a token that the buffer cuts in two.
+_LONGEST_TOKEN = 12
+# A number this near the buffer's end may go on, as "1e-" does.
+_LONGEST_NUMBER_TAIL = 2
+
+_decode = json.JSONDecoder().raw_decode
 _CONTENT = re.compile(r"[^\s,\ufeff]")
 _LINE_END = re.compile(r"\n")
 _UNINDENTED_LINE = re.compile(r"\n(?=[^\s}\]\"])")
-_LISTING = re.compile(r'\{\s*"(data|items|traces)"\s*:\s*\[')
+_LISTING_START = re.compile(r'\{\s*"(data|items|traces)"\s*:\s*\[')
 _NEXT_DOCUMENT = re.compile(r"\n(?=\{)")
 _STRUCTURE = re.compile(r'["\[\]{},]')
-_IN_STRING = re.compile(r'["\\]')
+_QUOTE_OR_BACKSLASH = re.compile(r'["\\]')
+
+
+def split_json(head: str, read: Callable[[int], str]) -> Iterator[tuple[Any, str]]:
+    """Yield each record, or a RecordError in its place, together with its text.
+
+    `head` is the start of the text, and `read(size)` returns what follows.
+    """
+    return _Scanner(head, read).records()
 
 
 class _Scanner:
+    """Walks through a text, of which it buffers little more than the present record."""
+
     def __init__(self, head: str, read: Callable[[int], str]) -> None:
-        self._text = head
-        self._at = 0
+        self._buffer = head
+        self._position = 0
         self._read = read
 
     def records(self) -> Iterator[tuple[Any, str]]:
-        in_array = in_listing = False
-        while found := self._find(_CONTENT):
-            self._at = found.start()
-            if found[0] == ("]" if in_array else "["):
+        in_array = False
+        # A listing, such as {"data": [...]}, is split like an array if it is too large to hold.
+        in_listing = False
+        while content := self._advance_past(_CONTENT):
+            bracket = "]" if in_array else "["
+            if content[0] == bracket:
                 in_array = not in_array
-                self._at = found.end()
                 if in_listing:
                     # What follows the list in its wrapper holds no record.
                     in_listing = False
-                    self._find(_NEXT_DOCUMENT)
+                    self._advance_past(_NEXT_DOCUMENT)
                 continue
+
+            self._position = content.start()
             try:
-                yield self._value()
+                yield self._read_record()
             except RecordError as error:
-                if str(error) == TOO_LARGE and (opened := _LISTING.match(self._text, self._at)):
+                if str(error) == TOO_LARGE and self._enter_listing():
                     in_array = True
                     in_listing = True
-                    self._at = opened.end()
                     continue
-                text = self._text[self._at : self._at + _KEPT_OF_BROKEN]
-                start = self._at
-                before = self._text
-                ended = self._skip_element() if in_array else self._skip_lines()
-                if self._text is before:
-                    text = text[: self._at - start]
-                if in_array and not ended:
+                text, found_its_end = self._skip_broken_record(in_array)
+                if in_array and not found_its_end:
                     yield RecordError(f"{error} Nothing after it in the array can be read."), text
                     return
                 yield error, text.rstrip()
+
         if in_array:
             yield RecordError("The array has no closing bracket: was it cut off?"), ""
 
-    def _value(self) -> tuple[Any, str]:
+    def _read_record(self) -> tuple[Any, str]:
+        """Parse the record at the position, and move past it."""
+        value, end = self._decode_value()
+        if not isinstance(value, dict | list):
+            raise RecordError("A record must be a JSON object.")
+        if end - self._position > MAX_RECORD:
+            raise RecordError(TOO_LARGE)
+        text = self._buffer[self._position : end]
+        self._position = end
+        return value, text
+
+    def _decode_value(self) -> tuple[Any, int]:
+        """Return the value at the position and where it ends, buffering more until it is whole."""
         while True:
             try:
-                value, end = _DECODE(self._text, self._at)
+                value, end = _decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 12
-                place = f"character {error.pos - self._at + 1}"
-                if cut and self._grow():
+                character = error.pos - self._position + 1
+                is_near_end = error.pos > len(self._buffer) - _LONGEST_TOKEN
+                may_be_cut_off = is_near_end or error.msg.startswith("Unterminated")
+                if may_be_cut_off and self._grow():
                     continue
                 cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-                raise RecordError(f"It is not valid JSON: {cause} at {place}.") from error
+                raise RecordError(
+                    f"It is not valid JSON: {cause} at character {character}."
+                ) from error
             except RecursionError as error:
                 raise RecordError(TOO_DEEP) from error
             except ValueError as error:
                 raise RecordError("It holds a number with too many digits.") from error
-            if isinstance(value, dict) or end < len(self._text) - 2 or not self._grow():
-                if not isinstance(value, dict | list):
-                    raise RecordError("A record must be a JSON object.")
-                if end - self._at > MAX_RECORD:
-                    raise RecordError(TOO_LARGE)
-                text = self._text[self._at : end]
-                self._at = end
-                return value, text
+
+            is_whole = isinstance(value, dict) or end < len(self._buffer) - _LONGEST_NUMBER_TAIL
+            if is_whole or not self._grow():
+                return value, end
 
     def _grow(self) -> bool:
-        held = len(self._text) - self._at
-        if held > MAX_RECORD:
+        """Double what is buffered of the present record. Return False at the end of the text."""
+        buffered = len(self._buffer) - self._position
+        if buffered > MAX_RECORD:
             raise RecordError(TOO_LARGE)
-        return self._fill(max(_CHUNK, min(held, MAX_RECORD + 1 - held)))
+        size = min(buffered, MAX_RECORD + 1 - buffered)
+        return self._fill(max(_CHUNK, size))
 
     def _fill(self, size: int) -> bool:
-        if more := self._read(size):
-            self._text = self._text[self._at :] + more
-            self._at = 0
-        return bool(more)
+        """Buffer more, and forget what is before the position. Return False at the text's end."""
+        more = self._read(size)
+        if not more:
+            return False
+        self._buffer = self._buffer[self._position :] + more
+        self._position = 0
+        return True
 
-    def _find(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Moves past the next match, forgetting what lies before it."""
-        while not (found := pattern.search(self._text, self._at)):
+    def _advance_past(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Move past the next match, or to the end of the text if there is none."""
+        while True:
+            if match := pattern.search(self._buffer, self._position):
+                self._position = match.end()
+                return match
             # The last character stays, for a pattern that looks ahead.
-            self._at = max(self._at, len(self._text) - 1)
+            self._position = max(self._position, len(self._buffer) - 1)
             if not self._fill(_CHUNK):
-                self._at = len(self._text)
+                self._position = len(self._buffer)
                 return None
-        self._at = found.end()
-        return found
+
+    def _enter_listing(self) -> bool:
+        """Move into the list of the listing that begins at the position, if one does."""
+        opening = _LISTING_START.match(self._buffer, self._position)
+        if opening is None:
+            return False
+        self._position = opening.end()
+        return True
+
+    def _skip_broken_record(self, in_array: bool) -> tuple[str, bool]:
+        """Move past a record. Return the start of its text, and whether its end was found."""
+        buffer = self._buffer
+        start = self._position
+        text = buffer[start : start + _MAX_KEPT_OF_BROKEN]
+        found_its_end = self._skip_element() if in_array else self._skip_lines()
+        # Positions can be compared only while the buffer has not been refilled.
+        if self._buffer is buffer:
+            text = text[: self._position - start]
+        return text, found_its_end
 
     def _skip_lines(self) -> bool:
-        """One broken document, spread over indented lines, is one error."""
-        spread = self._text.startswith(("{\n", "{ \n"), self._at)
-        return self._find(_UNINDENTED_LINE if spread else _LINE_END) is not None
+        """Skip a line, or all the lines of an indented document, so that it is one error."""
+        is_indented = self._buffer.startswith(("{\n", "{ \n"), self._position)
+        end = _UNINDENTED_LINE if is_indented else _LINE_END
+        return self._advance_past(end) is not None
 
     def _skip_element(self) -> bool:
+        """Skip an element of an array, by counting its brackets."""
         depth = 0
-        while depth < _HOPELESS_DEPTH and (found := self._find(_STRUCTURE)):
-            if found[0] == '"':
-                while (inner := self._find(_IN_STRING)) and inner[0] != '"':
-                    if self._at < len(self._text) or self._fill(_CHUNK):
-                        self._at += 1
-            elif found[0] in "[{":
+        while depth < _MAX_SKIPPED_DEPTH:
+            match = self._advance_past(_STRUCTURE)
+            if match is None:
+                break
+            character = match[0]
+            if character == '"':
+                self._skip_string()
+            elif character in "[{":
                 depth += 1
             elif depth == 0:
-                self._at -= found[0] == "]"
+                if character == "]":
+                    # The array's own bracket is left for `records` to find.
+                    self._position -= 1
                 return True
-            elif found[0] != ",":
+            elif character != ",":
                 depth -= 1
         return False
 
-
-def split_json(head: str, read: Callable[[int], str]) -> Iterator[tuple[Any, str]]:
-    """Each record, or the RecordError in its place, with its text. `read` continues `head`."""
-    return _Scanner(head, read).records()
+    def _skip_string(self) -> None:
+        """Move past the quote that closes the present string."""
+        while match := self._advance_past(_QUOTE_OR_BACKSLASH):
+            if match[0] == '"':
+                return
+            # The character after a backslash is escaped.
+            if self._position < len(self._buffer) or self._fill(_CHUNK):
+                self._position += 1

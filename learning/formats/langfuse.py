@@ -5,138 +5,203 @@ from datetime import datetime
 from typing import Any
 
 from learning.errors import RecordError
-from learning.formats.loose import read_loosely
+from learning.formats.free_form import read_free_form
 from learning.formats.native import LabelRecord, TraceRecord, read_as
-from learning.formats.parts import Json, first, tool_definition, usage_of
+from learning.formats.parts import Json, first_present, tool_definitions, usage_of
 from learning.formats.request_settings import parsed_parameters
 from learning.formats.verdicts import verdict_of
 from learning.types.json_values import unwrap
 
 NAME = "a Langfuse export"
-_SOURCES = {"ANNOTATION": "reviewer", "EVAL": "judge"}
+
+# These tell a bare trace from any other record that has an input.
+_TRACE_KEYS = {"projectId", "htmlPath", "bookmarked"}
+_LABEL_SOURCES = {"ANNOTATION": "reviewer", "EVAL": "judge"}
 # Only its name says whether a score of 1 is good: "toxic" is not a verdict.
 _VERDICT_NAME = re.compile(r"(user|human)?(feedback|thumbs|verdict|correct|correctness|helpful)")
 
 
 def recognises(raw: Json) -> bool:
-    return "messages" not in raw and (
-        "observations" in raw
-        or ("traceId" in raw and "type" in raw)
-        or ("input" in raw and not raw.keys().isdisjoint({"projectId", "htmlPath", "bookmarked"}))
-    )
+    """Tell whether a record is one of Langfuse's traces or observations."""
+    if "messages" in raw:
+        return False
+    if "observations" in raw:
+        return True
+    if "traceId" in raw and "type" in raw:
+        return True
+    return "input" in raw and not _TRACE_KEYS.isdisjoint(raw)
 
 
 def read(raw: Json) -> list[TraceRecord]:
+    """Return one record for each model call."""
     if "traceId" in raw:
-        owner = raw | {"id": raw["traceId"], "name": raw.get("traceName")}
-        return [_record(it, owner, it["id"]) for it in _generations([raw])]
+        return _read_observation(raw)
+    return _read_trace(raw)
+
+
+def _read_observation(observation: Json) -> list[TraceRecord]:
+    # A bare observation carries its trace's fields among its own.
+    trace = observation | {"id": observation["traceId"], "name": observation.get("traceName")}
+    return [
+        _read_generation(generation, trace, key=generation["id"])
+        for generation in _generations_in([observation])
+    ]
+
+
+def _read_trace(raw: Json) -> list[TraceRecord]:
     trace = raw.get("trace") or raw
-    calls = _generations(raw.get("observations") or trace.get("observations") or [])
-    if not calls and trace.get("output") in (None, ""):
+    observations = raw.get("observations") or trace.get("observations") or []
+    generations = _generations_in(observations)
+    if not generations and trace.get("output") in (None, ""):
         raise RecordError("This Langfuse trace has no generation and no output.")
-    whole = {name: _unquoted(trace.get(name)) for name in ("input", "output")}
-    calls = calls or [whole | {"startTime": trace.get("timestamp")}]
+
+    trace_output = _unquoted(trace.get("output"))
+    if not generations:
+        generations = [
+            {
+                "input": _unquoted(trace.get("input")),
+                "output": trace_output,
+                "startTime": trace.get("timestamp"),
+            }
+        ]
+
     # Beside the answer, a trace may hold calls that classify the question or write a title.
-    answers = [call for call in calls if _said(call["output"]) == _said(whole["output"])]
-    main = (answers or calls)[-1]
-    records = [_record(call, trace, trace["id"] if call is main else call["id"]) for call in calls]
-    by_span = {record.calls[0].span: record for record in records}
+    answers = [
+        generation
+        for generation in generations
+        if _content_of(generation["output"]) == _content_of(trace_output)
+    ]
+    main_generation = answers[-1] if answers else generations[-1]
+    is_main_certain = bool(answers) or len(generations) == 1
+
+    records = []
+    for generation in generations:
+        # The main call takes the trace's id, so that feedback on that id finds the answer.
+        key = trace["id"] if generation is main_generation else generation["id"]
+        records.append(_read_generation(generation, trace, key))
+
+    main_record = records[generations.index(main_generation)]
+    records_by_span = {record.calls[0].span: record for record in records}
     for score in raw.get("scores") or trace.get("scores") or []:
-        if isinstance(score, dict):
-            named = by_span.get(score.get("observationId") or "none")
-            sure = bool(named or answers) or len(calls) == 1
-            _add_score(named or records[calls.index(main)], score, may_label=sure)
+        if not isinstance(score, dict):
+            continue
+        if scored_record := records_by_span.get(score.get("observationId") or "none"):
+            _add_score(scored_record, score, may_label=True)
+        else:
+            _add_score(main_record, score, may_label=is_main_certain)
     return records
 
 
-def _said(output: Any) -> Any:
-    return read_loosely(None, output).messages[-1].get("content")
+def _content_of(output: Any) -> Any:
+    reply = read_free_form(None, output).messages[-1]
+    return reply.get("content")
 
 
-def _generations(observations: list[Any]) -> list[Json]:
-    """In order of time. SDKs wrap generations in generations, and the innermost is the call."""
-    found = [
+def _generations_in(observations: list[Any]) -> list[Json]:
+    """Return the observations that are model calls, in order of time."""
+    generations = [
         observation
         for observation in observations
         if isinstance(observation, dict)
         and observation.get("type") == "GENERATION"
         and observation.get("output")
     ]
-    parents = {it.get("parentObservationId") for it in found}
-    return sorted((it for it in found if it["id"] not in parents), key=lambda it: it["startTime"])
+    # SDKs wrap generations in generations, and the innermost is the call.
+    parent_ids = {generation.get("parentObservationId") for generation in generations}
+    innermost = [generation for generation in generations if generation["id"] not in parent_ids]
+    return sorted(innermost, key=lambda generation: generation["startTime"])
 
 
-def _record(generation: Json, trace: Json, key: str) -> TraceRecord:
-    call = read_loosely(generation.get("input"), generation["output"])
-    started = generation.get("startTime")
-    ended = generation.get("endTime")
-    counts = first(generation, "usageDetails", "usage") or {
-        "input": generation.get("inputUsage"),
-        "output": generation.get("outputUsage"),
-    }
-    facts = {
+def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
+    call = read_free_form(generation.get("input"), generation["output"])
+    call_fields = {
         "key": key,
         "names_trace": key == trace["id"],
         "thread": trace["id"],
         "span": generation.get("id"),
-        "model": first(generation, "model", "providedModelName"),
-        "usage": usage_of(unwrap(counts)),
-        "timestamp": started,
+        "model": first_present(generation, "model", "providedModelName"),
+        "usage": _usage_in(generation),
+        "timestamp": generation.get("startTime"),
+        "latency_ms": _latency_ms(generation),
     }
-    if started and ended:
-        took = datetime.fromisoformat(ended) - datetime.fromisoformat(started)
-        facts["latency_ms"] = max(0, round(1000 * took.total_seconds()))
-    metadata = _metadata(generation)
+
+    generation_metadata = _metadata_of(generation)
     call.requests += [
         parsed_parameters(generation.get("modelParameters")),
         # Langfuse's wrapper of OpenAI's client keeps this one setting in the metadata.
-        parsed_parameters({"response_format": metadata.get("response_format")}),
+        parsed_parameters({"response_format": generation_metadata.get("response_format")}),
     ]
-    attributes = metadata.get("attributes") or {}
-    fields = {
+
+    # Vercel's AI SDK lists the tools among its span's attributes.
+    attributes = generation_metadata.get("attributes") or {}
+    tools = unwrap(attributes.get("ai.prompt.tools"))
+    metadata = {name: trace[name] for name in ("name", "environment") if trace.get(name)}
+    trace_fields = {
         "user_id": trace.get("userId"),
         "session_id": trace.get("sessionId"),
         "tags": trace.get("tags"),
-        "tools": [tool_definition(it) for it in unwrap(attributes.get("ai.prompt.tools")) or []],
-        "metadata": {name: trace[name] for name in ("name", "environment") if trace.get(name)}
-        | _metadata(trace),
+        "tools": tool_definitions(tools),
+        "metadata": metadata | _metadata_of(trace),
     }
-    return call.record(facts, fields)
+    return call.to_record(call_fields, trace_fields)
 
 
-def _metadata(owner: Json) -> Json:
-    metadata = unwrap(owner.get("metadata")) or {}
-    return metadata if isinstance(metadata, dict) else {"metadata": metadata}
+def _usage_in(generation: Json) -> Json:
+    counts = first_present(generation, "usageDetails", "usage")
+    if not counts:
+        counts = {"input": generation.get("inputUsage"), "output": generation.get("outputUsage")}
+    return usage_of(unwrap(counts))
+
+
+def _latency_ms(generation: Json) -> int | None:
+    started = generation.get("startTime")
+    ended = generation.get("endTime")
+    if not (started and ended):
+        return None
+    duration = datetime.fromisoformat(ended) - datetime.fromisoformat(started)
+    return max(0, round(1000 * duration.total_seconds()))
+
+
+def _metadata_of(trace_or_generation: Json) -> Json:
+    metadata = unwrap(trace_or_generation.get("metadata")) or {}
+    if isinstance(metadata, dict):
+        return metadata
+    return {"metadata": metadata}
 
 
 def _unquoted(value: Any) -> Any:
-    """Langfuse's own pages export a trace's text as a JSON string."""
-    if isinstance(value, str) and value.startswith('"'):
-        listed = unwrap(f"[{value}]")
-        return listed[0] if isinstance(listed, list) and len(listed) == 1 else value
+    """Parse a JSON string, which is how Langfuse's own pages export a trace's text."""
+    if not (isinstance(value, str) and value.startswith('"')):
+        return value
+    items = unwrap(f"[{value}]")
+    if isinstance(items, list) and len(items) == 1:
+        return items[0]
     return value
 
 
-def _add_score(record: TraceRecord, score: Json, may_label: bool) -> None:
+def _add_score(record: TraceRecord, score: Json, *, may_label: bool) -> None:
+    """Add a numeric score to the record's scores, and a score that is a verdict to its labels."""
     name = score["name"]
     value = score.get("value")
     if type(value) in (int, float) and score.get("dataType") != "CATEGORICAL":
-        probe = {"messages": record.messages[-1:], "scores": {name: value}}
-        record.scores |= read_as(TraceRecord, probe).scores
+        # The smallest record that holds the score has it validated like any other.
+        smallest = {"messages": record.messages[-1:], "scores": {name: value}}
+        record.scores |= read_as(TraceRecord, smallest).scores
+
     # Among numbers, 1 may as well be one star out of five.
-    rating = score.get("dataType") == "NUMERIC" and not re.search("feedback|thumbs", name.lower())
+    is_numeric = score.get("dataType") == "NUMERIC"
+    is_rating = is_numeric and not re.search("feedback|thumbs", name.lower())
     verdict = verdict_of(score.get("stringValue") or value)
-    if (
-        may_label
-        and verdict
-        and not rating
-        and _VERDICT_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))
-    ):
-        label = {
-            "id": score.get("id"),
-            "verdict": verdict,
-            "note": score.get("comment"),
-            "source": _SOURCES.get(score.get("source", ""), "user"),
-            "turn": record.calls[0].turn if score.get("observationId") else None,
-        }
-        record.labels.append(read_as(LabelRecord, label))
+    if is_rating or not (may_label and verdict):
+        return
+    if not _VERDICT_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower())):
+        return
+
+    label = {
+        "id": score.get("id"),
+        "verdict": verdict,
+        "note": score.get("comment"),
+        "source": _LABEL_SOURCES.get(score.get("source", ""), "user"),
+        "turn": record.calls[0].turn if score.get("observationId") else None,
+    }
+    record.labels.append(read_as(LabelRecord, label))

@@ -3,47 +3,61 @@
 import re
 
 from learning.errors import RecordError
-from learning.formats.loose import read_loosely
-from learning.formats.native import TraceRecord
+from learning.formats.errors import failed_call
+from learning.formats.free_form import read_free_form
+from learning.formats.native import MAX_NAME_LENGTH, TraceRecord
 from learning.formats.parts import Json
 from learning.types import digest
 
 NAME = "a LiteLLM log"
+
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NOT_A_CONVERSATION = re.compile("embedding|rerank|moderation|image|transcription|speech|mcp")
 
 
 def recognises(raw: Json) -> bool:
+    """Tell whether a record is one of LiteLLM's logs."""
     return "call_type" in raw and "startTime" in raw
 
 
 def read(raw: Json) -> list[TraceRecord]:
+    """Read the log as one call, or as none if it is not about a conversation."""
     if _NOT_A_CONVERSATION.search(raw["call_type"] or ""):
         return []
     if raw.get("status") == "failure":
-        cause = str(raw.get("error_str"))[:300]
-        raise RecordError(f"The call failed, so there is no reply: {cause}")
+        raise failed_call(raw.get("error_str"))
     if "redacted-by-litellm" in str(raw["messages"])[:100]:
         raise RecordError("LiteLLM hid the messages: unset its turn_off_message_logging.")
-    asked = {"messages": raw["messages"], "input": raw["messages"]}
-    call = read_loosely((raw.get("model_parameters") or {}) | asked, raw["response"])
-    call.requests = [raw.get("model_parameters")]
+
+    # The response may be from the chat API, which reads `messages`, or from the Responses API.
+    parameters = raw.get("model_parameters") or {}
+    request = parameters | {"messages": raw["messages"], "input": raw["messages"]}
+    call = read_free_form(request, raw["response"])
+    call.requests = [parameters]
+    if raw.get("response_cost"):
+        call.usage["cost"] = raw["response_cost"]
+
     thread = raw.get("trace_id") or ""
-    facts = {
+    seconds = raw["endTime"] - raw["startTime"]
+    call_fields = {
         "key": raw.get("litellm_call_id") or digest(raw),
         "id": call.id or raw.get("id"),
         "model": call.model or raw.get("model"),
         "thread": thread,
         "timestamp": raw["startTime"],
-        "latency_ms": max(0, round(1000 * (raw["endTime"] - raw["startTime"]))),
+        "latency_ms": max(0, round(1000 * seconds)),
     }
-    trace = {
-        # Unless the caller names one, LiteLLM makes up a UUID for each call.
-        "session_id": raw.get("session_id") or ("" if _UUID.fullmatch(thread) else thread),
+
+    metadata = raw.get("metadata") or {}
+    trace_fields = {
+        "session_id": raw.get("session_id") or _session_of_thread(thread),
         "user_id": raw.get("end_user"),
-        "tags": [tag[:200] for tag in raw.get("request_tags") or []],
-        "metadata": (raw.get("metadata") or {}).get("requester_metadata"),
+        "tags": [tag[:MAX_NAME_LENGTH] for tag in raw.get("request_tags") or []],
+        "metadata": metadata.get("requester_metadata"),
     }
-    if raw.get("response_cost"):
-        call.usage["cost"] = raw["response_cost"]
-    return [call.record(facts, trace)]
+    return [call.to_record(call_fields, trace_fields)]
+
+
+def _session_of_thread(thread: str) -> str:
+    """Take a trace id that the caller chose as a session. LiteLLM's own are UUIDs, one a call."""
+    return "" if _UUID.fullmatch(thread) else thread

@@ -1,8 +1,11 @@
-"""Tracewheel's own form of a trace and of feedback. Every other format is read into it."""
+"""Tracewheel's own form of a trace and of feedback. Every other format is read into it.
+
+These records are the public ingest format, so their fields keep their names.
+"""
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
@@ -18,55 +21,99 @@ from pydantic import (
 
 from learning.errors import RecordError
 from learning.formats.legacy_functions import with_tool_calls
+from learning.formats.native_messages import normalise_message
+from learning.formats.parts import is_list_of_objects, without_nulls
 from learning.formats.request_settings import read_settings
 from learning.types import Conversation, Message, RequestSettings, digest
-from learning.types.json_values import as_text, storable
+from learning.types.json_values import storable
 
-ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 SPLITS = ("train", "validation", "held-out")
+"""The splits, from the nearest to training to the furthest from it."""
 UNNAMED_CALL = "?"
-"""As `follows`: the call may continue its session, whose history the provider keeps."""
-Source = Literal["reviewer", "user", "judge", "simulated"]
-Name = Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)]
-Count = Annotated[int, Field(ge=0, lt=2**31)]
+"""As a call's `follows`, this says that it may continue its session.
+
+The provider keeps the session's history, and the request does not name the reply that it ends in.
+"""
+MAX_NAME_LENGTH = 200
+
+_MAX_CAUSES_NAMED = 3
+_MAX_LOCATION_LENGTH = 200
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def _normalise(message: dict[str, Any]) -> dict[str, Any]:
-    role = str(message.get("role")).strip().lower()
-    content = message.get("content")
-    if role not in ROLES:
-        raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role[:30]!r}")
-    if not isinstance(content, str | None) and not _is_list_of_objects(content):
-        raise ValueError("content must be text, a list of parts, or null")
-    if not isinstance(message.get("refusal"), str | None):
-        raise ValueError("refusal must be text or null")
-    calls = message.get("tool_calls") or []
-    if not _is_list_of_objects(calls):
-        raise ValueError("tool_calls must be a list of objects")
-    written = {"tool_calls": [*map(_with_arguments_as_text, calls)]} if calls else {}
-    return message | {"role": role} | written
+# The types of the records' fields.
 
 
-def _with_arguments_as_text(call: dict[str, Any]) -> dict[str, Any]:
-    function = call.get("function")
-    if isinstance(function, dict) and "arguments" in function:
-        return call | {"function": function | {"arguments": as_text(function["arguments"])}}
-    return call
+def _valid_settings(value: object) -> RequestSettings | None:
+    if isinstance(value, RequestSettings):
+        return value
+    return read_settings([value], warnings=set())
 
 
-def _is_list_of_objects(value: object, having: str | None = None) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(item, dict) and (having is None or having in item) for item in value
-    )
+def _valid_settings_by_turn(history: dict[str, object]) -> dict[str, RequestSettings]:
+    valid = {}
+    for turn, value in history.items():
+        if settings := _valid_settings(value):
+            valid[turn] = settings
+    return valid
 
 
-def _is_list_of_texts(value: object) -> bool:
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _without_repeats(tags: list[str]) -> list[str]:
+    return list(dict.fromkeys(tags))
+
+
+def _in_utc(moment: datetime) -> datetime:
+    """Convert a time to UTC. One that has no zone is taken to be in UTC."""
+    # In the first and the last year, converting could overflow.
+    if not MINYEAR < moment.year < MAXYEAR:
+        raise ValueError("the year is out of range")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+Source = Literal["reviewer", "user", "judge", "simulated"]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, coerce_numbers_to_str=True)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+_Message = Annotated[dict[str, Any], AfterValidator(normalise_message)]
+Messages = Annotated[list[_Message], Field(min_length=1)]
+_Tags = Annotated[list[Name], AfterValidator(_without_repeats)]
+
+# OpenAPI inlines a record's definitions one level deep, so these must refer to no other.
+_AN_OBJECT = WithJsonSchema({"type": "object"})
+CallSettings = Annotated[RequestSettings | None, BeforeValidator(_valid_settings), _AN_OBJECT]
+SettingsByTurn = Annotated[
+    dict[int, RequestSettings], BeforeValidator(_valid_settings_by_turn), _AN_OBJECT
+]
+
+
+# An export adds some fields to a trace. A sender may have a field of the same name, which is told
+# from ours by its shape, and goes into the metadata.
+
+
+def _are_labels(value: object) -> bool:
+    return is_list_of_objects(value) and all("verdict" in item for item in value)
+
+
+def _are_calls(value: object) -> bool:
+    return is_list_of_objects(value) and all("turn" in item for item in value)
+
+
+def _are_texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _are_scores(value: object) -> bool:
-    return isinstance(value, dict) and all(type(v) in (int, float) for v in value.values())
+    if not isinstance(value, dict):
+        return False
+    return all(type(score) in (int, float) for score in value.values())
+
+
+def _is_proposal(value: object) -> bool:
+    return isinstance(value, dict) and "judge_error" in value
 
 
 def _are_settings(value: object) -> bool:
@@ -74,49 +121,21 @@ def _are_settings(value: object) -> bool:
 
 
 def _are_settings_by_turn(value: object) -> bool:
-    return isinstance(value, dict) and all(
+    if not isinstance(value, dict):
+        return False
+    return all(
         re.fullmatch("[0-9]{1,9}", turn) and _are_settings(settings)
         for turn, settings in value.items()
     )
 
 
-def _valid_settings(value: object) -> RequestSettings | None:
-    return value if isinstance(value, RequestSettings) else read_settings([value], set())
-
-
-def _valid_settings_by_turn(history: dict[str, object]) -> dict[str, RequestSettings]:
-    valid = {turn: _valid_settings(settings) for turn, settings in history.items()}
-    return {turn: settings for turn, settings in valid.items() if settings}
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _in_utc(moment: datetime) -> datetime:
-    if not 1 < moment.year < 9999:
-        raise ValueError("the year is out of range")
-    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-
-
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
-Messages = Annotated[
-    list[Annotated[dict[str, Any], AfterValidator(_normalise)]], Field(min_length=1)
-]
-# OpenAPI inlines a record's definitions one level deep, so these must refer to no other.
-_AN_OBJECT = WithJsonSchema({"type": "object"})
-CallSettings = Annotated[RequestSettings | None, BeforeValidator(_valid_settings), _AN_OBJECT]
-SettingsByTurn = Annotated[
-    dict[int, RequestSettings], BeforeValidator(_valid_settings_by_turn), _AN_OBJECT
-]
-# An export adds these fields. A sender's own field of the same name has another shape.
-_EXPORTED: dict[str, Callable[[Any], bool]] = {
-    "labels": lambda value: _is_list_of_objects(value, having="verdict"),
-    "calls": lambda value: _is_list_of_objects(value, having="turn"),
+_EXPORTED_SHAPES: dict[str, Callable[[Any], bool]] = {
+    "labels": _are_labels,
+    "calls": _are_calls,
     "scores": _are_scores,
-    "warnings": _is_list_of_texts,
-    "linked": _is_list_of_texts,
-    "proposed_wrong_turn": lambda value: isinstance(value, dict) and "judge_error" in value,
+    "warnings": _are_texts,
+    "linked": _are_texts,
+    "proposed_wrong_turn": _is_proposal,
     "split": lambda value: value in SPLITS,
     "incomplete": lambda value: isinstance(value, bool),
     "request_settings": _are_settings,
@@ -124,14 +143,21 @@ _EXPORTED: dict[str, Callable[[Any], bool]] = {
 }
 
 
+# The records.
+
+
 class CorrectedCall(BaseModel):
+    """The tool call that the model should have made."""
+
     name: Name = Field(min_length=1)
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
 class _Judgement(BaseModel):
+    """What a label and feedback have in common."""
+
     id: Name | None = None
-    verdict: Annotated[Literal["good", "bad"], BeforeValidator(_lower)]
+    verdict: Annotated[Literal["good", "bad"], BeforeValidator(_lower_case)]
     turn: Count | None = Field(
         None, description="The position of an assistant message in `messages`."
     )
@@ -145,6 +171,8 @@ class _Judgement(BaseModel):
 
 
 class LabelRecord(_Judgement):
+    """A verdict on a conversation or on one of its turns, sent inside its trace."""
+
     author: Annotated[str, Field(max_length=160)] = ""
     created_at: Moment | None = None
     last_turn: Count | None = Field(
@@ -153,6 +181,8 @@ class LabelRecord(_Judgement):
 
 
 class FeedbackRecord(_Judgement):
+    """A verdict that is sent by itself, and names its trace."""
+
     trace_id: Name = Field(min_length=1)
 
 
@@ -171,7 +201,7 @@ class CallRecord(BaseModel):
     timestamp: Moment | None = None
     request_settings: CallSettings = Field(None, description="By the names of OpenAI's chat API.")
 
-    # What joins calls into conversations.
+    # The rest is what `learning.joining` needs to join calls, and to take them apart again.
     key: Name = Field("", description="The id of the record that brought the call.")
     aliases: list[Name] = Field(default_factory=list)
     thread: Name = Field("", description="The trace id in OpenTelemetry, Langfuse or LiteLLM.")
@@ -186,6 +216,8 @@ class CallRecord(BaseModel):
 
 
 class TraceRecord(BaseModel):
+    """A conversation, with the calls that wrote it and the labels that it was given."""
+
     id: Name = ""
     messages: Messages
     tools: list[dict[str, Any]] = Field(default_factory=list)
@@ -194,9 +226,7 @@ class TraceRecord(BaseModel):
     user_id: Name = ""
     group: Name = ""
     timestamp: Moment | None = None
-    tags: Annotated[list[Name], AfterValidator(lambda tags: list(dict.fromkeys(tags)))] = Field(
-        default_factory=list
-    )
+    tags: _Tags = Field(default_factory=list)
     metadata: dict[str, Any] = Field(default_factory=dict)
     labels: list[LabelRecord] = Field(default_factory=list)
     scores: dict[Name, float] = Field(default_factory=dict)
@@ -212,29 +242,35 @@ class TraceRecord(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _keep_foreign_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Fields that are not ours go into metadata."""
-        kept = dict[str, Any]()
-        foreign = dict[str, Any]()
+        """Move the fields that are not ours into the metadata."""
+        our_fields = {}
+        foreign_fields = {}
         for name, value in with_tool_calls(fields).items():
-            ours = _EXPORTED[name](value) if name in _EXPORTED else name in _TRACE_FIELDS
-            (kept if ours else foreign)[name] = value
-        if foreign and isinstance(metadata := kept.get("metadata", {}), dict):
-            kept["metadata"] = foreign | metadata
-        return kept
+            has_our_shape = _EXPORTED_SHAPES.get(name)
+            is_ours = has_our_shape(value) if has_our_shape else name in _TRACE_FIELDS
+            if is_ours:
+                our_fields[name] = value
+            else:
+                foreign_fields[name] = value
+
+        metadata = our_fields.get("metadata", {})
+        if foreign_fields and isinstance(metadata, dict):
+            our_fields["metadata"] = foreign_fields | metadata
+        return our_fields
 
     @field_validator("messages")
     @classmethod
-    def _ends_in_the_output(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _check_has_reply(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if not any(message["role"] == "assistant" for message in messages):
             raise ValueError("there is no assistant message; send the model's output last")
         return messages
 
     @model_validator(mode="after")
-    def _calls_are_turns(self) -> Self:
+    def _check_calls_are_turns(self) -> Self:
         earliest = 0
         for call in self.calls:
-            said = self.messages[call.turn : call.turn + 1]
-            if not (said and said[0]["role"] == "assistant" and call.turn >= earliest):
+            is_in_order = earliest <= call.turn < len(self.messages)
+            if not is_in_order or self.messages[call.turn]["role"] != "assistant":
                 raise ValueError("calls must name assistant messages, in order and once each")
             if call.start > call.turn:
                 raise ValueError("a call's start must not be after its turn")
@@ -243,6 +279,7 @@ class TraceRecord(BaseModel):
 
     @property
     def conversation(self) -> Conversation:
+        """Return the messages and tools alone."""
         return Conversation(cast(list[Message], self.messages), self.tools)
 
     def settings_in(self, *requests: Any) -> RequestSettings | None:
@@ -255,14 +292,18 @@ class TraceRecord(BaseModel):
 
     def keep_settings(self, *requests: Any) -> None:
         """Keep a request's settings as those of the whole conversation so far."""
-        if not self.request_settings_history and (settings := self.settings_in(*requests)):
-            self.request_settings_history = {self.conversation.turns[-1]: settings}
+        if self.request_settings_history:
+            return
+        if settings := self.settings_in(*requests):
+            last_turn = self.conversation.turns[-1]
+            self.request_settings_history = {last_turn: settings}
 
 
 _TRACE_FIELDS = frozenset(TraceRecord.model_fields)
 
 
 def read_trace(raw: Any) -> TraceRecord:
+    """Validate a native record. If it has no id, it gets a hash of itself."""
     warnings: set[str] = set()
     record = read_as(TraceRecord, raw, warnings)
     if not record.id:
@@ -273,32 +314,53 @@ def read_trace(raw: Any) -> TraceRecord:
 
 
 def requests_in(fields: dict[str, Any]) -> list[Any]:
-    """Return the places where a record in our own form can have its request's settings."""
+    """Return the places where a native record can have its request's settings."""
     exported = fields.get("request_settings")
-    return [exported, fields] if _are_settings(exported) else [fields]
+    if _are_settings(exported):
+        return [exported, fields]
+    return [fields]
 
 
 def read_call(call: dict[str, Any], /, **trace: Any) -> TraceRecord:
-    """One model call, as a trace that ends in its reply and has that call alone."""
-    known = {name: value for name, value in call.items() if value is not None}
-    known["turn"] = len(trace["messages"]) - 1
-    shared = {"id": known["key"], "model": known.get("model"), "timestamp": known.get("timestamp")}
-    return read_trace(shared | trace | {"calls": [known]})
+    """Validate one model call, as a trace that ends in its reply and has that call alone.
+
+    `call` has the fields of a `CallRecord`, and the keywords are those of a `TraceRecord`.
+    """
+    call = without_nulls(call)
+    call["turn"] = len(trace["messages"]) - 1
+    defaults = {
+        "id": call["key"],
+        "model": call.get("model"),
+        "timestamp": call.get("timestamp"),
+    }
+    return read_trace(defaults | trace | {"calls": [call]})
 
 
 def read_as(model: type[_Model], raw: Any, warnings: set[str] | None = None) -> _Model:
+    """Validate parsed JSON as a pydantic model, or raise a RecordError that says why not.
+
+    A field that is null takes its default. What a database cannot hold is replaced, and is named
+    in `warnings`.
+    """
     if not isinstance(raw, dict):
         raise RecordError("A record must be a JSON object.")
-    given = {name: value for name, value in raw.items() if value is not None}
+    if warnings is None:
+        warnings = set()
+    fields = storable(without_nulls(raw), warnings)
     try:
-        return model.model_validate(storable(given, set() if warnings is None else warnings))
+        return model.model_validate(fields)
     except ValidationError as error:
         raise RecordError(describe(error)) from error
 
 
 def describe(error: ValidationError) -> str:
-    causes = [
-        (".".join(map(str, cause["loc"]))[:200], cause["msg"].removeprefix("Value error, "))
-        for cause in error.errors(include_input=False)[:3]
-    ]
-    return " ".join(f"{place}: {text}." if place else f"{text}." for place, text in causes)
+    """Put the first few causes of a validation error into sentences."""
+    sentences = []
+    for cause in error.errors(include_input=False)[:_MAX_CAUSES_NAMED]:
+        location = ".".join(str(step) for step in cause["loc"])[:_MAX_LOCATION_LENGTH]
+        message = cause["msg"].removeprefix("Value error, ")
+        if location:
+            sentences.append(f"{location}: {message}.")
+        else:
+            sentences.append(f"{message}.")
+    return " ".join(sentences)

@@ -1,83 +1,125 @@
 """OpenAI Chat Completions: a request with its reply, whole or streamed."""
 
-from typing import Any
-
 from learning.formats.api_call import ApiCall
 from learning.formats.legacy_functions import with_tool_calls
 from learning.formats.parts import (
-    NOT_OPENAIS,
+    NON_OPENAI_PARTS,
     Json,
     has_typed_parts,
     messages_from,
-    tool_definition,
+    tool_definitions,
     usage_of,
 )
 
 NAME = "an OpenAI Chat Completions call"
-_STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning")
+
+_RESPONSE_FIELDS = ("id", "model", "created", "usage")
+_STREAMED_TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 
 
 def recognises(response: Json) -> bool:
+    """Tell whether a response, or the first chunk of a stream, is from this API."""
     return "choices" in response
 
 
 def read(request: Json, response: Json) -> ApiCall:
-    choice, *others = response["choices"]
-    said = choice["message"] if "text" not in choice else {"content": choice["text"]}
-    reply = {"role": "assistant", "content": None} | {k: v for k, v in said.items() if v}
-    asked = request["messages"] if "prompt" not in request else request["prompt"]
-    if isinstance(asked, str):
-        asked = messages_from("user", asked)
-    # Gateways log a request in Anthropic's form beside a response in OpenAI's.
-    asked = [it for message in asked for it in _converted(message)]
-    if request.get("system") and not any(message.get("role") == "system" for message in asked):
-        asked = messages_from("system", request["system"]) + asked
-    offered = {name: request.get(name) for name in ("tools", "functions")}
-    trace = with_tool_calls(offered | {"messages": [*asked, reply]})
+    """Read a request and its whole response. The older Completions API is read as well."""
+    choice, *other_choices = response["choices"]
+    reply = _reply_in(choice)
+    trace = with_tool_calls(
+        {
+            "messages": [*_messages_in(request), reply],
+            "tools": request.get("tools"),
+            "functions": request.get("functions"),
+        }
+    )
+
+    warnings = []
+    if other_choices:
+        warnings.append(f"Only the first of {len(other_choices) + 1} choices is shown.")
     return ApiCall(
         messages=trace["messages"],
-        tools=[tool_definition(tool) for tool in trace["tools"] or []],
+        tools=tool_definitions(trace["tools"]),
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage_of(response.get("usage")),
         timestamp=response.get("created"),
         user_id=request.get("user") or request.get("safety_identifier"),
         metadata=request.get("metadata") or {},
-        warnings=[f"Only the first of {len(others) + 1} choices is shown."] if others else [],
+        warnings=warnings,
         incomplete=bool(response.get("cut_off")),
         requests=[request],
     )
 
 
-def _converted(message: Json) -> list[Json]:
-    if has_typed_parts(message.get("content"), NOT_OPENAIS):
-        return messages_from(message["role"], message["content"])
-    return [message]
+def _reply_in(choice: Json) -> Json:
+    message = {"content": choice["text"]} if "text" in choice else choice["message"]
+    reply: Json = {"role": "assistant", "content": None}
+    for name, value in message.items():
+        if value:
+            reply[name] = value
+    return reply
+
+
+def _messages_in(request: Json) -> list[Json]:
+    sent = request["prompt"] if "prompt" in request else request["messages"]
+    if isinstance(sent, str):
+        sent = messages_from("user", sent)
+
+    # Gateways log a request in Anthropic's form beside a response in OpenAI's.
+    messages = []
+    for message in sent:
+        if has_typed_parts(message.get("content"), NON_OPENAI_PARTS):
+            messages += messages_from(message["role"], message["content"])
+        else:
+            messages.append(message)
+
+    system = request.get("system")
+    if system and not any(message.get("role") == "system" for message in messages):
+        return messages_from("system", system) + messages
+    return messages
 
 
 def assemble(chunks: list[Json], index: int = 0) -> Json:
-    """With the choice `index` alone."""
-    response = dict[str, Any](cut_off=True)
-    message = dict[str, Any]()
-    calls = dict[int, Json]()
+    """Build the response that a stream's chunks add up to, with the choice at `index` alone.
+
+    `cut_off` in it says whether the stream ended before that choice did.
+    """
+    response: Json = {"cut_off": True}
+    message: Json = {}
+    calls: dict[int, Json] = {}
     for chunk in chunks:
-        response |= {k: chunk[k] for k in ("id", "model", "created", "usage") if chunk.get(k)}
+        for name in _RESPONSE_FIELDS:
+            if chunk.get(name):
+                response[name] = chunk[name]
         for choice in chunk.get("choices") or []:
             if (choice.get("index") or 0) != index:
                 continue
-            delta = choice.get("delta") or {}
-            for name in _STREAMED_TEXT:
-                message[name] = message.get(name, "") + (delta.get(name) or "")
-            for piece in delta.get("tool_calls") or []:
-                call = calls.setdefault(piece.get("index", 0), {"id": "", "type": "function"})
-                call["id"] = piece.get("id") or call["id"]
-                _append(call.setdefault("function", {}), piece.get("function") or {})
-            if delta.get("function_call"):
-                _append(message.setdefault("function_call", {}), delta["function_call"])
-            response["cut_off"] &= not choice.get("finish_reason")
-    return response | {"choices": [{"message": message | {"tool_calls": list(calls.values())}}]}
+            _add_delta(message, calls, choice.get("delta") or {})
+            if choice.get("finish_reason"):
+                response["cut_off"] = False
+
+    message["tool_calls"] = list(calls.values())
+    response["choices"] = [{"message": message}]
+    return response
 
 
-def _append(function: Json, piece: Json) -> None:
+def _add_delta(message: Json, calls: dict[int, Json], delta: Json) -> None:
+    """Add one chunk's text to `message`, and its pieces of tool calls to `calls`."""
+    for name in _STREAMED_TEXT_FIELDS:
+        message[name] = message.get(name, "") + (delta.get(name) or "")
+
+    for piece in delta.get("tool_calls") or []:
+        call = calls.setdefault(piece.get("index", 0), {"id": "", "type": "function"})
+        call["id"] = piece.get("id") or call["id"]
+        function = call.setdefault("function", {})
+        _extend_function(function, piece.get("function") or {})
+
+    if delta.get("function_call"):
+        function = message.setdefault("function_call", {})
+        _extend_function(function, delta["function_call"])
+
+
+def _extend_function(function: Json, piece: Json) -> None:
     function["name"] = function.get("name") or piece.get("name")
     function["arguments"] = function.get("arguments", "") + (piece.get("arguments") or "")

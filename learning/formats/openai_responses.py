@@ -9,74 +9,109 @@ from learning.formats.native import UNNAMED_CALL
 from learning.formats.parts import (
     Json,
     as_one_reply,
-    first,
+    first_present,
     messages_from,
     tool_call,
-    tool_definition,
+    tool_definitions,
     tool_result,
     usage_of,
 )
 
 NAME = "an OpenAI Responses call"
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 def recognises(response: Json) -> bool:
-    kind = str(response.get("type"))
-    return isinstance(response.get("output"), list) or kind.startswith("response.")
+    """Tell whether a response, or the first event of a stream, is from this API."""
+    if isinstance(response.get("output"), list):
+        return True
+    return str(response.get("type")).startswith("response.")
 
 
 def read(request: Json, response: Json) -> ApiCall:
-    instructions = request.get("instructions")
-    system = messages_from("system", instructions) if instructions else []
-    reply = as_one_reply([m for item in response["output"] for m in _messages_of(item)])
-    conversation = request.get("conversation")
-    if isinstance(conversation, dict):
-        conversation = conversation["id"]
+    """Read a request and its whole response."""
+    messages = []
+    if instructions := request.get("instructions"):
+        messages += messages_from("system", instructions)
+    reply = as_one_reply(_messages_of_items(response["output"]))
+
+    conversation_id = request.get("conversation")
+    if isinstance(conversation_id, dict):
+        conversation_id = conversation_id["id"]
+    # The provider keeps a conversation's history, and the request does not say where it ends.
+    implied_predecessor = UNNAMED_CALL if conversation_id else conversation_id
+
+    messages += read_items(request["input"])
+    messages.append(reply)
     return ApiCall(
-        messages=[*system, *read_items(request["input"]), reply],
-        tools=[tool_definition(tool) for tool in request.get("tools") or []],
+        messages=messages,
+        tools=tool_definitions(request.get("tools")),
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage_of(response.get("usage")),
         timestamp=response.get("created_at"),
         user_id=request.get("user") or request.get("safety_identifier"),
-        session_id=conversation,
-        follows=request.get("previous_response_id") or (conversation and UNNAMED_CALL),
+        session_id=conversation_id,
+        follows=request.get("previous_response_id") or implied_predecessor,
         metadata=request.get("metadata") or {},
         requests=[request],
     )
 
 
 def assemble(events: list[Json]) -> Json:
+    """Return the whole response, which a stream's final event holds."""
     for event in reversed(events):
-        if event.get("type") in _LAST_EVENTS:
+        if event.get("type") in _FINAL_EVENTS:
             return dict(event["response"])
     raise RecordError("The streamed reply ends before its last event.")
 
 
 def read_items(items: Any) -> list[Json]:
+    """Rewrite a request's input as chat messages. The assistant's neighbouring items become one."""
     if isinstance(items, str):
         return messages_from("user", items)
+
     messages: list[Json] = []
-    pieces = (message for item in items for message in _messages_of(item))
-    for from_assistant, group in groupby(pieces, lambda piece: piece["role"] == "assistant"):
-        said = list(group)
-        messages += [as_one_reply(said)] if from_assistant else said
+    for is_assistant, neighbours in groupby(_messages_of_items(items), key=_is_from_assistant):
+        if is_assistant:
+            messages.append(as_one_reply(list(neighbours)))
+        else:
+            messages += neighbours
     return messages
 
 
-def _messages_of(item: Json) -> list[Json]:
+def _is_from_assistant(message: Json) -> bool:
+    return bool(message["role"] == "assistant")
+
+
+def _messages_of_items(items: Any) -> list[Json]:
+    messages = []
+    for item in items:
+        messages += _messages_of_item(item)
+    return messages
+
+
+def _messages_of_item(item: Json) -> list[Json]:
     kind = item.get("type") or "message"
     if kind == "message":
         return messages_from(item["role"], item["content"])
+
     if kind in ("function_call", "custom_tool_call"):
-        call = tool_call(item.get("call_id"), item["name"], first(item, "arguments", "input"))
+        call = tool_call(
+            call_id=item.get("call_id"),
+            name=item["name"],
+            arguments=first_present(item, "arguments", "input"),
+        )
         return [{"role": "assistant", "tool_calls": [call]}]
+
     if kind.endswith("_output"):
         return [tool_result(item.get("call_id"), item.get("output"))]
+
     if kind == "reasoning":
-        thoughts = [part["text"] for part in item.get("content") or item.get("summary") or []]
-        return [{"role": "assistant", "reasoning_content": "\n\n".join(thoughts)}]
-    # The provider's own tools, such as web search.
+        parts = item.get("content") or item.get("summary") or []
+        reasoning = "\n\n".join(part["text"] for part in parts)
+        return [{"role": "assistant", "reasoning_content": reasoning}]
+
+    # Any other item is a call to one of the provider's own tools, such as web search.
     return [{"role": "assistant", "content": [item]}]

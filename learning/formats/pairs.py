@@ -5,80 +5,122 @@ from typing import Any, Protocol
 from learning.errors import RecordError
 from learning.formats import anthropic, openai_chat, openai_responses
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import reading
+from learning.formats.errors import failed_call, reading
 from learning.formats.native import TraceRecord, requests_in
-from learning.formats.parts import Json, first
+from learning.formats.parts import Json, first_present, without_keys
 from learning.types import digest
 from learning.types.json_values import parse_json, unwrap
 
 NAME = "a request and its response"
-_REQUEST = ("request", "request_body")
-_RESPONSE = ("response", "response_body", "response_sse")
-_OF_THE_CALL = ("model", "timestamp", "latency_ms")
+
+_REQUEST_KEYS = ("request", "request_body")
+_RESPONSE_KEYS = ("response", "response_body", "response_sse")
+_CALL_KEYS = ("id", "model", "timestamp", "latency_ms")
+_EVENT_PREFIX = "data:"
 
 
 class _Api(Protocol):
+    """A module that reads one provider's API."""
+
     NAME: str
 
-    def recognises(self, response: Json) -> bool: ...
-    def read(self, request: Json, response: Json) -> ApiCall: ...
-    def assemble(self, events: list[Json], /) -> Json: ...
+    def recognises(self, response: Json) -> bool:
+        """Tell whether a response, or the first event of a stream, is from this API."""
+
+    def read(self, request: Json, response: Json) -> ApiCall:
+        """Read a request and its whole response."""
+
+    def assemble(self, events: list[Json], /) -> Json:
+        """Build the whole response from the events of a stream."""
 
 
 _APIS: tuple[_Api, ...] = (openai_chat, openai_responses, anthropic)
 
 
 def recognises(raw: Json) -> bool:
-    return "messages" not in raw and isinstance(unwrap(first(raw, *_REQUEST)), dict)
+    """Tell whether a record holds a request, and no messages of its own."""
+    if "messages" in raw:
+        return False
+    request = unwrap(first_present(raw, *_REQUEST_KEYS))
+    return isinstance(request, dict)
 
 
 def read(raw: Json) -> list[TraceRecord]:
-    """Other fields beside the two are those of our own form."""
-    call = read_pair(first(raw, *_REQUEST), first(raw, *_RESPONSE))
-    return [logged(call, {k: v for k, v in raw.items() if k not in _REQUEST + _RESPONSE}, raw)]
+    """Read the record as one call. Its other fields are read as those of a native record."""
+    call = read_pair(
+        request=first_present(raw, *_REQUEST_KEYS),
+        response=first_present(raw, *_RESPONSE_KEYS),
+    )
+    other_fields = without_keys(raw, _REQUEST_KEYS + _RESPONSE_KEYS)
+    return [record_of_logged_call(call, raw, other_fields)]
 
 
-def logged(call: ApiCall, beside: Json, raw: Json) -> TraceRecord:
-    facts = {name: raw.get(name) for name in _OF_THE_CALL} | {"key": raw.get("id") or digest(raw)}
-    rest = {k: v for k, v in beside.items() if k not in (*_OF_THE_CALL, "id")}
-    call.requests += requests_in(rest)
-    record = call.record(facts, rest)
+def record_of_logged_call(call: ApiCall, raw: Json, other_fields: Json) -> TraceRecord:
+    """Make the record of a call that was read from `raw`, where `other_fields` were left over."""
+    call_fields = {
+        "key": raw.get("id") or digest(raw),
+        "model": raw.get("model"),
+        "timestamp": raw.get("timestamp"),
+        "latency_ms": raw.get("latency_ms"),
+    }
+    trace_fields = without_keys(other_fields, _CALL_KEYS)
+    call.requests += requests_in(trace_fields)
+    record = call.to_record(call_fields, trace_fields)
+
+    # A label beside one call is about that call's reply, and not about the whole conversation.
     for label in record.labels:
-        label.turn = record.calls[0].turn if label.turn is None else label.turn
+        if label.turn is None:
+            label.turn = record.calls[0].turn
     return record
 
 
 def read_pair(request: Any, response: Any) -> ApiCall:
-    request = _body(request)
-    response = _body(response)
+    """Read a request and its response, which may be a list of events or the text of a stream."""
+    request = _body_of(request)
+    response = _body_of(response)
     if isinstance(response, str):
-        response = _events(response)
+        response = _events_in(response)
     if not response:
         raise RecordError("It has a request but no response.")
-    opening = response[0] if isinstance(response, list) else response
-    _check_success(opening)
+
+    is_stream = isinstance(response, list)
+    first_part = response[0] if is_stream else response
+    _check_success(first_part)
     for api in _APIS:
-        if api.recognises(opening):
-            with reading(api.NAME):
-                whole = api.assemble(response) if isinstance(response, list) else response
-                _check_success(whole)
-                return api.read(request, whole)
+        if not api.recognises(first_part):
+            continue
+        with reading(api.NAME):
+            if is_stream:
+                response = api.assemble(response)
+                _check_success(response)
+            return api.read(request, response)
     raise RecordError("The response is not from OpenAI's or Anthropic's API.")
 
 
 def _check_success(response: Json) -> None:
-    if error := response.get("error"):
-        cause = error.get("message", error) if isinstance(error, dict) else error
-        raise RecordError(f"The call failed, so there is no reply: {str(cause)[:300]}")
+    error = response.get("error")
+    if not error:
+        return
+    if isinstance(error, dict):
+        raise failed_call(error.get("message", error))
+    raise failed_call(error)
 
 
-def _body(logged: Any) -> Any:
+def _body_of(logged: Any) -> Any:
+    """Return the body of a request or response, which a log may keep beside its headers."""
     logged = unwrap(logged)
-    return unwrap(logged["body"]) if isinstance(logged, dict) and "body" in logged else logged
+    if isinstance(logged, dict) and "body" in logged:
+        return unwrap(logged["body"])
+    return logged
 
 
-def _events(stream: str) -> list[Json]:
-    data = [line[5:].strip() for line in stream.split("\n") if line.startswith("data:")]
-    if not data:
+def _events_in(stream: str) -> list[Json]:
+    """Parse the text of a stream of server-sent events."""
+    payloads = [
+        line.removeprefix(_EVENT_PREFIX).strip()
+        for line in stream.split("\n")
+        if line.startswith(_EVENT_PREFIX)
+    ]
+    if not payloads:
         raise RecordError("The response is neither JSON nor a stream of server-sent events.")
-    return [parse_json(event) for event in data if event not in ("", "[DONE]")]
+    return [parse_json(payload) for payload in payloads if payload not in ("", "[DONE]")]

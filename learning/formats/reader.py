@@ -11,26 +11,37 @@ from typing import Any
 
 from learning.errors import RecordError, UserError
 from learning.formats import otlp, table
-from learning.formats.columns import AmbiguousColumns, Columns, choose_columns, read_row
+from learning.formats.column_meanings import AmbiguousColumns, Columns, choose_columns
 from learning.formats.detect import format_of, read_json
 from learning.formats.entries import Entry, Found, Raw, Refused
 from learning.formats.errors import reading
 from learning.formats.json_stream import split_json
-from learning.formats.text import as_windows_1252, has_stray_bytes, open_text, unpacked
+from learning.formats.parts import Json
+from learning.formats.rows import read_row
+from learning.formats.text import as_windows_1252, decompressed, has_stray_bytes, open_text
 from learning.types.json_values import parse_json
 
+# The format and the columns are told from the head, which is this many characters.
 _HEAD = 1 << 18
-_SAMPLE = 200
-_MOST_FIELDS = 300
-_DAMAGED = (OSError, EOFError, zlib.error, UnicodeError)
-_JSON = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[{\[\]])')
+_PROTOBUF_HEAD_BYTES = 16
+_RECORDS_TO_TELL_FORMAT = 5
+_RECORDS_TO_CHOOSE_COLUMNS = 200
+_MAX_FLAT_FIELDS = 300
+_MAX_HEADERS_NAMED = 30
+
+_DAMAGE_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
+_JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[{\[\]])')
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the sender says about a file. An import job stores these fields by their names."""
+
     columns: dict[str, str] = field(default_factory=dict)
+    """The header of the column that has each meaning, where the user has chosen one."""
     encoding: str = ""
+    """The name of the text's encoding. If it is empty, the encoding is guessed."""
     label_source: str = "reviewer"
     """Whose verdicts a table holds."""
     only_utf_8: bool = False
@@ -38,133 +49,175 @@ class ReadOptions:
 
 
 class Reader:
+    """Iterates once over the entries of a stream, which may be compressed with gzip.
+
+    A stream that cannot be read at all raises a UserError. A bad record is only refused.
+    """
+
     def __init__(self, stream: "io.BufferedReader", options: ReadOptions) -> None:
         self.format = ""
+        """The format's name, as people are shown it."""
         self.columns: Columns | None = None
+        """What the columns mean, if the stream is a table or flat JSON."""
         self.guessed_encoding = False
+        """Whether some text so far was not UTF-8, and was read as Windows-1252."""
         self._options = options
-        self._sample = list[dict[str, Any]]()
+        self._sample: list[Json] = []
         try:
-            # Held here, because a wrapper that is dropped closes the caller's stream.
-            self._bytes = unpacked(stream)
+            # The wrappers are held, because one that is dropped closes the caller's stream.
+            self._bytes = decompressed(stream)
             self._entries = self._open(self._bytes)
-        except _DAMAGED as error:
+        except _DAMAGE_ERRORS as error:
             raise UserError(f"It is damaged or cut off ({error}).") from error
 
     def __iter__(self) -> Iterator[Entry]:
-        if self.columns and self.columns.doubt and self.format == "CSV":
-            headers = ", ".join(header[:40] for header in self.columns.headers[:30])
-            raise AmbiguousColumns(f"{self.columns.doubt} The columns are: {headers}.")
+        columns = self.columns
+        if columns and columns.doubt and self.format == "CSV":
+            headers = ", ".join(header[:40] for header in columns.headers[:_MAX_HEADERS_NAMED])
+            raise AmbiguousColumns(f"{columns.doubt} The columns are: {headers}.")
+
         index = -1
         try:
             for entry in self._entries:
                 index = entry.index
                 yield entry
-        except _DAMAGED as error:
+        except _DAMAGE_ERRORS as error:
             yield Refused(f"The rest is damaged or cut off ({error}).", index=index + 1)
 
     def _open(self, stream: "io.BufferedReader") -> Iterator[Entry]:
-        if otlp.is_protobuf(stream.peek(16)):
+        """Tell the format from the stream's head, and return the entries to come."""
+        if otlp.is_protobuf(stream.peek(_PROTOBUF_HEAD_BYTES)):
             self.format = "an OTLP request"
             return _numbered(otlp.read_protobuf_file(stream))
-        text = self._text = open_text(stream, self._options.encoding)
-        head = text.read(_HEAD)
-        if not _JSON.match(head):
-            header = table.find_header(head, self._options.columns.values())
-            looks_like_json = head.lstrip()[:1] in ("{", "[", "") or _JSON_LINE.search(head)
-            if header and (header.recognised > 1 or not looks_like_json):
-                return self._open_table(header, head, text)
-            if not looks_like_json:
-                raise UserError("It is not JSON, JSON Lines, or CSV with a header row.")
-        return self._open_json(head, text)
 
-    def _open_json(self, head: str, text: io.TextIOWrapper) -> Iterator[Entry]:
-        early = islice(split_json(head, lambda _: ""), 5)
-        opening = next((it for it, _ in early if isinstance(it, dict)), {})
-        self.format = format_of(opening) or "JSON"
-        if self.format == "JSON" and opening:
-            records = islice(split_json(head, lambda _: ""), _SAMPLE)
-            self._sample = [record for record, _ in records if isinstance(record, dict)]
-            self._note_fields(header for record in self._sample for header in record)
-        return (
-            _placed(entry, index)
-            for index, (value, source) in enumerate(split_json(head, text.read))
-            for entry in self._read_json(value, source)
-        )
+        self._text = open_text(stream, self._options.encoding)
+        head = self._text.read(_HEAD)
+        if _JSON_START.match(head):
+            return self._open_json(head)
 
-    def _read_json(self, value: Any, source: str) -> Iterator[Entry]:
+        # It may still be JSON whose first record is broken.
+        may_be_json = head.lstrip()[:1] in ("{", "[", "") or _JSON_LINE.search(head)
+        header = table.find_header(head, self._options.columns.values())
+        if header and (header.known_names > 1 or not may_be_json):
+            return self._open_table(header, head)
+        if may_be_json:
+            return self._open_json(head)
+        raise UserError("It is not JSON, JSON Lines, or CSV with a header row.")
+
+    # JSON
+
+    def _open_json(self, head: str) -> Iterator[Entry]:
+        first_object = next(_objects_in(head, _RECORDS_TO_TELL_FORMAT), {})
+        self.format = format_of(first_object) or "JSON"
+        if self.format == "JSON" and first_object:
+            self._sample = list(_objects_in(head, _RECORDS_TO_CHOOSE_COLUMNS))
+            self._update_columns(name for record in self._sample for name in record)
+        return self._json_entries(head)
+
+    def _json_entries(self, head: str) -> Iterator[Entry]:
+        for index, (value, text) in enumerate(split_json(head, self._text.read)):
+            for entry in self._read_json(value, text):
+                entry.index = index
+                yield entry
+
+    def _read_json(self, value: Any, text: str) -> Iterator[Entry]:
+        """Read one record, given both parsed and as text."""
         try:
             if isinstance(value, RecordError):
                 raise value
-            if has_stray_bytes(source):
+            if has_stray_bytes(text):
                 if self._options.only_utf_8:
                     raise RecordError("It is not UTF-8 text.")
-                source = self._repaired(source)
-                value = parse_json(source)
+                text = self._decode_stray_bytes(text)
+                value = parse_json(text)
         except RecordError as error:
-            yield Refused(str(error), Raw("json", source.encode(errors="surrogateescape")))
+            yield Refused(str(error), Raw("json", text.encode(errors="surrogateescape")))
             return
-        if not isinstance(value, dict) or format_of(value):
-            yield from read_json(value, source)
-            return
-        self._sample = self._sample or [value]
-        columns = self._note_fields(value)
-        if not columns.doubt:
-            yield self._read_row(value)
-        elif columns.chosen.keys() & {"input", "output"}:
-            advice = "Choose the columns, in the upload's preview or with --column."
-            yield Refused(f"{columns.doubt} {advice}", Raw("json", source.encode()))
-        else:
-            yield from read_json(value, source)
 
-    def _note_fields(self, fields: Iterable[str]) -> Columns:
-        """Flat JSON has no header, and a field may first occur late in the file."""
-        known = self.columns.headers if self.columns else []
-        new = [field for field in dict.fromkeys(fields) if field not in known]
-        if self.columns is None or (new and len(known) < _MOST_FIELDS):
-            self.columns = choose_columns(known + new, self._sample, self._options.columns)
+        if isinstance(value, dict) and not format_of(value):
+            yield from self._read_flat_json(value, text)
+        else:
+            yield from read_json(value, text)
+
+    def _read_flat_json(self, record: Json, text: str) -> Iterator[Entry]:
+        """Read an object of no known format as a row, whose columns are its fields."""
+        if not self._sample:
+            self._sample = [record]
+        columns = self._update_columns(record)
+
+        if not columns.doubt:
+            yield self._read_row(record)
+        elif "input" in columns.chosen or "output" in columns.chosen:
+            advice = "Choose the columns, in the upload's preview or with --column."
+            yield Refused(f"{columns.doubt} {advice}", Raw("json", text.encode()))
+        else:
+            # It is not a row at all, and this says what else it lacks.
+            yield from read_json(record, text)
+
+    def _update_columns(self, fields: Iterable[str]) -> Columns:
+        """Choose the columns again if a field is new. In flat JSON, one may first occur late."""
+        known_fields = self.columns.headers if self.columns else []
+        new_fields = [name for name in dict.fromkeys(fields) if name not in known_fields]
+        if self.columns is None or (new_fields and len(known_fields) < _MAX_FLAT_FIELDS):
+            headers = known_fields + new_fields
+            self.columns = choose_columns(headers, self._sample, self._options.columns)
         return self.columns
 
-    def _open_table(
-        self, header: table.Header, head: str, text: io.TextIOWrapper
-    ) -> Iterator[Entry]:
+    # CSV
+
+    def _open_table(self, header: table.Header, head: str) -> Iterator[Entry]:
         self.format = "CSV"
         try:
-            names = [self._repaired(name) for name in table.column_names(header)]
+            names = [self._decode_stray_bytes(name) for name in table.column_names(header)]
         except RecordError as error:
             raise UserError(str(error)) from error
-        early = islice(table.rows_below(header, io.StringIO(head).readline), _SAMPLE)
-        sample = [dict(zip(names, row, strict=False)) for _, row in early if isinstance(row, list)]
+
+        sample = []
+        rows_in_head = table.rows_below(header, io.StringIO(head).readline)
+        for _, cells in islice(rows_in_head, _RECORDS_TO_CHOOSE_COLUMNS):
+            if isinstance(cells, list):
+                sample.append(dict(zip(names, cells, strict=False)))
         self.columns = choose_columns(names, sample, self._options.columns)
-        rest_of_head = io.StringIO(head)
+        return self._table_entries(header, names, head)
+
+    def _table_entries(self, header: table.Header, names: list[str], head: str) -> Iterator[Entry]:
+        unread_head = io.StringIO(head)
 
         def readline(limit: int) -> str:
-            line = rest_of_head.readline()
-            return line if line.endswith("\n") else line + text.readline(limit - len(line))
+            line = unread_head.readline()
+            if line.endswith("\n"):
+                return line
+            return line + self._text.readline(limit - len(line))
 
-        return (
-            _placed(self._read_cells(names, cells), index, line)
-            for index, (line, cells) in enumerate(table.rows_below(header, readline))
-        )
+        for index, (line, cells) in enumerate(table.rows_below(header, readline)):
+            entry = self._read_cells(names, cells)
+            entry.index = index
+            entry.line = line
+            yield entry
 
     def _read_cells(self, names: list[str], cells: list[str] | RecordError) -> Entry:
         if isinstance(cells, RecordError):
             return Refused(str(cells))
         try:
-            return self._read_row(dict(zip(names, map(self._repaired, cells), strict=False)))
+            row = dict(zip(names, map(self._decode_stray_bytes, cells), strict=False))
         except RecordError as error:
             return Refused(str(error))
+        return self._read_row(row)
 
-    def _read_row(self, row: dict[str, Any]) -> Entry:
+    # Both
+
+    def _read_row(self, row: Json) -> Entry:
         assert self.columns
         raw = Raw("json", json.dumps(row).encode())
         try:
             with reading("a row of a table"):
-                return Found(read_row(row, self.columns, self._options.label_source), raw)
+                record = read_row(row, self.columns, self._options.label_source)
         except RecordError as error:
             return Refused(str(error), raw)
+        return Found(record, raw)
 
-    def _repaired(self, text: str) -> str:
+    def _decode_stray_bytes(self, text: str) -> str:
+        """Read text that did not decode as Windows-1252, unless the user named an encoding."""
         if not has_stray_bytes(text):
             return text
         if self._options.encoding:
@@ -175,14 +228,19 @@ class Reader:
 
 
 def read_bytes(body: bytes, options: ReadOptions) -> Reader:
+    """Open a reader on a request's body."""
     return Reader(io.BufferedReader(io.BytesIO(body)), options)
 
 
-def _placed(entry: Entry, index: int, line: int | None = None) -> Entry:
-    entry.index = index
-    entry.line = line
-    return entry
+def _objects_in(head: str, limit: int) -> Iterator[Json]:
+    """Yield the objects among the head's first `limit` records."""
+    records = split_json(head, read=lambda size: "")
+    for value, _ in islice(records, limit):
+        if isinstance(value, dict):
+            yield value
 
 
 def _numbered(entries: Iterator[Entry]) -> Iterator[Entry]:
-    return (_placed(entry, index) for index, entry in enumerate(entries))
+    for index, entry in enumerate(entries):
+        entry.index = index
+        yield entry

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from learning.errors import RecordError
-from learning.formats.parts import Json, first
+from learning.formats.parts import Json, first_present, without_keys
 from learning.types import RequestSettings
 from learning.types.json_values import storable, unwrap
 
@@ -50,7 +50,7 @@ def read_settings(requests: Iterable[Any], warnings: set[str]) -> RequestSetting
     settings = None
     for request in requests:
         if isinstance(request, dict) and not _KNOWN_FIELDS.isdisjoint(request):
-            settings = merged_settings(settings, _read(request, warnings))
+            settings = merged_settings(settings, _read_request(request, warnings))
     return settings
 
 
@@ -60,6 +60,7 @@ def merged_settings(
     """Combine two reports of one request. Where both give a setting, `preferred` wins."""
     if preferred is None or other is None or preferred == other:
         return preferred or other
+
     missing = {name: value for name, value in other if getattr(preferred, name) is None}
     # Some instrumentation says that the reply is JSON, and leaves out the schema.
     if preferred.response_format == {"type": "json_object"} and other.json_schema:
@@ -80,10 +81,12 @@ def parsed_parameters(parameters: Any) -> Json:
     return {name: unwrap(value) for name, value in parameters.items()}
 
 
-def _read(request: Json, warnings: set[str]) -> RequestSettings | None:
+def _read_request(request: Json, warnings: set[str]) -> RequestSettings | None:
+    """Return one request's valid settings, or None if it has none."""
     given = _under_our_names(request)
     if not given:
         return None
+
     converted = {}
     for name, value in given.items():
         try:
@@ -91,18 +94,23 @@ def _read(request: Json, warnings: set[str]) -> RequestSettings | None:
         except RecordError:
             continue
     settings = RequestSettings.of(converted)
+
     invalid = [name for name in given if getattr(settings, name) is None]
-    warnings.update(f"The request's {name} is not valid, and was left out." for name in invalid)
+    for name in invalid:
+        warnings.add(f"The request's {name} is not valid, and was left out.")
     return settings if len(invalid) < len(given) else None
 
 
 def _under_our_names(request: Json) -> Json:
+    """Return the settings that a request gives, under the names of `RequestSettings`."""
     # OpenAI's clients send `extra_body` as fields of the request itself.
     request = request | _section(request, "extra_body")
     given = _from_sections(request)
     for name, our_name in _OUR_NAME.items():
         if name in request and request[name] not in _UNSET:
             given[our_name] = request[name]
+
+    # These two say the same as leaving the setting out.
     if given.get("max_tokens") in _NO_LIMIT:
         del given["max_tokens"]
     if given.get("response_format") in ("text", {"type": "text"}):
@@ -113,13 +121,17 @@ def _under_our_names(request: Json) -> Json:
 def _from_sections(request: Json) -> Json:
     """Return the settings that OpenAI Responses, Anthropic and vLLM keep in nested objects."""
     output_config = _section(request, "output_config")
-    given = {
-        "response_format": _section(request, "text").get("format")
+    response_format = (
+        _section(request, "text").get("format")
         or output_config.get("format")
         or _section(request, "output_format")
-        or unwrap(_section(request, "structured_outputs").get("json")),
+        or unwrap(_section(request, "structured_outputs").get("json"))
+    )
+    given = {
+        "response_format": response_format,
         "reasoning_effort": _section(request, "reasoning").get("effort"),
     }
+
     thinking = _section(request, "thinking").get("type")
     if thinking in ("enabled", "adaptive"):
         given["chat_template_kwargs"] = {"enable_thinking": True}
@@ -127,13 +139,15 @@ def _from_sections(request: Json) -> Json:
         given["reasoning_effort"] = output_config.get("effort")
     elif thinking == "disabled":
         given["chat_template_kwargs"] = {"enable_thinking": False}
-    one_call = _section(request, "tool_choice").get("disable_parallel_tool_use")
-    if isinstance(one_call, bool):
-        given["parallel_tool_calls"] = not one_call
+
+    disables_parallel = _section(request, "tool_choice").get("disable_parallel_tool_use")
+    if isinstance(disables_parallel, bool):
+        given["parallel_tool_calls"] = not disables_parallel
     return {name: value for name, value in given.items() if value not in _UNSET}
 
 
 def _section(request: Json, name: str) -> Json:
+    """Return the nested object of this name, or an empty one."""
     section = request.get(name)
     return section if isinstance(section, dict) else {}
 
@@ -150,26 +164,31 @@ def _in_chat_form(name: str, value: Any) -> Any:
 
 
 def _response_format(value: Any) -> Json | None:
-    wanted = {"type": value} if isinstance(value, str) else value
-    if not isinstance(wanted, dict):
+    if isinstance(value, str):
+        value = {"type": value}
+    if not isinstance(value, dict):
         return None
-    kind = wanted.get("type")
-    if kind not in _FORMAT_TYPES:
-        # Tracing tools keep the schema alone.
-        is_schema = kind in ("object", "array") or "properties" in wanted or "$ref" in wanted
-        return _with_schema({"schema": wanted}) if is_schema else None
+
+    kind = value.get("type")
     if kind == "json_schema":
         # Only the chat API nests the schema and its name under `json_schema`.
-        return _with_schema(_section(wanted, "json_schema") or wanted)
+        return _json_schema_format(_section(value, "json_schema") or value)
     if kind == "json":
-        return _with_schema(wanted) or {"type": "json_object"}
-    return wanted
+        return _json_schema_format(value) or {"type": "json_object"}
+    if kind in _FORMAT_TYPES:
+        return value
+
+    # Tracing tools keep the schema alone.
+    if kind in ("object", "array") or "properties" in value or "$ref" in value:
+        return _json_schema_format({"schema": value})
+    return None
 
 
-def _with_schema(described: Json) -> Json | None:
-    if not isinstance(described.get("schema"), dict):
+def _json_schema_format(description: Json) -> Json | None:
+    """Build the chat API's `response_format` from an object that has a `schema`."""
+    if not isinstance(description.get("schema"), dict):
         return None
-    fields = {name: value for name, value in described.items() if name != "type"}
+    fields = without_keys(description, ("type",))
     if not fields.get("name"):
         # The chat API requires a name, and Anthropic's has none.
         fields["name"] = "response"
@@ -177,11 +196,17 @@ def _with_schema(described: Json) -> Json | None:
 
 
 def _tool_choice(value: Any) -> str | Json | None:
-    choice = {"type": value} if isinstance(value, str) else value
-    if not isinstance(choice, dict):
+    if isinstance(value, str):
+        value = {"type": value}
+    if not isinstance(value, dict):
         return None
-    kind = choice.get("type")
+
+    kind = value.get("type")
     if kind not in ("function", "tool"):
         return _TOOL_MODES.get(str(kind))
-    name = first(_section(choice, "function") or choice, "name", "toolName")
-    return {"type": "function", "function": {"name": name}} if isinstance(name, str) else None
+
+    function = _section(value, "function") or value
+    name = first_present(function, "name", "toolName")
+    if not isinstance(name, str):
+        return None
+    return {"type": "function", "function": {"name": name}}

@@ -1,4 +1,4 @@
-"""CSV as people save it, and as spreadsheets can open it safely."""
+"""Reads CSV as people save it, and writes CSV that spreadsheets can open safely."""
 
 import csv
 import io
@@ -9,109 +9,182 @@ from dataclasses import dataclass
 from itertools import islice
 
 from learning.errors import RecordError
-from learning.formats.columns import is_known, plain
+from learning.formats.column_meanings import is_known_header, normalise_header
 from learning.formats.text import MAX_RECORD, TOO_LARGE
 
+Readline = Callable[[int], str]
+"""Returns the next line, or as many of its characters as the argument allows."""
+NumberedRow = tuple[int, list[str] | RecordError]
+"""The number of a row's first line, with its cells or the reason why it cannot be read."""
+
 _SEPARATORS = ",;\t|"
-_TITLE_ROWS = 30
+_MAX_TITLE_ROWS = 30
+_MAX_HEADER_LENGTH = 100
+_SKIPPED_AT_ONCE = 1 << 20
+_BAD_QUOTE = "A quote in it is not closed, or not doubled inside a cell."
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_GUARDED = re.compile(r"'+(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
+_ESCAPED_FORMULA = re.compile(rf"'+(?={_FORMULA.pattern})")
 
 
 @dataclass(frozen=True)
 class Header:
+    """A table's header row."""
+
     separator: str
     names: list[str]
     line: int
-    recognised: int
+    known_names: int
+    """How many of the names suggest a meaning, or were chosen by the user."""
+
+    @property
+    def is_convincing(self) -> bool:
+        """Tell whether its names show it to be the header. One known word may be chance."""
+        return self.known_names > 1 or any(name.casefold() == "messages" for name in self.names)
+
+    @property
+    def width(self) -> int:
+        """Count the names that are not empty."""
+        return sum(1 for name in self.names if name)
 
 
-def find_header(head: str, wanted: Collection[str]) -> Header | None:
-    """The early row with the most known names, or else the widest. Rows above it are a title."""
-    wanted = {plain(name) for name in wanted if name}
-    found = []
+def find_header(head: str, requested: Collection[str]) -> Header | None:
+    """Find the header among a file's first rows, and with it the separator.
+
+    It is the row with the most known names, or else the first with several cells. Rows above it
+    are a title. `requested` has the headers that the user chose, which count as known.
+    """
+    requested = {normalise_header(name) for name in requested if name}
+    candidates = []
     for separator in _SEPARATORS:
-        for line, cells in islice(_rows(io.StringIO(head).readline, separator), _TITLE_ROWS):
+        rows = _read_rows(io.StringIO(head).readline, separator)
+        for line, cells in islice(rows, _MAX_TITLE_ROWS):
             if isinstance(cells, list) and any(cells):
-                known = sum(is_known(c) or plain(c) in wanted for c in cells if len(c) < 100)
-                found.append(Header(separator, cells, line, known))
+                known_names = sum(1 for cell in cells if _is_known_name(cell, requested))
+                candidates.append(Header(separator, cells, line, known_names))
 
-    def rank(header: Header) -> tuple[int, int, int]:
-        width = sum(map(bool, header.names))
-        enough = header.recognised > 1 or "messages" in map(str.casefold, header.names)
-        return header.recognised * enough, width > 1, width if enough else -header.line
+    best = max(candidates, key=_rank, default=None)
+    if best is None:
+        return None
+    is_table = best.width > 1 or (best.is_convincing and best.known_names > 0)
+    return best if is_table else None
 
-    best = max(found, key=rank, default=None)
-    return best if best and rank(best)[:2] != (0, False) else None
+
+def _is_known_name(cell: str, requested: Collection[str]) -> bool:
+    if len(cell) >= _MAX_HEADER_LENGTH:
+        return False
+    return is_known_header(cell) or normalise_header(cell) in requested
+
+
+def _rank(header: Header) -> tuple[int, bool, int]:
+    has_several_cells = header.width > 1
+    if header.is_convincing:
+        return header.known_names, has_several_cells, header.width
+    return 0, has_several_cells, -header.line
 
 
 def column_names(header: Header) -> list[str]:
-    """Every column gets a name of its own."""
+    """Give every column a name of its own, also where its header is empty or repeated."""
     names: dict[str, None] = {}
-    for number, name in enumerate(header.names, 1):
-        name = name or f"column {number}"
-        names[f"{name} {number}" if name in names else name] = None
+    for number, name in enumerate(header.names, start=1):
+        if not name:
+            name = f"column {number}"
+        if name in names:
+            name = f"{name} {number}"
+        names[name] = None
     return list(names)
 
 
-def rows_below(
-    header: Header, readline: Callable[[int], str]
-) -> Iterator[tuple[int, list[str] | RecordError]]:
-    """Each row that holds something, with its line's number."""
-    repeated = [name.casefold() for name in header.names]
-    for line, cells in _rows(readline, header.separator):
+def rows_below(header: Header, readline: Readline) -> Iterator[NumberedRow]:
+    """Yield each row after the header, but not one that is empty or that repeats the header."""
+    header_cells = [name.casefold() for name in header.names]
+    for line, cells in _read_rows(readline, header.separator):
         if line <= header.line:
             continue
         if isinstance(cells, RecordError):
             yield line, cells
         elif any(cells[len(header.names) :]):
             yield line, RecordError("It has more cells than the header: put its text in quotes.")
-        elif any(cells) and [cell.casefold() for cell in cells] != repeated:
-            yield line, [cell[1:] if _GUARDED.match(cell) else cell for cell in cells]
+        elif any(cells) and [cell.casefold() for cell in cells] != header_cells:
+            yield line, [cell[1:] if _ESCAPED_FORMULA.match(cell) else cell for cell in cells]
 
 
-def _rows(
-    readline: Callable[[int], str], separator: str
-) -> Iterator[tuple[int, list[str] | RecordError]]:
-    csv.field_size_limit(MAX_RECORD)
-    again = deque[str]()
-    taken = list[str]()
-    line = 1
+class _Lines:
+    """Feeds lines to the csv module, and remembers those of the present row."""
 
-    def lines() -> Iterator[str]:
-        size = 0
-        while text := again.popleft() if again else readline(MAX_RECORD + 1):
-            size = len(text) + (size if taken else 0)
-            taken.append(text)
-            if size > MAX_RECORD:
-                while len(taken) == 1 and text and not text.endswith("\n"):
-                    text = readline(1 << 20)
+    def __init__(self, readline: Readline) -> None:
+        self._readline = readline
+        self._to_read_again: deque[str] = deque()
+        self._row_lines: list[str] = []
+        self.row_start = 1
+        """The number of the present row's first line."""
+
+    def __iter__(self) -> Iterator[str]:
+        row_size = 0
+        while True:
+            if self._to_read_again:
+                line = self._to_read_again.popleft()
+            else:
+                line = self._readline(MAX_RECORD + 1)
+            if not line:
+                return
+
+            if not self._row_lines:
+                row_size = 0
+            row_size += len(line)
+            self._row_lines.append(line)
+            if row_size > MAX_RECORD:
+                if len(self._row_lines) == 1:
+                    self._skip_rest_of(line)
                 raise RecordError(TOO_LARGE)
-            yield text
+            yield line
 
+    def finish_row(self) -> None:
+        self.row_start += len(self._row_lines)
+        self._row_lines.clear()
+
+    def abandon_row(self) -> None:
+        """Drop only the row's first line, since an open quote has swallowed the rows after it."""
+        self._to_read_again.extendleft(reversed(self._row_lines[1:]))
+        self._row_lines.clear()
+        self.row_start += 1
+
+    def _skip_rest_of(self, line: str) -> None:
+        while line and not line.endswith("\n"):
+            line = self._readline(_SKIPPED_AT_ONCE)
+
+
+def _read_rows(readline: Readline, separator: str) -> Iterator[NumberedRow]:
+    """Yield every row. After a broken one, a new csv reader goes on from the next line."""
+    csv.field_size_limit(MAX_RECORD)
+    lines = _Lines(readline)
     while True:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            for cells in csv.reader(
-                lines(), delimiter=separator, skipinitialspace=True, strict=True
-            ):
+            for cells in rows:
                 # Indentation is part of a text of several lines.
-                yield line, [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
-                line += len(taken)
-                taken.clear()
+                trimmed = [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
+                yield lines.row_start, trimmed
+                lines.finish_row()
             return
-        except (csv.Error, RecordError) as error:
-            unclosed = RecordError("A quote in it is not closed, or not doubled inside a cell.")
-            yield line, error if isinstance(error, RecordError) else unclosed
-            # An open quote has swallowed the lines after it, so they are read again.
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()
-            line += 1
+        except csv.Error:
+            yield lines.row_start, RecordError(_BAD_QUOTE)
+        except RecordError as error:
+            yield lines.row_start, error
+        lines.abandon_row()
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """A leading apostrophe keeps a cell from running as a formula. Import takes it off again."""
-    texts = ("" if cell is None else str(cell) for cell in cells)
-    safe = [f"'{text}" if _FORMULA.match(text) or _GUARDED.match(text) else text for text in texts]
+    """Write one row of CSV.
+
+    A leading apostrophe keeps a cell from running as a formula. Import takes it off again.
+    """
+    texts = []
+    for cell in cells:
+        text = "" if cell is None else str(cell)
+        if _FORMULA.match(text) or _ESCAPED_FORMULA.match(text):
+            text = f"'{text}"
+        texts.append(text)
+
     line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(safe)
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(texts)
     return line.getvalue()

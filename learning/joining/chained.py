@@ -1,115 +1,185 @@
-"""Restores the history of calls that held only their new messages, as stateful APIs allow."""
+"""Restores the history of calls that held only their new messages, as stateful APIs allow.
+
+Such a call follows an earlier one, its predecessor, whose messages the provider supplied. The
+predecessor is known by the first of these that applies:
+
+- The call names its reply, as `previous_response_id` does.
+- The call opens with the result of one of its tool calls.
+- It is the same agent's latest call in the session, and the token counts agree.
+"""
 
 from dataclasses import replace
 from typing import cast
 
 from learning.formats.native import UNNAMED_CALL
-from learning.joining.exchange import Exchange, gist, instructions_of, marks_of
+from learning.joining.exchange import Exchange, gist, leading_system_messages, marks_of
 from learning.types import Message, text_of
 
 # A tokeniser seldom packs more characters than this into a token.
-_CHARACTERS_A_TOKEN = 8
+_MAX_CHARACTERS_PER_TOKEN = 8
 
 
-def with_histories(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
-    """Each call, and the same call with its whole conversation."""
-    before = _predecessors(exchanges)
-    whole = dict[Exchange, Exchange]()
+def restore_histories(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
+    """Map each call to the same call with its whole conversation."""
+    predecessors = _find_predecessors(exchanges)
+    restored: dict[Exchange, Exchange] = {}
     for exchange in exchanges:
-        waiting: dict[Exchange, None] = {}
+        # Walk back to a call that is restored already, or until the ids run in a circle.
+        pending: dict[Exchange, None] = {}
         link: Exchange | None = exchange
-        while link and link not in whole and link not in waiting:
-            waiting[link] = None
-            link = before.get(link)
-        for link in reversed(waiting):
-            earlier = whole.get(before[link]) if link in before else None
-            whole[link] = _after(earlier, link) if earlier else _alone(link)
-    return whole
+        while link and link not in restored and link not in pending:
+            pending[link] = None
+            link = predecessors.get(link)
+
+        for link in reversed(pending):
+            predecessor = predecessors.get(link)
+            if predecessor and predecessor in restored:
+                restored[link] = _with_history_of(restored[predecessor], link)
+            else:
+                restored[link] = _without_predecessor(link)
+    return restored
 
 
-def _lacks_history(exchange: Exchange) -> bool:
-    named = exchange.call.follows not in ("", UNNAMED_CALL)
-    if len(exchange.marks) > 1:
-        return named and not exchange.call.span
-    return named or _answered_call(exchange) is not None
+def _find_predecessors(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
+    """Map each call that follows another to that other call."""
+    ordered = sorted(exchanges, key=lambda exchange: exchange.sort_key)
+    by_reply_id = {exchange.call.id: exchange for exchange in ordered if exchange.call.id}
+    # These two hold the latest call so far, so that no call finds a later one.
+    by_tool_call: dict[tuple[str, str], Exchange] = {}
+    by_agent: dict[tuple[str, ...], Exchange] = {}
 
-
-def _answered_call(exchange: Exchange) -> str | None:
-    """The tool call whose result opens this call."""
-    messages = exchange.record.messages
-    opening = messages[len(instructions_of(messages))]
-    return str(opening.get("tool_call_id")) if opening["role"] == "tool" else None
-
-
-def _predecessors(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
-    ordered = sorted(exchanges, key=lambda it: it.order)
-    before = {}
-    by_reply = {it.call.id: it for it in ordered if it.call.id}
-    latest: dict[tuple[str, ...], Exchange] = {}
+    predecessors = {}
     for exchange in ordered:
-        call = exchange.call
-        record = exchange.record
-        places = [place for place in (call.thread, record.session_id) if place]
-        agent = None
-        if call.follows and record.session_id:
-            agent = ("agent", *exchange.people, *map(gist, instructions_of(record.messages)))
-        if call.follows not in ("", UNNAMED_CALL):
-            earlier = by_reply.get(call.follows)
+        scopes = _scopes_of(exchange)
+        agent = _agent_of(exchange)
+
+        if _names_its_predecessor(exchange):
+            predecessor = by_reply_id.get(exchange.call.follows)
             # Some instrumentation records the history as well.
-            earlier = None if earlier and earlier.marks[-1] in exchange.marks[:-1] else earlier
-        elif len(exchange.marks) > 1:
-            earlier = None
-        elif (answered := _answered_call(exchange)) is not None:
-            earlier = next((latest[it] for p in places if (it := (p, answered)) in latest), None)
+            if predecessor and predecessor.marks[-1] in exchange.marks[:-1]:
+                predecessor = None
+        elif _holds_earlier_turns(exchange):
+            predecessor = None
+        elif (tool_call_id := _answered_tool_call_id(exchange)) is not None:
+            predecessor = _caller_of(tool_call_id, scopes, by_tool_call)
+        elif agent in by_agent and _token_counts_agree(by_agent[agent], exchange):
+            predecessor = by_agent[agent]
         else:
-            earlier = latest.get(agent) if agent else None
-            earlier = earlier if earlier and _continues(earlier, exchange) else None
-        if earlier:
-            before[exchange] = earlier
+            predecessor = None
+
+        if predecessor:
+            predecessors[exchange] = predecessor
         if agent:
-            latest[agent] = exchange
-        for asked in record.messages[-1].get("tool_calls") or []:
-            latest |= {(place, str(asked.get("id"))): exchange for place in places}
-    return before
+            by_agent[agent] = exchange
+        reply = exchange.record.messages[-1]
+        for tool_call in reply.get("tool_calls") or []:
+            for scope in scopes:
+                by_tool_call[scope, str(tool_call.get("id"))] = exchange
+    return predecessors
 
 
-def _continues(earlier: Exchange, later: Exchange) -> bool:
-    """With no id to say so, the token counts show whether the provider supplied the history."""
+def _names_its_predecessor(exchange: Exchange) -> bool:
+    return exchange.call.follows not in ("", UNNAMED_CALL)
+
+
+def _holds_earlier_turns(exchange: Exchange) -> bool:
+    return len(exchange.marks) > 1
+
+
+def _scopes_of(exchange: Exchange) -> list[str]:
+    """Return the call's thread and session, within which the id of a tool call is looked up."""
+    return [scope for scope in (exchange.call.thread, exchange.record.session_id) if scope]
+
+
+def _agent_of(exchange: Exchange) -> tuple[str, ...]:
+    """Identify the agent behind a stateful call by its user, session and system prompt.
+
+    The result is empty for a call that is not stateful, or that has no session.
+    """
+    record = exchange.record
+    if not (exchange.call.follows and record.session_id):
+        return ()
+    system_prompt = [gist(message) for message in leading_system_messages(record.messages)]
+    return (record.user_id, record.session_id, *system_prompt)
+
+
+def _answered_tool_call_id(exchange: Exchange) -> str | None:
+    """Return the id of the tool call whose result opens this call, if a result opens it."""
+    messages = exchange.record.messages
+    first_message = messages[len(leading_system_messages(messages))]
+    if first_message["role"] != "tool":
+        return None
+    return str(first_message.get("tool_call_id"))
+
+
+def _caller_of(
+    tool_call_id: str,
+    scopes: list[str],
+    by_tool_call: dict[tuple[str, str], Exchange],
+) -> Exchange | None:
+    for scope in scopes:
+        if caller := by_tool_call.get((scope, tool_call_id)):
+            return caller
+    return None
+
+
+def _token_counts_agree(earlier: Exchange, later: Exchange) -> bool:
+    """Tell whether the later prompt grew as it would if the provider supplied the history."""
     reply = earlier.record.messages[-1]
     if reply.get("tool_calls"):
+        # A call that went on from there would open with the tool's result.
         return False
-    was, now = (it.call.usage.get("prompt_tokens") for it in (earlier, later))
-    if not (isinstance(was, int) and isinstance(now, int)):
+
+    earlier_tokens = earlier.call.usage.get("prompt_tokens")
+    later_tokens = later.call.usage.get("prompt_tokens")
+    if not (isinstance(earlier_tokens, int) and isinstance(later_tokens, int)):
         return True
-    held = later.record.messages
-    added = [reply, *held[len(instructions_of(held)) : -1]]
-    return now > was + sum(len(text_of(cast(Message, m))) for m in added) // _CHARACTERS_A_TOKEN
+
+    messages = later.record.messages
+    start = len(leading_system_messages(messages))
+    added_messages = cast(list[Message], [reply, *messages[start:-1]])
+    added_characters = sum(len(text_of(message)) for message in added_messages)
+    return later_tokens > earlier_tokens + added_characters // _MAX_CHARACTERS_PER_TOKEN
 
 
-def _after(earlier: Exchange, later: Exchange) -> Exchange:
+def _with_history_of(earlier: Exchange, later: Exchange) -> Exchange:
+    """Return the later call with the earlier one's messages before its own."""
     history = earlier.record.messages
-    new = later.record.messages
-    if instructions_of(new) == instructions_of(history):
-        new = new[len(instructions_of(new)) :]
-    fields = {
-        "messages": history + new,
-        "user_id": later.record.user_id or earlier.record.user_id,
-        "session_id": later.record.session_id or earlier.record.session_id,
-        "incomplete": earlier.record.incomplete or later.call.incomplete,
-    }
-    return replace(
-        later,
-        record=later.record.model_copy(update=fields),
-        call=later.call.model_copy(update={"start": len(history), "turn": len(history + new) - 1}),
-        marks=earlier.marks + marks_of(new, earlier.marks[-1]),
+    new_messages = later.record.messages
+    system_messages = leading_system_messages(new_messages)
+    if system_messages == leading_system_messages(history):
+        new_messages = new_messages[len(system_messages) :]
+    messages = history + new_messages
+
+    record = later.record.model_copy(
+        update={
+            "messages": messages,
+            "user_id": later.record.user_id or earlier.record.user_id,
+            "session_id": later.record.session_id or earlier.record.session_id,
+            "incomplete": earlier.record.incomplete or later.call.incomplete,
+        }
     )
+    call = later.call.model_copy(update={"start": len(history), "turn": len(messages) - 1})
+    new_hashes = marks_of(new_messages, after=earlier.marks[-1])
+    return replace(later, record=record, call=call, marks=earlier.marks + new_hashes)
 
 
-def _alone(exchange: Exchange) -> Exchange:
-    if kept := exchange.remembered:
-        record = exchange.record.model_copy(update={"messages": kept.messages})
-        return replace(exchange, record=record, marks=marks_of(kept.messages))
+def _without_predecessor(exchange: Exchange) -> Exchange:
+    """Give a call the history that it was stored with, or else mark whether it lacks one."""
+    if exchange.stored_history:
+        messages = exchange.stored_history.messages
+        record = exchange.record.model_copy(update={"messages": messages})
+        return replace(exchange, record=record, marks=marks_of(messages))
+
     incomplete = exchange.call.incomplete or _lacks_history(exchange)
     if exchange.record.incomplete == incomplete:
         return exchange
-    return replace(exchange, record=exchange.record.model_copy(update={"incomplete": incomplete}))
+    record = exchange.record.model_copy(update={"incomplete": incomplete})
+    return replace(exchange, record=record)
+
+
+def _lacks_history(exchange: Exchange) -> bool:
+    if _holds_earlier_turns(exchange):
+        # In a span, earlier turns are the history that the instrumentation recorded.
+        return _names_its_predecessor(exchange) and not exchange.call.span
+    return _names_its_predecessor(exchange) or _answered_tool_call_id(exchange) is not None

@@ -2,82 +2,170 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from enum import IntEnum
 
 from learning.formats.native import CallRecord, TraceRecord
-from learning.joining.chained import with_histories
+from learning.joining.chained import restore_histories
 from learning.joining.exchange import Exchange
 from learning.joining.merging import with_details_of
+
+_Chain = list[Exchange]
+"""Calls of which each continues the one before it."""
 
 
 @dataclass(eq=False)
 class Joined:
+    """A conversation, and the calls that it was made from."""
+
     record: TraceRecord
     members: list[Exchange]
-    """In the order of the record's calls."""
+    """The exchanges as they were given to `join`, in the order of the record's calls."""
+
+
+class _Match(IntEnum):
+    """How sure it is that two calls with the same history belong to one conversation."""
+
+    NONE = 0
+    SAME_USER_AND_SESSION = 1
+    SAME_THREAD = 2
+    NAMED_REPLY = 3
 
 
 def join(exchanges: list[Exchange]) -> list[Joined]:
-    """Where two calls continue the same one, the later is a trace of its own."""
-    whole = with_histories(exchanges)
-    threads = {(it.call.thread, it.marks[-1]) for it in whole.values() if it.call.thread}
+    """Join calls into conversations.
 
-    def precedence(exchange: Exchange) -> tuple[object, ...]:
-        call = whole[exchange]
-        at_home = any((call.call.thread, mark) in threads for mark in reversed(call.marks[:-1]))
-        return len(call.marks), not at_home, call.order
+    Where two calls continue the same one, the later is a trace of its own.
+    """
+    restored = restore_histories(exchanges)
 
-    chains: list[list[Exchange]] = []
-    ending_in = defaultdict[str, list[list[Exchange]]](list)
-    for exchange in sorted(exchanges, key=precedence):
-        call = whole[exchange]
-        chain = None
-        for mark in reversed(call.marks[:-1]):
-            fits = [(_kinship(whole[it[-1]], call), it) for it in ending_in.get(mark, ())]
-            kinship, best = max(fits, key=lambda fit: fit[0], default=(0, None))
-            if kinship and best:
-                ending_in[mark].remove(chain := best)
-                break
+    chains: list[_Chain] = []
+    chains_by_last_hash: dict[str, list[_Chain]] = defaultdict(list)
+    for exchange in _in_joining_order(exchanges, restored):
+        chain = _take_chain_to_continue(restored[exchange], chains_by_last_hash, restored)
         if chain is None:
-            chains.append(chain := [])
+            chain = []
+            chains.append(chain)
         chain.append(exchange)
-        ending_in[call.marks[-1]].append(chain)
-    return [Joined(_merge([whole[it] for it in chain]), chain) for chain in chains]
+        last_hash = restored[exchange].marks[-1]
+        chains_by_last_hash[last_hash].append(chain)
+
+    traces = []
+    for chain in chains:
+        record = _merge_chain([restored[exchange] for exchange in chain])
+        traces.append(Joined(record, chain))
+    return traces
 
 
-def _kinship(earlier: Exchange, later: Exchange) -> int:
-    """Many conversations open with the same words. 0 where these two cannot be one."""
-    if earlier.record.group != later.record.group:
-        return 0
-    if earlier.call.id and later.call.follows == earlier.call.id:
-        return 3
-    pairs = zip(earlier.people, later.people, strict=True)
-    if earlier.call.thread and earlier.call.thread == later.call.thread:
-        return 0 if any(one and other and one != other for one, other in pairs) else 2
-    return int(earlier.people == later.people)
+def _in_joining_order(
+    exchanges: list[Exchange],
+    restored: dict[Exchange, Exchange],
+) -> list[Exchange]:
+    """Sort calls by their number of turns, so that each comes after those that it may continue.
 
-
-def _merge(chain: list[Exchange]) -> TraceRecord:
-    head, *rest = (it.record for it in chain)
-    messages = list(head.messages)
-    for record in rest:
-        # From the call that wrote it, a reply has its reasoning, which an echo lacks.
-        messages += record.messages[len(messages) :]
-    fields = {
-        "id": chain[0].call.key,
-        "messages": messages,
-        "calls": [_with_own_details(it, alone=not rest) for it in chain],
-        "incomplete": any(it.record.incomplete for it in chain),
-        "labels": [],
-        "scores": {},
+    Among calls of one length, those that continue a call of their own thread choose first. The
+    rest choose in the order of their times.
+    """
+    ends_in_threads = {
+        (exchange.call.thread, exchange.marks[-1])
+        for exchange in restored.values()
+        if exchange.call.thread
     }
-    return (with_details_of(head, rest) if rest else head).model_copy(update=fields)
+
+    def sort_key(exchange: Exchange) -> tuple[object, ...]:
+        whole = restored[exchange]
+        continues_own_thread = any(
+            (whole.call.thread, prefix_hash) in ends_in_threads
+            for prefix_hash in reversed(whole.marks[:-1])
+        )
+        return len(whole.marks), not continues_own_thread, whole.sort_key
+
+    return sorted(exchanges, key=sort_key)
 
 
-def _with_own_details(exchange: Exchange, alone: bool) -> CallRecord:
-    """So that they leave with the call, if it turns out to belong to another conversation."""
-    call = exchange.call
-    record = exchange.record
-    own = (None, None) if alone else (record.tags or None, record.metadata or None)
-    if own == (call.tags, call.metadata):
+def _take_chain_to_continue(
+    exchange: Exchange,
+    chains_by_last_hash: dict[str, list[_Chain]],
+    restored: dict[Exchange, Exchange],
+) -> _Chain | None:
+    """Find the longest chain that the call continues, and remove it from `chains_by_last_hash`."""
+    for prefix_hash in reversed(exchange.marks[:-1]):
+        best_chain = None
+        best_match = _Match.NONE
+        for chain in chains_by_last_hash.get(prefix_hash, ()):
+            match = _match_of(restored[chain[-1]], exchange)
+            if match > best_match:
+                best_chain = chain
+                best_match = match
+        if best_chain:
+            chains_by_last_hash[prefix_hash].remove(best_chain)
+            return best_chain
+    return None
+
+
+def _match_of(earlier: Exchange, later: Exchange) -> _Match:
+    """Compare two calls by more than their messages, since many conversations open alike."""
+    if earlier.record.group != later.record.group:
+        return _Match.NONE
+    if earlier.call.id and later.call.follows == earlier.call.id:
+        return _Match.NAMED_REPLY
+
+    if earlier.call.thread and earlier.call.thread == later.call.thread:
+        # Within a thread, one call may omit the user or session that the other names.
+        for earlier_id, later_id in zip(earlier.people, later.people, strict=True):
+            if earlier_id and later_id and earlier_id != later_id:
+                return _Match.NONE
+        return _Match.SAME_THREAD
+
+    if earlier.people == later.people:
+        return _Match.SAME_USER_AND_SESSION
+    return _Match.NONE
+
+
+def _merge_chain(chain: _Chain) -> TraceRecord:
+    """Make one trace of calls that continue each other."""
+    first_record, *later_records = [exchange.record for exchange in chain]
+    messages = list(first_record.messages)
+    for record in later_records:
+        # A reply is taken from the call that wrote it, because its later echoes lack the reasoning.
+        messages += record.messages[len(messages) :]
+
+    if later_records:
+        trace = with_details_of(first_record, later_records)
+        calls = [_with_own_details(exchange) for exchange in chain]
+    else:
+        trace = first_record
+        calls = [_with_details(chain[0].call, tags=None, metadata=None)]
+
+    return trace.model_copy(
+        update={
+            "id": chain[0].call.key,
+            "messages": messages,
+            "calls": calls,
+            "incomplete": any(exchange.record.incomplete for exchange in chain),
+            "labels": [],
+            "scores": {},
+        }
+    )
+
+
+def _with_own_details(exchange: Exchange) -> CallRecord:
+    """Note on a call the tags and metadata that it brought.
+
+    They then leave with the call, if it turns out to belong to another conversation.
+    """
+    return _with_details(
+        exchange.call,
+        tags=exchange.record.tags or None,
+        metadata=exchange.record.metadata or None,
+    )
+
+
+def _with_details(
+    call: CallRecord,
+    *,
+    tags: list[str] | None,
+    metadata: dict[str, object] | None,
+) -> CallRecord:
+    if call.tags == tags and call.metadata == metadata:
         return call
-    return call.model_copy(update={"tags": own[0], "metadata": own[1]})
+    return call.model_copy(update={"tags": tags, "metadata": metadata})

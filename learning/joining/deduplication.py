@@ -3,102 +3,176 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from learning.formats.native import CallRecord
 from learning.joining.exchange import Exchange
 from learning.joining.merging import settings_of_duplicates, with_details_of
 
+_IndexKey = tuple[str, ...]
+
+# The better report of a call takes these fields from the other, where it lacks them.
+_FILLABLE_FIELDS = ("id", "model", "latency_ms", "timestamp", "follows")
+
 
 def merge_duplicates(exchanges: Iterable[Exchange]) -> list[Exchange]:
-    """Of two equally good reports the first holds. A hollow one with no twin is dropped."""
+    """Merge the reports of each call into one exchange.
+
+    Of two equally good reports, the first wins. A report without messages is left out, unless
+    another report of its call has them.
+    """
     merged: list[Exchange] = []
-    by_clue = defaultdict[tuple[str, ...], list[int]](list)
-    for exchange in sorted(exchanges, key=lambda it: it.hollow):
-        clues = _clues(exchange)
-        suspects = () if exchange.stored else (n for clue in clues for n in by_clue[clue])
-        twin = next((n for n in suspects if _are_twins(merged[n], exchange)), None)
-        if twin is not None:
-            merged[twin] = _merge(merged[twin], exchange)
+    positions_by_key: dict[_IndexKey, list[int]] = defaultdict(list)
+
+    # Reports without messages come last, so that their duplicates are known by then.
+    for exchange in sorted(exchanges, key=lambda exchange: exchange.hollow):
+        keys = _index_keys(exchange)
+        position = _find_duplicate(exchange, keys, merged, positions_by_key)
+        if position is not None:
+            merged[position] = _merge(merged[position], exchange)
         elif exchange.hollow:
             continue
         else:
-            twin = len(merged)
+            position = len(merged)
             merged.append(exchange)
-        for clue in clues:
-            by_clue[clue].append(twin)
+
+        for key in keys:
+            positions_by_key[key].append(position)
     return merged
 
 
-def _clues(exchange: Exchange) -> list[tuple[str, ...]]:
+def _index_keys(exchange: Exchange) -> list[_IndexKey]:
+    """Return the keys of which two reports must share one to be compared at all."""
     call = exchange.call
-    clues = [
+    keys: list[_IndexKey] = [
         ("span", call.thread, call.span or call.parent_span),
         ("key", call.key),
         ("reply", call.id),
-        ("said", exchange.marks[-1], call.thread),
-        *(("key", alias) for alias in call.aliases),
+        ("messages", exchange.marks[-1], call.thread),
     ]
-    return [clue for clue in clues if clue[-1]]
+    for alias in call.aliases:
+        keys.append(("key", alias))
+    # A key whose last part is empty would match unrelated calls.
+    return [key for key in keys if key[-1]]
 
 
-def _are_twins(known: Exchange, new: Exchange) -> bool:
+def _find_duplicate(
+    exchange: Exchange,
+    keys: list[_IndexKey],
+    merged: list[Exchange],
+    positions_by_key: dict[_IndexKey, list[int]],
+) -> int | None:
+    """Return the position in `merged` of another report of the same call."""
+    if exchange.stored:
+        # Stored calls were compared with each other when they arrived.
+        return None
+    for key in keys:
+        for position in positions_by_key[key]:
+            if _are_duplicates(merged[position], exchange):
+                return position
+    return None
+
+
+def _are_duplicates(known: Exchange, new: Exchange) -> bool:
     one = known.call
     other = new.call
     same_thread = bool(one.thread) and one.thread == other.thread
-    same_words = known.marks[-1] == new.marks[-1]
+    same_messages = known.marks[-1] == new.marks[-1]
+
     if one.span and same_thread and one.span == other.span:
         return True
     if one.id and other.id and one.id != other.id:
         return False
-    same_reply = bool(one.id and other.id)
+    same_reply_id = bool(one.id and other.id)
+
+    # Only the gateway's record of a call names a candidate.
     if bool(one.candidate) != bool(other.candidate):
-        # The gateway's ids are unique, and `traceparent` names the span that called it.
-        served, traced = (one, other) if one.candidate else (other, one)
-        called = bool(traced.span) and served.parent_span == traced.span
-        return same_reply or (same_thread and not served.span and (called or same_words))
-    if not same_words:
+        if same_reply_id:
+            # The gateway's ids are unique.
+            return True
+        gateway_call = one if one.candidate else other
+        traced_call = other if one.candidate else one
+        if not same_thread or gateway_call.span:
+            return False
+        # The `traceparent` header names the span that called the gateway.
+        is_caller = bool(traced_call.span) and gateway_call.parent_span == traced_call.span
+        return is_caller or same_messages
+
+    if not same_messages:
         return False
-    if other.key in (one.key, *one.aliases):
+    if other.key == one.key or other.key in one.aliases:
         return True
-    # Caches and small servers repeat reply ids, so an id alone proves nothing.
-    if same_reply:
+    if same_reply_id:
+        # Caches and small servers repeat reply ids, so an id alone proves nothing.
         return same_thread or not (one.span and other.span)
-    return same_thread and _overlap(one, other)
+    return same_thread and _overlap_in_time(one, other)
 
 
-def _overlap(one: CallRecord, other: CallRecord) -> bool:
+def _overlap_in_time(one: CallRecord, other: CallRecord) -> bool:
     if not (one.timestamp and other.timestamp):
         return False
     earlier = one if one.timestamp <= other.timestamp else other
-    return abs(one.timestamp - other.timestamp) <= timedelta(milliseconds=earlier.latency_ms or 0)
+    duration = timedelta(milliseconds=earlier.latency_ms or 0)
+    return abs(one.timestamp - other.timestamp) <= duration
 
 
 def _merge(known: Exchange, new: Exchange) -> Exchange:
-    def worth(it: Exchange) -> tuple[object, ...]:
-        call = it.call
-        size = len(it.record.messages)
-        timed = call.latency_ms is not None
-        return bool(call.candidate), not it.hollow, size, not call.incomplete, timed, bool(call.id)
+    """Keep the better of two reports, and add what only the other one says."""
+    if _is_better(new, known):
+        best = new
+        other = known
+    else:
+        best = known
+        other = new
 
-    tied = worth(new) == worth(known) and bool(new.call.span) and new.call.span < known.call.span
-    best, other = (new, known) if worth(new) > worth(known) or tied else (known, new)
-    missing = {
-        name: value
-        for name in ("id", "model", "latency_ms", "timestamp", "follows")
-        if getattr(best.call, name) in (None, "") and (value := getattr(other.call, name))
-    }
-    if other.call.span and not best.call.span or not best.call.thread:
-        missing |= {name: getattr(other.call, name) for name in ("thread", "span", "parent_span")}
-    missing["request_settings"] = settings_of_duplicates(best.call, other.call)
-    names = {other.call.key, *other.call.aliases, *best.call.aliases} - {best.call.key}
-    call = best.call.model_copy(
-        update=missing | {"usage": other.call.usage | best.call.usage, "aliases": sorted(names)}
-    )
+    earlier_reports = known.absorbed or [known]
     return Exchange(
-        with_details_of(best.record, [other.record]),
-        call,
-        best.marks,
+        record=with_details_of(best.record, [other.record]),
+        call=_merge_calls(best.call, other.call),
+        marks=best.marks,
         stored=known.stored,
-        remembered=best.remembered,
-        absorbed=[*(known.absorbed or [known]), new],
+        stored_history=best.stored_history,
+        absorbed=[*earlier_reports, new],
     )
+
+
+def _is_better(new: Exchange, known: Exchange) -> bool:
+    new_quality = _quality(new)
+    known_quality = _quality(known)
+    if new_quality != known_quality:
+        return new_quality > known_quality
+    # The lower span id wins a tie, so that the order of arrival does not decide.
+    return bool(new.call.span) and new.call.span < known.call.span
+
+
+def _quality(exchange: Exchange) -> tuple[int, ...]:
+    """Rank a report. Each item counts only where those before it are equal."""
+    call = exchange.call
+    return (
+        bool(call.candidate),
+        not exchange.hollow,
+        len(exchange.record.messages),
+        not call.incomplete,
+        call.latency_ms is not None,
+        bool(call.id),
+    )
+
+
+def _merge_calls(best: CallRecord, other: CallRecord) -> CallRecord:
+    changes: dict[str, Any] = {}
+    for name in _FILLABLE_FIELDS:
+        if getattr(best, name) in (None, "") and getattr(other, name):
+            changes[name] = getattr(other, name)
+
+    # These three ids make sense only together.
+    if (other.span and not best.span) or not best.thread:
+        changes["thread"] = other.thread
+        changes["span"] = other.span
+        changes["parent_span"] = other.parent_span
+
+    aliases = {other.key, *other.aliases, *best.aliases}
+    aliases.discard(best.key)
+    changes["aliases"] = sorted(aliases)
+    changes["usage"] = other.usage | best.usage
+    changes["request_settings"] = settings_of_duplicates(best, other)
+    return best.model_copy(update=changes)

@@ -8,106 +8,149 @@ from typing import Any, cast
 
 from learning.formats.native import CallRecord, TraceRecord
 from learning.types import Message, text_of
+from learning.types.conversation import SYSTEM_ROLES
 from learning.types.json_values import unwrap
 
 Json = dict[str, Any]
+
 _UNDATED = datetime.min.replace(tzinfo=UTC)
+_HASH_BYTES = 16
+_PART_SEPARATOR = "\x1f"
+_MESSAGE_END = "\x00"
 
 
 @dataclass(eq=False)
 class Exchange:
+    """One model call: the messages that were sent, and the reply."""
+
     record: TraceRecord
-    """Its messages are the ones that the call held, and end in the reply."""
+    """The call as a trace. Its messages are those that the call held, and end in the reply."""
     call: CallRecord
     marks: list[str]
-    """A hash of the messages up to each assistant message."""
+    """For each assistant message, a hash of the messages up to and including it.
+
+    The last one stands for the whole call. This call can continue any call that ends in another.
+    """
     stored: bool = False
+    """Whether it was taken from a stored trace, and has not just arrived."""
     hollow: bool = False
-    """The call came without its messages."""
-    remembered: TraceRecord | None = None
+    """Whether the call was reported without its messages, by an SDK that captures no content."""
+    stored_history: TraceRecord | None = None
     """The whole conversation up to the reply, for a stored call that held only its end."""
     absorbed: list["Exchange"] = field(default_factory=list)
-    """The reports of this same call that it was made from."""
+    """The duplicate reports that were merged into this one. It is empty if there was only one."""
 
     @classmethod
     def of(cls, record: TraceRecord, hollow: bool = False) -> "Exchange":
-        return cls(record, record.calls[-1], marks_of(record.messages), hollow=hollow)
+        """Make the exchange of a call that has just arrived."""
+        return cls(
+            record=record,
+            call=record.calls[-1],
+            marks=marks_of(record.messages),
+            hollow=hollow,
+        )
 
     @property
     def people(self) -> tuple[str, str]:
+        """Return the ids of the user and of the session. Either may be empty."""
         return self.record.user_id, self.record.session_id
 
     @property
-    def order(self) -> tuple[datetime, str]:
+    def sort_key(self) -> tuple[datetime, str]:
+        """Order calls by their times, and break ties by their keys and not by their arrival."""
         return self.call.timestamp or _UNDATED, self.call.key
 
 
 def exchanges_in(trace: TraceRecord) -> list[Exchange]:
-    """Takes a joined conversation apart again."""
-    marks = marks_of(trace.messages)
+    """Take a joined conversation apart into its calls."""
+    hashes = marks_of(trace.messages)
     turns = trace.conversation.turns
-    exchanges = []
-    tags = {tag for call in trace.calls for tag in call.tags or ()}
-    keys = {key for call in trace.calls for key in call.metadata or ()}
+
+    # Tags and metadata that no call brought were given to the whole trace, so each call gets them.
+    call_tags: set[str] = set()
+    call_keys: set[str] = set()
     for call in trace.calls:
-        own = {
-            "messages": trace.messages[: call.turn + 1],
-            "model": call.candidate or call.model or trace.model,
-            "timestamp": call.timestamp or trace.timestamp,
-        }
-        record = trace.model_copy(update=own | _details_of(call, trace, tags, keys))
-        exchange = Exchange(record, call, marks[: turns.index(call.turn) + 1], stored=True)
+        call_tags.update(call.tags or ())
+        call_keys.update(call.metadata or ())
+    shared_tags = [tag for tag in trace.tags if tag not in call_tags]
+    shared_metadata = {key: value for key, value in trace.metadata.items() if key not in call_keys}
+
+    exchanges = []
+    for call in trace.calls:
+        own_tags = [tag for tag in call.tags or () if tag in trace.tags]
+        record = trace.model_copy(
+            update={
+                "messages": trace.messages[: call.turn + 1],
+                "model": call.candidate or call.model or trace.model,
+                "timestamp": call.timestamp or trace.timestamp,
+                "tags": own_tags + shared_tags,
+                "metadata": (call.metadata or {}) | shared_metadata,
+            }
+        )
         if call.start:
-            held = record.messages[call.start :]
-            held = held if instructions_of(held) else instructions_of(trace.messages) + held
-            exchange.record = record.model_copy(update={"messages": held})
-            exchange.marks = marks_of(held)
-            exchange.remembered = record
-        exchanges.append(exchange)
+            exchanges.append(_without_history(record, call))
+        else:
+            turn_count = turns.index(call.turn) + 1
+            exchanges.append(Exchange(record, call, hashes[:turn_count], stored=True))
     return exchanges
 
 
-def _details_of(call: CallRecord, trace: TraceRecord, tags: set[str], keys: set[str]) -> Json:
-    """The call's own, and those that were given to the trace and not by any call."""
-    own = [tag for tag in call.tags or () if tag in trace.tags]
-    given = {key: value for key, value in trace.metadata.items() if key not in keys}
-    return {
-        "tags": own + [tag for tag in trace.tags if tag not in tags],
-        "metadata": (call.metadata or {}) | given,
-    }
+def _without_history(record: TraceRecord, call: CallRecord) -> Exchange:
+    """Return a stored call to a stateful API with only the messages that it held itself."""
+    messages = record.messages[call.start :]
+    if not leading_system_messages(messages):
+        messages = leading_system_messages(record.messages) + messages
+    return Exchange(
+        record=record.model_copy(update={"messages": messages}),
+        call=call,
+        marks=marks_of(messages),
+        stored=True,
+        stored_history=record,
+    )
 
 
-def instructions_of(messages: list[Json]) -> list[Json]:
+def leading_system_messages(messages: list[Json]) -> list[Json]:
+    """Return the system and developer messages that a conversation begins with."""
     count = 0
-    while count < len(messages) and messages[count]["role"] in ("system", "developer"):
+    for message in messages:
+        if message["role"] not in SYSTEM_ROLES:
+            break
         count += 1
     return messages[:count]
 
 
 def marks_of(messages: list[Json], after: str = "") -> list[str]:
-    """Part of the stored format. `after` is the last mark of the messages before these."""
-    marks = []
-    running = blake2b(after.encode(), digest_size=16)
+    """Hash the messages up to each assistant message. The hashes are a stored format.
+
+    To go on from earlier messages, give their last hash as `after`.
+    """
+    hashes = []
+    hasher = blake2b(after.encode(), digest_size=_HASH_BYTES)
     for message in messages:
-        running.update(gist(message).encode())
+        hasher.update(gist(message).encode())
         if message["role"] == "assistant":
-            marks.append(running.hexdigest())
-            running = blake2b(marks[-1].encode(), digest_size=16)
-    return marks
+            prefix_hash = hasher.hexdigest()
+            hashes.append(prefix_hash)
+            hasher = blake2b(prefix_hash.encode(), digest_size=_HASH_BYTES)
+    return hashes
 
 
 def gist(message: Json) -> str:
-    """What stays the same when a client echoes a message: not its reasoning or its spacing."""
+    """Return what stays the same when a client echoes a message: not its reasoning or spacing."""
+    text = text_of(cast(Message, message))
+    parts = [message["role"], text.strip()]
+
     content = message.get("content")
-    calls = message.get("tool_calls")
-    said = [message["role"], text_of(cast(Message, message)).strip()]
     if isinstance(content, list):
-        said += [_sorted_json(part) for part in content if "text" not in part]
-    for call in calls or []:
-        function = call["function"] if isinstance(call.get("function"), dict) else call
+        parts += [_sorted_json(part) for part in content if "text" not in part]
+
+    for call in message.get("tool_calls") or []:
+        function = call.get("function")
+        if not isinstance(function, dict):
+            function = call
         arguments = unwrap(function.get("arguments") or "{}")
-        said.append(_sorted_json([call.get("id") or "", function.get("name"), arguments]))
-    return "\x1f".join(said) + "\x00"
+        parts.append(_sorted_json([call.get("id") or "", function.get("name"), arguments]))
+    return _PART_SEPARATOR.join(parts) + _MESSAGE_END
 
 
 def _sorted_json(value: object) -> str:

@@ -1,3 +1,5 @@
+"""Merges the details of several records of one conversation: its tags, tools, split and so on."""
+
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -6,46 +8,35 @@ from learning.formats.native import SPLITS, CallRecord, TraceRecord
 from learning.formats.request_settings import merged_settings
 from learning.types import RequestSettings
 
+_SINGLE_VALUED_FIELDS = ("model", "session_id", "user_id", "group", "timestamp")
+
 
 def with_details_of(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceRecord:
-    """Adds all but the others' messages and calls. Where they disagree, the first wins."""
+    """Return the trace with the other records' details, but not their messages or calls.
+
+    Where records disagree, the first wins.
+    """
     records = [trace, *others]
-    merged: dict[str, Any] = {
-        name: next(
-            (value for record in records if (value := getattr(record, name))), getattr(trace, name)
-        )
-        for name in ("model", "session_id", "user_id", "group", "timestamp")
-    }
-    merged["tags"] = list(dict.fromkeys(tag for record in records for tag in record.tags))
-    merged["warnings"] = sorted({warning for record in records for warning in record.warnings})
-    merged["metadata"] = {k: v for record in reversed(records) for k, v in record.metadata.items()}
-    merged["request_settings_history"] = _settings_history(records)
-    tools = list(trace.tools)
-    names = set(map(_name, trace.tools))
-    for other in others:
-        if other.tools is not trace.tools:
-            tools += [tool for tool in other.tools if _name(tool) not in names]
-            names.update(map(_name, other.tools))
-    # Where parts of a conversation were used before they met, the more guarded split holds.
-    splits = [record.split for record in records if record.split]
-    merged |= {"tools": tools, "split": max(splits, key=SPLITS.index, default=None)}
-    return trace.model_copy(update=merged)
-
-
-def _settings_history(records: Sequence[TraceRecord]) -> dict[int, RequestSettings]:
-    history: dict[int, RequestSettings] = {}
+    tags: list[str] = []
+    warnings: set[str] = set()
     for record in records:
-        for turn, settings in record.request_settings_history.items():
-            history[turn] = merged_settings(history.get(turn), settings) or settings
-    return history
+        tags += record.tags
+        warnings.update(record.warnings)
 
+    metadata: dict[str, Any] = {}
+    for record in reversed(records):
+        metadata.update(record.metadata)
 
-def _name(tool: dict[str, Any]) -> str:
-    function = tool.get("function")
-    if isinstance(function, dict):
-        return str(function.get("name"))
-    # A provider's own tool has no name, and two reports of it may order its keys differently.
-    return json.dumps(tool, sort_keys=True)
+    changes = {name: _first_value(records, name) for name in _SINGLE_VALUED_FIELDS}
+    changes |= {
+        "tags": list(dict.fromkeys(tags)),
+        "warnings": sorted(warnings),
+        "metadata": metadata,
+        "request_settings_history": _merged_settings_history(records),
+        "tools": _merged_tools(trace, others),
+        "split": _strictest_split(records),
+    }
+    return trace.model_copy(update=changes)
 
 
 def settings_of_duplicates(preferred: CallRecord, other: CallRecord) -> RequestSettings | None:
@@ -54,3 +45,49 @@ def settings_of_duplicates(preferred: CallRecord, other: CallRecord) -> RequestS
         # The gateway saw the whole request, so a setting that it lacks was not sent.
         return preferred.request_settings
     return merged_settings(preferred.request_settings, other.request_settings)
+
+
+def _first_value(records: Sequence[TraceRecord], name: str) -> Any:
+    """Return the field's value in the first record where it is not empty."""
+    for record in records:
+        if value := getattr(record, name):
+            return value
+    return getattr(records[0], name)
+
+
+def _merged_settings_history(records: Sequence[TraceRecord]) -> dict[int, RequestSettings]:
+    history: dict[int, RequestSettings] = {}
+    for record in records:
+        for turn, settings in record.request_settings_history.items():
+            history[turn] = merged_settings(history.get(turn), settings) or settings
+    return history
+
+
+def _merged_tools(trace: TraceRecord, others: Sequence[TraceRecord]) -> list[dict[str, Any]]:
+    """Return the trace's tools, and after them those that only the others define."""
+    tools = list(trace.tools)
+    names = {_tool_name(tool) for tool in tools}
+    for other in others:
+        # The calls of one stored trace share its list of tools.
+        if other.tools is trace.tools:
+            continue
+        tools += [tool for tool in other.tools if _tool_name(tool) not in names]
+        names.update(_tool_name(tool) for tool in other.tools)
+    return tools
+
+
+def _tool_name(tool: dict[str, Any]) -> str:
+    function = tool.get("function")
+    if isinstance(function, dict):
+        return str(function.get("name"))
+    # A provider's own tool has no name, and two reports of it may order its keys differently.
+    return json.dumps(tool, sort_keys=True)
+
+
+def _strictest_split(records: Sequence[TraceRecord]) -> str | None:
+    """Return the split that is furthest from training.
+
+    Parts of a conversation may have been used before they met, and held-out must stay held out.
+    """
+    splits = [record.split for record in records if record.split]
+    return max(splits, key=SPLITS.index, default=None)

@@ -24,7 +24,8 @@ _PEFT_PREFIX = "base_model.model."
 def layers_prefix_in_checkpoint(name: str) -> str | None:
     """Return how the keys of the language model's layers begin, in a model that is on disk."""
     if index := model_file(name, "model.safetensors.index.json"):
-        return _layers_prefix(json.loads(index.read_bytes())["weight_map"])
+        weight_map = json.loads(index.read_bytes())["weight_map"]
+        return _layers_prefix(weight_map)
     if weights := model_file(name, "model.safetensors"):
         with safe_open(weights, "pt") as file:
             return _layers_prefix(file.keys())
@@ -32,23 +33,24 @@ def layers_prefix_in_checkpoint(name: str) -> str | None:
 
 
 def layers_prefix_in_model(model: Any) -> str | None:
-    """Return the same for the modules of a loaded model, with or without adapters."""
+    """Return how the layers' names begin in a loaded model, with or without adapters."""
     return _layers_prefix(name.removeprefix(_PEFT_PREFIX) for name, _ in model.named_modules())
 
 
 def key_mapping_for(model: Any) -> dict[str, str] | None:
     """Tell peft how to rename keys on loading, whichever of the prefixes they were saved with."""
     prefix = layers_prefix_in_model(model)
-    return None if prefix is None else {f"^{_ANY_PREFIX}": prefix}
+    if prefix is None:
+        return None
+    return {f"^{_ANY_PREFIX}": prefix}
 
 
 def rename_saved_keys(weights_file: Path, layers_prefix: str) -> None:
     """Move the keys of a saved adapter to the layers under `layers_prefix`."""
     layer_key = re.compile(f"^{re.escape(_PEFT_PREFIX)}{_ANY_PREFIX}")
+    new_prefix = _PEFT_PREFIX + layers_prefix
     weights = load(weights_file.read_bytes())
-    renamed = {
-        layer_key.sub(_PEFT_PREFIX + layers_prefix, key): weight for key, weight in weights.items()
-    }
+    renamed = {layer_key.sub(new_prefix, key): weight for key, weight in weights.items()}
     save_file(renamed, weights_file, metadata={"format": "pt"})
 
 

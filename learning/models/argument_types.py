@@ -19,12 +19,17 @@ _SCHEMA_TYPES = {
 
 
 def typed_arguments(name: str, texts: dict[str, str], tools: Sequence[Any]) -> dict[str, Any]:
-    """Read each argument by the tool's schema, which alone can tell 7 from "7"."""
+    """Read each argument of the named tool by its schema, which alone can tell 7 from "7"."""
     properties = _properties_of(name, tools)
-    return {key: _typed(text, _types_in(properties.get(key))) for key, text in texts.items()}
+    arguments = {}
+    for key, text in texts.items():
+        allowed_types = _types_in(properties.get(key))
+        arguments[key] = _parse_argument(text, allowed_types)
+    return arguments
 
 
 def _properties_of(name: str, tools: Sequence[Any]) -> dict[str, Any]:
+    """Return the schema of each argument of the named tool."""
     for function in functions_in(tools):
         schema = function.get("parameters")
         if function["name"] == name and isinstance(schema, dict):
@@ -34,24 +39,36 @@ def _properties_of(name: str, tools: Sequence[Any]) -> dict[str, Any]:
 
 
 def _types_in(schema: Any) -> set[str]:
+    """Return the names of the JSON types that a schema mentions."""
     if not isinstance(schema, dict):
         return set()
+
     declared = schema.get("type", [])
-    types = set(map(str, declared if isinstance(declared, list) else [declared]))
+    if not isinstance(declared, list):
+        declared = [declared]
+    types = {str(name) for name in declared}
+
     choices = schema.get("enum")
     if isinstance(choices, list):
         for choice in choices:
             types |= _SCHEMA_TYPES.get(type(choice), {"string"})
+
     for keyword in ("anyOf", "oneOf", "allOf"):
-        if isinstance(schema.get(keyword), list):
-            types = types.union(*map(_types_in, schema[keyword]))
+        subschemas = schema.get(keyword)
+        if isinstance(subschemas, list):
+            for subschema in subschemas:
+                types |= _types_in(subschema)
     return types
 
 
-def _typed(text: str, types: set[str]) -> Any:
+def _parse_argument(text: str, allowed_types: set[str]) -> Any:
+    """Parse text as JSON, unless the schema wants a string and not what the text would become."""
     try:
         value = json.loads(_PYTHON_LITERALS.get(text.strip(), text))
     except (ValueError, RecursionError):
         return text
-    is_declared = types & _SCHEMA_TYPES.get(type(value), set())
-    return text if "string" in types and not is_declared else value
+
+    value_types = _SCHEMA_TYPES.get(type(value), set())
+    if "string" in allowed_types and allowed_types.isdisjoint(value_types):
+        return text
+    return value

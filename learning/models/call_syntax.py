@@ -13,16 +13,24 @@ from learning.types import Reply
 from learning.types.tool_calls import ToolCall, call_id
 
 SAMPLE_CALL = ToolCall("needle", {"pin": "thread", "tack": "yarn"})
+"""The call that a template is asked to write. No template has any of its words by itself."""
 GEMMA_QUOTE = '<|"|>'
 
 _NAME = r"([\w.-]+)"
 _SPACE = r"\s*"
-_UNREADABLE = (ValueError, LookupError, TypeError, RecursionError)
+_PARSE_ERRORS = (ValueError, LookupError, TypeError, RecursionError)
+_BARE_CALL_START = re.compile(r'\{\s*"name"\s*:[^,]*,\s*"(parameters|arguments)"')
+_GEMMA_CALL = re.compile(rf"\s*call:{_NAME}\s*(\{{.*\}})\s*", re.DOTALL)
+_GEMMA_BARE_KEY = re.compile(r'(?<=[{,])\s*([^\s{}\[\],:"][^{}\[\],:"]*):')
 _decode_json = json.JSONDecoder().raw_decode
 
 
 class CallSyntax(ABC):
-    """Each kind is built from `SAMPLE_CALL` as written, and raises ValueError if it is another."""
+    """One way of writing tool calls.
+
+    A subclass is built from the text that a template wrote for `SAMPLE_CALL`. It raises ValueError
+    if that text is in another syntax.
+    """
 
     opener: str
     """The text with which a reply's calls begin."""
@@ -32,9 +40,10 @@ class CallSyntax(ABC):
         content, opener, rest = text.partition(self.opener)
         if not opener:
             return Reply(text.strip())
-        with suppress(*_UNREADABLE):
+        with suppress(*_PARSE_ERRORS):
             if calls := self._calls_in(opener + rest, tools):
-                return Reply((content + self._text_between_calls(rest)).strip(), tuple(calls))
+                content += self._text_between_calls(rest)
+                return Reply(content.strip(), tuple(calls))
         return Reply(text.strip(), malformed=True)
 
     @abstractmethod
@@ -42,6 +51,7 @@ class CallSyntax(ABC):
         """Read the calls in text that begins with the opener."""
 
     def _text_between_calls(self, text: str) -> str:
+        """Return the content that stands among the calls. Most syntaxes have none."""
         return ""
 
 
@@ -49,8 +59,10 @@ class JsonCalls(CallSyntax):
     """A marker and then a JSON object that holds the name, as in Hermes and Qwen3."""
 
     def __init__(self, sample: str) -> None:
-        lead, brace, _ = sample.partition(SAMPLE_CALL.name)[0].partition("{")
-        self.opener = lead.removesuffix("[").strip()
+        before_name, _, _ = sample.partition(SAMPLE_CALL.name)
+        before_object, brace, _ = before_name.partition("{")
+        # Some templates write all the calls as one list.
+        self.opener = before_object.removesuffix("[").strip()
         if not (brace and self.opener):
             raise ValueError(sample)
 
@@ -58,12 +70,15 @@ class JsonCalls(CallSyntax):
         calls: list[ToolCall] = []
         rest = text
         while self.opener in rest:
-            rest = rest.partition(self.opener)[2].lstrip()
-            found, end = _decode_json(rest)
+            _, _, rest = rest.partition(self.opener)
+            rest = rest.lstrip()
+            parsed, end = _decode_json(rest)
             rest = rest[end:].lstrip()
             if rest and not MARKER.match(rest):
                 raise ValueError(rest)
-            calls += map(_call_of, found if isinstance(found, list) else [found])
+
+            objects = parsed if isinstance(parsed, list) else [parsed]
+            calls += [_call_of(fields) for fields in objects]
         return calls
 
 
@@ -79,15 +94,17 @@ class BareJsonCalls(CallSyntax):
     def read(self, text: str, tools: Sequence[Any]) -> Reply:
         reply = super().read(text, tools)
         # With no marker, a brace may as well begin an answer in JSON, or be part of a sentence.
-        was_meant_as_call = re.search(r'\{\s*"name"\s*:[^,]*,\s*"(parameters|arguments)"', text)
-        return Reply(reply.content) if reply.malformed and not was_meant_as_call else reply
+        if reply.malformed and not _BARE_CALL_START.search(text):
+            return Reply(reply.content)
+        return reply
 
     def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
-        end = 0
-        while (start := text.find(self.opener, end)) >= 0:
-            found, end = _decode_json(text, start)
-            calls.append(_call_of(found))
+        start = text.find(self.opener)
+        while start >= 0:
+            fields, end = _decode_json(text, start)
+            calls.append(_call_of(fields))
+            start = text.find(self.opener, end)
         return calls
 
 
@@ -95,12 +112,12 @@ class NamedJsonCalls(CallSyntax):
     """A name and then its arguments as JSON, as in Mistral's later models."""
 
     def __init__(self, sample: str) -> None:
-        lead, _, rest = sample.partition(SAMPLE_CALL.name)
-        before_arguments, found, _ = rest.partition('{"pin"')
-        if not found:
+        before_name, _, after_name = sample.partition(SAMPLE_CALL.name)
+        before_arguments, first_key, _ = after_name.partition('{"pin"')
+        if not first_key:
             raise ValueError(sample)
-        self.opener = _opener_in(lead)
-        self._head = re.compile(_name_pattern(lead) + _loosely(before_arguments))
+        self.opener = _opener_in(before_name)
+        self._head = re.compile(_name_pattern(before_name) + _flexible_pattern(before_arguments))
 
     def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
@@ -118,32 +135,48 @@ class TaggedCalls(CallSyntax):
     """
 
     def __init__(self, sample: str) -> None:
-        before, self.value_open, between, _, after = re.split("pin|thread|tack|yarn", sample)
-        closer = re.match(rf"(\s*)({MARKER.pattern})\s*", between)
+        # The sample has two arguments, so what lies between them closes a value and opens a key.
+        pieces = re.split("pin|thread|tack|yarn", sample)
+        before_arguments, self.value_open, between_arguments, _, after_arguments = pieces
+        closer = re.match(rf"(\s*)({MARKER.pattern})\s*", between_arguments)
         if not closer:
             raise ValueError(sample)
         self.value_close = closer[0]
-        self.key_open = between.removeprefix(self.value_close)
-        self.head = before.removesuffix(self.key_open)
-        self.tail = after.removeprefix(self.value_close)
+        self.key_open = between_arguments.removeprefix(self.value_close)
+        self.head = before_arguments.removesuffix(self.key_open)
+        self.tail = after_arguments.removeprefix(self.value_close)
 
-        lead = before.partition(SAMPLE_CALL.name)[0]
-        self.opener = _opener_in(lead)
-        self._head = re.compile(_name_pattern(lead))
-        # Only the template's own padding is trimmed, since indentation may be part of a value.
-        opening = self.value_open.rstrip()
-        padding = self.value_open.removeprefix(opening)
-        self._argument = re.compile(
-            rf"{re.escape(self.key_open)}\s*([^<>\n]+?){_loosely(opening).removesuffix(_SPACE)}"
-            rf"(?:{re.escape(padding)})?(.*?)(?:{re.escape(closer[1])})?{re.escape(closer[2])}",
-            re.DOTALL,
-        )
+        before_name, _, _ = before_arguments.partition(SAMPLE_CALL.name)
+        self.opener = _opener_in(before_name)
+        self._name = re.compile(_name_pattern(before_name))
+        self._argument = self._argument_pattern(end_padding=closer[1], end_marker=closer[2])
+
+    def _argument_pattern(self, *, end_padding: str, end_marker: str) -> re.Pattern[str]:
+        """Match one argument, with a group for its key and a group for its value."""
+        start_marker = self.value_open.rstrip()
+        start_padding = self.value_open.removeprefix(start_marker)
+        parts = [
+            re.escape(self.key_open),
+            r"\s*([^<>\n]+?)",
+            _flexible_pattern(start_marker).removesuffix(_SPACE),
+            # Only the template's own padding is trimmed, since indentation may be part of a value.
+            f"(?:{re.escape(start_padding)})?",
+            "(.*?)",
+            f"(?:{re.escape(end_padding)})?",
+            re.escape(end_marker),
+        ]
+        return re.compile("".join(parts), re.DOTALL)
 
     def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
-        _, *pieces = self._head.split(text)
+        # Splitting gives each call's name and then its body, in turn.
+        _, *pieces = self._name.split(text)
+        names = pieces[::2]
+        bodies = pieces[1::2]
+
         calls = []
-        for name, body in zip(pieces[::2], pieces[1::2], strict=True):
-            if self.key_open in self._argument.sub("", body):
+        for name, body in zip(names, bodies, strict=True):
+            unmatched = self._argument.sub("", body)
+            if self.key_open in unmatched:
                 raise ValueError(body)
             texts = dict(self._argument.findall(body))
             calls.append(ToolCall(name, typed_arguments(name, texts, tools)))
@@ -163,16 +196,21 @@ class GemmaCalls(CallSyntax):
     def _calls_in(self, text: str, tools: Sequence[Any]) -> list[ToolCall]:
         calls = []
         for block in text.split(self.opener)[1:]:
-            written = block.partition(self.closer)[0]
-            found = re.fullmatch(rf"\s*call:{_NAME}\s*(\{{.*\}})\s*", written, re.DOTALL)
-            if not found:
-                raise ValueError(written)
-            calls.append(ToolCall(found[1], json.loads(self._as_json(found[2]))))
+            call_text, _, _ = block.partition(self.closer)
+            match = _GEMMA_CALL.fullmatch(call_text)
+            if not match:
+                raise ValueError(call_text)
+            name, arguments = match.groups()
+            calls.append(ToolCall(name, json.loads(self._as_json(arguments))))
         return calls
 
     def _text_between_calls(self, text: str) -> str:
         # The template writes a turn's text after its calls.
-        return "".join(block.partition(self.closer)[2] for block in text.split(self.opener))
+        content = ""
+        for block in text.split(self.opener):
+            _, _, after_call = block.partition(self.closer)
+            content += after_call
+        return content
 
     def _as_json(self, arguments: str) -> str:
         pieces = []
@@ -181,43 +219,52 @@ class GemmaCalls(CallSyntax):
             if is_quoted:
                 pieces.append(json.dumps(piece))
             else:
-                pieces.append(re.sub(r'(?<=[{,])\s*([^\s{}\[\],:"][^{}\[\],:"]*):', _quoted, piece))
+                pieces.append(_GEMMA_BARE_KEY.sub(_quote_key, piece))
         return "".join(pieces)
 
 
 def learn_call_syntax(sample: str) -> CallSyntax | None:
     """Return the syntax that reads `SAMPLE_CALL` back from `sample`, if any does."""
     sample = sample.strip()
-    for kind in (GemmaCalls, JsonCalls, BareJsonCalls, NamedJsonCalls, TaggedCalls):
+    expected = Reply(calls=(SAMPLE_CALL,))
+    for syntax_class in (GemmaCalls, JsonCalls, BareJsonCalls, NamedJsonCalls, TaggedCalls):
         with suppress(ValueError):
-            syntax = kind(sample)
-            if syntax.read(sample, ()) == Reply(calls=(SAMPLE_CALL,)):
+            syntax = syntax_class(sample)
+            if syntax.read(sample, tools=()) == expected:
                 return syntax
     return None
 
 
-def _call_of(found: dict[str, Any]) -> ToolCall:
-    return ToolCall(
-        str(found["name"]), found["arguments" if "arguments" in found else "parameters"]
-    )
+def _call_of(fields: dict[str, Any]) -> ToolCall:
+    name = str(fields["name"])
+    if "arguments" in fields:
+        return ToolCall(name, fields["arguments"])
+    return ToolCall(name, fields["parameters"])
 
 
-def _quoted(key: re.Match[str]) -> str:
+def _quote_key(key: re.Match[str]) -> str:
     return json.dumps(key[1].strip()) + ":"
 
 
-def _opener_in(lead: str) -> str:
-    marker = MARKER.match(lead)
-    return marker[0] if marker else lead.strip()
+def _opener_in(before_name: str) -> str:
+    """Return the marker that a call begins with, or else all that comes before its name."""
+    if marker := MARKER.match(before_name):
+        return marker[0]
+    return before_name.strip()
 
 
-def _name_pattern(lead: str) -> str:
-    """Match a call's name. What comes before the last marker may stand once for several calls."""
-    starts = [marker.start() for marker in MARKER.finditer(lead)]
-    return _loosely(lead[starts[-1] if starts else 0 :]) + _NAME
+def _name_pattern(before_name: str) -> str:
+    """Match a call's name, from the last marker before it.
+
+    What comes before that marker may stand once for several calls.
+    """
+    markers = list(MARKER.finditer(before_name))
+    start = markers[-1].start() if markers else 0
+    return _flexible_pattern(before_name[start:]) + _NAME
 
 
-def _loosely(text: str) -> str:
+def _flexible_pattern(text: str) -> str:
     """Match text with any whitespace where it has some, and with any call id."""
     words = [re.escape(word) for word in text.split()]
-    return (_SPACE + _SPACE.join(words) + _SPACE).replace(call_id(0), r"\w+")
+    pattern = _SPACE + _SPACE.join(words) + _SPACE
+    return pattern.replace(call_id(0), r"\w+")

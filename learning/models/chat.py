@@ -16,30 +16,34 @@ __all__ = ["ChatRenderer", "TemplateRefusal"]
 
 
 class ChatRenderer:
+    """Renders prompts and SFT examples for one model, and parses what it samples.
+
+    It is given the stop tokens of the model's generation_config.
+    """
+
     def __init__(self, tokenizer: Any, stop_tokens: frozenset[int]) -> None:
-        """`stop_tokens` are those of the model's generation_config."""
         self.tokenizer = tokenizer
         self.codec = Codec(tokenizer)
         self.template = ChatTemplate(self.codec)
-        configured = stop_tokens | {tokenizer.eos_token_id}
-        self.turns = TurnWriter(self.template, self.codec, configured)
+        configured_stops = stop_tokens | {tokenizer.eos_token_id}
+        self.turns = TurnWriter(self.template, self.codec, configured_stops)
         self.parser = ReplyParser(self.template, self.codec, self.turns)
-        self.stop_tokens: frozenset[int] = (configured | self.turns.end_tokens) - {None}
+        self.stop_tokens: frozenset[int] = (configured_stops | self.turns.end_tokens) - {None}
         """The tokens that end a reply: the configured ones, and those that end a turn."""
 
     @property
     def can_think(self) -> bool:
-        """Whether `enable_thinking` changes what the template writes."""
+        """Tell whether `enable_thinking` changes what the template writes."""
         return self.template.can_think
 
     @property
     def always_reasons(self) -> bool:
-        """Whether the model reasons whatever the request says."""
+        """Tell whether the model reasons whatever the request says."""
         return self.template.always_reasons
 
     @property
     def tool_template(self) -> str | None:
-        """The template that conversations with tools need, where the model's own ignores them."""
+        """Return the template for conversations with tools, if the model's own ignores them."""
         return self.template.tool_template
 
     def thinks(self, settings: RequestSettings = NO_SETTINGS) -> bool:
@@ -53,7 +57,8 @@ class ChatRenderer:
         settings: RequestSettings = NO_SETTINGS,
     ) -> tuple[int, ...]:
         """Return the token ids that vLLM makes of this request, or raise `TemplateRefusal`."""
-        return self.codec.encode_prompt(self._prompt_text(messages, tools, settings))
+        text = self._prompt_text(messages, tools, settings)
+        return self.codec.encode_prompt(text)
 
     def example(
         self,
@@ -67,7 +72,9 @@ class ChatRenderer:
         They end in the token that ends the turn. It raises `TemplateRefusal` as `prompt` does.
         """
         prompt = self._prompt_text(messages, tools, settings)
-        return self.codec.encode_prompt(prompt), self.turns.tokens(prompt, reply, settings)
+        prompt_tokens = self.codec.encode_prompt(prompt)
+        reply_tokens = self.turns.tokens(prompt, reply, settings)
+        return prompt_tokens, reply_tokens
 
     def parse(
         self,
@@ -77,9 +84,8 @@ class ChatRenderer:
         settings: RequestSettings = NO_SETTINGS,
     ) -> Reply:
         """Split the tokens that were sampled after `prompt` into reasoning, content and calls."""
-        return self.parser.parse(
-            prompt, self.codec.decode(tokens, self.hidden_tokens), tools, settings
-        )
+        text = self.codec.decode(tokens, self.hidden_tokens)
+        return self.parser.parse(prompt, text, tools, settings)
 
     def parse_unfinished(
         self,
@@ -89,22 +95,22 @@ class ChatRenderer:
         settings: RequestSettings = NO_SETTINGS,
     ) -> Reply:
         """Return as much reasoning and content as a stream can send without taking any back."""
-        return self.parser.settled(
-            prompt, self.codec.decode(tokens, self.hidden_tokens), tools, settings
-        )
+        text = self.codec.decode(tokens, self.hidden_tokens)
+        return self.parser.parse_unfinished(prompt, text, tools, settings)
 
     @cached_property
     def hidden_tokens(self) -> frozenset[int]:
-        """The tokens that are no part of a reply's text."""
+        """Return the tokens that are no part of a reply's text."""
         return self.stop_tokens | self.parser.hidden_tokens
 
     def encode(self, text: str) -> tuple[int, ...]:
+        """Return the token ids of a text, with no template and no special tokens added."""
         return self.codec.encode(text)
 
     def text(self, tokens: tuple[int, ...]) -> str:
         """Return the tokens' text, without special tokens and turn ends."""
-        shown = [token for token in tokens if token not in self.stop_tokens]
-        return str(self.tokenizer.decode(shown, skip_special_tokens=True))
+        visible = [token for token in tokens if token not in self.stop_tokens]
+        return str(self.tokenizer.decode(visible, skip_special_tokens=True))
 
     def _prompt_text(
         self, messages: Sequence[Message], tools: Sequence[Any], settings: RequestSettings

@@ -1,4 +1,4 @@
-"""Text to token ids and back. It remembers recent turns, and is cheap to send to a process."""
+"""Converts text to token ids and back."""
 
 import pickle
 import re
@@ -11,9 +11,12 @@ MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 """Matches what templates delimit with, such as <|im_end|>, </tool_call> and [INST]."""
 
 _CACHED_CHARACTERS = 4_000_000
+_MATCHES_NOTHING = "(?!)"
 
 
 class Codec:
+    """Wraps a tokenizer. It caches recent turns, and is cheap to send to another process."""
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self._segments: dict[str, tuple[int, ...]] = {}
@@ -21,7 +24,7 @@ class Codec:
 
     @cached_property
     def special_tokens(self) -> dict[str, int]:
-        """The id of each control token, by its text."""
+        """Return the id of each control token, by its text."""
         named = set(self.tokenizer.all_special_tokens)
         return {
             token.content: token_id
@@ -30,10 +33,11 @@ class Codec:
         }
 
     def encode(self, text: str) -> tuple[int, ...]:
+        """Return the token ids of a text, with no special tokens added."""
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def encode_prompt(self, text: str) -> tuple[int, ...]:
-        """Give what `encode` gives, without encoding again the turns of an earlier prompt."""
+        """Return what `encode` returns, without encoding again the turns of an earlier prompt."""
         segments = []
         start = 0
         for boundary in self._boundary.finditer(text):
@@ -44,36 +48,42 @@ class Codec:
 
     def decode(self, tokens: Sequence[int], hidden: frozenset[int] = frozenset()) -> str:
         """Return the text of all tokens but the `hidden` ones. Control tokens are spelled out."""
-        return str(self.tokenizer.decode([token for token in tokens if token not in hidden]))
+        visible = [token for token in tokens if token not in hidden]
+        return str(self.tokenizer.decode(visible))
 
     def id_of(self, marker: str) -> int | None:
         """Return the id of a marker that is one token."""
         tokens = self.encode(marker)
-        is_one_token = len(tokens) == 1 and self.decode(tokens).strip() == marker
-        return tokens[0] if is_one_token else None
+        if len(tokens) == 1 and self.decode(tokens).strip() == marker:
+            return tokens[0]
+        return None
 
     @cached_property
     def _boundary(self) -> re.Pattern[str]:
         """Match the control tokens before which text can be cut without changing its ids."""
         added = list(self.tokenizer.added_tokens_decoder.values())
         all_added = "\n".join(token.content for token in added)
-        return any_of(
-            token.content
-            for token in added
-            if token.special
-            and not (token.lstrip or token.single_word or token.normalized)
-            and all_added.count(token.content) == 1
-        )
+        boundaries = []
+        for token in added:
+            depends_on_context = token.lstrip or token.single_word or token.normalized
+            if not token.special or depends_on_context:
+                continue
+            # A token that is also a part of a longer one would cut that one in two.
+            if all_added.count(token.content) == 1:
+                boundaries.append(token.content)
+        return any_of(boundaries)
 
     def _encode_segment(self, segment: str) -> tuple[int, ...]:
         tokens = self._segments.get(segment)
-        if tokens is None:
-            if self._cached_characters > _CACHED_CHARACTERS:
-                self._segments = {}
-                self._cached_characters = 0
-            tokens = self.encode(segment)
-            self._segments[segment] = tokens
-            self._cached_characters += len(segment)
+        if tokens is not None:
+            return tokens
+
+        if self._cached_characters > _CACHED_CHARACTERS:
+            self._segments = {}
+            self._cached_characters = 0
+        tokens = self.encode(segment)
+        self._segments[segment] = tokens
+        self._cached_characters += len(segment)
         return tokens
 
     @cached_property
@@ -82,11 +92,11 @@ class Codec:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ranks exchange it at every step, and rebuilding a large vocabulary takes a second.
-        return _unpickled, (self._pickled,)
+        return _unpickle, (self._pickled,)
 
 
 @lru_cache(maxsize=2)
-def _unpickled(pickled: bytes) -> Codec:
+def _unpickle(pickled: bytes) -> Codec:
     codec = Codec(pickle.loads(pickled))
     codec._pickled = pickled
     return codec
@@ -95,4 +105,5 @@ def _unpickled(pickled: bytes) -> Codec:
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """Match any of these texts, and prefer the longest. With none, match nothing."""
     longest_first = sorted(set(texts), key=lambda text: (-len(text), text))
-    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+    pattern = "|".join(re.escape(text) for text in longest_first)
+    return re.compile(pattern or _MATCHES_NOTHING)

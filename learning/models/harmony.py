@@ -25,8 +25,8 @@ _RECIPIENT = re.compile(r"\bto=(?:functions\.)?([^\s<]+)")
 def template_message(message: dict[str, Any]) -> dict[str, Any]:
     """Give a message's reasoning the name that the template reads."""
     # Beside a call, the template has one place for either text or reasoning.
-    has_room = not (message.get("tool_calls") and message["content"])
-    if "reasoning" in message and has_room:
+    place_is_taken = message.get("tool_calls") and message["content"]
+    if "reasoning" in message and not place_is_taken:
         return message | {"thinking": message["reasoning"]}
     return message
 
@@ -34,7 +34,8 @@ def template_message(message: dict[str, Any]) -> dict[str, Any]:
 def template_tool(tool: dict[str, Any]) -> dict[str, Any]:
     """Give a tool an empty description where it has none, which the template cannot write."""
     function = tool["function"]
-    return tool | {"function": function | {"description": function["description"] or ""}}
+    function = function | {"description": function["description"] or ""}
+    return tool | {"function": function}
 
 
 def read_reply(text: str, *, may_call: bool) -> Reply:
@@ -45,23 +46,33 @@ def read_reply(text: str, *, may_call: bool) -> Reply:
     unreadable_calls = []
     for message in text.split(END):
         header, _, body = message.partition(MESSAGE)
-        channel = _CHANNEL_NAME.search(header)
+        channel = _channel_in(header)
         if recipient := _RECIPIENT.search(header):
+            tool_name = recipient[1]
             try:
-                calls.append(ToolCall(recipient[1], json.loads(body)))
+                calls.append(ToolCall(tool_name, json.loads(body)))
             except (ValueError, RecursionError):
-                unreadable_calls.append(f"{recipient[1]} {body}")
-        elif channel and channel[1] == "analysis":
+                unreadable_calls.append(f"{tool_name} {body}")
+        elif channel == "analysis":
             reasoning.append(body)
-        elif channel and channel[1] in ("final", "commentary"):
+        elif channel in ("final", "commentary"):
             content.append(body)
 
     if not may_call:
         calls = []
         unreadable_calls = []
     return Reply(
-        content="\n".join(filter(None, content + unreadable_calls)).strip(),
+        content=_join_bodies(content + unreadable_calls),
         calls=() if unreadable_calls else tuple(calls),
-        reasoning="\n".join(filter(None, reasoning)).strip(),
+        reasoning=_join_bodies(reasoning),
         malformed=bool(unreadable_calls),
     )
+
+
+def _channel_in(header: str) -> str:
+    match = _CHANNEL_NAME.search(header)
+    return match[1] if match else ""
+
+
+def _join_bodies(bodies: list[str]) -> str:
+    return "\n".join(body for body in bodies if body).strip()

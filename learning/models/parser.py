@@ -27,10 +27,13 @@ _PROMPT_END_TOKENS = 24
 
 
 def may_call(tools: Sequence[Any], settings: RequestSettings) -> bool:
+    """Tell whether a request lets the model call a tool."""
     return bool(tools) and settings.tool_choice != "none"
 
 
 class ReplyParser:
+    """Reads one model's replies, in the form that its chat template writes them."""
+
     def __init__(self, template: ChatTemplate, codec: Codec, turns: TurnWriter) -> None:
         self._template = template
         self._codec = codec
@@ -44,39 +47,42 @@ class ReplyParser:
         if not may_call(tools, settings):
             tools = ()
         text = before_any(text, settings.stop or ())
+
         if self._template.is_harmony:
             reply = harmony.read_reply(text, may_call=bool(tools))
         else:
-            reasoning, answer = self._split(prompt, text, tools, settings)
+            reasoning, answer = self._split_reasoning(prompt, text, tools, settings)
             reply = self._read_answer(prompt, answer, tools)
             reply = replace(reply, reasoning=reasoning or reply.reasoning)
+
         if settings.parallel_tool_calls is False:
             reply = replace(reply, calls=reply.calls[:1])
         return _with_storable_calls(reply, text)
 
-    def settled(
+    def parse_unfinished(
         self, prompt: Sequence[int], text: str, tools: Sequence[Any], settings: RequestSettings
     ) -> Reply:
         """Return the part of an unfinished reply that no later token can change."""
         if self._response_template:
             return Reply()
+
         stops = settings.stop or []
-        syntax = self.call_syntax if may_call(tools, settings) else None
-        openers = [syntax.opener] if syntax else []
+        openers = self._call_openers(tools, settings)
         # The last character may lack some of its bytes.
         text = before_any(text.rstrip("\ufffd"), stops)
-        text = _without_beginning_of_any(text, [*stops, *openers, *self._reasoning_markers])
+        text = _without_partial_marker(text, [*stops, *openers, *self._reasoning_markers])
         if self._template.is_harmony:
             return harmony.read_reply(text, may_call=False)
 
-        reasoning, answer = self._split(prompt, text, tools, settings)
+        reasoning, answer = self._split_reasoning(prompt, text, tools, settings)
         if self._markers and self._template.always_reasons and self._markers.end not in text:
             # An end marker may still come, and make reasoning of all this.
             answer = ""
-        content = before_any(answer, openers) if syntax else self._without_call_tokens(answer)
+        content = before_any(answer, openers) if openers else self._without_call_tokens(answer)
         return Reply(content.strip(), reasoning=reasoning)
 
     def reasoning_after(self, prompt: Sequence[int], settings: RequestSettings) -> Reasoning:
+        """Tell how the reply to this prompt begins: as reasoning, as it chooses, or as answer."""
         markers = self._markers
         if markers is None:
             return "none"
@@ -91,54 +97,71 @@ class ReplyParser:
         return self._codec.decode(prompt[-_PROMPT_END_TOKENS:])
 
     def check_reads_calls(self) -> None:
-        has_template = self._response_template and self._response_template.reads_calls
-        if not (self._template.is_harmony or self.call_syntax or has_template):
-            raise TemplateRefusal(
-                "Tracewheel cannot read tool calls in the form that this model's chat template "
-                "writes: choose another base model."
-            )
+        """Raise a TemplateRefusal if this model's tool calls cannot be read."""
+        if self._response_template and self._response_template.reads_calls:
+            return
+        if self._template.is_harmony or self.call_syntax:
+            return
+        raise TemplateRefusal(
+            "Tracewheel cannot read tool calls in the form that this model's chat template "
+            "writes: choose another base model."
+        )
 
     @cached_property
     def call_syntax(self) -> CallSyntax | None:
-        return None if self._template.is_harmony else learn_call_syntax(self.sample_call)
+        """Return the syntax of the model's calls, if it is a known one. Harmony is read apart."""
+        if self._template.is_harmony:
+            return None
+        return learn_call_syntax(self.sample_call)
 
     @cached_property
     def sample_call(self) -> str:
-        """`SAMPLE_CALL` as the template writes it. It is empty where the template cannot."""
+        """Return `SAMPLE_CALL` as the template writes it, or an empty string if it cannot."""
         with suppress(TemplateRefusal):
             return self._turns.calls(SAMPLE_CALL)
         return ""
 
     @cached_property
     def hidden_tokens(self) -> frozenset[int]:
-        """The special tokens that mean nothing to the parser, and are left out of its text."""
+        """Return the special tokens that mean nothing to the parser, and are not in its text."""
         if self._response_template:
             return frozenset()
         meaningful = MARKER.findall("".join([self.sample_call, *self._reasoning_markers]))
-        special = self._codec.special_tokens
-        return frozenset(special[text] for text in special.keys() - meaningful)
+        return frozenset(
+            token for text, token in self._codec.special_tokens.items() if text not in meaningful
+        )
 
     @cached_property
     def _reasoning_markers(self) -> Sequence[str]:
         if self._template.is_harmony:
             return harmony.MARKERS
-        return (self._markers.start, self._markers.end) if self._markers else ()
+        if self._markers is None:
+            return ()
+        return self._markers.start, self._markers.end
 
     @cached_property
     def _response_template(self) -> ResponseTemplate | None:
-        """The tokenizer's own description of replies, where it knows more than we have learned.
+        """Return the tokenizer's own description of replies, if it reads more than this class can.
 
-        We go first because it differs from vLLM: it takes a reply with no end marker as content.
+        It is only a fallback because it differs from vLLM: it takes a reply with no end marker as
+        content.
         """
         tokenizer = self._codec.tokenizer
         if self._template.is_harmony or not getattr(tokenizer, "response_template", None):
             return None
+
         template = ResponseTemplate(tokenizer)
         adds_reasoning = template.reads_reasoning and self._markers is None
         adds_calls = template.reads_calls and self.call_syntax is None
         return template if adds_reasoning or adds_calls else None
 
-    def _split(
+    def _call_openers(self, tools: Sequence[Any], settings: RequestSettings) -> list[str]:
+        """Return the text with which a call begins, or nothing if no call is to be read."""
+        if may_call(tools, settings) and self.call_syntax:
+            return [self.call_syntax.opener]
+        return []
+
+    def _split_reasoning(
         self, prompt: Sequence[int], text: str, tools: Sequence[Any], settings: RequestSettings
     ) -> tuple[str, str]:
         """Return a reply's reasoning, and all that follows it without any end marker."""
@@ -149,14 +172,19 @@ class ReplyParser:
         closes_block = self._template.always_reasons and markers.end in text
         if not (mode == "open" or markers.opens(text) or closes_block):
             return "", text
-        # A call's marker ends the reasoning too, but the brace of a bare call does not.
-        syntax = self.call_syntax if may_call(tools, settings) else None
-        openers = [syntax.opener] if syntax and MARKER.fullmatch(syntax.opener) else []
-        block = before_any(text, [markers.end, *openers])
+
+        endings = [markers.end]
+        for opener in self._call_openers(tools, settings):
+            # A call's marker ends the reasoning too, but the brace of a bare call does not.
+            if MARKER.fullmatch(opener):
+                endings.append(opener)
+        block = before_any(text, endings)
         reasoning, _ = markers.split(block)
-        return reasoning, text.removeprefix(block).replace(markers.end, "")
+        answer = text.removeprefix(block).replace(markers.end, "")
+        return reasoning, answer
 
     def _read_answer(self, prompt: Sequence[int], answer: str, tools: Sequence[Any]) -> Reply:
+        """Split what follows the reasoning into content and calls."""
         if tools:
             self.check_reads_calls()
         if self._response_template:
@@ -172,7 +200,9 @@ class ReplyParser:
 
     @cached_property
     def _call_tokens(self) -> re.Pattern[str]:
-        return any_of(self._codec.special_tokens.keys() & MARKER.findall(self.sample_call))
+        """Match the special tokens that the template writes in a call."""
+        markers = MARKER.findall(self.sample_call)
+        return any_of(marker for marker in markers if marker in self._codec.special_tokens)
 
 
 def before_any(text: str, endings: Sequence[str]) -> str:
@@ -181,21 +211,26 @@ def before_any(text: str, endings: Sequence[str]) -> str:
     return text[: min(starts, default=len(text))]
 
 
-def _without_beginning_of_any(text: str, markers: Sequence[str]) -> str:
+def _without_partial_marker(text: str, markers: Sequence[str]) -> str:
     """Cut off the end of the text, where it may yet grow into one of the markers."""
-    held = [
-        length
-        for marker in markers
-        for length in range(1, len(marker))
-        if text.endswith(marker[:length])
-    ]
-    return text[: len(text) - max(held, default=0)]
+    longest = 0
+    for marker in markers:
+        for length in range(1, len(marker)):
+            if text.endswith(marker[:length]):
+                longest = max(longest, length)
+    return text[: len(text) - longest]
 
 
 def _with_storable_calls(reply: Reply, text: str) -> Reply:
-    """JSON can spell half a character, which neither a database nor the next prompt could hold."""
-    try:
-        calls = [ToolCall(*storable([call.name, call.arguments], set())) for call in reply.calls]
-    except RecordError:
-        return Reply(text.strip(), reasoning=reply.reasoning, malformed=True)
+    """Replace what the calls' JSON can spell, but neither a database nor a prompt can hold.
+
+    Half of a surrogate pair is one example. A call that is nested too deeply is malformed.
+    """
+    calls = []
+    for call in reply.calls:
+        try:
+            name, arguments = storable([call.name, call.arguments], warnings=set())
+        except RecordError:
+            return Reply(text.strip(), reasoning=reply.reasoning, malformed=True)
+        calls.append(ToolCall(name, arguments))
     return replace(reply, calls=tuple(calls))

@@ -1,4 +1,4 @@
-"""A base model with its tokenizer."""
+"""Loads a base model with its tokenizer: whole, or without its weights."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,10 +44,15 @@ class BaseModelInfo:
 
 @dataclass
 class Policy:
+    """A loaded model, with the renderer of its chats."""
+
     model: Any
+    """A transformers model, or a peft model once it has an adapter."""
     chat: ChatRenderer
     name: str
+    """The base model's name on the hub, or its folder."""
     revision: str
+    """The hub's commit of the base model. It is empty for a folder."""
 
     @property
     def context_length(self) -> int:
@@ -72,30 +77,33 @@ def load_shape(name: str) -> Any:
     check_quantisation(name, config)
     with torch.device("meta"):
         model = _auto_class(name, config).from_config(config)
-    # The file is optional.
+    # A model need not have a generation_config.
     with suppress(UserError):
         model.generation_config = load_pretrained(GenerationConfig, name)
     return model
 
 
 def load_policy(name: str, dtype: torch.dtype | None = None, *, four_bit: bool = False) -> Policy:
+    """Load a frozen base model onto the best device."""
     tokenizer = _load_tokenizer(name)
     model = load_model(name, dtype or best_dtype(), four_bit=four_bit)
     move_to_device(model)
-    return _policy(name, model, tokenizer)
+    return _make_policy(name, model, tokenizer)
 
 
 def load_policy_outline(name: str, dtype: torch.dtype | None = None) -> Policy:
-    """Return a policy that can hold and save an adapter, for ranks that have the base themselves.
+    """Return a policy that can hold and save an adapter, but has no real base weights.
 
-    All numbers of a base weight are one number in memory.
+    It is for a process whose ranks hold the base. Each base weight is a view of one zero, and so
+    takes no memory.
     """
     model = load_shape(name)
-    number = torch.zeros((), dtype=dtype or best_dtype())
+    zero = torch.zeros((), dtype=dtype or best_dtype())
     for module in model.modules():
-        for key, weight in [*module.named_parameters(recurse=False)]:
-            setattr(module, key, torch.nn.Parameter(number.expand(weight.shape), False))
-    return _policy(name, model.eval(), _load_tokenizer(name))
+        for key, weight in list(module.named_parameters(recurse=False)):
+            placeholder = torch.nn.Parameter(zero.expand(weight.shape), requires_grad=False)
+            setattr(module, key, placeholder)
+    return _make_policy(name, model.eval(), _load_tokenizer(name))
 
 
 def load_model(name: str, dtype: torch.dtype, *, four_bit: bool = False) -> Any:
@@ -111,27 +119,30 @@ def load_model(name: str, dtype: torch.dtype, *, four_bit: bool = False) -> Any:
 
 
 def move_to_device(model: Any) -> None:
-    if not is_quantised(model):
-        for weight in model.parameters():
-            # Weights mapped from their file are misaligned, which slows every matrix product.
-            weight.data = weight.data.to(best_device(), copy=True)
-        model.to(best_device())
+    """Move a model to the best device, unless bitsandbytes has put it there already."""
+    if is_quantised(model):
+        return
+    for weight in model.parameters():
+        # Weights mapped from their file are misaligned, which slows every matrix product.
+        weight.data = weight.data.to(best_device(), copy=True)
+    model.to(best_device())
 
 
 def _auto_class(name: str, config: Any) -> Any:
-    """Mistral 3's checkpoints have a vision tower, and no class for their text alone."""
+    """Choose the transformers class that loads a model with this config."""
     if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
         return AutoModelForCausalLM
+    # Mistral 3's checkpoints have a vision tower, and no class for their text alone.
     if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder:
         return AutoModelForImageTextToText
     raise UserError(f"{name} is not a causal language model: choose a chat model.")
 
 
-def _policy(name: str, model: Any, tokenizer: Any) -> Policy:
-    # An adapter's keys are named after it on export.
+def _make_policy(name: str, model: Any, tokenizer: Any) -> Policy:
+    # `lora.export` names an adapter's keys by this prefix.
     model.checkpoint_layers_prefix = layers_prefix_in_checkpoint(name)
     chat = ChatRenderer(tokenizer, _stop_tokens(model.generation_config))
-    return Policy(model, chat, name, _revision(name))
+    return Policy(model=model, chat=chat, name=name, revision=_revision(name))
 
 
 def _load_tokenizer(name: str) -> Any:
@@ -143,7 +154,9 @@ def _load_tokenizer(name: str) -> Any:
 
 def _stop_tokens(generation_config: Any) -> frozenset[int]:
     stop = generation_config.eos_token_id
-    return frozenset([stop] if isinstance(stop, int) else stop or [])
+    if isinstance(stop, int):
+        return frozenset([stop])
+    return frozenset(stop or [])
 
 
 def _context_length(config: Any) -> int:
@@ -153,5 +166,7 @@ def _context_length(config: Any) -> int:
 
 def _revision(name: str) -> str:
     """Return the hub's commit, which names the snapshot's folder. A local folder has none."""
-    cached = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    if Path(name).is_dir():
+        return ""
+    cached = try_to_load_from_cache(name, "config.json")
     return Path(cached).parent.name if isinstance(cached, str) else ""

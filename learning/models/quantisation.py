@@ -16,11 +16,15 @@ _BITSANDBYTES = "bitsandbytes"
 def stored_quantisation(config: Any) -> str:
     """Return the method by which the checkpoint is quantised, or an empty string."""
     stored = getattr(config, "quantization_config", None)
-    stored = stored or getattr(config.get_text_config(), "quantization_config", None)
-    return str(stored.get("quant_method", _BITSANDBYTES)) if stored else ""
+    if not stored:
+        stored = getattr(config.get_text_config(), "quantization_config", None)
+    if not stored:
+        return ""
+    return str(stored.get("quant_method", _BITSANDBYTES))
 
 
 def check_quantisation(name: str, config: Any, *, four_bit: bool = False) -> None:
+    """Raise a UserError if the model cannot be trained as it is quantised, or as is asked."""
     method = stored_quantisation(config)
     if method not in ("", _BITSANDBYTES, *_UNPACKED):
         raise UserError(
@@ -36,6 +40,7 @@ def check_quantisation(name: str, config: Any, *, four_bit: bool = False) -> Non
 
 
 def uses_bitsandbytes(config: Any, *, four_bit: bool) -> bool:
+    """Tell whether bitsandbytes is to hold the weights once they are loaded."""
     return four_bit or stored_quantisation(config) == _BITSANDBYTES
 
 
@@ -56,5 +61,5 @@ def loading_options(config: Any, dtype: torch.dtype, *, four_bit: bool) -> dict[
 
 
 def is_quantised(model: Any) -> bool:
-    """Say whether bitsandbytes holds a loaded model's weights."""
-    return any(getattr(model, f"is_loaded_in_{bits}bit", False) for bits in (4, 8))
+    """Tell whether bitsandbytes holds a loaded model's weights."""
+    return any(getattr(model, flag, False) for flag in ("is_loaded_in_4bit", "is_loaded_in_8bit"))

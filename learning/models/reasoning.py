@@ -9,6 +9,8 @@ _PREFILL_CHARACTERS = 80
 
 @dataclass(frozen=True)
 class ThinkMarkers:
+    """The two texts that enclose a think block, such as <think> and </think>."""
+
     start: str
     end: str
     start_is_implied: bool = False
@@ -17,19 +19,22 @@ class ThinkMarkers:
     def prefill(self, prompt: str) -> str:
         """Return the open or empty think block that a prompt ends in, if it ends in one."""
         block = rf"{re.escape(self.start)}\s*({re.escape(self.end)}\s*)?\Z"
-        found = re.search(block, prompt[-_PREFILL_CHARACTERS:])
-        return found[0] if found else ""
+        match = re.search(block, prompt[-_PREFILL_CHARACTERS:])
+        return match[0] if match else ""
 
     def is_open_after(self, prompt: str) -> bool:
+        """Tell whether a prompt ends by opening a think block."""
         return prompt[-_PREFILL_CHARACTERS:].rstrip().endswith(self.start)
 
     def opens(self, text: str) -> bool:
+        """Tell whether a text begins by opening a think block."""
         return text.lstrip().startswith(self.start)
 
     def split(self, text: str) -> tuple[str, str]:
         """Split text that begins as reasoning into that reasoning and all that follows it."""
         reasoning, _, answer = text.partition(self.end)
-        return reasoning.lstrip().removeprefix(self.start).strip(), answer
+        reasoning = reasoning.lstrip().removeprefix(self.start)
+        return reasoning.strip(), answer
 
 
 _KNOWN_MARKERS = (
@@ -41,6 +46,7 @@ _KNOWN_MARKERS = (
 
 
 def think_markers_in(template: str) -> ThinkMarkers | None:
+    """Return the known markers that a chat template's source uses, if it uses any."""
     for markers in _KNOWN_MARKERS:
         if markers.start in template or markers.end in template:
             return markers

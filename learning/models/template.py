@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from learning.models import harmony
 from learning.models.codec import MARKER, Codec, any_of
@@ -26,6 +26,7 @@ from learning.types.prompt import NO_SETTINGS
 from learning.types.tool_calls import ToolCall
 
 QUESTION: Message = {"role": "user", "content": "?"}
+"""The shortest conversation, which the samples begin with."""
 SAMPLE_TOOL = {
     "type": "function",
     "function": {
@@ -37,22 +38,45 @@ SAMPLE_TOOL = {
 NEEDLE = "needle"
 """A word that no template writes by itself."""
 
-_ANSWER: Message = {"role": "assistant", "content": "!"}
-_SHORT_CALL_ID = 9
+_ANSWER_TEXT = "!"
+_ANSWER: Message = {"role": "assistant", "content": _ANSWER_TEXT}
+_SHORT_ID_LENGTH = 9
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
+class _MessageKind(NamedTuple):
+    """What decides whether a template writes a message or leaves it out."""
+
+    role: str
+    is_first: bool
+    has_several_parts: bool
+
+    def describe(self) -> str:
+        if self.role == "tool":
+            return "a tool result that follows no tool call"
+        if self.has_several_parts:
+            return f"the later text parts of a message with the role {self.role}"
+        if self.is_first:
+            return f"a message with the role {self.role}"
+        return f"a message with the role {self.role} after the first message"
+
+
 class ChatTemplate:
+    """A model's chat template. It refuses a conversation rather than leave out any of it."""
+
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
         self._tokenizer = codec.tokenizer
+
         source = str(self._tokenizer.get_chat_template())
         self.think_markers = think_markers_in(source)
         self.is_harmony = harmony.CHANNEL in source and harmony.MESSAGE in source
         self._knows_developer = bool(re.search("[\"']developer[\"']", source))
+
+        # A request's own variables must not set the options of `apply_chat_template`.
         options = inspect.signature(self._tokenizer.apply_chat_template).parameters
         self._reserved_variables = {*options, "messages", "conversations"} - {"documents"}
-        self._kept_messages: dict[tuple[str, bool, bool], bool] = {}
+        self._is_written: dict[_MessageKind, bool] = {}
 
     def render(
         self,
@@ -65,8 +89,8 @@ class ChatTemplate:
         """Write a request as text. With `open_turn`, it ends where the assistant's reply begins."""
         if not self._knows_developer:
             messages = without_developer_role(messages)
-        rewritten = self._rewritten(messages)
-        self._refuse_losses(rewritten)
+        rewritten = self._rewrite(messages)
+        self._check_nothing_is_lost(rewritten)
         for message in rewritten:
             self._join_split_controls(message)
         return self._apply(
@@ -88,39 +112,52 @@ class ChatTemplate:
 
     @cached_property
     def tool_template(self) -> str | None:
-        """The template that conversations with tools need, where the model's own ignores them."""
-        if self._own_template_writes_calls("1" * _SHORT_CALL_ID):
+        """Return the template for conversations with tools, if the model's own ignores them."""
+        if self._own_template_writes_calls("1" * _SHORT_ID_LENGTH):
             return None
-        ours = files(__package__).joinpath("tool_template.jinja").read_text("utf-8")
-        return ours + str(self._tokenizer.get_chat_template())
+        # This part rewrites tools and calls as plain messages, for the model's own to render.
+        preamble = files(__package__).joinpath("tool_template.jinja").read_text("utf-8")
+        return preamble + str(self._tokenizer.get_chat_template())
 
     @cached_property
     def writes_parallel_calls(self) -> bool:
-        calls = Reply(calls=(ToolCall("sew", {}), ToolCall(NEEDLE, {})))
-        return NEEDLE in (self._sample([QUESTION, calls.as_message()], [SAMPLE_TOOL]) or "")
+        """Tell whether the template writes a turn's second call as well as its first."""
+        two_calls = Reply(calls=(ToolCall("sew", {}), ToolCall(NEEDLE, {})))
+        text = self._sample([QUESTION, two_calls.as_message()], [SAMPLE_TOOL])
+        return text is not None and NEEDLE in text
 
     @cached_property
     def can_think(self) -> bool:
-        return self._question(enable_thinking=True) != self._question(enable_thinking=False)
+        """Tell whether `enable_thinking` changes what the template writes."""
+        with_thinking = self._sample_prompt(enable_thinking=True)
+        without_thinking = self._sample_prompt(enable_thinking=False)
+        return with_thinking != without_thinking
 
     @cached_property
     def always_reasons(self) -> bool:
+        """Tell whether the model reasons whatever the request says."""
         markers = self.think_markers
         if self.can_think or markers is None:
             return self.is_harmony
+        if markers.is_open_after(self._sample_prompt()):
+            return True
+
+        # Other such templates put an empty think block before an answer that has no reasoning.
         answered = self._sample([QUESTION, _ANSWER]) or ""
-        has_empty_block = markers.prefill(answered.rpartition("!")[0])
-        return markers.is_open_after(self._question()) or bool(has_empty_block)
+        before_answer, _, _ = answered.rpartition(_ANSWER_TEXT)
+        return bool(markers.prefill(before_answer))
 
     def thinks(self, settings: RequestSettings) -> bool:
         """Tell whether the model is to reason before it answers a request with these settings."""
         if not self.can_think:
             return self.always_reasons
-        return self._thinks_by_default if settings.thinking is None else settings.thinking
+        if settings.thinking is None:
+            return self._thinks_by_default
+        return settings.thinking
 
     @cached_property
     def _thinks_by_default(self) -> bool:
-        return self._question() == self._question(enable_thinking=True)
+        return self._sample_prompt() == self._sample_prompt(enable_thinking=True)
 
     def _apply(
         self,
@@ -130,14 +167,16 @@ class ChatTemplate:
         *,
         open_turn: bool,
     ) -> str:
-        uses_tools = bool(tools) or any(
-            message["role"] == "tool" or "tool_calls" in message for message in messages
-        )
+        """Run the template, and turn its failure into a TemplateRefusal."""
+        uses_tools = bool(tools) or any(map(_is_call_or_result, messages))
         if self.is_harmony:
             messages = [harmony.template_message(message) for message in messages]
             tools = [harmony.template_tool(tool) for tool in tools]
-        allowed = {name: variables[name] for name in variables.keys() - self._reserved_variables}
+        allowed = {
+            name: value for name, value in variables.items() if name not in self._reserved_variables
+        }
         template = self.tool_template if uses_tools else None
+
         try:
             text = self._tokenizer.apply_chat_template(
                 messages,
@@ -153,7 +192,8 @@ class ChatTemplate:
             ) from error
         return str(text)
 
-    def _rewritten(self, messages: Sequence[Message]) -> list[TemplateMessage]:
+    def _rewrite(self, messages: Sequence[Message]) -> list[TemplateMessage]:
+        """Return the messages in the form that this template takes."""
         rewritten = [template_message(message, as_parts=self._takes_parts) for message in messages]
         if self._needs_short_call_ids:
             for message in rewritten:
@@ -163,45 +203,52 @@ class ChatTemplate:
                     message["tool_call_id"] = _short_id(message["tool_call_id"])
         return rewritten
 
-    def _refuse_losses(self, messages: list[TemplateMessage]) -> None:
+    def _check_nothing_is_lost(self, messages: list[TemplateMessage]) -> None:
+        """Raise a TemplateRefusal if the template would silently leave out a message or a call."""
         awaits_results = False
         for position, message in enumerate(messages):
-            role = message["role"]
             calls = message.get("tool_calls", ())
             if len(calls) > 1 and not self.writes_parallel_calls:
                 raise TemplateRefusal(
                     "The model's chat template cannot write parallel tool calls in one turn."
                 )
-            if role == "tool" and awaits_results:
+            if message["role"] == "tool" and awaits_results:
                 continue
             awaits_results = bool(calls)
-            is_first = position == 0
-            has_parts = isinstance(message["content"], list) and len(message["content"]) > 1
-            if not self._keeps_message(role, is_first, has_parts):
+
+            kind = _MessageKind(message["role"], position == 0, _has_several_parts(message))
+            if kind not in self._is_written:
+                self._is_written[kind] = self._writes_sample_of(kind)
+            if not self._is_written[kind]:
                 raise TemplateRefusal(
-                    "The model's chat template would leave out "
-                    f"{_message_kind(role, is_first, has_parts)}."
+                    f"The model's chat template would leave out {kind.describe()}."
                 )
 
-    def _keeps_message(self, role: str, is_first: bool, has_parts: bool) -> bool:
-        kind = (role, is_first, has_parts)
-        if kind not in self._kept_messages:
-            texts = ["?", NEEDLE] if has_parts else [NEEDLE]
-            parts = [{"type": "text", "text": text} for text in texts]
-            message: Message = {"role": role, "content": parts}
-            earlier = [] if is_first else [QUESTION, _ANSWER]
-            later = [QUESTION] if is_first and role != "user" else []
-            text = self._sample([*earlier, message, *later])
-            # A template that refuses the sample says so itself, if it refuses the real thing.
-            self._kept_messages[kind] = text is None or NEEDLE in text
-        return self._kept_messages[kind]
+    def _writes_sample_of(self, kind: _MessageKind) -> bool:
+        parts = [{"type": "text", "text": NEEDLE}]
+        if kind.has_several_parts:
+            parts.insert(0, {"type": "text", "text": "?"})
+        message: Message = {"role": kind.role, "content": parts}
+
+        if not kind.is_first:
+            conversation = [QUESTION, _ANSWER, message]
+        elif kind.role == "user":
+            conversation = [message]
+        else:
+            conversation = [message, QUESTION]
+
+        text = self._sample(conversation)
+        # A template that refuses the sample says so itself, if it refuses the real thing.
+        return text is None or NEEDLE in text
 
     def _join_split_controls(self, message: TemplateMessage) -> None:
         """Join the parts of a message that spell a control token only when put together."""
-        if isinstance(message["content"], list) and len(message["content"]) > 1:
-            texts = [part["text"] for part in message["content"]]
-            if self._controls.search("".join(text.strip() for text in texts)):
-                message["content"] = [{"type": "text", "text": "".join(texts)}]
+        if not _has_several_parts(message):
+            return
+        texts = [part["text"] for part in message["content"]]
+        trimmed = "".join(text.strip() for text in texts)
+        if self._controls.search(trimmed):
+            message["content"] = [{"type": "text", "text": "".join(texts)}]
 
     @cached_property
     def _controls(self) -> re.Pattern[str]:
@@ -217,10 +264,10 @@ class ChatTemplate:
 
     @cached_property
     def _takes_parts(self) -> bool:
-        """Whether the template reads content as a list of parts. vLLM then always gives it one."""
+        """Tell whether the template reads content as a list of parts. If so, vLLM gives one."""
         message = {"role": "user", "content": [{"type": "text", "text": NEEDLE}]}
         try:
-            text = self._apply([message], [], {}, open_turn=True)
+            text = self._apply([message], tools=[], variables={}, open_turn=True)
         except TemplateRefusal:
             return False
         prints_the_list = re.search(f"[\"']{NEEDLE}[\"']", text)
@@ -228,8 +275,8 @@ class ChatTemplate:
 
     @cached_property
     def _needs_short_call_ids(self) -> bool:
-        """Mistral's templates refuse other ids than those of nine characters."""
-        long_id = "1" * (_SHORT_CALL_ID + 1)
+        """Tell whether the template wants call ids of nine characters, as Mistral's do."""
+        long_id = "1" * (_SHORT_ID_LENGTH + 1)
         return self.tool_template is None and not self._own_template_writes_calls(long_id)
 
     def _own_template_writes_calls(self, call_id: str) -> bool:
@@ -248,33 +295,35 @@ class ChatTemplate:
             return False
         return NEEDLE in text
 
-    def _question(self, **variables: Any) -> str:
+    def _sample_prompt(self, **variables: Any) -> str:
+        """Render `QUESTION` as a prompt. Return an empty string where the template refuses it."""
         try:
-            return self._apply(self._rewritten([QUESTION]), [], variables, open_turn=True)
+            messages = self._rewrite([QUESTION])
+            return self._apply(messages, tools=[], variables=variables, open_turn=True)
         except TemplateRefusal:
             return ""
 
     def _sample(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> str | None:
         """Render messages with no checks. Return None where the template refuses them."""
         try:
-            return self._apply(self._rewritten(messages), list(tools), {}, open_turn=False)
+            return self._apply(self._rewrite(messages), list(tools), variables={}, open_turn=False)
         except TemplateRefusal:
             return None
 
 
 def _split_in_two(control: re.Match[str]) -> str:
-    return control[0][0] + _ZERO_WIDTH_SPACE + control[0][1:]
+    token = control[0]
+    return token[0] + _ZERO_WIDTH_SPACE + token[1:]
 
 
 def _short_id(call_id: object) -> str:
-    return str(call_id)[-_SHORT_CALL_ID:].rjust(_SHORT_CALL_ID, "0")
+    return str(call_id)[-_SHORT_ID_LENGTH:].rjust(_SHORT_ID_LENGTH, "0")
 
 
-def _message_kind(role: str, is_first: bool, has_parts: bool) -> str:
-    if role == "tool":
-        return "a tool result that follows no tool call"
-    if has_parts:
-        return f"the later text parts of a message with the role {role}"
-    if is_first:
-        return f"a message with the role {role}"
-    return f"a message with the role {role} after the first message"
+def _is_call_or_result(message: TemplateMessage) -> bool:
+    return message["role"] == "tool" or "tool_calls" in message
+
+
+def _has_several_parts(message: TemplateMessage) -> bool:
+    content = message["content"]
+    return isinstance(content, list) and len(content) > 1

@@ -5,6 +5,7 @@ from typing import Any
 
 from learning.models.refusal import TemplateRefusal
 from learning.types import Message, RequestSettings
+from learning.types.conversation import SYSTEM_ROLES
 from learning.types.reply import reasoning_of
 from learning.types.tool_calls import ToolCall
 
@@ -21,7 +22,12 @@ def template_tools(tools: Sequence[Any]) -> list[dict[str, Any]]:
         given = tool.get("function") if isinstance(tool, dict) else None
         if not (isinstance(given, dict) and isinstance(given.get("name"), str)):
             raise TemplateRefusal("A tool is not a function with a name, which alone is served.")
-        function = {key: given.get(key) for key in ("name", "description", "parameters")}
+
+        function = {
+            "name": given["name"],
+            "description": given.get("description"),
+            "parameters": given.get("parameters"),
+        }
         if given.get("strict") is not None:
             function["strict"] = given["strict"]
         rewritten.append({"type": "function", "function": function})
@@ -45,7 +51,7 @@ def template_message(message: Message, *, as_parts: bool) -> TemplateMessage:
     if as_parts and role != "tool":
         rewritten["content"] = [{"type": "text", "text": text} for text in texts]
     else:
-        rewritten["content"] = "\n".join(filter(None, texts))
+        rewritten["content"] = "\n".join(text for text in texts if text)
 
     if role == "assistant":
         if calls := message.get("tool_calls"):
@@ -55,32 +61,37 @@ def template_message(message: Message, *, as_parts: bool) -> TemplateMessage:
             rewritten["reasoning_content"] = reasoning
     if role == "tool":
         rewritten["tool_call_id"] = message.get("tool_call_id", "")
-    if isinstance(name := message.get("name"), str):
+
+    name = message.get("name")
+    if isinstance(name, str):
         rewritten["name"] = name
     return rewritten
 
 
 def without_developer_role(messages: Sequence[Message]) -> Sequence[Message]:
-    """Where there is a developer message, join it and all system messages into one first one."""
+    """Merge the developer and system messages into one first one, if any is a developer's."""
     if not any(message["role"] == "developer" for message in messages):
         return messages
-    rules: list[str] = []
+
+    system_texts: list[str] = []
     others = []
     for message in messages:
-        if message["role"] in ("system", "developer"):
-            rules += filter(None, _texts_in(message))
+        if message["role"] in SYSTEM_ROLES:
+            system_texts += [text for text in _texts_in(message) if text]
         else:
             others.append(message)
-    return [{"role": "system", "content": "\n".join(rules)}, *others]
+    return [{"role": "system", "content": "\n".join(system_texts)}, *others]
 
 
 def _texts_in(message: Message) -> list[str]:
+    """Return the text of each part of a message, or refuse it if a part is not text."""
     content = message.get("content")
     if content is None:
         refusal = message.get("refusal")
         return [refusal] if refusal else []
     if isinstance(content, str):
         return [content]
+
     texts = []
     for part in content:
         text = part.get("text", part.get("refusal"))
@@ -90,9 +101,12 @@ def _texts_in(message: Message) -> list[str]:
     return texts
 
 
-def _template_call(written: dict[str, Any]) -> dict[str, Any]:
-    call = ToolCall.of(written)
+def _template_call(openai_call: dict[str, Any]) -> dict[str, Any]:
+    call = ToolCall.of(openai_call)
     # vLLM empties arguments that are not a JSON object, such as those that were cut off.
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": written.get("id", ""), "type": "function", "function": function}
+    return {
+        "id": openai_call.get("id", ""),
+        "type": "function",
+        "function": {"name": call.name, "arguments": arguments},
+    }

@@ -19,7 +19,6 @@ from learning.types.task import Answer, Reference, SftExample, Task
 __all__ = [
     "Answer",
     "Conversation",
-    "SftExample",
     "Ending",
     "Message",
     "Prompt",
@@ -27,6 +26,7 @@ __all__ = [
     "Reply",
     "RequestSettings",
     "Rollout",
+    "SftExample",
     "Task",
     "Trajectory",
     "digest",

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Required
@@ -10,22 +9,16 @@ from typing import Any, Required
 from pydantic import with_config
 from typing_extensions import TypedDict
 
-_SORTED_JSON = json.JSONEncoder(sort_keys=True).encode
-_RULE_ROLES = ("system", "developer")
-_WORD = re.compile(r"[^\W_]+")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_VARIABLE = re.compile(
-    r"\b(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}T?|(mon|tues|wednes|thurs|fri|satur|sun)day\b"
-    rf"|(\d\d?(st|nd|rd|th)? )?{_MONTH}( \d\d?(st|nd|rd|th)?\b)?,? \d{{4}}"
-    rf"|{_MONTH} \d\d?(st|nd|rd|th)?\b|\d\d?(st|nd|rd|th)? {_MONTH}"
-    r"|[\w.+-]{1,64}@[\w.-]+|(?=([a-z_-]{0,40}\d){5})[\w-]{8,})",
-    re.IGNORECASE,
-)
-# A time is a variable only beside a date, since opening hours are a rule.
-_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m\b|Z)?(\s?[+-]\d\d:\d\d)?"
-_BESIDE = r"\W{0,3}(at |on )?"
-_MOMENT = re.compile(rf"({_CLOCK}{_BESIDE})?#({_BESIDE}(#|{_CLOCK}))*", re.IGNORECASE)
-_BREAKS = {code: chr(code) if chr(code).isalnum() else " " for code in range(128)}
+from learning.types.normalisation import mask_variables, normalised_words
+
+SYSTEM_ROLES = ("system", "developer")
+"""The roles of the messages that make up a system prompt."""
+
+_DIGEST_LENGTH = 32
+_VERSION_LENGTH = 12
+# A shorter message, such as "Hi there", does not tell one conversation from another.
+_MIN_OPENING_WORDS = 5
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @with_config(extra="allow")
@@ -41,74 +34,99 @@ class Message(TypedDict, total=False):
 
 
 def text_of(message: Message) -> str:
+    """Return the text in a message's content, or else its refusal."""
     content = message.get("content")
     if isinstance(content, list):
-        content = "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
+        texts = [part["text"] for part in content if isinstance(part.get("text"), str)]
+        content = "\n".join(texts)
     return content or message.get("refusal") or ""
 
 
 def is_plain_text(message: Message) -> bool:
+    """Tell whether a message is text alone, and neither a tool call nor a tool's result."""
     if not is_text(message):
         return False
-    return message["role"] not in ("tool", "function") and not (
-        message.get("tool_calls") or message.get("function_call")
-    )
+    if message["role"] in ("tool", "function"):
+        return False
+    return not (message.get("tool_calls") or message.get("function_call"))
 
 
 def is_text(message: Message) -> bool:
-    """With no image or sound, though it may be a tool call or its result."""
-    parts = content if isinstance(content := message.get("content"), list) else []
-    return all(part.get("type") == "text" for part in parts)
+    """Tell whether a message is free of images and sound. It may be a tool call or its result."""
+    content = message.get("content")
+    if not isinstance(content, list):
+        return True
+    return all(part.get("type") == "text" for part in content)
 
 
 def spoken(messages: Sequence[Message]) -> list[Message]:
-    return [message for message in messages if message["role"] not in _RULE_ROLES]
+    """Return the messages that are not part of the system prompt."""
+    return [message for message in messages if message["role"] not in SYSTEM_ROLES]
 
 
-def under_rules(rules: Sequence[str], messages: Sequence[Message]) -> list[Message]:
-    """With these system messages in place of their own."""
-    system: list[Message] = [{"role": "system", "content": text} for text in rules]
+def under_rules(system_prompts: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+    """Return the messages with these system prompts in place of their own."""
+    system: list[Message] = [{"role": "system", "content": text} for text in system_prompts]
     return system + spoken(messages)
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(_SORTED_JSON(value).encode()).hexdigest()[:32]
+    """Hash a JSON value, whatever the order of its keys. Stored ids are made of this hash."""
+    return hashlib.sha256(_sorted_json(value).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 @dataclass(frozen=True)
 class Conversation:
+    """Chat messages, and the definitions of the tools that the model was offered."""
+
     messages: list[Message]
     tools: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def turns(self) -> list[int]:
-        """The positions of the assistant's messages."""
-        return [i for i, message in enumerate(self.messages) if message["role"] == "assistant"]
+        """Return the positions of the assistant's messages."""
+        return [
+            position
+            for position, message in enumerate(self.messages)
+            if message["role"] == "assistant"
+        ]
 
     @property
     def rules(self) -> list[str]:
-        return [text_of(m) for m in self.messages if m["role"] in _RULE_ROLES]
+        """Return the text of each system or developer message."""
+        return [text_of(message) for message in self.messages if message["role"] in SYSTEM_ROLES]
 
     @property
     def prompt_version(self) -> str:
-        """Names the system prompt and tools: when they change, old references may be wrong."""
-        return digest([self.rules, self.tools])[:12]
+        """Return a hash of the system prompts and tools.
+
+        When they change, the references that were given under the old ones may be wrong.
+        """
+        return digest([self.rules, self.tools])[:_VERSION_LENGTH]
 
     @property
     def prompt_family(self) -> str:
-        """The same, whatever dates, times, addresses and ids were filled in. Decisions store it."""
-        rules = [_MOMENT.sub("#", _VARIABLE.sub("#", rule)).split() for rule in self.rules]
-        return digest([rules, sorted(map(_SORTED_JSON, self.tools))])[:12]
+        """Return a hash like `prompt_version` that ignores what was filled into a template.
+
+        Dates, times, email addresses and ids do not change it. It is a stored format, because
+        reviewers' decisions about a changed prompt are kept under it.
+        """
+        templates = [mask_variables(text).split() for text in self.rules]
+        tools = sorted(_sorted_json(tool) for tool in self.tools)
+        return digest([templates, tools])[:_VERSION_LENGTH]
 
     @property
     def opening(self) -> str:
-        """The normalised user messages, up to the first of five words or more."""
-        opening = []
+        """Return the normalised user messages, up to the first that has five words or more.
+
+        Conversations with the same opening count as being about the same request.
+        """
+        lines = []
         for message in self.messages:
-            if message["role"] == "user":
-                text = text_of(message).casefold()
-                words = text.translate(_BREAKS).split() if text.isascii() else _WORD.findall(text)
-                opening.append(" ".join(words))
-                if len(words) >= 5:
-                    break
-        return "\n".join(opening)
+            if message["role"] != "user":
+                continue
+            words = normalised_words(text_of(message))
+            lines.append(" ".join(words))
+            if len(words) >= _MIN_OPENING_WORDS:
+                break
+        return "\n".join(lines)

@@ -12,10 +12,12 @@ from learning.errors import RecordError
 
 MAX_DEPTH = 64
 TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
+# PostgreSQL refuses NUL, and UTF-8 cannot encode half of a surrogate pair.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def parse_json(data: bytes | str) -> Any:
+    """Parse JSON, or raise a RecordError that says what is wrong with it."""
     try:
         return json.loads(data)
     except UnicodeDecodeError as error:
@@ -27,15 +29,16 @@ def parse_json(data: bytes | str) -> Any:
 
 
 def dump_json(value: Any) -> bytes:
+    """Encode a value as JSON in UTF-8."""
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        # A whole number of more than 64 bits, or half a character.
+        # orjson refuses integers of more than 64 bits, and halves of surrogate pairs.
         return json.dumps(value).encode()
 
 
 def unwrap(value: Any) -> Any:
-    """The object or list that a string holds as JSON. Any other value is returned as it is."""
+    """Return the object or list that a string holds as JSON, and any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return json.loads(value)
@@ -45,36 +48,45 @@ def unwrap(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Return a string as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def storable_text(text: str) -> str:
+    """Replace each character that a database cannot hold by the replacement character."""
     return _UNSTORABLE.sub("\ufffd", text)
 
 
 def storable(value: Any, warnings: set[str]) -> Any:
-    """The value as PostgreSQL can hold it. What had to change is added to `warnings`."""
+    """Return a JSON value as PostgreSQL can hold it, and add what had to change to `warnings`."""
     # Nearly every value needs no change, and encoding it shows that faster than walking it.
     with suppress(orjson.JSONEncodeError):
-        text = orjson.dumps(value)
-        shallow = text.count(b"{") + text.count(b"[") <= MAX_DEPTH
-        if shallow and b"\\u0000" not in text and b"null" not in text:
+        encoded = orjson.dumps(value)
+        is_shallow = encoded.count(b"{") + encoded.count(b"[") <= MAX_DEPTH
+        # orjson writes NaN and Infinity as null.
+        if is_shallow and b"\\u0000" not in encoded and b"null" not in encoded:
             return value
-    return _mended(value, warnings, 0)
+    return _sanitise(value, warnings, depth=0)
 
 
-def _mended(value: Any, warnings: set[str], depth: int) -> Any:
+def _sanitise(value: Any, warnings: set[str], depth: int) -> Any:
     if isinstance(value, str):
         if "\x00" in value or (not value.isascii() and _UNSTORABLE.search(value)):
             warnings.add("A NUL or half a character was replaced with \ufffd.")
             return storable_text(value)
         return value
+
     if depth > MAX_DEPTH:
         raise RecordError(TOO_DEEP)
     if isinstance(value, dict):
-        return {_mended(k, warnings, 0): _mended(v, warnings, depth + 1) for k, v in value.items()}
+        return {
+            _sanitise(key, warnings, 0): _sanitise(item, warnings, depth + 1)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_mended(item, warnings, depth + 1) for item in value]
+        return [_sanitise(item, warnings, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         warnings.add("NaN or Infinity was replaced with null.")
         return None

@@ -3,17 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from learning.types.conversation import Conversation, Message, text_of
+from learning.types.conversation import SYSTEM_ROLES, Conversation, Message, text_of
 from learning.types.reply import Reply, without_reasoning
 from learning.types.request import RequestSettings
 
 NO_SETTINGS = RequestSettings()
-_LONGEST_QUERY = 4000
+_MAX_QUERY_CHARACTERS = 4000
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """It points into its conversation, so all the turns of a conversation share one copy."""
+    """A conversation up to one of the assistant's turns, with the request's settings.
+
+    It points into its conversation, so all the turns of a conversation share one copy.
+    """
 
     conversation: Conversation
     turn: int
@@ -32,13 +35,17 @@ class Prompt:
 
     @property
     def messages(self) -> list[Message]:
-        """With thinking off, the policy's own earlier turns would hold no reasoning either."""
+        """Return the messages before the turn.
+
+        With thinking off they lose their reasoning, since the policy would have written none.
+        """
         messages = self.conversation.messages[: self.turn]
         if self.settings.thinking is False:
             return [without_reasoning(message) for message in messages]
         return messages
 
     def with_thinking(self, thinking: bool | None) -> Self:
+        """Turn thinking on or off, unless the request has done so itself."""
         return replace(self, settings=self.settings.with_thinking(thinking))
 
     @property
@@ -47,26 +54,29 @@ class Prompt:
 
     @property
     def continuation(self) -> list[Message]:
-        """How the recorded conversation went on, beginning with production's reply."""
+        """Return the rest of the recorded conversation, beginning with production's reply."""
         return self.conversation.messages[self.turn :]
 
     @property
     def recorded_reply(self) -> Reply:
-        """What production answered. It is empty where nothing was recorded."""
+        """Return what production answered. It is empty where nothing was recorded."""
         messages = self.conversation.messages
-        return Reply.of(messages[self.turn]) if self.turn < len(messages) else Reply()
+        if self.turn < len(messages):
+            return Reply.of(messages[self.turn])
+        return Reply()
 
     @property
     def query(self) -> str:
-        """The end of the prompt as text, without the system messages that most prompts share."""
+        """Return the prompt's end as text, without the system messages that most prompts share."""
         texts: list[str] = []
         length = 0
         for position in reversed(range(self.turn)):
             message = self.conversation.messages[position]
-            if length >= _LONGEST_QUERY:
+            if length >= _MAX_QUERY_CHARACTERS:
                 break
-            if message["role"] not in ("system", "developer"):
-                has_calls = message.get("tool_calls")
-                texts.append(Reply.of(message).text if has_calls else text_of(message))
-                length += len(texts[-1]) + 1
-        return "\n".join(reversed(texts))[-_LONGEST_QUERY:]
+            if message["role"] in SYSTEM_ROLES:
+                continue
+            text = Reply.of(message).text if message.get("tool_calls") else text_of(message)
+            texts.append(text)
+            length += len(text) + 1
+        return "\n".join(reversed(texts))[-_MAX_QUERY_CHARACTERS:]

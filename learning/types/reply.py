@@ -7,7 +7,8 @@ from typing import Self, cast
 from learning.types.conversation import Message, text_of
 from learning.types.tool_calls import ToolCall, call_id, calls_in
 
-_CALL_LINE = re.compile(r"assistant calls [^\s(]+\(.*\)")
+_CALL_PREFIX = "assistant calls "
+_CALL_LINE = re.compile(_CALL_PREFIX + r"[^\s(]+\(.*\)")
 _THINK_BLOCK = re.compile(r"<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -19,15 +20,19 @@ def reasoning_of(message: Message) -> str:
 
 
 def without_reasoning(message: Message) -> Message:
+    """Return a message without its reasoning fields."""
     if not reasoning_of(message):
         return message
-    kept = {name: value for name, value in message.items() if name not in _REASONING_FIELDS}
-    return cast(Message, kept)
+    fields = {name: value for name, value in message.items() if name not in _REASONING_FIELDS}
+    return cast(Message, fields)
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """Rewards read the content and the calls, and never the reasoning."""
+    """One turn of the assistant: its text, its tool calls and its reasoning.
+
+    Rewards read the content and the calls, and never the reasoning.
+    """
 
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -38,7 +43,8 @@ class Reply:
     """Whether its reasoning came inside its text, where the application would have seen it."""
 
     def says_the_same(self, other: "Reply") -> bool:
-        return (self.content, self.calls) == (other.content, other.calls)
+        """Tell whether two replies have the same content and calls, whatever their reasoning."""
+        return self.content == other.content and self.calls == other.calls
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -46,10 +52,16 @@ class Reply:
         content = text_of(message).strip()
         calls = tuple(calls_in([message]))
         reasoning = reasoning_of(message)
-        if not reasoning and (block := _THINK_BLOCK.match(content)):
-            answer = content[block.end() :].strip()
-            return cls(answer, calls, block[1].strip(), had_think_block=True)
-        return cls(content, calls, reasoning)
+
+        think_block = None if reasoning else _THINK_BLOCK.match(content)
+        if think_block is None:
+            return cls(content, calls, reasoning)
+        return cls(
+            content=content[think_block.end() :].strip(),
+            calls=calls,
+            reasoning=think_block[1].strip(),
+            had_think_block=True,
+        )
 
     @classmethod
     def of_content(cls, text: str) -> Self:
@@ -62,17 +74,18 @@ class Reply:
         lines = text.strip().split("\n")
         calls: list[ToolCall] = []
         while lines and _CALL_LINE.fullmatch(lines[-1]):
-            calls.insert(0, ToolCall.from_key(lines.pop().removeprefix("assistant calls ")))
+            key = lines.pop().removeprefix(_CALL_PREFIX)
+            calls.insert(0, ToolCall.from_key(key))
         return cls("\n".join(lines).strip(), tuple(calls))
 
     @property
     def text(self) -> str:
-        """The content and then each call on a line, as judges and people are shown it."""
-        calls = [f"assistant calls {call.key}" for call in self.calls]
-        return "\n".join([self.content, *calls]).strip()
+        """Return the content and then each call on a line, as judges and people are shown it."""
+        call_lines = [_CALL_PREFIX + call.key for call in self.calls]
+        return "\n".join([self.content, *call_lines]).strip()
 
     def as_message(self, position: int = 0) -> Message:
-        """Write it as the message at `position`, from which its calls take their ids."""
+        """Return the reply as the message at `position`, from which its calls take their ids."""
         message: Message = {"role": "assistant", "content": self.content}
         if self.reasoning:
             message["reasoning_content"] = self.reasoning

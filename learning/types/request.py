@@ -13,11 +13,17 @@ UNFILTERED_SAMPLING: dict[str, Any] = {
     "frequency_penalty": 0.0,
     "repetition_penalty": 1.0,
 }
-"""vLLM fills in what a request leaves out from the model's generation_config, so all are sent."""
+"""The values that turn off every filter and penalty.
+
+All are sent, because vLLM takes what a request leaves out from the model's generation_config.
+"""
 
 
 class RequestSettings(BaseModel):
-    """The names are those of vLLM's chat API. None means that the request did not say."""
+    """How a request asks the model to decode, under the names of vLLM's chat API.
+
+    None means that the request did not say.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -38,11 +44,12 @@ class RequestSettings(BaseModel):
 
     @classmethod
     def of(cls, request: Mapping[str, Any]) -> Self:
-        """Read them from a chat request. A value that a server would refuse is left out."""
+        """Read a chat request's settings. A value that a server would refuse is left out."""
         given = {name: request.get(name) for name in cls.model_fields}
         given["max_tokens"] = request.get("max_completion_tokens") or given["max_tokens"]
         if isinstance(given["stop"], str):
             given["stop"] = [given["stop"]]
+
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -55,43 +62,51 @@ class RequestSettings(BaseModel):
 
     @property
     def thinking(self) -> bool | None:
-        """Whether the request turns thinking on or off, as vLLM reads it."""
-        switch = (self.chat_template_kwargs or {}).get("enable_thinking")
+        """Tell whether the request turns thinking on or off, as vLLM reads it."""
+        template_kwargs = self.chat_template_kwargs or {}
+        switch = template_kwargs.get("enable_thinking")
         if switch is not None:
             return bool(switch)
-        return None if self.reasoning_effort is None else self.reasoning_effort != "none"
+        if self.reasoning_effort is None:
+            return None
+        return self.reasoning_effort != "none"
 
     @property
     def forces_a_call(self) -> bool:
+        """Tell whether the reply must be a tool call."""
         return self.tool_choice not in (None, "auto", "none")
 
     @property
     def json_schema(self) -> dict[str, Any] | None:
-        """The schema that the reply's content must follow, if the request asks for JSON."""
-        wanted = self.response_format or {}
-        if wanted.get("type") == "json_object":
+        """Return the schema that the reply's content must follow, if the request asks for JSON."""
+        response_format = self.response_format or {}
+        kind = response_format.get("type")
+        if kind == "json_object":
             return {"type": "object"}
-        named = wanted.get("json_schema") if wanted.get("type") == "json_schema" else None
-        schema = named.get("schema") if isinstance(named, dict) else None
+
+        wrapper = response_format.get("json_schema")
+        if kind != "json_schema" or not isinstance(wrapper, dict):
+            return None
+        schema = wrapper.get("schema")
         return schema if isinstance(schema, dict) else None
 
     @property
     def is_constrained(self) -> bool:
-        """Whether a server holds the reply to a grammar."""
+        """Tell whether a server holds the reply to a grammar."""
         return self.forces_a_call or self.json_schema is not None
 
     def with_thinking(self, thinking: bool | None) -> Self:
         """Apply a candidate's thinking setting. The request's own value wins."""
         if thinking is None or self.thinking is not None:
             return self
-        switches = (self.chat_template_kwargs or {}) | {"enable_thinking": thinking}
-        return self.model_copy(update={"chat_template_kwargs": switches})
+        template_kwargs = dict(self.chat_template_kwargs or {})
+        template_kwargs["enable_thinking"] = thinking
+        return self.model_copy(update={"chat_template_kwargs": template_kwargs})
 
     def for_evaluation(self) -> Self:
         """Return how validation and the gate decode: as the request says, and else greedily."""
-        return self.model_copy(
-            update={"temperature": 0.0} | UNFILTERED_SAMPLING | self.as_request()
-        )
+        greedy = {"temperature": 0.0} | UNFILTERED_SAMPLING
+        return self.model_copy(update=greedy | self.as_request())
 
     def for_rollouts(self) -> Self:
         """Return how rollouts are sampled: from the policy itself, at temperature 1."""

@@ -6,7 +6,11 @@ from typing import Literal
 from learning.types.conversation import Message, text_of
 
 Ending = Literal["finished", "unrecorded", "limit"]
-"""An episode ends as "unrecorded" on a write call that replay cannot answer."""
+"""How an episode ended.
+
+It ends as "unrecorded" on a write call that replay cannot answer, and as "limit" when it runs out
+of turns, tokens or time.
+"""
 
 
 @dataclass(frozen=True)
@@ -16,38 +20,50 @@ class Trajectory:
     messages: tuple[Message, ...]
     ending: Ending = "finished"
     malformed: int = 0
+    """How many of its tool calls were malformed."""
     writes: tuple[str, ...] = ()
     """The keys of its calls to tools that are not read-only."""
     id: str = field(default="", compare=False)
-    """As live tools were given it, so that a verifier can look at the state that it left."""
+    """The id that live tools were sent, by which a verifier finds the state that it left."""
 
     @property
     def turns(self) -> int:
-        return sum(message["role"] == "assistant" for message in self.messages)
+        """Count the assistant's messages."""
+        return sum(1 for message in self.messages if message["role"] == "assistant")
 
     @property
     def last_reply(self) -> int | None:
-        """The position of what it last told the user. An episode that was stopped has none."""
-        for position, message in reversed(list(enumerate(self.messages))):
+        """Return the position of the final reply to the user.
+
+        An episode that was stopped, or that ended on a tool call, has none.
+        """
+        if self.ending != "finished":
+            return None
+        for position in reversed(range(len(self.messages))):
+            message = self.messages[position]
             if message["role"] == "assistant":
-                told = self.ending == "finished" and not message.get("tool_calls")
-                return position if told else None
+                return None if message.get("tool_calls") else position
         return None
 
     @property
     def reply(self) -> str:
-        return "" if self.last_reply is None else text_of(self.messages[self.last_reply]).strip()
+        """Return the text of the final reply, or an empty string if there is none."""
+        position = self.last_reply
+        if position is None:
+            return ""
+        return text_of(self.messages[position]).strip()
 
     @property
     def steps(self) -> tuple[Message, ...]:
-        """All that led up to its reply."""
+        """Return the messages that led up to the final reply."""
         return self.messages[: self.last_reply]
 
     def ending_in(self, reply: str) -> "Trajectory":
+        """Return the same steps with this text as their final reply."""
         if reply.strip() == self.reply:
             return self
-        told: Message = {"role": "assistant", "content": reply}
-        return replace(self, messages=(*self.steps, told), ending="finished")
+        message: Message = {"role": "assistant", "content": reply}
+        return replace(self, messages=(*self.steps, message), ending="finished")
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,9 @@ class Rollout:
 
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
+    """The log-probability with which the sampler drew each token."""
     finished: bool
+    """Whether the model ended the reply itself, and was not cut off."""
     count: int = 1
     policy_version: int = 0
+    """The version of the weights that sampled it."""

@@ -12,70 +12,105 @@ from learning.types.json_values import as_text, unwrap
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call to a tool, without the id that it has in a message."""
+
     name: str
     arguments: Any
-    """An object, or else what the model wrote."""
+    """A JSON object, or the text that the model wrote if that cannot be parsed."""
 
     @classmethod
-    def of(cls, written: dict[str, Any]) -> "ToolCall":
-        function = written.get("function")
-        function = function if isinstance(function, dict) else {}
-        return cls(str(function.get("name") or ""), unwrap(function.get("arguments") or {}))
+    def of(cls, openai_call: dict[str, Any]) -> "ToolCall":
+        """Read one item of a message's `tool_calls`."""
+        function = openai_call.get("function")
+        if not isinstance(function, dict):
+            function = {}
+        return cls(
+            name=str(function.get("name") or ""),
+            arguments=unwrap(function.get("arguments") or {}),
+        )
 
     @classmethod
     def from_key(cls, key: str) -> "ToolCall":
+        """Read back a call from its `key`."""
         name, _, arguments = key.partition("(")
         return cls(name, unwrap(arguments.removesuffix(")")))
 
     @cached_property
     def key(self) -> str:
-        """The same for the same call, however it was spaced and ordered."""
-        return f"{self.name}({json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)})"
+        """Return `name(arguments)`, the same however the arguments were spaced and ordered."""
+        arguments = json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)
+        return f"{self.name}({arguments})"
 
-    def written(self, name: str) -> dict[str, Any]:
-        function = {"name": self.name, "arguments": as_text(self.arguments)}
-        return {"id": name, "type": "function", "function": function}
-
-
-def call_id(position: int, number: int = 0) -> str:
-    """For the calls of the message at `position`. Mistral's templates want nine characters."""
-    return f"call{position % 1000:03}{number % 100:02}"
-
-
-def calls_in(messages: Sequence[Message]) -> list[ToolCall]:
-    return [ToolCall.of(call) for message in messages for call in message.get("tool_calls") or ()]
-
-
-def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall, int]]:
-    """The position of each call that has a result, the call, and its result's position."""
-    waiting = list[tuple[int, dict[str, Any]]]()
-    for position, message in enumerate(messages):
-        if message["role"] == "assistant":
-            waiting = [(position, call) for call in message.get("tool_calls") or ()]
-        elif message["role"] == "tool" and waiting:
-            ids = [call.get("id") for _, call in waiting]
-            named = message.get("tool_call_id")
-            turn, call = waiting.pop(ids.index(named) if named in ids else 0)
-            yield turn, ToolCall.of(call), position
-
-
-def functions_in(owners: Sequence[Any]) -> list[dict[str, Any]]:
-    """Of tools' definitions, or of calls."""
-    found = (owner.get("function") for owner in owners if isinstance(owner, dict))
-    return [it for it in found if isinstance(it, dict) and isinstance(it.get("name"), str)]
-
-
-def uses_tools(conversation: Conversation) -> bool:
-    return bool(conversation.tools) or any(
-        message.get("tool_calls") for message in conversation.messages
-    )
+    def written(self, tool_call_id: str) -> dict[str, Any]:
+        """Return the call as an item of a message's `tool_calls`."""
+        return {
+            "id": tool_call_id,
+            "type": "function",
+            "function": {"name": self.name, "arguments": as_text(self.arguments)},
+        }
 
 
 @dataclass(frozen=True)
 class RecordedCall:
+    """A tool call in a recorded conversation, with the result that it got there."""
+
     call: ToolCall
     result: Message
     writes_before: int
-    """A write may have changed what the same call gives."""
+    """How many writes came before it. A write may change what the same call returns."""
     last: bool
     """Whether the conversation ended on it, as it does on a hand-over."""
+
+
+def call_id(position: int, number: int = 0) -> str:
+    """Make an id for a call of the message at `position`.
+
+    It has nine characters, which Mistral's templates require.
+    """
+    return f"call{position % 1000:03}{number % 100:02}"
+
+
+def calls_in(messages: Sequence[Message]) -> list[ToolCall]:
+    """Return the tool calls of all the messages, in order."""
+    calls = []
+    for message in messages:
+        for call in message.get("tool_calls") or ():
+            calls.append(ToolCall.of(call))
+    return calls
+
+
+def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall, int]]:
+    """Yield each call that has a result, between its own position and the result's position.
+
+    A result whose id matches no call answers the first call that is still unanswered.
+    """
+    turn = 0
+    unanswered: list[dict[str, Any]] = []
+    for position, message in enumerate(messages):
+        if message["role"] == "assistant":
+            turn = position
+            unanswered = list(message.get("tool_calls") or ())
+        elif message["role"] == "tool" and unanswered:
+            ids = [call.get("id") for call in unanswered]
+            answered_id = message.get("tool_call_id")
+            index = ids.index(answered_id) if answered_id in ids else 0
+            yield turn, ToolCall.of(unanswered.pop(index)), position
+
+
+def functions_in(tools_or_calls: Sequence[Any]) -> list[dict[str, Any]]:
+    """Return the `function` object of each tool definition or call that has a named one."""
+    functions = []
+    for item in tools_or_calls:
+        if not isinstance(item, dict):
+            continue
+        function = item.get("function")
+        if isinstance(function, dict) and isinstance(function.get("name"), str):
+            functions.append(function)
+    return functions
+
+
+def uses_tools(conversation: Conversation) -> bool:
+    """Tell whether a conversation offers a tool or calls one."""
+    if conversation.tools:
+        return True
+    return any(message.get("tool_calls") for message in conversation.messages)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
@@ -9,28 +10,42 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.entries import Raw
-from learning.formats.errors import reading
-from learning.formats.native import UNNAMED_CALL, TraceRecord
+from learning.formats.errors import MAX_QUOTED_CAUSE, reading
+from learning.formats.native import MAX_NAME_LENGTH, UNNAMED_CALL, TraceRecord
 from learning.formats.otlp import genai, openinference, openllmetry
 from learning.formats.otlp.parameters import parameters_of
-from learning.formats.otlp.spans import Span, attributes_of, event_of, span_of
-from learning.formats.parts import Json, first, tool_definition
-from learning.types import digest
+from learning.formats.otlp.spans import Span, attributes_of, span_of, span_of_event
+from learning.formats.parts import Json, first_present, tool_definitions
 from learning.types.json_values import storable_text, unwrap
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_OPERATIONS = ("chat", "text_completion", "generate_content", "completion")
-_TRACELOOP = "traceloop.association.properties."
-_USER = ("user.id", "enduser.id", "langfuse.user.id", f"{_TRACELOOP}user_id", "llm.user")
-_SESSION = (
+_NANOSECONDS_PER_MICROSECOND = 1000
+_NANOSECONDS_PER_MILLISECOND = 1_000_000
+
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "completion")
+_OUTPUT_PREFIXES = ("gen_ai.output.messages", "gen_ai.completion.0.", "llm.output_messages.")
+_TRACELOOP_PREFIX = "traceloop.association.properties."
+
+# The attributes in which the conventions give each fact. The first that a span has is used.
+_USER_ATTRIBUTES = (
+    "user.id",
+    "enduser.id",
+    "langfuse.user.id",
+    f"{_TRACELOOP_PREFIX}user_id",
+    "llm.user",
+)
+_SESSION_ATTRIBUTES = (
     "gen_ai.conversation.id",
     "session.id",
     "langfuse.session.id",
-    f"{_TRACELOOP}session_id",
+    f"{_TRACELOOP_PREFIX}session_id",
 )
-_MODEL = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
-_PREVIOUS = ("gen_ai.request.previous_response.id", "openai.request.previous_response_id")
-_USAGE = {
+_MODEL_ATTRIBUTES = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
+_PREVIOUS_REPLY_ATTRIBUTES = (
+    "gen_ai.request.previous_response.id",
+    "openai.request.previous_response_id",
+)
+_USAGE_ATTRIBUTES = {
     "prompt_tokens": (
         "gen_ai.usage.input_tokens",
         "gen_ai.usage.prompt_tokens",
@@ -43,115 +58,164 @@ _USAGE = {
     ),
     "cost": ("operation.cost", "llm.cost.total"),
 }
-_METADATA = ("service.name", "deployment.environment.name", "gen_ai.agent.name")
+_METADATA_ATTRIBUTES = ("service.name", "deployment.environment.name", "gen_ai.agent.name")
 
 
 def is_model_call(span: Span) -> bool:
+    """Tell whether a span is a call to an LLM, by the kind that it states or else by its output."""
     attributes = span.attributes
-    if (kind := attributes.get("openinference.span.kind")) is not None:
+    kind = attributes.get("openinference.span.kind")
+    if kind is not None:
         return str(kind).upper() == "LLM"
-    if (operation := first(attributes, "gen_ai.operation.name", "llm.request.type")) is not None:
-        return operation in _OPERATIONS
-    marks = ("gen_ai.output.messages", "gen_ai.completion.0.", "llm.output_messages.")
-    return any(name.startswith(marks) for name in attributes) or any(
-        event.name in (*genai.MESSAGE_EVENTS, genai.DETAILS_EVENT) for event in span.events
-    )
+
+    operation = first_present(attributes, "gen_ai.operation.name", "llm.request.type")
+    if operation is not None:
+        return operation in _MODEL_OPERATIONS
+
+    if any(name.startswith(_OUTPUT_PREFIXES) for name in attributes):
+        return True
+    return any(event.name in genai.EVENT_NAMES for event in span.events)
 
 
-def people_of(span: Span) -> tuple[str, str]:
-    """The user and the session."""
-    found = (first(span.attributes, *it) or first(span.resource, *it) for it in (_USER, _SESSION))
-    user, session = (storable_text(str(value or ""))[:200] for value in found)
-    return user, session
+def user_and_session_of(span: Span) -> tuple[str, str]:
+    """Return the ids of the user and of the session. Either may be empty."""
+    return _id_in(span, _USER_ATTRIBUTES), _id_in(span, _SESSION_ATTRIBUTES)
+
+
+def _id_in(span: Span, names: tuple[str, ...]) -> str:
+    value = first_present(span.attributes, *names) or first_present(span.resource, *names)
+    return storable_text(str(value or ""))[:MAX_NAME_LENGTH]
 
 
 def read_span(span: Span) -> TraceRecord | None:
-    """None if the span holds no reply."""
+    """Read a model call in any of the conventions. Return None if the span holds no reply."""
     with reading("an LLM span"):
         for event in span.events:
             if event.name == genai.DETAILS_EVENT:
                 span.attributes = event.attributes | span.attributes
+
         call = genai.read(span) or openllmetry.read(span) or openinference.read(span)
-        if call is None and span.error is not None:
-            cause = span.error[:300] or span.attributes.get("error.type") or "no cause was given"
-            raise RecordError(f"The call failed, so there is no reply: {cause}")
+        if span.error is not None:
+            if call is None:
+                cause = span.error[:MAX_QUOTED_CAUSE] or span.attributes.get("error.type")
+                cause = cause or "no cause was given"
+                raise RecordError(f"The call failed, so there is no reply: {cause}")
+            call.incomplete = True
+
         if call is None:
             return None
-        call.incomplete |= span.error is not None
-        return _record(span, call)
+        return _record_of(span, call)
 
 
 def assemble(fragments: Iterable[Raw]) -> tuple[TraceRecord, bool]:
-    """A call from its span and log events, and whether they held its messages."""
+    """Build a call from its span and log events, and say whether they held its messages.
+
+    If they did not, the record has one empty reply in their place.
+    """
     span = None
-    logged = []
+    event_spans = []
     for raw in fragments:
         if raw.format == "otlp-span":
-            spans = ResourceSpans.FromString(raw.data)
-            span = span_of(spans.scope_spans[0].spans[0], attributes_of(spans.resource.attributes))
+            resource_spans = ResourceSpans.FromString(raw.data)
+            resource = attributes_of(resource_spans.resource.attributes)
+            span = span_of(resource_spans.scope_spans[0].spans[0], resource)
         else:
-            logged.append(span_of_event(ResourceLogs.FromString(raw.data)))
-    logged.sort(key=lambda it: it.start)
-    events = [it.events[0] for it in logged]
-    span = span or logged[0]
-    span.events = events or span.events
+            event_spans.append(span_of_event(ResourceLogs.FromString(raw.data)))
+
+    event_spans.sort(key=lambda event_span: event_span.start)
+    if span is None:
+        span = event_spans[0]
+    if event_spans:
+        span.events = [event_span.events[0] for event_span in event_spans]
+
     if record := read_span(span):
         return record, True
     with reading("an LLM span"):
-        return _record(span, ApiCall([{"role": "assistant"}], incomplete=True)), False
+        empty_call = ApiCall(messages=[{"role": "assistant"}], incomplete=True)
+        return _record_of(span, empty_call), False
 
 
-def span_of_event(logs: ResourceLogs) -> Span:
-    log = logs.scope_logs[0].log_records[0]
-    event = event_of(log)
-    resource = attributes_of(logs.resource.attributes)
-    span_id = log.span_id.hex() or digest([event.time, event.attributes])[:16]
-    return Span(log.trace_id.hex(), span_id, {}, resource, [event], start=event.time)
-
-
-def _record(span: Span, call: ApiCall) -> TraceRecord:
+def _record_of(span: Span, call: ApiCall) -> TraceRecord:
+    """Add what the span says around a call to the messages that a convention has read."""
     attributes = span.attributes
-    counts = {name: first(attributes, *names) for name, names in _USAGE.items()}
-    user, session = people_of(span)
-    stateful = attributes.get("openai.api.type") == "responses" or (
-        str(attributes.get("gen_ai.response.id")).startswith("resp_")
-    )
-    facts = {
+    call_fields = {
         "key": span.key,
         "names_trace": True,
         "id": attributes.get("gen_ai.response.id"),
-        "model": first(attributes, *_MODEL),
-        "usage": call.usage | {name: n for name, n in counts.items() if n is not None},
-        "timestamp": _EPOCH + timedelta(microseconds=span.start // 1000) if span.start else None,
-        "latency_ms": max(0, span.end - span.start) // 10**6 if span.start and span.end else None,
+        "model": first_present(attributes, *_MODEL_ATTRIBUTES),
+        "usage": call.usage | _usage_in(attributes),
+        "timestamp": _timestamp_of(span),
+        "latency_ms": _latency_ms(span),
         "thread": span.thread,
         "span": span.id,
         "parent_span": span.parent,
-        "follows": first(attributes, *_PREVIOUS)
-        or call.follows
-        or (stateful and UNNAMED_CALL)
-        or "",
+        "follows": _previous_reply_id(attributes, call),
     }
-    tools, tags = (unwrap(attributes.get(name)) for name in ("gen_ai.tool.definitions", "tag.tags"))
+
+    tools = unwrap(attributes.get("gen_ai.tool.definitions"))
     if isinstance(tools, str):
         tools = None
         call.warnings.append("The tool definitions were cut off.")
-    trace = {
-        "tools": [tool_definition(tool) for tool in tools or []],
-        "user_id": user,
-        "session_id": session,
-        "tags": [tags] if isinstance(tags, str) else tags,
-        "metadata": _metadata(span),
+    tags = unwrap(attributes.get("tag.tags"))
+    if isinstance(tags, str):
+        tags = [tags]
+
+    user_id, session_id = user_and_session_of(span)
+    trace_fields = {
+        "tools": tool_definitions(tools),
+        "user_id": user_id,
+        "session_id": session_id,
+        "tags": tags,
+        "metadata": _metadata_of(span),
     }
     call.requests += parameters_of(attributes)
-    return call.record(facts, trace)
+    return call.to_record(call_fields, trace_fields)
 
 
-def _metadata(span: Span) -> Json:
-    known = span.resource | span.attributes
-    metadata = {name: known[name] for name in _METADATA if name in known}
+def _usage_in(attributes: Json) -> Json:
+    usage = {}
+    for name, attribute_names in _USAGE_ATTRIBUTES.items():
+        count = first_present(attributes, *attribute_names)
+        if count is not None:
+            usage[name] = count
+    return usage
+
+
+def _timestamp_of(span: Span) -> datetime | None:
+    if not span.start:
+        return None
+    return _EPOCH + timedelta(microseconds=span.start // _NANOSECONDS_PER_MICROSECOND)
+
+
+def _latency_ms(span: Span) -> int | None:
+    if not (span.start and span.end):
+        return None
+    return max(0, span.end - span.start) // _NANOSECONDS_PER_MILLISECOND
+
+
+def _previous_reply_id(attributes: Json, call: ApiCall) -> Any:
+    """Return the reply that the call follows, for the `follows` of its record."""
+    if reply_id := first_present(attributes, *_PREVIOUS_REPLY_ATTRIBUTES) or call.follows:
+        return reply_id
+
+    # Any call to the Responses API may follow another, and not all instrumentation says which.
+    response_id = str(attributes.get("gen_ai.response.id"))
+    if attributes.get("openai.api.type") == "responses" or response_id.startswith("resp_"):
+        return UNNAMED_CALL
+    return ""
+
+
+def _metadata_of(span: Span) -> Json:
+    attributes = span.resource | span.attributes
+    metadata = {name: attributes[name] for name in _METADATA_ATTRIBUTES if name in attributes}
+
     for name, value in span.attributes.items():
-        if name.startswith(_TRACELOOP) and name not in _USER + _SESSION:
-            metadata[name.removeprefix(_TRACELOOP)] = value
-    own = unwrap(span.attributes.get("metadata"))
-    return metadata | own if isinstance(own, dict) else metadata
+        if not name.startswith(_TRACELOOP_PREFIX):
+            continue
+        if name not in _USER_ATTRIBUTES and name not in _SESSION_ATTRIBUTES:
+            metadata[name.removeprefix(_TRACELOOP_PREFIX)] = value
+
+    sent_metadata = unwrap(span.attributes.get("metadata"))
+    if isinstance(sent_metadata, dict):
+        metadata |= sent_metadata
+    return metadata

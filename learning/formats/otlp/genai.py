@@ -4,34 +4,46 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.loose import read_messages
+from learning.formats.free_form import read_messages
 from learning.formats.otlp.spans import Event, Span
 from learning.formats.parts import Json, as_one_reply, messages_from
 from learning.types.json_values import unwrap
 
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
-MESSAGE_EVENTS = {
+"""The event that holds a call's messages, as attributes that its span could have had."""
+
+_REPLY_EVENT = "gen_ai.choice"
+_ROLE_OF_EVENT = {
     "gen_ai.system.message": "system",
     "gen_ai.user.message": "user",
     "gen_ai.assistant.message": "assistant",
     "gen_ai.tool.message": "tool",
-    "gen_ai.choice": "assistant",
+    _REPLY_EVENT: "assistant",
 }
+EVENT_NAMES = (*_ROLE_OF_EVENT, DETAILS_EVENT)
+"""The events that are parts of a model call."""
 
 
 def read(span: Span) -> ApiCall | None:
+    """Read a span's messages, or return None if it has no reply in these conventions."""
     attributes = span.attributes
-    if outputs := _listed(attributes, "gen_ai.output.messages"):
-        inputs = read_messages(_listed(attributes, "gen_ai.input.messages"))
-        instructions = unwrap(attributes.get("gen_ai.system_instructions"))
-        system = messages_from("system", instructions) if instructions else []
-        reply = as_one_reply(read_messages([{"role": "assistant"} | outputs[0]]))
-        repeated = inputs[:1] == system
-        return ApiCall([*([] if repeated else system), *inputs, reply], incomplete=not inputs)
-    return _from_events(span.events or _events_in_attribute(attributes))
+    outputs = _list_attribute(attributes, "gen_ai.output.messages")
+    if not outputs:
+        return _read_events(span.events or _events_in_attribute(attributes))
+
+    inputs = read_messages(_list_attribute(attributes, "gen_ai.input.messages"))
+    instructions = unwrap(attributes.get("gen_ai.system_instructions"))
+    system = messages_from("system", instructions) if instructions else []
+    if inputs[:1] == system:
+        # Some SDKs give the system prompt in both places.
+        system = []
+
+    output = {"role": "assistant"} | outputs[0]
+    reply = as_one_reply(read_messages([output]))
+    return ApiCall(messages=[*system, *inputs, reply], incomplete=not inputs)
 
 
-def _listed(attributes: Json, name: str) -> list[Any]:
+def _list_attribute(attributes: Json, name: str) -> list[Any]:
     value = unwrap(attributes.get(name) or [])
     if not isinstance(value, list):
         raise RecordError(
@@ -42,34 +54,46 @@ def _listed(attributes: Json, name: str) -> list[Any]:
 
 
 def _events_in_attribute(attributes: Json) -> list[Event]:
-    """Where early Pydantic AI puts them."""
-    listed = unwrap(attributes.get("events"))
-    if not isinstance(listed, list):
+    """Return the events that early versions of Pydantic AI put in one attribute."""
+    bodies = unwrap(attributes.get("events"))
+    if not isinstance(bodies, list):
         return []
-    return [Event(it.get("event.name", ""), {}, it, 0) for it in listed]
+    return [
+        Event(name=body.get("event.name", ""), attributes={}, body=body, time=0) for body in bodies
+    ]
 
 
-def _from_events(events: list[Event]) -> ApiCall | None:
-    """The older convention, with one event for each message."""
-    asked = list[Json]()
-    replies = list[Json]()
+def _read_events(events: list[Event]) -> ApiCall | None:
+    """Read the older convention, which has one event for each message."""
+    inputs = []
+    replies = []
     for event in events:
-        if event.name in MESSAGE_EVENTS:
-            body = event.body or unwrap(event.attributes.get("gen_ai.event.content"))
-            body = body or event.attributes
-            is_reply = event.name == "gen_ai.choice"
-            said = (unwrap(body.get("message")) or {}) if is_reply else body
-            message = said | {"role": said.get("role") or MESSAGE_EVENTS[event.name]}
-            if message["role"] == "tool":
-                message["tool_call_id"] = said.get("id")
-            (replies if is_reply else asked).append(message)
+        if event.name == _REPLY_EVENT:
+            replies.append(_message_in(event))
+        elif event.name in _ROLE_OF_EVENT:
+            inputs.append(_message_in(event))
+
     # With capture off, the events come all the same, without their text or arguments.
     if not replies or not _has_content(replies[0]):
         return None
     reply = as_one_reply(read_messages(replies[:1]))
-    return ApiCall([*read_messages(asked), reply], incomplete=not asked)
+    return ApiCall(messages=[*read_messages(inputs), reply], incomplete=not inputs)
+
+
+def _message_in(event: Event) -> Json:
+    body = event.body or unwrap(event.attributes.get("gen_ai.event.content")) or event.attributes
+    if event.name == _REPLY_EVENT:
+        body = unwrap(body.get("message")) or {}
+
+    role = body.get("role") or _ROLE_OF_EVENT[event.name]
+    message: Json = body | {"role": role}
+    if role == "tool":
+        message["tool_call_id"] = body.get("id")
+    return message
 
 
 def _has_content(reply: Json) -> bool:
+    if reply.get("content"):
+        return True
     calls = reply.get("tool_calls") or []
-    return bool(reply.get("content")) or any("arguments" in call["function"] for call in calls)
+    return any("arguments" in call["function"] for call in calls)

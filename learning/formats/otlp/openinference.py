@@ -5,62 +5,87 @@ from contextlib import suppress
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.errors import reading
-from learning.formats.loose import read_loosely
-from learning.formats.otlp.spans import Span, has_gaps, indexed
+from learning.formats.free_form import read_free_form
+from learning.formats.otlp.spans import Span, has_gaps, indexed_attributes
 from learning.formats.pairs import read_pair
 from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
 from learning.types.json_values import unwrap
 
-_HIDDEN = "__REDACTED__"
-_CALL_FIELDS = ("id", "function.name", "function.arguments")
+_REDACTED = "__REDACTED__"
 
 
 def read(span: Span) -> ApiCall | None:
+    """Read a span's messages, or return None if it has no reply in this convention."""
     attributes = span.attributes
-    asked = attributes.get("input.value")
-    answered = attributes.get("output.value")
+    input_value = attributes.get("input.value")
+    output_value = attributes.get("output.value")
     # The request and response as they were sent are exact, and outlast dropped attributes.
-    if asked and answered:
+    if input_value and output_value:
         with suppress(RecordError), reading("a call"):
-            return read_pair(unwrap(asked), unwrap(answered))
-    inputs = indexed(attributes, "llm.input_messages")
-    outputs = indexed(attributes, "llm.output_messages")
+            return read_pair(unwrap(input_value), unwrap(output_value))
+
+    inputs = indexed_attributes(attributes, "llm.input_messages")
+    outputs = indexed_attributes(attributes, "llm.output_messages")
     if outputs:
-        reply = as_one_reply([m for it in outputs.values() for m in _messages(it, "assistant")])
-        messages = [m for it in inputs.values() for m in _messages(it, "user")]
-        if not inputs and asked and asked != _HIDDEN:
-            messages = read_loosely(asked, "").messages[:-1]
-        call = ApiCall([*messages, reply], incomplete=not messages)
-    elif answered and answered != _HIDDEN:
-        call = read_loosely(asked, answered)
+        reply = as_one_reply(_read_messages(outputs, default_role="assistant"))
+        messages = _read_messages(inputs, default_role="user")
+        if not inputs and input_value and input_value != _REDACTED:
+            messages = read_free_form(input_value, "").messages[:-1]
+        call = ApiCall(messages=[*messages, reply], incomplete=not messages)
+    elif output_value and output_value != _REDACTED:
+        call = read_free_form(input_value, output_value)
     else:
         return None
-    tools = indexed(attributes, "llm.tools").values()
-    call.tools = [tool_definition(tool["tool.json_schema"]) for tool in tools] or call.tools
-    hidden = any(message.get("content") == _HIDDEN for message in call.messages)
-    # Then a limit on the length of values has cut the messages too.
-    cut = attributes.get("input.mime_type") == "application/json" and str(asked)[:1] in ("{", "[")
-    cut = cut and isinstance(unwrap(asked), str)
-    call.incomplete |= bool(span.dropped) or has_gaps(inputs) or hidden or cut
+
+    if tools := indexed_attributes(attributes, "llm.tools"):
+        call.tools = [tool_definition(tool["tool.json_schema"]) for tool in tools.values()]
+
+    is_redacted = any(message.get("content") == _REDACTED for message in call.messages)
+    if span.dropped or has_gaps(inputs) or is_redacted or _input_is_cut_off(attributes):
+        call.incomplete = True
     return call
 
 
-def _messages(flat: Json, default_role: str) -> list[Json]:
-    role = flat.get("message.role", default_role)
-    if flat.keys() <= {"message.role", "message.content"}:
-        return messages_from(role, flat.get("message.content"))
+def _input_is_cut_off(attributes: Json) -> bool:
+    """Tell whether a limit on the length of values has cut the input, and so the messages too."""
+    if attributes.get("input.mime_type") != "application/json":
+        return False
+    input_value = attributes.get("input.value")
+    return str(input_value).startswith(("{", "[")) and isinstance(unwrap(input_value), str)
+
+
+def _read_messages(items: dict[int, Json], default_role: str) -> list[Json]:
+    messages = []
+    for fields in items.values():
+        messages += _read_message(fields, default_role)
+    return messages
+
+
+def _read_message(fields: Json, default_role: str) -> list[Json]:
+    role = fields.get("message.role", default_role)
+    if fields.keys() <= {"message.role", "message.content"}:
+        return messages_from(role, fields.get("message.content"))
+
     parts = [
         {
             "type": part.get("message_content.type", "text"),
             "text": part.get("message_content.text"),
             "url": part.get("message_content.image.image.url"),
         }
-        for part in indexed(flat, "message.contents").values()
+        for part in indexed_attributes(fields, "message.contents").values()
     ]
-    *results, message = messages_from(role, parts or flat.get("message.content"))
+    messages = messages_from(role, parts or fields.get("message.content"))
+
     calls = [
-        tool_call(*(call.get(f"tool_call.{name}") for name in _CALL_FIELDS))
-        for call in indexed(flat, "message.tool_calls").values()
+        tool_call(
+            call_id=call.get("tool_call.id"),
+            name=call.get("tool_call.function.name"),
+            arguments=call.get("tool_call.function.arguments"),
+        )
+        for call in indexed_attributes(fields, "message.tool_calls").values()
     ]
-    extra = {"tool_calls": calls, "tool_call_id": flat.get("message.tool_call_id")}
-    return [*results, message | {name: value for name, value in extra.items() if value}]
+    if calls:
+        messages[-1]["tool_calls"] = calls
+    if tool_call_id := fields.get("message.tool_call_id"):
+        messages[-1]["tool_call_id"] = tool_call_id
+    return messages

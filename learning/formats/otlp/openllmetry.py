@@ -1,42 +1,80 @@
 """OpenLLMetry's `gen_ai.prompt.N` and `gen_ai.completion.N`."""
 
+from typing import Any
+
 from learning.formats.api_call import ApiCall
-from learning.formats.otlp.spans import Span, has_gaps, indexed
-from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
+from learning.formats.otlp.spans import Span, has_gaps, indexed_attributes
+from learning.formats.parts import (
+    Json,
+    as_one_reply,
+    is_list_of_objects,
+    messages_from,
+    tool_call,
+    tool_definitions,
+)
 from learning.types.json_values import unwrap
 
 
 def read(span: Span) -> ApiCall | None:
-    outputs = list(indexed(span.attributes, "gen_ai.completion").values())
-    if not any(name.endswith(("content", "arguments")) for output in outputs for name in output):
+    """Read a span's messages, or return None if it has no reply in this convention."""
+    outputs = list(indexed_attributes(span.attributes, "gen_ai.completion").values())
+    if not any(_has_content(output) for output in outputs):
         return None
-    inputs = indexed(span.attributes, "gen_ai.prompt")
-    thoughts = [output.get("content", "") for output in outputs if output.get("role") == "thinking"]
-    spoken = [
-        output | {"role": "assistant"} for output in outputs if output.get("role") != "thinking"
-    ]
-    pieces = [{"reasoning_content": "\n\n".join(thoughts)}]
-    reply = as_one_reply(pieces + [m for it in spoken[:1] for m in _messages(it)])
-    tools = indexed(span.attributes, "llm.request.functions").values()
+
+    inputs = indexed_attributes(span.attributes, "gen_ai.prompt")
+    reply = _read_reply(outputs)
+    tools = indexed_attributes(span.attributes, "llm.request.functions")
+    messages = []
+    for fields in inputs.values():
+        messages += _read_message(fields)
     return ApiCall(
-        messages=[*(m for it in inputs.values() for m in _messages(it)), reply],
-        tools=[tool_definition(tool) for tool in tools],
+        messages=[*messages, reply],
+        tools=tool_definitions(tools.values()),
         incomplete=bool(span.dropped) or has_gaps(inputs) or not inputs,
     )
 
 
-def _messages(flat: Json) -> list[Json]:
-    content = flat.get("content")
-    role = flat.get("role", "user")
-    parts = unwrap(content)
+def _has_content(output: Json) -> bool:
+    return any(name.endswith(("content", "arguments")) for name in output)
+
+
+def _read_reply(outputs: list[Json]) -> Json:
+    """Read the first choice. Reasoning comes as outputs of its own, with the role "thinking"."""
+    thoughts = []
+    choices = []
+    for output in outputs:
+        if output.get("role") == "thinking":
+            thoughts.append(output.get("content", ""))
+        else:
+            choices.append(output)
+
+    pieces = [{"reasoning_content": "\n\n".join(thoughts)}]
+    if choices:
+        pieces += _read_message(choices[0] | {"role": "assistant"})
+    return as_one_reply(pieces)
+
+
+def _read_message(fields: Json) -> list[Json]:
+    role = fields.get("role", "user")
+    content = fields.get("content")
     # A list of parts is sent as JSON text, which a tool's result may be as well.
-    typed = isinstance(parts, list) and all(isinstance(p, dict) and "type" in p for p in parts)
-    *results, message = messages_from(
-        role, parts if typed and parts and role != "tool" else content
-    )
+    parsed = unwrap(content)
+    if role != "tool" and _are_typed_parts(parsed):
+        content = parsed
+    messages = messages_from(role, content)
+
     calls = [
         tool_call(call.get("id"), call.get("name"), call.get("arguments"))
-        for call in indexed(flat, "tool_calls").values()
+        for call in indexed_attributes(fields, "tool_calls").values()
     ]
-    extra = {"tool_calls": calls, "tool_call_id": flat.get("tool_call_id")}
-    return [*results, message | {name: value for name, value in extra.items() if value}]
+    if calls:
+        messages[-1]["tool_calls"] = calls
+    if tool_call_id := fields.get("tool_call_id"):
+        messages[-1]["tool_call_id"] = tool_call_id
+    return messages
+
+
+def _are_typed_parts(value: Any) -> bool:
+    if not (is_list_of_objects(value) and value):
+        return False
+    return all("type" in part for part in value)

@@ -30,17 +30,17 @@ _SETTING_OF = {
 
 def parameters_of(attributes: Json) -> list[Json]:
     """Return the span's descriptions of its request, the most exact first."""
-    flat = {
+    settings = {
         setting: attributes[name]
         for name, setting in _SETTING_OF.items()
         if attributes.get(name) not in (None, [])
     }
     if attributes.get("gen_ai.output.type") == "json":
-        flat.setdefault("response_format", {"type": "json_object"})
+        settings.setdefault("response_format", {"type": "json_object"})
     return [
         _json_attribute(attributes, "llm.invocation_parameters"),
         _pydantic_ai_output(attributes),
-        parsed_parameters(flat),
+        parsed_parameters(settings),
     ]
 
 
@@ -50,7 +50,10 @@ def _json_attribute(attributes: Json, name: str) -> Json:
 
 
 def _pydantic_ai_output(attributes: Json) -> Json:
-    """Only its native mode sends a `response_format`. The others use a tool or the prompt."""
+    """Return the `response_format` that Pydantic AI sent.
+
+    Only its native mode sends one. The other modes use a tool or the prompt.
+    """
     parameters = _json_attribute(attributes, "model_request_parameters")
     output = parameters.get("output_object")
     if parameters.get("output_mode") != "native" or not isinstance(output, dict):

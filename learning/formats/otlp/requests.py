@@ -1,9 +1,9 @@
-"""OTLP export requests, in protobuf or JSON."""
+"""Reads OTLP export requests, in protobuf or JSON, into one entry for each span or log record."""
 
-import base64
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from google.protobuf import json_format
@@ -15,169 +15,196 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 
 from learning.errors import RecordError, UserError
 from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Raw, Refused
-from learning.formats.errors import reading
+from learning.formats.errors import MAX_QUOTED_CAUSE, reading
 from learning.formats.otlp import genai
-from learning.formats.otlp.calls import is_model_call, people_of, read_span, span_of_event
-from learning.formats.otlp.spans import attributes_of, span_of
-from learning.formats.parts import Json, first
+from learning.formats.otlp.calls import is_model_call, read_span, user_and_session_of
+from learning.formats.otlp.json_ids import with_base64_ids, with_hex_ids
+from learning.formats.otlp.spans import attributes_of, span_of, span_of_event
+from learning.formats.parts import Json, first_present
 from learning.formats.text import MAX_RECORD, TOO_LARGE
 from learning.types.json_values import as_text, storable
 
 Signal = Literal["traces", "logs"]
+
 _Message = TypeVar("_Message", bound=Message)
 _MAX_FILE = 64 << 20
-_ID_FIELD = re.compile(r"(trace|span|parent_?span)_?id", re.IGNORECASE)
-_HEX_ID = re.compile(r"([0-9a-fA-F]{16}){1,2}")
+_MAX_HEX_ID_LENGTH = 32
+# A key is two ids with a hyphen between them.
+_MAX_KEY_LENGTH = 2 * _MAX_HEX_ID_LENGTH + 1
 # A request's first field and its length, then a resource or a scope, then a control byte.
 _PROTOBUF = re.compile(rb"\n[\x80-\xff]{1,4}[\x01-\x7f][\n\x12].{0,8}[\x00-\x08\n\x12]", re.DOTALL)
 
 
 def is_protobuf(head: bytes) -> bool:
+    """Tell by a file's first bytes whether it is an OTLP request in protobuf."""
     return _PROTOBUF.match(head) is not None
 
 
 def read_protobuf(body: bytes, signal: Signal) -> Iterator[Entry]:
+    """Read a request in protobuf, or raise a UserError if it cannot be decoded."""
     try:
         if signal == "logs":
-            return _events(LogsData.FromString(body))
-        return _spans(TracesData.FromString(body))
+            return _read_logs(LogsData.FromString(body))
+        return _read_traces(TracesData.FromString(body))
     except DecodeError as error:
         raise UserError(f"The body is not an OTLP request of {signal} in protobuf.") from error
 
 
 def read_protobuf_file(stream: "io.BufferedReader") -> Iterator[Entry]:
-    """A file does not say its signal, but only spans have a trace id in their first field."""
+    """Read a request in protobuf from a file, which does not say if it holds traces or logs."""
     body = stream.read(_MAX_FILE + 1)
     if len(body) > _MAX_FILE:
         raise UserError(f"An OTLP request can be {_MAX_FILE >> 20} MB at most.")
-    try:
-        traces = TracesData.FromString(body)
-        scopes = [scope for owner in traces.resource_spans for scope in owner.scope_spans]
-        if any(span.trace_id for scope in scopes for span in scope.spans):
-            return _spans(traces)
-    except DecodeError:
-        pass
+
+    with suppress(DecodeError):
+        request = TracesData.FromString(body)
+        # Logs may decode as traces too, but only spans have a trace id in their first field.
+        if _has_trace_id(request):
+            return _read_traces(request)
     return read_protobuf(body, "logs")
 
 
 def read_json_request(request: Json) -> Iterator[Entry]:
-    """Span by span, so that a malformed one costs no other."""
+    """Read a request in JSON. Spans are parsed one by one, so a malformed one costs no other."""
     with reading("an OTLP request"):
-        for owner in first(request, "resourceSpans", "resource_spans") or []:
-            resource = _parse(owner.get("resource") or {}, Resource())
-            for listed in first(owner, "scopeSpans", "scope_spans") or []:
-                scope = _parse(listed.get("scope") or {}, InstrumentationScope())
-                for span in listed.get("spans") or []:
-                    yield _from_json(span, Span(), resource, scope, _read_span)
-        for owner in first(request, "resourceLogs", "resource_logs") or []:
-            resource = _parse(owner.get("resource") or {}, Resource())
-            for listed in first(owner, "scopeLogs", "scope_logs") or []:
-                scope = _parse(listed.get("scope") or {}, InstrumentationScope())
-                for log in first(listed, "logRecords", "log_records") or []:
-                    yield _from_json(log, LogRecord(), resource, scope, _read_event)
+        for resource_spans in _listed(request, "resourceSpans", "resource_spans"):
+            resource = _parse(resource_spans.get("resource") or {}, Resource())
+            for scope_spans in _listed(resource_spans, "scopeSpans", "scope_spans"):
+                scope = _parse(scope_spans.get("scope") or {}, InstrumentationScope())
+                for span in _listed(scope_spans, "spans"):
+                    yield _read_json_item(span, Span(), resource, scope)
+
+        for resource_logs in _listed(request, "resourceLogs", "resource_logs"):
+            resource = _parse(resource_logs.get("resource") or {}, Resource())
+            for scope_logs in _listed(resource_logs, "scopeLogs", "scope_logs"):
+                scope = _parse(scope_logs.get("scope") or {}, InstrumentationScope())
+                for log in _listed(scope_logs, "logRecords", "log_records"):
+                    yield _read_json_item(log, LogRecord(), resource, scope)
 
 
 def raw_as_json(raw: Raw) -> Json:
-    """A kept span or event, as a request that holds it alone."""
+    """Return a stored span or event as a request in JSON that holds it alone."""
     request: TracesData | LogsData
     if raw.format == "otlp-span":
         request = TracesData(resource_spans=[ResourceSpans.FromString(raw.data)])
     else:
         request = LogsData(resource_logs=[ResourceLogs.FromString(raw.data)])
-    return dict(_with_hex_ids(json_format.MessageToDict(request, use_integers_for_enums=True)))
+    fields = json_format.MessageToDict(request, use_integers_for_enums=True)
+    return dict(with_hex_ids(fields))
 
 
-def _with_hex_ids(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_hex_ids(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: base64.b64decode(it).hex() if _ID_FIELD.fullmatch(name) else _with_hex_ids(it)
-        for name, it in value.items()
-    }
+def _listed(fields: Json, *spellings: str) -> Any:
+    return first_present(fields, *spellings) or []
 
 
-def _from_json(
+def _read_json_item(
     item: Any,
-    empty: _Message,
+    message: Span | LogRecord,
     resource: Resource,
     scope: InstrumentationScope,
-    read: Callable[[_Message, Resource, InstrumentationScope, Json], Entry],
 ) -> Entry:
+    """Parse a span or a log record into the empty `message`, and read it."""
     try:
         with reading("an OTLP span or log record"):
-            parsed = _parse(_with_base64_ids(item), empty)
+            _parse(with_base64_ids(item), message)
     except RecordError as error:
-        return Refused(str(error), Raw("json", as_text(item).encode(errors="backslashreplace")))
-    return read(parsed, resource, scope, attributes_of(resource.attributes))
+        raw = Raw("json", as_text(item).encode(errors="backslashreplace"))
+        return Refused(str(error), raw)
+
+    if isinstance(message, LogRecord):
+        return _read_log_record(message, resource, scope)
+    return _read_span(message, resource, scope, attributes_of(resource.attributes))
 
 
-def _with_base64_ids(item: Json) -> Json:
-    """OTLP's JSON has ids in hex, where protobuf's own JSON, which some tools write, has base64."""
-    item = item | {"links": [_with_base64_ids(link) for link in item.get("links") or []]}
-    for name, value in item.items():
-        if _ID_FIELD.fullmatch(name) and isinstance(value, str) and _HEX_ID.fullmatch(value):
-            item[name] = base64.b64encode(bytes.fromhex(value)).decode()
-    return item
-
-
-def _parse(fields: Json, empty: _Message) -> _Message:
+def _parse(fields: Json, message: _Message) -> _Message:
+    """Fill an empty protobuf message from JSON."""
+    fields = storable(fields, warnings=set())
     try:
-        return json_format.ParseDict(storable(fields, set()), empty, ignore_unknown_fields=True)
+        return json_format.ParseDict(fields, message, ignore_unknown_fields=True)
     except json_format.ParseError as error:
-        raise RecordError(f"It is not valid OTLP: {str(error)[:300]}") from error
+        raise RecordError(f"It is not valid OTLP: {str(error)[:MAX_QUOTED_CAUSE]}") from error
 
 
-def _spans(request: TracesData) -> Iterator[Entry]:
-    for owner in request.resource_spans:
-        described = attributes_of(owner.resource.attributes)
-        for listed in owner.scope_spans:
-            for span in listed.spans:
-                yield _read_span(span, owner.resource, listed.scope, described)
+def _has_trace_id(request: TracesData) -> bool:
+    for resource_spans in request.resource_spans:
+        for scope_spans in resource_spans.scope_spans:
+            if any(span.trace_id for span in scope_spans.spans):
+                return True
+    return False
 
 
-def _events(request: LogsData) -> Iterator[Entry]:
-    for owner in request.resource_logs:
-        for listed in owner.scope_logs:
-            for log in listed.log_records:
-                yield _read_event(log, owner.resource, listed.scope, {})
+def _read_traces(request: TracesData) -> Iterator[Entry]:
+    for resource_spans in request.resource_spans:
+        resource = resource_spans.resource
+        resource_attributes = attributes_of(resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            for span in scope_spans.spans:
+                yield _read_span(span, resource, scope_spans.scope, resource_attributes)
+
+
+def _read_logs(request: LogsData) -> Iterator[Entry]:
+    for resource_logs in request.resource_logs:
+        for scope_logs in resource_logs.scope_logs:
+            for log in scope_logs.log_records:
+                yield _read_log_record(log, resource_logs.resource, scope_logs.scope)
 
 
 def _read_span(
-    sent: Span, resource: Resource, scope: InstrumentationScope, described: Json
+    message: Span,
+    resource: Resource,
+    scope: InstrumentationScope,
+    resource_attributes: Json,
 ) -> Entry:
-    span = span_of(sent, described)
-    identified = 0 < len(span.thread) <= 32 and 0 < len(span.id) <= 32
+    span = span_of(message, resource_attributes)
+    has_valid_ids = _is_valid_id(span.thread) and _is_valid_id(span.id)
     if not is_model_call(span):
-        user, session = people_of(span)
-        if identified and (user or session):
-            return Context(span.thread, "" if span.root else span.id, user, session)
-        return Ignored()
-    alone = ResourceSpans(resource=resource, scope_spans=[ScopeSpans(scope=scope, spans=[sent])])
-    raw = Raw("otlp-span", alone.SerializeToString())
+        user_id, session_id = user_and_session_of(span)
+        if not (has_valid_ids and (user_id or session_id)):
+            return Ignored()
+        return Context(
+            thread=span.thread,
+            span="" if span.is_root else span.id,
+            user_id=user_id,
+            session_id=session_id,
+        )
+
+    scope_spans = ScopeSpans(scope=scope, spans=[message])
+    resource_spans = ResourceSpans(resource=resource, scope_spans=[scope_spans])
+    raw = Raw("otlp-span", resource_spans.SerializeToString())
     if len(raw.data) > MAX_RECORD:
         return Refused(TOO_LARGE)
-    if not identified:
+    if not has_valid_ids:
         return Refused("The span lacks a valid trace id or span id.", raw)
+
     try:
         record = read_span(span)
     except RecordError as error:
         return Refused(str(error), raw)
-    return Found(record, raw, joins=True) if record else Fragment(span.key, raw)
+    if record is None:
+        # Its messages may come as log events.
+        return Fragment(span.key, raw)
+    return Found(record, raw, joins=True)
 
 
-def _read_event(sent: LogRecord, resource: Resource, scope: InstrumentationScope, _: Json) -> Entry:
-    logs = ResourceLogs(resource=resource, scope_logs=[ScopeLogs(scope=scope, log_records=[sent])])
-    span = span_of_event(logs)
-    if span.events[0].name not in (*genai.MESSAGE_EVENTS, genai.DETAILS_EVENT):
+def _is_valid_id(hex_id: str) -> bool:
+    return 0 < len(hex_id) <= _MAX_HEX_ID_LENGTH
+
+
+def _read_log_record(message: LogRecord, resource: Resource, scope: InstrumentationScope) -> Entry:
+    scope_logs = ScopeLogs(scope=scope, log_records=[message])
+    resource_logs = ResourceLogs(resource=resource, scope_logs=[scope_logs])
+    span = span_of_event(resource_logs)
+    event = span.events[0]
+    span.attributes = event.attributes
+    if event.name not in genai.EVENT_NAMES or not is_model_call(span):
         return Ignored()
-    span.attributes = span.events[0].attributes
-    if not is_model_call(span):
-        return Ignored()
-    raw = Raw("otlp-event", logs.SerializeToString())
+
+    raw = Raw("otlp-event", resource_logs.SerializeToString())
     if len(raw.data) > MAX_RECORD:
         return Refused(TOO_LARGE)
-    if len(span.key) > 65 or not (sent.span_id or span.events[0].name == genai.DETAILS_EVENT):
+
+    # The details event holds a whole call, but the others are gathered by their span.
+    lacks_span = not message.span_id and event.name != genai.DETAILS_EVENT
+    if lacks_span or len(span.key) > _MAX_KEY_LENGTH:
         return Refused("The event names no span: turn on tracing as well as logging.", raw)
     return Fragment(span.key, raw)

@@ -35,9 +35,9 @@ SYNTAX = [b'"', b"{", b"]", b",", b"\n", b"\r", b"\x00", b"\xff", b"\\", b"\\u",
 
 
 def samples(*patterns):
-    found = [it for pattern in patterns for it in sorted(shared("data").glob(pattern))]
-    assert found
-    return found
+    paths = [path for pattern in patterns for path in sorted(shared("data").glob(pattern))]
+    assert paths
+    return paths
 
 
 def with_damaged_bytes(data, rng):
@@ -100,7 +100,7 @@ def test_odd_attributes_crash_no_otlp_reader(signal):
     seen = set()
     for path in samples("wire/*.otlp.pb" if signal == "traces" else "wire/*.logs.pb"):
         for _ in range(ROUNDS):
-            item = rng.choice([it for it in items_in(path) if it.attributes])
+            item = rng.choice([item for item in items_in(path) if item.attributes])
             value = rng.choice(item.attributes).value
             odd = with_odd_value(value.string_value, rng)
             value.string_value = (odd if isinstance(odd, str) else json.dumps(odd)).encode(

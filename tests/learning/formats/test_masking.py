@@ -53,7 +53,7 @@ def test_equal_values_get_one_pseudonym_that_depends_on_the_secret():
 def test_json_in_a_string_is_masked_and_stays_json():
     arguments = '{"to": "ada\\u0040example.org", "card": 4111111111111111, "mobile": "5550132999"}'
     masked = json.loads(ALL.text(arguments))
-    assert [it.partition("-")[0] for it in masked.values()] == ["[email", "[card", "[phone"]
+    assert [value.partition("-")[0] for value in masked.values()] == ["[email", "[card", "[phone"]
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def records(body, **options):
 
 def outline(body, **options):
     return [
-        it.record.messages[0]["content"] if isinstance(it, Found) else it.error
-        for it in read(body, **options)
+        entry.record.messages[0]["content"] if isinstance(entry, Found) else entry.error
+        for entry in read(body, **options)
     ]
 
 
@@ -113,7 +113,7 @@ def test_a_bad_row_costs_no_other():
 @pytest.mark.parametrize("between", ["\n", "\r\n\r\n", "", ",\n"])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_json_records_may_be_laid_out_in_any_way(any_chunk_size, between, indent):
-    texts = [json.dumps(json.loads(line(it, n=10**20)), indent=indent) for it in "ABC"]
+    texts = [json.dumps(json.loads(line(text, n=10**20)), indent=indent) for text in "ABC"]
     assert outline(between.join(texts)) == outline(f"[{','.join(texts)}]") == list("ABC")
 
 
@@ -173,7 +173,7 @@ def test_ten_times_the_file_takes_no_more_memory(tmp_path, layout):
         (tmp_path / "file").write_text(text)
         tracemalloc.start()
         with (tmp_path / "file").open("rb") as stream:
-            assert sum(isinstance(it, Found) for it in Reader(stream, ReadOptions())) == count
+            assert sum(isinstance(entry, Found) for entry in Reader(stream, ReadOptions())) == count
         return (tracemalloc.get_traced_memory()[1], tracemalloc.stop())[0]
 
     assert peak(1500) < 1.2 * peak(150)

@@ -16,5 +16,5 @@ from learning.types import Conversation
     ],
 )
 def test_a_prompts_variables_are_no_change_of_policy(first, second, same):
-    one, other = (Conversation([{"role": "system", "content": it}]) for it in (first, second))
+    one, other = (Conversation([{"role": "system", "content": text}]) for text in (first, second))
     assert (one.prompt_family == other.prompt_family) == same

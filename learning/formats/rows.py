@@ -1,0 +1,154 @@
+"""Reads a row of a spreadsheet, or a flat JSON object, as a trace."""
+
+import re
+import unicodedata
+from typing import Any
+
+from learning.errors import RecordError
+from learning.formats.column_meanings import Columns, normalise_header
+from learning.formats.dates import read_date
+from learning.formats.free_form import read_free_form
+from learning.formats.native import TraceRecord, read_trace
+from learning.formats.parts import Json
+from learning.formats.request_settings import CHAT_NAMES
+from learning.formats.verdicts import verdict_of
+from learning.types import digest
+from learning.types.json_values import as_text, unwrap
+
+_LABEL_FIELDS = ("verdict", "correction", "note", "turn", "source")
+_TRACE_FIELDS = ("id", "timestamp", "model", "user_id", "session_id", "group")
+_SETTING_OF_HEADER = {name.replace("_", ""): name for name in CHAT_NAMES}
+_INTEGER_SETTINGS = ("max_tokens", "max_completion_tokens", "top_k")
+_GROUPED_DIGITS = re.compile(r"\d{1,3}([,.'\s]\d{3})+")
+_MAX_TEMPERATURE = 2
+
+
+def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
+    """Read one row. Its verdict is from `label_source`, unless a column says otherwise."""
+    filled = {header: value for header, value in row.items() if value not in (None, "")}
+    cells = {
+        meaning: filled[header] for meaning, header in columns.chosen.items() if header in filled
+    }
+
+    trace = {name: cells[name] for name in _TRACE_FIELDS if name in cells}
+    if "timestamp" in trace:
+        trace["timestamp"] = read_date(trace["timestamp"])
+    conversation, requests = _read_conversation(cells)
+    trace |= conversation
+    trace["tags"] = _read_tags(cells.get("tags", []))
+    trace["metadata"] = _read_metadata(filled, cells, columns)
+    # The id leaves out the label's cells, so that a sheet can be imported again once reviewed.
+    trace.setdefault("id", _default_id(trace))
+
+    if label := _read_label(cells, trace["messages"]):
+        trace["labels"] = [{"source": label_source} | label]
+    elif "note" in cells:
+        trace["metadata"]["note"] = cells["note"]
+
+    record = read_trace(trace)
+    record.keep_settings(*requests, settings_in_row(record.metadata))
+    return record
+
+
+def settings_in_row(row: Json) -> Json:
+    """Return the cells whose headers name a request setting, under that setting's name."""
+    settings = {}
+    for header, cell in row.items():
+        if name := _SETTING_OF_HEADER.get(normalise_header(header)):
+            settings[name] = _setting_in_cell(name, cell)
+
+    # In a sheet, these two headers may as well be about the weather or a bus.
+    temperature = settings.get("temperature")
+    if not (isinstance(temperature, int | float) and 0 <= temperature <= _MAX_TEMPERATURE):
+        settings.pop("temperature", None)
+    if not isinstance(settings.get("stop"), list):
+        settings.pop("stop", None)
+    return settings
+
+
+def _setting_in_cell(name: str, cell: Any) -> Any:
+    """Read a number in any locale: a count has no decimals, and no other setting has thousands."""
+    if not isinstance(cell, str):
+        return cell
+    if name in _INTEGER_SETTINGS and _GROUPED_DIGITS.fullmatch(cell):
+        return int(re.sub(r"\D", "", cell))
+    try:
+        return float(unicodedata.normalize("NFKC", cell).replace(",", "."))
+    except ValueError:
+        return unwrap(cell)
+
+
+def _read_conversation(cells: Json) -> tuple[Json, list[Any]]:
+    """Return the messages and tools, and the request if the input cell holds a whole one."""
+    if "messages" in cells:
+        return {"messages": _read_messages(cells)}, []
+
+    for meaning in ("input", "output"):
+        if meaning not in cells:
+            raise RecordError(f"Its {meaning} is empty.")
+    call = read_free_form(cells["input"], cells["output"])
+    messages = call.messages
+    if "system" in cells:
+        messages = [{"role": "system", "content": cells["system"]}, *messages]
+    return {"messages": messages, "tools": call.tools}, call.requests
+
+
+def _read_messages(cells: Json) -> list[Any]:
+    """Read the messages cell, and add the output cell if the messages end before the reply."""
+    messages = unwrap(cells["messages"])
+    if not isinstance(messages, list):
+        raise RecordError("The messages must be a JSON list.")
+    if "output" in cells and "input" not in cells and messages[-1]["role"] != "assistant":
+        return messages + read_free_form(None, cells["output"]).messages
+    return messages
+
+
+def _read_tags(cell: Any) -> Any:
+    tags = unwrap(cell)
+    if isinstance(tags, str):
+        return [tag.strip() for tag in re.split("[,;|]", tags) if tag.strip()]
+    return tags
+
+
+def _read_metadata(filled: Json, cells: Json, columns: Columns) -> Json:
+    """Return the cells of the columns that have no meaning, and what the metadata cell holds."""
+    metadata = {
+        header: value for header, value in filled.items() if header not in columns.chosen.values()
+    }
+    cell = unwrap(cells.get("metadata", {}))
+    if isinstance(cell, dict):
+        metadata |= cell
+    else:
+        metadata["metadata"] = cell
+    return metadata
+
+
+def _default_id(trace: Json) -> str:
+    """Hash a row, however its headers are spelled. The hash is a stored format."""
+    metadata = {normalise_header(header): value for header, value in trace["metadata"].items()}
+    return digest(trace | {"metadata": metadata})
+
+
+def _read_label(cells: Json, messages: list[Json]) -> Json | None:
+    if "verdict" not in cells and "correction" not in cells:
+        return None
+    label: Json = {name: as_text(cells[name]) for name in _LABEL_FIELDS if name in cells}
+
+    # A correction with no verdict says that the reply was bad.
+    verdict = verdict_of(label.get("verdict", "bad"))
+    if not verdict:
+        raise RecordError(f"The verdict {label['verdict'][:60]!r} is neither good nor bad.")
+    label["verdict"] = verdict
+
+    # Only a bare verdict beside a messages cell is about the whole conversation.
+    if "messages" not in cells or ("correction" in label and "turn" not in label):
+        label["turn"] = _last_assistant_turn(messages)
+    return label
+
+
+def _last_assistant_turn(messages: list[Json]) -> int:
+    turn = 0
+    for position, message in enumerate(messages):
+        if str(message["role"]).lower() == "assistant":
+            turn = position
+    return turn
