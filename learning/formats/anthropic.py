@@ -4,7 +4,7 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.parts import Json, messages_from, tool_definitions, usage_of
+from learning.formats.parts import Json, messages_from, text_part, tool_definitions, usage_of
 from learning.types.json_values import unwrap
 
 NAME = "an Anthropic Messages call"
@@ -34,11 +34,7 @@ def read(request: Json, response: Json) -> ApiCall:
     for turn in turns:
         messages += messages_from(turn["role"], turn["content"])
 
-    usage = usage_of(response.get("usage"))
-    if "prompt_tokens" in usage:
-        # Anthropic counts cached tokens beside the input, and OpenAI within it.
-        usage["prompt_tokens"] += sum(usage.get(name, 0) for name in _CACHED_TOKEN_COUNTS)
-
+    usage = _usage_in(response)
     metadata = request.get("metadata") or {}
     return ApiCall(
         messages=messages,
@@ -52,13 +48,25 @@ def read(request: Json, response: Json) -> ApiCall:
     )
 
 
+def _usage_in(response: Json) -> Json:
+    """Return the token counts as OpenAI gives them, with the cached tokens inside the prompt's."""
+    usage = usage_of(response.get("usage"))
+    if "prompt_tokens" in usage:
+        cached_tokens = sum(usage.get(name, 0) for name in _CACHED_TOKEN_COUNTS)
+        usage["prompt_tokens"] += cached_tokens
+    return usage
+
+
 def _with_prefill(prefill: Any, blocks: list[Json]) -> list[Json]:
     """Put the prefill before the reply's blocks, and join the text where they meet."""
     if isinstance(prefill, str):
-        prefill = [{"type": "text", "text": prefill}]
-    if prefill and blocks and prefill[-1]["type"] == blocks[0]["type"] == "text":
-        text = prefill[-1]["text"] + blocks[0]["text"]
-        return [*prefill[:-1], {"type": "text", "text": text}, *blocks[1:]]
+        prefill = [text_part(prefill)]
+    if prefill and blocks:
+        before = prefill[-1]
+        after = blocks[0]
+        if before["type"] == after["type"] == "text":
+            joined = text_part(before["text"] + after["text"])
+            return [*prefill[:-1], joined, *blocks[1:]]
     return [*prefill, *blocks]
 
 
@@ -73,10 +81,7 @@ def assemble(events: list[Json]) -> Json:
             case "content_block_start":
                 blocks[event["index"]] = dict(event["content_block"])
             case "content_block_delta":
-                block = blocks[event["index"]]
-                delta = event["delta"]
-                for name in delta.keys() & _STREAMED_FIELDS:
-                    block[name] = block.get(name, "") + delta[name]
+                _extend_block(blocks[event["index"]], event["delta"])
             case "message_delta":
                 usage_so_far = usage_of(response.get("usage"))
                 response["usage"] = usage_so_far | usage_of(event.get("usage"))
@@ -89,3 +94,10 @@ def assemble(events: list[Json]) -> Json:
             block["input"] = unwrap(arguments)
     response["content"] = list(blocks.values())
     return response
+
+
+def _extend_block(block: Json, delta: Json) -> None:
+    """Append a delta's text, thinking or piece of a tool call's arguments to its block."""
+    for name in delta.keys() & _STREAMED_FIELDS:
+        so_far = block.get(name, "")
+        block[name] = so_far + delta[name]

@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from learning.formats.native import TraceRecord, read_call
-from learning.formats.parts import Json
-
-_EMPTY: tuple[Any, ...] = (None, "", [], {})
+from learning.formats.parts import Json, without_empty
 
 
 @dataclass
@@ -44,7 +42,7 @@ class ApiCall:
             "session_id": self.session_id,
             "warnings": self.warnings,
         }
-        trace |= _without_empty(trace_fields)
+        trace |= without_empty(trace_fields)
         trace["metadata"] = self.metadata | (trace_fields.get("metadata") or {})
         trace["messages"] = self.messages
 
@@ -56,12 +54,8 @@ class ApiCall:
             "follows": self.follows,
             "incomplete": self.incomplete,
         }
-        call |= _without_empty(call_fields)
+        call |= without_empty(call_fields)
 
         record = read_call(call, **trace)
         record.calls[0].request_settings = record.settings_in(*self.requests)
         return record
-
-
-def _without_empty(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value not in _EMPTY}

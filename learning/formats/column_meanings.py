@@ -142,15 +142,16 @@ def _holds_verdicts(header: str, rows: list[Json], chosen: dict[str, str]) -> bo
     if name == "verdict":
         return True
 
-    values = {as_text(row[header]).strip() for row in rows if row.get(header) not in (None, "")}
+    values = set()
+    for row in rows:
+        cell = row.get(header)
+        if cell not in (None, ""):
+            values.add(as_text(cell).strip())
     if not values:
         return True
 
-    if name == "label":
-        output_header = chosen.get("output", "")
-        outputs = {as_text(row.get(output_header)).strip().casefold() for row in rows}
-        if any(value.casefold() in outputs for value in values):
-            return False
+    if name == "label" and _occur_as_outputs(values, rows, chosen.get("output", "")):
+        return False
     if any(value.isdigit() for value in values):
         return False
 
@@ -158,3 +159,12 @@ def _holds_verdicts(header: str, rows: list[Json], chosen: dict[str, str]) -> bo
     if name == "rating":
         return len(verdicts) == len(values)
     return len(verdicts) > len(values) / 2
+
+
+def _occur_as_outputs(values: set[str], rows: list[Json], output_header: str) -> bool:
+    """Tell whether any of the values is also an output, as a classifier's labels are."""
+    outputs = set()
+    for row in rows:
+        output = as_text(row.get(output_header))
+        outputs.add(output.strip().casefold())
+    return any(value.casefold() in outputs for value in values)

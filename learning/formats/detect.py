@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from learning.errors import RecordError
 from learning.formats import flat_pairs, langfuse, litellm, pairs, sharegpt
 from learning.formats.entries import Entry, Found, Ignored, Raw, Refused
-from learning.formats.errors import reading
+from learning.formats.errors import quote_names, reading
 from learning.formats.native import CallRecord, TraceRecord, read_trace, requests_in
 from learning.formats.otlp import read_json_request
-from learning.formats.parts import Json
+from learning.formats.parts import Json, is_list_of_objects
 from learning.types.json_values import as_text
 
 _NATIVE_NAME = "chat messages"
@@ -80,7 +80,7 @@ def _records_in_page(raw: Any) -> list[Json] | None:
     if not (isinstance(raw, dict) and raw.keys() <= _PAGE_KEYS):
         return None
     for value in raw.values():
-        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        if is_list_of_objects(value):
             return value
     return None
 
@@ -101,9 +101,9 @@ def _read_outside_format(outside_format: _Format, raw: Json, original: Raw) -> I
 
 
 def _read_native(raw: Json, original: Raw) -> Found:
+    """Read a record in Tracewheel's own form, as a whole conversation or as one call."""
     if raw.get("messages") is None:
-        names = [name[:40] for name in list(raw)[:_MAX_FIELDS_NAMED]]
-        fields = ", ".join(names) or "none"
+        fields = quote_names(raw, limit=_MAX_FIELDS_NAMED) or "none"
         raise RecordError(f"It has no `messages`, and is in no other known format (has: {fields}).")
 
     record = read_trace(raw)

@@ -1,12 +1,15 @@
 """The refusals that several readers share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from learning.errors import RecordError
 
-_MAX_QUOTED_EXCEPTION = 200
+# A refusal quotes no more characters than these from a record.
 MAX_QUOTED_CAUSE = 300
+_MAX_QUOTED_EXCEPTION = 200
+_MAX_QUOTED_NAME = 40
 
 
 @contextmanager
@@ -28,6 +31,11 @@ def reading(format_name: str) -> Iterator[None]:
         ) from error
     except RecursionError as error:
         raise RecordError("It is nested too deeply.") from error
+
+
+def quote_names(names: Iterable[str], limit: int) -> str:
+    """List the first few names of fields or columns, for a message."""
+    return ", ".join(name[:_MAX_QUOTED_NAME] for name in islice(names, limit))
 
 
 def failed_call(cause: object) -> RecordError:

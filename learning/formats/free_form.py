@@ -51,9 +51,9 @@ def read_free_form(input_field: Any, output_field: Any) -> ApiCall:
             call.messages += messages_from("system", system)
 
     if has_messages:
-        # Langfuse's LangChain handler lists tool definitions among the messages.
-        tools = tools or [item["content"] for item in items if _defines_a_tool(item)]
-        call.messages += read_messages([item for item in items if not _defines_a_tool(item)])
+        listed_tools, items = _separate_tools(items)
+        tools = tools or listed_tools
+        call.messages += read_messages(items)
     elif input_field not in (None, ""):
         call.messages += messages_from("user", as_text(input_field))
 
@@ -79,9 +79,21 @@ def read_messages(items: list[Json]) -> list[Json]:
     return messages
 
 
-def _defines_a_tool(item: Json) -> bool:
-    content = item.get("content")
-    return item.get("role") == "tool" and isinstance(content, dict) and "function" in content
+def _separate_tools(items: list[Json]) -> tuple[list[Json], list[Json]]:
+    """Return the tool definitions among the items, and the messages.
+
+    Langfuse's LangChain handler lists them together.
+    """
+    tools = []
+    messages = []
+    for item in items:
+        content = item.get("content")
+        holds_function = isinstance(content, dict) and "function" in content
+        if holds_function and item.get("role") == "tool":
+            tools.append(item["content"])
+        else:
+            messages.append(item)
+    return tools, messages
 
 
 def _are_messages(value: Any) -> bool:

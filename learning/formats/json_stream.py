@@ -108,8 +108,10 @@ class _Scanner:
             except ValueError as error:
                 raise RecordError("It holds a number with too many digits.") from error
 
-            is_whole = isinstance(value, dict) or end < len(self._buffer) - _LONGEST_NUMBER_TAIL
-            if is_whole or not self._grow():
+            if isinstance(value, dict):
+                return value, end
+            may_go_on = end >= len(self._buffer) - _LONGEST_NUMBER_TAIL
+            if not (may_go_on and self._grow()):
                 return value, end
 
     def _grow(self) -> bool:

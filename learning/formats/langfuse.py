@@ -80,15 +80,12 @@ def _read_trace(raw: Json) -> list[TraceRecord]:
         key = trace["id"] if generation is main_generation else generation["id"]
         records.append(_read_generation(generation, trace, key))
 
-    main_record = records[generations.index(main_generation)]
-    records_by_span = {record.calls[0].span: record for record in records}
-    for score in raw.get("scores") or trace.get("scores") or []:
-        if not isinstance(score, dict):
-            continue
-        if scored_record := records_by_span.get(score.get("observationId") or "none"):
-            _add_score(scored_record, score, may_label=True)
-        else:
-            _add_score(main_record, score, may_label=is_main_certain)
+    _add_scores(
+        records,
+        scores=raw.get("scores") or trace.get("scores") or [],
+        main_record=records[generations.index(main_generation)],
+        is_main_certain=is_main_certain,
+    )
     return records
 
 
@@ -113,6 +110,7 @@ def _generations_in(observations: list[Any]) -> list[Json]:
 
 
 def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
+    """Read one model call, with its trace's user, session and tags. `key` becomes its id."""
     call = read_free_form(generation.get("input"), generation["output"])
     call_fields = {
         "key": key,
@@ -135,7 +133,11 @@ def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
     # Vercel's AI SDK lists the tools among its span's attributes.
     attributes = generation_metadata.get("attributes") or {}
     tools = unwrap(attributes.get("ai.prompt.tools"))
-    metadata = {name: trace[name] for name in ("name", "environment") if trace.get(name)}
+
+    metadata = {}
+    for name in ("name", "environment"):
+        if trace.get(name):
+            metadata[name] = trace[name]
     trace_fields = {
         "user_id": trace.get("userId"),
         "session_id": trace.get("sessionId"),
@@ -179,29 +181,63 @@ def _unquoted(value: Any) -> Any:
     return value
 
 
+def _add_scores(
+    records: list[TraceRecord],
+    *,
+    scores: list[Any],
+    main_record: TraceRecord,
+    is_main_certain: bool,
+) -> None:
+    """Give each score to the call that it names, or else to the trace's main call.
+
+    Where the main call is only a guess, a score that names no call does not become a label.
+    """
+    records_by_span = {record.calls[0].span: record for record in records}
+    for score in scores:
+        if not isinstance(score, dict):
+            continue
+        scored_record = records_by_span.get(score.get("observationId") or "none")
+        if scored_record:
+            _add_score(scored_record, score, may_label=True)
+        else:
+            _add_score(main_record, score, may_label=is_main_certain)
+
+
 def _add_score(record: TraceRecord, score: Json, *, may_label: bool) -> None:
     """Add a numeric score to the record's scores, and a score that is a verdict to its labels."""
     name = score["name"]
     value = score.get("value")
-    if type(value) in (int, float) and score.get("dataType") != "CATEGORICAL":
+    is_number = type(value) in (int, float)
+    if is_number and score.get("dataType") != "CATEGORICAL":
         # The smallest record that holds the score has it validated like any other.
         smallest = {"messages": record.messages[-1:], "scores": {name: value}}
         record.scores |= read_as(TraceRecord, smallest).scores
 
-    # Among numbers, 1 may as well be one star out of five.
-    is_numeric = score.get("dataType") == "NUMERIC"
-    is_rating = is_numeric and not re.search("feedback|thumbs", name.lower())
-    verdict = verdict_of(score.get("stringValue") or value)
-    if is_rating or not (may_label and verdict):
+    if _is_rating(score) or not may_label:
         return
-    if not _VERDICT_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower())):
+    verdict = verdict_of(score.get("stringValue") or value)
+    if not (verdict and _names_a_verdict(name)):
         return
 
+    # A score on an observation is about that call's turn, and any other about the whole trace.
+    turn = record.calls[0].turn if score.get("observationId") else None
     label = {
         "id": score.get("id"),
         "verdict": verdict,
         "note": score.get("comment"),
         "source": _LABEL_SOURCES.get(score.get("source", ""), "user"),
-        "turn": record.calls[0].turn if score.get("observationId") else None,
+        "turn": turn,
     }
     record.labels.append(read_as(LabelRecord, label))
+
+
+def _is_rating(score: Json) -> bool:
+    """Tell whether a score is on a scale, where 1 may as well be one star out of five."""
+    if score.get("dataType") != "NUMERIC":
+        return False
+    return not re.search("feedback|thumbs", score["name"].lower())
+
+
+def _names_a_verdict(score_name: str) -> bool:
+    letters = re.sub(r"[\W_]", "", score_name.lower())
+    return _VERDICT_NAME.fullmatch(letters) is not None

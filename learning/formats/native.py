@@ -103,7 +103,9 @@ def _are_calls(value: object) -> bool:
 
 
 def _are_texts(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(item, str) for item in value)
 
 
 def _are_scores(value: object) -> bool:
@@ -117,7 +119,9 @@ def _is_proposal(value: object) -> bool:
 
 
 def _are_settings(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() <= RequestSettings.model_fields.keys()
+    if not isinstance(value, dict):
+        return False
+    return value.keys() <= RequestSettings.model_fields.keys()
 
 
 def _are_settings_by_turn(value: object) -> bool:
@@ -190,10 +194,13 @@ class CallRecord(BaseModel):
     """The model call that wrote one assistant message."""
 
     turn: Count
+    """The position of that message in its trace."""
     id: Name = Field("", description="The provider's id for the reply.")
     model: Name = ""
     candidate: Annotated[str, Field(max_length=100)] = ""
+    """The name of the candidate that served it. Only the gateway's records have one."""
     adapter: Name = ""
+    """The adapter that served it."""
     arm: Literal["", "champion", "challenger"] = Field("", description="In a live test.")
     error: str = Field("", description="Why the call failed.")
     usage: dict[str, Any] = Field(default_factory=dict)
@@ -204,15 +211,20 @@ class CallRecord(BaseModel):
     # The rest is what `learning.joining` needs to join calls, and to take them apart again.
     key: Name = Field("", description="The id of the record that brought the call.")
     aliases: list[Name] = Field(default_factory=list)
+    """The keys of the duplicate reports that were merged into it."""
     thread: Name = Field("", description="The trace id in OpenTelemetry, Langfuse or LiteLLM.")
     span: Name = ""
+    """The id of the span or observation that reported it."""
     parent_span: Name = ""
+    """The id of the span above that one, or of the span that called the gateway."""
     follows: Name = Field("", description="The reply whose history the provider supplied.")
     names_trace: bool = Field(False, description="Whether `key` names more than this turn.")
     tags: list[Name] | None = Field(None, description="Its own, in a trace of several calls.")
     metadata: dict[str, Any] | None = None
+    """Its own metadata, in a trace of several calls."""
     start: Count = Field(0, description="The first message that the call itself held.")
     incomplete: bool = False
+    """Whether the call itself has messages that are missing or cut off."""
 
 
 class TraceRecord(BaseModel):
@@ -225,6 +237,7 @@ class TraceRecord(BaseModel):
     session_id: Name = ""
     user_id: Name = ""
     group: Name = ""
+    """The sender's name for related traces, which stay in one split."""
     timestamp: Moment | None = None
     tags: _Tags = Field(default_factory=list)
     metadata: dict[str, Any] = Field(default_factory=dict)
@@ -232,6 +245,7 @@ class TraceRecord(BaseModel):
     scores: dict[Name, float] = Field(default_factory=dict)
     calls: list[CallRecord] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+    """What had to be changed or left out while the record was read."""
     split: Literal["train", "validation", "held-out"] | None = None
     incomplete: bool = Field(False, description="Messages are missing, so it never trains.")
     request_settings_history: SettingsByTurn = Field(
@@ -357,10 +371,10 @@ def describe(error: ValidationError) -> str:
     """Put the first few causes of a validation error into sentences."""
     sentences = []
     for cause in error.errors(include_input=False)[:_MAX_CAUSES_NAMED]:
-        location = ".".join(str(step) for step in cause["loc"])[:_MAX_LOCATION_LENGTH]
+        location = ".".join(str(step) for step in cause["loc"])
         message = cause["msg"].removeprefix("Value error, ")
         if location:
-            sentences.append(f"{location}: {message}.")
+            sentences.append(f"{location[:_MAX_LOCATION_LENGTH]}: {message}.")
         else:
             sentences.append(f"{message}.")
     return " ".join(sentences)

@@ -53,6 +53,7 @@ def read(request: Json, response: Json) -> ApiCall:
 
 
 def _reply_in(choice: Json) -> Json:
+    """Return a choice's message without its empty fields."""
     message = {"content": choice["text"]} if "text" in choice else choice["message"]
     reply: Json = {"role": "assistant", "content": None}
     for name, value in message.items():
@@ -75,9 +76,11 @@ def _messages_in(request: Json) -> list[Json]:
             messages.append(message)
 
     system = request.get("system")
-    if system and not any(message.get("role") == "system" for message in messages):
-        return messages_from("system", system) + messages
-    return messages
+    if not system:
+        return messages
+    if any(message.get("role") == "system" for message in messages):
+        return messages
+    return messages_from("system", system) + messages
 
 
 def assemble(chunks: list[Json], index: int = 0) -> Json:
@@ -107,7 +110,7 @@ def assemble(chunks: list[Json], index: int = 0) -> Json:
 def _add_delta(message: Json, calls: dict[int, Json], delta: Json) -> None:
     """Add one chunk's text to `message`, and its pieces of tool calls to `calls`."""
     for name in _STREAMED_TEXT_FIELDS:
-        message[name] = message.get(name, "") + (delta.get(name) or "")
+        _append_text(message, delta, name)
 
     for piece in delta.get("tool_calls") or []:
         call = calls.setdefault(piece.get("index", 0), {"id": "", "type": "function"})
@@ -122,4 +125,11 @@ def _add_delta(message: Json, calls: dict[int, Json], delta: Json) -> None:
 
 def _extend_function(function: Json, piece: Json) -> None:
     function["name"] = function.get("name") or piece.get("name")
-    function["arguments"] = function.get("arguments", "") + (piece.get("arguments") or "")
+    _append_text(function, piece, "arguments")
+
+
+def _append_text(whole: Json, piece: Json, name: str) -> None:
+    """Append a piece's text to the same field of the whole."""
+    so_far = whole.get(name, "")
+    addition = piece.get(name) or ""
+    whole[name] = so_far + addition

@@ -4,12 +4,14 @@ Anthropic, OpenAI Responses, OpenTelemetry and Vercel's AI SDK name the same few
 differently. A part of any other kind is kept as it came.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeGuard
 
 from learning.types.json_values import as_text, unwrap
 
 Json = dict[str, Any]
+
+EMPTY_VALUES: tuple[Any, ...] = (None, "", [], {})
 
 _OPENAI_ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 
@@ -43,6 +45,16 @@ def without_keys(fields: Json, names: Collection[str]) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 
 
+def only_keys(fields: Json, names: Iterable[str]) -> Json:
+    """Return those of the named fields that are present, in the order of the names."""
+    return {name: fields[name] for name in names if name in fields}
+
+
+def without_empty(fields: Json) -> Json:
+    """Return a copy of the fields without those that are null, or an empty text, list or object."""
+    return {name: value for name, value in fields.items() if value not in EMPTY_VALUES}
+
+
 def without_nulls(fields: Json) -> Json:
     """Return a copy of the fields without those that are null."""
     return {name: value for name, value in fields.items() if value is not None}
@@ -50,7 +62,14 @@ def without_nulls(fields: Json) -> Json:
 
 def is_list_of_objects(value: object) -> TypeGuard[list[Json]]:
     """Tell whether a value is a list that holds nothing but JSON objects."""
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(item, dict) for item in value)
+
+
+def text_part(text: str) -> Json:
+    """Build one text part of a message's content."""
+    return {"type": "text", "text": text}
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
@@ -162,7 +181,7 @@ def as_one_reply(pieces: list[Json]) -> Json:
     for piece in pieces:
         content = piece.get("content")
         if isinstance(content, str):
-            parts.append({"type": "text", "text": content})
+            parts.append(text_part(content))
         elif content:
             parts += content
 
@@ -211,11 +230,12 @@ def _simplest_content(parts: list[Json]) -> str | list[Json] | None:
 
 
 def _content_part(part: Any) -> Json:
+    """Rewrite a text or an image as OpenAI's chat API has it, and keep any other part."""
     if not isinstance(part, dict):
-        return {"type": "text", "text": as_text(part)}
+        return text_part(as_text(part))
     if part.get("type") in _TEXT_PARTS:
         text = first_present(part, "text", "content") or ""
-        return {"type": "text", "text": as_text(text)}
+        return text_part(as_text(text))
     if url := _image_url(part):
         return {"type": "image_url", "image_url": {"url": url}}
     return part

@@ -70,7 +70,9 @@ def find_personal_data(kind: str, text: str) -> list[regex.Match[str]]:
     is_card = kind == "card"
     # A card can begin inside digits that fail its check, so overlapping matches are tried.
     for match in PATTERNS[kind].finditer(text, overlapped=is_card):
-        if match.start() < end or (is_card and not _passes_luhn_check(match[0])):
+        if match.start() < end:
+            continue
+        if is_card and not _passes_luhn_check(match[0]):
             continue
         matches.append(match)
         end = match.end()
@@ -83,6 +85,7 @@ def is_phone_field(name: str, value: str) -> bool:
 
 
 def _passes_luhn_check(number: str) -> bool:
+    """Tell whether a number ends in the check digit that a payment card's would have."""
     digits = [int(character) for character in number if character.isdecimal()]
     total = 0
     for place, digit in enumerate(reversed(digits)):

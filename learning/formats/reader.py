@@ -14,7 +14,7 @@ from learning.formats import otlp, table
 from learning.formats.column_meanings import AmbiguousColumns, Columns, choose_columns
 from learning.formats.detect import format_of, read_json
 from learning.formats.entries import Entry, Found, Raw, Refused
-from learning.formats.errors import reading
+from learning.formats.errors import quote_names, reading
 from learning.formats.json_stream import split_json
 from learning.formats.parts import Json
 from learning.formats.rows import read_row
@@ -73,7 +73,7 @@ class Reader:
     def __iter__(self) -> Iterator[Entry]:
         columns = self.columns
         if columns and columns.doubt and self.format == "CSV":
-            headers = ", ".join(header[:40] for header in columns.headers[:_MAX_HEADERS_NAMED])
+            headers = quote_names(columns.headers, limit=_MAX_HEADERS_NAMED)
             raise AmbiguousColumns(f"{columns.doubt} The columns are: {headers}.")
 
         index = -1
@@ -95,8 +95,7 @@ class Reader:
         if _JSON_START.match(head):
             return self._open_json(head)
 
-        # It may still be JSON whose first record is broken.
-        may_be_json = head.lstrip()[:1] in ("{", "[", "") or _JSON_LINE.search(head)
+        may_be_json = _may_be_broken_json(head)
         header = table.find_header(head, self._options.columns.values())
         if header and (header.known_names > 1 or not may_be_json):
             return self._open_table(header, head)
@@ -104,9 +103,8 @@ class Reader:
             return self._open_json(head)
         raise UserError("It is not JSON, JSON Lines, or CSV with a header row.")
 
-    # JSON
-
     def _open_json(self, head: str) -> Iterator[Entry]:
+        """Name the format by the first object. For flat JSON, choose the columns by a sample."""
         first_object = next(_objects_in(head, _RECORDS_TO_TELL_FORMAT), {})
         self.format = format_of(first_object) or "JSON"
         if self.format == "JSON" and first_object:
@@ -115,7 +113,8 @@ class Reader:
         return self._json_entries(head)
 
     def _json_entries(self, head: str) -> Iterator[Entry]:
-        for index, (value, text) in enumerate(split_json(head, self._text.read)):
+        records = split_json(head, self._text.read)
+        for index, (value, text) in enumerate(records):
             for entry in self._read_json(value, text):
                 entry.index = index
                 yield entry
@@ -131,7 +130,8 @@ class Reader:
                 text = self._decode_stray_bytes(text)
                 value = parse_json(text)
         except RecordError as error:
-            yield Refused(str(error), Raw("json", text.encode(errors="surrogateescape")))
+            raw = Raw("json", text.encode(errors="surrogateescape"))
+            yield Refused(str(error), raw)
             return
 
         if isinstance(value, dict) and not format_of(value):
@@ -149,7 +149,8 @@ class Reader:
             yield self._read_row(record)
         elif "input" in columns.chosen or "output" in columns.chosen:
             advice = "Choose the columns, in the upload's preview or with --column."
-            yield Refused(f"{columns.doubt} {advice}", Raw("json", text.encode()))
+            raw = Raw("json", text.encode())
+            yield Refused(f"{columns.doubt} {advice}", raw)
         else:
             # It is not a row at all, and this says what else it lacks.
             yield from read_json(record, text)
@@ -158,14 +159,14 @@ class Reader:
         """Choose the columns again if a field is new. In flat JSON, one may first occur late."""
         known_fields = self.columns.headers if self.columns else []
         new_fields = [name for name in dict.fromkeys(fields) if name not in known_fields]
-        if self.columns is None or (new_fields and len(known_fields) < _MAX_FLAT_FIELDS):
+        has_room = len(known_fields) < _MAX_FLAT_FIELDS
+        if self.columns is None or (new_fields and has_room):
             headers = known_fields + new_fields
             self.columns = choose_columns(headers, self._sample, self._options.columns)
         return self.columns
 
-    # CSV
-
     def _open_table(self, header: table.Header, head: str) -> Iterator[Entry]:
+        """Choose the columns by the header and the first rows."""
         self.format = "CSV"
         try:
             names = [self._decode_stray_bytes(name) for name in table.column_names(header)]
@@ -181,6 +182,7 @@ class Reader:
         return self._table_entries(header, names, head)
 
     def _table_entries(self, header: table.Header, names: list[str], head: str) -> Iterator[Entry]:
+        """Read all the rows, from the head and then from the rest of the stream."""
         unread_head = io.StringIO(head)
 
         def readline(limit: int) -> str:
@@ -189,7 +191,8 @@ class Reader:
                 return line
             return line + self._text.readline(limit - len(line))
 
-        for index, (line, cells) in enumerate(table.rows_below(header, readline)):
+        rows = table.rows_below(header, readline)
+        for index, (line, cells) in enumerate(rows):
             entry = self._read_cells(names, cells)
             entry.index = index
             entry.line = line
@@ -199,12 +202,13 @@ class Reader:
         if isinstance(cells, RecordError):
             return Refused(str(cells))
         try:
-            row = dict(zip(names, map(self._decode_stray_bytes, cells), strict=False))
+            row = {
+                name: self._decode_stray_bytes(cell)
+                for name, cell in zip(names, cells, strict=False)
+            }
         except RecordError as error:
             return Refused(str(error))
         return self._read_row(row)
-
-    # Both
 
     def _read_row(self, row: Json) -> Entry:
         assert self.columns
@@ -230,6 +234,14 @@ class Reader:
 def read_bytes(body: bytes, options: ReadOptions) -> Reader:
     """Open a reader on a request's body."""
     return Reader(io.BufferedReader(io.BytesIO(body)), options)
+
+
+def _may_be_broken_json(head: str) -> bool:
+    """Tell whether text that does not begin as JSON may be JSON whose first record is broken."""
+    first_character = head.lstrip()[:1]
+    if first_character in ("{", "[", ""):
+        return True
+    return _JSON_LINE.search(head) is not None
 
 
 def _objects_in(head: str, limit: int) -> Iterator[Json]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from learning.errors import RecordError
-from learning.formats.parts import Json, first_present, without_keys
+from learning.formats.parts import EMPTY_VALUES, Json, first_present, without_empty, without_keys
 from learning.types import RequestSettings
 from learning.types.json_values import storable, unwrap
 
@@ -37,7 +37,6 @@ _SECTIONS = ("text", "reasoning", "thinking", "output_config", "structured_outpu
 _KNOWN_FIELDS = frozenset({*_OUR_NAME, *_SECTIONS, "output_format", "extra_body"})
 _TOOL_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 _FORMAT_TYPES = ("text", "json", "json_object", "json_schema", "structural_tag")
-_UNSET: tuple[Any, ...] = (None, "", [], {})
 # Langfuse writes these for a request with no `max_tokens`.
 _NO_LIMIT = (float("inf"), "inf", "Infinity")
 
@@ -61,7 +60,10 @@ def merged_settings(
     if preferred is None or other is None or preferred == other:
         return preferred or other
 
-    missing = {name: value for name, value in other if getattr(preferred, name) is None}
+    missing = {}
+    for name, value in other:
+        if getattr(preferred, name) is None:
+            missing[name] = value
     # Some instrumentation says that the reply is JSON, and leaves out the schema.
     if preferred.response_format == {"type": "json_object"} and other.json_schema:
         missing["response_format"] = other.response_format
@@ -107,7 +109,7 @@ def _under_our_names(request: Json) -> Json:
     request = request | _section(request, "extra_body")
     given = _from_sections(request)
     for name, our_name in _OUR_NAME.items():
-        if name in request and request[name] not in _UNSET:
+        if name in request and request[name] not in EMPTY_VALUES:
             given[our_name] = request[name]
 
     # These two say the same as leaving the setting out.
@@ -143,7 +145,7 @@ def _from_sections(request: Json) -> Json:
     disables_parallel = _section(request, "tool_choice").get("disable_parallel_tool_use")
     if isinstance(disables_parallel, bool):
         given["parallel_tool_calls"] = not disables_parallel
-    return {name: value for name, value in given.items() if value not in _UNSET}
+    return without_empty(given)
 
 
 def _section(request: Json, name: str) -> Json:

@@ -9,7 +9,7 @@ from learning.formats.column_meanings import Columns, normalise_header
 from learning.formats.dates import read_date
 from learning.formats.free_form import read_free_form
 from learning.formats.native import TraceRecord, read_trace
-from learning.formats.parts import Json
+from learning.formats.parts import Json, only_keys, without_keys
 from learning.formats.request_settings import CHAT_NAMES
 from learning.formats.verdicts import verdict_of
 from learning.types import digest
@@ -26,11 +26,9 @@ _MAX_TEMPERATURE = 2
 def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     """Read one row. Its verdict is from `label_source`, unless a column says otherwise."""
     filled = {header: value for header, value in row.items() if value not in (None, "")}
-    cells = {
-        meaning: filled[header] for meaning, header in columns.chosen.items() if header in filled
-    }
+    cells = _cells_by_meaning(filled, columns)
 
-    trace = {name: cells[name] for name in _TRACE_FIELDS if name in cells}
+    trace = only_keys(cells, _TRACE_FIELDS)
     if "timestamp" in trace:
         trace["timestamp"] = read_date(trace["timestamp"])
     conversation, requests = _read_conversation(cells)
@@ -58,12 +56,26 @@ def settings_in_row(row: Json) -> Json:
             settings[name] = _setting_in_cell(name, cell)
 
     # In a sheet, these two headers may as well be about the weather or a bus.
-    temperature = settings.get("temperature")
-    if not (isinstance(temperature, int | float) and 0 <= temperature <= _MAX_TEMPERATURE):
+    if not _is_sampling_temperature(settings.get("temperature")):
         settings.pop("temperature", None)
     if not isinstance(settings.get("stop"), list):
         settings.pop("stop", None)
     return settings
+
+
+def _cells_by_meaning(row: Json, columns: Columns) -> Json:
+    """Return the cells of the chosen columns, under their meanings and not their headers."""
+    cells = {}
+    for meaning, header in columns.chosen.items():
+        if header in row:
+            cells[meaning] = row[header]
+    return cells
+
+
+def _is_sampling_temperature(value: object) -> bool:
+    if not isinstance(value, int | float):
+        return False
+    return 0 <= value <= _MAX_TEMPERATURE
 
 
 def _setting_in_cell(name: str, cell: Any) -> Any:
@@ -98,23 +110,26 @@ def _read_messages(cells: Json) -> list[Any]:
     messages = unwrap(cells["messages"])
     if not isinstance(messages, list):
         raise RecordError("The messages must be a JSON list.")
-    if "output" in cells and "input" not in cells and messages[-1]["role"] != "assistant":
-        return messages + read_free_form(None, cells["output"]).messages
+
+    has_output_alone = "output" in cells and "input" not in cells
+    if has_output_alone and messages[-1]["role"] != "assistant":
+        reply = read_free_form(None, cells["output"])
+        return messages + reply.messages
     return messages
 
 
 def _read_tags(cell: Any) -> Any:
-    tags = unwrap(cell)
-    if isinstance(tags, str):
-        return [tag.strip() for tag in re.split("[,;|]", tags) if tag.strip()]
-    return tags
+    """Read a JSON list of tags, or tags between commas, semicolons or bars."""
+    parsed = unwrap(cell)
+    if not isinstance(parsed, str):
+        return parsed
+    tags = [tag.strip() for tag in re.split("[,;|]", parsed)]
+    return [tag for tag in tags if tag]
 
 
 def _read_metadata(filled: Json, cells: Json, columns: Columns) -> Json:
     """Return the cells of the columns that have no meaning, and what the metadata cell holds."""
-    metadata = {
-        header: value for header, value in filled.items() if header not in columns.chosen.values()
-    }
+    metadata = without_keys(filled, columns.chosen.values())
     cell = unwrap(cells.get("metadata", {}))
     if isinstance(cell, dict):
         metadata |= cell
@@ -125,14 +140,18 @@ def _read_metadata(filled: Json, cells: Json, columns: Columns) -> Json:
 
 def _default_id(trace: Json) -> str:
     """Hash a row, however its headers are spelled. The hash is a stored format."""
-    metadata = {normalise_header(header): value for header, value in trace["metadata"].items()}
+    metadata = {}
+    for header, value in trace["metadata"].items():
+        metadata[normalise_header(header)] = value
     return digest(trace | {"metadata": metadata})
 
 
 def _read_label(cells: Json, messages: list[Json]) -> Json | None:
+    """Return the fields of the row's label, or None if it has no verdict and no correction."""
     if "verdict" not in cells and "correction" not in cells:
         return None
-    label: Json = {name: as_text(cells[name]) for name in _LABEL_FIELDS if name in cells}
+    label_cells = only_keys(cells, _LABEL_FIELDS)
+    label: Json = {name: as_text(cell) for name, cell in label_cells.items()}
 
     # A correction with no verdict says that the reply was bad.
     verdict = verdict_of(label.get("verdict", "bad"))
@@ -141,7 +160,8 @@ def _read_label(cells: Json, messages: list[Json]) -> Json | None:
     label["verdict"] = verdict
 
     # Only a bare verdict beside a messages cell is about the whole conversation.
-    if "messages" not in cells or ("correction" in label and "turn" not in label):
+    correction_lacks_turn = "correction" in label and "turn" not in label
+    if "messages" not in cells or correction_lacks_turn:
         label["turn"] = _last_assistant_turn(messages)
     return label
 

@@ -56,7 +56,8 @@ def _read_turns(turns: list[Json]) -> list[Json]:
     # The format has no ids, so each result answers the first call that is still unanswered.
     unanswered_ids: list[str] = []
     for position, turn in enumerate(turns):
-        speaker = str(turn.get("role") or turn["from"]).strip().lower()
+        speaker = turn.get("role") or turn["from"]
+        speaker = str(speaker).strip().lower()
         content = first_present(turn, "value", "content")
         if speaker == "function_call":
             calls = _read_calls(content, position)

@@ -39,7 +39,9 @@ class Header:
     @property
     def is_convincing(self) -> bool:
         """Tell whether its names show it to be the header. One known word may be chance."""
-        return self.known_names > 1 or any(name.casefold() == "messages" for name in self.names)
+        if self.known_names > 1:
+            return True
+        return any(name.casefold() == "messages" for name in self.names)
 
     @property
     def width(self) -> int:
@@ -65,8 +67,12 @@ def find_header(head: str, requested: Collection[str]) -> Header | None:
     best = max(candidates, key=_rank, default=None)
     if best is None:
         return None
-    is_table = best.width > 1 or (best.is_convincing and best.known_names > 0)
-    return best if is_table else None
+    if best.width > 1:
+        return best
+    # Any text is a table of one column, so that column's name has to show that it is meant as one.
+    if best.is_convincing and best.known_names > 0:
+        return best
+    return None
 
 
 def _is_known_name(cell: str, requested: Collection[str]) -> bool:
@@ -76,6 +82,7 @@ def _is_known_name(cell: str, requested: Collection[str]) -> bool:
 
 
 def _rank(header: Header) -> tuple[int, bool, int]:
+    """Prefer the most known names, and then the widest row. With none, prefer the earliest."""
     has_several_cells = header.width > 1
     if header.is_convincing:
         return header.known_names, has_several_cells, header.width
@@ -105,7 +112,12 @@ def rows_below(header: Header, readline: Readline) -> Iterator[NumberedRow]:
         elif any(cells[len(header.names) :]):
             yield line, RecordError("It has more cells than the header: put its text in quotes.")
         elif any(cells) and [cell.casefold() for cell in cells] != header_cells:
-            yield line, [cell[1:] if _ESCAPED_FORMULA.match(cell) else cell for cell in cells]
+            yield line, _unescape_formulas(cells)
+
+
+def _unescape_formulas(cells: list[str]) -> list[str]:
+    """Take off the apostrophe that `csv_line` puts before a formula."""
+    return [cell[1:] if _ESCAPED_FORMULA.match(cell) else cell for cell in cells]
 
 
 class _Lines:
@@ -139,6 +151,7 @@ class _Lines:
             yield line
 
     def finish_row(self) -> None:
+        """Move on past all the lines of a row that was read."""
         self.row_start += len(self._row_lines)
         self._row_lines.clear()
 
@@ -161,9 +174,7 @@ def _read_rows(readline: Readline, separator: str) -> Iterator[NumberedRow]:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for cells in rows:
-                # Indentation is part of a text of several lines.
-                trimmed = [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
-                yield lines.row_start, trimmed
+                yield lines.row_start, _trim(cells)
                 lines.finish_row()
             return
         except csv.Error:
@@ -171,6 +182,11 @@ def _read_rows(readline: Readline, separator: str) -> Iterator[NumberedRow]:
         except RecordError as error:
             yield lines.row_start, error
         lines.abandon_row()
+
+
+def _trim(cells: list[str]) -> list[str]:
+    """Strip each cell, but keep the indentation of a text of several lines."""
+    return [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
 
 
 def csv_line(cells: Iterable[object]) -> str:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import cast
 
 from learning.formats.native import UNNAMED_CALL
+from learning.formats.parts import Json
 from learning.joining.exchange import Exchange, gist, leading_system_messages, marks_of
 from learning.types import Message, text_of
 
@@ -54,10 +55,7 @@ def _find_predecessors(exchanges: list[Exchange]) -> dict[Exchange, Exchange]:
         agent = _agent_of(exchange)
 
         if _names_its_predecessor(exchange):
-            predecessor = by_reply_id.get(exchange.call.follows)
-            # Some instrumentation records the history as well.
-            if predecessor and predecessor.marks[-1] in exchange.marks[:-1]:
-                predecessor = None
+            predecessor = _named_predecessor(exchange, by_reply_id)
         elif _holds_earlier_turns(exchange):
             predecessor = None
         elif (tool_call_id := _answered_tool_call_id(exchange)) is not None:
@@ -82,13 +80,27 @@ def _names_its_predecessor(exchange: Exchange) -> bool:
     return exchange.call.follows not in ("", UNNAMED_CALL)
 
 
+def _named_predecessor(exchange: Exchange, by_reply_id: dict[str, Exchange]) -> Exchange | None:
+    """Return the call that this one names, if it is known and its messages are needed."""
+    predecessor = by_reply_id.get(exchange.call.follows)
+    if predecessor is None:
+        return None
+
+    # Some instrumentation records the history as well.
+    history_hashes = exchange.marks[:-1]
+    if predecessor.marks[-1] in history_hashes:
+        return None
+    return predecessor
+
+
 def _holds_earlier_turns(exchange: Exchange) -> bool:
     return len(exchange.marks) > 1
 
 
 def _scopes_of(exchange: Exchange) -> list[str]:
     """Return the call's thread and session, within which the id of a tool call is looked up."""
-    return [scope for scope in (exchange.call.thread, exchange.record.session_id) if scope]
+    scopes = (exchange.call.thread, exchange.record.session_id)
+    return [scope for scope in scopes if scope]
 
 
 def _agent_of(exchange: Exchange) -> tuple[str, ...]:
@@ -117,6 +129,7 @@ def _caller_of(
     scopes: list[str],
     by_tool_call: dict[tuple[str, str], Exchange],
 ) -> Exchange | None:
+    """Return the call whose reply made this tool call, in the first scope that has one."""
     for scope in scopes:
         if caller := by_tool_call.get((scope, tool_call_id)):
             return caller
@@ -137,9 +150,14 @@ def _token_counts_agree(earlier: Exchange, later: Exchange) -> bool:
 
     messages = later.record.messages
     start = len(leading_system_messages(messages))
-    added_messages = cast(list[Message], [reply, *messages[start:-1]])
-    added_characters = sum(len(text_of(message)) for message in added_messages)
-    return later_tokens > earlier_tokens + added_characters // _MAX_CHARACTERS_PER_TOKEN
+    new_inputs = messages[start:-1]
+    return later_tokens > earlier_tokens + _min_tokens_of([reply, *new_inputs])
+
+
+def _min_tokens_of(messages: list[Json]) -> int:
+    """Return the fewest tokens that the messages' text could take."""
+    characters = sum(len(text_of(cast(Message, message))) for message in messages)
+    return characters // _MAX_CHARACTERS_PER_TOKEN
 
 
 def _with_history_of(earlier: Exchange, later: Exchange) -> Exchange:
@@ -159,7 +177,8 @@ def _with_history_of(earlier: Exchange, later: Exchange) -> Exchange:
             "incomplete": earlier.record.incomplete or later.call.incomplete,
         }
     )
-    call = later.call.model_copy(update={"start": len(history), "turn": len(messages) - 1})
+    positions = {"start": len(history), "turn": len(messages) - 1}
+    call = later.call.model_copy(update=positions)
     new_hashes = marks_of(new_messages, after=earlier.marks[-1])
     return replace(later, record=record, call=call, marks=earlier.marks + new_hashes)
 
@@ -179,6 +198,7 @@ def _without_predecessor(exchange: Exchange) -> Exchange:
 
 
 def _lacks_history(exchange: Exchange) -> bool:
+    """Tell whether a call with no known predecessor shows that it had one."""
     if _holds_earlier_turns(exchange):
         # In a span, earlier turns are the history that the instrumentation recorded.
         return _names_its_predecessor(exchange) and not exchange.call.span

@@ -74,6 +74,7 @@ def _find_duplicate(
 
 
 def _are_duplicates(known: Exchange, new: Exchange) -> bool:
+    """Tell whether two reports are of one call, and not of two calls with the same messages."""
     one = known.call
     other = new.call
     same_thread = bool(one.thread) and one.thread == other.thread
@@ -90,13 +91,11 @@ def _are_duplicates(known: Exchange, new: Exchange) -> bool:
         if same_reply_id:
             # The gateway's ids are unique.
             return True
-        gateway_call = one if one.candidate else other
-        traced_call = other if one.candidate else one
-        if not same_thread or gateway_call.span:
+        if not same_thread:
             return False
-        # The `traceparent` header names the span that called the gateway.
-        is_caller = bool(traced_call.span) and gateway_call.parent_span == traced_call.span
-        return is_caller or same_messages
+        if one.candidate:
+            return _traces_gateway_call(one, traced=other, same_messages=same_messages)
+        return _traces_gateway_call(other, traced=one, same_messages=same_messages)
 
     if not same_messages:
         return False
@@ -108,7 +107,19 @@ def _are_duplicates(known: Exchange, new: Exchange) -> bool:
     return same_thread and _overlap_in_time(one, other)
 
 
+def _traces_gateway_call(served: CallRecord, *, traced: CallRecord, same_messages: bool) -> bool:
+    """Tell whether an SDK's report is of a call that the gateway served in the same thread."""
+    if served.span:
+        # The gateway's record has been merged with its span already.
+        return False
+    if same_messages:
+        return True
+    # The `traceparent` header names the span that called the gateway.
+    return bool(traced.span) and served.parent_span == traced.span
+
+
 def _overlap_in_time(one: CallRecord, other: CallRecord) -> bool:
+    """Tell whether the later call began before the earlier one ended, as nested spans do."""
     if not (one.timestamp and other.timestamp):
         return False
     earlier = one if one.timestamp <= other.timestamp else other
@@ -142,7 +153,9 @@ def _is_better(new: Exchange, known: Exchange) -> bool:
     if new_quality != known_quality:
         return new_quality > known_quality
     # The lower span id wins a tie, so that the order of arrival does not decide.
-    return bool(new.call.span) and new.call.span < known.call.span
+    if not new.call.span:
+        return False
+    return new.call.span < known.call.span
 
 
 def _quality(exchange: Exchange) -> tuple[int, ...]:
@@ -159,10 +172,13 @@ def _quality(exchange: Exchange) -> tuple[int, ...]:
 
 
 def _merge_calls(best: CallRecord, other: CallRecord) -> CallRecord:
+    """Fill in what the better report lacks, and keep the other one's key as an alias."""
     changes: dict[str, Any] = {}
     for name in _FILLABLE_FIELDS:
-        if getattr(best, name) in (None, "") and getattr(other, name):
-            changes[name] = getattr(other, name)
+        is_missing = getattr(best, name) in (None, "")
+        other_value = getattr(other, name)
+        if is_missing and other_value:
+            changes[name] = other_value
 
     # These three ids make sense only together.
     if (other.span and not best.span) or not best.thread:

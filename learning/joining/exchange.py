@@ -4,14 +4,13 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import blake2b
-from typing import Any, cast
+from typing import cast
 
 from learning.formats.native import CallRecord, TraceRecord
+from learning.formats.parts import Json, without_keys
 from learning.types import Message, text_of
 from learning.types.conversation import SYSTEM_ROLES
 from learning.types.json_values import unwrap
-
-Json = dict[str, Any]
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _HASH_BYTES = 16
@@ -65,18 +64,11 @@ def exchanges_in(trace: TraceRecord) -> list[Exchange]:
     """Take a joined conversation apart into its calls."""
     hashes = marks_of(trace.messages)
     turns = trace.conversation.turns
-
-    # Tags and metadata that no call brought were given to the whole trace, so each call gets them.
-    call_tags: set[str] = set()
-    call_keys: set[str] = set()
-    for call in trace.calls:
-        call_tags.update(call.tags or ())
-        call_keys.update(call.metadata or ())
-    shared_tags = [tag for tag in trace.tags if tag not in call_tags]
-    shared_metadata = {key: value for key, value in trace.metadata.items() if key not in call_keys}
+    shared_tags, shared_metadata = _shared_details(trace)
 
     exchanges = []
     for call in trace.calls:
+        # A tag that has since been taken off the trace stays off.
         own_tags = [tag for tag in call.tags or () if tag in trace.tags]
         record = trace.model_copy(
             update={
@@ -93,6 +85,21 @@ def exchanges_in(trace: TraceRecord) -> list[Exchange]:
             turn_count = turns.index(call.turn) + 1
             exchanges.append(Exchange(record, call, hashes[:turn_count], stored=True))
     return exchanges
+
+
+def _shared_details(trace: TraceRecord) -> tuple[list[str], Json]:
+    """Return the tags and metadata that no call brought.
+
+    They were given to the whole trace, so each of its calls takes them along.
+    """
+    call_tags: set[str] = set()
+    call_keys: set[str] = set()
+    for call in trace.calls:
+        call_tags.update(call.tags or ())
+        call_keys.update(call.metadata or ())
+
+    tags = [tag for tag in trace.tags if tag not in call_tags]
+    return tags, without_keys(trace.metadata, call_keys)
 
 
 def _without_history(record: TraceRecord, call: CallRecord) -> Exchange:
@@ -149,7 +156,8 @@ def gist(message: Json) -> str:
         if not isinstance(function, dict):
             function = call
         arguments = unwrap(function.get("arguments") or "{}")
-        parts.append(_sorted_json([call.get("id") or "", function.get("name"), arguments]))
+        call_id = call.get("id") or ""
+        parts.append(_sorted_json([call_id, function.get("name"), arguments]))
     return _PART_SEPARATOR.join(parts) + _MESSAGE_END
 
 

@@ -34,7 +34,8 @@ def layers_prefix_in_checkpoint(name: str) -> str | None:
 
 def layers_prefix_in_model(model: Any) -> str | None:
     """Return how the layers' names begin in a loaded model, with or without adapters."""
-    return _layers_prefix(name.removeprefix(_PEFT_PREFIX) for name, _ in model.named_modules())
+    names = (name.removeprefix(_PEFT_PREFIX) for name, _ in model.named_modules())
+    return _layers_prefix(names)
 
 
 def key_mapping_for(model: Any) -> dict[str, str] | None:
@@ -50,7 +51,11 @@ def rename_saved_keys(weights_file: Path, layers_prefix: str) -> None:
     layer_key = re.compile(f"^{re.escape(_PEFT_PREFIX)}{_ANY_PREFIX}")
     new_prefix = _PEFT_PREFIX + layers_prefix
     weights = load(weights_file.read_bytes())
-    renamed = {layer_key.sub(new_prefix, key): weight for key, weight in weights.items()}
+
+    renamed = {}
+    for key, weight in weights.items():
+        new_key = layer_key.sub(new_prefix, key)
+        renamed[new_key] = weight
     save_file(renamed, weights_file, metadata={"format": "pt"})
 
 

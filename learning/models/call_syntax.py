@@ -200,8 +200,9 @@ class GemmaCalls(CallSyntax):
             match = _GEMMA_CALL.fullmatch(call_text)
             if not match:
                 raise ValueError(call_text)
-            name, arguments = match.groups()
-            calls.append(ToolCall(name, json.loads(self._as_json(arguments))))
+            name, arguments_text = match.groups()
+            arguments = json.loads(self._as_json(arguments_text))
+            calls.append(ToolCall(name, arguments))
         return calls
 
     def _text_between_calls(self, text: str) -> str:
@@ -213,6 +214,7 @@ class GemmaCalls(CallSyntax):
         return content
 
     def _as_json(self, arguments: str) -> str:
+        """Rewrite the arguments as JSON, with quotes around their keys and their strings."""
         pieces = []
         for position, piece in enumerate(arguments.split(GEMMA_QUOTE)):
             is_quoted = position % 2 == 1

@@ -41,8 +41,9 @@ class Codec:
         segments = []
         start = 0
         for boundary in self._boundary.finditer(text):
-            segments.append(self._encode_segment(text[start : boundary.start()]))
-            start = boundary.start()
+            end = boundary.start()
+            segments.append(self._encode_segment(text[start:end]))
+            start = end
         segments.append(self._encode_segment(text[start:]))
         return tuple(chain.from_iterable(segments))
 
@@ -74,6 +75,7 @@ class Codec:
         return any_of(boundaries)
 
     def _encode_segment(self, segment: str) -> tuple[int, ...]:
+        """Encode the text between two boundaries, through a cache that is emptied when full."""
         tokens = self._segments.get(segment)
         if tokens is not None:
             return tokens
@@ -104,6 +106,7 @@ def _unpickle(pickled: bytes) -> Codec:
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """Match any of these texts, and prefer the longest. With none, match nothing."""
-    longest_first = sorted(set(texts), key=lambda text: (-len(text), text))
+    alphabetical = sorted(set(texts))
+    longest_first = sorted(alphabetical, key=len, reverse=True)
     pattern = "|".join(re.escape(text) for text in longest_first)
     return re.compile(pattern or _MATCHES_NOTHING)

@@ -70,7 +70,8 @@ class ReplyParser:
         openers = self._call_openers(tools, settings)
         # The last character may lack some of its bytes.
         text = before_any(text.rstrip("\ufffd"), stops)
-        text = _without_partial_marker(text, [*stops, *openers, *self._reasoning_markers])
+        markers = [*stops, *openers, *self._reasoning_markers]
+        text = _without_partial_marker(text, markers)
         if self._template.is_harmony:
             return harmony.read_reply(text, may_call=False)
 
@@ -126,7 +127,8 @@ class ReplyParser:
         """Return the special tokens that mean nothing to the parser, and are not in its text."""
         if self._response_template:
             return frozenset()
-        meaningful = MARKER.findall("".join([self.sample_call, *self._reasoning_markers]))
+        known_syntax = self.sample_call + "".join(self._reasoning_markers)
+        meaningful = MARKER.findall(known_syntax)
         return frozenset(
             token for text, token in self._codec.special_tokens.items() if text not in meaningful
         )
@@ -207,8 +209,11 @@ class ReplyParser:
 
 def before_any(text: str, endings: Sequence[str]) -> str:
     """Return the text up to the first of the endings in it."""
-    starts = [text.index(ending) for ending in endings if ending and ending in text]
-    return text[: min(starts, default=len(text))]
+    end = len(text)
+    for ending in endings:
+        if ending and ending in text:
+            end = min(end, text.index(ending))
+    return text[:end]
 
 
 def _without_partial_marker(text: str, markers: Sequence[str]) -> str:

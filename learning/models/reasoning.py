@@ -18,7 +18,9 @@ class ThinkMarkers:
 
     def prefill(self, prompt: str) -> str:
         """Return the open or empty think block that a prompt ends in, if it ends in one."""
-        block = rf"{re.escape(self.start)}\s*({re.escape(self.end)}\s*)?\Z"
+        start = re.escape(self.start)
+        end = re.escape(self.end)
+        block = rf"{start}\s*({end}\s*)?\Z"
         match = re.search(block, prompt[-_PREFILL_CHARACTERS:])
         return match[0] if match else ""
 

@@ -20,7 +20,8 @@ class ResponseTemplate:
         self.reads_reasoning = any(name in fields for name in _REASONING_FIELDS)
         self.reads_calls = "tool_calls" in fields
 
-        text_fields = {name: field for name, field in fields.items() if name != "tool_calls"}
+        text_fields = dict(fields)
+        text_fields.pop("tool_calls", None)
         self._without_calls = self._template | {"fields": text_fields}
 
     def read(self, prompt: str, text: str, tools: Sequence[Any]) -> Reply:

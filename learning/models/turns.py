@@ -70,7 +70,8 @@ class TurnWriter:
 
     def calls(self, *calls: ToolCall) -> str:
         """Return tool calls as the template writes them, with no think block and no turn's end."""
-        turn = self._turn(Reply(calls=calls)).removesuffix(self._call_end.text)
+        turn = self._turn(Reply(calls=calls))
+        turn = turn.removesuffix(self._call_end.text)
         if self._markers and self._markers.opens(turn):
             _, turn = self._markers.split(turn)
         return turn

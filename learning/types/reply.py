@@ -23,7 +23,9 @@ def without_reasoning(message: Message) -> Message:
     """Return a message without its reasoning fields."""
     if not reasoning_of(message):
         return message
-    fields = {name: value for name, value in message.items() if name not in _REASONING_FIELDS}
+    fields = dict(message)
+    for name in _REASONING_FIELDS:
+        fields.pop(name, None)
     return cast(Message, fields)
 
 

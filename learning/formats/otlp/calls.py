@@ -15,7 +15,7 @@ from learning.formats.native import MAX_NAME_LENGTH, UNNAMED_CALL, TraceRecord
 from learning.formats.otlp import genai, openinference, openllmetry
 from learning.formats.otlp.parameters import parameters_of
 from learning.formats.otlp.spans import Span, attributes_of, span_of, span_of_event
-from learning.formats.parts import Json, first_present, tool_definitions
+from learning.formats.parts import Json, first_present, only_keys, tool_definitions
 from learning.types.json_values import storable_text, unwrap
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -83,8 +83,11 @@ def user_and_session_of(span: Span) -> tuple[str, str]:
 
 
 def _id_in(span: Span, names: tuple[str, ...]) -> str:
-    value = first_present(span.attributes, *names) or first_present(span.resource, *names)
-    return storable_text(str(value or ""))[:MAX_NAME_LENGTH]
+    """Return an id from the span's own attributes, or else from those of its process."""
+    for attributes in (span.attributes, span.resource):
+        if value := first_present(attributes, *names):
+            return storable_text(str(value))[:MAX_NAME_LENGTH]
+    return ""
 
 
 def read_span(span: Span) -> TraceRecord | None:
@@ -195,7 +198,8 @@ def _latency_ms(span: Span) -> int | None:
 
 def _previous_reply_id(attributes: Json, call: ApiCall) -> Any:
     """Return the reply that the call follows, for the `follows` of its record."""
-    if reply_id := first_present(attributes, *_PREVIOUS_REPLY_ATTRIBUTES) or call.follows:
+    reply_id = first_present(attributes, *_PREVIOUS_REPLY_ATTRIBUTES) or call.follows
+    if reply_id:
         return reply_id
 
     # Any call to the Responses API may follow another, and not all instrumentation says which.
@@ -206,8 +210,9 @@ def _previous_reply_id(attributes: Json, call: ApiCall) -> Any:
 
 
 def _metadata_of(span: Span) -> Json:
+    """Return the service's names, Traceloop's properties, and the span's own metadata."""
     attributes = span.resource | span.attributes
-    metadata = {name: attributes[name] for name in _METADATA_ATTRIBUTES if name in attributes}
+    metadata = only_keys(attributes, _METADATA_ATTRIBUTES)
 
     for name, value in span.attributes.items():
         if not name.startswith(_TRACELOOP_PREFIX):

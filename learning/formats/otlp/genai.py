@@ -81,7 +81,12 @@ def _read_events(events: list[Event]) -> ApiCall | None:
 
 
 def _message_in(event: Event) -> Json:
-    body = event.body or unwrap(event.attributes.get("gen_ai.event.content")) or event.attributes
+    """Return an event's message, which SDKs put in its body, in one attribute, or in several."""
+    body = event.body
+    if not body:
+        body = unwrap(event.attributes.get("gen_ai.event.content"))
+    if not body:
+        body = event.attributes
     if event.name == _REPLY_EVENT:
         body = unwrap(body.get("message")) or {}
 

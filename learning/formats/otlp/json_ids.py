@@ -28,8 +28,12 @@ def with_hex_ids(value: Any) -> Any:
 
 def with_base64_ids(item: Json) -> Json:
     """Return a span or log record with its ids in base64. Some tools write them so already."""
-    item = item | {"links": [with_base64_ids(link) for link in item.get("links") or []]}
+    links = item.get("links") or []
+    converted = item | {"links": [with_base64_ids(link) for link in links]}
     for name, value in item.items():
-        if _ID_FIELD.fullmatch(name) and isinstance(value, str) and _HEX_ID.fullmatch(value):
-            item[name] = base64.b64encode(bytes.fromhex(value)).decode()
-    return item
+        if not _ID_FIELD.fullmatch(name):
+            continue
+        if isinstance(value, str) and _HEX_ID.fullmatch(value):
+            id_bytes = bytes.fromhex(value)
+            converted[name] = base64.b64encode(id_bytes).decode()
+    return converted

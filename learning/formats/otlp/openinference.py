@@ -51,7 +51,9 @@ def _input_is_cut_off(attributes: Json) -> bool:
     if attributes.get("input.mime_type") != "application/json":
         return False
     input_value = attributes.get("input.value")
-    return str(input_value).startswith(("{", "[")) and isinstance(unwrap(input_value), str)
+    begins_as_json = str(input_value).startswith(("{", "["))
+    # JSON that does not parse stays a string.
+    return begins_as_json and isinstance(unwrap(input_value), str)
 
 
 def _read_messages(items: dict[int, Json], default_role: str) -> list[Json]:
