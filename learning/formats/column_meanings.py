@@ -10,29 +10,53 @@ from learning.formats.verdicts import verdict_of
 from learning.types.json_values import as_text
 
 MEANINGS = {
-    "input": "input question prompt instruction query usermessage userinput user human request",
-    "output": "output answer response reply completion assistant modeloutput assistantmessage",
-    "system": "system systemprompt",
-    "messages": "messages conversation",
-    "verdict": "verdict label feedback thumbs rating",
-    "correction": "correction corrected correctedanswer correctedoutput correctanswer",
-    "note": "note notes comment comments",
-    "turn": "turn",
-    "source": "labelsource",
-    "id": "id traceid",
-    "timestamp": "timestamp createdat datetime",
-    "model": "model modelname",
-    "user_id": "userid",
-    "session_id": "sessionid session conversationid",
-    "group": "group",
-    "tags": "tags tag",
-    "metadata": "metadata",
+    "input": [
+        "input",
+        "question",
+        "prompt",
+        "instruction",
+        "query",
+        "usermessage",
+        "userinput",
+        "user",
+        "human",
+        "request",
+    ],
+    "output": [
+        "output",
+        "answer",
+        "response",
+        "reply",
+        "completion",
+        "assistant",
+        "modeloutput",
+        "assistantmessage",
+    ],
+    "system": ["system", "systemprompt"],
+    "messages": ["messages", "conversation"],
+    "verdict": ["verdict", "label", "feedback", "thumbs", "rating"],
+    "correction": [
+        "correction",
+        "corrected",
+        "correctedanswer",
+        "correctedoutput",
+        "correctanswer",
+    ],
+    "note": ["note", "notes", "comment", "comments"],
+    "turn": ["turn"],
+    "source": ["labelsource"],
+    "id": ["id", "traceid"],
+    "timestamp": ["timestamp", "createdat", "datetime"],
+    "model": ["model", "modelname"],
+    "user_id": ["userid"],
+    "session_id": ["sessionid", "session", "conversationid"],
+    "group": ["group"],
+    "tags": ["tags", "tag"],
+    "metadata": ["metadata"],
 }
 """What a column can mean, and the normalised headers that say so."""
 
-_MEANING_OF = {
-    header: meaning for meaning, headers in MEANINGS.items() for header in headers.split()
-}
+_MEANING_OF = {header: meaning for meaning, headers in MEANINGS.items() for header in headers}
 # A wrong guess among several columns with one of these meanings would train on the wrong text.
 _NEVER_GUESSED = ("input", "output", "verdict", "correction")
 

@@ -34,6 +34,7 @@ def read_date(cell: Any) -> Any:
 
 
 def _parse_date(text: str) -> datetime:
+    """Parse a written date. If its day and month could swap, both readings must agree."""
     advice = f"Write the time {text[:40]!r} as 2026-01-31 09:00, with an offset if it is not UTC."
     begins_with_year = re.match(r"\d{4}", text)
     try:

@@ -86,6 +86,7 @@ def _records_in_page(raw: Any) -> list[Json] | None:
 
 
 def _read_outside_format(outside_format: _Format, raw: Json, original: Raw) -> Iterator[Entry]:
+    """Yield an entry for each trace in a record, or one that ignores a record with none."""
     with reading(outside_format.NAME):
         records = outside_format.read(raw)
     if not records:

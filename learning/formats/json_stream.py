@@ -47,6 +47,7 @@ class _Scanner:
         self._read = read
 
     def records(self) -> Iterator[tuple[Any, str]]:
+        """Yield the records at the top level, and those directly inside a top-level array."""
         in_array = False
         # A listing, such as {"data": [...]}, is split like an array if it is too large to hold.
         in_listing = False

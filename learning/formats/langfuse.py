@@ -49,6 +49,7 @@ def _read_observation(observation: Json) -> list[TraceRecord]:
 
 
 def _read_trace(raw: Json) -> list[TraceRecord]:
+    """Read a trace's generations, or its own input and output if it has none."""
     trace = raw.get("trace") or raw
     observations = raw.get("observations") or trace.get("observations") or []
     generations = _generations_in(observations)

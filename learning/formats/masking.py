@@ -110,6 +110,7 @@ class Masker:
                     self._mask_protobuf(item, name)
 
     def _replace_matches(self, kind: str, text: str, matches: list[regex.Match[str]]) -> str:
+        """Put a pseudonym in the place of each match."""
         pieces = []
         end = 0
         for match in matches:

@@ -45,6 +45,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def _valid_settings(value: object) -> RequestSettings | None:
+    """Keep the valid ones among a call's settings, so that one bad value refuses no trace."""
     if isinstance(value, RequestSettings):
         return value
     return read_settings([value], warnings=set())
@@ -125,6 +126,7 @@ def _are_settings(value: object) -> bool:
 
 
 def _are_settings_by_turn(value: object) -> bool:
+    """Tell whether a value maps the positions of turns to request settings."""
     if not isinstance(value, dict):
         return False
     return all(
@@ -281,6 +283,7 @@ class TraceRecord(BaseModel):
 
     @model_validator(mode="after")
     def _check_calls_are_turns(self) -> Self:
+        """Check that each call names an assistant message after that of the call before it."""
         earliest = 0
         for call in self.calls:
             is_in_order = earliest <= call.turn < len(self.messages)

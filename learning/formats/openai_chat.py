@@ -63,6 +63,7 @@ def _reply_in(choice: Json) -> Json:
 
 
 def _messages_in(request: Json) -> list[Json]:
+    """Return a request's messages, or the prompt of the older Completions API as one."""
     sent = request["prompt"] if "prompt" in request else request["messages"]
     if isinstance(sent, str):
         sent = messages_from("user", sent)

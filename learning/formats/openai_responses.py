@@ -93,6 +93,7 @@ def _messages_of_items(items: Any) -> list[Json]:
 
 
 def _messages_of_item(item: Json) -> list[Json]:
+    """Rewrite one item as chat messages. The assistant's are pieces of a turn, not yet merged."""
     kind = item.get("type") or "message"
     if kind == "message":
         return messages_from(item["role"], item["content"])

@@ -98,6 +98,7 @@ def read_pair(request: Any, response: Any) -> ApiCall:
 
 
 def _check_success(response: Json) -> None:
+    """Refuse a response that holds the provider's error in place of a reply."""
     error = response.get("error")
     if not error:
         return

@@ -199,6 +199,7 @@ class Reader:
             yield entry
 
     def _read_cells(self, names: list[str], cells: list[str] | RecordError) -> Entry:
+        """Read one row of CSV, or refuse it if it could not be split into cells."""
         if isinstance(cells, RecordError):
             return Refused(str(cells))
         try:
@@ -211,6 +212,7 @@ class Reader:
         return self._read_row(row)
 
     def _read_row(self, row: Json) -> Entry:
+        """Read a row of CSV or a flat JSON object. Either is kept as JSON for its original."""
         assert self.columns
         raw = Raw("json", json.dumps(row).encode())
         try:

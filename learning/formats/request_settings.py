@@ -166,6 +166,7 @@ def _in_chat_form(name: str, value: Any) -> Any:
 
 
 def _response_format(value: Any) -> Json | None:
+    """Rewrite any provider's way of asking for JSON as the chat API's `response_format`."""
     if isinstance(value, str):
         value = {"type": value}
     if not isinstance(value, dict):
@@ -198,6 +199,7 @@ def _json_schema_format(description: Json) -> Json | None:
 
 
 def _tool_choice(value: Any) -> str | Json | None:
+    """Rewrite any provider's `tool_choice` as a mode, or as the one function to call."""
     if isinstance(value, str):
         value = {"type": value}
     if not isinstance(value, dict):

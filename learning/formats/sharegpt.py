@@ -52,6 +52,7 @@ def read(raw: Json) -> list[TraceRecord]:
 
 
 def _read_turns(turns: list[Json]) -> list[Json]:
+    """Rewrite ShareGPT's turns as chat messages."""
     messages: list[Json] = []
     # The format has no ids, so each result answers the first call that is still unanswered.
     unanswered_ids: list[str] = []

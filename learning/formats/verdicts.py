@@ -2,9 +2,27 @@
 
 import re
 
-_GOOD = "good yes y true 1 1.0 +1 pass passed ok correct right positive up thumbsup like 👍"
-_BAD = "bad no n false 0 0.0 -1 fail failed incorrect wrong negative down thumbsdown dislike 👎"
-_VERDICTS = dict.fromkeys(_GOOD.split(), "good") | dict.fromkeys(_BAD.split(), "bad")
+_OPPOSITES = (
+    ("good", "bad"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("true", "false"),
+    ("1", "0"),
+    ("1.0", "0.0"),
+    ("+1", "-1"),
+    ("pass", "fail"),
+    ("passed", "failed"),
+    ("ok", "bad"),
+    ("correct", "incorrect"),
+    ("right", "wrong"),
+    ("positive", "negative"),
+    ("up", "down"),
+    ("thumbsup", "thumbsdown"),
+    ("like", "dislike"),
+    ("👍", "👎"),
+)
+_GOOD = {good for good, _ in _OPPOSITES}
+_BAD = {bad for _, bad in _OPPOSITES}
 # The hyphen in "thumbs-up" is a separator, and the one in "-1" is not.
 _SEPARATOR = re.compile(r"[\s_]|(?<=\w)-")
 
@@ -12,4 +30,8 @@ _SEPARATOR = re.compile(r"[\s_]|(?<=\w)-")
 def verdict_of(value: object) -> str | None:
     """Return "good" or "bad", or None for a value that spells neither."""
     spelling = _SEPARATOR.sub("", str(value).casefold())
-    return _VERDICTS.get(spelling)
+    if spelling in _GOOD:
+        return "good"
+    if spelling in _BAD:
+        return "bad"
+    return None

@@ -166,6 +166,7 @@ def _with_details(
     tags: list[str] | None,
     metadata: dict[str, object] | None,
 ) -> CallRecord:
+    """Return the call with these tags and metadata. It is copied only if they differ."""
     if call.tags == tags and call.metadata == metadata:
         return call
     return call.model_copy(update={"tags": tags, "metadata": metadata})

@@ -115,6 +115,7 @@ class ChatRenderer:
     def _prompt_text(
         self, messages: Sequence[Message], tools: Sequence[Any], settings: RequestSettings
     ) -> str:
+        """Render a request, but refuse one whose tool calls could not be read back."""
         if may_call(tools, settings):
             self.parser.check_reads_calls()
         return self.template.render(messages, tools, settings)

@@ -114,6 +114,7 @@ def check_adapter(path: Path) -> None:
 
 
 def _check_is_plain_lora(path: Path) -> None:
+    """Raise a UserError if the adapter has more than low-rank weights for the inner layers."""
     config = LoraConfig.from_pretrained(str(path))
     if config.use_dora or config.modules_to_save or config.lora_bias or config.bias != "none":
         raise UserError(f"The adapter at {path} is more than plain LoRA, which alone is served.")

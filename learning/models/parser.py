@@ -135,6 +135,7 @@ class ReplyParser:
 
     @cached_property
     def _reasoning_markers(self) -> Sequence[str]:
+        """Return the markers that set reasoning apart in this model's replies."""
         if self._template.is_harmony:
             return harmony.MARKERS
         if self._markers is None:

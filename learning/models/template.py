@@ -225,6 +225,7 @@ class ChatTemplate:
                 )
 
     def _writes_sample_of(self, kind: _MessageKind) -> bool:
+        """Render a small conversation with a message of this kind, and look for its text."""
         parts = [{"type": "text", "text": NEEDLE}]
         if kind.has_several_parts:
             parts.insert(0, {"type": "text", "text": "?"})
@@ -280,6 +281,7 @@ class ChatTemplate:
         return self.tool_template is None and not self._own_template_writes_calls(long_id)
 
     def _own_template_writes_calls(self, call_id: str) -> bool:
+        """Render a tool call with this id, and look for the tool's name in the text."""
         calling: Message = {
             "role": "assistant",
             "tool_calls": [ToolCall(NEEDLE, {}).written(call_id)],

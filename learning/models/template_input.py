@@ -54,11 +54,7 @@ def template_message(message: Message, *, as_parts: bool) -> TemplateMessage:
         rewritten["content"] = "\n".join(text for text in texts if text)
 
     if role == "assistant":
-        if calls := message.get("tool_calls"):
-            rewritten["tool_calls"] = [_template_call(call) for call in calls]
-        if reasoning := reasoning_of(message):
-            rewritten["reasoning"] = reasoning
-            rewritten["reasoning_content"] = reasoning
+        rewritten |= _calls_and_reasoning(message)
     if role == "tool":
         rewritten["tool_call_id"] = message.get("tool_call_id", "")
 
@@ -99,6 +95,18 @@ def _texts_in(message: Message) -> list[str]:
             raise TemplateRefusal("A message holds an image, sound or file, and only text is read.")
         texts.append(text)
     return texts
+
+
+def _calls_and_reasoning(message: Message) -> TemplateMessage:
+    """Return the fields that only an assistant's message has."""
+    fields: TemplateMessage = {}
+    if calls := message.get("tool_calls"):
+        fields["tool_calls"] = [_template_call(call) for call in calls]
+    if reasoning := reasoning_of(message):
+        # Templates read it under either name.
+        fields["reasoning"] = reasoning
+        fields["reasoning_content"] = reasoning
+    return fields
 
 
 def _template_call(openai_call: dict[str, Any]) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def storable(value: Any, warnings: set[str]) -> Any:
 
 
 def _sanitise(value: Any, warnings: set[str], depth: int) -> Any:
+    """Walk a value, and replace its unstorable characters and its numbers that JSON lacks."""
     if isinstance(value, str):
         if "\x00" in value or (not value.isascii() and _UNSTORABLE.search(value)):
             warnings.add("A NUL or half a character was replaced with \ufffd.")

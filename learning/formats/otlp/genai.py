@@ -44,6 +44,7 @@ def read(span: Span) -> ApiCall | None:
 
 
 def _list_attribute(attributes: Json, name: str) -> list[Any]:
+    """Parse an attribute that holds a JSON list. A missing one is an empty list."""
     value = unwrap(attributes.get(name) or [])
     if not isinstance(value, list):
         raise RecordError(

@@ -64,6 +64,7 @@ def _read_messages(items: dict[int, Json], default_role: str) -> list[Json]:
 
 
 def _read_message(fields: Json, default_role: str) -> list[Json]:
+    """Read one message's attributes, with its nested parts and tool calls."""
     role = fields.get("message.role", default_role)
     if fields.keys() <= {"message.role", "message.content"}:
         return messages_from(role, fields.get("message.content"))

@@ -55,6 +55,7 @@ def _read_reply(outputs: list[Json]) -> Json:
 
 
 def _read_message(fields: Json) -> list[Json]:
+    """Read one message's attributes, with its nested tool calls."""
     role = fields.get("role", "user")
     content = fields.get("content")
     # A list of parts is sent as JSON text, which a tool's result may be as well.

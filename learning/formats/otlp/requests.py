@@ -155,6 +155,7 @@ def _read_span(
     scope: InstrumentationScope,
     resource_attributes: Json,
 ) -> Entry:
+    """Read a span as a model call, as a part of one, or as the context of the calls under it."""
     span = span_of(message, resource_attributes)
     has_valid_ids = _is_valid_id(span.thread) and _is_valid_id(span.id)
     if not is_model_call(span):
@@ -191,6 +192,7 @@ def _is_valid_id(hex_id: str) -> bool:
 
 
 def _read_log_record(message: LogRecord, resource: Resource, scope: InstrumentationScope) -> Entry:
+    """Read a log record as a part of a model call, if it is one."""
     scope_logs = ScopeLogs(scope=scope, log_records=[message])
     resource_logs = ResourceLogs(resource=resource, scope_logs=[scope_logs])
     span = span_of_event(resource_logs)
