@@ -1,5 +1,6 @@
 """A real vLLM that was started with no parsers: what fails, for which cause, and what works."""
 
+import httpx
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -58,6 +59,19 @@ def rename_exported_keys(monkeypatch, old, new):
 
 def test_a_run_with_no_tools_and_no_thinking_needs_no_parser(faults):
     assert faults() == []
+
+
+def test_vllm_does_not_reveal_that_it_ignores_priorities(bare_server):
+    """The manual says so. If this fails, the preflight can check the scheduling policy."""
+    assert "scheduling_policy" not in bare_server.log.read_text()
+    request = {"model": bare_server.model, "prompt": [1], "max_tokens": 1, "priority": 100}
+    assert httpx.post(f"{bare_server.url}/completions", json=request, timeout=120).is_success
+
+    root = bare_server.url.removesuffix("/v1")
+    metrics = httpx.get(f"{root}/metrics").text
+    assert "vllm:" in metrics
+    assert "fcfs" not in metrics
+    assert httpx.get(f"{root}/server_info").status_code == 404
 
 
 def test_thinking_needs_the_reasoning_parser(faults):

@@ -34,6 +34,17 @@ def test_two_replicas_share_a_batch_and_each_is_filled(tiny_model, engine, tmp_p
     assert tiny.mismatch(trainer, batch) < 1e-4
 
 
+def test_a_server_that_refuses_a_priority_is_asked_without_one(tiny_model, engine, tmp_path):
+    def refuse_priorities(route, body):
+        if route == "/v1/completions" and body.get("priority"):
+            return JSONResponse({"error": {"message": "Priority scheduling is not enabled."}}, 400)
+        return body
+
+    with replica(engine, rewrite=refuse_priorities) as server:
+        batch = tiny.first_batch(trainer_on(tiny_model, tmp_path, server, tasks=8))
+    assert group_sizes(batch) == [4] * 8
+
+
 def test_vllm_is_sent_no_seed(tiny_model, engine, tmp_path):
     with replica(engine) as built_in, replica(engine, slots=3) as vllm:
         tiny.first_batch(trainer_on(tiny_model, tmp_path, built_in, vllm))
