@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,13 +23,13 @@ from learning.models.policy import Policy
 from learning.preflight import adapters
 from learning.preflight.findings import Level, PreflightFinding
 from learning.preflight.parsing import check_reasoning_parser, check_tool_parser
-from learning.preflight.prompts import check_prompt
+from learning.preflight.prompts import check_prompts
+from learning.preflight.sample_requests import NEUTRAL_PROMPT
 from learning.preflight.throwaway_adapter import throwaway_weights
 from learning.sampling.vllm import ServerPool, ServerReplica, publish_weights
 from learning.training.config import TrainingConfig
 from learning.types import Prompt
 
-NEUTRAL_PROMPT = Prompt.of([{"role": "user", "content": "Tell me about your day."}])
 _NEUTRAL_REPLY = "It rained all morning, so I read a book about ships, and then I made some soup."
 _EFFECT = 0.6
 _LISTING_SECONDS = 10
@@ -42,8 +42,9 @@ class Preflight:
     backend: Backend | None
     """Without one, log-probabilities are not compared with the trainer's."""
     config: TrainingConfig
-    prompt: Prompt
-    """A real request, with the candidate's setting for thinking."""
+    prompts: Sequence[Prompt]
+    """Real requests, with the candidate's setting for thinking, in the order in which to try them.
+    There is at least one."""
     longest_prompt: int
     needs_tools: bool
 
@@ -127,14 +128,18 @@ class Preflight:
         if served.on_vllm:
             parsers = parsers_for(self.policy.name)
             if chat.can_think or chat.always_reasons:
-                level = Level.FAULT if chat.thinks(self.prompt.settings) else Level.WARNING
+                level = Level.FAULT if chat.thinks(self.prompts[0].settings) else Level.WARNING
                 yield await check_reasoning_parser(client, served.name, chat, parsers, level)
             if self.needs_tools:
                 finding = await check_tool_parser(client, served.name, chat, parsers)
                 refuses_tools = finding.level == Level.FAULT
                 yield finding
-        if self._fits(served) and not (refuses_tools and self.prompt.tools):
-            yield await check_prompt(client, served, chat, self.prompt, replica.tool_template)
+
+        prompts = self._prompts_that_fit(served)
+        if refuses_tools:
+            prompts = [prompt for prompt in prompts if not prompt.tools]
+        for finding in await check_prompts(client, served, chat, prompts, replica.tool_template):
+            yield finding
 
     async def _check_adapter(
         self,
@@ -144,7 +149,7 @@ class Preflight:
         adapter: Path,
         weights: lora.Weights,
     ) -> PreflightFinding:
-        prompts = [NEUTRAL_PROMPT, self.prompt] if self._fits(served) else [NEUTRAL_PROMPT]
+        prompts = [NEUTRAL_PROMPT, *self._prompts_that_fit(served)[:1]]
         ids = list(dict.fromkeys(map(self._ids, prompts)))
         try:
             base, adapted = await adapters.sample_both(
@@ -161,9 +166,10 @@ class Preflight:
         allowed = self.config.allowed_mismatch
         return adapters.compare_with_trainer(self.backend, weights, base, adapted, allowed)
 
-    def _fits(self, served: ServedModel) -> bool:
+    def _prompts_that_fit(self, served: ServedModel) -> list[Prompt]:
         context = served.context_length or self.policy.context_length
-        return len(self._ids(self.prompt)) + adapters.REPLY_TOKENS <= context
+        limit = context - adapters.REPLY_TOKENS
+        return [prompt for prompt in self.prompts if len(self._ids(prompt)) <= limit]
 
     def _ids(self, prompt: Prompt) -> tuple[int, ...]:
         return self.policy.chat.prompt(prompt.messages, prompt.tools, prompt.settings)

@@ -13,8 +13,9 @@ from learning.errors import UserError
 from learning.hardware import best_dtype
 from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.policy import load_policy, load_policy_outline
-from learning.preflight.check import NEUTRAL_PROMPT, Preflight
+from learning.preflight.check import Preflight
 from learning.preflight.findings import Level, PreflightFinding
+from learning.preflight.sample_requests import NEUTRAL_PROMPT, choose_requests
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
 from learning.training.memory_estimate import check_memory
@@ -63,7 +64,7 @@ def _preflight(candidate: Candidate, has_weights: bool) -> Preflight:
         policy=policy,
         backend=backend_for(policy, config) if compares else None,
         config=config,
-        prompt=prompts[0] if prompts else NEUTRAL_PROMPT.with_thinking(candidate.thinking),
+        prompts=choose_requests(prompts) or [NEUTRAL_PROMPT.with_thinking(candidate.thinking)],
         longest_prompt=max((length for _, length in requests), default=1),
         # Before the first trace, nothing says that tools will not be used.
         needs_tools=bool(with_tools or not requests),

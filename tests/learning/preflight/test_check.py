@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 
 from learning.clients.inference import InferenceClient
 from learning.clients.vllm.adapter_probe import admit
@@ -19,7 +19,8 @@ from learning.rewards.grader import Grader
 from learning.server.engine import Engine
 from learning.training.plan import TrainingData
 from learning.training.run import Trainer
-from tests import tiny
+from learning.types import Prompt, RequestSettings
+from tests import templates, tiny
 from tests.replicas import replica
 from tests.support import SMALL_MODEL
 from webapp.cli.supervisor import free_port
@@ -105,6 +106,44 @@ def test_another_prompt_than_the_trainers_fails(preflight, engine, tmp_path):
         [(level, text)] = problems(preflight, server.url, tmp_path)
     assert level == Level.FAULT
     assert text.startswith("It makes 9 tokens of a request, and the trainer 15.")
+
+
+def test_one_refused_request_is_a_warning_and_another_is_tried(tiny_model, engine, tmp_path):
+    """The five latest tasks share a schema that the server refuses."""
+
+    def refuse_schemas(route, body):
+        if "response_format" in (body or ()):
+            return JSONResponse({"error": {"message": "Unsupported schema."}}, 400)
+        return body
+
+    settings = RequestSettings(response_format=templates.json_format({"type": "object"}))
+    tasks = tiny.tasks(3)
+    for task in tiny.tasks(5, start=3):
+        tasks.append(replace(task, prompt=Prompt.of(task.prompt.messages, settings=settings)))
+    preflight = preflight_for(tiny.trainer(tiny_model, tasks))
+
+    with replica(engine, slots=3, rewrite=refuse_schemas) as server:
+        [findings] = preflight.run(tiny.server(server.url, tmp_path))
+    [warning] = [finding for finding in findings if finding.level != Level.PASSED]
+    assert warning.level == Level.WARNING
+    assert "Unsupported schema." in warning.text
+    assert any(finding.text.startswith("A request's prompt has") for finding in findings)
+
+
+def test_three_different_requests_that_are_all_refused_fail(preflight, engine, tmp_path):
+    refused = []
+
+    def refuse_chats(route, body):
+        if "chat" not in route:
+            return body
+        refused.append(str(body["messages"]))
+        return JSONResponse({"error": {"message": "No."}}, 400)
+
+    with replica(engine, slots=3, rewrite=refuse_chats) as server:
+        [(level, text)] = problems(preflight, server.url, tmp_path)
+    assert len(refused) == len(set(refused)) == 3
+    assert level == Level.FAULT
+    assert text.startswith("It refuses one of the project's requests.")
 
 
 @pytest.mark.parametrize(
