@@ -15,6 +15,7 @@ from learning.types.json_values import storable_text
 from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
 from webapp.deployments.serving import Target
+from webapp.deployments.training_adapters import abandoned_training_adapters
 
 _HEALTH_SECONDS = 5
 _PROBE_SECONDS = 120
@@ -88,6 +89,9 @@ def _reconcile_server(
     target = Target.of(replica, model)
     now = timezone.now()
     loaded = target.run(InferenceClient.models, _HEALTH_SECONDS)
+    for name in abandoned_training_adapters(target, loaded):
+        _unload(target, name)
+
     placed = {placement.adapter_id: placement for placement in replica.placements.all()}
     for adapter in dict.fromkeys(it.adapter for it in own if it.adapter):
         placement = placed.get(adapter.pk)
@@ -112,7 +116,14 @@ def _retire(target: Target, placement: Placement) -> None:
         retired = {"retired_at": timezone.now()}
         placement.replica.placements.update_or_create(adapter=placement.adapter, defaults=retired)
     elif placement.retired_at + timedelta(seconds=settings.DRAIN_SECONDS) < timezone.now():
-        name = placement.adapter.name
-        with suppress(InferenceError):
-            target.run(lambda it: it.unload_adapter(name), _HEALTH_SECONDS)
+        if _unload(target, placement.adapter.name):
             placement.delete()
+
+
+def _unload(target: Target, name: str) -> bool:
+    """Unload an adapter, and tell whether that worked. If not, the next check tries again."""
+    try:
+        target.run(lambda client: client.unload_adapter(name), _HEALTH_SECONDS)
+    except InferenceError:
+        return False
+    return True

@@ -6,7 +6,9 @@ from safetensors.torch import load_file, save_file
 
 from learning.clients.vllm.adapter_probe import FINGERPRINT
 from learning.errors import UserError
-from tests.webapp.helpers import candidate, go_live
+from tests.replicas import replica
+from tests.webapp.helpers import candidate, go_live, store_corrected
+from tests.webapp.training.running import claimed_run
 from webapp.cli.supervisor import free_port
 from webapp.deployments.actions import set_champion, training_parent
 from webapp.deployments.models import Placement, Replica
@@ -15,13 +17,14 @@ from webapp.deployments.serving import ServedCandidate
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import Status
 from webapp.releases.tasks import check_replica
+from webapp.training.models import Forecast
 
 
 @pytest.fixture
 def loaded(inference_url):
     def after_reconciling():
-        for replica in Replica.objects.all():
-            check_replica(replica.pk)
+        for row in Replica.objects.all():
+            check_replica(row.pk)
         return {it["id"]: it["root"] for it in httpx.get(f"{inference_url}/models").json()["data"]}
 
     return after_reconciling
@@ -51,6 +54,40 @@ def test_wanted_adapters_come_back_and_retired_ones_drain(
         True,
         True,
     ]
+
+
+def test_only_the_training_adapters_of_our_ended_jobs_are_unloaded(
+    project, api, engine, adapters, settings, tmp_path
+):
+    settings.HOME = tmp_path / "ours"
+    store_corrected(project, 30)
+    cancelled = claimed_run(project)
+    cancelled.cancel()
+    running = claimed_run(project)
+    forecast = Forecast.claim(api.post("/forecasts", {}).json()["id"])
+    folders = {
+        "cancelled": cancelled.policy_folder,
+        "running": running.policy_folder,
+        "forecast": forecast.policy_folder,
+        "doctor": running.policy_folder.with_name("doctor-1"),
+        "unknown": running.policy_folder.with_name("999999"),
+        "theirs": tmp_path / "theirs" / cancelled.policy_folder.relative_to(settings.HOME),
+    }
+
+    with replica(engine, slots=3) as server:
+        Replica.objects.update(url=server.url)
+        for name, folder in folders.items():
+            files = shutil.copytree(adapters["right"], folder / name)
+            loading = {"lora_name": name, "lora_path": str(files)}
+            httpx.post(f"{server.url}/load_lora_adapter", json=loading).raise_for_status()
+
+        def unloaded():
+            check_replica(Replica.objects.get().pk)
+            return folders.keys() - server.models()
+
+        assert unloaded() == {"cancelled"}
+        forecast.cancel()
+        assert unloaded() == {"cancelled", "forecast"}
 
 
 def test_a_replica_may_see_the_adapters_elsewhere(
