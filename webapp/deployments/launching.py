@@ -10,7 +10,7 @@ from django.conf import settings
 
 from learning.clients.vllm.parsers import parsers_for
 from learning.clients.vllm.permissions import make_shared_folder, share
-from learning.clients.vllm.serve_command import serve_command
+from learning.clients.vllm.serve_command import listens_on_every_interface, serve_command
 from webapp.deployments.models import Endpoint
 
 
@@ -18,6 +18,7 @@ from webapp.deployments.models import Endpoint
 class Launch:
     model: str
     command: str
+    listens_on_every_interface: bool
     knows_tool_parser: bool
     lacks_tool_template: bool
     """The model needs our template for tools, and it has not been written yet."""
@@ -40,6 +41,7 @@ def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> L
     return Launch(
         model=model,
         command=serve_command(model, url=url, rank=rank, tool_template=template),
+        listens_on_every_interface=listens_on_every_interface(url),
         knows_tool_parser=bool(parsers.tool),
         lacks_tool_template=parsers.needs_tool_template and not template,
     )

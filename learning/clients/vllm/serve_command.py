@@ -41,8 +41,17 @@ def serve_command(model: str, *, url: str = "", rank: int = 1, tool_template: st
     return f"{_RUNTIME_LORA} " + " \\\n  ".join(map(shlex.join, lines))
 
 
+def listens_on_every_interface(url: str) -> bool:
+    """Tell whether the command for a server at `url` leaves it open to other machines."""
+    return urlsplit(url or _LOCAL_SERVER).hostname not in ("127.0.0.1", "localhost")
+
+
 def _address_flags(url: str) -> list[str]:
-    address = urlsplit(url)
-    flags = ["--host", "127.0.0.1"] if address.hostname in ("127.0.0.1", "localhost") else []
-    port = address.netloc.rpartition(":")[2]
-    return [*flags, "--port", port] if port.isdecimal() else flags
+    flags = []
+    if not listens_on_every_interface(url):
+        flags += ["--host", "127.0.0.1"]
+
+    port = urlsplit(url).netloc.rpartition(":")[2]
+    if port.isdecimal():
+        flags += ["--port", port]
+    return flags

@@ -8,7 +8,9 @@ from click.testing import CliRunner
 
 from learning.clients.vllm.serve_command import serve_command
 from tests.webapp.helpers import candidate
+from tests.webapp.pages import text_of_page
 from webapp.cli.operator_commands import vllm_command
+from webapp.deployments.models import Replica
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 
@@ -27,6 +29,19 @@ def test_the_deployments_page_prints_the_command_for_its_replica_and_adapters(
     port = inference_url.rpartition(":")[2].removesuffix("/v1")
     assert f"vllm serve {tiny_model} --host 127.0.0.1 --port {port} " in command
     assert "--max-lora-rank 64" in command
+
+
+def test_the_page_warns_of_a_command_that_listens_on_every_interface(project, signed_in):
+    """The page only prints the address, and calls nothing."""
+    admin = signed_in("admin")
+    warning = "This command listens on every network interface, with no key."
+    assert warning not in text_of_page(admin.get("/p/shop/deployments/"))
+
+    Replica.objects.update(url="http://vllm.invalid:8000/v1")
+    page = admin.get("/p/shop/deployments/")
+    [command] = commands_on(page)
+    assert "--host" not in command
+    assert warning in text_of_page(page)
 
 
 def test_any_chosen_model_gets_its_command(project, signed_in):
