@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from learning.models.template import SAMPLE_TOOL
 from learning.types import Prompt
 
 NEUTRAL_PROMPT = Prompt.of([{"role": "user", "content": "Tell me about your day."}])
 """A request that any chat model takes."""
+NEUTRAL_PROMPT_WITH_A_TOOL = Prompt.of(NEUTRAL_PROMPT.messages, [SAMPLE_TOOL])
 
 _MAX_REQUESTS = 3
 

@@ -15,7 +15,11 @@ from learning.models.chat import ChatRenderer, TemplateRefusal
 from learning.models.policy import load_policy, load_policy_outline
 from learning.preflight.check import Preflight
 from learning.preflight.findings import Level, PreflightFinding
-from learning.preflight.sample_requests import NEUTRAL_PROMPT, choose_requests
+from learning.preflight.sample_requests import (
+    NEUTRAL_PROMPT,
+    NEUTRAL_PROMPT_WITH_A_TOOL,
+    choose_requests,
+)
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
 from learning.training.memory_estimate import check_memory
@@ -58,17 +62,31 @@ def _preflight(candidate: Candidate, has_weights: bool) -> Preflight:
     policy = with_adapter(policy, candidate.adapter.path if candidate.adapter else None, config)
 
     requests = _latest_requests(candidate, policy.chat, policy.context_length)
-    with_tools = [prompt for prompt, _ in requests if prompt.tools]
-    prompts = [*with_tools, *(prompt for prompt, _ in requests)]
+    prompts = [prompt for prompt, _ in requests]
+    if not prompts:
+        # Before the first trace, nothing says that tools will not be used.
+        prompts = _sample_requests(candidate, policy.chat)
+    prompts.sort(key=lambda prompt: not prompt.tools)
+
     return Preflight(
         policy=policy,
         backend=backend_for(policy, config) if compares else None,
         config=config,
-        prompts=choose_requests(prompts) or [NEUTRAL_PROMPT.with_thinking(candidate.thinking)],
+        prompts=choose_requests(prompts),
         longest_prompt=max((length for _, length in requests), default=1),
-        # Before the first trace, nothing says that tools will not be used.
-        needs_tools=bool(with_tools or not requests),
+        needs_tools=bool(prompts[0].tools or not requests),
     )
+
+
+def _sample_requests(candidate: Candidate, chat: ChatRenderer) -> list[Prompt]:
+    """Return a made-up request with a tool, if the chat template takes it, and one without."""
+    with_tool = NEUTRAL_PROMPT_WITH_A_TOOL.with_thinking(candidate.thinking)
+    without_tool = NEUTRAL_PROMPT.with_thinking(candidate.thinking)
+    try:
+        chat.prompt(with_tool.messages, with_tool.tools, with_tool.settings)
+    except TemplateRefusal:
+        return [without_tool]
+    return [with_tool, without_tool]
 
 
 def _has_room(model: str, parameters: int, config: TrainingConfig) -> bool:

@@ -33,6 +33,19 @@ def test_the_doctor_fails_a_server_that_refuses_tools(project, engine):
     assert fault.mend == "Restart vLLM with --enable-auto-tool-choice --tool-call-parser hermes."
 
 
+def test_with_no_traces_the_doctor_fails_a_chat_template_that_ignores_tools(project, engine):
+    def ignore_tools(route, body):
+        if "chat" in route:
+            body.pop("tools", None)
+        return body
+
+    with replica(engine, slots=3) as sound:
+        assert [finding for finding in about(sound) if finding.mend] == []
+    with replica(engine, slots=3, rewrite=ignore_tools) as server:
+        [fault] = [finding for finding in about(server) if finding.mend]
+    assert fault.mend.startswith("Restart vLLM with --chat-template ")
+
+
 def test_beside_a_run_the_doctor_loads_no_weights_and_says_so(project, engine):
     store(project, *(trace(f"Question {number}", split="train") for number in range(2)))
     claimed_run(project)
