@@ -14,6 +14,7 @@ from tests.webapp.training.running import claimed_run, finished_run, sweep
 from webapp.cli.supervisor import free_port
 from webapp.deployments.models import Replica
 from webapp.deployments.reconciler import prepare
+from webapp.onboarding.actions import start_project
 from webapp.releases.status import OPEN, Status
 from webapp.training.actions import resume_run
 from webapp.training.models import Forecast, Run, Schedule
@@ -123,6 +124,31 @@ def test_a_slot_is_free_unless_its_adapter_gets_requests(project, engine, adapte
         loading = {"lora_name": "someone-elses", "lora_path": str(adapters["lazy"])}
         httpx.post(f"{server.url}/load_lora_adapter", json=loading).raise_for_status()
         assert not find_servers(run).has_vllm
+
+
+def test_two_runs_share_the_sequences_in_flight(project, engine, tiny_model):
+    def sequences_of(run):
+        [share] = find_servers(run).for_sampling().replicas
+        return share.sequences
+
+    with replica(engine, slots=3) as server:
+        serve_by(project, server.url)
+        other_project, *_ = start_project(
+            name="other", actor="test", base_model=tiny_model, upstream=server.url
+        )
+        store_corrected(other_project, 30)
+        first = claimed_run(other_project)
+        second = claimed_run(project)
+
+        first.update_if_held(summary={"rollouts": "trainer"})
+        assert sequences_of(second) == 224
+
+        first.update_if_held(summary={"rollouts": "server"})
+        second.update_if_held(summary={"rollouts": "server"})
+        assert (sequences_of(first), sequences_of(second)) == (112, 112)
+
+        first.cancel()
+        assert sequences_of(second) == 224
 
 
 def resumed(run):
