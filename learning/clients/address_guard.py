@@ -1,11 +1,16 @@
-"""Keeps URLs that users enter away from the operator's own network."""
+"""Keeps URLs that users enter away from the operator's own network.
 
+`is_allowed` decides. It is asked about the address that a name has resolved to, just before the
+connection is made, so that the name cannot point elsewhere in between. Our own calls get that
+from `connector`. A library that brings its own HTTP client connects to `resolve_allowed`'s answer.
+"""
+
+import asyncio
 import errno
 import os
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,16 +22,23 @@ BARRED = (
     "TRACEWHEEL_ALLOWED_NETWORKS."
 )
 _NAT64 = IPv6Network("64:ff9b::/96")
+# Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
+_KEEPALIVE_SECONDS = 4
 
 
-class _Barred(OSError):
-    pass
+class AddressBlocked(OSError):
+    """The guard has refused a connection."""
+
+    def __init__(self) -> None:
+        super().__init__(errno.EACCES, BARRED)
 
 
 def allowed_networks() -> list[IPv4Network | IPv6Network]:
-    listed = os.environ.get("TRACEWHEEL_ALLOWED_NETWORKS", "").replace(",", " ").split()
+    """Return the private networks that the operator has allowed."""
+    setting = os.environ.get("TRACEWHEEL_ALLOWED_NETWORKS", "")
+    entries = setting.replace(",", " ").split()
     try:
-        return [ip_network(it, strict=False) for it in listed]
+        return [ip_network(entry, strict=False) for entry in entries]
     except ValueError as error:
         raise UserError(
             "TRACEWHEEL_ALLOWED_NETWORKS takes addresses or networks, such as 10.0.0.0/8."
@@ -34,38 +46,72 @@ def allowed_networks() -> list[IPv4Network | IPv6Network]:
 
 
 def is_allowed(text: str) -> bool:
-    address = ip_address(text)
-    if isinstance(address, IPv6Address):
-        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-        address = address.ipv4_mapped or address.sixtofour or translated or address
-    special = (
-        address.is_multicast or address.is_reserved or getattr(address, "is_site_local", False)
-    )
-    return (address.is_global and not special) or any(address in it for it in allowed_networks())
+    """Tell whether an IP address is public, or in a network that the operator has allowed."""
+    address = _unwrap_ipv4(ip_address(text))
+    if _is_public(address):
+        return True
+    return any(address in network for network in allowed_networks())
+
+
+def _unwrap_ipv4(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def _is_public(address: IPv4Address | IPv6Address) -> bool:
+    if address.is_multicast or address.is_reserved:
+        return False
+    if isinstance(address, IPv6Address) and address.is_site_local:
+        return False
+    return address.is_global
 
 
 def check_url(url: str) -> None:
-    """An early answer for a plain address. Names are checked at each connection."""
+    """Refuse a URL whose host is a private address, so that its user is told when entering it.
+
+    A host name passes here, and is checked at each connection.
+    """
     with suppress(ValueError):
         host = urlsplit(url).hostname or ""
-        if not is_allowed("127.0.0.1" if host == "localhost" else host):
+        if host == "localhost":
+            host = "127.0.0.1"
+        if not is_allowed(host):
             raise UserError(BARRED)
 
 
-def _checked_socket(found: Any) -> socket.socket:
-    # After the name has been resolved, so that it cannot point elsewhere in between.
-    family, kind, protocol, _, address = found
-    if not is_allowed(address[0]):
-        raise _Barred(errno.EACCES, BARRED)
-    return socket.socket(family, kind, protocol)
+async def resolve_allowed(host: str) -> str:
+    """Return an allowed address of a host, or raise `AddressBlocked` if it has none."""
+    results = await asyncio.get_running_loop().getaddrinfo(host, None)
+    # Sorting puts IPv4 first, since a server on "localhost" often listens there alone.
+    for *_, socket_address in sorted(results):
+        address = str(socket_address[0])
+        if is_allowed(address):
+            return address
+    raise AddressBlocked
 
 
 def connector(*, guard_addresses: bool) -> aiohttp.TCPConnector:
-    # Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
+    """Return a pool of connections. With `guard_addresses`, it reaches only allowed addresses."""
     return aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=4, socket_factory=_checked_socket if guard_addresses else None
+        limit=0,
+        keepalive_timeout=_KEEPALIVE_SECONDS,
+        socket_factory=_guarded_socket if guard_addresses else None,
     )
 
 
-def was_barred(error: BaseException) -> bool:
-    return isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, _Barred)
+def _guarded_socket(address_info: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, socket_address = address_info
+    if not is_allowed(socket_address[0]):
+        raise AddressBlocked
+    return socket.socket(family, kind, protocol)
+
+
+def was_blocked(error: BaseException) -> bool:
+    """Tell whether a request failed because the guard refused its address."""
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    return isinstance(error, AddressBlocked)

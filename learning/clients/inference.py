@@ -7,24 +7,32 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from types import TracebackType
 from typing import Any, Self
 
 import aiohttp
 
-from learning.clients.address_guard import BARRED, connector, was_barred
-from learning.clients.openai_errors import error_in
+from learning.clients.address_guard import BARRED, connector, was_blocked
+from learning.clients.openai_errors import parse_error
 from learning.clients.server_sent_events import BrokenStream, read_chunks
 from learning.clients.vllm.load_errors import loading_remedy
 from learning.errors import UserError
 from learning.types.json_values import dump_json
 
-_JSON = {"Content-Type": "application/json"}
-_LONGEST_PAUSE = 60
-_RETRY_SECONDS = (0.5, 2.0)
+DEFAULT_TIMEOUT_SECONDS = 600
+BLOCKED_ADDRESS_STATUS = 421
+"""The status of an `InferenceError` for an address that the guard has refused."""
+
+_JSON_HEADERS = {"Content-Type": "application/json"}
+_CONNECT_SECONDS = 5
+_RETRY_DELAYS_SECONDS = (0.5, 2.0)
+_MAX_RETRY_AFTER_SECONDS = 60
+# A shorter key is a placeholder, and may be a plain word that an error message needs.
+_MIN_SECRET_KEY_LENGTH = 8
 
 
 class InferenceError(UserError):
+    """A model server did not answer, refused a request, or gave a reply that cannot be read."""
+
     def __init__(
         self,
         message: str,
@@ -32,7 +40,7 @@ class InferenceError(UserError):
         retry_after: float = 0,
         details: dict[str, Any] | None = None,
     ) -> None:
-        """`details` is the server's own error object."""
+        """`retry_after` is in seconds, and `details` is the server's own error object."""
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
@@ -40,10 +48,12 @@ class InferenceError(UserError):
 
     @property
     def transient(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.status == 429 or self.status >= 500
 
     @property
     def blames_the_request(self) -> bool:
+        """Whether the request itself is at fault, so that another replica would refuse it too."""
         return self.status in (400, 413, 422)
 
 
@@ -53,13 +63,17 @@ class AdapterRefused(InferenceError):
     def __init__(self, name: str, remedy: str, cause: InferenceError) -> None:
         self.answer = str(cause).rstrip(".") + "."
         self.remedy = remedy
-        super().__init__(f"Could not load the adapter {name}. {self.answer} {remedy}".strip())
         # vLLM answers 500 to an adapter that it can never load.
         self.is_permanent = cause.status == 500 or not cause.transient
+
+        message = f"Could not load the adapter {name}. {self.answer} {remedy}"
+        super().__init__(message.strip())
 
 
 @dataclass(frozen=True)
 class ServedModel:
+    """One entry of a server's list of models."""
+
     name: str
     root: str
     """The path or model behind the name."""
@@ -67,22 +81,45 @@ class ServedModel:
     on_vllm: bool
     context_length: int | None
 
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Self:
+        return cls(
+            name=entry["id"],
+            root=entry.get("root") or "",
+            is_adapter=bool(entry.get("parent")),
+            on_vllm=entry.get("owned_by") == "vllm",
+            context_length=int(entry.get("max_model_len") or 0) or None,
+        )
 
-def base_among(models: Sequence[ServedModel], name: str) -> ServedModel | None:
-    """A server may know the model by another name."""
-    return next((model for model in models if name in (model.name, model.root)), None)
+
+def find_base_model(models: Sequence[ServedModel], name: str) -> ServedModel | None:
+    """Return the entry for a base model, which the server may list under another name."""
+    for model in models:
+        if name in (model.name, model.root):
+            return model
+    return None
 
 
 class InferenceClient:
+    """A pool of connections to one server. A call that fails raises `InferenceError`."""
+
     def __init__(
-        self, url: str, api_key: str = "", seconds: float = 600, *, guard_addresses: bool = False
+        self,
+        url: str,
+        api_key: str = "",
+        seconds: float = DEFAULT_TIMEOUT_SECONDS,
+        *,
+        guard_addresses: bool = False,
     ) -> None:
-        """`url` ends in /v1. Call this inside the event loop that will use the client."""
+        """Call this inside the event loop that will use the client.
+
+        `url` ends in /v1, and `seconds` is the timeout of each request.
+        """
         self._url = url.rstrip("/")
-        self._key = api_key
+        self._api_key = api_key
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
             connector=connector(guard_addresses=guard_addresses),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -90,20 +127,20 @@ class InferenceClient:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
     async def close(self) -> None:
         await self._session.close()
 
     async def chat(self, request: dict[str, Any]) -> dict[str, Any]:
-        text = await self._call("POST", "chat/completions", request)
+        """Return a chat completion. It has at least one choice, and each message has a role."""
+        body = await self._call("POST", "chat/completions", request)
         try:
-            reply: dict[str, Any] = json.loads(text)
-            first, *others = reply["choices"]
-            for choice in (first, *others):
+            reply: dict[str, Any] = json.loads(body)
+            if not reply["choices"]:
+                raise ValueError("It has no choices.")
+            for choice in reply["choices"]:
                 choice["message"].setdefault("role", "assistant")
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InferenceError("The model server's reply is not a chat completion.") from error
@@ -112,7 +149,7 @@ class InferenceClient:
     async def chat_stream(
         self, request: dict[str, Any]
     ) -> AsyncGenerator[list[dict[str, Any]], None]:
-        """The chunks, as many at a time as have arrived. Closing it cancels the request."""
+        """Yield the chunks, as many at a time as have arrived. Closing this cancels the request."""
         async with self._response("POST", "chat/completions", request) as response:
             async for chunks in read_chunks(response.content.iter_any()):
                 yield chunks
@@ -120,109 +157,130 @@ class InferenceClient:
     async def chat_all(
         self, requests: Sequence[dict[str, Any]], concurrency: int
     ) -> list[dict[str, Any] | InferenceError]:
-        """Each request's reply or its error, after retrying errors that may pass."""
+        """Return each request's reply or its error, after retrying transient errors."""
         slots = asyncio.Semaphore(concurrency)
 
-        async def ask(request: dict[str, Any]) -> dict[str, Any] | InferenceError:
-            pauses = list(_RETRY_SECONDS)
+        async def chat_in_turn(request: dict[str, Any]) -> dict[str, Any] | InferenceError:
             async with slots:
-                while True:
-                    try:
-                        return await self.chat(request)
-                    except InferenceError as error:
-                        if not (error.transient and pauses) or error.retry_after > _LONGEST_PAUSE:
-                            return error
-                        await asyncio.sleep(max(pauses.pop(0), error.retry_after))
+                try:
+                    return await self._chat_with_retries(request)
+                except InferenceError as error:
+                    return error
 
-        return await asyncio.gather(*map(ask, requests))
+        return await asyncio.gather(*(chat_in_turn(request) for request in requests))
+
+    async def _chat_with_retries(self, request: dict[str, Any]) -> dict[str, Any]:
+        for delay in _RETRY_DELAYS_SECONDS:
+            try:
+                return await self.chat(request)
+            except InferenceError as error:
+                if not error.transient or error.retry_after > _MAX_RETRY_AFTER_SECONDS:
+                    raise
+                await asyncio.sleep(max(delay, error.retry_after))
+        return await self.chat(request)
 
     async def complete(self, request: dict[str, Any]) -> str:
-        """The reply's body."""
+        """Ask for a text completion, and return the response's body unparsed."""
         return await self._call("POST", "completions", request)
 
     async def models(self) -> dict[str, str]:
-        """The served names, each with the path or model behind it."""
+        """Return the served names, each with the path or model behind it."""
         return {model.name: model.root for model in await self.served_models()}
 
     async def served_models(self) -> list[ServedModel]:
-        text = await self._call("GET", "models")
+        """Return the base models and the loaded adapters."""
+        body = await self._call("GET", "models")
         try:
-            return [
-                ServedModel(
-                    name=model["id"],
-                    root=model.get("root") or "",
-                    is_adapter=bool(model.get("parent")),
-                    on_vllm=model.get("owned_by") == "vllm",
-                    context_length=int(model.get("max_model_len") or 0) or None,
-                )
-                for model in json.loads(text)["data"]
-            ]
+            entries = json.loads(body)["data"]
+            return [ServedModel.from_json(entry) for entry in entries]
         except (ValueError, LookupError, TypeError) as error:
             raise InferenceError("The model server's reply is not a list of models.") from error
 
     async def metrics(self) -> str:
+        """Return the server's metrics, in Prometheus's text format."""
         return await self._call("GET", "../metrics")
 
     async def ensure_adapter(self, name: str, path: str) -> None:
+        """Load an adapter unless it is loaded already. `path` is where the server sees it."""
         if name not in await self.models():
-            try:
-                await self._call(
-                    "POST", "load_lora_adapter", {"lora_name": name, "lora_path": path}
-                )
-            except InferenceError as error:
-                # A 400 may only mean that another caller loaded it first.
-                if error.status != 400 or name not in await self.models():
-                    remedy = loading_remedy(error.status, str(error), name, path)
-                    raise AdapterRefused(name, remedy, error) from error
+            await self._load_adapter(name, path)
+
         # vLLM does not compare paths, so the name alone does not prove which weights answer.
-        if (await self.models()).get(name) != path:
+        paths = await self.models()
+        if paths.get(name) != path:
             raise InferenceError(f"The model server has other weights under the name {name}.")
+
+    async def _load_adapter(self, name: str, path: str) -> None:
+        request = {"lora_name": name, "lora_path": path}
+        try:
+            await self._call("POST", "load_lora_adapter", request)
+        except InferenceError as error:
+            # A 400 may only mean that another caller loaded it first.
+            if error.status == 400 and name in await self.models():
+                return
+            remedy = loading_remedy(error.status, str(error), name, path)
+            raise AdapterRefused(name, remedy, error) from error
 
     async def unload_adapter(self, name: str) -> None:
         await self._call("POST", "unload_lora_adapter", {"lora_name": name})
 
     async def _call(self, method: str, route: str, body: dict[str, Any] | None = None) -> str:
         async with self._response(method, route, body) as response:
-            return (await response.read()).decode(errors="replace")
+            content = await response.read()
+        return content.decode(errors="replace")
 
     @asynccontextmanager
     async def _response(
         self, method: str, route: str, body: dict[str, Any] | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Open a successful response. A failure, even while it is read, is an `InferenceError`."""
         data = None if body is None else dump_json(body)
         try:
             async with self._session.request(
-                method, f"{self._url}/{route}", data=data, headers=_JSON, allow_redirects=False
+                method,
+                f"{self._url}/{route}",
+                data=data,
+                headers=_JSON_HEADERS,
+                allow_redirects=False,
             ) as response:
                 if response.status != 200:
-                    said = (await response.read()).decode(errors="replace")
-                    # Providers quote the key that they refuse. A placeholder may be a plain word.
-                    details = error_in(said.replace(self._key, "…") if self._key[7:] else said)
-                    raise InferenceError(
-                        f"The model server answered {response.status}: {details['message']}",
-                        response.status if response.status >= 400 else 502,
-                        _seconds(response.headers.get("Retry-After", "")),
-                        details,
-                    )
+                    raise await self._read_error(response)
                 yield response
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
-            if was_barred(error):
-                raise InferenceError(BARRED, 421) from error
+            if was_blocked(error):
+                raise InferenceError(BARRED, BLOCKED_ADDRESS_STATUS) from error
             raise InferenceError(
                 f"The model server did not answer ({type(error).__name__}): check that it runs."
             ) from error
         except BrokenStream as error:
             raise InferenceError(str(error)) from error
 
+    async def _read_error(self, response: aiohttp.ClientResponse) -> InferenceError:
+        content = await response.read()
+        body = content.decode(errors="replace")
+        # Providers quote the key that they refuse.
+        if len(self._api_key) >= _MIN_SECRET_KEY_LENGTH:
+            body = body.replace(self._api_key, "…")
+
+        details = parse_error(body)
+        return InferenceError(
+            f"The model server answered {response.status}: {details['message']}",
+            status=response.status if response.status >= 400 else 502,
+            retry_after=_parse_retry_after(response.headers.get("Retry-After", "")),
+            details=details,
+        )
+
 
 def reply_text(reply: dict[str, Any]) -> str:
-    return str(reply["choices"][0]["message"].get("content") or "")
+    """Return the content of a chat completion's first choice."""
+    message = reply["choices"][0]["message"]
+    return str(message.get("content") or "")
 
 
-def _seconds(retry_after: str) -> float:
-    """The header holds seconds, or a date."""
+def _parse_retry_after(header: str) -> float:
+    """Return the seconds to wait. The header holds either a number of seconds or a date."""
     with suppress(ValueError):
-        return float(retry_after)
+        return float(header)
     with suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+        return parsedate_to_datetime(header).timestamp() - time.time()
     return 0

@@ -1,58 +1,79 @@
-"""A streamed chat completion, as server-sent events."""
+"""Writes and reads a streamed chat completion, as server-sent events."""
 
 import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from learning.clients.openai_errors import error_in
+from learning.clients.openai_errors import parse_error
 from learning.types.json_values import dump_json
 
 DONE = b"data: [DONE]\n\n"
+"""The event that ends a stream."""
 
 
 class BrokenStream(Exception):
-    pass
+    """A stream carried an error, or ended before its reply did."""
 
 
 def event(chunk: dict[str, Any]) -> bytes:
+    """Encode a chunk as one event."""
     return b"data: %b\n\n" % dump_json(chunk)
 
 
 async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict[str, Any]]]:
-    """Lists that are never empty. It reads to the end, so that the connection can be used again."""
-    rest = b""
-    ended = False
+    """Yield the chunks that have arrived together, as lists that are never empty.
+
+    The stream is read to its very end, so that the connection can be used again.
+    """
+    partial_line = b""
     started = False
+    ended = False
     async for data in received:
-        *lines, rest = (rest + data).split(b"\n")
+        *lines, partial_line = (partial_line + data).split(b"\n")
         chunks = []
         failure = None
-        for text in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-            if text == b"[DONE]":
+        for line in lines:
+            if not line.startswith(b"data:"):
+                continue
+            payload = line.removeprefix(b"data:").strip()
+            if not payload:
+                continue
+            if payload == b"[DONE]":
                 ended = True
-            elif text and (chunk := _chunk(text)) is not None:
-                chunks.append(chunk)
-                # Some providers send no [DONE].
-                ended |= any(choice.get("finish_reason") for choice in chunk["choices"])
-            elif text:
-                failure = error_in(text.decode(errors="replace"))["message"]
+                continue
+
+            chunk = _parse_chunk(payload)
+            if chunk is None:
+                failure = parse_error(payload.decode(errors="replace"))["message"]
                 break
+            chunks.append(chunk)
+            # Some providers send no [DONE].
+            for choice in chunk["choices"]:
+                if choice.get("finish_reason"):
+                    ended = True
+
         if chunks:
             started = True
             yield chunks
         if failure is not None:
             raise BrokenStream(f"The model server's stream failed: {failure}")
+
     if not (started and ended):
         raise BrokenStream("The model server's stream ended before the reply did.")
 
 
-def _chunk(text: bytes) -> dict[str, Any] | None:
+def _parse_chunk(payload: bytes) -> dict[str, Any] | None:
+    """Return the chunk, with a list of `choices`, or None if it is malformed or is an error."""
     try:
-        chunk: dict[str, Any] = json.loads(text)
-        chunk["choices"] = chunk.get("choices") or []
+        chunk: dict[str, Any] = json.loads(payload)
+        choices = chunk.get("choices") or []
     except (ValueError, TypeError, AttributeError):
         return None
-    sound = isinstance(chunk["choices"], list) and all(
-        type(choice) is dict for choice in chunk["choices"]
-    )
-    return chunk if sound and not chunk.get("error") else None
+
+    if chunk.get("error") or not isinstance(choices, list):
+        return None
+    for choice in choices:
+        if not isinstance(choice, dict):
+            return None
+    chunk["choices"] = choices
+    return chunk

@@ -10,52 +10,77 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from learning.clients.address_guard import BARRED, connector, was_barred
+from learning.clients.address_guard import BARRED, connector, was_blocked
 
 _CONCURRENCY = 8
-_SECONDS = 30
-_LONGEST_REPLY = 1 << 20
+_TIMEOUT_SECONDS = 30
+_MAX_RESPONSE_BYTES = 1024 * 1024
 
 
 class WebhookResponse(NamedTuple):
+    """What came of one post."""
+
     status: int
-    """0 where there was no answer."""
+    """It is 0 if there was no answer."""
     body: bytes = b""
     failure: str = ""
+    """Why there was no answer: the guard's message, or the name of an exception."""
 
 
 def post_signed(
     url: str, secret: str, payloads: Sequence[dict[str, Any]], api_key: str = ""
 ) -> list[WebhookResponse]:
-    """Redirects are not followed."""
+    """Post each payload, a few at a time, and return the responses in order.
 
-    async def post(session: aiohttp.ClientSession, payload: dict[str, Any]) -> WebhookResponse:
-        async with slots:
-            body = json.dumps(payload).encode()
-            now = int(time.time())
-            mac = hmac.new(secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
-            signed = {"Tracewheel-Signature": f"t={now},v1={mac}"}
-            try:
-                async with session.post(
-                    url, data=body, headers=signed, allow_redirects=False
-                ) as it:
-                    said = b""
-                    while more := await it.content.read(_LONGEST_REPLY - len(said)):
-                        said += more
-                    return WebhookResponse(it.status, said)
-            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                return WebhookResponse(
-                    0, failure=BARRED if was_barred(error) else type(error).__name__
-                )
+    Redirects are not followed.
+    """
+    return asyncio.run(_post_all(url, secret, payloads, api_key))
 
-    async def post_all() -> list[WebhookResponse]:
-        async with aiohttp.ClientSession(
-            connector=connector(guard_addresses=True),
-            timeout=aiohttp.ClientTimeout(_SECONDS),
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
-        ) as session:
-            return await asyncio.gather(*(post(session, payload) for payload in payloads))
 
+async def _post_all(
+    url: str, secret: str, payloads: Sequence[dict[str, Any]], api_key: str
+) -> list[WebhookResponse]:
+    headers = {"Content-Type": "application/json"}
+    if api_key:
+        headers["Authorization"] = f"Bearer {api_key}"
+    session = aiohttp.ClientSession(
+        connector=connector(guard_addresses=True),
+        timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
+        headers=headers,
+    )
     slots = asyncio.Semaphore(_CONCURRENCY)
-    return asyncio.run(post_all())
+
+    async def post_in_turn(payload: dict[str, Any]) -> WebhookResponse:
+        async with slots:
+            return await _post(session, url, secret, payload)
+
+    async with session:
+        return await asyncio.gather(*(post_in_turn(payload) for payload in payloads))
+
+
+async def _post(
+    session: aiohttp.ClientSession, url: str, secret: str, payload: dict[str, Any]
+) -> WebhookResponse:
+    body = json.dumps(payload).encode()
+    headers = {"Tracewheel-Signature": _signature(secret, body)}
+    try:
+        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            return WebhookResponse(response.status, await _read_up_to_limit(response))
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        failure = BARRED if was_blocked(error) else type(error).__name__
+        return WebhookResponse(status=0, failure=failure)
+
+
+def _signature(secret: str, body: bytes) -> str:
+    """Sign the body together with the time, so that a receiver can refuse a replay."""
+    timestamp = int(time.time())
+    message = b"%d.%b" % (timestamp, body)
+    digest = hmac.new(secret.encode(), message, hashlib.sha256).hexdigest()
+    return f"t={timestamp},v1={digest}"
+
+
+async def _read_up_to_limit(response: aiohttp.ClientResponse) -> bytes:
+    body = b""
+    while more := await response.content.read(_MAX_RESPONSE_BYTES - len(body)):
+        body += more
+    return body

@@ -12,53 +12,72 @@ from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, calls_in
 
 Asked = tuple[Episode, ToolCall]
+"""A tool call, with the episode in which the policy made it."""
+
+# A 400 or a 422 blames the call, so its text is a result for the policy to read.
+_RESULT_STATUSES = (200, 400, 422)
 
 
 def call_live(
-    asked: Sequence[tuple[ToolSetting, Asked]], secret: str
+    calls: Sequence[tuple[ToolSetting, Asked]], secret: str
 ) -> list[str | EnvironmentFailure]:
+    """Return each call's result or failure, in order. `secret` signs the requests to webhooks."""
     results: dict[int, str | EnvironmentFailure] = {}
-    by_setting = defaultdict[ToolSetting, dict[int, Asked]](dict)
-    for position, (setting, (episode, call)) in enumerate(asked):
+    batches: dict[ToolSetting, dict[int, Asked]] = defaultdict(dict)
+    for position, (setting, (episode, call)) in enumerate(calls):
         if setting.safe:
-            by_setting[setting][position] = (episode, call)
+            batches[setting][position] = (episode, call)
         else:
-            results[position] = EnvironmentFailure(
-                f"No admin has marked {call.name} safe to call live."
-            )
-    for setting, own in by_setting.items():
-        calls = [(call, _about(episode)) for episode, call in own.values()]
-        if setting.protocol == "mcp":
-            # Slow to import, and most projects have no such tool.
-            from learning.environments.mcp_tools import call_mcp
+            reason = f"No admin has marked {call.name} safe to call live."
+            results[position] = EnvironmentFailure(reason)
 
-            answers = asyncio.run(call_mcp(setting, calls))
-        else:
-            bodies = [{"tool": it.name, "arguments": it.arguments} | about for it, about in calls]
-            answers = [*map(_result, post_signed(setting.url, secret, bodies, setting.api_key))]
-        results |= dict(zip(own, answers, strict=True))
-    return [results[position] for position in range(len(asked))]
+    for setting, batch in batches.items():
+        batch_results = _call_endpoint(setting, list(batch.values()), secret)
+        results.update(zip(batch, batch_results, strict=True))
+    return [results[position] for position in range(len(calls))]
 
 
-def _about(episode: Episode) -> dict[str, object]:
-    """An episode that starts mid-conversation needs the state that the recorded calls left."""
-    before = calls_in(episode.task.prompt.messages)
+def _call_endpoint(
+    setting: ToolSetting, calls: Sequence[Asked], secret: str
+) -> list[str | EnvironmentFailure]:
+    with_context = [(call, _episode_context(episode)) for episode, call in calls]
+    if setting.protocol == "mcp":
+        # The SDK is slow to import, and most projects have no such tool.
+        from learning.environments.mcp_tools import call_mcp
+
+        return asyncio.run(call_mcp(setting, with_context))
+
+    payloads = [_call_as_json(call) | context for call, context in with_context]
+    responses = post_signed(setting.url, secret, payloads, setting.api_key)
+    return [_read_result(response) for response in responses]
+
+
+def _episode_context(episode: Episode) -> dict[str, object]:
+    """Return what a tool is told about the episode that calls it.
+
+    An episode that starts mid-conversation needs the state that the recorded calls left.
+    """
+    earlier_calls = calls_in(episode.task.prompt.messages)
     return {
         "episode_id": episode.id,
         "trace_id": episode.task.trace_id,
-        "calls_before": [{"tool": it.name, "arguments": it.arguments} for it in before],
+        "calls_before": [_call_as_json(call) for call in earlier_calls],
     }
 
 
-def _result(reply: WebhookResponse) -> str | EnvironmentFailure:
-    if reply.failure == BARRED:
+def _call_as_json(call: ToolCall) -> dict[str, object]:
+    return {"tool": call.name, "arguments": call.arguments}
+
+
+def _read_result(response: WebhookResponse) -> str | EnvironmentFailure:
+    if response.failure == BARRED:
         return EnvironmentFailure(BARRED)
-    if reply.failure:
-        return EnvironmentFailure(
-            f"The tool's endpoint did not answer ({reply.failure}).", retryable=True
-        )
-    # These two blame the call, so their text is for the policy.
-    if reply.status in (200, 400, 422):
-        return storable_text(reply.body.decode(errors="replace"))
-    retryable = reply.status == 429 or reply.status >= 500
-    return EnvironmentFailure(f"The tool's endpoint answered {reply.status}.", retryable)
+    if response.failure:
+        reason = f"The tool's endpoint did not answer ({response.failure})."
+        return EnvironmentFailure(reason, retryable=True)
+    if response.status in _RESULT_STATUSES:
+        return storable_text(response.body.decode(errors="replace"))
+
+    reason = f"The tool's endpoint answered {response.status}."
+    retryable = response.status == 429 or response.status >= 500
+    return EnvironmentFailure(reason, retryable=retryable)

@@ -1,26 +1,31 @@
-"""Tools on the user's MCP server, over streamable HTTP."""
+"""Calls tools on the user's MCP server, over streamable HTTP.
+
+The MCP SDK takes only an httpx2 client, so this is the one place that uses that library.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
 
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import INVALID_PARAMS, TextContent
 
-from learning.clients.address_guard import BARRED, is_allowed
+from learning.clients.address_guard import BARRED, resolve_allowed, was_blocked
 from learning.environments.episode import EnvironmentFailure
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import as_text, storable_text
 from learning.types.tool_calls import ToolCall
 
-_AT_ONCE = 8
-_SECONDS = 30
+_CONCURRENCY = 8
+_TIMEOUT_SECONDS = 30
+_MAX_QUOTED_CHARACTERS = 200
 
 
-class _Pinned(httpx2.AsyncHTTPTransport):
-    """Connects to the address that was checked, wherever the name points by then."""
+class _PinnedTransport(httpx2.AsyncHTTPTransport):
+    """Connects to the address that the guard has allowed, wherever the name points by then."""
 
     def __init__(self, address: str) -> None:
         super().__init__()
@@ -32,6 +37,7 @@ class _Pinned(httpx2.AsyncHTTPTransport):
             request.url.copy_with(host=self._address),
             headers=request.headers,
             stream=request.stream,
+            # The certificate is still checked against the name.
             extensions={**request.extensions, "sni_hostname": request.url.host},
         )
         return await super().handle_async_request(pinned)
@@ -40,44 +46,52 @@ class _Pinned(httpx2.AsyncHTTPTransport):
 async def call_mcp(
     setting: ToolSetting, calls: Sequence[tuple[ToolCall, dict[str, object]]]
 ) -> list[str | EnvironmentFailure]:
-    slots = asyncio.Semaphore(_AT_ONCE)
-
-    async def one(
-        client: Client, call: ToolCall, about: dict[str, object]
-    ) -> str | EnvironmentFailure:
-        meta = cast(Any, {f"tracewheel/{name}": it for name, it in about.items()})
-        try:
-            async with slots:
-                result = await client.call_tool(call.name, call.arguments, _SECONDS, meta=meta)
-        except MCPError as error:
-            if error.code == INVALID_PARAMS:
-                return storable_text(f"Error: {error.message}")
-            return EnvironmentFailure(
-                f"The MCP server failed: {error.message[:200]}", retryable=True
-            )
-        texts = [part.text for part in result.content if isinstance(part, TextContent)]
-        return storable_text("\n".join(texts) or as_text(result.structured_content or ""))
-
+    """Return each call's result or failure, in order. Each comes with its episode's context."""
+    slots = asyncio.Semaphore(_CONCURRENCY)
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(httpx2.URL(setting.url).host, None)
-        # IPv4 first, since a server on "localhost" often listens there alone.
-        allowed = [address for it in sorted(found) if is_allowed(address := str(it[4][0]))]
-        if not allowed:
-            return [EnvironmentFailure(BARRED)] * len(calls)
-        key = {"Authorization": f"Bearer {setting.api_key}"} if setting.api_key else {}
-        async with (
-            httpx2.AsyncClient(
-                transport=_Pinned(allowed[0]), headers=key, timeout=_SECONDS
-            ) as http,
-            Client(
-                streamable_http_client(setting.url, http_client=http), read_timeout_seconds=_SECONDS
-            ) as client,
-        ):
-            return await asyncio.gather(*(one(client, *call) for call in calls))
+        async with _connect(setting) as client:
+            pending = [_call_tool(client, slots, call, context) for call, context in calls]
+            return await asyncio.gather(*pending)
     except Exception as error:  # The SDK's task groups wrap whatever the connection raised.
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        failure = EnvironmentFailure(
-            f"The MCP server did not answer ({type(error).__name__}).", retryable=True
-        )
-        return [failure] * len(calls)
+        return [_connection_failure(error)] * len(calls)
+
+
+@asynccontextmanager
+async def _connect(setting: ToolSetting) -> AsyncIterator[Client]:
+    address = await resolve_allowed(httpx2.URL(setting.url).host)
+    headers = {"Authorization": f"Bearer {setting.api_key}"} if setting.api_key else {}
+    async with httpx2.AsyncClient(
+        transport=_PinnedTransport(address),
+        headers=headers,
+        timeout=_TIMEOUT_SECONDS,
+    ) as http_client:
+        transport = streamable_http_client(setting.url, http_client=http_client)
+        async with Client(transport, read_timeout_seconds=_TIMEOUT_SECONDS) as client:
+            yield client
+
+
+async def _call_tool(
+    client: Client, slots: asyncio.Semaphore, call: ToolCall, context: dict[str, object]
+) -> str | EnvironmentFailure:
+    meta: Any = {f"tracewheel/{name}": value for name, value in context.items()}
+    try:
+        async with slots:
+            result = await client.call_tool(call.name, call.arguments, _TIMEOUT_SECONDS, meta=meta)
+    except MCPError as error:
+        # This error blames the call, so its text is a result for the policy to read.
+        if error.code == INVALID_PARAMS:
+            return storable_text(f"Error: {error.message}")
+        message = error.message[:_MAX_QUOTED_CHARACTERS]
+        return EnvironmentFailure(f"The MCP server failed: {message}", retryable=True)
+
+    text = "\n".join(part.text for part in result.content if isinstance(part, TextContent))
+    return storable_text(text or as_text(result.structured_content or ""))
+
+
+def _connection_failure(error: Exception) -> EnvironmentFailure:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if was_blocked(error):
+        return EnvironmentFailure(BARRED)
+    reason = f"The MCP server did not answer ({type(error).__name__})."
+    return EnvironmentFailure(reason, retryable=True)

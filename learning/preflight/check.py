@@ -13,7 +13,7 @@ from learning.clients.inference import (
     InferenceClient,
     InferenceError,
     ServedModel,
-    base_among,
+    find_base_model,
 )
 from learning.clients.vllm.flags import MAX_LORAS_FLAG, missing_flags
 from learning.clients.vllm.parsers import parsers_for
@@ -79,7 +79,7 @@ class Preflight:
         name = self.policy.name
         try:
             async with replica.client(_LISTING_SECONDS) as client:
-                served = base_among(await client.served_models(), name)
+                served = find_base_model(await client.served_models(), name)
         except InferenceError as error:
             return PreflightFinding(Level.ABSENT, str(error))
         return served or PreflightFinding(Level.ABSENT, f"It does not serve {name}.")

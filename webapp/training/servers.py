@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from learning.clients.inference import InferenceClient, InferenceError, ServedModel, base_among
+from learning.clients.inference import InferenceClient, InferenceError, ServedModel, find_base_model
 from learning.clients.vllm.flags import MAX_LORAS_FLAG, adapter_slots, missing_flags
 from learning.errors import Paused
 from learning.sampling.vllm import ServerPool
@@ -124,7 +124,7 @@ def _replicas(job: TrainingJob) -> list[Replica]:
 
 def _examine(job: TrainingJob, target: Target) -> Server:
     served = target.run(InferenceClient.served_models, _SECONDS)
-    base = base_among(served, job.origin[0])
+    base = find_base_model(served, job.origin[0])
     if base is None or not base.on_vllm:
         return Server(target, is_up=True, base=base)
     takes_adapters = set(target.run(missing_flags, _SECONDS)) <= {MAX_LORAS_FLAG}

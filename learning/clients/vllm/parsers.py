@@ -10,19 +10,25 @@ from learning.models.files import model_file
 
 @dataclass(frozen=True)
 class Parsers:
+    """The names of the parsers with which vLLM must read a model's replies."""
+
     tool: str = ""
-    """Empty where the form of the model's calls is not known."""
+    """It is empty where the form of the model's calls is not known."""
     reasoning: str = ""
     needs_tool_template: bool = False
     """The model's own chat template ignores tools."""
 
     @property
     def tool_flags(self) -> list[str]:
-        return ["--enable-auto-tool-choice", "--tool-call-parser", self.tool] if self.tool else []
+        if not self.tool:
+            return []
+        return ["--enable-auto-tool-choice", "--tool-call-parser", self.tool]
 
     @property
     def reasoning_flags(self) -> list[str]:
-        return ["--reasoning-parser", self.reasoning] if self.reasoning else []
+        if not self.reasoning:
+            return []
+        return ["--reasoning-parser", self.reasoning]
 
 
 _WITHOUT_TOOLS = Parsers("hermes", needs_tool_template=True)
@@ -40,19 +46,23 @@ _BY_NAME = {
     r"magistral|ministral.*reasoning": Parsers("mistral", "mistral"),
     r"^(mistral-(small|nemo|large|7b-instruct-v0\.3)|ministral)": Parsers("mistral"),
 }
-"""The first that matches holds."""
+"""The first pattern that matches a model's name gives its parsers."""
 
 
 def parsers_for(model: str) -> Parsers:
-    """Go by the model's chat template if it is on this machine, and else by its name."""
+    """Choose by the model's chat template if that is on this machine, and else by its name."""
     if template := _template_on_disk(model):
         return parsers_of_template(template, model)
-    name = model.rstrip("/").rpartition("/")[2].lower()
-    matches = (parsers for pattern, parsers in _BY_NAME.items() if re.search(pattern, name))
-    return next(matches, Parsers())
+
+    name = model.rstrip("/").split("/")[-1].lower()
+    for pattern, parsers in _BY_NAME.items():
+        if re.search(pattern, name):
+            return parsers
+    return Parsers()
 
 
 def parsers_of_template(template: str, model: str = "") -> Parsers:
+    """Choose by the markers that a chat template writes."""
     if "<|channel|>" in template:
         return Parsers("openai", "openai_gptoss")
     if "<|tool_call>" in template:
@@ -62,18 +72,27 @@ def parsers_of_template(template: str, model: str = "") -> Parsers:
     if "[TOOL_CALLS]" in template:
         return Parsers("mistral", "mistral" if "[THINK]" in template else "")
 
-    # A model that never thinks may still have a template that reads earlier turns' reasoning.
-    reply_opening = template.rpartition("add_generation_prompt")[2]
-    reasoning = ""
-    if "<think>" in reply_opening:
-        reasoning = "nemotron_v3" if "nemotron" in model.lower() else "qwen3"
+    reasoning = _think_block_parser(template, model)
     if "<function=" in template:
         return Parsers("qwen3_coder", reasoning)
     if "tool_calls" not in template:
         return Parsers("hermes", reasoning, needs_tool_template=True)
     if "<tool_call>" in template:
         return Parsers("hermes", reasoning)
-    return Parsers("llama3_json" if "<|start_header_id|>" in template else "", reasoning)
+    if "<|start_header_id|>" in template:
+        return Parsers("llama3_json", reasoning)
+    return Parsers(reasoning=reasoning)
+
+
+def _think_block_parser(template: str, model: str) -> str:
+    """Return the reasoning parser of a model that writes `<think>` blocks, or an empty string."""
+    # A model that never thinks may still have a template that reads earlier turns' reasoning.
+    _, _, reply_opening = template.rpartition("add_generation_prompt")
+    if "<think>" not in reply_opening:
+        return ""
+    if "nemotron" in model.lower():
+        return "nemotron_v3"
+    return "qwen3"
 
 
 def _template_on_disk(model: str) -> str:
@@ -81,5 +100,6 @@ def _template_on_disk(model: str) -> str:
         if file := model_file(model, "chat_template.jinja"):
             return file.read_text("utf-8")
         if file := model_file(model, "tokenizer_config.json"):
-            return str(json.loads(file.read_bytes())["chat_template"] or "")
+            config = json.loads(file.read_bytes())
+            return str(config["chat_template"] or "")
     return ""

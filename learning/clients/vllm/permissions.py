@@ -16,14 +16,20 @@ def make_shared_folder(folder: Path) -> None:
 
 
 def share_tree(folder: Path) -> None:
-    """safetensors writes its files for their owner alone, even under the usual umask."""
+    """Let every user read a folder and all that is in it.
+
+    safetensors writes its files for their owner alone, even under the usual umask.
+    """
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
             share(path)
 
 
 def share(path: Path) -> None:
+    """Let every user read a file, or list and enter a folder."""
     mode = path.stat().st_mode
-    wanted = _READ | _ENTER if stat.S_ISDIR(mode) else _READ
+    wanted = _READ
+    if stat.S_ISDIR(mode):
+        wanted |= _ENTER
     if mode & wanted != wanted:
         path.chmod(stat.S_IMODE(mode) | wanted)

@@ -3,14 +3,13 @@
 import shlex
 from urllib.parse import urlsplit
 
-from learning.clients.vllm.flags import ADAPTERS_AT_ONCE
+from learning.clients.vllm.flags import ADAPTERS_AT_ONCE, RUNTIME_LORA_VARIABLE
 from learning.clients.vllm.parsers import parsers_for
 from learning.limits import max_lora_rank_for
 
-_RUNTIME_LORA = "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
 # vLLM would take Mistral's own tokenizer and weights, and make other prompts than the trainer.
-_AS_TRANSFORMERS_DOES = ["--tokenizer-mode", "hf", "--config-format", "hf", "--load-format", "hf"]
-# Its own default is the dashboard's port.
+_HUGGING_FACE_FORMATS = ["--tokenizer-mode", "hf", "--config-format", "hf", "--load-format", "hf"]
+# vLLM's own default port is the dashboard's port.
 _LOCAL_SERVER = "http://127.0.0.1:8001/v1"
 
 
@@ -24,21 +23,24 @@ def model_flags(model: str, *, rank: int = 1, tool_template: str = "") -> list[l
         ["--max-lora-rank", str(max_lora_rank_for(rank))],
         parsers.tool_flags,
         parsers.reasoning_flags,
-        ["--chat-template", tool_template] if tool_template else [],
-        _AS_TRANSFORMERS_DOES if parsers.tool == "mistral" else [],
     ]
+    if tool_template:
+        groups.append(["--chat-template", tool_template])
+    if parsers.tool == "mistral":
+        groups.append(_HUGGING_FACE_FORMATS)
     return [group for group in groups if group]
 
 
 def serve_command(model: str, *, url: str = "", rank: int = 1, tool_template: str = "") -> str:
-    """Return it for a shell. `url` is the address at which the server is expected."""
-    lines = [
+    """Return the command for a shell. `url` is the address at which the server is expected."""
+    groups = [
         ["vllm", "serve", model, *_address_flags(url or _LOCAL_SERVER)],
         ["--max-model-len", "auto", "--scheduling-policy", "priority"],
         ["--enable-lora", "--max-loras", str(ADAPTERS_AT_ONCE)],
         *model_flags(model, rank=rank, tool_template=tool_template),
     ]
-    return f"{_RUNTIME_LORA} " + " \\\n  ".join(map(shlex.join, lines))
+    command = " \\\n  ".join(shlex.join(group) for group in groups)
+    return f"{RUNTIME_LORA_VARIABLE} {command}"
 
 
 def listens_on_every_interface(url: str) -> bool:

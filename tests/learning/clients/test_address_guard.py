@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from starlette.responses import RedirectResponse
 
-from learning.clients.address_guard import BARRED, is_allowed
+from learning.clients.address_guard import BARRED, AddressBlocked, is_allowed, resolve_allowed
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.clients.webhooks import post_signed
 from learning.errors import UserError
@@ -31,12 +31,12 @@ def call_model_server(url):
 
 def test_only_public_and_allowed_addresses_pass(allow):
     allow("")
-    assert [it for it in PRIVATE if is_allowed(it)] == []
+    assert [address for address in PRIVATE if is_allowed(address)] == []
     assert is_allowed("1.2.3.4")
     assert is_allowed("2600::1")
     allow("10.0.0.0/8, fd00::1")
     allowed = ["10.1.2.3", "fd00::1", "::ffff:10.1.2.3", "64:ff9b::a01:203", "2002:a01:203::1"]
-    assert [it for it in PRIVATE if is_allowed(it)] == allowed
+    assert [address for address in PRIVATE if is_allowed(address)] == allowed
     allow("intranet")
     with pytest.raises(UserError, match="takes addresses or networks"):
         is_allowed("10.1.2.3")
@@ -51,6 +51,14 @@ def test_a_barred_address_gets_no_connection(allow, host):
         with pytest.raises(InferenceError, match="private network"):
             call_model_server(url)
     assert server.requests == []
+
+
+def test_a_name_resolves_only_to_an_allowed_address(allow):
+    allow("127.0.0.0/8, ::1")
+    assert asyncio.run(resolve_allowed("localhost")) == "127.0.0.1"
+    allow("")
+    with pytest.raises(AddressBlocked):
+        asyncio.run(resolve_allowed("localhost"))
 
 
 def test_a_redirect_is_not_followed():
