@@ -13,28 +13,33 @@ from learning.backends.protocol import Backend, TokenisedExample
 from learning.clients.inference import InferenceClient, ServedModel
 from learning.models import lora
 from learning.preflight.findings import Level, PreflightFinding
-from learning.sampling.vllm import ServerReplica, load_published, rollouts_in, unload_published
+from learning.sampling.vllm import ServerReplica, load_published, parse_rollouts, unload_published
 from learning.types.request import UNFILTERED_SAMPLING
 
 REPLY_TOKENS = 12
-_REPLIES = 4
-# In nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
-_ROUNDING = 0.05
-_ROUNDINGS_WITH_AN_ADAPTER = 3
+_REPLIES_PER_PROMPT = 4
+# This is in nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
+_ROUNDING_GAP = 0.05
+# An adapter magnifies the rounding that the base model shows, by up to this factor.
+_ADAPTER_ROUNDING_FACTOR = 3
 _IGNORED = "It loads an adapter, but answers as the base model does"
 _IGNORED_REMEDY = "Check --lora-target-modules, and that this vLLM has LoRA for this architecture."
 
 
 @dataclass(frozen=True)
 class Samples:
+    """Replies that a server has sampled."""
+
     examples: list[TokenisedExample]
     logprobs: list[float]
-    """The server's, of all the replies' tokens in a row."""
+    """The server's log-probabilities of all the replies' tokens, in one row."""
 
     def gap_to(self, backend: Backend, weights: lora.Weights) -> float:
+        """Return the mean distance from the trainer's log-probabilities under these weights."""
         with lora.weights_set_to(backend.model, weights):
-            ours = torch.cat(backend.logprobs(self.examples))
-        return float((ours - torch.tensor(self.logprobs)).abs().mean())
+            trainer_logprobs = torch.cat(backend.logprobs(self.examples))
+        differences = trainer_logprobs - torch.tensor(self.logprobs)
+        return float(differences.abs().mean())
 
 
 async def sample_both(
@@ -46,12 +51,12 @@ async def sample_both(
     *,
     greedy: bool = False,
 ) -> tuple[Samples, Samples]:
-    """Return the base's samples and the adapter's.
+    """Return the base model's samples, and then the adapter's.
 
     Asking for a given text's log-probabilities instead could take a busy server's last memory.
     """
     request = UNFILTERED_SAMPLING | {
-        "n": 1 if greedy else _REPLIES,
+        "n": 1 if greedy else _REPLIES_PER_PROMPT,
         "temperature": 0 if greedy else 1,
         "max_tokens": REPLY_TOKENS,
         "logprobs": 0,
@@ -60,59 +65,69 @@ async def sample_both(
     # On a CPU, a seed can crash vLLM.
     if not base.on_vllm:
         request["seed"] = 0
+
     try:
         await load_published(adapter, replica, client)
-        plain = await _sample(client, request | {"model": base.name}, prompts)
-        return plain, await _sample(client, request | {"model": adapter.name}, prompts)
+        base_samples = await _sample(client, request | {"model": base.name}, prompts)
+        adapter_samples = await _sample(client, request | {"model": adapter.name}, prompts)
     finally:
         await unload_published(adapter, replica, client)
+    return base_samples, adapter_samples
 
 
 async def _sample(
     client: InferenceClient, request: dict[str, Any], prompts: Sequence[tuple[int, ...]]
 ) -> Samples:
-    asked = (client.complete(request | {"prompt": prompt}) for prompt in prompts)
-    samples = Samples([], [])
-    for prompt, reply in zip(prompts, await asyncio.gather(*asked), strict=True):
-        for rollout in rollouts_in(reply):
+    pending = [client.complete(request | {"prompt": prompt}) for prompt in prompts]
+    replies = await asyncio.gather(*pending)
+
+    samples = Samples(examples=[], logprobs=[])
+    for prompt, reply in zip(prompts, replies, strict=True):
+        for rollout in parse_rollouts(reply):
             samples.examples.append(TokenisedExample(prompt, rollout.tokens))
             samples.logprobs.extend(rollout.logprobs)
     return samples
 
 
 def compare_with_trainer(
-    backend: Backend, weights: lora.Weights, base: Samples, adapted: Samples, allowed: float
+    backend: Backend, weights: lora.Weights, base: Samples, adapted: Samples, allowed_gap: float
 ) -> PreflightFinding:
-    """`allowed` is the largest mean gap, in nats, that rounding explains."""
-    no_adapter = {name: weight * 0 for name, weight in weights.items()}
-    base_gap = base.gap_to(backend, no_adapter)
-    if not base_gap <= allowed:
+    """Check that the server has the trainer's base model, and applies all of the adapter.
+
+    `allowed_gap` is the largest mean gap, in nats, that rounding explains.
+    """
+    zero_weights = {name: weight * 0 for name, weight in weights.items()}
+    base_gap = base.gap_to(backend, zero_weights)
+    # Comparisons with `allowed_gap` are negated, so that a gap of NaN fails too.
+    if not base_gap <= allowed_gap:
         return PreflightFinding(
             Level.FAULT,
             f"It has other weights: its log-probabilities are {base_gap:.2f} from the trainer's.",
             "Serve the same revision of the model. If it is quantised, raise max_mismatch.",
         )
+
     gap = adapted.gap_to(backend, weights)
-    gap_to_base = adapted.gap_to(backend, no_adapter)
+    gap_to_base = adapted.gap_to(backend, zero_weights)
     gaps = (
         f"its log-probabilities are {gap:.2f} from the trainer's with the adapter, and "
         f"{gap_to_base:.2f} from those without"
     )
-    if gap > max(gap_to_base, _ROUNDING):
+    if gap > max(gap_to_base, _ROUNDING_GAP):
         return PreflightFinding(Level.FAULT, f"{_IGNORED}: {gaps}.", _IGNORED_REMEDY)
-    if not gap <= allowed + base_gap:
+    if not gap <= allowed_gap + base_gap:
         text = f"It applies only a part of an adapter: {gaps}."
         return PreflightFinding(Level.FAULT, text, _IGNORED_REMEDY)
-    if gap > _ROUNDING + _ROUNDINGS_WITH_AN_ADAPTER * base_gap:
+    if gap > _ROUNDING_GAP + _ADAPTER_ROUNDING_FACTOR * base_gap:
         text = f"It may apply only a part of an adapter: {gaps}."
         return PreflightFinding(Level.WARNING, text, _IGNORED_REMEDY)
     return PreflightFinding(Level.PASSED, f"It applies an adapter: {gaps}.")
 
 
 def compare_with_base(base: Samples, adapted: Samples) -> PreflightFinding:
-    """Check what greedy samples can show without the model's weights."""
+    """Check that the adapter changes greedy samples. This needs none of the model's weights."""
     if base.examples == adapted.examples:
         pairs = zip(base.logprobs, adapted.logprobs, strict=True)
-        if fmean(abs(plain - changed) for plain, changed in pairs) < _ROUNDING:
+        mean_change = fmean(abs(before - after) for before, after in pairs)
+        if mean_change < _ROUNDING_GAP:
             return PreflightFinding(Level.FAULT, f"{_IGNORED}.", _IGNORED_REMEDY)
     return PreflightFinding(Level.PASSED, "An adapter changes its answers.")

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Level(StrEnum):
+    """How a check ended."""
+
     PASSED = "passed"
     WARNING = "warning"
     FAULT = "fault"
@@ -15,6 +17,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class PreflightFinding:
+    """The result of one check of one replica. In its text, "it" is that replica."""
+
     level: Level
     text: str
     remedy: str = ""

@@ -1,7 +1,8 @@
 """Makes vLLM write a known reply, token by token, to see how its parsers read it."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from learning.clients.inference import InferenceClient, InferenceError, reply_text
 from learning.clients.vllm.parsers import Parsers
@@ -23,70 +24,87 @@ _TOOL = {
         },
     },
 }
-_THOUGHTFUL = Reply("Done.", reasoning="Let me see.")
+_REPLY_WITH_CALL = Reply(calls=(SAMPLE_CALL,))
+_REPLY_WITH_REASONING = Reply("Done.", reasoning="Let me see.")
 
 
 async def check_tool_parser(
     client: InferenceClient, model: str, chat: ChatRenderer, parsers: Parsers
 ) -> PreflightFinding:
+    """Check that the server reads a tool call in the form in which the trainer writes it."""
     flags = " ".join(parsers.tool_flags) or "--enable-auto-tool-choice and a --tool-call-parser"
     remedy = f"Restart vLLM with {flags}."
-    settings = RequestSettings().with_thinking(False if chat.can_think else None)
-    calling = Reply(calls=(SAMPLE_CALL,))
+    prompt = Prompt.of([QUESTION], [_TOOL], _settings(chat, thinking=False))
     try:
-        read = await _read_back(
-            client, model, chat, Prompt.of([QUESTION], [_TOOL], settings), calling
-        )
+        parsed = await _round_trip(client, model, chat, prompt, _REPLY_WITH_CALL)
     except InferenceError as error:
-        if "tool-call-parser" not in str(error):
+        if not _lacks_tool_parser(error):
             raise
         return PreflightFinding(Level.FAULT, "It refuses every request that has tools.", remedy)
-    if read is None:
+
+    if parsed is None:
         return PreflightFinding(Level.WARNING, "Its tool parser could not be checked.")
-    if read.calls != calling.calls:
-        return PreflightFinding(
-            Level.FAULT, "Its tool parser does not read this model's calls.", remedy
-        )
+    if parsed.calls != _REPLY_WITH_CALL.calls:
+        text = "Its tool parser does not read this model's calls."
+        return PreflightFinding(Level.FAULT, text, remedy)
     return PreflightFinding(Level.PASSED, "It reads tool calls.")
 
 
 async def check_reasoning_parser(
-    client: InferenceClient, model: str, chat: ChatRenderer, parsers: Parsers, level: Level
+    client: InferenceClient, model: str, chat: ChatRenderer, parsers: Parsers, failure_level: Level
 ) -> PreflightFinding:
-    """`level` is that of a failure."""
-    settings = RequestSettings().with_thinking(True if chat.can_think else None)
-    read = await _read_back(client, model, chat, Prompt.of([QUESTION], [], settings), _THOUGHTFUL)
-    if read is None:
+    """Check that the server keeps a reply's reasoning out of its content."""
+    prompt = Prompt.of([QUESTION], [], _settings(chat, thinking=True))
+    parsed = await _round_trip(client, model, chat, prompt, _REPLY_WITH_REASONING)
+
+    if parsed is None:
         return PreflightFinding(Level.WARNING, "Its reasoning parser could not be checked.")
-    if read.content.strip() != _THOUGHTFUL.content:
+    if parsed.content.strip() != _REPLY_WITH_REASONING.content:
         flags = " ".join(parsers.reasoning_flags) or "the model's --reasoning-parser"
         text = "With thinking on, it does not part the reasoning from the answer."
-        return PreflightFinding(level, text, f"Restart vLLM with {flags}.")
+        return PreflightFinding(failure_level, text, f"Restart vLLM with {flags}.")
     return PreflightFinding(Level.PASSED, "It parts the reasoning from the answer.")
 
 
-async def _read_back(
+def _settings(chat: ChatRenderer, *, thinking: bool) -> RequestSettings:
+    """Return settings that turn thinking on or off, if the model has such a switch."""
+    return RequestSettings().with_thinking(thinking if chat.can_think else None)
+
+
+def _lacks_tool_parser(error: InferenceError) -> bool:
+    return "tool-call-parser" in str(error)
+
+
+async def _round_trip(
     client: InferenceClient, model: str, chat: ChatRenderer, prompt: Prompt, reply: Reply
 ) -> Reply | None:
     """Return what the server makes of `reply`, or None if it cannot be made to write it."""
-    with suppress(TemplateRefusal):
-        tokens = chat.example(prompt.messages, prompt.tools, reply, prompt.settings)[1]
-        # The grammar allows only a stop token at its end. Text could not name a special token.
-        grammar = "root ::= " + " ".join(f"Token({token})" for token in tokens[:-1])
-        request = chat_request(chat, model, prompt) | {
-            "structured_outputs": {"grammar": grammar},
-            "max_tokens": len(tokens) + 1,
-            # Or the grammar would hold only after the reasoning.
-            "include_reasoning": False,
-        }
-        try:
-            completion = await client.chat(request)
-        except InferenceError as error:
-            if "tool-call-parser" in str(error) or error.status not in (400, 500):
-                raise
-            return None
-        if (completion.get("usage") or {}).get("completion_tokens") == len(tokens):
-            message = completion["choices"][0]["message"]
-            # `Reply.of` takes a think block out of the content, which a caller's app would not.
-            return replace(Reply.of(message), content=reply_text(completion))
-    return None
+    try:
+        _, tokens = chat.example(prompt.messages, prompt.tools, reply, prompt.settings)
+        request = chat_request(chat, model, prompt) | _forcing(tokens)
+        completion = await client.chat(request)
+    except TemplateRefusal:
+        return None
+    except InferenceError as error:
+        if _lacks_tool_parser(error) or error.status not in (400, 500):
+            raise
+        return None
+
+    usage = completion.get("usage") or {}
+    if usage.get("completion_tokens") != len(tokens):
+        return None
+    message = completion["choices"][0]["message"]
+    # `Reply.of` takes a think block out of the content, which a caller's app would not.
+    return replace(Reply.of(message), content=reply_text(completion))
+
+
+def _forcing(tokens: Sequence[int]) -> dict[str, Any]:
+    """Return the fields of a request that make vLLM write exactly these tokens."""
+    # The grammar allows only a stop token at its end. Text could not name a special token.
+    sequence = " ".join(f"Token({token})" for token in tokens[:-1])
+    return {
+        "structured_outputs": {"grammar": f"root ::= {sequence}"},
+        "max_tokens": len(tokens) + 1,
+        # Without this, the grammar would hold only after the reasoning.
+        "include_reasoning": False,
+    }

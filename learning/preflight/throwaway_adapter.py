@@ -14,28 +14,33 @@ _UNMEASURED_SCALE = 0.05
 def throwaway_weights(
     model: Any, backend: Backend | None, example: TokenisedExample, effect: float
 ) -> lora.Weights:
-    """Return the weakest that move the log-probabilities of `example` by `effect` nats.
+    """Return the weakest random weights that move the example's log-probabilities by `effect`.
 
-    Stronger ones would magnify the server's rounding. With no backend, nothing can be measured.
+    The effect is a mean, in nats. Stronger weights would magnify the server's rounding. With no
+    backend, nothing can be measured, and the weights get a fixed scale.
     """
     generator = torch.Generator().manual_seed(0)
-    current = lora.snapshot(model)
+    current_weights = lora.snapshot(model)
     noise = {
         name: torch.randn(weight.shape, generator=generator).to(weight)
-        for name, weight in current.items()
+        for name, weight in current_weights.items()
         if "lora_B" in name
     }
 
-    def scaled(scale: float) -> lora.Weights:
-        return current | {name: scale * weight for name, weight in noise.items()}
+    def weights_at(scale: float) -> lora.Weights:
+        scaled_noise = {name: scale * weight for name, weight in noise.items()}
+        return current_weights | scaled_noise
 
     if backend is None:
-        return scaled(_UNMEASURED_SCALE)
+        return weights_at(_UNMEASURED_SCALE)
 
-    def logprobs(scale: float) -> torch.Tensor:
-        with lora.weights_set_to(model, scaled(scale)):
+    def logprobs_at(scale: float) -> torch.Tensor:
+        with lora.weights_set_to(model, weights_at(scale)):
             return backend.logprobs([example])[0]
 
-    base = logprobs(0)
-    strong = (scale for scale in _SCALES if (logprobs(scale) - base).abs().mean() >= effect)
-    return scaled(next(strong, _SCALES[-1]))
+    base_logprobs = logprobs_at(0)
+    for scale in _SCALES:
+        change = logprobs_at(scale) - base_logprobs
+        if change.abs().mean() >= effect:
+            return weights_at(scale)
+    return weights_at(_SCALES[-1])
