@@ -1,10 +1,11 @@
+"""Changes a project's deployments, candidates, adapters and champion."""
+
 import os
 import re
 import shutil
 import uuid
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import transaction
@@ -25,23 +26,32 @@ from webapp.deployments.models import (
     trainable_of,
 )
 from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
+from webapp.deployments.upstreams import clean_model_and_url, clean_url
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 
 UPSTREAM_KEY = "TRACEWHEEL_UPSTREAM_KEY"
+"""The environment variable that holds the key of the operator's own server."""
+
+_FIELDS_THAT_THE_GATEWAY_SETS = {"stream", "stream_options", "messages", "model"}
+_READ_ONLY = 0o444
 
 
 @transaction.atomic
 def create_first_champion(*, project: Project, model: str, url: str, key_variable: str) -> None:
-    model, url = _checked(model, url)
+    """Give a new project a deployment, and make its base model the champion."""
+    model, url = clean_model_and_url(model, url)
     endpoint = project.endpoints.create()
     endpoint.replicas.create(url=url, key_variable=key_variable, trusted=True)
     base = project.candidates.create(name="base", endpoint=endpoint, model=model)
     Champion.objects.create(project=project, candidate=base)
 
 
-def _standing_of(url: str) -> dict[str, Any]:
-    """Of a replica that a user names. The operator's own server is allowed, and has its key."""
+def _trust_fields(url: str) -> dict[str, Any]:
+    """Return the fields of a replica at an address that a user has entered.
+
+    The operator's own server is trusted, and gets its key. Any other must pass the address guard.
+    """
     if url and url == settings.UPSTREAM:
         return {"trusted": True, "key_variable": UPSTREAM_KEY}
     check_url(url)
@@ -49,55 +59,89 @@ def _standing_of(url: str) -> dict[str, Any]:
 
 
 def move_built_in_to_upstream() -> None:
-    """For an installation that has moved to where no built-in server runs."""
-    if url := settings.UPSTREAM:
+    """Point built-in replicas at the operator's server, after a move to where no built-in runs."""
+    url = settings.UPSTREAM
+    if url:
         built_in = Replica.objects.filter(url="").exclude(endpoint__replicas__url=url)
-        built_in.update(url=url, **_standing_of(url))
+        built_in.update(url=url, **_trust_fields(url))
 
 
 @transaction.atomic
 def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> Candidate:
-    """Another base model, with no adapter, and with the prompt and decoding of `like`."""
+    """Find or create a candidate for a base model, with the prompt and decoding of `like`."""
     project = like.project
-    (model, url) = _checked(model, url)
-    endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
+    model, url = clean_model_and_url(model, url)
+    endpoint = _deployment_at(project, url)
     if endpoint is None:
-        (endpoint := project.endpoints.create()).replicas.create(url=url, **_standing_of(url))
-    bases = project.candidates.filter(adapter=None)
-    wanted = {"model": model, "endpoint": endpoint, "system_prompt": like.system_prompt}
+        endpoint = project.endpoints.create()
+        endpoint.replicas.create(url=url, **_trust_fields(url))
+
+    matching = project.candidates.filter(
+        model=model,
+        endpoint=endpoint,
+        system_prompt=like.system_prompt,
+        adapter=None,
+        based_on=None,
+    )
     if to_train:
-        bases.filter(**wanted, based_on=None).update(only_compared=False)
-    return bases.filter(**wanted, based_on=None).first() or project.candidates.create(
-        name=f"base-{bases.count() + 1}",
-        only_compared=not to_train,
+        matching.update(only_compared=False)
+    if existing := matching.first():
+        return existing
+
+    return project.candidates.create(
+        name=_next_base_name(project),
+        model=model,
+        endpoint=endpoint,
+        system_prompt=like.system_prompt,
         decoding=like.decoding,
         optimised_for=like.optimised_for,
-        **wanted,
+        only_compared=not to_train,
     )
 
 
 def replicas_at(project: Project, url: str) -> list[Replica]:
-    """Return those that `base_candidate` would be served by, and store nothing."""
-    url = url and _checked("", url)[1]
-    endpoint = project.endpoints.filter(replicas__url=url, external=False).first()
-    return list(endpoint.replicas.all()) if endpoint else [Replica(url=url, **_standing_of(url))]
+    """Return the replicas that would serve `base_candidate`'s result, and store nothing."""
+    if url:
+        url = clean_url(url)
+    endpoint = _deployment_at(project, url)
+    if endpoint is None:
+        return [Replica(url=url, **_trust_fields(url))]
+    return list(endpoint.replicas.all())
+
+
+def _deployment_at(project: Project, url: str) -> Endpoint | None:
+    return project.endpoints.filter(replicas__url=url, external=False).first()
+
+
+def _next_base_name(project: Project) -> str:
+    number = project.candidates.filter(adapter=None).count() + 1
+    return f"base-{number}"
 
 
 def training_parent(project: Project) -> Candidate:
-    """Another provider's champion lends its prompt to the project's own base model."""
+    """Return the candidate from which a run starts.
+
+    If the champion is another provider's model, that is the project's own base model with the
+    champion's system prompt.
+    """
     champion = champion_of(project)
-    own = trainable_of(project)
-    if own.system_prompt == champion.system_prompt:
-        return own
-    same = {"endpoint": own.endpoint, "model": own.model, "system_prompt": champion.system_prompt}
-    prices = {"input_price": own.input_price, "output_price": own.output_price}
-    name = f"base-{project.candidates.filter(adapter=None).count() + 1}"
+    trainable = trainable_of(project)
+    if trainable.system_prompt == champion.system_prompt:
+        return trainable
+
     return project.candidates.create(
-        name=name, optimised_for=champion.optimised_for, **same, **prices
+        name=_next_base_name(project),
+        endpoint=trainable.endpoint,
+        model=trainable.model,
+        input_price=trainable.input_price,
+        output_price=trainable.output_price,
+        system_prompt=champion.system_prompt,
+        optimised_for=champion.optimised_for,
     )
 
 
 def check_name(project: Project, name: str) -> None:
+    """Refuse a name for a new candidate if it is reserved or taken."""
     if re.match(r"(run|base)-\d", name):
         raise UserError("Names that begin with run- or base- and a number are kept for training.")
     if project.candidates.filter(name=name).exists():
@@ -105,94 +149,78 @@ def check_name(project: Project, name: str) -> None:
 
 
 @transaction.atomic
-def add_provider(*, project: Project, asked: ProviderRequest, actor: str) -> Candidate:
+def add_provider(*, project: Project, provider: ProviderRequest, actor: str) -> Candidate:
+    """Add another provider's model as a candidate."""
     project.lock()
-    check_name(project, asked.name)
-    if taken := asked.decoding.keys() & {"stream", "stream_options", "messages", "model"}:
-        raise UserError(f"A candidate's decoding cannot set {taken.pop()}.")
-    check_url(asked.url)
+    check_name(project, provider.name)
+    if reserved := provider.decoding.keys() & _FIELDS_THAT_THE_GATEWAY_SETS:
+        raise UserError(f"A candidate's decoding cannot set {reserved.pop()}.")
+    check_url(provider.url)
+
     endpoint = project.endpoints.create(external=True)
-    endpoint.replicas.create(url=_checked("", asked.url)[1], encrypted_key=encrypt(asked.api_key))
-    fields = storable(asked.model_dump(exclude={"url", "api_key"}), set())
-    audit(project, actor, "candidate.add", candidate=asked.name, model=asked.model)
+    endpoint.replicas.create(url=clean_url(provider.url), encrypted_key=encrypt(provider.api_key))
+    fields = storable(provider.model_dump(exclude={"url", "api_key"}), set())
+    audit(project, actor, "candidate.add", candidate=provider.name, model=provider.model)
     return project.candidates.create(endpoint=endpoint, **fields)
 
 
 @transaction.atomic
 def set_prices(*, candidate: Candidate, prices: Prices, actor: str) -> None:
-    """For every candidate of that model and deployment."""
-    alike = candidate.endpoint.candidate_set.filter(model=candidate.model)
-    alike.update(**prices.model_dump())
-    audit(candidate.project, actor, "prices.set", model=candidate.model, **prices.model_dump())
+    """Set the prices of every candidate that has this one's model and deployment."""
+    fields = prices.model_dump()
+    candidate.endpoint.candidate_set.filter(model=candidate.model).update(**fields)
+    audit(candidate.project, actor, "prices.set", model=candidate.model, **fields)
 
 
 @transaction.atomic
-def set_replica(*, endpoint: Endpoint, asked: ReplicaRequest, actor: str) -> Replica:
-    """Adds it, or changes the one at that address. An empty key keeps the stored one."""
+def set_replica(*, endpoint: Endpoint, request: ReplicaRequest, actor: str) -> Replica:
+    """Add a replica, or change the one at that address. An empty key keeps the stored one."""
     endpoint.project.lock()
-    fields = {"adapter_folder": asked.adapter_folder.rstrip("/")}
-    fields |= {"encrypted_key": encrypt(asked.api_key)} if asked.api_key else {}
-    url = _checked("", asked.url)[1]
-    known = endpoint.replicas.filter(url=url, trusted=True).exists()
-    standing = {} if known else _standing_of(url)
-    replica, _ = endpoint.replicas.update_or_create(url=url, defaults=fields | standing)
+    fields = {"adapter_folder": request.adapter_folder.rstrip("/")}
+    if request.api_key:
+        fields["encrypted_key"] = encrypt(request.api_key)
+
+    url = clean_url(request.url)
+    if not endpoint.replicas.filter(url=url, trusted=True).exists():
+        fields.update(_trust_fields(url))
+
+    replica, _ = endpoint.replicas.update_or_create(url=url, defaults=fields)
+    # The change may have mended what made a probe fail.
     replica.placements.filter(fit=False).delete()
-    audit(endpoint.project, actor, "replica.set", url=replica.url, new_key=bool(asked.api_key))
+    audit(endpoint.project, actor, "replica.set", url=replica.url, new_key=bool(request.api_key))
     return replica
 
 
 @transaction.atomic
 def remove_replica(*, replica: Replica, actor: str) -> None:
-    replica.endpoint.project.lock()
-    if not replica.endpoint.replicas.exclude(pk=replica.pk).exists():
+    """Remove a replica, unless it is its deployment's last."""
+    endpoint = replica.endpoint
+    endpoint.project.lock()
+    if not endpoint.replicas.exclude(pk=replica.pk).exists():
         raise Conflict("A deployment needs a replica: add another one first.")
-    audit(replica.endpoint.project, actor, "replica.remove", url=replica.url)
+    audit(endpoint.project, actor, "replica.remove", url=replica.url)
     replica.delete()
-
-
-def _checked(model: str, url: str) -> tuple[str, str]:
-    url = url.rstrip("/")
-    if (url or not model) and not _is_api_base(url):
-        raise UserError("The upstream must be an http(s) URL that ends in /v1, with no password.")
-    return os.path.abspath(model) if os.path.isdir(model) and not url else model, url
-
-
-def _is_api_base(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return False
-    reachable = parts.scheme in ("http", "https") and bool(parts.hostname)
-    # Google's ends in /v1beta/openai.
-    versioned = re.search(r"/v1(beta)?(/openai)?$", parts.path) and not (
-        parts.query or parts.fragment
-    )
-    return reachable and bool(versioned) and url.isprintable() and not parts.username
 
 
 @transaction.atomic
 def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any) -> Candidate:
-    """A candidate like `parent`, but with a copy of the adapter in `files`."""
+    """Store a copy of the adapter in `files`, and return a candidate like `parent` that uses it.
+
+    `lineage` holds the fields of `Adapter` that record what made it.
+    """
+    project = parent.project
+    # vLLM caches by name and path, so neither may ever be used twice.
+    suffix = uuid.uuid4().hex[:8]
     adapter = Adapter.objects.create(
-        project=parent.project,
-        # vLLM caches by name and path, so neither may ever be used twice.
-        name=f"{parent.project.name}-{name}-{uuid.uuid4().hex[:8]}",
+        project=project,
+        name=f"{project.name}-{name}-{suffix}",
         parent=parent.adapter,
         base_model=parent.model,
         **lineage,
     )
-    try:
-        make_shared_folder(adapter.path.parent)
-        shutil.copytree(files, adapter.path)
-        share(adapter.path)
-        for file in adapter.path.iterdir():
-            with file.open("rb") as opened:
-                os.fsync(opened.fileno())
-            file.chmod(0o444)
-    except OSError:
-        shutil.rmtree(adapter.path, ignore_errors=True)
-        raise
-    return parent.project.candidates.create(
+    _copy_read_only(files, adapter.path)
+
+    return project.candidates.create(
         name=name,
         endpoint=parent.endpoint,
         model=parent.model,
@@ -207,6 +235,21 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
     )
 
 
+def _copy_read_only(source: Path, destination: Path) -> None:
+    """Copy an adapter's folder and sync it to disk, or leave nothing behind."""
+    try:
+        make_shared_folder(destination.parent)
+        shutil.copytree(source, destination)
+        share(destination)
+        for file in destination.iterdir():
+            with file.open("rb") as opened:
+                os.fsync(opened.fileno())
+            file.chmod(_READ_ONLY)
+    except OSError:
+        shutil.rmtree(destination, ignore_errors=True)
+        raise
+
+
 @transaction.atomic
 def set_champion(*, candidate: Candidate, actor: str) -> None:
     Champion.objects.filter(project=candidate.project).update(candidate=candidate)
@@ -215,11 +258,15 @@ def set_champion(*, candidate: Candidate, actor: str) -> None:
 
 @transaction.atomic
 def set_fallback(*, project: Project, candidate: Candidate | None, actor: str) -> None:
+    """Choose the candidate that answers when the champion fails."""
     Champion.objects.filter(project=project).update(fallback=candidate)
-    audit(project, actor, "fallback.set", candidate=candidate and candidate.name)
+    name = candidate.name if candidate else None
+    audit(project, actor, "fallback.set", candidate=name)
 
 
 @transaction.atomic
 def set_promotion_paused(*, project: Project, paused: bool, actor: str) -> None:
+    """Choose whether an admin must approve each promotion."""
     Champion.objects.filter(project=project).update(promotion_paused=paused)
-    audit(project, actor, "promotion.pause" if paused else "promotion.resume")
+    action = "promotion.pause" if paused else "promotion.resume"
+    audit(project, actor, action)

@@ -1,119 +1,184 @@
-from typing import Any
+"""The API's routes for candidates, deployments and replicas."""
 
-from django.forms import model_to_dict
 from django.http import FileResponse
 from django.shortcuts import get_object_or_404
 from ninja import Router
-from pydantic import BaseModel
 
+from learning.sampling.best_of_n import Selection
 from webapp.deployments import actions
 from webapp.deployments.downloads import adapter_download
-from webapp.deployments.models import Adapter, Candidate, Champion, Replica, candidate_named
-from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
+from webapp.deployments.models import (
+    Adapter,
+    Candidate,
+    Champion,
+    Endpoint,
+    Replica,
+    candidate_named,
+)
+from webapp.deployments.requests import FallbackRequest, Prices, ProviderRequest, ReplicaRequest
+from webapp.deployments.responses import (
+    CandidateAdapterResponse,
+    CandidateListResponse,
+    CandidateResponse,
+    CandidateSelectionResponse,
+    DeploymentListResponse,
+    DeploymentResponse,
+    FallbackResponse,
+    PlacementResponse,
+    PricesResponse,
+    ReplicaRemovedResponse,
+    ReplicaResponse,
+)
 from webapp.projects.access import KeyRequest
 
-router = Router(tags=["candidates"])
+router = Router(tags=["candidates"], exclude_unset=True, by_alias=True)
 
-
-class FallbackRequest(BaseModel):
-    candidate: str | None
-
-
-def _describe(adapter: Adapter) -> dict[str, Any]:
-    lineage = ["name", "base_revision", "rubric_version", "config", "seed"]
-    return model_to_dict(adapter, lineage) | {
-        "path": str(adapter.path),
-        "parent": adapter.parent and adapter.parent.name,
-        "tasks": len(adapter.task_ids),
+_ZIP_DOWNLOAD = {
+    "responses": {
+        200: {
+            "description": "OK",
+            "content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}},
+        }
     }
+}
 
 
-def describe_candidate(candidate: Candidate) -> dict[str, Any]:
-    own = ["name", "model", "system_prompt", "decoding", "thinking"]
-    own += ["input_price", "output_price"]
-    standing = Champion.objects.get(project=candidate.project_id)
-    return model_to_dict(candidate, own) | {
-        "champion": candidate.pk == standing.candidate_id,
-        "fallback": candidate.pk == standing.fallback_id,
-        "based_on": candidate.based_on and candidate.based_on.name,
-        "selection": candidate.method and candidate.method.model_dump(),
-        "deployment": candidate.endpoint_id,
-        "adapter": candidate.adapter and _describe(candidate.adapter),
-        "tainted_by": (tainted := candidate.tainted_by) and tainted.name,
-    }
-
-
-def _describe_replica(replica: Replica) -> dict[str, Any]:
-    adapters = [
-        {"name": placement.adapter.name}
-        | model_to_dict(placement, ["fit", "finding", "retired_at"])
-        for placement in replica.placements.select_related("adapter")
-    ]
-    own = ["id", "url", "adapter_folder", "error", "checked_at"]
-    return model_to_dict(replica, own) | {"adapters": adapters}
-
-
-@router.get("/candidates")
-def list_candidates(request: KeyRequest) -> dict[str, Any]:
-    candidates = request.auth.project.candidates.select_related("adapter__parent").order_by("pk")
-    return {"items": [*map(describe_candidate, candidates)]}
-
-
-@router.post("/candidates")
-def post_candidate(request: KeyRequest, body: ProviderRequest) -> dict[str, Any]:
-    """Adds another provider's model."""
-    key = request.auth
-    return describe_candidate(
-        actions.add_provider(project=key.project, asked=body, actor=key.actor)
+def describe_candidate(candidate: Candidate) -> CandidateResponse:
+    champion = Champion.objects.get(project=candidate.project_id)
+    selection = candidate.method
+    tainted_by = candidate.tainted_by
+    return CandidateResponse(
+        name=candidate.name,
+        model=candidate.model,
+        system_prompt=candidate.system_prompt,
+        decoding=candidate.decoding,
+        thinking=candidate.thinking,
+        input_price=candidate.input_price,
+        output_price=candidate.output_price,
+        champion=candidate.pk == champion.candidate_id,
+        fallback=candidate.pk == champion.fallback_id,
+        based_on=candidate.based_on.name if candidate.based_on else None,
+        selection=_describe_selection(selection) if selection else None,
+        deployment=candidate.endpoint_id,
+        adapter=_describe_adapter(candidate.adapter) if candidate.adapter else None,
+        tainted_by=tainted_by.name if tainted_by else None,
     )
 
 
-@router.put("/candidates/{name}/prices")
-def put_prices(request: KeyRequest, name: str, body: Prices) -> dict[str, Any]:
-    candidate = candidate_named(request.auth.project, name)
-    actions.set_prices(candidate=candidate, prices=body, actor=request.auth.actor)
-    return body.model_dump()
+def _describe_selection(selection: Selection) -> CandidateSelectionResponse:
+    return CandidateSelectionResponse(
+        method=selection.method,
+        samples=selection.samples,
+        temperature=selection.temperature,
+    )
 
 
-@router.put("/fallback")
-def put_fallback(request: KeyRequest, body: FallbackRequest) -> dict[str, Any]:
-    """The candidate that answers when the champion fails, or null."""
-    project = request.auth.project
-    candidate = None if body.candidate is None else candidate_named(project, body.candidate)
-    actions.set_fallback(project=project, candidate=candidate, actor=request.auth.actor)
-    return body.model_dump()
+def _describe_adapter(adapter: Adapter) -> CandidateAdapterResponse:
+    return CandidateAdapterResponse(
+        name=adapter.name,
+        base_revision=adapter.base_revision,
+        rubric_version=adapter.rubric_version,
+        config=adapter.config,
+        seed=adapter.seed,
+        path=str(adapter.path),
+        parent=adapter.parent.name if adapter.parent else None,
+        tasks=len(adapter.task_ids),
+    )
 
 
-@router.get("/deployments")
-def list_deployments(request: KeyRequest) -> dict[str, Any]:
-    items = [
-        {
-            "id": endpoint.pk,
-            "external": endpoint.external,
-            "replicas": [*map(_describe_replica, endpoint.replicas.all())],
-        }
-        for endpoint in request.auth.project.endpoints.order_by("pk")
+def _describe_deployment(endpoint: Endpoint) -> DeploymentResponse:
+    return DeploymentResponse(
+        id=endpoint.pk,
+        external=endpoint.external,
+        replicas=[_describe_replica(replica) for replica in endpoint.replicas.all()],
+    )
+
+
+def _describe_replica(replica: Replica) -> ReplicaResponse:
+    placements = [
+        PlacementResponse(
+            name=placement.adapter.name,
+            fit=placement.fit,
+            finding=placement.finding,
+            retired_at=placement.retired_at,
+        )
+        for placement in replica.placements.select_related("adapter")
     ]
-    return {"items": items}
+    return ReplicaResponse(
+        id=replica.pk,
+        url=replica.url,
+        adapter_folder=replica.adapter_folder,
+        error=replica.error,
+        checked_at=replica.checked_at,
+        adapters=placements,
+    )
 
 
-@router.post("/deployments/{int:deployment}/replicas")
-def post_replica(request: KeyRequest, deployment: int, body: ReplicaRequest) -> dict[str, Any]:
-    """Adds a replica, or changes the one at that address."""
-    endpoint = get_object_or_404(request.auth.project.endpoints, pk=deployment)
-    replica = actions.set_replica(endpoint=endpoint, asked=body, actor=request.auth.actor)
+@router.get("/candidates", response=CandidateListResponse)
+def list_candidates(request: KeyRequest) -> CandidateListResponse:
+    """List the project's candidates, oldest first."""
+    project = request.auth.project
+    candidates = project.candidates.select_related("adapter__parent").order_by("pk")
+    return CandidateListResponse(items=[describe_candidate(candidate) for candidate in candidates])
+
+
+@router.post("/candidates", response=CandidateResponse)
+def post_candidate(request: KeyRequest, body: ProviderRequest) -> CandidateResponse:
+    """Add another provider's model as a candidate."""
+    key = request.auth
+    candidate = actions.add_provider(project=key.project, provider=body, actor=key.actor)
+    return describe_candidate(candidate)
+
+
+@router.put("/candidates/{name}/prices", response=PricesResponse)
+def put_prices(request: KeyRequest, name: str, body: Prices) -> PricesResponse:
+    """Set the prices of every candidate that has this one's model and deployment."""
+    key = request.auth
+    candidate = candidate_named(key.project, name)
+    actions.set_prices(candidate=candidate, prices=body, actor=key.actor)
+    return PricesResponse(input_price=body.input_price, output_price=body.output_price)
+
+
+@router.put("/fallback", response=FallbackResponse)
+def put_fallback(request: KeyRequest, body: FallbackRequest) -> FallbackResponse:
+    """Choose the candidate that answers when the champion fails. Send null to have none."""
+    key = request.auth
+    candidate = None
+    if body.candidate is not None:
+        candidate = candidate_named(key.project, body.candidate)
+    actions.set_fallback(project=key.project, candidate=candidate, actor=key.actor)
+    return FallbackResponse(candidate=body.candidate)
+
+
+@router.get("/deployments", response=DeploymentListResponse)
+def list_deployments(request: KeyRequest) -> DeploymentListResponse:
+    """List the project's deployments, with each replica's health and adapters."""
+    endpoints = request.auth.project.endpoints.order_by("pk")
+    return DeploymentListResponse(items=[_describe_deployment(endpoint) for endpoint in endpoints])
+
+
+@router.post("/deployments/{int:deployment}/replicas", response=ReplicaResponse)
+def post_replica(request: KeyRequest, deployment: int, body: ReplicaRequest) -> ReplicaResponse:
+    """Add a replica, or change the one at that address."""
+    key = request.auth
+    endpoint = get_object_or_404(key.project.endpoints, pk=deployment)
+    replica = actions.set_replica(endpoint=endpoint, request=body, actor=key.actor)
     return _describe_replica(replica)
 
 
-@router.delete("/replicas/{int:replica}")
-def delete_replica(request: KeyRequest, replica: int) -> dict[str, Any]:
-    found = get_object_or_404(Replica, endpoint__project=request.auth.project, pk=replica)
-    actions.remove_replica(replica=found, actor=request.auth.actor)
-    return {}
+@router.delete("/replicas/{int:replica}", response=ReplicaRemovedResponse)
+def delete_replica(request: KeyRequest, replica: int) -> ReplicaRemovedResponse:
+    """Remove a replica, unless it is its deployment's last."""
+    key = request.auth
+    row = get_object_or_404(Replica, endpoint__project=key.project, pk=replica)
+    actions.remove_replica(replica=row, actor=key.actor)
+    return ReplicaRemovedResponse()
 
 
-@router.get("/candidates/{name}/adapter")
+@router.get("/candidates/{name}/adapter", openapi_extra=_ZIP_DOWNLOAD)
 def download_adapter(request: KeyRequest, name: str) -> FileResponse:
-    """A zip of its peft folder."""
-    adapters = request.auth.project.adapters
-    return adapter_download(get_object_or_404(adapters, candidate__name=name.replace("\x00", " ")))
+    """Download a candidate's adapter, as a zip of its peft folder."""
+    # PostgreSQL refuses a query that holds a null character.
+    name = name.replace("\x00", " ")
+    adapter = get_object_or_404(request.auth.project.adapters, candidate__name=name)
+    return adapter_download(adapter)

@@ -1,3 +1,5 @@
+"""Offers an adapter's files for download."""
+
 import tempfile
 from zipfile import ZipFile
 
@@ -8,9 +10,10 @@ from webapp.deployments.models import Adapter
 
 
 def adapter_download(adapter: Adapter) -> FileResponse:
-    """Its peft folder, zipped."""
+    """Return the adapter's peft folder as a zip file."""
     if not adapter.path.is_dir():
         raise UserError(f"The files of {adapter.name} are missing from the data folder.")
+
     archive = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
     with ZipFile(archive, "w") as zipped:
         for file in sorted(adapter.path.iterdir()):

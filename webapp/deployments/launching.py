@@ -11,11 +11,15 @@ from django.conf import settings
 from learning.clients.vllm.parsers import parsers_for
 from learning.clients.vllm.permissions import make_shared_folder, share
 from learning.clients.vllm.serve_command import listens_on_every_interface, serve_command
-from webapp.deployments.models import Endpoint
+from webapp.deployments.models import Endpoint, adapters_folder
+
+_MAX_READABLE_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The command that starts vLLM for a model, and what its user must be told beside it."""
+
     model: str
     command: str
     listens_on_every_interface: bool
@@ -25,18 +29,24 @@ class Launch:
 
     @property
     def template_command(self) -> str:
+        """The command that writes the template for tools."""
         return shlex.join(["tracewheel", "vllm-command", self.model])
 
 
 def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> Launch:
-    """With an `endpoint`, it is for its first replica, and admits all its adapters."""
-    replica = endpoint.replicas.exclude(url="").first() if endpoint else None
+    """Return the command for a model, which admits adapters of at least this rank.
+
+    With an `endpoint`, the command is for its first replica, and admits all its adapters.
+    """
+    url = settings.UPSTREAM
+    adapter_folder = ""
     if endpoint:
-        trained = endpoint.candidate_set.filter(model=model).exclude(adapter=None)
-        configs = trained.values_list("adapter__config", flat=True)
-        rank = max([rank, *(config.get("rank", 1) for config in configs)])
-    template = served_tool_template(model, replica.adapter_folder if replica else "")
-    url = replica.url if replica else settings.UPSTREAM
+        rank = max(rank, _highest_rank(endpoint, model))
+        if replica := endpoint.replicas.exclude(url="").first():
+            url = replica.url
+            adapter_folder = replica.adapter_folder
+
+    template = served_tool_template(model, adapter_folder)
     parsers = parsers_for(model)
     return Launch(
         model=model,
@@ -47,25 +57,39 @@ def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> L
     )
 
 
+def _highest_rank(endpoint: Endpoint, model: str) -> int:
+    trained = endpoint.candidate_set.filter(model=model).exclude(adapter=None)
+    configs = trained.values_list("adapter__config", flat=True)
+    ranks: list[int] = [config.get("rank", 1) for config in configs]
+    return max(ranks, default=1)
+
+
 def store_tool_template(model: str, template: str | None) -> None:
-    """It goes among the adapters, since that is the one folder which vLLM sees."""
-    if template:
-        file = _adapters() / _tool_template_name(model)
-        make_shared_folder(file.parent)
-        file.write_text(template, "utf-8")
-        share(file)
+    """Write a model's chat template for tools, if it needs one.
+
+    It goes among the adapters, since that is the one folder which vLLM sees.
+    """
+    if not template:
+        return
+    file = adapters_folder() / _tool_template_name(model)
+    make_shared_folder(file.parent)
+    file.write_text(template, "utf-8")
+    share(file)
 
 
 def served_tool_template(model: str, adapter_folder: str = "") -> str:
-    """Return its path on a server that sees the adapters there, if it has been stored."""
+    """Return the template's path on a server, or an empty string if it has not been stored.
+
+    `adapter_folder` is where that server sees the adapters, if not at the same path.
+    """
     name = _tool_template_name(model)
-    return f"{adapter_folder or _adapters()}/{name}" if (_adapters() / name).is_file() else ""
-
-
-def _adapters() -> Path:
-    return Path(settings.HOME, "adapters")
+    local_folder = adapters_folder()
+    if not (local_folder / name).is_file():
+        return ""
+    return f"{adapter_folder or local_folder}/{name}"
 
 
 def _tool_template_name(model: str) -> str:
-    readable = re.sub(r"[^A-Za-z0-9.]+", "-", Path(model).name)[:60]
-    return f".templates/{readable}-{hashlib.sha256(model.encode()).hexdigest()[:8]}.jinja"
+    readable = re.sub(r"[^A-Za-z0-9.]+", "-", Path(model).name)
+    digest = hashlib.sha256(model.encode()).hexdigest()[:8]
+    return f".templates/{readable[:_MAX_READABLE_NAME_LENGTH]}-{digest}.jinja"

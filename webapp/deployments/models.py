@@ -1,14 +1,33 @@
+"""Model servers, adapters, candidates and the champion."""
+
 from pathlib import Path
 
 from django.conf import settings
 from django.db import models
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
+from pydantic import Field
 
 from learning.sampling.best_of_n import Selection
 from learning.types.json_values import storable_text
+from learning.types.records import Record
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
+
+
+def adapters_folder() -> Path:
+    """Return the folder that holds every adapter, which model servers must be able to read."""
+    return Path(settings.HOME, "adapters")
+
+
+class StoredSelection(Record):
+    """How a candidate picks among several samples. It stays fixed while the rubric changes."""
+
+    selection: Selection = Field(alias="asked")
+    rubric_version: int | None = None
+    """The rubric that scores the samples. A majority vote has none."""
+    labels_until: str | None = None
+    """The time, in ISO format, up to which labels fit that rubric's learned term."""
 
 
 class BuiltinServer(models.Model):
@@ -22,11 +41,13 @@ class Endpoint(models.Model):
     """A deployment of one base model, or another provider's API."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="endpoints")
-    # Another provider's: it gets no adapters and no health checks.
+    # Another provider's API gets no adapters and no health checks.
     external = models.BooleanField(default=False)
 
 
 class Replica(models.Model):
+    """One model server of a deployment."""
+
     endpoint = models.ForeignKey(Endpoint, models.CASCADE, related_name="replicas")
     # Empty for the built-in server.
     url = models.CharField(max_length=500, blank=True)
@@ -37,10 +58,10 @@ class Replica(models.Model):
     trusted = models.BooleanField(default=False)
     # Where it sees the data folder's adapters. Empty for the same path.
     adapter_folder = models.CharField(max_length=500, blank=True)
-    # Of the latest health check. Empty while it is healthy.
+    # Why its latest health check failed. Empty while it is healthy.
     error = models.TextField(blank=True)
     checked_at = models.DateTimeField(null=True)
-    # One worker at a time reconciles it.
+    # A worker claims it while reconciling it, so that no other does so meanwhile.
     claimed_until = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -54,7 +75,7 @@ class Replica(models.Model):
 
 
 class Adapter(models.Model):
-    """Immutable, in the database and on disk."""
+    """A trained LoRA adapter, and what made it. It never changes, in the database or on disk."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="adapters")
     name = models.CharField(max_length=150, unique=True)
@@ -63,7 +84,7 @@ class Adapter(models.Model):
     base_revision = models.CharField(max_length=64, blank=True)
     rubric_version = models.PositiveIntegerField()
     task_ids = models.JSONField()
-    # Whose tasks those were, which must be known after their traces have expired.
+    # The users whom those tasks came from, who must be known after their traces have expired.
     user_keys = models.JSONField(default=list)
     # Digests of the (task, reference) pairs that this adapter or an ancestor was shown.
     sft_example_ids = models.JSONField(db_column="taught")
@@ -73,14 +94,14 @@ class Adapter(models.Model):
 
     @property
     def path(self) -> Path:
-        return Path(settings.HOME, "adapters", self.name)
+        return adapters_folder() / self.name
 
     def lineage(self) -> list["Adapter"]:
-        """Itself, then its ancestors."""
-        found = [self]
-        while parent := found[-1].parent:
-            found.append(parent)
-        return found
+        """Return this adapter, and then its ancestors from the nearest to the first."""
+        adapters = [self]
+        while parent := adapters[-1].parent:
+            adapters.append(parent)
+        return adapters
 
 
 class Placement(models.Model):
@@ -88,19 +109,26 @@ class Placement(models.Model):
 
     replica = models.ForeignKey(Replica, models.CASCADE, related_name="placements")
     adapter = models.ForeignKey(Adapter, models.CASCADE, related_name="placements")
-    # Empty where it was loaded on demand, with no probe.
+    # Whether it passed the probe. Null where it was loaded on demand, with no probe.
     fit = models.BooleanField(null=True)
     finding = models.TextField(blank=True)
     checked_at = models.DateTimeField(default=timezone.now)
+    # When it was first found to be unwanted. It is unloaded once its requests have drained.
     retired_at = models.DateTimeField(null=True)
 
     class Meta:
         ordering = ["pk"]
         constraints = [models.UniqueConstraint(fields=["replica", "adapter"], name="one_placement")]
 
+    @property
+    def candidate(self) -> "Candidate | None":
+        """The candidate by whose name a page shows the adapter."""
+        # Not `first`, which would query again where the candidates have been prefetched.
+        return next(iter(self.adapter.candidate_set.all()), None)
+
 
 class Candidate(models.Model):
-    """What is served and compared."""
+    """A model, with its adapter, prompt and settings. Candidates are served and compared."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="candidates")
     name = models.CharField(max_length=100)
@@ -108,10 +136,11 @@ class Candidate(models.Model):
     model = models.CharField(max_length=500)
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
     system_prompt = models.TextField(blank=True)
+    # Fields of a chat request that overrule the caller's.
     decoding = OrderedJSONField(default=dict)
     # Sent as enable_thinking where a request does not say. Null sends nothing.
     thinking = models.BooleanField(null=True)
-    # Of a `Selection`, with the rubric version and the moment whose labels it goes by.
+    # A `StoredSelection`, or null if it answers with its one sample.
     selection = models.JSONField(null=True)
     # Set where it is another candidate with a new prompt or selection.
     based_on = models.ForeignKey("self", models.RESTRICT, null=True, related_name="+")
@@ -119,7 +148,7 @@ class Candidate(models.Model):
     only_compared = models.BooleanField(default=False)
     # The rubric versions by which its prompt or its selection was chosen.
     optimised_for = models.JSONField(default=list)
-    # For a million tokens.
+    # The prices of a million tokens.
     input_price = models.FloatField(null=True)
     output_price = models.FloatField(null=True)
     rolled_back = models.BooleanField(default=False)
@@ -135,35 +164,60 @@ class Candidate(models.Model):
 
     @property
     def known_as(self) -> set[str]:
-        """What a trace of this candidate may give as its model."""
-        return {self.name, self.project.name, self.adapter.name if self.adapter else self.model}
+        """The names that a trace of this candidate may give as its model."""
+        served_name = self.adapter.name if self.adapter else self.model
+        return {self.name, self.project.name, served_name}
+
+    @property
+    def stored_selection(self) -> StoredSelection | None:
+        if not self.selection:
+            return None
+        return StoredSelection.model_validate(self.selection)
 
     @property
     def method(self) -> Selection | None:
-        return Selection(**self.selection["asked"]) if self.selection else None
+        """How it picks its reply among several samples, if it does."""
+        stored = self.stored_selection
+        return stored.selection if stored else None
 
     @property
     def tainted_by(self) -> "Candidate | None":
-        """Itself, or what was rolled back with its prompt, its selection or an ancestor adapter."""
+        """The rolled-back candidate, if any, whose fault this one may share.
+
+        That is itself, a variant whose new prompt or selection it has, or a candidate whose adapter
+        is among its ancestors.
+        """
         if self.rolled_back:
             return self
-        for variant in self.project.candidates.filter(rolled_back=True).exclude(based_on=None):
-            for part in ("system_prompt", "selection"):
-                own = getattr(self, part)
-                if own and own == getattr(variant, part) != getattr(variant.based_on, part):
-                    return variant
+
+        variants = self.project.candidates.filter(rolled_back=True).exclude(based_on=None)
+        for variant in variants:
+            if self._shares_a_change_with(variant):
+                return variant
+
         lineage = self.adapter.lineage() if self.adapter else []
-        return Candidate.objects.filter(
-            adapter__in=lineage, rolled_back=True, based_on=None
-        ).first()
+        ancestors = Candidate.objects.filter(adapter__in=lineage, based_on=None)
+        return ancestors.filter(rolled_back=True).first()
+
+    def _shares_a_change_with(self, variant: "Candidate") -> bool:
+        """Tell whether this has a prompt or a selection that `variant` introduced."""
+        for field in ("system_prompt", "selection"):
+            value = getattr(self, field)
+            is_shared = value and value == getattr(variant, field)
+            if is_shared and value != getattr(variant.based_on, field):
+                return True
+        return False
 
 
 class Champion(models.Model):
-    """One row for each project, so that there is never none and never two."""
+    """The candidate that answers a project's requests.
+
+    Each project has exactly one row, so that it never has no champion and never has two.
+    """
 
     project = models.OneToOneField(Project, models.CASCADE)
     candidate = models.ForeignKey(Candidate, models.RESTRICT)
-    # Answers when the champion fails.
+    # It answers when the champion fails.
     fallback = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
     # Since a rollback, an admin must approve each promotion.
     promotion_paused = models.BooleanField(default=False)
@@ -174,12 +228,20 @@ def champion_of(project: Project) -> Candidate:
 
 
 def trainable_of(project: Project) -> Candidate:
-    """The champion or, if that is another provider's model, the project's latest base model."""
-    if not (champion := champion_of(project)).endpoint.external:
+    """Return the champion or, if that is another provider's model, the latest base model."""
+    champion = champion_of(project)
+    if not champion.endpoint.external:
         return champion
-    bases = project.candidates.filter(endpoint__external=False, adapter=None, based_on=None)
-    return bases.filter(only_compared=False).latest("pk")
+
+    bases = project.candidates.filter(
+        endpoint__external=False,
+        adapter=None,
+        based_on=None,
+        only_compared=False,
+    )
+    return bases.latest("pk")
 
 
 def candidate_named(project: Project, name: str) -> Candidate:
+    """Return the project's candidate of that name, or raise `Http404`."""
     return get_object_or_404(project.candidates, name=storable_text(name))

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from django.conf import settings
-
 from learning.sampling.vllm import ServerPool, ServerReplica
 from webapp.deployments.launching import served_tool_template
-from webapp.deployments.serving import Target
+from webapp.deployments.models import adapters_folder
+from webapp.deployments.targets import Target
 
 
 def pool_of(
     targets: Sequence[Target], model: str, folder: Path, context_length: int | None = None
 ) -> ServerPool:
-    """`folder` is inside the data folder's adapters. A key that cannot be read raises."""
-    inside = str(folder.relative_to(settings.HOME / "adapters"))
+    """Return the pool of these replicas. A key that cannot be decrypted raises `InferenceError`.
+
+    `folder` is where the job publishes its adapters, inside the data folder's `adapters/`.
+    """
+    relative_folder = str(folder.relative_to(adapters_folder()))
     replicas = [
         ServerReplica(
             url=target.url,
             api_key=target.api_key,
-            served_folder=target.path_of(inside),
+            served_folder=target.path_of(relative_folder),
             guard_addresses=target.guard_addresses,
             tool_template=served_tool_template(model, target.adapter_folder),
         )

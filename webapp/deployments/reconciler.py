@@ -1,8 +1,10 @@
 """Makes each replica hold the adapters that the database says it should."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from django.conf import settings
 from django.utils import timezone
@@ -14,110 +16,159 @@ from learning.errors import UserError
 from learning.types.json_values import storable_text
 from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
-from webapp.deployments.serving import Target
+from webapp.deployments.targets import Target
 from webapp.deployments.training_adapters import abandoned_training_adapters
 
 _HEALTH_SECONDS = 5
 _PROBE_SECONDS = 120
-_CLAIM = timedelta(minutes=3)
-_PROBE_AGAIN = {True: timedelta(minutes=30), False: timedelta(seconds=15), None: timedelta(0)}
-
-
-def place(replica: Replica, adapter: Adapter) -> Placement:
-    """Checks, loads and probes the adapter. A server that is away raises InferenceError."""
-    target = Target.of(replica, adapter.base_model)
-    # An earlier release left it as the umask made it.
-    with suppress(OSError):
-        share_tree(adapter.path)
-    where = (adapter.base_model, adapter.path, target.path_of(adapter.name))
-    # One that is serving is not taken out on a single bad reading.
-    for _ in range(2 if replica.placements.filter(adapter=adapter, fit=True).exists() else 1):
-        try:
-            fit = True
-            finding = target.run(lambda client: admit(client, *where), _PROBE_SECONDS)
-            break
-        except AdapterNotApplied as error:
-            fit = False
-            finding = storable_text(str(error))
-    found = {"fit": fit, "finding": finding, "checked_at": timezone.now(), "retired_at": None}
-    placement, _ = replica.placements.update_or_create(adapter=adapter, defaults=found)
-    mark_changed()
-    return placement
+_CLAIM_DURATION = timedelta(minutes=3)
+_PROBE_AGAIN_AFTER_PASS = timedelta(minutes=30)
+_PROBE_AGAIN_AFTER_FAILURE = timedelta(seconds=15)
 
 
 def prepare(candidate: Candidate) -> None:
-    """Before it gets traffic. One replica must pass, and none may fail the probe."""
+    """Load and probe a candidate's adapter on its replicas, before the candidate gets traffic.
+
+    One replica must pass, and none may fail the probe. The others may be down.
+    """
     if candidate.adapter is None:
         return
+
     replicas = list(candidate.endpoint.replicas.all())
-    away = []
+    errors = []
     for replica in replicas:
         try:
-            placement = place(replica, candidate.adapter)
+            placement = _place(replica, candidate.adapter)
         except InferenceError as error:
-            away.append(error)
-        else:
-            if not placement.fit:
-                raise UserError(f"{candidate} cannot be served by {replica}. {placement.finding}")
-    if len(away) == len(replicas):
-        raise away[0]
+            errors.append(error)
+            continue
+        if not placement.fit:
+            raise UserError(f"{candidate} cannot be served by {replica}. {placement.finding}")
+
+    if len(errors) == len(replicas):
+        raise errors[0]
 
 
 def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
+    """Check a replica's health, load the wanted candidates' adapters, and retire the others.
+
+    This does nothing while another worker is reconciling the replica.
+    """
     row = Replica.objects.filter(pk=replica.pk)
     now = timezone.now()
-    if not row.filter(claimed_until__lte=now).update(claimed_until=now + _CLAIM):
+    claimed = row.filter(claimed_until__lte=now).update(claimed_until=now + _CLAIM_DURATION)
+    if not claimed:
         return
-    own = list(replica.endpoint.candidate_set.select_related("adapter"))
+
+    # The built-in replica stands for one server for each base model.
+    candidates_by_model = defaultdict(list)
+    for candidate in replica.endpoint.candidate_set.select_related("adapter"):
+        candidates_by_model[candidate.model].append(candidate)
+
     error = ""
     try:
-        # The built-in replica stands for one server for each base model.
-        for model in dict.fromkeys(candidate.model for candidate in own):
-            _reconcile_server(replica, model, [it for it in own if it.model == model], wanted)
+        for model, candidates in candidates_by_model.items():
+            _reconcile_server(replica, model, candidates, wanted)
     except InferenceError as failure:
         error = storable_text(str(failure))
     finally:
-        row.update(error=error, checked_at=timezone.now(), claimed_until=timezone.now())
+        now = timezone.now()
+        row.update(error=error, checked_at=now, claimed_until=now)
+
     if bool(error) != bool(replica.error):
         mark_changed()
 
 
 def _reconcile_server(
-    replica: Replica, model: str, own: list[Candidate], wanted: Collection[Candidate]
+    replica: Replica, model: str, candidates: list[Candidate], wanted: Collection[Candidate]
 ) -> None:
-    """Other projects' adapters on the same server are left alone."""
+    """Reconcile these candidates' adapters. Other projects' on the same server are left alone."""
     target = Target.of(replica, model)
-    now = timezone.now()
     loaded = target.run(InferenceClient.models, _HEALTH_SECONDS)
     for name in abandoned_training_adapters(target, loaded):
         _unload(target, name)
 
-    placed = {placement.adapter_id: placement for placement in replica.placements.all()}
-    for adapter in dict.fromkeys(it.adapter for it in own if it.adapter):
-        placement = placed.get(adapter.pk)
-        # Several candidates can share an adapter.
-        if any(it.adapter_id == adapter.pk for it in wanted):
-            if (
-                placement is None
-                or placement.retired_at
-                or (placement.fit and adapter.name not in loaded)
-                or placement.checked_at + _PROBE_AGAIN[placement.fit] < now
-            ):
-                place(replica, adapter)
-        elif adapter.name in loaded:
+    # Several candidates can share an adapter.
+    adapters = dict.fromkeys(candidate.adapter for candidate in candidates if candidate.adapter)
+    wanted_ids = {candidate.adapter_id for candidate in wanted}
+    placements = {placement.adapter_id: placement for placement in replica.placements.all()}
+
+    for adapter in adapters:
+        placement = placements.get(adapter.pk)
+        is_loaded = adapter.name in loaded
+        if adapter.pk in wanted_ids:
+            if _needs_probe(placement, is_loaded=is_loaded):
+                _place(replica, adapter)
+        elif is_loaded:
             _retire(target, placement or Placement(replica=replica, adapter=adapter))
         elif placement:
             placement.delete()
 
 
+def _needs_probe(placement: Placement | None, *, is_loaded: bool) -> bool:
+    """Tell whether a wanted adapter is due to be loaded and probed."""
+    if placement is None or placement.fit is None or placement.retired_at:
+        return True
+
+    age = timezone.now() - placement.checked_at
+    if placement.fit:
+        return not is_loaded or age > _PROBE_AGAIN_AFTER_PASS
+    return age > _PROBE_AGAIN_AFTER_FAILURE
+
+
+def _place(replica: Replica, adapter: Adapter) -> Placement:
+    """Load and probe an adapter, and store the result. A server that is down raises."""
+    target = Target.of(replica, adapter.base_model)
+    # An adapter that an earlier release stored has whatever mode the umask gave it.
+    with suppress(OSError):
+        share_tree(adapter.path)
+
+    is_serving = replica.placements.filter(adapter=adapter, fit=True).exists()
+    fit, finding = _probe(target, adapter)
+    if is_serving and not fit:
+        # An adapter that is serving is not taken out on a single bad reading.
+        fit, finding = _probe(target, adapter)
+
+    placement, _ = replica.placements.update_or_create(
+        adapter=adapter,
+        defaults={
+            "fit": fit,
+            "finding": finding,
+            "checked_at": timezone.now(),
+            "retired_at": None,
+        },
+    )
+    mark_changed()
+    return placement
+
+
+def _probe(target: Target, adapter: Adapter) -> tuple[bool, str]:
+    """Return whether the server applies the adapter, and what the probe found."""
+    probe = partial(
+        admit,
+        base=adapter.base_model,
+        folder=adapter.path,
+        served_path=target.path_of(adapter.name),
+    )
+    try:
+        return True, target.run(probe, _PROBE_SECONDS)
+    except AdapterNotApplied as error:
+        return False, storable_text(str(error))
+
+
 def _retire(target: Target, placement: Placement) -> None:
-    """It stays until the requests that it may still be answering have ended."""
+    """Unload an unwanted adapter, once the requests that it may be answering have ended."""
+    now = timezone.now()
     if placement.retired_at is None:
-        retired = {"retired_at": timezone.now()}
-        placement.replica.placements.update_or_create(adapter=placement.adapter, defaults=retired)
-    elif placement.retired_at + timedelta(seconds=settings.DRAIN_SECONDS) < timezone.now():
-        if _unload(target, placement.adapter.name):
-            placement.delete()
+        placement.replica.placements.update_or_create(
+            adapter=placement.adapter,
+            defaults={"retired_at": now},
+        )
+        return
+
+    has_drained = now - placement.retired_at > timedelta(seconds=settings.DRAIN_SECONDS)
+    if has_drained and _unload(target, placement.adapter.name):
+        placement.delete()
 
 
 def _unload(target: Target, name: str) -> bool:

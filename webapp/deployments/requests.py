@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from learning.rewards.terms import Text
 from webapp.core.requests import Plain, StrictRequest
@@ -11,6 +11,8 @@ _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.
 
 
 class ReplicaRequest(StrictRequest):
+    """A model server to add to a deployment."""
+
     url: Text = Field(max_length=500, description="An OpenAI-compatible base that ends in /v1.")
     api_key: Plain = Field("", max_length=2000, repr=False)
     adapter_folder: str = Field(
@@ -22,6 +24,8 @@ class ReplicaRequest(StrictRequest):
 
 
 class Prices(StrictRequest):
+    """What a model costs, by which releases compare candidates."""
+
     input_price: _Price | None = None
     output_price: _Price | None = None
 
@@ -35,3 +39,9 @@ class ProviderRequest(Prices):
     api_key: Plain = Field("", max_length=2000, repr=False)
     system_prompt: Plain = Field("", description="In place of the request's own.")
     decoding: dict[str, Any] = Field({}, description="Fields that overrule the request's.")
+
+
+class FallbackRequest(BaseModel):
+    """The candidate that answers when the champion fails."""
+
+    candidate: str | None

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from webapp.core.jobs import ACTIVE
-from webapp.deployments.serving import Target
+from webapp.deployments.targets import Target
 from webapp.projects.models import Project
 
 TRAINING_FOLDER = ".training"

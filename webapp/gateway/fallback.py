@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import with_one_choice
-from webapp.deployments.serving import ServedCandidate, Target
+from webapp.deployments.serving import ServedCandidate
+from webapp.deployments.targets import Target
 from webapp.gateway.best_of_n import BestOfNScorer
 from webapp.gateway.calls import GatewayCall
 from webapp.gateway.routing import ProjectRoutes

@@ -22,7 +22,7 @@ from webapp.core import bootstrap
 from webapp.core.logs import without_secrets
 from webapp.deployments.launching import launch_for
 from webapp.deployments.models import Adapter, Endpoint, Replica
-from webapp.deployments.serving import Target
+from webapp.deployments.targets import Target
 from webapp.operations import status
 from webapp.projects.models import Project
 from webapp.rubrics.judges import needs_address_guard, setting_of

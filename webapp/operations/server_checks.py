@@ -30,7 +30,7 @@ from webapp.datasets.reading import TraceReader
 from webapp.deployments.launching import store_tool_template
 from webapp.deployments.models import Candidate
 from webapp.deployments.pools import pool_of
-from webapp.deployments.serving import Target
+from webapp.deployments.targets import Target
 from webapp.training.models import Run, schedule_of
 
 _LATEST_TRACES = 50

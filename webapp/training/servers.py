@@ -12,7 +12,7 @@ from webapp.core.jobs import State
 from webapp.deployments.actions import replicas_at
 from webapp.deployments.models import Adapter, Champion, Replica
 from webapp.deployments.pools import pool_of
-from webapp.deployments.serving import Target
+from webapp.deployments.targets import Target
 from webapp.projects.models import Project
 from webapp.training.models import Forecast, Pause, Run, TrainingJob
 

@@ -25,7 +25,8 @@ def loaded(inference_url):
     def after_reconciling():
         for row in Replica.objects.all():
             check_replica(row.pk)
-        return {it["id"]: it["root"] for it in httpx.get(f"{inference_url}/models").json()["data"]}
+        models = httpx.get(f"{inference_url}/models").json()["data"]
+        return {model["id"]: model["root"] for model in models}
 
     return after_reconciling
 
@@ -37,7 +38,7 @@ def test_wanted_adapters_come_back_and_retired_ones_drain(
         name="other", actor="test", base_model=tiny_model, upstream=inference_url
     )[0]
     set_champion(candidate=(theirs := candidate(other, "theirs", adapters["lazy"])), actor="test")
-    names = {it: candidate(project, it, adapters["right"]).adapter.name for it in "abc"}
+    names = {name: candidate(project, name, adapters["right"]).adapter.name for name in "abc"}
     go_live(project, "a", Status.PROMOTED)
     assert [name in loaded() for name in names.values()] == [True, False, False]
     httpx.post(f"{inference_url}/unload_lora_adapter", json={"lora_name": names["a"]})
@@ -57,14 +58,20 @@ def test_wanted_adapters_come_back_and_retired_ones_drain(
 
 
 def test_only_the_training_adapters_of_our_ended_jobs_are_unloaded(
-    project, api, engine, adapters, settings, tmp_path
+    project, engine, adapters, settings, tmp_path
 ):
     settings.HOME = tmp_path / "ours"
     store_corrected(project, 30)
     cancelled = claimed_run(project)
     cancelled.cancel()
     running = claimed_run(project)
-    forecast = Forecast.claim(api.post("/forecasts", {}).json()["id"])
+    forecast = Forecast.objects.create(
+        project=project,
+        parent=running.parent,
+        rubric_version=running.rubric_version,
+        sources=[],
+        config={},
+    )
     folders = {
         "cancelled": cancelled.policy_folder,
         "running": running.policy_folder,
@@ -116,11 +123,11 @@ def test_a_new_replica_gets_traffic_only_after_its_probe(project, api, adapters,
     assert "ends in /v1, with no password" in admin.post(route, {field: "ftp://x"}).text
     admin.post(route, {field: url})
     loaded()
-    assert url not in [it.url for it in ServedCandidate.of(new).reachable()]
+    assert url not in [target.url for target in ServedCandidate.of(new).reachable()]
     assert "check that it runs" in admin.get("/p/shop/deployments/").text
     first, second = api.get("/deployments").json()["items"][0]["replicas"]
     assert [
-        api.post(f"/replicas/{it['id']}", method="DELETE").status_code for it in (second, first)
+        api.post(f"/replicas/{row['id']}", method="DELETE").status_code for row in (second, first)
     ] == [200, 409]
 
 
@@ -130,7 +137,7 @@ def test_an_adapter_that_loads_but_changes_nothing_gets_no_traffic(
 ):
     files = shutil.copytree(adapters["right"], tmp_path / "files")
     weights = files / "adapter_model.safetensors"
-    save_file({name: it * 0 for name, it in load_file(weights).items()}, weights)
+    save_file({name: weight * 0 for name, weight in load_file(weights).items()}, weights)
     if not with_fingerprint:
         (files / FINGERPRINT).unlink()
     with pytest.raises(UserError, match="answers as the base model does"):
