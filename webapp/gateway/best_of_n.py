@@ -16,73 +16,98 @@ from learning.sampling.best_of_n import Sampling, with_one_choice
 from webapp.core.bootstrap import set_up_django
 
 logger = logging.getLogger(__name__)
+
 _PROCESSES = 2
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
+
+_PendingChoice = asyncio.Future[dict[str, Any]]
 
 
-def _start() -> None:
-    def exit_with_the_gateway() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(0)
-
-    threading.Thread(target=exit_with_the_gateway, daemon=True).start()
+def _start_scoring_process() -> None:
+    threading.Thread(target=_exit_with_the_gateway, daemon=True).start()
     set_up_django()
 
 
-def _choose(candidate: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
+def _exit_with_the_gateway() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)
+
+
+def _choose_replies(candidate_id: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
+    """Score the samples. This runs in a scoring process, after Django has been set up there."""
     from django.db import connection
 
     from webapp.evals.best_of_n import best_replies
 
     try:
-        return best_replies(candidate, samplings)
+        return best_replies(candidate_id, samplings)
     finally:
         connection.close()
 
 
 class BestOfNScorer:
-    """Calls that arrive while the processes are busy are scored together."""
+    """Picks the best of a reply's choices, by the candidate's rubric.
+
+    Calls that arrive while the processes are busy are scored together.
+    """
 
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
-        self._free = asyncio.Semaphore(_PROCESSES)
-        self._waiting: dict[int, dict[asyncio.Future[dict[str, Any]], Sampling]] = {}
-        self._working: set[asyncio.Task[None]] = set()
+        self._free_processes = asyncio.Semaphore(_PROCESSES)
+        self._next_batches: dict[int, dict[_PendingChoice, Sampling]] = {}
+        # The event loop keeps only weak references to its tasks.
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def best(
-        self, candidate: int, asked: dict[str, Any], reply: dict[str, Any]
+        self, candidate_id: int, request: dict[str, Any], reply: dict[str, Any]
     ) -> dict[str, Any]:
-        """A vote decides where scoring is down or slow, so that the caller still gets a reply."""
-        chosen: asyncio.Future[dict[str, Any]] = asyncio.get_running_loop().create_future()
-        if candidate not in self._waiting:
-            self._working.add(task := asyncio.create_task(self._work(candidate)))
-            task.add_done_callback(self._working.discard)
-        self._waiting.setdefault(candidate, {})[chosen] = (asked, reply)
+        """Return the reply with only its best choice.
+
+        If scoring is down or slow, a majority vote decides, so that the caller still gets a reply.
+        """
+        if candidate_id not in self._next_batches:
+            self._next_batches[candidate_id] = {}
+            task = asyncio.create_task(self._score_next_batch(candidate_id))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        pending: _PendingChoice = asyncio.get_running_loop().create_future()
+        self._next_batches[candidate_id][pending] = (request, reply)
         try:
-            return await asyncio.wait_for(chosen, _PATIENCE_SECONDS)
+            return await asyncio.wait_for(pending, _TIMEOUT_SECONDS)
         except TimeoutError:
             logger.warning("Scoring samples took too long, so a vote chose the reply")
             return with_one_choice(reply)
 
-    async def _work(self, candidate: int) -> None:
-        async with self._free:
-            batch = {it: own for it, own in self._waiting.pop(candidate).items() if not it.done()}
-            self._pool = pool = self._pool or ProcessPoolExecutor(
-                _PROCESSES, multiprocessing.get_context("spawn"), _start
+    async def _score_next_batch(self, candidate_id: int) -> None:
+        async with self._free_processes:
+            queued = self._next_batches.pop(candidate_id)
+            # A choice is already done if its caller has hung up or has timed out.
+            batch = {pending: queued[pending] for pending in queued if not pending.done()}
+            replies = await self._score(candidate_id, list(batch.values()))
+
+        for pending, reply in zip(batch, replies, strict=True):
+            if not pending.done():
+                pending.set_result(reply)
+
+    async def _score(self, candidate_id: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(
+                max_workers=_PROCESSES,
+                mp_context=multiprocessing.get_context("spawn"),
+                initializer=_start_scoring_process,
             )
-            try:
-                replies = await asyncio.wrap_future(
-                    pool.submit(_choose, candidate, [*batch.values()])
-                )
-            except Exception as error:  # Whatever went wrong there, these callers have replies.
-                logger.warning("Scoring samples failed (%s), so a vote chose", type(error).__name__)
-                replies = [with_one_choice(reply) for _, reply in batch.values()]
-                if isinstance(error, BrokenProcessPool) and self._pool is pool:
-                    self._pool = None
-        for chosen, reply in zip(batch, replies, strict=True):
-            if not chosen.done():
-                chosen.set_result(reply)
+        pool = self._pool
+
+        try:
+            return await asyncio.wrap_future(pool.submit(_choose_replies, candidate_id, samplings))
+        except Exception as error:  # Whatever went wrong there, these callers get replies.
+            logger.warning("Scoring samples failed (%s), so a vote chose", type(error).__name__)
+            # Another batch may have replaced the broken pool already.
+            if isinstance(error, BrokenProcessPool) and self._pool is pool:
+                self._pool = None
+            return [with_one_choice(reply) for _, reply in samplings]
 
     def close(self) -> None:
         if self._pool:

@@ -4,7 +4,7 @@ import re
 import time
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 from pydantic import BaseModel
 from starlette.datastructures import Headers
@@ -18,12 +18,17 @@ from learning.types.json_values import parse_json
 from webapp.deployments.serving import ServedCandidate
 from webapp.traces.records import StoredCall
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-")
 FAILED_TAG = "failed"
+
+# W3C's header holds a version, a trace id that is not all zeros, and the caller's span id.
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-")
+_MAX_MODEL_NAME_LENGTH = 200
+_MAX_TOOL_NAME_LENGTH = 100
+_NO_CHOICE = {"message": {"content": None}}
 
 
 class GatewayRequest(BaseModel):
-    """What the gateway reads. Every other field passes through."""
+    """The fields of a chat request that the gateway reads. Every other field passes through."""
 
     model: str
     messages: Messages
@@ -35,84 +40,134 @@ class GatewayRequest(BaseModel):
     stream_options: dict[str, Any] = {}
 
     @property
-    def person(self) -> str:
+    def user_id(self) -> str:
         return self.user or self.safety_identifier
+
+
+class RoutingFacts(TypedDict, total=False):
+    """The fields of a `StoredCall` that the gateway learns while it routes the call."""
+
+    thread: str
+    parent_span: str
+    experiment: int
+    holdback: bool
+    arm: str
+    unit: str
+    evidence_source: str
+    fell_back: bool
+
+
+def _new_call_id() -> str:
+    return f"chatcmpl-{uuid.uuid4().hex}"
 
 
 @dataclass
 class GatewayCall:
-    project: int
+    """A call that is being answered."""
+
+    project_id: int
     body: dict[str, Any]
-    asked: GatewayRequest
+    """The request as it was sent."""
+    request: GatewayRequest
     session: str
     served: ServedCandidate
-    """Who was asked last."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """Fields of its `StoredCall`."""
-    id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
-    began: float = field(default_factory=time.time)
-    clock: float = field(default_factory=time.monotonic)
+    """The candidate that was asked last."""
+    facts: RoutingFacts = field(default_factory=RoutingFacts)
+    id: str = field(default_factory=_new_call_id)
+    timestamp: float = field(default_factory=time.time)
+    clock_start: float = field(default_factory=time.monotonic)
 
-    def note_caller(self, headers: Headers) -> None:
-        if caller := _TRACEPARENT.match(headers.get("traceparent", "")):
-            self.facts["thread"], self.facts["parent_span"] = caller.groups()
+    def note_traceparent(self, headers: Headers) -> None:
+        """Note the caller's OpenTelemetry span, by which its own trace of this call is joined."""
+        if match := _TRACEPARENT.match(headers.get("traceparent", "")):
+            self.facts["thread"] = match[1]
+            self.facts["parent_span"] = match[2]
 
     def restart_clock(self) -> None:
-        self.clock = time.monotonic()
+        self.clock_start = time.monotonic()
 
     @property
-    def milliseconds(self) -> int:
-        return round(1000 * (time.monotonic() - self.clock))
+    def latency_ms(self) -> int:
+        return round(1000 * (time.monotonic() - self.clock_start))
 
-    def halves(self, reply: dict[str, Any], error: str = "") -> list[dict[str, Any]]:
-        """Of its line in the spool: our facts, and what was sent and answered."""
-        served = self.served
+    def spool_header(self, reply: dict[str, Any], error: str) -> dict[str, Any]:
+        """Return the first half of the call's line in the spool: what only the gateway knows."""
         usage = reply.get("usage")
-        usage = usage if isinstance(usage, dict) else {}
-        if (cost := served.cost(usage)) is not None:
+        if not isinstance(usage, dict):
+            usage = {}
+        cost = self.served.cost(usage)
+        if cost is not None:
             usage = usage | {"cost": cost}
-        call = self.facts | {"id": self.id, "timestamp": self.began, "error": error}
-        call |= {"candidate": served.name, "adapter": served.adapter, "usage": usage}
-        call |= {"model": str(reply.get("model") or "")[:200], "latency_ms": self.milliseconds}
-        about = {"project": self.project, "session": self.session, "call": call}
-        return [about, {"request": self.body, "response": reply}]
+
+        model = str(reply.get("model") or "")
+        stored_call = {
+            **self.facts,
+            "id": self.id,
+            "timestamp": self.timestamp,
+            "error": error,
+            "candidate": self.served.name,
+            "adapter": self.served.adapter,
+            "usage": usage,
+            "model": model[:_MAX_MODEL_NAME_LENGTH],
+            "latency_ms": self.latency_ms,
+        }
+        return {"project": self.project_id, "session": self.session, "call": stored_call}
 
 
-def entry_of(about: dict[str, Any], pair: bytes) -> Entry:
-    raw = Raw("json", pair)
+def entry_of(header: dict[str, Any], payload: bytes) -> Entry:
+    """Read a spooled call for ingest. `payload` is the JSON of its request and its response."""
+    raw = Raw("json", payload)
     try:
-        return _found(about, parse_json(pair), raw)
+        return _read_call(header, parse_json(payload), raw)
     except (RecordError, LookupError, TypeError, AttributeError) as error:
-        return Refused(f"The call {about['call']['id']} cannot be stored. {error}", raw)
+        call_id = header["call"]["id"]
+        return Refused(f"The call {call_id} cannot be stored. {error}", raw)
 
 
-def _found(about: dict[str, Any], pair: dict[str, Any], raw: Raw) -> Found:
-    asked = read_as(GatewayRequest, pair["request"])
-    call = read_as(StoredCall, about["call"] | {"turn": len(asked.messages)})
-    first, *others = pair["response"].get("choices") or [{"message": {"content": None}}]
+def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: Raw) -> Found:
+    request = read_as(GatewayRequest, payload["request"])
+    call = read_as(StoredCall, header["call"] | {"turn": len(request.messages)})
+    failed = bool(call.error)
+
+    choices = payload["response"].get("choices") or [_NO_CHOICE]
+    reply = choices[0]["message"] | {"role": "assistant"}
+    warnings = []
+    if len(choices) > 1:
+        warnings.append(f"Only the first of {len(choices)} choices is shown.")
+
     trace = {
         "id": call.id,
-        "messages": [*asked.messages, first["message"] | {"role": "assistant"}],
-        "tools": asked.tools,
+        "messages": [*request.messages, reply],
+        "tools": request.tools,
         "model": call.candidate,
-        "user_id": asked.person,
-        "session_id": about["session"],
-        "timestamp": about["call"]["timestamp"],
-        "metadata": asked.metadata,
-        "warnings": [f"Only the first of {len(others) + 1} choices is shown."] if others else [],
-        "tags": [FAILED_TAG] if call.error else [],
-        "incomplete": bool(call.error),
+        "user_id": request.user_id,
+        "session_id": header["session"],
+        "timestamp": header["call"]["timestamp"],
+        "metadata": request.metadata,
+        "warnings": warnings,
+        "tags": [FAILED_TAG] if failed else [],
+        "incomplete": failed,
     }
     record = read_trace(trace)
     record.calls = [call]
-    call.request_settings = record.settings_in(chat_fields(pair["request"]))
-    if call.experiment and not call.error:
-        reply = cast(Message, record.messages[-1])
-        functions = [it.get("function") or it for it in reply.get("tool_calls") or []]
-        call.tools_called = sorted({str(function.get("name"))[:100] for function in functions})
-        call.reply_length = len(text_of(reply)) + sum(
-            len(str(function.get("arguments"))) for function in functions
-        )
+    call.request_settings = record.settings_in(chat_fields(payload["request"]))
+    if call.experiment and not failed:
+        _note_reply_shape(call, cast(Message, record.messages[-1]))
+
     # A failed call stands alone, so that its retry continues the conversation.
-    call.key = "" if call.error else call.id
-    return Found(record, raw, joins=not call.error)
+    call.key = "" if failed else call.id
+    return Found(record, raw, joins=not failed)
+
+
+def _note_reply_shape(call: StoredCall, reply: Message) -> None:
+    """Note the reply's length and the tools that it calls, which a live test compares by arm."""
+    names = set()
+    length = len(text_of(reply))
+    for tool_call in reply.get("tool_calls") or []:
+        function = tool_call.get("function") or tool_call
+        name = str(function.get("name"))
+        names.add(name[:_MAX_TOOL_NAME_LENGTH])
+        length += len(str(function.get("arguments")))
+
+    call.tools_called = sorted(names)
+    call.reply_length = length

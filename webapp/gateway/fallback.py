@@ -19,75 +19,93 @@ from webapp.releases.assignment import assign, identity_of
 
 _T = TypeVar("_T")
 Chunks = list[dict[str, Any]]
+StartedStream = tuple[Chunks, AsyncGenerator[Chunks, None]]
+"""A stream's first chunks, and a generator of the rest."""
 
 
 @dataclass(frozen=True)
 class Lineup:
+    """The candidates to ask for one call, in order."""
+
     candidates: list[ServedCandidate]
-    seconds: float | None = None
-    """Set where the first is on trial. Any failure, or this long a wait, passes the call on."""
-    turn: int = 0
+    trial_seconds: float | None = None
+    """Set where the first candidate is on trial. Any failure of it, or a wait this long, passes
+    the call to the next."""
+    affinity: int = 0
     """Keeps a conversation on one replica, which has its prefix cached."""
 
 
 def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
-    """It also notes the call's arm."""
-    who = identity_of(call.asked.person, call.session, call.asked.messages)
+    """Choose who answers a call. If the call falls into a live test, note its arm on it."""
+    identity = identity_of(call.request.user_id, call.session, call.request.messages)
     candidates = [project.champion, project.fallback]
-    seconds = None
+    trial_seconds = None
+
     for test in project.tests:
-        unit, arm = assign(test.salt, test.percent, who)
-        if arm:
-            call.facts |= {"experiment": test.release, "holdback": test.holdback, "arm": arm}
-            call.facts |= {"unit": unit, "evidence_source": test.evidence_source}
-            chosen = test.challenger if arm == "challenger" else test.champion
-            if chosen.name != project.champion.name:
-                candidates = [chosen, *candidates]
-                seconds = test.seconds
-            break
+        unit, arm = assign(test.salt, test.percent, identity)
+        if not arm:
+            continue
+        call.facts["experiment"] = test.release
+        call.facts["holdback"] = test.holdback
+        call.facts["arm"] = arm
+        call.facts["unit"] = unit
+        call.facts["evidence_source"] = test.evidence_source
+
+        assigned = test.challenger if arm == "challenger" else test.champion
+        if assigned.name != project.champion.name:
+            candidates.insert(0, assigned)
+            trial_seconds = test.seconds
+        break
+
     distinct = {candidate.name: candidate for candidate in candidates if candidate}
-    return Lineup([*distinct.values()], seconds, zlib.crc32("".join(who).encode()))
+    return Lineup(
+        candidates=list(distinct.values()),
+        trial_seconds=trial_seconds,
+        affinity=zlib.crc32("".join(identity).encode()),
+    )
 
 
 class Upstreams:
+    """The gateway's connections to model servers."""
+
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str, bool], InferenceClient] = {}
-        self._choosers = BestOfNScorer()
+        self._scorer = BestOfNScorer()
 
     async def close(self) -> None:
-        self._choosers.close()
+        self._scorer.close()
         for client in self._clients.values():
             await client.close()
 
     async def chat(self, call: GatewayCall, lineup: Lineup) -> dict[str, Any]:
-        return await self._first_answer(call, lineup, partial(self._whole, call))
+        """Return the whole reply of the first candidate that answers."""
+        return await self._first_answer(call, lineup, partial(self._whole_reply, call))
 
-    async def _whole(
+    async def stream(self, call: GatewayCall, lineup: Lineup) -> StartedStream:
+        """Start a streamed reply. Until its first chunk, another candidate can step in."""
+        return await self._first_answer(call, lineup, partial(self._start_stream, call))
+
+    async def _whole_reply(
         self, call: GatewayCall, client: InferenceClient, request: dict[str, Any]
     ) -> dict[str, Any]:
         reply = await client.chat(request)
-        if (selection := call.served.selection_for(call.body)) is None:
+        selection = call.served.selection_for(call.body)
+        if selection is None:
             return reply
         if selection.method == "best":
-            return await self._choosers.best(call.served.pk, call.body, reply)
+            return await self._scorer.best(call.served.pk, call.body, reply)
         return with_one_choice(reply)
 
-    async def stream(
-        self, call: GatewayCall, lineup: Lineup
-    ) -> tuple[Chunks, AsyncGenerator[Chunks, None]]:
-        """The first chunks, until which another candidate can step in, and the rest."""
-
-        async def begin(
-            client: InferenceClient, request: dict[str, Any]
-        ) -> tuple[Chunks, AsyncGenerator[Chunks, None]]:
-            if call.served.selection_for(call.body):
-                chunks = as_stream(await self._whole(call, client, request))
-                return await anext(chunks), chunks
-            counted = call.asked.stream_options | {"include_usage": True}
-            chunks = client.chat_stream(request | {"stream_options": counted})
-            return await anext(chunks), chunks
-
-        return await self._first_answer(call, lineup, begin)
+    async def _start_stream(
+        self, call: GatewayCall, client: InferenceClient, request: dict[str, Any]
+    ) -> StartedStream:
+        if call.served.selection_for(call.body):
+            chunks = as_stream(await self._whole_reply(call, client, request))
+        else:
+            # The trace needs the usage, whether or not the caller has asked for it.
+            options = call.request.stream_options | {"include_usage": True}
+            chunks = client.chat_stream(request | {"stream_options": options})
+        return await anext(chunks), chunks
 
     async def _first_answer(
         self,
@@ -95,38 +113,51 @@ class Upstreams:
         lineup: Lineup,
         send: Callable[[InferenceClient, dict[str, Any]], Awaitable[_T]],
     ) -> _T:
-        async def ask(served: ServedCandidate, seconds: float | None) -> _T:
-            call.served = served
-            request = served.request(call.body | {"messages": call.asked.messages})
-            try:
-                async with asyncio.timeout(seconds):
-                    return await served.ask(self._client, lambda it: send(it, request), lineup.turn)
-            except TimeoutError as error:
-                raise InferenceError(
-                    f"{served.name} took over {seconds:g} seconds.", 504
-                ) from error
+        """Ask each candidate in turn, and note on the call whether the first one failed it."""
+        trial_seconds = lineup.trial_seconds
+        failures: list[InferenceError] = []
+        call.facts["fell_back"] = False
 
-        seconds = lineup.seconds
-        failures = []
         for served in lineup.candidates:
+            call.served = served
             try:
-                answer = await ask(served, seconds)
+                answer = await self._ask(call, send, lineup.affinity, trial_seconds)
             except InferenceError as error:
                 failures.append(error)
-                if error.blames_the_request and seconds is None:
+                # This is noted at once, since the caller may hang up before another answers.
+                call.facts["fell_back"] = not failures[0].blames_the_request
+                if error.blames_the_request and trial_seconds is None:
                     break
-                seconds = None
+                trial_seconds = None
             else:
+                # Even a refused request counts against the first, if another could answer it.
                 call.facts["fell_back"] = bool(failures)
                 return answer
-            finally:
-                # Also for a caller who gives up meanwhile.
-                call.facts.setdefault("fell_back", False)
-                call.facts["fell_back"] |= bool(failures and not failures[0].blames_the_request)
         raise failures[-1]
 
-    def _client(self, target: Target) -> InferenceClient:
-        address = (target.url, target.api_key, target.guard_addresses)
-        if address not in self._clients:
-            self._clients[address] = target.client()
-        return self._clients[address]
+    async def _ask(
+        self,
+        call: GatewayCall,
+        send: Callable[[InferenceClient, dict[str, Any]], Awaitable[_T]],
+        affinity: int,
+        seconds: float | None,
+    ) -> _T:
+        """Ask the call's present candidate, and wait no longer than `seconds`."""
+        served = call.served
+        request = served.request(call.body | {"messages": call.request.messages})
+        try:
+            async with asyncio.timeout(seconds):
+                return await served.ask(
+                    client_for=self._client_for,
+                    send=lambda client: send(client, request),
+                    affinity=affinity,
+                )
+        except TimeoutError as error:
+            message = f"{served.name} took over {seconds:g} seconds."
+            raise InferenceError(message, status=504) from error
+
+    def _client_for(self, target: Target) -> InferenceClient:
+        key = (target.url, target.api_key, target.guard_addresses)
+        if key not in self._clients:
+            self._clients[key] = target.client()
+        return self._clients[key]

@@ -19,64 +19,74 @@ from webapp.traces.ingest import batches, ingest
 
 logger = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
-_AFTER_A_FAILURE_SECONDS = 1
-# A worker stores calls without slowing the gateway, so the web process gives it a start.
-_WORKERS_START_SECONDS = 1
+_ROTATE_SECONDS = 0.1
+_WORKER_POLL_SECONDS = _ROTATE_SECONDS / 4
+_RETRY_SECONDS = 1
+_STOP_SECONDS = 2
+# A worker stores calls without slowing the gateway, so the web process gives it a head start.
+_WORKER_HEAD_START_SECONDS = 1
+_MAX_UNWRITTEN_LINES = 10_000
+_LATEST_FILES_TO_SYNC = 20
 
 
-def _store(lines: Iterable[bytes]) -> None:
-    entries = defaultdict[int, list[Entry]](list)
+def _store_lines(lines: Iterable[bytes]) -> None:
+    """Store spooled lines. Each holds a header and a payload, as JSON, with a tab between them."""
+    entries_by_project: dict[int, list[Entry]] = defaultdict(list)
     shadows = []
     for line in lines:
-        heading, _, pair = line.partition(b"\t")
+        header_json, _, payload = line.partition(b"\t")
         try:
-            about = parse_json(heading)
+            header = parse_json(header_json)
         except RecordError:
             logger.error("A spooled call is damaged, and was left out")
             continue
-        if "shadow" in about:
-            shadows.append((about, pair))
+        if "shadow" in header:
+            shadows.append((header, payload))
         else:
-            entries[about["project"]].append(entry_of(about, pair))
-    for project in Project.objects.filter(pk__in=entries):
-        for batch in batches(entries[project.pk]):
+            entries_by_project[header["project"]].append(entry_of(header, payload))
+
+    for project in Project.objects.filter(pk__in=entries_by_project):
+        for batch in batches(entries_by_project[project.pk]):
             ingest(project=project, entries=batch, via="/v1/chat/completions")
-    for about, pair in shadows:
+
+    for header, payload in shadows:
         try:
-            record_shadow(project=about["project"], number=about["shadow"], case=parse_json(pair))
+            case = parse_json(payload)
+            record_shadow(project=header["project"], number=header["shadow"], case=case)
         except (RecordError, LookupError, TypeError, AttributeError):
             logger.exception("A shadow reply could not be read")
 
 
 def store_spooled(older_than: float = 0) -> None:
+    """Store the calls in the spool's waiting files that are at least so many seconds old."""
     for file in spool.waiting():
         if not older_than or spool.age_of(file) >= older_than:
             with spool.taken(file) as lines:
-                _store(lines)
+                _store_lines(lines)
 
 
 def store_forever() -> None:
-    """A worker's thread."""
+    """Keep storing spooled calls. A worker runs this in a thread."""
     while True:
         try:
             store_spooled()
         except Exception:  # The web process tries too, and logs the cause.
             connection.close()
-            time.sleep(_AFTER_A_FAILURE_SECONDS)
-        time.sleep(_TICK_SECONDS / 4)
+            time.sleep(_RETRY_SECONDS)
+        time.sleep(_WORKER_POLL_SECONDS)
 
 
 class Recorder:
-    """The web process's side."""
+    """Writes the web process's calls to the spool, and stores those that no worker has stored."""
 
     def __init__(self) -> None:
         self._writer = spool.Writer()
-        self._unwritten = deque[bytes](maxlen=10_000)
+        self._unwritten: deque[bytes] = deque(maxlen=_MAX_UNWRITTEN_LINES)
         self._stopping = threading.Event()
-        self._away = False
+        self._database_down = False
         self._threads = [
-            threading.Thread(target=it, daemon=True) for it in (self._rotate, self._help)
+            threading.Thread(target=self._rotate_files, daemon=True),
+            threading.Thread(target=self._store_leftovers, daemon=True),
         ]
 
     def record(self, line: bytes) -> None:
@@ -91,36 +101,57 @@ class Recorder:
             thread.start()
 
     def stop(self) -> None:
+        """Stop the threads, after a last try at storing what is in the spool."""
         self._stopping.set()
         spool.wanted_now.set()
         for thread in self._threads:
-            thread.join(2)
+            thread.join(_STOP_SECONDS)
 
-    def _rotate(self) -> None:
-        while not self._stopping.wait(_AFTER_A_FAILURE_SECONDS if self._away else _TICK_SECONDS):
+    def _rotate_files(self) -> None:
+        """Keep closing the spool's current file, so that its calls can be stored."""
+        while True:
+            seconds = _RETRY_SECONDS if self._database_down else _ROTATE_SECONDS
+            if self._stopping.wait(seconds):
+                return
             self._writer.let_go()
-            if self._away:
-                spool.make_durable(spool.waiting()[-20:])
+            if self._database_down:
+                # These calls may wait long, so they must outlive a power cut.
+                spool.make_durable(spool.waiting()[-_LATEST_FILES_TO_SYNC:])
 
-    def _help(self) -> None:
-        last_turn = False
-        while not last_turn:
-            urgent = spool.wanted_now.wait(_WORKERS_START_SECONDS / 2)
+    def _store_leftovers(self) -> None:
+        """Keep storing the calls that workers have left, or all of them when they are wanted."""
+        stopping = False
+        while not stopping:
+            wanted_now = spool.wanted_now.wait(_WORKER_HEAD_START_SECONDS / 2)
             spool.wanted_now.clear()
-            if (last_turn := self._stopping.is_set()) or urgent:
+            stopping = self._stopping.is_set()
+
+            min_age = _WORKER_HEAD_START_SECONDS
+            if wanted_now or stopping:
                 self._writer.let_go()
+                min_age = 0
             try:
-                store_spooled(0 if urgent or last_turn else _WORKERS_START_SECONDS)
-                if lines := list(self._unwritten):
-                    _store(lines)
-                    for _ in lines:
-                        self._unwritten.popleft()
-                self._away = False
+                store_spooled(older_than=min_age)
+                self._store_unwritten()
             except Exception as error:  # The thread must outlive anything.
-                if not self._away:
-                    unusual = not isinstance(error, DatabaseError | InterfaceError)
-                    logger.warning("The gateway's calls wait in the spool", exc_info=unusual)
-                self._away = True
-                connection.close()
-                self._stopping.wait(_AFTER_A_FAILURE_SECONDS)
+                self._wait_after_failure(error)
+            else:
+                self._database_down = False
         connection.close()
+
+    def _store_unwritten(self) -> None:
+        lines = list(self._unwritten)
+        if not lines:
+            return
+        _store_lines(lines)
+        # More may have been appended meanwhile.
+        for _ in lines:
+            self._unwritten.popleft()
+
+    def _wait_after_failure(self, error: Exception) -> None:
+        if not self._database_down:
+            is_unexpected = not isinstance(error, DatabaseError | InterfaceError)
+            logger.warning("The gateway's calls wait in the spool", exc_info=is_unexpected)
+        self._database_down = True
+        connection.close()
+        self._stopping.wait(_RETRY_SECONDS)

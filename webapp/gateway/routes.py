@@ -12,32 +12,37 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from learning.clients.inference import InferenceError
+from learning.clients.inference import BLOCKED_ADDRESS_STATUS, InferenceError
 from learning.clients.openai_errors import error_body, error_response
 from learning.clients.server_sent_events import DONE, event
 from learning.errors import RecordError
 from learning.formats.native import read_as
 from learning.server.disconnects import until_disconnect
 from learning.types.json_values import dump_json, parse_json, storable_text
-from webapp.deployments.serving import ServedCandidate
-from webapp.gateway import routing
+from webapp.deployments.serving import without_streaming
 from webapp.gateway.calls import GatewayCall, GatewayRequest
 from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
 from webapp.gateway.recorder import Recorder
+from webapp.gateway.routing import ProjectRoutes, Router, ShadowTest, read_named_candidate
 from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key
 from webapp.projects.bare_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
 from webapp.projects.models import masker_of
 
-_MOST_SHADOWS = 16
+_MAX_SHADOW_CALLS = 16
+_MAX_SESSION_ID_LENGTH = 200
+# This is nginx's status for a caller who has closed the connection.
+_CALLER_HUNG_UP = 499
 
 
 class Gateway:
+    """The ASGI application behind /v1/."""
+
     def __init__(self) -> None:
-        self._router = routing.Router()
+        self._router = Router()
         self._recorder = Recorder()
         self._upstreams = Upstreams()
-        self._shadows: set[asyncio.Task[None]] = set()
+        self._shadow_tasks: set[asyncio.Task[None]] = set()
         self.routes = [
             Route("/v1/chat/completions", self, methods=["POST"]),
             Route("/v1/models", self, methods=["GET"]),
@@ -46,11 +51,12 @@ class Gateway:
 
     @asynccontextmanager
     async def lifespan(self, app: object) -> AsyncIterator[None]:
+        """Run the gateway's threads for as long as the server runs."""
         self._router.start()
         self._recorder.start()
         yield
-        for shadow in self._shadows:
-            shadow.cancel()
+        for task in self._shadow_tasks:
+            task.cancel()
         await self._upstreams.close()
         self._recorder.stop()
         self._router.stop()
@@ -66,39 +72,35 @@ class Gateway:
             await response(scope, receive, send)
 
     async def _respond(self, request: Request, send: Send) -> Response | None:
+        """Return the response, or None if it has been streamed through `send`."""
         project, is_admin = await self._authenticate(request)
         if request.method != "POST":
-            _check_model(project, request.path_params.get("model", project.name))
-            model = {"id": project.name, "object": "model", "owned_by": "tracewheel"}
-            described = model | {"created": project.created}
-            return JSONResponse(
-                described if request.path_params else {"object": "list", "data": [described]}
-            )
+            return _models_response(request, project)
 
-        body = parse_json(await read_body(request))
-        headers = request.headers
-        asked = read_as(GatewayRequest, body)
-        _check_model(project, asked.model)
-        session = headers.get("x-tracewheel-session") or headers.get("x-session-id") or ""
-        if len(session) > 200:
-            raise Refusal(400, "A session id has at most 200 characters.")
-        call = GatewayCall(project.pk, body, asked, storable_text(session), project.champion)
-        if (name := headers.get("x-tracewheel-candidate")) is None:
-            call.note_caller(headers)
-            return await self._serve(request, send, call, lineup_for(project, call), project)
+        call = _read_call(request, await read_body(request), project)
+        candidate_name = request.headers.get("x-tracewheel-candidate")
+        if candidate_name is None:
+            call.note_traceparent(request.headers)
+            lineup = lineup_for(project, call)
+            return await self._serve(request, send, call, lineup, record_in=project)
+
         if not is_admin:
             raise Refusal(403, "X-Tracewheel-Candidate needs a key with the scope admin.")
-        lineup = Lineup([await in_database(routing.pinned, project, name)])
-        return await self._serve(request, send, call, lineup, None)
+        candidate = await in_database(read_named_candidate, project, candidate_name)
+        return await self._serve(request, send, call, Lineup([candidate]), record_in=None)
 
-    async def _authenticate(self, request: Request) -> tuple[routing.ProjectRoutes, bool]:
+    async def _authenticate(self, request: Request) -> tuple[ProjectRoutes, bool]:
+        """Return the project of the request's key, and whether that key is an admin's."""
         table = await self._router.table()
-        project, scopes = table.keys.get(hash_key(bearer_of(request)), (0, []))
-        if project not in table.projects:
+        key_hash = hash_key(bearer_of(request))
+        project_id, scopes = table.keys.get(key_hash, (0, []))
+        if project_id not in table.projects:
             raise Refusal(401, NO_KEY)
-        if not {"inference", "admin"}.intersection(scopes):
+
+        is_admin = "admin" in scopes
+        if not is_admin and "inference" not in scopes:
             raise Refusal(403, "This needs a key with the scope inference or admin.")
-        return table.projects[project], "admin" in scopes
+        return table.projects[project_id], is_admin
 
     async def _serve(
         self,
@@ -106,92 +108,158 @@ class Gateway:
         send: Send,
         call: GatewayCall,
         lineup: Lineup,
-        project: routing.ProjectRoutes | None,
+        *,
+        record_in: ProjectRoutes | None,
     ) -> Response | None:
-        """Without `project`, nothing is recorded."""
+        """Answer a call. With `record_in`, it is written to the spool before its reply ends."""
         relay = Relay(call, send)
+        reply: dict[str, Any] = {}
         failure = None
-        reply = dict[str, Any]()
         try:
             async with until_disconnect(request.receive):
-                if call.asked.stream:
-                    first, rest = await self._upstreams.stream(call, lineup)
-                    async with aclosing(rest):
-                        await relay.pass_on(first)
-                        async for chunks in rest:
-                            await relay.pass_on(chunks)
+                if call.request.stream:
+                    await self._relay_stream(call, lineup, relay)
                 else:
                     reply = await self._upstreams.chat(call, lineup) | {"id": call.id}
         except ClientDisconnect:
-            failure = InferenceError("The caller hung up before the reply had ended.", 499)
+            message = "The caller hung up before the reply had ended."
+            failure = InferenceError(message, _CALLER_HUNG_UP)
         except InferenceError as error:
             failure = _for_the_caller(error)
-            call.facts["fell_back"] |= relay.started
-        if project:
-            reply = relay.reply() if relay.started else reply
-            self._record(project, *call.halves(reply, str(failure or "")))
-            if project.shadow and not failure and len(self._shadows) < _MOST_SHADOWS:
-                self._shadows.add(
-                    task := asyncio.create_task(self._shadow(project, call, reply, *project.shadow))
-                )
-                task.add_done_callback(self._shadows.discard)
+            # A stream that breaks counts against its candidate, though no other can step in.
+            if relay.started:
+                call.facts["fell_back"] = True
+
+        if record_in:
+            if relay.started:
+                reply = relay.reply()
+            self._record(record_in, call, reply, failure)
+
         if relay.started:
-            await relay.end(event(error_body(502, str(failure))) if failure else DONE)
+            last_event = event(error_body(502, str(failure))) if failure else DONE
+            await relay.end(last_event)
             return None
-        if failure:
-            response = error_response(failure.status, str(failure), failure.details)
-            if 0 < failure.retry_after < math.inf:
-                response.headers["Retry-After"] = str(math.ceil(failure.retry_after))
-        else:
-            response = Response(
-                dump_json(reply | {"model": call.asked.model}), media_type="application/json"
-            )
+
+        response = _failure_response(failure) if failure else _reply_response(call, reply)
         response.headers["x-request-id"] = call.id
         return response
 
-    async def _shadow(
+    async def _relay_stream(self, call: GatewayCall, lineup: Lineup, relay: Relay) -> None:
+        first_chunks, rest = await self._upstreams.stream(call, lineup)
+        async with aclosing(rest):
+            await relay.pass_on(first_chunks)
+            async for chunks in rest:
+                await relay.pass_on(chunks)
+
+    def _record(
         self,
-        project: routing.ProjectRoutes,
+        project: ProjectRoutes,
         call: GatewayCall,
         reply: dict[str, Any],
-        release: int,
-        challenger: ServedCandidate,
+        failure: InferenceError | None,
     ) -> None:
-        """The challenger's reply is only stored."""
-        case: dict[str, Any] = {"id": call.id, "messages": call.asked.messages}
-        case["champion"] = _side(call, reply)
-        whole = {
-            name: it for name, it in call.body.items() if name not in ("stream", "stream_options")
+        """Write a call to the spool, and have any shadowing challenger answer it too."""
+        header = call.spool_header(reply, error=str(failure or ""))
+        self._spool(project, header, {"request": call.body, "response": reply})
+
+        if project.shadow and not failure and len(self._shadow_tasks) < _MAX_SHADOW_CALLS:
+            task = asyncio.create_task(self._shadow(project, project.shadow, call, reply))
+            self._shadow_tasks.add(task)
+            task.add_done_callback(self._shadow_tasks.discard)
+
+    async def _shadow(
+        self, project: ProjectRoutes, test: ShadowTest, call: GatewayCall, reply: dict[str, Any]
+    ) -> None:
+        """Ask the challenger the same request, and store its reply beside the champion's."""
+        case: dict[str, Any] = {
+            "id": call.id,
+            "messages": call.request.messages,
+            "champion": _shadow_side(call, reply),
         }
-        again = replace(call, body=whole, facts={})
-        again.restart_clock()
+        shadow_call = replace(call, body=without_streaming(call.body), facts={})
+        shadow_call.restart_clock()
         try:
-            case["challenger"] = _side(
-                again, await self._upstreams.chat(again, Lineup([challenger]))
-            )
+            shadow_reply = await self._upstreams.chat(shadow_call, Lineup([test.challenger]))
         except InferenceError as error:
             case["error"] = str(_for_the_caller(error))
-        self._record(project, {"project": call.project, "shadow": release}, case)
+        else:
+            case["challenger"] = _shadow_side(shadow_call, shadow_reply)
 
-    def _record(self, project: routing.ProjectRoutes, *halves: dict[str, Any]) -> None:
+        header = {"project": call.project_id, "shadow": test.release}
+        self._spool(project, header, case)
+
+    def _spool(
+        self, project: ProjectRoutes, header: dict[str, Any], payload: dict[str, Any]
+    ) -> None:
         if project.masked:
-            halves = tuple(map(masker_of(project.pk, project.masked).value, halves))
+            masker = masker_of(project.pk, project.masked)
+            header = masker.value(header)
+            payload = masker.value(payload)
         # JSON holds no bare tab.
-        self._recorder.record(b"\t".join(map(dump_json, halves)))
+        self._recorder.record(b"%b\t%b" % (dump_json(header), dump_json(payload)))
 
 
-def _side(call: GatewayCall, reply: dict[str, Any]) -> dict[str, Any]:
-    message = (reply.get("choices") or [{}])[0].get("message", {})
-    return {"message": message, "latency_ms": call.milliseconds}
+def _read_call(request: Request, content: bytes, project: ProjectRoutes) -> GatewayCall:
+    body = parse_json(content)
+    chat_request = read_as(GatewayRequest, body)
+    _check_model(project, chat_request.model)
+
+    headers = request.headers
+    session = headers.get("x-tracewheel-session") or headers.get("x-session-id") or ""
+    if len(session) > _MAX_SESSION_ID_LENGTH:
+        raise Refusal(400, f"A session id has at most {_MAX_SESSION_ID_LENGTH} characters.")
+
+    return GatewayCall(
+        project_id=project.pk,
+        body=body,
+        request=chat_request,
+        session=storable_text(session),
+        served=project.champion,
+    )
 
 
-def _check_model(project: routing.ProjectRoutes, model: str) -> None:
+def _check_model(project: ProjectRoutes, model: str) -> None:
     if model != project.name:
         raise Refusal(404, f"This key's model is {project.name}, not {model}.")
 
 
+def _models_response(request: Request, project: ProjectRoutes) -> Response:
+    """Answer /v1/models or /v1/models/NAME. A key's one model is named for its project."""
+    model = {
+        "id": project.name,
+        "object": "model",
+        "owned_by": "tracewheel",
+        "created": project.created,
+    }
+    if "model" not in request.path_params:
+        return JSONResponse({"object": "list", "data": [model]})
+    _check_model(project, request.path_params["model"])
+    return JSONResponse(model)
+
+
+def _reply_response(call: GatewayCall, reply: dict[str, Any]) -> Response:
+    body = dump_json(reply | {"model": call.request.model})
+    return Response(body, media_type="application/json")
+
+
+def _failure_response(failure: InferenceError) -> Response:
+    response = error_response(failure.status, str(failure), failure.details)
+    if 0 < failure.retry_after < math.inf:
+        response.headers["Retry-After"] = str(math.ceil(failure.retry_after))
+    return response
+
+
+def _shadow_side(call: GatewayCall, reply: dict[str, Any]) -> dict[str, Any]:
+    """Return what a shadow test compares of one candidate's reply."""
+    choices = reply.get("choices") or [{}]
+    return {"message": choices[0].get("message", {}), "latency_ms": call.latency_ms}
+
+
 def _for_the_caller(error: InferenceError) -> InferenceError:
-    """A refusal of our key must not read as a refusal of the caller's, nor quote ours."""
+    """Return the error to pass on. A fault in our own setup becomes a 502."""
+    # A refusal of our key must not read as a refusal of the caller's, nor quote ours.
     if error.status in (401, 403):
         return InferenceError("The model server refuses Tracewheel's key: see Deployments.")
-    return InferenceError(str(error)) if error.status == 421 else error
+    if error.status == BLOCKED_ADDRESS_STATUS:
+        return InferenceError(str(error))
+    return error

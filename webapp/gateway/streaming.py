@@ -17,18 +17,27 @@ _HEADERS = [
 
 
 async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]], None]:
-    """Of a reply that had to be whole before it could be chosen."""
+    """Yield a finished reply as chunks. A reply that was picked among samples needs this."""
     [choice] = reply["choices"]
-    head = {name: it for name, it in reply.items() if name != "usage"}
-    head["object"] = "chat.completion.chunk"
     delta = dict(choice["message"])
     if calls := delta.get("tool_calls"):
-        delta["tool_calls"] = [call | {"index": n} for n, call in enumerate(calls)]
-    said = {"index": 0, "delta": delta, "finish_reason": choice.get("finish_reason")}
-    yield [head | {"choices": [said]}, head | {"choices": [], "usage": reply.get("usage")}]
+        delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
+    streamed_choice = {
+        "index": 0,
+        "delta": delta,
+        "finish_reason": choice.get("finish_reason"),
+    }
+
+    envelope = reply | {"object": "chat.completion.chunk"}
+    usage = envelope.pop("usage", None)
+    content_chunk = envelope | {"choices": [streamed_choice]}
+    usage_chunk = envelope | {"choices": [], "usage": usage}
+    yield [content_chunk, usage_chunk]
 
 
 class Relay:
+    """Sends chunks to the caller as server-sent events, and keeps them for the trace."""
+
     def __init__(self, call: GatewayCall, send: Send) -> None:
         self._call = call
         self._send = send
@@ -36,38 +45,70 @@ class Relay:
 
     @property
     def started(self) -> bool:
+        """Whether the response has begun, so that its status can no longer change."""
         return bool(self._chunks)
 
     async def pass_on(self, chunks: list[dict[str, Any]]) -> None:
+        """Send chunks under the call's own id and the model name that the caller gave."""
         call = self._call
-        started = self.started
+        is_first = not self.started
         self._chunks += chunks
-        if not started:
-            headers = [*_HEADERS, (b"x-request-id", call.id.encode())]
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        own = {"id": call.id, "model": call.asked.model}
-        # Usage is always asked for, but a client that did not expects a choice in every chunk.
-        counted = call.asked.stream_options.get("include_usage")
-        body = b"".join(event(chunk | own) for chunk in chunks if counted or chunk["choices"])
-        await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        if is_first:
+            await self._start_response()
 
-    async def end(self, last: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": last})
+        # Usage is always asked for, but a client that did not expects a choice in every chunk.
+        wants_usage = call.request.stream_options.get("include_usage")
+        overrides = {"id": call.id, "model": call.request.model}
+        events = [event(chunk | overrides) for chunk in chunks if wants_usage or chunk["choices"]]
+        await self._send(
+            {
+                "type": "http.response.body",
+                "body": b"".join(events),
+                "more_body": True,
+            }
+        )
+
+    async def _start_response(self) -> None:
+        headers = [*_HEADERS, (b"x-request-id", self._call.id.encode())]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async def end(self, last_event: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": last_event})
 
     def reply(self) -> dict[str, Any]:
-        """As if it had not been streamed."""
+        """Return the reply as if it had not been streamed, or its chunks if they are malformed."""
         try:
-            said = [choice for chunk in self._chunks for choice in chunk["choices"]]
-            reasons = {it.get("index") or 0: it.get("finish_reason") for it in said}
-            wholes = {index: assemble(self._chunks, index) for index in sorted(reasons) or [0]}
+            finish_reasons = self._finish_reasons()
+            indexes = sorted(finish_reasons) or [0]
+            completions = {index: assemble(self._chunks, index) for index in indexes}
         except (TypeError, AttributeError):
             return {"chunks": self._chunks}
-        choices = []
-        for index, whole in wholes.items():
-            message = {name: it for name, it in whole["choices"][0]["message"].items() if it}
-            message = {"role": "assistant", "content": None} | message
-            choices.append(
-                {"index": index, "message": message, "finish_reason": reasons.get(index)}
-            )
-        del whole["cut_off"]
-        return whole | {"id": self._call.id, "object": "chat.completion", "choices": choices}
+
+        choices = [
+            {
+                "index": index,
+                "message": _message_in(completion),
+                "finish_reason": finish_reasons.get(index),
+            }
+            for index, completion in completions.items()
+        ]
+        # The completions differ only in their choice.
+        reply = completions[indexes[-1]]
+        del reply["cut_off"]
+        reply.update(id=self._call.id, object="chat.completion", choices=choices)
+        return reply
+
+    def _finish_reasons(self) -> dict[int, str | None]:
+        """Return, by each choice's index, the finish reason in its last chunk."""
+        reasons = {}
+        for chunk in self._chunks:
+            for choice in chunk["choices"]:
+                reasons[choice.get("index") or 0] = choice.get("finish_reason")
+        return reasons
+
+
+def _message_in(completion: dict[str, Any]) -> dict[str, Any]:
+    """Return an assembled completion's message, without the fields that stayed empty."""
+    assembled = completion["choices"][0]["message"]
+    filled = {name: value for name, value in assembled.items() if value}
+    return {"role": "assistant", "content": None, **filled}

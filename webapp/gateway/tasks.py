@@ -1,3 +1,5 @@
+"""Starts the thread with which each worker stores the gateway's calls."""
+
 import threading
 
 from celery.signals import worker_ready

@@ -114,7 +114,7 @@ def test_errors_come_in_openais_form(client, options, error):
 
 def test_a_streamed_reply_equals_a_whole_one_and_is_stored_whole(client, api):
     options = {"extra_headers": {"X-Tracewheel-Candidate": "base"}, "max_tokens": 6}
-    pieces = [it.choices[0].delta.content for it in ask(client, stream=True, **options)]
+    pieces = [chunk.choices[0].delta.content for chunk in ask(client, stream=True, **options)]
     assert "".join(pieces) == text(ask(client, **options))
     assert len(pieces) > 2
     *chunks, last = ask(client, stream=True, n=2, stream_options={"include_usage": True})
@@ -156,12 +156,12 @@ def test_streamed_tool_calls_reach_the_client_and_the_trace(client, api):
         "type": "function",
         "function": {"name": "find", "arguments": ""},
     }
-    parts = [{"index": 0, "function": {"arguments": it}} for it in ('{"city": ', '"Köln"}')]
+    parts = [{"index": 0, "function": {"arguments": part}} for part in ('{"city": ', '"Köln"}')]
     usage = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
     with provider(api) as paid:
         api.post("/champion", {"candidate": "paid"}, "PUT")
         paid.reply = [
-            *(delta(tool_calls=[it]) for it in (call, *parts)),
+            *(delta(tool_calls=[part]) for part in (call, *parts)),
             delta("tool_calls"),
             usage,
         ]
@@ -201,7 +201,7 @@ def test_a_stream_that_breaks_raises_in_the_client_and_is_kept_as_failed(client,
         paid.reply = [delta(content="Half")]
         with pytest.raises(openai.APIError, match="ended before"):
             list(ask(client, stream=True))
-    assert [it["messages"][-1]["content"] for it in api.traces(tag="failed")] == ["Half"]
+    assert [trace["messages"][-1]["content"] for trace in api.traces(tag="failed")] == ["Half"]
 
 
 def test_the_upstreams_error_reaches_the_client_and_a_retry_continues_the_conversation(client, api):
@@ -220,7 +220,7 @@ def test_the_upstreams_error_reaches_the_client_and_a_retry_continues_the_conver
         ask(client, later)
     assert (caught.value.code, caught.value.response.headers["retry-after"]) == (error["code"], "7")
     assert api.get(f"/traces/{caught.value.request_id}").json()["tags"] == ["failed"]
-    assert sorted((len(it["calls"]), it["incomplete"]) for it in api.traces()) == [
+    assert sorted((len(trace["calls"]), trace["incomplete"]) for trace in api.traces()) == [
         (1, True),
         (1, True),
         (2, False),
@@ -234,7 +234,9 @@ def test_masking_comes_before_the_spool_and_the_model_gets_the_real_text(
     api.post("/privacy", {"masked": ["email"]}, "PUT")
     lines = []
     record = Recorder.record
-    monkeypatch.setattr(Recorder, "record", lambda it, line: (lines.append(line), record(it, line)))
+    monkeypatch.setattr(
+        Recorder, "record", lambda self, line: (lines.append(line), record(self, line))
+    )
     with provider(api) as paid:
         Champion.objects.update(candidate=Candidate.objects.get(name="paid"))
         paid.reply = {"content": "Sent to bo@example.org."}

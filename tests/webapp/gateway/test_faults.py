@@ -24,12 +24,12 @@ def test_the_fallback_answers_for_a_failing_champion_but_not_a_bad_request(clien
         )
         reply = ask(client, stream=stream)
         assert (
-            "".join(it.choices[0].delta.content for it in reply) if stream else text(reply)
+            "".join(chunk.choices[0].delta.content for chunk in reply) if stream else text(reply)
         ) == "animal"
         paid.reply = Response(status_code=400)
         with pytest.raises(openai.BadRequestError):
             ask(client, stream=stream)
-    assert [it["model"] for it in api.traces()] == ["paid", "new"]
+    assert [trace["model"] for trace in api.traces()] == ["paid", "new"]
 
 
 def test_the_champion_steps_in_for_a_challenger_that_hangs(client, project, api):
@@ -73,7 +73,7 @@ def test_calls_made_while_the_database_is_away_are_stored_once_after_a_restart(
     monkeypatch.undo()
     with start_gateway():
         wait_for(lambda: not spool.waiting(), 30)
-    assert sorted(it["id"] for it in api.traces()) == sorted(ids)
+    assert sorted(trace["id"] for trace in api.traces()) == sorted(ids)
 
 
 def test_a_full_disk_loses_no_call(client, api, monkeypatch):
@@ -82,7 +82,7 @@ def test_a_full_disk_loses_no_call(client, api, monkeypatch):
 
     monkeypatch.setattr(spool.Writer, "append", full)
     reply = ask(client)
-    assert [it["id"] for it in wait_for(api.traces, 30)] == [reply.id]
+    assert [trace["id"] for trace in wait_for(api.traces, 30)] == [reply.id]
 
 
 def test_a_shadow_is_never_returned_and_its_tool_calls_are_reviewed_first(
@@ -93,7 +93,8 @@ def test_a_shadow_is_never_returned_and_its_tool_calls_are_reviewed_first(
     def shadowed(count):
         return wait_for(
             lambda: (
-                (it := api.post("/releases/1/check").json())["shadow"]["requests"] == count and it
+                (checked := api.post("/releases/1/check").json())["shadow"]["requests"] == count
+                and checked
             ),
             30,
         )
@@ -104,11 +105,12 @@ def test_a_shadow_is_never_returned_and_its_tool_calls_are_reviewed_first(
             [{"content": "fruit"}, {"content": "Hm."}, {"tool_calls": [call]}], 1
         ):
             assert (
-                "".join(it.choices[0].delta.content for it in ask(client, stream=True)) == "fruit"
+                "".join(chunk.choices[0].delta.content for chunk in ask(client, stream=True))
+                == "fruit"
             )
             release = shadowed(n)
-    assert [release["shadow"][it] for it in ("same", "text", "tools", "done")] == [1, 1, 1, True]
-    assert {it["model"] for it in api.traces()} == {"old"}
+    assert [release["shadow"][key] for key in ("same", "text", "tools", "done")] == [1, 1, 1, True]
+    assert {trace["model"] for trace in api.traces()} == {"old"}
     reviewer = signed_in("reviewer")
     page = reviewer.post("/p/shop/releases/1/blind/", follow=True).text
     assert ("refund" in page, "paid" in page, "2 left" in page) == (True, False, True)
