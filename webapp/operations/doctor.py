@@ -12,10 +12,10 @@ from django.db import connection
 from huggingface_hub import try_to_load_from_cache
 
 from learning.clients.address_guard import check_url
-from learning.clients.inference import InferenceClient, InferenceError
+from learning.clients.inference import InferenceClient, InferenceError, find_base_model
 from learning.clients.vllm.flags import missing_flags
 from learning.errors import UserError
-from learning.preflight.findings import Level
+from learning.preflight.findings import Level, PreflightFinding
 from learning.rewards.terms import WebhookTerm
 from webapp.celery import app
 from webapp.core import bootstrap
@@ -28,35 +28,45 @@ from webapp.projects.models import Project
 from webapp.rubrics.judges import needs_address_guard, setting_of
 from webapp.rubrics.models import current_rubric
 
-_LEAST_FREE_GB = 2
-_SECONDS = 10
+_MIN_FREE_GB = 2
+_TIMEOUT_SECONDS = 10
 
 
 class Diagnosis(NamedTuple):
+    """One line of the doctor's report."""
+
     part: str
     text: str
     mend: str = ""
+    """The remedy. It is empty unless the check has failed."""
     is_warning: bool = False
-    is_reached: bool = False
-    """Of a replica: it answers, and serves its model."""
+    serves_model: bool = False
+    """Whether the part is a replica that answers, and serves its model."""
 
 
 def examine() -> Iterator[Diagnosis]:
-    yield (database := _database())
-    yield _broker()
-    yield _disk()
-    yield from map(_model, (settings.BASE_MODEL, settings.EMBEDDER, settings.ENTAILMENT_MODEL))
-    if not database.mend:
-        yield from _workers()
-        yield _adapters()
-        for project in Project.objects.all():
-            yield from _addresses(project)
-        for endpoint in Endpoint.objects.filter(external=False):
-            for model in endpoint.candidate_set.values_list("model", flat=True).distinct():
-                yield from _deployment(endpoint, model)
+    """Check the installation, and yield each result as soon as it is known."""
+    database = _check_database()
+    yield database
+    yield _check_broker()
+    yield _check_disk()
+    for model in (settings.BASE_MODEL, settings.EMBEDDER, settings.ENTAILMENT_MODEL):
+        yield _check_model(model)
+
+    # The remaining checks read the database.
+    if database.mend:
+        return
+    yield from _check_workers()
+    yield _check_scheduler()
+    yield _check_adapters()
+    for project in Project.objects.all():
+        yield from _check_addresses(project)
+    for endpoint in Endpoint.objects.filter(external=False):
+        for model in endpoint.candidate_set.values_list("model", flat=True).distinct():
+            yield from _check_deployment(endpoint, model)
 
 
-def _database() -> Diagnosis:
+def _check_database() -> Diagnosis:
     try:
         bootstrap.migrate()
     except UserError as error:
@@ -64,136 +74,167 @@ def _database() -> Diagnosis:
     return Diagnosis("database", f"{connection.display_name} answers, and is migrated.")
 
 
-def _broker() -> Diagnosis:
+def _check_broker() -> Diagnosis:
     try:
         with app.connection_for_write() as broker:
-            broker.ensure_connection(max_retries=0, timeout=_SECONDS)
+            broker.ensure_connection(max_retries=0, timeout=_TIMEOUT_SECONDS)
     except Exception as error:  # Each transport raises its own kinds.
-        return Diagnosis(
-            "broker", without_secrets(str(error)), "Start it, or correct CELERY_BROKER_URL."
-        )
-    return Diagnosis("broker", f"{settings.CELERY_BROKER_URL.partition(':')[0]} answers.")
+        remedy = "Start it, or correct CELERY_BROKER_URL."
+        return Diagnosis("broker", without_secrets(str(error)), remedy)
+
+    scheme, _, _ = settings.CELERY_BROKER_URL.partition(":")
+    return Diagnosis("broker", f"{scheme} answers.")
 
 
-def _disk() -> Diagnosis:
-    free = shutil.disk_usage(settings.HOME).free / 1e9
-    text = f"{settings.HOME} has {free:.1f} GB free."
+def _check_disk() -> Diagnosis:
+    free_gb = shutil.disk_usage(settings.HOME).free / 1e9
+    text = f"{settings.HOME} has {free_gb:.1f} GB free."
     if not os.access(settings.HOME, os.W_OK):
         return Diagnosis("disk", text, "Let this user write to it.")
-    return Diagnosis(
-        "disk",
-        text,
-        "" if free >= _LEAST_FREE_GB else "Free some space, or set a retention period.",
-    )
+    if free_gb < _MIN_FREE_GB:
+        return Diagnosis("disk", text, "Free some space, or set a retention period.")
+    return Diagnosis("disk", text)
 
 
-def _model(name: str) -> Diagnosis:
-    cached = None
-    if not os.path.isdir(name):
-        with suppress(ValueError):
-            cached = try_to_load_from_cache(name, "config.json")
-    folder = Path(cached).parent if isinstance(cached, str) else Path(name)
-    if any(folder.glob("*.safetensors")):
+def _check_model(name: str) -> Diagnosis:
+    if _has_weights(name):
         return Diagnosis("model", f"{name} is on this machine.")
-    mend = (
-        "Give a folder with safetensors weights."
-        if os.path.isdir(name)
-        else f"Run `hf download {name}`, or let the first use download it."
-    )
-    return Diagnosis("model", f"{name} has no weights on this machine.", mend)
 
-
-def _workers() -> Iterator[Diagnosis]:
-    for queue in status.queues():
-        mend = f"Start `tracewheel up`, or `tracewheel worker --queues {queue.name}`."
-        text = f"{len(queue.workers)} on the {queue.name} queue, where {queue.queued} jobs wait."
-        yield Diagnosis("workers", text, "" if queue.workers else mend)
-    if status.scheduler_runs():
-        yield Diagnosis("scheduler", "Sweeps are running.")
+    if os.path.isdir(name):
+        remedy = "Give a folder with safetensors weights."
     else:
-        mend = "Start `tracewheel up`, or `tracewheel scheduler` and an upkeep worker."
-        yield Diagnosis("scheduler", "No sweep has run for 30 seconds.", mend)
+        remedy = f"Run `hf download {name}`, or let the first use download it."
+    return Diagnosis("model", f"{name} has no weights on this machine.", remedy)
+
+
+def _has_weights(model: str) -> bool:
+    """Tell whether a model's weights are in its folder, or in the Hugging Face cache."""
+    folder = Path(model)
+    if not os.path.isdir(model):
+        with suppress(ValueError):
+            cached_config = try_to_load_from_cache(model, "config.json")
+            if isinstance(cached_config, str):
+                folder = Path(cached_config).parent
+    return any(folder.glob("*.safetensors"))
+
+
+def _check_workers() -> Iterator[Diagnosis]:
+    for queue in status.queues():
+        text = f"{len(queue.workers)} on the {queue.name} queue, where {queue.queued} jobs wait."
+        if queue.workers:
+            yield Diagnosis("workers", text)
+        else:
+            remedy = f"Start `tracewheel up`, or `tracewheel worker --queues {queue.name}`."
+            yield Diagnosis("workers", text, remedy)
+
+
+def _check_scheduler() -> Diagnosis:
+    if status.scheduler_runs():
+        return Diagnosis("scheduler", "Sweeps are running.")
+    remedy = "Start `tracewheel up`, or `tracewheel scheduler` and an upkeep worker."
+    return Diagnosis("scheduler", "No sweep has run for 30 seconds.", remedy)
 
 
 def adapters_without_files() -> list[str]:
-    known = Adapter.objects.only("name")
-    return [it.name for it in known if not (it.path / "adapter_model.safetensors").is_file()]
+    """Return the names of the adapters whose weights are missing from the data folder."""
+    return [
+        adapter.name
+        for adapter in Adapter.objects.only("name")
+        if not (adapter.path / "adapter_model.safetensors").is_file()
+    ]
 
 
-def _adapters() -> Diagnosis:
-    if lost := adapters_without_files():
-        mend = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
-        return Diagnosis("adapters", f"{len(lost)} have no files, such as {lost[0]}.", mend)
+def _check_adapters() -> Diagnosis:
+    if missing := adapters_without_files():
+        text = f"{len(missing)} have no files, such as {missing[0]}."
+        remedy = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
+        return Diagnosis("adapters", text, remedy)
     return Diagnosis("adapters", f"All {Adapter.objects.count()} have their files.")
 
 
-def _addresses(project: Project) -> Iterator[Diagnosis]:
-    """Those that were stored before the operator's networks were narrowed."""
-    judge = setting_of(project).url
-    terms = current_rubric(project).rubric.terms
-    named = [("the judge", judge)] if needs_address_guard(project, judge) else []
-    named += [("the release webhook", project.preferences.release_webhook)]
-    named += [
-        (f"the term {term.name}", term.url) for term in terms if isinstance(term, WebhookTerm)
-    ]
-    named += [(f"the alerts of {rule.name}", rule.alert_url) for rule in project.rules.all()]
-    for name, url in named:
+def _check_addresses(project: Project) -> Iterator[Diagnosis]:
+    """Find the addresses that were stored before the operator's networks were narrowed."""
+    for owner, url in _guarded_addresses(project):
         try:
             check_url(url)
         except UserError:
-            mend = "Add its network to TRACEWHEEL_ALLOWED_NETWORKS."
-            yield Diagnosis(project.name, f"The address of {name} is private.", mend)
+            remedy = "Add its network to TRACEWHEEL_ALLOWED_NETWORKS."
+            yield Diagnosis(project.name, f"The address of {owner} is private.", remedy)
 
 
-def _deployment(endpoint: Endpoint, model: str) -> Iterator[Diagnosis]:
-    ready = {}
+def _guarded_addresses(project: Project) -> Iterator[tuple[str, str]]:
+    """Yield what each URL that the project's users have entered is for, and the URL."""
+    judge_url = setting_of(project).url
+    if needs_address_guard(project, judge_url):
+        yield "the judge", judge_url
+    yield "the release webhook", project.preferences.release_webhook
+    for term in current_rubric(project).rubric.terms:
+        if isinstance(term, WebhookTerm):
+            yield f"the term {term.name}", term.url
+    for rule in project.rules.all():
+        yield f"the alerts of {rule.name}", rule.alert_url
+
+
+def _check_deployment(endpoint: Endpoint, model: str) -> Iterator[Diagnosis]:
+    targets_by_part = {}
     for replica in endpoint.replicas.all():
-        yield (finding := _server(replica, model))
-        # The built-in server runs the trainer's own code.
-        if replica.url and finding.is_reached:
-            ready[finding.part] = Target.of(replica, model)
-    if ready:
-        yield from _preflight(endpoint, model, ready)
+        diagnosis = _check_replica(replica, model)
+        yield diagnosis
+        # The built-in server needs no preflight, since it runs the trainer's own code.
+        if replica.url and diagnosis.serves_model:
+            targets_by_part[diagnosis.part] = Target.of(replica, model)
+
+    if targets_by_part:
+        yield from _run_preflight(endpoint, model, targets_by_part)
 
 
-def _server(replica: Replica, model: str) -> Diagnosis:
+def _check_replica(replica: Replica, model: str) -> Diagnosis:
     part = f"{replica.endpoint.project}, {replica}"
     try:
         target = Target.of(replica, model)
-        served = target.run(InferenceClient.models, _SECONDS)
-        missing = target.run(missing_flags, _SECONDS)
+        served = target.run(InferenceClient.served_models, _TIMEOUT_SECONDS)
+        missing = target.run(missing_flags, _TIMEOUT_SECONDS)
     except InferenceError as error:
-        return Diagnosis(
-            part, str(error), "Start it, or correct its address and key under Deployments."
-        )
-    if model not in (*served, *served.values()):
+        remedy = "Start it, or correct its address and key under Deployments."
+        return Diagnosis(part, str(error), remedy)
+
+    if find_base_model(served, model) is None:
         command = launch_for(model, replica.endpoint).command
         return Diagnosis(part, f"It does not serve {model}.", f"Start it as:\n{command}")
     if missing:
-        mend = f"Restart vLLM with {' and '.join(missing)}."
-        return Diagnosis(part, "It is not set up for adapters.", mend, is_reached=True)
-    if unfit := replica.placements.filter(fit=False).first():
-        mend = "Mend that, and the adapter is probed again within a minute."
-        return Diagnosis(part, unfit.finding, mend, is_reached=True)
-    return Diagnosis(part, f"It serves {model}, and takes adapters.", is_reached=True)
+        remedy = f"Restart vLLM with {' and '.join(missing)}."
+        return Diagnosis(part, "It is not set up for adapters.", remedy, serves_model=True)
+    if failed_probe := replica.placements.filter(fit=False).first():
+        remedy = "Mend that, and the adapter is probed again within a minute."
+        return Diagnosis(part, failed_probe.finding, remedy, serves_model=True)
+    return Diagnosis(part, f"It serves {model}, and takes adapters.", serves_model=True)
 
 
-def _preflight(endpoint: Endpoint, model: str, targets: dict[str, Target]) -> Iterator[Diagnosis]:
+def _run_preflight(
+    endpoint: Endpoint, model: str, targets_by_part: dict[str, Target]
+) -> Iterator[Diagnosis]:
+    """Make the checks of a run that would start from the champion, or else from the base model."""
     # Only this check needs torch, which is slow to import.
     from webapp.operations.server_checks import check_servers
 
     candidates = endpoint.candidate_set.filter(model=model)
-    candidate = candidates.filter(champion__isnull=False).first() or candidates.earliest("pk")
+    champion = candidates.filter(champion__isnull=False).first()
+    candidate = champion or candidates.earliest("pk")
+    targets = list(targets_by_part.values())
     try:
-        found = check_servers(candidate, [*targets.values()], has_weights=not _model(model).mend)
+        results = check_servers(candidate, targets, has_weights=_has_weights(model))
     except UserError as error:
-        mend = "Run the doctor where the training worker runs."
-        yield Diagnosis(str(endpoint.project), f"Its server could not be checked. {error}", mend)
+        text = f"Its server could not be checked. {error}"
+        remedy = "Run the doctor where the training worker runs."
+        yield Diagnosis(str(endpoint.project), text, remedy)
         return
-    for part, findings in zip(targets, found, strict=True):
+
+    for part, findings in zip(targets_by_part, results, strict=True):
         for finding in findings:
-            if finding.level in (Level.FAULT, Level.ABSENT):
-                mend = finding.remedy or "See the server's log."
-                yield Diagnosis(part, finding.text, mend)
-            else:
-                yield Diagnosis(part, str(finding), is_warning=finding.level == Level.WARNING)
+            yield _as_diagnosis(part, finding)
+
+
+def _as_diagnosis(part: str, finding: PreflightFinding) -> Diagnosis:
+    if finding.level in (Level.FAULT, Level.ABSENT):
+        return Diagnosis(part, finding.text, finding.remedy or "See the server's log.")
+    return Diagnosis(part, str(finding), is_warning=finding.level == Level.WARNING)

@@ -1,12 +1,9 @@
-"""The doctor's preflight: a run's checks of a server, on the project's latest requests."""
+"""Makes a run's preflight for the doctor, on the project's latest requests."""
 
 import os
 import uuid
-from contextlib import suppress
-from pathlib import Path
 
 import torch
-from django.conf import settings
 
 from learning.datasets.labels import interpret
 from learning.errors import UserError
@@ -28,12 +25,15 @@ from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.launching import store_tool_template
-from webapp.deployments.models import Candidate
+from webapp.deployments.models import Candidate, adapters_folder
 from webapp.deployments.pools import pool_of
 from webapp.deployments.targets import Target
+from webapp.deployments.training_adapters import TRAINING_FOLDER
+from webapp.traces.models import Trace
 from webapp.training.models import Run, schedule_of
 
 _LATEST_TRACES = 50
+_MAX_SHARE_OF_MEMORY = 0.25
 _NOT_COMPARED = PreflightFinding(
     Level.WARNING,
     "Its log-probabilities were not compared with the trainer's: the model's weights are not on "
@@ -45,21 +45,28 @@ def check_servers(
     candidate: Candidate, targets: list[Target], *, has_weights: bool
 ) -> list[list[PreflightFinding]]:
     """Return each target's findings, for a run that would start from `candidate`."""
-    preflight = _preflight(candidate, has_weights)
+    preflight = _preflight_for(candidate, has_weights=has_weights)
     store_tool_template(candidate.model, preflight.policy.chat.tool_template)
-    folder = Path(settings.HOME, "adapters", ".training", f"doctor-{uuid.uuid4().hex}")
-    found = preflight.run(pool_of(targets, candidate.model, folder))
-    return found if preflight.backend else [[*findings, _NOT_COMPARED] for findings in found]
+
+    folder = adapters_folder() / TRAINING_FOLDER / f"doctor-{uuid.uuid4().hex}"
+    results = preflight.run(pool_of(targets, candidate.model, folder))
+    if preflight.backend is None:
+        for findings in results:
+            findings.append(_NOT_COMPARED)
+    return results
 
 
-def _preflight(candidate: Candidate, has_weights: bool) -> Preflight:
+def _preflight_for(candidate: Candidate, *, has_weights: bool) -> Preflight:
     scheduled = schedule_of(candidate.project).timetable.config
     config = TrainingConfig(rank=scheduled.rank, max_mismatch=scheduled.max_mismatch)
+
     policy = load_policy_outline(candidate.model)
-    compares = has_weights and _has_room(candidate.model, policy.model.num_parameters(), config)
-    if compares:
+    parameters = policy.model.num_parameters()
+    loads_weights = has_weights and _fits_in_memory(candidate.model, parameters, config)
+    if loads_weights:
         policy = load_policy(candidate.model)
-    policy = with_adapter(policy, candidate.adapter.path if candidate.adapter else None, config)
+    adapter_path = candidate.adapter.path if candidate.adapter else None
+    policy = with_adapter(policy, adapter_path, config)
 
     requests = _latest_requests(candidate, policy.chat, policy.context_length)
     prompts = [prompt for prompt, _ in requests]
@@ -70,32 +77,24 @@ def _preflight(candidate: Candidate, has_weights: bool) -> Preflight:
 
     return Preflight(
         policy=policy,
-        backend=backend_for(policy, config) if compares else None,
+        backend=backend_for(policy, config) if loads_weights else None,
         config=config,
         prompts=choose_requests(prompts),
         longest_prompt=max((length for _, length in requests), default=1),
-        needs_tools=bool(prompts[0].tools or not requests),
+        needs_tools=bool(prompts[0].tools) or not requests,
     )
 
 
-def _sample_requests(candidate: Candidate, chat: ChatRenderer) -> list[Prompt]:
-    """Return a made-up request with a tool, if the chat template takes it, and one without."""
-    with_tool = NEUTRAL_PROMPT_WITH_A_TOOL.with_thinking(candidate.thinking)
-    without_tool = NEUTRAL_PROMPT.with_thinking(candidate.thinking)
-    try:
-        chat.prompt(with_tool.messages, with_tool.tools, with_tool.settings)
-    except TemplateRefusal:
-        return [without_tool]
-    return [with_tool, without_tool]
-
-
-def _has_room(model: str, parameters: int, config: TrainingConfig) -> bool:
-    """The doctor must not take memory that a trainer is about to use."""
+def _fits_in_memory(model: str, parameters: int, config: TrainingConfig) -> bool:
+    """Tell whether the model can be loaded without taking memory that a trainer is about to use."""
     if Run.objects.filter(state=State.RUNNING).exists():
         return False
+
     if not torch.cuda.is_available():
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        return parameters * best_dtype().itemsize < memory / 4
+        total_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        model_bytes = parameters * best_dtype().itemsize
+        return model_bytes < total_bytes * _MAX_SHARE_OF_MEMORY
+
     try:
         check_memory(model, config)
     except UserError:
@@ -106,19 +105,44 @@ def _has_room(model: str, parameters: int, config: TrainingConfig) -> bool:
 def _latest_requests(
     candidate: Candidate, chat: ChatRenderer, context_length: int
 ) -> list[tuple[Prompt, int]]:
-    """Return those that a run could train on, newest first, each with its length in tokens."""
+    """Return the requests that a run could train on, newest first, each with its token count."""
     reader = TraceReader(candidate.project, candidate)
+    traces = candidate.project.traces.filter(incomplete=False).order_by("-pk")
+
     requests = []
-    for trace in candidate.project.traces.filter(incomplete=False).order_by("-pk")[:_LATEST_TRACES]:
-        read = reader.read(trace, interpret(trace.conversation, []))
-        turn = max(read.conversation.turns)
-        messages = read.conversation.messages[:turn]
-        if candidate.system_prompt:
-            messages = under_rules([candidate.system_prompt], messages)
-        prompt = Prompt.of(messages, read.conversation.tools, read.settings.get(turn, NO_SETTINGS))
-        prompt = prompt.with_thinking(candidate.thinking)
-        with suppress(TemplateRefusal):
-            length = len(chat.prompt(prompt.messages, prompt.tools, prompt.settings))
-            if length < context_length:
-                requests.append((prompt, length))
+    for trace in traces[:_LATEST_TRACES]:
+        prompt = _last_request(trace, reader, candidate)
+        length = _token_count(chat, prompt)
+        if length is not None and length < context_length:
+            requests.append((prompt, length))
     return requests
+
+
+def _last_request(trace: Trace, reader: TraceReader, candidate: Candidate) -> Prompt:
+    """Return the request of a trace's last assistant turn, as `candidate` would be asked it."""
+    source = reader.read(trace, interpret(trace.conversation, []))
+    conversation = source.conversation
+    turn = max(conversation.turns)
+
+    messages = conversation.messages[:turn]
+    if candidate.system_prompt:
+        messages = under_rules([candidate.system_prompt], messages)
+    prompt = Prompt.of(messages, conversation.tools, source.settings.get(turn, NO_SETTINGS))
+    return prompt.with_thinking(candidate.thinking)
+
+
+def _sample_requests(candidate: Candidate, chat: ChatRenderer) -> list[Prompt]:
+    """Return a made-up request with a tool, if the chat template takes it, and one without."""
+    with_tool = NEUTRAL_PROMPT_WITH_A_TOOL.with_thinking(candidate.thinking)
+    without_tool = NEUTRAL_PROMPT.with_thinking(candidate.thinking)
+    if _token_count(chat, with_tool) is None:
+        return [without_tool]
+    return [with_tool, without_tool]
+
+
+def _token_count(chat: ChatRenderer, prompt: Prompt) -> int | None:
+    """Return a prompt's length in tokens, or None if the chat template refuses it."""
+    try:
+        return len(chat.prompt(prompt.messages, prompt.tools, prompt.settings))
+    except TemplateRefusal:
+        return None

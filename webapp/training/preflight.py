@@ -13,11 +13,13 @@ _NOT_CHECKED = "It is not known whether it will serve this run's adapter: run `t
 
 
 def check_servers(trainer: Trainer, pool: ServerPool) -> dict[str, list[str]]:
-    """Return what passed and the warnings, for the summary. A fault raises."""
+    """Return the checks that `passed` and the `warnings`, for the summary. A fault raises."""
+    results = preflight_for(trainer).run(pool)
+
     passed = []
     warnings = []
     faults = []
-    for replica, findings in zip(pool.replicas, preflight_for(trainer).run(pool), strict=True):
+    for replica, findings in zip(pool.replicas, results, strict=True):
         for finding in findings:
             line = storable_text(f"{replica.url}: {finding}")
             if finding.level == Level.PASSED:
@@ -28,16 +30,16 @@ def check_servers(trainer: Trainer, pool: ServerPool) -> dict[str, list[str]]:
                 faults.append(line)
             else:
                 warnings.append(line)
+
     if faults:
-        asking = [
-            "tracewheel",
-            "vllm-command",
-            trainer.policy.name,
-            f"--rank={trainer.config.rank}",
-        ]
-        raise UserError(
-            f"The model server would not serve what this run trains. {' '.join(faults)} For the "
-            f"whole command, run `{shlex.join(asking)}`. To train anyway, turn "
-            "strict_preflight off."
-        )
+        raise UserError(_explain_faults(trainer, faults))
     return {"passed": passed, "warnings": warnings}
+
+
+def _explain_faults(trainer: Trainer, faults: list[str]) -> str:
+    rank_flag = f"--rank={trainer.config.rank}"
+    command = shlex.join(["tracewheel", "vllm-command", trainer.policy.name, rank_flag])
+    return (
+        f"The model server would not serve what this run trains. {' '.join(faults)} "
+        f"For the whole command, run `{command}`. To train anyway, turn strict_preflight off."
+    )
