@@ -31,7 +31,7 @@ async def as_stream(reply: dict[str, Any]) -> AsyncGenerator[list[dict[str, Any]
     envelope = reply | {"object": "chat.completion.chunk"}
     usage = envelope.pop("usage", None)
     content_chunk = envelope | {"choices": [streamed_choice]}
-    usage_chunk = envelope | {"choices": [], "usage": usage}
+    usage_chunk: dict[str, Any] = envelope | {"choices": [], "usage": usage}
     yield [content_chunk, usage_chunk]
 
 
