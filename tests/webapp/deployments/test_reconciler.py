@@ -6,7 +6,9 @@ from safetensors.torch import load_file, save_file
 
 from learning.clients.vllm.adapter_probe import FINGERPRINT
 from learning.errors import UserError
-from tests.webapp.helpers import candidate, go_live
+from tests.replicas import replica
+from tests.webapp.helpers import candidate, go_live, store_corrected
+from tests.webapp.training.running import claimed_run
 from webapp.cli.supervisor import free_port
 from webapp.deployments.actions import set_champion, training_parent
 from webapp.deployments.models import Placement, Replica
@@ -15,14 +17,16 @@ from webapp.deployments.serving import ServedCandidate
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import Status
 from webapp.releases.tasks import check_replica
+from webapp.training.models import Forecast
 
 
 @pytest.fixture
 def loaded(inference_url):
     def after_reconciling():
-        for replica in Replica.objects.all():
-            check_replica(replica.pk)
-        return {it["id"]: it["root"] for it in httpx.get(f"{inference_url}/models").json()["data"]}
+        for row in Replica.objects.all():
+            check_replica(row.pk)
+        models = httpx.get(f"{inference_url}/models").json()["data"]
+        return {model["id"]: model["root"] for model in models}
 
     return after_reconciling
 
@@ -34,7 +38,7 @@ def test_wanted_adapters_come_back_and_retired_ones_drain(
         name="other", actor="test", base_model=tiny_model, upstream=inference_url
     )[0]
     set_champion(candidate=(theirs := candidate(other, "theirs", adapters["lazy"])), actor="test")
-    names = {it: candidate(project, it, adapters["right"]).adapter.name for it in "abc"}
+    names = {name: candidate(project, name, adapters["right"]).adapter.name for name in "abc"}
     go_live(project, "a", Status.PROMOTED)
     assert [name in loaded() for name in names.values()] == [True, False, False]
     httpx.post(f"{inference_url}/unload_lora_adapter", json={"lora_name": names["a"]})
@@ -51,6 +55,46 @@ def test_wanted_adapters_come_back_and_retired_ones_drain(
         True,
         True,
     ]
+
+
+def test_only_the_training_adapters_of_our_ended_jobs_are_unloaded(
+    project, engine, adapters, settings, tmp_path
+):
+    settings.HOME = tmp_path / "ours"
+    store_corrected(project, 30)
+    cancelled = claimed_run(project)
+    cancelled.cancel()
+    running = claimed_run(project)
+    forecast = Forecast.objects.create(
+        project=project,
+        parent=running.parent,
+        rubric_version=running.rubric_version,
+        sources=[],
+        config={},
+    )
+    folders = {
+        "cancelled": cancelled.policy_folder,
+        "running": running.policy_folder,
+        "forecast": forecast.policy_folder,
+        "doctor": running.policy_folder.with_name("doctor-1"),
+        "unknown": running.policy_folder.with_name("999999"),
+        "theirs": tmp_path / "theirs" / cancelled.policy_folder.relative_to(settings.HOME),
+    }
+
+    with replica(engine, slots=3) as server:
+        Replica.objects.update(url=server.url)
+        for name, folder in folders.items():
+            files = shutil.copytree(adapters["right"], folder / name)
+            loading = {"lora_name": name, "lora_path": str(files)}
+            httpx.post(f"{server.url}/load_lora_adapter", json=loading).raise_for_status()
+
+        def unloaded():
+            check_replica(Replica.objects.get().pk)
+            return folders.keys() - server.models()
+
+        assert unloaded() == {"cancelled"}
+        forecast.cancel()
+        assert unloaded() == {"cancelled", "forecast"}
 
 
 def test_a_replica_may_see_the_adapters_elsewhere(
@@ -79,11 +123,11 @@ def test_a_new_replica_gets_traffic_only_after_its_probe(project, api, adapters,
     assert "ends in /v1, with no password" in admin.post(route, {field: "ftp://x"}).text
     admin.post(route, {field: url})
     loaded()
-    assert url not in [it.url for it in ServedCandidate.of(new).reachable()]
+    assert url not in [target.url for target in ServedCandidate.of(new).reachable()]
     assert "check that it runs" in admin.get("/p/shop/deployments/").text
     first, second = api.get("/deployments").json()["items"][0]["replicas"]
     assert [
-        api.post(f"/replicas/{it['id']}", method="DELETE").status_code for it in (second, first)
+        api.post(f"/replicas/{row['id']}", method="DELETE").status_code for row in (second, first)
     ] == [200, 409]
 
 
@@ -93,7 +137,7 @@ def test_an_adapter_that_loads_but_changes_nothing_gets_no_traffic(
 ):
     files = shutil.copytree(adapters["right"], tmp_path / "files")
     weights = files / "adapter_model.safetensors"
-    save_file({name: it * 0 for name, it in load_file(weights).items()}, weights)
+    save_file({name: weight * 0 for name, weight in load_file(weights).items()}, weights)
     if not with_fingerprint:
         (files / FINGERPRINT).unlink()
     with pytest.raises(UserError, match="answers as the base model does"):
