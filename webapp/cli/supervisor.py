@@ -1,5 +1,6 @@
 """Starts, watches and stops the processes of `tracewheel up`."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -9,8 +10,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from urllib.request import ProxyHandler, build_opener
 
+import aiohttp
 from django.conf import settings
 from django.db import DatabaseError, connection
 from filelock import FileLock, Timeout
@@ -157,10 +158,13 @@ def _signal_and_wait(
 
 
 def _answers(url: str) -> bool:
+    async def ask() -> bool:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5)) as response:
+            return response.ok
+
     try:
-        with build_opener(ProxyHandler({})).open(url, timeout=5):
-            return True
-    except OSError:
+        return asyncio.run(ask())
+    except (aiohttp.ClientError, TimeoutError):
         return False
 
 

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import httpx
+import aiohttp
 import openai
 
 from learning.errors import UserError
 
 _WAVE = 192
+_API_SECONDS = 120
 _In = TypeVar("_In")
 
 
@@ -27,22 +28,29 @@ class ProductClient:
         self._url = url
         self._project = project
         self._api_key = api_key
-        self._http = httpx.Client(
-            base_url=f"{url}/api/v1",
-            headers={"Authorization": f"Bearer {api_key}"},
-            timeout=120,
-            limits=httpx.Limits(keepalive_expiry=3),
-            trust_env=False,
-        )
 
     def api(self, method: str, route: str, body: object = None, **query: str | int) -> Any:
+        """Call a route under /api/v1, and return its JSON."""
         try:
-            response = self._http.request(method, route, json=body, params=query)
-        except httpx.HTTPError as error:
+            return asyncio.run(self._call_api(method, route, body, query))
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise UserError(f"Tracewheel did not answer {route}: {error}") from error
-        if not response.is_success:
-            raise UserError(f"Tracewheel refused {route}: {response.text[:300]}")
-        return response.json()
+
+    async def _call_api(
+        self, method: str, route: str, body: object, query: dict[str, str | int]
+    ) -> Any:
+        async with aiohttp.request(
+            method,
+            f"{self._url}/api/v1{route}",
+            json=body,
+            params=query,
+            headers={"Authorization": f"Bearer {self._api_key}"},
+            timeout=aiohttp.ClientTimeout(_API_SECONDS),
+        ) as response:
+            if not response.ok:
+                text = await response.text()
+                raise UserError(f"Tracewheel refused {route}: {text[:300]}")
+            return await response.json()
 
     def ask(
         self, prompt: str, texts: Sequence[str], max_tokens: int, candidate: str | None = None
