@@ -3,8 +3,7 @@
 It is correct for any causal model. It shares no prefix in the gradient pass, so it is slow.
 """
 
-import copy
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor
 from learning.backends.layers import Layers
 from learning.backends.lm_head import LmHead, masks_of_rows
 from learning.backends.local import LocalBackend, budget_for
+from learning.backends.plain_pass import PlainPass, find_cache_support
 from learning.backends.protocol import MemorySettings, TokenisedExample
 from learning.sampling.masks import apply_masks
 from learning.sampling.prefix_tree import PrefixTree
@@ -36,9 +36,10 @@ class PlainBackend(LocalBackend):
         self._head = self._chunked_head()
         # cuDNN plans its attention anew for each shape, and here no two passes have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        self._cache_support = find_cache_support(model)
 
     def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
-        return _PlainPass(self.model, tree)
+        return PlainPass(self.model, tree, self._cache_support)
 
     def split(
         self, examples: Sequence[TokenisedExample], tokens: int
@@ -95,48 +96,3 @@ class PlainBackend(LocalBackend):
         hidden, logits = self._run([[*range(2, 10)]], 8, with_logits=True)
         error = (head.logits(hidden).float() - logits).norm() / logits.float().norm()
         return head if error < _ROUNDING else None
-
-
-class _PlainPass:
-    """Keeps transformers' cache for each node that was last asked for, and copies it at a fork."""
-
-    logit_rows = 1 << 16
-
-    def __init__(self, model: Any, tree: PrefixTree) -> None:
-        self._model = model
-        self._tree = tree
-        self._caches: dict[int, Any] = {}
-        self.computed = 0
-        rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-        is_long_rope = rope.get("rope_type") == "longrope"
-        self._new_encoding_at = rope["original_max_position_embeddings"] if is_long_rope else None
-        """The depth from which LongRoPE encodes every position anew, so that a cache is stale."""
-
-    def reserve(self, nodes: int) -> None:
-        pass
-
-    @torch.no_grad()
-    def logits(self, nodes: list[int]) -> Tensor:
-        earlier = self._caches
-        self._caches = {}
-        children = Counter(self._tree.parents[node] for node in set(nodes))
-        logits = {}
-        for node in dict.fromkeys(nodes):
-            parent = self._tree.parents[node]
-            children[parent] -= 1
-            cache = earlier.get(parent)
-            if self._tree.depths[node] == self._new_encoding_at:
-                cache = None
-            if children[parent]:
-                cache = copy.deepcopy(cache)
-            tokens = self._tree.path(node) if cache is None else [self._tree.tokens[node]]
-            output = self._model(
-                input_ids=torch.tensor([tokens], device=self._model.device),
-                cache=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            )
-            self._caches[node] = output.get("cache")
-            logits[node] = output.logits[0, -1]
-        self.computed = len(self._tree)
-        return torch.stack([logits[node] for node in nodes])

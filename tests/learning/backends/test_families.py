@@ -88,14 +88,14 @@ def test_a_prompt_longer_than_one_pass_is_shared(checkpoint, tmp_path):
     assert_same_logprobs(sampled, reference, examples)
 
 
-def test_sampling_computes_each_token_once(family, checkpoint, tmp_path):
+def test_sampling_computes_each_token_once(checkpoint, tmp_path):
     backend, _ = backend_and_reference(checkpoint, tmp_path)
     counts = []
     embeddings = backend.model.get_input_embeddings()
     embeddings.register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
     prompts = [(*[3] * 200, own) for own in range(4, 8)]
     examples, _ = sampled_examples(backend, prompts, max_tokens=10, count=4, stop_tokens=())
-    prompt_tokens = 4 * 201 if family in PLAIN else 204
+    prompt_tokens = 204
     # A step is padded to 8 rows on some CPUs, and to 16 on a GPU.
     assert sum(counts) <= prompt_tokens + 10 * 16
     assert sum(len(example.reply) for example in examples) >= 40
