@@ -4,6 +4,8 @@ SMALLEST_BUDGET = 16
 """The fewest tokens in a gradient pass."""
 CPU_BUDGET = 1024
 """The default on a CPU, whose caches a larger pass would leave."""
+MIN_GPU_BUDGET = 2048
+"""The least default on a GPU. Where it does not fit, layers are checkpointed to reach it."""
 FOUR_BIT_ROUNDING = 0.7
 """In nats: how much further from the server a trainer may be that holds its base in four bits."""
 

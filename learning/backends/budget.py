@@ -11,12 +11,11 @@ from learning.backends.footprint import Footprint
 from learning.backends.packing import common_length
 from learning.backends.protocol import MemorySettings
 from learning.errors import UserError
-from learning.limits import CPU_BUDGET, SMALLEST_BUDGET
+from learning.limits import CPU_BUDGET, MIN_GPU_BUDGET, SMALLEST_BUDGET
 from learning.sampling.protocol import CacheBudget
 
 # A larger pass is no faster, since the GPU is already busy.
 _MOST_GPU_TOKENS = 16384
-_FEWEST_GPU_TOKENS = 2048
 # Each tree computes the prompts' common beginning again, so that should be a small part of it.
 _BEGINNINGS_IN_A_TREE = 6
 # Sampling keeps only keys and values, so its trees can be larger.
@@ -69,7 +68,7 @@ class Budget:
         checked = max(int(room / footprint.activations(footprint.layers)), SMALLEST_BUDGET)
         fitting = checked if settings.gradient_checkpointing else unchecked
         if settings.gradient_checkpointing is None:
-            fitting = max(fitting, min(_FEWEST_GPU_TOKENS, checked))
+            fitting = max(fitting, min(MIN_GPU_BUDGET, checked))
         tokens = settings.token_budget or min(max(fitting, SMALLEST_BUDGET), _MOST_GPU_TOKENS)
         may_widen = not settings.token_budget and settings.gradient_checkpointing is not False
         cache_room = room / 2 if footprint.recurrent_state else 0.8 * room

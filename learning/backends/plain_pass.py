@@ -76,13 +76,15 @@ class PlainPass:
                 uncached[node] = self._tree.path(node)
 
         self._rows = {}
-        self._logits = {}
         for batch, rows in parent_rows.items():
             self._decode(batch, rows)
         for paths in self._group_for_sharing(uncached):
             self._prefill(paths)
         self.computed = len(self._tree)
-        return torch.stack([self._logits[node] for node in nodes])
+
+        logits = torch.stack([self._logits[node] for node in nodes])
+        self._logits = {}
+        return logits
 
     def _decode(self, batch: _Batch, parent_rows: dict[int, int]) -> None:
         """Compute nodes that each follow a row of `batch`, whose cache this uses up."""

@@ -47,6 +47,7 @@ class GeneralBackend(LocalBackend):
         self._decoder = model.get_decoder()
         self._is_recurrent = bool(recurrent_mixers(model))
         self._sharing = share_prompts if self._is_recurrent else share_all
+        self._checked_adapters: list[str] | None = None
         lora_layers(model)
 
         on_gpu = self._device.type == "cuda"
@@ -111,7 +112,15 @@ class GeneralBackend(LocalBackend):
         return self._head.logprobs(hidden, examples, tree.predictors)
 
     def _check_adapters(self) -> None:
-        """peft changes a module in each call for LoRA on experts, which earlier releases made."""
+        """Stop compiling and recording once an adapter with LoRA on experts has been loaded.
+
+        Earlier releases made such adapters. For them, peft changes a module in each call.
+        """
+        # peft loads adapters into the model in place, and lists them here.
+        adapters = list(getattr(self.model, "peft_config", ()))
+        if adapters == self._checked_adapters:
+            return
+        self._checked_adapters = adapters
         if any(isinstance(module, ParamWrapper) for module in self._decoder.modules()):
             self._layers.compiled = False
             self._recorder = None

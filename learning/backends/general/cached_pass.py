@@ -13,9 +13,10 @@ from torch import Tensor
 from learning.backends.block_attention import BlockAttention, Places, Scoring
 from learning.backends.general.attention import TreeAttention, run_decoder
 from learning.backends.general.recurrent import Recurrence
-from learning.backends.general.state_pool import StatePool, grown
+from learning.backends.general.state_pool import StatePool
 from learning.backends.lm_head import LmHead
 from learning.backends.lora_linear import Factors, LoraLinear, lora_layers
+from learning.backends.tensors import grow_rows
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree
 
@@ -80,10 +81,10 @@ class ModelPass(ABC):
     def reserve(self, nodes: int) -> None:
         if nodes > self.capacity:
             self.capacity = nodes + -nodes % _CAPACITY_STEP
-            self._outputs = grown(self._outputs, self.capacity)
+            self._outputs = grow_rows(self._outputs, self.capacity)
             for layers in (self._keys, self._values):
                 for layer, rows in enumerate(layers):
-                    layers[layer] = grown(rows, self.capacity)
+                    layers[layer] = grow_rows(rows, self.capacity)
 
     @torch.no_grad()
     def logits(self, nodes: list[int]) -> Tensor:
@@ -104,8 +105,8 @@ class ModelPass(ABC):
         def attend(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
             layer = next(layers)
             if layer == len(self._keys):
-                self._keys.append(grown(key[:0], self.capacity))
-                self._values.append(grown(value[:0], self.capacity))
+                self._keys.append(grow_rows(key[:0], self.capacity))
+                self._values.append(grow_rows(value[:0], self.capacity))
             keys = self._keys[layer].index_copy_(0, nodes, key)
             return attention(query, keys, self._values[layer].index_copy_(0, nodes, value), scoring)
 

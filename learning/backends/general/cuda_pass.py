@@ -12,7 +12,8 @@ from learning.backends.general.attention import TreeAttention
 from learning.backends.general.cached_pass import ModelPass
 from learning.backends.general.cuda_graphs import GraphRecorder, StepGraphs
 from learning.backends.general.recurrent import Recurrence, SegmentBatch
-from learning.backends.general.state_pool import StatePool, grown
+from learning.backends.general.state_pool import StatePool
+from learning.backends.tensors import grow_rows
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import PrefixTree
 
@@ -44,7 +45,7 @@ class CudaPass(ModelPass):
     def reserve(self, nodes: int) -> None:
         super().reserve(nodes)
         if len(self._depths) < self.capacity:
-            self._depths = grown(self._depths, self.capacity)
+            self._depths = grow_rows(self._depths, self.capacity)
             self._rows = {}
 
     def attention_for(self, nodes: list[int], places: Places) -> TreeAttention:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from learning.backends.general.recurrent import Recurrence, RecurrentState, Segment, segments_of
+from learning.backends.tensors import grow_rows
 from learning.hardware import to_device
 from learning.sampling.prefix_tree import ROOT, PrefixTree
 
@@ -101,11 +102,4 @@ class StatePool:
         return [self._slots[node] for node in nodes]
 
     def _grown(self, state: RecurrentState) -> RecurrentState:
-        return RecurrentState(*(grown(part, self.capacity) for part in state))
-
-
-def grown(rows: Tensor, capacity: int) -> Tensor:
-    """Return a tensor with `capacity` rows, which begins with these."""
-    larger = rows.new_empty((capacity, *rows.shape[1:]))
-    larger[: len(rows)] = rows
-    return larger
+        return RecurrentState(*(grow_rows(part, self.capacity) for part in state))

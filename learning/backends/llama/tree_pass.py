@@ -13,6 +13,7 @@ from learning.backends.block_attention import BlockAttention, Places, Scoring
 from learning.backends.frozen_matmul import compiles_each_shape, frozen_matmul
 from learning.backends.llama.decoder import normalised, projections_of, rotation, run_layer
 from learning.backends.llama.projection import Projection
+from learning.backends.tensors import grow_rows
 from learning.sampling.prefix_tree import PrefixTree
 
 Keep = Literal["nothing", "inputs", "products"]
@@ -30,10 +31,9 @@ class _NodeStore:
     def write(self, start: int, rows: Tensor) -> Tensor:
         end = start + len(rows)
         if end > len(self.rows):
-            grown = rows.new_empty((end + end // 2, *rows.shape[1:]))
-            if start:
-                grown[:start] = self.rows[:start]
-            self.rows = grown
+            # The first rows bring the shape and the dtype.
+            earlier = self.rows[:start] if start else rows[:0]
+            self.rows = grow_rows(earlier, end + end // 2)
         self.rows[start:end] = rows
         return self.rows[:end]
 
