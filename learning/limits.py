@@ -14,4 +14,7 @@ _MAX_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 
 def max_lora_rank_for(rank: int) -> int:
     """Return the value of vLLM's --max-lora-rank that admits this rank. It takes only a few."""
-    return next((allowed for allowed in _MAX_LORA_RANKS if allowed >= rank), rank)
+    for allowed in _MAX_LORA_RANKS:
+        if allowed >= rank:
+            return allowed
+    return rank

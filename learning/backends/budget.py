@@ -1,4 +1,4 @@
-"""How much a pass may hold. Memory follows this, and not the batch."""
+"""How many nodes of a prefix tree a pass may hold. Memory use follows this, and not the batch."""
 
 import math
 from collections.abc import Sequence
@@ -14,113 +14,164 @@ from learning.errors import UserError
 from learning.limits import CPU_BUDGET, MIN_GPU_BUDGET, SMALLEST_BUDGET
 from learning.sampling.protocol import CacheBudget
 
-# A larger pass is no faster, since the GPU is already busy.
-_MOST_GPU_TOKENS = 16384
-# Each tree computes the prompts' common beginning again, so that should be a small part of it.
-_BEGINNINGS_IN_A_TREE = 6
-# Sampling keeps only keys and values, so its trees can be larger.
+# Each tree computes the prompts' common prefix again, so that should be a small part of it.
+_PREFIXES_PER_TREE = 6
+# A branch's state before and after a step, its prompt's, and space for the pool to grow.
+_STATES_PER_BRANCH = 4
+
+# Sampling keeps only keys and values, so its trees can be these multiples of the token budget.
 _CPU_PROMPT_BUDGETS = 3
 _CPU_CACHE_BUDGETS = 18
-# Of the free memory, which the web app and a model server may need too.
-_CPU_SHARE = 0.6
-_MOST_CPU_BRANCHES = 1 << 16
-_MOST_GPU_BRANCHES = 1024
-_MOST_GPU_CACHE_NODES = 1 << 18
-# A branch's state before and after a step, its prompt's, and room for the pool to grow.
-_STATES_A_BRANCH = 4
-_LEAST_CPU_STATE_BYTES = 5e8
+# The web app and a model server may need some of the free memory too.
+_CPU_MEMORY_SHARE = 0.6
+_MAX_CPU_BRANCHES = 1 << 16
+_MIN_CPU_STATE_BYTES = 5e8
+
+# A larger pass is no faster, since the GPU is already busy.
+_MAX_GPU_TOKENS = 16384
+_MAX_GPU_BRANCHES = 1024
+_MIN_GPU_CACHE_NODES = 1024
+_MAX_GPU_CACHE_NODES = 1 << 18
+_GPU_CACHE_SHARE = 0.8
+# With linear attention, the recurrent states and the KV cache each get this share.
+_GPU_STATE_SHARE = 0.5
 
 
 @dataclass
 class Budget:
+    """The limits of a backend's passes. They shrink when memory runs out."""
+
     footprint: Footprint
     checkpointing: bool | None
+    """None checkpoints as many layers as a pass needs in order to fit."""
     tokens: int
     """The nodes of a gradient pass."""
-    widest: int
-    """The nodes to which a pass may grow where its prompts begin alike."""
-    unchecked: int
+    max_tokens: int
+    """The nodes to which a pass may grow where its prompts share a long prefix."""
+    uncheckpointed_tokens: int
     """The nodes that fit with no gradient checkpointing."""
     branches: int
+    """The replies that may be sampled at once."""
     cache_nodes: int | None = None
-    """None where it follows `tokens`."""
+    """The nodes of the KV cache, or None where that follows `tokens`."""
 
     @classmethod
     def for_cpu(cls, settings: MemorySettings, footprint: Footprint, node_bytes: float) -> Self:
-        """`node_bytes` is what a pass keeps of one node with no checkpointing."""
-        fitting = int(_CPU_SHARE * psutil.virtual_memory().available / node_bytes)
+        """Return a CPU's budget. With no checkpointing, a pass keeps `node_bytes` of each node."""
+        usable_bytes = _CPU_MEMORY_SHARE * psutil.virtual_memory().available
+        fitting_tokens = int(usable_bytes / node_bytes)
         tokens = settings.token_budget or CPU_BUDGET
-        room = settings.reuse_gigabytes * 1e9
-        widest = 0 if settings.gradient_checkpointing else int(room / node_bytes)
+
+        reuse_bytes = settings.reuse_gigabytes * 1e9
+        max_tokens = 0
+        if not settings.gradient_checkpointing:
+            max_tokens = int(reuse_bytes / node_bytes)
+        largest_pass = max(2 * tokens, max_tokens)
+        state_bytes = max(reuse_bytes, _MIN_CPU_STATE_BYTES)
+
         return cls(
             footprint=footprint,
             checkpointing=settings.gradient_checkpointing,
             tokens=tokens,
-            widest=widest,
-            unchecked=min(max(2 * tokens, widest), fitting),
-            branches=_branches(footprint, max(room, _LEAST_CPU_STATE_BYTES), _MOST_CPU_BRANCHES),
+            max_tokens=max_tokens,
+            uncheckpointed_tokens=min(largest_pass, fitting_tokens),
+            branches=_fitting_branches(footprint, state_bytes, _MAX_CPU_BRANCHES),
         )
 
     @classmethod
-    def for_gpu(cls, settings: MemorySettings, footprint: Footprint, room: float) -> Self:
-        """`room` is the bytes that a pass may take."""
-        unchecked = max(int(room / footprint.activations(0)), 0)
-        checked = max(int(room / footprint.activations(footprint.layers)), SMALLEST_BUDGET)
-        fitting = checked if settings.gradient_checkpointing else unchecked
-        if settings.gradient_checkpointing is None:
-            fitting = max(fitting, min(MIN_GPU_BUDGET, checked))
-        tokens = settings.token_budget or min(max(fitting, SMALLEST_BUDGET), _MOST_GPU_TOKENS)
-        may_widen = not settings.token_budget and settings.gradient_checkpointing is not False
-        cache_room = room / 2 if footprint.recurrent_state else 0.8 * room
+    def for_gpu(cls, settings: MemorySettings, footprint: Footprint, free_bytes: float) -> Self:
+        """Return the budget of a GPU on which a pass may take `free_bytes`."""
+        checkpointing = settings.gradient_checkpointing
+        uncheckpointed_tokens = int(free_bytes / footprint.activations(0))
+        uncheckpointed_tokens = max(uncheckpointed_tokens, 0)
+        checkpointed_tokens = int(free_bytes / footprint.activations(footprint.layers))
+        checkpointed_tokens = max(checkpointed_tokens, SMALLEST_BUDGET)
+
+        if checkpointing is None:
+            floor = min(MIN_GPU_BUDGET, checkpointed_tokens)
+            fitting_tokens = max(uncheckpointed_tokens, floor)
+        elif checkpointing:
+            fitting_tokens = checkpointed_tokens
+        else:
+            fitting_tokens = uncheckpointed_tokens
+        default_tokens = _clamp(fitting_tokens, SMALLEST_BUDGET, _MAX_GPU_TOKENS)
+
+        max_tokens = 0
+        if not settings.token_budget and checkpointing is not False:
+            # Half, since a pass may hold one long sequence more than its budget.
+            max_tokens = checkpointed_tokens // 2
+
+        state_bytes = _GPU_STATE_SHARE * free_bytes
+        cache_bytes = state_bytes if footprint.recurrent_state else _GPU_CACHE_SHARE * free_bytes
+        cache_nodes = int(cache_bytes / footprint.cache)
+
         return cls(
             footprint=footprint,
-            checkpointing=settings.gradient_checkpointing,
-            tokens=tokens,
-            # Half, since a pass may hold a long sequence more than its budget.
-            widest=checked // 2 if may_widen else 0,
-            unchecked=unchecked,
-            branches=_branches(footprint, room / 2, _MOST_GPU_BRANCHES),
-            cache_nodes=min(max(int(cache_room / footprint.cache), 1024), _MOST_GPU_CACHE_NODES),
+            checkpointing=checkpointing,
+            tokens=settings.token_budget or default_tokens,
+            max_tokens=max_tokens,
+            uncheckpointed_tokens=uncheckpointed_tokens,
+            branches=_fitting_branches(footprint, state_bytes, _MAX_GPU_BRANCHES),
+            cache_nodes=_clamp(cache_nodes, _MIN_GPU_CACHE_NODES, _MAX_GPU_CACHE_NODES),
         )
 
     def tokens_for(self, prompts: Sequence[tuple[int, ...]]) -> int:
-        return self._widened(prompts, self.widest)
+        """Return the nodes of a gradient pass over replies to these prompts."""
+        return self._grow_for_prefix(prompts, self.max_tokens)
 
     def for_sampling(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget:
+        """Return the limits of a tree in which these prompts are sampled."""
         if self.cache_nodes:
-            return CacheBudget(self.cache_nodes * 3 // 4, self.cache_nodes, self.branches)
+            return CacheBudget(
+                prompt_nodes=self.cache_nodes * 3 // 4,
+                nodes=self.cache_nodes,
+                branches=self.branches,
+            )
+
         # Half, since the replies' keys and values come on top of the prompts'.
-        tokens = self._widened(prompts, self.widest // 2)
-        return CacheBudget(_CPU_PROMPT_BUDGETS * tokens, _CPU_CACHE_BUDGETS * tokens, self.branches)
+        tokens = self._grow_for_prefix(prompts, self.max_tokens // 2)
+        return CacheBudget(
+            prompt_nodes=_CPU_PROMPT_BUDGETS * tokens,
+            nodes=_CPU_CACHE_BUDGETS * tokens,
+            branches=self.branches,
+        )
 
     def checkpointed_layers(self, nodes: int) -> int:
         """Return the fewest layers that a pass of this size must compute twice in order to fit."""
-        layers = self.footprint.layers
+        footprint = self.footprint
         if self.checkpointing is not None:
-            return layers if self.checkpointing else 0
-        excess = self.footprint.activations(0) * (1 - self.unchecked / nodes)
-        saving = self.footprint.layer_activations - self.footprint.layer_input
-        return min(max(math.ceil(excess / saving), 0), layers)
+            return footprint.layers if self.checkpointing else 0
+
+        # Both are in bytes for each node.
+        excess = footprint.activations(0) * (1 - self.uncheckpointed_tokens / nodes)
+        saving_per_layer = footprint.layer_activations - footprint.layer_input
+        layers = math.ceil(excess / saving_per_layer)
+        return _clamp(layers, 0, footprint.layers)
 
     def halve(self) -> None:
-        self.tokens = halved(self.tokens)
-        self.widest = 0
-        self.unchecked = min(self.unchecked // 2, 2 * self.tokens)
+        """Shrink the gradient passes, after one has run out of memory."""
+        self.tokens = halve_tokens(self.tokens)
+        self.max_tokens = 0
+        self.uncheckpointed_tokens = min(self.uncheckpointed_tokens // 2, 2 * self.tokens)
 
     def halve_for_sampling(self) -> None:
+        """Shrink the sampler's trees, after one has run out of memory."""
         self.branches = max(self.branches // 2, 1)
         if self.cache_nodes:
-            self.cache_nodes = halved(self.cache_nodes)
+            self.cache_nodes = halve_tokens(self.cache_nodes)
         else:
             self.halve()
 
-    def _widened(self, prompts: Sequence[tuple[int, ...]], most: int) -> int:
-        """Allow a larger tree, of up to `most` nodes, where the prompts begin alike."""
-        beginning = common_length(min(prompts, default=()), max(prompts, default=()))
-        return max(self.tokens, min(_BEGINNINGS_IN_A_TREE * beginning, most))
+    def _grow_for_prefix(self, prompts: Sequence[tuple[int, ...]], limit: int) -> int:
+        """Allow a larger tree, of up to `limit` nodes, where the prompts share a long prefix."""
+        # All prompts share what the first and the last in sorted order share.
+        first = min(prompts, default=())
+        last = max(prompts, default=())
+        wanted = _PREFIXES_PER_TREE * common_length(first, last)
+        return max(self.tokens, min(wanted, limit))
 
 
-def halved(tokens: int) -> int:
+def halve_tokens(tokens: int) -> int:
     """Return the token budget with which to try again after memory has run out."""
     if tokens <= SMALLEST_BUDGET:
         raise UserError(
@@ -130,6 +181,11 @@ def halved(tokens: int) -> int:
     return max(tokens // 2, SMALLEST_BUDGET)
 
 
-def _branches(footprint: Footprint, room: float, most: int) -> int:
-    fitting = room / max(_STATES_A_BRANCH * footprint.recurrent_state, 1)
-    return min(max(int(fitting), 1), most)
+def _fitting_branches(footprint: Footprint, state_bytes: float, limit: int) -> int:
+    """Count the replies whose recurrent states fit in `state_bytes`."""
+    branch_bytes = max(_STATES_PER_BRANCH * footprint.recurrent_state, 1)
+    return _clamp(int(state_bytes / branch_bytes), 1, limit)
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)

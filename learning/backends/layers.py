@@ -13,10 +13,12 @@ from torch.utils.checkpoint import checkpoint
 from learning.backends.footprint import decoder_layers
 
 # Each kind of layer is compiled for sampling, for scoring and for the gradient, at each rank.
-_MOST_COMPILATIONS = 128
+_MAX_COMPILATIONS = 128
 
 
-class Layers:
+class LayerRunner:
+    """Takes over the `forward` of each of a model's decoder layers."""
+
     def __init__(self, model: Any, *, compiled: bool) -> None:
         self.compiled = compiled
         self.checkpointed = 0
@@ -28,10 +30,13 @@ class Layers:
 
     def _forward(self, position: int, layer: Any, *args: Any, **kwargs: Any) -> Any:
         # Linear attention runs segment by segment, in shapes that never repeat.
-        compiles = self.compiled and not hasattr(layer, "linear_attn")
-        call = partial(_call_compiled if compiles else _call, layer)
+        if self.compiled and not hasattr(layer, "linear_attn"):
+            call = partial(_call_compiled, layer)
+        else:
+            call = partial(_call, layer)
         if not torch.is_grad_enabled():
             return call(*args, **kwargs)
+
         if args and args[0].is_leaf:
             # The first layer then has the same compiled graph as the others.
             args[0].requires_grad_()
@@ -41,13 +46,14 @@ class Layers:
 
 
 def _skip_hub_routing(layer: Any) -> None:
-    """A wrapper routes calls to kernels from the hub, which are never turned on here.
+    """Remove the wrapper that routes calls to kernels from the hub, which are never on here.
 
-    It keeps a global variable, whose changes make the compiler do each layer's work twice.
+    The wrapper keeps a global variable, whose changes make the compiler do each layer's work twice.
     """
     for module in layer.modules():
-        if hasattr(module, "_kernel_funcs") and hasattr(type(module).forward, "__wrapped__"):
-            module.forward = MethodType(type(module).forward.__wrapped__, module)
+        forward = type(module).forward
+        if hasattr(module, "_kernel_funcs") and hasattr(forward, "__wrapped__"):
+            module.forward = MethodType(forward.__wrapped__, module)
 
 
 def _call(layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,21 +61,25 @@ def _call(layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_compiled(layer: Any, *args: Any, **kwargs: Any) -> Any:
-    """All layers of a kind share one compiled graph, which serves any number of tokens."""
+    """Run the compiled graph that all layers of this kind share, for any number of tokens."""
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     tokens = tensors[0].shape[1]
     for tensor in tensors:
         if tensor.shape[:2] == (1, tokens):
             torch._dynamo.maybe_mark_dynamic(tensor, 1)
+
     # Gemma 4's later layers take the keys and values of earlier ones: [1, heads, tokens, width].
-    for tensor in tree_leaves(dict(kwargs.get("shared_kv_states") or {})):
+    shared_states = dict(kwargs.get("shared_kv_states") or {})
+    for tensor in tree_leaves(shared_states):
         torch._dynamo.maybe_mark_dynamic(tensor, 2)
-    return compiled(_call)(layer, *args, **kwargs)
+
+    return compile_once(_call)(layer, *args, **kwargs)
 
 
 @cache
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compile_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the compiled form of a function, which is the same object at each call."""
     limits = torch._dynamo.config
-    limits.recompile_limit = max(limits.recompile_limit, _MOST_COMPILATIONS)
+    limits.recompile_limit = max(limits.recompile_limit, _MAX_COMPILATIONS)
     # Only marked sizes vary. A head's width differs between layers too, but kernels need it fixed.
     return torch.compile(function, dynamic=False)

@@ -3,6 +3,7 @@
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -33,19 +34,24 @@ _ADAPTER_COPIES = 4
 # FSDP holds the layer that it computes, the next one, and the buffer that it gathers into.
 _GATHERED_LAYERS = 3
 _USABLE_SHARE = 0.9
+# With no gradient to keep, a pass can be this many times larger.
+_NO_GRADIENT_FACTOR = 3
 
 
 class LocalBackend(ABC):
+    """A backend in this process. Its subclasses supply the passes through the model."""
+
     name: str
 
     def __init__(self, model: Any, budget: Budget) -> None:
         self.model = model
         self.budget = budget
-        self.recovers = True
+        self.can_retry = True
         """False in one rank of several, which cannot begin a pass again by itself."""
 
     @abstractmethod
-    def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass: ...
+    def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
+        """Begin a pass that samples in `tree`, with a KV cache."""
 
     @abstractmethod
     def pass_logprobs(
@@ -57,7 +63,8 @@ class LocalBackend(ABC):
         self, samples: Sequence[TrainingSample], loss: LossSettings, checkpointed_layers: int
     ) -> Tensor:
         """Add one pass's gradient to the weights', and return its loss."""
-        logprobs = self.pass_logprobs([sample.example for sample in samples], checkpointed_layers)
+        examples = [sample.example for sample in samples]
+        logprobs = self.pass_logprobs(examples, checkpointed_layers)
         value = total_loss(logprobs, samples, loss)
         torch.autograd.backward(value)
         return value.detach()
@@ -69,7 +76,9 @@ class LocalBackend(ABC):
         return micro_batches(examples, tokens)
 
     def gradient_tokens(self, examples: Sequence[TokenisedExample]) -> int:
-        return self.budget.tokens_for([example.prompt for example in examples])
+        """Return the token budget of a gradient pass over these examples."""
+        prompts = [example.prompt for example in examples]
+        return self.budget.tokens_for(prompts)
 
     @property
     def token_budget(self) -> int:
@@ -82,59 +91,65 @@ class LocalBackend(ABC):
         return self.budget.for_sampling(prompts)
 
     def forget_pass(self) -> None:  # noqa: B027 (Most backends keep nothing.)
-        pass
+        """Let go of what the last sampling pass keeps for the gradient."""
 
     def close(self) -> None:
         self.forget_pass()
 
     @torch.no_grad()
     def logprobs(self, examples: Sequence[TokenisedExample]) -> list[Tensor]:
-        def compute() -> list[Tensor]:
-            found: dict[int, Tensor] = {}
-            # With no gradient to keep, a pass can be larger.
-            tokens = 3 * self.gradient_tokens(examples)
-            for positions, _ in self.split(examples, tokens):
-                part = [examples[position] for position in positions]
-                lengths = [len(example.reply) for example in part]
-                found.update(
-                    zip(positions, self.pass_logprobs(part).cpu().split(lengths), strict=True)
-                )
-            return [found[position] for position in range(len(examples))]
+        """Return the log-probabilities of each reply's tokens, on the CPU."""
+        return self._retry(partial(self._batch_logprobs, examples))
 
-        return self._retrying(compute)
+    def _batch_logprobs(self, examples: Sequence[TokenisedExample]) -> list[Tensor]:
+        by_position: dict[int, Tensor] = {}
+        tokens = _NO_GRADIENT_FACTOR * self.gradient_tokens(examples)
+        for positions, _ in self.split(examples, tokens):
+            micro_batch = [examples[position] for position in positions]
+            lengths = [len(example.reply) for example in micro_batch]
+            logprobs = self.pass_logprobs(micro_batch).cpu()
+            by_position.update(zip(positions, logprobs.split(lengths), strict=True))
+        return [by_position[position] for position in range(len(examples))]
 
     @torch.no_grad()
     def top_logprobs(self, prompts: Sequence[tuple[int, ...]], count: int) -> list[TopLogprobs]:
+        """Return the `count` likeliest tokens after each prompt."""
         tree = PrefixTree()
-        logits = self.start_pass(tree).logits([tree.add(prompt) for prompt in prompts])
-        top = logits.float().log_softmax(-1).topk(min(count, logits.shape[1]))
+        cached_pass = self.start_pass(tree)
+        nodes = [tree.add(prompt) for prompt in prompts]
+        logits = cached_pass.logits(nodes)
+
+        vocabulary = logits.shape[1]
+        top = logits.float().log_softmax(-1).topk(min(count, vocabulary))
         rows = zip(top.indices.tolist(), top.values.tolist(), strict=True)
-        return [[*zip(tokens, logprobs, strict=True)] for tokens, logprobs in rows]
+        return [list(zip(tokens, logprobs, strict=True)) for tokens, logprobs in rows]
 
     @torch.enable_grad()
     def compute_gradients(self, samples: Sequence[TrainingSample], loss: LossSettings) -> float:
-        examples = [sample.example for sample in samples]
-
-        def compute() -> float:
-            self.model.zero_grad()
-            losses = [
-                self.add_gradient(
-                    [samples[position] for position in positions],
-                    loss,
-                    self.budget.checkpointed_layers(nodes),
-                )
-                for positions, nodes in self.split(examples, self.gradient_tokens(examples))
-            ]
-            return float(sum(losses))
-
+        """Set the gradients of the model's trainable weights, and return the loss."""
         try:
-            return self._retrying(compute)
+            return self._retry(partial(self._batch_gradients, samples, loss))
         finally:
             self.forget_pass()
 
+    def _batch_gradients(self, samples: Sequence[TrainingSample], loss: LossSettings) -> float:
+        self.model.zero_grad()
+        examples = [sample.example for sample in samples]
+        tokens = self.gradient_tokens(examples)
+
+        losses = []
+        for positions, nodes in self.split(examples, tokens):
+            micro_batch = [samples[position] for position in positions]
+            checkpointed_layers = self.budget.checkpointed_layers(nodes)
+            losses.append(self.add_gradient(micro_batch, loss, checkpointed_layers))
+        # Reading a loss waits for the device, so that is done only once.
+        return float(sum(losses))
+
     def recover_from(self, error: Exception, *, while_sampling: bool = False) -> None:
-        if not (self.recovers and is_out_of_memory(error)):
+        """Halve the budget if memory ran out, so that a retry may fit. Raise any other error."""
+        if not (self.can_retry and is_out_of_memory(error)):
             raise error
+
         # The failed pass's tensors live on in the traceback.
         traceback.clear_frames(error.__traceback__)
         self.forget_pass()
@@ -144,7 +159,7 @@ class LocalBackend(ABC):
             self.budget.halve()
         return_freed_memory()
 
-    def _retrying(self, work: Callable[[], _Result]) -> _Result:
+    def _retry(self, work: Callable[[], _Result]) -> _Result:
         """Do `work`, from its beginning and with half the budget each time memory runs out."""
         while True:
             try:
@@ -154,17 +169,21 @@ class LocalBackend(ABC):
 
 
 def budget_for(model: Any, settings: MemorySettings, *, compiled: bool = False) -> Budget:
-    """On a GPU, the budget follows from the memory that is free now."""
+    """Return the model's budget. On a GPU, it follows from the memory that is free now."""
     embeddings = model.get_input_embeddings().weight
     footprint = Footprint.of(model, embeddings.dtype.itemsize, compiled=compiled)
     if embeddings.is_cpu:
-        return Budget.for_cpu(settings, footprint, footprint.activations(0))
-    adapter = sum(weight.nbytes for weight in trainable_weights(model).values())
-    room = _USABLE_SHARE * free_gpu_bytes() - _GPU_WORKSPACE - _ADAPTER_COPIES * adapter
-    room -= _GATHERED_LAYERS * max(map(_sharded_bytes, decoder_layers(model)), default=0)
-    return Budget.for_gpu(settings, footprint, room)
+        return Budget.for_cpu(settings, footprint, node_bytes=footprint.activations(0))
+
+    adapter_bytes = sum(weight.nbytes for weight in trainable_weights(model).values())
+    layer_bytes = [_sharded_bytes(layer) for layer in decoder_layers(model)]
+    free_bytes = _USABLE_SHARE * free_gpu_bytes() - _GPU_WORKSPACE
+    free_bytes -= _ADAPTER_COPIES * adapter_bytes
+    free_bytes -= _GATHERED_LAYERS * max(layer_bytes, default=0)
+    return Budget.for_gpu(settings, footprint, free_bytes)
 
 
 def _sharded_bytes(layer: Any) -> int:
+    """Return the whole size of those of a layer's weights that FSDP has sharded."""
     sharded = [weight for weight in layer.parameters() if hasattr(weight, "placements")]
     return sum(weight.numel() * weight.dtype.itemsize for weight in sharded)

@@ -17,24 +17,31 @@ Factors = tuple[tuple[Tensor, Tensor], ...]
 
 
 class LoraLinear(lora.Linear):  # type: ignore[misc]
+    """A LoRA layer that casts the adapter's small weights in place of its inputs."""
+
     frozen_factors: Factors | None = None
     """While it samples, a pass puts here the factors that it has worked out once."""
 
     def factors(self, dtype: torch.dtype) -> Factors:
-        names = [] if self.disable_adapters else self.active_adapters
-        return tuple(
-            (
-                self.lora_A[name].weight.to(dtype),
-                (self.lora_B[name].weight * self.scaling[name]).to(dtype),
-            )
-            for name in names
-            if name in self.lora_A
-        )
+        """Return the active adapters' matrices, [rank, in] and [out, rank], in `dtype`."""
+        if self.disable_adapters:
+            return ()
+
+        factors = []
+        for name in self.active_adapters:
+            if name in self.lora_A:
+                down = self.lora_A[name].weight.to(dtype)
+                up = (self.lora_B[name].weight * self.scaling[name]).to(dtype)
+                factors.append((down, up))
+        return tuple(factors)
 
     def forward(self, inputs: Tensor) -> Tensor:
         output = self._base_output(inputs)
         factors = self.frozen_factors
-        for down, up in self.factors(output.dtype) if factors is None else factors:
+        if factors is None:
+            factors = self.factors(output.dtype)
+
+        for down, up in factors:
             # Not addmm, which copies the output first. The compiler fuses a sum with what follows.
             output = output + linear(linear(inputs, down), up)
         return output
@@ -47,8 +54,8 @@ class LoraLinear(lora.Linear):  # type: ignore[misc]
         return cast(Tensor, base(inputs))
 
 
-def lora_layers(model: Any) -> list[LoraLinear]:
-    """Return the model's plain LoRA layers, after making each of them one of ours."""
+def convert_lora_layers(model: Any) -> list[LoraLinear]:
+    """Make each of the model's plain LoRA layers a `LoraLinear`, and return them all."""
     layers = [module for module in model.modules() if type(module) in (lora.Linear, LoraLinear)]
     for layer in layers:
         layer.__class__ = LoraLinear

@@ -9,37 +9,53 @@ from torch import Tensor
 from learning.backends.protocol import LossSettings, TrainingSample
 from learning.hardware import to_device
 
+# It keeps the exponential in the KL penalty from overflowing.
+_MAX_LOG_RATIO = 10
+
 
 def policy_loss(
     logprobs: Tensor, sampled_logprobs: Tensor, advantage: Tensor, ratio_cap: float
 ) -> Tensor:
-    """The policy gradient, weighted by a capped importance ratio. All are [tokens]."""
-    ratio = (logprobs.detach() - sampled_logprobs).exp().clamp(max=ratio_cap)
+    """Return the policy gradient loss, weighted by a capped importance ratio. All are [tokens]."""
+    log_ratio = logprobs.detach() - sampled_logprobs
+    ratio = log_ratio.exp().clamp(max=ratio_cap)
     return -ratio * advantage * logprobs
 
 
 def kl_penalty(logprobs: Tensor, anchor_logprobs: Tensor) -> Tensor:
-    """Schulman's k3 estimate of KL(policy, anchor), never negative. All are [tokens]."""
-    gap = torch.clamp(anchor_logprobs - logprobs, max=10)
-    return gap.exp() - gap - 1
+    """Return Schulman's k3 estimate of KL(policy, anchor), never negative. All are [tokens]."""
+    log_ratio = torch.clamp(anchor_logprobs - logprobs, max=_MAX_LOG_RATIO)
+    return log_ratio.exp() - log_ratio - 1
 
 
 def total_loss(
     logprobs: Tensor, samples: Sequence[TrainingSample], settings: LossSettings
 ) -> Tensor:
     """Return the weighted sum over all reply tokens. `logprobs` is [tokens], sample by sample."""
+    device = logprobs.device
     lengths = [len(sample.example.reply) for sample in samples]
+    advantage = _repeat_for_tokens([sample.advantage for sample in samples], lengths, device)
+    weight = _repeat_for_tokens([sample.weight for sample in samples], lengths, device)
 
-    def column(values: Sequence[Sequence[float]]) -> Tensor:
-        return to_device(np.concatenate(values, dtype=np.float32), logprobs.device)
-
-    advantage = column([np.repeat([sample.advantage for sample in samples], lengths).tolist()])
-    weight = column([np.repeat([sample.weight for sample in samples], lengths).tolist()])
+    # With no sampler's log-probabilities, the importance ratio is 1.
     sampled = logprobs.detach()
     if samples[0].sampled_logprobs:
-        sampled = column([sample.sampled_logprobs for sample in samples])
+        sampled = _concatenate([sample.sampled_logprobs for sample in samples], device)
     losses = policy_loss(logprobs, sampled, advantage, settings.ratio_cap)
+
     if settings.kl_weight:
-        anchor = column([sample.anchor_logprobs for sample in samples])
+        anchor = _concatenate([sample.anchor_logprobs for sample in samples], device)
         losses = losses + settings.kl_weight * kl_penalty(logprobs, anchor)
     return (losses * weight).sum()
+
+
+def _repeat_for_tokens(values: list[float], lengths: list[int], device: torch.device) -> Tensor:
+    """Repeat each sample's value for each of its tokens: [tokens]."""
+    repeated = np.repeat(values, lengths)
+    return to_device(repeated.astype(np.float32), device)
+
+
+def _concatenate(values: Sequence[Sequence[float]], device: torch.device) -> Tensor:
+    """Join the values that the samples have for their tokens: [tokens]."""
+    joined = np.concatenate(values, dtype=np.float32)
+    return to_device(joined, device)

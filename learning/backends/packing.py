@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learning.backends.protocol import TokenisedExample
+from learning.sampling.prefix_tree import ROOT
 
 Integers = NDArray[np.int64]
 Sharing = Callable[[TokenisedExample, TokenisedExample], int]
@@ -29,6 +30,7 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def share_all(first: TokenisedExample, second: TokenisedExample) -> int:
+    """Share the whole common prefix of two examples, replies included."""
     return common_length(first.inputs, second.inputs)
 
 
@@ -45,29 +47,37 @@ def micro_batches(
     batch: list[int] = []
     size = 0
     limit = token_budget
-    for position in _in_order(examples):
+    for position in _sorted_positions(examples):
         example = examples[position]
-        alone = len(example.inputs) + overhead
-        added = alone - sharing(examples[batch[-1]], example) if batch else alone
-        if batch and size + added > limit:
+        unshared_cost = len(example.inputs) + overhead
+        cost = unshared_cost
+        if batch:
+            cost -= sharing(examples[batch[-1]], example)
+
+        if batch and size + cost > limit:
             yield batch, size
             batch = []
             size = 0
-            added = alone
+            cost = unshared_cost
+
         if not batch:
             # A prompt that fills the budget by itself must still be shared by its replies.
-            # A longer one gets more room, since each part computes it again.
-            room = min(max(alone, token_budget // 2), token_budget)
-            limit = max(token_budget, alone + room)
+            # A longer one gets more spare nodes, since each part computes it again.
+            spare = min(max(unshared_cost, token_budget // 2), token_budget)
+            limit = max(token_budget, unshared_cost + spare)
         batch.append(position)
-        size += added
+        size += cost
+
     if batch:
         yield batch, size
 
 
 @dataclass(frozen=True)
 class PackedTree:
-    """Nodes lie depth first, so node `i` sees node `j` when `j <= i < ends[j]`."""
+    """A prefix tree as arrays, with an entry for each node.
+
+    Nodes lie depth first, so node `i` sees node `j` when `j <= i < ends[j]`.
+    """
 
     tokens: Integers
     depths: Integers
@@ -81,40 +91,56 @@ class PackedTree:
 
     @classmethod
     def of(cls, examples: Sequence[TokenisedExample], sharing: Sharing = share_all) -> Self:
-        most = sum(len(example.inputs) for example in examples)
-        tokens, depths, parents, ends = np.empty((4, most), dtype=np.int64)
+        """Lay the examples out in sorted order, each sharing a prefix with the one before."""
+        capacity = sum(len(example.inputs) for example in examples)
+        tokens, depths, parents, ends = np.empty((4, capacity), dtype=np.int64)
         predictors = {}
         size = 0
-        path = np.empty(0, dtype=np.int64)
         previous = None
-        for position in _in_order(examples):
+        # The nodes of the latest example, from the root down.
+        path = np.empty(0, dtype=np.int64)
+
+        for position in _sorted_positions(examples):
             example = examples[position]
             inputs = example.inputs
             shared = sharing(previous, example) if previous else 0
-            new = np.arange(size, size + len(inputs) - shared)
-            size += len(new)
-            path = np.concatenate([path[:shared], new])
-            tokens[new] = inputs[shared:]
-            depths[new] = np.arange(shared, len(inputs))
-            parents[new] = np.concatenate([[-1], path[:-1]])[shared:]
+            new_nodes = np.arange(size, size + len(inputs) - shared)
+            size += len(new_nodes)
+            path = np.concatenate([path[:shared], new_nodes])
+            path_parents = np.concatenate([[ROOT], path[:-1]])
+
+            tokens[new_nodes] = inputs[shared:]
+            depths[new_nodes] = np.arange(shared, len(inputs))
+            parents[new_nodes] = path_parents[shared:]
             ends[path] = size
             predictors[position] = path[len(example.prompt) - 1 :]
             previous = example
-        in_order = np.concatenate([predictors[position] for position in range(len(examples))])
-        return cls(tokens[:size], depths[:size], parents[:size], ends[:size], in_order)
+
+        in_example_order = [predictors[position] for position in range(len(examples))]
+        return cls(
+            tokens=tokens[:size],
+            depths=depths[:size],
+            parents=parents[:size],
+            ends=ends[:size],
+            predictors=np.concatenate(in_example_order),
+        )
 
     def padded_to(self, size: int) -> "PackedTree":
         """Add one more sequence, which no other node sees and which predicts nothing."""
-        new = np.arange(len(self), size)
-        depths = new - len(self)
+        new_nodes = np.arange(len(self), size)
+        tokens = np.resize(self.tokens, len(new_nodes))
+        depths = new_nodes - len(self)
+        parents = np.where(depths, new_nodes - 1, ROOT)
+        ends = np.full(len(new_nodes), size)
         return PackedTree(
-            tokens=np.concatenate([self.tokens, np.resize(self.tokens, len(new))]),
+            tokens=np.concatenate([self.tokens, tokens]),
             depths=np.concatenate([self.depths, depths]),
-            parents=np.concatenate([self.parents, np.where(depths, new - 1, -1)]),
-            ends=np.concatenate([self.ends, np.full(len(new), size)]),
+            parents=np.concatenate([self.parents, parents]),
+            ends=np.concatenate([self.ends, ends]),
             predictors=self.predictors,
         )
 
 
-def _in_order(examples: Sequence[TokenisedExample]) -> list[int]:
+def _sorted_positions(examples: Sequence[TokenisedExample]) -> list[int]:
+    """Order the examples by their tokens, so that those with a common prefix are neighbours."""
     return sorted(range(len(examples)), key=lambda position: examples[position].inputs)

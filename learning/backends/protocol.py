@@ -15,6 +15,8 @@ TopLogprobs = list[tuple[int, float]]
 
 @dataclass(frozen=True)
 class TokenisedExample:
+    """A prompt and a reply, as token ids."""
+
     prompt: tuple[int, ...]
     reply: tuple[int, ...]
     constraint: Constraint | None = None
@@ -22,27 +24,30 @@ class TokenisedExample:
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """The last token predicts nothing."""
+        """Return the tokens that go through the model. The last one predicts nothing."""
         return self.prompt + self.reply[:-1]
 
 
 @dataclass(frozen=True)
 class TrainingSample:
-    """With the defaults, its loss is the reply's negative log-likelihood."""
+    """An example with its loss. By default, that is the reply's negative log-likelihood."""
 
     example: TokenisedExample
     weight: float
     """What each token's loss is multiplied by."""
     advantage: float = 1.0
     sampled_logprobs: Sequence[float] = ()
-    """The sampler's, for the importance ratio."""
+    """The sampler's log-probabilities, for the importance ratio."""
     anchor_logprobs: Sequence[float] = ()
-    """Those that a KL penalty is measured from."""
+    """The log-probabilities that a KL penalty is measured from."""
 
 
 @dataclass(frozen=True)
 class LossSettings:
+    """The settings of the loss that all samples of a batch share."""
+
     ratio_cap: float = 1.0
+    """The upper limit of the importance ratio."""
     kl_weight: float = 0.0
 
 
@@ -56,6 +61,8 @@ class MemorySettings:
 
 
 class Backend(Protocol):
+    """Computes log-probabilities and gradients for batches of sequences."""
+
     model: Any
     """A peft model. Its trainable weights are what is optimised, saved and exported."""
 
@@ -64,7 +71,7 @@ class Backend(Protocol):
 
     @property
     def token_budget(self) -> int:
-        """The tokens in one gradient pass. It falls when memory runs out."""
+        """Return the number of tokens in one gradient pass. It falls when memory runs out."""
 
     def sampler(self, stop_tokens: frozenset[int]) -> Sampler:
         """Return the sampler that runs on this backend's own copy of the model."""

@@ -15,7 +15,7 @@ from learning.models.quantisation import is_quantised
 def local_backend(
     model: Any, settings: MemorySettings | None = None, *, sharded: bool = False
 ) -> LocalBackend:
-    """The backend takes the model over: nothing else may call it afterwards."""
+    """Return a backend for the model. It takes the model over: nothing else may call it."""
     settings = settings or MemorySettings()
     has_plain_weights = not (sharded or is_quantised(model))
     if model.device.type == "cpu" and has_plain_weights and is_llama_like(model.config):

@@ -1,4 +1,4 @@
-"""Grows the tensors that hold a row for each node or state of a tree."""
+"""Sizes and grows the tensors that hold a row for each node or state of a tree."""
 
 from torch import Tensor
 
@@ -8,3 +8,8 @@ def grow_rows(rows: Tensor, capacity: int) -> Tensor:
     larger = rows.new_empty((capacity, *rows.shape[1:]))
     larger[: len(rows)] = rows
     return larger
+
+
+def round_up(size: int, step: int) -> int:
+    """Return the smallest multiple of `step` that is at least `size`."""
+    return size + -size % step

@@ -1,8 +1,8 @@
-"""More compute at answer time: several samples, of which one is the reply."""
+"""Best-of-n and majority voting: several samples are drawn, and one of them is the reply."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,6 +10,7 @@ from learning.types import text_of
 from learning.types.tool_calls import calls_in
 
 VETOED = -1.0
+"""The score of a sample that the rubric vetoes."""
 Sampling = tuple[dict[str, Any], dict[str, Any]]
 """A chat request, and its reply with every sample."""
 
@@ -22,29 +23,52 @@ class Selection(BaseModel):
     temperature: float = Field(1.0, gt=0, le=2)
 
     def __str__(self) -> str:
-        return f"{'majority' if self.method == 'majority' else 'best'} of {self.samples}"
+        return f"{self.method} of {self.samples}"
 
 
-def _meaning(choice: dict[str, Any]) -> tuple[str, ...]:
-    """Replies that differ only in case and spacing vote together, as do equal calls."""
-    calls = sorted(call.key for call in calls_in([choice["message"]]))
-    return tuple(calls or text_of(choice["message"]).casefold().rstrip(" .\n").split())
+class _Ranking(NamedTuple):
+    """What samples are compared by, the most important first. More is better."""
+
+    is_allowed: bool
+    is_complete: bool
+    score: float
+    votes: int
+    same_wording: int
 
 
 def with_one_choice(reply: dict[str, Any], scores: Sequence[float | None] = ()) -> dict[str, Any]:
-    """A vetoed reply ranks last, and then one cut off. Votes break ties.
+    """Return the chat completion with only the best of its choices.
 
+    A vetoed choice ranks last, and then one that was cut off. Votes break ties between scores.
     They also decide where some sample has no score, as a tool call or a failed judge leaves it.
     """
     choices = reply["choices"]
-    votes = Counter(map(_meaning, choices))
-    wordings = Counter(text_of(choice["message"]) for choice in choices)
+    meanings = [_meaning(choice["message"]) for choice in choices]
+    wordings = [text_of(choice["message"]) for choice in choices]
+    votes = Counter(meanings)
+    wording_counts = Counter(wordings)
+    all_scored = None not in scores
 
-    def standing(position: int) -> tuple[float, ...]:
-        choice = choices[position]
+    rankings = []
+    for position, choice in enumerate(choices):
         score = scores[position] if scores else None
-        whole = choice.get("finish_reason") != "length"
-        support = votes[_meaning(choice)], wordings[text_of(choice["message"])]
-        return score != VETOED, whole, 0 if None in scores else score or 0, *support
+        ranking = _Ranking(
+            is_allowed=score != VETOED,
+            is_complete=choice.get("finish_reason") != "length",
+            score=score if all_scored and score else 0,
+            votes=votes[meanings[position]],
+            same_wording=wording_counts[wordings[position]],
+        )
+        rankings.append(ranking)
 
-    return reply | {"choices": [choices[max(range(len(choices)), key=standing)] | {"index": 0}]}
+    best = choices[rankings.index(max(rankings))]
+    return reply | {"choices": [best | {"index": 0}]}
+
+
+def _meaning(message: Any) -> tuple[str, ...]:
+    """Return what a reply votes for: its tool calls, or else its words, whatever their case."""
+    calls = sorted(call.key for call in calls_in([message]))
+    if calls:
+        return tuple(calls)
+    text = text_of(message).casefold().rstrip(" .\n")
+    return tuple(text.split())

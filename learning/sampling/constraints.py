@@ -11,14 +11,19 @@ from learning.errors import UserError
 from learning.models.codec import Codec
 from learning.sampling.masks import Mask
 
+_MAX_CAUSE_LENGTH = 300
 
-class Unenforceable(UserError):
+
+class UnenforceableError(UserError):
     """The request's schema or tool choice cannot be enforced on this model."""
 
 
 @dataclass(frozen=True, eq=False)
 class OneOf:
-    """The reply is one of these token sequences. It is its own state: the rest of each."""
+    """The reply is one of these token sequences.
+
+    It is also its own state, which holds what remains of each sequence that still matches.
+    """
 
     replies: Sequence[tuple[int, ...]]
 
@@ -44,8 +49,8 @@ class Grammar:
     stop_tokens: frozenset[int]
 
     def start(self) -> "_GrammarState":
-        """Raises `Unenforceable` where llguidance cannot compile the grammar."""
-        return _GrammarState(_compiled(self).deep_copy())
+        """Return the first state. Raise `UnenforceableError` if the grammar does not compile."""
+        return _GrammarState(_compile(self).deep_copy())
 
 
 @dataclass(frozen=True)
@@ -67,19 +72,21 @@ class _GrammarState:
 def grammar_tokenizer(codec: Codec, stop_tokens: frozenset[int]) -> LLTokenizer | None:
     """Return the vocabulary as llguidance needs it, if each token has bytes of its own."""
     try:
-        described = codec.tokenizer.backend_tokenizer.to_str()
-        return LLTokenizer(described, eos_token=sorted(stop_tokens))
+        tokenizer_json = codec.tokenizer.backend_tokenizer.to_str()
+        return LLTokenizer(tokenizer_json, eos_token=sorted(stop_tokens))
     except (AttributeError, ValueError):
         return None
 
 
 @lru_cache(maxsize=64)
-def _compiled(grammar: Grammar) -> LLMatcher:
+def _compile(grammar: Grammar) -> LLMatcher:
     tokenizer = grammar_tokenizer(grammar.codec, grammar.stop_tokens)
     if tokenizer is None:
-        raise Unenforceable("This model's tokenizer cannot follow a grammar.")
-    matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_lark(grammar.lark), log_level=0)
+        raise UnenforceableError("This model's tokenizer cannot follow a grammar.")
+
+    definition = LLMatcher.grammar_from_lark(grammar.lark)
+    matcher = LLMatcher(tokenizer, definition, log_level=0)
     if matcher.is_error():
         cause = matcher.get_error().strip().splitlines()[0]
-        raise Unenforceable(f"The schema cannot be enforced: {cause[:300]}")
+        raise UnenforceableError(f"The schema cannot be enforced: {cause[:_MAX_CAUSE_LENGTH]}")
     return matcher

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from learning.models.chat import ChatRenderer
-from learning.sampling.constraints import Unenforceable
+from learning.sampling.constraints import UnenforceableError
 from learning.sampling.generation import Generation
 from learning.sampling.stop_strings import StopStrings
 from learning.sampling.structured_outputs import constraint_for
@@ -27,9 +27,9 @@ def generation_for(
 ) -> Generation:
     """Return a generation that obeys all of a request's settings but its `max_tokens`."""
     generation = Generation(
-        prompt,
-        max_tokens,
-        count,
+        prompt=prompt,
+        max_tokens=max_tokens,
+        count=count,
         temperature=1.0 if settings.temperature is None else settings.temperature,
         top_p=settings.top_p or 1.0,
         top_k=settings.top_k or 0,
@@ -43,13 +43,15 @@ def generation_for(
     )
     try:
         generation.constraint = constraint_for(chat, prompt, settings, tools)
-    except Unenforceable as error:
+    except UnenforceableError as error:
         generation.unenforced = str(error)
     return generation
 
 
 @dataclass(frozen=True)
 class Decoding:
+    """Turns a run's prompts into generations, and their rollouts into replies."""
+
     chat: ChatRenderer
     max_new_tokens: int
     """A request's own max_tokens applies where it is lower."""
@@ -58,10 +60,11 @@ class Decoding:
     """True for rollouts, at temperature 1. False for validation, which decodes as the gate does."""
     policy_version: int = 0
 
-    def room(self, prompt: Prompt, tokens: tuple[int, ...]) -> int:
+    def max_reply_tokens(self, prompt: Prompt, tokens: tuple[int, ...]) -> int:
         """Return the most tokens that a reply may have."""
-        asked = prompt.settings.max_tokens or self.max_new_tokens
-        return min(asked, self.max_new_tokens, self.context_length - len(tokens))
+        requested = prompt.settings.max_tokens or self.max_new_tokens
+        context_left = self.context_length - len(tokens)
+        return min(requested, self.max_new_tokens, context_left)
 
     def generation(
         self,
@@ -72,12 +75,19 @@ class Decoding:
         rng: np.random.Generator,
         max_tokens: int | None = None,
     ) -> Generation:
-        settings = prompt.settings
+        """Return a generation of `count` replies to a prompt, which is rendered as `tokens`."""
+        if self.on_policy:
+            settings = prompt.settings.for_rollouts()
+        else:
+            settings = prompt.settings.for_evaluation()
+        if not max_tokens:
+            max_tokens = max(self.max_reply_tokens(prompt, tokens), 1)
+
         return generation_for(
             self.chat,
             tokens,
-            settings.for_rollouts() if self.on_policy else settings.for_evaluation(),
-            max_tokens=max_tokens or max(self.room(prompt, tokens), 1),
+            settings,
+            max_tokens=max_tokens,
             count=count,
             rng=rng,
             policy_version=self.policy_version,
@@ -85,4 +95,5 @@ class Decoding:
         )
 
     def reply(self, prompt: Prompt, generation: Generation, rollout: Rollout) -> Reply:
+        """Parse a rollout as a server would parse the reply to this prompt."""
         return self.chat.parse(generation.prompt, rollout.tokens, prompt.tools, prompt.settings)

@@ -11,10 +11,13 @@ from learning.types import Rollout
 
 
 class StopCondition(Protocol):
+    """Ends a reply at one of a request's stop strings."""
+
     @property
     def strings(self) -> tuple[str, ...]: ...
 
-    def ends(self, tokens: Sequence[int]) -> bool: ...
+    def ends(self, tokens: Sequence[int]) -> bool:
+        """Tell whether the last token completes one of the strings."""
 
 
 @dataclass(eq=False)
@@ -46,11 +49,13 @@ class Generation:
 
     @property
     def has_penalties(self) -> bool:
-        return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
+        if self.presence_penalty or self.frequency_penalty:
+            return True
+        return self.repetition_penalty != 1
 
     @property
     def is_filtered(self) -> bool:
-        """Whether tokens are drawn from another distribution than the model's own."""
+        """Tell whether tokens are drawn from another distribution than the model's own."""
         is_truncated = self.top_p < 1 or self.top_k > 0 or self.min_p > 0
         return self.temperature != 1 or is_truncated or self.has_penalties
 
@@ -68,8 +73,11 @@ class Branch:
 
     @property
     def state(self) -> ConstraintState | None:
+        """Return the constraint's present state, or None if there is no constraint."""
+        if self.advanced_state:
+            return self.advanced_state
         constraint = self.generation.constraint
-        return self.advanced_state or (constraint.start() if constraint else None)
+        return constraint.start() if constraint else None
 
     @property
     def has_stop_string(self) -> bool:
@@ -78,14 +86,27 @@ class Branch:
 
     def fork(self, count: int) -> "Branch":
         """Return a branch of its own for `count` of the samples."""
-        return Branch(self.generation, count, [*self.tokens], [*self.logprobs], self.advanced_state)
+        return Branch(
+            generation=self.generation,
+            count=count,
+            tokens=self.tokens.copy(),
+            logprobs=self.logprobs.copy(),
+            advanced_state=self.advanced_state,
+        )
 
     def append(self, token: int, logprob: float) -> None:
-        if state := self.state:
+        state = self.state
+        if state:
             self.advanced_state = state.after(token)
         self.tokens.append(token)
         self.logprobs.append(logprob)
 
     def rollout(self, *, finished: bool) -> Rollout:
-        version = self.generation.policy_version
-        return Rollout(tuple(self.tokens), tuple(self.logprobs), finished, self.count, version)
+        """Return the branch as a rollout. It is not `finished` if it was cut off."""
+        return Rollout(
+            tuple(self.tokens),
+            tuple(self.logprobs),
+            finished=finished,
+            count=self.count,
+            policy_version=self.generation.policy_version,
+        )

@@ -16,6 +16,8 @@ _LIKELY_BRANCHES = 16
 
 @dataclass(frozen=True)
 class InProcessSampler:
+    """Samples from a backend's own model."""
+
     model: CachingModel
     stop_tokens: frozenset[int]
     is_remote = False
@@ -26,14 +28,16 @@ class InProcessSampler:
 
 @dataclass
 class _Session:
+    """Samples under one set of weights, and starts again with less if memory runs out."""
+
     model: CachingModel
     stop_tokens: frozenset[int]
     for_gradient: bool
-    episodes: TreeSampler | None = None
+    episode_sampler: TreeSampler | None = None
     """The tree of earlier turns, in which a later turn computes only what is new."""
 
     def close(self) -> None:
-        self.episodes = None
+        self.episode_sampler = None
 
     def __call__(
         self, generations: Sequence[Generation], *, continued: bool = False
@@ -48,51 +52,64 @@ class _Session:
                 self._sample(copies, continued)
                 return copies
             except (MemoryError, RuntimeError) as error:
-                self.episodes = None
+                self.episode_sampler = None
                 self.model.recover_from(error, while_sampling=True)
 
     def _sample(self, generations: list[Generation], continued: bool) -> None:
-        budget = self.model.cache_budget([generation.prompt for generation in generations])
+        prompts = [generation.prompt for generation in generations]
+        budget = self.model.cache_budget(prompts)
         waiting = [Branch(generation, generation.count) for generation in generations]
+        # Branches are taken from the end. Sorting puts a common prefix into one tree.
         waiting.sort(key=lambda branch: branch.generation.prompt, reverse=True)
+
         if continued:
             self._sample_turns(waiting, budget)
-        elif self.for_gradient and _largest_tree(generations, budget) <= budget.kept_nodes:
-            sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=True)
-            while waiting:
-                sampler.go_on(waiting.pop())
-            while sampler.busy:
-                sampler.step()
+        elif self.for_gradient and _worst_case_nodes(generations, budget) <= budget.reusable_nodes:
+            self._sample_for_reuse(waiting)
         while waiting:
             self._sample_one_tree(waiting, budget)
 
+    def _sample_for_reuse(self, waiting: list[Branch]) -> None:
+        """Sample all of `waiting` in one tree, whose forward pass the gradient then reuses."""
+        sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=True)
+        while waiting:
+            sampler.go_on(waiting.pop())
+        while sampler.busy:
+            sampler.step()
+
     def _sample_one_tree(self, waiting: list[Branch], budget: CacheBudget) -> None:
+        """Sample as many of `waiting` as fit in a new tree. Unfinished replies are put back."""
         sampler = TreeSampler(self.model, self.stop_tokens)
         reply_nodes = _admit(sampler, waiting, budget)
-        limit = max(budget.nodes, sampler.size + budget.nodes - budget.prompt_nodes)
-        sampler.forward.reserve(min(sampler.size + reply_nodes, limit))
+        # Even after prompts that are over their budget, the replies get their whole share.
+        reply_budget = budget.nodes - budget.prompt_nodes
+        limit = max(budget.nodes, sampler.size + reply_budget)
+        sampler.cached_pass.reserve(min(sampler.size + reply_nodes, limit))
+
         sampler.step()
-        while sampler.busy and sampler.size <= limit and _has_room(sampler, budget):
+        while _can_step(sampler, limit, budget):
             sampler.step()
-        # They branched more than was likely, so they go on in several trees.
-        waiting += [branch for branch, _ in reversed(sampler.unfinished)]
+        # Replies that are left have branched more than was likely, and go on in several trees.
+        _put_back(sampler, waiting)
 
     def _sample_turns(self, waiting: list[Branch], budget: CacheBudget) -> None:
         """Sample in the episodes' tree. What does not fit is left in `waiting`."""
-        if self.episodes is None:
-            keeping = self.for_gradient and budget.kept_nodes > 0
-            self.episodes = TreeSampler(self.model, self.stop_tokens, for_gradient=keeping)
-        sampler = self.episodes
+        if self.episode_sampler is None:
+            reuses = self.for_gradient and budget.reusable_nodes > 0
+            self.episode_sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=reuses)
+        sampler = self.episode_sampler
         while waiting:
             sampler.go_on(waiting.pop())
-        limit = max(budget.kept_nodes, budget.nodes)
-        while sampler.busy and sampler.size <= limit and _has_room(sampler, budget):
-            if sampler.size > budget.kept_nodes:
+
+        limit = max(budget.reusable_nodes, budget.nodes)
+        while _can_step(sampler, limit, budget):
+            if sampler.size > budget.reusable_nodes:
                 self.model.forget_pass()
             sampler.step()
+
         if sampler.busy:
-            waiting += [branch for branch, _ in reversed(sampler.unfinished)]
-            self.episodes = None
+            _put_back(sampler, waiting)
+            self.episode_sampler = None
             self.for_gradient = False
             self.model.forget_pass()
 
@@ -104,25 +121,36 @@ def _admit(sampler: TreeSampler, waiting: list[Branch], budget: CacheBudget) -> 
     while waiting:
         branch = waiting.pop()
         sampler.go_on(branch)
-        likely = min(branch.count, _LIKELY_BRANCHES)
-        branches += likely
-        reply_nodes += likely * (branch.generation.max_tokens - len(branch.tokens))
+        likely_branches = min(branch.count, _LIKELY_BRANCHES)
+        branches += likely_branches
+        tokens_left = branch.generation.max_tokens - len(branch.tokens)
+        reply_nodes += likely_branches * tokens_left
+
         is_full = sampler.size >= budget.prompt_nodes or sampler.size + reply_nodes >= budget.nodes
         if is_full or branches >= budget.branches:
             break
     return reply_nodes
 
 
-def _has_room(sampler: TreeSampler, budget: CacheBudget) -> bool:
+def _can_step(sampler: TreeSampler, node_limit: int, budget: CacheBudget) -> bool:
+    """Tell whether the tree has unfinished replies, and is still within its limits."""
+    if not sampler.busy or sampler.size > node_limit:
+        return False
     return len(sampler.unfinished) <= budget.branches + _LIKELY_BRANCHES
 
 
-def _largest_tree(generations: Sequence[Generation], budget: CacheBudget) -> int:
-    """Count the nodes if no two samples coincide. Counting stops beyond what can be kept."""
+def _put_back(sampler: TreeSampler, waiting: list[Branch]) -> None:
+    """Make the tree's unfinished replies the next ones to be taken from `waiting`."""
+    for branch, _ in reversed(sampler.unfinished):
+        waiting.append(branch)
+
+
+def _worst_case_nodes(generations: Sequence[Generation], budget: CacheBudget) -> int:
+    """Count the nodes if no two samples coincide. Counting stops beyond what can be reused."""
     prompts = PrefixTree()
     replies = sum(generation.count * (generation.max_tokens - 1) for generation in generations)
     for generation in generations:
         prompts.add(generation.prompt)
-        if len(prompts) + replies > budget.kept_nodes:
+        if len(prompts) + replies > budget.reusable_nodes:
             break
     return len(prompts) + replies

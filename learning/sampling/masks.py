@@ -19,14 +19,20 @@ Mask = NDArray[np.bool_]
 
 
 class ConstraintState(Protocol):
-    def allowed(self) -> Mask: ...
+    """How far a reply has come within its constraint."""
+
+    def allowed(self) -> Mask:
+        """Return the tokens that may come next."""
 
     def after(self, token: int) -> "ConstraintState":
         """Return the state after one more token. This state stays as it is."""
 
 
 class Constraint(Protocol):
-    def start(self) -> ConstraintState: ...
+    """A rule that a whole reply must follow."""
+
+    def start(self) -> ConstraintState:
+        """Return the state before the reply's first token."""
 
 
 def apply_masks(logits: Tensor, masks: Sequence[Mask | None]) -> Tensor:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from learning.sampling.protocol import Sample
 
 @dataclass
 class PolicyAgent:
-    """Each turn's prompt is rendered as a server would render it.
+    """Samples the next turn of each episode, from a prompt rendered as a server would render it.
 
     Where that extends the tokens of the turn before, the prefix tree joins the two. Where the
     template rewrites history, they are branches. Either way a loss sees only sampled tokens.
@@ -24,40 +25,60 @@ class PolicyAgent:
     decoding: Decoding
     sample: Sample
     episode_tokens: int
+    """The most tokens that the policy may sample in one episode."""
     rng: np.random.Generator
 
     def __call__(self, episodes: Sequence[Episode]) -> None:
-        alike = defaultdict[object, list[Episode]](list)
+        # Episodes that are equal so far are sampled as one group.
+        groups = defaultdict[object, list[Episode]](list)
         for episode in episodes:
-            alike[episode.task.id, episode.tokens, gist(episode.added)].append(episode)
-        asked = {it: same for same in alike.values() if (it := self._generation(same))}
-        sampled = self.sample([*asked], continued=True)
-        for same, done in zip(asked.values(), sampled, strict=True):
-            waiting = iter(same)
-            prompt = same[0].prompt
-            for rollout in done.rollouts:
-                reply = self.decoding.reply(prompt, done, rollout)
-                turn = Turn(done.prompt, replace(rollout, count=1), done.constraint)
-                for _, episode in zip(range(rollout.count), waiting, strict=False):
-                    episode.say(reply)
-                    episode.turns.append(turn)
-                    episode.tokens += len(rollout.tokens)
-                    if not rollout.finished:
-                        episode.ending = "limit"
+            groups[episode.task.id, episode.tokens, gist(episode.added)].append(episode)
 
-    def _generation(self, same: list[Episode]) -> Generation | None:
-        first = same[0]
-        asked = first.prompt
+        generations = []
+        sampled_groups = []
+        for group in groups.values():
+            generation = self._next_generation(group)
+            if generation is not None:
+                generations.append(generation)
+                sampled_groups.append(group)
+
+        results = self.sample(generations, continued=True)
+        for group, generation in zip(sampled_groups, results, strict=True):
+            self._add_turns(group, generation)
+
+    def _next_generation(self, group: list[Episode]) -> Generation | None:
+        """Return the generation of the group's next turn. If it can have none, end its episodes."""
+        first = group[0]
+        prompt = first.prompt
         try:
-            prompt = self.decoding.chat.prompt(first.messages, asked.tools, asked.settings)
+            tokens = self.decoding.chat.prompt(first.messages, prompt.tools, prompt.settings)
         except UserError as error:
-            for episode in same:
+            for episode in group:
                 episode.failure = EnvironmentFailure(str(error))
             return None
-        room = min(self.decoding.room(asked, prompt), self.episode_tokens - first.tokens)
-        if room < 1:
-            for episode in same:
+
+        tokens_left = self.episode_tokens - first.tokens
+        max_tokens = min(self.decoding.max_reply_tokens(prompt, tokens), tokens_left)
+        if max_tokens < 1:
+            for episode in group:
                 episode.ending = "limit"
             return None
+
         [rng] = self.rng.spawn(1)
-        return self.decoding.generation(asked, prompt, count=len(same), rng=rng, max_tokens=room)
+        return self.decoding.generation(
+            prompt, tokens, count=len(group), rng=rng, max_tokens=max_tokens
+        )
+
+    def _add_turns(self, group: list[Episode], generation: Generation) -> None:
+        """Give each rollout to as many of the group's episodes as it has samples."""
+        prompt = group[0].prompt
+        waiting = iter(group)
+        for rollout in generation.rollouts:
+            reply = self.decoding.reply(prompt, generation, rollout)
+            turn = Turn(generation.prompt, replace(rollout, count=1), generation.constraint)
+            for episode in islice(waiting, rollout.count):
+                episode.say(reply)
+                episode.turns.append(turn)
+                episode.tokens += len(rollout.tokens)
+                if not rollout.finished:
+                    episode.ending = "limit"

@@ -1,4 +1,4 @@
-"""A trie of token sequences, so that a shared beginning is computed once."""
+"""A trie of token sequences, so that a shared prefix is computed once."""
 
 from collections.abc import Iterable
 
@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = -1
+"""The parent of each sequence's first token. It is not a node."""
 
 
 class PrefixTree:
-    """Nodes are numbered as they are added, so a parent always comes before its children."""
+    """A tree with one token in each node.
+
+    Nodes are numbered as they are added, so a parent always comes before its children.
+    """
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -32,13 +36,15 @@ class PrefixTree:
         return node
 
     def nodes_of(self, part: "PrefixTree") -> list[int]:
-        """This tree's node for each node of a tree whose paths it holds."""
-        nodes = list[int]()
+        """Return this tree's node for each node of `part`. Raise `KeyError` if one is missing."""
+        nodes: list[int] = []
         for parent, token in zip(part.parents, part.tokens, strict=True):
-            nodes.append(self._children[ROOT if parent == ROOT else nodes[parent], token])
+            parent_here = ROOT if parent == ROOT else nodes[parent]
+            nodes.append(self._children[parent_here, token])
         return nodes
 
     def path(self, node: int) -> list[int]:
+        """Return the tokens from the root down to `node`."""
         tokens = []
         while node != ROOT:
             tokens.append(self.tokens[node])
@@ -46,16 +52,22 @@ class PrefixTree:
         return tokens[::-1]
 
     def spans(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """Depth-first (first, last): a is b or its ancestor if first[a] <= first[b] < last[a]."""
-        # The extra last slot is ROOT's.
-        sizes = [1] * (len(self) + 1)
+        """Return where each node's subtree begins and ends in depth-first order: (first, last).
+
+        Node `a` is node `b` or its ancestor if `first[a] <= first[b] < last[a]`.
+        """
+        # Each list has one more entry at its end, which ROOT indexes.
+        subtree_sizes = [1] * (len(self) + 1)
         for node in reversed(range(len(self))):
-            sizes[self.parents[node]] += sizes[node]
+            subtree_sizes[self.parents[node]] += subtree_sizes[node]
+
         first = []
-        free = [0] * (len(self) + 1)
+        # For each node, the position at which its next child's subtree begins.
+        next_position = [0] * (len(self) + 1)
         for node, parent in enumerate(self.parents):
-            first.append(free[parent])
-            free[node] = free[parent] + 1
-            free[parent] += sizes[node]
+            first.append(next_position[parent])
+            next_position[node] = next_position[parent] + 1
+            next_position[parent] += subtree_sizes[node]
+
         starts = np.array(first, dtype=np.int32)
-        return starts, starts + np.array(sizes[:-1], dtype=np.int32)
+        return starts, starts + np.array(subtree_sizes[:-1], dtype=np.int32)

@@ -12,6 +12,8 @@ from learning.sampling.prefix_tree import PrefixTree
 
 
 class Sample(Protocol):
+    """The function that a sampler's session gives."""
+
     def __call__(
         self, generations: Sequence[Generation], *, continued: bool = False
     ) -> Sequence[Generation]:
@@ -22,9 +24,11 @@ class Sample(Protocol):
 
 
 class Sampler(Protocol):
+    """Turns prompts into token ids with their log-probabilities."""
+
     @property
     def is_remote(self) -> bool:
-        """Whether a session has a copy of the weights, and so may run during an update."""
+        """Tell whether a session has a copy of the weights, and so may run during an update."""
 
     def session(self, *, for_gradient: bool = False) -> AbstractContextManager[Sample]:
         """Sample under the weights of the time of this call.
@@ -54,19 +58,24 @@ class CacheBudget:
 
     prompt_nodes: int
     nodes: int
+    """The nodes of the prompts and the replies together."""
     branches: int
     """Unfinished replies. In linear attention, each has a state of its own."""
-    kept_nodes: int = 0
-    """Up to this size, a pass can keep what the gradient needs."""
+    reusable_nodes: int = 0
+    """Up to this size, a pass can save its activations, for the gradient to reuse."""
 
 
 class CachingModel(Protocol):
-    def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass: ...
+    """What the in-process sampler needs of a backend."""
+
+    def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
+        """Begin a pass over a tree, which the caller goes on adding to."""
 
     def forget_pass(self) -> None:
         """Let go of what the last pass keeps for the gradient."""
 
-    def cache_budget(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget: ...
+    def cache_budget(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget:
+        """Return the limits of a tree in which these prompts are sampled."""
 
     def recover_from(self, error: Exception, *, while_sampling: bool = False) -> None:
         """Prepare for another try, as by lowering a budget if memory ran out, or else raise."""

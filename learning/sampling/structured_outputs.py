@@ -9,7 +9,7 @@ from learning.models.template import NEEDLE
 from learning.sampling.constraints import (
     Grammar,
     OneOf,
-    Unenforceable,
+    UnenforceableError,
     grammar_tokenizer,
 )
 from learning.sampling.grammars import GrammarWriter
@@ -22,7 +22,7 @@ from learning.types.tool_calls import functions_in
 def constraint_for(
     chat: ChatRenderer, prompt: tuple[int, ...], settings: RequestSettings, tools: Sequence[Any]
 ) -> Constraint | None:
-    """Return the request's constraint, if it has one. Raise `Unenforceable` where that fails."""
+    """Return the request's constraint, if it has one. Raise if it cannot be enforced."""
     forced = _forced_functions(settings, tools)
     # On vLLM too, a call that is forced overrules the response_format.
     schema = None if forced else _schema_of(settings)
@@ -30,20 +30,26 @@ def constraint_for(
         return None
 
     if grammar_tokenizer(chat.codec, chat.stop_tokens) is None:
-        if choices := fixed_choices(schema or {}):
+        choices = fixed_choices(schema or {})
+        if choices:
             return one_of(chat, prompt, settings, choices)
-        raise Unenforceable(
+        raise UnenforceableError(
             "With this model's tokenizer, a tool_choice cannot be enforced, and a schema only if "
             "its required properties are short enums."
         )
 
     writer = GrammarWriter(chat)
-    answers = [] if schema is None else [writer.content(schema)]
-    if functions := forced or _functions_beside_schema(settings, tools):
+    answers = []
+    if schema is not None:
+        answers.append(writer.content(schema))
+    functions = forced or _functions_beside_schema(settings, tools)
+    if functions:
         is_named = isinstance(settings.tool_choice, dict)
         several = not is_named and settings.parallel_tool_calls is not False
         answers.append(writer.calls(functions, several=several))
-    lark = writer.grammar(answers, chat.parser.reasoning_after(prompt, settings))
+
+    reasoning = chat.parser.reasoning_after(prompt, settings)
+    lark = writer.grammar(answers, reasoning)
     grammar = Grammar(lark, chat.codec, chat.stop_tokens)
     # It is compiled now, so that a schema that llguidance refuses never reaches the sampler.
     grammar.start()
@@ -54,26 +60,32 @@ def one_of(
     chat: ChatRenderer, prompt: tuple[int, ...], settings: RequestSettings, contents: Sequence[str]
 ) -> OneOf:
     """Allow only the replies that give one of these contents, with no reasoning."""
-    reply = Reply(NEEDLE)
-    before, _, after = chat.turns.text(chat.parser.end_of(prompt), reply, settings).partition(
-        NEEDLE
-    )
-    end = chat.turns.end_token(reply)
-    texts = [before + chat.template.defused(content) + after for content in contents]
-    return OneOf([(*chat.encode(text), end) for text in texts])
+    # Rendering a placeholder shows what the template writes around a reply's content.
+    placeholder = Reply(NEEDLE)
+    rendered = chat.turns.text(chat.parser.end_of(prompt), placeholder, settings)
+    before, _, after = rendered.partition(NEEDLE)
+    end_token = chat.turns.end_token(placeholder)
+
+    replies = []
+    for content in contents:
+        text = before + chat.template.defused(content) + after
+        replies.append((*chat.encode(text), end_token))
+    return OneOf(replies)
 
 
 def _schema_of(settings: RequestSettings) -> Schema | None:
-    is_text = (settings.response_format or {}).get("type", "text") == "text"
+    """Return the schema that the `response_format` asks for, or None for plain text."""
+    response_format = settings.response_format or {}
+    is_text = response_format.get("type", "text") == "text"
     if settings.json_schema is None and not is_text:
-        raise Unenforceable(
+        raise UnenforceableError(
             "The response_format must be text, json_object, or json_schema with a schema."
         )
     return settings.json_schema
 
 
 def _forced_functions(settings: RequestSettings, tools: Sequence[Any]) -> list[dict[str, Any]]:
-    """Return the functions of which the reply must call one. None are, unless it must call."""
+    """Return the functions of which the reply must call one, or [] if no call is forced."""
     choice = settings.tool_choice
     functions = functions_in(tools)
     if isinstance(choice, dict):
@@ -82,13 +94,19 @@ def _forced_functions(settings: RequestSettings, tools: Sequence[Any]) -> list[d
     elif choice != "required":
         return []
     if not functions:
-        raise Unenforceable("The tool_choice asks for a tool that is not among the tools.")
+        raise UnenforceableError("The tool_choice asks for a tool that is not among the tools.")
     return functions
 
 
 def _functions_beside_schema(
     settings: RequestSettings, tools: Sequence[Any]
 ) -> list[dict[str, Any]]:
-    """On vLLM, a reply may call a tool in place of following the schema only if one is strict."""
-    functions = functions_in(tools) if may_call(tools, settings) else []
-    return functions if any(function.get("strict") for function in functions) else []
+    """Return the functions that a reply may call in place of following the schema.
+
+    As on vLLM, there are none unless one of them is strict.
+    """
+    if not may_call(tools, settings):
+        return []
+    functions = functions_in(tools)
+    has_strict = any(function.get("strict") for function in functions)
+    return functions if has_strict else []

@@ -1,4 +1,4 @@
-"""The built-in inference server: the routes of vLLM's that we use."""
+"""The built-in inference server: the routes of vLLM's API that Tracewheel uses."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from learning.models.lora import check_adapter
 from learning.models.parser import before_any
 from learning.sampling.decoding import generation_for
 from learning.sampling.generation import Generation
-from learning.sampling.schemas import is_verdict
+from learning.sampling.schemas import is_verdict_schema
 from learning.sampling.stop_strings import StopStrings
 from learning.sampling.structured_outputs import one_of
 from learning.server import replies
@@ -31,13 +31,17 @@ from learning.types.json_values import parse_json
 
 _DEFAULT_MAX_TOKENS = 512
 _THINKING_MAX_TOKENS = 4096
+_MAX_CAUSE_LENGTH = 300
 
 
 class _Server:
+    """The routes' handlers, with the adapters that have been loaded."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._policy = engine.policy
         self._adapters: dict[str, str] = {}
+        """Each loaded adapter's path, by its name."""
 
     async def models(self, request: Request) -> Response:
         roots = {self._policy.name: self._policy.name} | self._adapters
@@ -45,70 +49,84 @@ class _Server:
         return JSONResponse({"object": "list", "data": data})
 
     async def load(self, request: Request) -> Response:
-        asked = read_as(AdapterRequest, parse_json(await request.body()))
-        if asked.lora_name in (*self._adapters, self._policy.name):
-            raise UserError(f"The adapter {asked.lora_name} has already been loaded.")
+        body = read_as(AdapterRequest, parse_json(await request.body()))
+        if self._serves(body.lora_name):
+            raise UserError(f"The adapter {body.lora_name} has already been loaded.")
+
+        path = Path(body.lora_path)
         try:
-            check_adapter(Path(asked.lora_path))
+            check_adapter(path)
         except UserError as error:
             raise HTTPException(404, str(error)) from error
         try:
-            await asyncio.wrap_future(self._engine.load(Path(asked.lora_path)))
+            await asyncio.wrap_future(self._engine.load(path))
         except Exception as error:  # peft has no error type of its own.
-            raise HTTPException(500, f"The adapter does not fit: {str(error)[:300]}") from error
-        self._adapters[asked.lora_name] = asked.lora_path
-        return PlainTextResponse(f"Loaded {asked.lora_name}.")
+            cause = str(error)[:_MAX_CAUSE_LENGTH]
+            raise HTTPException(500, f"The adapter does not fit: {cause}") from error
+
+        self._adapters[body.lora_name] = body.lora_path
+        return PlainTextResponse(f"Loaded {body.lora_name}.")
 
     async def unload(self, request: Request) -> Response:
-        name = read_as(AdapterRequest, parse_json(await request.body())).lora_name
+        body = read_as(AdapterRequest, parse_json(await request.body()))
+        name = body.lora_name
         if self._adapters.pop(name, None) is None:
             raise HTTPException(404, f"The adapter {name} is not loaded.")
         return PlainTextResponse(f"Unloaded {name}.")
 
     async def chat(self, request: Request) -> Response:
-        asked = read_as(ChatRequest, parse_json(await request.body()))
-        generation = self._generation(asked)
-        if asked.stream:
-            events = replies.stream(self._engine, self._path(asked.model), generation, asked)
+        body = read_as(ChatRequest, parse_json(await request.body()))
+        generation = self._chat_generation(body)
+        if body.stream:
+            adapter = self._adapter_path(body.model)
+            events = replies.stream(self._engine, adapter, generation, body)
             return StreamingResponse(events, media_type="text/event-stream")
-        rollouts = await self._sample(request, asked.model, generation)
+
+        rollouts = await self._sample(request, body.model, generation)
         chat = self._policy.chat
         choices = []
         for index, rollout in enumerate(rollouts):
-            reply = chat.parse(generation.prompt, rollout.tokens, asked.tools, asked.settings)
-            choices.append(replies.choice(index, reply, rollout, asked))
+            reply = chat.parse(generation.prompt, rollout.tokens, body.tools, body.settings)
+            choices.append(replies.choice(index, reply, rollout, body))
         usage = replies.usage(generation, rollouts)
-        return JSONResponse(replies.heading(asked) | {"choices": choices, "usage": usage})
+        return JSONResponse(replies.completion_header(body) | {"choices": choices, "usage": usage})
 
     async def complete(self, request: Request) -> Response:
-        asked = read_as(CompletionRequest, parse_json(await request.body()))
-        if max(asked.prompt) >= self._policy.model.get_input_embeddings().num_embeddings:
+        body = read_as(CompletionRequest, parse_json(await request.body()))
+        vocabulary = self._policy.model.get_input_embeddings().num_embeddings
+        if max(body.prompt) >= vocabulary:
             raise UserError("The prompt has a token id that the model does not know.")
-        stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
+
+        stops = [body.stop] if isinstance(body.stop, str) else body.stop
         generation = Generation(
-            tuple(asked.prompt),
-            min(asked.max_tokens, self._room_after(asked.prompt)),
-            count=asked.n,
-            temperature=asked.temperature,
+            prompt=tuple(body.prompt),
+            max_tokens=min(body.max_tokens, self._context_left(body.prompt)),
+            count=body.n,
+            temperature=body.temperature,
             stop=StopStrings.of(self._policy.chat, stops),
-            rng=np.random.default_rng(asked.seed),
+            rng=np.random.default_rng(body.seed),
         )
-        choices = [
-            {
+        rollouts = await self._sample(request, body.model, generation, body.priority)
+
+        choices = []
+        for index, rollout in enumerate(rollouts):
+            text = self._policy.chat.text(rollout.tokens)
+            choice = {
                 "index": index,
-                "text": before_any(self._policy.chat.text(rollout.tokens), stops),
+                "text": before_any(text, stops),
                 "token_ids": rollout.tokens,
                 "logprobs": {"token_logprobs": rollout.logprobs},
                 "finish_reason": "stop" if rollout.finished else "length",
             }
-            for index, rollout in enumerate(
-                await self._sample(request, asked.model, generation, asked.priority)
-            )
-        ]
-        return JSONResponse({"object": "text_completion", "model": asked.model, "choices": choices})
+            choices.append(choice)
+        return JSONResponse({"object": "text_completion", "model": body.model, "choices": choices})
 
-    def _path(self, model: str) -> Path | None:
-        if model not in (*self._adapters, self._policy.name):
+    def _serves(self, model: str) -> bool:
+        return model == self._policy.name or model in self._adapters
+
+    def _adapter_path(self, model: str) -> Path | None:
+        """Return the path of the adapter with this name, or None for the base model."""
+        if not self._serves(model):
             raise HTTPException(
                 404, f"The model {model} does not exist; the base is {self._policy.name}."
             )
@@ -117,45 +135,57 @@ class _Server:
     async def _sample(
         self, request: Request, model: str, generation: Generation, priority: int = 0
     ) -> list[Rollout]:
-        future = self._engine.generate(self._path(model), generation, priority)
+        """Return a rollout for each sample, in random order. Stop if the client leaves."""
+        adapter = self._adapter_path(model)
+        future = self._engine.generate(adapter, generation, priority)
         try:
             async with until_disconnect(request.receive):
                 await asyncio.wrap_future(future)
         except ClientDisconnect:
             self._engine.abandon(generation)
             raise
-        rollouts = [rollout for rollout in generation.rollouts for _ in range(rollout.count)]
-        # Short replies finish first, so without this the first choice would be the shortest.
-        return [rollouts[i] for i in generation.rng.permutation(len(rollouts))]
 
-    def _room_after(self, prompt: Sequence[int]) -> int:
-        if (room := self._policy.context_length - len(prompt)) < 1:
+        rollouts = []
+        for rollout in generation.rollouts:
+            rollouts += [rollout] * rollout.count
+        # Short replies finish first, so without this the first choice would be the shortest.
+        order = generation.rng.permutation(len(rollouts))
+        return [rollouts[position] for position in order]
+
+    def _context_left(self, prompt: Sequence[int]) -> int:
+        """Count the tokens that fit in the context after the prompt. Raise if none do."""
+        tokens_left = self._policy.context_length - len(prompt)
+        if tokens_left < 1:
             raise UserError(
                 f"The prompt has {len(prompt)} tokens, and the model's context holds "
                 f"{self._policy.context_length}."
             )
-        return room
+        return tokens_left
 
-    def _generation(self, asked: ChatRequest) -> Generation:
+    def _chat_generation(self, body: ChatRequest) -> Generation:
         chat = self._policy.chat
-        settings = asked.settings
-        messages = [_text_only(message) for message in asked.messages]
-        prompt = chat.prompt(messages, asked.tools, settings)
+        settings = body.settings
+        messages = [_text_only(message) for message in body.messages]
+        prompt = chat.prompt(messages, body.tools, settings)
         default_limit = _THINKING_MAX_TOKENS if chat.thinks(settings) else _DEFAULT_MAX_TOKENS
+        limit = settings.max_tokens or default_limit
+        # vLLM takes a negative seed, and NumPy does not.
+        seed = None if body.seed is None else abs(body.seed)
+
         generation = generation_for(
             chat,
             prompt,
             settings,
-            max_tokens=min(settings.max_tokens or default_limit, self._room_after(prompt)),
-            count=asked.n,
-            rng=np.random.default_rng(None if asked.seed is None else abs(asked.seed)),
-            tools=asked.tools,
+            max_tokens=min(limit, self._context_left(prompt)),
+            count=body.n,
+            rng=np.random.default_rng(seed),
+            tools=body.tools,
         )
         if generation.unenforced:
             raise UserError(generation.unenforced)
-        if not asked.tools and is_verdict(settings.json_schema or {}):
+        if not body.tools and is_verdict_schema(settings.json_schema or {}):
             # A small judge would ramble in its reason, until its reply is cut off.
-            generation.constraint = one_of(chat, prompt, settings, asked.forced_replies())
+            generation.constraint = one_of(chat, prompt, settings, body.forced_replies())
         return generation
 
 
@@ -167,14 +197,16 @@ def _text_only(message: dict[str, Any]) -> Message:
     return cast(Message, message)
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return error_response(error.status_code, error.detail)
     return error_response(400, str(error))
 
 
 def create_app(engine: Engine) -> Starlette:
+    """Return the ASGI app that serves this engine's model."""
     server = _Server(engine)
+    handled_errors = (HTTPException, UserError, RecordError, ClientDisconnect)
     return Starlette(
         routes=[
             Route("/v1/models", server.models),
@@ -183,7 +215,5 @@ def create_app(engine: Engine) -> Starlette:
             Route("/v1/load_lora_adapter", server.load, methods=["POST"]),
             Route("/v1/unload_lora_adapter", server.unload, methods=["POST"]),
         ],
-        exception_handlers=dict.fromkeys(
-            (HTTPException, UserError, RecordError, ClientDisconnect), _refuse
-        ),
+        exception_handlers=dict.fromkeys(handled_errors, _error_response),
     )

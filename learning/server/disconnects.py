@@ -1,3 +1,5 @@
+"""Stops the work for a request whose client has left."""
+
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,11 +10,15 @@ from starlette.types import Receive
 
 @asynccontextmanager
 async def until_disconnect(receive: Receive) -> AsyncIterator[None]:
-    """Cancels its block when the client leaves, and then raises. Read the body first."""
+    """Cancel the block when the client leaves, and then raise `ClientDisconnect`.
+
+    Read the request's body first, since this takes every message that `receive` gives.
+    """
 
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
+        # A timeout that has already passed cancels the block.
         deadline.reschedule(0)
 
     try:

@@ -22,11 +22,16 @@ from learning.sampling.tree_sampler import TreeSampler
 
 logger = logging.getLogger(__name__)
 
-_SMALLEST_CACHE = 3072
-_LARGEST_CACHE = 8192
-_PROMPTS_IN_A_CACHE = 8
+_MIN_CACHE_NODES = 3072
+_MAX_CACHE_NODES = 8192
+_PROMPTS_PER_CACHE = 8
 _RESIDENT_ADAPTERS = 4
 _IDLE_SECONDS = 20
+# In place of the active adapter's name, after peft may have changed which one that is.
+_UNKNOWN = ""
+
+_Action = tuple[Callable[[], object], Future[None]]
+"""Work for the model's thread, and the future that gets the error if it fails."""
 
 
 @dataclass
@@ -39,13 +44,18 @@ class _Request:
 
 
 @dataclass
-class _Lane:
+class _AdapterQueue:
     """One adapter's requests. Its tree outlives them, and so serves as a prefix cache."""
 
     sampler: TreeSampler
-    slot: str | None
+    peft_name: str | None
+    """The adapter's name in the model, or None for the base model."""
     waiting: list[_Request] = field(default_factory=list)
     running: list[_Request] = field(default_factory=list)
+
+    @property
+    def requests(self) -> list[_Request]:
+        return self.waiting + self.running
 
     @property
     def busy(self) -> bool:
@@ -53,26 +63,55 @@ class _Lane:
 
     @property
     def capacity(self) -> int:
-        """Long prompts get a larger tree, so that several share their system prompt in it."""
-        longest = max((len(it.generation.prompt) for it in self.waiting + self.running), default=0)
-        return min(max(_PROMPTS_IN_A_CACHE * longest, _SMALLEST_CACHE), _LARGEST_CACHE)
+        """Return the tree's size beyond which no request joins it.
+
+        Long prompts get a larger tree, so that several share their system prompt in it.
+        """
+        lengths = [len(request.generation.prompt) for request in self.requests]
+        wanted = _PROMPTS_PER_CACHE * max(lengths, default=0)
+        return min(max(wanted, _MIN_CACHE_NODES), _MAX_CACHE_NODES)
 
     @property
     def priority(self) -> float:
-        return min((it.priority for it in self.waiting + self.running), default=math.inf)
+        return min((request.priority for request in self.requests), default=math.inf)
+
+    def drop(self, generation: Generation) -> None:
+        """Forget the generation's request, whether it is waiting or running."""
+        self.waiting = [request for request in self.waiting if request.generation is not generation]
+        self.running = [request for request in self.running if request.generation is not generation]
+        self.sampler.unfinished = [
+            (branch, node)
+            for branch, node in self.sampler.unfinished
+            if branch.generation is not generation
+        ]
+
+    def report_progress(self) -> None:
+        """Send listeners their replies' tokens so far, and finish the requests that are done."""
+        listeners = {request.generation: request.on_tokens for request in self.running}
+        for branch, _ in self.sampler.unfinished:
+            listener = listeners[branch.generation]
+            if listener:
+                listener(tuple(branch.tokens))
+
+        finished = [request for request in self.running if request.generation.done]
+        for request in finished:
+            self.running.remove(request)
+            request.future.set_result(None)
 
 
 class Engine:
+    """Serves a base model and its adapters. Any thread may call its public methods."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.computed_tokens = 0
         self._model = policy.model
         # peft edits the base model in place, so this one backend serves every adapter.
         self._backend = local_backend(policy.model)
-        self._lanes: OrderedDict[Path | None, _Lane] = OrderedDict()
-        self._loaded = 0
-        self._active: str | None = None
-        self._inbox: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
+        self._queues: OrderedDict[Path | None, _AdapterQueue] = OrderedDict()
+        self._load_count = 0
+        self._active_name: str | None = None
+        self._inbox: SimpleQueue[_Action] = SimpleQueue()
         threading.Thread(target=self._serve, daemon=True).start()
 
     def generate(
@@ -82,33 +121,36 @@ class Engine:
         priority: int = 0,
         on_tokens: Callable[[tuple[int, ...]], object] | None = None,
     ) -> Future[None]:
-        """As in vLLM, a request waits for those with a lower `priority`.
+        """Queue a generation, and return a future that is done when it has its rollouts.
 
+        As in vLLM, a request waits for those with a lower `priority`.
         `on_tokens` gets an unfinished reply's tokens after each step, on the model's thread.
         """
         request = _Request(adapter, generation, priority, on_tokens)
         request.future.set_running_or_notify_cancel()
-        self._inbox.put((lambda: self._lane(adapter).waiting.append(request), request.future))
+
+        def enqueue() -> None:
+            self._queue_for(adapter).waiting.append(request)
+
+        self._inbox.put((enqueue, request.future))
         return request.future
 
     def abandon(self, generation: Generation) -> None:
+        """Stop sampling a generation whose caller has left."""
+
         def drop() -> None:
-            for lane in self._lanes.values():
-                for requests in (lane.waiting, lane.running):
-                    requests[:] = [
-                        request for request in requests if request.generation is not generation
-                    ]
-                going = lane.sampler.unfinished
-                going[:] = [it for it in going if it[0].generation is not generation]
+            for queue in self._queues.values():
+                queue.drop(generation)
 
         self._inbox.put((drop, Future()))
 
     def load(self, adapter: Path) -> Future[None]:
+        """Load an adapter now, so that its caller learns whether it fits the model."""
         future: Future[None] = Future()
         future.set_running_or_notify_cancel()
 
         def load() -> None:
-            self._lane(adapter)
+            self._queue_for(adapter)
             future.set_result(None)
 
         self._inbox.put((load, future))
@@ -117,20 +159,23 @@ class Engine:
     def _serve(self) -> None:
         while True:
             self._take_work()
-            first = min(lane.priority for lane in self._lanes.values())
-            for adapter in list(self._lanes):
-                lane = self._lanes.get(adapter)
-                if lane and lane.priority == first:
-                    try:
-                        self._step(lane)
-                    except Exception as error:  # The thread must outlive a failed batch.
-                        logger.exception("A batch failed")
-                        self._recover_from(error)
-                        for request in lane.running + lane.waiting:
-                            request.future.set_exception(error)
-                        lane.sampler = self._sampler()
-                        lane.running = []
-                        lane.waiting = []
+            most_urgent = min(queue.priority for queue in self._queues.values())
+            for queue in list(self._queues.values()):
+                if queue.priority != most_urgent:
+                    continue
+                try:
+                    self._step(queue)
+                except Exception as error:  # The thread must outlive a failed batch.
+                    logger.exception("A batch failed")
+                    self._recover_from(error)
+                    self._fail_requests(queue, error)
+
+    def _fail_requests(self, queue: _AdapterQueue, error: Exception) -> None:
+        for request in queue.running + queue.waiting:
+            request.future.set_exception(error)
+        queue.sampler = self._new_sampler()
+        queue.running = []
+        queue.waiting = []
 
     def _recover_from(self, error: Exception) -> None:
         """Keep the next batch from the same fault. A lack of memory passes with its batch."""
@@ -139,70 +184,79 @@ class Engine:
                 self._backend.recover_from(error)
 
     def _take_work(self) -> None:
-        while not self._inbox.empty() or not any(lane.busy for lane in self._lanes.values()):
+        """Empty the inbox, and wait on it for as long as there is nothing to sample."""
+        while not self._inbox.empty() or not any(queue.busy for queue in self._queues.values()):
             action, future = self._next_action()
             try:
                 action()
             except Exception as error:  # Whatever peft raises belongs to the caller.
                 future.set_exception(error)
 
-    def _next_action(self) -> tuple[Callable[[], object], Future[None]]:
+    def _next_action(self) -> _Action:
         with suppress(Empty):
             return self._inbox.get(timeout=_IDLE_SECONDS)
         # An idle server gives its caches back, since a trainer may share the machine.
-        for lane in self._lanes.values():
-            lane.sampler = self._sampler()
+        for queue in self._queues.values():
+            queue.sampler = self._new_sampler()
         return_freed_memory()
         return self._inbox.get()
 
-    def _step(self, lane: _Lane) -> None:
-        capacity = lane.capacity
-        if lane.sampler.size >= capacity and not lane.running:
-            lane.sampler = self._sampler()
-        most_running = self._backend.budget.branches
-        while lane.waiting and lane.sampler.size < capacity and len(lane.running) < most_running:
-            lane.running.append(lane.waiting.pop(0))
-            lane.sampler.start(lane.running[-1].generation)
-        self._activate(lane.slot)
-        self.computed_tokens += lane.sampler.size - lane.sampler.forward.computed
-        lane.sampler.step()
-        listeners = {it.generation: it.on_tokens for it in lane.running}
-        for branch, _ in lane.sampler.unfinished:
-            if listener := listeners[branch.generation]:
-                listener(tuple(branch.tokens))
-        for request in [request for request in lane.running if request.generation.done]:
-            lane.running.remove(request)
-            request.future.set_result(None)
+    def _step(self, queue: _AdapterQueue) -> None:
+        """Admit the waiting requests that fit, and give each running one another token."""
+        capacity = queue.capacity
+        if queue.sampler.size >= capacity and not queue.running:
+            queue.sampler = self._new_sampler()
 
-    def _sampler(self) -> TreeSampler:
+        max_running = self._backend.budget.branches
+        while queue.waiting and queue.sampler.size < capacity and len(queue.running) < max_running:
+            request = queue.waiting.pop(0)
+            queue.running.append(request)
+            queue.sampler.start(request.generation)
+
+        self._activate(queue.peft_name)
+        self.computed_tokens += queue.sampler.size - queue.sampler.cached_pass.computed
+        queue.sampler.step()
+        queue.report_progress()
+
+    def _new_sampler(self) -> TreeSampler:
         return TreeSampler(self._backend, self.policy.chat.stop_tokens)
 
-    def _lane(self, adapter: Path | None) -> _Lane:
-        if adapter not in self._lanes:
-            slot = None
-            if adapter:
-                self._loaded += 1
-                slot = f"slot{self._loaded}"
-                self._active = ""
-                self._model = lora.load_adapter(self._model, adapter, slot)
-                self._activate(slot)
+    def _queue_for(self, adapter: Path | None) -> _AdapterQueue:
+        """Return the adapter's queue. The adapter is loaded if it is not in memory."""
+        if adapter not in self._queues:
+            peft_name = self._load_adapter(adapter) if adapter else None
             self._evict()
-            self._lanes[adapter] = _Lane(self._sampler(), slot)
-        self._lanes.move_to_end(adapter)
-        return self._lanes[adapter]
+            self._queues[adapter] = _AdapterQueue(self._new_sampler(), peft_name)
+        self._queues.move_to_end(adapter)
+        return self._queues[adapter]
+
+    def _load_adapter(self, adapter: Path) -> str:
+        """Add an adapter to the model under a new name, and return that name."""
+        self._load_count += 1
+        peft_name = f"slot{self._load_count}"
+        self._active_name = _UNKNOWN
+        self._model = lora.load_adapter(self._model, adapter, peft_name)
+        self._activate(peft_name)
+        return peft_name
 
     def _evict(self) -> None:
-        """As in vLLM, an evicted adapter is read from disk again when it is next asked for."""
-        for adapter, lane in list(self._lanes.items()):
-            if len(self._lanes) >= _RESIDENT_ADAPTERS and lane.slot and not lane.busy:
-                self._model.delete_adapter(self._lanes.pop(adapter).slot)
-                self._active = ""
+        """Unload the least recently used idle adapters, to make space for one more.
 
-    def _activate(self, slot: str | None) -> None:
-        if isinstance(self._model, PeftModel) and slot != self._active:
-            if slot:
-                self._model.base_model.enable_adapter_layers()
-                self._model.set_adapter(slot, inference_mode=True)
-            else:
-                self._model.base_model.disable_adapter_layers()
-            self._active = slot
+        As in vLLM, an evicted adapter is read from disk again when it is next asked for.
+        """
+        for adapter, queue in list(self._queues.items()):
+            if len(self._queues) >= _RESIDENT_ADAPTERS and queue.peft_name and not queue.busy:
+                del self._queues[adapter]
+                self._model.delete_adapter(queue.peft_name)
+                self._active_name = _UNKNOWN
+
+    def _activate(self, peft_name: str | None) -> None:
+        """Make the model use this adapter, or with None, no adapter."""
+        if not isinstance(self._model, PeftModel) or peft_name == self._active_name:
+            return
+        if peft_name:
+            self._model.base_model.enable_adapter_layers()
+            self._model.set_adapter(peft_name, inference_mode=True)
+        else:
+            self._model.base_model.disable_adapter_layers()
+        self._active_name = peft_name

@@ -12,7 +12,7 @@ from learning.types import RequestSettings
 
 
 class ChatRequest(BaseModel):
-    """Unknown fields are ignored, as vLLM ignores them."""
+    """A chat completion request. Unknown fields are ignored, as vLLM ignores them."""
 
     model: str
     messages: Messages
@@ -43,6 +43,7 @@ class ChatRequest(BaseModel):
 
     @property
     def stops(self) -> list[str]:
+        """Return the stop strings that are not empty."""
         return [stop for stop in self.settings.stop or () if stop]
 
     def forced_replies(self) -> list[str]:
@@ -69,5 +70,7 @@ class CompletionRequest(BaseModel):
 
 
 class AdapterRequest(BaseModel):
+    """A request to load or unload an adapter."""
+
     lora_name: str = Field(min_length=1)
     lora_path: str = ""

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 from transformers import AttentionInterface
 
-from learning.backends.block_attention import Scoring
+from learning.backends.block_attention import AttentionSettings
 
-TreeAttention = Callable[[Tensor, Tensor, Tensor, Scoring], Tensor]
+TreeAttention = Callable[[Tensor, Tensor, Tensor, AttentionSettings], Tensor]
 """Takes queries, keys and values, and gives the output. All are [nodes, heads, width]."""
 
 IMPLEMENTATION = "prefix_tree"
@@ -28,11 +28,22 @@ def _attend(
     s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """transformers builds no mask for it, and hands on `tree_attention` from the model's call."""
-    scoring = Scoring(scaling or query.shape[-1] ** -0.5, sliding_window, softcap, s_aux)
+    """Map queries, keys and values, [1, heads, nodes, width], to [1, nodes, heads, width].
+
+    transformers builds no mask for it, and hands on `tree_attention` from the model's call.
+    """
+    settings = AttentionSettings(
+        scale=scaling or query.shape[-1] ** -0.5,
+        window=sliding_window,
+        softcap=softcap,
+        sinks=s_aux,
+    )
     # Indexing in place of `squeeze` would make a compiled layer copy them.
-    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
-    return tree_attention(query, key, value, scoring)[None], None
+    query = query.squeeze(0).transpose(0, 1)
+    key = key.squeeze(0).transpose(0, 1)
+    value = value.squeeze(0).transpose(0, 1)
+    output = tree_attention(query, key, value, settings)
+    return output[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
@@ -42,12 +53,15 @@ def run_decoder(
     decoder: Any, tokens: Tensor, depths: Tensor, attention: TreeAttention, recurrence: Any = None
 ) -> Tensor:
     """Run a tree's nodes as one sequence, and return their last hidden states: [nodes, hidden]."""
+    passed_to_layers = {"tree_attention": attention}
+    if recurrence:
+        passed_to_layers["tree_recurrence"] = recurrence
+
     output = decoder(
         input_ids=tokens[None],
         position_ids=depths[None],
         use_cache=False,
-        tree_attention=attention,
-        **({"tree_recurrence": recurrence} if recurrence else {}),
+        **passed_to_layers,
     )
     hidden: Tensor = output.last_hidden_state[0]
     return hidden

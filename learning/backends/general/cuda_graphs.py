@@ -10,7 +10,7 @@ Step = Callable[..., None]
 """Takes tensors, and has its effect on tensors whose addresses stay the same."""
 
 
-class Unrecordable(RuntimeError):
+class GraphRecordingError(RuntimeError):
     """The model's code does something that a graph cannot hold, such as waiting for the GPU."""
 
 
@@ -23,6 +23,7 @@ class GraphRecorder:
         """It keeps the pool alive from one tree to the next."""
 
     def record(self, step: Step, inputs: Sequence[Tensor]) -> torch.cuda.CUDAGraph:
+        """Record one call of `step` as a graph, without running it."""
         # Not torch.cuda.graph, which collects garbage and empties the allocator's cache each time.
         graph = torch.cuda.CUDAGraph()
         pool = self._latest.pool() if self._latest else None
@@ -37,7 +38,7 @@ class GraphRecorder:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            raise Unrecordable(str(error)) from error
+            raise GraphRecordingError(str(error)) from error
         self._latest = graph
         return graph
 
@@ -46,6 +47,7 @@ class GraphRecorder:
 class _Recording:
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
+    """The tensors that the graph reads. Each step's inputs are copied into them."""
 
 
 class StepGraphs:
@@ -53,25 +55,32 @@ class StepGraphs:
 
     def __init__(self, recorder: GraphRecorder) -> None:
         self._recorder = recorder
-        self._layout: object = None
+        self._cache_layout: object = None
         self._recordings: dict[torch.Size, _Recording | None] = {}
 
-    def run(self, step: Step, inputs: Sequence[Tensor], layout: object) -> None:
-        """`layout` changes whenever a tensor that the step uses has moved."""
-        if layout != self._layout:
-            self._layout = layout
+    def run(self, step: Step, inputs: Sequence[Tensor], cache_layout: object) -> None:
+        """Run a step: directly at its shape's first use, and from then on as a graph.
+
+        `cache_layout` must change whenever a tensor that the step uses has moved.
+        """
+        if cache_layout != self._cache_layout:
+            self._cache_layout = cache_layout
             self._recordings.clear()
+
         shape = inputs[0].shape
         if shape not in self._recordings:
             # A first run compiles kernels and allocates, which a recording must not do.
             self._recordings[shape] = None
             step(*inputs)
             return
+
         recording = self._recordings[shape]
         if recording is None:
-            own = [torch.empty_like(tensor) for tensor in inputs]
-            recording = _Recording(self._recorder.record(step, own), own)
+            static_inputs = [torch.empty_like(tensor) for tensor in inputs]
+            graph = self._recorder.record(step, static_inputs)
+            recording = _Recording(graph, static_inputs)
             self._recordings[shape] = recording
+
         for recorded, tensor in zip(recording.inputs, inputs, strict=True):
             recorded.copy_(tensor)
         recording.graph.replay()

@@ -3,7 +3,7 @@
 The model's own mixer runs the segments, in batches, through its usual interface to a cache.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,9 @@ from learning.sampling.prefix_tree import ROOT
 
 # Leaves are padded to their batch's longest, so a batch holds only lengths within this ratio.
 _LENGTH_RATIO = 1.5
+# Leaves up to this length all go in one batch.
+_SHORT_LEAF = 16
+# The delta rule's chunk, in tokens.
 _CHUNK = 64
 
 
@@ -36,49 +39,65 @@ class RecurrentState(NamedTuple):
 
 @dataclass
 class Segment:
+    """A run of nodes with no fork in it."""
+
     parent: int
     """The node before its first one."""
     level: int
+    """How many segments of the same pass lie above it."""
     rows: list[int] = field(default_factory=list)
     """Its nodes' positions in the pass."""
 
 
 @dataclass(frozen=True)
 class SegmentBatch:
+    """Segments that go through a mixer in one call."""
+
     rows: Tensor
-    """[segments, length]."""
+    """Their nodes' positions in the pass: [segments, length]."""
     sources: Any
     """Where its store has the states that it starts from. None at the root."""
     targets: Any
     """Where the states that it ends with go. None where no one needs them."""
 
 
+class PlannedBatch(NamedTuple):
+    """A `SegmentBatch` before its rows are padded and sent to the device."""
+
+    segments: list[Segment]
+    sources: Any
+    targets: Any
+
+
 class StateStore(Protocol):
+    """Holds the states that segments end with, for the segments that follow them."""
+
     def read(self, layer: int, sources: Any) -> RecurrentState: ...
 
     def write(self, layer: int, targets: Any, state: RecurrentState) -> None: ...
 
 
 def share_prompts(first: TokenisedExample, second: TokenisedExample) -> int:
-    """Replies share no tokens, since each fork costs a state and a call of every mixer.
+    """Count the first tokens that two examples share, within their prompts only.
 
+    Replies share no tokens, since each fork costs a state and a call of every mixer.
     The number is even, so that no segment has one token: kernels for that have no gradient.
     """
-    shared = min(share_all(first, second), max(len(first.prompt), len(second.prompt)))
+    longer_prompt = max(len(first.prompt), len(second.prompt))
+    shared = min(share_all(first, second), longer_prompt)
     return shared - shared % 2
 
 
-def segments_of(nodes: Sequence[int], parents: Sequence[int]) -> list[Segment]:
+def split_into_segments(nodes: Sequence[int], parents: Sequence[int]) -> list[Segment]:
     """Cut the nodes of a pass, parents first, wherever they fork. `parents` has one for each."""
-    children = defaultdict[int, int](int)
-    for parent in parents:
-        children[parent] += 1
+    children = Counter(parents)
     segments = []
     segment_of: dict[int, Segment] = {}
     for row, (node, parent) in enumerate(zip(nodes, parents, strict=True)):
         segment = segment_of.get(parent)
         if segment is None or children[parent] > 1:
-            segment = Segment(parent, level=segment.level + 1 if segment else 0)
+            level = segment.level + 1 if segment else 0
+            segment = Segment(parent, level)
             segments.append(segment)
         segment.rows.append(row)
         segment_of[node] = segment
@@ -86,7 +105,7 @@ def segments_of(nodes: Sequence[int], parents: Sequence[int]) -> list[Segment]:
 
 
 @dataclass(frozen=True)
-class Recurrence:
+class RecurrencePlan:
     """The order in which a pass's segments go through each mixer."""
 
     batches: list[SegmentBatch]
@@ -98,48 +117,55 @@ class Recurrence:
     @classmethod
     def of(
         cls,
-        batches: Sequence[tuple[list[Segment], Any, Any]],
+        batches: Sequence[PlannedBatch],
         device: torch.device,
         store: StateStore | None = None,
     ) -> Self:
-        """Each batch comes with its sources and targets. Shorter segments are padded."""
-        made = []
-        order = np.empty(sum(len(own.rows) for batch, *_ in batches for own in batch), np.int64)
+        """Plan to run these batches in order. A batch's shorter segments are padded."""
+        node_count = sum(len(segment.rows) for batch in batches for segment in batch.segments)
+        order = np.empty(node_count, np.int64)
+        padded_batches = []
         start = 0
-        for batch, sources, targets in batches:
-            length = max(len(segment.rows) for segment in batch)
+        for segments, sources, targets in batches:
+            length = max(len(segment.rows) for segment in segments)
             if targets is None:
+                # Kernels for a single token have no gradient.
                 length = max(length, 2)
-            rows = np.zeros((len(batch), length), dtype=np.int64)
-            for own, segment in zip(rows, batch, strict=True):
-                own[: len(segment.rows)] = segment.rows
-                order[segment.rows] = np.arange(start, start + len(segment.rows))
+
+            rows = np.zeros((len(segments), length), dtype=np.int64)
+            for padded_row, segment in zip(rows, segments, strict=True):
+                size = len(segment.rows)
+                padded_row[:size] = segment.rows
+                order[segment.rows] = np.arange(start, start + size)
                 start += length
-            made.append(SegmentBatch(to_device(rows, device), sources, targets))
-        return cls(made, to_device(order, device), store)
+            padded_batches.append(SegmentBatch(to_device(rows, device), sources, targets))
+        return cls(padded_batches, to_device(order, device), store)
 
     @classmethod
     def for_gradient(cls, tree: PackedTree, device: torch.device) -> Self:
-        """Segments with children go by level and length. The leaves follow, by rough length."""
-        segments = segments_of(range(len(tree)), tree.parents.tolist())
+        """Plan a gradient pass.
+
+        Segments with children are batched by level and exact length, since padding would change
+        the states that they end with. The leaves follow, batched by rough length.
+        """
+        segments = split_into_segments(range(len(tree)), tree.parents.tolist())
         forks = {segment.parent for segment in segments}
-        grouped = defaultdict[tuple[bool, int, int, bool], list[Segment]](list)
+        groups = defaultdict[_GroupKey, list[Segment]](list)
         for segment in segments:
             length = len(segment.rows)
             at_root = segment.parent == ROOT
             if segment.rows[-1] in forks:
-                grouped[False, segment.level, length, at_root].append(segment)
+                key = _GroupKey(is_leaf=False, level=segment.level, length=length, at_root=at_root)
             else:
-                rough_length = int(np.log(max(length, 16)) / np.log(_LENGTH_RATIO))
-                grouped[True, 0, rough_length, at_root].append(segment)
-        batches = [
-            (
-                batch,
-                None if at_root else [segment.parent for segment in batch],
-                None if are_leaves else [segment.rows[-1] for segment in batch],
-            )
-            for (are_leaves, _, _, at_root), batch in sorted(grouped.items())
-        ]
+                rough_length = int(np.log(max(length, _SHORT_LEAF)) / np.log(_LENGTH_RATIO))
+                key = _GroupKey(is_leaf=True, level=0, length=rough_length, at_root=at_root)
+            groups[key].append(segment)
+
+        batches = []
+        for key, group in sorted(groups.items()):
+            sources = None if key.at_root else [segment.parent for segment in group]
+            targets = None if key.is_leaf else [segment.rows[-1] for segment in group]
+            batches.append(PlannedBatch(group, sources, targets))
         return cls.of(batches, device)
 
     def run(self, mixer: Any, hidden: Tensor) -> Tensor:
@@ -149,15 +175,32 @@ class Recurrence:
         for batch in self.batches:
             cache = _SegmentCache()
             if batch.sources is not None:
-                cache = _SegmentCache(*store.read(mixer.layer_idx, batch.sources))
+                cache.recent_inputs, cache.memory = store.read(mixer.layer_idx, batch.sources)
+
+            # [segments, length, hidden]
             inputs = hidden.index_select(0, batch.rows.flatten()).unflatten(0, batch.rows.shape)
-            # torch's own delta rule pads each segment to a whole chunk. A GPU's kernels differ.
-            options = {"chunk_size": min(inputs.shape[1], _CHUNK)} if inputs.is_cpu else {}
+            options = {}
+            if inputs.is_cpu:
+                # torch's own delta rule pads each segment to a whole chunk. A GPU's kernels differ.
+                options["chunk_size"] = min(inputs.shape[1], _CHUNK)
             output = type(mixer).forward(mixer, inputs, cache=cache, **options)
             outputs.append(output.flatten(0, 1))
+
             if batch.targets is not None:
                 store.write(mixer.layer_idx, batch.targets, cache.state)
-        return outputs[0] if self.order is None else torch.cat(outputs).index_select(0, self.order)
+
+        if self.order is None:
+            return outputs[0]
+        return torch.cat(outputs).index_select(0, self.order)
+
+
+class _GroupKey(NamedTuple):
+    """What a batch's segments have in common. Sorting by it puts parents before children."""
+
+    is_leaf: bool
+    level: int
+    length: int
+    at_root: bool
 
 
 def run_mixers_by_segment(model: Any) -> None:
@@ -167,7 +210,7 @@ def run_mixers_by_segment(model: Any) -> None:
 
 
 def _mixer_forward(
-    mixer: Any, hidden_states: Tensor, tree_recurrence: Recurrence | None = None, **kwargs: Any
+    mixer: Any, hidden_states: Tensor, tree_recurrence: RecurrencePlan | None = None, **kwargs: Any
 ) -> Any:
     if tree_recurrence is None:
         return type(mixer).forward(mixer, hidden_states, **kwargs)
@@ -175,18 +218,20 @@ def _mixer_forward(
 
 
 class _StatesByNode:
-    """Keeps the states in the autograd graph."""
+    """Keeps one layer's states in the autograd graph, for a gradient pass."""
 
     def __init__(self) -> None:
-        self._states: dict[int, tuple[Tensor, Tensor]] = {}
+        self._states: dict[int, RecurrentState] = {}
 
     def read(self, layer: int, sources: list[int]) -> RecurrentState:
-        recent_inputs, memories = zip(*(self._states[node] for node in sources), strict=True)
+        recent_inputs = [self._states[node].recent_inputs for node in sources]
+        memories = [self._states[node].memory for node in sources]
         return RecurrentState(torch.stack(recent_inputs), torch.stack(memories))
 
     def write(self, layer: int, targets: list[int], state: RecurrentState) -> None:
-        states = zip(state.recent_inputs.unbind(), state.memory.unbind(), strict=True)
-        self._states.update(zip(targets, states, strict=True))
+        rows = zip(targets, state.recent_inputs.unbind(), state.memory.unbind(), strict=True)
+        for node, recent_inputs, memory in rows:
+            self._states[node] = RecurrentState(recent_inputs, memory)
 
 
 @dataclass
@@ -203,11 +248,12 @@ class _SegmentCache:
         return RecurrentState(self.recent_inputs, self.memory)
 
     def get_conv_state(self, *_: Any, **__: Any) -> None:
-        """Given one, the mixer would update it in place."""
+        """Return None, since the mixer would update a state in place if it got one."""
 
     def update_conv_state(
         self, inputs: Tensor, *_: Any, conv_kernel_size: int, **__: Any
     ) -> Tensor:
+        """Return the inputs, [segments, channels, length], after those that came before them."""
         if self.recent_inputs is None:
             whole = pad(inputs, (conv_kernel_size, 0))
         else:

@@ -10,18 +10,21 @@ from torch import Tensor
 from learning.backends.frozen_matmul import frozen_matmul
 
 
-def fuse(layers: Sequence[Any]) -> None:
-    """Makes the layers' weights views of one matrix, which the first layer keeps."""
-    whole = layers[0].fused_weight = torch.cat([layer.weight.data for layer in layers])
-    for layer, part in zip(
-        layers, whole.split([len(layer.weight) for layer in layers]), strict=True
-    ):
+def fuse_layers(layers: Sequence[Any]) -> None:
+    """Make the layers' weights views of one matrix, which the first layer keeps."""
+    fused = torch.cat([layer.weight.data for layer in layers])
+    layers[0].fused_weight = fused
+    parts = fused.split([len(layer.weight) for layer in layers])
+    for layer, part in zip(layers, parts, strict=True):
         layer.weight.data = part
 
 
 @dataclass(frozen=True)
 class Projection:
+    """Fused linear layers, with their LoRA matrices fused too."""
+
     weight: Tensor
+    """[out, in]."""
     bias: Tensor | None
     down: Tensor
     """[rank, in]. The rank is the sum of the layers', and 0 without an adapter."""
@@ -30,50 +33,74 @@ class Projection:
 
     @classmethod
     def of(cls, layers: Sequence[Any]) -> Self:
-        """It copies the active adapter's weights as they are now."""
+        """Join layers that `fuse_layers` has fused. The adapter's present weights are copied."""
         bases = [getattr(layer, "base_layer", layer) for layer in layers]
         weight = bases[0].fused_weight
-        downs, ups = zip(*map(_factors, layers), strict=True)
-        bias = None if bases[0].bias is None else torch.cat([base.bias for base in bases])
-        down = torch.cat(downs)
-        up = torch.block_diag(*ups)
+        bias = None
+        if bases[0].bias is not None:
+            bias = torch.cat([base.bias for base in bases])
+
+        factors = [_lora_factors(layer) for layer in layers]
+        down = torch.cat([down for down, _ in factors])
+        up = torch.block_diag(*[up for _, up in factors])
         return cls(weight, bias, down.to(weight.dtype), up.to(weight.dtype))
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        """Map [nodes, in] to [nodes, out], without a gradient."""
         output = frozen_matmul(inputs, self.weight)
         if self.bias is not None:
             output += self.bias
-        return output.addmm_(inputs @ self.down.T, self.up.T) if len(self.down) else output
+        if len(self.down):
+            output.addmm_(inputs @ self.down.T, self.up.T)
+        return output
 
-    def differentiable(self, inputs: Tensor, known: Tensor | None) -> Tensor:
-        """`known` is the output, where an earlier pass kept it."""
-        output: Tensor = _Differentiable.apply(inputs, self.down, self.up, self, [known])  # type: ignore[no-untyped-call]
+    def differentiable(self, inputs: Tensor, saved_output: Tensor | None) -> Tensor:
+        """Return the output with a gradient. It is computed only if no earlier pass saved it."""
+        # In a list, autograd does not take the saved output for an input.
+        saved = [saved_output]
+        output: Tensor = _Differentiable.apply(inputs, self.down, self.up, self, saved)  # type: ignore[no-untyped-call]
         return output
 
 
-def _factors(layer: Any) -> tuple[Tensor, Tensor]:
+def _lora_factors(layer: Any) -> tuple[Tensor, Tensor]:
+    """Return the active adapter's A, and its B times its scale. With none, their rank is 0."""
     if hasattr(layer, "lora_A") and not layer.disable_adapters:
         for name in layer.active_adapters:
             if name in layer.lora_A:
-                return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
+                down = layer.lora_A[name].weight
+                up = layer.lora_B[name].weight * layer.scaling[name]
+                return down, up
     return layer.weight[:0], layer.weight[:, :0]
 
 
 class _Differentiable(torch.autograd.Function):
+    """A projection whose forward product can be skipped, since its gradient does not need it."""
+
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, down: Tensor, up: Tensor, layer: Projection, known: list[Any]
+        ctx: Any,
+        inputs: Tensor,
+        down: Tensor,
+        up: Tensor,
+        projection: Projection,
+        saved: list[Tensor | None],
     ) -> Any:
         ctx.save_for_backward(inputs, down, up)
-        ctx.weight = layer.weight
-        return layer(inputs) if known[0] is None else known[0]
+        ctx.weight = projection.weight
+        [output] = saved
+        return projection(inputs) if output is None else output
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        (inputs, down, up) = ctx.saved_tensors
-        gradient = gradients[0]
-        narrow = gradient @ up
-        of_inputs = None
+        inputs, down, up = ctx.saved_tensors
+        output_gradient = gradients[0]
+        # [nodes, rank]
+        rank_gradient = output_gradient @ up
+
+        input_gradient = None
         if ctx.needs_input_grad[0]:
-            of_inputs = frozen_matmul(gradient, ctx.weight.T).addmm_(narrow, down)
-        return of_inputs, narrow.T @ inputs, ((down @ inputs.T) @ gradient).T, None, None
+            input_gradient = frozen_matmul(output_gradient, ctx.weight.T)
+            input_gradient.addmm_(rank_gradient, down)
+        down_gradient = rank_gradient.T @ inputs
+        up_gradient = ((down @ inputs.T) @ output_gradient).T
+        return input_gradient, down_gradient, up_gradient, None, None

@@ -7,6 +7,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
+from torch import Tensor
+
 from learning.backends.protocol import (
     LossSettings,
     MemorySettings,
@@ -19,42 +21,63 @@ from learning.sampling.generation import Generation
 
 @dataclass(frozen=True)
 class Start:
+    """The first message to a rank: what to load."""
+
     model: str
     dtype: str
     four_bit: bool
     adapter: Path
     settings: MemorySettings
     halvings: int
-    """How often memory has run out, each time with the ranks' end."""
+    """How often to halve the budget: once for each time that the ranks have run out of memory."""
 
 
 @dataclass(frozen=True)
 class Started:
+    """A rank's answer to `Start`."""
+
     backend: str
     token_budget: int
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """Asks for the rollouts of each generation."""
+
     generations: Sequence[Generation]
     stop_tokens: frozenset[int]
 
 
 @dataclass(frozen=True)
 class Logprobs:
+    """Asks for the log-probabilities of each reply."""
+
     examples: Sequence[TokenisedExample]
 
 
 @dataclass(frozen=True)
 class NextTokens:
+    """Asks for the likeliest tokens after each prompt."""
+
     prompts: Sequence[tuple[int, ...]]
     count: int
 
 
 @dataclass(frozen=True)
 class Gradients:
+    """Asks for the gradient of these samples' loss."""
+
     samples: Sequence[TrainingSample]
     loss: LossSettings
+
+
+@dataclass(frozen=True)
+class GradientResult:
+    """A rank's answer to `Gradients`."""
+
+    loss: float
+    total_gradient: Tensor | None
+    """The sum of all ranks' gradients, as one vector. Only rank 0 sends it."""
 
 
 Work = Sampling | Logprobs | NextTokens | Gradients
@@ -62,14 +85,18 @@ Work = Sampling | Logprobs | NextTokens | Gradients
 
 @dataclass(frozen=True)
 class RankRequest:
+    """Each message to a rank after `Start`."""
+
     work: Work
     """This rank's share, which may be empty."""
     weights: Weights | None
-    """The adapter's, where they have changed since the last request."""
+    """The adapter's weights, where they have changed since the last request."""
 
 
 @dataclass(frozen=True)
 class RankFailure:
+    """A rank's last message, in place of an answer."""
+
     message: str
     cause: Literal["memory", "user", "other"]
 

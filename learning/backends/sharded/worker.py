@@ -25,17 +25,20 @@ from learning.models.quantisation import uses_bitsandbytes
 logger = logging.getLogger(__name__)
 
 # A rank may wait for all others to load a large model.
-_PATIENCE = timedelta(hours=2)
+_TIMEOUT = timedelta(hours=2)
 _IDLE_EXAMPLE = TokenisedExample((0, 0), (0,))
 
 
 class Rank:
+    """One rank's copy or shard of the model, with a backend on it."""
+
     def __init__(self, start: messages.Start) -> None:
         dtype = getattr(torch, start.dtype)
         shape = load_shape(start.model)
         weight_bytes = shape.num_parameters() * dtype.itemsize
         is_quantised = uses_bitsandbytes(shape.config, four_bit=start.four_bit)
         is_sharded = not is_quantised and needs_sharding(weight_bytes)
+
         with turn_to_load(weight_bytes):
             base = load_model(start.model, dtype, four_bit=start.four_bit)
             if not is_sharded:
@@ -43,8 +46,9 @@ class Rank:
             self.model = lora.load_adapter(base, start.adapter, trainable=True)
             if is_sharded:
                 shard(self.model)
+
         self.backend = local_backend(self.model, start.settings, sharded=is_sharded)
-        self.backend.recovers = not is_sharded
+        self.backend.can_retry = not is_sharded
         for _ in range(start.halvings):
             self.backend.budget.halve()
             if self.backend.budget.cache_nodes:
@@ -52,15 +56,18 @@ class Rank:
         self._lockstep = Lockstep(self.model) if is_sharded else None
 
     def answer(self, request: messages.RankRequest) -> Any:
+        """Do this rank's share of a request."""
         if request.weights:
             lora.restore(self.model, request.weights)
+
         work = request.work
         if isinstance(work, messages.Gradients):
             return self._gradients(work)
+
         result = self._without_gradient(work)
         if self._lockstep:
             with torch.no_grad():
-                self._lockstep.keep_up(lambda: self.backend.pass_logprobs([_IDLE_EXAMPLE]))
+                self._lockstep.run_idle_passes(lambda: self.backend.pass_logprobs([_IDLE_EXAMPLE]))
         return result
 
     def _without_gradient(self, work: messages.Work) -> list[Any]:
@@ -69,42 +76,51 @@ class Rank:
                 with self.backend.sampler(stop_tokens).session() as sample:
                     return [generation.rollouts for generation in sample(generations)]
             case messages.Logprobs(examples):
+                # A view would be pickled with the whole tensor that it is a part of.
                 return [logprobs.clone() for logprobs in self.backend.logprobs(examples)]
             case messages.NextTokens(prompts, count) if prompts:
                 return self.backend.top_logprobs(prompts, count)
         return []
 
-    def _gradients(self, work: messages.Gradients) -> tuple[float, torch.Tensor | None]:
-        """Return this rank's loss. Rank 0 also returns the sum of all ranks' gradients."""
+    def _gradients(self, work: messages.Gradients) -> messages.GradientResult:
+        """Compute this rank's gradient, and add all ranks' gradients up on rank 0."""
         loss = self.backend.compute_gradients(work.samples, work.loss)
         if self._lockstep:
             idle = [TrainingSample(_IDLE_EXAMPLE, weight=0)]
-            self._lockstep.keep_up(lambda: self.backend.add_gradient(idle, LossSettings(), 0))
+            self._lockstep.run_idle_passes(
+                lambda: self.backend.add_gradient(idle, LossSettings(), checkpointed_layers=0)
+            )
+
         gradients = [
             torch.zeros_like(weight) if weight.grad is None else weight.grad
             for weight in lora.trainable_weights(self.model).values()
         ]
         total = torch.nn.utils.parameters_to_vector(gradients)
         distributed.reduce(total, 0)
-        return loss, total.cpu() if distributed.get_rank() == 0 else None
+        if distributed.get_rank() == 0:
+            return messages.GradientResult(loss, total.cpu())
+        return messages.GradientResult(loss, None)
 
 
 def _serve(connection: Connection) -> None:
     rank = Rank(messages.receive(connection))
     messages.send(connection, messages.Started(rank.backend.name, rank.backend.token_budget))
     while True:
-        messages.send(connection, rank.answer(messages.receive(connection)))
+        request = messages.receive(connection)
+        messages.send(connection, rank.answer(request))
 
 
 def _failure(rank: int, error: Exception) -> messages.RankFailure:
     if isinstance(error, UserError):
         return messages.RankFailure(str(error), "user")
-    return messages.RankFailure(
-        f"Rank {rank}: {error}", "memory" if is_out_of_memory(error) else "other"
-    )
+    message = f"Rank {rank}: {error}"
+    if is_out_of_memory(error):
+        return messages.RankFailure(message, "memory")
+    return messages.RankFailure(message, "other")
 
 
 def main(folder: Path) -> None:
+    """Join the process group, and serve the trainer whose socket is in `folder`."""
     keep_freed_memory()
     number = int(os.environ["RANK"])
     device = None
@@ -112,13 +128,14 @@ def main(folder: Path) -> None:
         device = torch.device("cuda", number)
         torch.cuda.set_device(device)
     distributed.init_process_group(
-        "nccl" if device else "gloo",
-        (folder / "ranks").as_uri(),
-        timeout=_PATIENCE,
+        backend="nccl" if device else "gloo",
+        init_method=(folder / "ranks").as_uri(),
+        timeout=_TIMEOUT,
         world_size=int(os.environ["WORLD_SIZE"]),
         rank=number,
         device_id=device,
     )
+
     with Client(str(folder / "trainer")) as connection:
         try:
             messages.send(connection, number)

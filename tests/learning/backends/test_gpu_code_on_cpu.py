@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from learning.backends.block_attention import BlockAttention, Places, Scoring
+from learning.backends.block_attention import AttentionSettings, BlockAttention, TreeLayout
 from learning.backends.general.state_pool import StatePool
 from learning.hardware import best_device
 from learning.sampling.prefix_tree import PrefixTree
@@ -40,20 +40,20 @@ class EagerSteps:
 def test_the_kernel_equals_plain_attention(heads, key_heads, width, softcap, has_sinks):
     tree = PrefixTree()
     ends = sorted({tree.add(example.inputs) for example in branching_examples()})
-    places = Places.of(tree)
+    places = TreeLayout.of(tree)
     torch.manual_seed(0)
     query = torch.randn(len(ends), heads, width)
     keys, values = torch.randn(2, len(tree), key_heads, width)
-    scoring = Scoring(0.1, None, softcap, torch.randn(heads) if has_sinks else None)
+    settings = AttentionSettings(0.1, None, softcap, torch.randn(heads) if has_sinks else None)
     nodes = torch.tensor(ends).numpy()
-    expected = BlockAttention(places, nodes, query)(query, keys, values, scoring)
+    expected = BlockAttention(places, nodes, query)(query, keys, values, settings)
 
     device = best_device()
     own = places.first[nodes, None]
     visible = torch.tensor((places.first <= own) & (own < places.last), device=device)
-    lists = kernels.KeyLists.of(visible, kernels.queries_in_a_block(query, keys))
-    scoring = scoring._replace(sinks=scoring.sinks.to(device) if has_sinks else None)
-    actual = kernels.attend(query.to(device), keys.to(device), values.to(device), lists, scoring)
+    lists = kernels.KeyLists.of(visible, kernels.queries_per_block(query, keys))
+    settings = settings._replace(sinks=settings.sinks.to(device) if has_sinks else None)
+    actual = kernels.attend(query.to(device), keys.to(device), values.to(device), lists, settings)
     torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from learning.backends.budget import Budget
 from learning.backends.footprint import Footprint
-from learning.backends.general.flex import BLOCK, seen_blocks
+from learning.backends.general.flex import BLOCK, visible_blocks
 from learning.backends.packing import PackedTree, micro_batches
 from learning.backends.protocol import MemorySettings, TokenisedExample
 from learning.backends.selection import local_backend
@@ -133,7 +133,7 @@ def test_flex_attention_skips_only_blocks_that_are_unseen(window):
     if window:
         visible &= tree.depths[:, None] - tree.depths < window
     blocks = visible.reshape(len(tree) // BLOCK, BLOCK, -1, BLOCK)
-    partly, whole = seen_blocks(tree, window)
+    partly, whole = visible_blocks(tree, window)
     assert not (blocks.any((1, 3)) & ~partly & ~whole).any()
     assert (whole == blocks.all((1, 3))).all()
     assert (partly | whole).sum() < 1.3 * blocks.any((1, 3)).sum()

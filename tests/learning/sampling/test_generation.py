@@ -8,7 +8,7 @@ from learning.models.policy import load_policy
 from learning.sampling.constraints import OneOf
 from learning.sampling.decoding import generation_for
 from learning.sampling.generation import Branch, Generation
-from learning.sampling.next_token import draw
+from learning.sampling.next_token import draw_tokens
 from learning.sampling.vllm import ServerSampler
 from learning.types import Reply, RequestSettings
 from tests import tiny
@@ -65,7 +65,7 @@ def test_the_repetition_penalty_equals_that_of_transformers(policy, tiny_model):
 )
 def test_presence_counts_a_replys_token_once_and_frequency_each_time(penalty, token):
     branch = Branch(Generation((1, 1, 1), 9, temperature=0, **penalty), 1, tokens=[0, 0])
-    [(_, drawn, _, _)] = draw([branch], torch.tensor([[2.0, 1.0, 0.0]]))
+    [(_, drawn, _, _)] = draw_tokens([branch], torch.tensor([[2.0, 1.0, 0.0]]))
     assert drawn == token
 
 

@@ -36,7 +36,7 @@ def test_sampled_log_probabilities_equal_the_gradient_pass(policy):
 def test_a_group_that_branches_widely_stays_within_the_budget(policy, monkeypatch):
     step = TreeSampler.step
     sizes = []
-    monkeypatch.setattr(TreeSampler, "step", lambda it: (sizes.append(it.size), step(it)))
+    monkeypatch.setattr(TreeSampler, "step", lambda self: (sizes.append(self.size), step(self)))
     group = Generation(prompts(policy, 1)[0], 10, count=1024, rng=np.random.default_rng(0))
     tiny.sampled(policy.model, policy.chat.stop_tokens, [group], **CRAMPED)
     assert group.done
