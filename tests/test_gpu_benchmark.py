@@ -16,5 +16,5 @@ def test_our_side_runs_at_a_tiny_size_without_django(pytestconfig):
     arguments = ["--tiny", "--rounds", "1", "--side", "ours", "step"]
     command = [sys.executable, "-c", WITHOUT_DJANGO, *arguments]
     output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
-    figures = json.loads(output.splitlines()[-1])
-    assert {"sampling_ms_a_token", "update_share_of_peak", "gigabytes"} < set(figures)
+    metrics = json.loads(output.splitlines()[-1])
+    assert {"sampling_ms_a_token", "update_share_of_peak", "gigabytes"} < set(metrics)

@@ -20,8 +20,13 @@ from learning.sampling.generation import Generation
 from learning.training.advantages import advantages
 from learning.training.optimiser import Optimiser
 
+_PEAK_TRIALS = 10
+_PRODUCTS_PER_TRIAL = 4
+_PROFILED_KERNELS = 32
+
 
 def clock() -> float:
+    """Return the time, once the GPU has done its queued work."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
@@ -29,34 +34,40 @@ def clock() -> float:
 
 def peak_flops() -> float:
     """Return the rate of the best of several large matrix products, on random numbers."""
-    options: dict[str, Any] = {"device": "cuda", "dtype": torch.bfloat16}
-    square = (
-        torch.randn(8192, 8192, **options) if torch.cuda.is_available() else torch.rand(512, 512)
-    )
+    if torch.cuda.is_available():
+        square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    else:
+        square = torch.rand(512, 512)
+
     seconds = []
-    for _ in range(10):
+    for _ in range(_PEAK_TRIALS):
         started = clock()
-        for _ in range(4):
+        for _ in range(_PRODUCTS_PER_TRIAL):
             square @ square
-        seconds.append((clock() - started) / 4)
+        seconds.append((clock() - started) / _PRODUCTS_PER_TRIAL)
     return 2 * len(square) ** 3 / min(seconds)
 
 
-class Ours:
+class OurTrainer:
+    """Takes GRPO steps with random rewards, and times their parts."""
+
     def __init__(self, workload: Workload) -> None:
         keep_freed_memory()
         if workload.gigabytes and torch.cuda.is_available():
-            total = torch.cuda.mem_get_info()[1]
-            torch.cuda.set_per_process_memory_fraction(min(workload.gigabytes * 1e9 / total, 1.0))
+            _, total = torch.cuda.mem_get_info()
+            fraction = min(workload.gigabytes * 1e9 / total, 1.0)
+            torch.cuda.set_per_process_memory_fraction(fraction)
+
         base = random_model(workload.shape).requires_grad_(False).eval()
-        self._body = active_parameters(base)
-        self._head = base.get_output_embeddings().weight.numel()
+        self._body_weights = active_parameters(base)
+        self._head_weights = base.get_output_embeddings().weight.numel()
         model = lora.new_adapter(base, workload.rank)
         self._workload = workload
         self._backend = local_backend(model)
         self._optimiser = Optimiser(model, rate=1e-5)
 
     def step(self, number: int, *, profile: bool = False) -> dict[str, float]:
+        """Take one step, and return its metrics."""
         started = clock()
         with _profiled(profile):
             samples = self._samples(number)
@@ -65,15 +76,18 @@ class Ours:
             self._backend.compute_gradients(samples, LossSettings(ratio_cap=2))
             self._optimiser.update(1)
         ended = clock()
+
+        update_seconds = ended - sampled
         tree = PackedTree.of([sample.example for sample in samples])
         predicting = len(np.unique(tree.predictors))
+        weights_met = len(tree) * self._body_weights + predicting * self._head_weights
         return {
             "seconds": ended - started,
             "sampling_ms_a_token": 1000 * (sampled - started) / self._workload.new_tokens,
-            "update_seconds": ended - sampled,
-            "update_tokens_a_second": len(tree) / (ended - sampled),
+            "update_seconds": update_seconds,
+            "update_tokens_a_second": len(tree) / update_seconds,
             # A forward and a backward product with the frozen weights, for each distinct token.
-            "update_flops": 4 * (len(tree) * self._body + predicting * self._head),
+            "update_flops": 4 * weights_met,
             "gigabytes": peak_gigabytes(),
             "token_budget": self._backend.token_budget,
         }
@@ -82,50 +96,65 @@ class Ours:
         workload = self._workload
         prompts = workload.prompts(number)
         weight = 1 / (workload.tasks * workload.rollouts * workload.new_tokens)
-        if not workload.is_sampled:
-            rng = random.Random(number)
-            replies = [workload.tokens(workload.new_tokens, rng) for _ in prompts]
-            return [
-                TrainingSample(example, weight)
-                for example in map(TokenisedExample, prompts, replies)
-            ]
+        if workload.is_sampled:
+            return self._sampled_replies(prompts, weight, seed=number)
 
-        rewards = np.random.default_rng(number)
+        rng = random.Random(number)
+        samples = []
+        for prompt in prompts:
+            reply = workload.random_tokens(workload.new_tokens, rng)
+            samples.append(TrainingSample(TokenisedExample(prompt, reply), weight))
+        return samples
+
+    def _sampled_replies(
+        self, prompts: list[tuple[int, ...]], weight: float, seed: int
+    ) -> list[TrainingSample]:
+        """Sample a group for each prompt, and give it the advantages of random rewards."""
+        workload = self._workload
+        rng = np.random.default_rng(seed)
         generations = [
-            Generation(prompt, workload.new_tokens, workload.rollouts, rng=rng)
-            for prompt, rng in zip(prompts, rewards.spawn(len(prompts)), strict=True)
+            Generation(prompt, workload.new_tokens, count=workload.rollouts, rng=prompt_rng)
+            for prompt, prompt_rng in zip(prompts, rng.spawn(len(prompts)), strict=True)
         ]
         # With no stop token, every reply has its full length.
         with self._backend.sampler(frozenset()).session(for_gradient=True) as sample:
             groups = sample(generations)
+
         samples = []
         for group in groups:
             counts = np.array([rollout.count for rollout in group.rollouts], dtype=float)
-            values = advantages(rewards.random(len(counts)), counts, scaling="mean", min_spread=0)
+            rewards = rng.random(len(counts))
+            values = advantages(rewards, counts, scaling="mean", min_spread=0)
             assert values is not None
-            samples += [
-                TrainingSample(
-                    TokenisedExample(group.prompt, rollout.tokens),
-                    weight * rollout.count,
-                    advantage,
-                    rollout.logprobs,
+            for rollout, advantage in zip(group.rollouts, values.tolist(), strict=True):
+                training_sample = TrainingSample(
+                    example=TokenisedExample(group.prompt, rollout.tokens),
+                    weight=weight * rollout.count,
+                    advantage=advantage,
+                    sampled_logprobs=rollout.logprobs,
                 )
-                for rollout, advantage in zip(group.rollouts, values.tolist(), strict=True)
-            ]
+                samples.append(training_sample)
         return samples
 
 
 @contextmanager
-def _profiled(wanted: bool) -> Iterator[None]:
-    if not wanted:
+def _profiled(enabled: bool) -> Iterator[None]:
+    """Print the kernels that take the most time within the block."""
+    if not enabled:
         yield
         return
-    kinds = torch.profiler.ProfilerActivity
-    activity = kinds.CUDA if torch.cuda.is_available() else kinds.CPU
+
+    activities = torch.profiler.ProfilerActivity
+    activity = activities.CUDA if torch.cuda.is_available() else activities.CPU
     with torch.profiler.profile(activities=[activity]) as profiler:
         yield
-    events = profiler.key_averages()
-    times = [(event.self_device_time_total or event.self_cpu_time_total, event) for event in events]
-    for microseconds, event in sorted(times, key=lambda pair: -pair[0])[:32]:
-        print(f"{microseconds / 1000:8.1f} ms {event.count:7} {event.key[:100]}", file=sys.stderr)
+
+    events = sorted(profiler.key_averages(), key=_milliseconds, reverse=True)
+    for event in events[:_PROFILED_KERNELS]:
+        print(f"{_milliseconds(event):8.1f} ms {event.count:7} {event.key[:100]}", file=sys.stderr)
     print(file=sys.stderr)
+
+
+def _milliseconds(event: Any) -> float:
+    microseconds = event.self_device_time_total or event.self_cpu_time_total
+    return float(microseconds / 1000)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+_TINY_DIVISOR = 64
 _QWEN3 = {
     "model_type": "qwen3",
     "vocab_size": 151_936,
@@ -39,11 +40,15 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Workload:
+    """The size of one step, on a model of one of the `SHAPES`."""
+
     shape: str
     tasks: int
     rollouts: int
+    """The rollouts of each task."""
     shared_tokens: int
-    own_tokens: int
+    task_tokens: int
+    """The prompt tokens that each task has after those that all share."""
     new_tokens: int
     rank: int
     is_sampled: bool = True
@@ -52,26 +57,28 @@ class Workload:
     """The most that Tracewheel's allocator may take."""
 
     def tiny(self) -> "Workload":
+        """Return the workload at a size that a CPU runs in seconds."""
         return replace(
             self,
             shape="tiny",
-            shared_tokens=self.shared_tokens // 64,
-            own_tokens=max(self.own_tokens // 64, 1),
-            new_tokens=self.new_tokens // 64,
+            shared_tokens=self.shared_tokens // _TINY_DIVISOR,
+            task_tokens=max(self.task_tokens // _TINY_DIVISOR, 1),
+            new_tokens=self.new_tokens // _TINY_DIVISOR,
         )
 
-    def tokens(self, count: int, rng: random.Random) -> tuple[int, ...]:
+    def random_tokens(self, count: int, rng: random.Random) -> tuple[int, ...]:
         vocabulary = SHAPES[self.shape]["vocab_size"]
         return tuple(rng.choices(range(2, vocabulary), k=count))
 
     def prompts(self, step: int) -> list[tuple[int, ...]]:
+        """Return one step's prompts, which are the same for both trainers."""
         rng = random.Random(step)
-        shared = self.tokens(self.shared_tokens, rng)
-        return [shared + self.tokens(self.own_tokens, rng) for _ in range(self.tasks)]
+        shared = self.random_tokens(self.shared_tokens, rng)
+        return [shared + self.random_tokens(self.task_tokens, rng) for _ in range(self.tasks)]
 
 
 _STEP = Workload(
-    "qwen3-8b", tasks=8, rollouts=8, shared_tokens=1536, own_tokens=512, new_tokens=256, rank=8
+    "qwen3-8b", tasks=8, rollouts=8, shared_tokens=1536, task_tokens=512, new_tokens=256, rank=8
 )
 WORKLOADS = {
     # One gigabyte of the 60 is left for CUDA's context.
@@ -81,7 +88,7 @@ WORKLOADS = {
         tasks=2,
         rollouts=1,
         shared_tokens=0,
-        own_tokens=1,
+        task_tokens=1,
         new_tokens=16_000,
         rank=16,
         is_sampled=False,
@@ -92,6 +99,7 @@ WORKLOADS = {
 
 
 def random_model(shape: str) -> Any:
+    """Build a model with random weights, on the GPU if there is one."""
     on_gpu = torch.cuda.is_available()
     torch.manual_seed(0)
     with torch.device("cuda" if on_gpu else "cpu"):
@@ -101,12 +109,18 @@ def random_model(shape: str) -> Any:
 
 
 def peak_gigabytes() -> float:
-    return torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else 0.0
+    """Return the most GPU memory that torch has reserved, or 0 with no GPU."""
+    if not torch.cuda.is_available():
+        return 0.0
+    return torch.cuda.max_memory_reserved() / 1e9
 
 
 def active_parameters(model: Any) -> float:
     """Count the layers' weights that one token meets."""
     config = model.config
-    share = getattr(config, "num_experts_per_tok", 1) / getattr(config, "num_experts", 1)
-    weights = model.get_decoder().layers.named_parameters()
-    return float(sum(own.numel() * (share if ".experts." in name else 1) for name, own in weights))
+    expert_share = getattr(config, "num_experts_per_tok", 1) / getattr(config, "num_experts", 1)
+    total = 0.0
+    for name, weight in model.get_decoder().layers.named_parameters():
+        share = expert_share if ".experts." in name else 1
+        total += share * weight.numel()
+    return total

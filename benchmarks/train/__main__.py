@@ -8,8 +8,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,9 +18,10 @@ import torch
 from transformers import AutoTokenizer
 
 from benchmarks.options import BANK_TRIAGE
-from benchmarks.servers import peer_command
+from benchmarks.train.job import METRICS, READY, Job
 from benchmarks.train.random_models import ARCHITECTURES, save_random_model
-from benchmarks.train.workloads import SHAPES, workload
+from benchmarks.train.trl_environment import install_trl
+from benchmarks.train.workloads import WORKLOADS, draw_prompts
 from learning.backends.frozen_matmul import frozen_matmul
 from learning.hardware import best_device, best_dtype
 from learning.models import lora
@@ -30,97 +31,136 @@ from learning.models.pretrained import load_pretrained
 
 # What `keep_freed_memory` sets in a trainer, here for both.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_OUR_COMMAND = [sys.executable, "-m", "benchmarks.train.ours"]
+_RANK = 8
+_LARGE_BATCH_FACTOR = 10
+_PEAK_MATRIX_SIZE = 2048
+
+_Metrics = dict[str, float]
 
 
 @contextmanager
-def _trainer(command: list[str], job: dict[str, Any]) -> Iterator[Callable[[], dict[str, float]]]:
+def _trainer(command: list[str], job: Job) -> Iterator[Callable[[], _Metrics]]:
+    """Start a trainer's process, and yield a function that makes it take one step."""
     with tempfile.NamedTemporaryFile("w") as file:
-        json.dump(job, file)
+        json.dump(asdict(job), file)
         file.flush()
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*command, file.name], env=os.environ | _ALLOCATOR, **pipes) as child:
+        with subprocess.Popen(
+            [*command, file.name],
+            env=os.environ | _ALLOCATOR,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as child:
 
-            def read(word: str) -> str:
-                lines = (line for line in child.stdout or () if line.startswith(word))
-                return next(lines, "").removeprefix(word) or sys.exit("A trainer has failed.")
-
-            def step() -> dict[str, float]:
+            def step() -> _Metrics:
                 print(file=child.stdin, flush=True)
-                return dict(json.loads(read("figures")))
+                return dict(json.loads(_read_after(METRICS, child)))
 
-            read("ready")
+            _read_after(READY, child)
             yield step
             child.kill()
 
 
+def _read_after(prefix: str, child: subprocess.Popen[str]) -> str:
+    """Return the rest of the child's next line that begins with `prefix`."""
+    assert child.stdout
+    for line in child.stdout:
+        if line.startswith(prefix):
+            return line.removeprefix(prefix)
+    sys.exit("A trainer has failed.")
+
+
 def _peak_flops() -> float:
-    """The best of several large products, by torch's kernel or by ours."""
-    square = torch.randn(2048, 2048, dtype=best_dtype(), device=best_device())
-    best = 0.0
+    """Return the rate of the best of several large products, by torch's kernel or by ours."""
+    size = _PEAK_MATRIX_SIZE
+    square = torch.randn(size, size, dtype=best_dtype(), device=best_device())
+    seconds = []
     for multiply in (torch.mm, frozen_matmul) * 8:
         started = time.perf_counter()
+        # Reading a value waits for the device.
         multiply(square, square)[0, 0].item()
-        best = max(best, 2 * 2048**3 / (time.perf_counter() - started))
-    return best
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
 
 
-def _measure(name: str, options: argparse.Namespace, python: str, folder: Path) -> dict[str, Any]:
+def _prepare_job(name: str, options: argparse.Namespace, folder: Path) -> Job:
+    """Return a workload's job. If it needs a random model, that is saved in `folder`."""
+    workload = WORKLOADS[name]
     tokenizer = load_pretrained(AutoTokenizer, options.model)
+    model = options.model
+    if name in ARCHITECTURES:
+        model = save_random_model(name, tokenizer, folder)
+
+    # TRL adapts the same layers as we do, and so no experts.
+    adapter = lora.new_adapter(load_shape(model), rank=_RANK).peft_config[lora.TRAINED]
     chat = ChatRenderer(tokenizer, frozenset())
-    model = save_random_model(name, tokenizer, folder) if name in ARCHITECTURES else options.model
-    shape = load_shape(model)
-    parameters = shape.num_parameters()
-    adapter = lora.new_adapter(shape, rank=8).peft_config[lora.TRAINED]
-    count = 10 * SHAPES[name]["tasks"] * options.rounds
-    job: dict[str, Any] = SHAPES[name] | {
-        "model": model,
-        # TRL adapts the same layers as we do, and so no experts.
-        "targets": sorted(adapter.target_modules),
-        "dtype": str(best_dtype()).removeprefix("torch."),
-        "rate": 1e-5,
-        "trl": {"micro_batch": 1 if name == "long_prefix" else 8} | options.trl,
-        "prompts": workload(name, options.data, chat, count),
+    prompt_count = _LARGE_BATCH_FACTOR * workload.tasks * options.rounds
+    micro_batch = 1 if name == "long_prefix" else 8
+    return Job(
+        model=model,
+        dtype=str(best_dtype()).removeprefix("torch."),
+        rank=_RANK,
+        target_modules=sorted(adapter.target_modules),
+        learning_rate=1e-5,
+        tasks=workload.tasks,
+        group_size=workload.group_size,
+        new_tokens=workload.new_tokens,
+        prompts=draw_prompts(name, options.data, chat, prompt_count),
+        trl_settings={"micro_batch": micro_batch} | options.trl,
+    )
+
+
+def _measure(name: str, job: Job, rounds: int, trl_python: str) -> dict[str, Any]:
+    """Let the two trainers take steps in turn, and return the workload's results."""
+    trl_command = [trl_python, "-m", "benchmarks.train.peer"]
+    ours: list[_Metrics] = []
+    trl: list[_Metrics] = []
+    with _trainer(_OUR_COMMAND, job) as our_step, _trainer(trl_command, job) as trl_step:
+        for _ in range(rounds):
+            ours.append(our_step())
+            print(name, "ours", ours[-1], file=sys.stderr)
+            trl.append(trl_step())
+            print(name, "trl", trl[-1], file=sys.stderr)
+
+    our_seconds = [step["seconds"] for step in ours]
+    trl_seconds = [step["seconds"] for step in trl]
+    speedups = [slow / fast for fast, slow in zip(our_seconds, trl_seconds, strict=True)]
+    our_flops = median(step["flops"] / step["seconds"] for step in ours)
+    peak_flops = _peak_flops()
+    results = {
+        "parameters": load_shape(job.model).num_parameters(),
+        "speedup": median(speedups),
+        "seconds": {"ours": median(our_seconds), "trl": median(trl_seconds)},
+        "gigabytes": {"ours": ours[-1]["gigabytes"], "trl": trl[-1]["gigabytes"]},
+        "peak_gigaflops": peak_flops / 1e9,
+        "share_of_peak": our_flops / peak_flops,
     }
-    ours = [sys.executable, "-m", "benchmarks.train.ours"]
-    commands = {"ours": ours, "trl": [python, "-P", str(Path(__file__).with_name("peer.py"))]}
-    steps: dict[str, list[dict[str, float]]] = {side: [] for side in commands}
-    with ExitStack() as stack:
-        trainers = {side: stack.enter_context(_trainer(it, job)) for side, it in commands.items()}
-        for _ in range(options.rounds):
-            for side, step in trainers.items():
-                steps[side].append(step())
-                print(name, side, steps[side][-1], file=sys.stderr)
-    pairs = list(zip(steps["ours"], steps["trl"], strict=True))
-    peak = _peak_flops()
-    figures = {
-        "parameters": parameters,
-        "speedup": median(theirs["seconds"] / own["seconds"] for own, theirs in pairs),
-        "seconds": {side: median(it["seconds"] for it in own) for side, own in steps.items()},
-        "gigabytes": {side: own[-1]["gigabytes"] for side, own in steps.items()},
-        "peak_gigaflops": peak / 1e9,
-        "share_of_peak": median(it["flops"] / it["seconds"] for it in steps["ours"]) / peak,
-    }
+
     if name == "short":
-        with _trainer(ours, job | {"tasks": 10 * job["tasks"]}) as step:
-            figures["ten_times_the_batch"] = step()
-    return figures
+        large_job = replace(job, tasks=_LARGE_BATCH_FACTOR * job.tasks)
+        with _trainer(_OUR_COMMAND, large_job) as large_step:
+            results["ten_times_the_batch"] = large_step()
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=BANK_TRIAGE.parent)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--trl", type=json.loads, default={}, help="GRPOConfig's, as JSON.")
     options = parser.parse_args()
-    same = [f"{name}=={version(name)}" for name in ("torch", "transformers", "peft")]
-    python = peer_command("trl", "python", ["trl==1.20.0", *same])
+
+    trl_python = install_trl()
+    details = {}
     with tempfile.TemporaryDirectory() as models:
-        details = {
-            name: _measure(name, options, python, Path(models, name)) for name in options.workloads
-        }
-    speedup = {name: round(figures["speedup"], 2) for name, figures in details.items()}
+        for name in options.workloads:
+            job = _prepare_job(name, options, Path(models, name))
+            details[name] = _measure(name, job, options.rounds, trl_python)
+
+    speedup = {name: round(results["speedup"], 2) for name, results in details.items()}
     print(json.dumps({"speedup": speedup, "precision": str(best_dtype()), "workloads": details}))
 
 

@@ -1,16 +1,14 @@
 """Tracewheel's side. It takes a step for each line of input."""
 
-import json
 import random
-import resource
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
 from benchmarks.gpu.workloads import active_parameters
+from benchmarks.train.job import Job, report_ready, report_step
 from learning.environments.environment import Environment
 from learning.models import lora
 from learning.models.policy import load_policy
@@ -27,54 +25,62 @@ from learning.types import Prompt, Task
 
 
 def _useful_flops(batch: Batch, body: float, head: int) -> float:
-    """A forward and a backward product with the frozen weights, for each distinct token."""
+    """Count a forward and a backward product with the frozen weights, for each distinct token.
+
+    `body` and `head` are the numbers of weights that a token meets in the layers and in the head.
+    """
     tree = PrefixTree()
     prompts = PrefixTree()
     for group in batch.groups:
         prompts.add(group.item.tokens)
         for member in group.rollouts:
             tree.add(group.item.tokens + member.rollout.tokens[:-1])
-    return 4 * (len(tree) * body + (len(tree) - len(prompts) + len(batch.groups)) * head)
+
+    # Only a prompt's last token and the replies' tokens need logits.
+    predicting = len(tree) - len(prompts) + len(batch.groups)
+    return 4 * (len(tree) * body + predicting * head)
 
 
 def main() -> None:
-    job = json.loads(Path(sys.argv[1]).read_text())
+    job = Job.read(sys.argv[1])
     rng = random.Random(0)
-    policy = load_policy(job["model"], getattr(torch, job["dtype"]))
-    size = job["tasks"]
-    sizes = active_parameters(policy.model), policy.model.get_output_embeddings().weight.numel()
-    # Forces the replies' length.
+    policy = load_policy(job.model, getattr(torch, job.dtype))
+    body_weights = active_parameters(policy.model)
+    head_weights = policy.model.get_output_embeddings().weight.numel()
+    # With no stop token, every reply has its full length.
     policy.chat.stop_tokens = frozenset()
-    policy = replace(policy, model=lora.new_adapter(policy.model, rank=8))
+    policy = replace(policy, model=lora.new_adapter(policy.model, rank=job.rank))
+
     rubric = Rubric(terms=[LearnedTerm(name="random")])
     grader = Grader(rubric, reward_model=lambda answers: [rng.random() for _ in answers])
     config = TrainingConfig(
-        steps=len(job["prompts"]) // size, group_size=job["group"], max_new_tokens=job["new_tokens"]
+        steps=len(job.prompts) // job.tasks,
+        group_size=job.group_size,
+        max_new_tokens=job.new_tokens,
     )
-    items = [
-        TokenisedTask(Task("", Prompt.of([])), tuple(prompt["tokens"])) for prompt in job["prompts"]
+    tasks = [
+        TokenisedTask(Task("", Prompt.of([])), tuple(prompt["tokens"])) for prompt in job.prompts
     ]
     backend = backend_for(policy, config)
     sampler = backend.sampler(frozenset())
     collector = RolloutCollector(policy, grader, config, Environment())
-    optimiser = Optimiser(policy.model, job["rate"])
-    print("ready", flush=True)
+    optimiser = Optimiser(policy.model, job.learning_rate)
+
+    report_ready()
     for step, _ in enumerate(sys.stdin, 1):
+        step_tasks = tasks[(step - 1) * job.tasks : step * job.tasks]
         started = time.perf_counter()
-        batch = collector.collect(items[(step - 1) * size : step * size], sampler, step)
+        batch = collector.collect(step_tasks, sampler, step)
         for group in batch.groups:
             grpo.set_advantages(group, config)
         grpo.compute_gradients(backend, batch.groups, config, anchor={})
         optimiser.update(1)
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        figures = {
-            "seconds": time.perf_counter() - started,
-            "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-            "flops": _useful_flops(batch, *sizes),
-        }
+        seconds = time.perf_counter() - started
+
         assert all(group.teaches for group in batch.groups)
-        print("figures", json.dumps(figures), flush=True)
+        report_step(seconds, flops=_useful_flops(batch, body_weights, head_weights))
 
 
 if __name__ == "__main__":

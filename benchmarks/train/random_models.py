@@ -41,6 +41,7 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
 
 
 def save_random_model(name: str, tokenizer: Any, folder: Path) -> str:
+    """Save a model of this architecture with the tokenizer, and return its path."""
     config = AutoConfig.for_model(
         **ARCHITECTURES[name],
         vocab_size=len(tokenizer),
