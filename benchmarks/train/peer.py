@@ -33,7 +33,7 @@ def main() -> None:
         assert tokenizer.encode(prompt["text"]) == prompt["tokens"]
 
     defaults = {"bf16": False, "gradient_checkpointing": False, "learning_rate": job.learning_rate}
-    settings = defaults | job.trl_settings
+    settings: dict[str, Any] = defaults | job.trl_settings
     size = StepSize(
         tasks=job.tasks,
         group_size=job.group_size,

@@ -38,7 +38,7 @@ def is_verdict_schema(schema: Schema) -> bool:
     if not fixed_choices(schema):
         return False
     optional = properties.keys() - schema["required"]
-    return optional == {"reason"}
+    return bool(optional == {"reason"})
 
 
 def without_unlisted_properties(schema: Any) -> Any:

@@ -171,7 +171,7 @@ class RecurrencePlan:
     def run(self, mixer: Any, hidden: Tensor) -> Tensor:
         """Map [nodes, hidden] to the mixer's output for each node."""
         store = self.store or _StatesByNode()
-        outputs = []
+        outputs: list[Tensor] = []
         for batch in self.batches:
             cache = _SegmentCache()
             if batch.sources is not None:

@@ -49,7 +49,7 @@ def shard(model: Any) -> None:
     device = best_device()
     mesh = DeviceMesh.from_group(distributed.group.WORLD, device.type)  # type: ignore[arg-type]
     layers = decoder_layers(model)
-    frozen = set()
+    frozen: set[torch.nn.Parameter] = set()
     for layer in layers:
         frozen.update(weight for weight in layer.parameters() if not weight.requires_grad)
 
