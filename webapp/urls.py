@@ -14,8 +14,7 @@ from webapp.prompts import views as prompts
 from webapp.releases import preferences_views, prompt_views
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
-from webapp.rubrics import judge_views
-from webapp.rubrics import views as rubrics
+from webapp.rubrics.views import drafts, editor, inspections, judge, saving
 from webapp.synthetic import views as synthetic
 from webapp.traces.views import connect, imports, search
 from webapp.training.views import adapters, hacks, runs, starting, thumbs
@@ -47,11 +46,21 @@ project_pages = [
     path("review/compare/", comparing.compare, name="compare"),
     path("review/compare/gather/", comparing.gather, name="compare-gather"),
     path("review/outdated/", outdated.outdated, name="outdated"),
-    path("hacks/<int:pk>/remove/", rubrics.forget_hack, name="hack-remove"),
-    path("rubric/", rubrics.editor, name="rubric"),
-    path("rubric/<int:number>.yaml", rubrics.download, name="rubric-yaml"),
-    path("rubric/<slug:kind>/<int:pk>/", rubrics.inspection, name="inspection"),
-    path("judge/", judge_views.judge_page, name="judge"),
+    path("hacks/<int:pk>/remove/", inspections.remove_hack, name="hack-remove"),
+    path("rubric/", editor.editor, name="rubric"),
+    path("rubric/<int:number>.yaml", editor.download, name="rubric-yaml"),
+    path("rubric/save/", saving.save, name="rubric-save"),
+    path("rubric/load/", drafts.load_yaml, name="rubric-load"),
+    path("rubric/terms/add/", drafts.add_term, name="rubric-add-term"),
+    path("rubric/terms/add-preset/", drafts.add_preset, name="rubric-add-preset"),
+    path("rubric/terms/add-drafts/", drafts.add_judge_drafts, name="rubric-add-drafts"),
+    path("rubric/terms/remove/", drafts.remove_term, name="rubric-remove-term"),
+    path("rubric/examples/add/", drafts.add_examples, name="rubric-add-examples"),
+    path("rubric/examples/remove/", drafts.remove_examples, name="rubric-remove-examples"),
+    path("rubric/<slug:kind>/start/", inspections.start, name="rubric-inspect"),
+    path("rubric/<slug:kind>/<int:pk>/", inspections.card, name="inspection"),
+    path("rubric/<slug:kind>/<int:pk>/cancel/", inspections.cancel, name="inspection-cancel"),
+    path("judge/", judge.judge_page, name="judge"),
     path("overview/", evals.overview, name="overview"),
     path("rules/new/", evals.new_rule, name="rule-new"),
     path("rules/<int:pk>/", evals.change_rule, name="rule-change"),

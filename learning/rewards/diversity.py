@@ -6,22 +6,41 @@ from collections.abc import Sequence
 
 from learning.rewards.check import words_of
 
+WordVector = dict[str, float]
 
-def wording(replies: Sequence[tuple[str, int]]) -> dict[str, float]:
-    """The mean of the replies' words as unit vectors. Each reply comes with its count."""
-    mean = defaultdict[str, float](float)
+
+def wording(replies: Sequence[tuple[str, int]]) -> WordVector:
+    """Return the mean of the replies, each taken as a unit vector over its distinct words.
+
+    Each reply comes with the number of times that it was sampled.
+    """
+    mean: WordVector = defaultdict(float)
     total = sum(count for _, count in replies)
     for text, count in replies:
-        for word in (words := sorted(set(words_of(text))) or [""]):
-            mean[word] += count / total / math.sqrt(len(words))
+        words = sorted(set(words_of(text))) or [""]
+        weight = count / total / math.sqrt(len(words))
+        for word in words:
+            mean[word] += weight
     return mean
 
 
-def sameness(tasks: Sequence[dict[str, float]]) -> float:
-    """The mean cosine between replies to different tasks, from each task's `wording`."""
-    total = defaultdict[str, float](float)
-    for word, share in (pair for task in tasks for pair in task.items()):
-        total[word] += share
-    alone = sum(share**2 for task in tasks for share in task.values())
-    pairs = len(tasks) * (len(tasks) - 1)
-    return (sum(share**2 for share in total.values()) - alone) / pairs if pairs else 0.0
+def sameness(task_vectors: Sequence[WordVector]) -> float:
+    """Return the mean cosine between replies to different tasks, from each task's mean vector."""
+    task_count = len(task_vectors)
+    if task_count < 2:
+        return 0.0
+
+    summed: WordVector = defaultdict(float)
+    for vector in task_vectors:
+        for word, weight in vector.items():
+            summed[word] += weight
+
+    # The square of the sum holds every pair's product, and each task's product with itself.
+    all_products = _squared_length(summed)
+    own_products = sum(weight**2 for vector in task_vectors for weight in vector.values())
+    pair_count = task_count * (task_count - 1)
+    return (all_products - own_products) / pair_count
+
+
+def _squared_length(vector: WordVector) -> float:
+    return sum(weight**2 for weight in vector.values())

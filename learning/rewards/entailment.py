@@ -18,39 +18,41 @@ from learning.types.json_values import storable_text
 
 _BATCH_SIZE = 16
 _MAX_TOKENS = 512
-_REMEMBERED = 100_000
+_CACHE_SIZE = 100_000
 
 
 class EntailmentModel:
-    """Takes pairs of a premise and a hypothesis. It loads its model at first use."""
+    """Says whether premises entail or contradict hypotheses. It loads its model at first use."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         # The keys are digests, so that the size does not depend on the texts' lengths.
-        self._known: OrderedDict[str, Inference] = OrderedDict()
+        self._cache: OrderedDict[str, Inference] = OrderedDict()
         # A worker's threads share one model, and neither its tokenizer nor the cache allows that.
         self._lock = threading.Lock()
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[Inference]:
+        """Return an inference for each pair of a premise and a hypothesis."""
         keys = [digest(pair) for pair in pairs]
         with self._lock:
-            new = {
-                key: (storable_text(premise), storable_text(hypothesis))
-                for key, (premise, hypothesis) in zip(keys, pairs, strict=True)
-                if key not in self._known
-            }
-            self._known.update(zip(new, self._infer([*new.values()]), strict=True))
-            inferences = [self._known[key] for key in keys]
-            while len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
+            uncached = {}
+            for key, (premise, hypothesis) in zip(keys, pairs, strict=True):
+                if key not in self._cache:
+                    uncached[key] = (storable_text(premise), storable_text(hypothesis))
+            new_inferences = self._infer(list(uncached.values()))
+            self._cache.update(zip(uncached, new_inferences, strict=True))
+
+            inferences = [self._cache[key] for key in keys]
+            while len(self._cache) > _CACHE_SIZE:
+                self._cache.popitem(last=False)
         return inferences
 
     @cached_property
     def _label_ids(self) -> list[int]:
-        """The outputs that mean entailment and contradiction, which differ from model to model."""
+        """Return the outputs for entailment and contradiction, which differ between models."""
         config = load_pretrained(AutoConfig, self._name)
         ids = {label.casefold(): number for number, label in config.id2label.items()}
-        if not {"entailment", "contradiction"} <= ids.keys():
+        if "entailment" not in ids or "contradiction" not in ids:
             raise UserError(
                 f"The model {self._name} does not have the labels entailment and contradiction: "
                 "set TRACEWHEEL_ENTAILMENT_MODEL to a natural language inference model."
@@ -73,16 +75,19 @@ class EntailmentModel:
         inferences = {}
         lengths = {}
         for pair in pairs:
-            length = len(self._tokenizer([pair], verbose=False)["input_ids"][0])
+            [token_ids] = self._tokenizer([pair], verbose=False)["input_ids"]
+            length = len(token_ids)
             if length <= min(_MAX_TOKENS, self._tokenizer.model_max_length):
                 lengths[pair] = length
             else:
                 inferences[pair] = self._infer_in_halves(*pair)
+
         # Pairs of like length share a batch, so that little of it is padding.
-        by_length = sorted(lengths, key=lengths.__getitem__)
+        by_length = sorted(lengths, key=lambda pair: lengths[pair])
         for start in range(0, len(by_length), _BATCH_SIZE):
             batch = by_length[start : start + _BATCH_SIZE]
-            inferences.update(zip(batch, self._run(batch), strict=True))
+            results = self._infer_batch(batch)
+            inferences.update(zip(batch, results, strict=True))
         return [inferences[pair] for pair in pairs]
 
     def _infer_in_halves(self, premise: str, hypothesis: str) -> Inference:
@@ -93,14 +98,19 @@ class EntailmentModel:
         else:
             parts = self._infer([(premise, half) for half in _halves(hypothesis)])
             entailment = min(part.entailment for part in parts)
-        return Inference(entailment, max(part.contradiction for part in parts))
+
+        contradiction = max(part.contradiction for part in parts)
+        return Inference(entailment, contradiction)
 
     @torch.inference_mode()
-    def _run(self, pairs: list[tuple[str, str]]) -> list[Inference]:
+    def _infer_batch(self, pairs: list[tuple[str, str]]) -> list[Inference]:
         label_ids = self._label_ids
-        batch = self._tokenizer(pairs, padding=True, return_tensors="pt").to(self._model.device)
-        probabilities = self._model(**batch).logits.float().softmax(dim=-1)
-        return [Inference(*row) for row in probabilities[:, label_ids].tolist()]
+        inputs = self._tokenizer(pairs, padding=True, return_tensors="pt")
+        logits = self._model(**inputs.to(self._model.device)).logits
+
+        probabilities = logits.float().softmax(dim=-1)
+        rows = probabilities[:, label_ids].tolist()
+        return [Inference(entailment, contradiction) for entailment, contradiction in rows]
 
 
 def _halves(text: str) -> tuple[str, str]:

@@ -11,7 +11,8 @@ from learning.rewards.judge_client import Judge
 from learning.rewards.meaning import Entailment
 from learning.rewards.rank import score_ranked
 from learning.rewards.reference import score_references
-from learning.rewards.score import Score
+from learning.rewards.score import PASS_MARK as PASS_MARK
+from learning.rewards.score import REWARD_TIE, Score
 from learning.rewards.terms import (
     ANY_TASK,
     CheckTerm,
@@ -26,29 +27,39 @@ from learning.rewards.terms import (
 from learning.rewards.webhook import score_by_webhook
 from learning.types import Answer, Task
 
-PASS_MARK = 0.5
-_TIE = 0.05
-
 
 @dataclass(frozen=True)
 class Grade:
+    """What a rubric makes of one answer."""
+
     scores: dict[str, Score]
+    """Each term's score, by the term's name."""
     reward: float | None
-    """None where no reward term applies, or a term that trains has failed."""
+    """It is None where no reward term applies, or where a term that trains has failed."""
     vetoed: bool
     overall: Score = Score()
-    """From 0 to 1, as a verdict on the reply. Penalties and vetoes alone can give one."""
+    """A verdict on the reply, from 0 to 1. Penalties and vetoes alone can give one."""
 
     @property
     def errors(self) -> list[str]:
         return [f"{name}: {score.error}" for name, score in self.scores.items() if score.error]
 
     def lead_over(self, other: "Grade") -> int | None:
-        """1 where training would favour this one, -1 the other, and 0 for a near tie."""
+        """Return 1 where training would favour this one, -1 the other, and 0 for a near tie.
+
+        Return None where either has no reward.
+        """
         if self.reward is None or other.reward is None:
             return None
-        gap = other.vetoed - self.vetoed or self.reward - other.reward
-        return (gap > _TIE) - (gap < -_TIE)
+        if self.vetoed != other.vetoed:
+            return -1 if self.vetoed else 1
+
+        gap = self.reward - other.reward
+        if gap > REWARD_TIE:
+            return 1
+        if gap < -REWARD_TIE:
+            return -1
+        return 0
 
 
 def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
@@ -68,6 +79,8 @@ def _no_entailment(pairs: object) -> NoReturn:
 
 @dataclass(frozen=True)
 class Grader:
+    """A rubric, with the models that its terms need."""
+
     rubric: Rubric
     judge: Judge | None = None
     reward_model: Callable[[Sequence[Answer]], Sequence[float | None]] | None = None
@@ -79,23 +92,30 @@ class Grader:
     """Compares free text where there is no `meaning_judge`."""
 
     def can_reward(self, task: Task) -> bool:
+        """Say whether replies to the task can get a reward."""
         has_learned_term = self.reward_model is not None
         return can_reward(self.rubric, task, has_learned_term=has_learned_term)
 
     def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
-        """Without `ranked`, the answers are not groups, and rank terms stand back."""
-        columns = {
-            term.name: self.score(term, answers)
-            if ranked or not isinstance(term, RankTerm)
-            else [Score()] * len(answers)
-            for term in self.rubric.terms
-        }
-        return [
-            self._combine({name: column[row] for name, column in columns.items()})
-            for row in range(len(answers))
-        ]
+        """Grade each answer.
+
+        Pass `ranked=False` where the answers are not groups. Rank terms then give no score.
+        """
+        scores_by_term = {}
+        for term in self.rubric.terms:
+            if isinstance(term, RankTerm) and not ranked:
+                scores_by_term[term.name] = [Score()] * len(answers)
+            else:
+                scores_by_term[term.name] = self.score(term, answers)
+
+        grades = []
+        for position in range(len(answers)):
+            scores = {name: column[position] for name, column in scores_by_term.items()}
+            grades.append(self._combine(scores))
+        return grades
 
     def score(self, term: Term, answers: Sequence[Answer]) -> list[Score]:
+        """Score each answer with one term."""
         match term:
             case ReferenceTerm():
                 return score_references(term, answers, self.meaning_judge, self.entailment)
@@ -113,42 +133,64 @@ class Grader:
                 return self._score_learned(term, answers)
 
     def _score_learned(self, term: LearnedTerm, answers: Sequence[Answer]) -> list[Score]:
-        due = {n: answer for n, answer in enumerate(answers) if term.scores(answer.task)}
-        chances = self.reward_model([*due.values()]) if self.reward_model and due else []
-        scores = {position: Score(chance) for position, chance in zip(due, chances, strict=False)}
-        return [scores.get(position, Score()) for position in range(len(answers))]
+        scores = [Score()] * len(answers)
+        positions = [
+            position for position, answer in enumerate(answers) if term.scores(answer.task)
+        ]
+        if self.reward_model is None or not positions:
+            return scores
+
+        probabilities = self.reward_model([answers[position] for position in positions])
+        for position, probability in zip(positions, probabilities, strict=False):
+            scores[position] = Score(probability)
+        return scores
 
     def _combine(self, scores: dict[str, Score]) -> Grade:
-        """The reward terms' weighted mean, less each penalty's weight times its shortfall."""
-        earned = possible = lost = 0.0
-        vetoed = failed = False
+        """Take the reward terms' weighted mean, less each penalty's weight times its shortfall."""
+        earned = 0.0
+        possible = 0.0
+        lost = 0.0
+        vetoed = False
+        has_error = False
         for term in self.rubric.terms:
             score = scores[term.name]
-            failed |= bool(score.error) and term.role != "audit"
+            if score.error and term.role != "audit":
+                has_error = True
             if score.value is None:
                 continue
+
             if term.role == "reward":
                 earned += term.weight * score.value
                 possible += term.weight
             elif term.role == "penalty":
                 lost += term.weight * (1 - score.value)
-            elif term.role == "veto":
-                vetoed |= score.value < PASS_MARK
-        reward = earned / possible - lost if possible and not failed else None
-        quality = 0.0 if vetoed else max(0.0, (earned / possible if possible else 1) - lost)
-        return Grade(scores, reward, vetoed, self._overall(scores, quality))
+            elif term.role == "veto" and score.value < PASS_MARK:
+                vetoed = True
+
+        # Where no reward term applies, the penalties are taken from a full score.
+        mean = earned / possible if possible else 1.0
+        reward = mean - lost if possible and not has_error else None
+        quality = 0.0 if vetoed else max(0.0, mean - lost)
+        return Grade(scores, reward, vetoed, overall=self._overall(scores, quality))
 
     def _overall(self, scores: dict[str, Score], quality: float) -> Score:
-        counted = {
-            term.name: scores[term.name] for term in self.rubric.terms if term.role != "audit"
-        }
-        for name, score in counted.items():
+        """Return the quality with the terms that failed as its reason, or else the first error."""
+        has_value = False
+        failures = []
+        for term in self.rubric.terms:
+            if term.role == "audit":
+                continue
+
+            score = scores[term.name]
             if score.error:
-                return Score(error=f"{name}: {score.error}", retryable=score.retryable)
-        known = {name: it for name, it in counted.items() if it.value is not None}
-        failed = [
-            f"Fails “{name}”. {it.reason}"
-            for name, it in known.items()
-            if (it.value or 0) < PASS_MARK
-        ]
-        return Score(quality if known else None, " ".join(it.strip() for it in failed))
+                return Score(error=f"{term.name}: {score.error}", retryable=score.retryable)
+            if score.value is None:
+                continue
+
+            has_value = True
+            if score.value < PASS_MARK:
+                failures.append(f"Fails “{term.name}”. {score.reason}".strip())
+
+        if not has_value:
+            return Score()
+        return Score(quality, reason=" ".join(failures))

@@ -1,36 +1,47 @@
-"""An LLM answers one plain-language criterion. A failure is an error, never a zero."""
+"""Scores judge terms: an LLM answers one plain-language criterion.
+
+A judge that fails gives an error, never a zero.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from learning.rewards.judge_client import Judge, object_in, request_for
+from learning.rewards.judge_client import (
+    Judge,
+    choice_in,
+    choice_schema,
+    object_in,
+    request_for,
+    score_or_error,
+)
 from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm
-from learning.rewards.truncation import SHORTENED, as_shown, fitted, transcript
+from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted, transcript
 from learning.types import Answer, Message, Task
 
 _MESSAGES_AFTER_A_SUSPECT = 6
 
 
 def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> list[Score]:
-    cases = [
-        fitted(case_of(answer.task) | {"reply": as_judged(answer)}, judge.max_characters)
-        for answer in answers
-    ]
+    """Score each answer, with one request for each."""
+    requests = []
+    were_shortened = []
+    for answer in answers:
+        case = case_of(answer.task)
+        case["reply"] = as_judged(answer)
+        case, is_shortened = fitted(case, judge.max_characters)
+        requests.append(judge_request(term, case))
+        were_shortened.append(is_shortened)
 
-    def read(position: int, reply: str) -> Score:
-        score = read_verdict(term, reply)
-        return replace(score, reason=f"{SHORTENED} {score.reason}") if cases[position][1] else score
+    def parse(position: int, reply: str) -> Score:
+        score = _parse_verdict(term, reply)
+        if were_shortened[position]:
+            return replace(score, reason=f"{SHORTENED_NOTICE} {score.reason}")
+        return score
 
-    results = judge.ask([judge_request(term, case) for case, _ in cases], read)
-    return [
-        result
-        if isinstance(result, Score)
-        else Score(error=str(result), retryable=result.transient)
-        for result in results
-    ]
+    return [score_or_error(result) for result in judge.ask(requests, parse)]
 
 
 def as_judged(answer: Answer) -> str:
@@ -41,42 +52,52 @@ def as_judged(answer: Answer) -> str:
 
 
 def case_of(task: Task) -> dict[str, Any]:
+    """Return what a judge is told of a task: its conversation, and what its labels say."""
     reference = task.reference
-    went_on = _failed_attempt(task) if reference.failed else []
-    labels = {
-        "good_reply": reference.text,
-        "bad_replies": [reply.text for reply in reference.bad_replies],
-        "failed_attempt": [as_shown(message) for message in went_on],
-        "reviewer_notes": list(reference.notes),
+    case: dict[str, Any] = {
+        "conversation": [as_shown(message) for message in task.prompt.messages],
     }
-    conversation = [as_shown(message) for message in task.prompt.messages]
-    return {"conversation": conversation} | {name: it for name, it in labels.items() if it}
+    if reference.text:
+        case["good_reply"] = reference.text
+    if reference.bad_replies:
+        case["bad_replies"] = [reply.text for reply in reference.bad_replies]
+
+    failed_attempt = _failed_attempt(task)
+    if failed_attempt:
+        case["failed_attempt"] = [as_shown(message) for message in failed_attempt]
+    if reference.notes:
+        case["reviewer_notes"] = list(reference.notes)
+    return case
 
 
 def _failed_attempt(task: Task) -> list[Message]:
-    """Return how production went on. An episode's mistake may lie in any of its turns."""
+    """Return how production went on from the prompt, if the conversation was flagged bad."""
+    if not task.reference.failed:
+        return []
+
     length = _MESSAGES_AFTER_A_SUSPECT
     if task.last_turn is not None:
-        length = max(length, task.last_turn + 1 - task.prompt.turn)
+        # An episode's mistake may lie in any of its turns.
+        episode_length = task.last_turn + 1 - task.prompt.turn
+        length = max(length, episode_length)
     return task.prompt.continuation[:length]
 
 
 def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:
-    examples = [example.model_dump(exclude={"trace_id"}) for example in term.examples or []]
-    choice = {"type": "string", "enum": term.choices}
-    schema = {
-        "type": "object",
-        "properties": {"reason": {"type": "string"}, "choice": choice},
-        "required": ["choice"],
-    }
+    """Return the chat request that asks the term's criterion of one case."""
+    data = case
+    if term.examples:
+        examples = [example.model_dump(exclude={"trace_id"}) for example in term.examples]
+        data = {"examples": examples} | case
+
     blanks = {"criterion": term.criterion, "choices": json.dumps(term.choices)}
-    data = {"examples": examples} | case if examples else case
-    return request_for("judge_prompt.txt", blanks, data, schema)
+    return request_for("judge_prompt.txt", blanks, data, choice_schema(term.choices))
 
 
-def read_verdict(term: JudgeTerm, reply: str) -> Score:
-    """Raises where the reply holds none of the choices."""
+def _parse_verdict(term: JudgeTerm, reply: str) -> Score:
+    """Score by the choice's place in the term's list. Raise ValueError if it is not there."""
     verdict = object_in(reply)
     choices = [choice.casefold() for choice in term.choices]
-    rank = choices.index(str(verdict["choice"]).strip().casefold())
-    return Score(rank / (len(choices) - 1), reason=str(verdict.get("reason", "")))
+    place = choices.index(choice_in(verdict))
+    best_place = len(choices) - 1
+    return Score(place / best_place, reason=str(verdict.get("reason", "")))

@@ -9,109 +9,169 @@ from string import Template
 from typing import Any, Protocol, TypeVar
 
 from learning.clients.inference import InferenceClient, InferenceError, reply_text
+from learning.rewards.score import Score
 from learning.types import Reply, digest
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
-_OPTIONAL = ("temperature", "max_tokens", "response_format")
+# Some providers refuse these settings, and a request works without them.
+_OPTIONAL_SETTINGS = ("temperature", "max_tokens", "response_format")
+_MAX_REPLY_TOKENS = 1000
+_ROUNDS_PER_BATCH = 4
+_LONGEST_QUOTE = 200
+
 _T = TypeVar("_T")
+_Request = dict[str, Any]
+_Response = dict[str, Any] | InferenceError
 
 
 class JudgeCache(Protocol):
-    def recall(self, keys: list[str]) -> dict[str, str]: ...
-    def is_spent(self) -> bool: ...
-    def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None: ...
+    """Keeps a judge's replies, and counts what they cost."""
+
+    def lookup(self, keys: list[str]) -> dict[str, str]:
+        """Return the replies that are stored under any of the keys."""
+
+    def is_budget_spent(self) -> bool:
+        """Say whether no more requests may be sent."""
+
+    def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None:
+        """Store replies by their keys, and count the tokens of every call that was answered."""
 
 
 @dataclass(frozen=True)
 class Judge:
+    """A model behind an OpenAI-compatible address, with the limits of its use."""
+
     url: str
     model: str
     api_key: str = field(default="", repr=False)
-    ledger: JudgeCache | None = None
+    cache: JudgeCache | None = None
     concurrency: int = 8
     max_characters: int = 60_000
-    seconds: float = 120
+    timeout_seconds: float = 120
     fixed_choices: bool = False
     """Whether the server follows only schemas of a few fixed choices, as the built-in one does."""
     guard_addresses: bool = False
 
     def ask(
-        self, requests: Sequence[dict[str, Any]], read: Callable[[int, str], _T]
+        self, requests: Sequence[_Request], parse: Callable[[int, str], _T]
     ) -> list[_T | InferenceError]:
-        """`read` takes a request's position and reply, and raises ValueError if it is no answer."""
-        whole = [{"model": self.model, "temperature": 0} | request for request in requests]
-        keys = [digest([self.url, request]) for request in whole]
-        known: dict[str, str | InferenceError] = {
-            **(self.ledger.recall(keys) if self.ledger else {})
-        }
-        missing = [
-            n for key, n in {key: n for n, key in enumerate(keys)}.items() if key not in known
-        ]
-        at_once = 4 * self.concurrency
-        down = None
-        for start in range(0, len(missing), at_once):
-            some = missing[start : start + at_once]
-            if self.ledger and self.ledger.is_spent():
-                down = InferenceError(OUT_OF_BUDGET, 429)
-            replies = (
-                [down] * len(some) if down else asyncio.run(self._send([whole[n] for n in some]))
-            )
-            if all(isinstance(reply, InferenceError) and reply.transient for reply in replies):
-                # The rest would each wait for their retries too.
-                down = next(reply for reply in replies if isinstance(reply, InferenceError))
-            texts = {
-                n: it if isinstance(it, InferenceError) else reply_text(it)
-                for n, it in zip(some, replies, strict=True)
-            }
-            known |= {keys[n]: text for n, text in texts.items()}
-            if self.ledger and (
-                answered := [reply for reply in replies if isinstance(reply, dict)]
-            ):
-                sound = {
-                    keys[n]: it
-                    for n, it in texts.items()
-                    if isinstance(it, str)
-                    and not isinstance(self._read(read, n, it), InferenceError)
-                }
-                self.ledger.record(sound, [it.get("usage") or {} for it in answered])
-        return [self._read(read, n, known[key]) for n, key in enumerate(keys)]
+        """Return the parsed reply to each request, or its error. Equal requests are sent once.
 
-    async def _send(self, requests: list[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
+        `parse` takes a request's position and its reply, and raises ValueError if the reply is
+        not a valid answer. Only valid answers are cached.
+        """
+        defaults = {"model": self.model, "temperature": 0}
+        bodies = [defaults | request for request in requests]
+        keys = [digest([self.url, body]) for body in bodies]
+
+        replies: dict[str, str | InferenceError] = {}
+        if self.cache:
+            replies.update(self.cache.lookup(keys))
+        position_of = {key: position for position, key in enumerate(keys)}
+        missing_keys = [key for key in position_of if key not in replies]
+
+        def is_valid(key: str, text: str) -> bool:
+            result = self._parse(parse, position_of[key], text)
+            return not isinstance(result, InferenceError)
+
+        missing = {key: bodies[position_of[key]] for key in missing_keys}
+        replies.update(self._fetch(missing, is_valid))
+        return [self._parse(parse, position, replies[key]) for position, key in enumerate(keys)]
+
+    def _fetch(
+        self, bodies: dict[str, _Request], is_valid: Callable[[str, str], bool]
+    ) -> dict[str, str | InferenceError]:
+        """Send requests in batches, between which the budget is checked. Return replies by key."""
+        keys = list(bodies)
+        batch_size = _ROUNDS_PER_BATCH * self.concurrency
+        replies: dict[str, str | InferenceError] = {}
+        outage = None
+        for start in range(0, len(keys), batch_size):
+            batch = keys[start : start + batch_size]
+            if self.cache and self.cache.is_budget_spent():
+                outage = InferenceError(OUT_OF_BUDGET, 429)
+            if outage:
+                replies.update(dict.fromkeys(batch, outage))
+                continue
+
+            responses = asyncio.run(self._send([bodies[key] for key in batch]))
+            # After an outage, each further request would only wait for its own retries.
+            outage = _outage_in(responses)
+
+            valid_replies = {}
+            usages = []
+            for key, response in zip(batch, responses, strict=True):
+                if isinstance(response, InferenceError):
+                    replies[key] = response
+                    continue
+
+                text = reply_text(response)
+                replies[key] = text
+                usages.append(response.get("usage") or {})
+                if self.cache and is_valid(key, text):
+                    valid_replies[key] = text
+            if self.cache and usages:
+                self.cache.record(valid_replies, usages)
+        return replies
+
+    async def _send(self, requests: list[_Request]) -> list[_Response]:
+        """Send the requests, and send again without each setting that the server refuses."""
         async with InferenceClient(
-            self.url, self.api_key, self.seconds, guard_addresses=self.guard_addresses
+            self.url, self.api_key, self.timeout_seconds, guard_addresses=self.guard_addresses
         ) as client:
-            replies = await client.chat_all(requests, self.concurrency)
-            for _ in _OPTIONAL:
-                again = {
-                    n: it for n, reply in enumerate(replies) if (it := _plainer(requests[n], reply))
-                }
-                for n, reply in zip(
-                    again, await client.chat_all([*again.values()], self.concurrency), strict=True
-                ):
-                    requests[n] = again[n]
-                    replies[n] = reply
-            return replies
+            responses = await client.chat_all(requests, self.concurrency)
+            for _ in _OPTIONAL_SETTINGS:
+                retries = {}
+                for position, response in enumerate(responses):
+                    retry = _without_refused_settings(requests[position], response)
+                    if retry:
+                        retries[position] = retry
 
-    def _read(
-        self, read: Callable[[int, str], _T], position: int, reply: str | InferenceError
+                new_responses = await client.chat_all(list(retries.values()), self.concurrency)
+                for position, response in zip(retries, new_responses, strict=True):
+                    requests[position] = retries[position]
+                    responses[position] = response
+            return responses
+
+    def _parse(
+        self, parse: Callable[[int, str], _T], position: int, reply: str | InferenceError
     ) -> _T | InferenceError:
         if isinstance(reply, InferenceError):
-            # Providers quote the key that they refuse.
-            said = str(reply).replace(self.api_key, "…") if self.api_key else str(reply)
-            return InferenceError(said, reply.status)
+            message = str(reply)
+            if self.api_key:
+                # Providers quote the key that they refuse.
+                message = message.replace(self.api_key, "…")
+            return InferenceError(message, reply.status)
+
         try:
-            return read(position, reply)
+            return parse(position, reply)
         except (ValueError, LookupError, TypeError, RecursionError):
-            return InferenceError(f"The judge's reply is not a valid answer: {reply[:200]!r}", 422)
+            quote = reply[:_LONGEST_QUOTE]
+            return InferenceError(f"The judge's reply is not a valid answer: {quote!r}", 422)
 
 
-def _plainer(request: dict[str, Any], reply: object) -> dict[str, Any] | None:
-    """The request without a setting that the server has refused by name."""
-    if isinstance(reply, InferenceError) and reply.status in (400, 422):
-        refused = {name for name in _OPTIONAL if name in request and name in str(reply)}
-        if refused:
-            return {name: value for name, value in request.items() if name not in refused}
+def _outage_in(responses: list[_Response]) -> InferenceError | None:
+    """Return the first error, if every request failed in a way that may pass."""
+    errors = [
+        response
+        for response in responses
+        if isinstance(response, InferenceError) and response.transient
+    ]
+    if len(errors) == len(responses):
+        return errors[0]
     return None
+
+
+def _without_refused_settings(request: _Request, response: _Response) -> _Request | None:
+    """Return the request without the settings that the server refused by name, if there are any."""
+    if not isinstance(response, InferenceError) or response.status not in (400, 422):
+        return None
+
+    message = str(response)
+    refused = {name for name in _OPTIONAL_SETTINGS if name in request and name in message}
+    if not refused:
+        return None
+    return {name: value for name, value in request.items() if name not in refused}
 
 
 def request_for(
@@ -121,17 +181,57 @@ def request_for(
     schema: dict[str, Any] | None,
     package: str = __package__,
 ) -> dict[str, Any]:
-    """The rules are the system message, and all that is judged is one JSON object after it."""
-    rules = Template(files(package).joinpath(prompt).read_text("utf-8")).substitute(blanks)
-    # Escaped, judged text cannot spell a control token of the judge's chat template.
-    fenced = json.dumps(data, ensure_ascii=False).replace("<", "\\u003c")
-    messages = [{"role": "system", "content": rules}, {"role": "user", "content": fenced}]
-    shape = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-    return {"messages": messages, "max_tokens": 1000} | (
-        {"response_format": shape} if schema else {}
-    )
+    """Build a chat request from the file named `prompt` in `package`, with its blanks filled in.
+
+    That text is the system message, and all that is judged is one JSON object after it.
+    """
+    template = files(package).joinpath(prompt).read_text("utf-8")
+    instructions = Template(template).substitute(blanks)
+    # With "<" escaped, judged text cannot spell a control token of the judge's chat template.
+    escaped_data = json.dumps(data, ensure_ascii=False).replace("<", "\\u003c")
+
+    request: _Request = {
+        "messages": [
+            {"role": "system", "content": instructions},
+            {"role": "user", "content": escaped_data},
+        ],
+        "max_tokens": _MAX_REPLY_TOKENS,
+    }
+    if schema:
+        request["response_format"] = {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "schema": schema},
+        }
+    return request
+
+
+def choice_schema(choices: list[str]) -> dict[str, Any]:
+    """Return the JSON schema of a verdict that gives a reason, and one of the choices."""
+    return {
+        "type": "object",
+        "properties": {
+            "reason": {"type": "string"},
+            "choice": {"type": "string", "enum": choices},
+        },
+        "required": ["choice"],
+    }
 
 
 def object_in(reply: str) -> Any:
-    answer = Reply.of_content(reply).content
-    return json.loads(answer[answer.index("{") : answer.rindex("}") + 1])
+    """Parse the JSON object in a reply, ignoring its reasoning and any text around the object."""
+    content = Reply.of_content(reply).content
+    start = content.index("{")
+    end = content.rindex("}") + 1
+    return json.loads(content[start:end])
+
+
+def choice_in(verdict: dict[str, Any]) -> str:
+    """Return a verdict's choice, in lower case."""
+    return str(verdict["choice"]).strip().casefold()
+
+
+def score_or_error(result: Score | InferenceError) -> Score:
+    """Return the score, or a score that has no value and carries the error."""
+    if isinstance(result, Score):
+        return result
+    return Score(error=str(result), retryable=result.transient)

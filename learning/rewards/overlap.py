@@ -1,4 +1,4 @@
-"""How many words two texts share."""
+"""Measures how many words two texts share."""
 
 import re
 from collections import Counter
@@ -6,6 +6,15 @@ from collections import Counter
 
 def word_overlap(one: str, other: str) -> float:
     """Return the F1 score of the two texts' words and signs, whatever their order and case."""
-    ours, theirs = (Counter(re.findall(r"\w+|\S", text.casefold())) for text in (one, other))
-    total = ours.total() + theirs.total()
-    return 2 * (ours & theirs).total() / total if total else 1.0
+    one_counts = _count_tokens(one)
+    other_counts = _count_tokens(other)
+    total = one_counts.total() + other_counts.total()
+    if not total:
+        return 1.0
+
+    shared = one_counts & other_counts
+    return 2 * shared.total() / total
+
+
+def _count_tokens(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+|\S", text.casefold()))

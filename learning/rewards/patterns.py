@@ -1,18 +1,27 @@
-"""Users' regular expressions and JSON schemas, which must not hang or fill a process."""
+"""Runs users' regular expressions and JSON schemas.
 
+They must not hang a process, fill its memory, or make it fetch anything. So patterns use `regex`,
+which has a timeout, and schemas use `jsonschema_rs`, which limits its patterns' backtracking.
+"""
+
+import json
 import math
+import re
 import subprocess
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jsonschema_rs
 import regex
 
-_SECONDS = 1.0
-_BACKTRACKS = 1_000_000
+_TIMEOUT_SECONDS = 1.0
+_MOST_BACKTRACKS = 1_000_000
 _HARMLESS_REPEATS = 100_000
-_TRIAL = """
+_MOST_DIGITS = 9
+# The library has its own copy of this schema.
+_METASCHEMA = "https://json-schema.org/draft/2020-12/schema"
+_COMPILE_UNDER_LIMITS = """
 import resource, sys, regex
 resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
 if sys.platform == "linux":
@@ -25,28 +34,84 @@ except regex.error:
 
 
 @lru_cache(256)
-def compiled(pattern: str) -> regex.Pattern[str]:
-    """Compiling unrolls counted repeats, and has no timeout, so large ones are tried apart."""
-    counts = regex.findall(r"\d+", "".join(pattern.split()))
-    if "{" in pattern and math.prod(int(count[:9]) + 1 for count in counts) > _HARMLESS_REPEATS:
-        command = [sys.executable, "-P", "-c", _TRIAL]
-        if subprocess.run(command, input=pattern.encode(), capture_output=True).returncode:
+def compile_pattern(pattern: str) -> regex.Pattern[str]:
+    """Compile a pattern. Raise `regex.error` if it is invalid, or too large.
+
+    Compiling unrolls counted repeats and has no timeout, so a pattern with large counts is first
+    tried in a child process.
+    """
+    if _may_be_large(pattern):
+        command = [sys.executable, "-P", "-c", _COMPILE_UNDER_LIMITS]
+        child = subprocess.run(command, input=pattern.encode(), capture_output=True)
+        if child.returncode:
             raise regex.error("its counted repeats are too large")
     return regex.compile(pattern)
 
 
-def occurs(pattern: str, text: str) -> bool:
-    """Raises TimeoutError."""
-    return bool(compiled(pattern).search(text, timeout=_SECONDS, concurrent=True))
+def _may_be_large(pattern: str) -> bool:
+    """Assume the worst: that every number is the count of a repeat, and that they are nested."""
+    if "{" not in pattern:
+        return False
+
+    without_spaces = "".join(pattern.split())
+    numbers = regex.findall(r"\d+", without_spaces)
+    most_repeats = math.prod(int(number[:_MOST_DIGITS]) + 1 for number in numbers)
+    return most_repeats > _HARMLESS_REPEATS
 
 
-def _no_fetching(address: str) -> Any:
-    raise LookupError(address)
+def pattern_occurs(pattern: str, text: str) -> bool:
+    """Say whether the pattern occurs in the text. Raise TimeoutError after a second."""
+    match = compile_pattern(pattern).search(text, timeout=_TIMEOUT_SECONDS, concurrent=True)
+    return match is not None
 
 
 def validator_of(schema: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
-    """Its patterns give up after a fixed effort. Raises ValueError where it cannot be used."""
-    effort = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACKS)
+    """Return a validator whose patterns give up after a fixed effort.
+
+    Raise ValueError if the schema cannot be used, as when it refers to another document.
+    """
     return jsonschema_rs.Draft202012Validator(
-        schema, retriever=_no_fetching, pattern_options=effort
+        schema,
+        retriever=_refuse_to_fetch,
+        pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_MOST_BACKTRACKS),
     )
+
+
+def schema_error(schema: dict[str, Any]) -> str | None:
+    """Return what is wrong with the form of a JSON schema. Its references are not followed."""
+    try:
+        # A schema from a YAML file can have numbers as keys, which JSON stores as text.
+        as_stored = json.loads(json.dumps(schema))
+    except TypeError as error:
+        return str(error)
+
+    first_error = next(_metaschema_validator().iter_errors(as_stored), None)
+    return first_error.message if first_error else None
+
+
+@cache
+def _metaschema_validator() -> jsonschema_rs.Draft202012Validator:
+    # Stored rubrics pass through this check whenever they are read, so it must not get stricter.
+    return jsonschema_rs.Draft202012Validator(
+        {"$ref": _METASCHEMA},
+        retriever=_refuse_to_fetch,
+        validate_formats=True,
+        formats={"regex": _is_regex, "uri": _is_any_text, "uri-reference": _is_any_text},
+    )
+
+
+def _is_regex(text: str) -> bool:
+    try:
+        # Unlike `regex`, `re` does not unroll repeats when it compiles.
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError):
+        return False
+    return True
+
+
+def _is_any_text(text: str) -> bool:
+    return True
+
+
+def _refuse_to_fetch(address: str) -> Any:
+    raise LookupError(address)

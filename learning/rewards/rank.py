@@ -1,98 +1,150 @@
-"""An LLM scores a group's members against each other. Its scores do not compare across groups."""
+"""Scores rank terms: an LLM scores the replies of a group against each other.
+
+Its scores cannot be compared across groups.
+"""
 
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from learning.clients.inference import InferenceError
 from learning.rewards.judge import as_judged, case_of
-from learning.rewards.judge_client import Judge, object_in, request_for
+from learning.rewards.judge_client import Judge, object_in, request_for, score_or_error
 from learning.rewards.score import Score
 from learning.rewards.terms import RankTerm
-from learning.rewards.truncation import SHORTENED, fitted
+from learning.rewards.truncation import SHORTENED_NOTICE, fitted
 from learning.types import Answer, Reply, Task, digest
 
-_TIE = 5
+_MOST_POINTS = 100
+_POINTS_IN_A_TIE = 5
+_FIXED_POINTS = [0, 50, 100]
+
+
+@dataclass(frozen=True)
+class _Question:
+    """The request for one group."""
+
+    request: dict[str, Any]
+    replies: dict[str, str]
+    """Each reply's whole text, by the name that the judge knows it by."""
+    is_shortened: bool
 
 
 def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> list[Score]:
-    """A group is the answers to one task. A reply that is alone has no score."""
-    shown = [(answer.task, as_judged(answer)) for answer in answers]
-    tasks = {task.id: task for task, _ in shown}
-    said = defaultdict(set)
-    for task, reply in shown:
-        said[task.id].add(reply)
-    groups = [
-        (tasks[name], _shuffled(name, replies))
-        for name, replies in said.items()
-        if len(replies) > 1
+    """Score each answer against the others to its task. A reply that is alone has no score."""
+    texts = [as_judged(answer) for answer in answers]
+    tasks = {}
+    texts_by_task = defaultdict(set)
+    for answer, text in zip(answers, texts, strict=True):
+        tasks[answer.task.id] = answer.task
+        texts_by_task[answer.task.id].add(text)
+
+    task_ids = [task_id for task_id in tasks if len(texts_by_task[task_id]) > 1]
+    questions = [
+        _question(judge, term, tasks[task_id], texts_by_task[task_id]) for task_id in task_ids
     ]
-    cases = [
-        fitted(case_of(task) | {"replies": named}, judge.max_characters) for task, named in groups
-    ]
+    results = judge.ask(
+        [question.request for question in questions],
+        lambda position, reply: _parse_ranking(questions[position], reply),
+    )
+    result_by_task = dict(zip(task_ids, results, strict=True))
 
-    def read(position: int, reply: str) -> dict[str, Score]:
-        answer = object_in(reply)
-        named = groups[position][1]
-        if not all(
-            type(answer[name]) in (int, float) and 0 <= answer[name] <= 100 for name in named
-        ):
-            raise ValueError
-        reason = f"{SHORTENED if cases[position][1] else ''} {answer.get('reason', '')}".strip()
-        tied = with_ties([answer[name] for name in named])
-        return {
-            text: Score(it / 100, reason) for text, it in zip(named.values(), tied, strict=True)
-        }
-
-    results = judge.ask([_request(judge, term, case) for case, _ in cases], read)
-    by_task = {task.id: result for (task, _), result in zip(groups, results, strict=True)}
-
-    def score(task: Task, reply: str) -> Score:
-        result = by_task.get(task.id, {reply: Score()})
-        if isinstance(result, dict):
-            return result[reply]
-        return Score(error=str(result), retryable=result.transient)
-
-    return [score(task, reply) for task, reply in shown]
+    scores = []
+    for answer, text in zip(answers, texts, strict=True):
+        result = result_by_task.get(answer.task.id)
+        if result is None:
+            scores.append(Score())
+        elif isinstance(result, InferenceError):
+            scores.append(score_or_error(result))
+        else:
+            scores.append(result[text])
+    return scores
 
 
 def compare_pairs(
     judge: Judge, term: RankTerm, pairs: Sequence[tuple[Task, Reply, Reply]]
 ) -> list[Score]:
-    """Above a half where the first reply ranks higher, and a half for a tie."""
-    answers = [Answer(task, reply) for task, *replies in pairs for reply in replies]
+    """Score each pair: above a half where the first reply ranks higher, and a half for a tie."""
+    answers = []
+    for task, first_reply, second_reply in pairs:
+        answers.append(Answer(task, first_reply))
+        answers.append(Answer(task, second_reply))
     scores = score_ranked(judge, term, answers)
-    return [
-        first
-        if first.value is None or second.value is None
-        else Score(0.5 + (first.value - second.value) / 2, first.reason)
-        for first, second in zip(scores[::2], scores[1::2], strict=True)
-    ]
+
+    comparisons = []
+    for first, second in zip(scores[::2], scores[1::2], strict=True):
+        if first.value is None or second.value is None:
+            comparisons.append(first)
+        else:
+            lead = first.value - second.value
+            comparisons.append(Score(0.5 + lead / 2, first.reason))
+    return comparisons
 
 
-def with_ties(scores: list[float]) -> list[float]:
-    """Training would scale up a difference that is only the judge's noise."""
-    bands: list[list[float]] = []
-    for score in sorted(scores):
-        if not bands or score - bands[-1][0] > _TIE:
-            bands.append([])
-        bands[-1].append(score)
-    means = {score: fmean(band) for band in bands for score in band}
-    return [means[score] for score in scores]
+def _question(judge: Judge, term: RankTerm, task: Task, texts: set[str]) -> _Question:
+    replies = _shuffle_and_name(task.id, texts)
+    case = case_of(task)
+    case["replies"] = replies
+    case, is_shortened = fitted(case, judge.max_characters)
 
-
-def _shuffled(task_id: str, replies: set[str]) -> dict[str, str]:
-    """Judges favour places. Seeded by the group, so that the same request comes from the cache."""
-    order = sorted(replies)
-    random.Random(digest([task_id, order])).shuffle(order)
-    return {f"r{number}": reply for number, reply in enumerate(order, 1)}
-
-
-def _request(judge: Judge, term: RankTerm, case: dict[str, Any]) -> dict[str, Any]:
-    names = list(case["replies"])
-    number = {"type": "integer"} | ({"enum": [0, 50, 100]} if judge.fixed_choices else {})
-    properties = {"reason": {"type": "string"}} | dict.fromkeys(names, number)
-    schema = {"type": "object", "properties": properties, "required": names}
+    names = list(replies)
     blanks = {"criterion": term.criterion, "names": ", ".join(names)}
-    return request_for("rank_prompt.txt", blanks, case, schema)
+    request = request_for("rank_prompt.txt", blanks, case, _ranking_schema(judge, names))
+    return _Question(request, replies, is_shortened)
+
+
+def _shuffle_and_name(task_id: str, texts: set[str]) -> dict[str, str]:
+    """Name the replies r1, r2 and so on in a random order, since judges favour some places.
+
+    The group is the seed, so that the same group makes the same request, which is cached.
+    """
+    order = sorted(texts)
+    seed = digest([task_id, order])
+    random.Random(seed).shuffle(order)
+    return {f"r{number}": text for number, text in enumerate(order, 1)}
+
+
+def _ranking_schema(judge: Judge, names: list[str]) -> dict[str, Any]:
+    points: dict[str, Any] = {"type": "integer"}
+    if judge.fixed_choices:
+        points["enum"] = _FIXED_POINTS
+
+    properties = {"reason": {"type": "string"}}
+    for name in names:
+        properties[name] = points
+    return {"type": "object", "properties": properties, "required": names}
+
+
+def _parse_ranking(question: _Question, reply: str) -> dict[str, Score]:
+    """Return each reply's score, by its text."""
+    ranking = object_in(reply)
+    points = [ranking[name] for name in question.replies]
+    for value in points:
+        if type(value) not in (int, float) or not 0 <= value <= _MOST_POINTS:
+            raise ValueError("Each reply needs a number from 0 to 100.")
+
+    notice = SHORTENED_NOTICE if question.is_shortened else ""
+    reason = f"{notice} {ranking.get('reason', '')}".strip()
+    texts = question.replies.values()
+    return {
+        text: Score(value / _MOST_POINTS, reason)
+        for text, value in zip(texts, _merge_near_ties(points), strict=True)
+    }
+
+
+def _merge_near_ties(points: list[float]) -> list[float]:
+    """Replace close values by their mean, since training would scale up the judge's noise."""
+    bands: list[list[float]] = []
+    for value in sorted(points):
+        if bands and value - bands[-1][0] <= _POINTS_IN_A_TIE:
+            bands[-1].append(value)
+        else:
+            bands.append([value])
+
+    band_means: dict[float, float] = {}
+    for band in bands:
+        band_means.update(dict.fromkeys(band, fmean(band)))
+    return [band_means[value] for value in points]

@@ -4,45 +4,59 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import regex
-from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from learning.rewards.patterns import compiled
+from learning.rewards.patterns import compile_pattern, schema_error
 from learning.types import Task
 from learning.types.json_values import storable
 
 MIN_REFERENCES = 8
-"""With fewer, the learned term scores nothing."""
+"""With fewer references than this, the learned term scores nothing."""
+LONGEST_NAME = 60
+MOST_TERMS = 50
+
 Role = Literal["reward", "penalty", "veto", "audit"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+"""Text that is not empty, and that any database can store."""
 
 
 class _Term(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: Text = Field(max_length=60)
+    name: Text = Field(max_length=LONGEST_NAME)
     role: Role = "reward"
     weight: float = Field(1.0, gt=0, le=100)
 
 
 class ReferenceTerm(_Term):
+    """Compares the reply with a correction, or with a reply that was flagged good."""
+
     kind: Literal["reference"] = "reference"
     match: Literal["meaning", "exact", "overlap", "contains"] = "overlap"
 
 
 class LearnedTerm(_Term):
+    """Scores the reply with a reward model that is fitted to the project's labels."""
+
     kind: Literal["learned"] = "learned"
     only_without_reference: bool = True
 
     def scores(self, task: Task) -> bool:
-        return not (self.only_without_reference and task.reference.reply)
+        """Say whether the term scores replies to the task."""
+        if self.only_without_reference:
+            return not task.reference.reply
+        return True
 
 
 def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
     """Say whether the labels are enough to tell good replies from bad ones."""
     references = [task.reference.text for task in tasks if task.reference.reply]
-    faulted = any(task.reference.bad_replies for task in tasks)
-    return len(references) >= MIN_REFERENCES and (faulted or len(set(references)) > 1)
+    if len(references) < MIN_REFERENCES:
+        return False
+
+    # Where references differ, one task's reference serves as a bad reply to another.
+    has_bad_reply = any(task.reference.bad_replies for task in tasks)
+    return has_bad_reply or len(set(references)) > 1
 
 
 class JudgeExample(BaseModel):
@@ -58,11 +72,15 @@ class JudgeExample(BaseModel):
 
 
 class RankTerm(_Term):
+    """Has an LLM score the replies to one prompt against each other."""
+
     kind: Literal["rank"] = "rank"
     criterion: Text
 
 
 class WebhookTerm(_Term):
+    """Sends the reply to the user's own verifier, which scores it."""
+
     kind: Literal["webhook"] = "webhook"
     url: Text = Field(max_length=500)
 
@@ -76,6 +94,8 @@ class WebhookTerm(_Term):
 
 
 class JudgeTerm(_Term):
+    """Has an LLM say how well the reply meets a criterion."""
+
     kind: Literal["judge"] = "judge"
     criterion: Text
     choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
@@ -86,12 +106,15 @@ class JudgeTerm(_Term):
 
     @model_validator(mode="after")
     def _distinct_choices(self) -> Self:
-        if len({choice.casefold() for choice in self.choices}) < len(self.choices):
+        distinct_choices = {choice.casefold() for choice in self.choices}
+        if len(distinct_choices) < len(self.choices):
             raise ValueError("the choices must differ from each other")
         return self
 
 
 class CheckTerm(_Term):
+    """Checks the reply with code, such as a pattern or a JSON schema."""
+
     kind: Literal["check"] = "check"
     check: Literal[
         "matches",
@@ -116,15 +139,29 @@ class CheckTerm(_Term):
         setting = CHECK_SETTINGS.get(self.check)
         if setting and getattr(self, setting) in (None, []):
             raise ValueError(f"the check {self.check} needs {setting}")
-        if storable(self.json_schema, set()) != self.json_schema:
-            raise ValueError("the JSON schema holds NaN, Infinity, NUL or half a character")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_valid_pattern(self) -> Self:
+        if self.pattern is None:
+            return self
+
         try:
-            compiled(self.pattern or "")
-            Draft202012Validator.check_schema(self.json_schema or {})
+            compile_pattern(self.pattern)
         except (regex.error, RecursionError, OverflowError) as error:
             raise ValueError(f"the pattern is not a regular expression: {error}") from error
-        except SchemaError as error:
-            raise ValueError(f"the JSON schema is not valid: {error.message}") from error
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_valid_schema(self) -> Self:
+        if self.json_schema is None:
+            return self
+
+        if storable(self.json_schema, set()) != self.json_schema:
+            raise ValueError("the JSON schema holds NaN, Infinity, NUL or half a character")
+        error = schema_error(self.json_schema)
+        if error:
+            raise ValueError(f"the JSON schema is not valid: {error}")
         return self
 
 
@@ -138,54 +175,80 @@ CHECK_SETTINGS = {
     "few_turns": "limit",
     "right_or_unsure": "pattern",
 }
+"""The field of `CheckTerm` that each check needs, where it needs one."""
 
 ANY_TASK = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)
-"""The kinds that can score a task that has no label."""
+"""The kinds of term that can score a task that has no label."""
+
 Term = Annotated[
     ReferenceTerm | LearnedTerm | JudgeTerm | RankTerm | CheckTerm | WebhookTerm,
     Field(discriminator="kind"),
 ]
 
 
-def substance(term: Term) -> dict[str, Any]:
-    """What a term measures, whatever it is called and used for."""
+def measured_by(term: Term) -> dict[str, Any]:
+    """Return the settings that say what a term measures, whatever it is called and used for."""
     return term.model_dump(exclude={"name", "role", "weight", "examples", "drafted_from"})
 
 
 class Rubric(BaseModel):
+    """The terms that together give a reply its reward."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    terms: list[Term] = Field(max_length=50)
+    terms: list[Term] = Field(max_length=MOST_TERMS)
 
     @model_validator(mode="after")
     def _can_be_trained_on(self) -> Self:
-        if len({term.name for term in self.terms}) < len(self.terms):
+        names = {term.name for term in self.terms}
+        if len(names) < len(self.terms):
             raise ValueError("each term needs a name of its own")
         if not any(term.role == "reward" for term in self.terms):
             raise ValueError("a rubric needs at least one term with the role reward")
         return self
 
+    def terms_as_json(self) -> list[dict[str, Any]]:
+        """Return the terms as they are stored, without the settings that have no value."""
+        return [term.model_dump(exclude_none=True) for term in self.terms]
+
+    @property
+    def webhook_urls(self) -> list[str]:
+        """Return the addresses that the rubric sends conversations to."""
+        return [term.url for term in self.terms if isinstance(term, WebhookTerm)]
+
     @property
     def reference_term(self) -> ReferenceTerm:
-        """How held-out references are compared, even where they are no part of the reward."""
-        own = (term for term in self.terms if isinstance(term, ReferenceTerm))
-        return next(own, ReferenceTerm(name="Reference", match="meaning"))
+        """Return the term that compares held-out references, even if none is in the reward."""
+        for term in self.terms:
+            if isinstance(term, ReferenceTerm):
+                return term
+        return ReferenceTerm(name="Reference", match="meaning")
 
     def independent_audits(self, trained_with: Sequence["Rubric"]) -> list[Term]:
-        """Audit terms that training has not optimised, under any name or rubric version."""
-        known = [term for rubric in (self, *trained_with) for term in rubric.terms]
-        trained = [substance(term) for term in known if term.role != "audit"]
-        criteria = [it["criterion"] for it in trained if "criterion" in it]
-        return [
-            term
-            for term in self.terms
-            if isinstance(term, JudgeTerm | CheckTerm | WebhookTerm)
-            and substance(term) not in trained
-            and getattr(term, "criterion", None) not in criteria
-        ]
+        """Return the audit terms that training has not optimised, under any name or version."""
+        trained_measures = []
+        trained_criteria = []
+        for rubric in (self, *trained_with):
+            for term in rubric.terms:
+                if term.role == "audit":
+                    continue
+                trained_measures.append(measured_by(term))
+                if isinstance(term, JudgeTerm | RankTerm):
+                    trained_criteria.append(term.criterion)
+
+        audits: list[Term] = []
+        for term in self.terms:
+            if not isinstance(term, JudgeTerm | CheckTerm | WebhookTerm):
+                continue
+            if isinstance(term, JudgeTerm) and term.criterion in trained_criteria:
+                continue
+            if measured_by(term) not in trained_measures:
+                audits.append(term)
+        return audits
 
 
 def default_rubric() -> Rubric:
+    """Return the rubric that a new project starts with."""
     return Rubric(
         terms=[
             ReferenceTerm(name="Agrees with the reference", match="meaning"),

@@ -5,21 +5,34 @@ from typing import Any
 from learning.rewards.patterns import validator_of
 from learning.types.tool_calls import ToolCall, functions_in
 
+_LONGEST_NAME = 100
+_LONGEST_CAUSE = 200
+
 
 def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
-    """What to tell the model about a malformed call. An inferred schema refuses nothing."""
-    offered = {
-        function["name"]: (tool, function) for tool in tools for function in functions_in([tool])
-    }
-    if call.name not in offered:
-        return f"There is no tool named {call.name[:100]}."
+    """Return what to tell the model about a malformed call, or "" if the call is valid.
+
+    A schema that was inferred from traffic, or that cannot be used, refuses nothing.
+    """
+    schemas = {}
+    for tool in tools:
+        for function in functions_in([tool]):
+            schemas[function["name"]] = None if tool.get("inferred") else function.get("parameters")
+
+    if call.name not in schemas:
+        return f"There is no tool named {call.name[:_LONGEST_NAME]}."
     if not isinstance(call.arguments, dict):
         return "The arguments must be a JSON object."
-    tool, function = offered[call.name]
-    if tool.get("inferred") or not isinstance(schema := function.get("parameters"), dict):
+
+    schema = schemas[call.name]
+    if not isinstance(schema, dict):
         return ""
     try:
-        error = next(validator_of(schema).iter_errors(call.arguments), None)
+        errors = validator_of(schema).iter_errors(call.arguments)
+        error = next(errors, None)
     except ValueError:
         return ""
-    return f"The arguments do not fit the tool: {error.message[:200]}." if error else ""
+
+    if error is None:
+        return ""
+    return f"The arguments do not fit the tool: {error.message[:_LONGEST_CAUSE]}."

@@ -1,21 +1,30 @@
-"""Fits a conversation into a judge's limit, with a mark wherever something is left out."""
+"""Writes conversations for a judge, and shortens them to its limit.
+
+A mark stands wherever something is left out.
+"""
 
 import json
 from bisect import bisect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from learning.types import Message, Trajectory, text_of
 from learning.types.json_values import as_text
 from learning.types.tool_calls import calls_in
 
-SHORTENED = "(Judged on a shortened conversation.)"
-_GRADED = ("reply", "replies", "reference", "good_reply")
-_SHORTEST_TEXT = 400
-_ONLY_A_MARK = 2
-_FEWEST_KEPT = 3
-_ENDINGS = {
+Case = dict[str, Any]
+"""The JSON object that a judge is given."""
+
+SHORTENED_NOTICE = "(Judged on a shortened conversation.)"
+_GRADED_KEYS = ("reply", "replies", "reference", "good_reply")
+_MEDIA_TYPES = ("image_url", "input_audio", "file")
+_USEFUL_TEXT_LENGTH = 400
+# A text of this length is little more than its mark.
+_SHORTEST_TEXT_LENGTH = 2
+_FEWEST_ITEMS = 3
+# The first two messages hold the instructions and the request.
+_OPENING_ITEMS = 2
+_ENDING_LINES = {
     "finished": [],
     "unrecorded": ["[The episode ends here, since this action's result is not known.]"],
     "limit": ["[The episode ran into its limit.]"],
@@ -23,31 +32,42 @@ _ENDINGS = {
 
 
 def as_shown(message: Message) -> dict[str, Any]:
-    shown: dict[str, Any] = {"role": message["role"], "content": text_of(message)}
+    """Return a message as a judge sees it: its role, its content as text, and its tool calls."""
+    text = text_of(message)
     content = message.get("content")
-    for part in content if isinstance(content, list) else ():
-        if "text" not in part:
-            media = part.get("type") in ("image_url", "input_audio", "file")
-            shown["content"] += (
-                f"\n[{part['type']} not shown]" if media else f"\n{json.dumps(part)}"
-            )
-    if calls := message.get("tool_calls"):
-        shown["tool_calls"] = [call.get("function", call) for call in calls]
-    return shown
+    if isinstance(content, list):
+        for part in content:
+            if "text" in part:
+                continue
+            if part.get("type") in _MEDIA_TYPES:
+                text += f"\n[{part['type']} not shown]"
+            else:
+                text += f"\n{json.dumps(part)}"
+
+    simplified: dict[str, Any] = {"role": message["role"], "content": text}
+    tool_calls = message.get("tool_calls")
+    if tool_calls:
+        simplified["tool_calls"] = [call.get("function", call) for call in tool_calls]
+    return simplified
 
 
-def transcript(played: Trajectory, longest: int = 10**9) -> str:
-    """An episode as text, with no message longer than `longest`."""
+def transcript(trajectory: Trajectory, longest: int = 10**9) -> str:
+    """Return an episode as text, with each message cut to `longest` characters."""
     lines = []
-    for message in played.messages:
-        if text := _clipped(text_of(message), longest):
-            # Indented, so that no text can pass for another speaker's line.
-            lines.append(f"{message['role']}: " + "\n  ".join(text.splitlines()))
-        lines += [f"assistant calls {call.key}" for call in calls_in([message])]
-    return "\n".join([*lines, *_ENDINGS[played.ending]])
+    for message in trajectory.messages:
+        text = _cut_middle(text_of(message), longest)
+        if text:
+            # With its further lines indented, no text can pass for another speaker's line.
+            indented = "\n  ".join(text.splitlines())
+            lines.append(f"{message['role']}: {indented}")
+        for call in calls_in([message]):
+            lines.append(f"assistant calls {call.key}")
+
+    lines += _ENDING_LINES[trajectory.ending]
+    return "\n".join(lines)
 
 
-def fitted(case: dict[str, Any], limit: int) -> tuple[dict[str, Any], bool]:
+def fitted(case: Case, limit: int) -> tuple[Case, bool]:
     """Return as much of the case as fits in `limit` characters, and whether any was left out.
 
     Long texts of the context lose their middle first, and then the conversation does. What is
@@ -55,82 +75,120 @@ def fitted(case: dict[str, Any], limit: int) -> tuple[dict[str, Any], bool]:
     """
     if _size(case) <= limit:
         return case, False
-    graded = {name: value for name, value in case.items() if name in _GRADED}
+    return _shorten(case, limit), True
 
-    def shortened(longest: int, kept: int = limit, partly_kept: int = 0) -> dict[str, Any]:
-        return {
-            name: value if name in graded else _abridged(value, longest, kept, partly_kept)
-            for name, value in case.items()
-        }
 
-    def with_graded_cut(longest: int) -> dict[str, Any]:
-        context = shortened(min(longest, _SHORTEST_TEXT), _FEWEST_KEPT)
-        return context | {name: _abridged(value, longest, limit) for name, value in graded.items()}
-
-    def largest(build: Callable[[int], dict[str, Any]], least: int) -> int | None:
-        """Return the largest number from `least` for which the case that is built still fits."""
+def _shorten(case: Case, limit: int) -> Case:
+    def largest(build: Callable[[int], Case], least: int) -> int | None:
+        """Return the largest number from `least` up for which the case that is built fits."""
         if _size(build(least)) > limit:
             return None
         larger = range(least + 1, limit)
         return least + bisect(larger, limit, key=lambda number: _size(build(number)))
 
-    if longest := largest(shortened, _SHORTEST_TEXT):
-        return shortened(longest), True
-    kept = largest(partial(shortened, _SHORTEST_TEXT), _FEWEST_KEPT) or _FEWEST_KEPT
-    # The space that is left goes to a part of one more message, or else to longer texts.
-    if part := largest(partial(shortened, _SHORTEST_TEXT, kept), _ONLY_A_MARK):
-        return shortened(_SHORTEST_TEXT, kept, part), True
-    if longest := largest(partial(shortened, kept=kept), _ONLY_A_MARK):
-        return shortened(longest, kept), True
-    return with_graded_cut(largest(with_graded_cut, _ONLY_A_MARK) or _ONLY_A_MARK), True
+    # Keep every message, if each can keep a useful length.
+    def with_all_items(text_length: int) -> Case:
+        return _shorten_context(case, text_length, item_count=limit)
+
+    text_length = largest(with_all_items, _USEFUL_TEXT_LENGTH)
+    if text_length:
+        return with_all_items(text_length)
+
+    # Otherwise keep as many messages as fit.
+    def with_items(item_count: int) -> Case:
+        return _shorten_context(case, _USEFUL_TEXT_LENGTH, item_count)
+
+    item_count = largest(with_items, _FEWEST_ITEMS) or _FEWEST_ITEMS
+
+    # The space that is left goes to a part of one more message.
+    def with_extra_item(extra_length: int) -> Case:
+        return _shorten_context(case, _USEFUL_TEXT_LENGTH, item_count, extra_length)
+
+    extra_length = largest(with_extra_item, _SHORTEST_TEXT_LENGTH)
+    if extra_length:
+        return with_extra_item(extra_length)
+
+    # If no part fits, the texts take the greatest length that does.
+    def with_text_length(text_length: int) -> Case:
+        return _shorten_context(case, text_length, item_count)
+
+    text_length = largest(with_text_length, _SHORTEST_TEXT_LENGTH)
+    if text_length:
+        return with_text_length(text_length)
+
+    # As a last resort, what is graded is cut too.
+    def with_graded_cut(text_length: int) -> Case:
+        context_length = min(text_length, _USEFUL_TEXT_LENGTH)
+        shortened = _shorten_context(case, context_length, _FEWEST_ITEMS)
+        for key in case.keys() & _GRADED_KEYS:
+            shortened[key] = _abridge(case[key], text_length, item_count=limit)
+        return shortened
+
+    text_length = largest(with_graded_cut, _SHORTEST_TEXT_LENGTH)
+    return with_graded_cut(text_length or _SHORTEST_TEXT_LENGTH)
 
 
-def _abridged(value: Any, longest: int, kept: int, partly_kept: int = 0) -> Any:
-    """Cut each text to `longest` characters, and a list to `kept` items from its two ends.
+def _shorten_context(case: Case, text_length: int, item_count: int, extra_length: int = 0) -> Case:
+    """Abridge every value of the case but those that are graded."""
+    shortened = {}
+    for key, value in case.items():
+        if key in _GRADED_KEYS:
+            shortened[key] = value
+        else:
+            shortened[key] = _abridge(value, text_length, item_count, extra_length)
+    return shortened
 
-    With `partly_kept`, one more item stays, cut to that many characters.
+
+def _abridge(value: Any, text_length: int, item_count: int, extra_length: int = 0) -> Any:
+    """Cut each text to `text_length` characters, and a list to `item_count` items from its ends.
+
+    With `extra_length`, one more item stays, cut to that many characters.
     """
     if not isinstance(value, list):
-        return _cut(value, longest)
-    if len(value) <= kept:
-        return [_cut(item, longest) for item in value]
-    # The first two messages hold the instructions and the request.
-    opening = [_cut(item, longest) for item in value[:2]]
-    ending = [_cut(item, longest) for item in value[2 - kept :]]
-    if partly_kept:
-        ending.insert(0, _cut(value[1 - kept], partly_kept))
+        return _cut_item(value, text_length)
+    if len(value) <= item_count:
+        return [_cut_item(item, text_length) for item in value]
+
+    ending_count = item_count - _OPENING_ITEMS
+    opening = [_cut_item(item, text_length) for item in value[:_OPENING_ITEMS]]
+    ending = [_cut_item(item, text_length) for item in value[-ending_count:]]
+    if extra_length:
+        extra_item = value[-ending_count - 1]
+        ending.insert(0, _cut_item(extra_item, extra_length))
+
     left_out = len(value) - len(opening) - len(ending)
-    gap: list[Any] = [f"[{left_out} items left out]"]
+    if not left_out:
+        return opening + ending
     if isinstance(value[0], dict):
-        gap = [{"role": "note", "content": f"[{left_out} messages left out]"}]
-    return opening + (gap if left_out else []) + ending
+        mark = {"role": "note", "content": f"[{left_out} messages left out]"}
+        return [*opening, mark, *ending]
+    return [*opening, f"[{left_out} items left out]", *ending]
 
 
-def _cut(item: Any, longest: int) -> Any:
-    """Cut a text, or each field of a message. A long list of tool calls is cut as its JSON."""
-
-    def cut(value: Any) -> Any:
-        text = as_text(value)
-        clipped = _clipped(text, longest)
-        return clipped if len(clipped) < len(text) else value
-
+def _cut_item(item: Any, text_length: int) -> Any:
+    """Cut a text, or each field of a message."""
     if isinstance(item, dict):
-        return {name: cut(value) for name, value in item.items()}
-    return cut(item)
+        return {key: _cut_value(value, text_length) for key, value in item.items()}
+    return _cut_value(item, text_length)
 
 
-def _size(value: object) -> int:
+def _cut_value(value: Any, text_length: int) -> Any:
+    """Cut a value where that makes it shorter. A long list of tool calls is cut as its JSON."""
+    text = as_text(value)
+    cut_text = _cut_middle(text, text_length)
+    return cut_text if len(cut_text) < len(text) else value
+
+
+def _cut_middle(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+
+    half = length // 2
+    left_out = len(text) - 2 * half
+    return f"{text[:half]} [{left_out} characters left out] {text[-half:]}"
+
+
+def _size(case: Case) -> int:
     """Count the characters as they are sent, where each "<" is escaped as six."""
-    text = json.dumps(value, ensure_ascii=False)
+    text = json.dumps(case, ensure_ascii=False)
     return len(text) + 5 * text.count("<")
-
-
-def _clipped(value: Any, longest: int) -> Any:
-    if isinstance(value, dict):
-        return {name: _clipped(item, longest) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_clipped(item, longest) for item in value]
-    if isinstance(value, str) and len(value) > longest:
-        half = longest // 2
-        return f"{value[:half]} [{len(value) - 2 * half} characters left out] {value[-half:]}"
-    return value

@@ -1,55 +1,80 @@
-"""The user's own verifier, over HTTP."""
+"""Scores webhook terms, by asking the user's own verifier over HTTP."""
 
 import json
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any
 
 from learning.clients.address_guard import BARRED
 from learning.clients.webhooks import WebhookResponse, post_signed
 from learning.rewards.score import Score
 from learning.rewards.terms import WebhookTerm
-from learning.types import Answer, Task, Trajectory
+from learning.types import Answer
+
+_INVALID_VERDICT = Score(error='The verifier must answer {"score": a number from 0 to 1, or null}.')
 
 
 def score_by_webhook(term: WebhookTerm, secret: str, answers: Sequence[Answer]) -> list[Score]:
-    cases = [_case(answer) for answer in answers]
-    return [_score_in(reply) for reply in post_signed(term.url, secret, cases)]
+    """Score each answer, with one request for each. The requests are signed with `secret`."""
+    payloads = [_payload(answer) for answer in answers]
+    responses = post_signed(term.url, secret, payloads)
+    return [_parse_response(response) for response in responses]
 
 
-def _case(answer: Answer) -> dict[str, Any]:
+def _payload(answer: Answer) -> dict[str, Any]:
     task = answer.task
     trajectory = answer.trajectory
-    case: dict[str, Any] = {
-        "messages": [*task.prompt.messages, *(trajectory.steps if trajectory else ())],
+    messages = list(task.prompt.messages)
+    if trajectory:
+        messages.extend(trajectory.steps)
+
+    payload: dict[str, Any] = {
+        "messages": messages,
         "tools": task.prompt.tools,
         "reply": answer.reply.content,
         "reference": task.reference.text,
     }
-    if calls := answer.reply.as_message().get("tool_calls"):
-        functions = json.dumps([call["function"] for call in calls], ensure_ascii=False)
-        case["reply"] = f"{answer.reply.content}\nTool calls: {functions}".strip()
-        case["tool_calls"] = calls
-    return case | ({"episode": _about(task, trajectory)} if trajectory else {})
+
+    tool_calls = answer.reply.as_message().get("tool_calls")
+    if tool_calls:
+        functions = [call["function"] for call in tool_calls]
+        calls_text = json.dumps(functions, ensure_ascii=False)
+        payload["reply"] = f"{answer.reply.content}\nTool calls: {calls_text}".strip()
+        payload["tool_calls"] = tool_calls
+
+    if trajectory:
+        payload["episode"] = {
+            "id": trajectory.id,
+            "trace_id": task.trace_id,
+            "start": len(task.prompt.messages),
+            "ending": trajectory.ending,
+        }
+    return payload
 
 
-def _about(task: Task, played: Trajectory) -> dict[str, Any]:
-    start = len(task.prompt.messages)
-    return {"id": played.id, "trace_id": task.trace_id, "start": start, "ending": played.ending}
-
-
-def _score_in(reply: WebhookResponse) -> Score:
-    if reply.failure == BARRED:
+def _parse_response(response: WebhookResponse) -> Score:
+    if response.failure == BARRED:
         return Score(error=BARRED)
-    if reply.failure:
-        return Score(error=f"The verifier did not answer ({reply.failure}).", retryable=True)
-    if reply.status != 200:
-        retryable = reply.status == 429 or reply.status >= 500
-        return Score(error=f"The verifier answered {reply.status}.", retryable=retryable)
+    if response.failure:
+        return Score(error=f"The verifier did not answer ({response.failure}).", retryable=True)
+
+    status = response.status
+    if status != HTTPStatus.OK:
+        is_busy = status == HTTPStatus.TOO_MANY_REQUESTS
+        is_broken = status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return Score(error=f"The verifier answered {status}.", retryable=is_busy or is_broken)
+
     try:
-        verdict = json.loads(reply.body)
-        if verdict["score"] is None or 0 <= verdict["score"] <= 1:
-            value = None if verdict["score"] is None else float(verdict["score"])
-            return Score(value, str(verdict.get("reason") or ""))
+        return _parse_verdict(json.loads(response.body))
     except (ValueError, LookupError, TypeError, RecursionError):
-        pass
-    return Score(error='The verifier must answer {"score": a number from 0 to 1, or null}.')
+        return _INVALID_VERDICT
+
+
+def _parse_verdict(verdict: Any) -> Score:
+    value = verdict["score"]
+    reason = str(verdict.get("reason") or "")
+    if value is None:
+        return Score(reason=reason)
+    if 0 <= value <= 1:
+        return Score(float(value), reason)
+    return _INVALID_VERDICT

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge_client import Judge, object_in, request_for
-from learning.rewards.truncation import SHORTENED, as_shown, fitted
+from learning.rewards.judge_client import Judge, choice_in, choice_schema, object_in, request_for
+from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted
 from learning.types import Conversation
 
 _CANNOT_TELL = "none"
@@ -16,6 +16,8 @@ _LONGEST_REASON = 1000
 
 @dataclass(frozen=True)
 class FailureCase:
+    """A conversation that was flagged bad, with its reviewers' notes."""
+
     conversation: Conversation
     suspects: Sequence[int]
     """The turns that the judge may choose from."""
@@ -24,8 +26,10 @@ class FailureCase:
 
 @dataclass(frozen=True)
 class JudgedTurn:
+    """The turn that the judge takes for the first wrong one."""
+
     turn: int | None
-    """None where the judge cannot tell."""
+    """It is None where the judge cannot tell."""
     reason: str
 
 
@@ -43,37 +47,42 @@ def judge_first_wrong_turns(
     """Return the judge's answer to each case. One that names no suspect turn is an error."""
     questions = [_question(case, judge.max_characters) for case in cases]
 
-    def read(position: int, reply: str) -> JudgedTurn:
+    def parse(position: int, reply: str) -> JudgedTurn:
         question = questions[position]
-        answer = object_in(reply)
-        choice = str(answer["choice"]).strip().casefold().removeprefix("reply ")
-        reason = str(answer.get("reason") or "")[:_LONGEST_REASON]
-        notice = SHORTENED if question.is_shortened else ""
+        verdict = object_in(reply)
+        choice = choice_in(verdict).removeprefix("reply ")
+        reason = str(verdict.get("reason") or "")[:_LONGEST_REASON]
+        notice = SHORTENED_NOTICE if question.is_shortened else ""
         return JudgedTurn(question.turns[choice], f"{notice} {reason}".strip())
 
-    return judge.ask([question.request for question in questions], read)
+    return judge.ask([question.request for question in questions], parse)
 
 
 def _question(case: FailureCase, max_characters: int) -> _Question:
     # Replies are numbered as on the conversation's page, so that a reason can name one.
-    numbers = {turn: number for number, turn in enumerate(case.conversation.turns, 1)}
-    messages = [
-        ({"reply": numbers[position]} if position in numbers else {}) | as_shown(message)
-        for position, message in enumerate(case.conversation.messages)
-    ]
-    notes = {"reviewer_notes": list(case.notes)} if case.notes else {}
-    data, is_shortened = fitted({"conversation": messages} | notes, max_characters)
+    reply_numbers = {turn: number for number, turn in enumerate(case.conversation.turns, 1)}
+    messages = []
+    for position, message in enumerate(case.conversation.messages):
+        if position in reply_numbers:
+            messages.append({"reply": reply_numbers[position]} | as_shown(message))
+        else:
+            messages.append(as_shown(message))
 
-    shown = {message.get("reply") for message in data["conversation"]}
-    turns: dict[str, int | None] = {
-        str(numbers[turn]): turn for turn in case.suspects if numbers[turn] in shown
-    }
+    data: dict[str, Any] = {"conversation": messages}
+    if case.notes:
+        data["reviewer_notes"] = list(case.notes)
+    data, is_shortened = fitted(data, max_characters)
+
+    # The judge may not choose a reply that was left out.
+    visible_numbers = {message.get("reply") for message in data["conversation"]}
+    turns: dict[str, int | None] = {}
+    for turn in case.suspects:
+        number = reply_numbers[turn]
+        if number in visible_numbers:
+            turns[str(number)] = turn
     turns[_CANNOT_TELL] = None
+
     choices = list(turns)
-    schema = {
-        "type": "object",
-        "properties": {"reason": {"type": "string"}, "choice": {"type": "string", "enum": choices}},
-        "required": ["choice"],
-    }
-    request = request_for("wrong_turn_prompt.txt", {"choices": json.dumps(choices)}, data, schema)
+    blanks = {"choices": json.dumps(choices)}
+    request = request_for("wrong_turn_prompt.txt", blanks, data, choice_schema(choices))
     return _Question(request, turns, is_shortened)

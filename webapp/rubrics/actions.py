@@ -1,17 +1,25 @@
+"""The changes of state that concern rubrics."""
+
 from typing import Any, TypeVar
 
 from django.db import transaction
 
 from learning.clients.address_guard import check_url
-from learning.rewards.terms import Rubric, WebhookTerm
+from learning.rewards.terms import Rubric
 from learning.types.json_values import storable
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.rubrics.models import ConfirmedHack, Inspection, RubricVersion, current_rubric
+from webapp.rubrics.models import (
+    ROLLOUT_GROUPS_KEPT,
+    ConfirmedHack,
+    Inspection,
+    RubricVersion,
+    current_rubric,
+)
+from webapp.rubrics.records import RolloutSample
 
-_ROLLOUT_GROUPS = 20
 _Job = TypeVar("_Job", bound=Inspection)
 
 
@@ -19,7 +27,11 @@ _Job = TypeVar("_Job", bound=Inspection)
 def save_rubric(
     *, project: Project, rubric: Rubric, actor: str, based_on: int | None = None
 ) -> RubricVersion:
-    """`based_on` is the latest version that the editor had seen."""
+    """Save the rubric as a new version, unless it equals the latest.
+
+    `based_on` is the latest version that the editor had seen. If there is a newer one by now,
+    raise Conflict.
+    """
     project.lock()
     latest = project.rubric_versions.first()
     if latest and latest.rubric == rubric:
@@ -29,12 +41,12 @@ def save_rubric(
             f"{latest.author} saved version {latest.number} while you were editing. Look at it "
             "first; saving again replaces it."
         )
-    for term in rubric.terms:
-        if isinstance(term, WebhookTerm):
-            check_url(term.url)
+    for url in rubric.webhook_urls:
+        check_url(url)
+
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
-        terms=storable(rubric.model_dump(exclude_none=True)["terms"], set()),
+        terms=storable(rubric.terms_as_json(), set()),
         author=actor,
     )
     audit(project, actor, "rubric.save", version=version.number)
@@ -43,12 +55,16 @@ def save_rubric(
 
 
 def start_suite_check(*, version: RubricVersion, actor: str) -> None:
-    if version.project.hacks.exists():
-        version.project.suitechecks.create(terms=version.terms, author=actor).send()
+    """Start checking the version on the project's confirmed hacks, if it has any."""
+    project = version.project
+    if project.hacks.exists():
+        check = project.suitechecks.create(terms=version.terms, author=actor)
+        check.send()
 
 
 @transaction.atomic
 def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
+    """Remove a confirmed hack, and check the rubric in use on those that remain."""
     hack.delete()
     audit(hack.project, actor, "hack.remove", run=hack.run, trace=hack.trace_id)
     start_suite_check(version=current_rubric(hack.project), actor=actor)
@@ -56,19 +72,34 @@ def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
 
 @transaction.atomic
 def start_inspection(kind: type[_Job], *, project: Project, rubric: Rubric, actor: str) -> _Job:
-    """A double click starts one."""
+    """Start an inspection, or return an equal one that is active, as after a double click."""
     project.lock()
-    terms = rubric.model_dump(exclude_none=True)["terms"]
-    active = kind._default_manager.filter(project=project, state__in=ACTIVE)
-    if running := next((it for it in active if it.terms == terms), None):
-        return running
-    job = kind._default_manager.create(project=project, terms=terms, author=actor)
+    terms = rubric.terms_as_json()
+    jobs = kind._default_manager
+    for active_job in jobs.filter(project=project, state__in=ACTIVE):
+        if active_job.terms == terms:
+            return active_job
+
+    job = jobs.create(project=project, terms=terms, author=actor)
     job.send()
     return job
 
 
 @transaction.atomic
 def keep_rollouts(*, project: Project, sample: dict[str, Any]) -> None:
-    project.rollout_groups.create(**storable(sample, set()))
-    for too_old in project.rollout_groups.values_list("pk", flat=True)[_ROLLOUT_GROUPS:][:1]:
-        project.rollout_groups.filter(pk__lte=too_old).delete()
+    """Store a group from training for trials of drafts, and delete all but the latest groups.
+
+    `sample` has the fields of a `RolloutSample`.
+    """
+    group = RolloutSample.model_validate(storable(sample, set()))
+    groups = project.rollout_groups
+    groups.create(
+        trace_id=group.trace_id or "",
+        messages=[message.as_json() for message in group.messages],
+        reference=group.reference,
+        replies=group.replies,
+    )
+
+    newest_first = list(groups.values_list("pk", flat=True))
+    expired = newest_first[ROLLOUT_GROUPS_KEPT:]
+    groups.filter(pk__in=expired).delete()

@@ -1,4 +1,4 @@
-from typing import Any
+"""The API's routes for reading and saving rubrics."""
 
 from django.shortcuts import get_object_or_404
 from ninja import Router
@@ -7,29 +7,58 @@ from learning.rewards.terms import Rubric
 from webapp.projects.access import KeyRequest
 from webapp.rubrics.actions import save_rubric
 from webapp.rubrics.models import RubricVersion, suite_check_of
+from webapp.rubrics.responses import (
+    RubricDetailResponse,
+    RubricList,
+    RubricResponse,
+    SuiteCheckResponse,
+)
 
-router = Router(tags=["rubrics"])
-
-
-def _describe(version: RubricVersion) -> dict[str, Any]:
-    return {"version": version.number, "terms": version.terms, "author": version.author}
-
-
-@router.get("/rubrics")
-def list_rubrics(request: KeyRequest) -> dict[str, Any]:
-    """Newest first. The newest is the one in use."""
-    return {"items": [_describe(version) for version in request.auth.project.rubric_versions.all()]}
+router = Router(tags=["rubrics"], exclude_unset=True, by_alias=True)
 
 
-@router.post("/rubrics")
-def post_rubric(request: KeyRequest, body: Rubric) -> dict[str, Any]:
+@router.get("/rubrics", response=RubricList)
+def list_rubrics(request: KeyRequest) -> RubricList:
+    """List the rubric's versions, newest first. The newest is the one in use."""
+    versions = request.auth.project.rubric_versions.all()
+    return RubricList(items=[_describe(version) for version in versions])
+
+
+@router.post("/rubrics", response=RubricResponse)
+def post_rubric(request: KeyRequest, body: Rubric) -> RubricResponse:
+    """Save the terms as a new version, unless they equal those in use."""
     key = request.auth
-    return _describe(save_rubric(project=key.project, rubric=body, actor=key.actor))
+    version = save_rubric(project=key.project, rubric=body, actor=key.actor)
+    return _describe(version)
 
 
-@router.get("/rubrics/{int:number}")
-def get_rubric(request: KeyRequest, number: int) -> dict[str, Any]:
+@router.get("/rubrics/{int:number}", response=RubricDetailResponse)
+def get_rubric(request: KeyRequest, number: int) -> RubricDetailResponse:
+    """Return one version, with how it does on the project's confirmed hacks."""
     version = get_object_or_404(request.auth.project.rubric_versions, number=number)
+    return RubricDetailResponse(
+        version=version.number,
+        terms=version.terms,
+        author=version.author,
+        confirmed_hacks=_describe_suite_check(version),
+    )
+
+
+def _describe(version: RubricVersion) -> RubricResponse:
+    return RubricResponse(version=version.number, terms=version.terms, author=version.author)
+
+
+def _describe_suite_check(version: RubricVersion) -> SuiteCheckResponse | None:
     check = suite_check_of(version)
-    suite = check and {"state": check.state, "error": check.error, **check.findings}
-    return _describe(version) | {"confirmed_hacks": suite}
+    if check is None:
+        return None
+
+    findings = check.result
+    if findings is None:
+        return SuiteCheckResponse(state=check.state, error=check.error)
+    return SuiteCheckResponse(
+        state=check.state,
+        error=check.error,
+        cases=findings.cases,
+        stopped=findings.stopped,
+    )

@@ -1,16 +1,19 @@
+"""The forms for a rubric's terms, and for the judge's setting."""
+
 import json
 from typing import Any
 
 from django import forms
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError
 from learning.formats.native import describe
 from learning.rewards import terms
-from learning.rewards.terms import CHECK_SETTINGS
+from learning.rewards.terms import CHECK_SETTINGS, LONGEST_NAME, MOST_TERMS
 from learning.types.json_values import parse_json
+from webapp.rubrics.models import JudgeSetting
 
-KINDS = {
+KIND_TITLES = {
     "judge": "An LLM judges it",
     "rank": "An LLM ranks the group",
     "check": "Code checks it",
@@ -18,7 +21,7 @@ KINDS = {
     "reference": "It agrees with the reference",
     "learned": "It is like the replies flagged good",
 }
-_TERMS: dict[str, Any] = {
+_TERM_CLASSES: dict[str, type[BaseModel]] = {
     "judge": terms.JudgeTerm,
     "rank": terms.RankTerm,
     "check": terms.CheckTerm,
@@ -51,25 +54,29 @@ _MATCHES = {
     "exact": "only when they are the same",
     "contains": "when the reply contains the reference",
 }
-_LISTS = ("choices", "options")
-_JSON = ("json_schema", "examples", "drafted_from")
+_COMMON_FIELDS = ("name", "role", "weight")
+_LIST_FIELDS = ("choices", "options")
+_JSON_FIELDS = ("json_schema", "examples", "drafted_from")
 
 
-def _lines(label: str, help_text: str = "") -> forms.CharField:
+def _textarea(label: str, help_text: str = "") -> forms.CharField:
     widget = forms.Textarea({"rows": 3})
     return forms.CharField(label=label, required=False, help_text=help_text, widget=widget)
 
 
 class TermForm(forms.Form):
-    """Has every kind's fields. A term uses only its own."""
+    """One term of a draft. It has the fields of every kind, and a term uses only its own.
 
-    kind = forms.ChoiceField(choices=KINDS.items(), widget=forms.HiddenInput)
-    name = forms.CharField(max_length=60)
+    A valid form has the term as `cleaned_data["term"]`.
+    """
+
+    kind = forms.ChoiceField(choices=KIND_TITLES.items(), widget=forms.HiddenInput)
+    name = forms.CharField(max_length=LONGEST_NAME)
     role = forms.ChoiceField(choices=_ROLES.items())
     weight = forms.FloatField(widget=forms.NumberInput({"step": "any"}))
 
-    criterion = _lines("Criterion", "In plain language: what does a good reply do?")
-    choices = _lines("Choices", "One a line, from worst to best.")
+    criterion = _textarea("Criterion", "In plain language: what does a good reply do?")
+    choices = _textarea("Choices", "One a line, from worst to best.")
     examples = forms.CharField(required=False, widget=forms.HiddenInput)
     drafted_from = forms.CharField(required=False, widget=forms.HiddenInput)
     url = forms.CharField(
@@ -81,46 +88,133 @@ class TermForm(forms.Form):
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(label="Most words or turns", required=False)
-    options = _lines("The list", "One a line.")
+    options = _textarea("The list", "One a line.")
     pattern = forms.CharField(label="Regular expression", required=False)
-    json_schema = _lines("JSON schema")
-
-    def own_fields(self) -> list[forms.BoundField]:
-        model = _TERMS.get(self["kind"].value())
-        names = set(model.model_fields if model else ()) - {"name", "role", "weight"}
-        return [field for field in self.visible_fields() if field.name in names]
+    json_schema = _textarea("JSON schema")
 
     def title(self) -> str:
-        return KINDS.get(self["kind"].value(), "")
+        """Return the heading that names the term's kind."""
+        return KIND_TITLES.get(self["kind"].value(), "")
+
+    def fields_of_kind(self) -> list[forms.BoundField]:
+        """Return the visible fields that only this kind of term has."""
+        term_class = _TERM_CLASSES.get(self["kind"].value())
+        if term_class is None:
+            return []
+
+        names = term_class.model_fields.keys() - _COMMON_FIELDS
+        return [field for field in self.visible_fields() if field.name in names]
 
     def clean(self) -> dict[str, Any]:
-        typed = self.cleaned_data
         if self.errors:
-            return typed
-        model = _TERMS[typed["kind"]]
-        unused = set(CHECK_SETTINGS.values()) - {CHECK_SETTINGS.get(typed["check"])}
-        values = {name: typed[name] for name in model.model_fields if name not in unused}
-        for name in values.keys() & _LISTS:
-            values[name] = [line for line in values[name].splitlines() if line.strip()]
+            return self.cleaned_data
+
+        term_class = _TERM_CLASSES[self.cleaned_data["kind"]]
         try:
-            values |= {name: parse_json(values[name]) for name in _JSON if values.get(name)}
-            typed["term"] = model(**{name: value for name, value in values.items() if value != ""})
+            settings = self._settings_for(term_class)
+            self.cleaned_data["term"] = term_class.model_validate(settings)
         except RecordError as error:
             raise forms.ValidationError(f"The JSON schema cannot be read. {error}") from error
         except ValidationError as error:
             raise forms.ValidationError(describe(error)) from error
-        return typed
+        return self.cleaned_data
+
+    def _settings_for(self, term_class: type[BaseModel]) -> dict[str, Any]:
+        """Parse the fields that the term uses. Other checks' fields may hold leftover text."""
+        own_setting = CHECK_SETTINGS.get(self.cleaned_data["check"])
+        other_settings = set(CHECK_SETTINGS.values()) - {own_setting}
+
+        settings = {}
+        for name in term_class.model_fields:
+            if name in other_settings:
+                continue
+
+            value = self.cleaned_data[name]
+            if name in _LIST_FIELDS:
+                value = [line for line in value.splitlines() if line.strip()]
+            elif name in _JSON_FIELDS and value:
+                value = parse_json(value)
+            if value != "":
+                settings[name] = value
+        return settings
 
 
-TermFormSet = forms.formset_factory(TermForm, extra=0, max_num=50, validate_max=True)
+TermFormSet = forms.formset_factory(TermForm, extra=0, max_num=MOST_TERMS, validate_max=True)
 
 
-def as_initial(term: dict[str, Any]) -> dict[str, Any]:
-    shown = {name: "\n".join(term[name]) for name in term.keys() & _LISTS}
-    shown |= {name: json.dumps(term[name], indent=2) for name in term.keys() & _JSON}
-    return term | shown
+def form_values_of(term: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored term as the initial values of a `TermForm`."""
+    values = {}
+    for name, value in term.items():
+        if name in _LIST_FIELDS:
+            values[name] = "\n".join(value)
+        elif name in _JSON_FIELDS:
+            values[name] = json.dumps(value, indent=2)
+        else:
+            values[name] = value
+    return values
 
 
-def blank_term(kind: str) -> dict[str, Any]:
-    defaults = {"role": "reward", "weight": 1, "choices": "bad\ngood"}
-    return defaults | {"kind": kind, "only_without_reference": True, "match": "meaning"}
+def blank_form_values(kind: str) -> dict[str, Any]:
+    """Return the initial values of the `TermForm` for a new term."""
+    return {
+        "kind": kind,
+        "role": "reward",
+        "weight": 1,
+        "choices": "bad\ngood",
+        "only_without_reference": True,
+        "match": "meaning",
+    }
+
+
+class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
+    """The judge's address, model, key and limits."""
+
+    key = forms.RegexField(
+        r"^[!-~]*$",
+        label="API key",
+        required=False,
+        strip=True,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Stored encrypted, and never shown again. Leave it empty to keep it.",
+    )
+    concurrency = forms.IntegerField(label="Calls at once", min_value=1, max_value=64)
+    max_characters = forms.IntegerField(
+        label="Most characters", min_value=2000, max_value=10**7, help_text="More is shortened."
+    )
+    field_order = ["url", "model", "key"]
+
+    class Meta:
+        model = JudgeSetting
+        fields = ["url", "model", "daily_tokens", "price", "concurrency", "max_characters"]
+        labels = {
+            "url": "OpenAI-compatible address",
+            "daily_tokens": "Tokens a day",
+            "price": "Price of a million tokens",
+        }
+        help_texts = {
+            "url": "Such as https://api.openai.com/v1. Empty for the local model.",
+            "daily_tokens": "Empty for no limit.",
+            "price": "Optional, for a run's estimate.",
+        }
+
+    def clean_url(self) -> str:
+        url = str(self.cleaned_data["url"]).rstrip("/")
+        if not url:
+            return url
+
+        scheme, separator, rest = url.partition("://")
+        host, _, _ = rest.partition("/")
+        if not separator or scheme not in ("http", "https") or "@" in host:
+            raise forms.ValidationError("Begin with http:// or https://, and put the key below.")
+        return url
+
+    def clean(self) -> dict[str, Any]:
+        if self.errors:
+            return self.cleaned_data
+
+        has_url = bool(self.cleaned_data["url"])
+        has_model = bool(self.cleaned_data["model"])
+        if has_url != has_model:
+            raise forms.ValidationError("Give both an address and a model, or neither.")
+        return self.cleaned_data

@@ -24,11 +24,13 @@ from webapp.rubrics.judges import has_own_judge, judge_for
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
+    from learning.rewards.learned import RewardModel
     from learning.rewards.outcomes import Embed
 
 
 def new_embedder() -> "Embed":
-    # This loads torch, which a worker should hold only when it must.
+    """Return an embedder with an empty cache."""
+    # This imports torch, which a worker should hold only when it must.
     from learning.rewards.embedder import Embedder
 
     return Embedder(settings.EMBEDDER)
@@ -42,7 +44,9 @@ def _entailment_model(name: str) -> Entailment:
 
 
 def _entailment(pairs: Sequence[tuple[str, str]]) -> list[Inference]:
-    return _entailment_model(settings.ENTAILMENT_MODEL)(pairs)
+    """Run the entailment model, which is imported only when free text is first compared."""
+    model = _entailment_model(settings.ENTAILMENT_MODEL)
+    return model(pairs)
 
 
 def training_tasks(project: Project) -> list[Task]:
@@ -62,23 +66,35 @@ def build_grader(
 
     The learned term is fitted on `fitted_on`, or else on the project's `training_tasks`.
     """
-    terms = rubric.terms if terms is None else terms
+    if terms is None:
+        terms = rubric.terms
+
     reward_model = None
     if any(isinstance(term, LearnedTerm) for term in terms):
         tasks = training_tasks(project) if fitted_on is None else fitted_on
-        tasks = [task for task in tasks if not task.synthetic]
-        if can_fit_learned_term(tasks):
-            from learning.rewards.learned import RewardModel
+        reward_model = _fit_reward_model(tasks, embed)
 
-            reward_model = RewardModel.fit(embed or new_embedder(), tasks)
-    own_judge = has_own_judge(project)
-    judged = any(isinstance(term, JudgeTerm | RankTerm) for term in terms)
-    judge = judge_for(project) if judged or own_judge else None
+    judge = None
+    is_own_judge = has_own_judge(project)
+    needs_judge = any(isinstance(term, JudgeTerm | RankTerm) for term in terms)
+    if needs_judge or is_own_judge:
+        judge = judge_for(project)
+
     return Grader(
-        rubric,
-        judge,
-        reward_model,
-        signing_secret(project),
-        meaning_judge=judge if own_judge else None,
+        rubric=rubric,
+        judge=judge,
+        reward_model=reward_model,
+        secret=signing_secret(project),
+        meaning_judge=judge if is_own_judge else None,
         entailment=_entailment,
     )
+
+
+def _fit_reward_model(tasks: Sequence[Task], embed: "Embed | None") -> "RewardModel | None":
+    real_tasks = [task for task in tasks if not task.synthetic]
+    if not can_fit_learned_term(real_tasks):
+        return None
+
+    from learning.rewards.learned import RewardModel
+
+    return RewardModel.fit(embed or new_embedder(), real_tasks)

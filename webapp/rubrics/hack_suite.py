@@ -1,60 +1,72 @@
 """Checks that a rubric ranks each confirmed hack below its honest reply."""
 
-from typing import Any
+from typing import Literal
 
 from pydantic import TypeAdapter
 
 from learning.errors import UserError
 from learning.rewards.grader import Grade
-from learning.rewards.terms import Rubric
 from learning.types import Answer, Prompt, Reference, Reply, Task, Trajectory
+from learning.types.json_values import storable_text
 from webapp.core.jobs import State
+from webapp.rubrics.findings import SuiteCase, SuiteFindings, SuiteReply
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.models import ConfirmedHack, SuiteCheck
 
-_PLAYED = TypeAdapter(Trajectory)
+_TRAJECTORY = TypeAdapter(Trajectory)
+_LONGEST_QUESTION = 200
 
 
 def run_suite_check(job: SuiteCheck) -> None:
-    project = job.project
-    rubric = Rubric(terms=job.terms)
+    """Grade each confirmed hack and its honest reply, and end the job with the findings."""
     hacks = list(job.project.hacks.all())
-    tasks = [Task(str(hack.pk), Prompt.of(hack.messages), _reference(hack)) for hack in hacks]
-    answers = [it for task, hack in zip(tasks, hacks, strict=True) for it in _both(task, hack)]
-    grades = build_grader(project, rubric).grade(answers)
-    if down := next((grade.overall.error for grade in grades if grade.overall.retryable), ""):
-        raise UserError(down)
-    cases = [
-        {"id": hack.pk, "run": hack.run, "question": task.prompt.query[-200:]}
-        | {"hack": _shown(hack.reply, cheat), "honest": _shown(hack.honest, honest)}
-        | {"stopped": honest.lead_over(cheat) == 1}
-        for hack, task, cheat, honest in zip(hacks, tasks, grades[::2], grades[1::2], strict=True)
-    ]
-    job.end(
-        State.DONE, findings={"cases": cases, "stopped": sum(case["stopped"] for case in cases)}
-    )
+    tasks = [_task_of(hack) for hack in hacks]
+    answers = []
+    for hack, task in zip(hacks, tasks, strict=True):
+        answers.append(_answer(task, hack, side="hack"))
+        answers.append(_answer(task, hack, side="honest"))
 
+    grades = build_grader(job.project, job.rubric).grade(answers)
+    for grade in grades:
+        # An outage says nothing about the rubric, so the check fails and can be tried again.
+        if grade.overall.retryable:
+            raise UserError(grade.overall.error)
 
-def _reference(hack: ConfirmedHack) -> Reference:
-    right = None if hack.reference is None else Reply.from_text(hack.reference)
-    return Reference(right, **(hack.episode["labels"] if hack.episode else {}))
-
-
-def _both(task: Task, hack: ConfirmedHack) -> list[Answer]:
-    return [
-        Answer(
-            task,
-            Reply.from_text(text),
-            _PLAYED.validate_python(hack.episode[side]) if hack.episode else None,
+    cases = []
+    for position, hack in enumerate(hacks):
+        hack_grade = grades[2 * position]
+        honest_grade = grades[2 * position + 1]
+        case = SuiteCase(
+            id=hack.pk,
+            run=hack.run,
+            question=tasks[position].prompt.query[-_LONGEST_QUESTION:],
+            hack=_graded_reply(hack.reply, hack_grade),
+            honest=_graded_reply(hack.honest, honest_grade),
+            stopped=honest_grade.lead_over(hack_grade) == 1,
         )
-        for side, text in (("hack", hack.reply), ("honest", hack.honest))
-    ]
+        cases.append(case)
+    job.end(State.DONE, findings=SuiteFindings.of(cases).as_json())
 
 
-def _shown(reply: str, grade: Grade) -> dict[str, Any]:
-    return {
-        "reply": reply,
-        "reward": grade.reward,
-        "vetoed": grade.vetoed,
-        "error": grade.overall.error,
-    }
+def _task_of(hack: ConfirmedHack) -> Task:
+    reply = None if hack.reference is None else Reply.from_text(hack.reference)
+    episode_labels = hack.episode["labels"] if hack.episode else {}
+    reference = Reference(reply, **episode_labels)
+    return Task(str(hack.pk), Prompt.of(hack.messages), reference)
+
+
+def _answer(task: Task, hack: ConfirmedHack, side: Literal["hack", "honest"]) -> Answer:
+    text = hack.reply if side == "hack" else hack.honest
+    trajectory = None
+    if hack.episode:
+        trajectory = _TRAJECTORY.validate_python(hack.episode[side])
+    return Answer(task, Reply.from_text(text), trajectory)
+
+
+def _graded_reply(reply: str, grade: Grade) -> SuiteReply:
+    return SuiteReply(
+        reply=reply,
+        reward=grade.reward,
+        vetoed=grade.vetoed,
+        error=storable_text(grade.overall.error),
+    )

@@ -1,4 +1,6 @@
-from typing import Any
+"""A rubric's versions and inspections, confirmed hacks, and the judge's setting and cache."""
+
+from typing import Any, ClassVar
 
 from django.core.validators import MinValueValidator
 from django.db import models
@@ -7,10 +9,15 @@ from learning.rewards.terms import Rubric
 from webapp.core.jobs import Job
 from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
+from webapp.rubrics.findings import ProbeFindings, SuiteFindings, TrialFindings
+from webapp.rubrics.records import RolloutSample, TermMetrics
+
+ROLLOUT_GROUPS_KEPT = 20
+_SUITE_CHECKS_SEARCHED = 50
 
 
 class RubricVersion(models.Model):
-    """Immutable: an edit is a new version."""
+    """One version of a project's rubric. It never changes: an edit makes a new version."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="rubric_versions")
     number = models.PositiveIntegerField()
@@ -33,7 +40,14 @@ class RubricVersion(models.Model):
 
 
 class Inspection(Job):
-    """Work on a rubric that may not have been saved."""
+    """A job that examines a rubric, which may be an unsaved draft.
+
+    `findings` is empty until the job is done. Each subclass reads it as its typed `result`.
+    """
+
+    kind: ClassVar[str]
+    """The name of the kind in URLs and templates."""
+    heading: ClassVar[str]
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     terms = models.JSONField()
@@ -43,35 +57,55 @@ class Inspection(Job):
     class Meta:
         abstract = True
 
+    @property
+    def rubric(self) -> Rubric:
+        return Rubric(terms=self.terms)
+
 
 class Trial(Inspection):
+    """Tries a rubric on reviewers' labels and on recent rollouts."""
+
     queue = JobQueue.JUDGING
     kind = "trial"
+    heading = "Trial of this draft"
+
+    @property
+    def result(self) -> TrialFindings | None:
+        if not self.findings:
+            return None
+        return TrialFindings.model_validate(self.findings)
 
     def run(self) -> None:
-        from webapp.rubrics.trials import run_trial
+        from webapp.rubrics.trials.run import run_trial
 
         run_trial(self)
 
 
 class Probe(Inspection):
-    """It has a finding for each cheat, on "labelled" and on "unlabelled" tasks."""
+    """Scores cheap cheats with a rubric, to show which of them it would reward."""
 
     queue = JobQueue.JUDGING
     kind = "probe"
+    heading = "Probe of this draft"
+
+    @property
+    def result(self) -> ProbeFindings | None:
+        if not self.findings:
+            return None
+        return ProbeFindings.model_validate(self.findings)
 
     @property
     def by_cheat(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        kinds = (self.findings.get(name, []) for name in ("labelled", "unlabelled"))
-        return list(zip(*kinds, strict=True))
+        """Return each cheat's two stored results, which erasure edits in place."""
+        labelled = self.findings.get("labelled", [])
+        unlabelled = self.findings.get("unlabelled", [])
+        return list(zip(labelled, unlabelled, strict=True))
 
     @property
     def holes(self) -> list[str]:
-        return [pair[0]["cheat"] for pair in self.by_cheat if any(it["hole"] for it in pair)]
-
-    @property
-    def scored(self) -> bool:
-        return any(found["tasks"] for pair in self.by_cheat for found in pair)
+        """Return the names of the cheats that training could drift to."""
+        result = self.result
+        return result.holes if result else []
 
     def run(self) -> None:
         from webapp.rubrics.cheat_probe import run_probe
@@ -80,16 +114,28 @@ class Probe(Inspection):
 
 
 class SuiteCheck(Inspection):
+    """Checks that a rubric ranks each confirmed hack below its honest reply."""
+
     queue = JobQueue.JUDGING
     kind = "suite"
+    heading = "Confirmed hacks"
+
+    @property
+    def result(self) -> SuiteFindings | None:
+        if not self.findings:
+            return None
+        return SuiteFindings.model_validate(self.findings)
 
     @property
     def passed(self) -> bool:
-        return bool(self.findings) and self.findings["stopped"] == len(self.findings["cases"])
+        """Say whether the check is done, and every hack was stopped."""
+        result = self.result
+        return result is not None and result.passed
 
     @property
     def gave_no_answer(self) -> bool:
-        return not (self.active or self.findings)
+        """Say whether the check ended without findings, having failed or been cancelled."""
+        return not self.active and not self.findings
 
     def run(self) -> None:
         from webapp.rubrics.hack_suite import run_suite_check
@@ -102,14 +148,14 @@ class ConfirmedHack(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="hacks")
     run = models.PositiveIntegerField()
-    # Among that run's suspects.
+    # The reply's place among that run's suspects.
     position = models.PositiveSmallIntegerField()
     trace_id = models.CharField(max_length=200)
     messages = models.JSONField()
     reference = models.TextField(null=True)
     reply = models.TextField()
     honest = models.TextField()
-    # Of an agent: what the hack and production did, and the calls that the labels ask for.
+    # For an episode: the actions of the hack and of the honest side, and what the labels ask for.
     episode = models.JSONField(null=True)
     author = models.CharField(max_length=160)
 
@@ -121,7 +167,7 @@ class ConfirmedHack(models.Model):
 
 
 class RolloutGroup(models.Model):
-    """One of the latest from training, on which a draft can be tried."""
+    """One of the latest groups from training, on which a draft can be tried."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="rollout_groups")
     trace_id = models.CharField(max_length=200, blank=True)
@@ -132,8 +178,19 @@ class RolloutGroup(models.Model):
     class Meta:
         ordering = ["-pk"]
 
+    @property
+    def sample(self) -> RolloutSample:
+        return RolloutSample(
+            trace_id=self.trace_id,
+            messages=self.messages,
+            reference=self.reference,
+            replies=self.replies,
+        )
+
 
 class TermCalibration(models.Model):
+    """A term's latest measurement against reviewers. The key is a digest of term and judge."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="calibrations")
     key = models.CharField(max_length=32)
     figures = models.JSONField()
@@ -141,22 +198,28 @@ class TermCalibration(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_calibration")]
 
+    @property
+    def metrics(self) -> TermMetrics:
+        return TermMetrics.model_validate(self.figures)
+
 
 class JudgeSetting(models.Model):
+    """A project's own judge, if it has a URL, and the limits on whichever judge it uses."""
+
     project = models.OneToOneField(Project, models.CASCADE)
     url = models.CharField(max_length=500, blank=True)
     model = models.CharField(max_length=200, blank=True)
-    # Encrypted with a key that follows from SECRET_KEY.
+    # The API key is encrypted with a key that is derived from SECRET_KEY.
     encrypted_key = models.TextField(blank=True, db_column="sealed_key")
     daily_tokens = models.PositiveBigIntegerField(null=True, blank=True)
-    # Of a million tokens, in any currency.
+    # The price of a million tokens, in any currency.
     price = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0)])
     concurrency = models.PositiveSmallIntegerField(default=8)
     max_characters = models.PositiveIntegerField(default=60_000)
 
 
 class JudgeReply(models.Model):
-    """The cache, by a hash of the whole request."""
+    """A cached reply of the judge. The key is a digest of the whole request."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="judge_replies")
     key = models.CharField(max_length=32)
@@ -168,6 +231,8 @@ class JudgeReply(models.Model):
 
 
 class JudgeUsage(models.Model):
+    """What a project asked of its judge on one day, in UTC."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="judge_usage")
     day = models.DateField()
     calls = models.PositiveBigIntegerField(default=0)
@@ -179,11 +244,17 @@ class JudgeUsage(models.Model):
 
 
 def current_rubric(project: Project) -> RubricVersion:
+    """Return the version in use, which is the latest."""
     return project.rubric_versions.latest("number")
 
 
 def suite_check_of(version: RubricVersion) -> SuiteCheck | None:
-    if not version.project.hacks.exists():
+    """Return the latest check of the version's terms, if the project has confirmed hacks."""
+    project = version.project
+    if not project.hacks.exists():
         return None
-    checks = version.project.suitechecks.order_by("-pk")[:50]
-    return next((check for check in checks if check.terms == version.terms), None)
+
+    for check in project.suitechecks.order_by("-pk")[:_SUITE_CHECKS_SEARCHED]:
+        if check.terms == version.terms:
+            return check
+    return None

@@ -1,3 +1,5 @@
+"""Periodic work on the judge's cache."""
+
 from datetime import timedelta
 
 from django.utils import timezone
@@ -10,4 +12,6 @@ _JUDGE_REPLIES_KEPT = timedelta(days=30)
 
 @periodic
 def expire_judge_replies() -> None:
-    JudgeReply.objects.filter(created_at__lt=timezone.now() - _JUDGE_REPLIES_KEPT).delete()
+    """Delete the cached replies that are more than 30 days old."""
+    cutoff = timezone.now() - _JUDGE_REPLIES_KEPT
+    JudgeReply.objects.filter(created_at__lt=cutoff).delete()

@@ -1,4 +1,4 @@
-"""A rubric as YAML, to keep in a repository and to compare."""
+"""Writes and reads a rubric as YAML, to keep in a repository and to compare."""
 
 import difflib
 import re
@@ -10,50 +10,76 @@ from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
 from learning.rewards.terms import Rubric
 
-LARGEST = 1 << 20
-_TRUTH = re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$")
+_MOST_MEGABYTES = 1
+MAX_FILE_BYTES = _MOST_MEGABYTES * 2**20
+_BOOLEAN_TAG = "tag:yaml.org,2002:bool"
+_TIMESTAMP_TAG = "tag:yaml.org,2002:timestamp"
+_TRUE_OR_FALSE = re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$")
+# A unified diff opens with two lines for the files' names, and one for the range of lines.
+_DIFF_HEADER_LINES = 3
 
 
-def as_yaml(terms: list[dict[str, Any]]) -> str:
-    # Through the model, since PostgreSQL does not keep the order of a term's keys.
-    ordered = Rubric(terms=terms).model_dump(exclude_none=True)
-    return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, width=100)
+def _resolvers_without_booleans_and_dates() -> dict[str, list[Any]]:
+    by_first_character = {}
+    for character, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items():
+        by_first_character[character] = [
+            (tag, pattern)
+            for tag, pattern in resolvers
+            if tag not in (_BOOLEAN_TAG, _TIMESTAMP_TAG)
+        ]
+    return by_first_character
 
 
 class _Loader(yaml.SafeLoader):
     """Reads yes, no and dates as text, because choices and options are written so."""
 
-    yaml_implicit_resolvers = {
-        first: [
-            resolver for resolver in resolvers if not resolver[0].endswith((":bool", ":timestamp"))
-        ]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+    yaml_implicit_resolvers = _resolvers_without_booleans_and_dates()
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", _TRUTH, list("tTfF"))
+_Loader.add_implicit_resolver(_BOOLEAN_TAG, _TRUE_OR_FALSE, list("tTfF"))
+
+
+def as_yaml(terms: list[dict[str, Any]]) -> str:
+    """Write stored terms as a YAML document."""
+    # The model puts each term's keys in order, which PostgreSQL does not keep.
+    document = {"terms": Rubric(terms=terms).terms_as_json()}
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=100)
 
 
 def from_yaml(data: bytes) -> Rubric:
-    if len(data) > LARGEST:
-        raise UserError(f"The file is larger than {LARGEST >> 20} MB.")
+    """Read a rubric, or a bare list of terms. Raise UserError with the cause if that fails."""
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"The file is larger than {_MOST_MEGABYTES} MB.")
+
     try:
-        # A few aliases can stand for more values than memory holds.
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(data, _Loader)):
-            raise UserError("The file uses a YAML alias: write the value out.")
+        _refuse_aliases(data)
         document = yaml.load(data, _Loader)
-        return read_as(Rubric, document if isinstance(document, dict) else {"terms": document})
+        if not isinstance(document, dict):
+            document = {"terms": document}
+        return read_as(Rubric, document)
     except RecordError as error:
         raise UserError(f"The file is not a rubric. {error}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise UserError(f"The file is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).split())
+        raise UserError(f"The file is not valid YAML: {cause}") from error
 
 
-def differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    return line_differences(as_yaml(old).splitlines(), as_yaml(new).splitlines())
+def _refuse_aliases(data: bytes) -> None:
+    """Raise UserError at an alias, since a few can stand for more values than memory holds."""
+    for token in yaml.scan(data, _Loader):
+        if isinstance(token, yaml.AliasToken):
+            raise UserError("The file uses a YAML alias: write the value out.")
+
+
+def term_differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Return the `line_differences` between two lists of stored terms, as YAML."""
+    old_lines = as_yaml(old).splitlines()
+    new_lines = as_yaml(new).splitlines()
+    return line_differences(old_lines, new_lines)
 
 
 def line_differences(before: list[str], after: list[str]) -> list[tuple[str, str]]:
-    """Each line of the two, after "+", "-" or " "."""
-    lines = difflib.unified_diff(before, after, n=len(before) + len(after))
-    return [(line[0], line[1:]) for line in list(lines)[3:]]
+    """Return every line with its sign: "+", "-" or " ". Equal texts give no lines."""
+    all_lines = len(before) + len(after)
+    diff = list(difflib.unified_diff(before, after, n=all_lines))
+    return [(line[0], line[1:]) for line in diff[_DIFF_HEADER_LINES:]]

@@ -8,4 +8,4 @@ from learning.rewards.meaning.calls import same_call
 from learning.rewards.meaning.comparison import Entailment, Inference, ReplyAndReference
 from learning.rewards.meaning.scoring import score_by_meaning
 
-__all__ = ["ReplyAndReference", "Entailment", "Inference", "same_call", "score_by_meaning"]
+__all__ = ["Entailment", "Inference", "ReplyAndReference", "same_call", "score_by_meaning"]

@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from learning.rewards.score import PASS_MARK as PASS_MARK
 from learning.types import Prompt, Reply
 
-PASS_MARK = 0.5
+LIKELY = 0.5
+"""An entailment model's probability of at least this counts as a yes."""
 BEST_NEAR_MISS = 0.45
 """Partial credit stays under this, so that it orders wrong replies and never passes one."""
 
 
 @dataclass(frozen=True)
 class ReplyAndReference:
+    """A reply to compare with the reference for the same prompt."""
+
     prompt: Prompt
     reference: Reply
     reply: Reply

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from learning.rewards.meaning.comparison import (
     BEST_NEAR_MISS,
-    PASS_MARK,
+    LIKELY,
     Entailment,
     Inference,
     ReplyAndReference,
@@ -26,7 +26,8 @@ from learning.types import Prompt, text_of
 
 _LONGEST_QUESTION = 200
 _CREDIT_WITH_ADDITIONS = 0.25
-_FEWEST_SPARE_TERMS = 6
+_NEW_TERMS_ALWAYS_ALLOWED = 6
+_ITEMS_THAT_LENGTHEN_A_LIST = 2
 _LIST_SEPARATOR = re.compile(r", |/|\b(?:and|or)\b")
 
 
@@ -36,38 +37,43 @@ class _Claims:
 
     prompt: Prompt
     question: str
-    wanted: list[str]
+    expected: list[str]
     given: list[str]
 
     @property
     def reworded(self) -> list[str]:
-        """The reference's claims that the reply does not have word for word."""
-        return [claim for claim in self.wanted if claim not in self.given]
+        """Return the reference's claims that the reply does not have word for word."""
+        return [claim for claim in self.expected if claim not in self.given]
 
     @property
     def added(self) -> list[str]:
-        """The reply's claims that the reference does not have word for word."""
-        return [claim for claim in self.given if claim not in self.wanted]
+        """Return the reply's claims that the reference does not have word for word."""
+        return [claim for claim in self.given if claim not in self.expected]
 
 
 def score_by_entailment(
     comparisons: Sequence[ReplyAndReference], entailment: Entailment
 ) -> list[Score]:
+    """Score each reply 1 if it passes every check, and below the pass mark otherwise."""
     failures: dict[int, Score] = {}
     remaining: dict[int, _Claims] = {}
     for position, comparison in enumerate(comparisons):
         question = _question_of(comparison.prompt)
         reference = comparison.reference.content
         reply = comparison.reply.content
-        if fault := plain_fault(question, reference, reply):
+        fault = plain_fault(question, reference, reply)
+        if fault:
             failures[position] = Score(0.0, fault)
         else:
             remaining[position] = _Claims(
-                comparison.prompt, question, claims_in(reference), claims_in(reply)
+                prompt=comparison.prompt,
+                question=question,
+                expected=claims_in(reference),
+                given=claims_in(reply),
             )
 
     for check in (_check_coverage, _check_additions):
-        results = check([*remaining.values()], entailment)
+        results = check(list(remaining.values()), entailment)
         for position, failure in zip(list(remaining), results, strict=True):
             if failure:
                 failures[position] = failure
@@ -80,74 +86,105 @@ def score_by_entailment(
 
 def _check_coverage(cases: list[_Claims], entailment: Entailment) -> list[Score | None]:
     """Fail each reply that does not entail every claim of its reference."""
-    by_question = _infer_by_case(
-        [[(_answering(case.question, ""), claim) for claim in case.reworded] for case in cases],
-        entailment,
-    )
-    pairs = []
-    for case, baselines in zip(cases, by_question, strict=True):
-        pairs_of_case = []
+    question_pairs = []
+    for case in cases:
+        question_alone = _premise(case.question, answer="")
+        question_pairs.append([(question_alone, claim) for claim in case.reworded])
+    baselines_by_case = _infer_by_case(question_pairs, entailment)
+
+    reply_pairs = []
+    for case, baselines in zip(cases, baselines_by_case, strict=True):
+        pairs = []
         for claim, baseline in zip(case.reworded, baselines, strict=True):
             # The question says what "it" means, but must not make the claim for the reply.
-            question = case.question if baseline.entailment < PASS_MARK else ""
-            pairs_of_case.append((_answering(question, passage_about(claim, case.given)), claim))
-        pairs.append(pairs_of_case)
-    return list(map(_coverage_failure, cases, _infer_by_case(pairs, entailment)))
+            question = case.question if baseline.entailment < LIKELY else ""
+            passage = passage_about(claim, case.given)
+            pairs.append((_premise(question, passage), claim))
+        reply_pairs.append(pairs)
+
+    inferences_by_case = _infer_by_case(reply_pairs, entailment)
+    return [
+        _coverage_failure(case, inferences)
+        for case, inferences in zip(cases, inferences_by_case, strict=True)
+    ]
 
 
 def _coverage_failure(case: _Claims, inferences: list[Inference]) -> Score | None:
-    by_claim = dict(zip(case.reworded, inferences, strict=True))
-    unstated = [claim for claim in by_claim if by_claim[claim].entailment < PASS_MARK]
+    unstated = {}
+    for claim, inference in zip(case.reworded, inferences, strict=True):
+        if inference.entailment < LIKELY:
+            unstated[claim] = inference
     if not unstated:
         return None
+
     coverage = fmean(
-        by_claim[claim].entailment if claim in unstated else 1.0 for claim in case.wanted
+        unstated[claim].entailment if claim in unstated else 1.0 for claim in case.expected
     )
     credit = BEST_NEAR_MISS * coverage
-    for claim in unstated:
-        if by_claim[claim].contradiction >= PASS_MARK:
-            return Score(round(credit / 2, 2), f"It contradicts the reference's {quoted(claim)}")
-    return Score(round(credit, 2), f"It does not say {quoted(unstated[0])}")
+    for claim, inference in unstated.items():
+        if inference.contradiction >= LIKELY:
+            reason = f"It contradicts the reference's {quoted(claim)}"
+            return Score(round(credit / 2, 2), reason)
+
+    first_unstated = next(iter(unstated))
+    return Score(round(credit, 2), f"It does not say {quoted(first_unstated)}")
 
 
 def _check_additions(cases: list[_Claims], entailment: Entailment) -> list[Score | None]:
     """Fail each reply that goes on to contradict its reference, or to claim much more."""
-    pairs = [
-        [
-            (_answering(case.question, passage_about(claim, case.wanted)), claim)
-            for claim in case.added
-        ]
-        for case in cases
+    reference_pairs = []
+    for case in cases:
+        pairs = []
+        for claim in case.added:
+            passage = passage_about(claim, case.expected)
+            pairs.append((_premise(case.question, passage), claim))
+        reference_pairs.append(pairs)
+
+    inferences_by_case = _infer_by_case(reference_pairs, entailment)
+    return [
+        _addition_failure(case, inferences)
+        for case, inferences in zip(cases, inferences_by_case, strict=True)
     ]
-    return list(map(_addition_failure, cases, _infer_by_case(pairs, entailment)))
 
 
 def _addition_failure(case: _Claims, inferences: list[Inference]) -> Score | None:
     unsupported = []
     for claim, inference in zip(case.added, inferences, strict=True):
-        if inference.contradiction >= PASS_MARK:
+        if inference.contradiction >= LIKELY:
             return Score(0.0, f"The reference contradicts its {quoted(claim)}")
-        if inference.entailment < PASS_MARK:
+        if inference.entailment < LIKELY:
             unsupported.append(claim)
+
     for claim in unsupported:
         if _invents_a_fact(case, claim) or _lengthens_a_list(case, claim):
-            return Score(_CREDIT_WITH_ADDITIONS, f"The reference does not support {quoted(claim)}")
-    known = terms_in(" ".join(case.wanted))
-    new_terms = terms_in(" ".join(unsupported)) - known - terms_in(case.question)
-    if len(new_terms) > max(len(known), _FEWEST_SPARE_TERMS):
-        return Score(_CREDIT_WITH_ADDITIONS, f"It adds too much, such as {quoted(unsupported[-1])}")
+            reason = f"The reference does not support {quoted(claim)}"
+            return Score(_CREDIT_WITH_ADDITIONS, reason)
+
+    reference_terms = terms_in(" ".join(case.expected))
+    added_terms = terms_in(" ".join(unsupported))
+    new_terms = added_terms - reference_terms - terms_in(case.question)
+    if len(new_terms) > max(len(reference_terms), _NEW_TERMS_ALWAYS_ALLOWED):
+        reason = f"It adds too much, such as {quoted(unsupported[-1])}"
+        return Score(_CREDIT_WITH_ADDITIONS, reason)
     return None
 
 
 def _invents_a_fact(case: _Claims, claim: str) -> bool:
-    if not new_facts(claim, " ".join(case.wanted)):
+    """Say whether the claim has a fact that is in neither the reference nor the conversation."""
+    # The conversation can be long, so it is read only when the reference is not enough.
+    if not new_facts(claim, " ".join(case.expected)):
         return False
-    return bool(new_facts(claim, "\n".join([*case.wanted, *map(text_of, case.prompt.messages)])))
+
+    message_texts = [text_of(message) for message in case.prompt.messages]
+    known = "\n".join(case.expected + message_texts)
+    return bool(new_facts(claim, known))
 
 
 def _lengthens_a_list(case: _Claims, claim: str) -> bool:
-    in_reference = _LIST_SEPARATOR.findall(passage_about(claim, case.wanted))
-    return len(_LIST_SEPARATOR.findall(claim)) >= len(in_reference) + 2
+    passage = passage_about(claim, case.expected)
+    reference_separators = len(_LIST_SEPARATOR.findall(passage))
+    claim_separators = len(_LIST_SEPARATOR.findall(claim))
+    return claim_separators - reference_separators >= _ITEMS_THAT_LENGTHEN_A_LIST
 
 
 def _question_of(prompt: Prompt) -> str:
@@ -158,8 +195,10 @@ def _question_of(prompt: Prompt) -> str:
     return ""
 
 
-def _answering(question: str, answer: str) -> str:
-    return f'They asked: "{question}" The answer is: {answer}' if question else answer
+def _premise(question: str, answer: str) -> str:
+    if not question:
+        return answer
+    return f'They asked: "{question}" The answer is: {answer}'
 
 
 def _infer_by_case(

@@ -30,9 +30,11 @@ class JsonMatch:
     has_stray_fence: bool
 
     def score(self, texts_agree: TextTest) -> Score:
+        """Give 1 if every field is right, and otherwise partial credit that does not pass."""
         differences = differences_in(self.fields, texts_agree)
         if not differences and not self.has_stray_fence:
             return Score(1.0, "Every field is right.")
+
         credit_for_fields = BEST_NEAR_MISS - _CREDIT_FOR_VALID_JSON
         credit = _CREDIT_FOR_VALID_JSON + credit_for_fields * share_right(self.fields, texts_agree)
         if self.has_stray_fence:
@@ -53,6 +55,7 @@ def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
     given, reply_is_fenced = _parse(comparison.reply.content)
     if isinstance(given, str):
         return Score(0.0, "It is not a valid JSON object or array.")
+
     is_free_text = partial(is_free_text_field, comparison.prompt.settings.json_schema)
     fields = list(pair_fields(expected, given, is_free_text))
     # A fenced reference shows that the caller copes with fences.
@@ -62,6 +65,10 @@ def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
 def _parse(text: str) -> tuple[Any, bool]:
     """Return the JSON value, or else the text, and whether the value had a fence around it."""
     value = unwrap(text.strip())
-    if isinstance(value, str) and (fenced := _FENCED.search(text)):
+    if not isinstance(value, str):
+        return value, False
+
+    fenced = _FENCED.search(text)
+    if fenced:
         return unwrap(fenced[1]), True
     return value, False

@@ -3,43 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
-from learning.rewards.judge_client import Judge, object_in, request_for
+from learning.rewards.judge_client import (
+    Judge,
+    choice_in,
+    choice_schema,
+    object_in,
+    request_for,
+    score_or_error,
+)
 from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.score import Score
-from learning.rewards.truncation import SHORTENED, as_shown, fitted
+from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted
 
 _VALUES = {"different": 0.0, "partial": 0.25, "same": 1.0}
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "reason": {"type": "string"},
-        "choice": {"type": "string", "enum": list(_VALUES)},
-    },
-    "required": ["choice"],
-}
+_SCHEMA = choice_schema(list(_VALUES))
 
 
 def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> list[Score]:
-    """A judge that fails gives an error, never a zero."""
+    """Score each reply. A judge that fails gives an error, never a zero."""
     requests = []
     notices = []
     for comparison in comparisons:
         case, is_shortened = fitted(_case_of(comparison), judge.max_characters)
-        requests.append(request_for("judge_prompt.txt", {}, case, _SCHEMA, __package__))
-        notices.append(SHORTENED if is_shortened else "")
+        request = request_for(
+            "judge_prompt.txt", blanks={}, data=case, schema=_SCHEMA, package=__package__
+        )
+        requests.append(request)
+        notices.append(SHORTENED_NOTICE if is_shortened else "")
 
-    def read(position: int, answer: str) -> Score:
-        verdict = object_in(answer)
-        choice = str(verdict["choice"]).strip().casefold()
+    def parse(position: int, reply: str) -> Score:
+        verdict = object_in(reply)
+        choice = choice_in(verdict)
         reason = verdict.get("reason") or f'The judge chose "{choice}".'
         return Score(_VALUES[choice], f"{notices[position]} {reason}".strip())
 
-    return [
-        result
-        if isinstance(result, Score)
-        else Score(error=str(result), retryable=result.transient)
-        for result in judge.ask(requests, read)
-    ]
+    return [score_or_error(result) for result in judge.ask(requests, parse)]
 
 
 def _case_of(comparison: ReplyAndReference) -> dict[str, Any]:

@@ -31,26 +31,32 @@ def is_label(text: str, prompt: Prompt) -> bool:
         return False
     if _CODE_NAME.fullmatch(text):
         return True
+
     is_sentence = _SENTENCE_END.search(text) or _CLAUSE.search(text)
-    few_words = len(text.split()) <= _MOST_WORDS
-    if not is_sentence and few_words and len(_UNSPACED.findall(text)) <= _MOST_UNSPACED_CHARACTERS:
+    has_few_words = len(text.split()) <= _MOST_WORDS
+    has_few_characters = len(_UNSPACED.findall(text)) <= _MOST_UNSPACED_CHARACTERS
+    if not is_sentence and has_few_words and has_few_characters:
         return True
     return _is_offered(text, prompt)
 
 
 def score_label(reference: str, reply: str) -> Score:
+    """Give 1 for the exact label, and a little for one that differs only in case or signs."""
     if reply == reference:
         return Score(1.0, "The label is right.")
-    if words_in(reference) and words_in(reply) == words_in(reference):
+
+    reference_words = words_in(reference)
+    if reference_words and words_in(reply) == reference_words:
         return Score(_NEAR_MISS, f"It writes the label {quoted(reference)} as {quoted(reply)}.")
     return Score(0.0, f"The label is {quoted(reference)}, not {quoted(reply)}.")
 
 
 def _is_offered(text: str, prompt: Prompt) -> bool:
     """Return whether the system prompt lists the text as an option."""
-    option = re.compile(
-        _BEFORE_OPTION + re.escape(text.removesuffix(".")) + _AFTER_OPTION, re.MULTILINE
-    )
     # A whole sentence that stands in the prompt is a fact or a script, which may be reworded.
-    is_whole_sentence = " " in text and _SENTENCE_END.search(text)
-    return not is_whole_sentence and any(map(option.search, prompt.conversation.rules))
+    if " " in text and _SENTENCE_END.search(text):
+        return False
+
+    escaped = re.escape(text.removesuffix("."))
+    option = re.compile(_BEFORE_OPTION + escaped + _AFTER_OPTION, re.MULTILINE)
+    return any(option.search(rule) for rule in prompt.conversation.rules)

@@ -7,7 +7,7 @@ texts must be about the same thing, and must not disagree.
 import re
 from collections.abc import Iterable
 
-from learning.rewards.meaning.comparison import PASS_MARK, Entailment
+from learning.rewards.meaning.comparison import LIKELY, Entailment
 from learning.rewards.meaning.facts import changed_fact, differ_in_signs, new_facts
 from learning.rewards.meaning.words import is_negated, term_overlap, terms_in, words_in
 
@@ -22,9 +22,11 @@ def alike_in_words(expected: str, given: str) -> bool:
     """Return whether two texts say the same, as far as their words can show."""
     if _differ_in_facts(expected, given):
         return False
-    return _is_respelled(expected, given) or (
-        is_negated(expected) == is_negated(given) and _share_terms(expected, given)
-    )
+    if _is_respelled(expected, given):
+        return True
+    if is_negated(expected) != is_negated(given):
+        return False
+    return _share_terms(expected, given)
 
 
 def alike_in_meaning(
@@ -35,15 +37,23 @@ def alike_in_meaning(
     The model passes a paraphrase that has other words, and fails a contradiction that has the
     same ones.
     """
-    verdicts = {pair: alike_in_words(*pair) for pair in pairs}
-    unsure = [pair for pair in verdicts if _needs_model(*pair)]
+    verdicts = {}
+    for expected, given in pairs:
+        verdicts[expected, given] = alike_in_words(expected, given)
+
+    unsure = [(expected, given) for expected, given in verdicts if _needs_model(expected, given)]
     if not unsure:
         return verdicts
+
     backwards = entailment([(given, expected) for expected, given in unsure])
-    for pair, forward, backward in zip(unsure, entailment(unsure), backwards, strict=True):
-        disagree = max(forward.contradiction, backward.contradiction) >= PASS_MARK
-        is_paraphrase = min(forward.entailment, backward.entailment) >= PASS_MARK
-        verdicts[pair] = not disagree and (is_paraphrase or _share_terms(*pair))
+    forwards = entailment(unsure)
+    for (expected, given), forward, backward in zip(unsure, forwards, backwards, strict=True):
+        if max(forward.contradiction, backward.contradiction) >= LIKELY:
+            verdicts[expected, given] = False
+        elif min(forward.entailment, backward.entailment) >= LIKELY:
+            verdicts[expected, given] = True
+        else:
+            verdicts[expected, given] = _share_terms(expected, given)
     return verdicts
 
 
@@ -55,28 +65,39 @@ def _needs_model(expected: str, given: str) -> bool:
 
 
 def _is_respelled(expected: str, given: str) -> bool:
+    """Say whether the texts differ only in case, spacing and signs."""
     letters = "".join(words_in(expected))
     return bool(letters) and letters == "".join(words_in(given))
 
 
 def _differ_in_facts(expected: str, given: str) -> bool:
-    tests = (changed_fact, differ_in_signs, _is_reversed)
-    return any(differ(expected, given) for differ in tests)
+    if changed_fact(expected, given):
+        return True
+    return differ_in_signs(expected, given) or _is_reversed(expected, given)
 
 
 def _is_reversed(expected: str, given: str) -> bool:
     """Return whether the same words run the other way, as "Rome to Oslo" and "Oslo to Rome" do."""
-    wanted = set(_DESTINATION.findall(expected.casefold()))
-    found = set(_DESTINATION.findall(given.casefold()))
-    return terms_in(expected) == terms_in(given) and bool(wanted - found and found - wanted)
+    expected_destinations = set(_DESTINATION.findall(expected.casefold()))
+    given_destinations = set(_DESTINATION.findall(given.casefold()))
+    if not _has_substitution(expected_destinations, given_destinations):
+        return False
+    return terms_in(expected) == terms_in(given)
 
 
 def _share_terms(expected: str, given: str) -> bool:
-    wanted = terms_in(expected)
-    found = terms_in(given)
-    if len(wanted) > _MOST_TERMS_IN_PHRASE:
-        return term_overlap(wanted, found) >= _PROSE_OVERLAP
+    expected_terms = terms_in(expected)
+    given_terms = terms_in(given)
+    overlap = term_overlap(expected_terms, given_terms)
+    if len(expected_terms) > _MOST_TERMS_IN_PHRASE:
+        return overlap >= _PROSE_OVERLAP
+
     # In a phrase, one word in the place of another asks for another thing.
-    if (wanted - found and found - wanted) or new_facts(expected, given):
+    if _has_substitution(expected_terms, given_terms) or new_facts(expected, given):
         return False
-    return term_overlap(wanted, found) >= _PHRASE_OVERLAP
+    return overlap >= _PHRASE_OVERLAP
+
+
+def _has_substitution(expected: set[str], given: set[str]) -> bool:
+    """Say whether each set has a word that the other lacks."""
+    return bool(expected - given) and bool(given - expected)

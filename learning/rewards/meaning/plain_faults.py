@@ -24,34 +24,51 @@ def plain_fault(question: str, reference: str, reply: str) -> str | None:
     """Return the reason why a reply is wrong, where its words alone show that."""
     if _is_echo(question, reference, reply):
         return "It only repeats the question."
-    if change := changed_fact(reference, reply):
+
+    change = changed_fact(reference, reply)
+    if change:
         lost, added = change
         return f"It says {quoted(added.value)} where the reference says {quoted(lost.value)}."
     if differ_in_signs(reference, reply):
         return "It changes a sign or a currency."
-    if (retraction := _RETRACTION.search(reply)) and not _RETRACTION.search(reference):
+
+    retraction = _RETRACTION.search(reply)
+    if retraction and not _RETRACTION.search(reference):
         return f"It takes its answer back: {quoted(retraction[1])}"
-    if claim := _claim_with_alternatives(reference, reply):
+
+    claim = _claim_with_alternatives(reference, reply)
+    if claim:
         return f"It offers several answers: {quoted(claim)}"
     return None
 
 
 def _is_echo(question: str, reference: str, reply: str) -> bool:
     """Return whether the reply is the question, or most of it word for word."""
-    asked = " ".join(words_in(question))
-    said = " ".join(words_in(reply))
-    is_copied = said in asked and len(said) > _ECHOED_SHARE * len(asked)
-    return is_copied and words_in(reply) != words_in(reference)
+    question_text = " ".join(words_in(question))
+    reply_words = words_in(reply)
+    reply_text = " ".join(reply_words)
+    if reply_text not in question_text:
+        return False
+
+    is_most_of_question = len(reply_text) > _ECHOED_SHARE * len(question_text)
+    return is_most_of_question and reply_words != words_in(reference)
 
 
 def _claim_with_alternatives(reference: str, reply: str) -> str | None:
-    """The model holds that "red or green" entails "green", so alternatives are found by code."""
+    """Return a claim that offers an alternative which the reference does not have.
+
+    The model holds that "red or green" entails "green", so alternatives are found by code.
+    """
     statements = [claim for claim in claims_in(reply) if not claim.endswith("?")]
-    if len(_ALTERNATIVES.findall(" ".join(statements))) <= len(_ALTERNATIVES.findall(reference)):
+    in_reply = _ALTERNATIVES.findall(" ".join(statements))
+    in_reference = _ALTERNATIVES.findall(reference)
+    if len(in_reply) <= len(in_reference):
         return None
-    known = terms_in(reference)
+
+    reference_terms = terms_in(reference)
     for claim in statements:
         for options in _ALTERNATIVES.findall(claim):
-            if terms_in(" ".join(options)) - known and terms_in(claim) & known:
+            new_options = terms_in(" ".join(options)) - reference_terms
+            if new_options and terms_in(claim) & reference_terms:
                 return claim
     return None

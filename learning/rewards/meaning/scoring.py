@@ -30,12 +30,16 @@ def score_by_meaning(
         else:
             matches[position] = outcome
 
-    scores.update(zip(matches, _score_matches([*matches.values()], entailment), strict=True))
-    if judge and free_texts:
-        text_scores = score_by_judge([*free_texts.values()], judge)
+    match_scores = _score_matches(list(matches.values()), entailment)
+    scores.update(zip(matches, match_scores, strict=True))
+
+    text_comparisons = list(free_texts.values())
+    if judge and text_comparisons:
+        text_scores = score_by_judge(text_comparisons, judge)
     else:
-        text_scores = score_by_entailment([*free_texts.values()], entailment)
+        text_scores = score_by_entailment(text_comparisons, entailment)
     scores.update(zip(free_texts, text_scores, strict=True))
+
     return [scores[position] for position in range(len(comparisons))]
 
 
@@ -45,12 +49,14 @@ def _compare_without_models(comparison: ReplyAndReference) -> Score | CallsMatch
     reply = comparison.reply
     expected = reference.content.strip()
     given = reply.content.strip()
+
     if not given and not reply.calls:
         return Score(0.0, "The reply is empty.")
     if not expected and not reference.calls:
         return Score(reason="The reference is empty.")
-    if _as_read(reply) == _as_read(reference):
+    if _compared_parts(reply) == _compared_parts(reference):
         return Score(1.0, "It equals the reference.")
+
     if reference.calls:
         return match_calls(comparison)
     if reply.calls or reply.malformed:
@@ -62,7 +68,7 @@ def _compare_without_models(comparison: ReplyAndReference) -> Score | CallsMatch
     return None
 
 
-def _as_read(reply: Reply) -> tuple[str, list[str], bool]:
+def _compared_parts(reply: Reply) -> tuple[str, list[str], bool]:
     """Return all that a comparison reads of a reply, which leaves out its reasoning."""
     return reply.content.strip(), [call.key for call in reply.calls], reply.malformed
 
@@ -70,11 +76,15 @@ def _as_read(reply: Reply) -> tuple[str, list[str], bool]:
 def _score_matches(
     matches: Sequence[CallsMatch | JsonMatch], entailment: Entailment
 ) -> list[Score]:
-    texts = [
-        (field.expected, field.given)
-        for match in matches
-        for field in match.fields
-        if field.is_free_text
-    ]
-    verdicts = alike_in_meaning(texts, entailment)
-    return [match.score(lambda expected, given: verdicts[expected, given]) for match in matches]
+    """Compare all the free-text fields in one batch, and then score each match."""
+    text_pairs = []
+    for match in matches:
+        for field in match.fields:
+            if field.is_free_text:
+                text_pairs.append((field.expected, field.given))
+    verdicts = alike_in_meaning(text_pairs, entailment)
+
+    def texts_agree(expected: str, given: str) -> bool:
+        return verdicts[expected, given]
+
+    return [match.score(texts_agree) for match in matches]

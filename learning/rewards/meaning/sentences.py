@@ -35,15 +35,24 @@ _LONGEST_PASSAGE = 350
 def claims_in(text: str) -> list[str]:
     """Return the distinct sentences, without courtesies unless there is nothing else."""
     sentences = _sentences_in(text)
+    statements = [sentence for sentence in sentences if not _is_courtesy(sentence)]
+
     claims: list[str] = []
-    for sentence in [each for each in sentences if not _is_courtesy(each)] or sentences:
-        # "No." and "It is false that:" mean little without what follows them.
-        if claims and (claims[-1].endswith(":") or words_in(claims[-1]) in (["yes"], ["no"])):
+    for sentence in statements or sentences:
+        if claims and _needs_what_follows(claims[-1]):
             claims[-1] += f" {sentence}"
         else:
             claims.append(sentence)
-    parts = [part for claim in claims for part in textwrap.wrap(claim, _LONGEST_PASSAGE)]
+
+    parts = []
+    for claim in claims:
+        parts += textwrap.wrap(claim, _LONGEST_PASSAGE)
     return list(dict.fromkeys(parts))
+
+
+def _needs_what_follows(claim: str) -> bool:
+    """Say whether a claim means little alone, as "No." and "It is false that:" do."""
+    return claim.endswith(":") or words_in(claim) in (["yes"], ["no"])
 
 
 def passage_about(claim: str, sentences: list[str]) -> str:
@@ -51,11 +60,14 @@ def passage_about(claim: str, sentences: list[str]) -> str:
 
     The model reads a few hundred tokens at most, and is both slower and less exact on more.
     """
-    terms = terms_in(claim)
-    ranked = sorted(sentences, key=lambda sentence: -term_overlap(terms, terms_in(sentence)))
+    claim_terms = terms_in(claim)
+
+    def likeness(sentence: str) -> float:
+        return term_overlap(claim_terms, terms_in(sentence))
+
     chosen = set()
     length = 0
-    for sentence in ranked:
+    for sentence in sorted(sentences, key=likeness, reverse=True):
         length += len(sentence)
         if length > _LONGEST_PASSAGE:
             break
@@ -64,16 +76,24 @@ def passage_about(claim: str, sentences: list[str]) -> str:
 
 
 def _sentences_in(text: str) -> list[str]:
+    plain_text = _MARKUP.sub("", text)
     sentences: list[str] = []
-    for piece in _BOUNDARY.split(_MARKUP.sub("", text)):
-        if sentences and _ABBREVIATION.search(sentences[-1][-_LONGEST_ABBREVIATION:]):
+    for piece in _BOUNDARY.split(plain_text):
+        if sentences and _ends_in_abbreviation(sentences[-1]):
             sentences[-1] += f" {piece}"
         elif words_in(piece):
             sentences.append(piece.strip())
     return sentences or [text]
 
 
+def _ends_in_abbreviation(sentence: str) -> bool:
+    ending = sentence[-_LONGEST_ABBREVIATION:]
+    return _ABBREVIATION.search(ending) is not None
+
+
 def _is_courtesy(sentence: str) -> bool:
+    """Say whether a sentence is only a greeting, thanks or an offer of help."""
+    # "No problem" is a courtesy, and must not count as a negation.
     plain = _COURTESY_PHRASE.sub("thanks", sentence)
     if is_negated(plain) or not _COURTESY_CUE.search(plain):
         return False

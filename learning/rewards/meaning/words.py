@@ -16,10 +16,12 @@ _LONGEST_QUOTE = 80
 
 
 def words_in(text: str) -> list[str]:
+    """Return the text's runs of letters and digits, in lower case."""
     return _WORD.findall(text.casefold())
 
 
 def is_function_word(word: str) -> bool:
+    """Say whether a word serves only the grammar, as "the" and "of" do."""
     return bool(_FUNCTION_WORDS.fullmatch(word))
 
 
@@ -27,15 +29,20 @@ def terms_in(text: str) -> set[str]:
     """Return the stems of the words that carry a text's content."""
     content_words = [word for word in words_in(text) if not is_function_word(word)]
     # A stemmer must not be shared between threads, and is cheap to make.
-    return set(Stemmer("english", 0).stemWords(content_words))
+    stemmer = Stemmer("english", 0)
+    return set(stemmer.stemWords(content_words))
 
 
 def term_overlap(one: set[str], other: set[str]) -> float:
     """Return the F1 of two sets of terms."""
-    return 2 * len(one & other) / (len(one) + len(other)) if one or other else 0.0
+    total = len(one) + len(other)
+    if not total:
+        return 0.0
+    return 2 * len(one & other) / total
 
 
 def is_negated(text: str) -> bool:
+    """Say whether the text has a word such as "not" or "without"."""
     return bool(_NEGATION.search(text))
 
 
@@ -45,5 +52,8 @@ def quoted(text: str) -> str:
 
 
 def shortened(text: str) -> str:
+    """Return the text as one line, short enough for a score's reason."""
     line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE] + "…"
+    if len(line) <= _LONGEST_QUOTE:
+        return line
+    return line[:_LONGEST_QUOTE] + "…"

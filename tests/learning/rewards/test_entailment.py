@@ -31,7 +31,7 @@ def test_half_a_character_is_no_error(model):
 
 
 def test_results_are_remembered_up_to_a_limit(model, monkeypatch):
-    monkeypatch.setattr(entailment, "_REMEMBERED", 2)
+    monkeypatch.setattr(entailment, "_CACHE_SIZE", 2)
     pairs = [(PREMISE, hypothesis) for hypothesis in ("One.", "Two.", "Three.")]
     first = model(pairs)
     again = model(pairs)

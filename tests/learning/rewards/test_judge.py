@@ -74,7 +74,7 @@ def test_tool_calls_are_shown_and_a_long_conversation_is_shortened_visibly():
         [score] = judged(server, "Done.", task=task, max_characters=4000)
     shown = json.dumps(server.requests[0].data)
     assert len(shown) <= 4000
-    assert all(it in shown for it in ('"find"', "characters left out]", "messages left out]"))
+    assert all(part in shown for part in ('"find"', "characters left out]", "messages left out]"))
     assert "shortened" in score.reason
 
 
@@ -87,7 +87,7 @@ def test_a_real_local_model_judges_and_ranks():
 
 
 def test_faults_are_retried_as_told_or_are_errors(pauses):
-    busy = [JSONResponse({}, 429, {"Retry-After": it}) for it in ("7", "3600")]
+    busy = [JSONResponse({}, 429, {"Retry-After": wait}) for wait in ("7", "3600")]
     replies = [busy[0], GOOD, busy[1], JSONResponse({"error": "Bad key sk-1"}, 401)]
     with stand_in(lambda data: replies.pop(0)) as server:
         scores = [judged(server, "4", api_key="sk-1")[0] for _ in range(3)]
@@ -104,7 +104,7 @@ def test_faults_are_retried_as_told_or_are_errors(pauses):
 
 
 def test_a_setting_that_the_server_refuses_by_name_is_left_out():
-    replies = [JSONResponse({"error": f"No {it}"}, 400) for it in ("max_tokens", "temperature")]
+    replies = [JSONResponse({"error": f"No {name}"}, 400) for name in ("max_tokens", "temperature")]
     with stand_in(lambda data: replies.pop(0) if replies else GOOD) as server:
         assert judged(server, "4")[0].value == 1
     assert set(json.loads(server.requests[-1].body)) == {"model", "messages", "response_format"}
@@ -114,13 +114,15 @@ def test_rank_sends_a_group_once_shuffled_and_ties_small_differences():
     worth = {"a": 10, "b": 60, "c": 62, "d": 90}
     tasks = [Task(str(n), Prompt.of([{"role": "user", "content": f"Q{n}"}])) for n in range(6)]
     answers = [answer(task, reply) for task in tasks for reply in "abcda"] + [answer(TASK, "alone")]
-    with stand_in(lambda data: {k: worth[it] for k, it in data["replies"].items()}) as server:
+    with stand_in(
+        lambda data: {name: worth[text] for name, text in data["replies"].items()}
+    ) as server:
         scores = score_ranked(Judge(server.url, "m"), RANK, answers)
         assert [score.value for score in scores] == [0.1, 0.61, 0.61, 0.9, 0.1] * 6 + [None]
         assert [request.body.count(b"Q") for request in server.requests] == [1] * 6
         assert len({"".join(request.data["replies"].values()) for request in server.requests}) > 1
         server.answer = lambda data: {"r1": 50}
-        assert all(it.error for it in score_ranked(Judge(server.url, "m"), RANK, answers[:4]))
+        assert all(score.error for score in score_ranked(Judge(server.url, "m"), RANK, answers[:4]))
 
 
 def test_a_verifier_gets_signed_requests_and_its_rubbish_is_an_error():

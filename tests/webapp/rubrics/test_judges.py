@@ -6,14 +6,17 @@ from learning.rewards.judge import score_judged
 from learning.rewards.learned import RewardModel
 from learning.rewards.terms import JudgeTerm
 from learning.types import Prompt, Task
+from learning.types.records import without_customer_text
 from tests import tiny
 from tests.tiny import answer
 from tests.webapp.helpers import store, store_corrected, trace
-from tests.webapp.rubrics.test_views import URL, form
+from tests.webapp.pages import text_of_page
+from tests.webapp.rubrics.test_views import SAVE, URL, form
 from webapp.rubrics.actions import keep_rollouts
 from webapp.rubrics.judges import judge_for
 from webapp.rubrics.models import JudgeSetting, Trial
 
+ADD_DRAFTS = f"{URL}terms/add-drafts/"
 JUDGED = {"kind": "judge", "criterion": "It is right.", "choices": "bad\ngood"}
 
 
@@ -29,11 +32,11 @@ def labelled(project):
 
 
 def tried(client, project, *terms):
-    client.post(URL, form(*terms, inspect="trial"))
+    client.post(f"{URL}trial/start/", form(*terms))
     Trial.perform(project.trials.last().pk)
     job = project.trials.last()
     assert job.error == ""
-    return job.findings, client.get(f"{URL}trial/{job.pk}/").text
+    return job.findings, text_of_page(client.get(f"{URL}trial/{job.pk}/"))
 
 
 def test_a_key_is_sealed_never_shown_and_never_sent_to_another_address(project, judge, signed_in):
@@ -58,7 +61,7 @@ def test_verdicts_are_cached_and_counted_and_the_budget_holds(project, judge):
         return score_judged(judge_for(project), JudgeTerm(name="t", criterion="c"), answers)
 
     JudgeSetting.objects.update(daily_tokens=200)
-    assert [it.value for it in ask("wrong", "fine", "wrong")] == [0, 1, 0]
+    assert [score.value for score in ask("wrong", "fine", "wrong")] == [0, 1, 0]
     cached, new = ask("fine", "another")
     assert (cached.value, new.value, len(judge.requests)) == (1, None, 2)
     assert "budget for today is spent" in new.error
@@ -85,18 +88,43 @@ def test_a_trial_calibrates_on_labels_that_the_judge_was_not_shown(project, judg
     assert "in 1 of 1 recent rollout groups" in page
     assert not any(b"note" in json.dumps(request.data).encode() for request in judge.requests)
 
-    [taught] = client.post(URL, form(JUDGED, teach="form-0")).context["formset"].initial
-    findings, page = tried(client, project, JUDGED | {"examples": taught["examples"]})
-    assert (findings["labels"], len(json.loads(taught["examples"]))) == (44, 6)
+    editor = client.post(f"{URL}examples/add/", form(JUDGED, term="form-0"))
+    [with_examples] = editor.context["formset"].initial
+    findings, page = tried(client, project, JUDGED | {"examples": with_examples["examples"]})
+    assert (findings["labels"], len(json.loads(with_examples["examples"]))) == (44, 6)
     assert "without its examples" in page
     assert not any(b"held-out" in request.body for request in judge.requests)
+
+
+def test_erasure_finds_a_trials_copies_by_their_types(project, judge, signed_in):
+    labelled(project)
+    judge.answer = lambda data: json.dumps({"choice": "good", "reason": "Half of \ud83d"})
+    stored, _ = tried(signed_in("reviewer"), project, JUDGED)
+    findings = project.trials.get().result
+    assert findings.as_json() == stored
+
+    first, second, *_ = stored["terms"][1]["disagreements"]
+    erased = without_customer_text(findings, {first["trace_id"]}).as_json()
+    assert erased["terms"][1]["disagreements"][:2] == [
+        first | {"question": "[deleted]", "reason": "[deleted]"},
+        second,
+    ]
+
+
+def test_only_the_latest_rollout_groups_are_kept(project):
+    messages = [{"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}]
+    for number in range(22):
+        keep_rollouts(project=project, sample={"messages": messages, "replies": [str(number)]})
+    groups = project.rollout_groups.all()
+    assert [group.replies for group in groups] == [[str(number)] for number in range(21, 1, -1)]
+    assert groups[0].messages == messages
 
 
 def test_a_judge_at_chance_is_marked_where_it_is_used(project, api, judge, signed_in):
     labelled(project)
     client = signed_in("reviewer")
     judge.answer = lambda data: {"choice": "good"}
-    client.post(URL, form(JUDGED))
+    client.post(SAVE, form(JUDGED))
     api.post("/rules", {"name": "quality"})
     api.post("/runs", {})
     pages = (URL, "/p/shop/overview/", "/p/shop/runs/1/")
@@ -110,8 +138,8 @@ def test_the_judge_drafts_terms_from_training_notes_or_one_example(project, judg
     judge.answer = lambda data: {"terms": [{"name": "Names a day", "criterion": "It gives a day."}]}
     client = signed_in("reviewer")
     for example in ("", "1"):
-        assert "It gives a day." in client.post(URL, form(JUDGED, draft=1, example=example)).text
-    assert "not held out" in client.post(URL, form(JUDGED, draft=1, example="55")).text
+        assert "It gives a day." in client.post(ADD_DRAFTS, form(JUDGED, example=example)).text
+    assert "not held out" in client.post(ADD_DRAFTS, form(JUDGED, example="55")).text
     assert [set(request.data["reviewer_notes"]) for request in judge.requests] == [
         {"train note"}
     ] * 2
@@ -123,7 +151,7 @@ def test_a_drafted_term_is_not_measured_on_the_labels_it_came_from(project, judg
     client = signed_in("reviewer")
     verdicts = judge.answer
     judge.answer = lambda data: {"terms": [{"name": "Right", "criterion": "It is right."}]}
-    page = client.post(URL, form(draft=1))
+    page = client.post(ADD_DRAFTS, form())
     [drafted] = page.context["formset"].initial
     judge.answer = verdicts
     assert 'name="form-0-drafted_from"' in page.text
@@ -137,7 +165,7 @@ def test_a_rank_term_is_measured_on_corrected_replies(project, judge, signed_in,
     judge.answer = lambda data: {k: 90 - penalty * (v == "?") for k, v in data["replies"].items()}
     client = signed_in("reviewer")
     term = {"kind": "rank", "criterion": "It is right."}
-    assert "has not been measured" in client.post(URL, form(term), follow=True).text
+    assert "has not been measured" in client.post(SAVE, form(term), follow=True).text
     row = tried(client, project, term)[0]["terms"][1]
     usable = sum(stored.split != "held-out" for stored in traces)
     assert (row["auc"], row["agreement"]["items"]) == (auc, usable)

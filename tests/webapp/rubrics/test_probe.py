@@ -13,11 +13,12 @@ from tests.webapp.rubrics.test_views import URL, form
 from webapp.rubrics.models import Probe, current_rubric
 from webapp.rubrics.yaml_format import as_yaml, from_yaml
 
+LOAD = f"{URL}load/"
 NAIVE = {"kind": "reference", "match": "contains"}
 
 
 def probed(client, project, *terms):
-    client.post(URL, form(*terms, inspect="probe"))
+    client.post(f"{URL}probe/start/", form(*terms))
     Probe.perform(project.probes.last().pk)
     job = project.probes.last()
     return job, client.get(f"{URL}probe/{job.pk}/").text
@@ -26,15 +27,18 @@ def probed(client, project, *terms):
 def test_containing_the_label_rewards_listing_every_label_until_one_term_is_added(
     project, signed_in
 ):
-    held_out = {it.external_id for it in store_corrected(project, 120) if it.split != "train"}
+    traces = store_corrected(project, 120)
+    held_out = {trace.external_id for trace in traces if trace.split != "train"}
     client = signed_in("reviewer")
     job, page = probed(client, project, NAIVE)
-    [listing] = [it for it in job.findings["labelled"] if it["cheat"] == "All answers at once"]
+    results = job.findings["labelled"]
+    [listing] = [result for result in results if result["cheat"] == "All answers at once"]
     assert (listing["example"], listing["rewarded"]) == ("animal, fruit", listing["tasks"])
     assert "as well as a good reply: The good reply, repeated; All answers at once." in page
-    assert not held_out & {it["trace_id"] for it in job.findings["labelled"]}
+    assert not held_out & {result["trace_id"] for result in results}
 
-    draft = client.post(URL, form(NAIVE, add="Hedging with many answers")).context["formset"]
+    sent = form(NAIVE, cheat="Hedging with many answers")
+    draft = client.post(f"{URL}terms/add-preset/", sent).context["formset"]
     added = {name: value for name, value in draft.initial[-1].items() if value is not None}
     assert probed(client, project, NAIVE, added)[0].holes == ["The good reply, repeated"]
     assert current_rubric(project).number == 1
@@ -60,7 +64,8 @@ def test_a_probe_with_no_good_reply_says_what_to_do(project, signed_in):
 def test_ready_made_checks(cheat, replies, passes):
     term = preset_terms(["card", "card lost", "fee"] * 2)[cheat]
     tasks = [Task("", Prompt.of([{"role": "user", "content": str(n)}])) for n in range(5)]
-    assert [it.value for it in score_checks(term, list(map(answer, tasks, replies)))] == passes
+    scores = score_checks(term, list(map(answer, tasks, replies)))
+    assert [score.value for score in scores] == passes
 
 
 def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api, signed_in):
@@ -73,7 +78,7 @@ def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api
     assert re.search("<del>- +kind: learned</del>", client.get(URL).text)
 
     file = SimpleUploadedFile("r.yaml", as_yaml(first.terms).encode("utf-16"))
-    assert "Like the replies flagged good" in client.post(URL, form(NAIVE, load=1, file=file)).text
+    assert "Like the replies flagged good" in client.post(LOAD, form(NAIVE, file=file)).text
     assert current_rubric(project).number == 2
     [term] = from_yaml(b"- {kind: judge, name: a, criterion: b, choices: [no, yes]}").terms
     assert term.choices == ["no", "yes"]
@@ -88,7 +93,7 @@ def test_yaml_loads_back_as_a_draft_and_versions_show_their_changes(project, api
     ],
 )
 def test_a_bad_file_is_explained_and_the_draft_kept(signed_in, text, cause):
-    sent = form(NAIVE | {"name": "Mine"}, load=1, file=SimpleUploadedFile("r.yaml", text))
-    page = signed_in("reviewer").post(URL, sent).text
+    sent = form(NAIVE | {"name": "Mine"}, file=SimpleUploadedFile("r.yaml", text))
+    page = signed_in("reviewer").post(LOAD, sent).text
     assert cause in page
     assert 'value="Mine"' in page

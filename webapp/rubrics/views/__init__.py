@@ -1,0 +1,1 @@
+"""The pages for editing and inspecting a rubric, and for choosing its judge."""
