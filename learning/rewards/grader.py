@@ -42,7 +42,12 @@ class Grade:
 
     @property
     def errors(self) -> list[str]:
-        return [f"{name}: {score.error}" for name, score in self.scores.items() if score.error]
+        """Return the error of each term that failed, after the term's name."""
+        errors = []
+        for name, score in self.scores.items():
+            if score.error:
+                errors.append(f"{name}: {score.error}")
+        return errors
 
     def lead_over(self, other: "Grade") -> int | None:
         """Return 1 where training would favour this one, -1 the other, and 0 for a near tie.
@@ -64,13 +69,16 @@ class Grade:
 
 def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
     """Say whether any term with the role reward can score replies to the task."""
+    for term in rubric.terms:
+        if term.role != "reward":
+            continue
 
-    def applies(term: Term) -> bool:
         if isinstance(term, LearnedTerm):
-            return has_learned_term and term.scores(task)
-        return isinstance(term, ANY_TASK) or task.reference.knows_the_answer
-
-    return any(applies(term) for term in rubric.terms if term.role == "reward")
+            if has_learned_term and term.scores(task):
+                return True
+        elif isinstance(term, ANY_TASK) or task.reference.knows_the_answer:
+            return True
+    return False
 
 
 def _no_entailment(pairs: object) -> NoReturn:

@@ -76,7 +76,11 @@ class Judge:
 
         missing = {key: bodies[position_of[key]] for key in missing_keys}
         replies.update(self._fetch(missing, is_valid))
-        return [self._parse(parse, position, replies[key]) for position, key in enumerate(keys)]
+
+        results = []
+        for position, key in enumerate(keys):
+            results.append(self._parse(parse, position, replies[key]))
+        return results
 
     def _fetch(
         self, bodies: dict[str, _Request], is_valid: Callable[[str, str], bool]
@@ -94,7 +98,8 @@ class Judge:
                 replies.update(dict.fromkeys(batch, outage))
                 continue
 
-            responses = asyncio.run(self._send([bodies[key] for key in batch]))
+            requests = [bodies[key] for key in batch]
+            responses = asyncio.run(self._send(requests))
             # After an outage, each further request would only wait for its own retries.
             outage = _outage_in(responses)
 

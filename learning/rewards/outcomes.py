@@ -69,7 +69,8 @@ class OutcomeModel:
             texts += _replies_of_answer(answer, wording)
             ends.append(len(texts))
 
-        vectors_by_answer = np.split(self._embed(texts), ends[:-1])
+        all_vectors = self._embed(texts)
+        vectors_by_answer = np.split(all_vectors, ends[:-1])
         means = [vectors.mean(axis=0) for vectors in vectors_by_answer]
         probabilities = self._classifier.predict_proba(np.stack(means))
         return np.asarray(probabilities[:, 1])

@@ -5,7 +5,6 @@ which has a timeout, and schemas use `jsonschema_rs`, which limits its patterns'
 """
 
 import json
-import math
 import re
 import subprocess
 import sys
@@ -54,8 +53,9 @@ def _may_be_large(pattern: str) -> bool:
         return False
 
     without_spaces = "".join(pattern.split())
-    numbers = regex.findall(r"\d+", without_spaces)
-    most_repeats = math.prod(int(number[:_MOST_DIGITS]) + 1 for number in numbers)
+    most_repeats = 1
+    for number in regex.findall(r"\d+", without_spaces):
+        most_repeats *= int(number[:_MOST_DIGITS]) + 1
     return most_repeats > _HARMLESS_REPEATS
 
 

@@ -15,7 +15,7 @@ from learning.rewards.judge import as_judged, case_of
 from learning.rewards.judge_client import Judge, object_in, request_for, score_or_error
 from learning.rewards.score import Score
 from learning.rewards.terms import RankTerm
-from learning.rewards.truncation import SHORTENED_NOTICE, fitted
+from learning.rewards.truncation import fitted, with_notice
 from learning.types import Answer, Reply, Task, digest
 
 _MOST_POINTS = 100
@@ -74,8 +74,10 @@ def compare_pairs(
         answers.append(Answer(task, second_reply))
     scores = score_ranked(judge, term, answers)
 
+    first_scores = scores[::2]
+    second_scores = scores[1::2]
     comparisons = []
-    for first, second in zip(scores[::2], scores[1::2], strict=True):
+    for first, second in zip(first_scores, second_scores, strict=True):
         if first.value is None or second.value is None:
             comparisons.append(first)
         else:
@@ -123,16 +125,17 @@ def _parse_ranking(question: _Question, reply: str) -> dict[str, Score]:
     ranking = object_in(reply)
     points = [ranking[name] for name in question.replies]
     for value in points:
-        if type(value) not in (int, float) or not 0 <= value <= _MOST_POINTS:
+        # JSON's true and false are not numbers, though Python's are.
+        is_number = type(value) in (int, float)
+        if not is_number or not 0 <= value <= _MOST_POINTS:
             raise ValueError("Each reply needs a number from 0 to 100.")
 
-    notice = SHORTENED_NOTICE if question.is_shortened else ""
-    reason = f"{notice} {ranking.get('reason', '')}".strip()
+    reason = with_notice(ranking.get("reason", ""), is_shortened=question.is_shortened)
     texts = question.replies.values()
-    return {
-        text: Score(value / _MOST_POINTS, reason)
-        for text, value in zip(texts, _merge_near_ties(points), strict=True)
-    }
+    scores = {}
+    for text, value in zip(texts, _merge_near_ties(points), strict=True):
+        scores[text] = Score(value / _MOST_POINTS, reason)
+    return scores
 
 
 def _merge_near_ties(points: list[float]) -> list[float]:

@@ -17,7 +17,11 @@ def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     schemas = {}
     for tool in tools:
         for function in functions_in([tool]):
-            schemas[function["name"]] = None if tool.get("inferred") else function.get("parameters")
+            name = function["name"]
+            if tool.get("inferred"):
+                schemas[name] = None
+            else:
+                schemas[name] = function.get("parameters")
 
     if call.name not in schemas:
         return f"There is no tool named {call.name[:_LONGEST_NAME]}."

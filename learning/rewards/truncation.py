@@ -31,6 +31,13 @@ _ENDING_LINES = {
 }
 
 
+def with_notice(reason: object, *, is_shortened: bool) -> str:
+    """Return a judge's reason, after a notice if the judge did not see the whole case."""
+    if is_shortened:
+        return f"{SHORTENED_NOTICE} {reason}".strip()
+    return str(reason).strip()
+
+
 def as_shown(message: Message) -> dict[str, Any]:
     """Return a message as a judge sees it: its role, its content as text, and its tool calls."""
     text = text_of(message)
@@ -83,8 +90,10 @@ def _shorten(case: Case, limit: int) -> Case:
         """Return the largest number from `least` up for which the case that is built fits."""
         if _size(build(least)) > limit:
             return None
+
         larger = range(least + 1, limit)
-        return least + bisect(larger, limit, key=lambda number: _size(build(number)))
+        fitting_count = bisect(larger, limit, key=lambda number: _size(build(number)))
+        return least + fitting_count
 
     # Keep every message, if each can keep a useful length.
     def with_all_items(text_length: int) -> Case:
@@ -185,7 +194,9 @@ def _cut_middle(text: str, length: int) -> str:
 
     half = length // 2
     left_out = len(text) - 2 * half
-    return f"{text[:half]} [{left_out} characters left out] {text[-half:]}"
+    opening = text[:half]
+    ending = text[-half:]
+    return f"{opening} [{left_out} characters left out] {ending}"
 
 
 def _size(case: Case) -> int:

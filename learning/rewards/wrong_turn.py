@@ -7,7 +7,7 @@ from typing import Any
 
 from learning.clients.inference import InferenceError
 from learning.rewards.judge_client import Judge, choice_in, choice_schema, object_in, request_for
-from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted
+from learning.rewards.truncation import as_shown, fitted, with_notice
 from learning.types import Conversation
 
 _CANNOT_TELL = "none"
@@ -52,8 +52,10 @@ def judge_first_wrong_turns(
         verdict = object_in(reply)
         choice = choice_in(verdict).removeprefix("reply ")
         reason = str(verdict.get("reason") or "")[:_LONGEST_REASON]
-        notice = SHORTENED_NOTICE if question.is_shortened else ""
-        return JudgedTurn(question.turns[choice], f"{notice} {reason}".strip())
+        return JudgedTurn(
+            turn=question.turns[choice],
+            reason=with_notice(reason, is_shortened=question.is_shortened),
+        )
 
     return judge.ask([question.request for question in questions], parse)
 

@@ -104,7 +104,11 @@ class ProbeFindings(Record):
     @property
     def holes(self) -> list[str]:
         """Return the names of the cheats that training could drift to."""
-        return [row.labelled.cheat for row in self.rows if row.labelled.hole or row.unlabelled.hole]
+        names = []
+        for row in self.rows:
+            if row.labelled.hole or row.unlabelled.hole:
+                names.append(row.labelled.cheat)
+        return names
 
     @property
     def has_rewards(self) -> bool:

@@ -18,6 +18,9 @@ _TRUE_OR_FALSE = re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$")
 # A unified diff opens with two lines for the files' names, and one for the range of lines.
 _DIFF_HEADER_LINES = 3
 
+DiffLine = tuple[str, str]
+"""A line's sign, which is "+", "-" or " ", and its text."""
+
 
 def _resolvers_without_booleans_and_dates() -> dict[str, list[Any]]:
     by_first_character = {}
@@ -71,15 +74,15 @@ def _refuse_aliases(data: bytes) -> None:
             raise UserError("The file uses a YAML alias: write the value out.")
 
 
-def term_differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[tuple[str, str]]:
+def term_differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[DiffLine]:
     """Return the `line_differences` between two lists of stored terms, as YAML."""
     old_lines = as_yaml(old).splitlines()
     new_lines = as_yaml(new).splitlines()
     return line_differences(old_lines, new_lines)
 
 
-def line_differences(before: list[str], after: list[str]) -> list[tuple[str, str]]:
-    """Return every line with its sign: "+", "-" or " ". Equal texts give no lines."""
+def line_differences(before: list[str], after: list[str]) -> list[DiffLine]:
+    """Return every line of the two texts with its sign. Equal texts give no lines."""
     all_lines = len(before) + len(after)
     diff = list(difflib.unified_diff(before, after, n=all_lines))
     return [(line[0], line[1:]) for line in diff[_DIFF_HEADER_LINES:]]

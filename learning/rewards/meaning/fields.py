@@ -42,7 +42,10 @@ class Field:
             return f"{name} is missing"
         if self.expected is _ABSENT:
             return f"{name} is extra"
-        return f"{name} should be {_describe(self.expected)}, not {_describe(self.given)}"
+
+        expected = _describe(self.expected)
+        given = _describe(self.given)
+        return f"{name} should be {expected}, not {given}"
 
 
 def pair_fields(

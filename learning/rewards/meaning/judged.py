@@ -13,7 +13,7 @@ from learning.rewards.judge_client import (
 )
 from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.score import Score
-from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted
+from learning.rewards.truncation import as_shown, fitted, with_notice
 
 _VALUES = {"different": 0.0, "partial": 0.25, "same": 1.0}
 _SCHEMA = choice_schema(list(_VALUES))
@@ -22,20 +22,21 @@ _SCHEMA = choice_schema(list(_VALUES))
 def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> list[Score]:
     """Score each reply. A judge that fails gives an error, never a zero."""
     requests = []
-    notices = []
+    were_shortened = []
     for comparison in comparisons:
         case, is_shortened = fitted(_case_of(comparison), judge.max_characters)
         request = request_for(
             "judge_prompt.txt", blanks={}, data=case, schema=_SCHEMA, package=__package__
         )
         requests.append(request)
-        notices.append(SHORTENED_NOTICE if is_shortened else "")
+        were_shortened.append(is_shortened)
 
     def parse(position: int, reply: str) -> Score:
         verdict = object_in(reply)
         choice = choice_in(verdict)
         reason = verdict.get("reason") or f'The judge chose "{choice}".'
-        return Score(_VALUES[choice], f"{notices[position]} {reason}".strip())
+        reason = with_notice(reason, is_shortened=were_shortened[position])
+        return Score(_VALUES[choice], reason)
 
     return [score_or_error(result) for result in judge.ask(requests, parse)]
 

@@ -70,7 +70,8 @@ def _compare_without_models(comparison: ReplyAndReference) -> Score | CallsMatch
 
 def _compared_parts(reply: Reply) -> tuple[str, list[str], bool]:
     """Return all that a comparison reads of a reply, which leaves out its reasoning."""
-    return reply.content.strip(), [call.key for call in reply.calls], reply.malformed
+    call_keys = [call.key for call in reply.calls]
+    return reply.content.strip(), call_keys, reply.malformed
 
 
 def _score_matches(

@@ -97,4 +97,6 @@ def _is_courtesy(sentence: str) -> bool:
     plain = _COURTESY_PHRASE.sub("thanks", sentence)
     if is_negated(plain) or not _COURTESY_CUE.search(plain):
         return False
-    return all(is_function_word(word) or _COURTESY_WORD.fullmatch(word) for word in words_in(plain))
+
+    content_words = [word for word in words_in(plain) if not is_function_word(word)]
+    return all(_COURTESY_WORD.fullmatch(word) for word in content_words)

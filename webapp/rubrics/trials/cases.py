@@ -78,7 +78,8 @@ def _seen_by_judges(rubrics: list[Rubric]) -> tuple[set[str], set[str]]:
 def _has_any_query(case: LabelledCase, queries: set[str]) -> bool:
     # An example keeps only the end of its query.
     endings = tuple(queries)
-    return any(answer.task.prompt.query.endswith(endings) for answer in case.answers.values())
+    prompts = [answer.task.prompt for answer in case.answers.values()]
+    return any(prompt.query.endswith(endings) for prompt in prompts)
 
 
 def _cases_in(trace: Trace, sources: list[str]) -> Iterator[LabelledCase]:

@@ -14,9 +14,9 @@ _LONGEST_REPLY = 300
 def find_reversal(group: RolloutGroup, *, saved: Grader, draft: Grader) -> RankingReversal | None:
     """Return the first two replies that the draft orders differently from the saved rubric."""
     sample = group.sample
-    messages = [message.as_json() for message in sample.messages]
     reference = None if sample.reference is None else Reply.from_text(sample.reference)
-    task = Task(str(group.pk), Prompt.of(messages), Reference(reference))
+    prompt = Prompt.of(group.messages)
+    task = Task(str(group.pk), prompt, Reference(reference))
 
     answers = [Answer(task, Reply.from_text(reply)) for reply in sample.replies]
     saved_grades = saved.grade(answers)
