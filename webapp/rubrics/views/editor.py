@@ -110,11 +110,11 @@ def draft_view(view: Callable[..., HttpResponse]) -> View:
     @project_view(Role.REVIEWER)
     @wraps(view)
     def with_draft(request: PageRequest, **url_arguments: Any) -> HttpResponse:
-        if request.method != "POST":
-            # The button's address stays in the address bar, so a browser may come back to it.
+        draft = Draft.posted_in(request)
+        if not draft.formset.management_form.is_valid():
+            # No draft was sent. A button's address stays in the address bar, and may be reopened.
             return redirect("rubric", request.project)
 
-        draft = Draft.posted_in(request)
         try:
             return view(request, draft, **url_arguments)
         except UserError as error:
