@@ -92,7 +92,7 @@ def test_faults_are_retried_as_told_or_are_errors(pauses):
     with stand_in(lambda data: replies.pop(0)) as server:
         scores = [judged(server, "4", api_key="sk-1")[0] for _ in range(3)]
         server.answer = lambda data: time.sleep(0.5) or GOOD
-        scores += judged(server, "4", seconds=0.05)
+        scores += judged(server, "4", timeout_seconds=0.05)
     assert pauses == [7, 0.5, 2]
     assert [(score.value, score.retryable) for score in scores] == [
         (1, False),

@@ -98,7 +98,7 @@ def test_a_trial_calibrates_on_labels_that_the_judge_was_not_shown(project, judg
 
 def test_erasure_finds_a_trials_copies_by_their_types(project, judge, signed_in):
     labelled(project)
-    judge.answer = lambda data: json.dumps({"choice": "good", "reason": "Half of \ud83d"})
+    judge.answer = lambda data: json.dumps({"choice": "bad", "reason": "Half of \ud83d"})
     stored, _ = tried(signed_in("reviewer"), project, JUDGED)
     findings = project.trials.get().result
     assert findings.as_json() == stored
