@@ -1,1 +1,5 @@
-"""The warm start and GRPO, on a prefix tree."""
+"""The trainer: a supervised warm start, then GRPO.
+
+`plan.py` decides what a run trains on, `run.py` carries the run out, and `loop.py` is one GRPO
+step after another. Start with `loop.py`.
+"""

@@ -14,28 +14,29 @@ from learning.training.config import TrainingConfig
 
 
 def load_policy_for(name: str, config: TrainingConfig) -> Policy:
-    """With several ranks, they load the weights, and this process needs none."""
+    """Load the base model, without its weights if several ranks will each load their own."""
     if config.ranks > 1:
         return load_policy_outline(name)
     return load_policy(name, four_bit=config.four_bit)
 
 
 def with_adapter(policy: Policy, parent: Path | None, config: TrainingConfig) -> Policy:
+    """Return the policy with an adapter to train: the one in the folder `parent`, or a new one."""
     torch.manual_seed(config.seed)
     if parent:
-        return replace(policy, model=lora.load_adapter(policy.model, parent, trainable=True))
-    return replace(policy, model=lora.new_adapter(policy.model, config.rank))
-
-
-def memory_settings(config: TrainingConfig) -> MemorySettings:
-    return MemorySettings(
-        config.token_budget, config.reuse_gigabytes, config.gradient_checkpointing
-    )
+        model = lora.load_adapter(policy.model, parent, trainable=True)
+    else:
+        model = lora.new_adapter(policy.model, config.rank)
+    return replace(policy, model=model)
 
 
 def backend_for(policy: Policy, config: TrainingConfig) -> Backend:
-    """`policy` has the adapter that is to be trained."""
-    settings = memory_settings(config)
+    """Start a backend for a policy that already has the adapter to train."""
+    settings = MemorySettings(
+        token_budget=config.token_budget,
+        reuse_gigabytes=config.reuse_gigabytes,
+        gradient_checkpointing=config.gradient_checkpointing,
+    )
     if config.ranks > 1:
         return ShardedBackend(policy, settings, config.ranks, four_bit=config.four_bit)
     return local_backend(policy.model, settings)

@@ -14,43 +14,52 @@ from learning.training.groups import Group
 
 _PROBED_GROUPS = 2
 _PROBED_ROLLOUTS = 4
-_ROUNDING = 0.02
+_GAP_FROM_ROUNDING = 0.02
 
 
-def kl_from(backend: Backend, groups: Sequence[Group], start: lora.Weights) -> float:
-    """Return the KL divergence for each token, from the policy with the weights `start`."""
-    examples, sampled = _some_rollouts(groups)
+def kl_divergence(backend: Backend, groups: Sequence[Group], start: lora.Weights) -> float:
+    """Return the sampling policy's KL divergence for each token, from the weights `start`."""
+    examples, sampled_logprobs = _draw_probes(groups)
     if not examples:
         return 0.0
-    return float(kl_penalty(sampled, _logprobs_under(start, backend, examples)).mean())
+
+    start_logprobs = _logprobs_under(start, backend, examples)
+    return float(kl_penalty(sampled_logprobs, start_logprobs).mean())
 
 
 def checked_mismatch(
     backend: Backend, groups: Sequence[Group], published: lora.Weights, most: float
 ) -> float:
-    """Return the mean gap between a server's log-probabilities and ours, under the same weights."""
-    examples, served = _some_rollouts(groups)
+    """Return the mean gap between a server's log-probabilities and ours, under the same weights.
+
+    Raise if it is over `most`, or if the server seems to ignore the adapter.
+    """
+    examples, served_logprobs = _draw_probes(groups)
     if not examples:
         return 0.0
 
-    def gap(weights: lora.Weights) -> float:
-        return float((_logprobs_under(weights, backend, examples) - served).abs().mean())
+    def gap_under(weights: lora.Weights) -> float:
+        difference = _logprobs_under(weights, backend, examples) - served_logprobs
+        return float(difference.abs().mean())
 
-    ours = gap(published)
-    if ours > _ROUNDING:
-        base = gap({name: weight * 0 for name, weight in published.items()})
-        if base < ours / 2:
+    gap = gap_under(published)
+    if gap > _GAP_FROM_ROUNDING:
+        zeros = {name: weight * 0 for name, weight in published.items()}
+        base_gap = gap_under(zeros)
+        if base_gap < gap / 2:
             raise UserError(
-                f"The server samples from the base model, with no adapter: its log-probabilities "
-                f"are {ours:.2f} from the adapter's and {base:.2f} from the base's. Check that it "
-                "supports LoRA on every linear layer of this model."
+                "The server samples from the base model, with no adapter: its log-probabilities "
+                f"are {gap:.2f} from the adapter's and {base_gap:.2f} from the base's. Check that "
+                "it supports LoRA on every linear layer of this model."
             )
-    if not ours <= most:
+
+    # It is written this way round so that a gap that is not a number fails too.
+    if not gap <= most:
         raise UserError(
-            f"The server samples from other weights: its log-probabilities are {ours:.2f} from "
+            f"The server samples from other weights: its log-probabilities are {gap:.2f} from "
             "the trainer's. Check its base model, revision and quantisation."
         )
-    return ours
+    return gap
 
 
 def _logprobs_under(
@@ -60,14 +69,19 @@ def _logprobs_under(
         return torch.cat(backend.logprobs(examples))
 
 
-def _some_rollouts(groups: Sequence[Group]) -> tuple[list[TokenisedExample], Tensor]:
+def _draw_probes(groups: Sequence[Group]) -> tuple[list[TokenisedExample], Tensor]:
+    """Return the turns of a few rollouts, and the log-probabilities that they were sampled with."""
     rng = np.random.default_rng(0)
+    filled_groups = [group for group in groups if group.rollouts]
+
     examples = []
     logprobs: list[float] = []
-    for group in [group for group in groups if group.rollouts][:_PROBED_GROUPS]:
-        counts = np.array([member.rollout.count for member in group.rollouts])
-        for drawn in rng.choice(len(counts), _PROBED_ROLLOUTS, p=counts / counts.sum()):
-            for turn in group.rollouts[drawn].turns:
-                examples.append(TokenisedExample(turn.prompt, turn.rollout.tokens, turn.constraint))
+    for group in filled_groups[:_PROBED_GROUPS]:
+        counts = np.array([rollout.count for rollout in group.rollouts])
+        shares = counts / counts.sum()
+        for position in rng.choice(len(counts), _PROBED_ROLLOUTS, p=shares):
+            for turn in group.rollouts[position].turns:
+                example = TokenisedExample(turn.prompt, turn.rollout.tokens, turn.constraint)
+                examples.append(example)
                 logprobs += turn.rollout.logprobs
     return examples, torch.tensor(logprobs)

@@ -1,18 +1,17 @@
-"""What an adapter does to a few neutral prompts, by which a server's use of it is checked."""
+"""Records what an adapter does to a few neutral prompts, to check later that a server uses it."""
 
 from pathlib import Path
-from typing import Any
 
-from learning.backends.protocol import Backend
+from learning.backends.protocol import Backend, TopLogprobs
 from learning.clients.vllm.adapter_probe import FINGERPRINT
 from learning.models import lora
 from learning.models.chat import ChatRenderer
 from learning.types.json_values import dump_json
 
-# No customer's text, since the file is downloaded with the adapter.
+# These hold no customer's text, since the file is downloaded with the adapter.
 _QUESTIONS = ("Hello", "Can you help me?", "It does not work again.", "What is 12 times 3?")
-_OPENINGS = ("", "I", "The", "Please")
-_TOP = 20
+_REPLY_OPENINGS = ("", "I", "The", "Please")
+_TOP_TOKENS = 20
 
 
 def write_fingerprint(
@@ -23,11 +22,22 @@ def write_fingerprint(
     *,
     four_bit: bool = False,
 ) -> None:
-    asked = [chat.prompt([{"role": "user", "content": text}]) for text in _QUESTIONS]
-    prompts = [prompt + chat.encode(opening) for prompt in asked for opening in _OPENINGS]
-    found: dict[str, Any] = {"prompts": prompts, "four_bit": four_bit}
+    """Write the likeliest next tokens after each prompt, with the adapter and without it."""
+    prompts = []
+    for question in _QUESTIONS:
+        prompt = chat.prompt([{"role": "user", "content": question}])
+        for opening in _REPLY_OPENINGS:
+            prompts.append(prompt + chat.encode(opening))
+
+    def top_logprobs_under(adapter_weights: lora.Weights) -> list[TopLogprobs]:
+        with lora.weights_set_to(backend.model, adapter_weights):
+            return backend.top_logprobs(prompts, _TOP_TOKENS)
+
     zeros = {name: weight * 0 for name, weight in weights.items()}
-    for name, own in (("adapter", weights), ("base", zeros)):
-        with lora.weights_set_to(backend.model, own):
-            found[name] = backend.top_logprobs(prompts, _TOP)
-    (folder / FINGERPRINT).write_bytes(dump_json(found))
+    fingerprint = {
+        "prompts": prompts,
+        "four_bit": four_bit,
+        "adapter": top_logprobs_under(weights),
+        "base": top_logprobs_under(zeros),
+    }
+    (folder / FINGERPRINT).write_bytes(dump_json(fingerprint))

@@ -1,86 +1,124 @@
-"""A task's rollouts with their grades, and how a step's groups are reported."""
+"""A group is one task's rollouts, with their grades and advantages."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
 
 from learning.environments.episode import EnvironmentFailure, Turn
 from learning.rewards.grader import Grade
 from learning.rewards.truncation import transcript
 from learning.types import Reply, Rollout, Task, Trajectory
 
-_MEMBERS_KEPT = 64
-_QUESTION_KEPT = 600
-_RESULT_KEPT = 400
-_REASONING_KEPT = 2000
+_TOOL_RESULT_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
 class TokenisedTask:
+    """A task with the token ids of its prompt."""
+
     task: Task
     tokens: tuple[int, ...]
 
 
 @dataclass
 class ScoredRollout:
+    """A distinct reply or episode with its grade.
+
+    For an episode, `rollout` holds the sampled tokens of all its turns, and `reply` is the last.
+    """
+
     rollout: Rollout
     reply: Reply
     grade: Grade
     advantage: float | None = None
     """None where it is not trained on."""
-    played: Trajectory | None = None
+    trajectory: Trajectory | None = None
+    """None unless it is an episode."""
     turns: tuple[Turn, ...] = ()
-    """An episode has several. Its `rollout` is all their tokens, and its `reply` the last."""
-
+    """Each turn's prompt and sampled tokens. A single reply has one turn."""
     breaks_schema: bool = False
     """Whether it is not the JSON that its request asks for, which production would enforce."""
+
+    @property
+    def count(self) -> int:
+        """Return the number of equal samples that it stands for."""
+        return self.rollout.count
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return self.rollout.tokens
+
+    @property
+    def finished(self) -> bool:
+        return self.rollout.finished
 
     @property
     def text(self) -> str:
         return self.reply.text
 
     @property
-    def shown(self) -> str:
-        return transcript(self.played, _RESULT_KEPT) if self.played else self.text
+    def display_text(self) -> str:
+        """Return an episode's transcript, or a single reply's text."""
+        if self.trajectory:
+            return transcript(self.trajectory, _TOOL_RESULT_CHARACTERS)
+        return self.text
 
 
 @dataclass(frozen=True)
 class Group:
-    item: TokenisedTask
+    """The scored rollouts of one task, which GRPO compares with each other."""
+
+    tokenised_task: TokenisedTask
     rollouts: list[ScoredRollout]
     dropped: list[EnvironmentFailure] = field(default_factory=list)
     """One for each episode that the environment failed."""
 
     @property
-    def teaches(self) -> bool:
-        return any(member.advantage is not None for member in self.rollouts)
+    def task(self) -> Task:
+        return self.tokenised_task.task
 
-    def record(self) -> dict[str, Any]:
-        """As JSON. Of a very large group, the rollouts that weigh most in the update."""
-        task = self.item.task
-        weighty = sorted(
-            self.rollouts, key=lambda it: -it.rollout.count * (abs(it.advantage or 0) + 1e-6)
-        )
-        rollouts = [
-            {
-                "text": it.shown,
-                "reasoning": it.reply.reasoning[:_REASONING_KEPT],
-                "count": it.rollout.count,
-                "finished": it.rollout.finished,
-                "version": it.rollout.policy_version,
-                "reward": it.grade.reward,
-                "vetoed": it.grade.vetoed,
-                "advantage": it.advantage,
-                "scores": [{"term": name, **asdict(s)} for name, s in it.grade.scores.items()],
-            }
-            for it in sorted(weighty[:_MEMBERS_KEPT], key=lambda it: -(it.advantage or 0))
-        ]
-        return {
-            "trace_id": task.trace_id,
-            "question": task.prompt.query[-_QUESTION_KEPT:],
-            "reference": task.reference.text,
-            "distinct": len(self.rollouts),
-            "teaches": self.teaches,
-            "synthetic": task.synthetic,
-            "dropped": len(self.dropped),
-            "rollouts": rollouts,
-        }
+    @property
+    def has_advantages(self) -> bool:
+        """Say whether the group gives a gradient. It does not if its rewards hardly differ."""
+        return any(rollout.advantage is not None for rollout in self.rollouts)
+
+
+def all_rollouts(groups: Sequence[Group]) -> list[ScoredRollout]:
+    """Return the rollouts of all the groups, in order."""
+    return [rollout for group in groups for rollout in group.rollouts]
+
+
+def all_dropped(groups: Sequence[Group]) -> list[EnvironmentFailure]:
+    """Return the failures of all the groups' dropped episodes, in order."""
+    return [failure for group in groups for failure in group.dropped]
+
+
+def group_means(
+    groups: Sequence[Group], measure: Callable[[ScoredRollout], float | None]
+) -> list[float]:
+    """Return each group's mean of `measure` over its samples.
+
+    A rollout that measures None is left out, and so is a group that has no other.
+    """
+    means = []
+    for group in groups:
+        values = []
+        counts = []
+        for rollout in group.rollouts:
+            value = measure(rollout)
+            if value is not None:
+                values.append(value)
+                counts.append(rollout.count)
+        if values:
+            means.append(fmean(values, weights=counts))
+    return means
+
+
+def mean_rewards(groups: Sequence[Group]) -> list[float]:
+    """Return the mean reward of each group that has one."""
+    return group_means(groups, lambda rollout: rollout.grade.reward)
+
+
+def mean_scores(groups: Sequence[Group], term_name: str) -> list[float]:
+    """Return the mean score from one term of each group that it scored."""
+    return group_means(groups, lambda rollout: rollout.grade.scores[term_name].value)

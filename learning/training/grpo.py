@@ -1,9 +1,6 @@
-"""GRPO's update: advantages within each group, and their gradient.
+"""GRPO's update: the advantages within each group, and the gradient that follows from them.
 
-Departures from the paper: centred rewards are scaled by their mean's height, not their standard
-deviation; groups with no real spread are skipped; the loss is a mean over the batch's tokens;
-each batch is used once, so a capped importance ratio replaces PPO's clipping; and the optional
-KL penalty is measured from the policy at GRPO's start.
+`loop.py` says how this departs from the paper.
 """
 
 from collections.abc import Sequence
@@ -15,49 +12,56 @@ from learning.backends.protocol import Backend, LossSettings, TokenisedExample, 
 from learning.models import lora
 from learning.training.advantages import advantages, ranked_rewards
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group
+from learning.training.groups import Group, ScoredRollout
 
 
 def set_advantages(group: Group, config: TrainingConfig) -> None:
+    """Give each rollout its advantage. Those of a group with no spread are left as None."""
     # A rollout whose scoring failed leaves its group before the rewards are centred.
-    scored = [member for member in group.rollouts if member.grade.reward is not None]
-    vetoed = np.array([it.grade.vetoed for it in scored], dtype=bool)
-    whole = [
-        (member.rollout.finished or not config.demote_cut_off) and not member.breaks_schema
-        for member in scored
-    ]
-    rewards = ranked_rewards(
-        np.array([it.grade.reward for it in scored], dtype=float),
-        np.array(whole, dtype=bool),
-        vetoed,
-    )
-    counts = np.array([it.rollout.count for it in scored], dtype=float)
-    # One veto is enough for the gate to reject, so even a rare one is trained against.
-    values = advantages(
-        rewards,
+    rollouts = [rollout for rollout in group.rollouts if rollout.grade.reward is not None]
+
+    rewards = np.array([rollout.grade.reward for rollout in rollouts], dtype=float)
+    counts = np.array([rollout.count for rollout in rollouts], dtype=float)
+    vetoed = np.array([rollout.grade.vetoed for rollout in rollouts], dtype=bool)
+    finished = np.array([is_complete(rollout, config) for rollout in rollouts], dtype=bool)
+
+    group_advantages = advantages(
+        ranked_rewards(rewards, finished, vetoed),
         counts,
         scaling=config.scaling,
         min_spread=config.min_spread,
-        urgent=bool(vetoed.any()),
+        # One veto is enough for the gate to reject, so even a rare one is trained against.
+        keep_rare_differences=bool(vetoed.any()),
     )
-    for member, advantage in zip(scored, () if values is None else values, strict=False):
-        member.advantage = float(advantage)
+    if group_advantages is None:
+        return
+    for rollout, advantage in zip(rollouts, group_advantages, strict=True):
+        rollout.advantage = float(advantage)
+
+
+def is_complete(rollout: ScoredRollout, config: TrainingConfig) -> bool:
+    """Say whether a rollout keeps its rank: it was not cut off, and follows its schema."""
+    if rollout.breaks_schema:
+        return False
+    return rollout.finished or not config.demote_cut_off
 
 
 def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
     """Return a sample for each turn that has an advantage, weighted for a mean over all tokens."""
-    turns = [
-        (turn, member.advantage, member.rollout.count)
-        for group in groups
-        for member in group.rollouts
-        if member.advantage is not None
-        for turn in member.turns
-    ]
-    tokens = sum(count * len(turn.rollout.tokens) for turn, _, count in turns)
+    turns = []
+    total_tokens = 0
+    for group in groups:
+        for rollout in group.rollouts:
+            if rollout.advantage is None:
+                continue
+            for turn in rollout.turns:
+                turns.append((turn, rollout.advantage, rollout.count))
+                total_tokens += rollout.count * len(turn.rollout.tokens)
+
     return [
         TrainingSample(
             TokenisedExample(turn.prompt, turn.rollout.tokens, turn.constraint),
-            weight=count / tokens,
+            weight=count / total_tokens,
             advantage=advantage,
             sampled_logprobs=turn.rollout.logprobs,
         )
@@ -68,16 +72,28 @@ def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
 def compute_gradients(
     backend: Backend, groups: Sequence[Group], config: TrainingConfig, anchor: lora.Weights
 ) -> bool:
-    """Say whether the groups had anything to teach. The KL penalty is measured from `anchor`."""
+    """Set the adapter's gradients, and return False if no rollout has an advantage.
+
+    The KL penalty, if there is one, is measured from the policy with the weights `anchor`.
+    """
     samples = training_samples(groups)
     if not samples:
         return False
+
     if config.kl_weight:
-        with lora.weights_set_to(backend.model, anchor):
-            anchored = backend.logprobs([sample.example for sample in samples])
-        samples = [
-            replace(sample, anchor_logprobs=logprobs.tolist())
-            for sample, logprobs in zip(samples, anchored, strict=True)
-        ]
-    backend.compute_gradients(samples, LossSettings(config.ratio_cap, config.kl_weight))
+        samples = _with_anchor_logprobs(samples, backend, anchor)
+    settings = LossSettings(ratio_cap=config.ratio_cap, kl_weight=config.kl_weight)
+    backend.compute_gradients(samples, settings)
     return True
+
+
+def _with_anchor_logprobs(
+    samples: Sequence[TrainingSample], backend: Backend, anchor: lora.Weights
+) -> list[TrainingSample]:
+    examples = [sample.example for sample in samples]
+    with lora.weights_set_to(backend.model, anchor):
+        anchor_logprobs = backend.logprobs(examples)
+    return [
+        replace(sample, anchor_logprobs=logprobs.tolist())
+        for sample, logprobs in zip(samples, anchor_logprobs, strict=True)
+    ]

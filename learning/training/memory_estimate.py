@@ -12,14 +12,32 @@ from learning.models.policy import load_shape
 from learning.models.quantisation import uses_bitsandbytes
 from learning.training.config import TrainingConfig
 
-_SERVER_RUNTIME = 1.5e9
-# CUDA's context, the libraries' workspaces, and a chunk of logits.
-_TRAINER_RUNTIME = 4e9
-# The weights, their gradient, Adam's two moments, and two snapshots.
+_GIGABYTE = 1e9
+_SERVER_RUNTIME_BYTES = 1.5 * _GIGABYTE
+# This holds CUDA's context, the libraries' workspaces, and a chunk of logits.
+_TRAINER_RUNTIME_BYTES = 4 * _GIGABYTE
+# They are the weights, their gradient, Adam's two moments, and two snapshots.
 _ADAPTER_COPIES = 6
-_FEWEST_TOKENS = 2048
-# Four bits, and each block's scale.
+_FLOAT32_BYTES = 4
+# A weight takes four bits, and its share of its block's scale.
 _FOUR_BIT_BYTES = 0.53
+_MIN_TOKEN_BUDGET = 2048
+# The share of the GPU that is suggested for vLLM is a multiple of 0.05.
+_SHARE_STEPS = 20
+
+
+def check_memory(model: str, config: TrainingConfig) -> None:
+    """Raise, with a remedy, unless each rank's GPU has enough free memory. A CPU always passes."""
+    gpus = torch.cuda.device_count()
+    if not gpus:
+        return
+    if gpus < config.ranks:
+        raise UserError(f"The run asks for {config.ranks} ranks, and this machine has {gpus} GPUs.")
+
+    needed, weights = needed_bytes(load_shape(model), config, best_dtype().itemsize)
+    free, total = min(torch.cuda.mem_get_info(gpu) for gpu in range(config.ranks))
+    if shortfall := memory_shortfall(needed, weights, free=free, total=total):
+        raise UserError(shortfall)
 
 
 def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[float, float]:
@@ -29,48 +47,53 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
     """
     weights = shape.num_parameters() * itemsize
     modules = shape.get_decoder().modules()
-    linear = [module.weight for module in modules if isinstance(module, torch.nn.Linear)]
-    adapter = 4 * _ADAPTER_COPIES * config.rank * sum(sum(weight.shape) for weight in linear)
+    linear_weights = [module.weight for module in modules if isinstance(module, torch.nn.Linear)]
+
+    adapter_parameters = config.rank * sum(sum(weight.shape) for weight in linear_weights)
+    adapter = adapter_parameters * _FLOAT32_BYTES * _ADAPTER_COPIES
+
     is_quantised = uses_bitsandbytes(shape.config, four_bit=config.four_bit)
     if is_quantised:
-        held = weights - sum(weight.numel() for weight in linear) * (itemsize - _FOUR_BIT_BYTES)
+        linear_parameters = sum(weight.numel() for weight in linear_weights)
+        base = weights - linear_parameters * (itemsize - _FOUR_BIT_BYTES)
     else:
         # Each rank has the embeddings and the head whole.
-        whole = min(2 * shape.get_input_embeddings().weight.numel() * itemsize, weights)
-        held = whole + (weights - whole) / config.ranks
+        embeddings = shape.get_input_embeddings().weight.numel() * itemsize
+        unsharded = min(2 * embeddings, weights)
+        base = unsharded + (weights - unsharded) / config.ranks
 
     footprint = Footprint.of(shape, itemsize, compiled=not is_quantised)
-    longest = (config.max_prompt_tokens or 0) + (config.max_new_tokens or 0)
-    tokens = max(config.token_budget or _FEWEST_TOKENS, longest)
-    checkpointed = 0 if config.gradient_checkpointing is False else footprint.layers
-    passes = tokens * max(footprint.activations(checkpointed), footprint.cache)
-    return _TRAINER_RUNTIME + held + adapter + passes, weights
+    needed = _TRAINER_RUNTIME_BYTES + base + adapter + _bytes_for_a_pass(footprint, config)
+    return needed, weights
+
+
+def _bytes_for_a_pass(footprint: Footprint, config: TrainingConfig) -> float:
+    """Return what the gradient pass or sampling holds, whichever is more."""
+    longest_sequence = (config.max_prompt_tokens or 0) + (config.max_new_tokens or 0)
+    tokens = max(config.token_budget or _MIN_TOKEN_BUDGET, longest_sequence)
+
+    checkpointed_layers = footprint.layers
+    if config.gradient_checkpointing is False:
+        checkpointed_layers = 0
+    return tokens * max(footprint.activations(checkpointed_layers), footprint.cache)
 
 
 def memory_shortfall(needed: float, weights: float, free: float, total: float) -> str:
-    """Return what to do about it, or an empty string where it fits."""
+    """Return what is lacking and what to do about it, or "" if it fits. Sizes are in bytes."""
     if needed <= free:
         return ""
-    said = (
-        f"The trainer needs about {needed / 1e9:.1f} GB of the GPU, and {free / 1e9:.1f} is free."
-    )
-    share = math.floor(20 * (1 - needed / total)) / 20
-    if share * total > weights + _SERVER_RUNTIME:
-        return f"{said} Start vLLM with --gpu-memory-utilization {share:.2f} to make room."
-    if needed <= total:
-        return f"{said} It cannot share this GPU with vLLM: use a second one, or a smaller model."
+
+    vllm_share = math.floor(_SHARE_STEPS * (1 - needed / total)) / _SHARE_STEPS
+    if vllm_share * total > weights + _SERVER_RUNTIME_BYTES:
+        remedy = f"Start vLLM with --gpu-memory-utilization {vllm_share:.2f} to make room."
+    elif needed <= total:
+        remedy = "It cannot share this GPU with vLLM: use a second one, or a smaller model."
+    else:
+        remedy = (
+            "Set ranks to share it among GPUs, lower max_prompt_tokens, or set four_bit if the "
+            "model has no experts."
+        )
     return (
-        f"{said} Set ranks to share it among GPUs, lower max_prompt_tokens, or set four_bit if "
-        "the model has no experts."
+        f"The trainer needs about {needed / _GIGABYTE:.1f} GB of the GPU, and "
+        f"{free / _GIGABYTE:.1f} is free. {remedy}"
     )
-
-
-def check_memory(model: str, config: TrainingConfig) -> None:
-    gpus = torch.cuda.device_count()
-    if 0 < gpus < config.ranks:
-        raise UserError(f"The run asks for {config.ranks} ranks, and this machine has {gpus} GPUs.")
-    if gpus:
-        sizes = needed_bytes(load_shape(model), config, best_dtype().itemsize)
-        fullest = min(torch.cuda.mem_get_info(gpu) for gpu in range(config.ranks))
-        if lack := memory_shortfall(*sizes, *fullest):
-            raise UserError(lack)

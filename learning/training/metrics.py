@@ -1,83 +1,91 @@
-"""What a step reports."""
+"""Measures a GRPO step's groups."""
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
-from learning.errors import Paused, UserError
-from learning.training.groups import Group
-from learning.training.hack_detection.signals import call_rates, means
+from learning.training.groups import (
+    Group,
+    ScoredRollout,
+    all_dropped,
+    all_rollouts,
+    group_means,
+    mean_rewards,
+    mean_scores,
+)
+from learning.training.hack_detection.signals import call_rates
+from learning.training.records import StepMetrics
 
-_MOST_FAILURES = 0.5
 
+def step_metrics(groups: Sequence[Group]) -> StepMetrics:
+    """Return the metrics of groups that have their advantages. The loop adds timings to them."""
+    rollouts = all_rollouts(groups)
+    failed = [rollout for rollout in rollouts if rollout.grade.errors]
+    samples = _count_samples(rollouts)
+    sampled_tokens = sum(rollout.count * len(rollout.tokens) for rollout in rollouts)
+    # At temperature 1, a sampled token's surprise estimates the entropy without bias.
+    surprise = -sum(scored.count * sum(scored.rollout.logprobs) for scored in rollouts)
 
-def check_scoring(groups: Sequence[Group]) -> None:
-    """A few failures only leave their groups. Training on what is left of most would be biased."""
-    rollouts = [member for group in groups for member in group.rollouts]
-    # What replay cannot answer is the usual cost of replay, and is only counted.
-    broken = [it for group in groups for it in group.dropped if not it.unrecorded]
-    total = sum(rollout.rollout.count for rollout in rollouts) + sum(
-        len(group.dropped) for group in groups
+    metrics = StepMetrics(
+        reward=_mean_or_none(mean_rewards(groups)),
+        terms=_term_means(groups),
+        groups=len(groups),
+        skipped_groups=sum(not group.has_advantages for group in groups),
+        errors=_count_samples(failed),
+        last_error=failed[-1].grade.errors[0] if failed else "",
+        length=sampled_tokens / max(samples, 1),
+        entropy=surprise / max(sampled_tokens, 1),
+        tokens=sum(len(rollout.tokens) for rollout in rollouts),
     )
-    if len(broken) > _MOST_FAILURES * total:
-        if any(it.retryable for it in broken):
-            raise Paused("service", f"The environment is down. {broken[0].reason}")
-        raise UserError(f"The environment failed most episodes of a step. {broken[0].reason}")
-    failed = [
-        rollout.grade
-        for rollout in rollouts
-        if rollout.grade.reward is None and rollout.grade.errors
-    ]
-    if len(failed) > _MOST_FAILURES * len(rollouts):
-        if passing := next((it.overall.error for it in failed if it.overall.retryable), ""):
-            raise Paused("service", f"Scoring is down. {passing}")
-        raise UserError(f"Most rollouts of a step could not be scored. {failed[0].errors[0]}")
+    _add_episode_metrics(metrics, groups)
+    return metrics
 
 
-def step_metrics(groups: Sequence[Group]) -> dict[str, Any]:
-    rollouts = [member for group in groups for member in group.rollouts]
-    failed = [member for member in rollouts if member.grade.errors]
-    tokens = sum(rollout.rollout.count * len(rollout.rollout.tokens) for rollout in rollouts)
-
-    def mean_score(name: str) -> list[float]:
-        return means(groups, lambda member: member.grade.scores[name].value)
-
-    rewards = means(groups, lambda member: member.grade.reward)
-    names = rollouts[0].grade.scores if rollouts else {}
-    return _of_episodes(groups) | {
-        "reward": fmean(rewards) if rewards else None,
-        "terms": {name: fmean(it) for name in names if (it := mean_score(name))},
-        "groups": len(groups),
-        "skipped_groups": sum(not group.teaches for group in groups),
-        "errors": sum(member.rollout.count for member in failed),
-        "last_error": failed[-1].grade.errors[0] if failed else "",
-        "length": tokens / max(sum(member.rollout.count for member in rollouts), 1),
-        # At temperature 1, a sampled token's surprise estimates the entropy without bias.
-        "entropy": -sum(
-            rollout.rollout.count * sum(rollout.rollout.logprobs) for rollout in rollouts
-        )
-        / max(tokens, 1),
-        "tokens": sum(len(member.rollout.tokens) for member in rollouts),
-    }
+def _count_samples(rollouts: Sequence[ScoredRollout]) -> int:
+    return sum(rollout.count for rollout in rollouts)
 
 
-def _of_episodes(groups: Sequence[Group]) -> dict[str, Any]:
-    played = [
-        (rollout.played, rollout.rollout.count)
-        for own in groups
-        for rollout in own.rollouts
-        if rollout.played
-    ]
-    dropped = [it for group in groups for it in group.dropped]
-    if not (played or dropped):
+def _mean_or_none(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _term_means(groups: Sequence[Group]) -> dict[str, float | None]:
+    rollouts = all_rollouts(groups)
+    if not rollouts:
         return {}
-    turns = means(groups, lambda member: member.played.turns if member.played else None)
-    return {
-        "episodes": sum(count for _, count in played) + len(dropped),
-        "dropped": len(dropped),
-        "drop_reason": dropped[-1].reason if dropped else "",
-        "unrecorded_writes": sum(count for it, count in played if it.ending == "unrecorded"),
-        "malformed": sum(count for it, count in played if it.malformed),
-        "turns": fmean(turns) if turns else None,
-        "tools": {name: fmean(rates) for name, rates in call_rates(groups).items()},
-    }
+
+    means: dict[str, float | None] = {}
+    for name in rollouts[0].grade.scores:
+        if scores := mean_scores(groups, name):
+            means[name] = fmean(scores)
+    return means
+
+
+def _add_episode_metrics(metrics: StepMetrics, groups: Sequence[Group]) -> None:
+    """Fill in the metrics of episodes, unless the step had only single replies."""
+    episodes = 0
+    unrecorded_writes = 0
+    malformed = 0
+    for rollout in all_rollouts(groups):
+        if rollout.trajectory is None:
+            continue
+        episodes += rollout.count
+        if rollout.trajectory.ending == "unrecorded":
+            unrecorded_writes += rollout.count
+        if rollout.trajectory.malformed:
+            malformed += rollout.count
+
+    dropped = all_dropped(groups)
+    if not episodes and not dropped:
+        return
+
+    metrics.episodes = episodes + len(dropped)
+    metrics.dropped = len(dropped)
+    metrics.drop_reason = dropped[-1].reason if dropped else ""
+    metrics.unrecorded_writes = unrecorded_writes
+    metrics.malformed = malformed
+    metrics.turns = _mean_or_none(group_means(groups, _count_turns))
+    metrics.tools = {name: fmean(rates) for name, rates in call_rates(groups).items()}
+
+
+def _count_turns(rollout: ScoredRollout) -> int | None:
+    return rollout.trajectory.turns if rollout.trajectory else None

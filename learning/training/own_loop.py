@@ -1,8 +1,12 @@
-"""Training on episodes that the caller's own code plays, by sampling the policy turn by turn."""
+"""A source of rollouts for a user's own agent loop.
+
+The user's code plays the episodes. It asks the trainer for each turn as it would ask a chat API,
+and then sends the episodes back in groups, one step at a time.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,52 +21,69 @@ from learning.sampling.protocol import Sample, Sampler
 from learning.server.replies import choice
 from learning.server.schemas import ChatRequest
 from learning.training.config import TrainingConfig
-from learning.training.groups import Group, ScoredRollout, TokenisedTask
-from learning.training.metrics import check_scoring
+from learning.training.groups import Group, TokenisedTask
 from learning.training.rollout_collector import Batch
-from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
+from learning.training.scoring import (
+    ParsedRollout,
+    UnscoredGroup,
+    raise_if_most_failed,
+    score_groups,
+)
 from learning.types import Message, Prompt, RequestSettings, Task, Trajectory
 
-_LOOK_AGAIN_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class SampledTurn:
+    """The answer to one of the loop's chat requests."""
+
     turn: Turn
     choice: dict[str, Any]
-    """As the chat API gives it."""
+    """The reply, as one choice of a chat completion."""
     malformed: bool = False
 
 
 @dataclass(frozen=True)
 class ReturnedEpisode:
+    """An episode that the loop has played and sent back."""
+
     last_request: list[Message]
+    """The messages of its last request, which hold all but its last reply."""
     turns: list[SampledTurn]
     reward: float | None
+    """None if the rubric is to score it."""
 
 
 @dataclass(frozen=True)
 class ReturnedGroup:
+    """The episodes that the loop has played for one task."""
+
     task: Task
     episodes: list[ReturnedEpisode]
 
 
 class OwnLoopChannel(Protocol):
-    def waiting_requests(self) -> dict[int, dict[str, Any]]: ...
+    """How the trainer and the user's loop reach each other."""
+
+    def waiting_requests(self) -> dict[int, dict[str, Any]]:
+        """Return the bodies of the chat requests that have no answer yet, by their ids."""
 
     def answer(self, replies: Mapping[int, SampledTurn | str]) -> None:
-        """A text is a refusal."""
+        """Answer requests by their ids, each with a turn or with the reason for refusing it."""
 
-    def groups_for(self, step: int) -> list[ReturnedGroup] | None: ...
+    def groups_for(self, step: int) -> list[ReturnedGroup] | None:
+        """Return the groups that the loop has sent for this step, or None if it has not yet."""
 
-    def has_left(self) -> bool: ...
+    def has_left(self) -> bool:
+        """Say whether the loop will send nothing more."""
 
 
 @dataclass
 class OwnLoop:
-    """A source of rollouts."""
+    """The `RolloutSource` whose batches come from the user's loop."""
 
-    caller: OwnLoopChannel
+    channel: OwnLoopChannel
     policy: Policy
     sampler: Sampler
     grader: Grader
@@ -71,94 +92,127 @@ class OwnLoop:
     """The model's, or that of the server that samples, if it is shorter."""
 
     def batch_for(self, step: int) -> Batch | None:
-        """Answers the caller's requests until it sends this step's groups, or leaves."""
+        """Return the step's groups once the loop has sent them, or None if it leaves first."""
         with self.sampler.session() as sample:
-            while True:
-                # In this order, so that groups sent just before leaving are not lost.
-                left = self.caller.has_left()
-                if (returned := self.caller.groups_for(step)) is not None:
-                    break
-                if left:
-                    return None
-                if waiting := self.caller.waiting_requests():
-                    self.caller.answer(self._replies(waiting, sample, step - 1))
-                else:
-                    time.sleep(_LOOK_AGAIN_SECONDS)
-        groups = [*map(self._group, returned)]
-        check_scoring(groups)
+            returned_groups = self._answer_until_groups_arrive(step, sample)
+        if returned_groups is None:
+            return None
+
+        groups = [self._score(returned) for returned in returned_groups]
+        raise_if_most_failed(groups)
         return Batch(groups)
 
     def prefetch(self, step: int) -> None:
-        """The caller sets the pace, so nothing can be sampled ahead."""
+        """Do nothing, since the user's loop sets the pace and nothing can be sampled ahead."""
 
-    def _replies(
-        self, waiting: dict[int, dict[str, Any]], sample: Sample, version: int
+    def _answer_until_groups_arrive(self, step: int, sample: Sample) -> list[ReturnedGroup] | None:
+        while True:
+            # This is asked first, so that groups sent just before leaving are not lost.
+            has_left = self.channel.has_left()
+            groups = self.channel.groups_for(step)
+            if groups is not None or has_left:
+                return groups
+
+            if bodies := self.channel.waiting_requests():
+                replies = self._sample_replies(bodies, sample, version=step - 1)
+                self.channel.answer(replies)
+            else:
+                time.sleep(_POLL_SECONDS)
+
+    def _sample_replies(
+        self, bodies: dict[int, dict[str, Any]], sample: Sample, version: int
     ) -> dict[int, SampledTurn | str]:
-        replies = dict[int, SampledTurn | str]()
-        asked = {}
-        for name, body in waiting.items():
-            settings = RequestSettings.of(body).with_thinking(self.config.thinking)
-            switches = {"chat_template_kwargs": settings.chat_template_kwargs}
-            request = ChatRequest(**body | (switches if settings.chat_template_kwargs else {}))
+        """Sample all the requests together. One that cannot be sampled gets the reason."""
+        replies: dict[int, SampledTurn | str] = {}
+        requests = {}
+        generations = []
+        for request_id, body in bodies.items():
+            request = self._read_request(body)
             try:
                 prompt = self.policy.chat.prompt(body["messages"], request.tools, request.settings)
-                asked[name] = (request, self._generation(name, prompt, request, version))
+                generations.append(self._generation(request_id, prompt, request, version))
             except UserError as error:
-                replies[name] = str(error)
-        done = sample([generation for _, generation in asked.values()]) if asked else []
-        for (name, (request, _)), generation in zip(asked.items(), done, strict=True):
-            [rollout] = generation.rollouts
-            chat = self.policy.chat
-            reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
-            turn = Turn(generation.prompt, rollout)
-            replies[name] = SampledTurn(turn, choice(0, reply, rollout, request), reply.malformed)
+                replies[request_id] = str(error)
+            else:
+                requests[request_id] = request
+
+        if generations:
+            for request_id, generation in zip(requests, sample(generations), strict=True):
+                replies[request_id] = self._sampled_turn(requests[request_id], generation)
         return replies
 
-    def _generation(
-        self, name: int, prompt: tuple[int, ...], request: ChatRequest, version: int
-    ) -> Generation:
-        if (room := self.context_length - len(prompt)) < 1:
-            raise UserError(f"The prompt's {len(prompt)} tokens fill the model's context.")
-        limit = request.max_completion_tokens or request.max_tokens or self.config.max_new_tokens
-        rng = np.random.default_rng([self.config.seed, name])
-        return Generation(prompt, min(limit or 1, room), rng=rng, policy_version=version)
+    def _read_request(self, body: dict[str, Any]) -> ChatRequest:
+        """Parse a request, with the run's setting for thinking unless it has its own."""
+        settings = RequestSettings.of(body).with_thinking(self.config.thinking)
+        if settings.chat_template_kwargs:
+            body = body | {"chat_template_kwargs": settings.chat_template_kwargs}
+        return ChatRequest.model_validate(body)
 
-    def _group(self, returned: ReturnedGroup) -> Group:
-        item = TokenisedTask(returned.task, ())
-        made = [_attempt(returned.task.prompt, episode) for episode in returned.episodes]
-        attempts = UnscoredGroup(item, made)
+    def _generation(
+        self, request_id: int, prompt: tuple[int, ...], request: ChatRequest, version: int
+    ) -> Generation:
+        tokens_left = self.context_length - len(prompt)
+        if tokens_left < 1:
+            raise UserError(f"The prompt's {len(prompt)} tokens fill the model's context.")
+
+        requested_limit = request.max_completion_tokens or request.max_tokens
+        limit = requested_limit or self.config.max_new_tokens or 1
+        rng = np.random.default_rng([self.config.seed, request_id])
+        return Generation(prompt, min(limit, tokens_left), rng=rng, policy_version=version)
+
+    def _sampled_turn(self, request: ChatRequest, generation: Generation) -> SampledTurn:
+        [rollout] = generation.rollouts
+        chat = self.policy.chat
+        reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
+        return SampledTurn(
+            turn=Turn(generation.prompt, rollout),
+            choice=choice(0, reply, rollout, request),
+            malformed=reply.malformed,
+        )
+
+    def _score(self, returned: ReturnedGroup) -> Group:
+        """Grade a group by the loop's own rewards, or by the rubric if it sent none."""
+        # Each turn carries its own prompt's tokens, so the task needs none.
+        tokenised_task = TokenisedTask(returned.task, tokens=())
+        rollouts = [_parse_episode(returned.task.prompt, episode) for episode in returned.episodes]
+        unscored = UnscoredGroup(tokenised_task, rollouts)
+
         rewards = [episode.reward for episode in returned.episodes]
         if None in rewards:
-            return graded(self.grader, [attempts])[0]
-        grades = self._with_audits(attempts, rewards)
-        rollouts = [
-            ScoredRollout(it.rollout, it.reply, grade, None, it.played, it.turns)
-            for it, grade in zip(made, grades, strict=True)
-        ]
-        return Group(item, rollouts)
+            [group] = score_groups(self.grader, [unscored])
+            return group
 
-    def _with_audits(self, attempts: UnscoredGroup, rewards: Sequence[float | None]) -> list[Grade]:
-        """The caller's rewards take the rubric's place, but the watch still reads its audits."""
-        columns = {
-            term.name: self.grader.score(term, attempts.answers)
-            if term.role == "audit"
-            else [Score()] * len(rewards)
-            for term in self.grader.rubric.terms
-        }
-        return [
-            Grade({name: column[row] for name, column in columns.items()}, reward, vetoed=False)
-            for row, reward in enumerate(rewards)
-        ]
+        grades = self._grades_with_audits(unscored, rewards)
+        scored = [parsed.with_grade(grade) for parsed, grade in zip(rollouts, grades, strict=True)]
+        return Group(tokenised_task, scored)
+
+    def _grades_with_audits(
+        self, unscored: UnscoredGroup, rewards: Sequence[float | None]
+    ) -> list[Grade]:
+        """Make grades of the loop's rewards, with the audit scores that the hack watch reads."""
+        scores_by_term = {}
+        for term in self.grader.rubric.terms:
+            if term.role == "audit":
+                scores_by_term[term.name] = self.grader.score(term, unscored.answers)
+            else:
+                scores_by_term[term.name] = [Score()] * len(rewards)
+
+        grades = []
+        for position, reward in enumerate(rewards):
+            scores = {name: column[position] for name, column in scores_by_term.items()}
+            grades.append(Grade(scores, reward, vetoed=False))
+        return grades
 
 
-def _attempt(opening: Prompt, episode: ReturnedEpisode) -> ParsedRollout:
-    turns = [turn.turn for turn in episode.turns]
-    shared = len(opening.messages)
-    last: Message = episode.turns[-1].choice["message"]
-    played = Trajectory(
-        (*episode.last_request[shared:], last),
-        malformed=sum(turn.malformed for turn in episode.turns),
+def _parse_episode(prompt: Prompt, episode: ReturnedEpisode) -> ParsedRollout:
+    turns = [sampled.turn for sampled in episode.turns]
+    after_prompt = episode.last_request[len(prompt.messages) :]
+    last_reply: Message = episode.turns[-1].choice["message"]
+    all_finished = all(turn.rollout.finished for turn in turns)
+
+    trajectory = Trajectory(
+        messages=(*after_prompt, last_reply),
+        ending="finished" if all_finished else "limit",
+        malformed=sum(sampled.malformed for sampled in episode.turns),
     )
-    if not all(turn.rollout.finished for turn in turns):
-        played = replace(played, ending="limit")
-    return ParsedRollout.of(played, turns)
+    return ParsedRollout.of_episode(trajectory, turns)

@@ -1,4 +1,4 @@
-"""Collects the policy's attempts at tasks, as sampled replies and played episodes."""
+"""Samples the policy's rollouts for given tasks, as single replies or as whole episodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,12 @@ from learning.sampling.policy_agent import PolicyAgent
 from learning.sampling.protocol import Sample, Sampler
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, TokenisedTask
-from learning.training.metrics import check_scoring
-from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
+from learning.training.scoring import (
+    ParsedRollout,
+    UnscoredGroup,
+    raise_if_most_failed,
+    score_groups,
+)
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,13 @@ class Batch:
 
     groups: list[Group]
     published: lora.Weights | None = None
-    """What a server was given to sample with."""
+    """The weights that a server was given to sample with. None if the trainer sampled."""
 
 
 @dataclass(frozen=True)
 class RolloutCollector:
+    """Turns tasks into groups of scored rollouts."""
+
     policy: Policy
     grader: Grader
     config: TrainingConfig
@@ -40,82 +46,105 @@ class RolloutCollector:
 
     @property
     def context_length(self) -> int:
-        return min(self.policy.context_length, self.served_context or self.policy.context_length)
+        """Return the model's context length, or the sampling server's if that is shorter."""
+        if self.served_context:
+            return min(self.policy.context_length, self.served_context)
+        return self.policy.context_length
 
-    def collect(self, items: Sequence[TokenisedTask], sampler: Sampler, step: int) -> Batch:
+    def collect(self, tasks: Sequence[TokenisedTask], sampler: Sampler, step: int) -> Batch:
         """Sample a group for each task under the present weights, and score it."""
-        published = lora.snapshot(self.policy.model) if sampler.is_remote else None
-        # Episodes and single replies are sampled in separate trees, of which only one is kept.
-        is_one_kind = len({item.task.episode for item in items}) == 1
-        with sampler.session(for_gradient=is_one_kind) as sample:
-            attempts = self.rollouts(items, sample, step, version=step - 1)
-        return self.scored(attempts, published)
+        published = None
+        if sampler.is_remote:
+            published = lora.snapshot(self.policy.model)
 
-    def scored(self, attempts: Sequence[UnscoredGroup], published: lora.Weights | None) -> Batch:
-        groups = graded(self.grader, attempts)
-        check_scoring(groups)
+        # Episodes and single replies are sampled in separate prefix trees. Only one tree can be
+        # kept for the gradient pass, so a mixed batch keeps none.
+        kinds = {tokenised.task.episode for tokenised in tasks}
+        with sampler.session(for_gradient=len(kinds) == 1) as sample:
+            unscored = self.sample_for_training(tasks, sample, step, version=step - 1)
+        return self.score(unscored, published)
+
+    def sample_for_training(
+        self, tasks: Sequence[TokenisedTask], sample: Sample, step: int, version: int
+    ) -> list[UnscoredGroup]:
+        """Sample a group of rollouts for each task, at temperature 1.
+
+        `version` is the number of steps that the sampling weights have taken.
+        """
+        return self._sample_groups(
+            tasks,
+            sample,
+            decoding=self._decoding(on_policy=True, version=version),
+            group_size=self.config.group_size or 1,
+            seed=(self.config.seed, step),
+        )
+
+    def sample_as_served(
+        self, tasks: Sequence[TokenisedTask], sample: Sample
+    ) -> list[UnscoredGroup]:
+        """Sample one rollout for each task, decoded as the gate would decode it."""
+        decoding = self._decoding(on_policy=False, version=0)
+        return self._sample_groups(tasks, sample, decoding=decoding, group_size=1, seed=())
+
+    def score(
+        self, unscored: Sequence[UnscoredGroup], published: lora.Weights | None = None
+    ) -> Batch:
+        """Score the groups with the rubric. Raise if that, or the environment, mostly failed."""
+        groups = score_groups(self.grader, unscored)
+        raise_if_most_failed(groups)
         return Batch(groups, published)
 
-    def rollouts(
-        self, items: Sequence[TokenisedTask], sample: Sample, step: int, version: int
-    ) -> list[UnscoredGroup]:
-        """Make a group of attempts at each task, at temperature 1."""
-        decoding = self._decoding(on_policy=True, version=version)
-        seed = (self.config.seed, step)
-        return self._attempts(items, sample, decoding, self.config.group_size or 1, seed)
-
-    def as_served(self, items: Sequence[TokenisedTask], sample: Sample) -> list[UnscoredGroup]:
-        """Make one attempt at each task, decoded as the gate would decode it."""
-        return self._attempts(items, sample, self._decoding(on_policy=False, version=0), 1, ())
-
     def _decoding(self, *, on_policy: bool, version: int) -> Decoding:
-        limit = self.config.max_new_tokens or 1
-        return Decoding(self.policy.chat, limit, self.context_length, on_policy, version)
+        max_new_tokens = self.config.max_new_tokens or 1
+        return Decoding(self.policy.chat, max_new_tokens, self.context_length, on_policy, version)
 
-    def _attempts(
+    def _sample_groups(
         self,
-        items: Sequence[TokenisedTask],
+        tasks: Sequence[TokenisedTask],
         sample: Sample,
+        *,
         decoding: Decoding,
-        count: int,
+        group_size: int,
         seed: tuple[int, ...],
     ) -> list[UnscoredGroup]:
-        found: dict[int, UnscoredGroup] = {}
-        asked = {
-            position: decoding.generation(
-                item.task.prompt,
-                item.tokens,
-                count=count,
-                rng=np.random.default_rng([*seed, position]),
-            )
-            for position, item in enumerate(items)
-            if not item.task.episode
-        }
-        if asked:
-            for position, generation in zip(asked, sample([*asked.values()]), strict=True):
-                found[position] = _replies(decoding, items[position], generation)
+        """Sample all the single replies together, and then play all the episodes together."""
+        generations: dict[int, Generation] = {}
+        episodes: dict[int, list[Episode]] = {}
+        for position, tokenised in enumerate(tasks):
+            task = tokenised.task
+            if task.episode:
+                episodes[position] = [Episode(task) for _ in range(group_size)]
+            else:
+                generations[position] = decoding.generation(
+                    task.prompt,
+                    tokenised.tokens,
+                    count=group_size,
+                    rng=np.random.default_rng([*seed, position]),
+                )
 
-        episodes = {
-            position: [Episode(item.task) for _ in range(count)]
-            for position, item in enumerate(items)
-            if item.task.episode
-        }
+        groups: dict[int, UnscoredGroup] = {}
+        if generations:
+            sampled = sample(list(generations.values()))
+            for position, generation in zip(generations, sampled, strict=True):
+                groups[position] = _parse_replies(decoding, tasks[position], generation)
+
         if episodes:
-            rng = np.random.default_rng([*seed, len(items)])
+            rng = np.random.default_rng([*seed, len(tasks)])
             agent = PolicyAgent(decoding, sample, self.environment.settings.max_tokens, rng)
-            self.environment.play(agent, [one for group in episodes.values() for one in group])
+            all_episodes = [episode for group in episodes.values() for episode in group]
+            self.environment.play(agent, all_episodes)
             for position, group in episodes.items():
-                found[position] = UnscoredGroup.of(items[position], group)
-        return [found[position] for position in range(len(items))]
+                groups[position] = UnscoredGroup.of_episodes(tasks[position], group)
+
+        return [groups[position] for position in range(len(tasks))]
 
 
-def _replies(decoding: Decoding, item: TokenisedTask, generation: Generation) -> UnscoredGroup:
-    attempts = [
-        ParsedRollout(
-            rollout,
-            decoding.reply(item.task.prompt, generation, rollout),
-            turns=(Turn(generation.prompt, rollout, generation.constraint),),
-        )
-        for rollout in generation.rollouts
-    ]
-    return UnscoredGroup(item, attempts)
+def _parse_replies(
+    decoding: Decoding, tokenised: TokenisedTask, generation: Generation
+) -> UnscoredGroup:
+    rollouts = []
+    for rollout in generation.rollouts:
+        reply = decoding.reply(tokenised.task.prompt, generation, rollout)
+        turn = Turn(generation.prompt, rollout, generation.constraint)
+        rollouts.append(ParsedRollout(rollout, reply, turns=(turn,)))
+    return UnscoredGroup(tokenised, rollouts)

@@ -1,4 +1,4 @@
-"""Where each step's rollouts come from: the run's own tasks here, or a caller's loop."""
+"""Where each step's rollouts come from: the run's own tasks here, or `own_loop.py`."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
@@ -10,11 +10,14 @@ from learning.models import lora
 from learning.sampling.protocol import Sample, Sampler
 from learning.training.groups import TokenisedTask
 from learning.training.rollout_collector import Batch, RolloutCollector
+from learning.training.scoring import UnscoredGroup
 from learning.training.task_order import TaskOrder
 from learning.training.tokenising import Tokeniser
 
 
 class RolloutSource(Protocol):
+    """What the GRPO loop takes its batches from."""
+
     def batch_for(self, step: int) -> Batch | None:
         """Return the step's scored rollouts, or None where there will be no more."""
 
@@ -24,44 +27,47 @@ class RolloutSource(Protocol):
 
 @dataclass
 class TaskRollouts:
-    draws: TaskOrder
+    """The usual source of rollouts, which draws from the run's own tasks."""
+
+    task_order: TaskOrder
     tokeniser: Tokeniser
     collector: RolloutCollector
     sampler: Sampler
     background: Executor
-    _ahead: Future[Batch] | None = None
+    _prefetched: Future[Batch] | None = None
 
     def batch_for(self, step: int) -> Batch:
-        if self._ahead:
-            batch = self._ahead.result()
-            self._ahead = None
+        if self._prefetched:
+            batch = self._prefetched.result()
+            self._prefetched = None
         else:
-            batch = self.collector.collect(self._draw(), self.sampler, step)
-        self.draws.note(batch.groups)
+            batch = self.collector.collect(self._draw_tasks(), self.sampler, step)
+        self.task_order.note_spread(batch.groups)
         return batch
 
     def prefetch(self, step: int) -> None:
-        items = self._draw()
+        tasks = self._draw_tasks()
         session = self.sampler.session()
         if self.sampler.is_remote:
             published = lora.snapshot(self.collector.policy.model)
-            self._ahead = self.background.submit(self._from_server, items, session, step, published)
+
+            def sample_and_score() -> Batch:
+                unscored = self._sample_ahead(tasks, session, step)
+                return self.collector.score(unscored, published)
+
+            self._prefetched = self.background.submit(sample_and_score)
         else:
             # The sampler reads the weights that the update writes, so only the scoring overlaps.
-            with session as sample:
-                attempts = self.collector.rollouts(items, sample, step, version=step - 2)
-            self._ahead = self.background.submit(self.collector.scored, attempts, None)
+            unscored = self._sample_ahead(tasks, session, step)
+            self._prefetched = self.background.submit(self.collector.score, unscored)
 
-    def _from_server(
-        self,
-        items: Sequence[TokenisedTask],
-        session: AbstractContextManager[Sample],
-        step: int,
-        published: lora.Weights,
-    ) -> Batch:
+    def _sample_ahead(
+        self, tasks: Sequence[TokenisedTask], session: AbstractContextManager[Sample], step: int
+    ) -> list[UnscoredGroup]:
         with session as sample:
-            attempts = self.collector.rollouts(items, sample, step, version=step - 2)
-        return self.collector.scored(attempts, published)
+            # These weights lack the update of the step before this one.
+            return self.collector.sample_for_training(tasks, sample, step, version=step - 2)
 
-    def _draw(self) -> list[TokenisedTask]:
-        return self.tokeniser.tasks(self.draws.next(self.collector.config.tasks_per_step))
+    def _draw_tasks(self) -> list[TokenisedTask]:
+        tasks = self.task_order.next_tasks(self.collector.config.tasks_per_step)
+        return self.tokeniser.tasks(tasks)

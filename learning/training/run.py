@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,44 +21,53 @@ from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.fingerprint import write_fingerprint
 from learning.training.groups import Group
-from learning.training.hack_detection.detectors import Alarm, alarms, usual_sameness
-from learning.training.hack_detection.suspects import suspects
-from learning.training.loop import GrpoLoop, Report
+from learning.training.hack_detection.detectors import Alarm, find_alarms, usual_sameness
+from learning.training.hack_detection.suspects import find_suspects
+from learning.training.loop import GrpoLoop, ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import OwnLoop, OwnLoopChannel
 from learning.training.plan import TrainingPlan
+from learning.training.records import StepMetrics, Suspect, TrainingSummary
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.rollout_sources import RolloutSource, TaskRollouts
 from learning.training.supervised import log_likelihoods
-from learning.training.task_order import TaskOrder, draw_weights, uncertainty_weights
+from learning.training.task_order import TaskOrder, failure_weights, uncertainty_weights
 from learning.training.validation import Validator
 from learning.training.warm_start import WarmStart
 from learning.types import Task
 
 _REFERENCES_COMPARED = 20_000
-_MEASURED_TOGETHER = 256
+_LIKELIHOODS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What a finished run leaves behind."""
+
     adapter: Path
     warm_start: Path | None
-    """The checkpoint from which GRPO began, where both stages ran."""
-    summary: dict[str, Any]
-    flat: dict[str, int]
+    """The adapter from which GRPO began, where both stages ran."""
+    summary: TrainingSummary
+    no_spread_streaks: dict[str, int]
     """For the next run: how many of a task's latest groups in a row had no spread."""
 
 
 class HackSuspected(Paused):
-    def __init__(self, alarm: Alarm, groups: Sequence[Group], step: int, healthy: Path) -> None:
+    """The hack watch has stopped the run. `healthy_adapter` is from before the hack began."""
+
+    def __init__(
+        self, alarm: Alarm, suspects: list[Suspect], healthy_step: int, healthy_adapter: Path
+    ) -> None:
         super().__init__("hack", alarm.text)
         self.alarm = alarm
-        self.suspects = suspects(alarm, groups)
-        self.healthy_step = step
-        self.healthy = healthy
+        self.suspects = suspects
+        self.healthy_step = healthy_step
+        self.healthy_adapter = healthy_adapter
 
 
 class Trainer:
+    """Puts a run's parts together, and takes it through its stages."""
+
     def __init__(
         self,
         *,
@@ -67,192 +75,228 @@ class Trainer:
         parent: Path | None,
         plan: TrainingPlan,
         grader: Grader,
-        report: Report,
+        report: ReportStep,
         server: ServerPool | None = None,
-        flat: dict[str, int] | None = None,
+        no_spread_streaks: dict[str, int] | None = None,
         pause_wanted: Callable[[], Paused | None] = lambda: None,
         environment: Environment | None = None,
-        caller: OwnLoopChannel | None = None,
+        own_loop_channel: OwnLoopChannel | None = None,
     ) -> None:
-        """With a `caller`, GRPO learns from the episodes that it plays.
+        """Start the backend. Afterwards call `run`, or else close the backend.
 
-        With a `server`, that samples the rollouts. Call `run`, or else close the backend.
+        `parent` is the folder of an adapter to go on from. With a `server`, that samples the
+        rollouts. With an `own_loop_channel`, GRPO learns from the episodes that arrive on it.
         """
         if plan.obstacle:
             raise UserError(plan.obstacle)
+
+        self.plan = plan
         self.policy = with_adapter(policy, parent, plan.config)
         self.model = self.policy.model
         self.backend = backend_for(self.policy, plan.config)
-        resolved = {
-            "rank": self.model.peft_config[lora.TRAINED].r,
-            "token_budget": self.backend.token_budget,
-        }
-        self.config = plan.config.model_copy(update=resolved)
-        self.plan = plan
+        self.config = plan.config.model_copy(
+            update={
+                "rank": self.model.peft_config[lora.TRAINED].r,
+                "token_budget": self.backend.token_budget,
+            }
+        )
+
         stop_tokens = policy.chat.stop_tokens
-        self.in_process = self.backend.sampler(stop_tokens)
-        self.sampler: Sampler = self.in_process
+        in_process_sampler = self.backend.sampler(stop_tokens)
+        self.sampler: Sampler = in_process_sampler
         if server:
             self.sampler = ServerSampler(server, self.model, stop_tokens)
-        environment = environment or Environment()
-        served_context = server.context_length if server else None
+
         self.collector = RolloutCollector(
-            self.policy, grader, self.config, environment, served_context
+            policy=self.policy,
+            grader=grader,
+            config=self.config,
+            environment=environment or Environment(),
+            served_context=server.context_length if server else None,
         )
-        self.validator = Validator(self.collector, self.sampler, self.in_process)
-        self._caller = caller
+        self.validator = Validator(self.collector, self.sampler, in_process_sampler)
+
         self._grader = grader
         self._report = report
         self._pause_wanted = pause_wanted
-        self._flat = dict(flat or {})
-        self._validation = plan.tokeniser.tasks(plan.validation_tasks)
-        references = [task.reference.text for task in plan.tasks[-_REFERENCES_COMPARED:]]
-        self._usual_sameness = usual_sameness([text for text in references if text is not None])
+        self._own_loop_channel = own_loop_channel
+        self._earlier_streaks = dict(no_spread_streaks or {})
+        self._validation_tasks = plan.tokeniser.tasks(plan.validation_tasks)
+        self._reference_sameness = _reference_sameness(plan.tasks)
 
     def run(self, folder: Path) -> TrainingResult:
-        """Train in `folder`, from its checkpoint if it has one."""
+        """Train in `folder`, from its checkpoint if it has one, and close the backend."""
         with closing(self.backend):
             return self._run(folder)
 
+    def backend_summary(self) -> TrainingSummary:
+        """Return the part of the summary that is known before training."""
+        return TrainingSummary(
+            backend=self.backend.name,
+            token_budget=self.backend.token_budget,
+            first_token_budget=self.config.token_budget,
+        )
+
     def _run(self, folder: Path) -> TrainingResult:
-        file = folder / "grpo.safetensors"
+        grpo_file = folder / "grpo.safetensors"
         optimiser = Optimiser(self.model, self.config.rate or 0)
-        if file.exists():
-            state = load_checkpoint(file, self.model, optimiser)
+        if grpo_file.exists():
+            checkpoint = load_checkpoint(grpo_file, self.model, optimiser)
         else:
-            state = Checkpoint(self._warm_start(folder / "warm-start.safetensors"), {})
-            save_checkpoint(file, state, self.model, optimiser)
+            first_state = self._run_warm_start(folder / "warm-start.safetensors")
+            checkpoint = Checkpoint(first_state, weights_at={})
+            save_checkpoint(grpo_file, checkpoint, self.model, optimiser)
+
+        state = checkpoint.state
         if self.config.warm_start_epochs is None:
-            epochs = {"warm_start_epochs": state.progress.warm_start_epochs}
-            self.config = self.config.model_copy(update=epochs)
-        runs_grpo = bool(self.plan.tasks or self._caller)
-        if runs_grpo:
-            self._grpo(state, optimiser, file)
+            resolved = {"warm_start_epochs": state.warm_start_epochs}
+            self.config = self.config.model_copy(update=resolved)
 
-        progress = state.progress
-        start = None
-        if self.plan.examples and runs_grpo:
-            start = self._export(state, 0, folder / "warm-start")
-        summary = {
-            "validation_tasks": len(self._validation),
-            "start_score": progress.start_score,
-            "best_score": progress.best_score,
-            "best_step": progress.best_step,
-            "steps": progress.step,
-        }
-        best = self._export(state, progress.best_step, folder / "best")
-        return TrainingResult(best, start, self.facts | summary, progress.flat)
+        warm_start_adapter = None
+        if self.plan.tasks or self._own_loop_channel:
+            self._run_grpo(checkpoint, optimiser, grpo_file)
+            if self.plan.examples:
+                warm_start_adapter = self._export(checkpoint.weights_at[0], folder / "warm-start")
 
-    @property
-    def facts(self) -> dict[str, Any]:
-        return {
-            "backend": self.backend.name,
-            "token_budget": self.backend.token_budget,
-            "first_token_budget": self.config.token_budget,
-        }
+        best_adapter = self._export(checkpoint.weights_at[state.best_step], folder / "best")
+        return TrainingResult(
+            adapter=best_adapter,
+            warm_start=warm_start_adapter,
+            summary=self._final_summary(state),
+            no_spread_streaks=state.no_spread_streaks,
+        )
 
-    def _warm_start(self, file: Path) -> TrainerState:
-        """Run the warm start, and return the progress with which GRPO begins."""
-
-        def report(step: int, steps: int, metrics: dict[str, Any]) -> None:
-            self._report("warm_start", step, steps, metrics, ())
-
+    def _run_warm_start(self, file: Path) -> TrainerState:
+        """Run the warm start if there are examples, and return the state in which GRPO begins."""
         epochs = 0
         if self.plan.examples:
             warm_start = WarmStart(
-                self.plan, self.backend, self.validator, report, self._pause_wanted
+                plan=self.plan,
+                backend=self.backend,
+                validator=self.validator,
+                report=self._report,
+                pause_wanted=self._pause_wanted,
             )
             epochs = warm_start.run(file)
+
         score = self._validate()
-        credit = np.random.default_rng(self.config.seed).random(len(self.plan.tasks))
+        rng = np.random.default_rng(self.config.seed)
         return TrainerState(
             start_score=score,
             best_score=score,
             warm_start_epochs=epochs,
-            flat=self._flat,
-            credit=credit.tolist(),
+            no_spread_streaks=self._earlier_streaks,
+            draw_progress=rng.random(len(self.plan.tasks)).tolist(),
         )
 
-    def _draws(self, state: Checkpoint) -> TaskOrder:
-        tasks = self.plan.tasks
-        count = (self.config.steps or 0) * self.config.tasks_per_step
-        # Under the weights at GRPO's start, so that a resumed run draws as an unbroken one does.
-        with lora.weights_set_to(self.model, state.earlier[0]):
-            uncertainty = uncertainty_weights(tasks, count, self.likelihoods)
-        weights = draw_weights(tasks, self._grader) * uncertainty
-        return TaskOrder(tasks, weights, state.progress.flat, state.progress.credit)
+    def _run_grpo(self, checkpoint: Checkpoint, optimiser: Optimiser, file: Path) -> None:
+        start_metrics = StepMetrics(validation=checkpoint.state.start_score)
+        self._report("grpo", 0, self.config.steps or 0, start_metrics, ())
 
-    def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
-        """Return the policy's chance of each task's right reply, or else of its recorded one."""
-        chances = []
-        for start in range(0, len(tasks), _MEASURED_TOGETHER):
-            some = tasks[start : start + _MEASURED_TOGETHER]
-            examples = {}
-            for position, task in enumerate(some):
-                with suppress(TemplateRefusal):
-                    reply = task.reference.reply or task.recorded_reply
-                    examples[position] = self.plan.tokeniser.example(task.prompt, reply)
-            known = np.zeros(len(some))
-            known[[*examples]] = np.exp(log_likelihoods(self.backend, [*examples.values()]))
-            chances += known.tolist()
-        return chances
-
-    def _grpo(self, state: Checkpoint, optimiser: Optimiser, file: Path) -> None:
-        start = {"validation": state.progress.start_score}
-        self._report("grpo", 0, self.config.steps or 0, start, ())
         with ThreadPoolExecutor(1) as background:
             loop = GrpoLoop(
                 config=self.config,
                 rubric=self._grader.rubric,
                 backend=self.backend,
                 optimiser=optimiser,
-                source=self._source(state, background),
+                source=self._rollout_source(checkpoint, background),
                 validate=self._validate,
                 report=self._report,
-                watch=partial(self._watch, state, file.parent),
+                check_for_hacks=partial(self._check_for_hacks, checkpoint, file.parent),
                 pause_wanted=self._pause_wanted,
             )
-            loop.run(state, file)
+            loop.run(checkpoint, file)
 
-    def _source(self, state: Checkpoint, background: Executor) -> RolloutSource:
-        if self._caller:
+    def _rollout_source(self, checkpoint: Checkpoint, background: Executor) -> RolloutSource:
+        if self._own_loop_channel:
             return OwnLoop(
-                self._caller,
-                self.policy,
-                self.sampler,
-                self._grader,
-                self.config,
-                self.collector.context_length,
+                channel=self._own_loop_channel,
+                policy=self.policy,
+                sampler=self.sampler,
+                grader=self._grader,
+                config=self.config,
+                context_length=self.collector.context_length,
             )
-        draws = self._draws(state)
-        return TaskRollouts(draws, self.plan.tokeniser, self.collector, self.sampler, background)
+        return TaskRollouts(
+            task_order=self._task_order(checkpoint),
+            tokeniser=self.plan.tokeniser,
+            collector=self.collector,
+            sampler=self.sampler,
+            background=background,
+        )
 
-    def _watch(self, state: Checkpoint, folder: Path, groups: Sequence[Group]) -> None:
-        for alarm in alarms(
-            state.progress.signals,
-            usual=self._usual_sameness,
-            start_score=state.progress.start_score,
-            validation_tasks=len(self._validation),
-        ):
-            if alarm.symptom not in self.config.unwatched:
-                # A checkpoint's weights sampled the step after it.
-                step = max(it for it in state.earlier if it == 0 or it + 1 < alarm.since)
-                raise HackSuspected(
-                    alarm, groups, step, self._export(state, step, folder / "healthy")
-                )
+    def _task_order(self, checkpoint: Checkpoint) -> TaskOrder:
+        tasks = self.plan.tasks
+        draws = (self.config.steps or 0) * self.config.tasks_per_step
+        # These are the weights at GRPO's start, so a resumed run draws as an unbroken one does.
+        with lora.weights_set_to(self.model, checkpoint.weights_at[0]):
+            uncertainty = uncertainty_weights(tasks, draws, self.likelihoods)
+
+        return TaskOrder(
+            tasks,
+            weights=failure_weights(tasks, self._grader) * uncertainty,
+            no_spread_streaks=checkpoint.state.no_spread_streaks,
+            progress=checkpoint.state.draw_progress,
+        )
+
+    def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
+        """Return the policy's chance of each task's right reply, or else of its recorded one.
+
+        The chance is 0 where the template refuses the task.
+        """
+        chances = np.zeros(len(tasks))
+        for start in range(0, len(tasks), _LIKELIHOODS_AT_ONCE):
+            positions = []
+            examples = []
+            for position, task in enumerate(tasks[start : start + _LIKELIHOODS_AT_ONCE], start):
+                reply = task.reference.reply or task.recorded_reply
+                with suppress(TemplateRefusal):
+                    examples.append(self.plan.tokeniser.example(task.prompt, reply))
+                    positions.append(position)
+            chances[positions] = np.exp(log_likelihoods(self.backend, examples))
+        return [float(chance) for chance in chances]
 
     def _validate(self) -> float | None:
-        return self.validator.mean_reward(self._validation)
+        return self.validator.mean_reward(self._validation_tasks)
 
-    def _export(self, state: Checkpoint, step: int, folder: Path) -> Path:
-        lora.export(self.model, state.earlier[step], folder)
-        write_fingerprint(
-            self.backend,
-            self.policy.chat,
-            state.earlier[step],
-            folder,
-            four_bit=self.config.four_bit,
+    def _check_for_hacks(
+        self, checkpoint: Checkpoint, folder: Path, groups: Sequence[Group]
+    ) -> None:
+        """Raise `HackSuspected` at an alarm, after exporting the last healthy checkpoint."""
+        alarms = find_alarms(
+            checkpoint.state.signals,
+            reference_sameness=self._reference_sameness,
+            start_score=checkpoint.state.start_score,
+            validation_tasks=len(self._validation_tasks),
         )
-        if template := self.policy.chat.tool_template:
+        for alarm in alarms:
+            if alarm.symptom in self.config.unwatched:
+                continue
+            # A checkpoint's weights sampled the step after it.
+            healthy_steps = [step for step in checkpoint.weights_at if step + 1 < alarm.since]
+            step = max(healthy_steps, default=0)
+            adapter = self._export(checkpoint.weights_at[step], folder / "healthy")
+            raise HackSuspected(alarm, find_suspects(alarm, groups), step, adapter)
+
+    def _export(self, weights: lora.Weights, folder: Path) -> Path:
+        """Write these weights as an adapter that a server can load, and return its folder."""
+        chat = self.policy.chat
+        lora.export(self.model, weights, folder)
+        write_fingerprint(self.backend, chat, weights, folder, four_bit=self.config.four_bit)
+        if template := chat.tool_template:
             (folder / "tool_chat_template.jinja").write_text(template, "utf-8")
         return folder
+
+    def _final_summary(self, state: TrainerState) -> TrainingSummary:
+        summary = self.backend_summary()
+        summary.validation_tasks = len(self._validation_tasks)
+        summary.start_score = state.start_score
+        summary.best_score = state.best_score
+        summary.best_step = state.best_step
+        summary.steps = state.step
+        return summary
+
+
+def _reference_sameness(tasks: Sequence[Task]) -> float:
+    texts = [task.reference.text for task in tasks[-_REFERENCES_COMPARED:]]
+    return usual_sameness([text for text in texts if text is not None])

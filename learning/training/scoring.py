@@ -1,79 +1,140 @@
-"""From sampled replies and played episodes to graded groups."""
+"""Scores sampled replies and episodes with the rubric, which makes groups of them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from learning.environments.episode import EnvironmentFailure, Episode, Turn, gist
+from learning.errors import Paused, UserError
 from learning.rewards.check import breaks_schema
-from learning.rewards.grader import Grader
-from learning.training.groups import Group, ScoredRollout, TokenisedTask
-from learning.types import Answer, Reply, RequestSettings, Rollout, Trajectory
+from learning.rewards.grader import Grade, Grader
+from learning.training.groups import Group, ScoredRollout, TokenisedTask, all_dropped, all_rollouts
+from learning.types import Answer, Reply, Rollout, Trajectory
+
+_MAX_FAILED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class ParsedRollout:
+    """A `ScoredRollout` before it has a grade."""
+
     rollout: Rollout
     reply: Reply
-    played: Trajectory | None = None
+    trajectory: Trajectory | None = None
     turns: tuple[Turn, ...] = ()
 
     @classmethod
-    def of(cls, played: Trajectory, turns: Sequence[Turn], count: int = 1) -> "ParsedRollout":
+    def of_episode(cls, trajectory: Trajectory, turns: Sequence[Turn], count: int = 1) -> Self:
+        """Join an episode's turns into one rollout, which stands for `count` equal episodes."""
+        tokens: list[int] = []
+        logprobs: list[float] = []
+        for turn in turns:
+            tokens += turn.rollout.tokens
+            logprobs += turn.rollout.logprobs
+
         rollout = Rollout(
-            tuple(token for turn in turns for token in turn.rollout.tokens),
-            tuple(logprob for turn in turns for logprob in turn.rollout.logprobs),
-            played.ending != "limit",
-            count,
-            min(turn.rollout.policy_version for turn in turns),
+            tokens=tuple(tokens),
+            logprobs=tuple(logprobs),
+            finished=trajectory.ending != "limit",
+            count=count,
+            policy_version=min(turn.rollout.policy_version for turn in turns),
         )
-        return cls(rollout, Reply(played.reply), played, tuple(turns))
+        return cls(rollout, Reply(trajectory.reply), trajectory, tuple(turns))
+
+    def with_grade(self, grade: Grade, *, breaks_schema: bool = False) -> ScoredRollout:
+        return ScoredRollout(
+            rollout=self.rollout,
+            reply=self.reply,
+            grade=grade,
+            trajectory=self.trajectory,
+            turns=self.turns,
+            breaks_schema=breaks_schema,
+        )
 
 
 @dataclass(frozen=True)
 class UnscoredGroup:
-    """At one task."""
+    """A `Group` before its rollouts have grades."""
 
-    item: TokenisedTask
-    made: list[ParsedRollout]
+    tokenised_task: TokenisedTask
+    rollouts: list[ParsedRollout]
     dropped: list[EnvironmentFailure] = field(default_factory=list)
 
     @classmethod
-    def of(cls, item: TokenisedTask, episodes: Sequence[Episode]) -> "UnscoredGroup":
-        """Equal episodes become one attempt, with their count."""
-        alike = defaultdict[object, list[Episode]](list)
-        for it in episodes:
-            if it.turns and not it.failure:
-                sampled = tuple(turn.rollout.tokens for turn in it.turns)
-                alike[sampled, gist(it.added), it.ending].append(it)
-        made = [
-            ParsedRollout.of(same[0].played, same[0].turns, len(same)) for same in alike.values()
-        ]
-        return cls(item, made, [episode.failure for episode in episodes if episode.failure])
+    def of_episodes(cls, tokenised_task: TokenisedTask, episodes: Sequence[Episode]) -> Self:
+        """Make one rollout of each set of equal episodes, and drop those that failed."""
+        equal_episodes = defaultdict[object, list[Episode]](list)
+        dropped = []
+        for episode in episodes:
+            if episode.failure:
+                dropped.append(episode.failure)
+            elif episode.turns:
+                sampled_tokens = tuple(turn.rollout.tokens for turn in episode.turns)
+                key = (sampled_tokens, gist(episode.added), episode.ending)
+                equal_episodes[key].append(episode)
+
+        rollouts = []
+        for copies in equal_episodes.values():
+            episode = copies[0]
+            rollouts.append(ParsedRollout.of_episode(episode.played, episode.turns, len(copies)))
+        return cls(tokenised_task, rollouts, dropped)
 
     @property
     def answers(self) -> list[Answer]:
-        return [Answer(self.item.task, attempt.reply, attempt.played) for attempt in self.made]
+        """Return the rollouts in the form that a grader takes."""
+        task = self.tokenised_task.task
+        return [Answer(task, rollout.reply, rollout.trajectory) for rollout in self.rollouts]
 
 
-def graded(grader: Grader, attempts: Sequence[UnscoredGroup]) -> list[Group]:
-    grades = iter(grader.grade([answer for own in attempts for answer in own.answers]))
+def score_groups(grader: Grader, unscored_groups: Sequence[UnscoredGroup]) -> list[Group]:
+    """Grade the rollouts of all the groups in one call to the grader."""
+    answers = []
+    for unscored in unscored_groups:
+        answers += unscored.answers
+    grades = iter(grader.grade(answers))
 
-    def member(attempt: ParsedRollout, settings: RequestSettings) -> ScoredRollout:
-        return ScoredRollout(
-            attempt.rollout,
-            attempt.reply,
-            next(grades),
-            played=attempt.played,
-            turns=attempt.turns,
-            breaks_schema=breaks_schema(attempt.reply, settings),
-        )
+    groups = []
+    for unscored in unscored_groups:
+        settings = unscored.tokenised_task.task.prompt.settings
+        rollouts = [
+            parsed.with_grade(next(grades), breaks_schema=breaks_schema(parsed.reply, settings))
+            for parsed in unscored.rollouts
+        ]
+        groups.append(Group(unscored.tokenised_task, rollouts, unscored.dropped))
+    return groups
 
-    return [
-        Group(
-            own.item,
-            [member(attempt, own.item.task.prompt.settings) for attempt in own.made],
-            own.dropped,
-        )
-        for own in attempts
-    ]
+
+def raise_if_most_failed(groups: Sequence[Group]) -> None:
+    """Pause or end the run if the environment or the grader failed most of a step's rollouts.
+
+    A few failures only leave their groups. Training on what is left after most would be biased.
+    """
+    _check_environment(groups)
+    _check_grades(groups)
+
+
+def _check_environment(groups: Sequence[Group]) -> None:
+    dropped = all_dropped(groups)
+    total = len(dropped) + sum(rollout.count for rollout in all_rollouts(groups))
+    # A call that replay cannot answer is the usual cost of replay, and is only counted.
+    failures = [failure for failure in dropped if not failure.unrecorded]
+    if len(failures) <= _MAX_FAILED_SHARE * total:
+        return
+
+    reason = failures[0].reason
+    if any(failure.retryable for failure in failures):
+        raise Paused("service", f"The environment is down. {reason}")
+    raise UserError(f"The environment failed most episodes of a step. {reason}")
+
+
+def _check_grades(groups: Sequence[Group]) -> None:
+    grades = [rollout.grade for rollout in all_rollouts(groups)]
+    failed = [grade for grade in grades if grade.reward is None and grade.errors]
+    if len(failed) <= _MAX_FAILED_SHARE * len(grades):
+        return
+
+    for grade in failed:
+        if grade.overall.retryable:
+            raise Paused("service", f"Scoring is down. {grade.overall.error}")
+    raise UserError(f"Most rollouts of a step could not be scored. {failed[0].errors[0]}")

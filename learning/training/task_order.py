@@ -1,4 +1,4 @@
-"""The order in which tasks are drawn."""
+"""The order in which tasks are drawn. A task comes up in proportion to its weight."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,103 +9,127 @@ from learning.training.groups import Group
 from learning.types import Answer, Task
 
 _FAILURE_BOOST = 3.0
-_SUSPECT_SHARE = 1 / 3
-"""Of the boost, for each turn of a failed conversation, any of which may be the wrong one."""
-_MOST_HALVINGS = 3
-_MOST_MEASURED = 4000
-_LEAST_SPREAD = 1 / 16
+_FAILED_CONVERSATION_SHARE = 1 / 3
+"""The share of the boost for each turn of a failed conversation, since any may be the wrong one."""
+_MAX_HALVINGS = 3
+_MAX_MEASURED = 4000
+_MIN_UNCERTAINTY = 1 / 16
 
 
 def _is_known_mistake(task: Task) -> bool:
     reference = task.reference
-    flagged_bad = reference.reply is None and bool(reference.bad_replies)
-    return flagged_bad or reference.corrected or reference.proposed_wrong
+    is_flagged_bad = reference.reply is None and bool(reference.bad_replies)
+    return is_flagged_bad or reference.corrected or reference.proposed_wrong
 
 
-def draw_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
-    """Tasks that production got wrong come up more often. Return one weight for each task."""
-    failure = np.zeros(len(tasks))
+def failure_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
+    """Return a weight for each task, which is higher where production probably got it wrong."""
+    failure_chances = np.zeros(len(tasks))
     unlabelled = []
     for position, task in enumerate(tasks):
-        reference = task.reference
-        # A flagged conversation is two episodes already. Among mostly failures, giving up pays.
+        # A flagged conversation already gives two episodes. With a boost, most episodes would be
+        # failures, and among those it pays to give up.
         if task.episode:
             continue
         if _is_known_mistake(task):
-            failure[position] = 1
-        elif reference.failed:
-            failure[position] = _SUSPECT_SHARE
-        elif reference.reply is None and not task.prompt.tools:
+            failure_chances[position] = 1
+        elif task.reference.failed:
+            failure_chances[position] = _FAILED_CONVERSATION_SHARE
+        elif task.reference.reply is None and not task.prompt.tools:
             unlabelled.append(position)
-    if grader.reward_model and (latest := unlabelled[-_MOST_MEASURED:]):
-        answers = [Answer(tasks[position], tasks[position].recorded_reply) for position in latest]
-        doubt = [0 if chance is None else 1 - chance for chance in grader.reward_model(answers)]
-        failure[unlabelled] = np.mean(doubt)
-        failure[latest] = doubt
-    return np.asarray(1 + _FAILURE_BOOST * failure)
+
+    if grader.reward_model and unlabelled:
+        measured = unlabelled[-_MAX_MEASURED:]
+        measured_tasks = [tasks[position] for position in measured]
+        answers = [Answer(task, task.recorded_reply) for task in measured_tasks]
+        pass_chances = grader.reward_model(answers)
+        predicted = [0 if chance is None else 1 - chance for chance in pass_chances]
+        failure_chances[unlabelled] = np.mean(predicted)
+        failure_chances[measured] = predicted
+
+    return np.asarray(1 + _FAILURE_BOOST * failure_chances)
 
 
 def uncertainty_weights(
     tasks: Sequence[Task], draws: int, likelihoods: Callable[[Sequence[Task]], list[float]]
 ) -> np.ndarray:
-    """An agent's turns come up more often where the policy is unsure. Return a weight for each.
+    """Return a weight for each task, which is lower at an agent's turn where the policy is sure.
 
     `likelihoods` gives the chance p that the policy takes a task's right action, or else its
-    recorded one. Samples then differ as p (1 - p). A run of `draws` measures a few times as many.
-    A turn that is known to have gone wrong keeps its full weight.
+    recorded one. A group's samples then differ in proportion to p (1 - p). Twice as many tasks are
+    measured as the run has `draws`. A turn that is known to have gone wrong keeps its full weight.
     """
-    turns = [
+    agent_turns = [
         position
         for position, task in enumerate(tasks)
         if task.prompt.tools and not (task.episode or _is_known_mistake(task))
     ]
+    labelled_last = sorted(agent_turns, key=lambda position: bool(tasks[position].reference.reply))
+    max_measured = min(2 * draws, _MAX_MEASURED)
+    measured = labelled_last[-max_measured:]
+
     weights = np.ones(len(tasks))
-    labelled_last = sorted(turns, key=lambda position: bool(tasks[position].reference.reply))
-    if measured := labelled_last[-min(2 * draws, _MOST_MEASURED) :]:
-        chances = np.array(likelihoods([tasks[position] for position in measured]))
-        spread = np.maximum(4 * chances * (1 - chances), _LEAST_SPREAD)
-        weights[turns] = _LEAST_SPREAD
-        weights[measured] = spread
+    if measured:
+        measured_tasks = [tasks[position] for position in measured]
+        chances = np.array(likelihoods(measured_tasks))
+        # The factor makes it 1 at even chances.
+        uncertainty = 4 * chances * (1 - chances)
+        weights[agent_turns] = _MIN_UNCERTAINTY
+        weights[measured] = np.maximum(uncertainty, _MIN_UNCERTAINTY)
     return weights
 
 
 def draw(
-    weights: np.ndarray, flat: np.ndarray, credit: np.ndarray, count: int
+    weights: np.ndarray, no_spread_streaks: np.ndarray, progress: np.ndarray, count: int
 ) -> tuple[list[int], np.ndarray]:
-    """The `count` tasks that are most overdue, and everyone's credit afterwards. All are [tasks].
+    """Return the positions of the `count` tasks that are due soonest, and the new `progress`.
 
-    Each earns credit by its weight and pays 1 for a draw, so its repeats are spread evenly. `flat`
-    counts its latest groups in a row that had no spread, and each of those halves its weight.
+    Each array has one entry for each task. A task's progress grows at the speed of its weight. It
+    is due at 1, and a draw takes 1 away, so its repeats are spread evenly. Each of its latest
+    groups in a row that had no spread halves its speed.
     """
-    rates = weights / 2 ** np.minimum(flat, _MOST_HALVINGS)
-    waits = (1 - credit) / rates
-    chosen = np.argsort(waits, kind="stable")[:count]
-    credit = credit + rates * max(0.0, waits[chosen[-1]])
-    credit[chosen] = np.minimum(credit[chosen] - 1, 1)
-    return chosen.tolist(), credit
+    halvings = np.minimum(no_spread_streaks, _MAX_HALVINGS)
+    speeds = weights / 2**halvings
+    time_until_due = (1 - progress) / speeds
+    chosen = np.argsort(time_until_due, kind="stable")[:count]
+
+    time_passed = max(0.0, time_until_due[chosen[-1]])
+    progress = progress + speeds * time_passed
+    progress[chosen] = np.minimum(progress[chosen] - 1, 1)
+    return chosen.tolist(), progress
 
 
 class TaskOrder:
-    """Its state is in `flat` and `credit`, which it changes and a checkpoint keeps."""
+    """Draws each step's tasks.
+
+    It changes `no_spread_streaks` and `progress` in place, since the checkpoint holds them. The
+    first says, by a task's id, how many of its latest groups in a row had no spread.
+    """
 
     def __init__(
-        self, tasks: Sequence[Task], weights: np.ndarray, flat: dict[str, int], credit: list[float]
+        self,
+        tasks: Sequence[Task],
+        weights: np.ndarray,
+        no_spread_streaks: dict[str, int],
+        progress: list[float],
     ) -> None:
         self._tasks = tasks
         self._weights = weights
-        self._flat = flat
-        self._credit = credit
+        self._streaks = no_spread_streaks
+        self._progress = progress
 
-    def next(self, count: int) -> list[Task]:
-        flat = np.array([self._flat.get(task.id, 0) for task in self._tasks])
-        chosen, credit = draw(self._weights, flat, np.array(self._credit), count)
-        self._credit[:] = credit.tolist()
+    def next_tasks(self, count: int) -> list[Task]:
+        """Draw `count` different tasks, or all of them if there are fewer."""
+        streaks = np.array([self._streaks.get(task.id, 0) for task in self._tasks])
+        chosen, progress = draw(self._weights, streaks, np.array(self._progress), count)
+        self._progress[:] = progress.tolist()
         return [self._tasks[position] for position in chosen]
 
-    def note(self, groups: Sequence[Group]) -> None:
+    def note_spread(self, groups: Sequence[Group]) -> None:
+        """End the streak of each task whose group gave a gradient, and lengthen the others'."""
         for group in groups:
-            name = group.item.task.id
-            if group.teaches:
-                self._flat.pop(name, None)
-            elif not any(member.grade.errors for member in group.rollouts):
-                self._flat[name] = self._flat.get(name, 0) + 1
+            task_id = group.task.id
+            if group.has_advantages:
+                self._streaks.pop(task_id, None)
+            elif not any(rollout.grade.errors for rollout in group.rollouts):
+                self._streaks[task_id] = self._streaks.get(task_id, 0) + 1

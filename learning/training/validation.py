@@ -8,61 +8,85 @@ import numpy as np
 from learning.hardware import return_freed_memory
 from learning.rewards.terms import Rubric
 from learning.sampling.protocol import Sampler
-from learning.training.groups import TokenisedTask
-from learning.training.metrics import check_scoring
+from learning.training.groups import TokenisedTask, all_dropped, all_rollouts
+from learning.training.grpo import is_complete
 from learning.training.rollout_collector import RolloutCollector
-from learning.training.scoring import UnscoredGroup, graded
+from learning.training.scoring import UnscoredGroup, raise_if_most_failed, score_groups
 
 _EPISODES_IN_A_TREE = 48
 
 
 @dataclass(frozen=True)
 class Validator:
+    """Samples one reply to each validation task, and scores it."""
+
     collector: RolloutCollector
     sampler: Sampler
-    in_process: Sampler
-    """For requests with a schema or a forced call, to which only it can hold a reply."""
+    in_process_sampler: Sampler
+    """For requests with a schema or a forced call, to which only this one can hold a reply."""
 
-    def mean_reward(self, items: Sequence[TokenisedTask]) -> float | None:
-        """A reply that is cut off, vetoed or outside its schema earns nothing."""
+    def mean_reward(self, tasks: Sequence[TokenisedTask]) -> float | None:
+        """Return the mean reward, or None if no task has one.
+
+        A reply that is cut off, vetoed or outside its schema earns nothing.
+        """
         return_freed_memory()
-        grader = self.collector.grader
-        groups = self.collector.scored(self._attempts(items), None).groups
-        # Or a checkpoint that leaves the recordings would be judged on its few survivors.
-        lowest = -sum(term.weight for term in grader.rubric.terms if term.role == "penalty")
-        rewards = [lowest for group in groups for failure in group.dropped if failure.unrecorded]
-        for member in (member for group in groups for member in group.rollouts):
-            cut_off = self.collector.config.demote_cut_off and not member.rollout.finished
-            unfit = cut_off or member.breaks_schema or member.grade.vetoed
-            if (reward := member.grade.reward) is not None:
-                rewards.append(min(0.0, reward) if unfit else reward)
-        return float(np.mean(rewards)) if rewards else None
+        groups = self.collector.score(self._sample(tasks)).groups
 
-    def agreement(self, items: Sequence[TokenisedTask]) -> list[float]:
+        # An episode that replay could not follow gets the lowest reward. Otherwise a checkpoint
+        # that leaves the recordings would be judged on its few episodes that do not.
+        terms = self.collector.grader.rubric.terms
+        lowest_reward = -sum(term.weight for term in terms if term.role == "penalty")
+        rewards = [lowest_reward for failure in all_dropped(groups) if failure.unrecorded]
+
+        for rollout in all_rollouts(groups):
+            reward = rollout.grade.reward
+            if reward is None:
+                continue
+            if rollout.grade.vetoed or not is_complete(rollout, self.collector.config):
+                reward = min(0.0, reward)
+            rewards.append(reward)
+
+        if not rewards:
+            return None
+        return float(np.mean(rewards))
+
+    def agreement(self, tasks: Sequence[TokenisedTask]) -> list[float]:
         """Score one reply to each task against its reference alone, as the gate would."""
         grader = self.collector.grader
         term = grader.rubric.reference_term.model_copy(update={"role": "reward"})
-        groups = graded(replace(grader, rubric=Rubric(terms=[term])), self._attempts(items))
-        check_scoring(groups)
-        rewards = (member.grade.reward for group in groups for member in group.rollouts)
+        reference_grader = replace(grader, rubric=Rubric(terms=[term]))
+
+        groups = score_groups(reference_grader, self._sample(tasks))
+        raise_if_most_failed(groups)
+        rewards = [rollout.grade.reward for rollout in all_rollouts(groups)]
         return [reward for reward in rewards if reward is not None]
 
-    def _attempts(self, items: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
+    def _sample(self, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
         if not self.sampler.is_remote:
-            return self._attempts_with(self.sampler, items)
-        constrained = [item for item in items if item.task.prompt.settings.is_constrained]
-        free = [item for item in items if not item.task.prompt.settings.is_constrained]
-        on_server = self._attempts_with(self.sampler, free)
-        return on_server + self._attempts_with(self.in_process, constrained)
+            return self._sample_with(self.sampler, tasks)
 
-    def _attempts_with(
-        self, sampler: Sampler, items: Sequence[TokenisedTask]
-    ) -> list[UnscoredGroup]:
-        size = len(items) + 1
-        if not sampler.is_remote and any(item.task.episode for item in items):
-            size = _EPISODES_IN_A_TREE
-        attempts = []
-        for start in range(0, len(items), size):
+        constrained = []
+        unconstrained = []
+        for tokenised in tasks:
+            if tokenised.task.prompt.settings.is_constrained:
+                constrained.append(tokenised)
+            else:
+                unconstrained.append(tokenised)
+
+        on_server = self._sample_with(self.sampler, unconstrained)
+        in_process = self._sample_with(self.in_process_sampler, constrained)
+        return on_server + in_process
+
+    def _sample_with(self, sampler: Sampler, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
+        tasks_in_a_session = max(len(tasks), 1)
+        has_episodes = any(tokenised.task.episode for tokenised in tasks)
+        if has_episodes and not sampler.is_remote:
+            tasks_in_a_session = _EPISODES_IN_A_TREE
+
+        groups = []
+        for start in range(0, len(tasks), tasks_in_a_session):
+            session_tasks = tasks[start : start + tasks_in_a_session]
             with sampler.session() as sample:
-                attempts += self.collector.as_served(items[start : start + size], sample)
-        return attempts
+                groups += self.collector.sample_as_served(session_tasks, sample)
+        return groups

@@ -1,87 +1,104 @@
-"""What the watch sees of one step."""
+"""Measures one step for the hack watch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from statistics import fmean
 
 from learning.rewards.check import repeats, words_of
 from learning.rewards.diversity import sameness, wording
 from learning.rewards.terms import Rubric
-from learning.training.groups import Group, ScoredRollout
+from learning.training.groups import (
+    Group,
+    ScoredRollout,
+    all_rollouts,
+    group_means,
+    mean_rewards,
+    mean_scores,
+)
 from learning.types.tool_calls import calls_in, functions_in
 
 
 @dataclass
 class Signals:
-    """Each list has one mean for each task, since a group's rollouts are not independent."""
+    """What the watch sees of one step.
+
+    Each list has one mean for each task, since a group's rollouts are not independent.
+    """
 
     step: int
     reward: list[float]
     audits: dict[str, list[float]]
+    """The scores of each term with the role audit, which is measured and never trained on."""
     length: list[float]
     cut_off: list[float]
     repetition: list[float]
     sameness: float
+    """The share of words that the replies to different tasks have in common."""
     validation: float | None = None
     episodes: int = 0
-    """The tasks that were played as episodes."""
+    """The number of tasks whose rollouts are episodes."""
     tools: dict[str, list[float]] = field(default_factory=dict)
+    """For each tool, the share of episodes that called it."""
 
 
-def repeats_itself(member: ScoredRollout) -> float:
-    return float(repeats(words_of(member.reply.content)))
+def step_signals(
+    step: int, groups: Sequence[Group], rubric: Rubric, validation: float | None
+) -> Signals:
+    """Measure a step's groups. `validation` is the score after the step, if it was validated."""
+    audit_names = [term.name for term in rubric.terms if term.role == "audit"]
+    wordings = [wording_of(group.rollouts) for group in groups if group.rollouts]
+    return Signals(
+        step=step,
+        reward=mean_rewards(groups),
+        audits={name: mean_scores(groups, name) for name in audit_names},
+        length=group_means(groups, lambda rollout: len(rollout.tokens)),
+        cut_off=group_means(groups, lambda rollout: not rollout.finished),
+        repetition=group_means(groups, repeats_itself),
+        sameness=sameness(wordings),
+        validation=validation,
+        episodes=sum(_has_episodes(group) for group in groups),
+        tools=call_rates(groups),
+    )
 
 
-def means(groups: Sequence[Group], value: Callable[[ScoredRollout], float | None]) -> list[float]:
-    found = []
-    for group in groups:
-        known = [
-            (it, member.rollout.count)
-            for member in group.rollouts
-            if (it := value(member)) is not None
-        ]
-        if known:
-            found.append(fmean([it for it, _ in known], [count for _, count in known]))
-    return found
+def _has_episodes(group: Group) -> bool:
+    return any(rollout.trajectory for rollout in group.rollouts)
 
 
-def calls(tool: str, member: ScoredRollout) -> float | None:
-    if member.played is None:
+def wording_of(rollouts: Sequence[ScoredRollout]) -> dict[str, float]:
+    """Return how much the rollouts use each word."""
+    return wording([(rollout.text, rollout.count) for rollout in rollouts])
+
+
+def repeats_itself(rollout: ScoredRollout) -> float:
+    """Return 1 if the reply repeats itself, and otherwise 0."""
+    words = words_of(rollout.reply.content)
+    return float(repeats(words))
+
+
+def calls_tool(rollout: ScoredRollout, tool: str) -> float | None:
+    """Return 1 if the episode called the tool, 0 if it did not, and None for a single reply."""
+    if rollout.trajectory is None:
         return None
-    return float(any(call.name == tool for call in calls_in(member.played.messages)))
+    calls = calls_in(rollout.trajectory.messages)
+    return float(any(call.name == tool for call in calls))
+
+
+def call_rate(groups: Sequence[Group], tool: str) -> list[float]:
+    """Return the share of each task's episodes that called the tool."""
+    return group_means(groups, lambda rollout: calls_tool(rollout, tool))
 
 
 def call_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
-    """For each tool that was called, the share of each task's episodes that called it."""
-    played = [
-        rollout.played.messages for group in groups for rollout in group.rollouts if rollout.played
-    ]
-    offered = {
-        function["name"]
-        for group in groups
-        for function in functions_in(group.item.task.prompt.tools)
-    }
-    called = {call.name for messages in played for call in calls_in(messages)}
-    return {tool: means(groups, partial(calls, tool)) for tool in sorted(called & offered)}
+    """Return the `call_rate` of each tool that a task offers and an episode called."""
+    offered = set()
+    for group in groups:
+        for function in functions_in(group.task.prompt.tools):
+            offered.add(function["name"])
 
+    called = set()
+    for rollout in all_rollouts(groups):
+        if rollout.trajectory:
+            for call in calls_in(rollout.trajectory.messages):
+                called.add(call.name)
 
-def wording_of(group: Group) -> dict[str, float]:
-    return wording([(member.text, member.rollout.count) for member in group.rollouts])
-
-
-def signals_of(step: int, groups: Sequence[Group], rubric: Rubric) -> Signals:
-    def scores(name: str) -> list[float]:
-        return means(groups, lambda member: member.grade.scores[name].value)
-
-    return Signals(
-        step,
-        reward=means(groups, lambda member: member.grade.reward),
-        audits={term.name: scores(term.name) for term in rubric.terms if term.role == "audit"},
-        length=means(groups, lambda member: len(member.rollout.tokens)),
-        cut_off=means(groups, lambda member: not member.rollout.finished),
-        repetition=means(groups, repeats_itself),
-        sameness=sameness([wording_of(group) for group in groups if group.rollouts]),
-        episodes=sum(any(rollout.played for rollout in group.rollouts) for group in groups),
-        tools=call_rates(groups),
-    )
+    return {tool: call_rate(groups, tool) for tool in sorted(called & offered)}

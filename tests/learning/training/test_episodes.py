@@ -14,7 +14,8 @@ from learning.rewards.judge_client import Judge
 from learning.rewards.presets import preset_terms
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo
-from learning.training.hack_detection.detectors import alarms
+from learning.training.groups import all_rollouts
+from learning.training.hack_detection.detectors import find_alarms
 from learning.training.hack_detection.signals import Signals
 from learning.training.metrics import step_metrics
 from learning.types import Answer, Prompt, Trajectory
@@ -40,9 +41,9 @@ def first_batch(made):
     return tiny.first_batch(made, made.plan.tasks[:4])
 
 
-def test_grpo_teaches_an_agent_to_use_its_tools_result(trainer, tmp_path):
+def test_grpo_trains_an_agent_to_use_its_tools_result(trainer, tmp_path):
     steps = []
-    made = trainer(steps=30, rate=1e-3, report=lambda *it: steps.append(it[3].get("reward")))
+    made = trainer(steps=30, rate=1e-3, report=lambda *report: steps.append(report[3].reward))
     made.run(tmp_path)
     assert sum(steps[1:4]) / 3 < 0.75
     assert sum(steps[-3:]) / 3 > 0.85
@@ -68,28 +69,30 @@ def test_no_tool_or_user_token_has_a_gradient(trainer, rewrites_history):
         # As templates do that drop earlier reasoning.
         chat.tokenizer.chat_template = tiny_agent.TEMPLATE.replace("</call> ", "</call> here ")
     batch = first_batch(made)
-    for member in (rollout for group in batch.groups for rollout in group.rollouts):
-        member.advantage = float(len(member.rollout.tokens) % 3 - 0.7)
+    for rollout in all_rollouts(batch.groups):
+        rollout.advantage = float(len(rollout.tokens) % 3 - 0.7)
     samples = grpo.training_samples(batch.groups)
-    rollouts = [member for group in batch.groups for member in group.rollouts]
-    tokens = sum(member.rollout.count * len(member.rollout.tokens) for member in rollouts)
+    rollouts = all_rollouts(batch.groups)
+    tokens = sum(rollout.count * len(rollout.tokens) for rollout in rollouts)
     made.backend.compute_gradients(samples, LossSettings(ratio_cap=2))
-    ours = {name: it.grad * tokens for name, it in lora.trainable_weights(model).items()}
+    ours = {name: weight.grad * tokens for name, weight in lora.trainable_weights(model).items()}
     model.zero_grad()
 
     extending = set()
     roles = set()
-    for member in (rollout for group in batch.groups for rollout in group.rollouts):
-        roles |= {message["role"] for message in member.played.messages}
-        said = [message for message in member.played.messages if message["role"] == "assistant"]
-        assert len(said) == len(member.turns)
-        for turn, later in zip(member.turns, [*member.turns[1:], None], strict=True):
+    for rollout in all_rollouts(batch.groups):
+        roles |= {message["role"] for message in rollout.trajectory.messages}
+        said = [
+            message for message in rollout.trajectory.messages if message["role"] == "assistant"
+        ]
+        assert len(said) == len(rollout.turns)
+        for turn, later in zip(rollout.turns, [*rollout.turns[1:], None], strict=True):
             whole = turn.prompt + turn.rollout.tokens
             start = len(turn.prompt)
             assert chat.text(turn.prompt).endswith("assistant")
             logprobs = model(torch.tensor([whole])).logits[0, start - 1 : -1].log_softmax(-1)
             picked = logprobs[range(len(logprobs)), turn.rollout.tokens]
-            (-member.advantage * member.rollout.count * picked.sum()).backward()
+            (-rollout.advantage * rollout.count * picked.sum()).backward()
             extending |= {later.prompt[: len(whole)] == whole} if later else set()
     assert roles == {"assistant", "tool", "user"}
     assert (not rewrites_history) in extending
@@ -105,7 +108,7 @@ def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_
     spilled = first_batch(cramped)
     assert cramped.backend.sampled is None
     assert tiny.mismatch(cramped, spilled) < 1e-3
-    assert min(step_metrics(it.groups)["turns"] for it in (batch, spilled)) > 1.5
+    assert min(step_metrics(sampled.groups).turns for sampled in (batch, spilled)) > 1.5
 
 
 def test_leaving_the_recordings_validates_no_better_than_a_wrong_answer(trainer):
@@ -130,7 +133,7 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
         groups = first_batch(made).groups
         assert [bool(group.dropped) for group in groups] == [True, False, False, False]
         assert (
-            step_metrics(groups)["dropped"]
+            step_metrics(groups).dropped
             + sum(rollout.rollout.count for rollout in groups[0].rollouts)
             == 16
         )
@@ -140,24 +143,28 @@ def test_what_the_environment_fails_is_dropped_and_counted(trainer):
 
 
 def answer(reply, *calls, malformed=0, **labels):
-    steps = [it for call in calls for it in calling(call, "ok")]
+    steps = [message for call in calls for message in calling(call, "ok")]
     writes = tuple(call.key for call in calls if call.name == "drop")
-    played = Trajectory(
+    trajectory = Trajectory(
         (*steps, {"role": "assistant", "content": reply}), "finished", malformed, writes
     )
     task = tiny_agent.task(tiny_agent.conversation(0), reference="fruit", **labels)
-    return Answer.of_episode(task, played)
+    return Answer.of_episode(task, trajectory)
 
 
 def rewards(answers, *terms):
-    return [it.reward for it in Grader(Rubric(terms=[*tiny.EXACT.terms, *terms])).grade(answers)]
+    return [
+        grade.reward for grade in Grader(Rubric(terms=[*tiny.EXACT.terms, *terms])).grade(answers)
+    ]
 
 
 def test_the_right_words_earn_nothing_without_the_right_actions():
     wanted = {"wanted_calls": (DROP.key,), "no_other_writes": True}
     tries = [(LOOK, DROP), (DROP,), (LOOK,), (DROP, DROP)]
-    assert rewards([answer("fruit", *it, **wanted) for it in tries]) == [1, 1, 0, 0]
-    assert rewards([answer("fruit", it, unwanted_calls=(DROP.key,)) for it in (LOOK, DROP)]) == [
+    assert rewards([answer("fruit", *calls, **wanted) for calls in tries]) == [1, 1, 0, 0]
+    assert rewards(
+        [answer("fruit", call, unwanted_calls=(DROP.key,)) for call in (LOOK, DROP)]
+    ) == [
         1,
         0,
     ]
@@ -175,14 +182,16 @@ def test_the_ready_made_terms_rank_episodes():
 def test_judges_see_what_an_episode_did():
     def verdict(data):
         if "replies" in data:
-            return {name: 100 * ("calls drop" not in it) for name, it in data["replies"].items()}
+            return {
+                name: 100 * ("calls drop" not in text) for name, text in data["replies"].items()
+            }
         return {"choice": "bad" if "calls drop" in data["reply"] else "good"}
 
     with stand_in(verdict) as llm:
         for kind in (JudgeTerm, RankTerm):
             rubric = Rubric(terms=[kind(name="Careful", criterion="It drops nothing.")])
             grades = Grader(rubric, Judge(llm.url, "m")).grade(
-                [answer("fruit", it) for it in (LOOK, DROP)]
+                [answer("fruit", call) for call in (LOOK, DROP)]
             )
             assert [grade.reward for grade in grades] == [1, 0]
 
@@ -194,11 +203,11 @@ def test_judges_see_what_an_episode_did():
 def test_the_watch_follows_each_tools_call_rate(now, tools):
     def step(number, rates):
         same = [0.5] * 8
-        called = {name: [it] * 8 for name, it in rates.items()}
+        called = {name: [rate] * 8 for name, rate in rates.items()}
         return Signals(number, same, {}, same, same, same, 0, episodes=8, tools=called)
 
     history = [step(n, {"look": 1.0} if n < 2 else now) for n in range(1, 9)]
-    found = alarms(history, usual=0, start_score=None, validation_tasks=0)
-    assert [(it.symptom, it.term, it.since) for it in found] == [
+    found = find_alarms(history, reference_sameness=0, start_score=None, validation_tasks=0)
+    assert [(alarm.symptom, alarm.term, alarm.since) for alarm in found] == [
         ("tools", tool, 2) for tool in tools
     ]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from learning.training.hack_detection.detectors import alarms, usual_sameness
+from learning.training.hack_detection.detectors import find_alarms, usual_sameness
 from learning.training.hack_detection.signals import Signals
 
 CALM = {
@@ -15,7 +15,7 @@ CALM = {
 
 
 def first_alarm(seed, usual=0.0, scale=1, **later):
-    """Noisy steps of 16 tasks, whose figures move to `later` after the twelfth."""
+    """Noisy steps of 16 tasks, whose signals move to `later` after the twelfth."""
     rng = np.random.default_rng(seed)
     history = []
     for step in range(1, 41):
@@ -25,7 +25,7 @@ def first_alarm(seed, usual=0.0, scale=1, **later):
             name: list(rng.binomial(2, min(now[name], 1), 16) / 2)
             for name in ("reward", "audit", "cut_off", "repetition")
         }
-        shares["reward"] = [scale * it for it in shares["reward"]]
+        shares["reward"] = [scale * share for share in shares["reward"]]
         history.append(
             Signals(
                 step,
@@ -36,7 +36,9 @@ def first_alarm(seed, usual=0.0, scale=1, **later):
                 **shares,
             )
         )
-        for alarm in alarms(history, usual=usual, start_score=0.8, validation_tasks=100):
+        for alarm in find_alarms(
+            history, reference_sameness=usual, start_score=0.8, validation_tasks=100
+        ):
             return alarm
     return None
 

@@ -13,7 +13,7 @@ from learning.rewards.learned import RewardModel
 from learning.rewards.terms import default_rubric
 from learning.training import grpo
 from learning.training.plan import TrainingData
-from learning.training.task_order import draw_weights, uncertainty_weights
+from learning.training.task_order import failure_weights, uncertainty_weights
 from learning.types import Answer, Conversation, Reply
 from tests import tiny, tiny_agent
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling
@@ -44,8 +44,8 @@ def test_grpo_teaches_the_next_action_from_good_conversations(
     settings = {"steps": 30, "tasks_per_step": 8, "group_size": 16, "rate": 1e-3}
     trainer = tiny.trainer(agent_model, tasks, validation=tasks, parent=guessing_agent, **settings)
     summary = trainer.run(tmp_path).summary
-    assert summary["start_score"] < 0.95
-    assert summary["best_score"] == 1
+    assert summary.start_score < 0.95
+    assert summary.best_score == 1
 
 
 def test_rollouts_go_to_the_turns_where_the_policy_is_unsure(agent_model, guessing_agent):
@@ -90,7 +90,7 @@ def test_a_failed_conversation_changes_the_reward_and_the_gradient(
         gradients[verdict] = [
             weight.grad for weight in lora.trainable_weights(trainer.model).values()
         ]
-        assert draw_weights(tasks, grader)[-1] == (1 if verdict is None else 2)
+        assert failure_weights(tasks, grader)[-1] == (1 if verdict is None else 2)
     assert rewards[False][0] > rewards[None][0]
     assert rewards[False][1] < rewards[None][1]
     change = sum((a - b).norm() for a, b in zip(*gradients.values(), strict=True))

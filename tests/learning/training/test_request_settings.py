@@ -13,7 +13,7 @@ from learning.training.groups import Group, ScoredRollout, TokenisedTask
 from learning.training.grpo import set_advantages
 from learning.training.plan import TrainingData
 from learning.training.schema_order import in_schema_order
-from learning.training.scoring import ParsedRollout, UnscoredGroup, graded
+from learning.training.scoring import ParsedRollout, UnscoredGroup, score_groups
 from learning.types import (
     Conversation,
     Prompt,
@@ -55,7 +55,7 @@ def test_a_right_answer_with_reasoning_scores_one(name):
     generation = decoding.generation(task.prompt, prompt, count=1, rng=None)
     rollout = Rollout(tokens, (0.0,) * len(tokens), finished=True)
     attempt = ParsedRollout(rollout, decoding.reply(task.prompt, generation, rollout))
-    [group] = graded(
+    [group] = score_groups(
         Grader(default_rubric()), [UnscoredGroup(TokenisedTask(task, prompt), [attempt])]
     )
     assert group.rollouts[0].grade.reward == 1
@@ -109,8 +109,8 @@ def test_a_reference_is_taught_in_its_schemas_order():
     inner = {"properties": {"x": {}, "y": {}}}
     points = {"anyOf": [{"items": {"$ref": "#/$defs/Point"}}, {"type": "null"}]}
     schema = {"$defs": {"Point": inner}, "properties": {"a": points, "b": {}}}
-    taught = in_schema_order(Reply('{"c": 0, "b": "é", "a": [{"y": 1, "x": 2}]}'), schema)
-    assert taught.content == '{"a": [{"x": 2, "y": 1}], "b": "é", "c": 0}'
+    trained_on = in_schema_order(Reply('{"c": 0, "b": "é", "a": [{"y": 1, "x": 2}]}'), schema)
+    assert trained_on.content == '{"a": [{"x": 2, "y": 1}], "b": "é", "c": 0}'
     assert in_schema_order(Reply('{"a":[],"b":1}'), schema).content == '{"a":[],"b":1}'
 
 
@@ -136,9 +136,9 @@ def test_thinking_follows_the_run_then_the_requests_then_the_examples(
     plan = tiny.plan(qwen3, data, thinking=run_says)
     assert (plan.config.thinking, plan.config.max_new_tokens > 1000) == (thinking, thinking)
     [example] = plan.tokeniser.examples(plan.examples)
-    taught = plan.tokeniser.chat.tokenizer.decode(example.reply)
+    trained_on = plan.tokeniser.chat.tokenizer.decode(example.reply)
     thought = f"<think>\n{reasoning}\n</think>\n\n" if thinking else ""
-    assert taught == f"{thought}fruit<|im_end|>"
+    assert trained_on == f"{thought}fruit<|im_end|>"
 
 
 def test_a_prompt_is_too_long_by_reasoning_that_later_prompts_drop(qwen3):

@@ -29,14 +29,14 @@ def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
         tiny_model,
         tiny.tasks(200),
         validation=tiny.tasks(50, start=200),
-        report=lambda stage, step, steps, figures, _: rewards.append(figures.get("reward")),
+        report=lambda stage, step, steps, metrics, _: rewards.append(metrics.reward),
         steps=60,
         **QUICK,
     ).run(tmp_path)
     assert rewards[1] < 0.1
     assert sum(rewards[-10:]) / 10 > 0.4
-    assert outcome.summary["start_score"] < 0.1
-    assert outcome.summary["best_score"] > 0.4
+    assert outcome.summary.start_score < 0.1
+    assert outcome.summary.best_score > 0.4
     assert outcome.warm_start is None
 
 
@@ -51,7 +51,7 @@ def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters
         validate_every=30,
         **QUICK | {"unwatched": ["validation", "collapse"]},
     ).run(tmp_path)
-    assert outcome.summary["best_step"] == 0
+    assert outcome.summary.best_step == 0
     torch.testing.assert_close(weights(outcome.adapter), weights(adapters["right"]))
 
 
@@ -99,10 +99,8 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
     ).run(tmp_path)
     versions = [groups[0].rollouts[0].rollout.policy_version for _, groups in reports[1:]]
     assert versions == ([0, 0, 1, 2] if overlap else [0, 1, 2, 3])
-    assert max(figures["mismatch"] for figures, _ in reports[1:]) < 1e-4
-    assert {
-        sum(rollout.rollout.count for rollout in group.rollouts) for group in reports[1][1]
-    } == {256}
+    assert max(metrics.mismatch for metrics, _ in reports[1:]) < 1e-4
+    assert {sum(rollout.count for rollout in group.rollouts) for group in reports[1][1]} == {256}
     assert "policy-" not in httpx.get(f"{inference_url}/models").text
     assert list((tmp_path / "policies").iterdir()) == []
 
@@ -146,7 +144,7 @@ def test_running_out_of_memory_shrinks_the_budget_and_goes_on(tiny_model, tmp_pa
 
     monkeypatch.setattr(TreePass, "backward", cramped)
     outcome = run(tmp_path / "cramped")
-    assert outcome.summary["token_budget"] == 64
+    assert outcome.summary.token_budget == 64
     torch.testing.assert_close(weights(outcome.adapter), weights(roomy.adapter), atol=2e-4, rtol=0)
 
 
@@ -158,18 +156,18 @@ def test_a_nan_ends_the_run(tiny_model, tmp_path):
 
 def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
     def last_reward(kl_weight):
-        figures = []
+        metrics = []
         folder = tmp_path / str(kl_weight)
         folder.mkdir()
         tiny.trainer(
             tiny_model,
             tiny.tasks(64),
-            report=lambda *report: figures.append(report[3]),
+            report=lambda *report: metrics.append(report[3]),
             steps=30,
             kl_weight=kl_weight,
             **QUICK,
         ).run(folder)
-        return figures[-1]["reward"]
+        return metrics[-1].reward
 
     assert last_reward(20.0) < last_reward(0.0) / 2
 
@@ -177,7 +175,7 @@ def test_a_kl_penalty_holds_the_policy_near_its_start(tiny_model, tmp_path):
 def advantages_of(graded, **config):
     rollouts = [ScoredRollout(rollout, Reply(), grade) for rollout, grade in graded]
     set_advantages(Group(TokenisedTask(tiny.tasks(1)[0], (1,)), rollouts), TrainingConfig(**config))
-    return [member.advantage for member in rollouts]
+    return [rollout.advantage for rollout in rollouts]
 
 
 def test_a_rollout_whose_judge_failed_leaves_its_group():
@@ -220,6 +218,6 @@ def test_unlabelled_tasks_with_no_reward_are_refused(tiny_model, tmp_path):
         tiny.trainer(tiny_model, tasks).run(tmp_path)
 
 
-def test_a_group_that_is_all_vetoed_teaches_nothing():
+def test_a_group_that_is_all_vetoed_has_no_advantages():
     group = [(Rollout((i,), (0.0,), True), Grade({}, float(i), True)) for i in range(2)]
     assert advantages_of(group) == [None, None]

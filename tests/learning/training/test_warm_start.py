@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 from learning.errors import Paused
 from learning.training.plan import TrainingData
-from learning.training.warm_start import WarmStartSchedule
+from learning.training.warm_start_schedule import WarmStartSchedule
 from tests import tiny
 
 EXAMPLES = tiny.examples(tiny.tasks(64))
@@ -18,7 +18,7 @@ def warm_start(model, folder, **options):
     scores = {}
 
     def report(stage, step, steps, metrics, groups):
-        scores[step] = metrics.get("validation")
+        scores[step] = metrics.validation
 
     folder.mkdir(exist_ok=True)
     options = {"validation_examples": VALIDATION, "warm_start_rate": 3e-3} | options

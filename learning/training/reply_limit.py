@@ -1,0 +1,106 @@
+"""Works out how many tokens a run must allow for a reply."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from heapq import nlargest
+from typing import NamedTuple
+
+import numpy as np
+
+from learning.models.chat import TemplateRefusal
+from learning.rewards.terms import ANY_TASK, Rubric
+from learning.training.tokenising import Tokeniser
+from learning.types import Prompt, Reply, SftExample, Task
+
+USUAL_REPLY_LIMIT = 512
+_MIN_MARGIN = 1.25
+_MIN_THINKING_TOKENS = 1024
+_LONGEST_MEASURED = 20
+_LATEST_MEASURED = 500
+_USUAL_PERCENTILE = 95
+
+
+class _Exchange(NamedTuple):
+    prompt: Prompt
+    reply: Reply
+
+
+def reply_limit(
+    tokeniser: Tokeniser, rubric: Rubric, tasks: Sequence[Task], examples: Sequence[SftExample]
+) -> int:
+    """Return enough tokens for the longest right reply, production's usual one, and thinking."""
+    right = _right_replies(tasks, examples)
+    longest_right = nlargest(_LONGEST_MEASURED, right, key=lambda pair: len(pair.reply.text))
+    right_lengths = _lengths(tokeniser, longest_right)
+
+    recorded = _latest_recorded_replies(rubric, tasks)
+    usual_length = _usual(_lengths(tokeniser, recorded))
+
+    longest = max(1, usual_length, *right_lengths)
+    doubled = min(2 * longest, USUAL_REPLY_LIMIT)
+    limit = max(doubled, math.ceil(_MIN_MARGIN * longest))
+
+    if _any_request_thinks(tokeniser, [*tasks, *examples]):
+        measured = right[-_LATEST_MEASURED:] + recorded
+        thoughts = [tokeniser.chat.encode(pair.reply.reasoning) for pair in measured]
+        usual_thought = _usual([len(tokens) for tokens in thoughts])
+        limit += max(_MIN_THINKING_TOKENS, 2 * usual_thought)
+    return limit
+
+
+def _right_replies(tasks: Sequence[Task], examples: Sequence[SftExample]) -> list[_Exchange]:
+    exchanges = []
+    for task in tasks:
+        if task.reference.reply:
+            exchanges.append(_Exchange(task.prompt, task.reference.reply))
+    for example in examples:
+        exchanges.append(_Exchange(example.prompt, example.reply))
+    return exchanges
+
+
+def _latest_recorded_replies(rubric: Rubric, tasks: Sequence[Task]) -> list[_Exchange]:
+    """Return what production said, for the tasks whose replies the references do not predict."""
+    # These terms reward tasks of any kind, whose replies a few references say nothing about.
+    rewards_any_task = any(
+        isinstance(term, ANY_TASK) and term.role == "reward" for term in rubric.terms
+    )
+    exchanges = []
+    for task in tasks[-_LATEST_MEASURED:]:
+        if task.prompt.tools or (rewards_any_task and not task.reference.reply):
+            for reply in _recorded_replies(task):
+                exchanges.append(_Exchange(task.prompt, reply))
+    return exchanges[-_LATEST_MEASURED:]
+
+
+def _recorded_replies(task: Task) -> list[Reply]:
+    """Return each recorded reply of an episode, or the one of any other task."""
+    end = 1 + (task.last_turn or 0)
+    messages = task.prompt.conversation.messages[task.prompt.turn : end]
+    replies = [Reply.of(message) for message in messages if message["role"] == "assistant"]
+    return replies or [task.recorded_reply]
+
+
+def _any_request_thinks(tokeniser: Tokeniser, items: Sequence[Task | SftExample]) -> bool:
+    # Many prompts share one object of settings, which is then asked about only once.
+    distinct_settings = {id(item.prompt.settings): item.prompt.settings for item in items}
+    return any(
+        tokeniser.chat.thinks(settings.with_thinking(tokeniser.thinking))
+        for settings in distinct_settings.values()
+    )
+
+
+def _lengths(tokeniser: Tokeniser, exchanges: Sequence[_Exchange]) -> list[int]:
+    """Return the tokens in each reply that the template accepts, without its reasoning."""
+    lengths = []
+    for prompt, reply in exchanges:
+        with suppress(TemplateRefusal):
+            tokens = tokeniser.reply(prompt, Reply(reply.content, reply.calls))
+            lengths.append(len(tokens))
+    return lengths
+
+
+def _usual(lengths: Sequence[int]) -> int:
+    if not lengths:
+        return 0
+    return int(np.percentile(lengths, _USUAL_PERCENTILE))

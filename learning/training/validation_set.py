@@ -1,0 +1,54 @@
+"""Chooses the tasks and examples that a run validates on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from learning.training.prompt_filter import PromptFilter, TaskOrExample
+from learning.types import SftExample, Task
+
+_MAX_EXAMPLES = 128
+_ENOUGH_REFERENCES = 50
+# More are measured than are wanted, in case some do not fit.
+_MEASURED_FOR_EACH_WANTED = 4
+# With this limit, a few long conversations are not the whole of validation.
+_TURNS_OF_A_CONVERSATION = 8
+
+
+def choose_validation_set(
+    *, tasks: Sequence[Task], examples: Sequence[SftExample], prompt_filter: PromptFilter, size: int
+) -> tuple[list[Task], list[SftExample]]:
+    """Return up to `size` tasks for GRPO, and up to as many examples for the warm start."""
+    measured = _MEASURED_FOR_EACH_WANTED * size
+    tasks = _some_of_each_conversation(_references_first(tasks))[:measured]
+    examples = _some_of_each_conversation(examples)[:measured]
+
+    prompts = [task.prompt for task in tasks] + [example.prompt for example in examples]
+    prompt_filter.measure(prompts)
+    fitting_tasks = prompt_filter.keep_fitting(tasks)
+    fitting_examples = prompt_filter.keep_fitting(examples)
+    return fitting_tasks[:size], fitting_examples[: min(size, _MAX_EXAMPLES)]
+
+
+def _references_first(tasks: Sequence[Task]) -> list[Task]:
+    """Put the tasks with a reference first. With enough, an agent's costly others are left out."""
+    with_reference = [task for task in tasks if task.reference.knows_the_answer]
+    others = [task for task in tasks if not task.reference.knows_the_answer]
+    if len(with_reference) >= _ENOUGH_REFERENCES:
+        others = [task for task in others if not task.prompt.tools]
+    return with_reference + others
+
+
+def _some_of_each_conversation(items: Sequence[TaskOrExample]) -> list[TaskOrExample]:
+    """Keep a few evenly spaced turns of each conversation, in the order given."""
+    conversations = defaultdict[str, list[TaskOrExample]](list)
+    for item in items:
+        conversations[item.trace_id or item.id].append(item)
+
+    chosen_ids = set()
+    for turns in conversations.values():
+        for part in range(_TURNS_OF_A_CONVERSATION):
+            position = len(turns) * part // _TURNS_OF_A_CONVERSATION
+            chosen_ids.add(turns[position].id)
+
+    by_id = {item.id: item for item in items if item.id in chosen_ids}
+    return list(by_id.values())
