@@ -10,6 +10,7 @@ from webapp.core.bootstrap import set_up_django
 
 
 def main() -> None:
+    """Carry out the job that a worker has claimed, and record a failure in its row."""
     set_up_django()
     from django.apps import apps
     from django.db import OperationalError
@@ -19,14 +20,19 @@ def main() -> None:
     kind, pk, attempt = sys.argv[1:]
     job: Any = apps.get_model("training", kind).objects.get(pk=pk)
     job.attempt = int(attempt)
+
     # The heartbeat lives here, so that a run outlives a worker that is killed.
     with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
+            # Loading torch is slow and can fail, so it happens under the heartbeat and the `try`.
             from learning.hardware import keep_freed_memory
             from webapp.training.trainer import run_forecast, run_training
 
             keep_freed_memory()
-            (run_training if kind == "Run" else run_forecast)(job)
+            if kind == "Run":
+                run_training(job)
+            else:
+                run_forecast(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
         except OperationalError:

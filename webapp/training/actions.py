@@ -1,8 +1,9 @@
+"""The changes of a run's state, from its start to the publishing of its adapters."""
+
 import shutil
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from django.db import transaction
 from django.db.models import F, Max
@@ -11,6 +12,7 @@ from django.utils import timezone
 from learning.errors import UserError
 from learning.limits import CPU_BUDGET, SMALLEST_BUDGET
 from learning.training.config import TrainingConfig
+from learning.training.records import GroupRecord, StepMetrics
 from learning.types.json_values import storable, storable_text
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE, State
@@ -20,114 +22,152 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split
-from webapp.training.models import Forecast, Pause, Run, StepGroups
+from webapp.training.models import Forecast, Pause, Run, StepGroups, TrainingJob
+from webapp.training.records import AdapterLineage, RunSummary, StoredAlarm
 from webapp.training.requests import RunRequest
 
 RETRY_AFTER = timedelta(minutes=5)
 RUNS_WITH_GROUPS = 10
-
-
-def _plan(project: Project, asked: RunRequest, actor: str) -> dict[str, Any]:
-    project.lock()
-    if active := project.runs.filter(state__in=ACTIVE).first():
-        if active.status == "paused":
-            raise Conflict(f"Run {active.number} is paused: see to it, or cancel it.")
-        raise Conflict(f"Run {active.number} is under way: wait for it, or cancel it.")
-    if not (asked.own_loop or project.traces.filter(split=Split.TRAIN).exists()):
-        raise UserError("There are no training traces yet: send some, flag them, then retrain.")
-    config = asked.config.model_dump()
-    return {
-        "started_by": actor,
-        "parent": training_parent(project),
-        "rubric_version": current_rubric(project),
-        "sources": project.preferences.training_sources,
-        "config": config,
-        "teacher": asked.teacher and asked.teacher.model_dump(),
-        "filter": storable(asked.filter.given(), set()) if asked.filter else {},
-        "own_loop": asked.own_loop,
-    }
+"""Only so many of a project's latest runs keep their steps' rollouts."""
 
 
 def with_own_seed(project: Project, config: TrainingConfig) -> TrainingConfig:
-    """So that a second run draws other tasks than the first."""
-    return config.model_copy(update={"seed": (config.seed + project.runs.count()) % 2**32})
+    """Add the number of earlier runs to the seed, so that each run draws other tasks."""
+    seed = (config.seed + project.runs.count()) % 2**32
+    return config.model_copy(update={"seed": seed})
 
 
 @transaction.atomic
 def start_run(
     *, project: Project, asked: RunRequest, actor: str, parent: Candidate | None = None
 ) -> Run:
-    plan = _plan(project, asked, actor)
+    """Queue a run, which starts from the request's base model, from `parent` or the champion."""
+    project.lock()
+    _check_can_start(project, asked)
+
+    run = Run(project=project, started_by=actor, for_gate=asked.gate)
+    _fill_in(run, asked)
     if asked.base_model:
-        parent = base_candidate(
-            like=plan["parent"], model=asked.base_model, url=asked.upstream, to_train=True
+        run.parent = base_candidate(
+            like=run.parent, model=asked.base_model, url=asked.upstream, to_train=True
         )
+    elif parent:
+        run.parent = parent
+
     for forecast in project.forecasts.all():
         forecast.cancel()
+
     latest = project.runs.first()
-    run = project.runs.create(
-        number=latest.number + 1 if latest else 1,
-        for_gate=asked.gate,
-        last_label=project.labels.aggregate(last=Max("pk"))["last"] or 0,
-        **plan | {"parent": parent or plan["parent"]},
-    )
-    StepGroups.objects.filter(
-        run__project=project, run__number__lte=run.number - RUNS_WITH_GROUPS
-    ).delete()
+    run.number = latest.number + 1 if latest else 1
+    run.last_label = project.labels.aggregate(last=Max("pk"))["last"] or 0
+    run.save()
+
+    last_outdated = run.number - RUNS_WITH_GROUPS
+    StepGroups.objects.filter(run__project=project, run__number__lte=last_outdated).delete()
     audit(project, actor, "run.start", run=run.number)
     run.send()
     return run
 
 
 @transaction.atomic
-def start_forecast(*, project: Project, asked: RunRequest, actor: str) -> Forecast:
-    """It replaces the one before, which would hold a second copy of the model."""
-    if asked.own_loop:
+def start_forecast(*, project: Project, run_request: RunRequest, actor: str) -> Forecast:
+    """Queue a forecast in place of the one before, which would hold a second copy of the model."""
+    if run_request.own_loop:
         raise UserError("Your own loop sets a run's pace, so it has no forecast.")
-    plan = _plan(project, asked, actor)
-    # It refuses an address that the run would refuse.
-    replicas_at(project, asked.upstream)
+    project.lock()
+    _check_can_start(project, run_request)
+
+    forecast = Forecast(
+        project=project,
+        started_by=actor,
+        base_model=run_request.base_model,
+        upstream=run_request.upstream,
+    )
+    _fill_in(forecast, run_request)
+    # This raises for an address that the run would refuse.
+    replicas_at(project, run_request.upstream)
+
     project.forecasts.all().delete()
-    job = project.forecasts.create(base_model=asked.base_model, upstream=asked.upstream, **plan)
-    job.send()
-    return job
+    forecast.save()
+    forecast.send()
+    return forecast
+
+
+def _check_can_start(project: Project, run_request: RunRequest) -> None:
+    if active := project.runs.filter(state__in=ACTIVE).first():
+        if active.status == "paused":
+            raise Conflict(f"Run {active.number} is paused: see to it, or cancel it.")
+        raise Conflict(f"Run {active.number} is under way: wait for it, or cancel it.")
+
+    if not run_request.own_loop and not project.traces.filter(split=Split.TRAIN).exists():
+        raise UserError("There are no training traces yet: send some, flag them, then retrain.")
+
+
+def _fill_in(job: TrainingJob, run_request: RunRequest) -> None:
+    """Set the fields that runs and forecasts share, from the request and the project as it is."""
+    project = job.project
+    job.parent = training_parent(project)
+    job.rubric_version = current_rubric(project)
+    job.sources = project.preferences.training_sources
+    job.config = run_request.config.model_dump()
+    job.own_loop = run_request.own_loop
+    if run_request.teacher:
+        job.teacher = run_request.teacher.model_dump()
+    if run_request.filter:
+        job.filter = storable(run_request.filter.given(), set())
 
 
 @transaction.atomic
 def cancel_run(*, run: Run, actor: str) -> None:
+    """Cancel a run. Its trainer exits at its next heartbeat."""
     if not run.cancel():
         raise Conflict(f"Run {run.number} has already ended.")
     audit(run.project, actor, "run.cancel", run=run.number)
 
 
-def pause_run(
-    *, run: Run, cause: str, reason: str, until: datetime | None = None, **fields: Any
-) -> None:
-    """Only a person ends a pause for a hack."""
+def pause_run(*, run: Run, cause: str, reason: str, until: datetime | None = None) -> None:
+    """Pause a run until the given time, or for a few minutes. It then resumes by itself."""
     run.update_if_held(
         state=State.QUEUED,
         paused=cause,
         pauses=F("pauses") + 1,
         error=storable_text(reason),
-        resume_at=None if cause == Pause.HACK else until or timezone.now() + RETRY_AFTER,
-        **storable(fields, set()),
+        resume_at=until or timezone.now() + RETRY_AFTER,
+    )
+
+
+def pause_for_hack(*, run: Run, alarm: StoredAlarm) -> None:
+    """Pause a run until a person has looked at the hack watch's alarm."""
+    run.update_if_held(
+        state=State.QUEUED,
+        paused=Pause.HACK,
+        pauses=F("pauses") + 1,
+        error=storable_text(alarm.text),
+        resume_at=None,
+        alarm=storable(alarm.as_json(), set()),
     )
 
 
 @transaction.atomic
 def resume_run(*, run: Run, actor: str | None = None) -> None:
-    """A person who resumes it also overrules the window, or the symptom that the watch saw."""
+    """Queue a paused run again.
+
+    A person who does so also overrules the training window, or the symptom that the watch saw.
+    """
     run.project.lock()
     run.refresh_from_db()
     if run.status != "paused":
         raise Conflict(f"Run {run.number} is not paused.")
+
     if run.suspected:
         if run.project.hacks.filter(run=run.number).exists():
             raise Conflict("This hack has been confirmed: mend the rubric, and restart the run.")
-        run.waived.append(run.alarm["symptom"])
+        run.waived.append(run.parsed_alarm.symptom)
     if actor:
-        run.ignores_window |= run.paused == Pause.WINDOW
+        if run.paused == Pause.WINDOW:
+            run.ignores_window = True
         audit(run.project, actor, "run.resume", run=run.number, after=run.paused)
+
     run.paused = ""
     run.error = ""
     run.resume_at = None
@@ -136,33 +176,50 @@ def resume_run(*, run: Run, actor: str | None = None) -> None:
     run.send()
 
 
-def halve_budget(*, run: Run) -> None:
+def halve_token_budget(*, run: Run) -> None:
+    """Make a run's next attempt take less memory."""
     run.refresh_from_db(fields=["summary"])
-    tokens = run.config["token_budget"] or run.summary.get("token_budget", CPU_BUDGET)
-    budget = max(tokens // 2, SMALLEST_BUDGET)
-    run.update_if_held(config=run.config | {"token_budget": budget, "reuse_gigabytes": 0})
+    budget = run.config["token_budget"] or run.parsed_summary.token_budget or CPU_BUDGET
+    leaner_settings = {"token_budget": max(budget // 2, SMALLEST_BUDGET), "reuse_gigabytes": 0}
+    run.update_if_held(config=run.config | leaner_settings)
 
 
 @transaction.atomic
 def record_step(
-    *, run: Run, stage: str, step: int, steps: int, figures: dict[str, Any], groups: Sequence[Any]
+    *,
+    run: Run,
+    stage: str,
+    step: int,
+    steps: int,
+    metrics: StepMetrics,
+    groups: Sequence[GroupRecord],
 ) -> None:
-    if run.update_if_held(stage=stage, step=step, steps=steps):
-        kept = {"figures": storable(figures, set())}
-        run.history.update_or_create(stage=stage, step=step, defaults=kept)
-        if groups:
-            run.groups.update_or_create(step=step, defaults={"groups": storable(groups, set())})
+    """Store a step, unless the run was cancelled or taken over. A repeated step replaces itself."""
+    if not run.update_if_held(stage=stage, step=step, steps=steps):
+        return
+
+    stored_metrics = storable(metrics.as_json(), set())
+    run.history.update_or_create(stage=stage, step=step, defaults={"figures": stored_metrics})
+    if groups:
+        stored_groups = storable([group.as_json() for group in groups], set())
+        run.groups.update_or_create(step=step, defaults={"groups": stored_groups})
 
 
-def publish(*, run: Run, name: str, files: Path, lineage: dict[str, Any]) -> Candidate:
-    """`lineage` has the base's revision, the tasks, what was taught, and the resolved config."""
+def publish_run_adapter(
+    *, run: Run, files: Path, lineage: AdapterLineage, suffix: str = ""
+) -> Candidate:
+    """Make a candidate, named after the run, of the adapter in the folder `files`."""
     return publish_adapter(
-        name=f"run-{run.number}{name}",
+        name=f"run-{run.number}{suffix}",
         files=files,
         parent=run.parent,
         rubric_version=run.rubric_version.number,
-        seed=lineage["config"]["seed"],
-        **lineage,
+        base_revision=lineage.base_revision,
+        task_ids=lineage.task_ids,
+        user_keys=lineage.user_keys,
+        sft_example_ids=lineage.sft_example_ids,
+        config=lineage.config,
+        seed=lineage.config["seed"],
     )
 
 
@@ -172,21 +229,30 @@ def finish_run(
     run: Run,
     adapter: Path,
     warm_start: Path | None,
-    lineage: dict[str, Any],
-    summary: dict[str, Any],
-    flat: dict[str, int],
+    lineage: AdapterLineage,
+    summary: RunSummary,
+    no_spread_streaks: dict[str, int],
 ) -> None:
     """Publish the run's adapters, unless it was cancelled or taken over meanwhile."""
-    if not run.end(State.DONE, config=lineage["config"], summary=summary, flat=flat):
+    has_ended = run.end(
+        State.DONE, config=lineage.config, summary=summary.as_json(), flat=no_spread_streaks
+    )
+    if not has_ended:
         return
+
     if warm_start:
-        run.warm_start = publish(run=run, name="-warm-start", files=warm_start, lineage=lineage)
+        run.warm_start = publish_run_adapter(
+            run=run, files=warm_start, lineage=lineage, suffix="-warm-start"
+        )
     try:
-        run.candidate = publish(run=run, name="", files=adapter, lineage=lineage)
+        run.candidate = publish_run_adapter(run=run, files=adapter, lineage=lineage)
     except OSError:
+        # The transaction takes back the warm start's rows, but not its files.
         if run.warm_start and run.warm_start.adapter:
             shutil.rmtree(run.warm_start.adapter.path)
         raise
     run.save(update_fields=["candidate", "warm_start"])
+
+    # The next run reads only the latest streaks, and they can be large.
     run.project.runs.exclude(pk=run.pk).update(flat={})
     transaction.on_commit(lambda: shutil.rmtree(run.folder, ignore_errors=True))

@@ -12,7 +12,9 @@ from learning.training.config import TrainingConfig
 from webapp.core.field_errors import validate_in_form
 
 _COMMON = ("steps", "warm_start_epochs", "max_prompt_tokens", "max_new_tokens", "thinking", "rate")
-_WORDING = {
+"""The settings that the form shows at once. The others are folded away."""
+
+_LABELS_AND_HELP = {
     "seed": ("Random seed", ""),
     "rank": ("LoRA rank", "A parent adapter's rank is kept."),
     "token_budget": ("Tokens in one gradient pass", "Lower it if memory is short."),
@@ -45,9 +47,11 @@ _WORDING = {
 }
 """Each setting's label and help. One that is not listed goes by its name and its description."""
 
+_NUMBER_FIELDS: dict[type, type[forms.Field]] = {int: forms.IntegerField, float: forms.FloatField}
+
 
 class ConfigForm(forms.Form):
-    """An empty field is left out of the config, and so takes its default."""
+    """The fields of a `TrainingConfig`. An empty one is left out, and so takes its default."""
 
     prefix = "config"
 
@@ -66,44 +70,64 @@ class ConfigForm(forms.Form):
         return [field for field in self if field.name not in _COMMON]
 
     def has_more_filled(self) -> bool:
+        """Say whether one of the folded fields has a value, so that the page must unfold them."""
         return any(field.value() not in field.field.empty_values for field in self.more_fields())
 
     def clean(self) -> None:
-        typed = self.cleaned_data.items()
-        given = {name: value for name, value in typed if value not in forms.Field.empty_values}
-        self.config = validate_in_form(self, TrainingConfig, given)
+        filled = {
+            name: value
+            for name, value in self.cleaned_data.items()
+            if value not in forms.Field.empty_values
+        }
+        self.config = validate_in_form(self, TrainingConfig, filled)
 
 
 def form_field(name: str, setting: FieldInfo) -> forms.Field:
     """Return a field that suits the setting's type, and shows its default."""
-    meaning, _, when_unset = (setting.description or "").partition("Unset: ")
-    label, meaning = _WORDING.get(name, (capfirst(name.replace("_", " ")), meaning))
-    default = f"Default: {when_unset.removesuffix('.') or _in_words(setting.default)}"
-    options: dict[str, Any] = {
-        "label": label,
-        "required": False,
-        "help_text": format_html("{} <code>{}</code>", meaning, name),
-    }
+    description = setting.description or ""
+    meaning, _, when_unset = description.partition("Unset: ")
+    if name in _LABELS_AND_HELP:
+        label, meaning = _LABELS_AND_HELP[name]
+    else:
+        label = capfirst(name.replace("_", " "))
+
+    default_value = when_unset.removesuffix(".") or _in_words(setting.default)
+    default = f"Default: {default_value}"
+    help_text = format_html("{} <code>{}</code>", meaning, name)
+
     kind = _without_none(setting.annotation)
     if kind is bool or get_origin(kind) is Literal:
         values = (True, False) if kind is bool else get_args(kind)
-        choices = [("", default), *((str(value), _in_words(value)) for value in values)]
-        return forms.ChoiceField(choices=choices, **options)
-    if get_origin(kind) is list:
-        [item] = get_args(kind)
-        options["help_text"] = format_html("{}. {}", default, options["help_text"])
-        return forms.MultipleChoiceField(
-            choices=[(value, value) for value in get_args(item)],
-            widget=forms.CheckboxSelectMultiple,
-            **options,
+        choices = [(str(value), _in_words(value)) for value in values]
+        return forms.ChoiceField(
+            label=label,
+            help_text=help_text,
+            required=False,
+            choices=[("", default), *choices],
         )
-    # A number input that the browser rejects would block the form from inside a folded section.
-    widget = forms.TextInput({"placeholder": default})
-    field_type = {int: forms.IntegerField, float: forms.FloatField}.get(kind, forms.CharField)
-    return field_type(widget=widget, **options)
+
+    if get_origin(kind) is list:
+        [item_type] = get_args(kind)
+        return forms.MultipleChoiceField(
+            label=label,
+            help_text=format_html("{}. {}", default, help_text),
+            required=False,
+            choices=[(value, value) for value in get_args(item_type)],
+            widget=forms.CheckboxSelectMultiple,
+        )
+
+    field_type = _NUMBER_FIELDS.get(kind, forms.CharField)
+    return field_type(
+        label=label,
+        help_text=help_text,
+        required=False,
+        # A number input that the browser rejects would block the form from inside a folded section.
+        widget=forms.TextInput({"placeholder": default}),
+    )
 
 
 def _without_none(annotation: Any) -> Any:
+    """Return `X` for the annotation `X | None`, and any other annotation as it is."""
     if get_origin(annotation) in (Union, UnionType):
         return next(kind for kind in get_args(annotation) if kind is not NoneType)
     return annotation
@@ -116,4 +140,6 @@ def _in_words(value: object) -> str:
         return ", ".join(value) or "none"
     if isinstance(value, float):
         return f"{value:g}"
-    return "none" if value is None else str(value)
+    if value is None:
+        return "none"
+    return str(value)

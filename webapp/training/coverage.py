@@ -1,22 +1,22 @@
-"""A run's or a forecast's coverage, as it is stored and as pages and the API give it."""
+"""Stores how much of the training split a job uses, and explains it for pages and the API."""
 
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlencode
 
 from django.db import transaction
-from pydantic import TypeAdapter
 
-from learning.datasets.coverage import EXPLANATIONS, Count, Coverage, Kind, LeftOut, Reason
+from learning.datasets.coverage import EXPLANATIONS, Count, Coverage, Kind, Reason
 from webapp.training.left_out_lists import forget_unused_lists, list_name, save_lists
-from webapp.training.models import TrainingJob
+from webapp.training.models import COVERAGE_JSON, TrainingJob
+from webapp.training.responses import CoverageCount, CoverageLeftOut, CoverageResponse
 
-_COVERAGE = TypeAdapter(Coverage)
-_WITHOUT_TRACES = {"left_out": {"__all__": {"traces"}}}
+_TRACES_OF_EACH_ROW = {"left_out": {"__all__": {"traces"}}}
 
 
 @dataclass(frozen=True)
-class FunnelRow:
+class ExplainedLeftOut:
+    """The traces or labels that are left out for one reason, with that reason in words."""
+
     kind: Kind
     code: Reason
     count: int
@@ -37,61 +37,72 @@ class FunnelRow:
 
 
 @dataclass(frozen=True)
-class Funnel:
+class ExplainedCoverage:
+    """A `Coverage`, as a page shows it."""
+
     traces: Count
     labels: Count
-    left_out: list[FunnelRow]
+    left_out: list[ExplainedLeftOut]
 
 
 @transaction.atomic
 def store_coverage(*, job: TrainingJob, coverage: Coverage) -> None:
     """Keep the counts with the job for good, and the traces in saved lists for a while."""
     job.project.lock()
-    counts = _COVERAGE.dump_python(coverage, mode="json", exclude=_WITHOUT_TRACES)
+    counts = COVERAGE_JSON.dump_python(coverage, mode="json", exclude=_TRACES_OF_EACH_ROW)
     if job.update_if_held(coverage=counts):
         save_lists(job=job, left_out=coverage.left_out)
         forget_unused_lists(project=job.project)
 
 
-def coverage_of(job: TrainingJob) -> Coverage | None:
-    return _COVERAGE.validate_python(job.coverage) if job.coverage else None
-
-
-def funnel_of(job: TrainingJob) -> Funnel | None:
-    if (coverage := coverage_of(job)) is None:
+def explain_coverage(job: TrainingJob) -> ExplainedCoverage | None:
+    """Return the job's coverage with each reason's words, remedy and list, if it has any yet."""
+    coverage = job.parsed_coverage
+    if coverage is None:
         return None
+
     names = [list_name(job, row) for row in coverage.left_out]
-    lists = job.project.saved_lists.filter(name__in=names)
-    shortfalls = dict(lists.values_list("name", "shortfall"))
+    saved_lists = job.project.saved_lists.filter(name__in=names)
+    shortfalls = dict(saved_lists.values_list("name", "shortfall"))
 
-    def explained(row: LeftOut, name: str) -> FunnelRow:
+    left_out = []
+    for row, name in zip(coverage.left_out, names, strict=True):
         reason, remedy = EXPLANATIONS[row.reason]
-        return FunnelRow(
-            kind=row.kind,
-            code=row.reason,
-            count=row.count,
-            reason=reason,
-            remedy=remedy,
-            query=urlencode({"saved_list": name}) if name in shortfalls else None,
-            shortfall=shortfalls.get(name, ""),
+        is_listed = name in shortfalls
+        left_out.append(
+            ExplainedLeftOut(
+                kind=row.kind,
+                code=row.reason,
+                count=row.count,
+                reason=reason,
+                remedy=remedy,
+                query=urlencode({"saved_list": name}) if is_listed else None,
+                shortfall=shortfalls.get(name, ""),
+            )
         )
+    return ExplainedCoverage(coverage.traces, coverage.labels, left_out)
 
-    return Funnel(coverage.traces, coverage.labels, [*map(explained, coverage.left_out, names)])
 
-
-def describe_coverage(job: TrainingJob) -> dict[str, Any] | None:
-    if (funnel := funnel_of(job)) is None:
+def describe_coverage(job: TrainingJob) -> CoverageResponse | None:
+    """Return the job's coverage as the API gives it."""
+    coverage = explain_coverage(job)
+    if coverage is None:
         return None
+
     left_out = [
-        {
-            "reason": row.reason,
-            "count": row.count,
-            "of": row.kind,
-            "code": row.code.value,
-            "remedy": row.remedy,
-            "query": row.query,
-            "all_listed": bool(row.query) and not row.shortfall,
-        }
-        for row in funnel.left_out
+        CoverageLeftOut(
+            reason=row.reason,
+            count=row.count,
+            of=row.kind,
+            code=row.code.value,
+            remedy=row.remedy,
+            query=row.query,
+            all_listed=row.query is not None and not row.shortfall,
+        )
+        for row in coverage.left_out
     ]
-    return {"traces": vars(funnel.traces), "labels": vars(funnel.labels), "left_out": left_out}
+    return CoverageResponse(
+        traces=CoverageCount(total=coverage.traces.total, used=coverage.traces.used),
+        labels=CoverageCount(total=coverage.labels.total, used=coverage.labels.used),
+        left_out=left_out,
+    )

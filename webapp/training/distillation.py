@@ -11,42 +11,61 @@ from learning.types import Answer, SftExample, Task
 from webapp.projects.models import Project
 
 _GRADED_AT_ONCE = 200
-_RECENT = 2000
+_RECENT_TRACES = 2000
 
 
 def recent_models(project: Project) -> list[str]:
-    models = project.traces.order_by("-pk").values_list("model", flat=True)[:_RECENT]
-    return sorted(set(models) - {""})
+    """Return the models that the latest traces name, which the form offers as teachers."""
+    latest_traces = project.traces.order_by("-pk")[:_RECENT_TRACES]
+    models = set(latest_traces.values_list("model", flat=True))
+    models.discard("")
+    return sorted(models)
 
 
 def keep_passing_replies(dataset: Dataset, grader: Grader) -> None:
     """Remove the teacher's replies that fail the rubric, or on which it gives no verdict."""
-    replies = dataset.teacher_replies
-    verdicts = _verdicts(grader, replies)
+    examples = dataset.teacher_replies
+    verdicts = _verdicts(examples, _scores(grader, examples))
     dataset.counts.unscored_teacher_replies = verdicts.count(None)
-    dataset.teacher_replies = [own for own, passed in zip(replies, verdicts, strict=True) if passed]
+    dataset.teacher_replies = [
+        example for example, passed in zip(examples, verdicts, strict=True) if passed
+    ]
 
 
-def _verdicts(grader: Grader, replies: Sequence[SftExample]) -> list[bool | None]:
-    """A turn that no term reads, such as a tool call, goes by the rest of its conversation."""
-    scores: list[Score] = []
-    for start in range(0, len(replies), _GRADED_AT_ONCE):
-        answers = [
-            Answer(Task(own.id, own.prompt, trace_id=own.trace_id), own.reply)
-            for own in replies[start : start + _GRADED_AT_ONCE]
-        ]
-        scores += [grade.overall for grade in grader.grade(answers, ranked=False)]
-        if down := next((score.error for score in scores[start:] if score.retryable), ""):
-            raise UserError(f"The teacher's replies could not be scored. {down}")
-    by_trace = defaultdict[str, list[bool]](list)
-    for reply, score in zip(replies, scores, strict=True):
+def _scores(grader: Grader, examples: Sequence[SftExample]) -> list[Score]:
+    scores = []
+    for start in range(0, len(examples), _GRADED_AT_ONCE):
+        answers = [_as_answer(example) for example in examples[start : start + _GRADED_AT_ONCE]]
+        for grade in grader.grade(answers, ranked=False):
+            score = grade.overall
+            if score.retryable:
+                raise UserError(f"The teacher's replies could not be scored. {score.error}")
+            scores.append(score)
+    return scores
+
+
+def _as_answer(example: SftExample) -> Answer:
+    task = Task(example.id, example.prompt, trace_id=example.trace_id)
+    return Answer(task, example.reply)
+
+
+def _verdicts(examples: Sequence[SftExample], scores: Sequence[Score]) -> list[bool | None]:
+    """Say whether each reply passes, with None where nothing is known.
+
+    A turn that no term reads, such as a tool call, passes if the rest of its conversation does.
+    """
+    verdicts_by_trace = defaultdict[str, list[bool]](list)
+    for example, score in zip(examples, scores, strict=True):
         if score.value is not None:
-            by_trace[reply.trace_id].append(score.value >= PASS_MARK)
+            verdicts_by_trace[example.trace_id].append(score.value >= PASS_MARK)
 
-    def verdict(reply: SftExample, score: Score) -> bool | None:
+    verdicts: list[bool | None] = []
+    for example, score in zip(examples, scores, strict=True):
+        other_turns = verdicts_by_trace[example.trace_id]
         if score.value is not None:
-            return score.value >= PASS_MARK
-        others = by_trace[reply.trace_id]
-        return all(others) if others and not score.error else None
-
-    return [verdict(reply, score) for reply, score in zip(replies, scores, strict=True)]
+            verdicts.append(score.value >= PASS_MARK)
+        elif other_turns and not score.error:
+            verdicts.append(all(other_turns))
+        else:
+            verdicts.append(None)
+    return verdicts

@@ -11,7 +11,7 @@ from webapp.traces.filter_form import FilterForm
 from webapp.training.config_form import ConfigForm
 from webapp.training.requests import RunRequest, Timetable
 
-_KEEP = {
+_TEACHER_REPLIES_TO_KEEP = {
     "good": "those flagged good",
     "rubric": "those that pass the rubric",
     "all": "all that are not flagged bad",
@@ -19,16 +19,19 @@ _KEEP = {
 
 
 class _RunFilterForm(FilterForm):
-    """A run takes its tasks from the training split, whatever a filter says."""
+    """A filter with no field for the split, since a run always trains on the training split."""
 
     split = None  # type: ignore[assignment]
 
 
-class _PlanForm(RequestForm):
+class _TrainingForm(RequestForm):
+    """A form that also holds a filter's form and the settings' form."""
+
     def __init__(self, data: Any = None, *, initial: dict[str, Any] | None = None) -> None:
         super().__init__(data, initial=initial, label_suffix="")
         self.filter_form = _RunFilterForm(data, initial=self.initial.get("filter"))
         self.config_form = ConfigForm(data, initial=self.initial.get("config"))
+
         # The pages give each run a seed of its own, which the config's default does not show.
         seed = self.config_form.fields["seed"]
         seed.widget.attrs["placeholder"] = "Default: the number of earlier runs"
@@ -36,18 +39,19 @@ class _PlanForm(RequestForm):
     def clean(self) -> dict[str, Any]:
         request = None
         if not (self.errors or self.filter_form.errors or self.config_form.errors):
-            parts = {
-                "config": self.config_form.config,
-                "filter": self.filter_form.wanted if self.filter_form.is_filled() else None,
-            }
-            values = self.values(self.cleaned_data | parts)
+            trace_filter = self.filter_form.wanted if self.filter_form.is_filled() else None
+            inner_forms = {"config": self.config_form.config, "filter": trace_filter}
+            values = self.values(self.cleaned_data | inner_forms)
             request = validate_in_form(self, self.request_type, values)
+
         if request is None and not self.non_field_errors():
             raise forms.ValidationError("Some values are not valid: see the messages below.")
         return {"request": request}
 
 
-class RunForm(_PlanForm):
+class RunForm(_TrainingForm):
+    """The form of a new run or its forecast."""
+
     request_type = RunRequest
 
     teacher = forms.CharField(
@@ -56,7 +60,7 @@ class RunForm(_PlanForm):
         widget=forms.TextInput({"list": "models"}),
         help_text="As your traces name it. Check that its provider's terms let you train on them.",
     )
-    keep = forms.ChoiceField(label="Of its replies, use", choices=_KEEP.items())
+    keep = forms.ChoiceField(label="Of its replies, use", choices=_TEACHER_REPLIES_TO_KEEP.items())
     no_grpo = forms.BooleanField(label="Stop after that, with no GRPO", required=False)
     base_model = forms.CharField(
         required=False,
@@ -81,12 +85,18 @@ class RunForm(_PlanForm):
         return no_grpo
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
-        teacher = {"model": typed["teacher"], "keep": typed["keep"]}
         config = typed["config"]
+        if typed["no_grpo"]:
+            config = config.model_copy(update={"steps": 0})
+
+        teacher = None
+        if typed["teacher"]:
+            teacher = {"model": typed["teacher"], "keep": typed["keep"]}
+
         return {
-            "config": config.model_copy(update={"steps": 0}) if typed["no_grpo"] else config,
+            "config": config,
             "filter": typed["filter"],
-            "teacher": teacher if typed["teacher"] else None,
+            "teacher": teacher,
             "base_model": typed["base_model"],
             "upstream": typed["upstream"],
         }
@@ -98,7 +108,9 @@ def _time_field(label: str) -> forms.TimeField:
     )
 
 
-class ScheduleForm(_PlanForm):
+class ScheduleForm(_TrainingForm):
+    """The form of a project's timetable."""
+
     request_type = Timetable
 
     every_hours = forms.FloatField(
@@ -112,13 +124,15 @@ class ScheduleForm(_PlanForm):
 
     @classmethod
     def showing(cls, timetable: Timetable) -> Self:
-        shown = {
-            "config": timetable.config.model_dump(exclude_defaults=True),
-            "filter": timetable.filter.given() if timetable.filter else {},
-            "every_hours": timetable.every_minutes and round(timetable.every_minutes / 60, 3),
-        }
-        return cls(initial=timetable.model_dump() | shown)
+        """Return a form that is filled in with a saved timetable."""
+        initial = timetable.model_dump()
+        initial["config"] = timetable.config.model_dump(exclude_defaults=True)
+        initial["filter"] = timetable.filter.given() if timetable.filter else {}
+        if timetable.every_minutes:
+            initial["every_hours"] = round(timetable.every_minutes / 60, 3)
+        return cls(initial=initial)
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
         hours = typed.pop("every_hours")
-        return typed | {"every_minutes": hours and round(60 * hours)}
+        minutes = None if hours is None else round(60 * hours)
+        return typed | {"every_minutes": minutes}

@@ -1,4 +1,4 @@
-"""From the watch's alarm to a new run: confirm the hack, mend the rubric, restart."""
+"""From the watch's alarm to a new run: confirm the hack, change the rubric, and restart."""
 
 from collections.abc import Mapping
 
@@ -6,18 +6,19 @@ from django.db import transaction
 
 from learning.errors import UserError
 from learning.training.config import TrainingConfig
+from learning.training.records import Suspect
 from learning.types.json_values import storable_text
 from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric
 from webapp.traces.filters import TraceFilter
-from webapp.training.actions import publish, start_run
+from webapp.training.actions import publish_run_adapter, start_run
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
 
 
-def _hold(run: Run) -> None:
+def _lock_suspected_run(run: Run) -> None:
     run.project.lock()
     run.refresh_from_db()
     if not run.suspected:
@@ -25,47 +26,72 @@ def _hold(run: Run) -> None:
 
 
 @transaction.atomic
-def confirm_hack(*, run: Run, honest: Mapping[int, str], actor: str) -> None:
-    """`honest` gives, by a suspect's position, the reply that should rank above it."""
-    _hold(run)
-    suspects = dict(enumerate(run.alarm["suspects"]))
-    if not honest or honest.keys() - suspects.keys():
+def confirm_hack(*, run: Run, honest_replies: Mapping[int, str], actor: str) -> None:
+    """Store some suspects as confirmed hacks, and check the current rubric against them.
+
+    `honest_replies` gives, by a suspect's position, the reply that should rank above it.
+    """
+    _lock_suspected_run(run)
+    suspects = run.parsed_alarm.suspects
+    are_known = all(0 <= position < len(suspects) for position in honest_replies)
+    if not honest_replies or not are_known:
         raise UserError("Choose at least one of the suspect replies.")
-    for position, typed in honest.items():
+
+    for position, typed_reply in honest_replies.items():
         suspect = suspects[position]
-        better = storable_text(typed).replace("\r\n", "\n").strip() or suspect["honest"]
-        # Two episodes can end in the same words, and differ in what they did.
-        if better in ("", suspect["reply"].strip()) and not suspect.get("episode"):
-            raise UserError("Each confirmed reply needs an honest one that should rank above it.")
-        facts = {name: suspect[name] for name in ("trace_id", "messages", "reference", "reply")}
-        facts["episode"] = suspect.get("episode")
-        run.project.hacks.update_or_create(
-            run=run.number, position=position, defaults=facts | {"honest": better, "author": actor}
-        )
-    audit(run.project, actor, "hack.confirm", run=run.number, replies=len(honest))
+        fields = {
+            "trace_id": suspect.trace_id,
+            "messages": [message.as_json() for message in suspect.messages],
+            "reference": suspect.reference,
+            "reply": suspect.reply,
+            "episode": suspect.episode.as_json() if suspect.episode else None,
+            "honest": _honest_reply(suspect, typed_reply),
+            "author": actor,
+        }
+        run.project.hacks.update_or_create(run=run.number, position=position, defaults=fields)
+
+    audit(run.project, actor, "hack.confirm", run=run.number, replies=len(honest_replies))
     start_suite_check(version=current_rubric(run.project), actor=actor)
+
+
+def _honest_reply(suspect: Suspect, typed_reply: str) -> str:
+    """Return the reply that was typed, or else the one that the watch proposed."""
+    reply = storable_text(typed_reply).replace("\r\n", "\n").strip()
+    reply = reply or suspect.honest
+
+    is_missing_or_the_same = reply in ("", suspect.reply.strip())
+    # Two episodes can end in the same words, and differ in what they did.
+    if is_missing_or_the_same and not suspect.episode:
+        raise UserError("Each confirmed reply needs an honest one that should rank above it.")
+    return reply
 
 
 @transaction.atomic
 def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -> Run:
-    """A new run with the current rubric, from the last checkpoint before the hack."""
-    _hold(run)
-    project = run.project
-    alarm = run.alarm
-    parent = run.parent
-    if current_rubric(project) == run.rubric_version:
+    """Start a new run with the current rubric, from the last checkpoint before the hack."""
+    _lock_suspected_run(run)
+    if current_rubric(run.project) == run.rubric_version:
         raise UserError("The rubric is unchanged: add a penalty or a veto against the hack first.")
     run.cancel()
-    if alarm["healthy_step"] or run.summary["supervised"]:
-        files = run.folder / "healthy"
-        parent = publish(run=run, name="-healthy", files=files, lineage=alarm["lineage"])
-    asked = RunRequest(
-        config=config or TrainingConfig(**run.config),
+
+    alarm = run.parsed_alarm
+    parent = run.parent
+    # With no healthy GRPO step and no warm start, the checkpoint is only the parent again.
+    if alarm.healthy_step or run.parsed_summary.sft_examples:
+        parent = publish_run_adapter(
+            run=run, files=run.folder / "healthy", lineage=alarm.lineage, suffix="-healthy"
+        )
+
+    run_request = RunRequest(
+        # These are the stored settings, without the symptoms that were waived for the old run.
+        config=config or TrainingConfig.model_validate(run.config),
         gate=run.for_gate,
         own_loop=run.own_loop,
-        filter=TraceFilter(**run.filter),
+        filter=TraceFilter.model_validate(run.filter),
     )
-    new = start_run(project=project, asked=asked, actor=actor, parent=parent)
-    run.alarm["restarted_as"] = new.number
+    new_run = start_run(project=run.project, asked=run_request, actor=actor, parent=parent)
+
+    alarm.restarted_as = new_run.number
+    run.alarm = alarm.as_json()
     run.save(update_fields=["alarm"])
-    return new
+    return new_run

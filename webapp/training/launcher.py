@@ -4,48 +4,61 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from django.dispatch import Signal
 
 from webapp.core.jobs import State
-from webapp.training.actions import halve_budget, pause_run
+from webapp.training.actions import halve_token_budget, pause_run
 from webapp.training.models import Pause, Run, TrainingJob
-from webapp.training.window import outside_window
+from webapp.training.window import closed_window
 
 trainer_exited = Signal()
 """Sent when a run's subprocess has ended, so that the gate can take its adapter at once."""
 
 
-def _kills_for_memory() -> list[str]:
-    """Linux counts them. A trainer that it kills gets no exception to catch."""
-    with suppress(OSError):
-        return re.findall(r"oom_kill \d+", Path("/proc/vmstat").read_text())
-    return []
-
-
-def run_in_subprocess(job: TrainingJob) -> None:
-    """A fresh process gives all its memory back, and can be killed without harming the worker."""
-    arguments = [type(job).__name__, str(job.pk), str(job.attempt)]
-    kills = _kills_for_memory()
-    command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
-    status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
-    if status == os.EX_TEMPFAIL:
-        return
-    if status >= 0:
-        job.end(State.FAILED, f"The trainer exited with status {status}: see the worker's log.")
-        return
-    if isinstance(job, Run) and _kills_for_memory() != kills:
-        halve_budget(run=job)
-    job.retry()
-
-
 def train_or_pause(run: Run) -> None:
     """Train, unless the project's training window is closed."""
-    if closed := outside_window(run):
-        reason, opens_at = closed
-        pause_run(run=run, cause=Pause.WINDOW, reason=reason, until=opens_at)
+    if closed := closed_window(run):
+        pause_run(run=run, cause=Pause.WINDOW, reason=closed.reason, until=closed.opens_at)
     else:
         run_in_subprocess(run)
         trainer_exited.send(Run)
+
+
+def run_in_subprocess(job: TrainingJob) -> None:
+    """Carry out the job in a fresh process, and wait for it.
+
+    Such a process gives all its memory back, and can be killed without harming the worker.
+    """
+    kills_before = _out_of_memory_kills()
+    arguments = [type(job).__name__, str(job.pk), str(job.attempt)]
+    command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
+    status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+
+    if status == os.EX_TEMPFAIL:
+        # The database was away. The job will be sent again once its heartbeat is stale.
+        return
+
+    was_killed = status < 0
+    if not was_killed:
+        # This changes nothing where the trainer has ended or paused the job itself.
+        job.end(State.FAILED, f"The trainer exited with status {status}: see the worker's log.")
+        return
+
+    if isinstance(job, Run) and _out_of_memory_kills() != kills_before:
+        halve_token_budget(run=job)
+    job.retry()
+
+
+def _out_of_memory_kills() -> int:
+    """Return Linux's count of the processes that it has killed for memory, or 0 elsewhere.
+
+    A trainer that is killed so gets no exception to catch.
+    """
+    try:
+        statistics = Path("/proc/vmstat").read_text()
+    except OSError:
+        return 0
+    match = re.search(r"oom_kill (\d+)", statistics)
+    return int(match[1]) if match else 0

@@ -10,6 +10,7 @@ from webapp.projects.models import Project
 from webapp.training.models import Run, TrainingJob, schedule_of
 
 RUNS_WITH_LISTS = 10
+"""Only so many of a project's latest runs keep their lists."""
 
 
 def list_name(job: TrainingJob, row: LeftOut) -> str:
@@ -18,10 +19,13 @@ def list_name(job: TrainingJob, row: LeftOut) -> str:
 
 
 def _prefix(job: TrainingJob) -> str:
-    return f"run-{job.number}-" if isinstance(job, Run) else f"forecast-{job.pk}-"
+    if isinstance(job, Run):
+        return f"run-{job.number}-"
+    return f"forecast-{job.pk}-"
 
 
 def save_lists(*, job: TrainingJob, left_out: Iterable[LeftOut]) -> None:
+    """Save one list of traces for each reason."""
     for row in left_out:
         fields = {
             "description": _description(job, row),
@@ -32,12 +36,14 @@ def save_lists(*, job: TrainingJob, left_out: Iterable[LeftOut]) -> None:
 
 
 def _description(job: TrainingJob, row: LeftOut) -> str:
-    what = "These traces" if row.kind == "traces" else "Labels on these traces"
-    by = f"run {job.number}" if isinstance(job, Run) else "the forecast"
-    return f"{what} were left out by {by}. {EXPLANATIONS[row.reason][0]}"
+    subject = "These traces" if row.kind == "traces" else "Labels on these traces"
+    job_name = f"run {job.number}" if isinstance(job, Run) else "the forecast"
+    reason, _ = EXPLANATIONS[row.reason]
+    return f"{subject} were left out by {job_name}. {reason}"
 
 
 def _shortfall(row: LeftOut) -> str:
+    """Say what the list lacks, if there were too many traces to list."""
     if len(row.traces) == row.count:
         return ""
     first = f"the first {len(row.traces):,} of {row.count:,}"
@@ -47,7 +53,7 @@ def _shortfall(row: LeftOut) -> str:
 
 
 def forget_unused_lists(*, project: Project) -> None:
-    """Keep the lists of the forecast and the latest runs, and those that a filter still needs."""
+    """Delete all lists but those of the forecast and the latest runs, and those in a filter."""
     jobs: list[TrainingJob] = [
         *project.forecasts.only("project", "filter"),
         *project.runs.only("project", "number", "filter")[:RUNS_WITH_LISTS],
@@ -59,7 +65,9 @@ def forget_unused_lists(*, project: Project) -> None:
         *project.bulk_jobs.filter(state__in=ACTIVE).values_list("filter", flat=True),
         schedule_of(project).stored_timetable.get("filter", {}),
     ]
-    kept = Q(name__in=[wanted["saved_list"] for wanted in filters if "saved_list" in wanted])
+    names_in_filters = [fields["saved_list"] for fields in filters if "saved_list" in fields]
+
+    in_use = Q(name__in=names_in_filters)
     for job in jobs:
-        kept |= Q(name__startswith=_prefix(job))
-    project.saved_lists.exclude(kept).delete()
+        in_use |= Q(name__startswith=_prefix(job))
+    project.saved_lists.exclude(in_use).delete()

@@ -1,32 +1,65 @@
+"""Runs and forecasts, their steps, an own loop's requests, and the schedule."""
+
 from pathlib import Path
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import models
+from pydantic import TypeAdapter
 
+from learning.datasets.coverage import Coverage
 from learning.training.config import TrainingConfig
+from learning.training.records import GroupRecord, StepMetrics
 from webapp.core.jobs import ACTIVE, Job, State
 from webapp.core.queues import JobQueue
 from webapp.deployments.models import Adapter, Candidate
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
-from webapp.training.requests import Timetable
+from webapp.training.records import RunSummary, StoredAlarm
+from webapp.training.requests import SentGroup, Teacher, Timetable
+
+COVERAGE_JSON = TypeAdapter(Coverage)
+
+
+def training_adapters_folder() -> Path:
+    """Return the folder of the adapters that a server loads only while a job trains or checks it.
+
+    It lies among the published adapters, where a model server can read it.
+    """
+    return Path(settings.HOME, "adapters", ".training")
+
+
+def runs_folder() -> Path:
+    """Return the folder that holds each unfinished run's datasets and checkpoints."""
+    return Path(settings.HOME, "runs")
 
 
 class Stage(models.TextChoices):
+    """The stages of a run, in order."""
+
     PREPARING = "preparing", "Building tasks and the reward"
     WARM_START = "warm_start", "Warm start"
     GRPO = "grpo", "GRPO"
 
 
 class Pause(models.TextChoices):
+    """Why a run is paused: a suspected hack, the closed window, an outage or a full disk."""
+
     HACK = "hack"
     WINDOW = "window"
     SERVICE = "service"
     DISK = "disk"
 
 
+class StartingPoint(NamedTuple):
+    """The base model that a job trains, and the adapter that it goes on from."""
+
+    model: str
+    adapter: Adapter | None
+
+
 class TrainingJob(Job):
-    """What to train, in a subprocess."""
+    """What a run and a forecast share. Each is carried out in a subprocess."""
 
     queue = JobQueue.TRAINING
 
@@ -34,15 +67,17 @@ class TrainingJob(Job):
     started_by = models.CharField(max_length=160)
     parent = models.ForeignKey(Candidate, models.RESTRICT, related_name="+")
     rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
+    # The sources whose labels train.
     sources = models.JSONField()
+    # A `TrainingConfig`: as it was requested, and once the job is done as it was resolved.
     config = models.JSONField()
     teacher = models.JSONField(null=True)
-    # Of a `TraceFilter`. Empty for all traces.
+    # A `TraceFilter`, which is empty for all traces.
     filter = models.JSONField(default=dict)
-    # The caller's own code plays the episodes.
+    # Whether the user's own code plays the episodes.
     own_loop = models.BooleanField(default=False)
     summary = models.JSONField(default=dict)
-    # Of a `Coverage`. Empty until the tasks have been gathered.
+    # It is null until the tasks have been gathered.
     coverage = models.JSONField(null=True)
 
     class Meta:
@@ -50,17 +85,28 @@ class TrainingJob(Job):
 
     @property
     def training_config(self) -> TrainingConfig:
-        return TrainingConfig(**self.config)
+        return TrainingConfig.model_validate(self.config)
 
     @property
-    def origin(self) -> tuple[str, Adapter | None]:
-        """The base model and the adapter to start from."""
-        return self.parent.model, self.parent.adapter
+    def parsed_teacher(self) -> Teacher | None:
+        return Teacher.model_validate(self.teacher) if self.teacher else None
+
+    @property
+    def parsed_summary(self) -> RunSummary:
+        return RunSummary.model_validate(self.summary)
+
+    @property
+    def parsed_coverage(self) -> Coverage | None:
+        return COVERAGE_JSON.validate_python(self.coverage) if self.coverage else None
+
+    @property
+    def origin(self) -> StartingPoint:
+        return StartingPoint(self.parent.model, self.parent.adapter)
 
     @property
     def policy_folder(self) -> Path:
-        """Among the adapters, where a model server can read it."""
-        return Path(settings.HOME, "adapters", ".training", str(self.pk))
+        """Return the folder in which the job gives its weights to a server that samples."""
+        return training_adapters_folder() / str(self.pk)
 
     @classmethod
     def perform(cls, pk: int) -> None:
@@ -75,23 +121,27 @@ class TrainingJob(Job):
 
 
 class Forecast(TrainingJob):
-    """What a run would use and take."""
+    """A trial that says what a run would use and take."""
 
-    # In place of the parent's, since a candidate for it would start a server.
+    # These stand in for the parent's, since making a candidate for them would start a server.
     base_model = models.CharField(max_length=500, blank=True)
     upstream = models.CharField(max_length=500, blank=True, db_default="")
 
     @property
-    def origin(self) -> tuple[str, Adapter | None]:
-        return (self.base_model, None) if self.base_model else super().origin
+    def origin(self) -> StartingPoint:
+        if self.base_model:
+            return StartingPoint(self.base_model, adapter=None)
+        return super().origin
 
     @property
     def policy_folder(self) -> Path:
-        """One for the project, so that each forecast clears what a cancelled one has left."""
-        return super().policy_folder.with_name(f"forecast-{self.project_id}")
+        """Return one folder for the project, so each forecast clears what a cancelled one left."""
+        return training_adapters_folder() / f"forecast-{self.project_id}"
 
 
 class Run(TrainingJob):
+    """A training run. A project has at most one that is queued, running or paused."""
+
     claimable = {"paused": ""}
 
     number = models.PositiveIntegerField()
@@ -105,7 +155,8 @@ class Run(TrainingJob):
     steps = models.PositiveIntegerField(default=0)
     candidate = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
     warm_start = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
-    # Tasks whose latest groups had no spread, which the next run draws less.
+    # By a task's id, how many of its latest groups in a row had no spread of rewards. The next run
+    # draws those tasks less.
     flat = models.JSONField(default=dict)
 
     # A paused run is queued, and no worker may claim it. `error` says why.
@@ -116,7 +167,7 @@ class Run(TrainingJob):
     alarm = models.JSONField(default=dict)
     # The symptoms that an admin has overruled, in this run alone.
     waived = models.JSONField(default=list)
-    # Of an own loop, which has said that it will send no more.
+    # Whether an own loop has said that it will send no more.
     closed = models.BooleanField(default=False)
 
     class Meta:
@@ -130,26 +181,36 @@ class Run(TrainingJob):
 
     @property
     def training_config(self) -> TrainingConfig:
+        """Return the run's settings, with the waived symptoms among those that are unwatched."""
         config = super().training_config
-        return config.model_copy(
-            update={"unwatched": [*dict.fromkeys(config.unwatched + self.waived)]}
-        )
+        unwatched = list(dict.fromkeys(config.unwatched + self.waived))
+        return config.model_copy(update={"unwatched": unwatched})
+
+    @property
+    def parsed_alarm(self) -> StoredAlarm:
+        """Return the hack watch's alarm. Its fields are empty if there has been none."""
+        return StoredAlarm.model_validate(self.alarm)
 
     @property
     def status(self) -> str:
-        return "paused" if self.paused and self.state == State.QUEUED else self.state
+        """Return the job's state, or "paused"."""
+        if self.paused and self.state == State.QUEUED:
+            return "paused"
+        return self.state
 
     @property
     def suspected(self) -> bool:
+        """Say whether the run is paused for a suspected hack."""
         return self.status == "paused" and self.paused == Pause.HACK
 
     @property
     def tries(self) -> int:
+        """Count the attempts, without those that only ended a pause."""
         return self.attempt - self.pauses
 
     @property
     def folder(self) -> Path:
-        return Path(settings.HOME, "runs", str(self.pk))
+        return runs_folder() / str(self.pk)
 
     @property
     def datasets_file(self) -> Path:
@@ -162,6 +223,8 @@ class Run(TrainingJob):
 
 
 class RunStep(models.Model):
+    """The metrics of one step of a run."""
+
     run = models.ForeignKey(Run, models.CASCADE, related_name="history")
     stage = models.CharField(max_length=20, choices=Stage)
     step = models.PositiveIntegerField()
@@ -173,8 +236,14 @@ class RunStep(models.Model):
             models.UniqueConstraint(fields=["run", "stage", "step"], name="run_step_is_unique")
         ]
 
+    @property
+    def metrics(self) -> StepMetrics:
+        return StepMetrics.model_validate(self.figures)
+
 
 class StepGroups(models.Model):
+    """The rollouts of one GRPO step."""
+
     run = models.ForeignKey(Run, models.CASCADE, related_name="groups")
     step = models.PositiveIntegerField()
     groups = models.JSONField()
@@ -182,17 +251,23 @@ class StepGroups(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_set_of_groups")]
 
+    @property
+    def parsed_groups(self) -> list[GroupRecord]:
+        return [GroupRecord.model_validate(group) for group in self.groups]
+
 
 class Completion(models.Model):
     """One turn that an own loop has asked for. The trainer fills in the rest."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="completions")
     name = models.CharField(max_length=50, unique=True)
-    # As text, since PostgreSQL's JSON would reorder the keys that the prompt is made from.
+    # It is text, since PostgreSQL's JSON would reorder the keys that the prompt is made from.
     request = models.TextField()
     waiting = models.BooleanField(default=True)
     refusal = models.TextField(blank=True)
+    # A `SampledTurn`.
     sampled = models.JSONField(null=True)
+    # The number of steps that the policy had taken when it sampled this.
     version = models.PositiveIntegerField(null=True)
     # The step that it was sent back for.
     step = models.PositiveIntegerField(null=True)
@@ -209,13 +284,20 @@ class Submission(models.Model):
     step = models.PositiveIntegerField()
     digest = models.CharField(max_length=32)
     groups = models.JSONField()
+    # The id of each group's first prompt.
     task_ids = models.JSONField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_submission")]
 
+    @property
+    def parsed_groups(self) -> list[SentGroup]:
+        return [SentGroup.model_validate(group) for group in self.groups]
+
 
 class Schedule(models.Model):
+    """A project's timetable, and when it is next due."""
+
     project = models.OneToOneField(Project, models.CASCADE)
     stored_timetable = models.JSONField(default=dict)
     next_at = models.DateTimeField(null=True)
@@ -226,7 +308,7 @@ class Schedule(models.Model):
 
 
 class Skip(models.Model):
-    """A turn of the schedule at which no run started."""
+    """A time at which the schedule was due, and no run started."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="skips")
     cause = models.CharField(max_length=20)
@@ -239,4 +321,6 @@ class Skip(models.Model):
 
 
 def schedule_of(project: Project) -> Schedule:
-    return Schedule.objects.filter(project=project).first() or Schedule(project=project)
+    """Return the project's schedule, or an unsaved one that starts no runs."""
+    schedule = Schedule.objects.filter(project=project).first()
+    return schedule or Schedule(project=project)

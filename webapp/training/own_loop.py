@@ -1,53 +1,143 @@
-"""A run whose episodes the caller plays. The caller and the trainer meet in the database."""
+"""The web process's side of a run whose episodes the user's own code plays.
+
+The user's requests and the trainer meet in the database: this module writes rows and waits, and
+`own_loop_queue.py` reads and answers them in the trainer's process.
+"""
 
 import json
 import time
 import uuid
-from typing import Any, Self, cast
+from collections.abc import Sequence
+from typing import Any
 
 from django.db import connection, transaction
-from pydantic import Field, model_validator
 
 from learning.datasets.task_ids import prompt_id
 from learning.errors import UserError
-from learning.formats.native import Name
 from learning.server.schemas import ChatRequest
 from learning.types import digest
 from learning.types.json_values import storable
 from webapp.core.errors import Conflict, Unavailable
-from webapp.core.requests import StrictRequest
 from webapp.projects.actions import audit
 from webapp.training.models import Completion, Run, Stage
+from webapp.training.requests import Groups, SentGroup
 
 _PATIENCE_SECONDS = 600
-_OFF_POLICY = ("frequency_penalty", "presence_penalty", "logit_bias", "min_p")
+_SHORTEST_POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 1
+_ROWS_IN_A_QUERY = 500
+_OFF_POLICY_FIELDS = ("frequency_penalty", "presence_penalty", "logit_bias", "min_p")
 
 
-class SentEpisode(StrictRequest):
-    completions: list[Name] = Field(min_length=1, max_length=200, description="Ids, in order.")
-    reward: float | None = Field(None, ge=-1e6, le=1e6, description="Unset: the rubric scores it.")
+def sample_completion(*, run: Run, chat_request: ChatRequest, body: dict[str, Any]) -> Completion:
+    """Ask the trainer for one turn, and wait until it has been sampled.
+
+    `body` is the request as it was sent, with the fields that `ChatRequest` does not read.
+    """
+    _check_open(run)
+    _check_on_policy(chat_request, body)
+
+    request = storable(chat_request.model_dump(exclude_defaults=True), set())
+    name = f"chatcmpl-{uuid.uuid4().hex}"
+    waiting = run.completions.create(name=name, request=json.dumps(request))
+    try:
+        _wait_for_trainer(run, waiting)
+    except UserError:
+        waiting.delete()
+        raise
+
+    answered = run.completions.filter(pk=waiting.pk).first()
+    if answered is None:
+        raise Conflict(f"Run {run.number} has ended.")
+    if answered.refusal:
+        raise UserError(answered.refusal)
+    return answered
 
 
-class SentGroup(StrictRequest):
-    """Several tries at one task."""
+def _wait_for_trainer(run: Run, completion: Completion) -> None:
+    waited = 0.0
+    while run.completions.filter(pk=completion.pk, waiting=True).exists():
+        run.refresh_from_db(fields=["state", "paused", "closed", "error"])
+        _check_open(run)
+        if waited > _PATIENCE_SECONDS:
+            raise Unavailable("The trainer has not answered: see the run's page.")
 
-    episodes: list[SentEpisode] = Field(min_length=2, max_length=1024)
-    reference: str | None = Field(None, description="A right last reply, for the rubric.")
-
-    @model_validator(mode="after")
-    def _is_scored_one_way(self) -> Self:
-        if len({episode.reward is None for episode in self.episodes}) > 1:
-            raise ValueError("give a reward for every episode of a group, or for none")
-        return self
+        # Otherwise a few dozen waiting requests would hold every connection.
+        connection.close()
+        delay = min(_SHORTEST_POLL_SECONDS + waited / 5, _LONGEST_POLL_SECONDS)
+        time.sleep(delay)
+        waited += delay
 
 
-class Groups(StrictRequest):
-    groups: list[SentGroup] = Field(min_length=1, max_length=1024)
+@transaction.atomic
+def submit_groups(*, run: Run, body: Groups) -> int:
+    """Store one step's groups, and return that step's number. A repeat changes nothing."""
+    run.project.lock()
+    run.refresh_from_db()
+    stored_groups = storable(body.model_dump()["groups"], set())
+    groups_digest = digest(stored_groups)
+    if earlier := run.submissions.filter(digest=groups_digest).first():
+        return earlier.step
+
+    _check_open(run)
+    step = run.submissions.count() + 1
+    if step > run.steps:
+        raise Conflict(f"Run {run.number} has all its {run.steps} steps: open another.")
+
+    groups = [SentGroup.model_validate(group) for group in stored_groups]
+    completions = _claim_completions(run, groups, step)
+    task_ids = []
+    for group in groups:
+        first_completion = completions[group.episodes[0].completions[0]]
+        first_request = json.loads(first_completion.request)
+        task_ids.append(prompt_id(first_request["messages"]))
+
+    run.submissions.create(step=step, digest=groups_digest, groups=stored_groups, task_ids=task_ids)
+    return step
+
+
+def _claim_completions(run: Run, groups: Sequence[SentGroup], step: int) -> dict[str, Completion]:
+    """Mark the groups' completions as this step's, and return them by name."""
+    names = []
+    for group in groups:
+        for episode in group.episodes:
+            names += episode.completions
+
+    sampled = run.completions.filter(version__isnull=False).only("name", "version", "step")
+    completions = {}
+    for start in range(0, len(names), _ROWS_IN_A_QUERY):
+        for completion in sampled.filter(name__in=names[start : start + _ROWS_IN_A_QUERY]):
+            completions[completion.name] = completion
+
+    for name in names:
+        _check_fresh(completions.get(name), name, step)
+    for completion in completions.values():
+        completion.step = step
+    Completion.objects.bulk_update(completions.values(), ["step"], batch_size=_ROWS_IN_A_QUERY)
+    return completions
+
+
+@transaction.atomic
+def close_loop(*, run: Run, actor: str) -> None:
+    """Tell the trainer to learn from what it has been sent, and then to publish the adapter."""
+    _check_has_own_loop(run)
+    was_open = Run.objects.filter(pk=run.pk, closed=False).update(closed=True)
+    if was_open:
+        audit(run.project, actor, "run.finish", run=run.number)
+
+
+def oldest_usable_version(step: int) -> int:
+    """Return the oldest policy whose samples a step trains on: the one before the present one."""
+    return step - 2
+
+
+def _check_has_own_loop(run: Run) -> None:
+    if not run.own_loop:
+        raise Conflict(f"Run {run.number} was not opened with own_loop.")
 
 
 def _check_open(run: Run) -> None:
-    if not run.own_loop:
-        raise Conflict(f"Run {run.number} was not opened with own_loop.")
+    _check_has_own_loop(run)
     if run.closed or not run.active:
         raise Conflict(f"Run {run.number} has ended. {run.error}".strip())
     if run.status == "paused":
@@ -56,94 +146,29 @@ def _check_open(run: Run) -> None:
         raise Unavailable(f"Run {run.number} is not ready: wait until its stage is grpo.")
 
 
-def _check_on_policy(asked: ChatRequest, body: dict[str, Any]) -> None:
-    if asked.stream or asked.n > 1:
+def _check_on_policy(request: ChatRequest, body: dict[str, Any]) -> None:
+    if request.stream or request.n > 1:
         raise UserError("This route gives one whole reply a request: leave out stream and n.")
-    changed = asked.temperature != 1 or asked.top_p < 1 or asked.top_k > 0
-    forced = asked.settings.json_schema is not None or asked.settings.forces_a_call
-    if changed or forced or asked.stops or any(map(body.get, _OFF_POLICY)):
+
+    changes_sampling = request.temperature != 1 or request.top_p < 1 or request.top_k > 0
+    changes_logits = any(body.get(name) for name in _OFF_POLICY_FIELDS)
+    is_constrained = request.settings.json_schema is not None or request.settings.forces_a_call
+    if changes_sampling or changes_logits or is_constrained or request.stops:
         raise UserError(
             "Training needs the policy's own samples: leave out temperature, top_p, top_k, stop, "
             "penalties, response_format and a forced tool_choice."
         )
 
 
-def complete(*, run: Run, asked: ChatRequest, body: dict[str, Any]) -> Completion:
-    """Waits until the trainer has sampled it."""
-    _check_open(run)
-    _check_on_policy(asked, body)
-    request = asked.model_dump(exclude_defaults=True)
-    row = run.completions.create(
-        name=f"chatcmpl-{uuid.uuid4().hex}", request=json.dumps(storable(request, set()))
-    )
-    waited = 0.0
-    try:
-        while run.completions.filter(pk=row.pk, waiting=True).exists():
-            run.refresh_from_db(fields=["state", "paused", "closed", "error"])
-            _check_open(run)
-            if waited > _PATIENCE_SECONDS:
-                raise Unavailable("The trainer has not answered: see the run's page.")
-            # Or a few dozen waiting requests would hold every connection.
-            connection.close()
-            time.sleep(pause := min(0.05 + waited / 5, 1))
-            waited += pause
-    except UserError:
-        row.delete()
-        raise
-    if (found := run.completions.filter(pk=row.pk).first()) is None:
-        raise Conflict(f"Run {run.number} has ended.")
-    if found.refusal:
-        raise UserError(found.refusal)
-    return found
-
-
-@transaction.atomic
-def submit(*, run: Run, sent: Groups) -> int:
-    """The step that will train on these groups. A repeat changes nothing."""
-    run.project.lock()
-    run.refresh_from_db()
-    groups = storable(sent.model_dump()["groups"], set())
-    if known := run.submissions.filter(digest=digest(groups)).first():
-        return known.step
-    _check_open(run)
-    if (step := run.submissions.count() + 1) > run.steps:
-        raise Conflict(f"Run {run.number} has all its {run.steps} steps: open another.")
-    names = [
-        name for group in groups for episode in group["episodes"] for name in episode["completions"]
-    ]
-    rows = run.completions.filter(version__isnull=False).only("name", "version", "step")
-    found = {
-        row.name: row
-        for start in range(0, len(names), 500)
-        for row in rows.filter(name__in=names[start : start + 500])
-    }
-    for name in names:
-        _check_fresh(found.get(name), name, step)
-    for row in found.values():
-        row.step = step
-    Completion.objects.bulk_update(found.values(), ["step"], batch_size=500)
-    firsts = (found[group["episodes"][0]["completions"][0]] for group in groups)
-    task_ids = [prompt_id(json.loads(first.request)["messages"]) for first in firsts]
-    run.submissions.create(step=step, digest=digest(groups), groups=groups, task_ids=task_ids)
-    return step
-
-
-def _check_fresh(row: Completion | None, name: str, step: int) -> None:
-    if row is None:
+def _check_fresh(completion: Completion | None, name: str, step: int) -> None:
+    if completion is None or completion.version is None:
         raise UserError(f"This run has sampled no completion {name}.")
-    if row.step:
-        raise Conflict(f"{name} was already sent for step {row.step}.")
-    if cast(int, row.version) < step - 2:
+    if completion.step:
+        raise Conflict(f"{name} was already sent for step {completion.step}.")
+
+    oldest = oldest_usable_version(step)
+    if completion.version < oldest:
         raise Conflict(
-            f"{name} is stale: policy {row.version} sampled it, and step {step} takes only "
-            f"{step - 2} and {step - 1}. Play these episodes again."
+            f"{name} is stale: policy {completion.version} sampled it, and step {step} takes only "
+            f"{oldest} and {oldest + 1}. Play these episodes again."
         )
-
-
-@transaction.atomic
-def finish(*, run: Run, actor: str) -> None:
-    """The trainer learns from what it has been sent, and then publishes the adapter."""
-    if not run.own_loop:
-        raise Conflict(f"Run {run.number} was not opened with own_loop.")
-    if Run.objects.filter(pk=run.pk, closed=False).update(closed=True):
-        audit(run.project, actor, "run.finish", run=run.number)

@@ -1,4 +1,4 @@
-"""Runs' histories as plotly figures. The page supplies the colours of its theme."""
+"""Runs' histories as plotly plots. The page supplies the colours of its theme."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from typing import Any
 from webapp.evals.plots import COLOURS
 from webapp.training.models import Run, Stage
 
-_GRPO = {
+# Each key is a field of `StepMetrics`, and the plots appear in this order.
+_GRPO_TITLES = {
     "reward": "Reward of sampled replies",
     "validation": "Validation reward",
     "terms": "Score by term",
@@ -22,43 +23,82 @@ _GRPO = {
     "tokens_per_second": "Sampled tokens a second",
     "mismatch": "Server's mismatch, nats a token",
 }
-_WARM_START = {"loss": "Warm start loss", "validation": "Warm start: agreement on validation"}
+_WARM_START_TITLES = {
+    "loss": "Warm start loss",
+    "validation": "Warm start: agreement on validation",
+}
+_MAX_MARKED_POINTS = 59
+
+_Line = dict[int, float]
+"""A metric's value by step."""
 
 
 def plots_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    titles = (*_GRPO.values(), *_WARM_START.values())
-    lines = {title: defaultdict[str, dict[int, float]](dict) for title in titles}
+    """Return a plot for each metric that one of the runs has, with a line for each run."""
+    lines_by_title: dict[str, dict[str, _Line]] = {}
+    for title in [*_GRPO_TITLES.values(), *_WARM_START_TITLES.values()]:
+        lines_by_title[title] = defaultdict(dict)
+
     for run in runs:
-        name = f"Run {run.number}"
-        for row in run.history.all():
-            for key, title in (_GRPO if row.stage == Stage.GRPO else _WARM_START).items():
-                if key in ("terms", "tools"):
-                    for term, value in row.figures.get(key, {}).items():
-                        lines[title][f"{name}: {term}" if runs[1:] else term][row.step] = value
-                elif (value := row.figures.get(key)) is not None:
-                    lines[title][name][row.step] = value
-    names = [f"Run {run.number}" for run in runs]
-    return [_figure(title, own, names) for title, own in lines.items() if own]
+        _add_lines(lines_by_title, run, is_comparing=len(runs) > 1)
+
+    run_names = [_name_of(run) for run in runs]
+    return [_plot(title, lines, run_names) for title, lines in lines_by_title.items() if lines]
 
 
-def _figure(title: str, lines: dict[str, dict[int, float]], runs: list[str]) -> dict[str, Any]:
-    data = [
-        {
-            "x": list(points),
-            "y": list(points.values()),
-            # plotly reads a name as HTML.
-            "name": escape(name),
-            "mode": "lines+markers" if len(points) < 60 else "lines",
-            "marker": {"size": 4},
-            "line": {"color": COLOURS[(runs.index(name) if name in runs else n) % len(COLOURS)]},
-        }
-        for n, (name, points) in enumerate(lines.items())
-    ]
+def _name_of(run: Run) -> str:
+    return f"Run {run.number}"
+
+
+def _add_lines(
+    lines_by_title: dict[str, dict[str, _Line]], run: Run, *, is_comparing: bool
+) -> None:
+    run_name = _name_of(run)
+    for row in run.history.all():
+        titles = _GRPO_TITLES if row.stage == Stage.GRPO else _WARM_START_TITLES
+        metrics = row.metrics.as_json()
+        for metric, title in titles.items():
+            lines = lines_by_title[title]
+            value = metrics.get(metric)
+            if isinstance(value, dict):
+                # Each term or tool has a line of its own.
+                for name, own_value in value.items():
+                    line_name = f"{run_name}: {name}" if is_comparing else name
+                    lines[line_name][row.step] = own_value
+            elif value is not None:
+                lines[run_name][row.step] = value
+
+
+def _plot(title: str, lines: dict[str, _Line], run_names: list[str]) -> dict[str, Any]:
+    data = []
+    for position, (name, line) in enumerate(lines.items()):
+        # A run has the same colour in every plot.
+        colour_number = run_names.index(name) if name in run_names else position
+        data.append(_plotly_line(name, line, COLOURS[colour_number % len(COLOURS)]))
+
+    is_one_line_of_one_run = len(run_names) == 1 and list(lines) == run_names
     layout = {
-        "showlegend": [*lines] != runs[:1] or len(runs) > 1,
+        "showlegend": not is_one_line_of_one_run,
         "legend": {"orientation": "h", "y": -0.2},
         "margin": {"l": 45, "r": 10, "t": 10, "b": 30},
         "xaxis": {"rangemode": "tozero"},
         "yaxis": {"rangemode": "tozero"},
     }
-    return {"title": title, "data": data, "layout": layout, "opens_steps": title in _GRPO.values()}
+    return {
+        "title": title,
+        "data": data,
+        "layout": layout,
+        "opens_steps": title in _GRPO_TITLES.values(),
+    }
+
+
+def _plotly_line(name: str, line: _Line, colour: str) -> dict[str, Any]:
+    return {
+        "x": list(line),
+        "y": list(line.values()),
+        # plotly reads a name as HTML.
+        "name": escape(name),
+        "mode": "lines+markers" if len(line) <= _MAX_MARKED_POINTS else "lines",
+        "marker": {"size": 4},
+        "line": {"color": colour},
+    }

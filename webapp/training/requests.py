@@ -1,4 +1,4 @@
-"""What an admin asks of a run or a schedule, by form or by API."""
+"""What users ask of a run or a schedule, by form or by API."""
 
 from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, Literal, Self
@@ -7,7 +7,9 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from learning.formats.native import Name
 from learning.training.config import TrainingConfig
+from webapp.core.requests import StrictRequest
 from webapp.traces.filters import TraceFilter
 
 _Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
@@ -15,8 +17,10 @@ _Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 def _known_fields_only(value: object) -> object:
     """Refuse a misspelt field, which would make a run train on every trace."""
-    if isinstance(value, dict) and (unknown := value.keys() - TraceFilter.model_fields.keys()):
-        raise ValueError(f"a filter has no field {min(unknown)!a}")
+    if isinstance(value, dict):
+        unknown = value.keys() - TraceFilter.model_fields.keys()
+        if unknown:
+            raise ValueError(f"a filter has no field {min(unknown)!a}")
     return value
 
 
@@ -32,6 +36,8 @@ class _Request(BaseModel):
 
 
 class Teacher(_Request):
+    """A stronger model, whose recorded replies the warm start imitates."""
+
     model: _Name = Field(min_length=1, description="Whose replies to imitate, as traces name it.")
     keep: Literal["good", "rubric", "all"] = Field(
         "good", description="Those flagged good, that pass the rubric, or all that are not bad."
@@ -39,6 +45,8 @@ class Teacher(_Request):
 
 
 class RunRequest(_Request):
+    """What a run, or its forecast, is to train on."""
+
     config: TrainingConfig = TrainingConfig()
     gate: bool = Field(True, description="Whether the result goes on to the gate by itself.")
     teacher: Teacher | None = None
@@ -54,8 +62,53 @@ class RunRequest(_Request):
         return self
 
 
+class Confirmation(BaseModel):
+    """The suspect replies that are hacks."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    honest: dict[int, str] = Field(
+        description="By a suspect's position, the reply that should beat it. Empty: its own."
+    )
+
+
+class Restart(BaseModel):
+    """The settings of the run that replaces one that was stopped for a hack."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    config: TrainingConfig | None = Field(None, description="Unset: the paused run's.")
+
+
+class SentEpisode(StrictRequest):
+    """One episode that an own loop has played."""
+
+    completions: list[Name] = Field(min_length=1, max_length=200, description="Ids, in order.")
+    reward: float | None = Field(None, ge=-1e6, le=1e6, description="Unset: the rubric scores it.")
+
+
+class SentGroup(StrictRequest):
+    """Several episodes of one task."""
+
+    episodes: list[SentEpisode] = Field(min_length=2, max_length=1024)
+    reference: str | None = Field(None, description="A right last reply, for the rubric.")
+
+    @model_validator(mode="after")
+    def _is_scored_one_way(self) -> Self:
+        has_reward = [episode.reward is not None for episode in self.episodes]
+        if any(has_reward) and not all(has_reward):
+            raise ValueError("give a reward for every episode of a group, or for none")
+        return self
+
+
+class Groups(StrictRequest):
+    """The groups of one step."""
+
+    groups: list[SentGroup] = Field(min_length=1, max_length=1024)
+
+
 class Timetable(_Request):
-    """With neither an interval nor a cron expression, no run starts by itself."""
+    """When runs start by themselves. With neither an interval nor a cron expression, none does."""
 
     every_minutes: int | None = Field(None, ge=1, le=600_000)
     cron: _Name = ""
@@ -76,9 +129,10 @@ class Timetable(_Request):
     @field_validator("cron")
     @classmethod
     def _gives_a_date(cls, cron: str) -> str:
+        if not cron:
+            return cron
         try:
-            if cron:
-                next(CronSim(cron, datetime.now(UTC)))
+            next(CronSim(cron, datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
             cause = str(error) or "no date"
             raise ValueError(f"the cron expression is not valid ({cause})") from error
@@ -88,26 +142,43 @@ class Timetable(_Request):
     def _can_be_followed(self) -> Self:
         if self.every_minutes and self.cron:
             raise ValueError("give an interval or a cron expression, not both")
-        window = [it for it in (self.window_start, self.window_end) if it is not None]
-        if any(it.tzinfo for it in window):
+
+        window = [edge for edge in (self.window_start, self.window_end) if edge is not None]
+        if any(edge.tzinfo for edge in window):
             raise ValueError("the window's times are in the time zone, and take no offset")
         if window and len(set(window)) < 2:
             raise ValueError("a window needs a start and a different end")
         return self
 
-    def turn_after(self, moment: datetime) -> datetime | None:
+    def next_due_after(self, moment: datetime) -> datetime | None:
+        """Return when a run is next due, or None if runs do not start by themselves."""
         if self.cron:
-            return next(CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone))))
-        return moment + timedelta(minutes=self.every_minutes) if self.every_minutes else None
+            return next(CronSim(self.cron, self._local(moment)))
+        if self.every_minutes:
+            return moment + timedelta(minutes=self.every_minutes)
+        return None
 
     def closed_until(self, moment: datetime) -> datetime | None:
-        """None inside the window."""
+        """Return when the training window next opens, or None if it is open at this moment."""
         start = self.window_start
         end = self.window_end
         if start is None or end is None:
             return None
-        local = moment.astimezone(ZoneInfo(self.time_zone))
-        now = local.time()
-        if start <= now < end if start < end else not end <= now < start:
+
+        local = self._local(moment)
+        time_of_day = local.time()
+        spans_midnight = end < start
+        if spans_midnight:
+            is_open = time_of_day >= start or time_of_day < end
+        else:
+            is_open = start <= time_of_day < end
+        if is_open:
             return None
-        return datetime.combine(local.date() + timedelta(days=now > start), start, local.tzinfo)
+
+        day = local.date()
+        if time_of_day > start:
+            day += timedelta(days=1)
+        return datetime.combine(day, start, local.tzinfo)
+
+    def _local(self, moment: datetime) -> datetime:
+        return moment.astimezone(ZoneInfo(self.time_zone))

@@ -1,41 +1,53 @@
+"""The periodic tasks that resume paused runs, and clean up after those that have ended."""
+
 import shutil
 import time
 from contextlib import suppress
 
-from django.conf import settings
 from django.utils import timezone
 
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE, State
 from webapp.core.periodic import periodic
 from webapp.training.actions import resume_run
-from webapp.training.models import Completion, Run, Submission
+from webapp.training.models import (
+    Completion,
+    Run,
+    Submission,
+    runs_folder,
+    training_adapters_folder,
+)
 
 _ABANDONED_SECONDS = 24 * 3600
 
 
 @periodic
 def resume_due_runs() -> None:
+    """Resume the runs whose pause has ended."""
     for run in Run.objects.filter(state=State.QUEUED, resume_at__lte=timezone.now()):
+        # A person may have resumed or cancelled it since the query.
         with suppress(Conflict):
             resume_run(run=run)
 
 
 @periodic
 def clean_up_after_runs() -> None:
+    """Remove the folders of the runs that have ended, and their own loops' rows."""
     Completion.objects.exclude(run__state__in=ACTIVE).delete()
     Submission.objects.exclude(run__state__in=ACTIVE).delete()
-    folders = [*settings.HOME.glob("runs/*"), *settings.HOME.glob("adapters/.training/*")]
-    runs = Run.objects.filter(pk__in=[folder.name for folder in folders if folder.name.isdecimal()])
-    for run in runs.exclude(state__in=ACTIVE):
-        for folder in (run.folder, run.policy_folder):
-            shutil.rmtree(folder, ignore_errors=True)
+
+    folders = [*runs_folder().glob("*"), *training_adapters_folder().glob("*")]
+    run_keys = [folder.name for folder in folders if folder.name.isdecimal()]
+    for run in Run.objects.filter(pk__in=run_keys).exclude(state__in=ACTIVE):
+        shutil.rmtree(run.folder, ignore_errors=True)
+        shutil.rmtree(run.policy_folder, ignore_errors=True)
     _remove_abandoned_adapters()
 
 
 def _remove_abandoned_adapters() -> None:
     """Remove the throwaway adapters that a killed doctor or forecast has left behind."""
-    for folder in settings.HOME.glob("adapters/.training/*-*"):
+    for folder in training_adapters_folder().glob("*-*"):
         with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+            age = time.time() - folder.stat().st_mtime
+            if age > _ABANDONED_SECONDS:
                 shutil.rmtree(folder)

@@ -8,6 +8,7 @@ from webapp.traces.models import Source
 
 
 def thumbs_train(project: Project) -> bool:
+    """Say whether the project's runs train on end users' thumbs."""
     return Source.USER in project.preferences.training_sources
 
 
@@ -19,10 +20,13 @@ def has_unused_thumbs(project: Project) -> bool:
 
 @transaction.atomic
 def train_on_thumbs(*, project: Project, actor: str) -> None:
+    """Add end users to the sources whose labels train."""
     # Another admin may have saved other preferences since this request read them.
     project.lock()
     project.refresh_from_db()
-    if not thumbs_train(project):
-        sources = [*project.preferences.training_sources, Source.USER.value]
-        preferences = project.preferences.model_copy(update={"training_sources": sources})
-        set_preferences(project=project, preferences=preferences, actor=actor)
+    if thumbs_train(project):
+        return
+
+    sources = [*project.preferences.training_sources, Source.USER.value]
+    preferences = project.preferences.model_copy(update={"training_sources": sources})
+    set_preferences(project=project, preferences=preferences, actor=actor)

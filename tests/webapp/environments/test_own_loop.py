@@ -10,12 +10,14 @@ from django.db import connection
 
 from learning.datasets.task_ids import prompt_id
 from tests import tiny, tiny_agent
+from tests.replicas import replica
 from tests.support import serving, wait_for
 from tests.tiny_agent import KIND_OF, TOOLS
 from tests.webapp.helpers import candidate, store
 from tests.webapp.training.running import sweep
 from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
+from webapp.deployments.models import Replica
 from webapp.releases.actions import gate_finished_runs
 from webapp.training.models import Run
 from webapp.training.trainer import run_training
@@ -29,11 +31,11 @@ def app(transactional_db, started, guessing_agent):
     key = {"Authorization": f"Bearer {started[1]}"}
     with (
         serving(create_app()) as url,
-        httpx.Client(base_url=f"{url}/api/v1", headers=key, timeout=60) as it,
+        httpx.Client(base_url=f"{url}/api/v1", headers=key, timeout=60) as client,
     ):
-        it.post("/rubrics", json=tiny.EXACT.model_dump())
-        it.origin = url
-        yield it
+        client.post("/rubrics", json=tiny.EXACT.model_dump())
+        client.origin = url
+        yield client
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def send(app, *groups):
     return app.post("/runs/1/groups", json={"groups": groups})
 
 
-def test_a_callers_episodes_train_unless_stale_and_the_adapter_meets_the_gate(app, project):
+def test_an_own_loops_episodes_train_unless_stale_and_the_adapter_meets_the_gate(app, project):
     store(project, tiny_agent.trace(9, split="held-out"))
     app.post("/runs", json={"own_loop": True, "config": {"steps": 9}}).raise_for_status()
     assert ask(app, tiny.messages("now")).status_code == 503
@@ -110,20 +112,47 @@ def test_a_callers_episodes_train_unless_stale_and_the_adapter_meets_the_gate(ap
     run = app.get("/runs/1").json()
     assert (run["state"], run["summary"]["steps"]) == ("done", 3)
     assert any("1 groups were left out" in notice for notice in run["notices"])
-    steps = [it["figures"] for it in run["history"] if it["step"]]
+    steps = [row["figures"] for row in run["history"] if row["step"]]
     assert steps[0]["reward"] == pytest.approx(
         sum(episode["reward"] for episode in first["episodes"]) / 6
     )
     assert ([*steps[0]["terms"]], [*steps[1]["terms"]], steps[1]["turns"]) == ([], ["right"], 2)
     adapter = project.candidates.get(name="run-1").adapter
     assert prompt_id(tiny_agent.conversation(3)[:2]) in adapter.task_ids
-    weights = [(it.path / "adapter_model.safetensors").read_bytes() for it in adapter.lineage()]
+    weights = [
+        (ancestor.path / "adapter_model.safetensors").read_bytes() for ancestor in adapter.lineage()
+    ]
     assert weights[0] != weights[1]
     gate_finished_runs()
     assert project.releases.get().challenger.name == "run-1"
     assert ask(app, tiny.messages("now")).status_code == 409
     sweep()
     assert not project.runs.get().completions.exists()
+
+
+def test_an_own_loop_obeys_the_context_length_of_the_server_that_samples(app, project, engine):
+    def ask_for_text(words):
+        body = {"model": "policy", "messages": tiny.messages("now " * words), "max_tokens": 50}
+        return app.post("/runs/1/v1/chat/completions", json=body)
+
+    set_champion(candidate=project.candidates.get(name="base"), actor="test")
+    context_length = 100
+    with replica(engine, slots=3, context_length=context_length) as server:
+        Replica.objects.update(url=server.url, trusted=True)
+        request = {"own_loop": True, "config": {"rollouts": "server"}}
+        app.post("/runs", json=request).raise_for_status()
+        with trainer() as working:
+            # The model's own context of 512 tokens would hold both of these.
+            too_long = ask_for_text(150)
+            nearly_full = ask_for_text(80)
+            app.post("/runs/1/finish").raise_for_status()
+            assert "before any group" in str(working.exception(60))
+
+    assert too_long.status_code == 400
+    assert "fill the model's context" in too_long.json()["error"]
+    tokens_left = context_length - nearly_full.json()["usage"]["prompt_tokens"]
+    assert 0 < tokens_left < 50
+    assert server.completions[-1]["max_tokens"] == tokens_left
 
 
 def test_the_example_is_short_and_runs(app, started):

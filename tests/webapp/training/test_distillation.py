@@ -45,8 +45,8 @@ def test_a_teachers_turns_are_filtered(project, api, judge, keep, kept):
     )
     run = claimed_run(project, {"teacher": {"model": "big", "keep": keep}})
     found = {}
-    for it in frozen_datasets(run).train.teacher_replies:
-        found.setdefault(it.prompt.messages[0]["content"], []).append(it.prompt.turn)
+    for example in frozen_datasets(run).train.teacher_replies:
+        found.setdefault(example.prompt.messages[0]["content"], []).append(example.prompt.turn)
     assert found == kept
 
 

@@ -1,5 +1,6 @@
 from tests import tiny_agent
 from tests.webapp.helpers import store, store_corrected
+from tests.webapp.pages import text_of_page
 from tests.webapp.training.running import finished_run
 
 
@@ -8,8 +9,8 @@ def test_a_runs_pages_show_next_actions_thinking_and_reasoning(project, signed_i
     store(project, tiny_agent.trace(0, split="train"))
     run = finished_run(project, steps=1, group_size=2, tasks_per_step=2, validation_tasks=0)
     admin = signed_in("admin")
-    page = admin.get("/p/shop/runs/1/").text
-    assert f"<strong>{run.summary['next_actions']}</strong>of the tasks" in page
+    page = text_of_page(admin.get("/p/shop/runs/1/"))
+    assert f"<strong>{run.summary['next_actions']}</strong> of the tasks" in page
 
     for thinking, badges in ((None, []), (False, ["off"]), (True, ["on"])):
         project.candidates.filter(name="run-1").update(thinking=thinking)
@@ -21,5 +22,5 @@ def test_a_runs_pages_show_next_actions_thinking_and_reasoning(project, signed_i
     step = run.groups.get()
     step.groups[0]["rollouts"][0]["reasoning"] = "It <b>barks</b>."
     step.save()
-    folded = '<details><summary>Reasoning</summary><p class="text muted">It &lt;b&gt;barks'
-    assert folded in admin.get("/p/shop/runs/1/rollouts/").text
+    folded = '<details> <summary>Reasoning</summary> <p class="text muted">It &lt;b&gt;barks'
+    assert folded in text_of_page(admin.get("/p/shop/runs/1/rollouts/"))

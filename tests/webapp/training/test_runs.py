@@ -203,7 +203,7 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     assert (project.runs.count(), project.adapters.count()) == (0, 0)
 
 
-def test_a_rebuild_teaches_every_label_to_a_new_base(project, api, tmp_path):
+def test_a_rebuild_trains_a_new_base_on_every_label(project, api, tmp_path):
     store_corrected(project, 20)
     first = finished_run(project, steps=0)
     set_champion(candidate=first.candidate, actor="test")

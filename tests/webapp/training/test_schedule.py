@@ -57,7 +57,7 @@ def test_cron_and_the_window_follow_the_time_zone():
     def at(hour, minute=0, day=1):
         return datetime(2026, 3, day, hour, minute, tzinfo=UTC)
 
-    assert night.turn_after(at(14)) == at(13, 30, day=2)
+    assert night.next_due_after(at(14)) == at(13, 30, day=2)
     closed = [night.closed_until(at(hour)) for hour in (12, 13, 20, 21)]
     assert closed == [at(13), None, None, at(13, day=2)]
 

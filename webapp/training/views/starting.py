@@ -13,80 +13,98 @@ from webapp.projects.models import Role
 from webapp.rubrics.judges import setting_of
 from webapp.traces.search import require_saved_list
 from webapp.training.actions import start_forecast, start_run, with_own_seed
-from webapp.training.coverage import funnel_of
+from webapp.training.coverage import explain_coverage
 from webapp.training.distillation import recent_models
 from webapp.training.forms import RunForm, ScheduleForm
-from webapp.training.models import schedule_of
+from webapp.training.models import Forecast, Schedule, schedule_of
 from webapp.training.notices import notices
-from webapp.training.requests import RunRequest
+from webapp.training.requests import RunRequest, Timetable
 from webapp.training.scheduling import set_schedule
 from webapp.training.thumbs import thumbs_train
+
+_TOKENS_IN_A_PRICE = 1_000_000
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def retrain(request: PageRequest) -> HttpResponse:
+    """Start a run with the default settings."""
     project = request.project
-    actor = request.user.username
-    asked = RunRequest(config=with_own_seed(project, TrainingConfig()))
-    return redirect("run", project, start_run(project=project, asked=asked, actor=actor).number)
+    run_request = RunRequest(config=with_own_seed(project, TrainingConfig()))
+    run = start_run(project=project, asked=run_request, actor=request.user.username)
+    return redirect("run", project, run.number)
 
 
 @project_view(Role.ADMIN)
 def new_run(request: PageRequest) -> HttpResponse:
+    """Show the form of a new run. Its two buttons start the run, or a forecast of it."""
     project = request.project
     actor = request.user.username
     form = RunForm(request.POST) if request.method == "POST" else RunForm.with_filter(request.GET)
+
     job = None
     if form.is_valid():
-        asked = form.cleaned_data["request"]
-        if "seed" not in asked.config.model_fields_set:
-            asked.config = with_own_seed(project, asked.config)
+        run_request = form.cleaned_data["request"]
+        if "seed" not in run_request.config.model_fields_set:
+            run_request.config = with_own_seed(project, run_request.config)
         try:
-            require_saved_list(project, asked.filter)
-            if "check" not in request.POST:
-                run = start_run(project=project, asked=asked, actor=actor)
+            require_saved_list(project, run_request.filter)
+            if "check" in request.POST:
+                job = start_forecast(project=project, run_request=run_request, actor=actor)
+            else:
+                run = start_run(project=project, asked=run_request, actor=actor)
                 return redirect("run", project, run.number)
-            job = start_forecast(project=project, asked=asked, actor=actor)
         except UserError as error:
             form.add_error(None, str(error))
+
     context = {
         "form": form,
         "job": job,
-        "models": recent_models(project),
-        "recommended": RECOMMENDED,
+        "teacher_models": recent_models(project),
+        "recommended_models": RECOMMENDED,
     }
     return render(request, "training/new.html", context)
 
 
 @project_view(Role.ADMIN)
 def forecast(request: PageRequest, pk: int) -> HttpResponse:
-    """A POST cancels it."""
+    """Show a forecast's card, which htmx polls. A POST cancels the forecast first."""
     job = get_object_or_404(request.project.forecasts, pk=pk)
     if request.method == "POST" and job.cancel():
         job.refresh_from_db()
-    price = setting_of(job.project).price
-    tokens = job.summary.get("estimate", {}).get("judge_tokens")
+
     context = {
         "job": job,
+        "summary": job.parsed_summary,
         "notices": notices(job),
-        "funnel": funnel_of(job),
+        "coverage": explain_coverage(job),
         "thumbs_train": thumbs_train(job.project),
-        "cost": price and tokens and price * tokens / 1e6,
+        "judge_cost": _judge_cost(job),
     }
     return render(request, "training/_forecast.html", context)
 
 
+def _judge_cost(job: Forecast) -> float | None:
+    price = setting_of(job.project).price
+    estimate = job.parsed_summary.estimate
+    if not price or estimate is None:
+        return None
+    return price * estimate.judge_tokens / _TOKENS_IN_A_PRICE
+
+
 @project_view(Role.ADMIN)
 def schedule(request: PageRequest) -> HttpResponse:
+    """Show the schedule's form, and save it."""
     project = request.project
-    form = (
-        ScheduleForm(request.POST)
-        if request.POST
-        else ScheduleForm.showing(schedule_of(project).timetable)
-    )
-    actor = request.user.username
-    if form.attempt(lambda asked: set_schedule(project=project, timetable=asked, actor=actor)):
+    if request.POST:
+        form = ScheduleForm(request.POST)
+    else:
+        form = ScheduleForm.showing(schedule_of(project).timetable)
+
+    def save(timetable: Timetable) -> Schedule:
+        return set_schedule(project=project, timetable=timetable, actor=request.user.username)
+
+    if form.attempt(save):
         messages.success(request, "The schedule is saved.")
         return redirect("runs", project)
     return render(request, "training/schedule.html", {"form": form})

@@ -13,10 +13,13 @@ from webapp.training.thumbs import train_on_thumbs
 @project_view(Role.ADMIN)
 @require_POST
 def turn_on(request: PageRequest) -> HttpResponse:
+    """Let end users' thumbs train from the next run on."""
     train_on_thumbs(project=request.project, actor=request.user.username)
+
     # Beside a forecast, leaving the page would lose what was typed into the run's form.
     if request.htmx:
         return render(request, "training/_thumbs_switch.html", {"thumbs_train": True})
+
     messages.success(
         request, "End users' thumbs train from the next run on. Settings can turn them off again."
     )
