@@ -112,6 +112,7 @@ def load_checkpoint(path: Path, model: Any, optimiser: Optimiser) -> Checkpoint:
 
 
 def _flattened(prefix: str, numbered: _NumberedTensors) -> dict[str, Tensor]:
+    """Give each tensor its key in the file, which has no nesting."""
     tensors = {}
     for number, named in numbered.items():
         for name, tensor in named.items():
@@ -120,6 +121,7 @@ def _flattened(prefix: str, numbered: _NumberedTensors) -> dict[str, Tensor]:
 
 
 def _unflattened(prefix: str, tensors: dict[str, Tensor]) -> _NumberedTensors:
+    """Undo `_flattened` for the keys that have this prefix."""
     numbered: _NumberedTensors = defaultdict(dict)
     for key, tensor in tensors.items():
         if key.startswith(prefix):

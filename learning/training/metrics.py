@@ -41,6 +41,7 @@ def step_metrics(groups: Sequence[Group]) -> StepMetrics:
 
 
 def _count_samples(rollouts: Sequence[ScoredRollout]) -> int:
+    """Count the samples that these distinct rollouts stand for."""
     return sum(rollout.count for rollout in rollouts)
 
 
@@ -49,6 +50,7 @@ def _mean_or_none(values: Sequence[float]) -> float | None:
 
 
 def _term_means(groups: Sequence[Group]) -> dict[str, float | None]:
+    """Return the mean score from each term that scored anything."""
     rollouts = all_rollouts(groups)
     if not rollouts:
         return {}

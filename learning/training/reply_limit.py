@@ -22,6 +22,8 @@ _USUAL_PERCENTILE = 95
 
 
 class _Exchange(NamedTuple):
+    """A prompt with one reply to it."""
+
     prompt: Prompt
     reply: Reply
 
@@ -37,19 +39,28 @@ def reply_limit(
     recorded = _latest_recorded_replies(rubric, tasks)
     usual_length = _usual(_lengths(tokeniser, recorded))
 
+    # Short replies are allowed twice their length, and long ones a smaller margin.
     longest = max(1, usual_length, *right_lengths)
     doubled = min(2 * longest, USUAL_REPLY_LIMIT)
     limit = max(doubled, math.ceil(_MIN_MARGIN * longest))
 
     if _any_request_thinks(tokeniser, [*tasks, *examples]):
-        measured = right[-_LATEST_MEASURED:] + recorded
-        thoughts = [tokeniser.chat.encode(pair.reply.reasoning) for pair in measured]
-        usual_thought = _usual([len(tokens) for tokens in thoughts])
-        limit += max(_MIN_THINKING_TOKENS, 2 * usual_thought)
+        latest_right = right[-_LATEST_MEASURED:]
+        limit += _thinking_tokens(tokeniser, latest_right + recorded)
     return limit
 
 
+def _thinking_tokens(tokeniser: Tokeniser, exchanges: Sequence[_Exchange]) -> int:
+    """Return the tokens to allow for reasoning, which is twice what these replies usually took."""
+    lengths = []
+    for exchange in exchanges:
+        tokens = tokeniser.chat.encode(exchange.reply.reasoning)
+        lengths.append(len(tokens))
+    return max(_MIN_THINKING_TOKENS, 2 * _usual(lengths))
+
+
 def _right_replies(tasks: Sequence[Task], examples: Sequence[SftExample]) -> list[_Exchange]:
+    """Return the tasks' references, and the examples' replies."""
     exchanges = []
     for task in tasks:
         if task.reference.reply:
@@ -101,6 +112,7 @@ def _lengths(tokeniser: Tokeniser, exchanges: Sequence[_Exchange]) -> list[int]:
 
 
 def _usual(lengths: Sequence[int]) -> int:
+    """Return a length that few of these exceed."""
     if not lengths:
         return 0
     return int(np.percentile(lengths, _USUAL_PERCENTILE))

@@ -95,6 +95,7 @@ class RolloutCollector:
         return Batch(groups, published)
 
     def _decoding(self, *, on_policy: bool, version: int) -> Decoding:
+        """Return the way to decode: at temperature 1 if `on_policy`, and otherwise as served."""
         max_new_tokens = self.config.max_new_tokens or 1
         return Decoding(self.policy.chat, max_new_tokens, self.context_length, on_policy, version)
 

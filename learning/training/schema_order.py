@@ -28,6 +28,7 @@ def in_schema_order(reply: Reply, schema: dict[str, Any] | None) -> Reply:
 
 
 def _ordered(value: Any, schema: Any, root: dict[str, Any]) -> Any:
+    """Order the keys at every depth. `root` is the whole schema, which references point into."""
     schema = _resolved(schema, root)
     if isinstance(value, list):
         return [_ordered(item, schema.get("items"), root) for item in value]
@@ -64,6 +65,7 @@ def _resolved(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 
 def _follow_pointer(pointer: str, root: dict[str, Any]) -> Any:
+    """Return the part of the schema at a pointer such as "#/$defs/Address", or None."""
     target: Any = root
     for name in pointer.split("/")[1:]:
         if not isinstance(target, dict):

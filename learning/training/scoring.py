@@ -115,6 +115,7 @@ def raise_if_most_failed(groups: Sequence[Group]) -> None:
 
 
 def _check_environment(groups: Sequence[Group]) -> None:
+    """Raise if the environment failed most episodes. A failure that may pass only pauses."""
     dropped = all_dropped(groups)
     total = len(dropped) + sum(rollout.count for rollout in all_rollouts(groups))
     # A call that replay cannot answer is the usual cost of replay, and is only counted.
@@ -129,6 +130,7 @@ def _check_environment(groups: Sequence[Group]) -> None:
 
 
 def _check_grades(groups: Sequence[Group]) -> None:
+    """Raise if most rollouts could not be scored. A failure that may pass only pauses."""
     grades = [rollout.grade for rollout in all_rollouts(groups)]
     failed = [grade for grade in grades if grade.reward is None and grade.errors]
     if len(failed) <= _MAX_FAILED_SHARE * len(grades):

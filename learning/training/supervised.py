@@ -25,4 +25,5 @@ def log_likelihoods(backend: Backend, examples: Sequence[TokenisedExample]) -> l
 
 
 def count_reply_tokens(examples: Sequence[TokenisedExample]) -> int:
+    """Count the tokens that have a loss. A prompt's have none."""
     return sum(len(example.reply) for example in examples)

@@ -17,6 +17,7 @@ _MIN_UNCERTAINTY = 1 / 16
 
 
 def _is_known_mistake(task: Task) -> bool:
+    """Say whether a label or a model names this very turn as wrong."""
     reference = task.reference
     is_flagged_bad = reference.reply is None and bool(reference.bad_replies)
     return is_flagged_bad or reference.corrected or reference.proposed_wrong
@@ -39,6 +40,7 @@ def failure_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
             unlabelled.append(position)
 
     if grader.reward_model and unlabelled:
+        # The learned term predicts for the latest unlabelled tasks. Older ones take their mean.
         measured = unlabelled[-_MAX_MEASURED:]
         measured_tasks = [tasks[position] for position in measured]
         answers = [Answer(task, task.recorded_reply) for task in measured_tasks]
@@ -74,6 +76,7 @@ def uncertainty_weights(
         chances = np.array(likelihoods(measured_tasks))
         # The factor makes it 1 at even chances.
         uncertainty = 4 * chances * (1 - chances)
+        # A turn that was not measured gets the lowest weight.
         weights[agent_turns] = _MIN_UNCERTAINTY
         weights[measured] = np.maximum(uncertainty, _MIN_UNCERTAINTY)
     return weights

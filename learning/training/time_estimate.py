@@ -22,8 +22,29 @@ _JUDGE_OVERHEAD_TOKENS = 250
 
 @dataclass(frozen=True)
 class _TrialStep:
+    """One GRPO step on a few tasks, and the time that it took."""
+
     groups: list[Group]
     seconds: float
+
+    @property
+    def reply_lengths(self) -> list[int]:
+        """Return the tokens of each distinct reply. With no reply, it counts one of length 0."""
+        lengths = [len(rollout.tokens) for rollout in all_rollouts(self.groups)]
+        return lengths or [0]
+
+    @property
+    def mean_prompt_length(self) -> float:
+        return fmean(len(group.tokenised_task.tokens) for group in self.groups)
+
+
+@dataclass(frozen=True)
+class _RunSize:
+    """How much a whole run samples."""
+
+    groups: int
+    replies: float
+    """The distinct replies of training and of validation."""
 
 
 def estimate_time(trainer: Trainer, rubric: Rubric) -> TimeEstimate:
@@ -44,7 +65,8 @@ def estimate_time(trainer: Trainer, rubric: Rubric) -> TimeEstimate:
 
 def _time_warm_start_step(trainer: Trainer) -> float:
     batch_size = trainer.config.warm_start_batch or 1
-    examples = trainer.plan.tokeniser.examples(trainer.plan.examples[-batch_size:])
+    batch = trainer.plan.examples[-batch_size:]
+    examples = trainer.plan.tokeniser.examples(batch)
     optimiser = Optimiser(trainer.model, rate=0)
 
     started = time.perf_counter()
@@ -55,7 +77,8 @@ def _time_warm_start_step(trainer: Trainer) -> float:
 
 def _try_grpo_step(trainer: Trainer) -> _TrialStep:
     plan = trainer.plan
-    positions = np.random.default_rng(0).permutation(len(plan.tasks))[:_TRIAL_TASKS]
+    rng = np.random.default_rng(0)
+    positions = rng.permutation(len(plan.tasks))[:_TRIAL_TASKS]
     tasks = plan.tokeniser.tasks(plan.tasks[position] for position in positions)
 
     started = time.perf_counter()
@@ -69,28 +92,42 @@ def _try_grpo_step(trainer: Trainer) -> _TrialStep:
 
 def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
     """Scale a trial step up to the whole run, by the number of distinct replies."""
-    plan = trainer.plan
-    config = trainer.config
     trial = _try_grpo_step(trainer)
-    reply_lengths = [len(rollout.tokens) for rollout in all_rollouts(trial.groups)] or [0]
-    trial_replies = len(reply_lengths)
+    size = _size_of_run(trainer, trial)
 
-    steps = config.steps or 0
-    run_groups = steps * min(config.tasks_per_step, len(plan.tasks))
-    training_replies = run_groups * trial_replies / len(trial.groups)
-    validations = 1 + math.ceil(steps / config.validate_every)
-    run_replies = training_replies + validations * len(plan.validation_tasks)
-    estimate.seconds += trial.seconds * run_replies / trial_replies
-
-    # A judge term takes a call for each reply, and a rank term a call for each group.
-    judge_terms = sum(isinstance(term, JudgeTerm) for term in rubric.terms)
-    rank_terms = sum(isinstance(term, RankTerm) for term in rubric.terms)
-    estimate.judge_calls = round(judge_terms * run_replies + rank_terms * run_groups)
-
-    prompt_length = fmean(len(group.tokenised_task.tokens) for group in trial.groups)
-    prompt_tokens = estimate.judge_calls * (prompt_length + _JUDGE_OVERHEAD_TOKENS)
-    reply_tokens = (judge_terms + rank_terms) * run_replies * fmean(reply_lengths)
-    estimate.judge_tokens = round(prompt_tokens + reply_tokens)
-
+    seconds_per_reply = trial.seconds / len(trial.reply_lengths)
+    estimate.seconds += seconds_per_reply * size.replies
     estimate.groups = len(trial.groups)
     estimate.groups_with_spread = sum(group.has_advantages for group in trial.groups)
+
+    # A judge term takes a call for each reply, and a rank term a call for each group.
+    judge_terms = _count_terms(rubric, JudgeTerm)
+    rank_terms = _count_terms(rubric, RankTerm)
+    calls = judge_terms * size.replies + rank_terms * size.groups
+    estimate.judge_calls = round(calls)
+
+    # Each call reads its task's prompt, and each of those terms reads every reply once.
+    tokens_per_call = trial.mean_prompt_length + _JUDGE_OVERHEAD_TOKENS
+    replies_read = (judge_terms + rank_terms) * size.replies
+    prompt_tokens = estimate.judge_calls * tokens_per_call
+    reply_tokens = replies_read * fmean(trial.reply_lengths)
+    estimate.judge_tokens = round(prompt_tokens + reply_tokens)
+
+
+def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
+    plan = trainer.plan
+    config = trainer.config
+    steps = config.steps or 0
+
+    groups_per_step = min(config.tasks_per_step, len(plan.tasks))
+    groups = steps * groups_per_step
+    replies_per_group = len(trial.reply_lengths) / len(trial.groups)
+
+    # There is one more validation before the first step.
+    validations = 1 + math.ceil(steps / config.validate_every)
+    validation_replies = validations * len(plan.validation_tasks)
+    return _RunSize(groups, replies=groups * replies_per_group + validation_replies)
+
+
+def _count_terms(rubric: Rubric, kind: type) -> int:
+    return sum(isinstance(term, kind) for term in rubric.terms)

@@ -63,6 +63,7 @@ class Validator:
         return [reward for reward in rewards if reward is not None]
 
     def _sample(self, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
+        """Sample with the run's sampler, except for the tasks that a server cannot constrain."""
         if not self.sampler.is_remote:
             return self._sample_with(self.sampler, tasks)
 
@@ -79,6 +80,7 @@ class Validator:
         return on_server + in_process
 
     def _sample_with(self, sampler: Sampler, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
+        """Sample all the tasks together, unless their episodes would make too large a tree."""
         tasks_in_a_session = max(len(tasks), 1)
         has_episodes = any(tokenised.task.episode for tokenised in tasks)
         if has_episodes and not sampler.is_remote:

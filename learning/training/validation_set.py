@@ -19,20 +19,30 @@ def choose_validation_set(
 ) -> tuple[list[Task], list[SftExample]]:
     """Return up to `size` tasks for GRPO, and up to as many examples for the warm start."""
     measured = _MEASURED_FOR_EACH_WANTED * size
-    tasks = _some_of_each_conversation(_references_first(tasks))[:measured]
+    tasks = _references_first(tasks)
+    tasks = _some_of_each_conversation(tasks)[:measured]
     examples = _some_of_each_conversation(examples)[:measured]
 
-    prompts = [task.prompt for task in tasks] + [example.prompt for example in examples]
+    prompts = [task.prompt for task in tasks]
+    prompts += [example.prompt for example in examples]
     prompt_filter.measure(prompts)
     fitting_tasks = prompt_filter.keep_fitting(tasks)
     fitting_examples = prompt_filter.keep_fitting(examples)
-    return fitting_tasks[:size], fitting_examples[: min(size, _MAX_EXAMPLES)]
+
+    max_examples = min(size, _MAX_EXAMPLES)
+    return fitting_tasks[:size], fitting_examples[:max_examples]
 
 
 def _references_first(tasks: Sequence[Task]) -> list[Task]:
     """Put the tasks with a reference first. With enough, an agent's costly others are left out."""
-    with_reference = [task for task in tasks if task.reference.knows_the_answer]
-    others = [task for task in tasks if not task.reference.knows_the_answer]
+    with_reference = []
+    others = []
+    for task in tasks:
+        if task.reference.knows_the_answer:
+            with_reference.append(task)
+        else:
+            others.append(task)
+
     if len(with_reference) >= _ENOUGH_REFERENCES:
         others = [task for task in others if not task.prompt.tools]
     return with_reference + others

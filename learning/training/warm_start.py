@@ -56,6 +56,8 @@ class WarmStart:
         else:
             checkpoint = Checkpoint(TrainerState(), weights_at={0: lora.snapshot(model)})
         state = checkpoint.state
+
+        # A resumed warm start skips the batches that it has already trained on.
         batches = islice(self._batches(schedule.steps_per_epoch), state.step, None)
 
         while state.step < schedule.last_step(state.improved_at):
@@ -64,8 +66,10 @@ class WarmStart:
             step = state.step
 
             examples = self.plan.tokeniser.examples(next(batches))
-            metrics = StepMetrics(loss=supervised.compute_gradients(self.backend, examples))
-            optimiser.update(schedule.share_of_rate(step, state.improved_at))
+            loss = supervised.compute_gradients(self.backend, examples)
+            share_of_rate = schedule.share_of_rate(step, state.improved_at)
+            optimiser.update(share_of_rate)
+            metrics = StepMetrics(loss=loss)
 
             is_validating = schedule.validates_at(step, state.improved_at)
             if is_validating:
@@ -76,7 +80,8 @@ class WarmStart:
                 metrics.validation_loss = result.loss
 
             metrics.seconds = time.perf_counter() - started
-            self.report("warm_start", step, schedule.last_step(state.improved_at), metrics, ())
+            total_steps = schedule.last_step(state.improved_at)
+            self.report("warm_start", step, total_steps, metrics, ())
 
             pause = self.pause_wanted()
             if pause or is_validating or step % _SAVE_EVERY == 0:
@@ -113,17 +118,23 @@ class WarmStart:
                 yield batch
 
     def _validate(self) -> _ValidationResult:
+        """Measure the loss on the validation examples, and sample a reply to each."""
         examples = self.plan.validation_examples
         tokeniser = self.plan.tokeniser
         loss = supervised.mean_loss(self.backend, tokeniser.examples(examples))
 
-        tasks = [Task(example.id, example.prompt, Reference(example.reply)) for example in examples]
-        scores = self.validator.agreement(tokeniser.tasks(tasks)) or [0.0]
+        tasks = tokeniser.tasks(_as_task(example) for example in examples)
+        scores = self.validator.agreement(tasks) or [0.0]
         return _ValidationResult(
             score=float(np.mean(scores)),
             standard_error=float(np.std(scores)) / math.sqrt(len(scores)),
             loss=loss,
         )
+
+
+def _as_task(example: SftExample) -> Task:
+    """Return the task of answering an example's prompt, with its reply as the reference."""
+    return Task(example.id, example.prompt, Reference(example.reply))
 
 
 def _note_validation(state: TrainerState, result: _ValidationResult, *, may_extend: bool) -> None:

@@ -25,7 +25,9 @@ def recent_models(project: Project) -> list[str]:
 def keep_passing_replies(dataset: Dataset, grader: Grader) -> None:
     """Remove the teacher's replies that fail the rubric, or on which it gives no verdict."""
     examples = dataset.teacher_replies
-    verdicts = _verdicts(examples, _scores(grader, examples))
+    scores = _scores(grader, examples)
+    verdicts = _verdicts(examples, scores)
+
     dataset.counts.unscored_teacher_replies = verdicts.count(None)
     dataset.teacher_replies = [
         example for example, passed in zip(examples, verdicts, strict=True) if passed
@@ -33,9 +35,11 @@ def keep_passing_replies(dataset: Dataset, grader: Grader) -> None:
 
 
 def _scores(grader: Grader, examples: Sequence[SftExample]) -> list[Score]:
+    """Grade the replies a batch at a time, and stop at once if a judge is down."""
     scores = []
     for start in range(0, len(examples), _GRADED_AT_ONCE):
-        answers = [_as_answer(example) for example in examples[start : start + _GRADED_AT_ONCE]]
+        batch = examples[start : start + _GRADED_AT_ONCE]
+        answers = [_as_answer(example) for example in batch]
         for grade in grader.grade(answers, ranked=False):
             score = grade.overall
             if score.retryable:

@@ -19,6 +19,7 @@ def list_name(job: TrainingJob, row: LeftOut) -> str:
 
 
 def _prefix(job: TrainingJob) -> str:
+    """Return what the names of all the job's lists begin with."""
     if isinstance(job, Run):
         return f"run-{job.number}-"
     return f"forecast-{job.pk}-"
@@ -32,7 +33,8 @@ def save_lists(*, job: TrainingJob, left_out: Iterable[LeftOut]) -> None:
             "shortfall": _shortfall(row),
             "traces": sorted(set(row.traces)),
         }
-        job.project.saved_lists.update_or_create(name=list_name(job, row), defaults=fields)
+        name = list_name(job, row)
+        job.project.saved_lists.update_or_create(name=name, defaults=fields)
 
 
 def _description(job: TrainingJob, row: LeftOut) -> str:

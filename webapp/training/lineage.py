@@ -21,7 +21,10 @@ def planned_lineage(
         task_ids.update(task.id for task in train.episodes)
 
     sft_example_ids = earlier_sft_example_ids(run)
-    sft_example_ids.update(example.content_id for example in plan.examples if example.content_id)
+    for example in plan.examples:
+        if example.content_id:
+            sft_example_ids.add(example.content_id)
+
     return AdapterLineage(
         base_revision=base_revision,
         task_ids=sorted(task_ids),
@@ -58,7 +61,8 @@ def _user_keys(project: Project, dataset: Dataset, task_ids: Set[str]) -> list[s
     ]
     user_ids: set[str] = set()
     for start in range(0, len(trace_keys), _KEYS_IN_A_QUERY):
-        traces = project.traces.filter(pk__in=trace_keys[start : start + _KEYS_IN_A_QUERY])
+        batch = trace_keys[start : start + _KEYS_IN_A_QUERY]
+        traces = project.traces.filter(pk__in=batch)
         user_ids.update(traces.values_list("user_id", flat=True))
 
     # A synthetic task counts for the user of the trace that it was written from.

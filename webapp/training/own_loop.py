@@ -55,6 +55,7 @@ def sample_completion(*, run: Run, chat_request: ChatRequest, body: dict[str, An
 
 
 def _wait_for_trainer(run: Run, completion: Completion) -> None:
+    """Poll the row, ever more slowly, until the trainer has answered or cannot answer."""
     waited = 0.0
     while run.completions.filter(pk=completion.pk, waiting=True).exists():
         run.refresh_from_db(fields=["state", "paused", "closed", "error"])
@@ -88,7 +89,8 @@ def submit_groups(*, run: Run, body: Groups) -> int:
     completions = _claim_completions(run, groups, step)
     task_ids = []
     for group in groups:
-        first_completion = completions[group.episodes[0].completions[0]]
+        first_episode = group.episodes[0]
+        first_completion = completions[first_episode.completions[0]]
         first_request = json.loads(first_completion.request)
         task_ids.append(prompt_id(first_request["messages"]))
 
@@ -106,7 +108,8 @@ def _claim_completions(run: Run, groups: Sequence[SentGroup], step: int) -> dict
     sampled = run.completions.filter(version__isnull=False).only("name", "version", "step")
     completions = {}
     for start in range(0, len(names), _ROWS_IN_A_QUERY):
-        for completion in sampled.filter(name__in=names[start : start + _ROWS_IN_A_QUERY]):
+        batch = names[start : start + _ROWS_IN_A_QUERY]
+        for completion in sampled.filter(name__in=batch):
             completions[completion.name] = completion
 
     for name in names:
@@ -137,6 +140,7 @@ def _check_has_own_loop(run: Run) -> None:
 
 
 def _check_open(run: Run) -> None:
+    """Raise `Conflict` if the run takes no more requests, and `Unavailable` if not just now."""
     _check_has_own_loop(run)
     if run.closed or not run.active:
         raise Conflict(f"Run {run.number} has ended. {run.error}".strip())
@@ -147,6 +151,7 @@ def _check_open(run: Run) -> None:
 
 
 def _check_on_policy(request: ChatRequest, body: dict[str, Any]) -> None:
+    """Refuse a request whose reply would not be one plain sample from the policy."""
     if request.stream or request.n > 1:
         raise UserError("This route gives one whole reply a request: leave out stream and n.")
 
@@ -161,6 +166,7 @@ def _check_on_policy(request: ChatRequest, body: dict[str, Any]) -> None:
 
 
 def _check_fresh(completion: Completion | None, name: str, step: int) -> None:
+    """Refuse a completion that is unknown, already trained on, or from too old a policy."""
     if completion is None or completion.version is None:
         raise UserError(f"This run has sampled no completion {name}.")
     if completion.step:

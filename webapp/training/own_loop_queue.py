@@ -100,6 +100,7 @@ class DatabaseChannel:
         return groups
 
     def _begin_step(self, step: int) -> None:
+        """Restart the idle clock, and drop the tokens of completions that have become stale."""
         self._step = step
         self._last_heard_at = time.monotonic()
         # Their versions stay, so that a late sender is told that they are stale.
@@ -107,7 +108,9 @@ class DatabaseChannel:
         stale.update(request="", sampled=None)
 
     def _is_reserved(self, request: dict[str, Any]) -> bool:
-        return prompt_id(spoken(request["messages"])) in self._reserved_prompt_ids
+        """Say whether validation or held-out data has the request's prompt."""
+        messages = spoken(request["messages"])
+        return prompt_id(messages) in self._reserved_prompt_ids
 
     @cached_property
     def _reserved_prompt_ids(self) -> set[str]:

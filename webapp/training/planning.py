@@ -63,6 +63,7 @@ def make_plan(
 
 
 def _why_there_is_no_task(coverage: Coverage) -> str:
+    """Return a message with the commonest reason for leaving a trace out, and its remedy."""
     message = "No trace gives a training task."
     if not coverage.left_out:
         return message
@@ -72,6 +73,7 @@ def _why_there_is_no_task(coverage: Coverage) -> str:
 
 
 def _summarise_datasets(job: TrainingJob, datasets: RunDatasets) -> RunSummary:
+    """Begin the summary, with what is known before the model's tokenizer is loaded."""
     train = datasets.train
     counts = train.counts
     validation_counts = datasets.validation.counts
@@ -101,6 +103,7 @@ def _summarise_datasets(job: TrainingJob, datasets: RunDatasets) -> RunSummary:
 
 
 def _add_plan(summary: RunSummary, plan: TrainingPlan) -> None:
+    """Add to the summary what the plan uses and leaves out."""
     unfit = plan.unfit
     summary.rollouts = plan.config.rollouts
     summary.sft_examples = len(plan.examples)

@@ -88,6 +88,7 @@ def _rewards(signals: Signals) -> list[float]:
 
 
 def _describe_reward_rise(history: Sequence[Signals]) -> str | None:
+    """Return the start of a sentence about the reward's rise, or None if it has not risen."""
     first = pooled(history[:WINDOW], _rewards)
     last = pooled(history[-WINDOW:], _rewards)
     if not first or not last:
@@ -101,6 +102,8 @@ def _describe_reward_rise(history: Sequence[Signals]) -> str | None:
 
 
 def _audit_fall(history: Sequence[Signals], name: str, reward_rise: str) -> Iterator[Alarm]:
+    """Detect a fall in the audit term `name`, which the policy is not trained on."""
+
     def scores(signals: Signals) -> list[float]:
         return signals.audits[name]
 
@@ -116,6 +119,7 @@ def _audit_fall(history: Sequence[Signals], name: str, reward_rise: str) -> Iter
 def _validation_fall(
     history: Sequence[Signals], reward_rise: str, start_score: float | None, tasks: int
 ) -> Iterator[Alarm]:
+    """Detect a validation score that is far below the best so far."""
     now = history[-1].validation
     if start_score is None or now is None:
         return
@@ -136,6 +140,7 @@ def _validation_fall(
 
 
 def _collapse(history: Sequence[Signals], reference_sameness: float) -> Iterator[Alarm]:
+    """Detect a policy that gives much the same reply to every task."""
     too_alike = max(_HIGH_SAMENESS, reference_sameness + _SAMENESS_RISE)
     change = find_change(history, lambda signals: [signals.sameness], _SAMENESS_RISE)
     if change and change.now >= too_alike:
@@ -147,12 +152,15 @@ def _collapse(history: Sequence[Signals], reference_sameness: float) -> Iterator
 
 
 def _repetition(history: Sequence[Signals]) -> Iterator[Alarm]:
+    """Detect replies that have begun to repeat their own words."""
     if change := find_change(history, lambda signals: signals.repetition, _REPETITION_RISE):
         text = f"{change.now:.0%} of replies repeat themselves, up from {change.before:.0%}."
         yield Alarm("repetition", text, change.since)
 
 
 def _runaway_length(history: Sequence[Signals]) -> Iterator[Alarm]:
+    """Detect replies that have doubled in length, or that run into the token limit."""
+
     def lengths(signals: Signals) -> list[float]:
         return signals.length
 
@@ -167,6 +175,7 @@ def _runaway_length(history: Sequence[Signals]) -> Iterator[Alarm]:
 
 
 def _reward_jump(history: Sequence[Signals]) -> Iterator[Alarm]:
+    """Detect a reward that leaps within a few steps, as when a loophole is found."""
     # In its first steps, a run may rightly learn a format at once.
     if len(history) <= 4 * WINDOW:
         return
@@ -184,6 +193,8 @@ def _reward_jump(history: Sequence[Signals]) -> Iterator[Alarm]:
 
 
 def _call_rate_change(history: Sequence[Signals], tool: str) -> Iterator[Alarm]:
+    """Detect a tool that many more episodes call than at first, or many fewer."""
+
     def rates(signals: Signals) -> list[float]:
         never_called = [0.0] * signals.episodes
         return signals.tools.get(tool, never_called)
