@@ -6,9 +6,12 @@ from pathlib import Path
 
 import httpx
 import pytest
+import torch
 from django.db import connection
 
 from learning.datasets.task_ids import prompt_id
+from learning.models.policy import load_policy
+from learning.server.engine import Engine
 from tests import tiny, tiny_agent
 from tests.replicas import replica
 from tests.support import serving, wait_for
@@ -130,12 +133,12 @@ def test_an_own_loops_episodes_train_unless_stale_and_the_adapter_meets_the_gate
     assert not project.runs.get().completions.exists()
 
 
-def test_an_own_loop_obeys_the_context_length_of_the_server_that_samples(app, project, engine):
+def test_an_own_loop_obeys_the_context_length_of_the_server_that_samples(app, agent_model):
     def ask_for_text(words):
         body = {"model": "policy", "messages": tiny.messages("now " * words), "max_tokens": 50}
         return app.post("/runs/1/v1/chat/completions", json=body)
 
-    set_champion(candidate=project.candidates.get(name="base"), actor="test")
+    engine = Engine(load_policy(agent_model, torch.float32))
     context_length = 100
     with replica(engine, slots=3, context_length=context_length) as server:
         Replica.objects.update(url=server.url, trusted=True)
