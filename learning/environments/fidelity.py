@@ -3,11 +3,18 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean, pstdev
-from typing import Any
 
 from learning.environments.episode import EnvironmentFailure, Episode
+from learning.environments.fidelity_records import (
+    MessageStyle,
+    SimulatedToolCase,
+    SimulatedUserCase,
+    ToolFidelity,
+    UserFidelity,
+    UserStyles,
+)
 from learning.environments.replay import Recordings, whole_conversation
 from learning.environments.simulation import simulate_tools, simulate_users
 from learning.rewards.check import words_of
@@ -18,104 +25,161 @@ from learning.types import Conversation, Prompt, Task, text_of
 from learning.types.json_values import unwrap
 from learning.types.tool_calls import ToolCall, answered_calls, calls_in
 
-_CALLS_A_TOOL = 5
-_USERS = 12
-_SHOWN = 600
+_CALLS_PER_TOOL = 5
+_MAX_USER_CASES = 12
+_EXCERPT_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class _RealCall:
+    """A recorded call and its result, with an episode that starts just before it."""
+
+    episode: Episode
+    call: ToolCall
+    result: str
 
 
 def replay_coverage(recordings: Recordings, unseen: Sequence[Task]) -> dict[str, dict[str, int]]:
-    """By tool: its calls, those that a borrowed result answers, and those that it answers right."""
-    found = defaultdict[str, dict[str, int]](lambda: {"calls": 0, "answered": 0, "right": 0})
-    for messages in map(whole_conversation, unseen):
-        for turn, call, position in answered_calls(messages):
-            found[call.name]["calls"] += 1
-            if lent := recordings.borrowed(call, calls_in(messages[:turn])):
-                found[call.name]["answered"] += 1
-                found[call.name]["right"] += text_of(lent.result) == text_of(messages[position])
-    return dict(found)
-
-
-def tool_likeness(llm: Judge, recordings: Recordings, unseen: Sequence[Task]) -> dict[str, Any]:
-    """By tool. Copying the most similar recorded result is the figure to beat."""
-    every = defaultdict[str, list[tuple[Episode, ToolCall, str]]](list)
+    """Count each tool's calls, those that a shared result answers, and those it answers right."""
+    coverage: dict[str, dict[str, int]] = {}
     for task in unseen:
         messages = whole_conversation(task)
-        for turn, call, position in answered_calls(messages):
-            episode = Episode(replace(task, prompt=replace(task.prompt, turn=turn)))
-            every[call.name].append((episode, call, text_of(messages[position])))
-    found = {}
-    for tool, own in every.items():
-        tried = random.Random(0).sample(own, min(len(own), _CALLS_A_TOOL))
-        results = simulate_tools(llm, recordings, [(episode, call) for episode, call, _ in tried])
-        cases = [
-            _tool_case(recordings, *case, result)
-            for case, result in zip(tried, results, strict=True)
-            if isinstance(result, str)
-        ]
-        means = {
-            name: fmean(case[name] for case in cases) if cases else None
-            for name in ("overlap", "copy_overlap", "same_shape")
-        }
-        found[tool] = means | {"cases": cases, "error": _first_error(results)}
-    return found
+        for turn, call, result_position in answered_calls(messages):
+            counts = coverage.setdefault(call.name, {"calls": 0, "answered": 0, "right": 0})
+            counts["calls"] += 1
+
+            shared = recordings.shared_result(call, calls_in(messages[:turn]))
+            if shared is None:
+                continue
+            counts["answered"] += 1
+            if text_of(shared.result) == text_of(messages[result_position]):
+                counts["right"] += 1
+    return coverage
 
 
-def _tool_case(
-    recordings: Recordings, episode: Episode, call: ToolCall, real: str, simulated: str
-) -> dict[str, Any]:
-    copied = "".join(text_of(it.result) for it in recordings.similar(call, 1))
-    return {
-        "trace_id": episode.task.trace_id,
-        "call": call.key[:_SHOWN],
-        "real": real[:_SHOWN],
-        "simulated": simulated[:_SHOWN],
-        "overlap": word_overlap(simulated, real),
-        "copy_overlap": word_overlap(copied, real),
-        "same_shape": _shape(simulated) == _shape(real),
-    }
+def measure_simulated_tools(
+    llm: Judge, recordings: Recordings, unseen: Sequence[Task]
+) -> dict[str, ToolFidelity]:
+    """Compare a few simulated results of each tool with the real ones.
+
+    The baseline to beat is a copy of the most similar recorded call's result.
+    """
+    calls_by_tool = defaultdict[str, list[_RealCall]](list)
+    for task in unseen:
+        messages = whole_conversation(task)
+        for turn, call, result_position in answered_calls(messages):
+            prompt = replace(task.prompt, turn=turn)
+            real_call = _RealCall(
+                episode=Episode(replace(task, prompt=prompt)),
+                call=call,
+                result=text_of(messages[result_position]),
+            )
+            calls_by_tool[call.name].append(real_call)
+
+    return {tool: _measure_tool(llm, recordings, calls) for tool, calls in calls_by_tool.items()}
+
+
+def _measure_tool(llm: Judge, recordings: Recordings, calls: list[_RealCall]) -> ToolFidelity:
+    sample = random.Random(0).sample(calls, min(len(calls), _CALLS_PER_TOOL))
+    results = simulate_tools(llm, recordings, [(real.episode, real.call) for real in sample])
+    cases = [
+        _tool_case(recordings, real, result)
+        for real, result in zip(sample, results, strict=True)
+        if isinstance(result, str)
+    ]
+    return ToolFidelity(
+        overlap=_mean([case.overlap for case in cases]),
+        copy_overlap=_mean([case.copy_overlap for case in cases]),
+        same_shape=_mean([case.same_shape for case in cases]),
+        cases=cases,
+        error=_first_error(results),
+    )
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _tool_case(recordings: Recordings, real: _RealCall, simulated: str) -> SimulatedToolCase:
+    most_similar = recordings.similar(real.call, count=1)
+    copied = text_of(most_similar[0].result) if most_similar else ""
+    return SimulatedToolCase(
+        trace_id=real.episode.task.trace_id,
+        call=real.call.key[:_EXCERPT_CHARACTERS],
+        real=real.result[:_EXCERPT_CHARACTERS],
+        simulated=simulated[:_EXCERPT_CHARACTERS],
+        overlap=word_overlap(simulated, real.result),
+        copy_overlap=word_overlap(copied, real.result),
+        same_shape=_shape(simulated) == _shape(real.result),
+    )
 
 
 def _shape(result: str) -> object:
+    """Return the keys of a JSON object, or else the type of the result."""
     value = unwrap(result)
     return sorted(value) if isinstance(value, dict) else type(value)
 
 
-def user_likeness(llm: Judge, unseen: Sequence[Task]) -> dict[str, Any]:
-    """Real users' messages beside simulated ones. The simulation is not shown that message."""
-    rng = random.Random(0)
-    episodes = list[Episode]()
-    real = list[str]()
-    for task in rng.sample(list(unseen), len(unseen)):
-        messages = whole_conversation(task)
-        later = [
-            position for position, message in enumerate(messages) if message["role"] == "user"
-        ][1:]
-        if later and len(episodes) < _USERS:
-            real.append(text_of(messages[position := rng.choice(later)]))
-            others = Conversation([*messages[:position], *messages[position + 1 :]])
-            episodes.append(Episode(replace(task, prompt=Prompt(others, position))))
+def measure_simulated_users(llm: Judge, unseen: Sequence[Task]) -> UserFidelity:
+    """Compare real users' messages with simulated ones, which are written without seeing them."""
+    episodes, real_messages = _hide_user_messages(unseen)
     results = simulate_users(llm, episodes)
-    cases = [
-        {"trace_id": episode.task.trace_id, "asked": text_of(episode.messages[-1])[-_SHOWN:]}
-        | {"real": text, "simulated": result}
-        for episode, text, result in zip(episodes, real, results, strict=True)
-        if isinstance(result, str)
-    ]
-    styles = {
-        side: _style([case[side] for case in cases]) for side in ("real", "simulated") if cases
-    }
-    return {"cases": cases, "styles": styles, "error": _first_error(results)}
+
+    cases = []
+    for episode, real, simulated in zip(episodes, real_messages, results, strict=True):
+        if isinstance(simulated, str):
+            case = SimulatedUserCase(
+                trace_id=episode.task.trace_id,
+                agent_message=text_of(episode.messages[-1])[-_EXCERPT_CHARACTERS:],
+                real=real,
+                simulated=simulated,
+            )
+            cases.append(case)
+
+    styles = UserStyles()
+    if cases:
+        styles.real = _style([case.real for case in cases])
+        styles.simulated = _style([case.simulated for case in cases])
+    return UserFidelity(cases=cases, styles=styles, error=_first_error(results))
 
 
-def _style(messages: list[str]) -> dict[str, float]:
-    words = [words_of(message) for message in messages]
-    return {
-        "words": fmean(map(len, words)),
-        "spread": pstdev(map(len, words)),
-        "openings": len({tuple(word[:2]) for word in words}),
-        "sameness": sameness([wording([(message, 1)]) for message in messages]),
-    }
+def _hide_user_messages(tasks: Sequence[Task]) -> tuple[list[Episode], list[str]]:
+    """Return episodes that stop just before a user's later message, and the hidden messages."""
+    rng = random.Random(0)
+    episodes: list[Episode] = []
+    hidden_messages = []
+    for task in rng.sample(list(tasks), len(tasks)):
+        messages = whole_conversation(task)
+        user_positions = [
+            position for position, message in enumerate(messages) if message["role"] == "user"
+        ]
+        if len(user_positions) < 2:
+            continue
+
+        position = rng.choice(user_positions[1:])
+        hidden_messages.append(text_of(messages[position]))
+        rest = Conversation(messages[:position] + messages[position + 1 :])
+        episodes.append(Episode(replace(task, prompt=Prompt(rest, position))))
+        if len(episodes) == _MAX_USER_CASES:
+            break
+    return episodes, hidden_messages
+
+
+def _style(messages: list[str]) -> MessageStyle:
+    word_lists = [words_of(message) for message in messages]
+    lengths = [len(words) for words in word_lists]
+    openings = {tuple(words[:2]) for words in word_lists}
+    word_vectors = [wording([(message, 1)]) for message in messages]
+    return MessageStyle(
+        words=fmean(lengths),
+        spread=pstdev(lengths),
+        openings=len(openings),
+        similarity=sameness(word_vectors),
+    )
 
 
 def _first_error(results: Sequence[str | EnvironmentFailure]) -> str:
-    return next((result.reason for result in results if isinstance(result, EnvironmentFailure)), "")
+    for result in results:
+        if isinstance(result, EnvironmentFailure):
+            return result.reason
+    return ""

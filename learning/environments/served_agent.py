@@ -1,4 +1,4 @@
-"""An agent behind a chat API, as the gate and the playground play it."""
+"""An agent behind a chat API, as the gate and the playground run it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ Chat = Callable[[list[dict[str, Any]]], list[dict[str, Any] | InferenceError]]
 Settings = Callable[[Prompt], dict[str, Any]]
 """Gives the fields of a request beside its messages and tools."""
 # A server leaves a call that it could not parse in the text.
-_UNPARSED = re.compile(r"<\|?tool[_▁]calls?|\[TOOL_CALLS\]|<function=")
+_UNPARSED_CALL = re.compile(r"<\|?tool[_▁]calls?|\[TOOL_CALLS\]|<function=")
 # Servers refuse these in a request that has no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
 _TOO_LONG = re.compile(r"context|too (long|many tokens)|token limit", re.IGNORECASE)
@@ -27,50 +27,62 @@ def chat_request(prompt: Prompt, messages: list[Message], settings: Settings) ->
     fields = settings(prompt)
     if prompt.tools:
         return {"messages": messages, "tools": as_offered(prompt.tools), **fields}
-    kept = {name: value for name, value in fields.items() if name not in _ONLY_WITH_TOOLS}
-    return {"messages": messages, **kept}
+
+    fields = {name: value for name, value in fields.items() if name not in _ONLY_WITH_TOOLS}
+    return {"messages": messages, **fields}
 
 
 def served_reply(response: dict[str, Any]) -> Reply:
-    return read_served(_served_message(response))
-
-
-def _served_message(response: dict[str, Any]) -> Message:
-    return cast(Message, storable(response["choices"][0]["message"], set()))
-
-
-def _as_kept(message: Message) -> Reply:
-    """An application keeps a reply's text as it came, with any think block that was left in it."""
-    reply = read_served(message)
-    if reply.had_think_block:
-        return Reply(text_of(message).strip(), reply.calls, malformed=reply.malformed)
-    return reply
+    """Return the reply in a chat completion."""
+    return read_served(_message_of(response))
 
 
 def read_served(message: Message) -> Reply:
+    """Read a server's message, and mark it malformed if its text holds an unparsed tool call."""
     reply = Reply.of(message)
-    return replace(reply, malformed=not reply.calls and bool(_UNPARSED.search(reply.content)))
+    has_unparsed_call = not reply.calls and bool(_UNPARSED_CALL.search(reply.content))
+    return replace(reply, malformed=has_unparsed_call)
 
 
 def served_agent(chat: Chat, settings: Settings, errors: dict[Episode, str]) -> Agent:
-    """`errors` gets the episodes in which the model server failed."""
+    """Return an agent that asks a chat API, and notes in `errors` where the server failed."""
 
     def take_turns(episodes: Sequence[Episode]) -> None:
         requests = [
             chat_request(episode.prompt, episode.messages, settings) for episode in episodes
         ]
-        for episode, reply in zip(episodes, chat(requests), strict=True):
-            if isinstance(reply, InferenceError):
-                if reply.blames_the_request and episode.added and _TOO_LONG.search(str(reply)):
-                    episode.ending = "limit"
-                else:
-                    errors[episode] = str(reply)
-                    episode.failure = EnvironmentFailure(str(reply), reply.transient)
-                continue
-            episode.say(_as_kept(_served_message(reply)))
-            used = (reply.get("usage") or {}).get("completion_tokens")
-            episode.tokens += used if isinstance(used, int) else 0
-            if reply["choices"][0].get("finish_reason") == "length":
+        for episode, response in zip(episodes, chat(requests), strict=True):
+            if not isinstance(response, InferenceError):
+                _add_turn(episode, response)
+            elif episode.added and _is_context_overflow(response):
                 episode.ending = "limit"
+            else:
+                errors[episode] = str(response)
+                episode.failure = EnvironmentFailure(str(response), response.transient)
 
     return take_turns
+
+
+def _message_of(response: dict[str, Any]) -> Message:
+    message = response["choices"][0]["message"]
+    return cast(Message, storable(message, set()))
+
+
+def _is_context_overflow(error: InferenceError) -> bool:
+    return error.blames_the_request and bool(_TOO_LONG.search(str(error)))
+
+
+def _add_turn(episode: Episode, response: dict[str, Any]) -> None:
+    message = _message_of(response)
+    reply = read_served(message)
+    if reply.had_think_block:
+        # An application keeps a reply's text as it came, with any think block that was left in it.
+        reply = Reply(text_of(message).strip(), reply.calls, malformed=reply.malformed)
+    episode.say(reply)
+
+    usage = response.get("usage") or {}
+    sampled_tokens = usage.get("completion_tokens")
+    if isinstance(sampled_tokens, int):
+        episode.tokens += sampled_tokens
+    if response["choices"][0].get("finish_reason") == "length":
+        episode.ending = "limit"

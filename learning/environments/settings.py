@@ -29,7 +29,7 @@ class EpisodeSettings(BaseModel):
 
 @dataclass(frozen=True)
 class ToolSetting:
-    """The default is that of a tool which nobody has looked at."""
+    """How one tool's calls are answered. The defaults suit a tool that nobody has set up."""
 
     mode: Mode = "replay"
     read_only: bool = False

@@ -12,57 +12,75 @@ from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, functions_in
 
 DONE = "[done]"
-_EXAMPLES = 4
-_FEWEST_TOKENS = 32
+_EXAMPLES_PER_CALL = 4
+_MIN_TOKENS = 32
+_MAX_TOKENS = 1000
 
 
 def simulate_tools(
-    llm: Judge, recordings: Recordings, asked: Sequence[tuple[Episode, ToolCall]]
+    llm: Judge, recordings: Recordings, calls: Sequence[tuple[Episode, ToolCall]]
 ) -> list[str | EnvironmentFailure]:
-    requests = []
-    for episode, call in asked:
-        examples = [
-            {"arguments": it.call.arguments, "result": text_of(it.result)}
-            for it in recordings.similar(call, _EXAMPLES)
-        ]
-        tools = functions_in(episode.task.prompt.tools)
-        case = {
-            "tool": next(
-                (tool for tool in tools if tool["name"] == call.name), {"name": call.name}
-            ),
-            "examples": examples,
-            "conversation": [*map(as_shown, spoken(episode.messages))],
-            "call": {"name": call.name, "arguments": call.arguments},
-        }
-        requests.append(
-            _request(llm, "tool_prompt.txt", case, [example["result"] for example in examples])
-        )
+    """Return a result for each call, written after the most similar recorded ones."""
+    requests = [_tool_request(llm, recordings, episode, call) for episode, call in calls]
     return _ask(llm, requests)
 
 
 def simulate_users(llm: Judge, episodes: Sequence[Episode]) -> list[str | EnvironmentFailure]:
-    """Each one's next message, or `DONE`. A user sees no tool calls."""
-    requests = []
-    for episode in episodes:
-        real = [text_of(it) for it in whole_conversation(episode.task) if it["role"] == "user"]
-        seen = [
-            message
-            for message in episode.messages
-            if message["role"] in ("user", "assistant") and text_of(message)
-        ]
-        talk = [{"role": it["role"], "content": text_of(it)} for it in seen]
-        case = {"real_messages": real, "conversation": talk}
-        requests.append(_request(llm, "user_prompt.txt", case, real))
-    return [DONE if isinstance(it, str) and DONE in it else it for it in _ask(llm, requests)]
+    """Return each episode's next user message, or `DONE` where the user has finished."""
+    requests = [_user_request(llm, episode) for episode in episodes]
+    return [
+        DONE if isinstance(result, str) and DONE in result else result
+        for result in _ask(llm, requests)
+    ]
 
 
-def _request(llm: Judge, prompt: str, case: dict[str, Any], like: list[str]) -> dict[str, Any]:
-    request = request_for(
-        prompt, {"done": DONE}, fitted(case, llm.max_characters)[0], None, __package__
-    )
-    # The built-in server's small models ramble, and are slow. Others may need room to reason.
-    if llm.fixed_choices and like:
-        request["max_tokens"] = min(_FEWEST_TOKENS + max(map(len, like)) // 2, 1000)
+def _tool_request(
+    llm: Judge, recordings: Recordings, episode: Episode, call: ToolCall
+) -> dict[str, Any]:
+    examples = [
+        {"arguments": recorded.call.arguments, "result": text_of(recorded.result)}
+        for recorded in recordings.similar(call, _EXAMPLES_PER_CALL)
+    ]
+    case = {
+        "tool": _tool_definition(episode, call.name),
+        "examples": examples,
+        "conversation": [as_shown(message) for message in spoken(episode.messages)],
+        "call": {"name": call.name, "arguments": call.arguments},
+    }
+    real_results = [example["result"] for example in examples]
+    return _request(llm, "tool_prompt.txt", case, real_results)
+
+
+def _tool_definition(episode: Episode, name: str) -> dict[str, Any]:
+    for function in functions_in(episode.task.prompt.tools):
+        if function["name"] == name:
+            return function
+    return {"name": name}
+
+
+def _user_request(llm: Judge, episode: Episode) -> dict[str, Any]:
+    recorded = whole_conversation(episode.task)
+    real_messages = [text_of(message) for message in recorded if message["role"] == "user"]
+    # A user sees no tool calls or results.
+    visible_messages = [
+        {"role": message["role"], "content": text_of(message)}
+        for message in episode.messages
+        if message["role"] in ("user", "assistant") and text_of(message)
+    ]
+    case = {"real_messages": real_messages, "conversation": visible_messages}
+    return _request(llm, "user_prompt.txt", case, real_messages)
+
+
+def _request(
+    llm: Judge, prompt_file: str, case: dict[str, Any], real_texts: list[str]
+) -> dict[str, Any]:
+    shortened_case, _ = fitted(case, llm.max_characters)
+    request = request_for(prompt_file, {"done": DONE}, shortened_case, None, __package__)
+
+    # The built-in server's small models ramble, and are slow. Others may need tokens to reason.
+    if llm.fixed_choices and real_texts:
+        longest = max(len(text) for text in real_texts)
+        request["max_tokens"] = min(_MIN_TOKENS + longest // 2, _MAX_TOKENS)
     return request
 
 
@@ -70,9 +88,11 @@ def _ask(llm: Judge, requests: list[dict[str, Any]]) -> list[str | EnvironmentFa
     def read(position: int, reply: str) -> str:
         return storable_text(Reply.of_content(reply).content)
 
-    return [
-        it
-        if isinstance(it, str)
-        else EnvironmentFailure(f"The simulation failed. {it}", it.transient)
-        for it in llm.ask(requests, read)
-    ]
+    results: list[str | EnvironmentFailure] = []
+    for result in llm.ask(requests, read):
+        if isinstance(result, str):
+            results.append(result)
+        else:
+            reason = f"The simulation failed. {result}"
+            results.append(EnvironmentFailure(reason, retryable=result.transient))
+    return results

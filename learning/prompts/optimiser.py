@@ -15,70 +15,73 @@ from learning.rewards.judge import as_judged
 from learning.rewards.judge_client import Judge
 from learning.types import Answer, Task
 
-Tried = tuple[Answer, Grade] | None
-"""None where the model or the environment failed."""
+GradedAnswer = tuple[Answer, Grade]
+Evaluate = Callable[[str, Sequence[Task]], list[GradedAnswer | None]]
+"""Answers tasks under a system prompt. None stands where the model or the environment failed."""
+
 MINIBATCH = 6
-_SHOWN = 1500
-_WRITING_SECONDS = 600
-_PART = "system prompt"
-_WORST = -1e6
+_EXCERPT_CHARACTERS = 1500
+_REFLECTION_SECONDS = 600
+# GEPA can optimise several named texts at once. This is the name of our only one.
+_COMPONENT = "system prompt"
+_WORST_SCORE = -1e6
 
 
 @dataclass(frozen=True)
-class Optimised:
+class OptimisedPrompt:
+    """The best prompt, with the mean validation reward of the first prompt and of this one."""
+
     prompt: str
     before: float
     after: float
     prompts_tried: int
     stopped_by: str
+    """The error that ended the search early, if any."""
 
 
-class _Adapter:
-    """What GEPA calls. It swallows some errors and goes on, so the first is kept to stop it."""
+class _GepaAdapter:
+    """The methods that GEPA calls.
+
+    GEPA swallows some errors and goes on, so the first is kept in `failure` to stop it.
+    """
 
     propose_new_texts = None
 
-    def __init__(
-        self, attempt: Callable[[str, Sequence[Task]], list[Tried]], llm: Judge, longest: int
-    ) -> None:
-        self._attempt = attempt
+    def __init__(self, evaluate: Evaluate, llm: Judge, prompt_tokens: int) -> None:
+        self._answer_and_grade = evaluate
         self._llm = llm
-        self._longest = longest
+        self._prompt_tokens = prompt_tokens
         self.failure: UserError | None = None
         self.proposals = 0
 
     def evaluate(
         self, batch: list[Task], candidate: dict[str, str], capture_traces: bool = False
     ) -> Any:
+        outputs = [None] * len(batch)
         try:
-            return self._evaluate(batch, candidate, capture_traces)
+            results = self._answer_and_grade(candidate[_COMPONENT], batch)
+            scores = _scores(results)
         except UserError as error:
             if not self.proposals:
                 raise
-            # So that this prompt is not taken, and the best so far is kept.
             self.failure = self.failure or error
-            return EvaluationBatch([None] * len(batch), [_WORST] * len(batch), [])
-
-    def _evaluate(self, batch: list[Task], candidate: dict[str, str], capture_traces: bool) -> Any:
-        tried = self._attempt(candidate[_PART], batch)
-        rewards = [it and _reward(it[1]) for it in tried]
-        known = [reward for reward in rewards if isinstance(reward, float)]
-        if 2 * len(known) < len(batch):
-            errors = (error for it in tried if it for error in it[1].errors)
-            raise UserError(f"Most replies could not be scored. {next(errors, '')}".strip())
-        # GEPA needs a number for each task, and a failed judge is no zero.
-        scores = [reward if isinstance(reward, float) else fmean(known) for reward in rewards]
-        return EvaluationBatch([None] * len(batch), scores, tried if capture_traces else None)
+            # With the worst scores this prompt is not taken, and the best so far is kept.
+            return EvaluationBatch(outputs, [_WORST_SCORE] * len(batch), [])
+        return EvaluationBatch(outputs, scores, results if capture_traces else None)
 
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
     ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        return {
-            _PART: [_lesson(*trajectory) for trajectory in eval_batch.trajectories if trajectory]
-        }
+        results = filter(None, eval_batch.trajectories)
+        examples = [_reflection_example(answer, grade) for answer, grade in results]
+        return {_COMPONENT: examples}
 
     def reflect(self, prompt: Any) -> str:
-        request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": self._longest}
+        """Send GEPA's request for a new prompt to the LLM."""
+        request = {
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": self._prompt_tokens,
+        }
         [reply] = self._llm.ask([request], lambda _, text: text)
         if isinstance(reply, InferenceError):
             self.failure = reply
@@ -87,25 +90,55 @@ class _Adapter:
         return reply
 
     def log(self, message: str) -> None:
-        """GEPA's messages quote customers' text, which stays out of the logs."""
+        """Drop GEPA's messages, since they quote customers' text."""
+
+
+def _scores(results: list[GradedAnswer | None]) -> list[float]:
+    """Return a score for each result. Raise UserError if most have no reward."""
+    rewards: list[float | None] = []
+    errors: list[str] = []
+    for result in results:
+        if result is None:
+            rewards.append(None)
+        else:
+            _, grade = result
+            rewards.append(_reward(grade))
+            errors.extend(grade.errors)
+
+    known_rewards = [reward for reward in rewards if isinstance(reward, float)]
+    if 2 * len(known_rewards) < len(results):
+        first_error = errors[0] if errors else ""
+        raise UserError(f"Most replies could not be scored. {first_error}".strip())
+
+    # GEPA needs a number for each task, and a judge's failure must not count as a zero.
+    return [reward if isinstance(reward, float) else fmean(known_rewards) for reward in rewards]
 
 
 def _reward(grade: Grade) -> float | None:
-    return grade.reward if grade.reward is None or not grade.vetoed else min(grade.reward, 0.0) - 1
+    """Return the grade's reward, lowered to -1 or less if the reply was vetoed."""
+    if grade.reward is None or not grade.vetoed:
+        return grade.reward
+    return min(grade.reward, 0.0) - 1
 
 
-def _lesson(answer: Answer, grade: Grade) -> dict[str, str]:
-    task = answer.task
-    reference = task.reference
+def _reflection_example(answer: Answer, grade: Grade) -> dict[str, str]:
+    """Return what the LLM that rewrites the prompt is told about one answer."""
     feedback = [
         f"{name}: {score.value:.2f} of 1. {score.reason}".strip()
         for name, score in grade.scores.items()
         if score.value is not None
     ]
-    feedback += [f"A right reply: {reference.text[:_SHOWN]}"] if reference.text else []
-    feedback += [f"A reviewer's note: {note[:_SHOWN]}" for note in reference.notes]
-    said = as_judged(answer)[-_SHOWN:]
-    return {"Input": task.prompt.query[-_SHOWN:], "Reply": said, "Feedback": "\n".join(feedback)}
+    reference = answer.task.reference
+    if reference.text:
+        feedback.append(f"A right reply: {reference.text[:_EXCERPT_CHARACTERS]}")
+    for note in reference.notes:
+        feedback.append(f"A reviewer's note: {note[:_EXCERPT_CHARACTERS]}")
+
+    return {
+        "Input": answer.task.prompt.query[-_EXCERPT_CHARACTERS:],
+        "Reply": as_judged(answer)[-_EXCERPT_CHARACTERS:],
+        "Feedback": "\n".join(feedback),
+    }
 
 
 def optimise_prompt(
@@ -113,21 +146,26 @@ def optimise_prompt(
     prompt: str,
     tasks: Sequence[Task],
     validation: Sequence[Task],
-    attempt: Callable[[str, Sequence[Task]], list[Tried]],
+    evaluate: Evaluate,
     llm: Judge,
     replies_left: Callable[[], int],
     prompt_tokens: int,
     seed: int = 0,
-) -> Optimised:
-    """The writer sees only `tasks`. `validation` chooses among its prompts."""
-    adapter: Any = _Adapter(attempt, replace(llm, seconds=_WRITING_SECONDS), prompt_tokens)
+) -> OptimisedPrompt:
+    """Search for a better system prompt until the budget of replies is spent.
+
+    The LLM that writes the prompts sees only `tasks`. `validation` chooses among its prompts.
+    """
+    patient_llm = replace(llm, seconds=_REFLECTION_SECONDS)
+    adapter: Any = _GepaAdapter(evaluate, patient_llm, prompt_tokens)
+    # A round tries the old and the new prompt on a minibatch, and may then validate the new one.
+    replies_per_round = 2 * MINIBATCH + len(validation)
 
     def must_stop(gepa_state: object) -> bool:
-        # The most that one more round can take.
-        return bool(adapter.failure) or replies_left() < 2 * MINIBATCH + len(validation)
+        return bool(adapter.failure) or replies_left() < replies_per_round
 
     result: Any = optimize(
-        {_PART: prompt},
+        {_COMPONENT: prompt},
         list(tasks),
         list(validation),
         adapter=adapter,
@@ -140,6 +178,13 @@ def optimise_prompt(
     )
     if adapter.failure and not adapter.proposals:
         raise UserError(f"The judge's model could not write a prompt. {adapter.failure}")
-    before, after = (result.val_aggregate_scores[it] for it in (0, result.best_idx))
-    best = result.best_candidate[_PART] if after > before else prompt
-    return Optimised(best, before, after, adapter.proposals, str(adapter.failure or ""))
+
+    before = result.val_aggregate_scores[0]
+    after = result.val_aggregate_scores[result.best_idx]
+    return OptimisedPrompt(
+        prompt=result.best_candidate[_COMPONENT] if after > before else prompt,
+        before=before,
+        after=after,
+        prompts_tried=adapter.proposals,
+        stopped_by=str(adapter.failure or ""),
+    )

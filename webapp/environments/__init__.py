@@ -1,1 +1,1 @@
-"""How a project's tools and user are played when its agent trains on whole episodes."""
+"""How a project's tool calls and user are answered when its agent trains on whole episodes."""

@@ -1,3 +1,5 @@
+"""Changes to a project's environment."""
+
 from django.db import transaction
 
 from learning.clients.address_guard import check_url
@@ -19,15 +21,16 @@ def set_settings(*, project: Project, settings: EpisodeSettings, actor: str) -> 
 
 @transaction.atomic
 def set_tool(*, project: Project, asked: ToolRequest, actor: str) -> Tool:
-    """An empty key keeps the stored one, but never for another address."""
+    """Set how a tool is answered. An empty key keeps the stored one, unless the address changes."""
     project.lock()
     check_url(asked.url)
     tool = project.tools.filter(name=asked.name).first() or Tool(project=project)
     if asked.api_key or asked.url != tool.url:
         tool.encrypted_key = encrypt(asked.api_key)
-    said = asked.model_dump(exclude={"api_key"})
-    for name, value in said.items():
+
+    public_fields = asked.model_dump(exclude={"api_key"})
+    for name, value in public_fields.items():
         setattr(tool, name, value)
     tool.save()
-    audit(project, actor, "tool.set", **said)
+    audit(project, actor, "tool.set", **public_fields)
     return tool

@@ -1,46 +1,51 @@
-from typing import Any
+"""The API's routes for the environment's settings and tools."""
 
-from django.forms import model_to_dict
 from ninja import Router
 
 from learning.environments.settings import EpisodeSettings
 from webapp.environments import actions
-from webapp.environments.models import Tool, plays_episodes, settings_of
-from webapp.environments.observed_tools import tools_seen
+from webapp.environments.models import plays_episodes, settings_of
+from webapp.environments.observed_tools import ObservedTool, observed_tools
 from webapp.environments.requests import ToolRequest
+from webapp.environments.responses import EnvironmentResponse, ObservedToolResponse, ToolResponse
 from webapp.projects.access import KeyRequest
 
-router = Router(tags=["environment"])
+# Without exclude_unset, since a setting that has its default is served too.
+router = Router(tags=["environment"], by_alias=True)
 
 
-def _describe(tool: Tool) -> dict[str, Any]:
-    return model_to_dict(tool, ["name", "mode", "read_only", "safe", "url", "protocol"])
+def _describe_observed(tool: ObservedTool) -> ObservedToolResponse:
+    setting = ToolResponse.model_validate(tool.setting, from_attributes=True)
+    return ObservedToolResponse(
+        **setting.as_json(),
+        calls=tool.calls,
+        definition=tool.definition,
+        inferred=tool.inferred,
+    )
 
 
-@router.get("/environment")
-def get_environment(request: KeyRequest) -> dict[str, Any]:
-    """Its settings, and the tools in recent traces."""
-    tools = [
-        _describe(it.setting)
-        | {"calls": it.calls, "definition": it.definition, "inferred": it.inferred}
-        for it in tools_seen(request.auth.project)
-    ]
+@router.get("/environment", response=EnvironmentResponse)
+def get_environment(request: KeyRequest) -> EnvironmentResponse:
+    """Return the environment's settings, and the tools in recent traces."""
     project = request.auth.project
-    return {
-        "settings": settings_of(project).model_dump(),
-        "trains_on": "episodes" if plays_episodes(project) else "next_action",
-        "tools": tools,
-    }
+    return EnvironmentResponse(
+        settings=settings_of(project),
+        trains_on="episodes" if plays_episodes(project) else "next_action",
+        tools=[_describe_observed(tool) for tool in observed_tools(project)],
+    )
 
 
-@router.put("/environment")
-def put_environment(request: KeyRequest, body: EpisodeSettings) -> dict[str, Any]:
-    actions.set_settings(project=request.auth.project, settings=body, actor=request.auth.actor)
-    return body.model_dump()
-
-
-@router.put("/environment/tools")
-def put_tool(request: KeyRequest, body: ToolRequest) -> dict[str, Any]:
-    """Says how one tool's calls are answered."""
+@router.put("/environment", response=EpisodeSettings)
+def put_environment(request: KeyRequest, body: EpisodeSettings) -> EpisodeSettings:
+    """Replace the environment's settings."""
     key = request.auth
-    return _describe(actions.set_tool(project=key.project, asked=body, actor=key.actor))
+    actions.set_settings(project=key.project, settings=body, actor=key.actor)
+    return body
+
+
+@router.put("/environment/tools", response=ToolResponse)
+def put_tool(request: KeyRequest, body: ToolRequest) -> ToolResponse:
+    """Set how one tool's calls are answered."""
+    key = request.auth
+    tool = actions.set_tool(project=key.project, asked=body, actor=key.actor)
+    return ToolResponse.model_validate(tool, from_attributes=True)

@@ -1,10 +1,10 @@
-"""A project's environment."""
+"""Builds a project's environment from its settings, tools and traces."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 from learning.environments.environment import Environment
-from learning.environments.settings import ToolSetting
+from learning.environments.settings import Mode, Protocol, ToolSetting
 from learning.rewards.judge_client import Judge
 from learning.types import Prompt, Task
 from webapp.core.encryption import decrypt
@@ -17,36 +17,58 @@ from webapp.traces.splits import fix_splits
 
 
 def tool_settings(project: Project) -> dict[str, ToolSetting]:
-    rows: Any = project.tools.values(
-        "name", "mode", "read_only", "safe", "url", "protocol", "encrypted_key"
-    )
+    """Return the setting of each tool that an admin has set up, with its key decrypted."""
     return {
-        row.pop("name"): ToolSetting(api_key=decrypt(row.pop("encrypted_key"), "the tool's"), **row)
-        for row in rows
+        tool.name: ToolSetting(
+            mode=cast(Mode, tool.mode),
+            read_only=tool.read_only,
+            safe=tool.safe,
+            url=tool.url,
+            protocol=cast(Protocol, tool.protocol),
+            api_key=decrypt(tool.encrypted_key, "the tool's"),
+        )
+        for tool in project.tools.all()
     }
 
 
-def as_lender(trace: Trace) -> Task:
-    name = trace.external_id
-    return Task(name, Prompt(trace.conversation, 0), trace_id=name, episode=True)
+def as_recorded_task(trace: Trace) -> Task:
+    """Return a task that holds the trace's whole conversation, for the results of its calls."""
+    return Task(
+        id=trace.external_id,
+        prompt=Prompt(trace.conversation, 0),
+        trace_id=trace.external_id,
+        episode=True,
+    )
 
 
 def environment_for(
-    project: Project, llm: Callable[[Project], Judge], lenders: Sequence[Task] | None = None
+    project: Project, llm: Callable[[Project], Judge], recorded_tasks: Sequence[Task] | None = None
 ) -> Environment:
-    """Without `lenders`, the latest training conversations lend their recordings."""
+    """Build the project's environment. `llm` is called only if something is simulated.
+
+    Episodes may reuse the results in `recorded_tasks`, by default the latest training traces.
+    """
     settings = settings_of(project)
     tools = tool_settings(project)
-    if lenders is None:
-        fix_splits(project)
-        training = project.traces.filter(split=Split.TRAIN, split_fixed=True)
-        lenders = [*map(as_lender, agent_traces(training, MOST_EPISODE_TRACES))][::-1]
-    simulates = settings.user == "simulated" or any(it.mode == "simulated" for it in tools.values())
+    if recorded_tasks is None:
+        recorded_tasks = _latest_training_tasks(project)
+
+    simulates_a_tool = any(tool.mode == "simulated" for tool in tools.values())
+    needs_llm = simulates_a_tool or settings.user == "simulated"
     return Environment(
-        settings,
-        tools,
-        lenders,
-        llm(project) if simulates else None,
-        signing_secret(project),
-        lambda: tool_settings(project),
+        settings=settings,
+        tools=tools,
+        recorded_tasks=recorded_tasks,
+        llm=llm(project) if needs_llm else None,
+        secret=signing_secret(project),
+        current_tools=lambda: tool_settings(project),
     )
+
+
+def _latest_training_tasks(project: Project) -> list[Task]:
+    """Return the oldest first, so that a call's newest result is the one that is reused."""
+    fix_splits(project)
+    training = project.traces.filter(split=Split.TRAIN, split_fixed=True)
+    tasks = [as_recorded_task(trace) for trace in agent_traces(training, MOST_EPISODE_TRACES)]
+    tasks.reverse()
+    return tasks

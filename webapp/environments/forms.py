@@ -1,3 +1,5 @@
+"""The forms for the environment's settings, and for one tool's."""
+
 from typing import Any
 
 from django import forms
@@ -16,7 +18,7 @@ _USERS = {
     "recorded": "The recorded messages, in order",
     "simulated": "The judge's model, with the real user's goal",
 }
-_UNITS = {
+_TRAINING_UNITS = {
     "auto": "The next action, until tools are set up here",
     "next_action": "The next action at each recorded turn",
     "episodes": "Whole episodes",
@@ -24,20 +26,22 @@ _UNITS = {
 _BRANCHES = {"flagged": "The first turn, and one flagged bad", "all": "Every recorded turn"}
 
 
-def _tick(label: str) -> forms.BooleanField:
+def _checkbox(label: str) -> forms.BooleanField:
     return forms.BooleanField(label=label, label_suffix="", required=False)
 
 
 class SettingsForm(RequestForm):
     request_type = EpisodeSettings
 
-    train_on = forms.ChoiceField(label="Train and gate on", choices=_UNITS.items(), required=False)
+    train_on = forms.ChoiceField(
+        label="Train and gate on", choices=_TRAINING_UNITS.items(), required=False
+    )
     user = forms.ChoiceField(label="The user is played by", choices=_USERS.items())
     branch = forms.ChoiceField(label="Episodes start at", choices=_BRANCHES.items())
     max_turns = forms.IntegerField(label="Most turns in a row")
     max_tokens = forms.IntegerField(label="Most sampled tokens")
     max_seconds = forms.IntegerField(label="Most seconds")
-    enabled = _tick("Train and gate on conversations with tools")
+    enabled = _checkbox("Train and gate on conversations with tools")
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
         return typed | {"train_on": typed["train_on"] or "auto"}
@@ -48,7 +52,7 @@ class ToolForm(RequestForm):
 
     name = forms.CharField(widget=forms.HiddenInput, strip=False)
     mode = forms.ChoiceField(label="Calls are answered by", choices=MODES.items())
-    read_only = _tick("It only reads, so replay may borrow other conversations' results")
+    read_only = _checkbox("It only reads, so replay may borrow other conversations' results")
     url = forms.CharField(label="Live address", required=False)
     protocol = forms.ChoiceField(
         label="It is", choices=[("http", "A plain HTTP endpoint"), ("mcp", "An MCP server")]
@@ -59,4 +63,4 @@ class ToolForm(RequestForm):
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="Stored encrypted. Empty keeps the stored one.",
     )
-    safe = _tick("It is safe to call at this address, many times and with any arguments")
+    safe = _checkbox("It is safe to call at this address, many times and with any arguments")

@@ -1,3 +1,5 @@
+"""The stored settings of a project's environment and its tools."""
+
 from django.db import models
 
 from learning.environments.settings import EpisodeSettings
@@ -5,6 +7,8 @@ from webapp.projects.models import Project
 
 
 class Setup(models.Model):
+    """A project's `EpisodeSettings`. With no row, it has the defaults."""
+
     project = models.OneToOneField(Project, models.CASCADE)
     stored_settings = models.JSONField(default=dict)
     # True for a project from before there was training on the next action.
@@ -28,6 +32,7 @@ class Tool(models.Model):
 
 
 def settings_of(project: Project) -> EpisodeSettings:
+    """Return the settings of the project's episodes."""
     stored = Setup.objects.filter(project=project).values_list("stored_settings", flat=True)
     return EpisodeSettings.model_validate(stored.first() or {})
 
@@ -37,10 +42,13 @@ def plays_episodes(project: Project) -> bool:
     settings = settings_of(project)
     if settings.train_on != "auto":
         return settings.train_on == "episodes"
-    has_a_user_or_limits = settings != EpisodeSettings(enabled=settings.enabled)
-    is_older = Setup.objects.filter(project=project, episodes_by_default=True).exists()
-    return is_older or has_a_user_or_limits or project.tools.exists()
+
+    has_changed_settings = settings != EpisodeSettings(enabled=settings.enabled)
+    episodes_by_default = Setup.objects.filter(project=project, episodes_by_default=True).exists()
+    return episodes_by_default or has_changed_settings or project.tools.exists()
 
 
 def read_only_tools(project: Project) -> set[str]:
-    return set(project.tools.filter(read_only=True).values_list("name", flat=True))
+    """Return the names of the tools that an admin has marked read-only."""
+    tools = project.tools.filter(read_only=True)
+    return set(tools.values_list("name", flat=True))

@@ -13,44 +13,53 @@ from webapp.environments.models import Tool
 from webapp.projects.models import Project
 from webapp.traces.models import Trace
 
-RECENT = 500
-_MOST_TOOLS = 200
+RECENT_TRACES = 500
+_MAX_TOOLS = 200
 MOST_EPISODE_TRACES = 2000
-"""The latest traces that are played as episodes or lend recordings, beside the labelled ones."""
+"""How many of the latest traces give episodes or recorded results, beside the labelled ones."""
 
 
 @dataclass(frozen=True)
-class SeenTool:
+class ObservedTool:
+    """A tool's setting, with what recent traces show of it."""
+
     setting: Tool
     calls: int
     definition: dict[str, Any]
     inferred: bool
+    """Whether no recent trace came with its definition."""
 
 
 def agent_traces(traces: QuerySet[Trace], latest: int) -> Iterator[Trace]:
-    """Those with tools among the `latest`, newest first."""
+    """Return those of the `latest` complete traces that use tools, the newest first."""
     recent = traces.filter(incomplete=False).order_by("-pk")[:latest]
-    return (trace for trace in recent.iterator(100) if uses_tools(trace.conversation))
+    return (trace for trace in recent.iterator(chunk_size=100) if uses_tools(trace.conversation))
 
 
-def tools_seen(project: Project) -> list[SeenTool]:
-    """The most called first, with those that only an admin has named."""
-    sent = dict[str, dict[str, Any]]()
+def observed_tools(project: Project) -> list[ObservedTool]:
+    """Return the tools of recent traces, the most called first, and all that an admin set up."""
+    sent_definitions: dict[str, dict[str, Any]] = {}
     calls = []
-    for trace in agent_traces(project.traces.all(), RECENT):
-        sent = {function["name"]: function for function in functions_in(trace.tools)} | sent
+    for trace in agent_traces(project.traces.all(), RECENT_TRACES):
+        # The newest trace comes first, and its definitions win.
+        sent_definitions = _definitions_by_name(trace.tools) | sent_definitions
         calls += calls_in(trace.messages)
-    inferred = {function["name"]: function for function in functions_in(inferred_tools(calls))}
-    counts = Counter(call.name for call in calls)
-    stored = {tool.name: tool for tool in project.tools.all()}
-    names = sorted({*sent, *inferred, *stored}, key=lambda name: (-counts[name], name))
+    definitions = _definitions_by_name(inferred_tools(calls)) | sent_definitions
+
+    call_counts = Counter(call.name for call in calls)
+    stored_tools = {tool.name: tool for tool in project.tools.all()}
+    names = sorted({*definitions, *stored_tools}, key=lambda name: (-call_counts[name], name))
     return [
-        SeenTool(
-            stored.get(name) or Tool(name=name),
-            counts[name],
-            sent.get(name) or inferred.get(name, {}),
-            name not in sent,
+        ObservedTool(
+            setting=stored_tools.get(name) or Tool(name=name),
+            calls=call_counts[name],
+            definition=definitions.get(name, {}),
+            inferred=name not in sent_definitions,
         )
         for position, name in enumerate(names)
-        if position < _MOST_TOOLS or name in stored
+        if position < _MAX_TOOLS or name in stored_tools
     ]
+
+
+def _definitions_by_name(tools: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {function["name"]: function for function in functions_in(tools)}

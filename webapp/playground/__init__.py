@@ -1,1 +1,1 @@
-"""The environment's page, on which an admin plays an episode and checks the fidelity."""
+"""The environment's page, on which an admin runs an episode and checks the fidelity."""

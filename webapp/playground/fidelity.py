@@ -1,31 +1,35 @@
 """Measures how well the environment answers held-out conversations."""
 
-from typing import Any
-
 from learning.environments import fidelity
+from learning.environments.fidelity_records import ReplayCoverage
 from learning.errors import UserError
 from learning.types.json_values import storable
 from webapp.core.jobs import State
-from webapp.environments.building import as_lender, environment_for
-from webapp.environments.observed_tools import RECENT, agent_traces
+from webapp.environments.building import as_recorded_task, environment_for
+from webapp.environments.observed_tools import RECENT_TRACES, agent_traces
+from webapp.playground.findings import FidelityFindings
 from webapp.playground.models import FidelityCheck
 from webapp.rubrics.judges import judge_for
 from webapp.traces.models import Split
 
 
 def run_fidelity_check(job: FidelityCheck) -> None:
+    """Measure replay, and the simulated tools and users if the job asks for them."""
     project = job.project
     recordings = environment_for(project, judge_for).recordings
-    unseen = [*map(as_lender, agent_traces(project.traces.filter(split=Split.HELD_OUT), RECENT))]
+    held_out = project.traces.filter(split=Split.HELD_OUT)
+    unseen = [as_recorded_task(trace) for trace in agent_traces(held_out, RECENT_TRACES)]
     if not unseen:
         raise UserError("No held-out conversation has tools yet: send more traces.")
-    findings: dict[str, Any] = {
-        "conversations": len(unseen),
-        "replay": fidelity.replay_coverage(recordings, unseen),
-    }
+
+    coverage = fidelity.replay_coverage(recordings, unseen)
+    findings = FidelityFindings(
+        conversations=len(unseen),
+        replay={tool: ReplayCoverage.model_validate(counts) for tool, counts in coverage.items()},
+    )
     if job.simulate:
-        findings["tools"] = fidelity.tool_likeness(judge_for(project), recordings, unseen)
+        findings.tools = fidelity.measure_simulated_tools(judge_for(project), recordings, unseen)
         if not job.update_if_held():
             return
-        findings["users"] = fidelity.user_likeness(judge_for(project), unseen)
-    job.end(State.DONE, findings=storable(findings, set()))
+        findings.users = fidelity.measure_simulated_users(judge_for(project), unseen)
+    job.end(State.DONE, findings=storable(findings.as_json(), set()))

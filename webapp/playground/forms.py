@@ -1,3 +1,5 @@
+"""The form that starts an episode in the playground."""
+
 from typing import Any
 
 from django import forms
@@ -17,8 +19,7 @@ class PlayForm(RequestForm):
 
     def __init__(self, *data: Any, candidates: list[str], **options: Any) -> None:
         super().__init__(*data, **options)
+        choices = [(name, name) for name in candidates]
+        choices.append(("", "The recorded actions"))
         field: Any = self.fields["candidate"]
-        field.choices = [
-            *((candidate, candidate) for candidate in candidates),
-            ("", "The recorded actions"),
-        ]
+        field.choices = choices

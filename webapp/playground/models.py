@@ -1,8 +1,11 @@
+"""The playground's jobs: one episode, and a check of the environment's fidelity."""
+
 from django.db import models
 
 from webapp.core.jobs import Job
 from webapp.core.queues import JobQueue
 from webapp.deployments.models import Candidate
+from webapp.playground.findings import EpisodeFindings, FidelityFindings
 from webapp.projects.models import Project
 
 
@@ -21,10 +24,15 @@ class PlaygroundEpisode(Job):
     class Meta:
         db_table = "environments_playthrough"
 
-    def run(self) -> None:
-        from webapp.playground.episodes import play_episode
+    @property
+    def report(self) -> EpisodeFindings | None:
+        """Return the findings as a record, or None while there are none."""
+        return EpisodeFindings.model_validate(self.findings) if self.findings else None
 
-        play_episode(self)
+    def run(self) -> None:
+        from webapp.playground.episodes import run_episode
+
+        run_episode(self)
 
 
 class FidelityCheck(Job):
@@ -38,6 +46,11 @@ class FidelityCheck(Job):
 
     class Meta:
         db_table = "environments_survey"
+
+    @property
+    def report(self) -> FidelityFindings | None:
+        """Return the findings as a record, or None while there are none."""
+        return FidelityFindings.model_validate(self.findings) if self.findings else None
 
     def run(self) -> None:
         from webapp.playground.fidelity import run_fidelity_check

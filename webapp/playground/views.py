@@ -1,21 +1,34 @@
-from functools import partial
+"""The pages of the environment, of one tool, and of one episode."""
+
+from dataclasses import dataclass
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from learning.environments.fidelity_records import ReplayCoverage, ToolFidelity
 from learning.environments.settings import EpisodeSettings
 from webapp.deployments.models import champion_of
 from webapp.environments.actions import set_settings, set_tool
 from webapp.environments.forms import SettingsForm, ToolForm
 from webapp.environments.models import plays_episodes, settings_of
-from webapp.environments.observed_tools import RECENT, tools_seen
+from webapp.environments.observed_tools import RECENT_TRACES, ObservedTool, observed_tools
 from webapp.playground import actions
+from webapp.playground.findings import FidelityFindings
 from webapp.playground.forms import PlayForm
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Project, Role
 from webapp.traces.chat_rows import chat_rows
+
+
+@dataclass(frozen=True)
+class _ToolRow:
+    """A tool, with what the latest fidelity check measured of it."""
+
+    tool: ObservedTool
+    replay: ReplayCoverage | None
+    simulation: ToolFidelity | None
 
 
 def _play_form(request: PageRequest, *data: object) -> PlayForm:
@@ -50,29 +63,34 @@ def _what_trains(project: Project) -> tuple[str, str]:
     return "This project trains on whole episodes.", why
 
 
-def _page(request: PageRequest, **bound: object) -> HttpResponse:
+def _page(request: PageRequest, **refused_forms: object) -> HttpResponse:
+    """Render the environment's page, with any refused form in the place of its empty one."""
     project = request.project
-    survey = request.project.fidelity_checks.last()
-    findings = survey.findings if survey else {}
+    check = project.fidelity_checks.last()
+    findings = FidelityFindings()
+    if check is not None:
+        findings = check.report or findings
+
     rows = [
-        {
-            "tool": it,
-            "replay": findings.get("replay", {}).get(it.setting.name),
-            "simulation": findings.get("tools", {}).get(it.setting.name),
-        }
-        for it in tools_seen(project)
+        _ToolRow(
+            tool=observed,
+            replay=findings.replay.get(observed.setting.name),
+            simulation=findings.tools.get(observed.setting.name),
+        )
+        for observed in observed_tools(project)
     ]
     what_trains, why = _what_trains(project)
     context = {
         "what_trains": what_trains,
         "why": why,
         "rows": rows,
-        "recent": RECENT,
-        "survey": survey,
+        "recent_traces": RECENT_TRACES,
+        "check": check,
+        "findings": findings,
         "settings_form": SettingsForm(initial=settings_of(project).model_dump()),
         "play_form": _play_form(request),
     }
-    return render(request, "playground/page.html", context | bound)
+    return render(request, "playground/page.html", context | refused_forms)
 
 
 @project_view(Role.VIEWER)
@@ -83,8 +101,10 @@ def environment(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def save_settings(request: PageRequest) -> HttpResponse:
-    if not (form := SettingsForm(request.POST)).is_valid():
+    form = SettingsForm(request.POST)
+    if not form.is_valid():
         return _page(request, settings_form=form)
+
     settings = form.cleaned_data["request"]
     set_settings(project=request.project, settings=settings, actor=request.user.username)
     messages.success(request, "Saved.")
@@ -93,52 +113,62 @@ def save_settings(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 def tool(request: PageRequest) -> HttpResponse:
+    """Show the form of the named tool, or else of the most called one. A POST saves it."""
     project = request.project
     name = request.GET.get("name")
-    known = {it.setting.name: it for it in tools_seen(project)}
-    if (seen := known.get(name or next(iter(known), ""))) is None:
+    tools = observed_tools(project)
+    if name:
+        tools = [observed for observed in tools if observed.setting.name == name]
+    if not tools:
         raise Http404
-    form = ToolForm(request.POST or None, initial=vars(seen.setting))
+
+    form = ToolForm(request.POST or None, initial=vars(tools[0].setting))
     actor = request.user.username
-    if saved := form.attempt(lambda it: set_tool(project=project, asked=it, actor=actor)):
-        messages.success(request, f"Saved {saved.name}.")
-        return redirect("environment", project)
-    return render(request, "playground/tool.html", {"tool": seen, "form": form})
+    saved = form.attempt(lambda asked: set_tool(project=project, asked=asked, actor=actor))
+    if saved is None:
+        return render(request, "playground/tool.html", {"tool": tools[0], "form": form})
+    messages.success(request, f"Saved {saved.name}.")
+    return redirect("environment", project)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def survey(request: PageRequest) -> HttpResponse:
+    """Start or cancel a fidelity check."""
+    project = request.project
     if "cancel" in request.POST:
-        for job in request.project.fidelity_checks.all():
+        for job in project.fidelity_checks.all():
             job.cancel()
     else:
-        actions.start_fidelity_check(project=request.project, simulate="simulate" in request.POST)
-    return redirect("environment", request.project)
+        actions.start_fidelity_check(project=project, simulate="simulate" in request.POST)
+    return redirect("environment", project)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def play(request: PageRequest) -> HttpResponse:
+    """Start one episode, and go to its page."""
     project = request.project
+    actor = request.user.username
     form = _play_form(request, request.POST)
-    start = partial(actions.start_episode, project=project, actor=request.user.username)
-    if job := form.attempt(lambda it: start(asked=it)):
-        return redirect("episode", project, job.pk)
-    return _page(request, play_form=form)
+    job = form.attempt(
+        lambda asked: actions.start_episode(project=project, asked=asked, actor=actor)
+    )
+    if job is None:
+        return _page(request, play_form=form)
+    return redirect("episode", project, job.pk)
 
 
 @project_view(Role.ADMIN)
 def episode(request: PageRequest, pk: int) -> HttpResponse:
-    """A POST cancels it."""
+    """Show an episode. A POST cancels it."""
     job = get_object_or_404(request.project.playground_episodes, pk=pk)
     if request.method == "POST" and job.cancel():
         job.refresh_from_db()
-    added = job.findings.get("messages", [])
-    context = {
-        "job": job,
-        "before": chat_rows(job.findings.get("prompt", [])),
-        "played": chat_rows(added),
-        "sources": [it["source"] for it in added if it["source"]],
-    }
+
+    findings = job.report
+    context: dict[str, object] = {"job": job, "findings": findings}
+    if findings is not None:
+        context["prompt_rows"] = chat_rows(findings.prompt)
+        context["episode_rows"] = chat_rows(findings.messages)
     return render(request, "playground/episode.html", context)

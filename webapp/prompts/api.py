@@ -1,52 +1,80 @@
+"""The API's routes for variants, prompt trials and optimisations."""
+
 from typing import Any
 
-from django.forms import model_to_dict
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
+from webapp.core.jobs import State
 from webapp.deployments.api import describe_candidate
-from webapp.evals.models import CandidateJob
 from webapp.projects.access import KeyRequest
 from webapp.prompts import actions, requests
-from webapp.prompts.models import Optimisation
+from webapp.prompts.findings import OptimisationFindings, PromptTrialFindings
+from webapp.prompts.models import Optimisation, PromptTrial
+from webapp.prompts.responses import OptimisationResponse, PromptTrialResponse
+from webapp.prompts.variants import add_variant
 
-router = Router(tags=["challengers"])
+router = Router(tags=["challengers"], exclude_unset=True, by_alias=True)
 
 
-def describe_job(job: CandidateJob) -> dict[str, Any]:
-    own = model_to_dict(job, ["id", "state", "error", "findings", "budget", "spent"])
-    if isinstance(job, Optimisation):
-        own["result"] = job.result and job.result.name
-    return own | {"candidate": job.candidate.name}
+def _describe_trial(trial: PromptTrial) -> PromptTrialResponse:
+    return PromptTrialResponse(
+        id=trial.pk,
+        state=State(trial.state),
+        error=trial.error,
+        findings=trial.report or PromptTrialFindings(),
+        candidate=trial.candidate.name,
+    )
+
+
+def _describe_optimisation(job: Optimisation) -> OptimisationResponse:
+    return OptimisationResponse(
+        id=job.pk,
+        state=State(job.state),
+        error=job.error,
+        findings=job.report or OptimisationFindings(),
+        budget=job.budget,
+        spent=job.spent,
+        result=job.result.name if job.result else None,
+        candidate=job.candidate.name,
+    )
 
 
 @router.post("/variants")
 def post_variant(request: KeyRequest, body: requests.VariantRequest) -> dict[str, Any]:
-    """Adds a candidate with another prompt or base model, or that picks among several samples."""
+    """Add a candidate with another prompt or base model, or that picks among several samples."""
     key = request.auth
-    return describe_candidate(actions.add_variant(project=key.project, asked=body, actor=key.actor))
+    candidate = add_variant(project=key.project, asked=body, actor=key.actor)
+    return describe_candidate(candidate)
 
 
-@router.post("/prompt-trials")
-def post_trial(request: KeyRequest, body: requests.TrialRequest) -> dict[str, Any]:
+@router.post("/prompt-trials", response=PromptTrialResponse)
+def post_trial(request: KeyRequest, body: requests.TrialRequest) -> PromptTrialResponse:
+    """Try a system prompt on the latest flagged training tasks."""
     key = request.auth
-    return describe_job(actions.start_trial(project=key.project, asked=body, actor=key.actor))
+    trial = actions.start_trial(project=key.project, asked=body, actor=key.actor)
+    return _describe_trial(trial)
 
 
-@router.get("/prompt-trials/{int:pk}")
-def get_prompt_trial(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return describe_job(get_object_or_404(request.auth.project.prompttrials, pk=pk))
+@router.get("/prompt-trials/{int:pk}", response=PromptTrialResponse)
+def get_prompt_trial(request: KeyRequest, pk: int) -> PromptTrialResponse:
+    """Return a trial's state, and its findings once it is done."""
+    trial = get_object_or_404(request.auth.project.prompttrials, pk=pk)
+    return _describe_trial(trial)
 
 
-@router.post("/optimisations")
-def post_optimisation(request: KeyRequest, body: requests.OptimisationRequest) -> dict[str, Any]:
-    """Searches for a better system prompt. `result` names its candidate, if one is found."""
+@router.post("/optimisations", response=OptimisationResponse)
+def post_optimisation(
+    request: KeyRequest, body: requests.OptimisationRequest
+) -> OptimisationResponse:
+    """Search for a better system prompt. `result` names its candidate, if one is found."""
     key = request.auth
-    return describe_job(
-        actions.start_optimisation(project=key.project, asked=body, actor=key.actor)
-    )
+    job = actions.start_optimisation(project=key.project, asked=body, actor=key.actor)
+    return _describe_optimisation(job)
 
 
-@router.get("/optimisations/{int:pk}")
-def get_optimisation(request: KeyRequest, pk: int) -> dict[str, Any]:
-    return describe_job(get_object_or_404(request.auth.project.optimisations, pk=pk))
+@router.get("/optimisations/{int:pk}", response=OptimisationResponse)
+def get_optimisation(request: KeyRequest, pk: int) -> OptimisationResponse:
+    """Return an optimisation's progress, and its findings once it is done."""
+    job = get_object_or_404(request.auth.project.optimisations, pk=pk)
+    return _describe_optimisation(job)

@@ -1,3 +1,5 @@
+"""The forms of the prompts page."""
+
 from typing import Any
 
 from django import forms
@@ -11,14 +13,15 @@ _METHODS = {"majority": "The commonest reply", "best": "The best by the rubric"}
 
 
 class _CandidateForm(RequestForm):
+    """A form that starts from one of the project's candidates, by default the champion."""
+
     candidate = forms.ChoiceField(label="Based on")
 
     def __init__(self, project: Project, *data: Any, **options: Any) -> None:
         super().__init__(*data, **options)
+        names = project.candidates.order_by("-pk").values_list("name", flat=True)
         field: Any = self.fields["candidate"]
-        field.choices = [
-            (candidate.name, candidate.name) for candidate in project.candidates.order_by("-pk")
-        ]
+        field.choices = [(name, name) for name in names]
         field.initial = champion_of(project).name
 
 
@@ -41,4 +44,5 @@ class SelectionForm(_CandidateForm):
     samples = forms.IntegerField(label="Of this many samples", initial=8)
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
-        return {"candidate": typed.pop("candidate"), "selection": typed}
+        selection = {"method": typed["method"], "samples": typed["samples"]}
+        return {"candidate": typed["candidate"], "selection": selection}

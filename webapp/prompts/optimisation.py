@@ -2,77 +2,109 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from learning.errors import UserError
-from learning.rewards.grader import Grade
+from learning.rewards.grader import Grade, Grader
 from learning.types import Answer, Task
-from learning.types.json_values import storable
 from learning.types.task import NO_REFERENCE
 from webapp.evals.candidate_grading import grader_of, training_tasks
 from webapp.evals.evaluator import Evaluator
+from webapp.projects.models import Project
 from webapp.prompts.actions import finish_optimisation
 from webapp.prompts.current_prompt import prompt_of
+from webapp.prompts.findings import OptimisationFindings
 from webapp.prompts.models import Optimisation, learnt_by_prompt
 from webapp.prompts.trials import answer_and_grade
 from webapp.rubrics.judges import judge_for
 from webapp.traces.models import Split
 
-_FEWEST_TASKS = 10
-_MOST_VALIDATION = 200
-_VALIDATIONS = 5
+_MIN_TASKS = 10
+_MAX_VALIDATION_TASKS = 200
+# One pass over the validation tasks takes at most a fifth of the budget.
+_VALIDATION_PASSES = 5
 
 
 def run_optimisation(job: Optimisation) -> None:
+    """Run the search, and add a candidate if it finds a better prompt."""
     # Slow to import, and only a worker needs it.
     from learning.prompts.optimiser import optimise_prompt
 
     tasks = training_tasks(job)
     evaluator = Evaluator(job.project)
     grader = grader_of(job, tasks)
-    train, validation = (
-        [task for task in own if grader.can_reward(task)]
-        for own in (tasks, training_tasks(job, Split.VALIDATION))
-    )
-    if min(len(train), len(validation)) < _FEWEST_TASKS:
-        raise UserError(
-            f"The rubric can score {len(train)} training and {len(validation)} validation tasks, "
-            f"and the optimiser needs {_FEWEST_TASKS} of each: review more conversations."
-        )
-    random.Random(job.pk).shuffle(validation)
-    validation.sort(key=lambda task: not task.reference.knows_the_answer)
-    validation = validation[: min(job.budget // _VALIDATIONS, _MOST_VALIDATION)]
+    train, validation = _choose_tasks(job, grader, tasks)
     labelled = [task for task in train if task.reference != NO_REFERENCE]
 
-    trainable = {task.id for task in train}
-    shown = dict[str, str]()
+    train_ids = {task.id for task in train}
+    trace_id_by_seen_task: dict[str, str] = {}
 
-    def attempt(prompt: str, some: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
-        job.spent += len(some)
-        if job.spent > job.budget:
-            raise UserError("The job was interrupted, and what is left of its budget is too small.")
-        if not job.update_if_held(spent=job.spent):
-            raise UserError("It was cancelled.")
-        shown.update((task.id, task.trace_id) for task in some if task.id in trainable)
-        return answer_and_grade(evaluator, job.candidate, grader, prompt, some)
+    def evaluate(prompt: str, batch: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
+        _spend(job, replies=len(batch))
+        for task in batch:
+            if task.id in train_ids:
+                trace_id_by_seen_task[task.id] = task.trace_id
+        return answer_and_grade(evaluator, job.candidate, grader, prompt, batch)
 
-    found = optimise_prompt(
-        prompt=(start := prompt_of(job.candidate)),
-        tasks=labelled if len(labelled) >= _FEWEST_TASKS else train,
+    first_prompt = prompt_of(job.candidate)
+    best = optimise_prompt(
+        prompt=first_prompt,
+        tasks=labelled if len(labelled) >= _MIN_TASKS else train,
         validation=validation,
-        attempt=attempt,
+        evaluate=evaluate,
         llm=judge_for(job.project),
         replies_left=lambda: job.budget - job.spent,
         prompt_tokens=job.prompt_tokens,
         seed=job.pk,
     )
-    findings = {name: it for name, it in asdict(found).items() if name != "prompt"}
-    better = found.prompt if found.prompt.strip() != start.strip() else None
-    users = job.project.traces.filter(external_id__in=shown.values()).exclude(user_id="")
-    learnt = {*shown, *map(job.project.user_key, users.values_list("user_id", flat=True))}
+
+    findings = OptimisationFindings(
+        before=best.before,
+        after=best.after,
+        prompts_tried=best.prompts_tried,
+        stopped_by=best.stopped_by,
+        tasks=len(validation),
+    )
+    learnt = set(trace_id_by_seen_task)
+    learnt |= _user_keys(job.project, list(trace_id_by_seen_task.values()))
+    learnt |= learnt_by_prompt(job.candidate)
+    has_changed = best.prompt.strip() != first_prompt.strip()
     finish_optimisation(
         job=job,
-        prompt=better,
-        findings=storable(findings, set()) | {"tasks": len(validation)},
-        learnt=learnt | learnt_by_prompt(job.candidate),
+        better_prompt=best.prompt if has_changed else None,
+        findings=findings,
+        learnt=learnt,
     )
+
+
+def _choose_tasks(
+    job: Optimisation, grader: Grader, tasks: list[Task]
+) -> tuple[list[Task], list[Task]]:
+    """Return the training tasks that the rubric can score, and a sample of validation tasks."""
+    train = [task for task in tasks if grader.can_reward(task)]
+    validation = [task for task in training_tasks(job, Split.VALIDATION) if grader.can_reward(task)]
+    if min(len(train), len(validation)) < _MIN_TASKS:
+        raise UserError(
+            f"The rubric can score {len(train)} training and {len(validation)} validation tasks, "
+            f"and the optimiser needs {_MIN_TASKS} of each: review more conversations."
+        )
+
+    random.Random(job.pk).shuffle(validation)
+    # Tasks whose right answer is known come first.
+    validation.sort(key=lambda task: not task.reference.knows_the_answer)
+    size = min(job.budget // _VALIDATION_PASSES, _MAX_VALIDATION_TASKS)
+    return train, validation[:size]
+
+
+def _spend(job: Optimisation, replies: int) -> None:
+    """Charge replies to the job's budget. Raise UserError if it is spent, or the job cancelled."""
+    job.spent += replies
+    if job.spent > job.budget:
+        raise UserError("The job was interrupted, and what is left of its budget is too small.")
+    if not job.update_if_held(spent=job.spent):
+        raise UserError("It was cancelled.")
+
+
+def _user_keys(project: Project, trace_ids: list[str]) -> set[str]:
+    traces = project.traces.filter(external_id__in=trace_ids).exclude(user_id="")
+    user_ids = traces.values_list("user_id", flat=True)
+    return {project.user_key(user_id) for user_id in user_ids}

@@ -1,4 +1,4 @@
-"""Tries a system prompt on flagged tasks, or searches for a better one, with no held-out data."""
+"""Tries a system prompt on flagged training tasks."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -13,57 +13,77 @@ from webapp.core.jobs import State
 from webapp.deployments.models import Candidate
 from webapp.evals.candidate_grading import grader_of, training_tasks
 from webapp.evals.evaluator import Evaluator
+from webapp.prompts.findings import PromptTrialCase, PromptTrialFindings, PromptTrialReply
 from webapp.prompts.models import PromptTrial
 
-_TRIED = 20
-_SHOWN = 600
+_MAX_TASKS = 20
+_EXCERPT_CHARACTERS = 600
 
 
 def answer_and_grade(
     evaluator: Evaluator, candidate: Candidate, grader: Grader, prompt: str, tasks: Sequence[Task]
 ) -> list[tuple[Answer, Grade] | None]:
-    (draft := copy(candidate)).system_prompt = prompt
+    """Return each task's graded answer under this system prompt, or None where there is none."""
+    draft = copy(candidate)
+    draft.system_prompt = prompt
     attempts = evaluator.attempts(draft, tasks, most_failures=0.5)
-    grades = iter(grader.grade([attempt.answer for attempt in attempts if attempt.answer]))
-    return [(attempt.answer, next(grades)) if attempt.answer else None for attempt in attempts]
+
+    answers = [attempt.answer for attempt in attempts]
+    grades = iter(grader.grade([answer for answer in answers if answer]))
+    return [(answer, next(grades)) if answer else None for answer in answers]
 
 
 def run_trial(job: PromptTrial) -> None:
+    """Answer the latest flagged tasks under both prompts, and store the replies side by side."""
     tasks = training_tasks(job)
     flagged = [task for task in tasks if task.reference.bad_replies or task.reference.corrected]
-    flagged = flagged[-_TRIED:]
+    flagged = flagged[-_MAX_TASKS:]
     if not flagged:
         raise UserError("No training task has been flagged bad yet: review some first.")
+
     # The learned term must not have seen the tasks that it scores.
-    tried_ids = {task.id for task in flagged}
-    grader = grader_of(job, [task for task in tasks if task.id not in tried_ids])
+    flagged_ids = {task.id for task in flagged}
+    grader = grader_of(job, [task for task in tasks if task.id not in flagged_ids])
     evaluator = Evaluator(job.project)
     candidate = job.candidate
-    prompts = {"old": candidate.system_prompt, "new": job.prompt}
-    sides = {
-        name: answer_and_grade(evaluator, candidate, grader, it, flagged)
-        for name, it in prompts.items()
-    }
+    old_results = answer_and_grade(evaluator, candidate, grader, candidate.system_prompt, flagged)
+    new_results = answer_and_grade(evaluator, candidate, grader, job.prompt, flagged)
+
     cases = [
-        {"trace_id": task.trace_id, "question": task.prompt.query[-_SHOWN:]}
-        | {"reference": task.reference.text}
-        | {name: _shown(tried[position]) for name, tried in sides.items()}
-        for position, task in enumerate(flagged)
+        PromptTrialCase(
+            trace_id=task.trace_id,
+            question=task.prompt.query[-_EXCERPT_CHARACTERS:],
+            reference=task.reference.text,
+            old=_describe_reply(old),
+            new=_describe_reply(new),
+        )
+        for task, old, new in zip(flagged, old_results, new_results, strict=True)
     ]
-    scored = [
-        (old[1].reward, new[1].reward)
-        for old, new in zip(*sides.values(), strict=True)
-        if old and new
-    ]
-    pairs = [(old, new) for old, new in scored if old is not None and new is not None]
-    means = [fmean(side) for side in zip(*pairs, strict=True)]
-    findings = {"cases": cases, "scored": len(pairs), "rewards": means}
-    job.end(State.DONE, findings=storable(findings, set()))
+    findings = _summarise(cases)
+    job.end(State.DONE, findings=storable(findings.as_json(), set()))
 
 
-def _shown(tried: tuple[Answer, Grade] | None) -> dict[str, object] | None:
-    if tried is None:
+def _describe_reply(result: tuple[Answer, Grade] | None) -> PromptTrialReply | None:
+    if result is None:
         return None
-    answer, grade = tried
-    said = {"reply": as_judged(answer)[-_SHOWN:], "reward": grade.reward}
-    return said | {"reason": grade.overall.error or grade.overall.reason}
+    answer, grade = result
+    return PromptTrialReply(
+        reply=as_judged(answer)[-_EXCERPT_CHARACTERS:],
+        reward=grade.reward,
+        reason=grade.overall.error or grade.overall.reason,
+    )
+
+
+def _summarise(cases: list[PromptTrialCase]) -> PromptTrialFindings:
+    """Return the findings, with mean rewards over the cases that have one under both prompts."""
+    old_rewards = []
+    new_rewards = []
+    for case in cases:
+        if case.old is None or case.new is None:
+            continue
+        if case.old.reward is not None and case.new.reward is not None:
+            old_rewards.append(case.old.reward)
+            new_rewards.append(case.new.reward)
+
+    means = [fmean(old_rewards), fmean(new_rewards)] if old_rewards else []
+    return PromptTrialFindings(cases=cases, scored=len(old_rewards), rewards=means)

@@ -1,3 +1,5 @@
+"""The page on which an admin edits or optimises the system prompt, or adds best-of-n."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,79 +10,95 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from webapp.core.request_form import RequestForm
-from webapp.deployments.models import candidate_named, champion_of
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.prompts import actions, forms
 from webapp.prompts.current_prompt import prompt_of, prompts_sent
+from webapp.prompts.variants import add_variant, candidate_or_champion
 
 
 def submit(request: PageRequest, form: RequestForm, action: Callable[..., Any]) -> Any:
-    return form.attempt(
-        lambda it: action(project=request.project, asked=it, actor=request.user.username)
-    )
-
-
-def prompts_page(request: PageRequest, **bound: RequestForm) -> HttpResponse:
+    """Perform an action with a form's request. If it is refused, the form shows why."""
     project = request.project
-    name = request.GET.get("candidate")
-    shown = candidate_named(project, name) if name else champion_of(project)
-    trial = project.prompttrials.filter(pk=number_in(request.GET.get("trial", ""))).first()
-    initial = {"candidate": shown.name, "system_prompt": prompt_of(shown)}
+    actor = request.user.username
+    return form.attempt(lambda asked: action(project=project, asked=asked, actor=actor))
+
+
+def prompts_page(request: PageRequest, **refused_forms: RequestForm) -> HttpResponse:
+    """Render the page, with any refused form in the place of its empty one."""
+    project = request.project
+    candidate = candidate_or_champion(project, request.GET.get("candidate", ""))
+    trial_id = number_in(request.GET.get("trial", ""))
+    trial = project.prompttrials.filter(pk=trial_id).first()
     if trial:
         initial = {"candidate": trial.candidate.name, "system_prompt": trial.prompt}
+    else:
+        initial = {"candidate": candidate.name, "system_prompt": prompt_of(candidate)}
+
     context = {
         "prompt_form": forms.PromptForm(project, initial=initial),
         "optimisation_form": forms.OptimisationForm(project, prefix="optimise"),
         "selection_form": forms.SelectionForm(project, prefix="select"),
         "trial": trial,
-        "prompts_sent": len(prompts_sent(shown)),
+        "prompts_sent": len(prompts_sent(candidate)),
         "optimisation": project.optimisations.last(),
     }
-    return render(request, "prompts/prompts.html", context | bound)
+    return render(request, "prompts/prompts.html", context | refused_forms)
 
 
 @project_view(Role.ADMIN)
 def prompts(request: PageRequest) -> HttpResponse:
+    """Show the page. A POST starts a trial of the edited prompt."""
     if request.method != "POST":
         return prompts_page(request)
-    project = request.project
+
     form = forms.PromptForm(request.project, request.POST)
-    if trial := submit(request, form, actions.start_trial):
-        return redirect(f"{reverse('prompts', args=[project])}?trial={trial.pk}")
-    return prompts_page(request, prompt_form=form)
+    trial = submit(request, form, actions.start_trial)
+    if trial is None:
+        return prompts_page(request, prompt_form=form)
+    page_url = reverse("prompts", args=[request.project])
+    return redirect(f"{page_url}?trial={trial.pk}")
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def optimise(request: PageRequest) -> HttpResponse:
+    """Start a search for a better prompt."""
     form = forms.OptimisationForm(request.project, request.POST, prefix="optimise")
-    if submit(request, form, actions.start_optimisation):
-        return redirect(f"{reverse('prompts', args=[request.project])}#optimisation")
-    return prompts_page(request, optimisation_form=form)
+    job = submit(request, form, actions.start_optimisation)
+    if job is None:
+        return prompts_page(request, optimisation_form=form)
+    page_url = reverse("prompts", args=[request.project])
+    return redirect(f"{page_url}#optimisation")
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def add_selection(request: PageRequest) -> HttpResponse:
+    """Add a candidate that picks its reply among several samples."""
     form = forms.SelectionForm(request.project, request.POST, prefix="select")
-    if added := submit(request, form, actions.add_variant):
-        messages.success(request, f"Added {added}. Compare it here to see its latency and cost.")
-        return redirect("leaderboard", request.project)
-    return prompts_page(request, selection_form=form)
+    candidate = submit(request, form, add_variant)
+    if candidate is None:
+        return prompts_page(request, selection_form=form)
+    messages.success(request, f"Added {candidate}. Compare it here to see its latency and cost.")
+    return redirect("leaderboard", request.project)
 
 
 @project_view(Role.ADMIN)
 @require_POST
 def cancel(request: PageRequest, kind: str, pk: int) -> HttpResponse:
+    """Cancel a job that asks a candidate, and go back to that job's page."""
     project = request.project
-    kinds: dict[str, tuple[Any, str]] = {
+    # The keys are part of the address.
+    jobs_and_page_by_kind: dict[str, tuple[Any, str]] = {
         "trial": (project.prompttrials, "prompts"),
         "optimisation": (project.optimisations, "prompts"),
         "writing": (project.generationjobs, "synthetic"),
         "board": (project.leaderboards, "leaderboard"),
     }
-    if kind not in kinds:
+    if kind not in jobs_and_page_by_kind:
         raise Http404
-    get_object_or_404(kinds[kind][0], pk=pk).cancel()
-    return redirect(kinds[kind][1], project)
+
+    jobs, page = jobs_and_page_by_kind[kind]
+    get_object_or_404(jobs, pk=pk).cancel()
+    return redirect(page, project)

@@ -1,3 +1,5 @@
+"""The forms of the page of synthetic tasks."""
+
 from typing import Any
 
 from django import forms
@@ -6,6 +8,8 @@ from learning.errors import UserError
 from learning.formats.documents import read_document
 from webapp.core.request_form import RequestForm
 from webapp.synthetic import requests
+
+_MAX_NAME_LENGTH = 200
 
 
 class GenerationForm(RequestForm):
@@ -19,14 +23,17 @@ class GenerationForm(RequestForm):
     )
 
     def clean_file(self) -> dict[str, str]:
-        if not (file := self.cleaned_data["file"]):
+        """Return the request's fields for the uploaded document, if there is one."""
+        file = self.cleaned_data["file"]
+        if not file:
             return {}
         if file.size > requests.LONGEST_DOCUMENT:
             raise forms.ValidationError("The document is larger than 1 MB: send it in parts.")
         try:
-            return {"document": read_document(file.read()), "document_name": file.name[-200:]}
+            document = read_document(file.read())
         except UserError as error:
             raise forms.ValidationError(str(error)) from error
+        return {"document": document, "document_name": file.name[-_MAX_NAME_LENGTH:]}
 
     def values(self, typed: dict[str, Any]) -> dict[str, Any]:
         return {"count": typed["count"], **typed["file"]}

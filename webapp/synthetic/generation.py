@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from copy import copy
 from itertools import cycle, islice
@@ -16,7 +16,7 @@ from learning.clients.inference import InferenceError
 from learning.datasets import synthetic
 from learning.datasets.synthetic import DUPLICATE, NEAR_RESERVED, far_from, last_question
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK
+from learning.rewards.grader import PASS_MARK, Grader
 from learning.types import Prompt, Reference, Task, text_of, under_rules
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
@@ -28,64 +28,67 @@ from webapp.evals.evaluator import Evaluator
 from webapp.projects.models import Project
 from webapp.rubrics.grading import new_embedder
 from webapp.rubrics.judges import judge_for
+from webapp.synthetic.findings import GenerationFindings
 from webapp.synthetic.models import GenerationJob, ReviewStatus, SyntheticTask
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
     from learning.rewards.outcomes import Embed
 
-_SAMPLES = 8
-_TRIED_AT_ONCE = 32
+_SAMPLES_PER_TASK = 8
+_TASKS_PER_BATCH = 32
 _T = TypeVar("_T")
-_DROPPED = {-1.0: "unscored", 0.0: "never_solved", 1.0: "always_solved"}
 
 
 def _reserved_questions(project: Project) -> list[str]:
-    """All that users said in the labelled and the latest traces that are not for training."""
-    wanted = Q(pk__in=project.labels.values("trace"))
+    """Return all that users said in the labelled and the latest traces outside of training."""
+    is_labelled_or_recent = Q(pk__in=project.labels.values("trace"))
     for split in (Split.VALIDATION, Split.HELD_OUT):
         latest = project.traces.filter(split=split).order_by("-pk")[:MAX_UNLABELLED_TRACES]
-        wanted |= Q(pk__in=latest.values("pk"))
-    reserved = project.traces.exclude(split=Split.TRAIN).filter(wanted)
-    every = reserved.values_list("messages", flat=True).iterator(500)
-    return sorted(
-        {
-            text_of(message)
-            for messages in every
-            for message in messages
-            if message["role"] == "user"
-        }
-    )
+        is_labelled_or_recent |= Q(pk__in=latest.values("pk"))
+    reserved = project.traces.exclude(split=Split.TRAIN).filter(is_labelled_or_recent)
+
+    questions = set()
+    for messages in reserved.values_list("messages", flat=True).iterator(chunk_size=500):
+        for message in messages:
+            if message["role"] == "user":
+                questions.add(text_of(message))
+    return sorted(questions)
 
 
 def synthetic_tasks(candidate: Candidate, taken: Collection[str]) -> list[Task]:
-    """For a run. Held-out traffic has grown since they were written, so they are checked again."""
+    """Return the synthetic tasks on which a run may train, except those whose ids are `taken`.
+
+    Held-out traffic has grown since they were written, so they are checked against it again.
+    """
     project = candidate.project
     rows = list(project.synthetic_tasks.exclude(verdict=ReviewStatus.REJECTED).order_by("pk"))
     if not settings_of(project).enabled:
         rows = [row for row in rows if not row.tools]
     if not rows:
         return []
+
     questions = [row.question for row in rows]
-    far = far_from(new_embedder(), questions, _reserved_questions(project), NEAR_RESERVED)
-    kept = {row.task_id: row for row, is_far in zip(rows, far, strict=True) if is_far}
-    return [_task(row, candidate) for name, row in kept.items() if name not in taken]
+    are_safe = far_from(new_embedder(), questions, _reserved_questions(project), NEAR_RESERVED)
+    row_by_id = {row.task_id: row for row, is_safe in zip(rows, are_safe, strict=True) if is_safe}
+    return [_as_task(row, candidate) for task_id, row in row_by_id.items() if task_id not in taken]
 
 
-def _task(row: SyntheticTask, candidate: Candidate) -> Task:
-    """It has the request settings of the trace that it was written like."""
-    like = row.project.traces.filter(external_id=row.trace_id).first()
-    settings = (
-        next(reversed(like.settings_by_turn().values()), NO_SETTINGS) if like else NO_SETTINGS
-    )
-    rules = candidate.system_prompt
+def _as_task(row: SyntheticTask, candidate: Candidate) -> Task:
+    """Return a row's task, with the last request settings of the trace that it is modelled on."""
+    settings = NO_SETTINGS
+    trace = row.project.traces.filter(external_id=row.trace_id).first()
+    if trace:
+        settings = next(reversed(trace.settings_by_turn().values()), NO_SETTINGS)
+
+    messages = row.messages
+    if candidate.system_prompt:
+        messages = under_rules([candidate.system_prompt], messages)
     return Task(
-        row.task_id,
-        Prompt.of(
-            under_rules([rules], row.messages) if rules else row.messages, row.tools, settings
-        ),
-        Reference.of(row.reference),
-        row.trace_id,
+        id=row.task_id,
+        prompt=Prompt.of(messages, row.tools, settings),
+        reference=Reference.of(row.reference),
+        trace_id=row.trace_id,
         # Its reference is a last reply, which only an episode can reach.
         episode=bool(row.tools),
         synthetic=True,
@@ -93,100 +96,134 @@ def _task(row: SyntheticTask, candidate: Candidate) -> Task:
 
 
 def run_generation(job: GenerationJob) -> None:
-    tasks = training_tasks(job)
+    """Generate tasks, drop the duplicates, and keep those that are solved only sometimes."""
+    real_tasks = training_tasks(job)
     embed = new_embedder()
-    written, errors = _write(job, tasks)
-    if not written:
-        raise UserError(f"The judge's model wrote no task. {errors[0] if errors else ''}".strip())
-    counts = Counter(written=len(written), failed_requests=len(errors))
-    fresh = _fresh(job.project, embed, written, tasks, counts)
-    rows = []
-    grader = grader_of(job, tasks)
+    generated, errors = _generate(job, real_tasks)
+    if not generated:
+        first_error = errors[0] if errors else ""
+        raise UserError(f"The judge's model wrote no task. {first_error}".strip())
+
+    findings = GenerationFindings(written=len(generated), failed_requests=len(errors))
+    new_tasks = _deduplicate(job.project, embed, generated, real_tasks, findings)
+    grader = grader_of(job, real_tasks)
     evaluator = Evaluator(job.project)
-    # As training would sample it.
-    policy = copy(job.candidate)
-    champion = champion_of(job.project)
-    policy.selection = None
-    policy.system_prompt = policy.system_prompt or champion.system_prompt
-    for start in range(0, len(fresh), _TRIED_AT_ONCE):
-        if not job.update_if_held(findings=counts):
+    policy = _training_policy(job.candidate)
+
+    rows = []
+    for start in range(0, len(new_tasks), _TASKS_PER_BATCH):
+        if not job.update_if_held(findings=findings.as_json()):
             return
-        some = fresh[start : start + _TRIED_AT_ONCE]
-        attempts = evaluator.attempts(
-            policy, [it for it in some for _ in range(_SAMPLES)], sampled=True
-        )
-        answers = [attempt.answer for attempt in attempts if attempt.answer]
-        passes = dict[str, list[bool]]()
-        for answer, grade in zip(answers, grader.grade(answers), strict=True):
-            if grade.reward is not None:
-                passes.setdefault(answer.task.id, []).append(
-                    grade.reward >= PASS_MARK and not grade.vetoed
-                )
-        for task in some:
-            solved = fmean(passes[task.id]) if task.id in passes else -1
-            fate = _DROPPED.get(solved, "kept")
-            counts[fate] += 1
-            rows += [_row(job, task, solved)] if fate == "kept" else []
+        batch = new_tasks[start : start + _TASKS_PER_BATCH]
+        pass_rates = _pass_rates(evaluator, policy, grader, batch)
+        for task in batch:
+            pass_rate = pass_rates.get(task.id)
+            if pass_rate is None:
+                findings.unscored += 1
+            elif pass_rate == 0:
+                findings.never_solved += 1
+            elif pass_rate == 1:
+                findings.always_solved += 1
+            else:
+                findings.kept += 1
+                rows.append(_as_row(job, task, pass_rate))
+
     with transaction.atomic():
         job.project.lock()
-        if job.end(State.DONE, findings=counts, document=""):
+        if job.end(State.DONE, findings=findings.as_json(), document=""):
             SyntheticTask.objects.bulk_create(rows, batch_size=200)
 
 
-def _write(job: GenerationJob, tasks: list[Task]) -> tuple[list[Task], list[InferenceError]]:
-    """Each task's id is its question."""
+def _training_policy(candidate: Candidate) -> Candidate:
+    """Return a copy with no best-of-n, and with the champion's prompt if it has none."""
+    champion = champion_of(candidate.project)
+    policy = copy(candidate)
+    policy.selection = None
+    policy.system_prompt = candidate.system_prompt or champion.system_prompt
+    return policy
+
+
+def _pass_rates(
+    evaluator: Evaluator, policy: Candidate, grader: Grader, tasks: list[Task]
+) -> dict[str, float]:
+    """Return the share of scored samples that pass, for each task that has any."""
+    repeated = [task for task in tasks for _ in range(_SAMPLES_PER_TASK)]
+    attempts = evaluator.attempts(policy, repeated, sampled=True)
+    answers = [attempt.answer for attempt in attempts if attempt.answer]
+
+    passes_by_task = defaultdict[str, list[bool]](list)
+    for answer, grade in zip(answers, grader.grade(answers), strict=True):
+        if grade.reward is not None:
+            passed = grade.reward >= PASS_MARK and not grade.vetoed
+            passes_by_task[answer.task.id].append(passed)
+    return {task_id: fmean(passes) for task_id, passes in passes_by_task.items()}
+
+
+def _generate(
+    job: GenerationJob, real_tasks: list[Task]
+) -> tuple[list[Task], list[InferenceError]]:
+    """Return new tasks, whose ids are their questions, and the errors of failed requests."""
     llm = judge_for(job.project)
     rng = random.Random(job.pk)
-    requests = math.ceil(job.count / synthetic.AT_A_TIME)
+    request_count = math.ceil(job.count / synthetic.AT_A_TIME)
     if job.document_name:
         if not job.document:
             raise UserError("The document is no longer kept: upload it again.")
-        if not tasks:
+        if not real_tasks:
             raise UserError("New tasks take their system prompt from your traces: send some first.")
-        passages = synthetic.passages_of(job.document)
-        chosen = _spread(passages, requests, rng)
-        results = synthetic.from_passages(llm, chosen, tasks[-1], job.pk)
+        passages = _sample_evenly(synthetic.passages_of(job.document), request_count, rng)
+        results = synthetic.from_passages(llm, passages, real_tasks[-1], job.pk)
     else:
-        if not (failures := [task for task in tasks if task.reference.bad_replies]):
+        failures = [task for task in real_tasks if task.reference.bad_replies]
+        if not failures:
             raise UserError("No training task has been flagged bad yet: review some first.")
-        results = synthetic.like_failures(llm, _spread(failures, requests, rng), job.pk)
-    written = [task for result in results if isinstance(result, list) for task in result]
-    return written[: job.count], [
-        result for result in results if isinstance(result, InferenceError)
-    ]
+        examples = _sample_evenly(failures, request_count, rng)
+        results = synthetic.like_failures(llm, examples, job.pk)
+
+    generated: list[Task] = []
+    errors = []
+    for result in results:
+        if isinstance(result, InferenceError):
+            errors.append(result)
+        else:
+            generated.extend(result)
+    return generated[: job.count], errors
 
 
-def _spread(sources: list[_T], count: int, rng: random.Random) -> list[_T]:
-    return [*islice(cycle(rng.sample(sources, len(sources))), count)]
+def _sample_evenly(sources: list[_T], count: int, rng: random.Random) -> list[_T]:
+    """Return `count` sources in random order. None is repeated until all have been used."""
+    shuffled = rng.sample(sources, len(sources))
+    return list(islice(cycle(shuffled), count))
 
 
-def _fresh(
+def _deduplicate(
     project: Project,
     embed: "Embed",
-    written: list[Task],
-    tasks: Sequence[Task],
-    counts: Counter[str],
+    generated: list[Task],
+    real_tasks: Sequence[Task],
+    findings: GenerationFindings,
 ) -> list[Task]:
-    known = [
-        *map(last_question, tasks),
-        *project.synthetic_tasks.values_list("question", flat=True),
-    ]
-    questions = [task.id for task in written]
-    fresh = list[Task]()
-    far = far_from(embed, questions, _reserved_questions(project), NEAR_RESERVED)
-    for task, safe, new in zip(
-        written, far, far_from(embed, questions, known, DUPLICATE), strict=True
-    ):
-        if not safe:
-            counts["near_held_out"] += 1
-        elif new and far_from(embed, [task.id], [it.id for it in fresh], DUPLICATE)[0]:
-            fresh.append(task)
+    """Return the tasks that are unlike any other question, and count the rest in `findings`."""
+    known_questions = [last_question(task) for task in real_tasks]
+    known_questions.extend(project.synthetic_tasks.values_list("question", flat=True))
+    questions = [task.id for task in generated]
+    are_safe = far_from(embed, questions, _reserved_questions(project), NEAR_RESERVED)
+    are_new = far_from(embed, questions, known_questions, DUPLICATE)
+
+    new_tasks = []
+    new_questions: list[str] = []
+    for task, is_safe, is_new in zip(generated, are_safe, are_new, strict=True):
+        if not is_safe:
+            findings.near_held_out += 1
+        elif is_new and far_from(embed, [task.id], new_questions, DUPLICATE)[0]:
+            new_tasks.append(task)
+            new_questions.append(task.id)
         else:
-            counts["duplicates"] += 1
-    return fresh
+            findings.duplicates += 1
+    return new_tasks
 
 
-def _row(job: GenerationJob, task: Task, solved: float) -> SyntheticTask:
+def _as_row(job: GenerationJob, task: Task, pass_rate: float) -> SyntheticTask:
     return SyntheticTask(
         project=job.project,
         trace_id=task.trace_id,
@@ -195,5 +232,5 @@ def _row(job: GenerationJob, task: Task, solved: float) -> SyntheticTask:
         reference=task.reference.text or "",
         messages=task.prompt.messages,
         tools=task.prompt.tools,
-        solved=solved,
+        solved=pass_rate,
     )

@@ -1,13 +1,18 @@
+"""Synthetic tasks, and the job that generates them."""
+
 from django.db import models
 
 from learning.datasets.task_ids import prompt_id
 from webapp.core.queues import JobQueue
 from webapp.evals.models import CandidateJob
 from webapp.projects.models import Project
+from webapp.synthetic.findings import GenerationFindings
 from webapp.traces.fields import OrderedJSONField
 
 
 class GenerationJob(CandidateJob):
+    """Has `count` tasks written, and keeps those that the candidate solves only sometimes."""
+
     queue = JobQueue.JUDGING
 
     count = models.PositiveIntegerField()
@@ -18,6 +23,11 @@ class GenerationJob(CandidateJob):
 
     class Meta:
         db_table = "challengers_writing"
+
+    @property
+    def report(self) -> GenerationFindings:
+        """Return the findings so far as a record."""
+        return GenerationFindings.model_validate(self.findings)
 
     def run(self) -> None:
         from webapp.synthetic.generation import run_generation
@@ -32,7 +42,7 @@ class ReviewStatus(models.TextChoices):
 
 
 class SyntheticTask(models.Model):
-    """Model-written. It is no trace, so neither the gate nor a leaderboard can draw it."""
+    """A model-written task. It is not a trace, so neither the gate nor a leaderboard can draw it."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="synthetic_tasks")
     # The failure that it is like, or the trace whose system prompt a document's task has.
@@ -42,6 +52,7 @@ class SyntheticTask(models.Model):
     reference = models.TextField()
     messages = models.JSONField()
     tools = OrderedJSONField()
+    # The share of the candidate's samples that passed.
     solved = models.FloatField()
     verdict = models.CharField(max_length=20, choices=ReviewStatus, default=ReviewStatus.UNREVIEWED)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -1,3 +1,5 @@
+"""Periodic work on the jobs that generate tasks."""
+
 from datetime import timedelta
 
 from django.db.models import Q
