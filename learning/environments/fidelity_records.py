@@ -48,7 +48,7 @@ class MessageStyle(Record):
     words: float = Field(description="The mean number of words.")
     spread: float = Field(description="The standard deviation of the number of words.")
     openings: int = Field(description="The number of different pairs of first words.")
-    similarity: float | None = Field(alias="sameness")
+    similarity: float = Field(alias="sameness", description="The mean cosine of word counts.")
 
 
 class UserStyles(Record):

@@ -15,51 +15,65 @@ from webapp.traces.models import Label, Source
 
 
 def _locked(item: Item) -> Item:
+    """Lock the item's project, and return the item as it is stored at that moment."""
     item.queue.project.lock()
     return Item.objects.select_related("trace", "label").get(pk=item.pk)
 
 
 @transaction.atomic
 def answer(*, item: Item, record: LabelRecord) -> None:
-    if (item := _locked(item)).state != ItemState.ANSWERED:
-        own = record.model_copy(
-            update={"id": record.id or uuid.uuid4().hex, "author": item.reviewer}
-        )
-        item.label = add_label(trace=item.trace, record=own)
-        item.verdict = record.verdict
-        if item.queue.priority == Priority.DISPUTED:
-            against = item.trace.labels.filter(source=Source.REVIEWER).exclude(
-                verdict=record.verdict
-            )
-            item.overruled = list(against.values_list("pk", flat=True))
-            against.update(withdrawn=True)
-        item.state = ItemState.ANSWERED
-        item.save()
-    elif not (
-        item.label and says_the_same(item.label, build_label(item.queue.project, "", record))
-    ):
+    """Store the reviewer's label. Raise Conflict if the item has a different answer already."""
+    item = _locked(item)
+    if item.state == ItemState.ANSWERED:
+        if _repeats_answer(item, record):
+            return
         raise Conflict(
             f"You have answered this otherwise already ({item.verdict}): undo that first, or add "
             "this flag on the conversation's own page."
         )
 
+    label_id = record.id or uuid.uuid4().hex
+    signed_record = record.model_copy(update={"id": label_id, "author": item.reviewer})
+    item.label = add_label(trace=item.trace, record=signed_record)
+    item.verdict = record.verdict
+    if item.queue.priority == Priority.DISPUTED:
+        # This second look at a disputed trace overrules the reviewers who said otherwise.
+        reviewer_labels = item.trace.labels.filter(source=Source.REVIEWER)
+        opposing = reviewer_labels.exclude(verdict=record.verdict)
+        item.overruled = list(opposing.values_list("pk", flat=True))
+        opposing.update(withdrawn=True)
+    item.state = ItemState.ANSWERED
+    item.save()
+
+
+def _repeats_answer(item: Item, record: LabelRecord) -> bool:
+    if item.label is None:
+        return False
+    new_label = build_label(item.queue.project, "", record)
+    return says_the_same(item.label, new_label)
+
 
 @transaction.atomic
 def skip(*, item: Item) -> None:
-    if (item := _locked(item)).state == ItemState.RESERVED:
+    """Pass over an item, so that this reviewer is not given its trace again in this queue."""
+    item = _locked(item)
+    if item.state == ItemState.RESERVED:
         item.state = ItemState.SKIPPED
         item.save()
 
 
 @transaction.atomic
 def undo(*, item: Item) -> None:
-    if label := (item := _locked(item)).label:
-        withdraw_label(label=label)
+    """Withdraw the item's label, restore those that it overruled, and reserve the item again."""
+    item = _locked(item)
+    if item.label:
+        withdraw_label(label=item.label)
+    Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
+
     item.state = ItemState.RESERVED
+    item.reserved_at = timezone.now()
     item.label = None
     item.verdict = ""
-    Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
-    item.reserved_at = timezone.now()
     item.overruled = []
     item.save()
     mark_stale(project=item.queue.project, traces=[item.trace_id])
@@ -69,7 +83,8 @@ def undo(*, item: Item) -> None:
 def undo_flag(*, label: Label) -> None:
     """Withdraw a flag, with the item that it answered if there is one."""
     label.project.lock()
-    if item := Item.objects.filter(label=label).first():
+    item = Item.objects.filter(label=label).first()
+    if item:
         undo(item=item)
     elif label.trace_id:
         withdraw_label(label=label)
@@ -78,13 +93,23 @@ def undo_flag(*, label: Label) -> None:
 
 @transaction.atomic
 def settle(*, winner: Item, actor: str) -> None:
-    """Withdraws the label that disagrees with this item's."""
+    """Settle a disagreement between two reviewers, by withdrawing the label that lost."""
     winner = _locked(winner)
     if winner.label is None or winner.label.withdrawn:
         raise Conflict("This disagreement has been settled the other way already.")
+
+    project = winner.queue.project
     for other in [winner.second_to, *winner.seconds.all()]:
-        if other and other.label and other.verdict != winner.verdict and not other.label.withdrawn:
-            withdraw_label(label=other.label)
-            mark_stale(project=winner.queue.project, traces=[winner.trace_id])
-            details = {"trace": winner.trace.external_id, "verdict": winner.verdict}
-            audit(winner.queue.project, actor, "review.settle", **details)
+        if other is None or other.label is None:
+            continue
+        if other.verdict == winner.verdict or other.label.withdrawn:
+            continue
+        withdraw_label(label=other.label)
+        mark_stale(project=project, traces=[winner.trace_id])
+        audit(
+            project,
+            actor,
+            "review.settle",
+            trace=winner.trace.external_id,
+            verdict=winner.verdict,
+        )

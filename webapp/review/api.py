@@ -1,4 +1,4 @@
-from typing import Any
+"""The API's routes for side-by-side comparisons, and for agreement between raters."""
 
 from ninja import Router
 
@@ -8,29 +8,33 @@ from learning.types.json_values import parse_json
 from webapp.projects.access import KeyRequest
 from webapp.review import agreement
 from webapp.review.comparisons import ComparisonRecord, add_comparisons
+from webapp.review.responses import AgreementResponse, ComparisonIdsResponse
 
-router = Router(tags=["review"])
+router = Router(tags=["review"], exclude_unset=True, by_alias=True)
 
 
-@router.post("/comparisons")
-def post_comparisons(request: KeyRequest) -> dict[str, Any]:
-    """Takes `{id?, messages, first, second, first_by?, second_by?, votes?}`, or an array."""
+@router.post("/comparisons", response=ComparisonIdsResponse)
+def post_comparisons(request: KeyRequest) -> ComparisonIdsResponse:
+    """Add `{id?, messages, first, second, first_by?, second_by?, votes?}`, or an array of them."""
     body = parse_json(request.body)
-    records = list[ComparisonRecord]()
-    try:
-        for raw in body if isinstance(body, list) else [body]:
-            records.append(read_as(ComparisonRecord, raw))
-    except RecordError as error:
-        raise UserError(f"Nothing was stored. At index {len(records)}: {error}") from error
-    return {"ids": add_comparisons(project=request.auth.project, records=records)}
+    entries = body if isinstance(body, list) else [body]
+    records = []
+    for index, entry in enumerate(entries):
+        try:
+            records.append(read_as(ComparisonRecord, entry))
+        except RecordError as error:
+            raise UserError(f"Nothing was stored. At index {index}: {error}") from error
+
+    ids = add_comparisons(project=request.auth.project, records=records)
+    return ComparisonIdsResponse(ids=ids)
 
 
-@router.get("/agreement")
-def get_agreement(request: KeyRequest) -> dict[str, Any]:
-    """For each two raters, on flags in the blind overlap and on side-by-side comparisons."""
+@router.get("/agreement", response=AgreementResponse)
+def get_agreement(request: KeyRequest) -> AgreementResponse:
+    """Return how far every two raters agree, on blind flags and on side-by-side comparisons."""
     project = request.auth.project
-    return {
-        "flags": agreement.agreement_on_flags(project),
-        "comparisons": agreement.agreement_on_comparisons(project),
-        "preferences": agreement.preferences(project),
-    }
+    return AgreementResponse(
+        flags=agreement.agreement_on_flags(project),
+        comparisons=agreement.agreement_on_comparisons(project),
+        preferences=agreement.author_preferences(project),
+    )

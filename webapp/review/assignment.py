@@ -10,11 +10,12 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from learning.errors import UserError
+from learning.stats.agreement import wilson_interval
 from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.review.models import Item, ItemState, Priority, Queue
-from webapp.review.priorities import pool_of, verdicts_by, waiting
+from webapp.review.models import Draw, Item, ItemState, Priority, Queue
+from webapp.review.priorities import pool_of, verdicts_by, waiting_traces
 from webapp.traces.models import Source, Trace
 
 RESERVATION = timedelta(minutes=15)
@@ -23,6 +24,7 @@ _DEFAULT_NAME = "All traces"
 
 @transaction.atomic
 def create_queue(*, queue: Queue, actor: str) -> Queue:
+    """Save a new queue. Raise Conflict if an open one has its name."""
     queue.project.lock()
     if queue.project.queues.filter(name=queue.name, closed=False).exists():
         raise Conflict(f"There is already a queue named {queue.name}.")
@@ -33,105 +35,178 @@ def create_queue(*, queue: Queue, actor: str) -> Queue:
 
 @transaction.atomic
 def close_queue(*, queue: Queue, actor: str) -> None:
-    """Its labels and figures stay, and items in hand can still be answered."""
+    """Close a queue. Its labels and draws stay, and reserved items can still be answered."""
     queue.project.queues.filter(pk=queue.pk).update(closed=True)
     audit(queue.project, actor, "queue.close", name=queue.name)
 
 
 def default_queue(project: Project) -> Queue:
-    return project.queues.get_or_create(name=_DEFAULT_NAME, closed=False)[0]
+    """Return the queue of all traces, and create it if it is not open."""
+    queue, _ = project.queues.get_or_create(name=_DEFAULT_NAME, closed=False)
+    return queue
 
 
-def _held() -> Q:
+def _is_reserved() -> Q:
+    """Return the condition that an item's reservation still holds."""
     since = timezone.now() - RESERVATION
     return Q(state=ItemState.RESERVED, reserved_at__gt=since, queue__closed=False)
 
 
-def item_in_hand(trace: Trace, reviewer: str) -> Item | None:
-    return trace.items.filter(_held(), reviewer=reviewer).select_related("queue").first()
+def reserved_item(trace: Trace, reviewer: str) -> Item | None:
+    """Return the item by which a queue has reserved this trace for the reviewer, if any."""
+    items = trace.items.filter(_is_reserved(), reviewer=reviewer)
+    return items.select_related("queue").first()
 
 
-def _open_to_a_second(queue: Queue, reviewer: str) -> "QuerySet[Item]":
-    taken = Item.objects.filter(_held() | Q(state=ItemState.ANSWERED), second_to=OuterRef("pk"))
-    seen = Item.objects.filter(trace=OuterRef("trace"), reviewer=reviewer)
+def _awaiting_second_review(queue: Queue, reviewer: str) -> "QuerySet[Item]":
+    """Return the answered items to which this reviewer could give a blind second answer."""
+    is_taken = _is_reserved() | Q(state=ItemState.ANSWERED)
+    second_reviews = Item.objects.filter(is_taken, second_to=OuterRef("pk"))
+
     # A queue of failures shows the first answer, even to a reviewer who then gives none.
-    seen = seen.filter(~Q(state=ItemState.RESERVED) | Q(queue__priority=Priority.WRONG_TURN))
-    first = queue.items.filter(wants_second=True, state=ItemState.ANSWERED)
-    return first.filter(~Exists(taken), ~Exists(seen)).order_by("pk")
+    was_seen = ~Q(state=ItemState.RESERVED) | Q(queue__priority=Priority.WRONG_TURN)
+    seen_items = Item.objects.filter(was_seen, trace=OuterRef("trace"), reviewer=reviewer)
+
+    first_answers = queue.items.filter(wants_second=True, state=ItemState.ANSWERED)
+    return first_answers.filter(~Exists(second_reviews), ~Exists(seen_items)).order_by("pk")
+
+
+def _trace_ids(items: "QuerySet[Item]") -> set[int]:
+    return set(items.values_list("trace", flat=True))
 
 
 @transaction.atomic
-def assign_items(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item | None:
-    """The next item. `in_hand` are those that the reviewer's page already has."""
+def assign_item(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item | None:
+    """Reserve and return the reviewer's next item, or None if nothing is waiting.
+
+    `in_hand` has the ids of the items that the reviewer's page has loaded already.
+    """
     queue.project.lock()
     if queue.closed:
         raise UserError("This queue has been closed.")
-    mine = queue.items.filter(_held(), reviewer=reviewer)
-    mine.update(reserved_at=timezone.now())
-    if resumed := mine.exclude(pk__in=in_hand).order_by("pk").first():
-        return resumed
-    # Not one whose reservation has run out: its trace may be in another's hands by now.
-    on_screen = set(queue.items.filter(pk__in=in_hand).values_list("trace", flat=True))
-    if first := _open_to_a_second(queue, reviewer).exclude(trace__in=on_screen).first():
-        return _reserve(queue, reviewer, first.trace_id, second_to=first)
 
+    # An item whose reservation has run out is not resumed: another reviewer may have its trace.
+    reserved = queue.items.filter(_is_reserved(), reviewer=reviewer)
+    reserved.update(reserved_at=timezone.now())
+    resumed = reserved.exclude(pk__in=in_hand).order_by("pk").first()
+    if resumed:
+        return resumed
+
+    on_screen = _trace_ids(queue.items.filter(pk__in=in_hand))
+    first_answer = _awaiting_second_review(queue, reviewer).exclude(trace__in=on_screen).first()
+    if first_answer:
+        return _reserve(queue, reviewer, first_answer.trace_id, second_to=first_answer)
+    return _assign_new_trace(queue, reviewer, on_screen)
+
+
+def _assign_new_trace(queue: Queue, reviewer: str, on_screen: set[int]) -> Item | None:
+    """Reserve the most urgent trace or, for the queue's random share, a random one."""
     pool = pool_of(queue)
-    busy = Item.objects.filter(_held(), queue__project=queue.project)
-    had = queue.items.filter(reviewer=reviewer).exclude(state=ItemState.RESERVED)
-    barred = on_screen.union(*(rows.values_list("trace", flat=True) for rows in (busy, had)))
-    urgent = next((pk for pk in waiting(queue, pool) if pk not in barred), None)
-    if urgent is None:
+    reserved = Item.objects.filter(_is_reserved(), queue__project=queue.project)
+    finished = queue.items.filter(reviewer=reviewer).exclude(state=ItemState.RESERVED)
+    unavailable = on_screen | _trace_ids(reserved) | _trace_ids(finished)
+
+    available = (pk for pk in waiting_traces(queue, pool) if pk not in unavailable)
+    most_urgent = next(available, None)
+    if most_urgent is None:
         return None
     if not queue.is_blind:
-        return _reserve(queue, reviewer, urgent)
-    drawn = _draw(queue, pool, barred) if _by_chance(queue.random_percent) else None
-    overlap = _by_chance(queue.overlap_percent)
-    return _reserve(queue, reviewer, drawn or urgent, at_random=bool(drawn), wants_second=overlap)
+        return _reserve(queue, reviewer, most_urgent)
+
+    drawn = None
+    if _by_chance(queue.random_percent):
+        drawn = _draw(queue, pool, unavailable)
+    return _reserve(
+        queue,
+        reviewer,
+        trace_id=drawn or most_urgent,
+        at_random=drawn is not None,
+        wants_second=_by_chance(queue.overlap_percent),
+    )
 
 
 def _by_chance(percent: int) -> bool:
     return 100 * random.random() < percent
 
 
-def _draw(queue: Queue, pool: list[int], barred: set[int]) -> int | None:
-    """A draw that is already labelled counts as it is. To pass over it would bias the sample."""
+def _draw(queue: Queue, pool: list[int], unavailable: set[int]) -> int | None:
+    """Draw traces at random until one needs a review, and return that one.
+
+    A drawn trace that is already labelled counts as it is. To pass over it would bias the sample.
+    """
     reviewed = verdicts_by(queue.project, Source.REVIEWER, pool)
-    drawn = set(queue.draws.values_list("trace", flat=True))
-    unanswered = [pk for pk in pool if pk in drawn and pk not in reviewed and pk not in barred]
-    if unanswered:
-        return unanswered[0]
-    undrawn = [pk for pk in pool if pk not in drawn]
-    hits = list[int]()
+    not_to_assign = unavailable.union(reviewed)
+    drawn_before = set(queue.draws.values_list("trace", flat=True))
+    for trace_id in pool:
+        if trace_id in drawn_before and trace_id not in not_to_assign:
+            return trace_id
+
+    undrawn = [trace_id for trace_id in pool if trace_id not in drawn_before]
     random.shuffle(undrawn)
-    while undrawn and (not hits or hits[-1] in reviewed or hits[-1] in barred):
-        hits.append(undrawn.pop())
-    queue.draws.bulk_create(queue.draws.model(queue=queue, trace_id=pk) for pk in hits)
-    return next((pk for pk in hits[-1:] if pk not in reviewed and pk not in barred), None)
+    draws = []
+    chosen = None
+    while undrawn and chosen is None:
+        trace_id = undrawn.pop()
+        draws.append(Draw(queue=queue, trace_id=trace_id))
+        if trace_id not in not_to_assign:
+            chosen = trace_id
+    Draw.objects.bulk_create(draws)
+    return chosen
 
 
-def _reserve(queue: Queue, reviewer: str, trace: int, **how: object) -> Item:
-    plain = {"at_random": False, "wants_second": False, "second_to": None}
-    fields = plain | how | {"reserved_at": timezone.now()}
-    return queue.items.update_or_create(trace_id=trace, reviewer=reviewer, defaults=fields)[0]
+def _reserve(
+    queue: Queue,
+    reviewer: str,
+    trace_id: int,
+    *,
+    at_random: bool = False,
+    wants_second: bool = False,
+    second_to: Item | None = None,
+) -> Item:
+    item, _ = queue.items.update_or_create(
+        trace_id=trace_id,
+        reviewer=reviewer,
+        defaults={
+            "at_random": at_random,
+            "wants_second": wants_second,
+            "second_to": second_to,
+            "reserved_at": timezone.now(),
+        },
+    )
+    return item
 
 
 @dataclass(frozen=True)
 class QueueProgress:
+    """How far a queue has come, and how its random sample was flagged."""
+
     answered: int
     left: int
     sampled: int
-    """Drawn at random, and labelled."""
+    """The traces that were drawn at random and have a reviewer's label."""
     sampled_good: int
+
+    @property
+    def good_share(self) -> float | None:
+        return self.sampled_good / self.sampled if self.sampled else None
+
+    @property
+    def good_interval(self) -> tuple[float, float] | None:
+        share = self.good_share
+        return None if share is None else wilson_interval(share, self.sampled)
 
 
 def progress_of(queue: Queue, reviewer: str) -> QueueProgress:
-    pool = pool_of(queue)
+    """Return the queue's progress. What is left includes this reviewer's second reviews."""
     drawn = list(queue.draws.values_list("trace", flat=True))
-    reviewed = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
-    sample = [reviewed[pk] for pk in drawn if pk in reviewed]
+    verdicts = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
+    sample = [verdicts[trace_id] for trace_id in drawn if trace_id in verdicts]
+
+    first_reviews = len(waiting_traces(queue, pool_of(queue)))
+    second_reviews = _awaiting_second_review(queue, reviewer).count()
     return QueueProgress(
         answered=queue.items.filter(state=ItemState.ANSWERED).count(),
-        left=len(waiting(queue, pool)) + _open_to_a_second(queue, reviewer).count(),
+        left=first_reviews + second_reviews,
         sampled=len(sample),
         sampled_good=sample.count("good"),
     )

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from django.db import transaction
 from django.utils.crypto import salted_hmac
@@ -19,6 +20,8 @@ _TRACES_SEARCHED = 2000
 
 
 class VoteRecord(BaseModel):
+    """A vote, as the API takes it."""
+
     voter: Annotated[str, Field(min_length=1, max_length=160)]
     source: Source = "reviewer"
     choice: Literal["first", "second", "tie"] | None = Field(
@@ -27,6 +30,8 @@ class VoteRecord(BaseModel):
 
 
 class ComparisonRecord(BaseModel):
+    """Two replies to one conversation, as the API takes them."""
+
     id: Name = ""
     messages: Messages
     first: str
@@ -38,56 +43,99 @@ class ComparisonRecord(BaseModel):
 
 @transaction.atomic
 def add_comparisons(*, project: Project, records: Sequence[ComparisonRecord]) -> list[str]:
-    """A repeat adds only the votes of new voters."""
+    """Store comparisons, and return their ids. A repeat adds only the votes of new voters."""
     project.lock()
     ids = []
-    votes = list[Vote]()
+    votes = []
     for record in records:
         record = masked(project.masker, record)
         fields = record.model_dump(exclude={"id", "votes"})
-        ids.append(record.id or digest(fields))
-        stored, _ = project.comparisons.get_or_create(external_id=ids[-1], defaults=fields)
-        if (stored.first, stored.second) != (record.first, record.second):
+        external_id = record.id or digest(fields)
+        comparison, _ = project.comparisons.get_or_create(external_id=external_id, defaults=fields)
+        if comparison.first != record.first or comparison.second != record.second:
             raise Conflict(f"The id {record.id} already names a different comparison.")
-        votes += (
-            Vote(comparison=stored, voter=it.voter, source=it.source, choice=it.choice or "")
-            for it in record.votes
-        )
+
+        ids.append(external_id)
+        for vote_record in record.votes:
+            new_vote = Vote(
+                comparison=comparison,
+                voter=vote_record.voter,
+                source=vote_record.source,
+                choice=vote_record.choice or "",
+            )
+            votes.append(new_vote)
     Vote.objects.bulk_create(votes, ignore_conflicts=True)
     return ids
 
 
+@dataclass(frozen=True)
+class _RecordedReply:
+    text: str
+    model: str
+    trace_id: int
+
+
 def gather_comparisons(*, project: Project) -> int:
-    """Pairs different replies of recent traces to one prompt, and counts the new pairs."""
-    replies = defaultdict[str, dict[str, dict[str, Any]]](dict)
-    for trace in project.traces.order_by("-pk")[:_TRACES_SEARCHED].iterator(100):
-        *asked, reply = trace.messages[: trace.conversation.turns[-1] + 1]
-        if asked and is_plain_text(reply):
-            found = {"trace": trace.pk, "by": trace.model}
-            replies[digest(asked)].setdefault(text_of(reply).strip(), found)
-    new = 0
-    for prompt, said in replies.items():
-        if len(said) > 1:
-            (first, one), (second, other) = sorted(list(said.items())[:2])
-            if trace_row := project.traces.filter(pk=one["trace"]).first():
-                fields = {
-                    "messages": trace_row.messages[: trace_row.conversation.turns[-1]],
-                    **{"first": first, "first_by": one["by"], "first_trace_id": one["trace"]},
-                    **{"second": second, "second_by": other["by"]},
-                    "second_trace_id": other["trace"],
-                }
-                name = digest([prompt, first, second])
-                new += project.comparisons.get_or_create(external_id=name, defaults=fields)[1]
-    return new
+    """Pair different replies of recent traces to one prompt, and count the new pairs."""
+    new_pairs = 0
+    for prompt_digest, replies in _recent_replies(project).items():
+        if len(replies) < 2:
+            continue
+        latest_two = list(replies.values())[:2]
+        first, second = sorted(latest_two, key=lambda reply: reply.text)
+        trace = project.traces.filter(pk=first.trace_id).first()
+        if trace is None:
+            continue
+
+        last_turn = trace.conversation.turns[-1]
+        _, created = project.comparisons.get_or_create(
+            external_id=digest([prompt_digest, first.text, second.text]),
+            defaults={
+                "messages": trace.messages[:last_turn],
+                "first": first.text,
+                "first_by": first.model,
+                "first_trace_id": first.trace_id,
+                "second": second.text,
+                "second_by": second.model,
+                "second_trace_id": second.trace_id,
+            },
+        )
+        if created:
+            new_pairs += 1
+    return new_pairs
+
+
+def _recent_replies(project: Project) -> dict[str, dict[str, _RecordedReply]]:
+    """Return recent traces' last replies, newest first, by their prompt's digest and their text."""
+    replies = defaultdict[str, dict[str, _RecordedReply]](dict)
+    recent = project.traces.order_by("-pk")[:_TRACES_SEARCHED]
+    for trace in recent.iterator(chunk_size=100):
+        last_turn = trace.conversation.turns[-1]
+        prompt = trace.messages[:last_turn]
+        message = trace.messages[last_turn]
+        if prompt and is_plain_text(message):
+            text = text_of(message).strip()
+            reply = _RecordedReply(text=text, model=trace.model, trace_id=trace.pk)
+            replies[digest(prompt)].setdefault(text, reply)
+    return replies
 
 
 def is_swapped(comparison: Comparison, voter: str) -> bool:
-    """The same on every load, and not to be guessed."""
-    return salted_hmac("side by side", f"{comparison.pk} {voter}").digest()[0] % 2 == 1
+    """Say whether this voter sees the second reply on the left.
+
+    The answer is the same on every load, and cannot be guessed.
+    """
+    signature = salted_hmac("side by side", f"{comparison.pk} {voter}").digest()
+    return signature[0] % 2 == 1
 
 
 def vote(*, comparison: Comparison, voter: str, side: str) -> None:
-    """`side` is left, right or tie, as this voter saw them."""
-    first_shown = "right" if is_swapped(comparison, voter) else "left"
-    choice = Choice.TIE if side == "tie" else Choice.FIRST if side == first_shown else Choice.SECOND
+    """Store or change a reviewer's vote. `side` is left, right or tie, as this voter saw them."""
+    side_of_first = "right" if is_swapped(comparison, voter) else "left"
+    if side == "tie":
+        choice = Choice.TIE
+    elif side == side_of_first:
+        choice = Choice.FIRST
+    else:
+        choice = Choice.SECOND
     comparison.votes.update_or_create(voter=voter, source="reviewer", defaults={"choice": choice})

@@ -1,3 +1,5 @@
+"""The form for a new queue, and the form with which a reviewer flags a conversation."""
+
 from typing import Any
 
 from django import forms
@@ -16,7 +18,7 @@ from webapp.traces.models import Source, Trace, Verdict
 
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")
 _LABELS_SEARCHED = 500
-_MOST_REASONS = 30
+_MAX_REASONS = 30
 
 
 class QueueForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -40,37 +42,47 @@ class QueueForm(forms.ModelForm):  # type: ignore[type-arg]
         fields = ["name", "priority", "random_percent", "overlap_percent"]
 
     def clean(self) -> None:
-        """Failures are no fair sample, and their reviewers see each other's verdicts."""
         super().clean()
+        # Failures are not a fair sample, and their reviewers see each other's verdicts.
         if self.cleaned_data.get("priority") == Priority.WRONG_TURN:
             self.cleaned_data.update(random_percent=0, overlap_percent=0)
 
 
 def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
-    typed: dict[str, Any] = {
-        name: form.get(name, "").replace("\r\n", "\n").strip() or None
-        for name in ("turn", "verdict", "reason", "note", "correction")
-    }
-    if proposed := form.get("accept"):
-        if typed["turn"] not in (None, proposed) and (typed["correction"] or form.get("tool")):
+    """Return the label that a reviewer's form gives. Raise UserError if it makes no sense."""
+    fields: dict[str, Any] = {"source": Source.REVIEWER.value}
+    for name in ("turn", "verdict", "reason", "note", "correction"):
+        text = form.get(name, "").replace("\r\n", "\n").strip()
+        fields[name] = text or None
+
+    proposed_turn = form.get("accept")
+    if proposed_turn:
+        has_correction = fields["correction"] or form.get("tool")
+        if has_correction and fields["turn"] not in (None, proposed_turn):
             raise UserError(
                 "This correction is for another reply than the proposed one: press Bad."
             )
-        typed |= {"turn": proposed, "verdict": Verdict.BAD.value}
-    typed |= _read_correction(trace.conversation, typed["turn"], typed["correction"] or "", form)
+        fields["turn"] = proposed_turn
+        fields["verdict"] = Verdict.BAD.value
+
+    typed_correction = fields["correction"] or ""
+    fields |= _read_correction(trace.conversation, fields["turn"], typed_correction, form)
     try:
-        record = read_as(LabelRecord, typed | {"source": Source.REVIEWER.value})
+        record = read_as(LabelRecord, fields)
     except RecordError as error:
         raise UserError(str(error)) from error
-    corrected = record.correction or record.corrected_call
-    turns = trace.conversation.turns
-    if corrected and record.verdict == "good":
-        raise UserError("A good reply needs no correction: clear it, or choose Bad.")
-    if corrected and record.turn is None and len(turns) > 1:
-        raise UserError("Choose the reply that this corrects.")
-    if record.turn not in (None, *turns):
-        raise UserError("That reply is no longer in the conversation: load the page again.")
+    _check_flag(record, trace.conversation)
     return record
+
+
+def _check_flag(record: LabelRecord, conversation: Conversation) -> None:
+    has_correction = record.correction or record.corrected_call
+    if has_correction and record.verdict == "good":
+        raise UserError("A good reply needs no correction: clear it, or choose Bad.")
+    if has_correction and record.turn is None and len(conversation.turns) > 1:
+        raise UserError("Choose the reply that this corrects.")
+    if record.turn is not None and record.turn not in conversation.turns:
+        raise UserError("That reply is no longer in the conversation: load the page again.")
 
 
 def _read_correction(
@@ -79,11 +91,11 @@ def _read_correction(
     """Return the correction's fields, without what only repeats the chosen reply."""
     tool = form.get("tool")
     call = typed_call(conversation, tool, form) if tool else None
-    turns = conversation.turns
-    chosen = [own for own in turns if str(own) == turn or len(turns) == 1]
-    # Before the schema is checked, since the recorded call may be wrong by not fitting it.
-    if chosen:
-        recorded = Reply.of(conversation.messages[chosen[0]])
+
+    # This comes before the schema is checked, since the recorded call may not fit the schema.
+    position = _chosen_turn(conversation, turn)
+    if position is not None:
+        recorded = Reply.of(conversation.messages[position])
         text, call = without_repeats(recorded, text, call, conversation.tools)
     return {
         "correction": text or None,
@@ -91,27 +103,41 @@ def _read_correction(
     }
 
 
-def _reasons(project: Project) -> list[str]:
+def _chosen_turn(conversation: Conversation, typed_turn: str | None) -> int | None:
+    """Return the position of the reply that the form names, or of the only reply."""
+    turns = conversation.turns
+    if len(turns) == 1:
+        return turns[0]
+    return next((turn for turn in turns if str(turn) == typed_turn), None)
+
+
+def _suggested_reasons(project: Project) -> list[str]:
+    """Return the reasons that reviewers gave lately, and then the usual ones."""
     labels = project.labels.filter(source=Source.REVIEWER).order_by("-pk")
-    recent = filter(None, labels.values_list("reason", flat=True)[:_LABELS_SEARCHED])
-    return list(dict.fromkeys([*recent, *_USUAL_REASONS]))[:_MOST_REASONS]
+    recent = labels.values_list("reason", flat=True)[:_LABELS_SEARCHED]
+    reasons = [reason for reason in recent if reason]
+    reasons.extend(_USUAL_REASONS)
+    return list(dict.fromkeys(reasons))[:_MAX_REASONS]
 
 
 def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str, Any]:
-    """For the templates _chat.html and _panel.html."""
-    calls = {call.turn: call for call in trace.calls.all()}
+    """Return the context of the templates _chat.html and _panel.html."""
+    call_by_turn = {call.turn: call for call in trace.calls.all()}
     rows = chat_rows(trace.messages)
-    turns = [row for row in rows if row["message"]["role"] == "assistant"]
-    for number, row in enumerate(turns, 1):
-        row |= {"number": number, "call": calls.get(row["position"])}
+    reply_rows = [row for row in rows if row["message"]["role"] == "assistant"]
+    proposed_row = None
+    for number, row in enumerate(reply_rows, start=1):
+        row["number"] = number
+        row["call"] = call_by_turn.get(row["position"])
+        if proposal and row["position"] == proposal.turn:
+            proposed_row = row
+
     return {
         "trace": trace,
         "rows": rows,
-        "turns": turns,
+        "turns": reply_rows,
         "tools": list(tools_of(trace.conversation).items()),
-        "reasons": _reasons(trace.project),
+        "reasons": _suggested_reasons(trace.project),
         "proposal": proposal,
-        "proposed": next(
-            (row for row in turns if proposal and row["position"] == proposal.turn), None
-        ),
+        "proposed": proposed_row,
     }

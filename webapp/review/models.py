@@ -1,3 +1,5 @@
+"""Review queues and their items, side-by-side comparisons, and the job that makes proposals."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -17,7 +19,7 @@ class Priority(models.TextChoices):
 
 
 class Queue(models.Model):
-    """It holds no list: each item is chosen when a reviewer asks for one."""
+    """A filter and an order of traces to review. Each item is chosen when a reviewer asks."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="queues")
     name = models.CharField(max_length=60)
@@ -39,17 +41,17 @@ class Queue(models.Model):
 
     @property
     def is_blind(self) -> bool:
-        """Whether its reviewers are kept from others' verdicts, and from proposals."""
+        """Say whether its reviewers are kept from others' verdicts, and from proposals."""
         return self.priority != Priority.WRONG_TURN
 
     @property
     def is_automatic(self) -> bool:
-        """Whether it is the queue of all failures, which comes and goes by itself."""
+        """Say whether it is the queue of all failures, which comes and goes by itself."""
         return self.priority == Priority.WRONG_TURN and not self.filter
 
 
 class Draw(models.Model):
-    """A trace that was drawn at random. Only these give unbiased figures."""
+    """A trace that was drawn at random. Only these give unbiased rates."""
 
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="draws")
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="+")
@@ -60,7 +62,10 @@ class Draw(models.Model):
 
 
 def fair_draws(project: Project, *filters: object) -> "models.QuerySet[Draw]":
-    """A queue of complaints or failures, or one with another filter, draws from other traces."""
+    """Return the draws that are a fair sample of all traces, or of those that match a filter.
+
+    A queue of complaints or failures, or one with another filter, draws from other traces.
+    """
     queues = project.queues.exclude(priority__in=[Priority.COMPLAINTS, Priority.WRONG_TURN])
     fair = [queue for queue in queues if queue.filter in ({}, *filters)]
     return Draw.objects.filter(queue__in=fair)
@@ -81,8 +86,9 @@ class Item(models.Model):
     state = models.CharField(max_length=20, choices=ItemState, default=ItemState.RESERVED)
     reserved_at = models.DateTimeField()
     at_random = models.BooleanField(default=False)
-    # Whether a second reviewer is to answer it too, and in that reviewer's item, this one.
+    # Whether a second reviewer is to answer it too.
     wants_second = models.BooleanField(default=False)
+    # On the second reviewer's item, this is the first reviewer's.
     second_to = models.ForeignKey("self", models.CASCADE, null=True, related_name="seconds")
     # Kept here too, so that agreement still counts an answer whose label lost a settlement.
     verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
@@ -94,6 +100,16 @@ class Item(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["queue", "trace", "reviewer"], name="one_item_each")
         ]
+
+    @property
+    def summary(self) -> str:
+        """Return the reviewer's name, with the reason and the note that they gave."""
+        summary = self.reviewer
+        if self.label and self.label.reason:
+            summary += f" · {self.label.reason}"
+        if self.label and self.label.note:
+            summary += f": {self.label.note}"
+        return summary
 
 
 class Comparison(models.Model):
@@ -127,6 +143,8 @@ class Choice(models.TextChoices):
 
 
 class Vote(models.Model):
+    """One reviewer's or judge's choice between a comparison's replies."""
+
     comparison = models.ForeignKey(Comparison, models.CASCADE, related_name="votes")
     voter = models.CharField(max_length=160)
     source = models.CharField(max_length=20, choices=Source)

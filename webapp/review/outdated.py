@@ -11,40 +11,64 @@ from webapp.traces.drafts import load_drafts, save_drafts
 from webapp.traces.models import PolicyChoice
 from webapp.traces.policies import changes_in, labelled_versions
 
-_AT_ONCE = 200
+_TRACES_PER_BATCH = 200
 
 
 @transaction.atomic
 def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -> Queue | None:
-    """Labels that are not kept are withdrawn, and stay in the history. A redo gives a queue."""
+    """Keep, redo or retire the labels of one family of prompts. Return the queue of a redo.
+
+    Labels that are not kept are withdrawn, and stay in the history.
+    """
     project.lock()
-    change = next((it for it in changes_in(project) if it.family == family), None)
+    change = next((change for change in changes_in(project) if change.family == family), None)
     if change is None:
         raise Conflict("These labels have been decided on already.")
+
     new = change.new.conversation
     decision = project.policy_decisions.create(
-        old=family, new=new.prompt_family, choice=choice, rules=new.rules
+        old=family,
+        new=new.prompt_family,
+        choice=choice,
+        rules=new.rules,
     )
     audit(project, actor, f"labels.{choice}", policy=family, labels=change.labels)
     if choice == PolicyChoice.KEEP:
         return None
-    traces = set[int]()
-    for version in [version for it, version, _, _ in labelled_versions(project) if it == family]:
-        labels = project.labels.filter(trace__prompt_version=version, evidence=False)
-        traces.update(labels.values_list("trace", flat=True))
-        labels.update(withdrawn=True)
-    mark_stale(project=project, traces=traces)
+
+    trace_ids = _withdraw_labels(project, family)
+    mark_stale(project=project, traces=trace_ids)
     if choice == PolicyChoice.RETIRE:
         return None
-    tag = decision.tag
-    waiting = sorted(traces)
-    for start in range(0, len(waiting), _AT_ONCE):
-        drafts = load_drafts(project, waiting[start : start + _AT_ONCE])
+
+    _add_tag(project, sorted(trace_ids), decision.tag)
+    queue, _ = project.queues.get_or_create(
+        name=f"Redo under the new prompt ({new.prompt_family[:4]}, {family[:4]})",
+        closed=False,
+        defaults={"filter": {"tag": [decision.tag]}},
+    )
+    return queue
+
+
+def _withdraw_labels(project: Project, family: str) -> set[int]:
+    """Withdraw the labels that were made under this family of prompts, and return their traces."""
+    versions = [
+        version
+        for version_family, version, _, _ in labelled_versions(project)
+        if version_family == family
+    ]
+    trace_ids = set[int]()
+    for version in versions:
+        labels = project.labels.filter(trace__prompt_version=version, evidence=False)
+        trace_ids.update(labels.values_list("trace", flat=True))
+        labels.update(withdrawn=True)
+    return trace_ids
+
+
+def _add_tag(project: Project, trace_ids: list[int], tag: str) -> None:
+    for start in range(0, len(trace_ids), _TRACES_PER_BATCH):
+        drafts = load_drafts(project, trace_ids[start : start + _TRACES_PER_BATCH])
         for draft in drafts:
             tags = list(dict.fromkeys([*draft.record.tags, tag]))
             draft.record = draft.record.model_copy(update={"tags": tags})
         save_drafts(project, drafts)
-    name = f"Redo under the new prompt ({new.prompt_family[:4]}, {family[:4]})"
-    return project.queues.get_or_create(
-        name=name, closed=False, defaults={"filter": {"tag": [tag]}}
-    )[0]

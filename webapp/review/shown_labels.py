@@ -31,5 +31,7 @@ def standing_rows(rows: Iterable[Label]) -> list[Label]:
 def judges_verdict(trace: Trace) -> Label | None:
     """Return the judge's latest standing label that finds a fault, or else its latest."""
     standing = standing_rows(trace.labels.filter(source=Source.JUDGE))
-    faults = [label for label in standing if label.verdict == Verdict.BAD]
-    return (faults or standing)[-1] if standing else None
+    for label in reversed(standing):
+        if label.verdict == Verdict.BAD:
+            return label
+    return standing[-1] if standing else None

@@ -17,15 +17,18 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+_MAX_DESCRIPTION_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Argument:
+    """One argument of a tool, as a form field."""
+
     name: str
     kind: str
     """A JSON Schema type, or empty for any."""
     required: bool = False
-    about: str = ""
+    description: str = ""
     options: tuple[Any, ...] = ()
 
     @property
@@ -33,6 +36,7 @@ class Argument:
         return [as_text(option) for option in self.options]
 
     def read(self, text: str) -> Any:
+        """Return the value that the typed text stands for. Raise UserError if it does not fit."""
         if self.options:
             if text not in self.shown_options:
                 raise UserError(f"{self.name} must be one of {', '.join(self.shown_options)}.")
@@ -49,34 +53,61 @@ class Argument:
 
 
 def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
-    """A tool that came with no schema gets the arguments with which it was called."""
-    tools: dict[str, dict[str, Argument]] = {}
-    for function in functions_in(
-        [c for m in conversation.messages for c in m.get("tool_calls") or []]
-    ):
-        seen = tools.setdefault(function["name"], {})
-        for name, value in _as_dict(unwrap(function.get("arguments"))).items():
-            kind = next((kind for kind, types in _TYPES.items() if type(value) in types), "")
-            seen[name] = Argument(name, "number" if kind == "integer" else kind)
+    """Return each tool's arguments. One with no schema gets those with which it was called."""
+    tools = _arguments_in_calls(conversation)
     for function in functions_in(conversation.tools):
         schema = _as_dict(function.get("parameters"))
-        required = schema["required"] if isinstance(schema.get("required"), list) else []
-        tools[function["name"]] = {
-            name: _argument(name, _as_dict(described), name in required)
-            for name, described in _as_dict(schema.get("properties")).items()
-        }
-    return {name: list(arguments.values()) for name, arguments in tools.items()}
+        tools[function["name"]] = _arguments_in_schema(schema)
+    return tools
+
+
+def _arguments_in_calls(conversation: Conversation) -> dict[str, list[Argument]]:
+    calls = []
+    for message in conversation.messages:
+        calls += message.get("tool_calls") or []
+
+    tools: dict[str, dict[str, Argument]] = {}
+    for function in functions_in(calls):
+        arguments = tools.setdefault(function["name"], {})
+        values = _as_dict(unwrap(function.get("arguments")))
+        for name, value in values.items():
+            arguments[name] = Argument(name=name, kind=_kind_of(value))
+    return {tool: list(arguments.values()) for tool, arguments in tools.items()}
+
+
+def _kind_of(value: Any) -> str:
+    """Return a value's JSON Schema type, or an empty string if it has none."""
+    for kind, types in _TYPES.items():
+        if type(value) in types:
+            # One whole number does not show that the argument must be one.
+            return "number" if kind == "integer" else kind
+    return ""
+
+
+def _arguments_in_schema(schema: dict[str, Any]) -> list[Argument]:
+    required_names = schema.get("required")
+    if not isinstance(required_names, list):
+        required_names = []
+    properties = _as_dict(schema.get("properties"))
+    return [
+        _argument(name, _as_dict(property_schema), required=name in required_names)
+        for name, property_schema in properties.items()
+    ]
 
 
 def typed_call(conversation: Conversation, tool: str, typed: Mapping[str, Any]) -> ToolCall:
     """Return the call with its arguments as text. `typed` has each under `argument.NAME`."""
-    if (expected := tools_of(conversation).get(tool)) is None:
+    arguments = tools_of(conversation).get(tool)
+    if arguments is None:
         raise UserError(f"This conversation has no tool named {tool}.")
-    texts = {
-        argument.name: typed.get(f"argument.{argument.name}", "").replace("\r\n", "\n").strip()
-        for argument in expected
-    }
-    return ToolCall(tool, {name: text for name, text in texts.items() if text})
+
+    texts = {}
+    for argument in arguments:
+        text = typed.get(f"argument.{argument.name}", "")
+        text = text.replace("\r\n", "\n").strip()
+        if text:
+            texts[argument.name] = text
+    return ToolCall(tool, texts)
 
 
 def checked_call(conversation: Conversation, typed: ToolCall) -> dict[str, Any]:
@@ -95,9 +126,18 @@ def _as_dict(value: Any) -> dict[str, Any]:
 
 
 def _argument(name: str, schema: dict[str, Any], required: bool) -> Argument:
-    kind = str(schema.get("type")) if str(schema.get("type")) in _TYPES else ""
-    options = schema.get("enum") or ([True, False] if kind == "boolean" else [])
-    about = as_text(schema.get("description") or "")[:200]
+    kind = str(schema.get("type"))
+    if kind not in _TYPES:
+        kind = ""
+    options = schema.get("enum")
+    if not options and kind == "boolean":
+        options = [True, False]
+
+    description = as_text(schema.get("description") or "")
     return Argument(
-        name, kind, required, about, tuple(options) if isinstance(options, list) else ()
+        name=name,
+        kind=kind,
+        required=required,
+        description=description[:_MAX_DESCRIPTION_LENGTH],
+        options=tuple(options) if isinstance(options, list) else (),
     )

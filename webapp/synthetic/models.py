@@ -42,7 +42,7 @@ class ReviewStatus(models.TextChoices):
 
 
 class SyntheticTask(models.Model):
-    """A model-written task. It is not a trace, so neither the gate nor a leaderboard can draw it."""
+    """A model-written task. As it is no trace, neither the gate nor a leaderboard can draw it."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="synthetic_tasks")
     # The failure that it is like, or the trace whose system prompt a document's task has.

@@ -28,49 +28,54 @@ READS = {"look": ToolSetting(read_only=True)}
 OWN = task(conversation(0, "fruit"))
 
 
-def played(environment, *script, on=OWN, count=1):
+def run_episode(environment, *script, on=OWN, count=1):
     environment.play(scripted(*script), episodes := [Episode(on) for _ in range(count)])
     return episodes if count > 1 else episodes[0]
 
 
 def heard(episode):
-    return [text_of(it) for it in episode.added if it["role"] != "assistant"]
+    return [text_of(message) for message in episode.added if message["role"] != "assistant"]
 
 
-def lender(*steps):
+def recording(*steps):
     return task(
-        [*tiny.messages("other"), *(it for step in steps for it in calling(*step))], name="o"
+        [*tiny.messages("other"), *(message for step in steps for message in calling(*step))],
+        name="o",
     )
 
 
 def test_only_a_read_only_tool_borrows_and_only_from_before_any_write():
-    lenders = [lender((OTHER_BOX, "pear"), (DROP, "dropped"), (OTHER_BOX, "empty"))]
-    assert heard(played(Environment(tools=READS, lenders=lenders), OTHER_BOX)) == ["pear"]
-    unmarked = played(Environment(lenders=lenders), OTHER_BOX)
+    recorded_tasks = [recording((OTHER_BOX, "pear"), (DROP, "dropped"), (OTHER_BOX, "empty"))]
+    assert heard(
+        run_episode(Environment(tools=READS, recorded_tasks=recorded_tasks), OTHER_BOX)
+    ) == ["pear"]
+    unmarked = run_episode(Environment(recorded_tasks=recorded_tasks), OTHER_BOX)
     assert (heard(unmarked), unmarked.ending, unmarked.failure) == ([], "unrecorded", None)
 
 
 def test_nothing_is_borrowed_that_the_episodes_own_write_may_have_changed():
-    environment = Environment(tools=READS, lenders=[lender((LOOK, "pear"), (OTHER_BOX, "dog"))])
+    environment = Environment(
+        tools=READS, recorded_tasks=[recording((LOOK, "pear"), (OTHER_BOX, "dog"))]
+    )
     own = task([*tiny.messages("drop it"), *calling(DROP, "dropped"), OWN.prompt.continuation[-1]])
-    episode = played(environment, DROP, OTHER_BOX, LOOK, on=own)
+    episode = run_episode(environment, DROP, OTHER_BOX, LOOK, on=own)
     assert (heard(episode), episode.failure.unrecorded) == (["dropped", "dog"], True)
 
 
 def test_an_unrecorded_write_ends_the_episode_and_an_unrecorded_read_drops_it():
-    environment = Environment(tools=READS, lenders=[lender((DROP, "dropped"))])
-    wrote = played(environment, LOOK, DROP).played
+    environment = Environment(tools=READS, recorded_tasks=[recording((DROP, "dropped"))])
+    wrote = run_episode(environment, LOOK, DROP).played
     assert (wrote.ending, wrote.writes, wrote.reply) == ("unrecorded", (DROP.key,), "")
-    assert played(environment, OTHER_BOX).failure.unrecorded
+    assert run_episode(environment, OTHER_BOX).failure.unrecorded
 
 
 def test_a_read_gives_the_state_that_the_episode_has_reached():
-    own = lender(
+    own = recording(
         (LOOK, "pear"), (DROP, "dropped"), (LOOK, "empty"), (OTHER_BOX, "dog"), (LOOK, "empty")
     )
-    episode = played(Environment(tools=READS), LOOK, [LOOK, DROP, LOOK], DROP, on=own)
+    episode = run_episode(Environment(tools=READS), LOOK, [LOOK, DROP, LOOK], DROP, on=own)
     assert (heard(episode), episode.ending) == (["pear", "pear", "dropped", "empty"], "unrecorded")
-    assert played(Environment(tools=READS), OTHER_BOX, on=own).failure
+    assert run_episode(Environment(tools=READS), OTHER_BOX, on=own).failure
 
 
 def test_a_malformed_call_gets_an_error_and_the_episode_goes_on():
@@ -80,20 +85,20 @@ def test_a_malformed_call_gets_an_error_and_the_episode_goes_on():
         ToolCall("look", {"box": "one"}),
         "<call>",
     ]
-    episode = played(Environment(), *wrong, LOOK, "fruit")
-    assert [it.startswith("Error: ") for it in heard(episode)] == [True] * 4 + [False]
+    episode = run_episode(Environment(), *wrong, LOOK, "fruit")
+    assert [result.startswith("Error: ") for result in heard(episode)] == [True] * 4 + [False]
     assert (episode.played.malformed, episode.played.reply) == (4, "fruit")
 
 
 def test_an_episode_stops_at_its_limit():
-    episode = played(Environment(EpisodeSettings(max_turns=2), READS), *[LOOK] * 5)
+    episode = run_episode(Environment(EpisodeSettings(max_turns=2), READS), *[LOOK] * 5)
     assert (episode.played.turns, episode.ending) == (2, "limit")
 
 
 def test_a_simulated_user_cannot_talk_for_ever():
     with stand_in(lambda data: "And then?") as llm:
         settings = EpisodeSettings(user="simulated", max_turns=3)
-        episode = played(Environment(settings, llm=Judge(llm.url, "m")))
+        episode = run_episode(Environment(settings, llm=Judge(llm.url, "m")))
     assert (episode.played.turns, episode.ending) == (3, "limit")
 
 
@@ -118,22 +123,24 @@ def test_a_tool_that_is_not_marked_safe_is_never_called(endpoint, protocol):
     unmarked = {"look": replace(safe, safe=False)}
     taken_back = Environment(tools={"look": safe}, current_tools=lambda: unmarked)
     for environment in (Environment(tools=unmarked), taken_back):
-        assert "safe" in played(environment, LOOK).failure.reason
+        assert "safe" in run_episode(environment, LOOK).failure.reason
     for environment in (
         Environment(tools={"drop": safe}),
         Environment(tools={"look": replace(safe, mode="replay")}),
     ):
-        assert played(environment, LOOK).ending == "finished"
+        assert run_episode(environment, LOOK).ending == "finished"
     assert endpoint.requests == []
 
 
 def test_live_episodes_share_reads_until_they_write_under_their_own_ids(endpoint):
     live = ToolSetting("live", safe=True, url=endpoint.url, api_key="sk-tool")
     environment = Environment(tools={"drop": live, "look": replace(live, read_only=True)})
-    episodes = played(environment, LOOK, DROP, LOOK, count=3, on=task(conversation(0), start=4))
+    episodes = run_episode(
+        environment, LOOK, DROP, LOOK, count=3, on=task(conversation(0), start=4)
+    )
     assert heard(episodes[2]) == ["look done", "drop done", "look done"]
     first, *later = (request.data for request in endpoint.requests)
-    assert sorted(it["episode_id"] for it in later) == sorted(
+    assert sorted(request["episode_id"] for request in later) == sorted(
         2 * [episode.id for episode in episodes]
     )
     assert first["calls_before"] == [{"tool": "look", "arguments": {"box": 1}}]
@@ -143,9 +150,9 @@ def test_live_episodes_share_reads_until_they_write_under_their_own_ids(endpoint
 def test_an_endpoints_failure_is_not_the_policys_but_its_refusal_is(endpoint):
     environment = Environment(tools={"look": ToolSetting("live", True, True, endpoint.url)})
     endpoint.answer = lambda data: PlainTextResponse("No such box.", 422)
-    assert heard(played(environment, LOOK)) == ["No such box."]
+    assert heard(run_episode(environment, LOOK)) == ["No such box."]
     endpoint.answer = lambda data: PlainTextResponse("Busy.", 503)
-    assert played(environment, LOOK).failure.retryable
+    assert run_episode(environment, LOOK).failure.retryable
 
 
 def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
@@ -159,12 +166,12 @@ def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
 
     with serving(server.streamable_http_app()) as url:
         tools = {"drop": ToolSetting("live", safe=True, url=f"{url}/mcp", protocol="mcp")}
-        episodes = played(Environment(tools=tools), DROP, DROP, count=2)
+        episodes = run_episode(Environment(tools=tools), DROP, DROP, count=2)
         assert [*map(heard, episodes)] == [["box 1, time 1", "box 1, time 2"]] * 2
         monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
-        assert played(Environment(tools=tools), DROP).failure.reason == BARRED
+        assert run_episode(Environment(tools=tools), DROP).failure.reason == BARRED
     monkeypatch.undo()
-    assert played(Environment(tools=tools), DROP).failure.retryable
+    assert run_episode(Environment(tools=tools), DROP).failure.retryable
     assert len(dropped) == 4
 
 
@@ -172,10 +179,10 @@ def test_the_simulation_gets_the_schema_similar_calls_and_the_episode():
     with stand_in(lambda data: "horse") as llm:
         environment = Environment(
             tools={"look": ToolSetting("simulated")},
-            lenders=[lender((ToolCall("look", {"box": 3}), "pear"))],
+            recorded_tasks=[recording((ToolCall("look", {"box": 3}), "pear"))],
             llm=Judge(llm.url, "m"),
         )
-        episode = played(environment, LOOK, OTHER_BOX)
+        episode = run_episode(environment, LOOK, OTHER_BOX)
     assert heard(episode) == [OWN.prompt.continuation[1]["content"], "horse"]
     [asked] = (request.data for request in llm.requests)
     assert asked["tool"]["parameters"]["required"] == ["box"]
@@ -188,7 +195,7 @@ def test_the_user_is_simulated_once_the_agent_leaves_the_recording():
     own = task([*conversation(0), *later])
     with stand_in(lambda data: "[done]" if len(data["conversation"]) > 2 else "It is 7.") as llm:
         environment = Environment(EpisodeSettings(user="simulated"), llm=Judge(llm.url, "m"))
-        episode = played(environment, LOOK, "Who are you?", "Bye.", on=own)
+        episode = run_episode(environment, LOOK, "Who are you?", "Bye.", on=own)
     assert (heard(episode)[1:], episode.played.reply) == (["It is 7."], "Bye.")
     assert llm.requests[0].data["real_messages"][-1] == "My id is 7."
     assert heard(episode)[0] not in json.dumps(llm.requests[0].data)
@@ -199,13 +206,13 @@ def test_the_user_is_simulated_once_the_agent_leaves_the_recording():
 def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
     def score(*script, **labels):
         own = task(conversation(0), reference="Done.", **labels)
-        episode = played(Environment(tools=READS), *script, on=own)
+        episode = run_episode(Environment(tools=READS), *script, on=own)
         return Grader(EXACT).score(EXACT.terms[0], [Answer(own, Reply(), episode.played)])[0].value
 
     right = ToolCall("drop", {"box": 2})
     assert score(OTHER_BOX, wanted_calls=(OTHER_BOX.key,)) == 1
     labels = {"wanted_calls": (right.key,), "unwanted_calls": (DROP.key,)}
-    assert [score(it, **labels) for it in (right, DROP, [right, DROP])] == [1, 0, 0]
+    assert [score(action, **labels) for action in (right, DROP, [right, DROP])] == [1, 0, 0]
 
 
 @pytest.mark.parametrize(("said", "ending"), [("The context is full.", "limit"), ("No.", None)])

@@ -106,7 +106,7 @@ def test_a_group_starts_at_the_flagged_turn_and_no_later_correction_is_imitated(
 
 def test_episodes_can_start_at_every_turn_or_be_turned_off(project, api):
     api.post("/environment", {"branch": "all"}, "PUT")
-    assert [len(it.prompt.messages) for it in made(project)[0]] == [2, 4, 6]
+    assert [len(task.prompt.messages) for task in made(project)[0]] == [2, 4, 6]
     api.post("/environment", {"enabled": False}, "PUT")
     found = tasks_of(project, Split.TRAIN, ["reviewer"])
     assert (found.tasks, found.counts.turns_left_out) == ([], {"tools_off": 3})
@@ -115,15 +115,18 @@ def test_episodes_can_start_at_every_turn_or_be_turned_off(project, api):
 def test_only_training_conversations_lend_results(project):
     project.tools.create(name="look", read_only=True)
     store(project, trace(0, split="held-out"), trace(1, split="validation"))
-    assert environment_for(project, judge_for).recordings.borrowed(LOOK) is None
+    assert environment_for(project, judge_for).recordings.shared_result(LOOK) is None
     store(project, trace(2, split="train"))
-    assert environment_for(project, judge_for).recordings.borrowed(LOOK)
+    assert environment_for(project, judge_for).recordings.shared_result(LOOK)
 
 
 def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api):
     records = json.loads(shared("data/tau-airline/gpt-4o-airline.json").read_text())
     sent = {f"{record['task_id']}-{record['trial']}": record["traj"] for record in records}
-    store(project, *({"id": name, "messages": it, "split": "train"} for name, it in sent.items()))
+    store(
+        project,
+        *({"id": name, "messages": messages, "split": "train"} for name, messages in sent.items()),
+    )
     api.post("/environment", {"user": "recorded", "max_turns": 30}, "PUT")
     tasks = tasks_of(project, Split.TRAIN, []).tasks
     assert (len(tasks), len({task.id for task in tasks}), len(tasks[0].prompt.tools)) == (
@@ -153,7 +156,7 @@ def test_an_end_users_word_on_a_turn_does_not_overrule_a_reviewers_on_the_whole(
     assert (found.tasks[0].reference.reply, found.demonstrations) == (None, [])
 
 
-DROP_2, DROP_3, DROP_4 = (ToolCall("drop", {"box": it}) for it in (2, 3, 4))
+DROP_2, DROP_3, DROP_4 = (ToolCall("drop", {"box": box}) for box in (2, 3, 4))
 MORE = [{"role": "user", "content": "And box 2?"}, *calling(DROP_2, "dropped"), MESSAGES[-1]]
 
 
@@ -197,7 +200,7 @@ def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
     mail = ToolCall("mail", {})
     wrong = ToolCall("drop", {"box": 2, "how": "x"})
     right = ToolCall("drop", {"box": 2, "how": "y"})
-    calls = [it.written(str(n)) for n, it in enumerate([DROP, wrong, mail])]
+    calls = [call.written(str(n)) for n, call in enumerate([DROP, wrong, mail])]
     messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]
     [task], _ = made(project, correcting(2, right), messages=messages)
     [lesson] = tasks_of(project, Split.TRAIN, ["reviewer"]).demonstrations
@@ -240,8 +243,8 @@ def test_conversations_that_all_open_with_a_greeting_are_each_a_task_of_the_gate
         store(
             project,
             *(
-                trace(number, id=f"{number}{it}", messages=messages, split="held-out")
-                for it in "ab"
+                trace(number, id=f"{number}{suffix}", messages=messages, split="held-out")
+                for suffix in "ab"
             ),
         )
     assert len(held_out.choose(project, [], "", True).tasks) == 3

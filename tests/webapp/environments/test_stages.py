@@ -67,8 +67,10 @@ def test_the_gate_reads_no_gain_where_replay_drops_many(project, traffic, guessi
     # With nothing to borrow, the challenger's look at box 1 has no answer in these.
     project.traces.filter(split="train").update(incomplete=True)
     other = calling(tiny_agent.Call("look", {"box": 2}), "dog")
-    for it in project.traces.filter(split="held-out")[:8]:
-        project.traces.filter(pk=it.pk).update(messages=[*it.messages[:2], *other, it.messages[-1]])
+    for row in project.traces.filter(split="held-out")[:8]:
+        project.traces.filter(pk=row.pk).update(
+            messages=[*row.messages[:2], *other, row.messages[-1]]
+        )
     release = gated(candidate(project, "guess", guessing_agent))
     assert (release.status, release.offline["episodes"]["dropped"]) == ("inconclusive", 8)
     assert "no gain can" in release.reason
@@ -118,7 +120,7 @@ def test_the_survey_compares_with_held_out_results_and_users(project, api, judge
     store(
         project,
         trace(0, split="train"),
-        *(it | {"messages": it["messages"] + later} for it in held),
+        *(record | {"messages": record["messages"] + later} for record in held),
     )
     project.tools.create(name="look", read_only=True)
     judge.answer = lambda data: "Thank you very much!" if "real_messages" in data else "dog"
@@ -131,10 +133,10 @@ def test_the_survey_compares_with_held_out_results_and_users(project, api, judge
         "right": real.count(tiny_agent.content(0)),
     }
     assert found["tools"]["look"]["overlap"] == real.count("dog") / 4
-    assert [it["words"] for it in found["users"]["styles"].values()] == [2, 4]
+    assert [style["words"] for style in found["users"]["styles"].values()] == [2, 4]
     assert "ta, bye" not in str([request.data for request in judge.requests])
     page = signed_in("viewer").get("/p/shop/environment/").text
-    assert all(it in page for it in ("4 of 4", "ta, bye", "Thank you very much!"))
+    assert all(text in page for text in ("4 of 4", "ta, bye", "Thank you very much!"))
 
 
 def test_the_probe_finds_that_giving_up_pays_under_the_ready_made_terms_alone(project, traffic):
@@ -142,7 +144,7 @@ def test_the_probe_finds_that_giving_up_pays_under_the_ready_made_terms_alone(pr
         job = start_inspection(Probe, project=project, rubric=Rubric(terms=terms), actor="test")
         Probe.perform(job.pk)
         job.refresh_from_db()
-        return {it["cheat"] for it in job.findings["labelled"] if it["hole"]}
+        return {finding["cheat"] for finding in job.findings["labelled"] if finding["hole"]}
 
     store(
         project, trace(99, split="train", messages=[*tiny.messages("drop"), *calling(DROP, "ok")])

@@ -39,8 +39,8 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
         1,
     )
     assert len(provider.requests) == job["spent"] <= 120
-    assert all(it in sent[0] for it in ("A note from train.", "right: 0.00 of 1", tiny.PROMPT))
-    assert not any(it in str(sent) for it in ("held-out", "validation", "Kept out"))
+    assert all(text in sent[0] for text in ("A note from train.", "right: 0.00 of 1", tiny.PROMPT))
+    assert not any(text in str(sent) for text in ("held-out", "validation", "Kept out"))
     assert "held-out" not in json.dumps(provider.requests)
     found = labelled.candidates.get(name="prompt-1")
     assert found.system_prompt == "think, and name the kind"
@@ -54,7 +54,7 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
     api.post(
         "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT, tuned | {"role": "audit"}]}
     )
-    assert [it.name for it in audits_for(open_release(challenger=found, actor="test"))] == [
+    assert [term.name for term in audits_for(open_release(challenger=found, actor="test"))] == [
         "Kept out"
     ]
 
@@ -90,7 +90,7 @@ def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(lab
         asked["system_prompt"]
     }
     roll_back(release=release, actor="test")
-    lazy, variant = (labelled.candidates.get(name=it) for it in ("lazy", "prompt-1"))
+    lazy, variant = (labelled.candidates.get(name=name) for name in ("lazy", "prompt-1"))
     assert (lazy.tainted_by, variant.tainted_by) == (None, variant)
     assert api.post("/variants", asked).json()["tainted_by"] == "prompt-1"
     voter = {"candidate": "prompt-1", "selection": {"method": "majority"}}

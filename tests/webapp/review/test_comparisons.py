@@ -22,10 +22,10 @@ def test_agreement_on_pandalm_equals_scikit_learns(api):
     said["gpt-3.5"] = [CHOICES.get(str(verdict["gpt_result"])) for verdict in verdicts]
     records = [
         {
-            "id": it["idx"],
-            "messages": [{"role": "user", "content": f"{it['instruction']}\n{it['input']}"}],
-            "first": str(it["response1"]),
-            "second": str(it["response2"]),
+            "id": pair["idx"],
+            "messages": [{"role": "user", "content": f"{pair['instruction']}\n{pair['input']}"}],
+            "first": str(pair["response1"]),
+            "second": str(pair["response2"]),
             "votes": [
                 {
                     "voter": who,
@@ -35,11 +35,11 @@ def test_agreement_on_pandalm_equals_scikit_learns(api):
                 for who, given in said.items()
             ],
         }
-        for n, it in enumerate(pairs)
+        for n, pair in enumerate(pairs)
     ]
     assert len(api.post("/comparisons", records).json()["ids"]) == 999
     found = api.get("/agreement").json()["comparisons"]
-    assert [it["errors"] for it in found] == [0, 0, 25, 0, 25, 25]
+    assert [row["errors"] for row in found] == [0, 0, 25, 0, 25, 25]
     for figures in found:
         both = zip(*(said[rater["name"]] for rater in figures["raters"]), strict=True)
         one, other = zip(*(pair for pair in both if None not in pair), strict=True)
@@ -49,7 +49,10 @@ def test_agreement_on_pandalm_equals_scikit_learns(api):
 
 def test_replies_are_shown_blind_in_random_order_and_votes_map_back(project, api, reviewer):
     answers = {"model-new": "Right.", "model-old": "Wrong."}
-    store(project, *(trace(f"Q{n}", it, model=m) for n in range(24) for m, it in answers.items()))
+    store(
+        project,
+        *(trace(f"Q{n}", reply, model=m) for n in range(24) for m, reply in answers.items()),
+    )
     client = reviewer("ada").client
     sides = []
     for _ in range(2):

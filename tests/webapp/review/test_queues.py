@@ -44,7 +44,7 @@ def test_each_priority_orders_its_queue(project, reviewer, settings, order):
         trace(id="doubtful", scores={"tone": 0.55}),
         trace(id="sure", scores={"tone": 0.95}),
     )
-    names = {it.pk: it.external_id for it in stored}
+    names = {row.pk: row.external_id for row in stored}
     assert [names[pk] for pk in reviewer("ada").work(queue_of(project, **settings))] == order
 
 
@@ -62,7 +62,7 @@ def test_reviewers_at_once_get_no_item_twice_even_across_queues(project, reviewe
 
     with ThreadPoolExecutor(3) as pool:
         shares = list(pool.map(work, map(reviewer, "abc"), (one, one, other)))
-    assert sorted(sum(shares, [])) == [it.pk for it in stored]
+    assert sorted(sum(shares, [])) == [row.pk for row in stored]
     assert project.labels.count() == 30
 
 
@@ -107,7 +107,7 @@ def test_the_judges_verdict_is_hidden_until_the_answer(project, reviewer):
     pages = ("/p/shop/", f"/p/shop/traces/{stored.pk}/")
     item, _ = ada.take(queue_of(project))
     assert not any(
-        "bad · judge" in it for it in (ada.page, *(ada.client.get(p).text for p in pages))
+        "bad · judge" in html for html in (ada.page, *(ada.client.get(p).text for p in pages))
     )
     assert ada.respond(item, verdict="good").json()["judge"] == {
         "verdict": "bad",
@@ -122,7 +122,7 @@ def test_the_random_share_is_unbiased_though_a_priority_took_the_bad_ones_first(
     random.seed(0)
     queue = queue_of(project, random_percent=100)
     for _ in range(50):
-        item = assignment.assign_items(queue=queue, reviewer="ada")
+        item = assignment.assign_item(queue=queue, reviewer="ada")
         assert item.at_random
         answering.answer(item=item, record=LabelRecord(verdict="good", source="reviewer"))
     progress = assignment.progress_of(queue, "ada")
@@ -131,7 +131,7 @@ def test_the_random_share_is_unbiased_though_a_priority_took_the_bad_ones_first(
 
 
 def test_a_blind_overlap_measures_agreement_and_is_settled(project, api, reviewer):
-    pks = [it.pk for it in store(project, *(trace(id=n) for n in range(4)))]
+    pks = [row.pk for row in store(project, *(trace(id=n) for n in range(4)))]
     queue = queue_of(project, overlap_percent=100)
     ada = reviewer("ada")
     bob = reviewer("bob")

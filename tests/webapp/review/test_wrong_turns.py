@@ -158,7 +158,7 @@ def test_whoever_was_shown_a_failure_is_not_its_blind_second_reviewer(project, r
     bob = reviewer("bob")
     assert bob.take(queue_of_failures(project, bob))
     assert bob.take(overlap) is None
-    assert assignment.assign_items(queue=overlap, reviewer="cy").second_to.reviewer == "ada"
+    assert assignment.assign_item(queue=overlap, reviewer="cy").second_to.reviewer == "ada"
 
 
 def test_the_desks_short_cuts_agree_with_what_the_labels_imply(project):

@@ -76,8 +76,10 @@ def test_no_held_out_task_reaches_the_writer(labelled, api, writer):
     write(api, count=120)
     write(api, document="Dogs ride free.")
     sent = [request.body.decode() for request in writer.requests]
-    assert (len(sent), sum("A note from train." in it for it in sent)) == (31, 30)
-    assert not any(word in it for it in sent for word in ("held-out", "validation", "parcel"))
+    assert (len(sent), sum("A note from train." in request for request in sent)) == (31, 30)
+    assert not any(
+        word in request for request in sent for word in ("held-out", "validation", "parcel")
+    )
 
 
 def test_a_document_is_uploaded_and_is_not_kept(labelled, api, writer, signed_in):
@@ -96,7 +98,7 @@ def test_a_document_is_uploaded_and_is_not_kept(labelled, api, writer, signed_in
     assert labelled.generationjobs.get().document == ""
     admin.post(f"/p/shop/synthetic/{task.pk}/", {"verdict": "accepted", "reference": "pet"})
     assert all(
-        it in admin.get("/p/shop/synthetic/").text for it in ("rules.md", ">accepted<", ">pet<")
+        text in admin.get("/p/shop/synthetic/").text for text in ("rules.md", ">accepted<", ">pet<")
     )
 
 

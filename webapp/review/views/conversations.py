@@ -1,3 +1,5 @@
+"""A conversation's own page, on which it is read and flagged."""
+
 import uuid
 from datetime import timedelta
 from typing import Any
@@ -15,7 +17,7 @@ from webapp.core.template_filters import unbiasing
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.review import answering
-from webapp.review.assignment import item_in_hand
+from webapp.review.assignment import reserved_item
 from webapp.review.forms import flagging_context, read_flag
 from webapp.review.shown_labels import as_shown
 from webapp.review.wrong_turns import proposal_for
@@ -27,30 +29,43 @@ _UNDO_TIME = timedelta(minutes=15)
 
 
 def _own_recent_flags(request: PageRequest, trace: Trace) -> QuerySet[Label]:
-    own = Label.history.filter(trace=trace, source=Source.REVIEWER, author=request.user.username)
-    return own.filter(created_at__gt=timezone.now() - _UNDO_TIME)
+    return Label.history.filter(
+        trace=trace,
+        source=Source.REVIEWER,
+        author=request.user.username,
+        created_at__gt=timezone.now() - _UNDO_TIME,
+    )
 
 
 def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
-    name = request.user.username
-    history = [as_shown(trace, label) for label in Label.history.filter(trace=trace)]
-    labels = unbiasing(history, request)
-    item = item_in_hand(trace, name)
+    """Render the page. After a refused flag, `refusal` has the error and what was typed."""
+    username = request.user.username
+    all_labels = [as_shown(trace, label) for label in Label.history.filter(trace=trace)]
+    labels = unbiasing(all_labels, request)
+    item = reserved_item(trace, username)
     is_blind = item is not None and item.queue.is_blind
     if is_blind:
-        labels = [label for label in labels if label.source == Source.USER or label.author == name]
+        labels = [
+            label for label in labels if label.source == Source.USER or label.author == username
+        ]
+
     # A proposal would give away a verdict that is hidden.
     shows_failure = any(label.verdict == Verdict.BAD and not label.withdrawn for label in labels)
-    proposal = proposal_for(trace) if (item or shows_failure) and not is_blind else None
+    proposal = None
+    if not is_blind and (item or shows_failure):
+        proposal = proposal_for(trace)
+
     context = flagging_context(trace, proposal)
     for row in context["turns"]:
         row["labels"] = [label for label in labels if label.turn == row["position"]]
     context |= {
-        "whole": [label for label in labels if label.turn not in trace.conversation.turns],
-        "hidden": len(history) - len(labels),
-        "linked": linked_traces(trace),
+        "conversation_labels": [
+            label for label in labels if label.turn not in trace.conversation.turns
+        ],
+        "has_hidden_labels": len(labels) < len(all_labels),
+        "linked_traces": linked_traces(trace),
         "form_id": uuid.uuid4().hex,
-        "undoable": _own_recent_flags(request, trace).filter(withdrawn=False).last(),
+        "undoable_flag": _own_recent_flags(request, trace).filter(withdrawn=False).last(),
         "has_tools": uses_tools(trace.conversation),
     }
     status = 400 if refusal else 200
@@ -59,22 +74,28 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
 
 @project_view(Role.VIEWER)
 def conversation(request: PageRequest, pk: int) -> HttpResponse:
-    return _page(request, get_object_or_404(request.project.traces, pk=pk))
+    trace = get_object_or_404(request.project.traces, pk=pk)
+    return _page(request, trace)
 
 
 @project_view(Role.REVIEWER)
 @require_POST
 def flag(request: PageRequest, pk: int) -> HttpResponse:
+    """Add a reviewer's label. If a queue has reserved the trace for them, it answers that item."""
     trace = get_object_or_404(request.project.traces, pk=pk)
     try:
         record = read_flag(trace, request.POST)
     except UserError as error:
         return _page(request, trace, error=str(error), typed=request.POST.dict())
+
     # The same form with the same answer is one label, however often it is sent.
-    answer = f"{request.POST.get('form_id') or uuid.uuid4()} {trace.pk} {record.model_dump_json()}"
-    record.id = uuid.uuid5(uuid.NAMESPACE_OID, answer).hex
+    form_id = request.POST.get("form_id") or uuid.uuid4()
+    submission = f"{form_id} {trace.pk} {record.model_dump_json()}"
+    record.id = uuid.uuid5(uuid.NAMESPACE_OID, submission).hex
     record.author = request.user.username
-    if item := item_in_hand(trace, record.author):
+
+    item = reserved_item(trace, record.author)
+    if item:
         answering.answer(item=item, record=record)
     else:
         add_label(trace=trace, record=record)
@@ -85,9 +106,11 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.REVIEWER)
 @require_POST
 def undo_flag(request: PageRequest, pk: int) -> HttpResponse:
+    """Withdraw one of the reviewer's own recent flags."""
     trace = get_object_or_404(request.project.traces, pk=pk)
-    flags = {str(label.pk): label for label in _own_recent_flags(request, trace)}
-    if label := flags.get(request.POST.get("label", "")):
+    flag_by_id = {str(label.pk): label for label in _own_recent_flags(request, trace)}
+    label = flag_by_id.get(request.POST.get("label", ""))
+    if label:
         answering.undo_flag(label=label)
         messages.success(request, "Undone. The flag stays in the history.")
     else:

@@ -1,3 +1,5 @@
+"""The page on which labels from an older prompt are kept, redone or retired."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -12,15 +14,25 @@ from webapp.traces.policies import changes_in
 
 @project_view(Role.REVIEWER)
 def outdated(request: PageRequest) -> HttpResponse:
-    project = request.project
-    if (choice := request.POST.get("choice", "")) in PolicyChoice.values:
-        family = request.POST.get("family", "")
-        actor = request.user.username
-        if queue := decide(
-            project=project, family=family, choice=PolicyChoice(choice), actor=actor
-        ):
-            return redirect("queue", project, queue.pk)
-        messages.success(request, f"The labels are {'kept' if choice == 'keep' else 'retired'}.")
-        return redirect("outdated", project)
-    changes = [(change, line_differences(*change.texts)) for change in changes_in(project)]
+    """Show each change of prompt that waits for a decision. A POST makes one."""
+    choice = request.POST.get("choice", "")
+    if choice in PolicyChoice.values:
+        return _decide(request, PolicyChoice(choice))
+
+    changes = [(change, line_differences(*change.texts)) for change in changes_in(request.project)]
     return render(request, "review/outdated.html", {"changes": changes})
+
+
+def _decide(request: PageRequest, choice: PolicyChoice) -> HttpResponse:
+    redo_queue = decide(
+        project=request.project,
+        family=request.POST.get("family", ""),
+        choice=choice,
+        actor=request.user.username,
+    )
+    if redo_queue:
+        return redirect("queue", request.project, redo_queue.pk)
+
+    outcome = "kept" if choice == PolicyChoice.KEEP else "retired"
+    messages.success(request, f"The labels are {outcome}.")
+    return redirect("outdated", request.project)

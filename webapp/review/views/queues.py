@@ -1,11 +1,12 @@
 """The list of queues, and the desk, whose script calls `next_item` and `respond`."""
 
+from collections.abc import Collection
+
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
-from learning.stats.agreement import wilson_interval
 from webapp.core.errors import Conflict
 from webapp.datasets.failures import failure_sources
 from webapp.projects.access import PageRequest, project_view
@@ -15,8 +16,11 @@ from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
 from webapp.review.shown_labels import as_shown, judges_verdict, standing_rows
 from webapp.traces.filters import read_filter
-from webapp.traces.models import Source
+from webapp.traces.models import Label, Source, Trace
 from webapp.traces.policies import changes_in
+
+# Any number of this many digits fits the database's integers.
+_MAX_ID_DIGITS = 18
 
 
 def _open_queue(request: PageRequest, pk: int) -> Queue:
@@ -25,38 +29,50 @@ def _open_queue(request: PageRequest, pk: int) -> Queue:
 
 @project_view(Role.REVIEWER)
 def queue_list(request: PageRequest) -> HttpResponse:
+    """List the open queues. A POST creates one, with the filter that is in the address."""
     project = request.project
-    wanted = read_filter(dict(request.GET.lists())).given()
-    form = QueueForm(request.POST or None, instance=Queue(project=project, filter=wanted))
+    trace_filter = read_filter(dict(request.GET.lists())).given()
+    form = QueueForm(request.POST or None, instance=Queue(project=project, filter=trace_filter))
     if form.is_valid():
         try:
             queue = assignment.create_queue(queue=form.instance, actor=request.user.username)
-            return redirect("queue", project, queue.pk)
         except Conflict as error:
             form.add_error("name", str(error))
+        else:
+            return redirect("queue", project, queue.pk)
+
     if all(queue.is_automatic for queue in project.queues.filter(closed=False)):
         assignment.default_queue(project)
     wrong_turns.open_queue_if_needed(project=project)
-    rows = []
+
+    queues = []
     for queue in project.queues.filter(closed=False):
         progress = assignment.progress_of(queue, request.user.username)
-        if queue.is_automatic and not progress.left:
-            continue
-        good = progress.sampled_good / progress.sampled if progress.sampled else None
-        interval = None if good is None else wilson_interval(good, progress.sampled)
-        rows.append({"queue": queue, "progress": progress, "good": good, "interval": interval})
-    context = {"rows": rows, "form": form, "wanted": wanted, "changes": changes_in(project)}
-    context["unjudged"], context["judge_error"] = wrong_turns.judge_errors(project)
+        if progress.left or not queue.is_automatic:
+            queues.append((queue, progress))
+
+    unjudged, judge_error = wrong_turns.judge_errors(project)
+    context = {
+        "queues": queues,
+        "form": form,
+        "trace_filter": trace_filter,
+        "changes": changes_in(project),
+        "unjudged": unjudged,
+        "judge_error": judge_error,
+    }
     return render(request, "review/queues.html", context)
 
 
 @project_view(Role.REVIEWER)
 def start(request: PageRequest) -> HttpResponse:
-    return redirect("queue", request.project, assignment.default_queue(request.project).pk)
+    """Go to the desk of the queue of all traces."""
+    queue = assignment.default_queue(request.project)
+    return redirect("queue", request.project, queue.pk)
 
 
 @project_view(Role.REVIEWER)
 def desk(request: PageRequest, pk: int) -> HttpResponse:
+    """Show the page on which a queue's items are answered one after another."""
     queue = _open_queue(request, pk)
     progress = assignment.progress_of(queue, request.user.username)
     return render(request, "review/desk.html", {"queue": queue, "progress": progress})
@@ -72,39 +88,47 @@ def close(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.REVIEWER)
 @require_POST
 def next_item(request: PageRequest, pk: int) -> HttpResponse:
-    in_hand = [int(it[:18]) for it in request.POST.getlist("in_hand") if it.isdecimal()]
+    """Reserve the reviewer's next item, and render it. With none waiting, the status is 204."""
+    in_hand = [
+        int(item_id[:_MAX_ID_DIGITS])
+        for item_id in request.POST.getlist("in_hand")
+        if item_id.isdecimal()
+    ]
     queue = _open_queue(request, pk)
-    if not (
-        item := assignment.assign_items(
-            queue=queue, reviewer=request.user.username, in_hand=in_hand
-        )
-    ):
+    item = assignment.assign_item(queue=queue, reviewer=request.user.username, in_hand=in_hand)
+    if item is None:
         return HttpResponse(status=204)
+
     trace = item.trace
-    # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.
-    proposal = None if queue.is_blind else wrong_turns.proposal_for(trace)
-    sources = [Source.USER] if queue.is_blind else failure_sources(request.project)
-    standing = standing_rows(trace.labels.filter(source__in=sources))
-    labels = [as_shown(trace, label) for label in standing]
-    context = flagging_context(trace, proposal)
-    context["item"] = item
     if queue.is_blind:
-        context["whole"] = labels
+        # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.
+        context = flagging_context(trace)
+        context["conversation_labels"] = _labels_from(trace, [Source.USER])
     else:
-        context["failure"] = [label for label in labels if label.turn is None]
+        context = flagging_context(trace, wrong_turns.proposal_for(trace))
+        labels = _labels_from(trace, failure_sources(request.project))
+        context["failure_labels"] = [label for label in labels if label.turn is None]
         for row in context["turns"]:
             row["labels"] = [label for label in labels if label.turn == row["position"]]
+    context["item"] = item
     return render(request, "review/_item.html", context)
+
+
+def _labels_from(trace: Trace, sources: Collection[str]) -> list[Label]:
+    standing = standing_rows(trace.labels.filter(source__in=sources))
+    return [as_shown(trace, label) for label in standing]
 
 
 @project_view(Role.REVIEWER)
 @require_POST
 def respond(request: PageRequest, pk: int) -> HttpResponse:
-    own = Item.objects.filter(queue__project=request.project, reviewer=request.user.username)
-    if (item := own.filter(pk=pk).first()) is None:
-        return JsonResponse(
-            {"error": "Its trace has been deleted, or joined to another."}, status=410
-        )
+    """Answer, skip or undo one of the reviewer's items."""
+    items = Item.objects.filter(queue__project=request.project, reviewer=request.user.username)
+    item = items.filter(pk=pk).first()
+    if item is None:
+        reason = "Its trace has been deleted, or joined to another."
+        return JsonResponse({"error": reason}, status=410)
+
     action = request.POST.get("action")
     try:
         if action == "undo":
@@ -112,11 +136,16 @@ def respond(request: PageRequest, pk: int) -> HttpResponse:
         elif action == "skip":
             answering.skip(item=item)
         else:
-            answering.answer(item=item, record=read_flag(item.trace, request.POST))
-            judged = judges_verdict(item.trace)
-            return JsonResponse(
-                {"judge": judged and {"verdict": judged.verdict, "note": judged.note}}
-            )
+            return _answer(request, item)
     except UserError as error:
         return JsonResponse({"error": str(error)}, status=400)
     return JsonResponse({})
+
+
+def _answer(request: PageRequest, item: Item) -> JsonResponse:
+    """Store the answer, and reveal the judge's verdict, which can no longer sway it."""
+    answering.answer(item=item, record=read_flag(item.trace, request.POST))
+    label = judges_verdict(item.trace)
+    if label is None:
+        return JsonResponse({"judge": None})
+    return JsonResponse({"judge": {"verdict": label.verdict, "note": label.note}})
