@@ -1,6 +1,7 @@
 """The pages of the environment, of one tool, and of one episode."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse
@@ -9,6 +10,7 @@ from django.views.decorators.http import require_POST
 
 from learning.environments.fidelity_records import ReplayCoverage, ToolFidelity
 from learning.environments.settings import EpisodeSettings
+from learning.types import Message
 from webapp.deployments.models import champion_of
 from webapp.environments.actions import set_settings, set_tool
 from webapp.environments.forms import SettingsForm, ToolForm
@@ -169,6 +171,6 @@ def episode(request: PageRequest, pk: int) -> HttpResponse:
     findings = job.report
     context: dict[str, object] = {"job": job, "findings": findings}
     if findings is not None:
-        context["prompt_rows"] = chat_rows(findings.prompt)
-        context["episode_rows"] = chat_rows(findings.messages)
+        context["prompt_rows"] = chat_rows(cast(list[Message], findings.prompt))
+        context["episode_rows"] = chat_rows(cast(list[Message], findings.messages))
     return render(request, "playground/episode.html", context)
