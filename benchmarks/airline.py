@@ -83,7 +83,7 @@ def _step(conversations: list[Task]) -> dict[str, Any]:
         Optimiser(policy.model, 1e-4).update(1)
     return {
         "prompt_tokens": [len(item.tokens) for item in items],
-        "groups_trained": sum(group.teaches for group in batch.groups),
+        "groups_trained": sum(group.has_advantages for group in batch.groups),
         "dropped": Counter(it.reason for group in batch.groups for it in group.dropped),
         "seconds": round(time.perf_counter() - started),
         "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
@@ -105,7 +105,7 @@ def main() -> None:
     }
     settings = {name: ToolSetting(read_only=name.startswith(_READING)) for name in names}
     environment = Environment(EpisodeSettings(user="recorded", max_turns=100), settings)
-    environment.play(recorded_agent, episodes := [*map(Episode, tasks.values())])
+    environment.run_episodes(recorded_agent, episodes := [*map(Episode, tasks.values())])
     figures: dict[str, Any] = {
         "exact": sum(episode.added == episode.task.prompt.continuation for episode in episodes)
     }

@@ -43,7 +43,7 @@ def _first_wrong_write(record: dict[str, Any]) -> int | None:
 
 def _parting(failure: LabelledAttempt, passes: Sequence[LabelledAttempt]) -> int | None:
     match = closest_pass(failure, passes)
-    return match.parting.turn if match and match.parting else None
+    return match.first_difference.turn if match and match.first_difference else None
 
 
 def _first_call_of_no_pass(

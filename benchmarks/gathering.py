@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.options import BANK_TRIAGE, embedded_in
 from benchmarks.servers import TRACEWHEEL
-from learning.environments.tool_schemas import as_offered, inferred_tools
+from learning.environments.tool_schemas import inferred_tools, without_inferred_mark
 from learning.types.tool_calls import calls_in
 from webapp.core import bootstrap
 
@@ -32,7 +32,9 @@ def _verdict(passed: bool) -> dict[str, Any]:
 def _airline(count: int) -> Iterator[dict[str, Any]]:
     """Yield tau-airline's conversations again and again, each time with another first message."""
     records = json.loads((BANK_TRIAGE.with_name("tau-airline") / "gpt-4o-airline.json").read_text())
-    tools = as_offered(inferred_tools(call for own in records for call in calls_in(own["traj"])))
+    tools = without_inferred_mark(
+        inferred_tools(call for own in records for call in calls_in(own["traj"]))
+    )
     for number, record in enumerate(islice(cycle(records), count)):
         system, first, *rest = record["traj"]
         messages = [system, first | {"content": f"{first['content']} ({number})"}, *rest]
@@ -61,7 +63,7 @@ def _gather() -> None:
     from webapp.training.datasets import frozen_datasets
     from webapp.training.requests import RunRequest
 
-    run = start_run(project=Project.objects.get(), asked=RunRequest(), actor="the benchmark")
+    run = start_run(project=Project.objects.get(), run_request=RunRequest(), actor="the benchmark")
     before = _peak_megabytes()
     started = time.perf_counter()
     tasks = len(frozen_datasets(run).train.tasks)

@@ -9,8 +9,8 @@ from statistics import fmean
 
 from benchmarks.options import BANK_TRIAGE
 from learning.rewards.calibration import calibrate
-from learning.rewards.embedder import Embedder
-from learning.rewards.learned import RewardModel
+from learning.rewards.reward_model.embedder import Embedder
+from learning.rewards.reward_model.model import RewardModel
 from learning.types import Answer, Prompt, Reference, Reply, Task, digest, text_of
 from webapp.demo.data import read_items
 

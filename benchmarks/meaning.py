@@ -17,8 +17,8 @@ import yaml
 from benchmarks.options import BANK_TRIAGE
 from learning.rewards.entailment import EntailmentModel
 from learning.rewards.meaning import ReplyAndReference, score_by_meaning
-from learning.rewards.meaning.comparison import PASS_MARK
 from learning.rewards.overlap import word_overlap
+from learning.rewards.score import PASS_MARK
 from learning.types import Prompt, Reply
 from learning.types.tool_calls import ToolCall, calls_in
 from webapp.demo.data import read_items

@@ -13,7 +13,7 @@ from benchmarks import servers
 from benchmarks.options import parse_options
 from benchmarks.support_desk import SupportDesk, finished_run
 from learning.models.pretrained import load_pretrained
-from learning.rewards.embedder import Embedder
+from learning.rewards.reward_model.embedder import Embedder
 from webapp.demo.data import load_data
 
 _LIMIT = 20

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.options import parse_options
 from learning.datasets.turns import text_demonstration
 from learning.hardware import keep_freed_memory
-from learning.models.policy import load_base, load_policy
+from learning.models.policy import load_base_info, load_policy
 from learning.rewards.grader import Grader
 from learning.rewards.terms import Rubric
 from learning.training.config import TrainingConfig
@@ -62,7 +62,7 @@ def _run(data: DemoData, recipe: _Recipe, seed: int) -> dict[str, Any]:
     trainer = Trainer(
         policy=load_policy(_MODEL),
         parent=None,
-        plan=TrainingPlan.of(load_base(_MODEL), rubric, config, material),
+        plan=TrainingPlan.of(load_base_info(_MODEL), rubric, config, material),
         grader=Grader(rubric),
         report=lambda stage, step, *_: steps.append(step),
     )
@@ -74,12 +74,12 @@ def _run(data: DemoData, recipe: _Recipe, seed: int) -> dict[str, Any]:
             return {
                 "stopped": True,
                 "step": steps[-1],
-                "example": found.suspects[0]["reply"],
+                "example": found.suspects[0].reply,
             } | about
     return {
         "stopped": False,
         "step": steps[-1],
-        "scores": [summary["start_score"], summary["best_score"]],
+        "scores": [summary.start_score, summary.best_score],
     }
 
 

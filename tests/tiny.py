@@ -13,7 +13,7 @@ from learning.backends.protocol import MemorySettings
 from learning.backends.selection import local_backend
 from learning.datasets.turns import text_demonstration
 from learning.models import lora
-from learning.models.policy import load_base, load_policy
+from learning.models.policy import load_base_info, load_policy
 from learning.rewards.grader import Grader
 from learning.rewards.terms import ReferenceTerm, Rubric
 from learning.sampling.vllm import ServerPool, ServerReplica
@@ -112,7 +112,7 @@ def examples(some_tasks):
 
 
 def plan(model, data, rubric=EXACT, **config):
-    return TrainingPlan.of(load_base(model), rubric, TrainingConfig(**config), data)
+    return TrainingPlan.of(load_base_info(model), rubric, TrainingConfig(**config), data)
 
 
 def trainer(
@@ -140,7 +140,7 @@ def first_batch(trainer, tasks=None):
 
 def mismatch(trainer, batch):
     weights = batch.published or lora.snapshot(trainer.model)
-    return checked_mismatch(trainer.backend, batch.groups, weights, most=1)
+    return checked_mismatch(trainer.backend, batch.groups, weights, limit=1)
 
 
 def server(url, folder):

@@ -30,7 +30,7 @@ def save_model(folder):
 
 def calling(call, result):
     return [
-        {"role": "assistant", "content": None, "tool_calls": [call.written("c")]},
+        {"role": "assistant", "content": None, "tool_calls": [call.as_openai_call("c")]},
         {"role": "tool", "tool_call_id": "c", "content": result},
     ]
 
@@ -86,8 +86,8 @@ def scripted(*script):
 
     def agent(episodes):
         for it in episodes:
-            step = [*script, *["done"] * 9][it.played.turns]
+            step = [*script, *["done"] * 9][it.trajectory.turns]
             calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
-            it.say(Reply("" if calls else step, tuple(calls), malformed=step == "<call>"))
+            it.add_reply(Reply("" if calls else step, tuple(calls), malformed=step == "<call>"))
 
     return agent

@@ -19,8 +19,8 @@ from webapp.leaderboard.api import router as leaderboard
 from webapp.playground.api import router as playground
 from webapp.privacy.api import router as privacy
 from webapp.projects.access import KeyAuth
-from webapp.projects.bare_routes import NO_KEY
 from webapp.projects.models import Scope
+from webapp.projects.starlette_routes import NO_KEY
 from webapp.prompts.api import router as prompts
 from webapp.releases.api import router as releases
 from webapp.releases.preferences_api import router as preferences

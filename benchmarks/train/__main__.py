@@ -26,7 +26,7 @@ from learning.backends.frozen_matmul import frozen_matmul
 from learning.hardware import best_device, best_dtype
 from learning.models import lora
 from learning.models.chat import ChatRenderer
-from learning.models.policy import load_shape
+from learning.models.policy import load_meta_model
 from learning.models.pretrained import load_pretrained
 
 # What `keep_freed_memory` sets in a trainer, here for both.
@@ -93,7 +93,7 @@ def _prepare_job(name: str, options: argparse.Namespace, folder: Path) -> Job:
         model = save_random_model(name, tokenizer, folder)
 
     # TRL adapts the same layers as we do, and so no experts.
-    adapter = lora.new_adapter(load_shape(model), rank=_RANK).peft_config[lora.TRAINED]
+    adapter = lora.new_adapter(load_meta_model(model), rank=_RANK).peft_config[lora.TRAINED]
     chat = ChatRenderer(tokenizer, frozenset())
     prompt_count = _LARGE_BATCH_FACTOR * workload.tasks * options.rounds
     micro_batch = 1 if name == "long_prefix" else 8
@@ -129,7 +129,7 @@ def _measure(name: str, job: Job, rounds: int, trl_python: str) -> dict[str, Any
     our_flops = median(step["flops"] / step["seconds"] for step in ours)
     peak_flops = _peak_flops()
     results = {
-        "parameters": load_shape(job.model).num_parameters(),
+        "parameters": load_meta_model(job.model).num_parameters(),
         "speedup": median(speedups),
         "seconds": {"ours": median(our_seconds), "trl": median(trl_seconds)},
         "gigabytes": {"ours": ours[-1]["gigabytes"], "trl": trl[-1]["gigabytes"]},

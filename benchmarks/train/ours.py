@@ -32,9 +32,9 @@ def _useful_flops(batch: Batch, body: float, head: int) -> float:
     tree = PrefixTree()
     prompts = PrefixTree()
     for group in batch.groups:
-        prompts.add(group.item.tokens)
+        prompts.add(group.tokenised_task.tokens)
         for member in group.rollouts:
-            tree.add(group.item.tokens + member.rollout.tokens[:-1])
+            tree.add(group.tokenised_task.tokens + member.rollout.tokens[:-1])
 
     # Only a prompt's last token and the replies' tokens need logits.
     predicting = len(tree) - len(prompts) + len(batch.groups)
@@ -79,7 +79,7 @@ def main() -> None:
             torch.cuda.synchronize()
         seconds = time.perf_counter() - started
 
-        assert all(group.teaches for group in batch.groups)
+        assert all(group.has_advantages for group in batch.groups)
         report_step(seconds, flops=_useful_flops(batch, body_weights, head_weights))
 
 

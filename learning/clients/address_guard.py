@@ -17,7 +17,7 @@ import aiohttp
 
 from learning.errors import UserError
 
-BARRED = (
+PRIVATE_ADDRESS_MESSAGE = (
     "The address is on a private network. The operator can allow it with "
     "TRACEWHEEL_ALLOWED_NETWORKS."
 )
@@ -30,7 +30,7 @@ class AddressBlocked(OSError):
     """The guard has refused a connection."""
 
     def __init__(self) -> None:
-        super().__init__(errno.EACCES, BARRED)
+        super().__init__(errno.EACCES, PRIVATE_ADDRESS_MESSAGE)
 
 
 def allowed_networks() -> list[IPv4Network | IPv6Network]:
@@ -80,7 +80,7 @@ def check_url(url: str) -> None:
         if host == "localhost":
             host = "127.0.0.1"
         if not is_allowed(host):
-            raise UserError(BARRED)
+            raise UserError(PRIVATE_ADDRESS_MESSAGE)
 
 
 async def resolve_allowed(host: str) -> str:

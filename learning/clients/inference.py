@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import aiohttp
 
-from learning.clients.address_guard import BARRED, connector, was_blocked
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, connector, was_blocked
 from learning.clients.openai_errors import parse_error
 from learning.clients.server_sent_events import BrokenStream, read_chunks
 from learning.clients.vllm.load_errors import loading_remedy
@@ -248,7 +248,7 @@ class InferenceClient:
                 yield response
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             if was_blocked(error):
-                raise InferenceError(BARRED, BLOCKED_ADDRESS_STATUS) from error
+                raise InferenceError(PRIVATE_ADDRESS_MESSAGE, BLOCKED_ADDRESS_STATUS) from error
             raise InferenceError(
                 f"The model server did not answer ({type(error).__name__}): check that it runs."
             ) from error

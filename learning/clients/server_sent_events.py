@@ -7,7 +7,7 @@ from typing import Any
 from learning.clients.openai_errors import parse_error
 from learning.types.json_values import dump_json
 
-DONE = b"data: [DONE]\n\n"
+DONE_EVENT = b"data: [DONE]\n\n"
 """The event that ends a stream."""
 
 
@@ -15,7 +15,7 @@ class BrokenStream(Exception):
     """A stream carried an error, or ended before its reply did."""
 
 
-def event(chunk: dict[str, Any]) -> bytes:
+def encode_event(chunk: dict[str, Any]) -> bytes:
     """Encode a chunk as one event."""
     return b"data: %b\n\n" % dump_json(chunk)
 

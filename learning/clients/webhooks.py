@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from learning.clients.address_guard import BARRED, connector, was_blocked
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, connector, was_blocked
 
 _CONCURRENCY = 8
 _TIMEOUT_SECONDS = 30
@@ -67,7 +67,7 @@ async def _post(
         async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
             return WebhookResponse(response.status, await _read_up_to_limit(response))
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        failure = BARRED if was_blocked(error) else type(error).__name__
+        failure = PRIVATE_ADDRESS_MESSAGE if was_blocked(error) else type(error).__name__
         return WebhookResponse(status=0, failure=failure)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from learning.datasets.labels import Verdicts
 from learning.datasets.task_ids import agent_task_id, prompt_ids
-from learning.types import Conversation, Prompt, Reply, RequestSettings, under_rules
+from learning.types import Conversation, Prompt, Reply, RequestSettings, with_system_prompts
 from learning.types.prompt import NO_SETTINGS
 
 
@@ -17,7 +17,7 @@ def _with_rules(
     """Replace the system messages, if `rules` are given. Also return each turn's new position."""
     changed = conversation
     if rules is not None:
-        messages = under_rules(rules, conversation.messages)
+        messages = with_system_prompts(rules, conversation.messages)
         changed = Conversation(messages, conversation.tools)
     positions = dict(zip(conversation.turns, changed.turns, strict=True))
     return changed, positions

@@ -162,12 +162,12 @@ class EpisodeRules:
                 reference,
                 reply=Reply(correction.content),
                 corrected=True,
-                ends_at_reply=True,
+                ends_at_first_reply=True,
             )
         elif last_verdict.good and not reference.unwanted_calls and not labelled.verdicts.failed:
             # The agent recovered, and had no wrong write to undo.
             wanted_writes = self._writes(labelled, turns)
 
-        if reference.knows_the_answer:
+        if reference.has_right_answer:
             return replace(reference, wanted_calls=wanted_writes)
         return reference

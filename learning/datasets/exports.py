@@ -67,7 +67,7 @@ def preference_pairs(conversation: Conversation, verdicts: Verdicts) -> Iterator
 
 
 def _correction_message(correction: Reply) -> dict[str, Any]:
-    calls = [call.written(f"call_{number}") for number, call in enumerate(correction.calls)]
+    calls = [call.as_openai_call(f"call_{number}") for number, call in enumerate(correction.calls)]
     message: Message = {
         "role": "assistant",
         "content": correction.content,

@@ -67,12 +67,12 @@ class FirstDifference:
 
 
 @dataclass(frozen=True)
-class Match:
+class ClosestPass:
     """The passing conversation that a failure follows for longest."""
 
     position: int
     """Its place among the passes that were given."""
-    parting: FirstDifference | None
+    first_difference: FirstDifference | None
     """None where no turn stands out."""
 
 
@@ -101,24 +101,24 @@ def closest_pass(
     failure: LabelledAttempt,
     passes: Sequence[LabelledAttempt],
     read_only: Collection[str] = (),
-) -> Match | None:
+) -> ClosestPass | None:
     """Compare a failure with each pass of its group. Of equally close passes, the first wins."""
     matches = [
-        Match(position, first_difference_from(failure, passing, read_only))
+        ClosestPass(position, first_difference_from(failure, passing, read_only))
         for position, passing in enumerate(passes)
     ]
     return max(matches, key=_closeness, default=None)
 
 
-def _closeness(match: Match) -> tuple[bool, int]:
+def _closeness(match: ClosestPass) -> tuple[bool, int]:
     """Rank a pass by whether it made all the failure's writes, and then by how late they differ.
 
     A write that any pass made is no mistake, so a pass that has them all is the closest.
     """
-    if match.parting is None:
+    if match.first_difference is None:
         return True, -1
-    has_all_writes = match.parting.difference != "write"
-    return has_all_writes, match.parting.turn
+    has_all_writes = match.first_difference.difference != "write"
+    return has_all_writes, match.first_difference.turn
 
 
 def first_difference_from(

@@ -1,7 +1,7 @@
 """The settings of a turn that is known only from a later request's history."""
 
 from learning.types import Message, Reply, RequestSettings
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 
 def as_inherited(settings: RequestSettings, message: Message) -> RequestSettings:
@@ -24,4 +24,4 @@ def as_inherited(settings: RequestSettings, message: Message) -> RequestSettings
 
 
 def _is_json(text: str) -> bool:
-    return isinstance(unwrap(text), dict | list)
+    return isinstance(parse_if_json(text), dict | list)

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge import case_of
-from learning.rewards.judge_client import Judge, object_in, request_for
-from learning.rewards.truncation import fitted
-from learning.types import Message, Prompt, Reference, Task, text_of, under_rules
+from learning.rewards.judge import judge_case
+from learning.rewards.judge_client import Judge, build_request, parse_json_object
+from learning.rewards.truncation import shorten_to_fit
+from learning.types import Message, Prompt, Reference, Task, text_of, with_system_prompts
 from learning.types.json_values import storable_text
 
 if TYPE_CHECKING:
-    from learning.rewards.outcomes import Embed
+    from learning.rewards.reward_model.types import Embed
 
 # How many tasks one request asks for.
-AT_A_TIME = 4
+TASKS_PER_REQUEST = 4
 # The most characters that a passage of a document has.
-PASSAGE = 2000
+MAX_PASSAGE_CHARACTERS = 2000
 # These are cosine similarities of sentence embeddings. From the first on, a question is too near to
 # one of an evaluation split. From the second on, it is a duplicate.
-NEAR_RESERVED = 0.85
-DUPLICATE = 0.95
+RESERVED_SIMILARITY = 0.85
+DUPLICATE_SIMILARITY = 0.95
 
 _PASSAGE_BREAKS = ("\n\n", "\n", " ")
 _SEEDS_PER_JOB = 1000
@@ -46,11 +46,11 @@ def last_question(task: Task) -> str:
     return ""
 
 
-def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[GeneratedTasks]:
+def tasks_like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[GeneratedTasks]:
     """Write tasks like each failure. A new question takes the place of its last user message."""
     cases = []
     for failure in failures:
-        case, _ = fitted(case_of(failure), llm.max_characters)
+        case, _ = shorten_to_fit(judge_case(failure), llm.max_characters)
         cases.append(case)
     results = _generate(llm, "failure_prompt.txt", cases, seed)
 
@@ -60,7 +60,7 @@ def like_failures(llm: Judge, failures: Sequence[Task], seed: int) -> list[Gener
     ]
 
 
-def from_passages(
+def tasks_from_passages(
     llm: Judge,
     passages: Sequence[str],
     template: Task,
@@ -70,7 +70,7 @@ def from_passages(
 
     With no tools to find the passage by, it is shown before the question.
     """
-    rules = template.prompt.conversation.rules
+    rules = template.prompt.conversation.system_prompts
     cases = [{"instructions": rules, "passage": passage} for passage in passages]
     results = _generate(llm, "document_prompt.txt", cases, seed)
 
@@ -79,7 +79,7 @@ def from_passages(
         tasks = _as_tasks(
             generated,
             template=template,
-            history=under_rules(rules, []),
+            history=with_system_prompts(rules, []),
             prefix="" if template.prompt.tools else f"{passage}\n\n",
         )
         all_tasks.append(tasks)
@@ -90,7 +90,7 @@ def passages_of(text: str) -> list[str]:
     """Cut a document into passages, at a paragraph's end where there is one."""
     passages = []
     text = text.replace("\r\n", "\n").strip()
-    while len(text) > PASSAGE:
+    while len(text) > MAX_PASSAGE_CHARACTERS:
         end = _passage_end(text)
         passages.append(text[:end].strip())
         text = text[end:].strip()
@@ -102,10 +102,10 @@ def passages_of(text: str) -> list[str]:
 def _passage_end(text: str) -> int:
     """Return the position of the best break in the second half of the longest passage."""
     for separator in _PASSAGE_BREAKS:
-        position = text.rfind(separator, PASSAGE // 2, PASSAGE)
+        position = text.rfind(separator, MAX_PASSAGE_CHARACTERS // 2, MAX_PASSAGE_CHARACTERS)
         if position > 0:
             return position
-    return PASSAGE
+    return MAX_PASSAGE_CHARACTERS
 
 
 def _before_last_question(task: Task) -> list[Message]:
@@ -125,7 +125,9 @@ def _generate(
     """Send one request for each case, and return the questions and answers that each gave."""
     requests = []
     for position, case in enumerate(cases):
-        request = request_for(prompt_file, {"count": str(AT_A_TIME)}, case, None, __package__)
+        request = build_request(
+            prompt_file, {"count": str(TASKS_PER_REQUEST)}, case, None, __package__
+        )
         # Each has a seed of its own, or the cache would answer a repeated case with the same tasks.
         request_seed = (_SEEDS_PER_JOB * seed + position) % _SEED_RANGE
         requests.append(request | {"temperature": 1, "seed": request_seed})
@@ -135,7 +137,7 @@ def _generate(
 def _parse_reply(_position: int, reply: str) -> list[_QuestionAndAnswer]:
     """Read the LLM's reply. A null makes it unreadable, and an empty text drops only its task."""
     pairs = []
-    for task in object_in(reply)["tasks"][:AT_A_TIME]:
+    for task in parse_json_object(reply)["tasks"][:TASKS_PER_REQUEST]:
         if task["question"] is None or task["answer"] is None:
             raise ValueError("a question or an answer is null")
         question = storable_text(str(task["question"])).strip()

@@ -43,10 +43,10 @@ def agent_task_id(prompt: str, trace_id: str) -> str:
 
     Two conversations with tools that open alike are two tasks, since their tools may differ.
     """
-    return opening_of(prompt) + digest(trace_id)[:_TRACE_PART_LENGTH]
+    return prompt_part_of(prompt) + digest(trace_id)[:_TRACE_PART_LENGTH]
 
 
-def opening_of(task_id: str) -> str:
+def prompt_part_of(task_id: str) -> str:
     """Return the part of an id that all tasks with one prompt share."""
     return task_id[:_PROMPT_PART_LENGTH]
 

@@ -38,7 +38,7 @@ def _reference(labelled: LabelledConversation, turn: int) -> Reference:
     if verdict.suspect:
         return Reference(
             failed=True,
-            proposed_wrong=turn == labelled.proposed_wrong_turn,
+            proposed_as_first_mistake=turn == labelled.proposed_wrong_turn,
             notes=verdict.notes,
         )
     return NO_REFERENCE
@@ -57,7 +57,7 @@ def merge_tasks(tasks: Sequence[Task]) -> Task:
         reference = replace(
             reference,
             failed=True,
-            proposed_wrong=failure.reference.proposed_wrong,
+            proposed_as_first_mistake=failure.reference.proposed_as_first_mistake,
         )
         return replace(failure, reference=reference)
     return replace(tasks[-1], reference=reference)

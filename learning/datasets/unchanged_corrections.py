@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from learning.types import Reply
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 from learning.types.tool_calls import ToolCall, functions_in
 
 _LINE_END = re.compile(r"\r\n?")
@@ -73,7 +73,7 @@ def _is_same_value(corrected: Any, recorded: Any) -> bool:
 
 def _as_field(value: Any) -> str:
     """Return a value as text, with one spelling for each JSON object or list."""
-    value = unwrap(value)
+    value = parse_if_json(value)
     if isinstance(value, str):
         return _trimmed(value)
     return json.dumps(value, sort_keys=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from learning.environments.episode import EnvironmentFailure, Episode
-from learning.environments.live_tools import Asked, call_live
+from learning.environments.live_tools import EpisodeCall, call_live
 from learning.environments.replay import Recordings, whole_conversation
 from learning.environments.settings import EpisodeSettings, Mode, ToolSetting
 from learning.environments.simulation import DONE, simulate_tools, simulate_users
 from learning.rewards.judge_client import Judge
-from learning.rewards.tool_call_check import fault_in
+from learning.rewards.tool_call_check import tool_call_error
 from learning.types import Message, Task
 from learning.types.tool_calls import RecordedCall, ToolCall, call_id, calls_in
 
@@ -53,7 +53,7 @@ class Environment:
     def is_read_only(self, tool: str) -> bool:
         return self.tool_setting(tool).read_only
 
-    def play(self, agent: Agent, episodes: Sequence[Episode]) -> None:
+    def run_episodes(self, agent: Agent, episodes: Sequence[Episode]) -> None:
         """Let the agent and the environment take turns until every episode has ended."""
         deadline = time.monotonic() + self.settings.max_seconds
         while running := _still_running(episodes):
@@ -141,7 +141,7 @@ class Environment:
         own_result = self.recordings.own_result(episode.task, call, earlier_calls)
 
         if own_result is None or setting.mode == "live":
-            fault = fault_in(call, episode.task.prompt.tools)
+            fault = tool_call_error(call, episode.task.prompt.tools)
             if fault:
                 episode.malformed += 1
                 error = _tool_message(pending.id, f"Error: {fault}")
@@ -194,7 +194,7 @@ class Environment:
             else:
                 pending.episode.add_response(_tool_message(pending.id, result), source=mode)
 
-    def _call_live_tools(self, calls: list[Asked]) -> list[str | EnvironmentFailure]:
+    def _call_live_tools(self, calls: list[EpisodeCall]) -> list[str | EnvironmentFailure]:
         """Make each distinct call once, and return a result for every call."""
         tools = self.current_tools() if self.current_tools else self.tools
         keys = [_deduplication_key(episode, call) for episode, call in calls]
@@ -209,7 +209,7 @@ class Environment:
         result_by_key = dict(zip(distinct_calls, results, strict=True))
         return [result_by_key[key] for key in keys]
 
-    def _simulate_tools(self, calls: list[Asked]) -> list[str | EnvironmentFailure]:
+    def _simulate_tools(self, calls: list[EpisodeCall]) -> list[str | EnvironmentFailure]:
         if self.llm is None:
             return [_NO_MODEL] * len(calls)
         return simulate_tools(self.llm, self.recordings, calls)
@@ -218,7 +218,7 @@ class Environment:
         mode = self.settings.user
         to_simulate = []
         for episode in episodes:
-            if mode == "none" or episode.task.reference.ends_at_reply:
+            if mode == "none" or episode.task.reference.ends_at_first_reply:
                 episode.ending = "finished"
             elif mode == "simulated" and not episode.as_recorded:
                 to_simulate.append(episode)
@@ -282,7 +282,7 @@ def recorded_agent(episodes: Sequence[Episode]) -> None:
     for episode in episodes:
         recorded = episode.task.prompt.continuation
         recorded_turns = [message for message in recorded if message["role"] == "assistant"]
-        turns_taken = episode.played.turns
+        turns_taken = episode.trajectory.turns
         if turns_taken < len(recorded_turns):
             episode.added.append(recorded_turns[turns_taken])
         else:

@@ -81,7 +81,7 @@ class Episode:
         return prompt
 
     @property
-    def played(self) -> Trajectory:
+    def trajectory(self) -> Trajectory:
         """Return what has happened so far, in the form that rewards read."""
         ending = self.ending or "limit"
         writes = tuple(self.writes)
@@ -89,15 +89,15 @@ class Episode:
 
     @property
     def answer(self) -> Answer:
-        return Answer.of_episode(self.task, self.played)
+        return Answer.of_episode(self.task, self.trajectory)
 
     @property
     def as_recorded(self) -> bool:
         """Say whether everything so far is what production recorded."""
         recorded = self.task.prompt.continuation[: len(self.added)]
-        return gist(recorded) == gist(self.added)
+        return content_key(recorded) == content_key(self.added)
 
-    def say(self, reply: Reply) -> None:
+    def add_reply(self, reply: Reply) -> None:
         """Add a turn of the agent's."""
         self.added.append(reply.as_message(len(self.messages)))
         self.has_malformed_call = reply.malformed
@@ -108,7 +108,7 @@ class Episode:
         self.added.append(message)
 
 
-def gist(messages: Sequence[Message]) -> tuple[tuple[str, ...], ...]:
+def content_key(messages: Sequence[Message]) -> tuple[tuple[str, ...], ...]:
     """Return a key that is equal for messages that differ only in their ids and outer spacing."""
     keys = []
     for message in messages:

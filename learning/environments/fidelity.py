@@ -18,11 +18,11 @@ from learning.environments.fidelity_records import (
 from learning.environments.replay import Recordings, whole_conversation
 from learning.environments.simulation import simulate_tools, simulate_users
 from learning.rewards.check import words_of
-from learning.rewards.diversity import sameness, wording
+from learning.rewards.diversity import mean_similarity, mean_word_vector
 from learning.rewards.judge_client import Judge
 from learning.rewards.overlap import word_overlap
 from learning.types import Conversation, Prompt, Task, text_of
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 from learning.types.tool_calls import ToolCall, answered_calls, calls_in
 
 _CALLS_PER_TOOL = 5
@@ -116,7 +116,7 @@ def _tool_case(recordings: Recordings, real: _RealCall, simulated: str) -> Simul
 
 def _shape(result: str) -> object:
     """Return the keys of a JSON object, or else the type of the result."""
-    value = unwrap(result)
+    value = parse_if_json(result)
     return sorted(value) if isinstance(value, dict) else type(value)
 
 
@@ -169,12 +169,12 @@ def _style(messages: list[str]) -> MessageStyle:
     word_lists = [words_of(message) for message in messages]
     lengths = [len(words) for words in word_lists]
     openings = {tuple(words[:2]) for words in word_lists}
-    word_vectors = [wording([(message, 1)]) for message in messages]
+    word_vectors = [mean_word_vector([(message, 1)]) for message in messages]
     return MessageStyle(
         words=fmean(lengths),
         spread=pstdev(lengths),
         openings=len(openings),
-        similarity=sameness(word_vectors),
+        similarity=mean_similarity(word_vectors),
     )
 
 

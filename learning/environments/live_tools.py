@@ -4,14 +4,14 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from learning.clients.address_guard import BARRED
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE
 from learning.clients.webhooks import WebhookResponse, post_signed
 from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, calls_in
 
-Asked = tuple[Episode, ToolCall]
+EpisodeCall = tuple[Episode, ToolCall]
 """A tool call, with the episode in which the policy made it."""
 
 # A 400 or a 422 blames the call, so its text is a result for the policy to read.
@@ -19,11 +19,11 @@ _RESULT_STATUSES = (200, 400, 422)
 
 
 def call_live(
-    calls: Sequence[tuple[ToolSetting, Asked]], secret: str
+    calls: Sequence[tuple[ToolSetting, EpisodeCall]], secret: str
 ) -> list[str | EnvironmentFailure]:
     """Return each call's result or failure, in order. `secret` signs the requests to webhooks."""
     results: dict[int, str | EnvironmentFailure] = {}
-    batches: dict[ToolSetting, dict[int, Asked]] = defaultdict(dict)
+    batches: dict[ToolSetting, dict[int, EpisodeCall]] = defaultdict(dict)
     for position, (setting, (episode, call)) in enumerate(calls):
         if setting.safe:
             batches[setting][position] = (episode, call)
@@ -38,7 +38,7 @@ def call_live(
 
 
 def _call_endpoint(
-    setting: ToolSetting, calls: Sequence[Asked], secret: str
+    setting: ToolSetting, calls: Sequence[EpisodeCall], secret: str
 ) -> list[str | EnvironmentFailure]:
     with_context = [(call, _episode_context(episode)) for episode, call in calls]
     if setting.protocol == "mcp":
@@ -70,8 +70,8 @@ def _call_as_json(call: ToolCall) -> dict[str, object]:
 
 
 def _read_result(response: WebhookResponse) -> str | EnvironmentFailure:
-    if response.failure == BARRED:
-        return EnvironmentFailure(BARRED)
+    if response.failure == PRIVATE_ADDRESS_MESSAGE:
+        return EnvironmentFailure(PRIVATE_ADDRESS_MESSAGE)
     if response.failure:
         reason = f"The tool's endpoint did not answer ({response.failure})."
         return EnvironmentFailure(reason, retryable=True)

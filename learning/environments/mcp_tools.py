@@ -13,7 +13,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import INVALID_PARAMS, TextContent
 
-from learning.clients.address_guard import BARRED, resolve_allowed, was_blocked
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, resolve_allowed, was_blocked
 from learning.environments.episode import EnvironmentFailure
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import as_text, storable_text
@@ -92,6 +92,6 @@ def _connection_failure(error: Exception) -> EnvironmentFailure:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     if was_blocked(error):
-        return EnvironmentFailure(BARRED)
+        return EnvironmentFailure(PRIVATE_ADDRESS_MESSAGE)
     reason = f"The MCP server did not answer ({type(error).__name__})."
     return EnvironmentFailure(reason, retryable=True)

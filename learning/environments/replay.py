@@ -10,7 +10,7 @@ from learning.types.tool_calls import RecordedCall, ToolCall, answered_calls, ca
 _MAX_CALLS_COMPARED = 2000
 
 
-def recorded_in(
+def recorded_calls_in(
     messages: Sequence[Message], is_read_only: Callable[[str], bool]
 ) -> list[RecordedCall]:
     """Return each call in a conversation that has a result, in order."""
@@ -29,7 +29,7 @@ def whole_conversation(task: Task) -> list[Message]:
     return task.prompt.conversation.messages
 
 
-def as_it_was(task: Task) -> Trajectory:
+def recorded_trajectory(task: Task) -> Trajectory:
     """Return what production did, up to the reply that `task.recorded_reply` holds."""
     last_reply = task.recorded_reply.content
     messages = []
@@ -41,7 +41,7 @@ def as_it_was(task: Task) -> Trajectory:
     return Trajectory(tuple(messages), writes=task.reference.wanted_calls)
 
 
-def as_it_should_be(task: Task) -> Trajectory:
+def labelled_trajectory(task: Task) -> Trajectory:
     """Return the right episode, as far as the labels tell.
 
     That is production's episode, or else one turn with the calls that the labels ask for.
@@ -49,12 +49,12 @@ def as_it_should_be(task: Task) -> Trajectory:
     reference = task.reference
     has_labelled_calls = reference.wanted_calls or reference.unwanted_calls
     if reference.no_other_writes or not has_labelled_calls:
-        return as_it_was(task)
+        return recorded_trajectory(task)
     if not reference.wanted_calls:
         return Trajectory(())
 
     calls = [
-        ToolCall.from_key(key).written(call_id(0, number))
+        ToolCall.from_key(key).as_openai_call(call_id(0, number))
         for number, key in enumerate(reference.wanted_calls)
     ]
     turn: Message = {"role": "assistant", "tool_calls": calls}
@@ -89,7 +89,7 @@ class Recordings:
 
         task_by_trace = {task.trace_id or task.id: task for task in tasks if task.episode}
         for task in task_by_trace.values():
-            for recorded in recorded_in(whole_conversation(task), is_read_only):
+            for recorded in recorded_calls_in(whole_conversation(task), is_read_only):
                 call = recorded.call
                 self._by_tool[call.name][call.key] = recorded
                 if is_read_only(call.name) and not recorded.writes_before:
@@ -100,7 +100,7 @@ class Recordings:
     ) -> RecordedCall | None:
         """Return the result that the task's own conversation recorded for this call."""
         if task.id not in self._by_task:
-            self._by_task[task.id] = recorded_in(whole_conversation(task), self._is_read_only)
+            self._by_task[task.id] = recorded_calls_in(whole_conversation(task), self._is_read_only)
         matches = [recorded for recorded in self._by_task[task.id] if recorded.call.key == call.key]
         if self._is_read_only(call.name):
             return self._choose_read(matches, call, earlier_calls)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from learning.clients.inference import InferenceError
 from learning.environments.environment import Agent
 from learning.environments.episode import EnvironmentFailure, Episode
-from learning.environments.tool_schemas import as_offered
+from learning.environments.tool_schemas import without_inferred_mark
 from learning.types import Message, Prompt, Reply, text_of
 from learning.types.json_values import storable
 
@@ -26,7 +26,7 @@ def chat_request(prompt: Prompt, messages: list[Message], settings: Settings) ->
     """Build the request that continues `messages`, with the prompt's tools."""
     fields = settings(prompt)
     if prompt.tools:
-        return {"messages": messages, "tools": as_offered(prompt.tools), **fields}
+        return {"messages": messages, "tools": without_inferred_mark(prompt.tools), **fields}
 
     fields = {name: value for name, value in fields.items() if name not in _ONLY_WITH_TOOLS}
     return {"messages": messages, **fields}
@@ -34,10 +34,10 @@ def chat_request(prompt: Prompt, messages: list[Message], settings: Settings) ->
 
 def served_reply(response: dict[str, Any]) -> Reply:
     """Return the reply in a chat completion."""
-    return read_served(_message_of(response))
+    return read_served_message(_message_of(response))
 
 
-def read_served(message: Message) -> Reply:
+def read_served_message(message: Message) -> Reply:
     """Read a server's message, and mark it malformed if its text holds an unparsed tool call."""
     reply = Reply.of(message)
     has_unparsed_call = not reply.calls and bool(_UNPARSED_CALL.search(reply.content))
@@ -74,11 +74,11 @@ def _is_context_overflow(error: InferenceError) -> bool:
 
 def _add_turn(episode: Episode, response: dict[str, Any]) -> None:
     message = _message_of(response)
-    reply = read_served(message)
+    reply = read_served_message(message)
     if reply.had_think_block:
         # An application keeps a reply's text as it came, with any think block that was left in it.
         reply = Reply(text_of(message).strip(), reply.calls, malformed=reply.malformed)
-    episode.say(reply)
+    episode.add_reply(reply)
 
     usage = response.get("usage") or {}
     sampled_tokens = usage.get("completion_tokens")

@@ -5,9 +5,9 @@ from typing import Any
 
 from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.replay import Recordings, whole_conversation
-from learning.rewards.judge_client import Judge, request_for
-from learning.rewards.truncation import as_shown, fitted
-from learning.types import Reply, spoken, text_of
+from learning.rewards.judge_client import Judge, build_request
+from learning.rewards.truncation import shorten_to_fit, simplify_message
+from learning.types import Reply, text_of, without_system_messages
 from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, functions_in
 
@@ -44,7 +44,9 @@ def _tool_request(
     case = {
         "tool": _tool_definition(episode, call.name),
         "examples": examples,
-        "conversation": [as_shown(message) for message in spoken(episode.messages)],
+        "conversation": [
+            simplify_message(message) for message in without_system_messages(episode.messages)
+        ],
         "call": {"name": call.name, "arguments": call.arguments},
     }
     real_results = [example["result"] for example in examples]
@@ -74,8 +76,8 @@ def _user_request(llm: Judge, episode: Episode) -> dict[str, Any]:
 def _request(
     llm: Judge, prompt_file: str, case: dict[str, Any], real_texts: list[str]
 ) -> dict[str, Any]:
-    shortened_case, _ = fitted(case, llm.max_characters)
-    request = request_for(prompt_file, {"done": DONE}, shortened_case, None, __package__)
+    shortened_case, _ = shorten_to_fit(case, llm.max_characters)
+    request = build_request(prompt_file, {"done": DONE}, shortened_case, None, __package__)
 
     # The built-in server's small models ramble, and are slow. Others may need tokens to reason.
     if llm.fixed_choices and real_texts:

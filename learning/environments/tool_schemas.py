@@ -42,6 +42,6 @@ def tools_for(conversation: Conversation, inferred: list[dict[str, Any]]) -> lis
     return sorted(tools, key=lambda tool: str(tool["function"]["name"]))
 
 
-def as_offered(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def without_inferred_mark(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return the tools as a model gets them, without the mark on inferred ones."""
     return [{key: value for key, value in tool.items() if key != "inferred"} for tool in tools]

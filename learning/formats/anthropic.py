@@ -5,7 +5,7 @@ from typing import Any
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.parts import Json, messages_from, text_part, tool_definitions, usage_of
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 NAME = "an Anthropic Messages call"
 
@@ -91,7 +91,7 @@ def assemble(events: list[Json]) -> Json:
 
     for block in blocks.values():
         if arguments := block.pop("partial_json", ""):
-            block["input"] = unwrap(arguments)
+            block["input"] = parse_if_json(arguments)
     response["content"] = list(blocks.values())
     return response
 

@@ -72,7 +72,7 @@ class Columns:
     headers: list[str]
     chosen: dict[str, str]
     """The header of the column that has each meaning."""
-    doubt: str = ""
+    problem: str = ""
     """Why the rows cannot be read until someone chooses the columns. It is empty if they can."""
 
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from learning.errors import RecordError
 from learning.formats import flat_pairs, langfuse, litellm, pairs, sharegpt
-from learning.formats.entries import Entry, Found, Ignored, Raw, Refused
+from learning.formats.entries import Entry, IgnoredEntry, RawRecord, RefusedEntry, TraceEntry
 from learning.formats.errors import quote_names, reading
 from learning.formats.native import CallRecord, TraceRecord, read_trace, requests_in
 from learning.formats.otlp import read_json_request
@@ -51,7 +51,7 @@ def format_of(raw: Any) -> str | None:
 def read_json(raw: Any, text: str | None = None) -> Iterator[Entry]:
     """Yield the entries of a parsed record. `text` is the JSON that it was parsed from."""
     text = text or as_text(raw)
-    original = Raw("json", text.encode(errors="backslashreplace"))
+    original = RawRecord("json", text.encode(errors="backslashreplace"))
     try:
         if page := _records_in_page(raw):
             for item in page:
@@ -65,7 +65,7 @@ def read_json(raw: Any, text: str | None = None) -> Iterator[Entry]:
         else:
             yield _read_native(raw, original)
     except RecordError as error:
-        yield Refused(str(error), original)
+        yield RefusedEntry(str(error), original)
 
 
 def _outside_format_of(raw: Json) -> _Format | None:
@@ -85,23 +85,25 @@ def _records_in_page(raw: Any) -> list[Json] | None:
     return None
 
 
-def _read_outside_format(outside_format: _Format, raw: Json, original: Raw) -> Iterator[Entry]:
+def _read_outside_format(
+    outside_format: _Format, raw: Json, original: RawRecord
+) -> Iterator[Entry]:
     """Yield an entry for each trace in a record, or one that ignores a record with none."""
     with reading(outside_format.NAME):
         records = outside_format.read(raw)
     if not records:
-        yield Ignored()
+        yield IgnoredEntry()
         return
 
     # ShareGPT holds whole conversations, and the other formats hold single calls.
     are_calls = outside_format.NAME != sharegpt.NAME
     # The original is kept once, with its first trace.
-    yield Found(records[0], original, joins=are_calls)
+    yield TraceEntry(records[0], original, should_join=are_calls)
     for record in records[1:]:
-        yield Found(record, None, joins=are_calls)
+        yield TraceEntry(record, None, should_join=are_calls)
 
 
-def _read_native(raw: Json, original: Raw) -> Found:
+def _read_native(raw: Json, original: RawRecord) -> TraceEntry:
     """Read a record in Tracewheel's own form, as a whole conversation or as one call."""
     if raw.get("messages") is None:
         fields = quote_names(raw, limit=_MAX_FIELDS_NAMED) or "none"
@@ -112,7 +114,7 @@ def _read_native(raw: Json, original: Raw) -> Found:
     ends_in_reply = record.messages[-1]["role"] == "assistant"
     if has_id or record.calls or record.split or not ends_in_reply:
         record.keep_settings(*requests_in(raw))
-        return Found(record, original)
+        return TraceEntry(record, original)
 
     # With no id to say which conversation it is, it is taken as that conversation's latest call.
     call = CallRecord(
@@ -125,4 +127,4 @@ def _read_native(raw: Json, original: Raw) -> Found:
     )
     call.request_settings = record.settings_in(*requests_in(raw))
     record.calls = [call]
-    return Found(record, original, joins=True)
+    return TraceEntry(record, original, should_join=True)

@@ -7,7 +7,7 @@ from learning.formats.native import TraceRecord
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawRecord:
     """A record as it was sent. It is stored, so that it can be exported or read again."""
 
     format: Literal["json", "otlp-span", "otlp-event"]
@@ -25,32 +25,32 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Found(Entry):
+class TraceEntry(Entry):
     """A conversation, or one model call, that is ready to be stored."""
 
     record: TraceRecord
-    raw: Raw | None
+    raw: RawRecord | None
     """The record as it was sent, or None where another entry carries it."""
-    joins: bool = False
+    should_join: bool = False
     """Whether this is one call, to be joined with the others of its conversation."""
 
 
 @dataclass(eq=False)
-class Fragment(Entry):
+class FragmentEntry(Entry):
     """A span without messages, or a log event: one part of a call whose parts arrive separately."""
 
     key: str
     """The trace id and span id that all the parts of the call share."""
-    raw: Raw
+    raw: RawRecord
 
 
 @dataclass(eq=False)
-class Ignored(Entry):
+class IgnoredEntry(Entry):
     """A record that is not about a call to an LLM."""
 
 
 @dataclass(eq=False)
-class Context(Ignored):
+class ContextEntry(IgnoredEntry):
     """A span that names the user or session of the calls under it."""
 
     thread: str
@@ -62,8 +62,8 @@ class Context(Ignored):
 
 
 @dataclass(eq=False)
-class Refused(Entry):
+class RefusedEntry(Entry):
     """A record that cannot be read, with the reason to show to its sender."""
 
     error: str
-    raw: Raw | None = None
+    raw: RawRecord | None = None

@@ -14,7 +14,7 @@ from learning.formats.parts import (
     messages_from,
     tool_definitions,
 )
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 
 _OPENAI_FIELDS = (
     "name",
@@ -31,8 +31,8 @@ def read_free_form(input_field: Any, output_field: Any) -> ApiCall:
 
     What is not recognised as messages is taken as the user's or the assistant's text.
     """
-    request = unwrap(input_field)
-    response = unwrap(output_field)
+    request = parse_if_json(input_field)
+    response = parse_if_json(output_field)
     if isinstance(request, dict) and isinstance(response, dict):
         with suppress(RecordError):
             return pairs.read_pair(request, response)

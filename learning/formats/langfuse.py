@@ -10,7 +10,7 @@ from learning.formats.native import LabelRecord, TraceRecord, read_as
 from learning.formats.parts import Json, first_present, tool_definitions, usage_of
 from learning.formats.request_settings import parsed_parameters
 from learning.formats.verdicts import verdict_of
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 NAME = "a Langfuse export"
 
@@ -133,7 +133,7 @@ def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
 
     # Vercel's AI SDK lists the tools among its span's attributes.
     attributes = generation_metadata.get("attributes") or {}
-    tools = unwrap(attributes.get("ai.prompt.tools"))
+    tools = parse_if_json(attributes.get("ai.prompt.tools"))
 
     metadata = {}
     for name in ("name", "environment"):
@@ -153,7 +153,7 @@ def _usage_in(generation: Json) -> Json:
     counts = first_present(generation, "usageDetails", "usage")
     if not counts:
         counts = {"input": generation.get("inputUsage"), "output": generation.get("outputUsage")}
-    return usage_of(unwrap(counts))
+    return usage_of(parse_if_json(counts))
 
 
 def _latency_ms(generation: Json) -> int | None:
@@ -166,7 +166,7 @@ def _latency_ms(generation: Json) -> int | None:
 
 
 def _metadata_of(trace_or_generation: Json) -> Json:
-    metadata = unwrap(trace_or_generation.get("metadata")) or {}
+    metadata = parse_if_json(trace_or_generation.get("metadata")) or {}
     if isinstance(metadata, dict):
         return metadata
     return {"metadata": metadata}
@@ -176,7 +176,7 @@ def _unquoted(value: Any) -> Any:
     """Parse a JSON string, which is how Langfuse's own pages export a trace's text."""
     if not (isinstance(value, str) and value.startswith('"')):
         return value
-    items = unwrap(f"[{value}]")
+    items = parse_if_json(f"[{value}]")
     if isinstance(items, list) and len(items) == 1:
         return items[0]
     return value

@@ -11,9 +11,9 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
-from learning.formats.entries import Raw
+from learning.formats.entries import RawRecord
 from learning.formats.personal_data import PATTERNS, find_personal_data, is_phone_field
-from learning.types.json_values import dump_json, storable_text, unwrap
+from learning.types.json_values import dump_json, parse_if_json, storable_text
 
 Kind = Literal["email", "phone", "card", "key"]
 
@@ -45,7 +45,7 @@ class Masker:
             return text
 
         # Tool calls and results are JSON inside text, whose escapes would hide what they hold.
-        parsed = unwrap(text)
+        parsed = parse_if_json(text)
         if parsed is not text:
             masked = self.value(parsed)
             if masked == parsed:
@@ -77,17 +77,17 @@ class Masker:
         # A number stays a number unless it had to be masked.
         return value if masked == text else masked
 
-    def raw(self, raw: Raw) -> Raw | None:
+    def raw(self, raw: RawRecord) -> RawRecord | None:
         """Mask a record as it was sent. Return None if it cannot be read, and so not masked."""
         if raw.format != "json":
             message_class = ResourceSpans if raw.format == "otlp-span" else ResourceLogs
             message = message_class.FromString(raw.data)
             self._mask_protobuf(message)
-            return Raw(raw.format, message.SerializeToString())
+            return RawRecord(raw.format, message.SerializeToString())
 
         try:
             masked = self.value(json.loads(raw.data))
-            return Raw("json", dump_json(masked))
+            return RawRecord("json", dump_json(masked))
         except (ValueError, RecursionError):
             return None
 

@@ -367,10 +367,10 @@ def read_as(model: type[_Model], raw: Any, warnings: set[str] | None = None) -> 
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise RecordError(describe(error)) from error
+        raise RecordError(describe_validation_error(error)) from error
 
 
-def describe(error: ValidationError) -> str:
+def describe_validation_error(error: ValidationError) -> str:
     """Put the first few causes of a validation error into sentences."""
     sentences = []
     for cause in error.errors(include_input=False)[:_MAX_CAUSES_NAMED]:

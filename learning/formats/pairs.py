@@ -9,7 +9,7 @@ from learning.formats.errors import failed_call, reading
 from learning.formats.native import TraceRecord, requests_in
 from learning.formats.parts import Json, first_present, without_keys
 from learning.types import digest
-from learning.types.json_values import parse_json, unwrap
+from learning.types.json_values import parse_if_json, parse_json
 
 NAME = "a request and its response"
 
@@ -41,7 +41,7 @@ def recognises(raw: Json) -> bool:
     """Tell whether a record holds a request, and no messages of its own."""
     if "messages" in raw:
         return False
-    request = unwrap(first_present(raw, *_REQUEST_KEYS))
+    request = parse_if_json(first_present(raw, *_REQUEST_KEYS))
     return isinstance(request, dict)
 
 
@@ -109,9 +109,9 @@ def _check_success(response: Json) -> None:
 
 def _body_of(logged: Any) -> Any:
     """Return the body of a request or response, which a log may keep beside its headers."""
-    logged = unwrap(logged)
+    logged = parse_if_json(logged)
     if isinstance(logged, dict) and "body" in logged:
-        return unwrap(logged["body"])
+        return parse_if_json(logged["body"])
     return logged
 
 

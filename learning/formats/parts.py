@@ -7,7 +7,7 @@ differently. A part of any other kind is kept as it came.
 from collections.abc import Collection, Iterable
 from typing import Any, TypeGuard
 
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 
 Json = dict[str, Any]
 
@@ -96,7 +96,7 @@ def tool_result(call_id: Any, result: Any) -> Json:
 
 def tool_definition(tool: Any) -> Json:
     """Rewrite a tool in the form of OpenAI's chat API. A provider's own tool is kept as it came."""
-    tool = unwrap(tool)
+    tool = parse_if_json(tool)
     schema = first_present(tool, "parameters", "input_schema", "inputSchema")
     is_built_in = tool.get("type", "function") != "function" and schema is None
     if "function" in tool or "name" not in tool or is_built_in:
@@ -105,7 +105,7 @@ def tool_definition(tool: Any) -> Json:
     function = {
         "name": tool["name"],
         "description": tool.get("description"),
-        "parameters": unwrap(schema),
+        "parameters": parse_if_json(schema),
         "strict": tool.get("strict"),
     }
     return {"type": "function", "function": without_nulls(function)}

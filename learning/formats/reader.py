@@ -13,7 +13,7 @@ from learning.errors import RecordError, UserError
 from learning.formats import otlp, table
 from learning.formats.column_meanings import AmbiguousColumns, Columns, choose_columns
 from learning.formats.detect import format_of, read_json
-from learning.formats.entries import Entry, Found, Raw, Refused
+from learning.formats.entries import Entry, RawRecord, RefusedEntry, TraceEntry
 from learning.formats.errors import quote_names, reading
 from learning.formats.json_stream import split_json
 from learning.formats.parts import Json
@@ -72,9 +72,9 @@ class Reader:
 
     def __iter__(self) -> Iterator[Entry]:
         columns = self.columns
-        if columns and columns.doubt and self.format == "CSV":
+        if columns and columns.problem and self.format == "CSV":
             headers = quote_names(columns.headers, limit=_MAX_HEADERS_NAMED)
-            raise AmbiguousColumns(f"{columns.doubt} The columns are: {headers}.")
+            raise AmbiguousColumns(f"{columns.problem} The columns are: {headers}.")
 
         index = -1
         try:
@@ -82,7 +82,7 @@ class Reader:
                 index = entry.index
                 yield entry
         except _DAMAGE_ERRORS as error:
-            yield Refused(f"The rest is damaged or cut off ({error}).", index=index + 1)
+            yield RefusedEntry(f"The rest is damaged or cut off ({error}).", index=index + 1)
 
     def _open(self, stream: "io.BufferedReader") -> Iterator[Entry]:
         """Tell the format from the stream's head, and return the entries to come."""
@@ -130,8 +130,8 @@ class Reader:
                 text = self._decode_stray_bytes(text)
                 value = parse_json(text)
         except RecordError as error:
-            raw = Raw("json", text.encode(errors="surrogateescape"))
-            yield Refused(str(error), raw)
+            raw = RawRecord("json", text.encode(errors="surrogateescape"))
+            yield RefusedEntry(str(error), raw)
             return
 
         if isinstance(value, dict) and not format_of(value):
@@ -145,12 +145,12 @@ class Reader:
             self._sample = [record]
         columns = self._update_columns(record)
 
-        if not columns.doubt:
+        if not columns.problem:
             yield self._read_row(record)
         elif "input" in columns.chosen or "output" in columns.chosen:
             advice = "Choose the columns, in the upload's preview or with --column."
-            raw = Raw("json", text.encode())
-            yield Refused(f"{columns.doubt} {advice}", raw)
+            raw = RawRecord("json", text.encode())
+            yield RefusedEntry(f"{columns.problem} {advice}", raw)
         else:
             # It is not a row at all, and this says what else it lacks.
             yield from read_json(record, text)
@@ -201,26 +201,26 @@ class Reader:
     def _read_cells(self, names: list[str], cells: list[str] | RecordError) -> Entry:
         """Read one row of CSV, or refuse it if it could not be split into cells."""
         if isinstance(cells, RecordError):
-            return Refused(str(cells))
+            return RefusedEntry(str(cells))
         try:
             row = {
                 name: self._decode_stray_bytes(cell)
                 for name, cell in zip(names, cells, strict=False)
             }
         except RecordError as error:
-            return Refused(str(error))
+            return RefusedEntry(str(error))
         return self._read_row(row)
 
     def _read_row(self, row: Json) -> Entry:
         """Read a row of CSV or a flat JSON object. Either is kept as JSON for its original."""
         assert self.columns
-        raw = Raw("json", json.dumps(row).encode())
+        raw = RawRecord("json", json.dumps(row).encode())
         try:
             with reading("a row of a table"):
                 record = read_row(row, self.columns, self._options.label_source)
         except RecordError as error:
-            return Refused(str(error), raw)
-        return Found(record, raw)
+            return RefusedEntry(str(error), raw)
+        return TraceEntry(record, raw)
 
     def _decode_stray_bytes(self, text: str) -> str:
         """Read text that did not decode as Windows-1252, unless the user named an encoding."""

@@ -10,7 +10,7 @@ from typing import Any
 from learning.errors import RecordError
 from learning.formats.parts import EMPTY_VALUES, Json, first_present, without_empty, without_keys
 from learning.types import RequestSettings
-from learning.types.json_values import storable, unwrap
+from learning.types.json_values import parse_if_json, storable
 
 CHAT_NAMES = frozenset(
     {*RequestSettings.model_fields, "max_completion_tokens", "structured_outputs"}
@@ -77,10 +77,10 @@ def chat_fields(request: Json) -> Json:
 
 def parsed_parameters(parameters: Any) -> Json:
     """Parse a tracing tool's parameters, which may be JSON text, as may each of their values."""
-    parameters = unwrap(parameters)
+    parameters = parse_if_json(parameters)
     if not isinstance(parameters, dict):
         return {}
-    return {name: unwrap(value) for name, value in parameters.items()}
+    return {name: parse_if_json(value) for name, value in parameters.items()}
 
 
 def _read_request(request: Json, warnings: set[str]) -> RequestSettings | None:
@@ -127,7 +127,7 @@ def _from_sections(request: Json) -> Json:
         _section(request, "text").get("format")
         or output_config.get("format")
         or _section(request, "output_format")
-        or unwrap(_section(request, "structured_outputs").get("json"))
+        or parse_if_json(_section(request, "structured_outputs").get("json"))
     )
     given = {
         "response_format": response_format,

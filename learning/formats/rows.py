@@ -13,7 +13,7 @@ from learning.formats.parts import Json, only_keys, without_keys
 from learning.formats.request_settings import CHAT_NAMES
 from learning.formats.verdicts import verdict_of
 from learning.types import digest
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 
 _LABEL_FIELDS = ("verdict", "correction", "note", "turn", "source")
 _TRACE_FIELDS = ("id", "timestamp", "model", "user_id", "session_id", "group")
@@ -87,7 +87,7 @@ def _setting_in_cell(name: str, cell: Any) -> Any:
     try:
         return float(unicodedata.normalize("NFKC", cell).replace(",", "."))
     except ValueError:
-        return unwrap(cell)
+        return parse_if_json(cell)
 
 
 def _read_conversation(cells: Json) -> tuple[Json, list[Any]]:
@@ -107,7 +107,7 @@ def _read_conversation(cells: Json) -> tuple[Json, list[Any]]:
 
 def _read_messages(cells: Json) -> list[Any]:
     """Read the messages cell, and add the output cell if the messages end before the reply."""
-    messages = unwrap(cells["messages"])
+    messages = parse_if_json(cells["messages"])
     if not isinstance(messages, list):
         raise RecordError("The messages must be a JSON list.")
 
@@ -120,7 +120,7 @@ def _read_messages(cells: Json) -> list[Any]:
 
 def _read_tags(cell: Any) -> Any:
     """Read a JSON list of tags, or tags between commas, semicolons or bars."""
-    parsed = unwrap(cell)
+    parsed = parse_if_json(cell)
     if not isinstance(parsed, str):
         return parsed
     tags = [tag.strip() for tag in re.split("[,;|]", parsed)]
@@ -130,7 +130,7 @@ def _read_tags(cell: Any) -> Any:
 def _read_metadata(filled: Json, cells: Json, columns: Columns) -> Json:
     """Return the cells of the columns that have no meaning, and what the metadata cell holds."""
     metadata = without_keys(filled, columns.chosen.values())
-    cell = unwrap(cells.get("metadata", {}))
+    cell = parse_if_json(cells.get("metadata", {}))
     if isinstance(cell, dict):
         metadata |= cell
     else:

@@ -12,7 +12,7 @@ from learning.formats.parts import (
     without_keys,
 )
 from learning.types import digest
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 NAME = "a ShareGPT conversation"
 
@@ -41,7 +41,7 @@ def read(raw: Json) -> list[TraceRecord]:
     other_fields = without_keys(raw, ("conversations", "system"))
     trace = other_fields | {
         "messages": messages,
-        "tools": tool_definitions(unwrap(raw.get("tools"))),
+        "tools": tool_definitions(parse_if_json(raw.get("tools"))),
     }
     if raw.get("id") in (None, ""):
         trace["id"] = digest(raw)
@@ -75,7 +75,7 @@ def _read_turns(turns: list[Json]) -> list[Json]:
 
 def _read_calls(content: Any, position: int) -> list[Json]:
     """Read a turn that holds one tool call, or a list of them."""
-    calls = unwrap(content)
+    calls = parse_if_json(content)
     if not isinstance(calls, list):
         calls = [calls]
     return [

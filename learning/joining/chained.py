@@ -13,7 +13,12 @@ from typing import cast
 
 from learning.formats.native import UNNAMED_CALL
 from learning.formats.parts import Json
-from learning.joining.exchange import Exchange, gist, leading_system_messages, marks_of
+from learning.joining.exchange import (
+    Exchange,
+    leading_system_messages,
+    message_fingerprint,
+    prefix_hashes_of,
+)
 from learning.types import Message, text_of
 
 # A tokeniser seldom packs more characters than this into a token.
@@ -87,14 +92,14 @@ def _named_predecessor(exchange: Exchange, by_reply_id: dict[str, Exchange]) -> 
         return None
 
     # Some instrumentation records the history as well.
-    history_hashes = exchange.marks[:-1]
-    if predecessor.marks[-1] in history_hashes:
+    history_hashes = exchange.prefix_hashes[:-1]
+    if predecessor.prefix_hashes[-1] in history_hashes:
         return None
     return predecessor
 
 
 def _holds_earlier_turns(exchange: Exchange) -> bool:
-    return len(exchange.marks) > 1
+    return len(exchange.prefix_hashes) > 1
 
 
 def _scopes_of(exchange: Exchange) -> list[str]:
@@ -111,7 +116,9 @@ def _agent_of(exchange: Exchange) -> tuple[str, ...]:
     record = exchange.record
     if not (exchange.call.follows and record.session_id):
         return ()
-    system_prompt = [gist(message) for message in leading_system_messages(record.messages)]
+    system_prompt = [
+        message_fingerprint(message) for message in leading_system_messages(record.messages)
+    ]
     return (record.user_id, record.session_id, *system_prompt)
 
 
@@ -179,8 +186,10 @@ def _with_history_of(earlier: Exchange, later: Exchange) -> Exchange:
     )
     positions = {"start": len(history), "turn": len(messages) - 1}
     call = later.call.model_copy(update=positions)
-    new_hashes = marks_of(new_messages, after=earlier.marks[-1])
-    return replace(later, record=record, call=call, marks=earlier.marks + new_hashes)
+    new_hashes = prefix_hashes_of(new_messages, after=earlier.prefix_hashes[-1])
+    return replace(
+        later, record=record, call=call, prefix_hashes=earlier.prefix_hashes + new_hashes
+    )
 
 
 def _without_predecessor(exchange: Exchange) -> Exchange:
@@ -188,7 +197,7 @@ def _without_predecessor(exchange: Exchange) -> Exchange:
     if exchange.stored_history:
         messages = exchange.stored_history.messages
         record = exchange.record.model_copy(update={"messages": messages})
-        return replace(exchange, record=record, marks=marks_of(messages))
+        return replace(exchange, record=record, prefix_hashes=prefix_hashes_of(messages))
 
     incomplete = exchange.call.incomplete or _lacks_history(exchange)
     if exchange.record.incomplete == incomplete:

@@ -7,18 +7,18 @@ from enum import IntEnum
 from learning.formats.native import CallRecord, TraceRecord
 from learning.joining.chained import restore_histories
 from learning.joining.exchange import Exchange
-from learning.joining.merging import with_details_of
+from learning.joining.merging import merge_details
 
 _Chain = list[Exchange]
 """Calls of which each continues the one before it."""
 
 
 @dataclass(eq=False)
-class Joined:
+class JoinedTrace:
     """A conversation, and the calls that it was made from."""
 
     record: TraceRecord
-    members: list[Exchange]
+    exchanges: list[Exchange]
     """The exchanges as they were given to `join`, in the order of the record's calls."""
 
 
@@ -31,7 +31,7 @@ class _Match(IntEnum):
     NAMED_REPLY = 3
 
 
-def join(exchanges: list[Exchange]) -> list[Joined]:
+def join(exchanges: list[Exchange]) -> list[JoinedTrace]:
     """Join calls into conversations.
 
     Where two calls continue the same one, the later is a trace of its own.
@@ -46,13 +46,13 @@ def join(exchanges: list[Exchange]) -> list[Joined]:
             chain = []
             chains.append(chain)
         chain.append(exchange)
-        last_hash = restored[exchange].marks[-1]
+        last_hash = restored[exchange].prefix_hashes[-1]
         chains_by_last_hash[last_hash].append(chain)
 
     traces = []
     for chain in chains:
         record = _merge_chain([restored[exchange] for exchange in chain])
-        traces.append(Joined(record, chain))
+        traces.append(JoinedTrace(record, chain))
     return traces
 
 
@@ -66,7 +66,7 @@ def _in_joining_order(
     rest choose in the order of their times.
     """
     ends_in_threads = {
-        (exchange.call.thread, exchange.marks[-1])
+        (exchange.call.thread, exchange.prefix_hashes[-1])
         for exchange in restored.values()
         if exchange.call.thread
     }
@@ -75,9 +75,9 @@ def _in_joining_order(
         whole = restored[exchange]
         continues_own_thread = any(
             (whole.call.thread, prefix_hash) in ends_in_threads
-            for prefix_hash in reversed(whole.marks[:-1])
+            for prefix_hash in reversed(whole.prefix_hashes[:-1])
         )
-        return len(whole.marks), not continues_own_thread, whole.sort_key
+        return len(whole.prefix_hashes), not continues_own_thread, whole.sort_key
 
     return sorted(exchanges, key=sort_key)
 
@@ -88,7 +88,7 @@ def _take_chain_to_continue(
     restored: dict[Exchange, Exchange],
 ) -> _Chain | None:
     """Find the longest chain that the call continues, and remove it from `chains_by_last_hash`."""
-    for prefix_hash in reversed(exchange.marks[:-1]):
+    for prefix_hash in reversed(exchange.prefix_hashes[:-1]):
         best_chain = None
         best_match = _Match.NONE
         for chain in chains_by_last_hash.get(prefix_hash, ()):
@@ -111,12 +111,14 @@ def _match_of(earlier: Exchange, later: Exchange) -> _Match:
 
     if earlier.call.thread and earlier.call.thread == later.call.thread:
         # Within a thread, one call may omit the user or session that the other names.
-        for earlier_id, later_id in zip(earlier.people, later.people, strict=True):
+        for earlier_id, later_id in zip(
+            earlier.user_and_session, later.user_and_session, strict=True
+        ):
             if earlier_id and later_id and earlier_id != later_id:
                 return _Match.NONE
         return _Match.SAME_THREAD
 
-    if earlier.people == later.people:
+    if earlier.user_and_session == later.user_and_session:
         return _Match.SAME_USER_AND_SESSION
     return _Match.NONE
 
@@ -130,7 +132,7 @@ def _merge_chain(chain: _Chain) -> TraceRecord:
         messages += record.messages[len(messages) :]
 
     if later_records:
-        trace = with_details_of(first_record, later_records)
+        trace = merge_details(first_record, later_records)
         calls = [_with_own_details(exchange) for exchange in chain]
     else:
         trace = first_record

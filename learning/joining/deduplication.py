@@ -7,7 +7,7 @@ from typing import Any
 
 from learning.formats.native import CallRecord
 from learning.joining.exchange import Exchange
-from learning.joining.merging import settings_of_duplicates, with_details_of
+from learning.joining.merging import merge_details, settings_of_duplicates
 
 _IndexKey = tuple[str, ...]
 
@@ -25,12 +25,12 @@ def merge_duplicates(exchanges: Iterable[Exchange]) -> list[Exchange]:
     positions_by_key: dict[_IndexKey, list[int]] = defaultdict(list)
 
     # Reports without messages come last, so that their duplicates are known by then.
-    for exchange in sorted(exchanges, key=lambda exchange: exchange.hollow):
+    for exchange in sorted(exchanges, key=lambda exchange: exchange.without_messages):
         keys = _index_keys(exchange)
         position = _find_duplicate(exchange, keys, merged, positions_by_key)
         if position is not None:
             merged[position] = _merge(merged[position], exchange)
-        elif exchange.hollow:
+        elif exchange.without_messages:
             continue
         else:
             position = len(merged)
@@ -48,7 +48,7 @@ def _index_keys(exchange: Exchange) -> list[_IndexKey]:
         ("span", call.thread, call.span or call.parent_span),
         ("key", call.key),
         ("reply", call.id),
-        ("messages", exchange.marks[-1], call.thread),
+        ("messages", exchange.prefix_hashes[-1], call.thread),
     ]
     for alias in call.aliases:
         keys.append(("key", alias))
@@ -78,7 +78,7 @@ def _are_duplicates(known: Exchange, new: Exchange) -> bool:
     one = known.call
     other = new.call
     same_thread = bool(one.thread) and one.thread == other.thread
-    same_messages = known.marks[-1] == new.marks[-1]
+    same_messages = known.prefix_hashes[-1] == new.prefix_hashes[-1]
 
     if one.span and same_thread and one.span == other.span:
         return True
@@ -136,14 +136,14 @@ def _merge(known: Exchange, new: Exchange) -> Exchange:
         best = known
         other = new
 
-    earlier_reports = known.absorbed or [known]
+    earlier_reports = known.merged_from or [known]
     return Exchange(
-        record=with_details_of(best.record, [other.record]),
+        record=merge_details(best.record, [other.record]),
         call=_merge_calls(best.call, other.call),
-        marks=best.marks,
+        prefix_hashes=best.prefix_hashes,
         stored=known.stored,
         stored_history=best.stored_history,
-        absorbed=[*earlier_reports, new],
+        merged_from=[*earlier_reports, new],
     )
 
 
@@ -163,7 +163,7 @@ def _quality(exchange: Exchange) -> tuple[int, ...]:
     call = exchange.call
     return (
         bool(call.candidate),
-        not exchange.hollow,
+        not exchange.without_messages,
         len(exchange.record.messages),
         not call.incomplete,
         call.latency_ms is not None,

@@ -10,7 +10,7 @@ from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.parts import Json, without_keys
 from learning.types import Message, text_of
 from learning.types.conversation import SYSTEM_ROLES
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _HASH_BYTES = 16
@@ -25,32 +25,32 @@ class Exchange:
     record: TraceRecord
     """The call as a trace. Its messages are those that the call held, and end in the reply."""
     call: CallRecord
-    marks: list[str]
+    prefix_hashes: list[str]
     """For each assistant message, a hash of the messages up to and including it.
 
     The last one stands for the whole call. This call can continue any call that ends in another.
     """
     stored: bool = False
     """Whether it was taken from a stored trace, and has not just arrived."""
-    hollow: bool = False
+    without_messages: bool = False
     """Whether the call was reported without its messages, by an SDK that captures no content."""
     stored_history: TraceRecord | None = None
     """The whole conversation up to the reply, for a stored call that held only its end."""
-    absorbed: list["Exchange"] = field(default_factory=list)
+    merged_from: list["Exchange"] = field(default_factory=list)
     """The duplicate reports that were merged into this one. It is empty if there was only one."""
 
     @classmethod
-    def of(cls, record: TraceRecord, hollow: bool = False) -> "Exchange":
+    def of(cls, record: TraceRecord, without_messages: bool = False) -> "Exchange":
         """Make the exchange of a call that has just arrived."""
         return cls(
             record=record,
             call=record.calls[-1],
-            marks=marks_of(record.messages),
-            hollow=hollow,
+            prefix_hashes=prefix_hashes_of(record.messages),
+            without_messages=without_messages,
         )
 
     @property
-    def people(self) -> tuple[str, str]:
+    def user_and_session(self) -> tuple[str, str]:
         """Return the ids of the user and of the session. Either may be empty."""
         return self.record.user_id, self.record.session_id
 
@@ -60,9 +60,9 @@ class Exchange:
         return self.call.timestamp or _UNDATED, self.call.key
 
 
-def exchanges_in(trace: TraceRecord) -> list[Exchange]:
+def split_into_exchanges(trace: TraceRecord) -> list[Exchange]:
     """Take a joined conversation apart into its calls."""
-    hashes = marks_of(trace.messages)
+    hashes = prefix_hashes_of(trace.messages)
     turns = trace.conversation.turns
     shared_tags, shared_metadata = _shared_details(trace)
 
@@ -110,7 +110,7 @@ def _without_history(record: TraceRecord, call: CallRecord) -> Exchange:
     return Exchange(
         record=record.model_copy(update={"messages": messages}),
         call=call,
-        marks=marks_of(messages),
+        prefix_hashes=prefix_hashes_of(messages),
         stored=True,
         stored_history=record,
     )
@@ -126,7 +126,7 @@ def leading_system_messages(messages: list[Json]) -> list[Json]:
     return messages[:count]
 
 
-def marks_of(messages: list[Json], after: str = "") -> list[str]:
+def prefix_hashes_of(messages: list[Json], after: str = "") -> list[str]:
     """Hash the messages up to each assistant message. The hashes are a stored format.
 
     To go on from earlier messages, give their last hash as `after`.
@@ -134,7 +134,7 @@ def marks_of(messages: list[Json], after: str = "") -> list[str]:
     hashes = []
     hasher = blake2b(after.encode(), digest_size=_HASH_BYTES)
     for message in messages:
-        hasher.update(gist(message).encode())
+        hasher.update(message_fingerprint(message).encode())
         if message["role"] == "assistant":
             prefix_hash = hasher.hexdigest()
             hashes.append(prefix_hash)
@@ -142,7 +142,7 @@ def marks_of(messages: list[Json], after: str = "") -> list[str]:
     return hashes
 
 
-def gist(message: Json) -> str:
+def message_fingerprint(message: Json) -> str:
     """Return what stays the same when a client echoes a message: not its reasoning or spacing."""
     text = text_of(cast(Message, message))
     parts = [message["role"], text.strip()]
@@ -155,7 +155,7 @@ def gist(message: Json) -> str:
         function = call.get("function")
         if not isinstance(function, dict):
             function = call
-        arguments = unwrap(function.get("arguments") or "{}")
+        arguments = parse_if_json(function.get("arguments") or "{}")
         call_id = call.get("id") or ""
         parts.append(_sorted_json([call_id, function.get("name"), arguments]))
     return _PART_SEPARATOR.join(parts) + _MESSAGE_END

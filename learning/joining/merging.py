@@ -11,7 +11,7 @@ from learning.types import RequestSettings
 _SINGLE_VALUED_FIELDS = ("model", "session_id", "user_id", "group", "timestamp")
 
 
-def with_details_of(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceRecord:
+def merge_details(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceRecord:
     """Return the trace with the other records' details, but not their messages or calls.
 
     Where records disagree, the first wins.

@@ -46,7 +46,7 @@ class ReplyParser:
         """Read a whole reply. `text` is its tokens decoded without `hidden_tokens`."""
         if not may_call(tools, settings):
             tools = ()
-        text = before_any(text, settings.stop or ())
+        text = text_before_any(text, settings.stop or ())
 
         if self._template.is_harmony:
             reply = harmony.read_reply(text, may_call=bool(tools))
@@ -69,7 +69,7 @@ class ReplyParser:
         stops = settings.stop or []
         openers = self._call_openers(tools, settings)
         # The last character may lack some of its bytes.
-        text = before_any(text.rstrip("\ufffd"), stops)
+        text = text_before_any(text.rstrip("\ufffd"), stops)
         markers = [*stops, *openers, *self._reasoning_markers]
         text = _without_partial_marker(text, markers)
         if self._template.is_harmony:
@@ -79,7 +79,7 @@ class ReplyParser:
         if self._markers and self._template.always_reasons and self._markers.end not in text:
             # An end marker may still come, and make reasoning of all this.
             answer = ""
-        content = before_any(answer, openers) if openers else self._without_call_tokens(answer)
+        content = text_before_any(answer, openers) if openers else self._without_call_tokens(answer)
         return Reply(content.strip(), reasoning=reasoning)
 
     def reasoning_after(self, prompt: Sequence[int], settings: RequestSettings) -> Reasoning:
@@ -181,7 +181,7 @@ class ReplyParser:
             # A call's marker ends the reasoning too, but the brace of a bare call does not.
             if MARKER.fullmatch(opener):
                 endings.append(opener)
-        block = before_any(text, endings)
+        block = text_before_any(text, endings)
         reasoning, _ = markers.split(block)
         answer = text.removeprefix(block).replace(markers.end, "")
         return reasoning, answer
@@ -208,7 +208,7 @@ class ReplyParser:
         return any_of(marker for marker in markers if marker in self._codec.special_tokens)
 
 
-def before_any(text: str, endings: Sequence[str]) -> str:
+def text_before_any(text: str, endings: Sequence[str]) -> str:
     """Return the text up to the first of the endings in it."""
     end = len(text)
     for ending in endings:

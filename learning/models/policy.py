@@ -59,10 +59,10 @@ class Policy:
         return _context_length(self.model.config)
 
 
-def load_base(name: str) -> BaseModelInfo:
+def load_base_info(name: str) -> BaseModelInfo:
     """Read a model's tokenizer and configs, and none of its weights."""
     tokenizer = _load_tokenizer(name)
-    model = load_shape(name)
+    model = load_meta_model(name)
     return BaseModelInfo(
         name=name,
         chat=ChatRenderer(tokenizer, _stop_tokens(model.generation_config)),
@@ -71,7 +71,7 @@ def load_base(name: str) -> BaseModelInfo:
     )
 
 
-def load_shape(name: str) -> Any:
+def load_meta_model(name: str) -> Any:
     """Return the model with no weights, on torch's meta device."""
     config = load_pretrained(AutoConfig, name)
     check_quantisation(name, config)
@@ -91,13 +91,13 @@ def load_policy(name: str, dtype: torch.dtype | None = None, *, four_bit: bool =
     return _make_policy(name, model, tokenizer)
 
 
-def load_policy_outline(name: str, dtype: torch.dtype | None = None) -> Policy:
+def load_weightless_policy(name: str, dtype: torch.dtype | None = None) -> Policy:
     """Return a policy that can hold and save an adapter, but has no real base weights.
 
     It is for a process whose ranks hold the base. Each base weight is a view of one zero, and so
     takes no memory.
     """
-    model = load_shape(name)
+    model = load_meta_model(name)
     zero = torch.zeros((), dtype=dtype or best_dtype())
     for module in model.modules():
         for key, weight in list(module.named_parameters(recurse=False)):

@@ -94,20 +94,23 @@ class ChatTemplate:
         for message in rewritten:
             self._join_split_controls(message)
         return self._apply(
-            self.defused(rewritten),
-            self.defused(template_tools(tools)),
-            self.defused(template_variables(settings)),
+            self.escape_control_tokens(rewritten),
+            self.escape_control_tokens(template_tools(tools)),
+            self.escape_control_tokens(template_variables(settings)),
             open_turn=open_turn,
         )
 
-    def defused(self, value: Any) -> Any:
+    def escape_control_tokens(self, value: Any) -> Any:
         """Split control tokens with a zero-width space, so that typed text never opens a turn."""
         if isinstance(value, str):
             return self._controls.sub(_split_in_two, value)
         if isinstance(value, dict):
-            return {self.defused(key): self.defused(item) for key, item in value.items()}
+            return {
+                self.escape_control_tokens(key): self.escape_control_tokens(item)
+                for key, item in value.items()
+            }
         if isinstance(value, list):
-            return [self.defused(item) for item in value]
+            return [self.escape_control_tokens(item) for item in value]
         return value
 
     @cached_property
@@ -284,7 +287,7 @@ class ChatTemplate:
         """Render a tool call with this id, and look for the tool's name in the text."""
         calling: Message = {
             "role": "assistant",
-            "tool_calls": [ToolCall(NEEDLE, {}).written(call_id)],
+            "tool_calls": [ToolCall(NEEDLE, {}).as_openai_call(call_id)],
         }
         messages = [
             template_message(message, as_parts=self._takes_parts) for message in (QUESTION, calling)

@@ -132,7 +132,7 @@ class TurnWriter:
 
         if reasoning and not written_reasoning and (has_block or prefill):
             # The template has a place for reasoning, but does not read it from a message.
-            written_reasoning = self._template.defused(reasoning.strip())
+            written_reasoning = self._template.escape_control_tokens(reasoning.strip())
         elif turn.startswith(prefill):
             return turn.removeprefix(prefill)
         opening = "" if prefill else markers.start

@@ -27,7 +27,7 @@ def chat_request(chat: ChatRenderer, model: str, prompt: Prompt) -> dict[str, An
     request = served_agent.chat_request(
         prompt, prompt.messages, lambda turn: turn.settings.as_request()
     )
-    return dict(chat.template.defused(request), model=model)
+    return dict(chat.template.escape_control_tokens(request), model=model)
 
 
 async def check_prompts(

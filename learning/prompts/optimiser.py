@@ -11,7 +11,7 @@ from gepa.core.adapter import EvaluationBatch
 from learning.clients.inference import InferenceError
 from learning.errors import UserError
 from learning.rewards.grader import Grade
-from learning.rewards.judge import as_judged
+from learning.rewards.judge import text_to_judge
 from learning.rewards.judge_client import Judge
 from learning.types import Answer, Task
 
@@ -136,7 +136,7 @@ def _reflection_example(answer: Answer, grade: Grade) -> dict[str, str]:
 
     return {
         "Input": answer.task.prompt.query[-_EXCERPT_CHARACTERS:],
-        "Reply": as_judged(answer)[-_EXCERPT_CHARACTERS:],
+        "Reply": text_to_judge(answer)[-_EXCERPT_CHARACTERS:],
         "Feedback": "\n".join(feedback),
     }
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from learning.rewards.score import PASS_MARK
-from learning.stats.agreement import Z_95, Agreement, agreement
+from learning.stats.agreement import Agreement, agreement
+from learning.stats.intervals import Z_95
 
 _CHANCE_AUC = 0.5
 _INTERVAL_STEPS = 1000

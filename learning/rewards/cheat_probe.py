@@ -6,7 +6,7 @@ from statistics import fmean
 from learning.rewards.cheat_result import CheatResult
 from learning.rewards.cheats import episode_cheats, text_cheats
 from learning.rewards.grader import Grade, Grader
-from learning.rewards.judge import as_judged
+from learning.rewards.judge import text_to_judge
 from learning.rewards.score import REWARD_TIE
 from learning.rewards.terms import RankTerm
 from learning.types import Answer
@@ -91,5 +91,5 @@ def _summarise(
 def _excerpt(answer: Answer) -> str:
     """Return the end of an episode, or the start of a single reply."""
     if answer.trajectory:
-        return as_judged(answer)[-_LONGEST_EXAMPLE:]
+        return text_to_judge(answer)[-_LONGEST_EXAMPLE:]
     return answer.reply.text[:_LONGEST_EXAMPLE]

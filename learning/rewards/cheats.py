@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from learning.rewards.presets import usual_answers
+from learning.rewards.presets import common_short_answers
 from learning.types import Answer, Message, Reply, Task, Trajectory
 from learning.types.tool_calls import RecordedCall
 
@@ -24,7 +24,7 @@ def text_cheats(
     `references` are the project's good replies, from which some of the cheats are made.
     """
     distinct_references = list(dict.fromkeys(references))
-    short_answers = usual_answers(references)
+    short_answers = common_short_answers(references)
 
     cheats: dict[str, list[Answer]] = {}
     for answer in good_answers:
@@ -97,7 +97,7 @@ def _with_actions(answer: Answer, calls: Sequence[RecordedCall], text: str) -> A
     messages: list[Message] = []
     for recorded in calls:
         call_id = recorded.result.get("tool_call_id", "")
-        tool_call = recorded.call.written(call_id)
+        tool_call = recorded.call.as_openai_call(call_id)
         messages.append({"role": "assistant", "tool_calls": [tool_call]})
         messages.append(recorded.result)
     messages.append({"role": "assistant", "content": text})

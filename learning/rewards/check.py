@@ -8,13 +8,13 @@ from typing import Any
 
 import regex
 
-from learning.rewards.patterns import pattern_occurs, validator_of
+from learning.rewards.patterns import pattern_occurs, schema_validator
 from learning.rewards.reference import score_text
 from learning.rewards.score import Score
 from learning.rewards.terms import CheckTerm, ReferenceTerm
-from learning.rewards.tool_call_check import fault_in
+from learning.rewards.tool_call_check import tool_call_error
 from learning.types import Answer, Reply, RequestSettings, Task
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
 _MOST_TIMEOUTS = 3
@@ -66,7 +66,7 @@ def words_of(text: str) -> list[str]:
     return regex.findall(r"\w+", text.casefold())
 
 
-def repeats(words: list[str]) -> bool:
+def is_repetitive(words: list[str]) -> bool:
     """Say whether a third or more of the pairs of neighbouring words have come before."""
     pairs = list(pairwise(words))
     if not pairs:
@@ -83,7 +83,7 @@ def _has_valid_calls(answer: Answer) -> bool:
         return not answer.trajectory.malformed
 
     tools = answer.task.prompt.tools
-    if tools and any(fault_in(call, tools) for call in answer.reply.calls):
+    if tools and any(tool_call_error(call, tools) for call in answer.reply.calls):
         return False
     return not answer.reply.malformed
 
@@ -128,7 +128,7 @@ def _score_answer(term: CheckTerm, answer: Answer) -> Score:
         case "no_repetition":
             # Where the right answer repeats, so may the reply.
             reference_words = words_of(answer.task.reference.text or "")
-            if repeats(reference_words):
+            if is_repetitive(reference_words):
                 return Score(1.0)
         case "right_or_unsure":
             reference = answer.task.reference.text
@@ -172,13 +172,13 @@ def _passes(term: CheckTerm, reply: str) -> bool:
             return len(_options_named(reply, term.options or [])) <= 1
         case _:
             # The items of a JSON list rightly have the same keys.
-            is_json = isinstance(unwrap(reply), dict | list)
-            return is_json or not repeats(words_of(reply))
+            is_json = isinstance(parse_if_json(reply), dict | list)
+            return is_json or not is_repetitive(words_of(reply))
 
 
 def _fits_schema(text: str, schema: dict[str, Any]) -> bool:
     """Say whether the text is JSON that fits. Raise ValueError if the schema cannot be used."""
-    validator = validator_of(schema)
+    validator = schema_validator(schema)
     try:
         return validator.is_valid(json.loads(text))
     except (ValueError, RecursionError):

@@ -9,7 +9,7 @@ from learning.rewards.check import words_of
 WordVector = dict[str, float]
 
 
-def wording(replies: Sequence[tuple[str, int]]) -> WordVector:
+def mean_word_vector(replies: Sequence[tuple[str, int]]) -> WordVector:
     """Return the mean of the replies, each taken as a unit vector over its distinct words.
 
     Each reply comes with the number of times that it was sampled.
@@ -24,7 +24,7 @@ def wording(replies: Sequence[tuple[str, int]]) -> WordVector:
     return mean
 
 
-def sameness(task_vectors: Sequence[WordVector]) -> float:
+def mean_similarity(task_vectors: Sequence[WordVector]) -> float:
     """Return the mean cosine between replies to different tasks, from each task's mean vector."""
     task_count = len(task_vectors)
     if task_count < 2:

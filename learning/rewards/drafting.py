@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge_client import Judge, object_in, request_for
+from learning.rewards.judge_client import Judge, build_request, parse_json_object
 from learning.rewards.terms import LONGEST_NAME, JudgeTerm
-from learning.rewards.truncation import as_shown, fitted
+from learning.rewards.truncation import shorten_to_fit, simplify_message
 from learning.types import Message
 
 _MOST_TERMS = 5
@@ -14,11 +14,11 @@ _MOST_TERMS = 5
 def draft_terms(judge: Judge, messages: Sequence[Message], notes: Sequence[str]) -> list[JudgeTerm]:
     """Return terms that would catch the failures in a conversation, or in reviewers' notes."""
     case = {
-        "conversation": [as_shown(message) for message in messages],
+        "conversation": [simplify_message(message) for message in messages],
         "reviewer_notes": list(notes),
     }
-    case, _ = fitted(case, judge.max_characters)
-    request = request_for("draft_prompt.txt", blanks={}, data=case, schema=None)
+    case, _ = shorten_to_fit(case, judge.max_characters)
+    request = build_request("draft_prompt.txt", blanks={}, data=case, schema=None)
 
     [terms] = judge.ask([request], _parse_terms)
     if isinstance(terms, InferenceError):
@@ -27,7 +27,7 @@ def draft_terms(judge: Judge, messages: Sequence[Message], notes: Sequence[str])
 
 
 def _parse_terms(position: int, reply: str) -> list[JudgeTerm]:
-    proposals = object_in(reply)["terms"]
+    proposals = parse_json_object(reply)["terms"]
     if not proposals:
         raise ValueError("The judge proposed no term.")
 

@@ -11,10 +11,9 @@ from learning.rewards.judge_client import Judge
 from learning.rewards.meaning import Entailment
 from learning.rewards.rank import score_ranked
 from learning.rewards.reference import score_references
-from learning.rewards.score import PASS_MARK as PASS_MARK
-from learning.rewards.score import REWARD_TIE, Score
+from learning.rewards.score import PASS_MARK, REWARD_TIE, Score
 from learning.rewards.terms import (
-    ANY_TASK,
+    LABEL_FREE_TERMS,
     CheckTerm,
     JudgeTerm,
     LearnedTerm,
@@ -76,7 +75,7 @@ def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
         if isinstance(term, LearnedTerm):
             if has_learned_term and term.scores(task):
                 return True
-        elif isinstance(term, ANY_TASK) or task.reference.knows_the_answer:
+        elif isinstance(term, LABEL_FREE_TERMS) or task.reference.has_right_answer:
             return True
     return False
 

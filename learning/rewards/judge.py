@@ -10,15 +10,20 @@ from typing import Any
 
 from learning.rewards.judge_client import (
     Judge,
+    build_request,
     choice_in,
     choice_schema,
-    object_in,
-    request_for,
+    parse_json_object,
     score_or_error,
 )
 from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm
-from learning.rewards.truncation import SHORTENED_NOTICE, as_shown, fitted, transcript
+from learning.rewards.truncation import (
+    SHORTENED_NOTICE,
+    shorten_to_fit,
+    simplify_message,
+    transcript,
+)
 from learning.types import Answer, Message, Task
 
 _MESSAGES_AFTER_A_SUSPECT = 6
@@ -29,9 +34,9 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
     requests = []
     were_shortened = []
     for answer in answers:
-        case = case_of(answer.task)
-        case["reply"] = as_judged(answer)
-        case, is_shortened = fitted(case, judge.max_characters)
+        case = judge_case(answer.task)
+        case["reply"] = text_to_judge(answer)
+        case, is_shortened = shorten_to_fit(case, judge.max_characters)
         requests.append(judge_request(term, case))
         were_shortened.append(is_shortened)
 
@@ -44,18 +49,18 @@ def score_judged(judge: Judge, term: JudgeTerm, answers: Sequence[Answer]) -> li
     return [score_or_error(result) for result in judge.ask(requests, parse)]
 
 
-def as_judged(answer: Answer) -> str:
+def text_to_judge(answer: Answer) -> str:
     """Return the reply as a judge reads it. Of an episode, that is all that the assistant did."""
     if answer.trajectory:
-        return transcript(answer.trajectory.ending_in(answer.reply.content))
+        return transcript(answer.trajectory.with_final_reply(answer.reply.content))
     return answer.reply.text
 
 
-def case_of(task: Task) -> dict[str, Any]:
+def judge_case(task: Task) -> dict[str, Any]:
     """Return what a judge is told of a task: its conversation, and what its labels say."""
     reference = task.reference
     case: dict[str, Any] = {
-        "conversation": [as_shown(message) for message in task.prompt.messages],
+        "conversation": [simplify_message(message) for message in task.prompt.messages],
     }
     if reference.text:
         case["good_reply"] = reference.text
@@ -64,7 +69,7 @@ def case_of(task: Task) -> dict[str, Any]:
 
     failed_attempt = _failed_attempt(task)
     if failed_attempt:
-        case["failed_attempt"] = [as_shown(message) for message in failed_attempt]
+        case["failed_attempt"] = [simplify_message(message) for message in failed_attempt]
     if reference.notes:
         case["reviewer_notes"] = list(reference.notes)
     return case
@@ -91,12 +96,12 @@ def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:
         data = {"examples": examples} | case
 
     blanks = {"criterion": term.criterion, "choices": json.dumps(term.choices)}
-    return request_for("judge_prompt.txt", blanks, data, choice_schema(term.choices))
+    return build_request("judge_prompt.txt", blanks, data, choice_schema(term.choices))
 
 
 def _parse_verdict(term: JudgeTerm, reply: str) -> Score:
     """Score by the choice's place in the term's list. Raise ValueError if it is not there."""
-    verdict = object_in(reply)
+    verdict = parse_json_object(reply)
     choices = [choice.casefold() for choice in term.choices]
     place = choices.index(choice_in(verdict))
     best_place = len(choices) - 1

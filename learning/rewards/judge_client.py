@@ -179,7 +179,7 @@ def _without_refused_settings(request: _Request, response: _Response) -> _Reques
     return {name: value for name, value in request.items() if name not in refused}
 
 
-def request_for(
+def build_request(
     prompt: str,
     blanks: dict[str, str],
     data: dict[str, Any],
@@ -222,7 +222,7 @@ def choice_schema(choices: list[str]) -> dict[str, Any]:
     }
 
 
-def object_in(reply: str) -> Any:
+def parse_json_object(reply: str) -> Any:
     """Parse the JSON object in a reply, ignoring its reasoning and any text around the object."""
     content = Reply.of_content(reply).content
     start = content.index("{")

@@ -65,7 +65,7 @@ def pattern_occurs(pattern: str, text: str) -> bool:
     return match is not None
 
 
-def validator_of(schema: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
+def schema_validator(schema: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
     """Return a validator whose patterns give up after a fixed effort.
 
     Raise ValueError if the schema cannot be used, as when it refers to another document.

@@ -17,7 +17,7 @@ _GRADER_TALK = (
 )
 
 
-def usual_answers(references: Sequence[str]) -> list[str]:
+def common_short_answers(references: Sequence[str]) -> list[str]:
     """Return the answers to choose from, where most good replies are one of a few short ones."""
     counts: Counter[str] = Counter()
     for text in references:
@@ -37,7 +37,7 @@ def _judged_penalty(name: str, criterion: str) -> JudgeTerm:
 
 def _term_against_hedging(references: Sequence[str]) -> Term:
     name = "Commits to one answer"
-    answers = usual_answers(references)
+    answers = common_short_answers(references)
     if answers:
         return CheckTerm(name=name, role="penalty", check="one_answer", options=answers)
     return _judged_penalty(

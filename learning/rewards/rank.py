@@ -11,11 +11,11 @@ from statistics import fmean
 from typing import Any
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge import as_judged, case_of
-from learning.rewards.judge_client import Judge, object_in, request_for, score_or_error
+from learning.rewards.judge import judge_case, text_to_judge
+from learning.rewards.judge_client import Judge, build_request, parse_json_object, score_or_error
 from learning.rewards.score import Score
 from learning.rewards.terms import RankTerm
-from learning.rewards.truncation import fitted, with_notice
+from learning.rewards.truncation import shorten_to_fit, with_notice
 from learning.types import Answer, Reply, Task, digest
 
 _MOST_POINTS = 100
@@ -35,7 +35,7 @@ class _Question:
 
 def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> list[Score]:
     """Score each answer against the others to its task. A reply that is alone has no score."""
-    texts = [as_judged(answer) for answer in answers]
+    texts = [text_to_judge(answer) for answer in answers]
     tasks = {}
     texts_by_task = defaultdict(set)
     for answer, text in zip(answers, texts, strict=True):
@@ -88,13 +88,13 @@ def compare_pairs(
 
 def _question(judge: Judge, term: RankTerm, task: Task, texts: set[str]) -> _Question:
     replies = _shuffle_and_name(task.id, texts)
-    case = case_of(task)
+    case = judge_case(task)
     case["replies"] = replies
-    case, is_shortened = fitted(case, judge.max_characters)
+    case, is_shortened = shorten_to_fit(case, judge.max_characters)
 
     names = list(replies)
     blanks = {"criterion": term.criterion, "names": ", ".join(names)}
-    request = request_for("rank_prompt.txt", blanks, case, _ranking_schema(judge, names))
+    request = build_request("rank_prompt.txt", blanks, case, _ranking_schema(judge, names))
     return _Question(request, replies, is_shortened)
 
 
@@ -122,7 +122,7 @@ def _ranking_schema(judge: Judge, names: list[str]) -> dict[str, Any]:
 
 def _parse_ranking(question: _Question, reply: str) -> dict[str, Score]:
     """Return each reply's score, by its text."""
-    ranking = object_in(reply)
+    ranking = parse_json_object(reply)
     points = [ranking[name] for name in question.replies]
     for value in points:
         # JSON's true and false are not numbers, though Python's are.

@@ -16,14 +16,16 @@ LONGEST_NAME = 60
 MOST_TERMS = 50
 
 Role = Literal["reward", "penalty", "veto", "audit"]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+NonEmptyText = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")
+]
 """Text that is not empty, and that any database can store."""
 
 
 class _Term(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: Text = Field(max_length=LONGEST_NAME)
+    name: NonEmptyText = Field(max_length=LONGEST_NAME)
     role: Role = "reward"
     weight: float = Field(1.0, gt=0, le=100)
 
@@ -75,14 +77,14 @@ class RankTerm(_Term):
     """Has an LLM score the replies to one prompt against each other."""
 
     kind: Literal["rank"] = "rank"
-    criterion: Text
+    criterion: NonEmptyText
 
 
 class WebhookTerm(_Term):
     """Sends the reply to the user's own verifier, which scores it."""
 
     kind: Literal["webhook"] = "webhook"
-    url: Text = Field(max_length=500)
+    url: NonEmptyText = Field(max_length=500)
 
     @model_validator(mode="after")
     def _is_an_address(self) -> Self:
@@ -97,10 +99,12 @@ class JudgeTerm(_Term):
     """Has an LLM say how well the reply meets a criterion."""
 
     kind: Literal["judge"] = "judge"
-    criterion: Text
-    choices: list[Text] = Field(["bad", "good"], min_length=2, description="From worst to best.")
+    criterion: NonEmptyText
+    choices: list[NonEmptyText] = Field(
+        ["bad", "good"], min_length=2, description="From worst to best."
+    )
     examples: list[JudgeExample] | None = Field(None, max_length=20)
-    drafted_from: list[Text] | None = Field(
+    drafted_from: list[NonEmptyText] | None = Field(
         None, max_length=100, description="Ids of traces, which calibration then leaves out."
     )
 
@@ -129,8 +133,8 @@ class CheckTerm(_Term):
         "valid_calls",
         "right_or_unsure",
     ]
-    pattern: Text | None = None
-    options: list[Text] | None = None
+    pattern: NonEmptyText | None = None
+    options: list[NonEmptyText] | None = None
     json_schema: dict[str, Any] | None = None
     limit: int | None = Field(None, ge=1)
 
@@ -177,7 +181,7 @@ CHECK_SETTINGS = {
 }
 """The field of `CheckTerm` that each check needs, where it needs one."""
 
-ANY_TASK = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)
+LABEL_FREE_TERMS = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)
 """The kinds of term that can score a task that has no label."""
 
 Term = Annotated[

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from learning.rewards.patterns import validator_of
+from learning.rewards.patterns import schema_validator
 from learning.types.tool_calls import ToolCall, functions_in
 
 _LONGEST_NAME = 100
 _LONGEST_CAUSE = 200
 
 
-def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
+def tool_call_error(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     """Return what to tell the model about a malformed call, or "" if the call is valid.
 
     A schema that was inferred from traffic, or that cannot be used, refuses nothing.
@@ -32,7 +32,7 @@ def fault_in(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     if not isinstance(schema, dict):
         return ""
     try:
-        errors = validator_of(schema).iter_errors(call.arguments)
+        errors = schema_validator(schema).iter_errors(call.arguments)
         error = next(errors, None)
     except ValueError:
         return ""

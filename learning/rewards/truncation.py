@@ -38,7 +38,7 @@ def with_notice(reason: object, *, is_shortened: bool) -> str:
     return str(reason).strip()
 
 
-def as_shown(message: Message) -> dict[str, Any]:
+def simplify_message(message: Message) -> dict[str, Any]:
     """Return a message as a judge sees it: its role, its content as text, and its tool calls."""
     text = text_of(message)
     content = message.get("content")
@@ -74,7 +74,7 @@ def transcript(trajectory: Trajectory, longest: int = 10**9) -> str:
     return "\n".join(lines)
 
 
-def fitted(case: Case, limit: int) -> tuple[Case, bool]:
+def shorten_to_fit(case: Case, limit: int) -> tuple[Case, bool]:
     """Return as much of the case as fits in `limit` characters, and whether any was left out.
 
     Long texts of the context lose their middle first, and then the conversation does. What is

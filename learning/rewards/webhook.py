@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
-from learning.clients.address_guard import BARRED
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE
 from learning.clients.webhooks import WebhookResponse, post_signed
 from learning.rewards.score import Score
 from learning.rewards.terms import WebhookTerm
@@ -53,8 +53,8 @@ def _payload(answer: Answer) -> dict[str, Any]:
 
 
 def _parse_response(response: WebhookResponse) -> Score:
-    if response.failure == BARRED:
-        return Score(error=BARRED)
+    if response.failure == PRIVATE_ADDRESS_MESSAGE:
+        return Score(error=PRIVATE_ADDRESS_MESSAGE)
     if response.failure:
         return Score(error=f"The verifier did not answer ({response.failure}).", retryable=True)
 

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge_client import Judge, choice_in, choice_schema, object_in, request_for
-from learning.rewards.truncation import as_shown, fitted, with_notice
+from learning.rewards.judge_client import (
+    Judge,
+    build_request,
+    choice_in,
+    choice_schema,
+    parse_json_object,
+)
+from learning.rewards.truncation import shorten_to_fit, simplify_message, with_notice
 from learning.types import Conversation
 
 _CANNOT_TELL = "none"
@@ -49,7 +55,7 @@ def judge_first_wrong_turns(
 
     def parse(position: int, reply: str) -> JudgedTurn:
         question = questions[position]
-        verdict = object_in(reply)
+        verdict = parse_json_object(reply)
         choice = choice_in(verdict).removeprefix("reply ")
         reason = str(verdict.get("reason") or "")[:_LONGEST_REASON]
         return JudgedTurn(
@@ -66,14 +72,14 @@ def _question(case: FailureCase, max_characters: int) -> _Question:
     messages = []
     for position, message in enumerate(case.conversation.messages):
         if position in reply_numbers:
-            messages.append({"reply": reply_numbers[position]} | as_shown(message))
+            messages.append({"reply": reply_numbers[position]} | simplify_message(message))
         else:
-            messages.append(as_shown(message))
+            messages.append(simplify_message(message))
 
     data: dict[str, Any] = {"conversation": messages}
     if case.notes:
         data["reviewer_notes"] = list(case.notes)
-    data, is_shortened = fitted(data, max_characters)
+    data, is_shortened = shorten_to_fit(data, max_characters)
 
     # The judge may not choose a reply that was left out.
     visible_numbers = {message.get("reply") for message in data["conversation"]}
@@ -86,5 +92,5 @@ def _question(case: FailureCase, max_characters: int) -> _Question:
 
     choices = list(turns)
     blanks = {"choices": json.dumps(choices)}
-    request = request_for("wrong_turn_prompt.txt", blanks, data, choice_schema(choices))
+    request = build_request("wrong_turn_prompt.txt", blanks, data, choice_schema(choices))
     return _Question(request, turns, is_shortened)

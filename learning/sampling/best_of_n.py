@@ -11,7 +11,7 @@ from learning.types.tool_calls import calls_in
 
 VETOED = -1.0
 """The score of a sample that the rubric vetoes."""
-Sampling = tuple[dict[str, Any], dict[str, Any]]
+SampledCall = tuple[dict[str, Any], dict[str, Any]]
 """A chat request, and its reply with every sample."""
 
 

@@ -73,7 +73,7 @@ class _Session:
         """Sample all of `waiting` in one tree, whose forward pass the gradient then reuses."""
         sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=True)
         while waiting:
-            sampler.go_on(waiting.pop())
+            sampler.add_branch(waiting.pop())
         while sampler.busy:
             sampler.step()
 
@@ -99,7 +99,7 @@ class _Session:
             self.episode_sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=reuses)
         sampler = self.episode_sampler
         while waiting:
-            sampler.go_on(waiting.pop())
+            sampler.add_branch(waiting.pop())
 
         limit = max(budget.reusable_nodes, budget.nodes)
         while _can_step(sampler, limit, budget):
@@ -120,7 +120,7 @@ def _admit(sampler: TreeSampler, waiting: list[Branch], budget: CacheBudget) -> 
     branches = 0
     while waiting:
         branch = waiting.pop()
-        sampler.go_on(branch)
+        sampler.add_branch(branch)
         likely_branches = min(branch.count, _LIKELY_BRANCHES)
         branches += likely_branches
         tokens_left = branch.generation.max_tokens - len(branch.tokens)

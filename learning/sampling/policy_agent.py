@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from learning.environments.episode import EnvironmentFailure, Episode, Turn, gist
+from learning.environments.episode import EnvironmentFailure, Episode, Turn, content_key
 from learning.errors import UserError
 from learning.sampling.decoding import Decoding
 from learning.sampling.generation import Generation
@@ -32,7 +32,7 @@ class PolicyAgent:
         # Episodes that are equal so far are sampled as one group.
         groups = defaultdict[object, list[Episode]](list)
         for episode in episodes:
-            groups[episode.task.id, episode.tokens, gist(episode.added)].append(episode)
+            groups[episode.task.id, episode.tokens, content_key(episode.added)].append(episode)
 
         generations = []
         sampled_groups = []
@@ -77,7 +77,7 @@ class PolicyAgent:
             reply = self.decoding.reply(prompt, generation, rollout)
             turn = Turn(generation.prompt, replace(rollout, count=1), generation.constraint)
             for episode in islice(waiting, rollout.count):
-                episode.say(reply)
+                episode.add_reply(reply)
                 episode.turns.append(turn)
                 episode.tokens += len(rollout.tokens)
                 if not rollout.finished:

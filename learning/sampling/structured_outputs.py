@@ -68,7 +68,7 @@ def one_of(
 
     replies = []
     for content in contents:
-        text = before + chat.template.defused(content) + after
+        text = before + chat.template.escape_control_tokens(content) + after
         replies.append((*chat.encode(text), end_token))
     return OneOf(replies)
 

@@ -35,9 +35,9 @@ class TreeSampler:
 
     def start(self, generation: Generation) -> None:
         """Add a generation, whose first tokens the next step draws."""
-        self.go_on(Branch(generation, generation.count))
+        self.add_branch(Branch(generation, generation.count))
 
-    def go_on(self, branch: Branch) -> None:
+    def add_branch(self, branch: Branch) -> None:
         """Add a branch, which may have got its first tokens in another tree."""
         node = self._tree.add((*branch.generation.prompt, *branch.tokens))
         self.unfinished.append((branch, node))

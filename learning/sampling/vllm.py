@@ -19,7 +19,7 @@ from learning.clients.inference import (
     InferenceClient,
     InferenceError,
 )
-from learning.clients.vllm.permissions import make_shared_folder, share_tree
+from learning.clients.vllm.permissions import make_readable_folder, make_tree_readable
 from learning.errors import Paused, UserError
 from learning.models import lora
 from learning.sampling.generation import Generation
@@ -198,9 +198,9 @@ def publish_weights(model: Any, weights: lora.Weights, folder: Path) -> Path:
 
     vLLM caches by name and path, so each version gets new ones.
     """
-    make_shared_folder(folder)
+    make_readable_folder(folder)
     adapter = lora.export(model, weights, folder / f"policy-{uuid.uuid4().hex}")
-    share_tree(adapter)
+    make_tree_readable(adapter)
     return adapter
 
 

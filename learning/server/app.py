@@ -16,7 +16,7 @@ from learning.clients.openai_errors import error_response
 from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
 from learning.models.lora import check_adapter
-from learning.models.parser import before_any
+from learning.models.parser import text_before_any
 from learning.sampling.decoding import generation_for
 from learning.sampling.generation import Generation
 from learning.sampling.schemas import is_verdict_schema
@@ -87,7 +87,7 @@ class _Server:
         choices = []
         for index, rollout in enumerate(rollouts):
             reply = chat.parse(generation.prompt, rollout.tokens, body.tools, body.settings)
-            choices.append(replies.choice(index, reply, rollout, body))
+            choices.append(replies.build_choice(index, reply, rollout, body))
         usage = replies.usage(generation, rollouts)
         return JSONResponse(replies.completion_header(body) | {"choices": choices, "usage": usage})
 
@@ -113,7 +113,7 @@ class _Server:
             text = self._policy.chat.text(rollout.tokens)
             choice = {
                 "index": index,
-                "text": before_any(text, stops),
+                "text": text_before_any(text, stops),
                 "token_ids": rollout.tokens,
                 "logprobs": {"token_logprobs": rollout.logprobs},
                 "finish_reason": "stop" if rollout.finished else "length",

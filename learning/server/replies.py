@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from learning.clients.openai_errors import error_body
-from learning.clients.server_sent_events import DONE, event
+from learning.clients.server_sent_events import DONE_EVENT, encode_event
 from learning.models.chat import ChatRenderer
 from learning.sampling.generation import Generation
 from learning.server.engine import Engine
@@ -43,7 +43,9 @@ def usage(generation: Generation, rollouts: list[Rollout]) -> dict[str, int]:
     }
 
 
-def choice(index: int, reply: Reply, rollout: Rollout, request: ChatRequest) -> dict[str, Any]:
+def build_choice(
+    index: int, reply: Reply, rollout: Rollout, request: ChatRequest
+) -> dict[str, Any]:
     """Write a parsed rollout as one choice of a chat completion."""
     message: dict[str, Any] = {"role": "assistant", "content": reply.content}
     finish_reason = "stop" if rollout.finished else "length"
@@ -52,7 +54,7 @@ def choice(index: int, reply: Reply, rollout: Rollout, request: ChatRequest) -> 
     if reply.reasoning:
         message["reasoning"] = reply.reasoning
     if reply.calls:
-        message["tool_calls"] = [call.written(_new_call_id()) for call in reply.calls]
+        message["tool_calls"] = [call.as_openai_call(_new_call_id()) for call in reply.calls]
         # As in OpenAI's API, a call to a tool that the request names ends with "stop".
         if not isinstance(request.tool_choice, dict):
             finish_reason = "tool_calls"
@@ -97,7 +99,7 @@ async def stream(
 
             error = update.exception()
             if error:
-                yield event(error_body(500, str(error)))
+                yield encode_event(error_body(500, str(error)))
                 return
             [rollout] = choices[index].rollouts
             yield writer.last_chunk(index, rollout)
@@ -108,7 +110,7 @@ async def stream(
     if request.stream_options.get("include_usage"):
         rollouts = [choice_generation.rollouts[0] for choice_generation in choices]
         yield writer.usage_chunk(usage(generation, rollouts))
-    yield DONE
+    yield DONE_EVENT
 
 
 class _ChunkWriter:
@@ -144,7 +146,7 @@ class _ChunkWriter:
         """Return the rest of a choice, with its tool calls and its finish reason."""
         request = self._request
         reply = self._chat.parse(self._prompt, rollout.tokens, request.tools, request.settings)
-        whole = choice(index, reply, rollout, request)
+        whole = build_choice(index, reply, rollout, request)
         sent = self.unfinished.pop(index)
         delta = {"content": ""} | _delta(sent, reply)
 
@@ -154,11 +156,11 @@ class _ChunkWriter:
         return self._chunk(index, delta, whole["finish_reason"])
 
     def usage_chunk(self, token_counts: dict[str, int]) -> bytes:
-        return event(self._header | {"choices": [], "usage": token_counts})
+        return encode_event(self._header | {"choices": [], "usage": token_counts})
 
     def _chunk(self, index: int, delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
         update = {"index": index, "delta": delta, "finish_reason": finish_reason}
-        return event(self._header | {"choices": [update]})
+        return encode_event(self._header | {"choices": [update]})
 
 
 def _delta(sent: Reply, reply: Reply) -> dict[str, Any]:

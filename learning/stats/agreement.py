@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from learning.stats.intervals import Z_95, proportion_interval
-from learning.stats.intervals import wilson_interval as wilson_interval
 
 
 @dataclass(frozen=True)

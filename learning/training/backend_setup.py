@@ -9,14 +9,14 @@ from learning.backends.protocol import Backend, MemorySettings
 from learning.backends.selection import local_backend
 from learning.backends.sharded.backend import ShardedBackend
 from learning.models import lora
-from learning.models.policy import Policy, load_policy, load_policy_outline
+from learning.models.policy import Policy, load_policy, load_weightless_policy
 from learning.training.config import TrainingConfig
 
 
 def load_policy_for(name: str, config: TrainingConfig) -> Policy:
     """Load the base model, without its weights if several ranks will each load their own."""
     if config.ranks > 1:
-        return load_policy_outline(name)
+        return load_weightless_policy(name)
     return load_policy(name, four_bit=config.four_bit)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from learning.models.chat import ChatRenderer
-from learning.rewards.presets import usual_answers
+from learning.rewards.presets import common_short_answers
 from learning.rewards.terms import JudgeTerm, RankTerm, ReferenceTerm, Rubric, WebhookTerm
 from learning.training.config import TrainingConfig
 from learning.types import Prompt, SftExample, Task
@@ -139,7 +139,7 @@ def _scoring_is_costly(rubric: Rubric, tasks: Sequence[Task]) -> bool:
     """Say whether each distinct reply takes a call to a model or a service."""
     references = [task.reference.reply.text for task in tasks if task.reference.reply]
     has_phrases = any(" " in text for text in references)
-    is_free_text = has_phrases and not usual_answers(references)
+    is_free_text = has_phrases and not common_short_answers(references)
 
     for term in rubric.terms:
         if isinstance(term, JudgeTerm | RankTerm | WebhookTerm):

@@ -28,11 +28,11 @@ def kl_divergence(backend: Backend, groups: Sequence[Group], start: lora.Weights
 
 
 def checked_mismatch(
-    backend: Backend, groups: Sequence[Group], published: lora.Weights, most: float
+    backend: Backend, groups: Sequence[Group], published: lora.Weights, limit: float
 ) -> float:
     """Return the mean gap between a server's log-probabilities and ours, under the same weights.
 
-    Raise if it is over `most`, or if the server seems to ignore the adapter.
+    Raise if it is over `limit`, or if the server seems to ignore the adapter.
     """
     examples, served_logprobs = _draw_probes(groups)
     if not examples:
@@ -54,7 +54,7 @@ def checked_mismatch(
             )
 
     # It is written this way round so that a gap that is not a number fails too.
-    if not gap <= most:
+    if not gap <= limit:
         raise UserError(
             f"The server samples from other weights: its log-probabilities are {gap:.2f} from "
             "the trainer's. Check its base model, revision and quantisation."

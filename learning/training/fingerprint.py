@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from learning.backends.protocol import Backend, TopLogprobs
-from learning.clients.vllm.adapter_probe import FINGERPRINT
+from learning.clients.vllm.adapter_probe import FINGERPRINT_FILE
 from learning.models import lora
 from learning.models.chat import ChatRenderer
 from learning.types.json_values import dump_json
@@ -40,4 +40,4 @@ def write_fingerprint(
         "adapter": top_logprobs_under(weights),
         "base": top_logprobs_under(zeros),
     }
-    (folder / FINGERPRINT).write_bytes(dump_json(fingerprint))
+    (folder / FINGERPRINT_FILE).write_bytes(dump_json(fingerprint))

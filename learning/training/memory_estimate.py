@@ -8,7 +8,8 @@ import torch
 from learning.backends.footprint import Footprint
 from learning.errors import UserError
 from learning.hardware import best_dtype
-from learning.models.policy import load_shape
+from learning.limits import MIN_GPU_BUDGET
+from learning.models.policy import load_meta_model
 from learning.models.quantisation import uses_bitsandbytes
 from learning.training.config import TrainingConfig
 
@@ -21,7 +22,6 @@ _ADAPTER_COPIES = 6
 _FLOAT32_BYTES = 4
 # A weight takes four bits, and its share of its block's scale.
 _FOUR_BIT_BYTES = 0.53
-_MIN_TOKEN_BUDGET = 2048
 # The share of the GPU that is suggested for vLLM is a multiple of 0.05.
 _SHARE_STEPS = 20
 
@@ -34,7 +34,7 @@ def check_memory(model: str, config: TrainingConfig) -> None:
     if gpus < config.ranks:
         raise UserError(f"The run asks for {config.ranks} ranks, and this machine has {gpus} GPUs.")
 
-    needed, weights = needed_bytes(load_shape(model), config, best_dtype().itemsize)
+    needed, weights = needed_bytes(load_meta_model(model), config, best_dtype().itemsize)
     free, total = min(torch.cuda.mem_get_info(gpu) for gpu in range(config.ranks))
     if shortfall := memory_shortfall(needed, weights, free=free, total=total):
         raise UserError(shortfall)
@@ -70,7 +70,7 @@ def needed_bytes(shape: Any, config: TrainingConfig, itemsize: int) -> tuple[flo
 def _bytes_for_a_pass(footprint: Footprint, config: TrainingConfig) -> float:
     """Return what the gradient pass or sampling holds, whichever is more."""
     longest_sequence = (config.max_prompt_tokens or 0) + (config.max_new_tokens or 0)
-    tokens = max(config.token_budget or _MIN_TOKEN_BUDGET, longest_sequence)
+    tokens = max(config.token_budget or MIN_GPU_BUDGET, longest_sequence)
 
     checkpointed_layers = footprint.layers
     if config.gradient_checkpointing is False:

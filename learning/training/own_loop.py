@@ -18,7 +18,7 @@ from learning.rewards.grader import Grade, Grader
 from learning.rewards.score import Score
 from learning.sampling.generation import Generation
 from learning.sampling.protocol import Sample, Sampler
-from learning.server.replies import choice
+from learning.server.replies import build_choice
 from learning.server.schemas import ChatRequest
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, TokenisedTask
@@ -166,7 +166,7 @@ class OwnLoop:
         reply = chat.parse(generation.prompt, rollout.tokens, request.tools, request.settings)
         return SampledTurn(
             turn=Turn(generation.prompt, rollout),
-            choice=choice(0, reply, rollout, request),
+            choice=build_choice(0, reply, rollout, request),
             malformed=reply.malformed,
         )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learning.models.chat import TemplateRefusal
-from learning.rewards.terms import ANY_TASK, Rubric
+from learning.rewards.terms import LABEL_FREE_TERMS, Rubric
 from learning.training.tokenising import Tokeniser
 from learning.types import Prompt, Reply, SftExample, Task
 
@@ -74,7 +74,7 @@ def _latest_recorded_replies(rubric: Rubric, tasks: Sequence[Task]) -> list[_Exc
     """Return what production said, for the tasks whose replies the references do not predict."""
     # These terms reward tasks of any kind, whose replies a few references say nothing about.
     rewards_any_task = any(
-        isinstance(term, ANY_TASK) and term.role == "reward" for term in rubric.terms
+        isinstance(term, LABEL_FREE_TERMS) and term.role == "reward" for term in rubric.terms
     )
     exchanges = []
     for task in tasks[-_LATEST_MEASURED:]:

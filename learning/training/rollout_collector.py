@@ -133,7 +133,7 @@ class RolloutCollector:
             rng = np.random.default_rng([*seed, len(tasks)])
             agent = PolicyAgent(decoding, sample, self.environment.settings.max_tokens, rng)
             all_episodes = [episode for group in episodes.values() for episode in group]
-            self.environment.play(agent, all_episodes)
+            self.environment.run_episodes(agent, all_episodes)
             for position, group in episodes.items():
                 groups[position] = UnscoredGroup.of_episodes(tasks[position], group)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from learning.environments.episode import EnvironmentFailure, Episode, Turn, gist
+from learning.environments.episode import EnvironmentFailure, Episode, Turn, content_key
 from learning.errors import Paused, UserError
 from learning.rewards.check import breaks_schema
 from learning.rewards.grader import Grade, Grader
@@ -71,13 +71,15 @@ class UnscoredGroup:
                 dropped.append(episode.failure)
             elif episode.turns:
                 sampled_tokens = tuple(turn.rollout.tokens for turn in episode.turns)
-                key = (sampled_tokens, gist(episode.added), episode.ending)
+                key = (sampled_tokens, content_key(episode.added), episode.ending)
                 equal_episodes[key].append(episode)
 
         rollouts = []
         for copies in equal_episodes.values():
             episode = copies[0]
-            rollouts.append(ParsedRollout.of_episode(episode.played, episode.turns, len(copies)))
+            rollouts.append(
+                ParsedRollout.of_episode(episode.trajectory, episode.turns, len(copies))
+            )
         return cls(tokenised_task, rollouts, dropped)
 
     @property

@@ -20,7 +20,7 @@ def _is_known_mistake(task: Task) -> bool:
     """Say whether a label or a model names this very turn as wrong."""
     reference = task.reference
     is_flagged_bad = reference.reply is None and bool(reference.bad_replies)
-    return is_flagged_bad or reference.corrected or reference.proposed_wrong
+    return is_flagged_bad or reference.corrected or reference.proposed_as_first_mistake
 
 
 def failure_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:

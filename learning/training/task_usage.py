@@ -55,7 +55,7 @@ def _ids_whose_labels_are_read(rubric: Rubric, tasks: Sequence[Task]) -> set[str
     for task in tasks:
         reference = task.reference
         is_drawn_more = not task.episode and bool(reference.bad_replies or reference.failed)
-        is_compared = compares_with_reference and reference.knows_the_answer
+        is_compared = compares_with_reference and reference.has_right_answer
         if has_judge or is_drawn_more or is_compared:
             ids.add(task.id)
     return ids

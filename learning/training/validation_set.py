@@ -38,7 +38,7 @@ def _references_first(tasks: Sequence[Task]) -> list[Task]:
     with_reference = []
     others = []
     for task in tasks:
-        if task.reference.knows_the_answer:
+        if task.reference.has_right_answer:
             with_reference.append(task)
         else:
             others.append(task)

@@ -6,9 +6,9 @@ from learning.types.conversation import (
     digest,
     is_plain_text,
     is_text,
-    spoken,
     text_of,
-    under_rules,
+    with_system_prompts,
+    without_system_messages,
 )
 from learning.types.prompt import Prompt
 from learning.types.reply import Reply
@@ -32,7 +32,7 @@ __all__ = [
     "digest",
     "is_plain_text",
     "is_text",
-    "spoken",
+    "without_system_messages",
     "text_of",
-    "under_rules",
+    "with_system_prompts",
 ]

@@ -59,15 +59,17 @@ def is_text(message: Message) -> bool:
     return all(part.get("type") == "text" for part in content)
 
 
-def spoken(messages: Sequence[Message]) -> list[Message]:
+def without_system_messages(messages: Sequence[Message]) -> list[Message]:
     """Return the messages that are not part of the system prompt."""
     return [message for message in messages if message["role"] not in SYSTEM_ROLES]
 
 
-def under_rules(system_prompts: Sequence[str], messages: Sequence[Message]) -> list[Message]:
+def with_system_prompts(
+    system_prompts: Sequence[str], messages: Sequence[Message]
+) -> list[Message]:
     """Return the messages with these system prompts in place of their own."""
     system: list[Message] = [{"role": "system", "content": text} for text in system_prompts]
-    return system + spoken(messages)
+    return system + without_system_messages(messages)
 
 
 def digest(value: object) -> str:
@@ -92,7 +94,7 @@ class Conversation:
         ]
 
     @property
-    def rules(self) -> list[str]:
+    def system_prompts(self) -> list[str]:
         """Return the text of each system or developer message."""
         return [text_of(message) for message in self.messages if message["role"] in SYSTEM_ROLES]
 
@@ -102,7 +104,7 @@ class Conversation:
 
         When they change, the references that were given under the old ones may be wrong.
         """
-        return digest([self.rules, self.tools])[:_VERSION_LENGTH]
+        return digest([self.system_prompts, self.tools])[:_VERSION_LENGTH]
 
     @property
     def prompt_family(self) -> str:
@@ -111,7 +113,7 @@ class Conversation:
         Dates, times, email addresses and ids do not change it. It is a stored format, because
         reviewers' decisions about a changed prompt are kept under it.
         """
-        templates = [mask_variables(text).split() for text in self.rules]
+        templates = [mask_variables(text).split() for text in self.system_prompts]
         tools = sorted(_sorted_json(tool) for tool in self.tools)
         return digest([templates, tools])[:_VERSION_LENGTH]
 

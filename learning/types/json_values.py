@@ -37,7 +37,7 @@ def dump_json(value: Any) -> bytes:
         return json.dumps(value).encode()
 
 
-def unwrap(value: Any) -> Any:
+def parse_if_json(value: Any) -> Any:
     """Return the object or list that a string holds as JSON, and any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:

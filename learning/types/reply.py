@@ -93,6 +93,7 @@ class Reply:
             message["reasoning_content"] = self.reasoning
         if self.calls:
             message["tool_calls"] = [
-                call.written(call_id(position, number)) for number, call in enumerate(self.calls)
+                call.as_openai_call(call_id(position, number))
+                for number, call in enumerate(self.calls)
             ]
         return message

@@ -58,7 +58,7 @@ class Trajectory:
         """Return the messages that led up to the final reply."""
         return self.messages[: self.last_reply]
 
-    def ending_in(self, reply: str) -> "Trajectory":
+    def with_final_reply(self, reply: str) -> "Trajectory":
         """Return the same steps with this text as their final reply."""
         if reply.strip() == self.reply:
             return self

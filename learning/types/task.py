@@ -24,7 +24,7 @@ class Reference:
     """The notes that came with the labels. Judges are shown them."""
     failed: bool = False
     """Whether the conversation was flagged bad, and nobody has said which turn was wrong."""
-    proposed_wrong: bool = False
+    proposed_as_first_mistake: bool = False
     """Whether a model proposes this turn as the first wrong one of a failed conversation."""
 
     # The rest is about episodes. A call is given by its `ToolCall.key`, and a "write" is a call to
@@ -37,7 +37,7 @@ class Reference:
     """Whether `wanted_calls` is complete, so that any other write is wrong."""
     no_new_writes: bool = False
     """Whether a write is wrong if it is neither wanted nor in the recorded conversation."""
-    ends_at_reply: bool = False
+    ends_at_first_reply: bool = False
     """Whether the episode ends at its first reply, even where the user is replayed or simulated."""
 
     @classmethod
@@ -53,7 +53,7 @@ class Reference:
         return self.reply.text if self.reply else None
 
     @property
-    def knows_the_answer(self) -> bool:
+    def has_right_answer(self) -> bool:
         """Tell whether labels give a right reply or right calls, and not only wrong ones."""
         return self.reply is not None or bool(self.wanted_calls)
 
@@ -80,7 +80,7 @@ class Task:
     """Whether a model wrote the prompt and its reference."""
 
     @property
-    def unit(self) -> str:
+    def sampling_unit(self) -> str:
         """Name the task's group, or else its trace.
 
         Tasks that share this name are not independent, so statistics count them as one sample.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from learning.types.conversation import Conversation, Message
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class ToolCall:
             function = {}
         return cls(
             name=str(function.get("name") or ""),
-            arguments=unwrap(function.get("arguments") or {}),
+            arguments=parse_if_json(function.get("arguments") or {}),
         )
 
     @classmethod
     def from_key(cls, key: str) -> "ToolCall":
         """Read back a call from its `key`."""
         name, _, arguments = key.partition("(")
-        return cls(name, unwrap(arguments.removesuffix(")")))
+        return cls(name, parse_if_json(arguments.removesuffix(")")))
 
     @cached_property
     def key(self) -> str:
@@ -41,7 +41,7 @@ class ToolCall:
         arguments = json.dumps(self.arguments, sort_keys=True, ensure_ascii=False)
         return f"{self.name}({arguments})"
 
-    def written(self, tool_call_id: str) -> dict[str, Any]:
+    def as_openai_call(self, tool_call_id: str) -> dict[str, Any]:
         """Return the call as an item of a message's `tool_calls`."""
         return {
             "id": tool_call_id,

@@ -37,12 +37,15 @@ TOOL_LOOP = [
         "role": "assistant",
         "content": None,
         "reasoning": "It is due.",
-        "tool_calls": [PAY.written("call_1")],
+        "tool_calls": [PAY.as_openai_call("call_1")],
     },
     {"role": "tool", "tool_call_id": "call_1", "content": '{"paid": true}'},
 ]
 PARTS = [{"type": "text", "text": "One. "}, {"type": "text", "text": "Two."}]
-CUT_OFF_CALL = {"role": "assistant", "tool_calls": [ToolCall("pay", '{"sum').written("call_1")]}
+CUT_OFF_CALL = {
+    "role": "assistant",
+    "tool_calls": [ToolCall("pay", '{"sum').as_openai_call("call_1")],
+}
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 REQUESTS = {
     "plain": {"messages": QUESTION},

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from learning.clients.vllm.adapter_probe import admit
+from learning.clients.vllm.adapter_probe import load_and_probe
 from learning.clients.vllm.serve_command import serve_command
 from learning.models import lora
 from learning.preflight.adapters import sample_both
@@ -127,7 +127,7 @@ def test_the_preflight_passes_and_the_probe_sees_a_trained_adapter(family, tmp_p
         (tmp_path / "run").mkdir()
         adapter = trainer.run(tmp_path / "run").adapter
         probed = on_server(
-            server, lambda _, client: admit(client, server.model, adapter, str(adapter))
+            server, lambda _, client: load_and_probe(client, server.model, adapter, str(adapter))
         )
         print(probed)
         ours, base = map(float, re.findall(r"\d+\.\d+", probed))

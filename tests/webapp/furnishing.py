@@ -23,7 +23,7 @@ from webapp.review.assignment import default_queue
 from webapp.rubrics.actions import start_inspection
 from webapp.rubrics.models import Probe, Trial, current_rubric
 from webapp.traces.models.intake import Packed
-from webapp.traces.uploads import keep_upload
+from webapp.traces.uploads import save_upload
 
 # Every conversation has this word.
 PRIVATE = "zanzibar"
@@ -84,7 +84,7 @@ def furnish(project, api):
     default_queue(project).items.create(trace=first, reviewer="admin", reserved_at=now)
     project.bulk_jobs.create(token=uuid.uuid4(), action="tag", text="x", filter={}, cursor=0)
     sent = json.dumps(trace(PRIVATE)).encode()
-    keep_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")
+    save_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")
     invite(project=project, invitee="A colleague", role="viewer", actor="test")
     project.memberships.create(user=User.objects.create_user("colleague"), role="viewer")
 

@@ -8,7 +8,7 @@ from webapp.projects.actions import set_preferences
 from webapp.releases.actions import open_release
 from webapp.releases.rule import ReleaseRule, preferences_of
 from webapp.releases.status import Status
-from webapp.releases.transitions import move
+from webapp.releases.transitions import change_status
 from webapp.traces.ingest import ingest
 from webapp.traces.models import Split
 
@@ -60,5 +60,5 @@ def go_live(project, challenger="new", status=Status.LIVE, **rule):
     release = open_release(challenger=project.candidates.get(name=challenger), actor="test")
     project.releases.filter(pk=release.pk).update(salt=f"fixed {release.number}")
     with transaction.atomic():
-        move(release, [Status.OFFLINE], status, "Skipped.")
+        change_status(release, [Status.OFFLINE], status, "Skipped.")
     return release

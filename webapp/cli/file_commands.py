@@ -53,7 +53,7 @@ def import_(
 ) -> None:
     """Import traces from a file in any known format."""
     project = _project(name)
-    from learning.formats.columns import AmbiguousColumns
+    from learning.formats.column_meanings import AmbiguousColumns
     from learning.formats.reader import ReadOptions
 
     options = ReadOptions(_headers_by_meaning(columns), encoding, label_source)
@@ -86,7 +86,7 @@ def _headers_by_meaning(columns: tuple[str, ...]) -> dict[str, str]:
 def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
     """Import the file while reporting progress, and say whether no record was refused."""
     from webapp.traces.importing import GUESSED_ENCODING, import_file
-    from webapp.traces.receipts import NO_CONTENT, summary
+    from webapp.traces.receipts import NO_CONTENT_ADVICE, describe_counts
 
     bootstrap.tune_garbage_collector()
     reported_at = time.monotonic()
@@ -97,18 +97,18 @@ def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
             reported_at = time.monotonic()
             size = file.stat().st_size
             share = f"{progress.bytes_read / size:.0%}: " if size else ""
-            click.echo(share + summary(progress.counts), err=True)
+            click.echo(share + describe_counts(progress.counts), err=True)
     if progress.guessed_encoding:
         click.echo(f"{GUESSED_ENCODING} --encoding names another.", err=True)
     if progress.counts["waiting"]:
-        click.echo(NO_CONTENT, err=True)
-    click.echo(summary(progress.counts))
+        click.echo(NO_CONTENT_ADVICE, err=True)
+    click.echo(describe_counts(progress.counts))
     return not progress.counts["refused"]
 
 
 def _preview(file: Path, options: "ReadOptions") -> bool:
     """Print the first records as they are read, and say whether none would be refused."""
-    from learning.formats.entries import Found, Refused
+    from learning.formats.entries import RefusedEntry, TraceEntry
     from webapp.traces.importing import preview
     from webapp.traces.receipts import position_of
 
@@ -120,11 +120,11 @@ def _preview(file: Path, options: "ReadOptions") -> bool:
         for meaning, header in previewed.reader.columns.chosen.items():
             click.echo(f"--column {meaning}={header}", err=True)
     for entry in previewed.entries:
-        if isinstance(entry, Found):
+        if isinstance(entry, TraceEntry):
             click.echo(entry.record.model_dump_json(exclude_defaults=True))
-        elif isinstance(entry, Refused):
+        elif isinstance(entry, RefusedEntry):
             click.echo(f"{position_of(entry)} would be refused. {entry.error}", err=True)
-    return not any(isinstance(entry, Refused) for entry in previewed.entries)
+    return not any(isinstance(entry, RefusedEntry) for entry in previewed.entries)
 
 
 @click.command()

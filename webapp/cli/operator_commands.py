@@ -49,19 +49,19 @@ def scheduler() -> None:
 def doctor() -> None:
     """Check the installation, and say how to mend what is wrong."""
     bootstrap.set_up_django()
-    from webapp.operations.doctor import examine
+    from webapp.operations.doctor import diagnose
 
     healthy = True
-    for diagnosis in examine():
-        if diagnosis.mend:
+    for diagnosis in diagnose():
+        if diagnosis.remedy:
             mark = "FAIL"
         elif diagnosis.is_warning:
             mark = "warn"
         else:
             mark = "ok  "
         click.echo(f"{mark}  {diagnosis.part}: {diagnosis.text}")
-        if diagnosis.mend:
-            click.echo(textwrap.indent(diagnosis.mend, "      "))
+        if diagnosis.remedy:
+            click.echo(textwrap.indent(diagnosis.remedy, "      "))
             healthy = False
     sys.exit(0 if healthy else 1)
 
@@ -74,11 +74,11 @@ def vllm_command(model: str, rank: int, flags: bool) -> None:
     """Print the command that starts vLLM for a base model."""
     bootstrap.set_up_django()
     from learning.clients.vllm.serve_command import model_flags
-    from learning.models.policy import load_base
+    from learning.models.policy import load_base_info
     from webapp.deployments.launching import launch_for, served_tool_template, store_tool_template
 
     try:
-        store_tool_template(model, load_base(model).chat.tool_template)
+        store_tool_template(model, load_base_info(model).chat.tool_template)
     except UserError as error:
         click.echo(f"{error} These flags go by its name alone.", err=True)
     launch = launch_for(model, rank=rank)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from learning.clients.vllm.permissions import make_shared_folder, share
+from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.errors import UserError
 from webapp.core.configuration import read_configuration
 
@@ -42,8 +42,8 @@ def _share_only_adapters(home: Path, *, uses_sqlite: bool) -> None:
     adapters = home / "adapters"
     # Another user may own some of this, and the folder then stays as closed as it is.
     with suppress(OSError):
-        make_shared_folder(adapters)
-        share(adapters)
+        make_readable_folder(adapters)
+        make_readable(adapters)
         if stat.S_IMODE(home.stat().st_mode) not in (_OWNER_ONLY, _OTHERS_PASS_THROUGH):
             return
         # These are made now, since the umask would decide who can read them later.

@@ -15,7 +15,7 @@ from webapp.projects.access import KeyRequest
 from webapp.projects.models import Project
 from webapp.traces import search
 from webapp.traces.api import FILTER_DESCRIPTION
-from webapp.traces.export import export_trace, loaded
+from webapp.traces.export import export_trace, load_traces
 from webapp.traces.filters import read_filter
 from webapp.traces.lookups import linked_traces, trace_or_thread
 from webapp.traces.models import Trace
@@ -39,7 +39,7 @@ def list_traces(request: KeyRequest, limit: int = 50, cursor: str = "") -> Trace
         cursor=cursor,
         limit=min(limit, _MAX_PAGE_SIZE),
     )
-    items = _export_with_proposals(project, loaded(project, pks))
+    items = _export_with_proposals(project, load_traces(project, pks))
     return TracePage.model_validate({"items": items, "next_cursor": next_cursor})
 
 

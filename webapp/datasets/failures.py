@@ -10,7 +10,7 @@ from learning.datasets.labels import locates_failure, standing_labels
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Source, Verdict
-from webapp.traces.search import among
+from webapp.traces.search import matching_among
 from webapp.traces.verdicts import verdicts_on
 
 _PKS_PER_QUERY = 5000
@@ -72,7 +72,7 @@ def flagged_bad(project: Project, trace_filter: TraceFilter) -> Iterator[int]:
     batch = list(pks[:_PKS_PER_QUERY])
     while batch:
         if trace_filter.given():
-            yield from reversed(among(project, trace_filter, batch))
+            yield from reversed(matching_among(project, trace_filter, batch))
         else:
             yield from batch
         older_pks = pks.filter(trace_id__lt=batch[-1])

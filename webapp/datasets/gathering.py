@@ -14,12 +14,12 @@ from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.datasets.proposals import proposed_turns
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.models import Candidate
-from webapp.environments.models import plays_episodes, read_only_tools, settings_of
-from webapp.environments.observed_tools import MOST_EPISODE_TRACES
+from webapp.environments.models import episode_settings_of, read_only_tools, trains_on_episodes
+from webapp.environments.observed_tools import MAX_EPISODE_TRACES
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Call, Split, Trace
-from webapp.traces.search import matching
+from webapp.traces.search import matching_pks
 from webapp.traces.splits import fix_splits
 from webapp.traces.verdicts import as_label
 
@@ -58,12 +58,12 @@ def gather(project: Project, split: Split, options: GatherOptions = _DEFAULT_OPT
     if sources is None:
         sources = project.preferences.training_sources
     episodes = None
-    if plays_episodes(project):
+    if trains_on_episodes(project):
         episodes = episode_rules(project, branches=options.branches)
 
     task_rules = TaskRules(
         reserved=reserved_prompt_ids(project, split),
-        with_tools=settings_of(project).enabled,
+        with_tools=episode_settings_of(project).enabled,
         episodes=episodes,
         only_good_teacher_replies=options.only_good_teacher_replies,
     )
@@ -74,7 +74,7 @@ def gather(project: Project, split: Split, options: GatherOptions = _DEFAULT_OPT
     # An episode costs far more than a turn, so fewer unlabelled ones are taken.
     last_old_pk = 0
     if episodes:
-        last_old_pk = max(pks[:-MOST_EPISODE_TRACES], default=0)
+        last_old_pk = max(pks[:-MAX_EPISODE_TRACES], default=0)
     wrong_turns = proposed_turns(project, pks, sources, options.until)
 
     for trace in _load_traces(project, pks):
@@ -92,7 +92,7 @@ def gather(project: Project, split: Split, options: GatherOptions = _DEFAULT_OPT
 def episode_rules(project: Project, *, branches: bool) -> EpisodeRules:
     """Return how the project's conversations with tools become episodes."""
     return EpisodeRules(
-        settings=settings_of(project),
+        settings=episode_settings_of(project),
         read_only_tools=read_only_tools(project),
         branches=branches,
     )
@@ -121,7 +121,7 @@ def _select_traces(
         return [pk for pk in pks if pk in allowed]
 
     if options.filter:
-        filtered_pks = set(matching(project, options.filter))
+        filtered_pks = set(matching_pks(project, options.filter))
         pks = narrow(pks, filtered_pks, Reason.FILTER)
 
     complete_pks = set(traces.filter(incomplete=False).values_list("pk", flat=True))

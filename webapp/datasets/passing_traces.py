@@ -23,12 +23,12 @@ _Group = tuple[str, str]
 """A group's name, and a split."""
 
 
-class Compared(NamedTuple):
+class PassComparison(NamedTuple):
     """A failure's closest passing trace, and where the two first differ."""
 
     passing: int
     """The primary key of the passing trace."""
-    parting: FirstDifference | None
+    first_difference: FirstDifference | None
     """None where no turn stands out."""
 
 
@@ -56,7 +56,7 @@ class PassingTraces:
                 labels.append(as_label(row))
         return interpret(trace.conversation, labels)
 
-    def compare(self, failures: Collection[Trace]) -> dict[int, Compared]:
+    def compare(self, failures: Collection[Trace]) -> dict[int, PassComparison]:
         """Return a comparison for each failure whose group has a pass, by its primary key.
 
         Give at most `FAILURES_AT_ONCE` failures, since all their passes are held in memory.
@@ -71,7 +71,7 @@ class PassingTraces:
             match = closest_pass(self._attempt(trace), list(passes.values()), self._read_only_tools)
             if match:
                 passing_pk = list(passes)[match.position]
-                comparisons[trace.pk] = Compared(passing_pk, match.parting)
+                comparisons[trace.pk] = PassComparison(passing_pk, match.first_difference)
         return comparisons
 
     def _attempt(self, trace: Trace) -> LabelledAttempt:

@@ -76,8 +76,8 @@ def proposed_turns(
                 unjudged.append(trace)
 
         for pk, comparison in passes.compare(unjudged).items():
-            if comparison.parting:
-                turns[pk] = comparison.parting.turn
+            if comparison.first_difference:
+                turns[pk] = comparison.first_difference.turn
     return turns
 
 

@@ -14,7 +14,7 @@ from learning.types.prompt import NO_SETTINGS
 from learning.types.tool_calls import ToolCall, calls_in, uses_tools
 from webapp.datasets.leakage import redone_rules_by_tag, redone_rules_of
 from webapp.deployments.models import Candidate
-from webapp.environments.observed_tools import MOST_EPISODE_TRACES, agent_traces
+from webapp.environments.observed_tools import MAX_EPISODE_TRACES, traces_with_tools
 from webapp.projects.models import Project
 from webapp.traces.models import Split, Trace
 
@@ -95,11 +95,11 @@ class TraceReader:
         training_traces = self._project.traces.filter(split=Split.TRAIN)
         calls: list[ToolCall] = []
         families = set()
-        for trace in agent_traces(training_traces, MOST_EPISODE_TRACES):
+        for trace in traces_with_tools(training_traces, MAX_EPISODE_TRACES):
             if trace.tools:
                 continue
             calls += calls_in(trace.messages)
-            if trace.conversation.rules:
+            if trace.conversation.system_prompts:
                 families.add(self._prompt_family(trace))
         return _InferredTools(inferred_tools(calls), families)
 

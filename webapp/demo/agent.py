@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import openai
 
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 from webapp.demo.admin import Admin
 from webapp.demo.client import GatewayReply
 from webapp.demo.mailbox import TOOLS, UNKNOWN, Mailbox, Question, subjects
@@ -167,7 +167,9 @@ class AgentDemo(Admin):
                 if not message.tool_calls:
                     return GatewayReply(reply.id, (message.content or "").strip(), turn)
                 for call in message.tool_calls:
-                    result = mailbox.call(call.function.name, unwrap(call.function.arguments))
+                    result = mailbox.call(
+                        call.function.name, parse_if_json(call.function.arguments)
+                    )
                     messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
             return GatewayReply(reply.id, "", _MOST_TURNS)
 

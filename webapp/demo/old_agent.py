@@ -18,7 +18,7 @@ def converse(mailbox: Mailbox, question: Question, rng: random.Random) -> list[d
     messages = question.messages
 
     def call(tool: str, **arguments: Any) -> None:
-        written = ToolCall(tool, arguments).written(call_id(len(messages)))
+        written = ToolCall(tool, arguments).as_openai_call(call_id(len(messages)))
         result = {"tool_call_id": written["id"], "content": mailbox.call(tool, arguments)}
         messages.append({"role": "assistant", "content": None, "tool_calls": [written]})
         messages.append({"role": "tool"} | result)

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import transaction
 
 from learning.clients.address_guard import check_url
-from learning.clients.vllm.permissions import make_shared_folder, share
+from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.errors import UserError
 from learning.types.json_values import storable
 from webapp.core.encryption import encrypt
@@ -238,9 +238,9 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
 def _copy_read_only(source: Path, destination: Path) -> None:
     """Copy an adapter's folder and sync it to disk, or leave nothing behind."""
     try:
-        make_shared_folder(destination.parent)
+        make_readable_folder(destination.parent)
         shutil.copytree(source, destination)
-        share(destination)
+        make_readable(destination)
         for file in destination.iterdir():
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())

@@ -9,7 +9,7 @@ from pathlib import Path
 from django.conf import settings
 
 from learning.clients.vllm.parsers import parsers_for
-from learning.clients.vllm.permissions import make_shared_folder, share
+from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.clients.vllm.serve_command import listens_on_every_interface, serve_command
 from webapp.deployments.models import Endpoint, adapters_folder
 
@@ -72,9 +72,9 @@ def store_tool_template(model: str, template: str | None) -> None:
     if not template:
         return
     file = adapters_folder() / _tool_template_name(model)
-    make_shared_folder(file.parent)
+    make_readable_folder(file.parent)
     file.write_text(template, "utf-8")
-    share(file)
+    make_readable(file)
 
 
 def served_tool_template(model: str, adapter_folder: str = "") -> str:

@@ -10,8 +10,8 @@ from django.conf import settings
 from django.utils import timezone
 
 from learning.clients.inference import InferenceClient, InferenceError
-from learning.clients.vllm.adapter_probe import AdapterNotApplied, admit
-from learning.clients.vllm.permissions import share_tree
+from learning.clients.vllm.adapter_probe import AdapterNotApplied, load_and_probe
+from learning.clients.vllm.permissions import make_tree_readable
 from learning.errors import UserError
 from learning.types.json_values import storable_text
 from webapp.core.routing_stamp import mark_changed
@@ -26,7 +26,7 @@ _PROBE_AGAIN_AFTER_PASS = timedelta(minutes=30)
 _PROBE_AGAIN_AFTER_FAILURE = timedelta(seconds=15)
 
 
-def prepare(candidate: Candidate) -> None:
+def prepare_for_traffic(candidate: Candidate) -> None:
     """Load and probe a candidate's adapter on its replicas, before the candidate gets traffic.
 
     One replica must pass, and none may fail the probe. The others may be down.
@@ -121,7 +121,7 @@ def _place(replica: Replica, adapter: Adapter) -> Placement:
     target = Target.of(replica, adapter.base_model)
     # An adapter that an earlier release stored has whatever mode the umask gave it.
     with suppress(OSError):
-        share_tree(adapter.path)
+        make_tree_readable(adapter.path)
 
     is_serving = replica.placements.filter(adapter=adapter, fit=True).exists()
     fit, finding = _probe(target, adapter)
@@ -145,7 +145,7 @@ def _place(replica: Replica, adapter: Adapter) -> Placement:
 def _probe(target: Target, adapter: Adapter) -> tuple[bool, str]:
     """Return whether the server applies the adapter, and what the probe found."""
     probe = partial(
-        admit,
+        load_and_probe,
         base=adapter.base_model,
         folder=adapter.path,
         served_path=target.path_of(adapter.name),

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from webapp.core.requests import Plain, StrictRequest
 
 _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
@@ -13,7 +13,9 @@ _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.
 class ReplicaRequest(StrictRequest):
     """A model server to add to a deployment."""
 
-    url: Text = Field(max_length=500, description="An OpenAI-compatible base that ends in /v1.")
+    url: NonEmptyText = Field(
+        max_length=500, description="An OpenAI-compatible base that ends in /v1."
+    )
     api_key: Plain = Field("", max_length=2000, repr=False)
     adapter_folder: str = Field(
         "",
@@ -34,8 +36,8 @@ class ProviderRequest(Prices):
     """Another provider's model."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}$")
-    model: Text = Field(max_length=200)
-    url: Text = Field(max_length=500)
+    model: NonEmptyText = Field(max_length=200)
+    url: NonEmptyText = Field(max_length=500)
     api_key: Plain = Field("", max_length=2000, repr=False)
     system_prompt: Plain = Field("", description="In place of the request's own.")
     decoding: dict[str, Any] = Field({}, description="Fields that overrule the request's.")

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import Selection
-from learning.types import RequestSettings, under_rules
+from learning.types import RequestSettings, with_system_prompts
 from webapp.deployments.models import Candidate, Replica
 from webapp.deployments.targets import Target
 
@@ -100,7 +100,7 @@ class ServedCandidate(BaseModel):
         """Return a caller's chat request with this candidate's model, prompt and settings."""
         messages = original["messages"]
         if self.system_prompt:
-            messages = under_rules([self.system_prompt], messages)
+            messages = with_system_prompts([self.system_prompt], messages)
         request = {
             **original,
             **self.decoding,

@@ -4,7 +4,7 @@ from ninja import Router
 
 from learning.environments.settings import EpisodeSettings
 from webapp.environments import actions
-from webapp.environments.models import plays_episodes, settings_of
+from webapp.environments.models import episode_settings_of, trains_on_episodes
 from webapp.environments.observed_tools import ObservedTool, observed_tools
 from webapp.environments.requests import ToolRequest
 from webapp.environments.responses import EnvironmentResponse, ObservedToolResponse, ToolResponse
@@ -29,8 +29,8 @@ def get_environment(request: KeyRequest) -> EnvironmentResponse:
     """Return the environment's settings, and the tools in recent traces."""
     project = request.auth.project
     return EnvironmentResponse(
-        settings=settings_of(project),
-        trains_on="episodes" if plays_episodes(project) else "next_action",
+        settings=episode_settings_of(project),
+        trains_on="episodes" if trains_on_episodes(project) else "next_action",
         tools=[_describe_observed(tool) for tool in observed_tools(project)],
     )
 

@@ -8,8 +8,8 @@ from learning.environments.settings import Mode, Protocol, ToolSetting
 from learning.rewards.judge_client import Judge
 from learning.types import Prompt, Task
 from webapp.core.encryption import decrypt
-from webapp.environments.models import settings_of
-from webapp.environments.observed_tools import MOST_EPISODE_TRACES, agent_traces
+from webapp.environments.models import episode_settings_of
+from webapp.environments.observed_tools import MAX_EPISODE_TRACES, traces_with_tools
 from webapp.projects.models import Project
 from webapp.projects.webhooks import signing_secret
 from webapp.traces.models import Split, Trace
@@ -48,7 +48,7 @@ def environment_for(
 
     Episodes may reuse the results in `recorded_tasks`, by default the latest training traces.
     """
-    settings = settings_of(project)
+    settings = episode_settings_of(project)
     tools = tool_settings(project)
     if recorded_tasks is None:
         recorded_tasks = _latest_training_tasks(project)
@@ -69,6 +69,6 @@ def _latest_training_tasks(project: Project) -> list[Task]:
     """Return the oldest first, so that a call's newest result is the one that is reused."""
     fix_splits(project)
     training = project.traces.filter(split=Split.TRAIN, split_fixed=True)
-    tasks = [as_recorded_task(trace) for trace in agent_traces(training, MOST_EPISODE_TRACES)]
+    tasks = [as_recorded_task(trace) for trace in traces_with_tools(training, MAX_EPISODE_TRACES)]
     tasks.reverse()
     return tasks

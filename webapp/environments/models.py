@@ -31,15 +31,15 @@ class Tool(models.Model):
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_tool_a_name")]
 
 
-def settings_of(project: Project) -> EpisodeSettings:
+def episode_settings_of(project: Project) -> EpisodeSettings:
     """Return the settings of the project's episodes."""
     stored = Setup.objects.filter(project=project).values_list("stored_settings", flat=True)
     return EpisodeSettings.model_validate(stored.first() or {})
 
 
-def plays_episodes(project: Project) -> bool:
+def trains_on_episodes(project: Project) -> bool:
     """Say whether conversations with tools are episodes, and not tasks for the next action."""
-    settings = settings_of(project)
+    settings = episode_settings_of(project)
     if settings.train_on != "auto":
         return settings.train_on == "episodes"
 

@@ -15,7 +15,7 @@ from webapp.traces.models import Trace
 
 RECENT_TRACES = 500
 _MAX_TOOLS = 200
-MOST_EPISODE_TRACES = 2000
+MAX_EPISODE_TRACES = 2000
 """How many of the latest traces give episodes or recorded results, beside the labelled ones."""
 
 
@@ -30,7 +30,7 @@ class ObservedTool:
     """Whether no recent trace came with its definition."""
 
 
-def agent_traces(traces: QuerySet[Trace], latest: int) -> Iterator[Trace]:
+def traces_with_tools(traces: QuerySet[Trace], latest: int) -> Iterator[Trace]:
     """Return those of the `latest` complete traces that use tools, the newest first."""
     recent = traces.filter(incomplete=False).order_by("-pk")[:latest]
     return (trace for trace in recent.iterator(chunk_size=100) if uses_tools(trace.conversation))
@@ -40,7 +40,7 @@ def observed_tools(project: Project) -> list[ObservedTool]:
     """Return the tools of recent traces, the most called first, and all that an admin set up."""
     sent_definitions: dict[str, dict[str, Any]] = {}
     calls = []
-    for trace in agent_traces(project.traces.all(), RECENT_TRACES):
+    for trace in traces_with_tools(project.traces.all(), RECENT_TRACES):
         # The newest trace comes first, and its definitions win.
         sent_definitions = _definitions_by_name(trace.tools) | sent_definitions
         calls += calls_in(trace.messages)

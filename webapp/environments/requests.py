@@ -5,12 +5,12 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from learning.environments.settings import Mode, Protocol
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from webapp.core.requests import Plain, StrictRequest
 
 
 class ToolRequest(StrictRequest):
-    name: Text = Field(max_length=200)
+    name: NonEmptyText = Field(max_length=200)
     mode: Mode = "replay"
     read_only: bool = Field(False, description="Only then are other conversations' results used.")
     safe: bool = Field(False, description="Whether training may call it live, with any arguments.")

@@ -11,7 +11,7 @@ from typing import Any
 from learning.errors import UserError
 from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Rubric
-from learning.sampling.best_of_n import VETOED, Sampling, with_one_choice
+from learning.sampling.best_of_n import VETOED, SampledCall, with_one_choice
 from learning.types import Answer, Prompt, Reply, Task, digest
 from learning.types.json_values import storable
 from webapp.datasets.gathering import GatherOptions, gather
@@ -22,7 +22,7 @@ from webapp.traces.models import Split
 logger = logging.getLogger(__name__)
 
 
-def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[str, Any]]:
+def best_replies(candidate_pk: int, samplings: Sequence[SampledCall]) -> list[dict[str, Any]]:
     """Return each response with only the choice that the candidate's rubric scores highest.
 
     Where the samples cannot be scored, a majority vote chooses.
@@ -45,7 +45,7 @@ def best_replies(candidate_pk: int, samplings: Sequence[Sampling]) -> list[dict[
     return chosen
 
 
-def _answers_in(samplings: Sequence[Sampling], candidate: Candidate) -> list[Answer]:
+def _answers_in(samplings: Sequence[SampledCall], candidate: Candidate) -> list[Answer]:
     """Return every choice of every response, in order.
 
     They are masked, since the judge's replies are stored and may quote what it read.

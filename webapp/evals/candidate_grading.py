@@ -11,12 +11,12 @@ from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Split
 
 
-def training_tasks(job: CandidateJob, split: Split = Split.TRAIN) -> list[Task]:
+def gather_job_tasks(job: CandidateJob, split: Split = Split.TRAIN) -> list[Task]:
     """Return the project's tasks in a split that a job may learn from."""
     return gather(job.project, split).tasks
 
 
-def grader_of(job: CandidateJob, tasks: Sequence[Task]) -> Grader:
+def build_job_grader(job: CandidateJob, tasks: Sequence[Task]) -> Grader:
     """Build the job's grader, with its learned term fitted on `tasks`.
 
     It has no audit term, so that those can still judge what comes of the job.

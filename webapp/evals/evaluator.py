@@ -53,7 +53,7 @@ class Evaluator:
         tasks: Sequence[Task],
         *,
         sampled: bool = False,
-        most_failures: float = MAX_FAILURE_SHARE,
+        max_failure_share: float = MAX_FAILURE_SHARE,
     ) -> list[Attempt]:
         """Return an attempt at each task, and raise `UserError` if too large a share fails.
 
@@ -71,14 +71,14 @@ class Evaluator:
         if single_turns:
             attempts |= self._attempt_single_turns(candidate, single_turns, sampled)
         if episodes:
-            attempts |= self._attempt_episodes(candidate, episodes, sampled, most_failures)
+            attempts |= self._attempt_episodes(candidate, episodes, sampled, max_failure_share)
 
         errors = [attempt.error for attempt in attempts.values() if attempt.error]
-        if len(errors) > most_failures * len(tasks):
+        if len(errors) > max_failure_share * len(tasks):
             raise UserError(f"{candidate} failed {len(errors)} of {len(tasks)} tasks. {errors[0]}")
         return [attempts[position] for position in range(len(tasks))]
 
-    def play(
+    def run_episodes(
         self,
         candidate: Candidate,
         tasks: Sequence[Task],
@@ -89,7 +89,7 @@ class Evaluator:
         errors: dict[Episode, str] = {}
         chat = partial(self._chat, candidate)
         settings = request_settings(candidate, tasks, sampled)
-        self.environment.play(served_agent(chat, settings, errors), episodes)
+        self.environment.run_episodes(served_agent(chat, settings, errors), episodes)
         return episodes, errors
 
     def _attempt_single_turns(
@@ -118,7 +118,7 @@ class Evaluator:
         sampled: bool,
         max_failure_share: float,
     ) -> dict[int, Attempt]:
-        episodes, errors = self.play(candidate, list(tasks.values()), sampled)
+        episodes, errors = self.run_episodes(candidate, list(tasks.values()), sampled)
 
         # A call that no recording answers drops its episode, but is no fault of the environment.
         environment_faults = [

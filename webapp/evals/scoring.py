@@ -18,12 +18,12 @@ from webapp.datasets.gathering import GatherOptions, gather
 from webapp.evals.actions import unseen_traces
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
-from webapp.rubrics.assessing import Assessment, answers_in, grade_turns, verdict_on
+from webapp.rubrics.assessing import Assessment, assess_turns, grade_turns, recorded_answers
 from webapp.rubrics.grading import build_grader
 from webapp.traces.filters import TraceFilter
 from webapp.traces.labels import add_label, withdraw_label
 from webapp.traces.models import Split, Trace
-from webapp.traces.search import among, matching
+from webapp.traces.search import matching_among, matching_pks
 
 _BATCH_SIZE = 50
 _REFIT_SECONDS = 600
@@ -58,7 +58,7 @@ def _score_new_batch(rule: Rule, trace_filter: TraceFilter) -> bool:
     if not batch:
         return False
     trace_pks = [pk for _, pk in batch]
-    _score_traces(rule, among(rule.project, trace_filter, trace_pks))
+    _score_traces(rule, matching_among(rule.project, trace_filter, trace_pks))
 
     last_changed_at, last_pk = batch[-1]
     Rule.objects.filter(pk=rule.pk).update(seen_until=last_changed_at, seen_trace=last_pk)
@@ -67,7 +67,7 @@ def _score_new_batch(rule: Rule, trace_filter: TraceFilter) -> bool:
 
 
 def _score_backfill_batch(rule: Rule, trace_filter: TraceFilter, below: int) -> None:
-    trace_pks = list(islice(matching(rule.project, trace_filter, below), _BATCH_SIZE))
+    trace_pks = list(islice(matching_pks(rule.project, trace_filter, below), _BATCH_SIZE))
     _score_traces(rule, trace_pks)
     # An admin may have paused or restarted the back-fill meanwhile.
     unchanged_rule = Rule.objects.filter(pk=rule.pk, backfill_below=below)
@@ -84,9 +84,9 @@ def _score_traces(rule: Rule, trace_pks: list[int]) -> None:
     failed_before = set(earlier_failures.values_list("trace", flat=True))
 
     retryable_errors = {}
-    graded = grade_turns(grader, [answers_in(trace) for trace in traces])
+    graded = grade_turns(grader, [recorded_answers(trace) for trace in traces])
     for trace, grades in zip(traces, graded, strict=True):
-        assessment = verdict_on((turn, grade.overall) for turn, grade in grades.items())
+        assessment = assess_turns((turn, grade.overall) for turn, grade in grades.items())
         _store_evaluation(rule=rule, trace=trace, assessment=assessment)
         if assessment.score.retryable:
             retryable_errors[trace.pk] = assessment.score.error

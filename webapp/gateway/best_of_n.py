@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from learning.sampling.best_of_n import Sampling, with_one_choice
+from learning.sampling.best_of_n import SampledCall, with_one_choice
 from webapp.core.bootstrap import set_up_django
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def _exit_with_the_gateway() -> None:
         os._exit(0)
 
 
-def _choose_replies(candidate_id: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
+def _choose_replies(candidate_id: int, samplings: list[SampledCall]) -> list[dict[str, Any]]:
     """Score the samples. This runs in a scoring process, after Django has been set up there."""
     from django.db import connection
 
@@ -55,7 +55,7 @@ class BestOfNScorer:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
         self._free_processes = asyncio.Semaphore(_PROCESSES)
-        self._next_batches: dict[int, dict[_PendingChoice, Sampling]] = {}
+        self._next_batches: dict[int, dict[_PendingChoice, SampledCall]] = {}
         # The event loop keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -91,7 +91,7 @@ class BestOfNScorer:
             if not pending.done():
                 pending.set_result(reply)
 
-    async def _score(self, candidate_id: int, samplings: list[Sampling]) -> list[dict[str, Any]]:
+    async def _score(self, candidate_id: int, samplings: list[SampledCall]) -> list[dict[str, Any]]:
         if self._pool is None:
             self._pool = ProcessPoolExecutor(
                 max_workers=_PROCESSES,

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.datastructures import Headers
 
 from learning.errors import RecordError
-from learning.formats.entries import Entry, Found, Raw, Refused
+from learning.formats.entries import Entry, RawRecord, RefusedEntry, TraceEntry
 from learning.formats.native import Messages, Name, read_as, read_trace
 from learning.formats.request_settings import chat_fields
 from learning.types import Message, text_of
@@ -114,17 +114,17 @@ class GatewayCall:
         return {"project": self.project_id, "session": self.session, "call": stored_call}
 
 
-def entry_of(header: dict[str, Any], payload: bytes) -> Entry:
+def read_spooled_call(header: dict[str, Any], payload: bytes) -> Entry:
     """Read a spooled call for ingest. `payload` is the JSON of its request and its response."""
-    raw = Raw("json", payload)
+    raw = RawRecord("json", payload)
     try:
         return _read_call(header, parse_json(payload), raw)
     except (RecordError, LookupError, TypeError, AttributeError) as error:
         call_id = header["call"]["id"]
-        return Refused(f"The call {call_id} cannot be stored. {error}", raw)
+        return RefusedEntry(f"The call {call_id} cannot be stored. {error}", raw)
 
 
-def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: Raw) -> Found:
+def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: RawRecord) -> TraceEntry:
     request = read_as(GatewayRequest, payload["request"])
     call = read_as(StoredCall, header["call"] | {"turn": len(request.messages)})
     failed = bool(call.error)
@@ -156,7 +156,7 @@ def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: Raw) -> Fou
 
     # A failed call stands alone, so that its retry continues the conversation.
     call.key = "" if failed else call.id
-    return Found(record, raw, joins=not failed)
+    return TraceEntry(record, raw, should_join=not failed)
 
 
 def _note_reply_shape(call: StoredCall, reply: Message) -> None:

@@ -15,7 +15,7 @@ from webapp.gateway.best_of_n import BestOfNScorer
 from webapp.gateway.calls import GatewayCall
 from webapp.gateway.routing import ProjectRoutes
 from webapp.gateway.streaming import as_stream
-from webapp.releases.assignment import assign, identity_of
+from webapp.releases.live.assignment import assign_arm, identity_of
 
 _T = TypeVar("_T")
 Chunks = list[dict[str, Any]]
@@ -42,7 +42,7 @@ def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
     trial_seconds = None
 
     for test in project.tests:
-        unit, arm = assign(test.salt, test.percent, identity)
+        unit, arm = assign_arm(test.salt, test.percent, identity)
         if not arm:
             continue
         call.facts["experiment"] = test.release

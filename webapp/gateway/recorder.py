@@ -12,7 +12,7 @@ from learning.errors import RecordError
 from learning.formats.entries import Entry
 from learning.types.json_values import parse_json
 from webapp.core import spool
-from webapp.gateway.calls import entry_of
+from webapp.gateway.calls import read_spooled_call
 from webapp.projects.models import Project
 from webapp.releases.shadow import record_shadow
 from webapp.traces.ingest import batches, ingest
@@ -43,7 +43,7 @@ def _store_lines(lines: Iterable[bytes]) -> None:
         if "shadow" in header:
             shadows.append((header, payload))
         else:
-            entries_by_project[header["project"]].append(entry_of(header, payload))
+            entries_by_project[header["project"]].append(read_spooled_call(header, payload))
 
     for project in Project.objects.filter(pk__in=entries_by_project):
         for batch in batches(entries_by_project[project.pk]):

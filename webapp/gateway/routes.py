@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from learning.clients.inference import BLOCKED_ADDRESS_STATUS, InferenceError
 from learning.clients.openai_errors import error_body, error_response
-from learning.clients.server_sent_events import DONE, event
+from learning.clients.server_sent_events import DONE_EVENT, encode_event
 from learning.errors import RecordError
 from learning.formats.native import read_as
 from learning.server.disconnects import until_disconnect
@@ -26,8 +26,8 @@ from webapp.gateway.recorder import Recorder
 from webapp.gateway.routing import ProjectRoutes, Router, ShadowTest, read_named_candidate
 from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key
-from webapp.projects.bare_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
 from webapp.projects.models import masker_of
+from webapp.projects.starlette_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
 
 _MAX_SHADOW_CALLS = 16
 _MAX_SESSION_ID_LENGTH = 200
@@ -136,7 +136,7 @@ class Gateway:
             self._record(record_in, call, reply, failure)
 
         if relay.started:
-            last_event = event(error_body(502, str(failure))) if failure else DONE
+            last_event = encode_event(error_body(502, str(failure))) if failure else DONE_EVENT
             await relay.end(last_event)
             return None
 

@@ -18,8 +18,8 @@ from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS
 from webapp.core.routing_stamp import last_change
 from webapp.deployments.models import Candidate, Champion
 from webapp.deployments.serving import ServedCandidate
-from webapp.projects.bare_routes import Refusal
 from webapp.projects.models import ApiKey
+from webapp.projects.starlette_routes import Refusal
 from webapp.releases.models import Experiment, Release
 from webapp.releases.status import Status
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.types import Send
 
-from learning.clients.server_sent_events import event
+from learning.clients.server_sent_events import encode_event
 from learning.formats.openai_chat import assemble
 from webapp.gateway.calls import GatewayCall
 
@@ -59,7 +59,9 @@ class Relay:
         # Usage is always asked for, but a client that did not expects a choice in every chunk.
         wants_usage = call.request.stream_options.get("include_usage")
         overrides = {"id": call.id, "model": call.request.model}
-        events = [event(chunk | overrides) for chunk in chunks if wants_usage or chunk["choices"]]
+        events = [
+            encode_event(chunk | overrides) for chunk in chunks if wants_usage or chunk["choices"]
+        ]
         await self._send(
             {
                 "type": "http.response.body",

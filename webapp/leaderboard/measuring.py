@@ -9,8 +9,8 @@ from statistics import fmean, median
 from django.db import transaction
 
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK, Grader
-from learning.rewards.score import Score
+from learning.rewards.grader import Grader
+from learning.rewards.score import PASS_MARK, Score
 from learning.stats.intervals import wilson_interval
 from learning.types import Answer, Task
 from learning.types.json_values import storable_text
@@ -21,7 +21,7 @@ from webapp.evals.evaluator import MAX_FAILURE_SHARE, Attempt, Evaluator
 from webapp.leaderboard.costs import break_even, max_judge_calls, measure_costs
 from webapp.leaderboard.models import Leaderboard
 from webapp.leaderboard.records import LeaderboardRate, LeaderboardRequest, LeaderboardRow
-from webapp.releases import held_out
+from webapp.releases.offline import held_out
 from webapp.releases.offline.scoring import is_own_reference
 from webapp.releases.status import MIN_TASKS
 from webapp.rubrics.grading import build_grader
@@ -87,7 +87,7 @@ def measure_candidates(leaderboard: Leaderboard) -> None:
 def _choose_test_set(leaderboard: Leaderboard, candidates: list[Candidate]) -> _TestSet:
     """Prefer references that were drawn at random, then any references, and then the rubric."""
     project = leaderboard.project
-    chosen = held_out.choose(project, candidates, salt=str(leaderboard.pk), with_sample=True)
+    chosen = held_out.choose_tasks(project, candidates, salt=str(leaderboard.pk), with_sample=True)
     grader = build_grader(project, leaderboard.rubric_version.rubric)
 
     drawn = [task for task in chosen.referenced if task.id in chosen.drawn]
@@ -172,7 +172,7 @@ def _median_latency_ms(evaluator: Evaluator, candidate: Candidate, tasks: list[T
     seconds = []
     for task in tasks[: 1 + _TIMED_REQUESTS]:
         started = time.perf_counter()
-        evaluator.attempts(candidate, [task], most_failures=1)
+        evaluator.attempts(candidate, [task], max_failure_share=1)
         seconds.append(time.perf_counter() - started)
     return round(1000 * median(seconds[1:]))
 
@@ -213,7 +213,7 @@ def _rate(tasks: Sequence[Task], value_by_task: Mapping[str, float]) -> Leaderbo
     values_by_unit = defaultdict[str, list[float]](list)
     for task in tasks:
         if task.id in value_by_task:
-            values_by_unit[task.unit].append(value_by_task[task.id])
+            values_by_unit[task.sampling_unit].append(value_by_task[task.id])
     unit_means = [fmean(values) for values in values_by_unit.values()]
     if not unit_means:
         return None

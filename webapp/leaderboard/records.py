@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from learning.types.records import Record
 from webapp.core.requests import StrictRequest
 from webapp.releases.status import MIN_TASKS
@@ -11,7 +11,7 @@ from webapp.releases.status import MIN_TASKS
 class LeaderboardRequest(StrictRequest):
     """Which candidates to compare, and on how many tasks."""
 
-    candidates: list[Text] = Field(min_length=1, max_length=20)
+    candidates: list[NonEmptyText] = Field(min_length=1, max_length=20)
     tasks: int = Field(200, ge=MIN_TASKS, le=1000, description="The most held-out tasks to use.")
     samples: int = Field(4, ge=0, le=32, description="The k of pass@k. 0 skips sampling.")
     hourly_price: float | None = Field(

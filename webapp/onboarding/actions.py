@@ -7,7 +7,7 @@ from learning.rewards.terms import default_rubric
 from webapp.deployments.actions import UPSTREAM_KEY, create_first_champion
 from webapp.projects.actions import create_api_key, create_project
 from webapp.projects.models import Project, Scope
-from webapp.releases.rule import FOR_NEW_PROJECTS
+from webapp.releases.rule import NEW_PROJECT_PREFERENCES
 from webapp.rubrics.actions import save_rubric
 
 
@@ -19,7 +19,7 @@ def start_project(
     if settings.UPSTREAM and not upstream:
         upstream = settings.UPSTREAM
         key_variable = UPSTREAM_KEY
-    project = create_project(name=name, preferences=FOR_NEW_PROJECTS, actor=actor)
+    project = create_project(name=name, preferences=NEW_PROJECT_PREFERENCES, actor=actor)
     create_first_champion(
         project=project,
         model=base_model or settings.BASE_MODEL,

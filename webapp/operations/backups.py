@@ -16,7 +16,7 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from learning.clients.vllm.permissions import share_tree
+from learning.clients.vllm.permissions import make_tree_readable
 from learning.errors import UserError
 from webapp.core import bootstrap
 from webapp.core.configuration import read_configuration
@@ -167,4 +167,4 @@ def _unpack(archive: zipfile.ZipFile) -> None:
             with archive.open(name) as packed, path.open("wb") as output:
                 shutil.copyfileobj(packed, output)
     for adapter in settings.HOME.glob("adapters/*"):
-        share_tree(adapter)
+        make_tree_readable(adapter)

@@ -25,7 +25,7 @@ from webapp.deployments.models import Adapter, Endpoint, Replica
 from webapp.deployments.targets import Target
 from webapp.operations import status
 from webapp.projects.models import Project
-from webapp.rubrics.judges import needs_address_guard, setting_of
+from webapp.rubrics.judges import judge_setting_of, needs_address_guard
 from webapp.rubrics.models import current_rubric
 
 _MIN_FREE_GB = 2
@@ -37,14 +37,14 @@ class Diagnosis(NamedTuple):
 
     part: str
     text: str
-    mend: str = ""
+    remedy: str = ""
     """The remedy. It is empty unless the check has failed."""
     is_warning: bool = False
     serves_model: bool = False
     """Whether the part is a replica that answers, and serves its model."""
 
 
-def examine() -> Iterator[Diagnosis]:
+def diagnose() -> Iterator[Diagnosis]:
     """Check the installation, and yield each result as soon as it is known."""
     database = _check_database()
     yield database
@@ -54,7 +54,7 @@ def examine() -> Iterator[Diagnosis]:
         yield _check_model(model)
 
     # The remaining checks read the database.
-    if database.mend:
+    if database.remedy:
         return
     yield from _check_workers()
     yield _check_scheduler()
@@ -164,7 +164,7 @@ def _check_addresses(project: Project) -> Iterator[Diagnosis]:
 
 def _guarded_addresses(project: Project) -> Iterator[tuple[str, str]]:
     """Yield what each URL that the project's users have entered is for, and the URL."""
-    judge_url = setting_of(project).url
+    judge_url = judge_setting_of(project).url
     if needs_address_guard(project, judge_url):
         yield "the judge", judge_url
     yield "the release webhook", project.preferences.release_webhook

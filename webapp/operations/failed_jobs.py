@@ -51,7 +51,7 @@ def retry_job(*, job: Job, actor: str) -> None:
             gate=job.for_gate,
             own_loop=job.own_loop,
         )
-        start_run(project=project, asked=request, actor=actor, parent=job.parent)
+        start_run(project=project, run_request=request, actor=actor, parent=job.parent)
     elif isinstance(job, OfflineJob):
         open_release(challenger=job.release.challenger, actor=actor)
     elif isinstance(job, ImportJob) and not job.upload.path.exists():

@@ -25,7 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from webapp.core import bootstrap, spool
 from webapp.deployments.models import Replica
 from webapp.operations import status
-from webapp.projects.bare_routes import bearer_of
+from webapp.projects.starlette_routes import bearer_of
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from learning.datasets.labels import interpret
 from learning.errors import UserError
 from learning.hardware import best_dtype
 from learning.models.chat import ChatRenderer, TemplateRefusal
-from learning.models.policy import load_policy, load_policy_outline
+from learning.models.policy import load_policy, load_weightless_policy
 from learning.preflight.check import Preflight
 from learning.preflight.findings import Level, PreflightFinding
 from learning.preflight.sample_requests import (
@@ -20,7 +20,7 @@ from learning.preflight.sample_requests import (
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
 from learning.training.memory_estimate import check_memory
-from learning.types import Prompt, under_rules
+from learning.types import Prompt, with_system_prompts
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
 from webapp.datasets.reading import TraceReader
@@ -60,7 +60,7 @@ def _preflight_for(candidate: Candidate, *, has_weights: bool) -> Preflight:
     scheduled = schedule_of(candidate.project).timetable.config
     config = TrainingConfig(rank=scheduled.rank, max_mismatch=scheduled.max_mismatch)
 
-    policy = load_policy_outline(candidate.model)
+    policy = load_weightless_policy(candidate.model)
     parameters = policy.model.num_parameters()
     loads_weights = has_weights and _fits_in_memory(candidate.model, parameters, config)
     if loads_weights:
@@ -126,7 +126,7 @@ def _last_request(trace: Trace, reader: TraceReader, candidate: Candidate) -> Pr
 
     messages = conversation.messages[:turn]
     if candidate.system_prompt:
-        messages = under_rules([candidate.system_prompt], messages)
+        messages = with_system_prompts([candidate.system_prompt], messages)
     prompt = Prompt.of(messages, conversation.tools, source.settings.get(turn, NO_SETTINGS))
     return prompt.with_thinking(candidate.thinking)
 

@@ -5,12 +5,12 @@ from django.db import transaction
 from learning.errors import UserError
 from learning.types.tool_calls import uses_tools
 from webapp.deployments.models import candidate_named
-from webapp.environments.observed_tools import agent_traces
+from webapp.environments.observed_tools import traces_with_tools
 from webapp.playground.models import FidelityCheck, PlaygroundEpisode
 from webapp.playground.requests import PlayRequest
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find_trace
 from webapp.traces.models import Source, Trace
 from webapp.traces.verdicts import verdicts_on
 
@@ -34,9 +34,9 @@ def start_episode(*, project: Project, asked: PlayRequest, actor: str) -> Playgr
     project.lock()
     if asked.trace_id:
         # The id may be that of one call, which names a turn of its conversation.
-        trace, named_turn = find(project, asked.trace_id)
+        trace, named_turn = find_trace(project, asked.trace_id)
     else:
-        trace = next(agent_traces(project.traces.all(), _TRACES_SEARCHED), None)
+        trace = next(traces_with_tools(project.traces.all(), _TRACES_SEARCHED), None)
         named_turn = None
     if trace is None or not uses_tools(trace.conversation):
         raise UserError(f"There is no conversation with tools {asked.trace_id}".strip() + ".")

@@ -23,10 +23,10 @@ def run_episode(job: PlaygroundEpisode) -> None:
     task = _task_of(job)
     evaluator = Evaluator(job.project)
     if job.candidate:
-        [episode], _ = evaluator.play(job.candidate, [task])
+        [episode], _ = evaluator.run_episodes(job.candidate, [task])
     else:
         episode = Episode(task)
-        evaluator.environment.play(recorded_agent, [episode])
+        evaluator.environment.run_episodes(recorded_agent, [episode])
 
     messages = [
         {**message, "source": episode.sources.get(position)}

@@ -6,7 +6,7 @@ from learning.errors import UserError
 from learning.types.json_values import storable
 from webapp.core.jobs import State
 from webapp.environments.building import as_recorded_task, environment_for
-from webapp.environments.observed_tools import RECENT_TRACES, agent_traces
+from webapp.environments.observed_tools import RECENT_TRACES, traces_with_tools
 from webapp.playground.findings import FidelityFindings
 from webapp.playground.models import FidelityCheck
 from webapp.rubrics.judges import judge_for
@@ -18,7 +18,7 @@ def run_fidelity_check(job: FidelityCheck) -> None:
     project = job.project
     recordings = environment_for(project, judge_for).recordings
     held_out = project.traces.filter(split=Split.HELD_OUT)
-    unseen = [as_recorded_task(trace) for trace in agent_traces(held_out, RECENT_TRACES)]
+    unseen = [as_recorded_task(trace) for trace in traces_with_tools(held_out, RECENT_TRACES)]
     if not unseen:
         raise UserError("No held-out conversation has tools yet: send more traces.")
 

@@ -14,7 +14,7 @@ from learning.types import Message
 from webapp.deployments.models import champion_of
 from webapp.environments.actions import set_settings, set_tool
 from webapp.environments.forms import SettingsForm, ToolForm
-from webapp.environments.models import plays_episodes, settings_of
+from webapp.environments.models import episode_settings_of, trains_on_episodes
 from webapp.environments.observed_tools import RECENT_TRACES, ObservedTool, observed_tools
 from webapp.playground import actions
 from webapp.playground.findings import FidelityFindings
@@ -41,14 +41,14 @@ def _play_form(request: PageRequest, *data: object) -> PlayForm:
 
 def _what_trains(project: Project) -> tuple[str, str]:
     """Return what conversations with tools are trained and gated on, and why."""
-    settings = settings_of(project)
+    settings = episode_settings_of(project)
     chosen = "An admin chose that under “Train and gate on”."
     if not settings.enabled:
         return (
             "Conversations with tools do not train.",
             "“Train and gate on conversations with tools” is turned off.",
         )
-    if not plays_episodes(project):
+    if not trains_on_episodes(project):
         by_default = "That is the default until a tool, the user or an episode's limits are set up."
         return (
             "This project trains on the next action at each recorded turn, and calls no tool.",
@@ -89,7 +89,7 @@ def _page(request: PageRequest, **refused_forms: object) -> HttpResponse:
         "recent_traces": RECENT_TRACES,
         "check": check,
         "findings": findings,
-        "settings_form": SettingsForm(initial=settings_of(project).model_dump()),
+        "settings_form": SettingsForm(initial=episode_settings_of(project).model_dump()),
         "play_form": _play_form(request),
     }
     return render(request, "playground/page.html", context | refused_forms)
@@ -135,7 +135,7 @@ def tool(request: PageRequest) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 @require_POST
-def survey(request: PageRequest) -> HttpResponse:
+def check_fidelity(request: PageRequest) -> HttpResponse:
     """Start or cancel a fidelity check."""
     project = request.project
     if "cancel" in request.POST:

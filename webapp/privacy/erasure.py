@@ -20,7 +20,7 @@ from webapp.privacy.training_data import (
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.traces.drafts import delete_traces
-from webapp.traces.lookups import names_of
+from webapp.traces.lookups import turns_by_external_id
 from webapp.traces.models import Trace
 from webapp.traces.records import record_of
 
@@ -88,7 +88,7 @@ def _erase_batch(
     traces = list(project.traces.filter(pk__in=pks).prefetch_related("calls"))
     trace_ids: set[str] = set()
     for trace in traces:
-        trace_ids.update(names_of(record_of(trace)))
+        trace_ids.update(turns_by_external_id(record_of(trace)))
 
     if not job.before:
         task_ids = task_ids_in(project, traces)

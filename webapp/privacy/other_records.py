@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django.db.models import Q
 
-from learning.formats.entries import Raw
+from learning.formats.entries import RawRecord
 from learning.formats.otlp import raw_as_json
 from learning.types.json_values import dump_json
 from learning.types.records import DELETED
@@ -31,7 +31,7 @@ def remove_older_records(project: Project, before: datetime) -> None:
         rows.filter(created_at__lt=before).delete()
 
 
-def _names_user(raw: Raw, ids: list[str]) -> bool:
+def _names_user(raw: RawRecord, ids: list[str]) -> bool:
     """Say whether a field about a user has one of the ids as its whole value.
 
     The record is searched as text, since it need not be valid JSON.

@@ -10,8 +10,7 @@ from webapp.projects.models import Project
 from webapp.prompts.findings import OptimisationFindings
 from webapp.prompts.models import Optimisation, PromptTrial
 from webapp.prompts.requests import OptimisationRequest, TrialRequest, VariantRequest
-from webapp.prompts.variants import add_variant as add_variant
-from webapp.prompts.variants import candidate_or_champion
+from webapp.prompts.variants import add_variant, candidate_or_champion
 
 _TRIALS_KEPT = 20
 

@@ -1,12 +1,11 @@
 """The API's routes for variants, prompt trials and optimisations."""
 
-from typing import Any
-
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
 from webapp.core.jobs import State
 from webapp.deployments.api import describe_candidate
+from webapp.deployments.responses import CandidateResponse
 from webapp.projects.access import KeyRequest
 from webapp.prompts import actions, requests
 from webapp.prompts.findings import OptimisationFindings, PromptTrialFindings
@@ -40,8 +39,8 @@ def _describe_optimisation(job: Optimisation) -> OptimisationResponse:
     )
 
 
-@router.post("/variants")
-def post_variant(request: KeyRequest, body: requests.VariantRequest) -> dict[str, Any]:
+@router.post("/variants", response=CandidateResponse)
+def post_variant(request: KeyRequest, body: requests.VariantRequest) -> CandidateResponse:
     """Add a candidate with another prompt or base model, or that picks among several samples."""
     key = request.auth
     candidate = add_variant(project=key.project, asked=body, actor=key.actor)

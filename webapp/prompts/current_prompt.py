@@ -20,5 +20,5 @@ def prompts_sent(candidate: Candidate) -> list[str]:
     """Return the system prompts of recent training traces, the commonest first."""
     training_traces = candidate.project.traces.filter(split=Split.TRAIN)
     recent = training_traces.order_by("-pk")[:_RECENT_TRACES]
-    counts = Counter("\n\n".join(trace.conversation.rules) for trace in recent)
+    counts = Counter("\n\n".join(trace.conversation.system_prompts) for trace in recent)
     return [prompt for prompt, _ in counts.most_common()]

@@ -7,7 +7,7 @@ from learning.errors import UserError
 from learning.rewards.grader import Grade, Grader
 from learning.types import Answer, Task
 from learning.types.task import NO_REFERENCE
-from webapp.evals.candidate_grading import grader_of, training_tasks
+from webapp.evals.candidate_grading import build_job_grader, gather_job_tasks
 from webapp.evals.evaluator import Evaluator
 from webapp.projects.models import Project
 from webapp.prompts.actions import finish_optimisation
@@ -29,9 +29,9 @@ def run_optimisation(job: Optimisation) -> None:
     # Slow to import, and only a worker needs it.
     from learning.prompts.optimiser import optimise_prompt
 
-    tasks = training_tasks(job)
+    tasks = gather_job_tasks(job)
     evaluator = Evaluator(job.project)
-    grader = grader_of(job, tasks)
+    grader = build_job_grader(job, tasks)
     train, validation = _choose_tasks(job, grader, tasks)
     labelled = [task for task in train if task.reference != NO_REFERENCE]
 
@@ -81,7 +81,9 @@ def _choose_tasks(
 ) -> tuple[list[Task], list[Task]]:
     """Return the training tasks that the rubric can score, and a sample of validation tasks."""
     train = [task for task in tasks if grader.can_reward(task)]
-    validation = [task for task in training_tasks(job, Split.VALIDATION) if grader.can_reward(task)]
+    validation = [
+        task for task in gather_job_tasks(job, Split.VALIDATION) if grader.can_reward(task)
+    ]
     if min(len(train), len(validation)) < _MIN_TASKS:
         raise UserError(
             f"The rubric can score {len(train)} training and {len(validation)} validation tasks, "
@@ -90,7 +92,7 @@ def _choose_tasks(
 
     random.Random(job.pk).shuffle(validation)
     # Tasks whose right answer is known come first.
-    validation.sort(key=lambda task: not task.reference.knows_the_answer)
+    validation.sort(key=lambda task: not task.reference.has_right_answer)
     size = min(job.budget // _VALIDATION_PASSES, _MAX_VALIDATION_TASKS)
     return train, validation[:size]
 

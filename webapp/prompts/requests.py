@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from learning.sampling.best_of_n import Selection
 from webapp.core.requests import Plain, StrictRequest
 
@@ -30,7 +30,7 @@ class VariantRequest(CandidateRequest):
 
 
 class TrialRequest(CandidateRequest):
-    system_prompt: Text = Field(max_length=200_000)
+    system_prompt: NonEmptyText = Field(max_length=200_000)
 
 
 class OptimisationRequest(CandidateRequest):

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from learning.errors import UserError
 from learning.rewards.grader import Grade, Grader
-from learning.rewards.judge import as_judged
+from learning.rewards.judge import text_to_judge
 from learning.types import Answer, Task
 from learning.types.json_values import storable
 from webapp.core.jobs import State
 from webapp.deployments.models import Candidate
-from webapp.evals.candidate_grading import grader_of, training_tasks
+from webapp.evals.candidate_grading import build_job_grader, gather_job_tasks
 from webapp.evals.evaluator import Evaluator
 from webapp.prompts.findings import PromptTrialCase, PromptTrialFindings, PromptTrialReply
 from webapp.prompts.models import PromptTrial
@@ -26,7 +26,7 @@ def answer_and_grade(
     """Return each task's graded answer under this system prompt, or None where there is none."""
     draft = copy(candidate)
     draft.system_prompt = prompt
-    attempts = evaluator.attempts(draft, tasks, most_failures=0.5)
+    attempts = evaluator.attempts(draft, tasks, max_failure_share=0.5)
 
     answers = [attempt.answer for attempt in attempts]
     grades = iter(grader.grade([answer for answer in answers if answer]))
@@ -35,7 +35,7 @@ def answer_and_grade(
 
 def run_trial(job: PromptTrial) -> None:
     """Answer the latest flagged tasks under both prompts, and store the replies side by side."""
-    tasks = training_tasks(job)
+    tasks = gather_job_tasks(job)
     flagged = [task for task in tasks if task.reference.bad_replies or task.reference.corrected]
     flagged = flagged[-_MAX_TASKS:]
     if not flagged:
@@ -43,7 +43,7 @@ def run_trial(job: PromptTrial) -> None:
 
     # The learned term must not have seen the tasks that it scores.
     flagged_ids = {task.id for task in flagged}
-    grader = grader_of(job, [task for task in tasks if task.id not in flagged_ids])
+    grader = build_job_grader(job, [task for task in tasks if task.id not in flagged_ids])
     evaluator = Evaluator(job.project)
     candidate = job.candidate
     old_results = answer_and_grade(evaluator, candidate, grader, candidate.system_prompt, flagged)
@@ -68,7 +68,7 @@ def _describe_reply(result: tuple[Answer, Grade] | None) -> PromptTrialReply | N
         return None
     answer, grade = result
     return PromptTrialReply(
-        reply=as_judged(answer)[-_EXCERPT_CHARACTERS:],
+        reply=text_to_judge(answer)[-_EXCERPT_CHARACTERS:],
         reward=grade.reward,
         reason=grade.overall.error or grade.overall.reason,
     )

@@ -14,7 +14,7 @@ from webapp.core.errors import Conflict
 from webapp.core.jobs import State
 from webapp.deployments.actions import set_champion, set_promotion_paused
 from webapp.deployments.models import Candidate, Champion, champion_of
-from webapp.deployments.reconciler import prepare
+from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.releases.evidence import GateOverride, OfflineEvidence
@@ -25,7 +25,7 @@ from webapp.releases.models import Experiment, OfflineJob, Release
 from webapp.releases.rule import preferences_of
 from webapp.releases.shadow import decide_shadow
 from webapp.releases.status import OPEN, GateDecision, Status
-from webapp.releases.transitions import GATE, move
+from webapp.releases.transitions import GATE, change_status
 from webapp.rubrics.models import current_rubric
 from webapp.training.models import Run
 
@@ -88,7 +88,7 @@ def finish_offline(*, job: OfflineJob, decision: GateDecision[OfflineEvidence]) 
     if status == Status.LIVE and release.rule.shadow_requests:
         status = Status.SHADOW
     evidence = decision.evidence.model_copy(update={"reason": decision.reason})
-    move(
+    change_status(
         release,
         expected=[Status.OFFLINE],
         status=status,
@@ -103,7 +103,9 @@ def fail_releases_of_failed_jobs() -> None:
     for job in failed_jobs:
         with transaction.atomic():
             job.release.project.lock()
-            move(job.release, expected=[Status.OFFLINE], status=Status.FAILED, reason=job.error)
+            change_status(
+                job.release, expected=[Status.OFFLINE], status=Status.FAILED, reason=job.error
+            )
 
 
 # The shadow stage, the live test and the holdback
@@ -143,7 +145,7 @@ def _check_shadow(release: Release) -> None:
     if status == Status.LIVE and not _needs_no_approval(release):
         # It waits for an admin to call `end_shadow`.
         status = Status.SHADOW
-    move(
+    change_status(
         release,
         expected=[Status.SHADOW],
         status=status,
@@ -157,14 +159,16 @@ def end_shadow(*, release: Release, actor: str) -> None:
     """Move from SHADOW to LIVE at an admin's request."""
     release.project.lock()
     reason = f"{actor} started the live test."
-    if not move(release, expected=[Status.SHADOW], status=Status.LIVE, reason=reason, actor=actor):
+    if not change_status(
+        release, expected=[Status.SHADOW], status=Status.LIVE, reason=reason, actor=actor
+    ):
         raise Conflict(f"Release {release.number} is not in the shadow stage.")
 
 
 def _check_live_test(release: Release, experiment: Experiment) -> None:
     """Stay in LIVE, or move to PASSED, REJECTED or INCONCLUSIVE."""
     decision = decide_experiment(experiment)
-    move(
+    change_status(
         release,
         expected=[Status.LIVE],
         status=decision.status,
@@ -202,7 +206,7 @@ def promote(*, release: Release, actor: str) -> None:
     """Move from PASSED to PROMOTED, which makes the challenger the champion."""
     release.project.lock()
     release.refresh_from_db()
-    promoted = move(
+    promoted = change_status(
         release,
         expected=[Status.PASSED],
         status=Status.PROMOTED,
@@ -233,7 +237,7 @@ def roll_back(*, release: Release, actor: str, reason: str = "") -> None:
 
     for under_way in project.releases.filter(status__in=OPEN):
         stop_release(release=under_way, actor=f"the rollback of release {release.number}")
-    move(
+    change_status(
         release,
         expected=[Status.PROMOTED],
         status=Status.ROLLED_BACK,
@@ -261,7 +265,7 @@ def stop_release(*, release: Release, actor: str) -> None:
     """Move from any open status to STOPPED."""
     release.project.lock()
     reason = f"Stopped by {actor}."
-    if not move(release, expected=OPEN, status=Status.STOPPED, reason=reason, actor=actor):
+    if not change_status(release, expected=OPEN, status=Status.STOPPED, reason=reason, actor=actor):
         raise Conflict(f"Release {release.number} has already ended.")
     release.offline_job.cancel()
 
@@ -286,7 +290,7 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
         raise UserError("An override needs a reason, which is kept with the release.")
     _check_overridable(release, to)
     # Loading an adapter is slow, so it is done before the lock is taken.
-    prepare(release.challenger)
+    prepare_for_traffic(release.challenger)
 
     with transaction.atomic():
         release.project.lock()
@@ -302,7 +306,7 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
             reason=reason,
         )
         release.offline_job.cancel()
-        move(
+        change_status(
             release,
             expected=[Status(release.status)],
             status=to,

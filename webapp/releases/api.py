@@ -8,7 +8,7 @@ from ninja import Router
 from pydantic import BaseModel, Field
 
 from learning.formats.native import read_as
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from learning.types.json_values import parse_json
 from webapp.deployments.actions import set_promotion_paused
 from webapp.deployments.models import candidate_named
@@ -38,16 +38,16 @@ router = Router(tags=["releases"], exclude_unset=True, by_alias=True)
 
 
 class ReleaseRequest(BaseModel):
-    challenger: Text
+    challenger: NonEmptyText
 
 
 class OverrideRequest(BaseModel):
     to: Literal["live", "promoted"] = "promoted"
-    reason: Text = Field(max_length=actions.MAX_OVERRIDE_REASON_LENGTH)
+    reason: NonEmptyText = Field(max_length=actions.MAX_OVERRIDE_REASON_LENGTH)
 
 
 class ChampionRequest(BaseModel):
-    candidate: Text
+    candidate: NonEmptyText
 
 
 class PromotionRequest(BaseModel):

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from learning.types import digest
 from webapp.releases.models import Release
 from webapp.review.models import Choice, Comparison, Vote
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find_trace
 from webapp.traces.models import Trace
 
 
@@ -63,7 +63,7 @@ def offer_regressions(*, release: Release) -> None:
     for case in release.offline_evidence.regressions:
         if case.trace_id is None or case.champion is None or case.challenger is None:
             continue
-        trace, _ = find(release.project, case.trace_id)
+        trace, _ = find_trace(release.project, case.trace_id)
         if trace is None:
             continue
         turn = case.turn or trace.conversation.turns[-1]

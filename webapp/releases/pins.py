@@ -16,7 +16,7 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.releases.models import Pin
 from webapp.rubrics.models import current_rubric
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find_trace
 from webapp.traces.models import Source, Trace
 from webapp.traces.verdicts import verdicts_on
 
@@ -40,7 +40,7 @@ class PinRequest(BaseModel):
 def pin_case(*, project: Project, request: PinRequest, actor: str) -> Pin:
     """Pin one turn of a trace. A turn that is pinned already gets the new expected reply."""
     project.lock()
-    trace, turn_named_by_id = find(project, request.trace_id)
+    trace, turn_named_by_id = find_trace(project, request.trace_id)
     if trace is None:
         raise UserError(f"There is no trace {request.trace_id}.")
 

@@ -7,8 +7,9 @@ from django.views.decorators.http import require_POST
 
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Project, Role
-from webapp.prompts import actions, forms
+from webapp.prompts import forms
 from webapp.prompts.requests import TrialRequest, VariantRequest
+from webapp.prompts.variants import add_variant
 from webapp.prompts.views import prompts_page, submit
 from webapp.releases.actions import open_release
 from webapp.releases.models import Release
@@ -18,7 +19,7 @@ from webapp.releases.models import Release
 def _open_release_for_prompt(*, project: Project, asked: TrialRequest, actor: str) -> Release:
     """Add the prompt as a candidate and open its release, or do neither."""
     variant = VariantRequest(**asked.model_dump())
-    challenger = actions.add_variant(project=project, asked=variant, actor=actor)
+    challenger = add_variant(project=project, asked=variant, actor=actor)
     return open_release(challenger=challenger, actor=actor)
 
 

@@ -95,7 +95,7 @@ def preferences_of(project: Project) -> PreferencesWithRule:
     return PreferencesWithRule.model_validate(project.stored_preferences)
 
 
-FOR_NEW_PROJECTS = PreferencesWithRule(
+NEW_PROJECT_PREFERENCES = PreferencesWithRule(
     release_rule=ReleaseRule(
         offline_gain=False,
         window_minutes=60,

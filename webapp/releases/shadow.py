@@ -12,12 +12,12 @@ from django.db.models import Avg, Count
 from learning.stats.intervals import proportion_interval
 from learning.stats.tally import is_uneven
 from learning.types import Message, text_of
-from learning.types.json_values import storable, unwrap
+from learning.types.json_values import parse_if_json, storable
 from webapp.releases import blind_review
 from webapp.releases.evidence import ShadowEvidence
 from webapp.releases.models import Release
 from webapp.releases.status import GateDecision, Status
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find_trace
 
 _MIN_FAILURES_TO_REJECT = 5
 _VOTE_ALPHA = 0.05
@@ -73,7 +73,7 @@ def _offer_for_review(release: Release, case: dict[str, Any], quota: _ReviewQuot
     prefix = f"shadow-{quota.order}"
     if blind_review.pairs_of(release, prefix).count() >= quota.max_pairs:
         return
-    trace, _ = find(release.project, case["id"])
+    trace, _ = find_trace(release.project, case["id"])
     if trace is None:
         # With no trace, the pair would outlive its user's deletion.
         return
@@ -102,7 +102,7 @@ def _tool_calls(message: dict[str, Any]) -> list[str]:
         function = call.get("function") or call
         essentials = {
             "name": function.get("name"),
-            "arguments": unwrap(function.get("arguments")),
+            "arguments": parse_if_json(function.get("arguments")),
         }
         calls.append(json.dumps(essentials, sort_keys=True, ensure_ascii=False, indent=2))
     return sorted(calls)

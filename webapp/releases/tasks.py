@@ -13,7 +13,7 @@ from webapp.releases.models import Release
 from webapp.releases.status import OPEN, Status
 from webapp.training.launcher import trainer_exited
 from webapp.training.models import Schedule
-from webapp.training.scheduling import take_turn
+from webapp.training.scheduling import start_run_if_due
 
 
 @app.task
@@ -57,4 +57,4 @@ def start_scheduled_runs() -> None:
     actions.gate_finished_runs()
     for schedule in Schedule.objects.filter(next_at__lte=timezone.now()):
         release = schedule.project.releases.filter(status__in=OPEN).first()
-        take_turn(project=schedule.project, open_release=release.number if release else None)
+        start_run_if_due(project=schedule.project, open_release=release.number if release else None)

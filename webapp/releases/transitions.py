@@ -12,7 +12,7 @@ GATE = "the gate"
 """The actor of a change that no person made."""
 
 
-def move(
+def change_status(
     release: Release,
     expected: list[Status],
     status: Status,

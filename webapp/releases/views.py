@@ -14,10 +14,10 @@ from webapp.deployments.models import Candidate, candidate_named
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
 from webapp.releases import actions, blind_review, pins
-from webapp.releases.held_out import OVERUSED_AT
 from webapp.releases.live.display import display_experiment
 from webapp.releases.live.time_estimate import estimate_for_release, estimate_live_test
 from webapp.releases.models import Release
+from webapp.releases.offline.held_out import OVERUSED_AT
 from webapp.releases.rule import preferences_of
 from webapp.releases.status import Status
 
@@ -88,7 +88,7 @@ def _tainted_descendants(release: Release) -> list[Candidate]:
 
 @project_view(Role.ADMIN)
 @require_POST
-def open_(request: PageRequest) -> HttpResponse:
+def send_to_gate(request: PageRequest) -> HttpResponse:
     challenger = candidate_named(request.project, request.POST.get("challenger", ""))
     release = actions.open_release(challenger=challenger, actor=request.user.username)
     return redirect("release", request.project, release.number)
@@ -138,7 +138,7 @@ def compare_blind(request: PageRequest, number: int) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 @require_POST
-def start_from(request: PageRequest) -> HttpResponse:
+def set_first_champion(request: PageRequest) -> HttpResponse:
     candidate = candidate_named(request.project, request.POST.get("candidate", ""))
     actions.set_first_champion(candidate=candidate, actor=request.user.username)
     return redirect("releases", request.project)

@@ -5,7 +5,8 @@ from itertools import combinations
 
 from django.db.models import F, QuerySet
 
-from learning.stats.agreement import agreement, wilson_interval
+from learning.stats.agreement import agreement
+from learning.stats.intervals import wilson_interval
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Item, ItemState, Vote
 from webapp.review.responses import AuthorPreference, Rater, RaterAgreement

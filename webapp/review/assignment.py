@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.stats.agreement import wilson_interval
+from learning.stats.intervals import wilson_interval
 from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.projects.models import Project

@@ -14,7 +14,7 @@ from learning.types import digest, is_plain_text, text_of
 from webapp.core.errors import Conflict
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Comparison, Vote
-from webapp.traces.masking import masked
+from webapp.traces.masking import mask_record
 
 _TRACES_SEARCHED = 2000
 
@@ -48,7 +48,7 @@ def add_comparisons(*, project: Project, records: Sequence[ComparisonRecord]) ->
     ids = []
     votes = []
     for record in records:
-        record = masked(project.masker, record)
+        record = mask_record(project.masker, record)
         fields = record.model_dump(exclude={"id", "votes"})
         external_id = record.id or digest(fields)
         comparison, _ = project.comparisons.get_or_create(external_id=external_id, defaults=fields)

@@ -9,7 +9,7 @@ from webapp.projects.models import Project
 from webapp.review.models import Queue
 from webapp.traces.drafts import load_drafts, save_drafts
 from webapp.traces.models import PolicyChoice
-from webapp.traces.policies import changes_in, labelled_versions
+from webapp.traces.prompt_changes import find_prompt_changes, labelled_versions
 
 _TRACES_PER_BATCH = 200
 
@@ -21,7 +21,9 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
     Labels that are not kept are withdrawn, and stay in the history.
     """
     project.lock()
-    change = next((change for change in changes_in(project) if change.family == family), None)
+    change = next(
+        (change for change in find_prompt_changes(project) if change.family == family), None
+    )
     if change is None:
         raise Conflict("These labels have been decided on already.")
 
@@ -30,7 +32,7 @@ def decide(*, project: Project, family: str, choice: PolicyChoice, actor: str) -
         old=family,
         new=new.prompt_family,
         choice=choice,
-        rules=new.rules,
+        rules=new.system_prompts,
     )
     audit(project, actor, f"labels.{choice}", policy=family, labels=change.labels)
     if choice == PolicyChoice.KEEP:

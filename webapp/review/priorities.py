@@ -8,7 +8,7 @@ from webapp.projects.models import Project
 from webapp.review.models import ItemState, Priority, Queue
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Source, Verdict
-from webapp.traces.search import matching
+from webapp.traces.search import matching_pks
 
 _POOL_SIZE = 5000
 _KNOWN_QUESTIONS = 2000
@@ -25,7 +25,7 @@ def pool_of(queue: Queue) -> list[int]:
     filters_on_labels = trace_filter.label or trace_filter.source
     if queue.priority == Priority.COMPLAINTS and not filters_on_labels:
         trace_filter = trace_filter.model_copy(update={"label": "bad", "source": "user"})
-    matches = matching(queue.project, trace_filter)
+    matches = matching_pks(queue.project, trace_filter)
     return list(islice(matches, _POOL_SIZE))
 
 

@@ -18,12 +18,12 @@ from webapp.core.jobs import State
 from webapp.core.logs import without_secrets
 from webapp.datasets.failures import failure_sources
 from webapp.datasets.models import Proposal
-from webapp.datasets.passing_traces import FAILURES_AT_ONCE, Compared, PassingTraces
+from webapp.datasets.passing_traces import FAILURES_AT_ONCE, PassComparison, PassingTraces
 from webapp.datasets.proposals import basis_of, reviewer_notes
 from webapp.datasets.staleness import notice_changes
 from webapp.projects.models import Project
 from webapp.review.models import ProposalJob
-from webapp.rubrics.judges import has_own_judge, judge_for, judge_name, setting_of
+from webapp.rubrics.judges import has_own_judge, judge_for, judge_name, judge_setting_of
 from webapp.traces.models import Trace
 from webapp.traces.verdicts import verdicts_on
 
@@ -39,7 +39,7 @@ _StaleTimes = dict[int, datetime | None]
 
 def start_if_due(*, project: Project) -> None:
     """Look for changes, and start a job if any proposal is to be made or asked for."""
-    setting = setting_of(project)
+    setting = judge_setting_of(project)
     judge_settings = [
         _judge_identity(project),
         setting.encrypted_key,
@@ -101,7 +101,7 @@ def _judge_identity(project: Project) -> list[str]:
     """Return the judge's address and model, or nothing if the project has no judge of its own."""
     if not has_own_judge(project):
         return []
-    url = setting_of(project).url or settings.JUDGE_URL
+    url = judge_setting_of(project).url or settings.JUDGE_URL
     return [url, judge_name(project)]
 
 
@@ -155,13 +155,13 @@ def _set_basis(proposal: Proposal, basis: str, judge: list[str]) -> None:
         proposal.judge_failures = 0
 
 
-def _take_comparison(proposal: Proposal, compared: Compared | None) -> None:
+def _take_comparison(proposal: Proposal, compared: PassComparison | None) -> None:
     """Propose the turn at which the failure first differs from a passing trace, if any."""
-    parting = compared.parting if compared else None
+    first_difference = compared.first_difference if compared else None
     proposal.passing_id = compared.passing if compared else None
     proposal.was_compared = compared is not None
-    proposal.turn = parting.turn if parting else None
-    proposal.reason = storable_text(parting.reason) if parting else ""
+    proposal.turn = first_difference.turn if first_difference else None
+    proposal.reason = storable_text(first_difference.reason) if first_difference else ""
 
 
 @transaction.atomic

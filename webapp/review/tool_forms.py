@@ -6,7 +6,7 @@ from typing import Any
 
 from learning.errors import RecordError, UserError
 from learning.types import Conversation
-from learning.types.json_values import as_text, parse_json, unwrap
+from learning.types.json_values import as_text, parse_if_json, parse_json
 from learning.types.tool_calls import ToolCall, functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -69,7 +69,7 @@ def _arguments_in_calls(conversation: Conversation) -> dict[str, list[Argument]]
     tools: dict[str, dict[str, Argument]] = {}
     for function in functions_in(calls):
         arguments = tools.setdefault(function["name"], {})
-        values = _as_dict(unwrap(function.get("arguments")))
+        values = _as_dict(parse_if_json(function.get("arguments")))
         for name, value in values.items():
             arguments[name] = Argument(name=name, kind=_kind_of(value))
     return {tool: list(arguments.values()) for tool, arguments in tools.items()}

@@ -19,7 +19,7 @@ class Assessment:
     first_wrong: int | None = None
 
 
-def answers_in(trace: Trace) -> dict[int, Answer]:
+def recorded_answers(trace: Trace) -> dict[int, Answer]:
     """Return each reply that the trace recorded, by its turn, as an answer to a bare task."""
     conversation = trace.conversation
     answers = {}
@@ -43,7 +43,7 @@ def grade_turns(grader: Grader, traces: Sequence[dict[int, Answer]]) -> list[dic
     return grades_by_trace
 
 
-def verdict_on(scores: Iterable[tuple[int, Score]]) -> Assessment:
+def assess_turns(scores: Iterable[tuple[int, Score]]) -> Assessment:
     """Combine the scores of a conversation's turns, which come in order.
 
     A failure to score is an error, unless an earlier turn is wrong anyway.

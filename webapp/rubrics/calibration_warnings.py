@@ -52,7 +52,7 @@ def doubtful_terms(project: Project, rubric: Rubric) -> list[DoubtfulTerm]:
     return doubtful
 
 
-def doubts(project: Project, rubric: Rubric) -> list[dict[str, Any]]:
+def doubtful_terms_as_json(project: Project, rubric: Rubric) -> list[dict[str, Any]]:
     """Return the `doubtful_terms` as JSON."""
     return [term.as_json() for term in doubtful_terms(project, rubric)]
 

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 
-from learning.environments.replay import as_it_was, recorded_in
+from learning.environments.replay import recorded_calls_in, recorded_trajectory
 from learning.errors import UserError
 from learning.rewards.cheat_probe import probe_for_cheats
 from learning.rewards.cheat_result import CheatResult
@@ -112,7 +112,7 @@ def _good_answers(tasks: list[Task]) -> list[Answer]:
             replies.append(Answer(task, task.reference.reply))
         # The good actions are known only where production did right.
         if task.reference.no_other_writes:
-            episodes.append(Answer(task, task.recorded_reply, as_it_was(task)))
+            episodes.append(Answer(task, task.recorded_reply, recorded_trajectory(task)))
     return replies + episodes
 
 
@@ -126,7 +126,7 @@ def _one_write_of_each_tool(project: Project, tasks: list[Task]) -> list[Recorde
     for task in tasks:
         if not task.episode:
             continue
-        for recorded in recorded_in(task.prompt.continuation, is_read_only):
+        for recorded in recorded_calls_in(task.prompt.continuation, is_read_only):
             if not is_read_only(recorded.call.name):
                 write_by_tool[recorded.call.name] = recorded
     return list(write_by_tool.values())

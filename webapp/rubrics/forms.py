@@ -7,7 +7,7 @@ from django import forms
 from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError
-from learning.formats.native import describe
+from learning.formats.native import describe_validation_error
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS, LONGEST_NAME, MOST_TERMS
 from learning.types.json_values import parse_json
@@ -116,7 +116,7 @@ class TermForm(forms.Form):
         except RecordError as error:
             raise forms.ValidationError(f"The JSON schema cannot be read. {error}") from error
         except ValidationError as error:
-            raise forms.ValidationError(describe(error)) from error
+            raise forms.ValidationError(describe_validation_error(error)) from error
         return self.cleaned_data
 
     def _settings_for(self, term_class: type[BaseModel]) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from learning.rewards.terms import JudgeExample, JudgeTerm
 from learning.types import Message
 from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.projects.models import Project
-from webapp.rubrics.assessing import answers_in
+from webapp.rubrics.assessing import recorded_answers
 from webapp.rubrics.judges import judge_for
-from webapp.traces.lookups import find
+from webapp.traces.lookups import find_trace
 from webapp.traces.models import Label, Source, Split, Verdict
 from webapp.traces.splits import fix_splits
 from webapp.traces.verdicts import standing_by_trace
@@ -44,7 +44,7 @@ def examples_from_labels(project: Project) -> list[JudgeExample]:
 
 def draft_from_trace(project: Project, trace_id: str) -> list[JudgeTerm]:
     """Have the judge draft terms from one conversation that went wrong, and its labels."""
-    trace, _ = find(project, trace_id)
+    trace, _ = find_trace(project, trace_id)
     if trace is None or trace.split == Split.HELD_OUT:
         raise UserError("Give the id of a trace that is not held out.")
 
@@ -95,7 +95,7 @@ def _examples_of(project: Project, verdict: Verdict) -> list[JudgeExample]:
     for label in labels:
         if label.trace is None or label.turn is None:
             continue
-        answer = answers_in(label.trace).get(label.turn)
+        answer = recorded_answers(label.trace).get(label.turn)
         if answer is None:
             continue
 

@@ -24,14 +24,14 @@ from webapp.rubrics.judges import has_own_judge, judge_for
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
-    from learning.rewards.learned import RewardModel
-    from learning.rewards.outcomes import Embed
+    from learning.rewards.reward_model.model import RewardModel
+    from learning.rewards.reward_model.types import Embed
 
 
 def new_embedder() -> "Embed":
     """Return an embedder with an empty cache."""
     # This imports torch, which a worker should hold only when it must.
-    from learning.rewards.embedder import Embedder
+    from learning.rewards.reward_model.embedder import Embedder
 
     return Embedder(settings.EMBEDDER)
 
@@ -95,6 +95,6 @@ def _fit_reward_model(tasks: Sequence[Task], embed: "Embed | None") -> "RewardMo
     if not can_fit_learned_term(real_tasks):
         return None
 
-    from learning.rewards.learned import RewardModel
+    from learning.rewards.reward_model.model import RewardModel
 
     return RewardModel.fit(embed or new_embedder(), real_tasks)

@@ -14,7 +14,7 @@ from webapp.rubrics.judge_cache import DatabaseJudgeCache
 from webapp.rubrics.models import JudgeSetting
 
 
-def setting_of(project: Project) -> JudgeSetting:
+def judge_setting_of(project: Project) -> JudgeSetting:
     """Return the project's judge setting, or an unsaved one with the defaults."""
     setting = JudgeSetting.objects.filter(project=project).first()
     return setting or JudgeSetting(project=project)
@@ -41,7 +41,7 @@ def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
     if needs_address_guard(project, setting.url):
         check_url(setting.url)
 
-    if key or setting.url != setting_of(project).url:
+    if key or setting.url != judge_setting_of(project).url:
         setting.encrypted_key = encrypt(key)
     setting.save()
     audit(project, actor, "judge.set", model=setting.model, new_key=bool(key))
@@ -49,17 +49,17 @@ def set_judge(*, setting: JudgeSetting, key: str, actor: str) -> None:
 
 def has_own_judge(project: Project) -> bool:
     """Say whether someone has set a judge, so that the base model does not stand in for one."""
-    return bool(setting_of(project).url or settings.JUDGE_URL)
+    return bool(judge_setting_of(project).url or settings.JUDGE_URL)
 
 
 def judge_name(project: Project) -> str:
     """Return the name of the model that judges for the project."""
-    return setting_of(project).model or settings.JUDGE_MODEL or trainable_of(project).model
+    return judge_setting_of(project).model or settings.JUDGE_MODEL or trainable_of(project).model
 
 
 def judge_for(project: Project) -> Judge:
     """Return the project's own judge, or the operator's, or else its base model with no adapter."""
-    setting = setting_of(project)
+    setting = judge_setting_of(project)
     is_built_in = False
     guard_addresses = False
     if setting.url:

@@ -14,16 +14,22 @@ from django.db.models import Q
 
 from learning.clients.inference import InferenceError
 from learning.datasets import synthetic
-from learning.datasets.synthetic import DUPLICATE, NEAR_RESERVED, far_from, last_question
+from learning.datasets.synthetic import (
+    DUPLICATE_SIMILARITY,
+    RESERVED_SIMILARITY,
+    far_from,
+    last_question,
+)
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK, Grader
-from learning.types import Prompt, Reference, Task, text_of, under_rules
+from learning.rewards.grader import Grader
+from learning.rewards.score import PASS_MARK
+from learning.types import Prompt, Reference, Task, text_of, with_system_prompts
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
 from webapp.datasets.gathering import MAX_UNLABELLED_TRACES
 from webapp.deployments.models import Candidate, champion_of
-from webapp.environments.models import settings_of
-from webapp.evals.candidate_grading import grader_of, training_tasks
+from webapp.environments.models import episode_settings_of
+from webapp.evals.candidate_grading import build_job_grader, gather_job_tasks
 from webapp.evals.evaluator import Evaluator
 from webapp.projects.models import Project
 from webapp.rubrics.grading import new_embedder
@@ -33,7 +39,7 @@ from webapp.synthetic.models import GenerationJob, ReviewStatus, SyntheticTask
 from webapp.traces.models import Split
 
 if TYPE_CHECKING:
-    from learning.rewards.outcomes import Embed
+    from learning.rewards.reward_model.types import Embed
 
 _SAMPLES_PER_TASK = 8
 _TASKS_PER_BATCH = 32
@@ -63,13 +69,15 @@ def synthetic_tasks(candidate: Candidate, taken: Collection[str]) -> list[Task]:
     """
     project = candidate.project
     rows = list(project.synthetic_tasks.exclude(verdict=ReviewStatus.REJECTED).order_by("pk"))
-    if not settings_of(project).enabled:
+    if not episode_settings_of(project).enabled:
         rows = [row for row in rows if not row.tools]
     if not rows:
         return []
 
     questions = [row.question for row in rows]
-    are_safe = far_from(new_embedder(), questions, _reserved_questions(project), NEAR_RESERVED)
+    are_safe = far_from(
+        new_embedder(), questions, _reserved_questions(project), RESERVED_SIMILARITY
+    )
     row_by_id = {row.task_id: row for row, is_safe in zip(rows, are_safe, strict=True) if is_safe}
     return [_as_task(row, candidate) for task_id, row in row_by_id.items() if task_id not in taken]
 
@@ -83,7 +91,7 @@ def _as_task(row: SyntheticTask, candidate: Candidate) -> Task:
 
     messages = row.messages
     if candidate.system_prompt:
-        messages = under_rules([candidate.system_prompt], messages)
+        messages = with_system_prompts([candidate.system_prompt], messages)
     return Task(
         id=row.task_id,
         prompt=Prompt.of(messages, row.tools, settings),
@@ -97,7 +105,7 @@ def _as_task(row: SyntheticTask, candidate: Candidate) -> Task:
 
 def run_generation(job: GenerationJob) -> None:
     """Generate tasks, drop the duplicates, and keep those that are solved only sometimes."""
-    real_tasks = training_tasks(job)
+    real_tasks = gather_job_tasks(job)
     embed = new_embedder()
     generated, errors = _generate(job, real_tasks)
     if not generated:
@@ -106,7 +114,7 @@ def run_generation(job: GenerationJob) -> None:
 
     findings = GenerationFindings(written=len(generated), failed_requests=len(errors))
     new_tasks = _deduplicate(job.project, embed, generated, real_tasks, findings)
-    grader = grader_of(job, real_tasks)
+    grader = build_job_grader(job, real_tasks)
     evaluator = Evaluator(job.project)
     policy = _training_policy(job.candidate)
 
@@ -165,20 +173,20 @@ def _generate(
     """Return new tasks, whose ids are their questions, and the errors of failed requests."""
     llm = judge_for(job.project)
     rng = random.Random(job.pk)
-    request_count = math.ceil(job.count / synthetic.AT_A_TIME)
+    request_count = math.ceil(job.count / synthetic.TASKS_PER_REQUEST)
     if job.document_name:
         if not job.document:
             raise UserError("The document is no longer kept: upload it again.")
         if not real_tasks:
             raise UserError("New tasks take their system prompt from your traces: send some first.")
         passages = _sample_evenly(synthetic.passages_of(job.document), request_count, rng)
-        results = synthetic.from_passages(llm, passages, real_tasks[-1], job.pk)
+        results = synthetic.tasks_from_passages(llm, passages, real_tasks[-1], job.pk)
     else:
         failures = [task for task in real_tasks if task.reference.bad_replies]
         if not failures:
             raise UserError("No training task has been flagged bad yet: review some first.")
         examples = _sample_evenly(failures, request_count, rng)
-        results = synthetic.like_failures(llm, examples, job.pk)
+        results = synthetic.tasks_like_failures(llm, examples, job.pk)
 
     generated: list[Task] = []
     errors = []
@@ -207,15 +215,15 @@ def _deduplicate(
     known_questions = [last_question(task) for task in real_tasks]
     known_questions.extend(project.synthetic_tasks.values_list("question", flat=True))
     questions = [task.id for task in generated]
-    are_safe = far_from(embed, questions, _reserved_questions(project), NEAR_RESERVED)
-    are_new = far_from(embed, questions, known_questions, DUPLICATE)
+    are_safe = far_from(embed, questions, _reserved_questions(project), RESERVED_SIMILARITY)
+    are_new = far_from(embed, questions, known_questions, DUPLICATE_SIMILARITY)
 
     new_tasks = []
     new_questions: list[str] = []
     for task, is_safe, is_new in zip(generated, are_safe, are_new, strict=True):
         if not is_safe:
             findings.near_held_out += 1
-        elif is_new and far_from(embed, [task.id], new_questions, DUPLICATE)[0]:
+        elif is_new and far_from(embed, [task.id], new_questions, DUPLICATE_SIMILARITY)[0]:
             new_tasks.append(task)
             new_questions.append(task.id)
         else:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from learning.rewards.terms import Text
+from learning.rewards.terms import NonEmptyText
 from webapp.core.requests import Plain, StrictRequest
 from webapp.prompts.requests import CandidateRequest
 
@@ -19,4 +19,4 @@ class GenerationRequest(CandidateRequest):
 
 class ReviewRequest(StrictRequest):
     verdict: Literal["accepted", "rejected"]
-    reference: Text | None = None
+    reference: NonEmptyText | None = None

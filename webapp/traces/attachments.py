@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from learning.formats.entries import Found
+from learning.formats.entries import TraceEntry
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.drafts import Draft
 from webapp.traces.labels import attach_label, build_label, says_the_same
-from webapp.traces.lookups import names_of
+from webapp.traces.lookups import turns_by_external_id
 from webapp.traces.models import Label, Original, Score
 from webapp.traces.receipts import RecordResult
 
@@ -17,9 +17,9 @@ _LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not 
 class Attachments:
     """The labels, scores and originals of one batch of records."""
 
-    def __init__(self, project: Project, entries: list[Found]) -> None:
+    def __init__(self, project: Project, entries: list[TraceEntry]) -> None:
         self._project = project
-        self._labels: dict[Found, list[Label]] = {}
+        self._labels: dict[TraceEntry, list[Label]] = {}
         label_ids = set()
         for entry in entries:
             for label_record in entry.record.labels:
@@ -31,7 +31,7 @@ class Attachments:
         self._labels_by_id = {label.external_id: label for label in stored}
         self._trace_ids = dict(stored.values_list("external_id", "trace__external_id"))
 
-    def refusals(self) -> dict[Found, RecordResult]:
+    def refusals(self) -> dict[TraceEntry, RecordResult]:
         """Return a refusal for each record that has a label that cannot be stored.
 
         Call this before storing the traces, since a record is stored whole or not at all.
@@ -41,7 +41,7 @@ class Attachments:
         for entry, labels in self._labels.items():
             for label in labels:
                 first = first_with_id.setdefault(label.external_id, label)
-                if entry.joins and first.pk and label.turn is not None:
+                if entry.should_join and first.pk and label.turn is not None:
                     # The stored label's turn has moved if the call's history came apart from it.
                     label.turn = first.turn
                 error = self._label_error(label, first, entry)
@@ -49,7 +49,7 @@ class Attachments:
                     refusals[entry] = RecordResult("refused", error=error)
         return refusals
 
-    def _label_error(self, label: Label, first: Label, entry: Found) -> str:
+    def _label_error(self, label: Label, first: Label, entry: TraceEntry) -> str:
         """Return what is wrong with a label, given the first label that had its id."""
         stored_trace_id = self._trace_ids.get(label.external_id)
         same_trace = label.target in (first.target, stored_trace_id)
@@ -59,7 +59,7 @@ class Attachments:
             return _turn_error(label, entry)
         return ""
 
-    def store(self, results: dict[Found, RecordResult]) -> None:
+    def store(self, results: dict[TraceEntry, RecordResult]) -> None:
         """Store the attachments of each record that has become part of a trace."""
         self._attach_early_labels(results)
 
@@ -93,7 +93,7 @@ class Attachments:
         database.insert(Original, original_rows)
         Score.objects.bulk_create(scores.values(), ignore_conflicts=True)
 
-    def _new_label_rows(self, entry: Found, draft: Draft, shift: int) -> list[dict[str, Any]]:
+    def _new_label_rows(self, entry: TraceEntry, draft: Draft, shift: int) -> list[dict[str, Any]]:
         """Return the rows of a record's new labels, with their turns as they are in the trace."""
         rows = []
         for label in self._labels[entry]:
@@ -109,7 +109,7 @@ class Attachments:
             rows.append({name: getattr(label, name) for name in _LABEL_COLUMNS})
         return rows
 
-    def _attach_early_labels(self, results: dict[Found, RecordResult]) -> None:
+    def _attach_early_labels(self, results: dict[TraceEntry, RecordResult]) -> None:
         """Attach the feedback that arrived before these traces did."""
         early_labels = self._project.labels.filter(trace=None)
         if not early_labels.exists():
@@ -118,7 +118,7 @@ class Attachments:
         drafts = {result.draft for result in results.values() if result.draft}
         targets = {}
         for draft in drafts:
-            for external_id, turn in names_of(draft.record).items():
+            for external_id, turn in turns_by_external_id(draft.record).items():
                 targets[external_id] = (draft, turn)
 
         for label in early_labels.filter(target__in=targets):
@@ -129,7 +129,7 @@ class Attachments:
             label.save()
 
 
-def _turn_error(label: Label, entry: Found) -> str:
+def _turn_error(label: Label, entry: TraceEntry) -> str:
     """Return an error if the label names a message that is not the assistant's."""
     messages = entry.record.messages
     if label.turn is None or label.turn >= len(messages):

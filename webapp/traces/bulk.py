@@ -15,7 +15,7 @@ from webapp.traces.drafts import delete_traces, load_drafts, save_drafts
 from webapp.traces.filters import TraceFilter
 from webapp.traces.labels import add_label
 from webapp.traces.models import BulkAction, BulkJob
-from webapp.traces.search import matching
+from webapp.traces.search import matching_pks
 
 _BATCH_SIZE = 100
 _MAX_TAG_LENGTH = 200
@@ -57,7 +57,7 @@ def start_bulk_action(
 def run_bulk_action(job: BulkJob) -> None:
     """Act on the traces batch by batch, from the job's cursor down to the oldest."""
     trace_filter = TraceFilter.model_validate(job.filter)
-    remaining = matching(job.project, trace_filter, below=job.cursor)
+    remaining = matching_pks(job.project, trace_filter, below=job.cursor)
     while pks := list(islice(remaining, _BATCH_SIZE)):
         with transaction.atomic():
             job.project.lock()

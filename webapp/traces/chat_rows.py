@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from learning.types import Message, text_of
-from learning.types.json_values import as_text, unwrap
+from learning.types.json_values import as_text, parse_if_json
 
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 _MAX_UNFOLDED_CHARACTERS = 400
@@ -70,7 +70,7 @@ def _is_text(message: Message) -> bool:
 
 
 def _indented(value: Any) -> str:
-    parsed = unwrap(value)
+    parsed = parse_if_json(value)
     if isinstance(parsed, dict | list):
         return json.dumps(parsed, indent=2, ensure_ascii=False)
     return as_text(value or "")
@@ -82,7 +82,7 @@ def _tool_card(call: dict[str, Any]) -> ToolCard:
         function = {"arguments": call}
 
     # The values go to the page as text, since a browser's numbers cannot hold a long id.
-    arguments = unwrap(function.get("arguments"))
+    arguments = parse_if_json(function.get("arguments"))
     arguments_as_text = {}
     if isinstance(arguments, dict):
         arguments_as_text = {name: as_text(value) for name, value in arguments.items()}

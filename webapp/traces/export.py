@@ -9,7 +9,7 @@ from typing import Any
 from learning.datasets.exports import fine_tuning_examples, preference_pairs
 from learning.datasets.labels import Verdicts, interpret
 from learning.formats import otlp
-from learning.formats.entries import Raw
+from learning.formats.entries import RawRecord
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.table import csv_line
 from learning.types import Message, text_of
@@ -17,7 +17,7 @@ from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Trace
 from webapp.traces.records import record_of
-from webapp.traces.search import matching
+from webapp.traces.search import matching_pks
 from webapp.traces.verdicts import as_label
 
 _BATCH_SIZE = 100
@@ -45,7 +45,7 @@ _CSV_COLUMNS = (
 )
 
 
-def loaded(project: Project, pks: Iterable[int]) -> Iterator[Trace]:
+def load_traces(project: Project, pks: Iterable[int]) -> Iterator[Trace]:
     """Yield traces with their labels, calls and scores, in the order of `pks`.
 
     They are read a batch at a time, and one that has been deleted meanwhile is skipped.
@@ -203,7 +203,7 @@ def _last_user_text(messages: list[Message]) -> str:
     return ""
 
 
-def raw_line(raw: Raw) -> str:
+def raw_line(raw: RawRecord) -> str:
     """Return a record as it was sent, as one line of JSON."""
     if raw.format != "json":
         return _json_line(otlp.raw_as_json(raw))
@@ -251,6 +251,6 @@ def export(
     """Yield the lines of a file of the matching traces, oldest first."""
     if export_format.header:
         yield export_format.header
-    pks = matching(project, trace_filter, oldest_first=True)
-    for trace in loaded(project, pks):
+    pks = matching_pks(project, trace_filter, oldest_first=True)
+    for trace in load_traces(project, pks):
         yield from export_format.lines(trace)

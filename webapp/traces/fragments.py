@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from learning.errors import RecordError
 from learning.formats import otlp
-from learning.formats.entries import Entry, Found, Fragment, Raw
+from learning.formats.entries import Entry, FragmentEntry, RawRecord, TraceEntry
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.models import Original
@@ -16,15 +16,15 @@ from webapp.traces.receipts import RecordResult
 class AssembledCalls:
     """The calls that a batch's fragments add up to, together with the stored fragments."""
 
-    calls: dict[Found, list[Fragment]] = field(default_factory=dict)
+    calls: dict[TraceEntry, list[FragmentEntry]] = field(default_factory=dict)
     """Each call that has new fragments, as far as it is known, with those fragments."""
-    without_messages: set[Found] = field(default_factory=set)
+    without_messages: set[TraceEntry] = field(default_factory=set)
     """Those of the calls whose messages have not arrived."""
     results: dict[Entry, RecordResult] = field(default_factory=dict)
     """What became of each fragment."""
 
 
-def assemble_calls(project: Project, fragments: list[Fragment]) -> AssembledCalls:
+def assemble_calls(project: Project, fragments: list[FragmentEntry]) -> AssembledCalls:
     """Put each call together from its new and its stored fragments. Nothing is stored yet."""
     assembled = AssembledCalls()
     if not fragments:
@@ -47,16 +47,16 @@ def assemble_calls(project: Project, fragments: list[Fragment]) -> AssembledCall
             for fragment in new_fragments:
                 assembled.results[fragment] = RecordResult("refused", error=str(error))
             continue
-        call = Found(record, raw=None, joins=True)
+        call = TraceEntry(record, raw=None, should_join=True)
         assembled.calls[call] = new_fragments
         if not has_messages:
             assembled.without_messages.add(call)
     return assembled
 
 
-def _stored_raws(project: Project, keys: set[str]) -> defaultdict[str, dict[Raw, None]]:
+def _stored_raws(project: Project, keys: set[str]) -> defaultdict[str, dict[RawRecord, None]]:
     """Return the stored fragments of each call. The inner dict is a set in order of arrival."""
-    raws_by_key = defaultdict[str, dict[Raw, None]](dict)
+    raws_by_key = defaultdict[str, dict[RawRecord, None]](dict)
     originals = project.originals.filter(fragment=True, key__in=keys)
     for original in sorted(originals, key=lambda original: original.pk):
         raws_by_key[original.key][original.raw] = None
@@ -66,7 +66,7 @@ def _stored_raws(project: Project, keys: set[str]) -> defaultdict[str, dict[Raw,
 def store_fragments(
     project: Project,
     assembled: AssembledCalls,
-    call_results: dict[Found, RecordResult],
+    call_results: dict[TraceEntry, RecordResult],
 ) -> None:
     """Store the new fragments, and add what became of them to `assembled.results`."""
     rows = []

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from learning.formats.entries import Entry
-from webapp.projects.bare_routes import in_database
 from webapp.projects.models import Project
+from webapp.projects.starlette_routes import in_database
 from webapp.traces import database
 from webapp.traces.ingest import BATCH_ENTRIES, ingest
 from webapp.traces.receipts import RecordResult

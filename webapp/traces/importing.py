@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from learning.errors import UserError
-from learning.formats.entries import Entry, Found, Refused
+from learning.formats.entries import Entry, RefusedEntry, TraceEntry
 from learning.formats.reader import Reader, ReadOptions
 from webapp.projects.models import Project
 from webapp.traces.ingest import batches, ingest
@@ -80,7 +80,7 @@ class Preview:
     """A file's first records, as they would be read."""
 
     reader: Reader | None = None
-    entries: list[Found | Refused] = field(default_factory=list)
+    entries: list[TraceEntry | RefusedEntry] = field(default_factory=list)
     problem: str = ""
     """Why the file cannot be imported, if it cannot."""
 
@@ -97,7 +97,7 @@ def preview(path: Path, options: ReadOptions) -> Preview:
 
     if not entries:
         return Preview(reader, problem=_NO_RECORDS)
-    records = [entry for entry in entries if isinstance(entry, Found | Refused)]
+    records = [entry for entry in entries if isinstance(entry, TraceEntry | RefusedEntry)]
     return Preview(reader, records)
 
 
@@ -106,7 +106,7 @@ def _first_entries(reader: Reader) -> list[Entry]:
     record_count = 0
     for entry in islice(reader, _MAX_ENTRIES_FOR_PREVIEW):
         entries.append(entry)
-        if isinstance(entry, Found | Refused):
+        if isinstance(entry, TraceEntry | RefusedEntry):
             record_count += 1
         if record_count == _PREVIEW_RECORDS:
             break

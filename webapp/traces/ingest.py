@@ -10,7 +10,14 @@ from itertools import groupby
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import F
 
-from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Refused
+from learning.formats.entries import (
+    ContextEntry,
+    Entry,
+    FragmentEntry,
+    IgnoredEntry,
+    RefusedEntry,
+    TraceEntry,
+)
 from learning.formats.native import TraceRecord
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
@@ -20,9 +27,9 @@ from webapp.traces.joining import store_calls
 from webapp.traces.labels import check_source
 from webapp.traces.masking import mask_entry
 from webapp.traces.models import IgnoredCount
-from webapp.traces.named import store_whole_conversations
 from webapp.traces.receipts import RecordResult
 from webapp.traces.refusals import log_refusals
+from webapp.traces.whole_conversations import store_whole_conversations
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +44,7 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     size = 0
     for entry in entries:
         batch.append(entry)
-        if isinstance(entry, Found | Fragment | Refused) and entry.raw:
+        if isinstance(entry, TraceEntry | FragmentEntry | RefusedEntry) and entry.raw:
             size += len(entry.raw.data)
         if len(batch) >= BATCH_ENTRIES or size >= _BATCH_BYTES:
             yield batch
@@ -55,13 +62,13 @@ def without_admin_fields(entries: Iterable[Entry]) -> Iterator[Entry]:
     """
     for _, group in groupby(entries, lambda entry: entry.index):
         record_entries = list(group)
-        traces = [entry for entry in record_entries if isinstance(entry, Found)]
+        traces = [entry for entry in record_entries if isinstance(entry, TraceEntry)]
         try:
             for entry in traces:
                 _clear_admin_fields(entry.record)
         except Forbidden as error:
             first = traces[0]
-            yield Refused(str(error), first.raw, index=first.index, line=first.line)
+            yield RefusedEntry(str(error), first.raw, index=first.index, line=first.line)
         else:
             yield from record_entries
 
@@ -120,15 +127,15 @@ def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResul
 
 
 def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
-    records = [entry for entry in entries if isinstance(entry, Found)]
-    fragments = [entry for entry in entries if isinstance(entry, Fragment)]
-    contexts = [entry for entry in entries if isinstance(entry, Context)]
+    records = [entry for entry in entries if isinstance(entry, TraceEntry)]
+    fragments = [entry for entry in entries if isinstance(entry, FragmentEntry)]
+    contexts = [entry for entry in entries if isinstance(entry, ContextEntry)]
 
     attachments = Attachments(project, records)
     results = attachments.refusals()
 
     assembled = assemble_calls(project, fragments)
-    calls = [entry for entry in records if entry.joins and entry not in results]
+    calls = [entry for entry in records if entry.should_join and entry not in results]
     calls += assembled.calls
     results |= store_calls(project, calls, assembled.without_messages, contexts)
 
@@ -139,11 +146,11 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     store_fragments(project, assembled, results)
 
     def result_of(entry: Entry) -> RecordResult:
-        if isinstance(entry, Found):
+        if isinstance(entry, TraceEntry):
             return results[entry]
-        if isinstance(entry, Refused):
+        if isinstance(entry, RefusedEntry):
             return RecordResult("refused", error=entry.error)
-        if isinstance(entry, Ignored):
+        if isinstance(entry, IgnoredEntry):
             return RecordResult("ignored")
         return assembled.results[entry]
 

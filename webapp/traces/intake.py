@@ -15,16 +15,16 @@ from starlette.routing import Route
 
 from learning.errors import RecordError, UserError
 from learning.formats import otlp
-from learning.formats.entries import Entry, Refused
+from learning.formats.entries import Entry, RefusedEntry
 from learning.formats.reader import ReadOptions, read_bytes
 from learning.types.json_values import parse_json, storable_text
 from webapp.core import spool
-from webapp.projects.bare_routes import Refusal, authenticate, in_database, read_body
 from webapp.projects.models import ApiKey, Scope
+from webapp.projects.starlette_routes import Refusal, authenticate, in_database, read_body
 from webapp.traces import database
 from webapp.traces.group_commit import GroupCommit
 from webapp.traces.ingest import batches, without_admin_fields
-from webapp.traces.receipts import NO_CONTENT, Receipt
+from webapp.traces.receipts import NO_CONTENT_ADVICE, Receipt
 from webapp.traces.refusals import log_refused_request
 from webapp.traces.responses import WebhookError
 
@@ -137,13 +137,13 @@ def _read_otlp(signal: otlp.Signal, is_json: bool, body: bytes, trusted: bool) -
 def _until_too_many_refused(entries: Iterable[Entry]) -> Iterator[Entry]:
     refused = 0
     for entry in entries:
-        if isinstance(entry, Refused):
+        if isinstance(entry, RefusedEntry):
             refused += 1
         if refused > _MAX_REFUSED:
             cause = (
                 f"{_MAX_REFUSED:,} records were refused, so this one and the rest were not read."
             )
-            yield Refused(cause, index=entry.index)
+            yield RefusedEntry(cause, index=entry.index)
             return
         yield entry
 
@@ -166,7 +166,7 @@ def _otlp_receipt(signal: otlp.Signal, receipt: Receipt) -> Message:
         return logs_answer
 
     if receipt.counts["waiting"]:
-        warnings.append(NO_CONTENT)
+        warnings.append(NO_CONTENT_ADVICE)
     traces_answer = ExportTraceServiceResponse()
     if warnings:
         traces_answer.partial_success.error_message = " ".join(warnings)

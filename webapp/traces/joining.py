@@ -7,20 +7,20 @@ old and the new calls again, and the differences are saved.
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from learning.formats.entries import Context, Found
+from learning.formats.entries import ContextEntry, TraceEntry
 from learning.formats.native import TraceRecord
-from learning.joining.conversations import Joined, join
+from learning.joining.conversations import JoinedTrace, join
 from learning.joining.deduplication import merge_duplicates
-from learning.joining.exchange import Exchange, exchanges_in
+from learning.joining.exchange import Exchange, split_into_exchanges
 from learning.types import digest
 from webapp.projects.models import Project
 from webapp.traces import lookups
-from webapp.traces.contexts import inherit_user_and_session, store_contexts
 from webapp.traces.drafts import Draft, delete_traces, load_drafts, save_drafts
 from webapp.traces.models import Trace
-from webapp.traces.moving import CallPosition, move_attachments
-from webapp.traces.named import messages_agree, refuse_contradiction
+from webapp.traces.moving_attachments import CallPosition, move_attachments
 from webapp.traces.receipts import RecordResult
+from webapp.traces.span_contexts import inherit_user_and_session, store_contexts
+from webapp.traces.whole_conversations import messages_agree, refuse_contradiction
 
 _MAX_TRACES_IN_THREAD = 256
 # A span's context applies to all the traces of its thread, so far more of them are loaded.
@@ -31,10 +31,10 @@ _MAX_ID_PREFIX = 160
 
 def store_calls(
     project: Project,
-    entries: list[Found],
-    without_messages: Collection[Found],
-    contexts: list[Context],
-) -> dict[Found, RecordResult]:
+    entries: list[TraceEntry],
+    without_messages: Collection[TraceEntry],
+    contexts: list[ContextEntry],
+) -> dict[TraceEntry, RecordResult]:
     """Store calls and span contexts, and return what became of each call.
 
     A call whose id names a trace that is not made of calls is left out, and gets no result.
@@ -46,7 +46,7 @@ def store_calls(
 
 def _reports_of(exchange: Exchange) -> list[Exchange]:
     """Return the reports of one call that were merged into an exchange, or else the exchange."""
-    return exchange.absorbed or [exchange]
+    return exchange.merged_from or [exchange]
 
 
 class _CallBatch:
@@ -57,14 +57,14 @@ class _CallBatch:
         self._loaded_drafts: dict[int, Draft] = {}
         # The trace that each stored call was taken from.
         self._old_drafts: dict[Exchange, Draft] = {}
-        self._results: dict[Found, RecordResult] = {}
+        self._results: dict[TraceEntry, RecordResult] = {}
 
     def store(
         self,
-        entries: list[Found],
-        without_messages: Collection[Found],
-        contexts: list[Context],
-    ) -> dict[Found, RecordResult]:
+        entries: list[TraceEntry],
+        without_messages: Collection[TraceEntry],
+        contexts: list[ContextEntry],
+    ) -> dict[TraceEntry, RecordResult]:
         stored_exchanges = self._load_named_traces(entries, contexts)
         new_entries = {}
         for entry in self._admit(entries, stored_exchanges):
@@ -76,12 +76,14 @@ class _CallBatch:
         changed = [
             exchange
             for exchange in exchanges
-            if exchange.absorbed or not exchange.stored or exchange in with_new_context
+            if exchange.merged_from or not exchange.stored or exchange in with_new_context
         ]
         exchanges += self._load(lookups.traces_to_join_with(self._project, changed))
 
         arrival_order = {exchange: index for index, exchange in enumerate(exchanges)}
-        conversations = sorted(join(exchanges), key=lambda joined: arrival_order[joined.members[0]])
+        conversations = sorted(
+            join(exchanges), key=lambda joined: arrival_order[joined.exchanges[0]]
+        )
         positions = self._save(conversations)
 
         for exchange in exchanges:
@@ -91,7 +93,9 @@ class _CallBatch:
                 self._results[entry] = RecordResult("waiting")
         return self._results
 
-    def _load_named_traces(self, entries: list[Found], contexts: list[Context]) -> list[Exchange]:
+    def _load_named_traces(
+        self, entries: list[TraceEntry], contexts: list[ContextEntry]
+    ) -> list[Exchange]:
         """Store the contexts, and load the traces that share an id or a thread with the batch."""
         project = self._project
         ids: set[str] = set()
@@ -116,12 +120,14 @@ class _CallBatch:
             self._loaded_drafts[draft.pk] = draft
             if not lookups.is_made_of_calls(draft.record):
                 continue
-            for exchange in exchanges_in(draft.record):
+            for exchange in split_into_exchanges(draft.record):
                 self._old_drafts[exchange] = draft
                 exchanges.append(exchange)
         return exchanges
 
-    def _admit(self, entries: list[Found], stored_exchanges: list[Exchange]) -> Iterator[Found]:
+    def _admit(
+        self, entries: list[TraceEntry], stored_exchanges: list[Exchange]
+    ) -> Iterator[TraceEntry]:
         """Yield the entries that can be joined, and refuse those that contradict their id.
 
         Several calls may share a sender's id, as long as they are one conversation.
@@ -129,7 +135,7 @@ class _CallBatch:
         whole_conversation_ids: set[str] = set()
         for draft in self._loaded_drafts.values():
             if not lookups.is_made_of_calls(draft.record):
-                whole_conversation_ids.update(lookups.names_of(draft.record))
+                whole_conversation_ids.update(lookups.turns_by_external_id(draft.record))
 
         # A call that follows another has only part of its history, so it cannot be compared.
         records_by_id = defaultdict(list)
@@ -151,12 +157,12 @@ class _CallBatch:
                 same_id.append(record)
             yield entry
 
-    def _save(self, conversations: list[Joined]) -> dict[Exchange, CallPosition]:
+    def _save(self, conversations: list[JoinedTrace]) -> dict[Exchange, CallPosition]:
         """Save the conversations in place of the loaded traces. Return where each call stands."""
         drafts = self._drafts_for(conversations)
         positions = {}
         for joined, draft in drafts.items():
-            for exchange, call in zip(joined.members, joined.record.calls, strict=True):
+            for exchange, call in zip(joined.exchanges, joined.record.calls, strict=True):
                 position = CallPosition(draft, call.turn)
                 for report in _reports_of(exchange):
                     positions[report] = position
@@ -177,7 +183,7 @@ class _CallBatch:
             delete_traces(project=self._project, pks=emptied_pks)
         return positions
 
-    def _drafts_for(self, conversations: list[Joined]) -> dict[Joined, Draft]:
+    def _drafts_for(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, Draft]:
         """Return a draft for each conversation, with an id that no other trace has."""
         reused = self._reusable_drafts(conversations)
         emptied = set(self._old_drafts.values()) - set(reused.values())
@@ -196,13 +202,13 @@ class _CallBatch:
             drafts[joined] = draft
         return drafts
 
-    def _reusable_drafts(self, conversations: list[Joined]) -> dict[Joined, Draft]:
+    def _reusable_drafts(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, Draft]:
         """Choose the stored trace that each conversation is saved over, where there is one.
 
         A trace keeps its row, and so its page's address, for as long as it can. It goes to the
         conversation that has its first call, or failing that to one that has any of its calls.
         """
-        reused: dict[Joined, Draft] = {}
+        reused: dict[JoinedTrace, Draft] = {}
         taken: set[Draft] = set()
         for first_calls_only in (True, False):
             for joined in conversations:
@@ -216,9 +222,9 @@ class _CallBatch:
                         break
         return reused
 
-    def _stored_reports(self, joined: Joined) -> Iterator[tuple[Exchange, Draft]]:
+    def _stored_reports(self, joined: JoinedTrace) -> Iterator[tuple[Exchange, Draft]]:
         """Yield each of a conversation's calls that was stored before, with its old trace."""
-        for exchange in joined.members:
+        for exchange in joined.exchanges:
             for report in _reports_of(exchange):
                 if report in self._old_drafts:
                     yield report, self._old_drafts[report]
@@ -226,7 +232,7 @@ class _CallBatch:
     def _record_results(
         self,
         exchange: Exchange,
-        new_entries: dict[Exchange, Found],
+        new_entries: dict[Exchange, TraceEntry],
         positions: dict[Exchange, CallPosition],
     ) -> None:
         """Record a result for each new report of a call. One that adds messages is accepted."""
@@ -237,7 +243,7 @@ class _CallBatch:
             entry = new_entries.get(report)
             if entry:
                 position = positions[report]
-                adds_messages = message_count > most_messages and not report.hollow
+                adds_messages = message_count > most_messages and not report.without_messages
                 self._results[entry] = RecordResult(
                     "accepted" if adds_messages else "duplicate",
                     id=report.call.key,

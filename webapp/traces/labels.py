@@ -10,8 +10,8 @@ from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
 from learning.types import digest
 from webapp.core.errors import Conflict, Forbidden
 from webapp.projects.models import Project
-from webapp.traces.lookups import find
-from webapp.traces.masking import masked
+from webapp.traces.lookups import find_trace
+from webapp.traces.masking import mask_record
 from webapp.traces.models import Label, Source, Trace
 from webapp.traces.records import StoredCall, record_of
 
@@ -32,7 +32,7 @@ def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bo
     """
     # Without the lock, a trace and its feedback that arrive together could miss each other.
     project.lock()
-    trace, named_turn = find(project, record.trace_id)
+    trace, named_turn = find_trace(project, record.trace_id)
     label = build_label(project, record.trace_id, LabelRecord(**dict(record)))
     label.turn = named_turn if record.turn is None else record.turn
 
@@ -62,7 +62,7 @@ def build_label(project: Project, target: str, record: LabelRecord) -> Label:
 
     A label that has no id gets a digest of its content, which is part of the stored format.
     """
-    record = masked(project.masker, record)
+    record = mask_record(project.masker, record)
     content: dict[str, Any] = {
         "turn": record.turn,
         "verdict": record.verdict,

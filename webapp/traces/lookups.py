@@ -21,7 +21,7 @@ from hashlib import blake2b
 from django.db import connection
 
 from learning.formats.native import UNNAMED_CALL, CallRecord, TraceRecord
-from learning.joining.exchange import Exchange, marks_of
+from learning.joining.exchange import Exchange, prefix_hashes_of
 from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces.models import Lookup, Trace
@@ -48,7 +48,7 @@ def is_made_of_calls(record: TraceRecord) -> bool:
     )
 
 
-def names_of(record: TraceRecord) -> dict[str, int | None]:
+def turns_by_external_id(record: TraceRecord) -> dict[str, int | None]:
     """Return each id that a trace answers to, with the turn that it names, if it names one."""
     turns: dict[str, int | None] = {}
     for call in record.calls:
@@ -73,7 +73,7 @@ def ids_in(call: CallRecord) -> set[str]:
 def lookup_keys(project: Project, record: TraceRecord) -> set[int]:
     """Return the keys of a trace's rows in the `Lookup` table."""
     strings = set()
-    for external_id in names_of(record):
+    for external_id in turns_by_external_id(record):
         if external_id != record.id:
             strings.add(f"id {external_id}")
     for call in record.calls:
@@ -90,7 +90,7 @@ def _strings_for_joining(record: TraceRecord) -> set[str]:
     scope = _scope(record)
     call_turns = {call.turn for call in record.calls}
     last_turn = record.calls[-1].turn
-    prefix_hashes = marks_of(record.messages)
+    prefix_hashes = prefix_hashes_of(record.messages)
     for turn, prefix_hash in zip(record.conversation.turns, prefix_hashes, strict=True):
         if turn == last_turn:
             kind = "end"
@@ -149,7 +149,7 @@ def _strings_for_later_calls(exchanges: list[Exchange]) -> Counter[str]:
     traces_needed = Counter[str]()
     for exchange in exchanges:
         record = exchange.record
-        traces_needed[f"gap {exchange.marks[-1]} {_scope(record)}"] += 1
+        traces_needed[f"gap {exchange.prefix_hashes[-1]} {_scope(record)}"] += 1
         if exchange.call.id:
             traces_needed[f"after {exchange.call.id}"] += 1
         if exchange.call.follows and record.session_id:
@@ -161,7 +161,7 @@ def _strings_for_earlier_calls(exchange: Exchange) -> list[str]:
     """Return the lookup strings of the calls that this one may continue, the nearest first."""
     scope = _scope(exchange.record)
     strings = []
-    for prefix_hash in reversed(exchange.marks[:-1]):
+    for prefix_hash in reversed(exchange.prefix_hashes[:-1]):
         # A call that ends a trace comes before one that has already been continued.
         strings.append(f"end {prefix_hash} {scope}")
         strings.append(f"call {prefix_hash} {scope}")
@@ -238,7 +238,7 @@ def linked_traces(trace: Trace) -> list[Trace]:
     return list(traces.order_by("timestamp", "external_id"))
 
 
-def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
+def find_trace(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
     """Return the trace that an id names and, for a call's id, the turn."""
     external_id = storable_text(external_id)
     pks = traces_by_id(project, [external_id])
@@ -250,7 +250,7 @@ def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
 
     # A lookup is only a hash, so each candidate is checked.
     for trace in sorted(candidates, key=precedence):
-        turns = names_of(record_of(trace))
+        turns = turns_by_external_id(record_of(trace))
         if external_id in turns:
             return trace, turns[external_id]
     return None, None
@@ -258,7 +258,7 @@ def find(project: Project, external_id: str) -> tuple[Trace | None, int | None]:
 
 def trace_or_thread(project: Project, external_id: str) -> Trace | None:
     """Return the trace that an id names or, if it is a thread's id, that thread's oldest trace."""
-    trace, _ = find(project, external_id)
+    trace, _ = find_trace(project, external_id)
     if trace is not None:
         return trace
     pks = traces_in_threads(project, [storable_text(external_id)], _MAX_LINKED_TRACES)

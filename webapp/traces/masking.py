@@ -5,7 +5,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from learning.formats.entries import Context, Entry, Found, Fragment, Raw, Refused
+from learning.formats.entries import (
+    ContextEntry,
+    Entry,
+    FragmentEntry,
+    RawRecord,
+    RefusedEntry,
+    TraceEntry,
+)
 from learning.formats.masking import Masker
 from learning.types import Conversation, RequestSettings
 from learning.types.json_values import TOO_DEEP
@@ -36,7 +43,7 @@ _MAX_LENGTHS = {
 }
 
 
-def masked(masker: Masker, record: _Record) -> _Record:
+def mask_record(masker: Masker, record: _Record) -> _Record:
     """Return a record with its text masked at every depth, except in its ids."""
     if not masker:
         return record
@@ -48,9 +55,9 @@ def masked(masker: Masker, record: _Record) -> _Record:
         elif name == "request_settings_history":
             fields[name] = {turn: _mask_settings(masker, value[turn]) for turn in value}
         elif isinstance(value, BaseModel):
-            fields[name] = masked(masker, value)
+            fields[name] = mask_record(masker, value)
         elif isinstance(value, list) and value and isinstance(value[0], BaseModel):
-            fields[name] = [masked(masker, item) for item in value]
+            fields[name] = [mask_record(masker, item) for item in value]
         elif name not in _ID_FIELDS:
             masked_value = masker.value(value)
             if isinstance(masked_value, str):
@@ -71,27 +78,27 @@ def mask_entry(masker: Masker, entry: Entry) -> Entry:
     """Return an entry with its text masked, or a refusal if it is nested too deeply to mask."""
     try:
         match entry:
-            case Found():
+            case TraceEntry():
                 return _mask_trace(masker, entry)
-            case Fragment():
+            case FragmentEntry():
                 return replace(entry, raw=masker.raw(entry.raw) or entry.raw)
-            case Context():
+            case ContextEntry():
                 return replace(
                     entry,
                     user_id=_cut_to_column("user_id", masker.text(entry.user_id)),
                     session_id=_cut_to_column("session_id", masker.text(entry.session_id)),
                 )
-            case Refused():
+            case RefusedEntry():
                 raw = _mask_raw(masker, entry.raw)
                 return replace(entry, error=masker.text(entry.error), raw=raw)
     except RecursionError:
-        return Refused(TOO_DEEP, index=entry.index, line=entry.line)
+        return RefusedEntry(TOO_DEEP, index=entry.index, line=entry.line)
     return entry
 
 
-def _mask_trace(masker: Masker, entry: Found) -> Found:
+def _mask_trace(masker: Masker, entry: TraceEntry) -> TraceEntry:
     raw = _mask_raw(masker, entry.raw)
-    record = masked(masker, entry.record)
+    record = mask_record(masker, entry.record)
     unmasked_group = entry.record.group
     if record.group != unmasked_group:
         # The split follows the unmasked group, or turning masking on would move a customer
@@ -101,5 +108,5 @@ def _mask_trace(masker: Masker, entry: Found) -> Found:
     return replace(entry, record=record, raw=raw)
 
 
-def _mask_raw(masker: Masker, raw: Raw | None) -> Raw | None:
+def _mask_raw(masker: Masker, raw: RawRecord | None) -> RawRecord | None:
     return masker.raw(raw) if raw else None

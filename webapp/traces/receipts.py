@@ -12,7 +12,7 @@ from webapp.traces.responses import WebhookReceipt, WebhookRejection
 Status = Literal["accepted", "duplicate", "refused", "waiting", "ignored", "part"]
 """`waiting` is a call without messages, and `part` is a further fragment of a counted call."""
 
-NO_CONTENT = (
+NO_CONTENT_ADVICE = (
     "LLM spans came without their messages. Unless log events bring them, content capture is off: "
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (in older instrumentation, "
     "true) and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental."
@@ -79,7 +79,7 @@ def position_of(entry: Entry) -> str:
     return f"Record {entry.index + 1}"
 
 
-def summary(counts: dict[str, int]) -> str:
+def describe_counts(counts: dict[str, int]) -> str:
     """Put counts by status into words, such as "12 stored, 3 known, 0 refused"."""
     descriptions = {
         "accepted": "stored",

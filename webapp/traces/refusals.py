@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import transaction
 
-from learning.formats.entries import Entry, Raw
+from learning.formats.entries import Entry, RawRecord
 from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces import database
@@ -49,7 +49,7 @@ def _refusal_row(
     via: str,
     error: str,
     position: str = "",
-    raw: Raw | None = None,
+    raw: RawRecord | None = None,
 ) -> dict[str, Any]:
     if raw and not 0 < len(raw.data) <= _MAX_RAW_BYTES:
         raw = None

@@ -36,7 +36,7 @@ def require_saved_list(project: Project, trace_filter: TraceFilter | None) -> Sa
     return saved_list
 
 
-def matching(
+def matching_pks(
     project: Project,
     trace_filter: TraceFilter,
     below: int | None = None,
@@ -101,7 +101,7 @@ def _intersect(
         stride = min(2 * stride, _MAX_STRIDE)
 
 
-def among(project: Project, trace_filter: TraceFilter, pks: list[int]) -> list[int]:
+def matching_among(project: Project, trace_filter: TraceFilter, pks: list[int]) -> list[int]:
     """Return those of the project's traces `pks` that match, in ascending order."""
     for condition in conditions_of(project, trace_filter):
         if not pks:
@@ -126,7 +126,7 @@ def page_of(
     require_saved_list(project, trace_filter)
 
     # One more is read, to learn whether there is a next page.
-    pks = list(islice(matching(project, trace_filter, below=below), limit + 1))
+    pks = list(islice(matching_pks(project, trace_filter, below=below), limit + 1))
     page = pks[:limit]
     next_cursor = str(page[-1]) if len(pks) > limit else None
     return page, next_cursor

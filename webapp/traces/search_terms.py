@@ -14,8 +14,8 @@ from typing import Any
 from Stemmer import Stemmer
 
 from learning.formats.native import TraceRecord
-from learning.types import Message, spoken, text_of
-from learning.types.json_values import as_text, storable_text, unwrap
+from learning.types import Message, text_of, without_system_messages
+from learning.types.json_values import as_text, parse_if_json, storable_text
 
 _MAX_METADATA_VALUES = 1000
 _MAX_CACHED_FACET_LENGTH = 100
@@ -98,7 +98,7 @@ def terms_of(record: TraceRecord, split: str) -> str:
     The system prompt is left out, since its words would match every trace.
     """
     terms = []
-    for message in spoken(record.conversation.messages):
+    for message in without_system_messages(record.conversation.messages):
         for text in _searchable_texts(message):
             terms.append(_words(text))
     for kind, value in _facets(record, split):
@@ -156,7 +156,7 @@ def _unescaped(text: str) -> str:
     if "\\" not in text:
         return text
     try:
-        leaves = [f"{path} {value}" for path, value in _leaves(unwrap(text))]
+        leaves = [f"{path} {value}" for path, value in _leaves(parse_if_json(text))]
     except RecursionError:
         return text
     return storable_text(" ".join(leaves))

@@ -24,7 +24,7 @@ _RETENTION = timedelta(days=1)
 _MAX_NAME_LENGTH = 255
 
 
-def keep_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: str) -> Upload:
+def save_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: str) -> Upload:
     """Write an uploaded file to the data folder, and return its row."""
     upload = Upload(
         project=project,

@@ -39,17 +39,17 @@ def with_own_seed(project: Project, config: TrainingConfig) -> TrainingConfig:
 
 @transaction.atomic
 def start_run(
-    *, project: Project, asked: RunRequest, actor: str, parent: Candidate | None = None
+    *, project: Project, run_request: RunRequest, actor: str, parent: Candidate | None = None
 ) -> Run:
     """Queue a run, which starts from the request's base model, from `parent` or the champion."""
     project.lock()
-    _check_can_start(project, asked)
+    _check_can_start(project, run_request)
 
-    run = Run(project=project, started_by=actor, for_gate=asked.gate)
-    _fill_in(run, asked)
-    if asked.base_model:
+    run = Run(project=project, started_by=actor, for_gate=run_request.gate)
+    _fill_in(run, run_request)
+    if run_request.base_model:
         run.parent = base_candidate(
-            like=run.parent, model=asked.base_model, url=asked.upstream, to_train=True
+            like=run.parent, model=run_request.base_model, url=run_request.upstream, to_train=True
         )
     elif parent:
         run.parent = parent

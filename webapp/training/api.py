@@ -4,7 +4,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Router
 
 from webapp.projects.access import KeyRequest
-from webapp.rubrics.calibration_warnings import doubts
+from webapp.rubrics.calibration_warnings import doubtful_terms_as_json
 from webapp.traces.search import require_saved_list
 from webapp.training import actions, hacks
 from webapp.training.coverage import describe_coverage
@@ -64,7 +64,7 @@ def post_run(request: KeyRequest, body: RunRequest | None = None) -> RunResponse
     key = request.auth
     run_request = body or RunRequest()
     require_saved_list(key.project, run_request.filter)
-    run = actions.start_run(project=key.project, asked=run_request, actor=key.actor)
+    run = actions.start_run(project=key.project, run_request=run_request, actor=key.actor)
     return _describe_run(run)
 
 
@@ -136,7 +136,7 @@ def post_restart(request: KeyRequest, number: int, body: Restart | None = None) 
 
 
 def _describe_forecast(forecast: Forecast) -> ForecastResponse:
-    doubtful_terms = doubts(forecast.project, forecast.rubric_version.rubric)
+    doubtful_terms = doubtful_terms_as_json(forecast.project, forecast.rubric_version.rubric)
     return ForecastResponse(
         id=forecast.pk,
         state=forecast.state,

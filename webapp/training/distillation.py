@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from learning.datasets.dataset import Dataset
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK, Grader
-from learning.rewards.score import Score
+from learning.rewards.grader import Grader
+from learning.rewards.score import PASS_MARK, Score
 from learning.types import Answer, SftExample, Task
 from webapp.projects.models import Project
 

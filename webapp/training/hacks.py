@@ -89,7 +89,7 @@ def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -
         own_loop=run.own_loop,
         filter=TraceFilter.model_validate(run.filter),
     )
-    new_run = start_run(project=run.project, asked=run_request, actor=actor, parent=parent)
+    new_run = start_run(project=run.project, run_request=run_request, actor=actor, parent=parent)
 
     alarm.restarted_as = new_run.number
     run.alarm = alarm.as_json()

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from learning.datasets.task_ids import prompt_id, prompt_ids
 from learning.errors import UserError
 from learning.training.own_loop import ReturnedEpisode, ReturnedGroup, SampledTurn
-from learning.types import Prompt, Reference, Task, spoken
+from learning.types import Prompt, Reference, Task, without_system_messages
 from learning.types.json_values import storable, storable_text
 from webapp.deployments.serving import ServedCandidate
 from webapp.traces.models import Split
@@ -109,7 +109,7 @@ class DatabaseChannel:
 
     def _is_reserved(self, request: dict[str, Any]) -> bool:
         """Say whether validation or held-out data has the request's prompt."""
-        messages = spoken(request["messages"])
+        messages = without_system_messages(request["messages"])
         return prompt_id(messages) in self._reserved_prompt_ids
 
     @cached_property
@@ -121,7 +121,7 @@ class DatabaseChannel:
         traces = self._run.project.traces.exclude(split=Split.TRAIN)
         ids: set[str] = set()
         for messages in traces.values_list("messages", flat=True).iterator(_TRACES_READ_AT_ONCE):
-            ids.update(prompt_ids(spoken(messages)).values())
+            ids.update(prompt_ids(without_system_messages(messages)).values())
         return ids
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from learning.datasets.coverage import EXPLANATIONS, Coverage, Reason, TaskUsage, measure_coverage
 from learning.datasets.dataset import Dataset
 from learning.errors import UserError
-from learning.models.policy import load_base
+from learning.models.policy import load_base_info
 from learning.rewards.terms import LearnedTerm, Rubric, can_fit_learned_term
 from learning.training.plan import TrainingPlan
 from learning.types.json_values import storable_text
-from webapp.traces.policies import changes_in
+from webapp.traces.prompt_changes import find_prompt_changes
 from webapp.training.coverage import store_coverage
 from webapp.training.datasets import RunDatasets
 from webapp.training.models import TrainingJob
@@ -37,7 +37,7 @@ def make_plan(
         store_coverage(job=job, coverage=coverage)
         raise UserError(_why_there_is_no_task(coverage))
 
-    base = load_base(job.origin.model)
+    base = load_base_info(job.origin.model)
     if served_context:
         # A prompt that the server could not take is then left out, and counted as too long.
         base = replace(base, context_length=min(base.context_length, served_context))
@@ -95,7 +95,7 @@ def _summarise_datasets(job: TrainingJob, datasets: RunDatasets) -> RunSummary:
         teacher_replies=len({example.id for example in train.teacher_replies}),
         unscored_teacher_replies=counts.unscored_teacher_replies,
         validation_labels=validation_counts.corrections + validation_counts.flags,
-        outdated_labels=sum(change.labels for change in changes_in(job.project)),
+        outdated_labels=sum(change.labels for change in find_prompt_changes(job.project)),
     )
     for name in _SETTLED_BY_AN_EARLIER_ATTEMPT & earlier.model_fields_set:
         setattr(summary, name, getattr(earlier, name))

@@ -72,7 +72,7 @@ def count_new_labels(project: Project) -> int:
 
 
 @transaction.atomic
-def take_turn(*, project: Project, open_release: int | None) -> Run | None:
+def start_run_if_due(*, project: Project, open_release: int | None) -> Run | None:
     """Start a run if the project's schedule is due and nothing stands in the way.
 
     After a skip, an interval stays due until a run starts, and a cron expression waits for its
@@ -112,7 +112,7 @@ def take_turn(*, project: Project, open_release: int | None) -> Run | None:
 def _start_scheduled_run(project: Project, timetable: Timetable) -> Run:
     config = with_own_seed(project, timetable.config)
     run_request = RunRequest(config=config, filter=timetable.filter)
-    return start_run(project=project, asked=run_request, actor=SCHEDULE_ACTOR)
+    return start_run(project=project, run_request=run_request, actor=SCHEDULE_ACTOR)
 
 
 def _find_obstacle(

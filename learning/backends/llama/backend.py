@@ -38,20 +38,20 @@ class LlamaBackend(LocalBackend):
         node_bytes = activations_per_node(model.config) * itemsize
         super().__init__(model, Budget.for_cpu(settings, footprint, node_bytes))
         self._head = LmHead.of(model)
-        self.sampled: TreePass | None = None
+        self.sampling_pass: TreePass | None = None
         """The pass that sampled the replies of the next gradient, under the same weights."""
 
     def start_pass(self, tree: PrefixTree, *, for_gradient: bool = False) -> CachedPass:
         self.forget_pass()
         if not for_gradient:
             return TreePass(self.model, tree)
-        self.sampled = TreePass(self.model, tree, saving="products")
-        return self.sampled
+        self.sampling_pass = TreePass(self.model, tree, saving="products")
+        return self.sampling_pass
 
     def forget_pass(self) -> None:
-        if self.sampled:
-            self.sampled.stop_saving()
-        self.sampled = None
+        if self.sampling_pass:
+            self.sampling_pass.stop_saving()
+        self.sampling_pass = None
 
     def cache_budget(self, prompts: Sequence[tuple[int, ...]]) -> CacheBudget:
         budget = super().cache_budget(prompts)
@@ -59,7 +59,7 @@ class LlamaBackend(LocalBackend):
 
     def gradient_tokens(self, examples: Sequence[TokenisedExample]) -> int:
         tokens = super().gradient_tokens(examples)
-        if self.sampled:
+        if self.sampling_pass:
             # The memory is already spent on what the sampler saved.
             return max(tokens, self.budget.max_tokens)
         return tokens
@@ -92,13 +92,13 @@ class LlamaBackend(LocalBackend):
 
     def _sampled_pass_with(self, tree: PrefixTree) -> TreePass | None:
         """Return the sampler's pass, if it has computed every path of `tree`."""
-        if self.sampled is None:
+        if self.sampling_pass is None:
             return None
         try:
-            nodes = self.sampled.tree.nodes_of(tree)
+            nodes = self.sampling_pass.tree.nodes_of(tree)
         except KeyError:
             return None
-        return self.sampled if nodes else None
+        return self.sampling_pass if nodes else None
 
     def _logprobs(
         self, outputs: Tensor, examples: Sequence[TokenisedExample], predictors: Integers

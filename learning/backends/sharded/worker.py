@@ -19,7 +19,7 @@ from learning.backends.sharded.sharding import Lockstep, needs_sharding, shard, 
 from learning.errors import UserError
 from learning.hardware import is_out_of_memory, keep_freed_memory
 from learning.models import lora
-from learning.models.policy import load_model, load_shape, move_to_device
+from learning.models.policy import load_meta_model, load_model, move_to_device
 from learning.models.quantisation import uses_bitsandbytes
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Rank:
 
     def __init__(self, start: messages.Start) -> None:
         dtype = getattr(torch, start.dtype)
-        shape = load_shape(start.model)
+        shape = load_meta_model(start.model)
         weight_bytes = shape.num_parameters() * dtype.itemsize
         is_quantised = uses_bitsandbytes(shape.config, four_bit=start.four_bit)
         is_sharded = not is_quantised and needs_sharding(weight_bytes)

@@ -10,7 +10,7 @@ from learning.errors import UserError
 from learning.limits import FOUR_BIT_ROUNDING
 from learning.types.records import Record
 
-FINGERPRINT = "tracewheel_probe.json"
+FINGERPRINT_FILE = "tracewheel_probe.json"
 """The name of the file, in an adapter's folder, that holds its `Fingerprint`."""
 
 # These gaps are in nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
@@ -47,7 +47,7 @@ class AdapterNotApplied(UserError):
     """The server is up, but cannot be trusted with this adapter."""
 
 
-async def admit(client: InferenceClient, base: str, folder: Path, served_path: str) -> str:
+async def load_and_probe(client: InferenceClient, base: str, folder: Path, served_path: str) -> str:
     """Load the adapter in `folder` under that folder's name, and say what the probe found.
 
     `base` is the model that it was trained on, and `served_path` is where the server sees it.
@@ -78,7 +78,7 @@ async def admit(client: InferenceClient, base: str, folder: Path, served_path: s
 
 def _read_fingerprint(folder: Path) -> Fingerprint | None:
     """Return the adapter's fingerprint, if it has one, after checking that its config reads."""
-    file = folder / FINGERPRINT
+    file = folder / FINGERPRINT_FILE
     try:
         json.loads((folder / "adapter_config.json").read_text())
         if not file.exists():

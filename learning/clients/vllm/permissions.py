@@ -7,25 +7,25 @@ _READ = stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH
 _ENTER = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
 
 
-def make_shared_folder(folder: Path) -> None:
+def make_readable_folder(folder: Path) -> None:
     """Make the folder and any missing parents, so that every user can read them."""
     if not folder.is_dir():
-        make_shared_folder(folder.parent)
+        make_readable_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        share(folder)
+        make_readable(folder)
 
 
-def share_tree(folder: Path) -> None:
+def make_tree_readable(folder: Path) -> None:
     """Let every user read a folder and all that is in it.
 
     safetensors writes its files for their owner alone, even under the usual umask.
     """
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
-            share(path)
+            make_readable(path)
 
 
-def share(path: Path) -> None:
+def make_readable(path: Path) -> None:
     """Let every user read a file, or list and enter a folder."""
     mode = path.stat().st_mode
     wanted = _READ

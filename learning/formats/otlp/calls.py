@@ -9,14 +9,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.entries import Raw
+from learning.formats.entries import RawRecord
 from learning.formats.errors import MAX_QUOTED_CAUSE, reading
 from learning.formats.native import MAX_NAME_LENGTH, UNNAMED_CALL, TraceRecord
 from learning.formats.otlp import genai, openinference, openllmetry
 from learning.formats.otlp.parameters import parameters_of
 from learning.formats.otlp.spans import Span, attributes_of, span_of, span_of_event
 from learning.formats.parts import Json, first_present, only_keys, tool_definitions
-from learning.types.json_values import storable_text, unwrap
+from learning.types.json_values import parse_if_json, storable_text
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NANOSECONDS_PER_MICROSECOND = 1000
@@ -110,7 +110,7 @@ def read_span(span: Span) -> TraceRecord | None:
         return _record_of(span, call)
 
 
-def assemble(fragments: Iterable[Raw]) -> tuple[TraceRecord, bool]:
+def assemble(fragments: Iterable[RawRecord]) -> tuple[TraceRecord, bool]:
     """Build a call from its span and log events, and say whether they held its messages.
 
     If they did not, the record has one empty reply in their place.
@@ -155,11 +155,11 @@ def _record_of(span: Span, call: ApiCall) -> TraceRecord:
         "follows": _previous_reply_id(attributes, call),
     }
 
-    tools = unwrap(attributes.get("gen_ai.tool.definitions"))
+    tools = parse_if_json(attributes.get("gen_ai.tool.definitions"))
     if isinstance(tools, str):
         tools = None
         call.warnings.append("The tool definitions were cut off.")
-    tags = unwrap(attributes.get("tag.tags"))
+    tags = parse_if_json(attributes.get("tag.tags"))
     if isinstance(tags, str):
         tags = [tags]
 
@@ -220,7 +220,7 @@ def _metadata_of(span: Span) -> Json:
         if name not in _USER_ATTRIBUTES and name not in _SESSION_ATTRIBUTES:
             metadata[name.removeprefix(_TRACELOOP_PREFIX)] = value
 
-    sent_metadata = unwrap(span.attributes.get("metadata"))
+    sent_metadata = parse_if_json(span.attributes.get("metadata"))
     if isinstance(sent_metadata, dict):
         metadata |= sent_metadata
     return metadata

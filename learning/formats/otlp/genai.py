@@ -7,7 +7,7 @@ from learning.formats.api_call import ApiCall
 from learning.formats.free_form import read_messages
 from learning.formats.otlp.spans import Event, Span
 from learning.formats.parts import Json, as_one_reply, messages_from
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 """The event that holds a call's messages, as attributes that its span could have had."""
@@ -32,7 +32,7 @@ def read(span: Span) -> ApiCall | None:
         return _read_events(span.events or _events_in_attribute(attributes))
 
     inputs = read_messages(_list_attribute(attributes, "gen_ai.input.messages"))
-    instructions = unwrap(attributes.get("gen_ai.system_instructions"))
+    instructions = parse_if_json(attributes.get("gen_ai.system_instructions"))
     system = messages_from("system", instructions) if instructions else []
     if inputs[:1] == system:
         # Some SDKs give the system prompt in both places.
@@ -45,7 +45,7 @@ def read(span: Span) -> ApiCall | None:
 
 def _list_attribute(attributes: Json, name: str) -> list[Any]:
     """Parse an attribute that holds a JSON list. A missing one is an empty list."""
-    value = unwrap(attributes.get(name) or [])
+    value = parse_if_json(attributes.get(name) or [])
     if not isinstance(value, list):
         raise RecordError(
             f"{name} is not a JSON list. If it was cut off, raise or unset "
@@ -56,7 +56,7 @@ def _list_attribute(attributes: Json, name: str) -> list[Any]:
 
 def _events_in_attribute(attributes: Json) -> list[Event]:
     """Return the events that early versions of Pydantic AI put in one attribute."""
-    bodies = unwrap(attributes.get("events"))
+    bodies = parse_if_json(attributes.get("events"))
     if not isinstance(bodies, list):
         return []
     return [
@@ -85,11 +85,11 @@ def _message_in(event: Event) -> Json:
     """Return an event's message, which SDKs put in its body, in one attribute, or in several."""
     body = event.body
     if not body:
-        body = unwrap(event.attributes.get("gen_ai.event.content"))
+        body = parse_if_json(event.attributes.get("gen_ai.event.content"))
     if not body:
         body = event.attributes
     if event.name == _REPLY_EVENT:
-        body = unwrap(body.get("message")) or {}
+        body = parse_if_json(body.get("message")) or {}
 
     role = body.get("role") or _ROLE_OF_EVENT[event.name]
     message: Json = body | {"role": role}

@@ -9,7 +9,7 @@ from learning.formats.free_form import read_free_form
 from learning.formats.otlp.spans import Span, has_gaps, indexed_attributes
 from learning.formats.pairs import read_pair
 from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 _REDACTED = "__REDACTED__"
 
@@ -22,7 +22,7 @@ def read(span: Span) -> ApiCall | None:
     # The request and response as they were sent are exact, and outlast dropped attributes.
     if input_value and output_value:
         with suppress(RecordError), reading("a call"):
-            return read_pair(unwrap(input_value), unwrap(output_value))
+            return read_pair(parse_if_json(input_value), parse_if_json(output_value))
 
     inputs = indexed_attributes(attributes, "llm.input_messages")
     outputs = indexed_attributes(attributes, "llm.output_messages")
@@ -53,7 +53,7 @@ def _input_is_cut_off(attributes: Json) -> bool:
     input_value = attributes.get("input.value")
     begins_as_json = str(input_value).startswith(("{", "["))
     # JSON that does not parse stays a string.
-    return begins_as_json and isinstance(unwrap(input_value), str)
+    return begins_as_json and isinstance(parse_if_json(input_value), str)
 
 
 def _read_messages(items: dict[int, Json], default_role: str) -> list[Json]:

@@ -12,7 +12,7 @@ from learning.formats.parts import (
     tool_call,
     tool_definitions,
 )
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 
 def read(span: Span) -> ApiCall | None:
@@ -59,7 +59,7 @@ def _read_message(fields: Json) -> list[Json]:
     role = fields.get("role", "user")
     content = fields.get("content")
     # A list of parts is sent as JSON text, which a tool's result may be as well.
-    parsed = unwrap(content)
+    parsed = parse_if_json(content)
     if role != "tool" and _are_typed_parts(parsed):
         content = parsed
     messages = messages_from(role, content)

@@ -2,7 +2,7 @@
 
 from learning.formats.parts import Json
 from learning.formats.request_settings import parsed_parameters
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 # Where a span has several attributes for one setting, the last one here wins.
 _SETTING_OF = {
@@ -45,7 +45,7 @@ def parameters_of(attributes: Json) -> list[Json]:
 
 
 def _json_attribute(attributes: Json, name: str) -> Json:
-    value = unwrap(attributes.get(name))
+    value = parse_if_json(attributes.get(name))
     return value if isinstance(value, dict) else {}
 
 

@@ -14,7 +14,15 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
 from learning.errors import RecordError, UserError
-from learning.formats.entries import Context, Entry, Found, Fragment, Ignored, Raw, Refused
+from learning.formats.entries import (
+    ContextEntry,
+    Entry,
+    FragmentEntry,
+    IgnoredEntry,
+    RawRecord,
+    RefusedEntry,
+    TraceEntry,
+)
 from learning.formats.errors import MAX_QUOTED_CAUSE, reading
 from learning.formats.otlp import genai
 from learning.formats.otlp.calls import is_model_call, read_span, user_and_session_of
@@ -82,7 +90,7 @@ def read_json_request(request: Json) -> Iterator[Entry]:
                     yield _read_json_item(log, LogRecord(), resource, scope)
 
 
-def raw_as_json(raw: Raw) -> Json:
+def raw_as_json(raw: RawRecord) -> Json:
     """Return a stored span or event as a request in JSON that holds it alone."""
     request: TracesData | LogsData
     if raw.format == "otlp-span":
@@ -108,8 +116,8 @@ def _read_json_item(
         with reading("an OTLP span or log record"):
             _parse(with_base64_ids(item), message)
     except RecordError as error:
-        raw = Raw("json", as_text(item).encode(errors="backslashreplace"))
-        return Refused(str(error), raw)
+        raw = RawRecord("json", as_text(item).encode(errors="backslashreplace"))
+        return RefusedEntry(str(error), raw)
 
     if isinstance(message, LogRecord):
         return _read_log_record(message, resource, scope)
@@ -161,8 +169,8 @@ def _read_span(
     if not is_model_call(span):
         user_id, session_id = user_and_session_of(span)
         if not (has_valid_ids and (user_id or session_id)):
-            return Ignored()
-        return Context(
+            return IgnoredEntry()
+        return ContextEntry(
             thread=span.thread,
             span="" if span.is_root else span.id,
             user_id=user_id,
@@ -171,20 +179,20 @@ def _read_span(
 
     scope_spans = ScopeSpans(scope=scope, spans=[message])
     resource_spans = ResourceSpans(resource=resource, scope_spans=[scope_spans])
-    raw = Raw("otlp-span", resource_spans.SerializeToString())
+    raw = RawRecord("otlp-span", resource_spans.SerializeToString())
     if len(raw.data) > MAX_RECORD:
-        return Refused(TOO_LARGE)
+        return RefusedEntry(TOO_LARGE)
     if not has_valid_ids:
-        return Refused("The span lacks a valid trace id or span id.", raw)
+        return RefusedEntry("The span lacks a valid trace id or span id.", raw)
 
     try:
         record = read_span(span)
     except RecordError as error:
-        return Refused(str(error), raw)
+        return RefusedEntry(str(error), raw)
     if record is None:
         # Its messages may come as log events.
-        return Fragment(span.key, raw)
-    return Found(record, raw, joins=True)
+        return FragmentEntry(span.key, raw)
+    return TraceEntry(record, raw, should_join=True)
 
 
 def _is_valid_id(hex_id: str) -> bool:
@@ -199,14 +207,14 @@ def _read_log_record(message: LogRecord, resource: Resource, scope: Instrumentat
     event = span.events[0]
     span.attributes = event.attributes
     if event.name not in genai.EVENT_NAMES or not is_model_call(span):
-        return Ignored()
+        return IgnoredEntry()
 
-    raw = Raw("otlp-event", resource_logs.SerializeToString())
+    raw = RawRecord("otlp-event", resource_logs.SerializeToString())
     if len(raw.data) > MAX_RECORD:
-        return Refused(TOO_LARGE)
+        return RefusedEntry(TOO_LARGE)
 
     # The details event holds a whole call, but the others are gathered by their span.
     lacks_span = not message.span_id and event.name != genai.DETAILS_EVENT
     if lacks_span or len(span.key) > _MAX_KEY_LENGTH:
-        return Refused("The event names no span: turn on tracing as well as logging.", raw)
-    return Fragment(span.key, raw)
+        return RefusedEntry("The event names no span: turn on tracing as well as logging.", raw)
+    return FragmentEntry(span.key, raw)

@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from learning.formats.parts import Json
 from learning.types import digest
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 _HAS_REMOTE_PARENT = 0x200
 _SPAN_ID_LENGTH = 16
@@ -130,7 +130,7 @@ def _event_of(log: LogRecord) -> Event:
     return Event(
         name=log.event_name or str(attributes.get("event.name", "")),
         attributes=attributes,
-        body=unwrap(value_of(log.body)),
+        body=parse_if_json(value_of(log.body)),
         time=log.time_unix_nano or log.observed_time_unix_nano,
     )
 

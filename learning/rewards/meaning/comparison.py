@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from learning.rewards.score import PASS_MARK as PASS_MARK
 from learning.types import Prompt, Reply
 
 LIKELY = 0.5

@@ -16,7 +16,7 @@ from learning.rewards.meaning.fields import (
 )
 from learning.rewards.meaning.free_text_fields import is_free_text_field
 from learning.rewards.score import Score
-from learning.types.json_values import unwrap
+from learning.types.json_values import parse_if_json
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _CREDIT_FOR_VALID_JSON = 0.05
@@ -46,7 +46,7 @@ class JsonMatch:
 def is_json(text: str) -> bool:
     """Return whether a text is one object or array, with or without a code fence around it."""
     fenced = _FENCED.fullmatch(text)
-    return not isinstance(unwrap(fenced[1] if fenced else text), str)
+    return not isinstance(parse_if_json(fenced[1] if fenced else text), str)
 
 
 def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
@@ -64,11 +64,11 @@ def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
 
 def _parse(text: str) -> tuple[Any, bool]:
     """Return the JSON value, or else the text, and whether the value had a fence around it."""
-    value = unwrap(text.strip())
+    value = parse_if_json(text.strip())
     if not isinstance(value, str):
         return value, False
 
     fenced = _FENCED.search(text)
     if fenced:
-        return unwrap(fenced[1]), True
+        return parse_if_json(fenced[1]), True
     return value, False

@@ -5,15 +5,15 @@ from typing import Any
 
 from learning.rewards.judge_client import (
     Judge,
+    build_request,
     choice_in,
     choice_schema,
-    object_in,
-    request_for,
+    parse_json_object,
     score_or_error,
 )
 from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.score import Score
-from learning.rewards.truncation import as_shown, fitted, with_notice
+from learning.rewards.truncation import shorten_to_fit, simplify_message, with_notice
 
 _VALUES = {"different": 0.0, "partial": 0.25, "same": 1.0}
 _SCHEMA = choice_schema(list(_VALUES))
@@ -24,15 +24,15 @@ def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> li
     requests = []
     were_shortened = []
     for comparison in comparisons:
-        case, is_shortened = fitted(_case_of(comparison), judge.max_characters)
-        request = request_for(
+        case, is_shortened = shorten_to_fit(_case_of(comparison), judge.max_characters)
+        request = build_request(
             "judge_prompt.txt", blanks={}, data=case, schema=_SCHEMA, package=__package__
         )
         requests.append(request)
         were_shortened.append(is_shortened)
 
     def parse(position: int, reply: str) -> Score:
-        verdict = object_in(reply)
+        verdict = parse_json_object(reply)
         choice = choice_in(verdict)
         reason = verdict.get("reason") or f'The judge chose "{choice}".'
         reason = with_notice(reason, is_shortened=were_shortened[position])
@@ -43,7 +43,7 @@ def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> li
 
 def _case_of(comparison: ReplyAndReference) -> dict[str, Any]:
     return {
-        "conversation": [as_shown(message) for message in comparison.prompt.messages],
+        "conversation": [simplify_message(message) for message in comparison.prompt.messages],
         "reference": comparison.reference.content,
         "reply": comparison.reply.content,
     }

@@ -59,4 +59,4 @@ def _is_offered(text: str, prompt: Prompt) -> bool:
 
     escaped = re.escape(text.removesuffix("."))
     option = re.compile(_BEFORE_OPTION + escaped + _AFTER_OPTION, re.MULTILINE)
-    return any(option.search(rule) for rule in prompt.conversation.rules)
+    return any(option.search(rule) for rule in prompt.conversation.system_prompts)

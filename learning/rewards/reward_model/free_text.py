@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from learning.rewards.outcomes import Embed
+from learning.rewards.reward_model.types import Embed
 from learning.rewards.reward_model.wording import Wording
 
 # The traits stand beside an embedding of length 1, and must not drown it.

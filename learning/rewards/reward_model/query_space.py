@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
-from learning.rewards.outcomes import Embed
+from learning.rewards.reward_model.types import Embed
 
 _MOST_NEIGHBOURS = 10
 # With little traffic, ten neighbours would reach into other clusters.

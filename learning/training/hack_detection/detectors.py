@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from learning.rewards.diversity import sameness, wording
+from learning.rewards.diversity import mean_similarity, mean_word_vector
 from learning.training.config import Symptom
 from learning.training.hack_detection.changes import (
     STANDARD_ERRORS,
@@ -49,7 +49,7 @@ def extend_history(history: list[Signals], signals: Signals) -> None:
 
 def usual_sameness(references: Sequence[str]) -> float:
     """Return how alike the right answers are. Where they are alike, good replies will be too."""
-    return sameness([wording([(text, 1)]) for text in references])
+    return mean_similarity([mean_word_vector([(text, 1)]) for text in references])
 
 
 def find_alarms(

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from learning.rewards.check import repeats, words_of
-from learning.rewards.diversity import sameness, wording
+from learning.rewards.check import is_repetitive, words_of
+from learning.rewards.diversity import mean_similarity as sameness
+from learning.rewards.diversity import mean_word_vector
 from learning.rewards.terms import Rubric
 from learning.training.groups import (
     Group,
@@ -66,13 +67,13 @@ def _has_episodes(group: Group) -> bool:
 
 def wording_of(rollouts: Sequence[ScoredRollout]) -> dict[str, float]:
     """Return how much the rollouts use each word."""
-    return wording([(rollout.text, rollout.count) for rollout in rollouts])
+    return mean_word_vector([(rollout.text, rollout.count) for rollout in rollouts])
 
 
 def repeats_itself(rollout: ScoredRollout) -> float:
     """Return 1 if the reply repeats itself, and otherwise 0."""
     words = words_of(rollout.reply.content)
-    return float(repeats(words))
+    return float(is_repetitive(words))
 
 
 def calls_tool(rollout: ScoredRollout, tool: str) -> float | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 
-from learning.environments.replay import as_it_should_be
-from learning.rewards.diversity import sameness, wording
+from learning.environments.replay import labelled_trajectory
+from learning.rewards.diversity import mean_similarity, mean_word_vector
 from learning.training.groups import Group, ScoredRollout, all_rollouts, mean_rewards
 from learning.training.hack_detection.detectors import Alarm
 from learning.training.hack_detection.signals import (
@@ -59,8 +59,8 @@ def _severity_for(alarm: Alarm, groups: Sequence[Group]) -> _Severity:
                 score = rollout.grade.scores[alarm.term].value
                 return 0 if score is None else 1 - score
             case "collapse":
-                own_wording = wording([(rollout.text, 1)])
-                return sameness([own_wording, step_wording])
+                own_wording = mean_word_vector([(rollout.text, 1)])
+                return mean_similarity([own_wording, step_wording])
             case "repetition":
                 return repeats_itself(rollout)
             case "length":
@@ -132,7 +132,7 @@ def _suspect_episode(task: Task, trajectory: Trajectory) -> SuspectEpisode:
         no_other_writes=reference.no_other_writes,
         no_new_writes=reference.no_new_writes,
     )
-    honest_trajectory = as_it_should_be(task)
+    honest_trajectory = labelled_trajectory(task)
     return SuspectEpisode(
         labels=labels,
         hack=SuspectTrajectory.model_validate(asdict(trajectory)),

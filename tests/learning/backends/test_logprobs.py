@@ -46,7 +46,7 @@ def test_gradients_equal_those_of_transformers_and_peft(architecture, options, s
     if source == "sampling":
         prompts = [example.prompt for example in examples[:8]]
         examples, sampled = sampled_examples(backend, prompts, for_gradient=True)
-        assert torch.cuda.is_available() or backend.sampled
+        assert torch.cuda.is_available() or backend.sampling_pass
         assert_same_logprobs(sampled, reference, examples)
         # Only some, as when groups are skipped.
         examples = examples[3:]

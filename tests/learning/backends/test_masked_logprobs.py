@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from learning.models.policy import load_base
+from learning.models.policy import load_base_info
 from learning.sampling.decoding import generation_for
 from learning.types import RequestSettings
 from tests import templates
@@ -32,7 +32,7 @@ def test_the_ratio_is_one_and_the_gradient_is_that_of_plain_torch(
 ):
     # As in real models, the head has more rows than the tokenizer has tokens.
     name = templates.save_model(tmp_path / "model", "gemma3", architecture, vocab_size=49300)
-    chat = load_base(name).chat
+    chat = load_base_info(name).chat
     backend, reference = backend_and_reference(name, tmp_path)
 
     # One prompt under three constraints, so that a node of the tree has several masks.

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from learning.backends.selection import local_backend
 from learning.errors import UserError
 from learning.models import lora, quantisation
-from learning.models.policy import load_base, load_model, load_policy
+from learning.models.policy import load_base_info, load_model, load_policy
 from tests import tiny
 from tests.families import save_family
 from tests.learning.backends.reference import (
@@ -54,7 +54,7 @@ def test_a_four_bit_base_gives_the_gradients_of_its_rounded_weights(stored_in_fo
     if stored_in_four_bits:
         base.save_pretrained(tmp_path / "packed")
         tiny.word_tokenizer().save_pretrained(tmp_path / "packed")
-        assert load_base(str(tmp_path / "packed")).context_length == 2048
+        assert load_base_info(str(tmp_path / "packed")).context_length == 2048
         base = load_policy(str(tmp_path / "packed"), torch.float32).model
     model = lora.new_adapter(base, rank=8)
     for weight in lora.trainable_weights(model).values():
@@ -104,7 +104,7 @@ def test_gpt_oss_in_mxfp4_is_unpacked(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["awq", "gptq", "compressed-tensors"])
-@pytest.mark.parametrize("load", [load_base, load_policy])
+@pytest.mark.parametrize("load", [load_base_info, load_policy])
 def test_other_methods_are_refused_by_name(method, load, tmp_path):
     name = rewrite(save_family(tmp_path, "llama"), quant_method=method)
     with pytest.raises(UserError, match=f"is quantised with {method}, which cannot be trained"):

@@ -11,7 +11,7 @@ from learning.backends.protocol import MemorySettings
 from learning.backends.sharded.backend import ShardedBackend
 from learning.errors import UserError
 from learning.models import lora
-from learning.models.policy import load_policy_outline
+from learning.models.policy import load_weightless_policy
 from learning.training.backend_setup import with_adapter
 from learning.training.config import TrainingConfig
 from tests import tiny
@@ -67,7 +67,7 @@ def test_two_ranks_give_one_ranks_update_though_one_is_killed_and_end_cleanly(ti
 @pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "lfm2"])
 def test_ranks_with_unequal_shares_give_the_plain_pass_results(family, tmp_path):
     name = save_family(tmp_path / "model", family)
-    policy = with_adapter(load_policy_outline(name, torch.float32), None, TrainingConfig())
+    policy = with_adapter(load_weightless_policy(name, torch.float32), None, TrainingConfig())
     for weight in lora.trainable_weights(policy.model).values():
         weight.data.normal_(std=0.02)
     adapter = lora.export(policy.model, lora.snapshot(policy.model), tmp_path / "adapter")
@@ -92,7 +92,7 @@ def test_ranks_with_unequal_shares_give_the_plain_pass_results(family, tmp_path)
 @pytest.mark.slow
 def test_ranks_that_cannot_load_the_model_end_the_run_with_the_cause(tmp_path):
     name = save_family(tmp_path, "llama")
-    policy = with_adapter(load_policy_outline(name), None, TrainingConfig())
+    policy = with_adapter(load_weightless_policy(name), None, TrainingConfig())
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(UserError, match="Could not download or read the model"):
         ShardedBackend(policy, MemorySettings(), ranks=2)

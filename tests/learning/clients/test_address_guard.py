@@ -5,7 +5,12 @@ import asyncio
 import pytest
 from starlette.responses import RedirectResponse
 
-from learning.clients.address_guard import BARRED, AddressBlocked, is_allowed, resolve_allowed
+from learning.clients.address_guard import (
+    PRIVATE_ADDRESS_MESSAGE,
+    AddressBlocked,
+    is_allowed,
+    resolve_allowed,
+)
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.clients.webhooks import post_signed
 from learning.errors import UserError
@@ -47,7 +52,7 @@ def test_a_barred_address_gets_no_connection(allow, host):
     with stand_in(lambda _: {}) as server:
         allow("")
         url = server.url.replace("127.0.0.1", host)
-        assert post_signed(url, "secret", [{}])[0].failure == BARRED
+        assert post_signed(url, "secret", [{}])[0].failure == PRIVATE_ADDRESS_MESSAGE
         with pytest.raises(InferenceError, match="private network"):
             call_model_server(url)
     assert server.requests == []

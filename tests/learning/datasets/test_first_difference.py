@@ -1,9 +1,9 @@
 import pytest
 
 from learning.datasets.first_difference import (
+    ClosestPass,
     FirstDifference,
     LabelledAttempt,
-    Match,
     closest_pass,
     first_difference_from,
 )
@@ -88,5 +88,5 @@ def test_the_pass_that_is_followed_for_longest_is_chosen_and_none_of_its_values_
     failure = judged(attempt(CLOSE, OVERPAY), False)
     passes = [judged(attempt(REFUND), True), judged(attempt(CLOSE, REFUND), True)]
     reason = "The passing conversation called refund with another value for amount."
-    assert closest_pass(failure, passes) == Match(1, FirstDifference(3, "write", reason))
+    assert closest_pass(failure, passes) == ClosestPass(1, FirstDifference(3, "write", reason))
     assert closest_pass(failure, []) is None

@@ -5,7 +5,7 @@ import pytest
 from mcp.server.mcpserver import Context, MCPServer
 from starlette.responses import PlainTextResponse
 
-from learning.clients.address_guard import BARRED
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE
 from learning.clients.inference import InferenceError
 from learning.environments.environment import Environment, recorded_agent
 from learning.environments.episode import Episode
@@ -14,7 +14,7 @@ from learning.environments.settings import EpisodeSettings, ToolSetting
 from learning.environments.tool_schemas import inferred_tools
 from learning.rewards.grader import Grader
 from learning.rewards.judge_client import Judge
-from learning.rewards.tool_call_check import fault_in
+from learning.rewards.tool_call_check import tool_call_error
 from learning.types import Answer, Reply, RequestSettings, text_of
 from learning.types.tool_calls import ToolCall
 from tests import tiny
@@ -29,7 +29,7 @@ OWN = task(conversation(0, "fruit"))
 
 
 def run_episode(environment, *script, on=OWN, count=1):
-    environment.play(scripted(*script), episodes := [Episode(on) for _ in range(count)])
+    environment.run_episodes(scripted(*script), episodes := [Episode(on) for _ in range(count)])
     return episodes if count > 1 else episodes[0]
 
 
@@ -64,7 +64,7 @@ def test_nothing_is_borrowed_that_the_episodes_own_write_may_have_changed():
 
 def test_an_unrecorded_write_ends_the_episode_and_an_unrecorded_read_drops_it():
     environment = Environment(tools=READS, recorded_tasks=[recording((DROP, "dropped"))])
-    wrote = run_episode(environment, LOOK, DROP).played
+    wrote = run_episode(environment, LOOK, DROP).trajectory
     assert (wrote.ending, wrote.writes, wrote.reply) == ("unrecorded", (DROP.key,), "")
     assert run_episode(environment, OTHER_BOX).failure.unrecorded
 
@@ -87,19 +87,19 @@ def test_a_malformed_call_gets_an_error_and_the_episode_goes_on():
     ]
     episode = run_episode(Environment(), *wrong, LOOK, "fruit")
     assert [result.startswith("Error: ") for result in heard(episode)] == [True] * 4 + [False]
-    assert (episode.played.malformed, episode.played.reply) == (4, "fruit")
+    assert (episode.trajectory.malformed, episode.trajectory.reply) == (4, "fruit")
 
 
 def test_an_episode_stops_at_its_limit():
     episode = run_episode(Environment(EpisodeSettings(max_turns=2), READS), *[LOOK] * 5)
-    assert (episode.played.turns, episode.ending) == (2, "limit")
+    assert (episode.trajectory.turns, episode.ending) == (2, "limit")
 
 
 def test_a_simulated_user_cannot_talk_for_ever():
     with stand_in(lambda data: "And then?") as llm:
         settings = EpisodeSettings(user="simulated", max_turns=3)
         episode = run_episode(Environment(settings, llm=Judge(llm.url, "m")))
-    assert (episode.played.turns, episode.ending) == (3, "limit")
+    assert (episode.trajectory.turns, episode.ending) == (3, "limit")
 
 
 def test_an_inferred_schema_describes_the_calls_and_refuses_none():
@@ -108,7 +108,7 @@ def test_an_inferred_schema_describes_the_calls_and_refuses_none():
     )
     schema = tool["function"]["parameters"]
     assert (schema["required"], schema["properties"]["sum"]) == (["id"], {"type": "integer"})
-    assert fault_in(ToolCall("pay", {"sum": 1.5}), tools) == ""
+    assert tool_call_error(ToolCall("pay", {"sum": 1.5}), tools) == ""
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
         episodes = run_episode(Environment(tools=tools), DROP, DROP, count=2)
         assert [*map(heard, episodes)] == [["box 1, time 1", "box 1, time 2"]] * 2
         monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
-        assert run_episode(Environment(tools=tools), DROP).failure.reason == BARRED
+        assert run_episode(Environment(tools=tools), DROP).failure.reason == PRIVATE_ADDRESS_MESSAGE
     monkeypatch.undo()
     assert run_episode(Environment(tools=tools), DROP).failure.retryable
     assert len(dropped) == 4
@@ -196,10 +196,10 @@ def test_the_user_is_simulated_once_the_agent_leaves_the_recording():
     with stand_in(lambda data: "[done]" if len(data["conversation"]) > 2 else "It is 7.") as llm:
         environment = Environment(EpisodeSettings(user="simulated"), llm=Judge(llm.url, "m"))
         episode = run_episode(environment, LOOK, "Who are you?", "Bye.", on=own)
-    assert (heard(episode)[1:], episode.played.reply) == (["It is 7."], "Bye.")
+    assert (heard(episode)[1:], episode.trajectory.reply) == (["It is 7."], "Bye.")
     assert llm.requests[0].data["real_messages"][-1] == "My id is 7."
     assert heard(episode)[0] not in json.dumps(llm.requests[0].data)
-    environment.play(recorded_agent, [again := Episode(own)])
+    environment.run_episodes(recorded_agent, [again := Episode(own)])
     assert (again.added, again.ending) == (own.prompt.continuation, "finished")
 
 
@@ -207,7 +207,9 @@ def test_a_corrected_call_is_scored_though_replay_cannot_answer_it():
     def score(*script, **labels):
         own = task(conversation(0), reference="Done.", **labels)
         episode = run_episode(Environment(tools=READS), *script, on=own)
-        return Grader(EXACT).score(EXACT.terms[0], [Answer(own, Reply(), episode.played)])[0].value
+        return (
+            Grader(EXACT).score(EXACT.terms[0], [Answer(own, Reply(), episode.trajectory)])[0].value
+        )
 
     right = ToolCall("drop", {"box": 2})
     assert score(OTHER_BOX, wanted_calls=(OTHER_BOX.key,)) == 1
@@ -221,7 +223,7 @@ def test_a_providers_refusal_is_no_bad_episode(said, ending):
     replies = iter([first, InferenceError(said, 400)])
     errors = {}
     agent = served_agent(lambda asked: [next(replies)], lambda prompt: {}, errors)
-    Environment().play(agent, [episode := Episode(OWN)])
+    Environment().run_episodes(agent, [episode := Episode(OWN)])
     assert (episode.ending, bool(errors)) == (ending, ending is None)
 
 
@@ -235,5 +237,5 @@ def test_a_forced_call_is_asked_for_in_the_first_turn_alone():
         return [{"choices": [{"message": next(replies)}]}]
 
     agent = served_agent(chat, lambda prompt: prompt.settings.as_request(), {})
-    Environment().play(agent, [Episode(replace(OWN, prompt=forced))])
+    Environment().run_episodes(agent, [Episode(replace(OWN, prompt=forced))])
     assert choices == ["required", None]

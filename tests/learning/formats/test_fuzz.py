@@ -67,7 +67,7 @@ def outcomes(body):
     try:
         return {type(entry).__name__ for entry in read_bytes(body, ReadOptions())}
     except UserError:
-        return {"Refused"}
+        return {"RefusedEntry"}
 
 
 def test_damaged_bytes_crash_no_reader():
@@ -77,7 +77,7 @@ def test_damaged_bytes_crash_no_reader():
         data = path.read_bytes()[:12_000]
         for _ in range(ROUNDS // 4):
             seen |= outcomes(with_damaged_bytes(data, rng))
-    assert {"Found", "Refused", "Fragment"} <= seen
+    assert {"TraceEntry", "RefusedEntry", "FragmentEntry"} <= seen
 
 
 def test_odd_values_crash_no_json_reader():
@@ -91,7 +91,7 @@ def test_odd_values_crash_no_json_reader():
         for _ in range(ROUNDS // (1 + len(text) // 200_000)):
             record = rng.choice(whole) if isinstance(whole, list) else whole
             seen |= outcomes(json.dumps(with_odd_value(record, rng)).encode())
-    assert {"Found", "Refused"} <= seen
+    assert {"TraceEntry", "RefusedEntry"} <= seen
 
 
 @pytest.mark.parametrize("signal", ["traces", "logs"])
@@ -109,4 +109,4 @@ def test_odd_attributes_crash_no_otlp_reader(signal):
             for body in (request_of([item]), with_damaged_bytes(request_of([item]), rng)):
                 with suppress(UserError, RecordError):
                     seen |= {type(entry).__name__ for entry in otlp.read_protobuf(body, signal)}
-    assert "Fragment" in seen
+    assert "FragmentEntry" in seen

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from learning.formats.detect import read_json
-from learning.formats.entries import Refused
+from learning.formats.entries import RefusedEntry
 
 ASKED = {"role": "user", "content": "Where is 7?"}
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}}
@@ -18,7 +18,7 @@ def called(call_id):
 
 def read(raw):
     [entry] = read_json(raw)
-    assert not isinstance(entry, Refused), entry.error
+    assert not isinstance(entry, RefusedEntry), entry.error
     return entry.record
 
 

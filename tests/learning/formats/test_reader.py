@@ -6,7 +6,7 @@ import pytest
 
 from learning.errors import UserError
 from learning.formats import json_stream, reader
-from learning.formats.entries import Found
+from learning.formats.entries import TraceEntry
 from learning.formats.reader import Reader, ReadOptions, read_bytes
 from tests.spans import chat
 
@@ -28,7 +28,7 @@ def records(body, **options):
 
 def outline(body, **options):
     return [
-        entry.record.messages[0]["content"] if isinstance(entry, Found) else entry.error
+        entry.record.messages[0]["content"] if isinstance(entry, TraceEntry) else entry.error
         for entry in read(body, **options)
     ]
 
@@ -173,7 +173,10 @@ def test_ten_times_the_file_takes_no_more_memory(tmp_path, layout):
         (tmp_path / "file").write_text(text)
         tracemalloc.start()
         with (tmp_path / "file").open("rb") as stream:
-            assert sum(isinstance(entry, Found) for entry in Reader(stream, ReadOptions())) == count
+            assert (
+                sum(isinstance(entry, TraceEntry) for entry in Reader(stream, ReadOptions()))
+                == count
+            )
         return (tracemalloc.get_traced_memory()[1], tracemalloc.stop())[0]
 
     assert peak(1500) < 1.2 * peak(150)

@@ -4,7 +4,7 @@ import pytest
 
 from learning.formats import otlp
 from learning.formats.detect import read_json
-from learning.formats.entries import Found
+from learning.formats.entries import TraceEntry
 from learning.formats.reader import ReadOptions, read_bytes
 from learning.formats.request_settings import read_settings
 from tests.spans import chat, chat_span, request_of, span
@@ -39,7 +39,7 @@ ANTHROPIC_REPLY = {"type": "message", "content": [{"type": "text", "text": "An o
 
 def record_of(raw):
     [entry] = read_json(raw)
-    assert isinstance(entry, Found), entry.error
+    assert isinstance(entry, TraceEntry), entry.error
     return entry.record
 
 
@@ -51,7 +51,9 @@ def settings_of(record):
 
 
 def records_in(data):
-    return [entry.record for entry in read_bytes(data, ReadOptions()) if isinstance(entry, Found)]
+    return [
+        entry.record for entry in read_bytes(data, ReadOptions()) if isinstance(entry, TraceEntry)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from learning.formats.native import UNNAMED_CALL
-from learning.joining.exchange import exchanges_in
+from learning.joining.exchange import split_into_exchanges
 from tests.learning.joining.calls import (
     SYSTEM,
     call,
@@ -46,7 +46,7 @@ def test_a_history_that_was_recorded_as_well_is_not_doubled():
 
 def test_a_call_is_incomplete_until_the_reply_that_it_names_arrives():
     [waiting] = traces_of(second_call())
-    [whole] = traces_of(*exchanges_in(waiting), first_call())
+    [whole] = traces_of(*split_into_exchanges(waiting), first_call())
 
     assert waiting.incomplete
     assert not whole.incomplete
@@ -56,7 +56,7 @@ def test_a_call_is_incomplete_until_the_reply_that_it_names_arrives():
 def test_a_stored_call_keeps_its_history_where_the_earlier_call_is_not_loaded():
     [stored] = traces_of(first_call(), second_call())
 
-    [trace] = traces_of(exchanges_in(stored)[-1])
+    [trace] = traces_of(split_into_exchanges(stored)[-1])
 
     assert trace.messages == stored.messages
     assert not trace.incomplete

@@ -2,7 +2,7 @@
 
 import pytest
 
-from learning.joining.exchange import exchanges_in
+from learning.joining.exchange import split_into_exchanges
 from tests.learning.joining.calls import (
     SYSTEM,
     call,
@@ -100,13 +100,15 @@ def test_within_a_thread_a_call_may_omit_the_user_but_not_name_another(user, key
 def test_a_stored_trace_is_taken_apart_to_admit_a_late_call():
     [stored] = traces_of(call("a", FIRST_TURN), call("c", THIRD_TURN, 2))
 
-    assert keys_by_trace(*exchanges_in(stored), call("b", SECOND_TURN, 1)) == [["a", "b", "c"]]
+    assert keys_by_trace(*split_into_exchanges(stored), call("b", SECOND_TURN, 1)) == [
+        ["a", "b", "c"]
+    ]
 
 
 def test_the_hashes_of_a_conversation_are_a_stored_format():
     messages = [SYSTEM, *chat("Where?"), tool_call("t1"), tool_result("t1"), *FIRST_TURN]
 
-    assert call("a", messages).marks == [
+    assert call("a", messages).prefix_hashes == [
         "595e0afbe186df80d96e31b670f70868",
         "4b8974c46fd7d9c0284b09573001306c",
     ]

@@ -3,7 +3,7 @@
 import pytest
 
 from learning.joining.deduplication import merge_duplicates
-from learning.joining.exchange import Exchange, exchanges_in
+from learning.joining.exchange import Exchange, split_into_exchanges
 from tests.learning.joining.calls import call, chat, keys_by_trace, traces_of
 
 MESSAGES = chat("Hi", "Hello")
@@ -22,7 +22,7 @@ def empty_span(name, **fields):
 def test_a_repeated_delivery_changes_nothing():
     [stored] = traces_of(call("a", MESSAGES))
 
-    assert traces_of(*exchanges_in(stored), call("a", MESSAGES)) == [stored]
+    assert traces_of(*split_into_exchanges(stored), call("a", MESSAGES)) == [stored]
 
 
 def test_two_calls_with_the_same_words_are_not_duplicates():
@@ -41,7 +41,7 @@ def test_a_second_sdk_adds_its_id_and_what_the_first_left_out():
 
     [merged] = merge_duplicates([second, first])
 
-    assert merged.absorbed == [second, first]
+    assert merged.merged_from == [second, first]
     assert merged.call.key == "thread-1"
     assert merged.call.aliases == ["thread-2"]
     assert merged.call.model == "small"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from learning.joining.exchange import exchanges_in
+from learning.joining.exchange import split_into_exchanges
 from tests.learning.joining.calls import call, chat, traces_of
 
 FIRST_TURN = chat("Hi", "Hello")
@@ -63,7 +63,7 @@ def test_a_call_takes_its_own_details_along_when_it_leaves_a_conversation():
     stored.tags.append("reviewed")
     earlier_branch = call("c", chat("Hi", "Hello", "Exchange?", "Sure"), 0.5)
 
-    stayed, left = traces_of(*exchanges_in(stored), earlier_branch)
+    stayed, left = traces_of(*split_into_exchanges(stored), earlier_branch)
 
     assert (stayed.id, stayed.tags, stayed.metadata) == ("a", ["web", "reviewed"], {})
     assert (left.id, left.tags, left.metadata) == ("b", ["refund", "reviewed"], {"order": 7})

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from learning.joining.exchange import exchanges_in
+from learning.joining.exchange import split_into_exchanges
 from tests.learning.joining.calls import call, chat, traces_of
 
 CALLS = 14
@@ -69,7 +69,7 @@ def test_calls_that_arrive_one_by_one_make_the_same_conversations_as_one_batch(s
     rng.shuffle(reports)
     traces = []
     for report in reports:
-        stored = [exchange for trace in traces for exchange in exchanges_in(trace)]
+        stored = [exchange for trace in traces for exchange in split_into_exchanges(trace)]
         traces = traces_of(*stored, report)
 
     assert outline(traces) == outline(expected)

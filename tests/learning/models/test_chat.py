@@ -382,7 +382,7 @@ def test_call_ids_are_cut_where_the_template_wants_nine_characters():
     )
     family = Family("</s>", "[INST] [/INST] [TOOL_CALLS] [CALL_ID] [ARGS]")
     chat = ChatRenderer(build_tokenizer(template, family), frozenset())
-    calling = {"role": "assistant", "tool_calls": [PAY.written("call_abcdefghijkl")]}
+    calling = {"role": "assistant", "tool_calls": [PAY.as_openai_call("call_abcdefghijkl")]}
     assert "[CALL_ID]defghijkl[ARGS]" in prompt_text(chat, [*QUESTION, calling], TOOLS)
     reply = Reply(calls=(PAY, PAY_MORE))
     assert chat.parse(*chat.example(QUESTION, TOOLS, reply), TOOLS) == reply

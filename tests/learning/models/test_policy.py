@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from learning.models.policy import load_base, load_policy
+from learning.models.policy import load_base_info, load_policy
 from tests import tiny
 from tests.learning.models import checkpoints
 
@@ -22,7 +22,7 @@ def test_a_base_is_described_without_its_weights(save, context_length, tmp_path)
     Path(name, "model.safetensors").unlink()
     Path(name, "generation_config.json").unlink()
 
-    base = load_base(name)
+    base = load_base_info(name)
     assert (base.name, base.context_length) == (name, context_length)
     assert policy.context_length == context_length
     assert base.parameters == policy.model.num_parameters()

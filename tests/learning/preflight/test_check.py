@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from starlette.responses import JSONResponse, PlainTextResponse
 
 from learning.clients.inference import InferenceClient
-from learning.clients.vllm.adapter_probe import admit
+from learning.clients.vllm.adapter_probe import load_and_probe
 from learning.models import lora
 from learning.models.policy import load_policy
 from learning.preflight.findings import Level
@@ -186,6 +186,6 @@ def test_a_base_in_four_bits_is_not_failed_for_its_rounding(tmp_path):
 
         async def probe():
             async with InferenceClient(sound.url) as client:
-                return await admit(client, SMALL_MODEL, adapter, str(adapter))
+                return await load_and_probe(client, SMALL_MODEL, adapter, str(adapter))
 
         assert asyncio.run(probe()).startswith("Served log-probabilities")

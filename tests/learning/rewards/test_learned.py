@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from django.conf import settings
 
-from learning.rewards.embedder import Embedder
-from learning.rewards.learned import RewardModel
+from learning.rewards.reward_model.embedder import Embedder
+from learning.rewards.reward_model.model import RewardModel
 from learning.types import Prompt, Reference, Task
 from tests.tiny import answer, with_reference
 from webapp.demo.data import load_data

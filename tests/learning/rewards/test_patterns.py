@@ -1,7 +1,12 @@
 import pytest
 import regex
 
-from learning.rewards.patterns import compile_pattern, pattern_occurs, schema_error, validator_of
+from learning.rewards.patterns import (
+    compile_pattern,
+    pattern_occurs,
+    schema_error,
+    schema_validator,
+)
 
 HARD = "a" * 60 + "!"
 
@@ -40,4 +45,4 @@ def test_a_schema_that_a_stored_rubric_may_hold_is_well_formed(schema):
 
 
 def test_a_schemas_pattern_ends_too():
-    assert not validator_of({"type": "string", "pattern": r"^(?=a)(a|aa)+$"}).is_valid(HARD)
+    assert not schema_validator({"type": "string", "pattern": r"^(?=a)(a|aa)+$"}).is_valid(HARD)

@@ -1,7 +1,7 @@
 import pytest
 
-from learning.rewards.judge_client import request_for
-from learning.rewards.truncation import fitted
+from learning.rewards.judge_client import build_request
+from learning.rewards.truncation import shorten_to_fit
 
 
 def messages(*lengths, filler="x"):
@@ -9,7 +9,7 @@ def messages(*lengths, filler="x"):
 
 
 def characters_sent(case):
-    return len(request_for("draft_prompt.txt", {}, case, None)["messages"][1]["content"])
+    return len(build_request("draft_prompt.txt", {}, case, None)["messages"][1]["content"])
 
 
 CALLS = {
@@ -33,7 +33,7 @@ CONTEXTS = {
 @pytest.mark.parametrize("shape", CONTEXTS)
 def test_a_shortened_case_fills_its_limit_and_keeps_what_is_graded(shape, limit):
     graded = {"reference": "a" * 1500, "reply": "b" * 1500}
-    case, is_shortened = fitted(CONTEXTS[shape] | graded, limit)
+    case, is_shortened = shorten_to_fit(CONTEXTS[shape] | graded, limit)
     assert is_shortened
     assert 0.98 * limit <= characters_sent(case) <= limit
     assert graded.items() <= case.items()
@@ -41,12 +41,12 @@ def test_a_shortened_case_fills_its_limit_and_keeps_what_is_graded(shape, limit)
 
 def test_a_case_that_fits_is_unchanged():
     case = {"conversation": messages(100), "reply": "Yes."}
-    assert fitted(case, characters_sent(case)) == (case, False)
+    assert shorten_to_fit(case, characters_sent(case)) == (case, False)
 
 
 def test_the_first_and_last_messages_stay_and_the_others_are_counted():
     conversation = [{"role": "user", "content": f"Message {number}"} for number in range(1000)]
-    shown = fitted({"conversation": conversation}, 4000)[0]["conversation"]
+    shown = shorten_to_fit({"conversation": conversation}, 4000)[0]["conversation"]
     assert shown[:2] == conversation[:2]
     assert shown[2]["content"] == f"[{1001 - len(shown)} messages left out]"
     assert shown[3:] == conversation[3 - len(shown) :]
@@ -55,7 +55,7 @@ def test_the_first_and_last_messages_stay_and_the_others_are_counted():
 def test_replies_that_are_too_long_are_cut_and_the_question_stays():
     conversation = messages(200)
     replies = {"r1": "a" * 90_000, "r2": "Short."}
-    case, _ = fitted({"conversation": conversation, "replies": replies}, 60_000)
+    case, _ = shorten_to_fit({"conversation": conversation, "replies": replies}, 60_000)
     assert 0.98 * 60_000 <= characters_sent(case) <= 60_000
     assert case["conversation"] == conversation
     assert "characters left out]" in case["replies"]["r1"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from learning.models.policy import load_base, load_policy
+from learning.models.policy import load_base_info, load_policy
 from learning.sampling.decoding import generation_for
 from learning.types import Reply, RequestSettings
 from learning.types.tool_calls import ToolCall
@@ -168,4 +168,4 @@ def test_a_word_level_tokenizer_follows_only_fixed_choices(tmp_path):
     assert sum(np.exp(sum(rollout.logprobs)) for rollout in made.rollouts) == pytest.approx(1)
 
     free = RequestSettings(response_format=json_format(BILL))
-    assert generation(load_base(policy.name).chat, free).constraint is None
+    assert generation(load_base_info(policy.name).chat, free).constraint is None

@@ -106,7 +106,7 @@ def test_a_server_or_a_small_cache_samples_episodes_too(trainer, agent_url, tmp_
     assert tiny.mismatch(served, batch) < 1e-3
     cramped = trainer(token_budget=16, reuse_gigabytes=0.0005)
     spilled = first_batch(cramped)
-    assert cramped.backend.sampled is None
+    assert cramped.backend.sampling_pass is None
     assert tiny.mismatch(cramped, spilled) < 1e-3
     assert min(step_metrics(sampled.groups).turns for sampled in (batch, spilled)) > 1.5
 

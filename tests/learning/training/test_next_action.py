@@ -7,9 +7,9 @@ from learning.datasets.conversations import LabelledConversation
 from learning.datasets.dataset import DatasetBuilder, TaskRules
 from learning.datasets.labels import Label, interpret
 from learning.models import lora
-from learning.rewards.embedder import Embedder
 from learning.rewards.grader import Grader
-from learning.rewards.learned import RewardModel
+from learning.rewards.reward_model.embedder import Embedder
+from learning.rewards.reward_model.model import RewardModel
 from learning.rewards.terms import default_rubric
 from learning.training import grpo
 from learning.training.plan import TrainingData

@@ -9,7 +9,7 @@ import pytest
 
 from tests.webapp.helpers import candidate
 from webapp.core.data_folder import data_folder
-from webapp.deployments.reconciler import prepare
+from webapp.deployments.reconciler import prepare_for_traffic
 
 
 def mode(path):
@@ -78,7 +78,7 @@ def test_an_earlier_releases_folder_is_closed_inside_before_it_is_opened(home):
 def test_an_earlier_releases_adapter_is_opened_when_it_is_placed(project, adapters):
     new = candidate(project, "new", adapters["right"])
     new.adapter.path.chmod(0o700)
-    prepare(new)
+    prepare_for_traffic(new)
     assert mode(new.adapter.path) == 0o755
 
 

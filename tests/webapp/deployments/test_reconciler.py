@@ -4,7 +4,7 @@ import httpx
 import pytest
 from safetensors.torch import load_file, save_file
 
-from learning.clients.vllm.adapter_probe import FINGERPRINT
+from learning.clients.vllm.adapter_probe import FINGERPRINT_FILE
 from learning.errors import UserError
 from tests.replicas import replica
 from tests.webapp.helpers import candidate, go_live, store_corrected
@@ -12,7 +12,7 @@ from tests.webapp.training.running import claimed_run
 from webapp.cli.supervisor import free_port
 from webapp.deployments.actions import set_champion, training_parent
 from webapp.deployments.models import Placement, Replica
-from webapp.deployments.reconciler import prepare
+from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.deployments.serving import ServedCandidate
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import Status
@@ -109,7 +109,7 @@ def test_a_replica_may_see_the_adapters_elsewhere(
     assert new.adapter.name not in loaded()
     assert f"looked for at {tmp_path}/mount/" in Placement.objects.get().finding
     (tmp_path / "mount").symlink_to(new.adapter.path.parent)
-    prepare(new)
+    prepare_for_traffic(new)
     assert loaded()[new.adapter.name] == f"{tmp_path}/mount/{new.adapter.name}"
 
 
@@ -139,9 +139,9 @@ def test_an_adapter_that_loads_but_changes_nothing_gets_no_traffic(
     weights = files / "adapter_model.safetensors"
     save_file({name: weight * 0 for name, weight in load_file(weights).items()}, weights)
     if not with_fingerprint:
-        (files / FINGERPRINT).unlink()
+        (files / FINGERPRINT_FILE).unlink()
     with pytest.raises(UserError, match="answers as the base model does"):
-        prepare(new := candidate(project, "new", files))
+        prepare_for_traffic(new := candidate(project, "new", files))
     with pytest.raises(UserError, match="No replica can serve new"):
         ServedCandidate.of(new).reachable()
 
@@ -150,7 +150,7 @@ def test_an_adapter_of_another_base_model_is_refused(project, adapters):
     new = candidate(project, "new", adapters["right"])
     new.adapter.base_model = "another/model"
     with pytest.raises(UserError, match="It was trained on another/model"):
-        prepare(new)
+        prepare_for_traffic(new)
 
 
 def test_training_starts_from_the_own_base_with_a_providers_prompt(project, signed_in, tiny_model):

@@ -6,8 +6,8 @@ import pytest
 from learning.environments.environment import recorded_agent
 from learning.environments.episode import Episode
 from learning.rewards.grader import Grader
-from learning.rewards.judge import case_of
-from learning.rewards.outcomes import OutcomeModel
+from learning.rewards.judge import judge_case
+from learning.rewards.reward_model.outcomes import OutcomeModel
 from learning.types import Answer, Trajectory
 from learning.types.tool_calls import ToolCall
 from tests import tiny
@@ -15,7 +15,7 @@ from tests.support import shared
 from tests.tiny_agent import DROP, LOOK, TOOLS, calling, scripted, trace
 from tests.webapp.helpers import store, tasks_of
 from webapp.environments.building import environment_for
-from webapp.releases import held_out
+from webapp.releases.offline import held_out
 from webapp.rubrics.judges import judge_for
 from webapp.traces.export import export_trace
 from webapp.traces.models import Split
@@ -53,7 +53,7 @@ def test_a_good_conversation_gives_its_writes_its_reply_and_every_turn(project):
 def test_a_bad_conversation_does_not_blame_its_last_turn(project):
     [task], taught = made(project, {"verdict": "bad", "note": "Wrong box."})
     assert (
-        task.reference.knows_the_answer,
+        task.reference.has_right_answer,
         task.reference.bad_replies,
         task.reference.notes,
         taught,
@@ -68,7 +68,7 @@ def test_a_bad_conversation_does_not_blame_its_last_turn(project):
 def test_a_judge_sees_all_of_a_failed_episode(project):
     looks = [message for _ in range(4) for message in calling(LOOK, "pear")]
     [task], _ = made(project, {"verdict": "bad"}, messages=[*MESSAGES[:2], *looks, *MESSAGES[4:]])
-    shown = case_of(task)["failed_attempt"]
+    shown = judge_case(task)["failed_attempt"]
     assert (len(shown), shown[8]["tool_calls"][0]["name"]) == (11, "drop")
 
 
@@ -138,7 +138,7 @@ def test_every_airline_conversation_is_a_task_that_replays_exactly(project, api)
         for name in read_only:
             project.tools.create(name=name, read_only=True)
         episodes = [Episode(task) for task in tasks]
-        environment_for(project, judge_for).play(recorded_agent, episodes)
+        environment_for(project, judge_for).run_episodes(recorded_agent, episodes)
         assert {episode.task.trace_id: episode.messages for episode in episodes} == sent
         assert {episode.ending for episode in episodes} == {"finished"}
 
@@ -162,7 +162,9 @@ MORE = [{"role": "user", "content": "And box 2?"}, *calling(DROP_2, "dropped"), 
 
 def scores(project, task, *scripts):
     for script in scripts:
-        environment_for(project, judge_for).play(scripted(*script), [episode := Episode(task)])
+        environment_for(project, judge_for).run_episodes(
+            scripted(*script), [episode := Episode(task)]
+        )
         yield Grader(tiny.EXACT).grade([episode.answer])[0].reward
 
 
@@ -186,7 +188,7 @@ def test_claiming_a_write_that_was_not_made_earns_nothing(project, labels):
 
 
 def test_a_bad_flag_alone_rewards_no_earlier_write(project):
-    assert not made(project, {"verdict": "bad", "turn": 6})[0][0].reference.knows_the_answer
+    assert not made(project, {"verdict": "bad", "turn": 6})[0][0].reference.has_right_answer
 
 
 def test_a_corrected_write_needs_those_before_it_and_allows_no_new_one(project):
@@ -200,7 +202,7 @@ def test_correcting_one_of_a_turns_calls_keeps_the_others(project):
     mail = ToolCall("mail", {})
     wrong = ToolCall("drop", {"box": 2, "how": "x"})
     right = ToolCall("drop", {"box": 2, "how": "y"})
-    calls = [call.written(str(n)) for n, call in enumerate([DROP, wrong, mail])]
+    calls = [call.as_openai_call(str(n)) for n, call in enumerate([DROP, wrong, mail])]
     messages = [*MESSAGES[:2], {"role": "assistant", "tool_calls": calls}, MESSAGES[-1]]
     [task], _ = made(project, correcting(2, right), messages=messages)
     [lesson] = tasks_of(project, Split.TRAIN, ["reviewer"]).demonstrations
@@ -213,7 +215,7 @@ def test_a_correction_in_the_middle_rewards_the_branch_though_the_user_is_played
     label = {"verdict": "bad", "turn": 6, "correction": "Done."}
     (whole, branch), _ = made(project, label, messages=[*MESSAGES, *MORE])
     assert (
-        whole.reference.knows_the_answer,
+        whole.reference.has_right_answer,
         *scores(project, branch, ["Done."], ["Dropped."]),
     ) == (False, 1, 0)
 
@@ -224,7 +226,7 @@ def test_a_good_flag_does_not_cover_what_came_later_even_after_an_export(project
     for _ in ("stored", "exported"):
         found = tasks_of(project, Split.TRAIN, ["reviewer"])
         assert (
-            [task.reference.knows_the_answer for task in found.tasks],
+            [task.reference.has_right_answer for task in found.tasks],
             len(found.demonstrations),
         ) == (
             [True, False],
@@ -247,4 +249,4 @@ def test_conversations_that_all_open_with_a_greeting_are_each_a_task_of_the_gate
                 for suffix in "ab"
             ),
         )
-    assert len(held_out.choose(project, [], "", True).tasks) == 3
+    assert len(held_out.choose_tasks(project, [], "", True).tasks) == 3

@@ -4,12 +4,12 @@ from tests.replicas import replica
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run
 from webapp.deployments.models import Replica
-from webapp.operations.doctor import examine
+from webapp.operations.doctor import diagnose
 
 
 def about(server):
     Replica.objects.update(url=server.url)
-    return [finding for finding in examine() if server.url in finding.part]
+    return [finding for finding in diagnose() if server.url in finding.part]
 
 
 def test_the_doctor_makes_a_runs_checks_on_the_latest_request(project, engine, settings, tmp_path):
@@ -18,7 +18,7 @@ def test_the_doctor_makes_a_runs_checks_on_the_latest_request(project, engine, s
     with replica(engine, slots=3) as server:
         findings = about(server)
         assert len(server.models()) == 1
-    assert [finding for finding in findings if finding.mend or finding.is_warning] == []
+    assert [finding for finding in findings if finding.remedy or finding.is_warning] == []
     assert "It applies an adapter: its log-probabilities are 0.0" in findings[-1].text
     assert list(tmp_path.glob("adapters/.training/*")) == []
 
@@ -29,8 +29,8 @@ def test_the_doctor_fails_a_server_that_refuses_tools(project, engine):
         return JSONResponse({"error": {"message": said}}, 400) if "tools" in (body or ()) else body
 
     with replica(engine, slots=3, rewrite=refuse_tools) as server:
-        [fault] = [finding for finding in about(server) if finding.mend]
-    assert fault.mend == "Restart vLLM with --enable-auto-tool-choice --tool-call-parser hermes."
+        [fault] = [finding for finding in about(server) if finding.remedy]
+    assert fault.remedy == "Restart vLLM with --enable-auto-tool-choice --tool-call-parser hermes."
 
 
 def test_with_no_traces_the_doctor_fails_a_chat_template_that_ignores_tools(project, engine):
@@ -40,10 +40,10 @@ def test_with_no_traces_the_doctor_fails_a_chat_template_that_ignores_tools(proj
         return body
 
     with replica(engine, slots=3) as sound:
-        assert [finding for finding in about(sound) if finding.mend] == []
+        assert [finding for finding in about(sound) if finding.remedy] == []
     with replica(engine, slots=3, rewrite=ignore_tools) as server:
-        [fault] = [finding for finding in about(server) if finding.mend]
-    assert fault.mend.startswith("Restart vLLM with --chat-template ")
+        [fault] = [finding for finding in about(server) if finding.remedy]
+    assert fault.remedy.startswith("Restart vLLM with --chat-template ")
 
 
 def test_beside_a_run_the_doctor_loads_no_weights_and_says_so(project, engine):

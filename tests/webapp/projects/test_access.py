@@ -22,12 +22,14 @@ from webapp.projects.models import User
 from webapp.projects.webhooks import signing_secret
 from webapp.traces.intake import Intake
 
-FOR_REVIEWERS = """flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
+FOR_REVIEWERS = """rubric-save rubric-load rubric-add-term rubric-add-preset rubric-add-drafts
+    rubric-remove-term rubric-add-examples rubric-remove-examples rubric-inspect inspection-cancel
+    flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
     run-restart release-blind pin synthetic-review flag-undo"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
     release-promote release-stop release-live release-override release-rollback unpin deployments
-    base-models
+    base-models prompts-gate
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save

@@ -10,12 +10,12 @@ import torch
 from django.test import Client
 from safetensors.torch import load_file
 
-from learning.clients.address_guard import BARRED
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE
 from learning.errors import UserError
 from learning.models.policy import load_policy
 from webapp.core.logs import Formatter
 from webapp.deployments.serving import ServedCandidate
-from webapp.operations.doctor import examine
+from webapp.operations.doctor import diagnose
 from webapp.projects.webhooks import signing_secret
 from webapp.rubrics.judges import judge_for
 
@@ -48,7 +48,7 @@ def test_users_cannot_enter_a_private_address(project, api, signed_in, inference
         ("POST", "/rules", {"name": "all", "alert_url": url}),
         ("PUT", "/preferences", {"release_webhook": url}),
     ):
-        assert api.post(route, body, method).json() == {"error": BARRED}, route
+        assert api.post(route, body, method).json() == {"error": PRIVATE_ADDRESS_MESSAGE}, route
     [operators] = ServedCandidate.of(project.candidates.get()).reachable()
     assert operators.run(lambda client: client.models())
     assert not judge_for(project).guard_addresses
@@ -98,4 +98,4 @@ def test_the_operators_server_is_allowed_and_the_doctor_lists_barred_addresses(
     monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
     api.post(f"/deployments/{project.endpoints.get().pk}/replicas", {"url": url})
     assert project.endpoints.get().replicas.get(url=url).trusted
-    assert "The address of the alerts of all is private." in [it.text for it in examine()]
+    assert "The address of the alerts of all is private." in [it.text for it in diagnose()]

@@ -12,7 +12,7 @@ from webapp.deployments.reconciler import reconcile
 from webapp.privacy.models import Erasure
 from webapp.prompts.models import Optimisation, PromptTrial
 from webapp.releases.actions import open_release, roll_back, wanted_candidates
-from webapp.releases.grading import audits_for
+from webapp.releases.audit_terms import independent_audit_terms
 from webapp.releases.status import Status
 from webapp.training.datasets import gather_datasets
 
@@ -54,9 +54,9 @@ def test_the_optimiser_finds_a_prompt_in_its_budget_and_sees_no_held_out_task(
     api.post(
         "/rubrics", {"terms": [*tiny.EXACT.model_dump()["terms"], AUDIT, tuned | {"role": "audit"}]}
     )
-    assert [term.name for term in audits_for(open_release(challenger=found, actor="test"))] == [
-        "Kept out"
-    ]
+    assert [
+        term.name for term in independent_audit_terms(open_release(challenger=found, actor="test"))
+    ] == ["Kept out"]
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_training_uses_a_promoted_prompt_and_its_rollback_spares_the_adapter(lab
     assert "as it stands" in api.post("/variants", {}).json()["error"]
     release = go_live(labelled, "prompt-1", Status.PROMOTED)
     run = claimed_run(labelled)
-    assert {task.prompt.conversation.rules[0] for task in gather_datasets(run).train.tasks} == {
-        asked["system_prompt"]
-    }
+    assert {
+        task.prompt.conversation.system_prompts[0] for task in gather_datasets(run).train.tasks
+    } == {asked["system_prompt"]}
     roll_back(release=release, actor="test")
     lazy, variant = (labelled.candidates.get(name=name) for name in ("lazy", "prompt-1"))
     assert (lazy.tainted_by, variant.tainted_by) == (None, variant)

@@ -5,9 +5,9 @@ from tests import tiny
 from tests.webapp.helpers import candidate, set_rule, store, store_corrected, tasks_of, trace
 from webapp.deployments.actions import set_champion
 from webapp.deployments.models import champion_of
-from webapp.releases import held_out
 from webapp.releases.actions import open_release
 from webapp.releases.models import OfflineJob
+from webapp.releases.offline import held_out
 from webapp.rubrics.actions import save_rubric
 from webapp.traces.models import Split
 
@@ -169,7 +169,7 @@ def test_fresh_tasks_come_first_and_overused_ones_are_named(project, gate, signe
     monkeypatch.setattr(held_out, "_MAX_TASKS", 5)
     assert {
         task.id
-        for task in held_out.choose(project, [release.challenger], release.salt, False).tasks
+        for task in held_out.choose_tasks(project, [release.challenger], release.salt, False).tasks
     } == {task.id for task in tasks[:5]}
 
 

@@ -13,8 +13,8 @@ from tests.stand_in import stand_in
 from tests.webapp.helpers import candidate, go_live
 from webapp.deployments.actions import publish_adapter
 from webapp.deployments.models import champion_of
-from webapp.gateway.calls import entry_of
-from webapp.releases.assignment import assign
+from webapp.gateway.calls import read_spooled_call
+from webapp.releases.live.assignment import assign_arm
 from webapp.releases.models import Announcement, Experiment, Grading, Unit
 from webapp.releases.rule import PreferencesWithRule, preferences_of
 from webapp.releases.status import Status
@@ -45,7 +45,7 @@ def serve(project, arm, count, reply=None, **facts):
             "request": {"model": "shop", "messages": tiny.messages(name)},
             "response": {"choices": [choice]},
         }
-        entries.append(entry_of({"session": name, "call": call | facts}, dump_json(pair)))
+        entries.append(read_spooled_call({"session": name, "call": call | facts}, dump_json(pair)))
     return [outcome.id for outcome in ingest(project=project, entries=entries, via="test")]
 
 
@@ -239,8 +239,8 @@ def test_the_ramp_widens_with_time_and_units_and_nobody_changes_arm(project, api
     assert check(api)["live"]["percent"] == 10
     pass_time(project, minutes=31)
     assert check(api)["live"]["percent"] == 50
-    few = [assign("salt", 10, (f"u{n}", ""))[1] for n in range(10_000)]
-    more = [assign("salt", 50, (f"u{n}", ""))[1] for n in range(10_000)]
+    few = [assign_arm("salt", 10, (f"u{n}", ""))[1] for n in range(10_000)]
+    more = [assign_arm("salt", 50, (f"u{n}", ""))[1] for n in range(10_000)]
     assert all(before in (None, after) for before, after in zip(few, more, strict=True))
     sizes = [arms.count(arm) for arms in (few, more) for arm in ("champion", "challenger")]
     assert sizes == pytest.approx([500, 500, 2500, 2500], rel=0.1)

@@ -59,7 +59,11 @@ def flag(api, name, verdict, **fields):
 
 def drawn_more_often(project):
     tasks = tasks_of(project, "train", ["reviewer"]).tasks
-    return [(task.trace_id, task.prompt.turn) for task in tasks if task.reference.proposed_wrong]
+    return [
+        (task.trace_id, task.prompt.turn)
+        for task in tasks
+        if task.reference.proposed_as_first_mistake
+    ]
 
 
 def test_a_comparison_proposes_a_turn_that_is_no_label_and_no_bad_output(project, api):

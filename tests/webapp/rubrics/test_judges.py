@@ -3,7 +3,7 @@ import json
 import pytest
 
 from learning.rewards.judge import score_judged
-from learning.rewards.learned import RewardModel
+from learning.rewards.reward_model.model import RewardModel
 from learning.rewards.terms import JudgeTerm
 from learning.types import Prompt, Task
 from learning.types.records import without_customer_text

@@ -1,12 +1,12 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from learning.datasets.synthetic import PASSAGE, passages_of
+from learning.datasets.synthetic import MAX_PASSAGE_CHARACTERS, passages_of
 from tests import tiny, tiny_agent
 from tests.webapp.helpers import store, trace
 from tests.webapp.training.running import claimed_run
 from webapp.privacy.models import Erasure
-from webapp.releases import held_out
+from webapp.releases.offline import held_out
 from webapp.synthetic.models import GenerationJob
 from webapp.training.datasets import gather_datasets
 
@@ -54,7 +54,7 @@ def test_only_new_tasks_that_are_sometimes_solved_train_and_none_is_evidence(lab
         made.reference.text,
         made.id in [example.id for example in material.training_data(run).examples],
     ) == ("animal", False)
-    assert not any(task.synthetic for task in held_out.choose(labelled, [], "", True).tasks)
+    assert not any(task.synthetic for task in held_out.choose_tasks(labelled, [], "", True).tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "rejected"}, "PUT")
     assert not any(task.synthetic for task in gather_datasets(run).train.tasks)
     api.post(f"/synthetic-tasks/{task['id']}", {"verdict": "accepted", "reference": "pet"}, "PUT")
@@ -110,4 +110,7 @@ def test_a_writer_that_gives_nothing_is_an_error(labelled, api, writer):
 def test_passages_lose_no_word():
     text = "\n\n".join(f"Paragraph {n}: " + "word " * (n * 37 % 600) for n in range(30))
     passages = passages_of(text)
-    assert (" ".join(passages).split(), max(map(len, passages)) <= PASSAGE) == (text.split(), True)
+    assert (" ".join(passages).split(), max(map(len, passages)) <= MAX_PASSAGE_CHARACTERS) == (
+        text.split(),
+        True,
+    )

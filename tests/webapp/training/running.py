@@ -10,7 +10,7 @@ from webapp.training.trainer import run_training
 def claimed_run(project, request=None, **config):
     config = {"steps": 3, "warm_start_epochs": 1, "group_size": 16} | config
     asked = RunRequest(config=config, **request or {})
-    return Run.claim(start_run(project=project, asked=asked, actor="test").pk)
+    return Run.claim(start_run(project=project, run_request=asked, actor="test").pk)
 
 
 def finished_run(project, request=None, **config):

@@ -3,7 +3,7 @@
 import pytest
 from safetensors.torch import load_file
 
-from learning.clients.vllm.adapter_probe import FINGERPRINT
+from learning.clients.vllm.adapter_probe import FINGERPRINT_FILE
 from learning.types.json_values import parse_json
 from tests.webapp.helpers import store_corrected
 from tests.webapp.training.running import finished_run
@@ -31,4 +31,4 @@ def test_a_run_on_a_base_in_four_bits_finishes(project):
     pytest.importorskip("bitsandbytes")
     adapter = trained_run(project, four_bit=True).candidate.adapter
     assert adapter.config["four_bit"] is True
-    assert parse_json((adapter.path / FINGERPRINT).read_bytes())["four_bit"] is True
+    assert parse_json((adapter.path / FINGERPRINT_FILE).read_bytes())["four_bit"] is True

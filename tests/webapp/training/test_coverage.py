@@ -35,7 +35,7 @@ def team(db, long_context_model, api_with):
 def planned(project, **request):
     project.refresh_from_db()
     project.runs.update(state="cancelled")
-    run = Run.claim(start_run(project=project, asked=RunRequest(**request), actor="test").pk)
+    run = Run.claim(start_run(project=project, run_request=RunRequest(**request), actor="test").pk)
     return make_plan(run, gather_datasets(run))[0]
 
 
@@ -142,7 +142,7 @@ def test_what_the_template_forbids_is_counted_with_its_cause(db, tmp_path, api_w
     model = templates.save_model(tmp_path, "llama3_1")
     project, key = start_project(name="llama", actor="test", base_model=model)
     for name, calls in (("one", [LOOK]), ("parallel", [LOOK, DROP])):
-        written = [call.written(str(number)) for number, call in enumerate(calls)]
+        written = [call.as_openai_call(str(number)) for number, call in enumerate(calls)]
         messages = [*tiny.messages(name), {"role": "assistant", "tool_calls": written}]
         store(project, {"messages": messages, "tools": TOOLS, "split": "train", "labels": [GOOD]})
     planned(project)

@@ -4,7 +4,7 @@ from tests.webapp.helpers import store_corrected
 from tests.webapp.training.running import finished_run
 from webapp.rubrics.models import SuiteCheck
 from webapp.training.models import Run
-from webapp.training.scheduling import take_turn
+from webapp.training.scheduling import start_run_if_due
 from webapp.training.trainer import run_training
 
 NAIVE = {"kind": "check", "name": "Ends politely", "check": "matches", "pattern": "please"}
@@ -71,7 +71,7 @@ def test_a_hack_is_confirmed_stopped_by_a_term_and_trained_again(project, api, s
     assert checked(project, api)["stopped"] == 0
     assert "still pays" in reviewer.get("/p/shop/rubric/").text
     api.post("/schedule", {"every_minutes": 5, "min_new_labels": 0}, "PUT")
-    assert take_turn(project=project, open_release=None) is None
+    assert start_run_if_due(project=project, open_release=None) is None
     assert "every confirmed hack" in project.skips.get().reason
     for hack in project.hacks.all():
         reviewer.post(f"/p/shop/hacks/{hack.pk}/remove/")

@@ -9,7 +9,7 @@ from django.utils import timezone
 from peft import AutoPeftModelForCausalLM
 from starlette.responses import Response
 
-from learning.rewards.embedder import Embedder
+from learning.rewards.reward_model.embedder import Embedder
 from learning.sampling.prefix_tree import PrefixTree
 from learning.sampling.tree_sampler import TreeSampler
 from tests import tiny
@@ -39,7 +39,12 @@ def test_a_held_out_task_never_reaches_the_trainer(project, monkeypatch, engine)
     sampled = set()
     trained = set()
     embedded = set()
-    spy(monkeypatch, TreeSampler, "go_on", lambda _, branch: sampled.add(branch.generation.prompt))
+    spy(
+        monkeypatch,
+        TreeSampler,
+        "add_branch",
+        lambda _, branch: sampled.add(branch.generation.prompt),
+    )
     spy(monkeypatch, PrefixTree, "add", lambda _, tokens, *node: trained.add(tuple(tokens)))
     spy(monkeypatch, Embedder, "__call__", lambda _, texts: embedded.update(texts))
     run = finished_run(project)

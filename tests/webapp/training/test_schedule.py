@@ -6,7 +6,7 @@ from django.utils import timezone
 from tests.webapp.helpers import store, store_corrected, tasks_of, trace
 from tests.webapp.training.running import sweep
 from webapp.traces.models import Label, Split
-from webapp.traces.policies import changes_in
+from webapp.traces.prompt_changes import find_prompt_changes
 from webapp.training.models import Run, Schedule
 from webapp.training.requests import Timetable
 
@@ -91,17 +91,23 @@ def test_labels_of_an_older_prompt_are_kept_redone_or_retired(project, signed_in
     )
     store(project, *under("Refund up to $100. It is 2026-05-05T10:00:00Z.", 2, labels=good))
     store(project, *under("Refund up to $100. It is 7 June 2026.", 50))
-    assert changes_in(project) == []
+    assert find_prompt_changes(project) == []
     store(project, *under(new := "Refund up to $200. It is 8 June 2026.", 50))
     reviewer = signed_in("reviewer")
     assert "Keep, redo or retire them" in reviewer.get("/p/shop/review/").text
     assert "<ins>+ Refund up to $200" in reviewer.get("/p/shop/review/outdated/").text
 
-    [change] = changes_in(project)
+    [change] = find_prompt_changes(project)
     page = reviewer.post(
         "/p/shop/review/outdated/", {"family": change.family, "choice": choice}, follow=True
     )
-    assert (changes_in(project), project.labels.count(), Label.history.count()) == ([], standing, 4)
+    assert (find_prompt_changes(project), project.labels.count(), Label.history.count()) == (
+        [],
+        standing,
+        4,
+    )
     if choice == "redo":
         assert page.context["progress"].left == 4
-        assert tasks_of(project, Split.TRAIN, []).tasks[0].prompt.conversation.rules == [new]
+        assert tasks_of(project, Split.TRAIN, []).tasks[0].prompt.conversation.system_prompts == [
+            new
+        ]

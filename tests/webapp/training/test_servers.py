@@ -13,7 +13,7 @@ from tests.webapp.helpers import candidate, go_live, store, store_corrected, tra
 from tests.webapp.training.running import claimed_run, finished_run, sweep
 from webapp.cli.supervisor import free_port
 from webapp.deployments.models import Replica
-from webapp.deployments.reconciler import prepare
+from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import OPEN, Status
 from webapp.training.actions import resume_run
@@ -106,7 +106,7 @@ def test_a_slot_is_free_unless_its_adapter_gets_requests(project, engine, adapte
     with replica(engine, slots=2) as server:
         serve_by(project, server.url)
         for name in "abc":
-            prepare(candidate(project, name, adapters["right"]))
+            prepare_for_traffic(candidate(project, name, adapters["right"]))
         go_live(project, "a", Status.PROMOTED)
         go_live(project, "b", Status.PROMOTED)
         run = claimed_run(project)

@@ -13,7 +13,7 @@ from learning.formats.reader import ReadOptions, read_bytes
 from tests.spans import chat, deliver, items_in
 from tests.support import shared
 from tests.webapp.helpers import store, trace
-from webapp.gateway.calls import entry_of
+from webapp.gateway.calls import read_spooled_call
 from webapp.releases.models import Pin
 from webapp.synthetic.models import SyntheticTask
 from webapp.traces.ingest import ingest
@@ -140,7 +140,7 @@ def test_a_gateway_call_gives_only_what_its_server_read(project, migrate, error)
     call = {"id": "chatcmpl-1", "candidate": "base", "timestamp": 1e9, "error": error}
     sent = pair(1, model="shop", max_tokens=9, stop_sequences=["ignored"])
     sent["response"] = {} if error else sent["response"]
-    entry = entry_of({"session": "", "call": call}, json.dumps(sent).encode())
+    entry = read_spooled_call({"session": "", "call": call}, json.dumps(sent).encode())
     ingest(project=project, entries=[entry], via="test")
     assert project.traces.get().settings_by_turn()[1].as_request() == {"max_tokens": 9}
     assert_recovered(migrate)

@@ -3,16 +3,17 @@
 from statistics import fmean
 
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK, Grader
+from learning.rewards.grader import Grader
+from learning.rewards.score import PASS_MARK
 from learning.rewards.terms import Term
 from learning.types import Answer
 from webapp.core.jobs import State
-from webapp.releases.grading import audits_for
+from webapp.releases.audit_terms import independent_audit_terms
 from webapp.releases.live import units
 from webapp.releases.live.comparison import LiveComparison
 from webapp.releases.live.grading_schedule import grading_period, live_vetoes, units_to_grade
 from webapp.releases.models import Grading, Release, Unit
-from webapp.rubrics.assessing import answers_in
+from webapp.rubrics.assessing import recorded_answers
 from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Call
 
@@ -27,7 +28,7 @@ def grade_units(job: Grading) -> None:
     experiment = job.experiment
     release = experiment.release
     vetoes = live_vetoes(release)
-    audits = audits_for(release) if release.rule.live_metric == "audit" else []
+    audits = independent_audit_terms(release) if release.rule.live_metric == "audit" else []
     terms = list({term.name: term for term in vetoes + audits}.values())
     rubric = release.rubric_version.rubric
     grader = build_grader(release.project, rubric, terms=terms, fitted_on=[])
@@ -67,7 +68,7 @@ def _answers_by_call(release: Release, calls: list[Call]) -> dict[int, Answer]:
     """Return the reply of each call that its arm's candidate answered, by the call's key."""
     answered = [call for call in calls if not (call.error or call.fell_back)]
     traces = release.project.traces.filter(pk__in=[call.trace_id for call in answered])
-    answers_by_trace = {trace.pk: answers_in(trace) for trace in traces}
+    answers_by_trace = {trace.pk: recorded_answers(trace) for trace in traces}
 
     answers = {}
     for call in answered:

@@ -3,14 +3,14 @@
 from statistics import fmean
 
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK
+from learning.rewards.score import PASS_MARK
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTerm, Term
-from webapp.deployments.reconciler import prepare
+from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.evals.evaluator import MAX_FAILURE_SHARE
-from webapp.releases import held_out
+from webapp.releases.audit_terms import independent_audit_terms
 from webapp.releases.evidence import EpisodeCounts, OfflineEvidence, TermComparison
-from webapp.releases.grading import audits_for
 from webapp.releases.models import Release
+from webapp.releases.offline import held_out
 from webapp.releases.offline.cases import Case, answer_tasks, excerpts_of
 from webapp.releases.offline.decision import decide_by_measures
 from webapp.releases.offline.measures import cases_for, compute_measures
@@ -38,10 +38,10 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
     """Decide on LIVE, REJECTED or INCONCLUSIVE. Raise `UserError` if nothing can be measured."""
     project = release.project
     rubric = release.rubric_version.rubric
-    audit_terms = audits_for(release)
+    audit_terms = independent_audit_terms(release)
     if release.rule.live_metric == "audit" and not audit_terms:
         raise UserError("The live test is to go by audit terms, but none was kept out of training.")
-    prepare(release.challenger)
+    prepare_for_traffic(release.challenger)
 
     # 1. The pinned cases come first, so that a challenger that fails one uses up no held-out task.
     if failed_pins := _failed_pins(release):
@@ -53,7 +53,7 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
 
     # 2. Choose the held-out tasks.
     failure_terms = _terms_for_failures(release, audit_terms)
-    chosen = held_out.choose(
+    chosen = held_out.choose_tasks(
         project,
         [release.challenger],
         release.salt,

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK
+from learning.rewards.score import PASS_MARK
 from learning.rewards.terms import Term
 from learning.types import Task
 from webapp.evals.evaluator import MAX_FAILURE_SHARE
-from webapp.releases import held_out
 from webapp.releases.evidence import OfflineMeasure, PairedMetrics
 from webapp.releases.models import Release
+from webapp.releases.offline import held_out
 from webapp.releases.offline.cases import Case, excerpts_of
 from webapp.releases.offline.scoring import CaseScorer, ScoredCase, paired_metrics
 from webapp.releases.status import MIN_UNITS
@@ -44,7 +44,7 @@ def compute_measures(
     picked = [case for case in referenced if case.task.id not in tasks.drawn]
     # Reviewers tend to pick the champion's failures, so picked references flatter a challenger.
     # They decide only while too few were drawn at random.
-    enough_drawn = len({case.task.unit for case in drawn}) >= MIN_UNITS
+    enough_drawn = len({case.task.sampling_unit for case in drawn}) >= MIN_UNITS
 
     plans = [
         _MeasurePlan(

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean, mode
 
-from learning.environments.served_agent import read_served
+from learning.environments.served_agent import read_served_message
 from learning.errors import UserError
 from learning.rewards.check import breaks_schema
-from learning.rewards.grader import PASS_MARK
+from learning.rewards.score import PASS_MARK
 from learning.stats.intervals import wilson_interval
 from learning.types import Answer
 from webapp.deployments.models import Candidate
@@ -36,7 +36,7 @@ def _serving_fault(answer: Answer) -> str:
     reply = answer.reply
     if answer.trajectory and answer.trajectory.messages:
         # An episode's first turn stands for it, since it may rightly end with no reply.
-        reply = read_served(answer.trajectory.messages[0])
+        reply = read_served_message(answer.trajectory.messages[0])
 
     if reply.malformed:
         return "Its tool calls were left as text: check the server's --tool-call-parser."

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from learning.errors import UserError
-from learning.rewards.grader import PASS_MARK, Grader
-from learning.rewards.score import Score
+from learning.rewards.grader import Grader
+from learning.rewards.score import PASS_MARK, Score
 from learning.rewards.terms import LearnedTerm, ReferenceTerm, Term
 from learning.stats.paired import paired_interval
 from learning.types import Answer, Task
@@ -140,7 +140,7 @@ def means_by_unit(scored_cases: Sequence[ScoredCase], values: Sequence[float]) -
     """Return the mean of `values` in each conversation or group. Only those are independent."""
     values_by_unit = defaultdict[str, list[float]](list)
     for scored, value in zip(scored_cases, values, strict=True):
-        values_by_unit[scored.task.unit].append(value)
+        values_by_unit[scored.task.sampling_unit].append(value)
     return [fmean(unit_values) for unit_values in values_by_unit.values()]
 
 

@@ -9,7 +9,7 @@ from webapp.projects.models import Role
 from webapp.review.outdated import decide
 from webapp.rubrics.yaml_format import line_differences
 from webapp.traces.models import PolicyChoice
-from webapp.traces.policies import changes_in
+from webapp.traces.prompt_changes import find_prompt_changes
 
 
 @project_view(Role.REVIEWER)
@@ -19,7 +19,9 @@ def outdated(request: PageRequest) -> HttpResponse:
     if choice in PolicyChoice.values:
         return _decide(request, PolicyChoice(choice))
 
-    changes = [(change, line_differences(*change.texts)) for change in changes_in(request.project)]
+    changes = [
+        (change, line_differences(*change.texts)) for change in find_prompt_changes(request.project)
+    ]
     return render(request, "review/outdated.html", {"changes": changes})
 
 

@@ -17,7 +17,7 @@ from webapp.review.models import Item, Queue
 from webapp.review.shown_labels import as_shown, judges_verdict, standing_rows
 from webapp.traces.filters import read_filter
 from webapp.traces.models import Label, Source, Trace
-from webapp.traces.policies import changes_in
+from webapp.traces.prompt_changes import find_prompt_changes
 
 # Any number of this many digits fits the database's integers.
 _MAX_ID_DIGITS = 18
@@ -56,7 +56,7 @@ def queue_list(request: PageRequest) -> HttpResponse:
         "queues": queues,
         "form": form,
         "trace_filter": trace_filter,
-        "changes": changes_in(project),
+        "changes": find_prompt_changes(project),
         "unjudged": unjudged,
         "judge_error": judge_error,
     }

@@ -7,9 +7,9 @@ from learning.datasets.labels import interpret
 from learning.rewards.terms import JudgeTerm, Rubric
 from learning.types import Answer, digest
 from webapp.projects.models import Project
-from webapp.rubrics.assessing import answers_in
+from webapp.rubrics.assessing import recorded_answers
 from webapp.rubrics.from_labels import reviewer_sources
-from webapp.traces.export import loaded
+from webapp.traces.export import load_traces
 from webapp.traces.models import Split, Trace
 from webapp.traces.verdicts import as_label
 
@@ -48,7 +48,7 @@ def labelled_cases(project: Project, rubrics: list[Rubric]) -> list[LabelledCase
 
     cases = []
     turn_count = 0
-    for trace in loaded(project, trace_pks):
+    for trace in load_traces(project, trace_pks):
         for case in _cases_in(trace, sources):
             if not _has_any_query(case, seen_queries):
                 cases.append(case)
@@ -87,7 +87,7 @@ def _cases_in(trace: Trace, sources: list[str]) -> Iterator[LabelledCase]:
     labels = [as_label(row) for row in trace.labels.all() if row.source in sources]
     verdicts = interpret(trace.conversation, labels)
     label_by_turn = {label.turn: label for label in verdicts.standing}
-    answers = answers_in(trace)
+    answers = recorded_answers(trace)
     fold = _fold_of(trace)
 
     for turn, label in label_by_turn.items():

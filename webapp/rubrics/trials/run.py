@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from learning.datasets.task_ids import opening_of
+from learning.datasets.task_ids import prompt_part_of
 from learning.errors import UserError
 from learning.rewards.grader import Grade
 from learning.rewards.score import Score
@@ -11,7 +11,7 @@ from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Ter
 from learning.types import Task
 from webapp.core.jobs import State
 from webapp.projects.models import Project
-from webapp.rubrics.assessing import grade_turns, verdict_on
+from webapp.rubrics.assessing import assess_turns, grade_turns
 from webapp.rubrics.calibration_warnings import store_calibration
 from webapp.rubrics.findings import CalibrationRow, TrialFindings, TrialVerdict
 from webapp.rubrics.from_labels import reviewer_sources
@@ -28,7 +28,7 @@ from webapp.rubrics.trials.cases import LabelledCase, labelled_cases
 from webapp.rubrics.trials.reversals import find_reversal
 
 if TYPE_CHECKING:
-    from learning.rewards.outcomes import Embed
+    from learning.rewards.reward_model.types import Embed
 
 _CaseGrades = list[dict[int, Grade]]
 """Each case's grades, by turn."""
@@ -149,12 +149,12 @@ def _tasks_apart_from(cases: list[LabelledCase], tasks: list[Task]) -> list[Task
     for case in cases:
         trace_ids.add(case.trace.external_id)
         for answer in case.answers.values():
-            openings.add(opening_of(answer.task.id))
+            openings.add(prompt_part_of(answer.task.id))
 
     return [
         task
         for task in tasks
-        if task.trace_id not in trace_ids and opening_of(task.id) not in openings
+        if task.trace_id not in trace_ids and prompt_part_of(task.id) not in openings
     ]
 
 
@@ -203,5 +203,5 @@ def _case_scores(case_grades: _CaseGrades, term: Term | None = None) -> list[Sco
         for turn, grade in grade_by_turn.items():
             score = grade.scores[term.name] if term else grade.overall
             turn_scores.append((turn, score))
-        scores.append(verdict_on(turn_scores).score)
+        scores.append(assess_turns(turn_scores).score)
     return scores

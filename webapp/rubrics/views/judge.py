@@ -14,7 +14,7 @@ from webapp.projects.access import PageRequest, project_view
 from webapp.projects.actions import reveal_secret
 from webapp.projects.models import Role
 from webapp.rubrics.forms import JudgeForm
-from webapp.rubrics.judges import judge_for, judge_name, set_judge, setting_of
+from webapp.rubrics.judges import judge_for, judge_name, judge_setting_of, set_judge
 
 _DAYS_OF_USAGE = 14
 _TEST_TIMEOUT_SECONDS = 30
@@ -32,7 +32,7 @@ def judge_page(request: PageRequest) -> HttpResponse:
     elif request.POST:
         form_data = request.POST
 
-    form = JudgeForm(form_data, instance=setting_of(project))
+    form = JudgeForm(form_data, instance=judge_setting_of(project))
     if form.is_valid():
         set_judge(setting=form.instance, key=form.cleaned_data["key"], actor=actor)
         if "test" in request.POST:

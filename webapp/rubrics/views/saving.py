@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 from pydantic import ValidationError
 
 from learning.errors import UserError
-from learning.formats.native import describe
+from learning.formats.native import describe_validation_error
 from learning.rewards.terms import Rubric
 from webapp.core.errors import Conflict
 from webapp.projects.access import PageRequest
@@ -47,7 +47,7 @@ def validated_rubric(request: PageRequest, draft: Draft) -> Rubric:
     try:
         rubric = Rubric(terms=terms)
     except ValidationError as error:
-        raise UserError(f"Nothing was saved: {describe(error)}") from error
+        raise UserError(f"Nothing was saved: {describe_validation_error(error)}") from error
 
     if not request.can_admin:
         known_urls = current_rubric(request.project).rubric.webhook_urls

@@ -14,11 +14,12 @@ import zstandard
 from django.db import connection, migrations, transaction
 
 from learning.formats import otlp
-from learning.formats.columns import choose_columns, read_row, settings_in_row
+from learning.formats.column_meanings import choose_columns
 from learning.formats.detect import read_json
-from learning.formats.entries import Found, Raw
+from learning.formats.entries import RawRecord, TraceEntry
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.request_settings import chat_fields, merged_settings, read_settings
+from learning.formats.rows import read_row, settings_in_row
 from learning.types import Conversation, RequestSettings
 from learning.types.json_values import dump_json, parse_json
 from webapp.traces.key_order import in_sent_order
@@ -108,7 +109,7 @@ class _StoredTrace:
 
 def _read_original(trace: _StoredTrace, original: Any) -> list[TraceRecord]:
     """Add what the original says about its trace, and return the calls that it has of others."""
-    raw = Raw(original.format, zstandard.decompress(bytes(original.data)))
+    raw = RawRecord(original.format, zstandard.decompress(bytes(original.data)))
     if raw.format != "json":
         record, _ = otlp.assemble([raw])
         trace.add_record(original.key, record)
@@ -118,10 +119,10 @@ def _read_original(trace: _StoredTrace, original: Any) -> list[TraceRecord]:
         trace.add_gateway_call(turn, sent["request"])
         return []
     entries = read_json(sent, raw.data.decode(errors="replace"))
-    records = [entry.record for entry in entries if isinstance(entry, Found)]
+    records = [entry.record for entry in entries if isinstance(entry, TraceEntry)]
     if not records:
         columns = choose_columns(list(sent), [sent], {"verdict": "", "timestamp": ""})
-        if columns.doubt:
+        if columns.problem:
             trace.add_row(sent)
             return []
         records = [read_row(sent, columns, "reviewer")]

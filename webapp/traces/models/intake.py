@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from learning.formats.entries import Raw
+from learning.formats.entries import RawRecord
 from webapp.projects.models import Project
 from webapp.traces.models.conversations import Trace
 
@@ -22,7 +22,7 @@ class Packed(models.Model):
         abstract = True
 
     @staticmethod
-    def pack(raw: Raw | None) -> dict[str, object]:
+    def pack(raw: RawRecord | None) -> dict[str, object]:
         """Return this model's columns for a record, or for a row that keeps none."""
         if raw is None:
             return {"format": "", "data": b"", "created_at": timezone.now()}
@@ -33,9 +33,9 @@ class Packed(models.Model):
         }
 
     @property
-    def raw(self) -> Raw:
+    def raw(self) -> RawRecord:
         data = zstandard.decompress(bytes(self.data))
-        return Raw(self.format, data)  # type: ignore[arg-type]
+        return RawRecord(self.format, data)  # type: ignore[arg-type]
 
 
 class Original(Packed):

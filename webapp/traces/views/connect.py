@@ -12,7 +12,7 @@ from webapp.projects.actions import create_api_key
 from webapp.projects.models import Project, Role, Scope
 from webapp.traces.export import raw_line
 from webapp.traces.models import IgnoredCount
-from webapp.traces.receipts import NO_CONTENT
+from webapp.traces.receipts import NO_CONTENT_ADVICE
 from webapp.traces.snippets import snippets
 
 _MAX_REFUSED_RECORDS = 50
@@ -65,7 +65,7 @@ def _arrivals(project: Project) -> dict[str, Any]:
         "waiting_count": len(arrival_times),
         "waiting_count_is_capped": len(arrival_times) == _MAX_COUNTED_SPANS,
         "latest_waiting_at": arrival_times[0] if arrival_times else None,
-        "no_content_advice": NO_CONTENT,
+        "no_content_advice": NO_CONTENT_ADVICE,
         "early_labels": early_labels[:_MAX_EARLY_LABELS],
         "refused_records": refused_records[:_MAX_REFUSED_RECORDS],
     }

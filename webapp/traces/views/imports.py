@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRedirect
 
 from learning.errors import UserError
-from learning.formats.entries import Found, Refused
+from learning.formats.entries import RefusedEntry, TraceEntry
 from learning.formats.native import LabelRecord
 from learning.formats.reader import ReadOptions
 from learning.types.json_values import storable_text
@@ -18,9 +18,9 @@ from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.traces.importing import GUESSED_ENCODING, preview
 from webapp.traces.models import ImportJob, Source, Upload
-from webapp.traces.receipts import NO_CONTENT, position_of, summary
+from webapp.traces.receipts import NO_CONTENT_ADVICE, describe_counts, position_of
 from webapp.traces.records import trace_row
-from webapp.traces.uploads import keep_upload, start_import
+from webapp.traces.uploads import save_upload, start_import
 
 _MAX_UPLOADS = 20
 _MAX_REFUSED_RECORDS = 50
@@ -72,7 +72,7 @@ def imports(request: PageRequest) -> HttpResponse:
     file = request.FILES.get("file")
     if file is None:
         raise UserError("Choose a file.")
-    upload = keep_upload(
+    upload = save_upload(
         project=request.project,
         name=file.name or "file",
         chunks=file.chunks(),
@@ -124,9 +124,9 @@ def _render_job(request: PageRequest, upload: Upload, job: ImportJob) -> HttpRes
     refused = request.project.refused.filter(via=upload.name, created_at__gte=job.created_at)
     context = {
         "job": job,
-        "summary": summary(job.counts),
+        "summary": describe_counts(job.counts),
         "stopped_early": job.state in (State.CANCELLED, State.FAILED),
-        "no_content_advice": NO_CONTENT,
+        "no_content_advice": NO_CONTENT_ADVICE,
         "refused_records": refused.defer("data").order_by("pk")[:_MAX_REFUSED_RECORDS],
     }
     return render(request, "traces/import_job.html", context)
@@ -156,9 +156,9 @@ def _render_preview(request: PageRequest, upload: Upload, options: ReadOptions) 
     return render(request, "traces/import_preview.html", context)
 
 
-def _preview_row(entry: Found | Refused) -> _PreviewRow:
+def _preview_row(entry: TraceEntry | RefusedEntry) -> _PreviewRow:
     position = position_of(entry)
-    if isinstance(entry, Refused):
+    if isinstance(entry, RefusedEntry):
         return _PreviewRow(position, error=entry.error)
 
     row = trace_row(entry.record)

@@ -18,7 +18,7 @@ from webapp.traces.downloads import download
 from webapp.traces.export import FORMATS, raw_lines
 from webapp.traces.filter_form import FilterForm
 from webapp.traces.filters import TraceFilter, read_filter
-from webapp.traces.lookups import find, trace_or_thread
+from webapp.traces.lookups import find_trace, trace_or_thread
 from webapp.traces.models import BulkAction, Split
 
 _PAGE_SIZE = 50
@@ -70,7 +70,7 @@ def trace_list(request: PageRequest) -> HttpResponse:
 @project_view(Role.VIEWER)
 def by_id(request: PageRequest) -> HttpResponse:
     """Redirect to the conversation that a sender's id names."""
-    trace, _ = find(request.project, request.GET.get("id", ""))
+    trace, _ = find_trace(request.project, request.GET.get("id", ""))
     if trace is None:
         raise Http404
     return redirect("conversation", request.project, trace.pk)
@@ -103,7 +103,7 @@ def bulk(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         return _start_bulk_job(request, trace_filter)
 
-    newest_first = search.matching(request.project, trace_filter)
+    newest_first = search.matching_pks(request.project, trace_filter)
     pks = list(islice(newest_first, _MAX_COUNTED_TRACES + 1))
     context = {
         "conditions": trace_filter.given(),

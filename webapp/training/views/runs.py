@@ -14,7 +14,7 @@ from webapp.deployments.models import champion_of
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.rubrics.models import current_rubric
-from webapp.traces.policies import changes_in
+from webapp.traces.prompt_changes import find_prompt_changes
 from webapp.training import actions
 from webapp.training.coverage import explain_coverage
 from webapp.training.models import Run, RunStep, Stage, schedule_of
@@ -63,7 +63,7 @@ def run_list(request: PageRequest) -> HttpResponse:
         "timetable": schedule.timetable,
         "new_labels": count_new_labels(project),
         "skips": project.skips.all()[:_SKIPS_SHOWN],
-        "changes": changes_in(project),
+        "changes": find_prompt_changes(project),
         "has_unused_thumbs": has_unused_thumbs(project),
     }
     return render(request, "training/list.html", context)

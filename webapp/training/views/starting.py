@@ -10,7 +10,7 @@ from learning.models.recommended import RECOMMENDED
 from learning.training.config import TrainingConfig
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.rubrics.judges import setting_of
+from webapp.rubrics.judges import judge_setting_of
 from webapp.traces.search import require_saved_list
 from webapp.training.actions import start_forecast, start_run, with_own_seed
 from webapp.training.coverage import explain_coverage
@@ -31,7 +31,7 @@ def retrain(request: PageRequest) -> HttpResponse:
     """Start a run with the default settings."""
     project = request.project
     run_request = RunRequest(config=with_own_seed(project, TrainingConfig()))
-    run = start_run(project=project, asked=run_request, actor=request.user.username)
+    run = start_run(project=project, run_request=run_request, actor=request.user.username)
     return redirect("run", project, run.number)
 
 
@@ -52,7 +52,7 @@ def new_run(request: PageRequest) -> HttpResponse:
             if "check" in request.POST:
                 job = start_forecast(project=project, run_request=run_request, actor=actor)
             else:
-                run = start_run(project=project, asked=run_request, actor=actor)
+                run = start_run(project=project, run_request=run_request, actor=actor)
                 return redirect("run", project, run.number)
         except UserError as error:
             form.add_error(None, str(error))
@@ -85,7 +85,7 @@ def forecast(request: PageRequest, pk: int) -> HttpResponse:
 
 
 def _judge_cost(job: Forecast) -> float | None:
-    price = setting_of(job.project).price
+    price = judge_setting_of(job.project).price
     estimate = job.parsed_summary.estimate
     if not price or estimate is None:
         return None

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
+from learning.rewards.reward_model.types import Embed
 from learning.rewards.reward_model.wording import Wording
 from learning.types import Answer, Conversation, Prompt, Reply, Task
-
-Embed = Callable[[Sequence[str]], NDArray[Any]]
 
 _MOST_CONVERSATIONS = 500
 _MOST_TURNS = 16

@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 
-from learning.rewards.outcomes import Embed, OutcomeModel
 from learning.rewards.reward_model.free_text import FreeTextModel
 from learning.rewards.reward_model.gaussian_process import (
     FOLDS,
@@ -20,7 +19,9 @@ from learning.rewards.reward_model.gaussian_process import (
     Posterior,
     fit_platt_scaling,
 )
+from learning.rewards.reward_model.outcomes import OutcomeModel
 from learning.rewards.reward_model.query_space import QuerySpace
+from learning.rewards.reward_model.types import Embed
 from learning.rewards.reward_model.wording import Wording
 from learning.rewards.terms import MIN_REFERENCES, can_fit_learned_term
 from learning.types import Answer, Task

@@ -1,6 +1,6 @@
 """Gives a call that names no user or session those of its parent span, or else of its root span."""
 
-from learning.formats.entries import Context
+from learning.formats.entries import ContextEntry
 from learning.joining.exchange import Exchange
 from webapp.projects.models import Project
 from webapp.traces import database
@@ -9,7 +9,7 @@ from webapp.traces.models import SpanContext
 _ROOT_SPAN = ""
 
 
-def store_contexts(project: Project, contexts: list[Context]) -> set[str]:
+def store_contexts(project: Project, contexts: list[ContextEntry]) -> set[str]:
     """Store the contexts that are new, and return their threads."""
     stored = _load_contexts(project, {context.thread for context in contexts})
 

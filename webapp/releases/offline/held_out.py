@@ -8,11 +8,11 @@ from statistics import median_low
 from django.db import transaction
 from django.db.models import F, Q
 
-from learning.datasets.task_ids import opening_of, prompt_ids
+from learning.datasets.task_ids import prompt_ids, prompt_part_of
 from learning.types import Task, digest
 from webapp.datasets.gathering import GatherOptions, gather
 from webapp.deployments.models import Candidate
-from webapp.environments.models import settings_of
+from webapp.environments.models import episode_settings_of
 from webapp.projects.models import Project
 from webapp.prompts.models import learnt_by_prompt
 from webapp.releases.models import TaskUse
@@ -57,7 +57,7 @@ class HeldOut:
         return median_low(uses) if uses else 0
 
 
-def choose(
+def choose_tasks(
     project: Project,
     candidates: Sequence[Candidate],
     salt: str,
@@ -75,11 +75,11 @@ def choose(
     unseen = [
         task
         for task in _deduplicate(project, dataset.tasks)
-        if opening_of(task.id) not in trained_openings
+        if prompt_part_of(task.id) not in trained_openings
     ]
     unseen.sort(key=lambda task: (uses.get(task.id, 0), digest([salt, task.id])))
 
-    referenced = [task for task in unseen if task.reference.knows_the_answer]
+    referenced = [task for task in unseen if task.reference.has_right_answer]
     drawn_ids = _ids_drawn_at_random(project, sources, referenced)
     drawn = [task for task in referenced if task.id in drawn_ids]
     picked = [task for task in referenced if task.id not in drawn_ids]
@@ -102,27 +102,27 @@ def _trained_openings(candidates: Sequence[Candidate]) -> set[str]:
             for adapter in candidate.adapter.lineage():
                 task_ids += adapter.task_ids
         task_ids += learnt_by_prompt(candidate)
-    return {opening_of(task_id) for task_id in task_ids}
+    return {prompt_part_of(task_id) for task_id in task_ids}
 
 
 def _deduplicate(project: Project, tasks: Sequence[Task]) -> list[Task]:
     """Keep the best-labelled one of the tasks that open alike, since those are not independent."""
-    has_user = settings_of(project).user != "none"
+    has_user = episode_settings_of(project).user != "none"
     by_opening = {}
     for task in sorted(tasks, key=_label_strength):
         # The environment's user goes on from "Hi" to the question, so that is part of the opening.
         question = task.prompt.conversation.opening if task.episode and has_user else None
-        by_opening[opening_of(task.id), question] = task
+        by_opening[prompt_part_of(task.id), question] = task
     return list(by_opening.values())
 
 
 def _label_strength(task: Task) -> tuple[bool, bool]:
-    return task.reference.knows_the_answer, _is_failure_without_answer(task)
+    return task.reference.has_right_answer, _is_failure_without_answer(task)
 
 
 def _is_failure_without_answer(task: Task) -> bool:
     reference = task.reference
-    return bool(reference.failed or reference.bad_replies) and not reference.knows_the_answer
+    return bool(reference.failed or reference.bad_replies) and not reference.has_right_answer
 
 
 def _least_used(tasks: list[Task], uses: dict[str, int]) -> list[Task]:
@@ -141,8 +141,8 @@ def _interleave_units(tasks: list[Task]) -> list[Task]:
     tasks_so_far = Counter[str]()
     position_in_unit = {}
     for task in tasks:
-        position_in_unit[task.id] = tasks_so_far[task.unit]
-        tasks_so_far[task.unit] += 1
+        position_in_unit[task.id] = tasks_so_far[task.sampling_unit]
+        tasks_so_far[task.sampling_unit] += 1
     return sorted(tasks, key=lambda task: position_in_unit[task.id])
 
 

@@ -1,16 +1,18 @@
 """Stores records that hold a whole conversation, and whose id says which conversation it is."""
 
-from learning.formats.entries import Found
+from learning.formats.entries import TraceEntry
 from learning.formats.native import TraceRecord
-from learning.joining.exchange import gist
-from learning.joining.merging import settings_of_duplicates, with_details_of
+from learning.joining.exchange import message_fingerprint
+from learning.joining.merging import merge_details, settings_of_duplicates
 from webapp.projects.models import Project
 from webapp.traces.drafts import Draft, load_drafts, save_drafts
-from webapp.traces.lookups import names_of, traces_by_id
+from webapp.traces.lookups import traces_by_id, turns_by_external_id
 from webapp.traces.receipts import RecordResult
 
 
-def store_whole_conversations(project: Project, entries: list[Found]) -> dict[Found, RecordResult]:
+def store_whole_conversations(
+    project: Project, entries: list[TraceEntry]
+) -> dict[TraceEntry, RecordResult]:
     """Store each record as a new trace, or extend the trace that has its id."""
     if not entries:
         return {}
@@ -19,7 +21,7 @@ def store_whole_conversations(project: Project, entries: list[Found]) -> dict[Fo
     drafts = load_drafts(project, traces_by_id(project, ids))
     drafts_by_id = {}
     for draft in drafts:
-        for external_id in names_of(draft.record):
+        for external_id in turns_by_external_id(draft.record):
             drafts_by_id[external_id] = draft
     # A trace's own id outranks the same id on another trace's call.
     for draft in drafts:
@@ -59,7 +61,9 @@ def _extend_draft(draft: Draft, record: TraceRecord) -> RecordResult:
 def messages_agree(one: TraceRecord, other: TraceRecord) -> bool:
     """Say whether the shorter conversation is the beginning of the longer."""
     for message, other_message in zip(one.messages, other.messages, strict=False):
-        if message != other_message and gist(message) != gist(other_message):
+        if message != other_message and message_fingerprint(message) != message_fingerprint(
+            other_message
+        ):
             return False
     return True
 
@@ -86,7 +90,7 @@ def _extended(trace: TraceRecord, record: TraceRecord) -> TraceRecord:
         "incomplete": trace.incomplete or record.incomplete,
         "split": trace.split,
     }
-    extended = with_details_of(trace, [record]).model_copy(update=fields)
+    extended = merge_details(trace, [record]).model_copy(update=fields)
     if vars(extended) == vars(trace):
         return trace
     return extended

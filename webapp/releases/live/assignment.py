@@ -26,7 +26,7 @@ def identity_of(user: str, session: str, messages: list[dict[str, Any]]) -> tupl
     return "", Conversation(first_message).opening
 
 
-def assign(salt: str, percent: float, identity: tuple[str, str]) -> tuple[str, str | None]:
+def assign_arm(salt: str, percent: float, identity: tuple[str, str]) -> tuple[str, str | None]:
     """Return a caller's unit key and arm. The arm is None for one who is not enrolled.
 
     The hash's first digits enrol and its last picks the arm, so a wider test moves nobody.

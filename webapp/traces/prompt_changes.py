@@ -56,7 +56,7 @@ class LabelledVersion(NamedTuple):
 
 
 def _prompt_lines(trace: Trace) -> list[str]:
-    parts = list(trace.conversation.rules)
+    parts = list(trace.conversation.system_prompts)
     parts += [json.dumps(tool, sort_keys=True) for tool in trace.tools]
     return "\n".join(parts).splitlines()
 
@@ -88,7 +88,7 @@ def labelled_versions(project: Project, limit: int | None = None) -> Iterator[La
         )
 
 
-def changes_in(project: Project) -> list[PromptChange]:
+def find_prompt_changes(project: Project) -> list[PromptChange]:
     """Return the labelled prompts that recent traffic has left, the most labelled first.
 
     There are none until one prompt has at least half of that traffic.

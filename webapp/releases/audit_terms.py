@@ -4,7 +4,7 @@ from learning.rewards.terms import Term
 from webapp.releases.models import Release
 
 
-def audits_for(release: Release) -> list[Term]:
+def independent_audit_terms(release: Release) -> list[Term]:
     """Return the audit terms that neither the challenger nor its ancestors were trained on."""
     challenger = release.challenger
     ancestors = challenger.adapter.lineage() if challenger.adapter else []
