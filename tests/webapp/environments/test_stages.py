@@ -5,6 +5,7 @@ from starlette.responses import PlainTextResponse
 
 from learning.rewards.presets import preset_terms
 from learning.rewards.terms import LearnedTerm, Rubric
+from learning.types.tool_calls import ToolCall
 from tests import tiny, tiny_agent
 from tests.stand_in import stand_in
 from tests.tiny_agent import DROP, calling, trace
@@ -66,7 +67,7 @@ def test_the_gate_reads_no_gain_where_replay_drops_many(project, traffic, guessi
     set_rule(project)
     # With nothing to borrow, the challenger's look at box 1 has no answer in these.
     project.traces.filter(split="train").update(incomplete=True)
-    other = calling(tiny_agent.Call("look", {"box": 2}), "dog")
+    other = calling(ToolCall("look", {"box": 2}), "dog")
     for row in project.traces.filter(split="held-out")[:8]:
         project.traces.filter(pk=row.pk).update(
             messages=[*row.messages[:2], *other, row.messages[-1]]

@@ -42,6 +42,7 @@ def judge(judge):
 
 
 def work():
+    ProposalJob.resend_stranded()
     start_due_proposals()
     for job in ProposalJob.objects.filter(state="queued"):
         ProposalJob.perform(job.pk)
