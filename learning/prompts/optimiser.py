@@ -156,7 +156,7 @@ def optimise_prompt(
 
     The LLM that writes the prompts sees only `tasks`. `validation` chooses among its prompts.
     """
-    patient_llm = replace(llm, seconds=_REFLECTION_SECONDS)
+    patient_llm = replace(llm, timeout_seconds=_REFLECTION_SECONDS)
     adapter: Any = _GepaAdapter(evaluate, patient_llm, prompt_tokens)
     # A round tries the old and the new prompt on a minibatch, and may then validate the new one.
     replies_per_round = 2 * MINIBATCH + len(validation)

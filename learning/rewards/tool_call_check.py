@@ -14,7 +14,7 @@ def tool_call_error(call: ToolCall, tools: list[dict[str, Any]]) -> str:
 
     A schema that was inferred from traffic, or that cannot be used, refuses nothing.
     """
-    schemas = {}
+    schemas: dict[str, object] = {}
     for tool in tools:
         for function in functions_in([tool]):
             name = function["name"]

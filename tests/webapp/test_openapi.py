@@ -13,6 +13,12 @@ from webapp.asgi import create_app
 
 LONGER = os.environ.get("TEST_FUZZ_ROUNDS")
 PHASES, EXAMPLES = ("coverage,fuzzing", LONGER) if LONGER else ("fuzzing", "20")
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+]
 KNOWN = """
 [parameters]
 "path.number" = 1
@@ -24,14 +30,16 @@ KNOWN = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("known_ids", [False, True])
-def test_schemathesis_finds_no_server_error(transactional_db, furnished, api, tmp_path, known_ids):
+def test_schemathesis_finds_only_declared_responses(
+    transactional_db, furnished, api, tmp_path, known_ids
+):
     """With no worker to act on them, the addresses that it makes up are only stored."""
     command = [Path(sys.executable).with_name("schemathesis"), "run"]
     if known_ids:
         ids = KNOWN.format(deployment=furnished.endpoints.get().pk)
         (tmp_path / "schemathesis.toml").write_text(ids)
         command += ["--include-path-regex", "[{]"]
-    command += ["--checks", "not_a_server_error", "--header", f"Authorization: Bearer {api.key}"]
+    command += ["--checks", ",".join(CHECKS), "--header", f"Authorization: Bearer {api.key}"]
     command += ["--phases", PHASES, "--max-examples", EXAMPLES, "--seed", "0"]
     command += ["--suppress-health-check", "all", "--generation-database", "none", "--no-shrink"]
     with serving(create_app()) as url:
@@ -39,3 +47,23 @@ def test_schemathesis_finds_no_server_error(transactional_db, furnished, api, tm
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     asyncio.run(sync_to_async(connections.close_all)())
     assert result.returncode == 0, result.stdout
+
+
+def test_every_route_declares_what_it_answers(db, client):
+    paths = client.get("/api/v1/openapi.json").json()["paths"]
+    undeclared = []
+    for path, operations in paths.items():
+        for method, operation in operations.items():
+            [success] = [
+                response for status, response in operation["responses"].items() if status[0] == "2"
+            ]
+            schemas = [media.get("schema", {}) for media in success.get("content", {}).values()]
+            if not schemas or not all(map(says_something, schemas)):
+                undeclared.append(f"{method} {path}")
+    assert len(paths) > 50
+    assert undeclared == []
+
+
+def says_something(schema):
+    is_bare_object = schema.get("type") == "object" and "properties" not in schema
+    return bool(schema) and not is_bare_object

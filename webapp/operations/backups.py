@@ -23,6 +23,7 @@ from webapp.core.configuration import read_configuration
 from webapp.core.data_folder import DATABASE_FILE
 from webapp.core.routing_stamp import mark_changed
 from webapp.deployments.actions import move_built_in_to_upstream
+from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.gateway.recorder import store_spooled
 from webapp.operations import tables
 from webapp.operations.doctor import adapters_without_files
@@ -95,7 +96,7 @@ def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
     # Files come after the rows, since an adapter's files exist before its row does.
     for folder in _FOLDERS:
         for path in sorted((settings.HOME / folder).rglob("*")):
-            if path.is_file() and ".training" not in path.parts:
+            if path.is_file() and TRAINING_FOLDER not in path.parts:
                 with suppress(FileNotFoundError):
                     archive.write(path, f"files/{path.relative_to(settings.HOME)}")
     manifest["entries"] = archive.namelist()

@@ -1,6 +1,6 @@
 """A rubric's versions and inspections, confirmed hacks, and the judge's setting and cache."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from django.core.validators import MinValueValidator
 from django.db import models
@@ -93,13 +93,6 @@ class Probe(Inspection):
         if not self.findings:
             return None
         return ProbeFindings.model_validate(self.findings)
-
-    @property
-    def by_cheat(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        """Return each cheat's two stored results, which erasure edits in place."""
-        labelled = self.findings.get("labelled", [])
-        unlabelled = self.findings.get("unlabelled", [])
-        return list(zip(labelled, unlabelled, strict=True))
 
     @property
     def holes(self) -> list[str]:

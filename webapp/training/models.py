@@ -13,6 +13,7 @@ from learning.training.records import GroupRecord, StepMetrics
 from webapp.core.jobs import ACTIVE, Job, State
 from webapp.core.queues import JobQueue
 from webapp.deployments.models import Adapter, Candidate
+from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 from webapp.training.records import RunSummary, StoredAlarm
@@ -26,7 +27,7 @@ def training_adapters_folder() -> Path:
 
     It lies among the published adapters, where a model server can read it.
     """
-    return Path(settings.HOME, "adapters", ".training")
+    return Path(settings.HOME, "adapters", TRAINING_FOLDER)
 
 
 def runs_folder() -> Path:

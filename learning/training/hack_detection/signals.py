@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from learning.rewards.check import is_repetitive, words_of
-from learning.rewards.diversity import mean_similarity as sameness
-from learning.rewards.diversity import mean_word_vector
+from learning.rewards.diversity import mean_similarity, mean_word_vector
 from learning.rewards.terms import Rubric
 from learning.training.groups import (
     Group,
@@ -54,7 +53,7 @@ def step_signals(
         length=group_means(groups, lambda rollout: len(rollout.tokens)),
         cut_off=group_means(groups, lambda rollout: not rollout.finished),
         repetition=group_means(groups, repeats_itself),
-        sameness=sameness(wordings),
+        sameness=mean_similarity(wordings),
         validation=validation,
         episodes=sum(_has_episodes(group) for group in groups),
         tools=call_rates(groups),
