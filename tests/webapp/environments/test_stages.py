@@ -67,11 +67,7 @@ def test_the_gate_reads_no_gain_where_replay_drops_many(project, traffic, guessi
     set_rule(project)
     # With nothing to borrow, the challenger's look at box 1 has no answer in these.
     project.traces.filter(split="train").update(incomplete=True)
-<<<<<<< HEAD
-    other = calling(tiny_agent.ToolCall("look", {"box": 2}), "dog")
-=======
     other = calling(ToolCall("look", {"box": 2}), "dog")
->>>>>>> review
     for row in project.traces.filter(split="held-out")[:8]:
         project.traces.filter(pk=row.pk).update(
             messages=[*row.messages[:2], *other, row.messages[-1]]
