@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items, config):
         config.hook.pytest_deselected(items=[item for item in items if "cuda" in item.keywords])
         items[:] = [item for item in items if "cuda" not in item.keywords]
     # The longest go first, so that no process is left alone with one at the end.
-    items.sort(key=lambda it: it.path.parent.name != "e2e")
+    items.sort(key=lambda item: item.path.parent.name != "e2e")
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,7 @@ def items_in(path):
             for log_record in scope.log_records
         ]
     owners = TracesData.FromString(path.read_bytes()).resource_spans
-    return [it for owner in owners for scope in owner.scope_spans for it in scope.spans]
+    return [span for owner in owners for scope in owner.scope_spans for span in scope.spans]
 
 
 def deliver(api, items):

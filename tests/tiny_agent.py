@@ -17,7 +17,8 @@ TEMPLATE = (
 WORDS = ["<call>", "<with>", "</call>", "tool", "look", "drop", '{"box":', "1}", "2}"]
 _BOX = {"type": "object", "properties": {"box": {"type": "integer"}}, "required": ["box"]}
 TOOLS = [
-    {"type": "function", "function": {"name": it, "parameters": _BOX}} for it in ("look", "drop")
+    {"type": "function", "function": {"name": name, "parameters": _BOX}}
+    for name in ("look", "drop")
 ]
 KIND_OF = {word: kind for kind, words in tiny.KINDS.items() for word in words}
 LOOK = ToolCall("look", {"box": 1})
@@ -85,9 +86,11 @@ def scripted(*script):
     """Each step of the script is a call, a list of calls or a reply. Then it says "done"."""
 
     def agent(episodes):
-        for it in episodes:
-            step = [*script, *["done"] * 9][it.trajectory.turns]
+        for episode in episodes:
+            step = [*script, *["done"] * 9][episode.trajectory.turns]
             calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
-            it.add_reply(Reply("" if calls else step, tuple(calls), malformed=step == "<call>"))
+            episode.add_reply(
+                Reply("" if calls else step, tuple(calls), malformed=step == "<call>")
+            )
 
     return agent

@@ -38,6 +38,10 @@ def assert_usable(page):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
         found = Axe().run(page).response["violations"]
-        serious = [it for it in found if it["impact"] in ("serious", "critical")]
-        assert [(it["id"], it["nodes"][0]["html"]) for it in serious] == [], page.url
+        serious = [
+            violation for violation in found if violation["impact"] in ("serious", "critical")
+        ]
+        assert [(violation["id"], violation["nodes"][0]["html"]) for violation in serious] == [], (
+            page.url
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url

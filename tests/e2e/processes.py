@@ -57,7 +57,7 @@ class ModelServer(Process):
     def models(self):
         self.check()
         with suppress(httpx.TransportError):
-            return [it["id"] for it in httpx.get(f"{self.url}/models").json()["data"]]
+            return [model["id"] for model in httpx.get(f"{self.url}/models").json()["data"]]
         return []
 
 
@@ -67,6 +67,8 @@ def vllm(model, folder, flags=(), **variables):
     if not (environment := os.environ.get("TEST_VLLM_DIR")):
         pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
     variables |= {"MODEL": model, "PYTHONPATH": Path(__file__).with_name("vllm_imports")}
+    # One process fewer imports vLLM, so it starts sooner.
+    variables["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     settings = [f"{name}={value}" for name, value in variables.items()]
     command = ["env", *settings, shared("tools/vllm-cpu"), environment]
     with ModelServer(model, command, folder / "server.log", flags).running() as server:

@@ -19,7 +19,7 @@ def test_a_running_embedded_installation_moves_to_postgresql(installation, tmp_p
     app = installation.project("shop")
     label = {"verdict": "bad", "source": "reviewer", "note": "Née \U0001f600"}
     traces = [
-        trace(text, "?", labels=[label | {"correction": it}]) for text, it in tiny.questions(60)
+        trace(text, "?", labels=[label | {"correction": kind}]) for text, kind in tiny.questions(60)
     ]
     schema = tiny_agent.TOOLS[0]["function"]["parameters"]
     traces[0] |= {"id": "ordered", "tools": tiny_agent.TOOLS, "response_format": schema}

@@ -21,7 +21,7 @@ def fussy_model(tiny_model, tmp_path):
     for number, (text, kind) in enumerate(tiny.questions(96, start=1000)):
         polite = [{"role": "system", "content": BETTER}, *tiny.messages(text, kind)[1:]]
         usual = tiny.messages(text, "apple" if number % 3 else "horse")
-        lessons += [demonstration(str(it), it) for it in (polite, usual)]
+        lessons += [demonstration(str(example), example) for example in (polite, usual)]
     settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 3e-3, "warm_start_batch": 16}
     adapter = tiny.trainer(tiny_model, [], examples=lessons, **settings).run(tmp_path).adapter
     base = AutoModelForCausalLM.from_pretrained(tiny_model)

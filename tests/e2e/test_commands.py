@@ -29,7 +29,10 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
     config = {"steps": 50, "tasks_per_step": 4, "warm_start_epochs": 1, "validation_tasks": 0}
 
     def start(api):
-        api.post("/api/v1/traces", json=[trace(*it, labels=[label]) for it in tiny.questions(100)])
+        api.post(
+            "/api/v1/traces",
+            json=[trace(*question, labels=[label]) for question in tiny.questions(100)],
+        )
         api.post("/api/v1/rubrics", json=tiny.EXACT.model_dump())
         api.post("/api/v1/runs", json={"config": config, "gate": False})
 

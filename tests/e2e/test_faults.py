@@ -174,7 +174,9 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
     wait_for(lambda: ask("GET", "runs/2")["state"] not in ("queued", "running"), 300)
     run = ask("GET", "runs/2")
     assert (run["state"], run["error"]) == ("done", "")
-    assert {it["step"] for it in run["history"] if it["stage"] == "grpo"} >= {*range(1, 101)}
+    assert {entry["step"] for entry in run["history"] if entry["stage"] == "grpo"} >= {
+        *range(1, 101)
+    }
 
     with psycopg.connect(stack.parts["postgresql"].url, autocommit=True) as database:
         unjudged = """SELECT 1 FROM traces_trace t WHERE external_id LIKE 'sent-%' AND NOT EXISTS
@@ -195,9 +197,9 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
     assert all("model server" in error for error in errors), errors
     wait_for(lambda: unfinished_jobs() == len(errors))
     stored = [*map(json.loads, stack.app.get("/api/v1/export").text.splitlines())]
-    names = Counter(it["id"] for it in stored)
-    assert {names[it] for it in traffic.traces + traffic.replies} == {1}
-    for sent in (it for it in stored if it["id"] in traffic.labels):
+    names = Counter(record["id"] for record in stored)
+    assert {names[trace_id] for trace_id in traffic.traces + traffic.replies} == {1}
+    for sent in (record for record in stored if record["id"] in traffic.labels):
         assert sorted(label["source"] for label in sent["labels"]) == ["judge", "user"]
     assert "FAIL" not in (report := installation.run("doctor").stdout), report
 
@@ -257,9 +259,11 @@ def test_long_jobs_and_an_own_loop_outlive_their_worker_and_the_database(stack):
         stack.parts[name].start()
         assert ask("POST", "runs/1/groups", groups)["step"] == step
 
-    wait_for(lambda: all(ask("GET", it)["state"] in ("done", "failed") for it in (*jobs, "runs/1")))
-    optimisation, writing, board, run = ended = [ask("GET", it) for it in (*jobs, "runs/1")]
-    assert [(it["state"], it["error"]) for it in ended] == [("done", "")] * 4
+    wait_for(
+        lambda: all(ask("GET", route)["state"] in ("done", "failed") for route in (*jobs, "runs/1"))
+    )
+    optimisation, writing, board, run = ended = [ask("GET", route) for route in (*jobs, "runs/1")]
+    assert [(job["state"], job["error"]) for job in ended] == [("done", "")] * 4
     assert optimisation["findings"]["prompts_tried"] > 0
     assert optimisation["spent"] <= 120
     assert (writing["findings"]["written"], board["rows"][0]["accuracy"]["tasks"]) == (1, 24)

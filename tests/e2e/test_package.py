@@ -32,7 +32,7 @@ def installed(source, folder):
 
 def files_of(command):
     [packages] = command.parents[1].glob("lib/*/site-packages")
-    return {it.relative_to(packages) for it in packages.glob("*/**/*.*")}
+    return {path.relative_to(packages) for path in packages.glob("*/**/*.*")}
 
 
 @pytest.mark.slow
@@ -46,7 +46,7 @@ def test_a_wheel_runs_the_demo_and_a_git_url_installs_the_same_files(installatio
     )
     command = installed(next(tmp_path.glob("*.whl")), tmp_path / "environment")
     assert files_of(command) == files_of(installed(f"git+{ROOT.as_uri()}", tmp_path / "from-git"))
-    find = "import webapp.demo.data as it; print(it.__file__, len(it.load_data(None).train))"
+    find = "import webapp.demo.data as data; print(data.__file__, len(data.load_data(None).train))"
     found = subprocess.check_output([command.with_name("python"), "-Pc", find], text=True)
     assert re.fullmatch(f"{re.escape(str(tmp_path))}/environment/.* 1200\n", found)
 

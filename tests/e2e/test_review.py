@@ -18,7 +18,11 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
 
     def labels():
         lines = app.get("/api/v1/export", params={"label": "any"}).text.splitlines()
-        return [(it["messages"], label) for it in map(json.loads, lines) for label in it["labels"]]
+        return [
+            (record["messages"], label)
+            for record in map(json.loads, lines)
+            for label in record["labels"]
+        ]
 
     seen = [keys(page, "s"), keys(page, "g")]
     keys(page, "u")
@@ -54,12 +58,14 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
     expect(page.get_by_text("Not saved yet")).to_be_hidden(timeout=30_000)
     seen.append(keys(page, "g"))
 
-    found = wait_for(lambda: len(it := labels()) == 50 and it)
+    found = wait_for(lambda: len(stored := labels()) == 50 and stored)
     assert len(seen) == len(set(seen))
     assert sum(label["verdict"] == "bad" for _, label in found) == 26
-    assert all((it["turn"] is None) == (it["verdict"] == "good") for _, it in found)
+    assert all((label["turn"] is None) == (label["verdict"] == "good") for _, label in found)
     corrected = {
-        it["correction"]: (it["turn"], it["reason"]) for _, it in found if it["correction"]
+        label["correction"]: (label["turn"], label["reason"])
+        for _, label in found
+        if label["correction"]
     }
     assert corrected == {"Sorry, go on.": (4, "tone"), "Careful words": (2, None)}
     [(messages, label)] = [pair for pair in found if pair[1]["corrected_call"]]

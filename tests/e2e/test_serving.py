@@ -157,7 +157,7 @@ def test_an_adapter_is_trained_tested_promoted_and_rolled_back(server, installat
     short = {"steps": 2, "tasks_per_step": 2, "group_size": 3, "max_new_tokens": 4}
     short |= {"warm_start_epochs": 1, "warm_start_batch": 4, "validation_tasks": 0}
     history = finished_run(2, rollouts="server", **short)["history"]
-    gaps = [it["figures"]["mismatch"] for it in history if "mismatch" in it["figures"]]
+    gaps = [entry["figures"]["mismatch"] for entry in history if "mismatch" in entry["figures"]]
     print("The mismatch of each step:", gaps)
     assert len(gaps) == 2
     assert "policy-" not in str(server.models())

@@ -49,7 +49,11 @@ def test_a_judges_flags_reach_the_gate_with_no_click(installation):
         [release] = wait_for(decided)
     run = app.get("/api/v1/runs/1").json()
     assert (run["started_by"], list(run["summary"]["sources"])) == ("the schedule", ["judge"])
-    [last] = [it["figures"] for it in run["history"] if (it["stage"], it["step"]) == ("grpo", 4)]
+    [last] = [
+        entry["figures"]
+        for entry in run["history"]
+        if (entry["stage"], entry["step"]) == ("grpo", 4)
+    ]
     assert set(last["terms"]) == {"Right", "Brief", "A kind"}
     assert last["skipped_groups"] < last["groups"]
     assert (release["status"], release["challenger"]) == ("live", "run-1")

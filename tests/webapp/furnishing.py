@@ -98,7 +98,7 @@ def tables_with(text):
             # A contentless index keeps deleted words in its pages, as a database does in free ones.
             if text.lower() in str(cursor.fetchall()).lower() and not table.endswith("_data"):
                 found.add(table)
-    for model in (it for it in apps.get_models() if issubclass(it, Packed)):
+    for model in (kind for kind in apps.get_models() if issubclass(kind, Packed)):
         if any(row.format and text.encode() in row.raw.data for row in model.objects.all()):
             found.add(model._meta.db_table)
     return found

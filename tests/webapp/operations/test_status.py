@@ -50,7 +50,7 @@ def test_a_failed_job_is_listed_and_tried_again_once(project, api, operator):
     assert [run.state for run in project.runs.all()] == ["queued", "failed"]
     assert project.runs.first().config == run.config
     assert project.runs.first().filter == {"q": "horse"}
-    assert {it.name: it.queued for it in status.queues()} == {
+    assert {queue.name: queue.queued for queue in status.queues()} == {
         "upkeep": 0,
         "ingest": 1,
         "judging": 0,
@@ -64,7 +64,7 @@ def test_metrics_need_the_token_and_count_requests_and_jobs(transactional_db, ap
     client = TestClient(Starlette(routes=monitor.routes, middleware=[Middleware(monitor.timing)]))
     api.post("/erasures", {"user_id": "ada"})
     status.note_alive("one", ["ingest"])
-    assert [client.get(it).status_code for it in ("/livez", "/readyz", "/metrics")] == [
+    assert [client.get(path).status_code for path in ("/livez", "/readyz", "/metrics")] == [
         200,
         200,
         401,

@@ -28,7 +28,7 @@ def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
     assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
     assert (tables_with("Lovelace"), tables_with("user-ada")) == (set(), set())
     assert (furnished.outcomes.count(), furnished.uploads.count()) == (0, 0)
-    assert {it["user_id"] for it in api.traces(q=PRIVATE)} == {"bo"}
+    assert {record["user_id"] for record in api.traces(q=PRIVATE)} == {"bo"}
     assert len(api.traces()) == 24
     for page in ("runs/1/", "runs/1/rollouts/", "releases/1/", "rubric/", "settings/privacy/"):
         assert admin.get(f"/p/shop/{page}").status_code == 200
@@ -44,7 +44,7 @@ def test_a_users_own_sessions_go_too_but_not_a_shared_one(project, api):
     people = [("ada", "own"), ("", "own"), ("ada", "default"), ("bo", "default"), ("", "default")]
     store(project, *(trace(id=n, user_id=u, session_id=s) for n, (u, s) in enumerate(people)))
     assert erased(api, "ada")["traces"] == 3
-    assert sorted(it["id"] for it in api.traces()) == ["3", "4"]
+    assert sorted(record["id"] for record in api.traces()) == ["3", "4"]
     assert api.post("/erasures", {"user_id": " "}).status_code == 400
 
 
@@ -67,7 +67,7 @@ def test_the_retention_period_deletes_only_older_traces_of_its_project(project, 
     for _ in range(2):
         apply_retention()
     Erasure.perform(project.erasures.get().pk)
-    assert ([it["id"] for it in api.traces()], len(other.traces())) == (["0"], 2)
+    assert ([record["id"] for record in api.traces()], len(other.traces())) == (["0"], 2)
     assert project.audit_log.get(action="traces.expire").details["traces"] == 1
 
 

@@ -36,7 +36,7 @@ def test_masked_data_reaches_no_table_and_a_repeat_is_still_known(api):
     assert (tables_with(EMAIL), tables_with(CARD), tables_with("example")) == (set(), set(), set())
     before = api.export()
     stored = api.traces()
-    assert len({it["user_id"] for it in stored if it["user_id"]}) == 1
+    assert len({record["user_id"] for record in stored if record["user_id"]}) == 1
     assert api.get("/traces/t").json()["messages"][1]["content"].startswith("I am [email-")
     assert api.post("/traces", trace(SAID)).json()["accepted"] == 1
     assert api.post("/traces", trace(SAID)).json()["duplicates"] == 1
@@ -47,13 +47,13 @@ def test_a_user_is_erased_by_the_id_that_was_masked(project, api):
     api.post("/privacy", {"masked": ["email"]}, "PUT")
     api.post("/traces", [trace(user_id=EMAIL), trace(id="kept", user_id="bo@example.org")])
     Erasure.perform(api.post("/erasures", {"user_id": EMAIL}).json()["id"])
-    assert [it["id"] for it in api.traces()] == ["kept"]
+    assert [record["id"] for record in api.traces()] == ["kept"]
 
 
 def test_a_customer_keeps_their_split_when_masking_begins(project, api):
     def splits(name):
         records = [trace(id=f"{name}{n}", group=f"c{n}@example.org") for n in range(30)]
-        return [it.split for it in store(project, *records)]
+        return [record.split for record in store(project, *records)]
 
     before = splits("before")
     api.post("/privacy", {"masked": ["email"]}, "PUT")

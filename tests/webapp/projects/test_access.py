@@ -41,11 +41,11 @@ PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
 
 
 def routes(patterns=None, prefix="/"):
-    for it in get_resolver().url_patterns if patterns is None else patterns:
-        if isinstance(it, URLResolver):
-            yield from routes(it.url_patterns, prefix + str(it.pattern))
+    for pattern in get_resolver().url_patterns if patterns is None else patterns:
+        if isinstance(pattern, URLResolver):
+            yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
         else:
-            yield it.name, prefix + str(it.pattern)
+            yield pattern.name, prefix + str(pattern.pattern)
 
 
 @pytest.fixture
@@ -164,7 +164,9 @@ def test_each_role_is_refused_what_is_above_it(addresses, project, api, judge, s
     for role, refused in above.items():
         client = signed_in(role)
         read = list(walk(client, pages(addresses), ["GET"]))
-        assert {name for name, _, it, _, _ in read if it.status_code == 403} == set(refused.split())
+        assert {name for name, _, response, _, _ in read if response.status_code == 403} == set(
+            refused.split()
+        )
         for name, url, reply, body, writes in read + list(walk(client, pages(addresses), ["POST"])):
             secrets = (api.key, "sk-secret", signing_secret(project))
             assert [secret for secret in secrets if secret in body] == [], url
@@ -211,12 +213,12 @@ def test_the_routes_ahead_of_django_take_only_their_own_projects_key(
     session = {"Cookie": f"sessionid={signed_in('admin').cookies['sessionid'].value}"}
     gateway = Gateway()
     bare = [*gateway.routes, *Intake().routes, *Monitor().routes]
-    assert {route.path for route in create_app().routes} == {it.path for it in bare} | {
+    assert {route.path for route in create_app().routes} == {route.path for route in bare} | {
         "/static",
         "",
     }
     with TestClient(Starlette(routes=bare, lifespan=gateway.lifespan)) as client:
-        for route in (it for it in bare if it.path not in ("/livez", "/readyz")):
+        for route in (route for route in bare if route.path not in ("/livez", "/readyz")):
             method = min(route.methods)
             url = route.path.replace("{model}", "shop")
             for headers in ({}, session, {"Authorization": "Bearer wrong"}):

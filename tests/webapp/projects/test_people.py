@@ -62,7 +62,7 @@ def test_an_invitation_ends_with_its_week_or_its_senders_role(project, signed_in
 def test_sign_in_is_throttled_for_one_name_and_address(db, client):
     User.objects.create_user(**ACCOUNT)
     tries = [client.post("/sign-in/", ACCOUNT | {"password": "guess"}) for _ in range(5)]
-    assert [it.status_code for it in tries] == [200] * 4 + [429]
+    assert [response.status_code for response in tries] == [200] * 4 + [429]
     assert client.post("/sign-in/", ACCOUNT).status_code == 429
     assert client.post("/sign-in/", ACCOUNT, REMOTE_ADDR="127.0.0.2").status_code == 302
 

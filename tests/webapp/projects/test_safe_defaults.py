@@ -98,4 +98,6 @@ def test_the_operators_server_is_allowed_and_the_doctor_lists_barred_addresses(
     monkeypatch.setenv("TRACEWHEEL_ALLOWED_NETWORKS", "")
     api.post(f"/deployments/{project.endpoints.get().pk}/replicas", {"url": url})
     assert project.endpoints.get().replicas.get(url=url).trusted
-    assert "The address of the alerts of all is private." in [it.text for it in diagnose()]
+    assert "The address of the alerts of all is private." in [
+        diagnosis.text for diagnosis in diagnose()
+    ]

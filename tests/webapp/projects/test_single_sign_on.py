@@ -26,7 +26,9 @@ def provider(settings, db):
 
     async def describe(request):
         ends = {"authorization_endpoint": "ask", "token_endpoint": "token", "jwks_uri": "keys"}
-        return JSONResponse({"issuer": url} | {name: f"{url}/{it}" for name, it in ends.items()})
+        return JSONResponse(
+            {"issuer": url} | {name: f"{url}/{path}" for name, path in ends.items()}
+        )
 
     async def issue(request):
         verifier = dict(parse_qsl((await request.body()).decode()))["code_verifier"]
