@@ -79,6 +79,7 @@ class GrpoLoop:
             # 2. Give each rollout an advantage: how far its reward is above its group's mean.
             for group in groups:
                 grpo.set_advantages(group, config)
+            self.source.note_advantages(groups)
             metrics = step_metrics(groups)
 
             # A server that sampled with the wrong weights stops the run before it is trained on.

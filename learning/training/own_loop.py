@@ -102,6 +102,9 @@ class OwnLoop:
         raise_if_most_failed(groups)
         return Batch(groups)
 
+    def note_advantages(self, groups: Sequence[Group]) -> None:
+        """Do nothing, since the user's loop chooses its own tasks."""
+
     def prefetch(self, step: int) -> None:
         """Do nothing, since the user's loop sets the pace and nothing can be sampled ahead."""
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from learning.models import lora
 from learning.sampling.protocol import Sample, Sampler
-from learning.training.groups import TokenisedTask
+from learning.training.groups import Group, TokenisedTask
 from learning.training.rollout_collector import Batch, RolloutCollector
 from learning.training.scoring import UnscoredGroup
 from learning.training.task_order import TaskOrder
@@ -20,6 +20,9 @@ class RolloutSource(Protocol):
 
     def batch_for(self, step: int) -> Batch | None:
         """Return the step's scored rollouts, or None where there will be no more."""
+
+    def note_advantages(self, groups: Sequence[Group]) -> None:
+        """Learn which of a step's groups gave a gradient, before any later batch is drawn."""
 
     def prefetch(self, step: int) -> None:
         """Begin the next step's batch under the present weights, which are about to change."""
@@ -42,8 +45,10 @@ class TaskRollouts:
             self._prefetched = None
         else:
             batch = self.collector.collect(self._draw_tasks(), self.sampler, step)
-        self.task_order.note_spread(batch.groups)
         return batch
+
+    def note_advantages(self, groups: Sequence[Group]) -> None:
+        self.task_order.note_spread(groups)
 
     def prefetch(self, step: int) -> None:
         tasks = self._draw_tasks()

@@ -40,6 +40,25 @@ def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
     assert outcome.warm_start is None
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+def test_only_tasks_whose_groups_had_no_spread_are_drawn_less(tiny_model, tmp_path, overlap):
+    groups = []
+    # The model's vocabulary lacks this word, so no rollout of these tasks is ever right.
+    hopeless = [tiny.with_reference(task, "mineral") for task in tiny.tasks(2, start=6)]
+    result = tiny.trainer(
+        tiny_model,
+        tiny.tasks(6) + hopeless,
+        report=lambda stage, step, steps, metrics, reported: groups.extend(reported),
+        steps=2,
+        overlap=overlap,
+        demote_cut_off=False,
+        warm_start_epochs=0,
+        **QUICK | {"group_size": 2048},
+    ).run(tmp_path)
+    assert sum(group.has_advantages for group in groups) == 12
+    assert result.no_spread_streaks == {task.id: 2 for task in hopeless}
+
+
 def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters, tmp_path):
     misleading = [tiny.with_reference(task, "fruit") for task in tiny.tasks(64)]
     outcome = tiny.trainer(
@@ -95,6 +114,7 @@ def test_rollouts_come_from_a_server(tiny_model, inference_url, tmp_path, overla
         report=lambda *report: reports.append(report[3:]),
         steps=4,
         overlap=overlap,
+        demote_cut_off=False,
         **QUICK,
     ).run(tmp_path)
     versions = [groups[0].rollouts[0].rollout.policy_version for _, groups in reports[1:]]
