@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.decision import LiveComparison
 from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status
 

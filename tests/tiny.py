@@ -139,7 +139,7 @@ def first_batch(trainer, tasks=None):
 
 
 def mismatch(trainer, batch):
-    weights = batch.published or lora.snapshot(trainer.model)
+    weights = batch.server_weights or lora.snapshot(trainer.model)
     return checked_mismatch(trainer.backend, batch.groups, weights, limit=1)
 
 

@@ -72,7 +72,9 @@ class TrainingConfig(BaseModel):
     rate: float | None = Field(
         None, gt=0, description="GRPO's learning rate. Unset: from the model's size."
     )
-    scaling: Scaling = Field("mean", description="What a group's centred rewards are divided by.")
+    scaling: Scaling = Field(
+        "mean", description="What centred rewards are divided by. `mean` is (mean - minimum)."
+    )
     min_spread: float = Field(
         0.05, gt=0, description="A group whose rewards differ by less is skipped."
     )

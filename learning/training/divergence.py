@@ -28,7 +28,7 @@ def kl_divergence(backend: Backend, groups: Sequence[Group], start: lora.Weights
 
 
 def checked_mismatch(
-    backend: Backend, groups: Sequence[Group], published: lora.Weights, limit: float
+    backend: Backend, groups: Sequence[Group], server_weights: lora.Weights, limit: float
 ) -> float:
     """Return the mean gap between a server's log-probabilities and ours, under the same weights.
 
@@ -42,9 +42,9 @@ def checked_mismatch(
         difference = _logprobs_under(weights, backend, examples) - served_logprobs
         return float(difference.abs().mean())
 
-    gap = gap_under(published)
+    gap = gap_under(server_weights)
     if gap > _GAP_FROM_ROUNDING:
-        zeros = {name: weight * 0 for name, weight in published.items()}
+        zeros = {name: weight * 0 for name, weight in server_weights.items()}
         base_gap = gap_under(zeros)
         if base_gap < gap / 2:
             raise UserError(

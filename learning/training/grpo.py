@@ -23,10 +23,10 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
     rewards = np.array([rollout.grade.reward for rollout in rollouts], dtype=float)
     counts = np.array([rollout.count for rollout in rollouts], dtype=float)
     vetoed = np.array([rollout.grade.vetoed for rollout in rollouts], dtype=bool)
-    finished = np.array([is_complete(rollout, config) for rollout in rollouts], dtype=bool)
+    complete = np.array([is_complete(rollout, config) for rollout in rollouts], dtype=bool)
 
     group_advantages = advantages(
-        ranked_rewards(rewards, finished, vetoed),
+        ranked_rewards(rewards, complete, vetoed),
         counts,
         scaling=config.scaling,
         min_spread=config.min_spread,
@@ -40,7 +40,7 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
 
 
 def is_complete(rollout: ScoredRollout, config: TrainingConfig) -> bool:
-    """Say whether a rollout keeps its rank: it was not cut off, and follows its schema."""
+    """Say whether a rollout is spared demotion: it was not cut off, and follows its schema."""
     if rollout.breaks_schema:
         return False
     return rollout.finished or not config.demote_cut_off

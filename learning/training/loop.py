@@ -2,8 +2,8 @@
 
 It departs from the paper (DeepSeekMath, Shao et al., 2024) in these ways:
 
-- A group's centred rewards are by default divided by the mean's height above the lowest reward,
-  and not by their standard deviation, so that a rare success counts fully.
+- A group's centred rewards are by default divided by (mean - minimum), and not
+  by their standard deviation, so that a rare success counts fully.
 - Before they are centred, rewards are lowered where needed so that a finished rollout ranks above
   one that was cut off, and both rank above a vetoed one.
 - A group whose rewards hardly differ is skipped.
@@ -64,6 +64,7 @@ class GrpoLoop:
         """Train on from `checkpoint`, and save it in `file` at each validation or pause."""
         config = self.config
         state = checkpoint.state
+        # The weights at step 0 are those after the warm start.
         start_weights = checkpoint.weights_at[0]
         total_steps = config.steps or 0
 
@@ -83,9 +84,9 @@ class GrpoLoop:
             metrics = step_metrics(groups)
 
             # A server that sampled with the wrong weights stops the run before it is trained on.
-            if batch.published:
+            if batch.server_weights:
                 metrics.mismatch = checked_mismatch(
-                    self.backend, groups, batch.published, config.allowed_mismatch
+                    self.backend, groups, batch.server_weights, config.allowed_mismatch
                 )
 
             is_validating = step % config.validate_every == 0 or step == total_steps

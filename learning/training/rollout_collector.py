@@ -29,7 +29,7 @@ class Batch:
     """One step's scored rollouts."""
 
     groups: list[Group]
-    published: lora.Weights | None = None
+    server_weights: lora.Weights | None = None
     """The weights that a server was given to sample with. None if the trainer sampled."""
 
 
@@ -53,16 +53,16 @@ class RolloutCollector:
 
     def collect(self, tasks: Sequence[TokenisedTask], sampler: Sampler, step: int) -> Batch:
         """Sample a group for each task under the present weights, and score it."""
-        published = None
+        server_weights = None
         if sampler.is_remote:
-            published = lora.snapshot(self.policy.model)
+            server_weights = lora.snapshot(self.policy.model)
 
         # Episodes and single replies are sampled in separate prefix trees. Only one tree can be
         # kept for the gradient pass, so a mixed batch keeps none.
         kinds = {tokenised.task.episode for tokenised in tasks}
         with sampler.session(for_gradient=len(kinds) == 1) as sample:
             unscored = self.sample_for_training(tasks, sample, step, version=step - 1)
-        return self.score(unscored, published)
+        return self.score(unscored, server_weights)
 
     def sample_for_training(
         self, tasks: Sequence[TokenisedTask], sample: Sample, step: int, version: int
@@ -87,12 +87,12 @@ class RolloutCollector:
         return self._sample_groups(tasks, sample, decoding=decoding, group_size=1, seed=())
 
     def score(
-        self, unscored: Sequence[UnscoredGroup], published: lora.Weights | None = None
+        self, unscored: Sequence[UnscoredGroup], server_weights: lora.Weights | None = None
     ) -> Batch:
         """Score the groups with the rubric. Raise if that, or the environment, mostly failed."""
         groups = score_groups(self.grader, unscored)
         raise_if_most_failed(groups)
-        return Batch(groups, published)
+        return Batch(groups, server_weights)
 
     def _decoding(self, *, on_policy: bool, version: int) -> Decoding:
         """Return the way to decode: at temperature 1 if `on_policy`, and otherwise as served."""

@@ -54,11 +54,11 @@ class TaskRollouts:
         tasks = self._draw_tasks()
         session = self.sampler.session()
         if self.sampler.is_remote:
-            published = lora.snapshot(self.collector.policy.model)
+            server_weights = lora.snapshot(self.collector.policy.model)
 
             def sample_and_score() -> Batch:
                 unscored = self._sample_ahead(tasks, session, step)
-                return self.collector.score(unscored, published)
+                return self.collector.score(unscored, server_weights)
 
             self._prefetched = self.background.submit(sample_and_score)
         else:

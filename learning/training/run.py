@@ -272,7 +272,7 @@ class Trainer:
         for alarm in alarms:
             if alarm.symptom in self.config.unwatched:
                 continue
-            # A checkpoint's weights sampled the step after it.
+            # The weights saved at step N produced the rollouts of step N + 1.
             healthy_steps = [step for step in checkpoint.weights_at if step + 1 < alarm.since]
             step = max(healthy_steps, default=0)
             adapter = self._export(checkpoint.weights_at[step], folder / "healthy")

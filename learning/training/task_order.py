@@ -88,8 +88,8 @@ def draw(
     """Return the positions of the `count` tasks that are due soonest, and the new `progress`.
 
     Each array has one entry for each task. A task's progress grows at the speed of its weight. It
-    is due at 1, and a draw takes 1 away, so its repeats are spread evenly. Each of its latest
-    groups in a row that had no spread halves its speed.
+    is due at 1, and a draw takes 1 away, so its repeats are spread evenly. Its speed
+    halves with each consecutive group that had no spread.
     """
     halvings = np.minimum(no_spread_streaks, _MAX_HALVINGS)
     speeds = weights / 2**halvings

@@ -15,8 +15,8 @@ from learning.types import Answer, Task
 from webapp.deployments.models import Candidate
 from webapp.deployments.serving import ServedCandidate
 from webapp.environments.building import environment_for
-from webapp.evals.best_of_n import best_replies
 from webapp.evals.chat_requests import ChatRequest, ChatResult, request_settings, send_requests
+from webapp.evals.sample_scoring import best_replies
 from webapp.projects.models import Project
 from webapp.rubrics.judges import judge_for
 

@@ -11,9 +11,9 @@ from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import with_one_choice
 from webapp.deployments.serving import ServedCandidate
 from webapp.deployments.targets import Target
-from webapp.gateway.best_of_n import BestOfNScorer
 from webapp.gateway.calls import GatewayCall
 from webapp.gateway.routing import ProjectRoutes
+from webapp.gateway.scoring_pool import BestOfNScorer
 from webapp.gateway.streaming import as_stream
 from webapp.releases.live.assignment import assign_arm, identity_of
 

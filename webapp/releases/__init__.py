@@ -8,7 +8,8 @@ release's next status, the reason, and the evidence.
 2. The offline comparison, in `offline/`. Both candidates answer the pinned cases (`pins.py`) and
    held-out tasks, and are scored by signals that training did not optimise.
 3. The shadow stage, in `shadow.py`, if the rule asks for it. The challenger answers live requests
-   too, and nobody gets its replies. Reviewers can compare them (`blind_review.py`).
+   too, and nobody gets its replies. Reviewers can compare them (`blind_review.py`). An admin
+   starts the next stage, unless the rule promotes automatically.
 4. The live A/B test, in `live/`. Users are split between the two candidates, until the metric or a
    guardrail decides.
 5. Promotion, in `actions.promote`, by an admin or automatically. The challenger is then champion.
@@ -23,6 +24,6 @@ An admin can stop an open release (STOPPED), or override the gate with a reason.
 
 `status.py` explains each status. `actions.py` has a function for each change of status, and all of
 them go through `transitions.change_status`. A job runs the offline comparison. After that,
-`tasks.advance_releases` calls `actions.check` every few seconds. `evidence.py` has the records of
-what each stage measured.
+`tasks.advance_releases` calls `actions.advance_release` every few seconds. `evidence.py` has the
+records of what each stage measured.
 """

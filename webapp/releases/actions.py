@@ -19,8 +19,8 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.releases.evidence import GateOverride, OfflineEvidence
 from webapp.releases.live import units
-from webapp.releases.live.decision import decide_experiment
 from webapp.releases.live.grading_schedule import start_grading
+from webapp.releases.live.progress import decide_experiment
 from webapp.releases.models import Experiment, OfflineJob, Release
 from webapp.releases.rule import preferences_of
 from webapp.releases.shadow import decide_shadow
@@ -68,7 +68,7 @@ def gate_finished_runs() -> None:
             run.project.lock()
             claimed = Run.objects.filter(pk=run.pk, for_gate=True).update(for_gate=False)
             if claimed and run.candidate and not run.candidate.tainted_by:
-                # A test that is under way keeps its place. The run's page offers the gate later.
+                # If a release is open, this run is skipped. Its page offers the gate later.
                 with suppress(Conflict):
                     open_release(challenger=run.candidate, actor=GATE)
 
@@ -111,7 +111,7 @@ def fail_releases_of_failed_jobs() -> None:
 # The shadow stage, the live test and the holdback
 
 
-def check(*, release: Release) -> None:
+def advance_release(*, release: Release) -> None:
     """Read the evidence from live traffic, and act on it.
 
     The statistics stay valid however often this is called.
@@ -203,7 +203,7 @@ def _needs_no_approval(release: Release) -> bool:
 
 @transaction.atomic
 def promote(*, release: Release, actor: str) -> None:
-    """Move from PASSED to PROMOTED, which makes the challenger the champion."""
+    """Move from PASSED to PROMOTED. `change_status` then makes the challenger the champion."""
     release.project.lock()
     release.refresh_from_db()
     promoted = change_status(

@@ -115,7 +115,7 @@ def get_release(request: KeyRequest, number: int) -> ReleaseDetailResponse:
 def post_check(request: KeyRequest, number: int) -> ReleaseResponse:
     """Read the live evidence now, as the scheduler does every few seconds."""
     release = _release_or_404(request, number)
-    actions.check(release=release)
+    actions.advance_release(release=release)
     return _release_response(release)
 
 

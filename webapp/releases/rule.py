@@ -35,7 +35,9 @@ class ReleaseRule(BaseModel):
     )
     absent_outcome: float | None = Field(None, ge=0, le=1, description="Null leaves the unit out.")
     window_minutes: float = Field(0, ge=0, le=129_600, description="0 takes a unit's first rating.")
-    live_margin: float = Field(0.0, ge=0, le=0.5, description="0 asks for better, else no worse.")
+    live_margin: float = Field(
+        0.0, ge=0, le=0.5, description="The largest loss allowed, offline too. 0 requires a gain."
+    )
     live_max_units: int = Field(20_000, ge=10, le=1_000_000)
     ramp_percent: list[_Percent] = Field([100], min_length=1, max_length=10)
     ramp_minutes: float = Field(30, ge=0, le=10_080)

@@ -47,7 +47,7 @@ def advance_releases() -> None:
     sees_traffic = Q(status=Status.SHADOW) | Q(experiments__active=True)
     release_pks = Release.objects.filter(sees_traffic).values("pk")
     for release in Release.objects.filter(pk__in=release_pks):
-        actions.check(release=release)
+        actions.advance_release(release=release)
 
 
 @periodic

@@ -30,7 +30,7 @@ class GenerationJob(CandidateJob):
         return GenerationFindings.model_validate(self.findings)
 
     def run(self) -> None:
-        from webapp.synthetic.generation import run_generation
+        from webapp.synthetic.job import run_generation
 
         run_generation(self)
 

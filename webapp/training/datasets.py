@@ -11,7 +11,7 @@ from learning.training.plan import TrainingData
 from learning.types import SftExample
 from webapp.datasets.gathering import GatherOptions, gather
 from webapp.rubrics.grading import build_grader
-from webapp.synthetic.generation import synthetic_tasks
+from webapp.synthetic.job import synthetic_tasks
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Split
 from webapp.training.distillation import keep_passing_replies

@@ -5,7 +5,7 @@ import json
 from learning.types.records import DELETED, without_customer_text
 from tests.webapp.helpers import candidate, go_live
 from webapp.releases.evidence import ExperimentState, OfflineEvidence
-from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.decision import LiveComparison
 from webapp.releases.live.guardrails import FIRST_CALL, CallMetrics
 from webapp.releases.rule import ReleaseRule
 

@@ -2,9 +2,9 @@
 
 1. `assignment.py` puts each user or conversation, called a unit, into an arm. The gateway calls it.
 2. `units.py` reads the calls that the gateway recorded, and adds each unit to the statistics once.
-   A unit's value comes from `ratings.py`, or from the audit terms in `grading.py`, which runs as a
-   job when `grading_schedule.py` says so.
-3. `comparison.py` holds those statistics, and says what follows from them. `guardrails.py` is the
+   A unit's value comes from `ratings.py`, or from the audit terms, which a job scores
+   when `grading_schedule.py` says so.
+3. `decision.py` holds those statistics, and the rule that decides the test. `guardrails.py` is the
    part that watches errors, latency, length, tool calls and vetoes.
-4. `decision.py` turns that into a `GateDecision`, and widens a test that has shown no harm.
+4. `progress.py` turns that into a `GateDecision`, and widens a test that has shown no harm.
 """

@@ -1,100 +1,159 @@
-"""Decides on an experiment, and widens a live test that has shown no harm."""
+"""What an experiment has seen so far, and what follows from it. Nothing here reads the database."""
 
-from datetime import timedelta
-from statistics import fmean
+from typing import Self
 
-from django.utils import timezone
+from learning.stats.tally import ARMS, Tally, is_uneven
+from webapp.releases.evidence import ArmMetrics, ExperimentState, LiveEvidence
+from webapp.releases.live.guardrails import Guardrails
+from webapp.releases.rule import ReleaseRule
+from webapp.releases.status import Status, describe_interval
 
-from webapp.projects.actions import audit
-from webapp.releases.evidence import IntervalPoint, LiveEvidence
-from webapp.releases.live.comparison import LiveComparison
-from webapp.releases.models import Experiment
-from webapp.releases.status import GateDecision, Status
-from webapp.releases.transitions import GATE
+_UNEVEN_ENROLMENT_ALPHA = 0.001
+_UNEVEN_RATING_ALPHA = 0.005
+# A test passes only once half of the units that owe a veto check have had it, or this many.
+_ENOUGH_VETO_CHECKS = 100
 
-# The history gains a point when the units have grown by this factor, so it stays short.
-_HISTORY_GROWTH = 1.03
-
-_MIN_UNITS_PER_RAMP_STEP = 20
-_MAX_RAMP_STEP = timedelta(days=1)
-
-_RECENT_CALLS = 200
-_MIN_RECENT_UNITS = 10
-_BROKEN_FAILURE_RATE = 0.5
-_HEALTHY_FAILURE_RATE = 0.1
+_DETAIL = "{detail}"
+"""Stands in a reason for the metric's interval, which is slow to find. See `explain`."""
 
 
-def decide_experiment(experiment: Experiment) -> GateDecision[LiveEvidence]:
-    """Decide on a live test or a holdback, and store its history and its ramp.
+class LiveComparison:
+    """The running comparison of an experiment's two arms, by the metric and the guardrails."""
 
-    The caller holds the project's lock.
-    """
-    comparison = LiveComparison.from_state(experiment.release.rule, experiment.state)
-    if experiment.holdback:
-        status, reason = comparison.decide_holdback()
-    else:
-        status, reason = comparison.decide()
+    def __init__(self, rule: ReleaseRule) -> None:
+        self.rule = rule
+        self.metric = Tally()
+        self.guardrails = Guardrails(rule)
+        self.enrolled = dict.fromkeys(ARMS, 0)
+        self.rated = dict.fromkeys(ARMS, 0)
+        self.calls = 0
+        # These count the units that were chosen for a veto check, and those that have had it.
+        self.vetoes_owed = 0
+        self.vetoes_graded = 0
 
-    goes_on = status in (Status.LIVE, Status.PROMOTED)
-    if goes_on and _challenger_has_broken_down(experiment):
-        goes_on = False
-        status = Status.ROLLED_BACK if experiment.holdback else Status.REJECTED
-        reason = "The challenger failed most of its latest users, and the champion did not."
+    @classmethod
+    def from_state(cls, rule: ReleaseRule, state: ExperimentState | None) -> Self:
+        """Go on from a stored state, or start afresh if there is none."""
+        comparison = cls(rule)
+        if state is None:
+            return comparison
+        comparison.metric = Tally.from_state(state.metric)
+        for key, tally_state in state.guardrails.items():
+            comparison.guardrails.tallies[key] = Tally.from_state(tally_state)
+        comparison.enrolled = dict(state.enrolled)
+        comparison.rated = dict(state.rated)
+        comparison.calls = state.calls
+        comparison.vetoes_owed = state.vetoes_owed
+        comparison.vetoes_graded = state.vetoes_graded
+        return comparison
 
-    _extend_history(experiment, comparison, is_final=not goes_on)
-    if status == Status.LIVE:
-        _ramp_up_if_due(experiment)
-    experiment.save(update_fields=["history", "percent", "ramped_at"])
+    def state(self) -> ExperimentState:
+        """Return what must be stored for the comparison to go on."""
+        return ExperimentState(
+            metric=self.metric.state(),
+            guardrails={key: tally.state() for key, tally in self.guardrails.tallies.items()},
+            enrolled=self.enrolled,
+            rated=self.rated,
+            calls=self.calls,
+            vetoes_owed=self.vetoes_owed,
+            vetoes_graded=self.vetoes_graded,
+        )
 
-    evidence = comparison.evidence()
-    evidence.percent = experiment.percent
-    evidence.history = experiment.interval_history
-    return GateDecision(status, comparison.explain(reason), evidence)
+    @property
+    def units(self) -> int:
+        """The number of units that have a value."""
+        return self.metric.units
 
+    @property
+    def units_enrolled(self) -> int:
+        return sum(self.enrolled.values())
 
-def _challenger_has_broken_down(experiment: Experiment) -> bool:
-    """Say whether the latest call of most recent units failed, in the challenger's arm alone.
+    def add_value(self, arm: str, mean: float, rated: bool = True) -> None:
+        """Add one unit's value, which counts once however many calls the unit made.
 
-    Guardrails see only new units, and a team's regular users may all have enrolled long ago.
-    """
-    newest_first = experiment.calls().order_by("-pk").values_list("arm", "unit", "fell_back")
-    latest_call_failed: dict[str, dict[str, bool]] = {"champion": {}, "challenger": {}}
-    for arm, unit, failed in newest_first[:_RECENT_CALLS]:
-        if arm in latest_call_failed:
-            latest_call_failed[arm].setdefault(unit, failed)
+        A unit is not `rated` if its value is only the zero for calls that its candidate failed.
+        """
+        self.metric.add(arm, mean)
+        if rated:
+            self.rated[arm] += 1
 
-    champion = latest_call_failed["champion"].values()
-    challenger = latest_call_failed["challenger"].values()
-    if min(len(champion), len(challenger)) < _MIN_RECENT_UNITS:
-        return False
-    return fmean(challenger) > _BROKEN_FAILURE_RATE and fmean(champion) < _HEALTHY_FAILURE_RATE
+    def decide(self) -> tuple[Status, str]:
+        """Return a live test's next status, and a reason for `explain` to complete.
 
+        The first of these that holds decides:
 
-def _extend_history(experiment: Experiment, comparison: LiveComparison, is_final: bool) -> None:
-    """Add the present interval to the history, if enough units have come since its last point."""
-    history = experiment.interval_history
-    units_at_last_point = history[-1].units if history else 0
-    growth = 1 if is_final else _HISTORY_GROWTH
-    if comparison.units > growth * units_at_last_point:
-        low, high = comparison.metric.interval()
-        point = IntervalPoint(comparison.units, round(low, 4), round(high, 4))
-        experiment.history.append(list(point))
+        1. The arms have not enrolled evenly: INCONCLUSIVE.
+        2. A guardrail has tripped, or the metric's interval lies below -`live_margin`: REJECTED.
+        3. The arms have not been rated evenly: INCONCLUSIVE.
+        4. The interval lies above -`live_margin`: PASSED, once the vetoes have been checked.
+        5. The test has reached its limit of units: INCONCLUSIVE.
 
+        The decision is valid however often it is asked for.
+        """
+        champions = self.enrolled["champion"]
+        challengers = self.enrolled["challenger"]
+        if is_uneven(champions, challengers, _UNEVEN_ENROLMENT_ALPHA):
+            return Status.INCONCLUSIVE, (
+                f"The arms have {champions} and {challengers} units, which an even split would not "
+                "give, so calls are being lost and the test cannot be trusted."
+            )
 
-def _ramp_up_if_due(experiment: Experiment) -> None:
-    """Enrol the ramp's next share of users, once this step has had its time and enough units."""
-    release = experiment.release
-    rule = release.rule
-    later_steps = [percent for percent in rule.ramp_percent if percent > experiment.percent]
-    time_at_step = timezone.now() - experiment.ramped_at
-    if not later_steps or time_at_step < timedelta(minutes=rule.ramp_minutes):
-        return
+        if violation := self.guardrails.first_violation():
+            return Status.REJECTED, f"A guardrail stopped the test: {violation}."
 
-    new_units = experiment.units.filter(first_at__gte=experiment.ramped_at).count()
-    # With few users, a small share may never hold that many, so the wait has a limit.
-    if new_units < _MIN_UNITS_PER_RAMP_STEP and time_at_step < _MAX_RAMP_STEP:
-        return
+        side = self.metric.side_of(-self.rule.live_margin)
+        if side == "below":
+            return Status.REJECTED, f"The challenger is worse live {_DETAIL}."
 
-    experiment.percent = later_steps[0]
-    experiment.ramped_at = timezone.now()
-    audit(release.project, GATE, "release.ramp", release=release.number, percent=later_steps[0])
+        champions = self.rated["champion"]
+        challengers = self.rated["challenger"]
+        if is_uneven(champions, challengers, _UNEVEN_RATING_ALPHA):
+            return Status.INCONCLUSIVE, (
+                f"{champions} of the champion's units have a value and {challengers} of the "
+                "challenger's, so the arms cannot be compared by it."
+            )
+
+        if side == "above":
+            return self._decide_after_metric_passed()
+        if self.units >= self.rule.live_max_units:
+            return Status.INCONCLUSIVE, f"The live test stayed undecided {_DETAIL}."
+        return Status.LIVE, f"The live test is undecided so far, {_DETAIL}."
+
+    def _decide_after_metric_passed(self) -> tuple[Status, str]:
+        if self.vetoes_graded < min(self.vetoes_owed / 2, _ENOUGH_VETO_CHECKS):
+            return Status.LIVE, f"The metric has passed {_DETAIL}; the vetoes are being checked."
+        if self.metric.side_of(0) == "above":
+            claim = "better"
+        else:
+            claim = f"no worse than {100 * self.rule.live_margin:g} points"
+        return Status.PASSED, f"Live, the challenger is {claim} {_DETAIL}."
+
+    def decide_holdback(self) -> tuple[Status, str]:
+        """Return ROLLED_BACK if the new champion fails more or scores worse, and else PROMOTED."""
+        if violation := self.guardrails.first_violation(only_kind="errors"):
+            return Status.ROLLED_BACK, f"Rolled back, since beside the holdback {violation}."
+        if self.metric.side_of(-self.rule.live_margin) == "below":
+            reason = f"Rolled back, since it is worse than the holdback {_DETAIL}."
+            return Status.ROLLED_BACK, reason
+        return Status.PROMOTED, ""
+
+    def explain(self, reason: str) -> str:
+        """Complete a decision's reason with the number of units and the metric's interval."""
+        interval = describe_interval(self.metric.interval())
+        return reason.replace(_DETAIL, f"over {self.units} rated units ({interval})")
+
+    def evidence(self) -> LiveEvidence:
+        """Sum up the comparison for a release's page and the API."""
+        return LiveEvidence(
+            units=self.units,
+            interval=self.metric.interval(),
+            champion=self._arm_metrics("champion"),
+            challenger=self._arm_metrics("challenger"),
+            enrolled=self.enrolled,
+            rated=self.rated,
+            guardrails=self.guardrails.metrics(),
+            calls_per_unit=self.calls / max(self.units_enrolled, 1),
+        )
+
+    def _arm_metrics(self, arm: str) -> ArmMetrics:
+        return ArmMetrics(units=self.metric.counts[arm], mean=self.metric.mean(arm))

@@ -10,7 +10,7 @@ from learning.types import Answer
 from webapp.core.jobs import State
 from webapp.releases.audit_terms import independent_audit_terms
 from webapp.releases.live import units
-from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.decision import LiveComparison
 from webapp.releases.live.grading_schedule import grading_period, live_vetoes, units_to_grade
 from webapp.releases.models import Grading, Release, Unit
 from webapp.rubrics.assessing import recorded_answers

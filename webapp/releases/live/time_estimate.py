@@ -8,7 +8,7 @@ from django.utils import timezone
 from learning.stats.tally import units_needed
 from learning.types.records import Record
 from webapp.projects.models import Project
-from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.decision import LiveComparison
 from webapp.releases.models import Experiment, Release
 from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status

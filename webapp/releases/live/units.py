@@ -18,7 +18,7 @@ from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
 from webapp.releases.live import ratings
-from webapp.releases.live.comparison import LiveComparison
+from webapp.releases.live.decision import LiveComparison
 from webapp.releases.live.grading_schedule import live_vetoes
 from webapp.releases.live.guardrails import FIRST_CALL, FIRST_MINUTES, CallMetrics
 from webapp.releases.models import Experiment, Unit

@@ -38,7 +38,7 @@ def _choose_replies(candidate_id: int, samplings: list[SampledCall]) -> list[dic
     """Score the samples. This runs in a scoring process, after Django has been set up there."""
     from django.db import connection
 
-    from webapp.evals.best_of_n import best_replies
+    from webapp.evals.sample_scoring import best_replies
 
     try:
         return best_replies(candidate_id, samplings)
