@@ -96,7 +96,7 @@ class Terminal:
 
 
 @pytest.fixture
-def lesson(tmp_path):
+def scenario(tmp_path):
     """The model and the data, with a question and its right answer."""
     if SCREENSHOTS:
         return SimpleNamespace(sample=ROOT / SAMPLE, answer="office", substitutions={})
@@ -123,7 +123,7 @@ def ports():
 
 
 @pytest.fixture
-def terminal(tmp_path, installation, lesson, ports):
+def terminal(tmp_path, installation, scenario, ports):
     if not (vllm_environment := os.environ.get("TEST_VLLM_DIR")):
         pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -141,11 +141,11 @@ def terminal(tmp_path, installation, lesson, ports):
     environment = installation.environment | {"PATH": os.pathsep.join(path)}
     substitutions = {
         "make setup && . .venv/bin/activate": "tracewheel --version",
-        SAMPLE: lesson.sample,
+        SAMPLE: scenario.sample,
         # vllm-command always prints the same port.
         "| tee": f"| sed 's/--port 8001/--port {ports['8001']}/' | tee",
         **ports,
-        **lesson.substitutions,
+        **scenario.substitutions,
     }
     with ExitStack() as servers:
         yield Terminal(tmp_path, environment, substitutions, servers)
@@ -211,7 +211,7 @@ def wait_for_status(page, wanted, meanwhile):
     assert badge.inner_text() == wanted, text
 
 
-def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, lesson, ports):
+def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, scenario, ports):
     page.set_default_timeout(120_000)
     provider_url = f"http://127.0.0.1:{ports['8002']}/v1"
     terminal.run("tracewheel --version")
@@ -219,7 +219,7 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, l
     terminal.start("provider.py", lambda _: answers(f"{provider_url}/models"))
     first_answer = terminal.run("app.py")
     assert first_answer.endswith(" (from closed-model)\n")
-    assert not first_answer.startswith(lesson.answer)
+    assert not first_answer.startswith(scenario.answer)
 
     printed = terminal.start("tracewheel up", lambda log: "is ready" in log)
     print(printed)
@@ -232,7 +232,7 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, l
     terminal.run("simulate.py users")
     open_tab(page, "Traces")
     screenshot(page, "images/traces.png", 560)
-    review_until_one_is_corrected(page, lesson.sample)
+    review_until_one_is_corrected(page, scenario.sample)
     assert re.search(r"corrected \d\d+", terminal.run("simulate.py reviewer"))
 
     assert "vllm serve" in terminal.run("vllm-command")
@@ -246,16 +246,14 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, l
     wait_for_status(page, "done", meanwhile="queued|running")
     expect(page.get_by_role("img", name="Validation reward")).to_be_visible()
     expect(page.get_by_role("link", name="See release 1")).to_be_visible()
-    screenshot(page, "run.png", 832)
+    screenshot(page, "images/tutorial-run.png", 832)
 
     follow(page, "See release 1")
     expect(page.get_by_role("heading", name="Release 1")).to_be_visible()
     wait_for_status(page, "Live test", meanwhile="Comparing offline")
-    screenshot(page, "images/offline.png", 860)
     terminal.run("--thumbs")
     wait_for_status(page, "Waiting for approval", meanwhile="Live test")
     page.reload()
-    screenshot(page, "images/live.png", 760)
     press(page, "Promote run-1")
     expect(page.locator("h1 + .badge")).to_have_text("Promoted")
 
@@ -267,4 +265,4 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, l
         headers={"Authorization": f"Bearer {terminal.environment['KEY']}"},
     )
     [trace] = latest.json()["items"]
-    assert trace["messages"][-1]["content"].strip() == lesson.answer
+    assert trace["messages"][-1]["content"].strip() == scenario.answer
