@@ -1,8 +1,13 @@
-// The Copy buttons. Without HTTPS a browser has no clipboard, so the text is also selected.
+// The Copy buttons. Each copies the text of the element whose id is its data-copy.
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.dataset.copy) return;
+
   const snippet = document.getElementById(target.dataset.copy);
+  // Without HTTPS a browser has no clipboard, so the text is also selected.
   getSelection().selectAllChildren(snippet);
-  await navigator.clipboard?.writeText(snippet.textContent);
-  if (navigator.clipboard) target.textContent = "Copied";
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(snippet.textContent);
+    target.textContent = "Copied";
+  }
 });

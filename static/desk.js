@@ -1,115 +1,189 @@
-// A review queue. The next items are loaded ahead, and answers are saved behind the reviewer.
+// The page of a review queue. It loads the next items ahead, and saves answers in the background.
 import { restore, showProposal } from "./flagging.js";
 import { Outbox, post } from "./outbox.js";
 
-const AHEAD = 2;
+const ITEMS_AHEAD = 2;
 const RETRY_MS = 5000;
-const [desk, slot, failure, undo] = ["desk", "item", "failure", "undo"].map((id) => document.getElementById(id));
-const hand = []; // The first is on screen.
-const past = [];
+
+const desk = document.getElementById("desk");
+const itemSlot = document.getElementById("item");
+const failureNotice = document.getElementById("failure");
+const undoButton = document.getElementById("undo");
+
+// The first of the waiting items is on screen.
+const waitingItems = [];
+const answeredItems = [];
+// The refused answers to items that this page has not loaded yet, by item id.
 const refusals = new Map();
-const outbox = new Outbox(`tracewheel ${desk.dataset.owner}`, settled);
-let [loading, exhausted, retry] = [false, false, 0];
+const outbox = new Outbox(`tracewheel ${desk.dataset.owner}`, onReply);
+
+let isLoading = false;
+let isQueueExhausted = false;
+let retryTimer = 0;
 
 function render() {
-  if (slot.firstElementChild !== (hand[0] ?? null)) {
-    slot.replaceChildren(...hand.slice(0, 1));
+  const currentItem = waitingItems[0] ?? null;
+  if (itemSlot.firstElementChild !== currentItem) {
+    itemSlot.replaceChildren(...waitingItems.slice(0, 1));
     window.scrollTo(0, 0);
     showProposal();
   }
-  const done = past.filter((it) => it.dataset.answer !== "skip").length;
-  const left = exhausted ? hand.length : Math.max(hand.length, desk.dataset.left - past.length);
-  const answered = Number(desk.dataset.answered) + done;
+
+  renderProgress();
+  document.getElementById("empty").hidden = waitingItems.length > 0 || !isQueueExhausted;
+  undoButton.disabled = !answeredItems.length;
+}
+
+function renderProgress() {
+  const notSkipped = answeredItems.filter((item) => item.dataset.answer !== "skip");
+  const answered = Number(desk.dataset.answered) + notSkipped.length;
+  let left = waitingItems.length;
+  if (!isQueueExhausted) {
+    left = Math.max(left, Number(desk.dataset.left) - answeredItems.length);
+  }
+
   document.getElementById("count").textContent = `${answered} answered, ${left} left`;
-  Object.assign(desk.querySelector("progress"), { max: answered + left || 1, value: answered });
-  document.getElementById("empty").hidden = hand.length > 0 || !exhausted;
-  undo.disabled = !past.length;
+  const progress = desk.querySelector("progress");
+  progress.max = answered + left || 1;
+  progress.value = answered;
 }
 
+/** Show why the server refused an item's answer. With no error, hide that notice. */
 function showRefusal(item, error) {
-  Object.assign(item.querySelector("[role=alert]"), { hidden: !error, textContent: error });
+  const notice = item.querySelector("[role=alert]");
+  notice.hidden = !error;
+  notice.textContent = error;
 }
 
-function settled({ item: id, fields }, { error, judge }) {
-  const last = document.getElementById("last");
-  if (error) {
-    const at = past.findIndex((it) => it.dataset.item === id);
-    // It comes back with its typing: at once, or when it is dealt again after a reload.
-    if (at < 0) refusals.set(id, { error, fields });
-    else hand.unshift(...past.splice(at, 1));
-    if (at >= 0 && fields.action === "skip") hand.shift();
-    else if (at >= 0) showRefusal(hand[0], error);
-    last.textContent = `An answer was not saved. ${error}`;
-  } else if (fields.verdict || fields.accept) {
-    const judged = judge ? ` The judge said ${judge.verdict}. ${judge.note}` : "";
-    last.textContent = (fields.accept ? "Accepted: that reply is flagged bad." : `Flagged ${fields.verdict}.`) + judged;
-  } else last.textContent = fields.action === "undo" ? "Undone." : "Skipped.";
+/** Bring an item back with what was typed: at once, or when it is loaded again after a reload. */
+function bringBack(itemId, fields, error) {
+  const position = answeredItems.findIndex((item) => item.dataset.item === itemId);
+  if (position < 0) {
+    refusals.set(itemId, { error, fields });
+    return;
+  }
+
+  const [item] = answeredItems.splice(position, 1);
+  if (fields.action !== "skip") {
+    waitingItems.unshift(item);
+    showRefusal(item, error);
+  }
+}
+
+function describeSavedAnswer(fields, judge) {
+  const judgeSentence = judge ? ` The judge said ${judge.verdict}. ${judge.note}` : "";
+  if (fields.accept) return `Accepted: that reply is flagged bad.${judgeSentence}`;
+  if (fields.verdict) return `Flagged ${fields.verdict}.${judgeSentence}`;
+  return fields.action === "undo" ? "Undone." : "Skipped.";
+}
+
+/** Tell the reviewer whether the server has taken an answer. */
+function onReply(answer, reply) {
+  const status = document.getElementById("last");
+  if (reply.error) {
+    bringBack(answer.item, answer.fields, reply.error);
+    status.textContent = `An answer was not saved. ${reply.error}`;
+  } else {
+    status.textContent = describeSavedAnswer(answer.fields, reply.judge);
+  }
   render();
 }
 
-async function load() {
-  if (loading) return;
-  loading = true;
+/** Ask for the next item, naming those that this page holds so that it gets another. */
+function requestNextItem() {
+  const waitingIds = waitingItems.map((item) => item.dataset.item);
+  const unsavedIds = outbox.answers.map((answer) => answer.item);
+  const fields = [...waitingIds, ...unsavedIds].map((id) => ["in_hand", id]);
+  return post(desk.dataset.next, fields);
+}
+
+function isLoaded(itemId) {
+  return [...waitingItems, ...answeredItems].some((item) => item.dataset.item === itemId);
+}
+
+async function loadItems() {
+  if (isLoading) return;
+  isLoading = true;
   try {
-    while (hand.length <= AHEAD) {
-      const held = [...hand.map((it) => it.dataset.item), ...outbox.letters.map((it) => it.item)];
-      const response = await post(desk.dataset.next, held.map((id) => ["in_hand", id]));
-      if ((exhausted = response.status !== 200)) break;
-      const item = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("article");
-      if ([...hand, ...past].some((it) => it.dataset.item === item.dataset.item)) break;
-      hand.push(document.adoptNode(item));
-      const refused = refusals.get(item.dataset.item);
-      if (refused) restore(item.querySelector(".panel"), refused.fields);
-      showRefusal(item, refused?.error);
+    while (waitingItems.length <= ITEMS_AHEAD) {
+      const response = await requestNextItem();
+      isQueueExhausted = response.status !== 200;
+      if (isQueueExhausted) break;
+
+      const html = await response.text();
+      const item = new DOMParser().parseFromString(html, "text/html").querySelector("article");
+      if (isLoaded(item.dataset.item)) break;
+      waitingItems.push(document.adoptNode(item));
+
+      const refusal = refusals.get(item.dataset.item);
+      if (refusal) restore(item.querySelector(".panel"), refusal.fields);
+      showRefusal(item, refusal?.error);
       render();
     }
   } finally {
-    loading = false;
+    isLoading = false;
     render();
   }
 }
 
+function describeFailure() {
+  const count = outbox.answers.length;
+  if (!count) return "The next item could not be loaded.";
+  const noun = count > 1 ? "answers" : "answer";
+  return `Not saved yet: ${count} ${noun}, kept in this browser.`;
+}
+
+/** Send the unsaved answers and load more items. After a failure, try again later. */
 async function sync() {
-  clearTimeout(retry);
+  clearTimeout(retryTimer);
   try {
-    await Promise.all([outbox.flush(), load()]);
-    failure.hidden = true;
+    await Promise.all([outbox.flush(), loadItems()]);
+    failureNotice.hidden = true;
   } catch (error) {
-    const count = outbox.letters.length;
-    const kept = `Not saved yet: ${count} ${count > 1 ? "answers" : "answer"}, kept in this browser.`;
-    failure.firstElementChild.textContent = `${count ? kept : "The next item could not be loaded."} ${error.message}`;
-    failure.hidden = false;
-    retry = setTimeout(sync, RETRY_MS);
+    failureNotice.firstElementChild.textContent = `${describeFailure()} ${error.message}`;
+    failureNotice.hidden = false;
+    retryTimer = setTimeout(sync, RETRY_MS);
   }
 }
 
-function send(item, fields) {
+function sendAnswer(item, fields) {
   const url = item.querySelector(".panel").getAttribute("action");
   outbox.add({ item: item.dataset.item, url, fields });
   render();
   sync();
 }
 
-slot.addEventListener("submit", (event) => {
+itemSlot.addEventListener("submit", (event) => {
   if (event.defaultPrevented) return;
   event.preventDefault();
-  const item = hand.shift();
+
+  const item = waitingItems.shift();
   item.dataset.answer = event.submitter.value;
   showRefusal(item, "");
-  past.push(item);
-  send(item, Object.fromEntries(new FormData(event.target, event.submitter)));
+  answeredItems.push(item);
+  const formData = new FormData(event.target, event.submitter);
+  sendAnswer(item, Object.fromEntries(formData));
 });
 
 // The next item's button comes under the pointer at once, and a double click must not answer it.
-slot.addEventListener("click", (event) => {
+itemSlot.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
 
-undo.addEventListener("click", () => {
-  hand.unshift(past.pop());
-  send(hand[0], { action: "undo" });
+undoButton.addEventListener("click", () => {
+  const item = answeredItems.pop();
+  waitingItems.unshift(item);
+  sendAnswer(item, { action: "undo" });
 });
-document.getElementById("retry").addEventListener("click", sync);
-window.addEventListener("beforeunload", (event) => outbox.letters.length && event.preventDefault());
 
-outbox.flush().catch(() => {}).then(sync);
+document.getElementById("retry").addEventListener("click", sync);
+
+window.addEventListener("beforeunload", (event) => {
+  if (outbox.answers.length) event.preventDefault();
+});
+
+// Answers from an earlier visit go first. If they fail, `sync` tries again and says so.
+outbox
+  .flush()
+  .catch(() => {})
+  .then(sync);

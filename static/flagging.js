@@ -1,102 +1,145 @@
-// The panel under a conversation: choosing a reply, and writing a correction.
+// The panel under a conversation, in which a reviewer chooses a reply and writes a correction.
 import { shortcut } from "./keys.js";
 
-const FIELDS = { r: "reason", n: "note", c: "correction", t: "tool" };
-const panel = () => document.querySelector(".flagging .panel");
-const replyOf = (form) => {
+const FIELDS_BY_KEY = { r: "reason", n: "note", c: "correction", t: "tool" };
+const EDITABLE_FIELDS = ":is(input, select, textarea):enabled:not([type=hidden])";
+
+function currentPanel() {
+  return document.querySelector(".flagging .panel");
+}
+
+/** Return the reply that the form has chosen, or the conversation's only reply. */
+function chosenReply(form) {
   const replies = [...form.parentElement.querySelectorAll("[data-turn]")];
-  return replies.length === 1 ? replies[0] : replies.find((it) => it.dataset.turn === form.turn.value);
-};
+  if (replies.length === 1) return replies[0];
+  return replies.find((reply) => reply.dataset.turn === form.turn.value);
+}
 
 function showChoice(form) {
   form.parentElement.querySelector(".chosen")?.classList.remove("chosen");
   if (!form.turn.value) return;
-  replyOf(form).classList.add("chosen");
-  replyOf(form).scrollIntoView({ block: "start" });
+
+  const reply = chosenReply(form);
+  reply.classList.add("chosen");
+  reply.scrollIntoView({ block: "start" });
 }
 
-/** Scrolls to the reply that a model has proposed as the first wrong one, if there is one. */
+/** Scroll to the reply that a model has proposed as the first wrong one, if there is one. */
 export function showProposal() {
   document.querySelector(".flagging .message.proposed")?.scrollIntoView({ block: "start" });
 }
 
-function move(form, step) {
-  const last = form.turn.options.length - 1;
-  if (last) form.turn.selectedIndex = Math.min(last, Math.max(1, form.turn.selectedIndex + step));
+/** Choose a later or an earlier reply. Option 0 is the whole conversation, and is passed over. */
+function moveChoice(form, step) {
+  const lastIndex = form.turn.options.length - 1;
+  if (lastIndex) {
+    const index = form.turn.selectedIndex + step;
+    form.turn.selectedIndex = Math.min(lastIndex, Math.max(1, index));
+  }
   showChoice(form);
 }
 
+/** Enable the argument fields of the chosen tool only. */
 function showArguments(form) {
-  for (const fields of form.querySelectorAll("[data-for]")) fields.disabled = fields.dataset.for !== form.tool.value;
+  for (const fieldset of form.querySelectorAll("[data-for]")) {
+    fieldset.disabled = fieldset.dataset.for !== form.tool.value;
+  }
 }
 
-function fill(form, values) {
-  for (const field of form.querySelectorAll(":is(input, select, textarea):enabled:not([type=hidden])")) {
+function fillFields(form, values) {
+  for (const field of form.querySelectorAll(EDITABLE_FIELDS)) {
     if (Object.hasOwn(values, field.name)) field.value = values[field.name];
   }
 }
 
-/** Starts from the call that the reply made, since most corrections change one argument. */
-function startFromTheCall(form) {
+/** Fill in the arguments of the reply's own call, since most corrections change only one. */
+function fillFromRecordedCall(form) {
   showArguments(form);
-  const made = [...(replyOf(form)?.querySelectorAll(".tool") ?? [])].find((it) => it.dataset.tool === form.tool.value);
-  const given = Object.entries(JSON.parse(made?.dataset.arguments ?? "{}"));
-  fill(form, Object.fromEntries(given.map(([name, value]) => [`argument.${name}`, value])));
+  const calls = chosenReply(form)?.querySelectorAll(".tool") ?? [];
+  const recordedCall = [...calls].find((call) => call.dataset.tool === form.tool.value);
+  const recordedArguments = JSON.parse(recordedCall?.dataset.arguments ?? "{}");
+
+  const values = {};
+  for (const [name, value] of Object.entries(recordedArguments)) {
+    values[`argument.${name}`] = value;
+  }
+  fillFields(form, values);
 }
 
-/** Puts back what was typed, given as {name: value}. */
+/** Put back what was typed, given as {name: value}. */
 export function restore(form, typed) {
-  fill(form, typed);
+  // The first pass chooses the tool, and the second reaches the fields that this enables.
+  fillFields(form, typed);
   if (form.tool) showArguments(form);
-  fill(form, typed);
-  form.querySelector(".more").open = Object.values(FIELDS).some((name) => typed[name]);
+  fillFields(form, typed);
+
+  form.querySelector(".more").open = Object.values(FIELDS_BY_KEY).some((name) => typed[name]);
   showChoice(form);
 }
 
-function open(form, name) {
+function openField(form, name) {
   const field = form.elements[name];
   if (!field) return;
+
   form.querySelector(".more").open = true;
   if (name === "tool" && !field.value) {
-    field.value = replyOf(form)?.querySelector(".tool")?.dataset.tool ?? "";
-    startFromTheCall(form);
+    field.value = chosenReply(form)?.querySelector(".tool")?.dataset.tool ?? "";
+    fillFromRecordedCall(form);
   }
   field.focus();
 }
 
 document.addEventListener("keydown", (event) => {
-  const [form, key] = [panel(), shortcut(event)];
+  const form = currentPanel();
+  const key = shortcut(event);
   if (!form || !key) return;
-  const asking = form.querySelector(".asking");
-  if (key === "j" || key === "k") move(form, key === "j" ? 1 : -1);
-  else if (Object.hasOwn(FIELDS, key)) open(form, FIELDS[key]);
-  else if (key === "w" || key === "escape") {
+
+  const question = form.querySelector(".asking");
+  if (key === "j") {
+    moveChoice(form, 1);
+  } else if (key === "k") {
+    moveChoice(form, -1);
+  } else if (Object.hasOwn(FIELDS_BY_KEY, key)) {
+    openField(form, FIELDS_BY_KEY[key]);
+  } else if (key === "w" || key === "escape") {
     form.turn.value = "";
-    asking.hidden ||= key === "escape";
+    if (key === "escape") question.hidden = true;
     showChoice(form);
-  } else if (key === "enter" && !asking.hidden && !event.target.matches("a, summary, button")) {
+  } else if (key === "enter" && !question.hidden && !event.target.matches("a, summary, button")) {
     form.querySelector("[value=bad]").click();
-  } else return;
+  } else {
+    return;
+  }
   event.preventDefault();
 });
 
 document.addEventListener("change", ({ target }) => {
   if (target.name === "turn") showChoice(target.form);
-  if (target.name === "tool") startFromTheCall(target.form);
+  if (target.name === "tool") fillFromRecordedCall(target.form);
 });
 
-// In the capture phase, so that the desk sees whether this has held the answer back.
-document.addEventListener("submit", (event) => {
+/** Hold back a bad verdict that names no reply, once, to ask which reply went wrong. */
+function askWhichReply(event) {
   const form = event.target;
-  if (form !== panel()) return;
-  const asking = form.querySelector(".asking");
-  if (event.submitter?.value === "bad" && form.turn.options.length > 1 && !form.turn.value && asking.hidden) {
-    event.preventDefault();
-    asking.hidden = false;
-    move(form, 1);
-  } else asking.hidden = true;
-}, true);
+  if (form !== currentPanel()) return;
 
-const typed = document.getElementById("typed");
-if (typed) restore(panel(), JSON.parse(typed.textContent));
-else showProposal();
+  const question = form.querySelector(".asking");
+  const isBad = event.submitter?.value === "bad";
+  if (isBad && form.turn.options.length > 1 && !form.turn.value && question.hidden) {
+    event.preventDefault();
+    question.hidden = false;
+    moveChoice(form, 1);
+  } else {
+    question.hidden = true;
+  }
+}
+
+// This runs in the capture phase, so that desk.js sees whether it has held the answer back.
+document.addEventListener("submit", askWhichReply, { capture: true });
+
+const typedJson = document.getElementById("typed");
+if (typedJson) {
+  restore(currentPanel(), JSON.parse(typedJson.textContent));
+} else {
+  showProposal();
+}

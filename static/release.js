@@ -1,10 +1,18 @@
-// Draws a release's plots, and again each time htmx replaces its status.
+// Draws the plots of a release or a leaderboard, and again each time htmx replaces them.
 import { plot } from "./plots.js";
 
 function draw() {
-  for (const element of document.querySelectorAll(".plot")) plot(element, JSON.parse(element.dataset.figure));
+  for (const element of document.querySelectorAll(".plot")) {
+    plot(element, JSON.parse(element.dataset.figure));
+  }
 }
 
-document.body.addEventListener("htmx:beforeSwap", () => document.querySelectorAll(".js-plotly-plot").forEach(Plotly.purge));
+function discardPlots() {
+  for (const element of document.querySelectorAll(".js-plotly-plot")) {
+    Plotly.purge(element);
+  }
+}
+
+document.body.addEventListener("htmx:beforeSwap", discardPlots);
 document.body.addEventListener("htmx:afterSwap", draw);
 draw();
