@@ -6,30 +6,46 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from typing import Any
 
-from benchmarks.demo import measure
+from benchmarks.demo import measure_demo
 from benchmarks.options import parse_options
 
-_FIGURES = ("accuracy", "made_up", "turns")
-_SHOWN = ("seed", "tools", *_FIGURES, "conversations", "supervised", "episodes", "dropped")
+_METRICS = ("accuracy", "made_up", "turns")
+_STAGES = ("warm_start", "grpo")
+_REPORT_KEYS = ("seed", "tools", *_METRICS, "conversations", "supervised", "episodes", "dropped")
+# Two at once, on half of the cores each, take less time than one after the other.
+_DEMOS_AT_ONCE = 2
 
 
-def _means(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        name: {stage: fmean(run[name][stage] for run in runs) for stage in ("warm_start", "grpo")}
-        for name in _FIGURES
-    }
+def _measure(flags: list[str]) -> dict[str, Any]:
+    return measure_demo(["--agent", "--port=0", *flags], _REPORT_KEYS)
+
+
+def _means(runs: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    """Return each metric's mean over the runs, for each stage."""
+    means = {}
+    for metric in _METRICS:
+        values = [run[metric] for run in runs]
+        means[metric] = {stage: fmean(value[stage] for value in values) for stage in _STAGES}
+    return means
 
 
 def main() -> None:
     seeds = parse_options(__doc__).seeds
-    # Two at once, on half of the cores each, take less time than one after the other.
-    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // 2))
-    flags = [*([f"--seed={seed}"] for seed in seeds), [f"--seed={seeds[0]}", "--replay"]]
-    asked = [["--agent", "--port=0", *own] for own in flags]
-    with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda arguments: measure(arguments, _SHOWN), asked))
-    figures = {"live": _means(runs[:-1]), "replay": _means(runs[-1:])}
-    print(json.dumps(figures | {"runs": runs}))
+    cores = os.cpu_count() or 1
+    os.environ["OMP_NUM_THREADS"] = str(max(1, cores // _DEMOS_AT_ONCE))
+
+    live_flags = [[f"--seed={seed}"] for seed in seeds]
+    replay_flags = [f"--seed={seeds[0]}", "--replay"]
+    with ThreadPoolExecutor(_DEMOS_AT_ONCE) as pool:
+        runs = list(pool.map(_measure, [*live_flags, replay_flags]))
+
+    *live_runs, replay_run = runs
+    results = {
+        "live": _means(live_runs),
+        "replay": _means([replay_run]),
+        "runs": runs,
+    }
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

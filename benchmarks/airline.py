@@ -1,4 +1,4 @@
-"""Replay's coverage of tau-airline, and the memory of a GRPO step on its longest turns."""
+"""Measures replay's coverage of tau-airline, and a GRPO step's memory on its longest turns."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.options import BANK_TRIAGE
+from benchmarks.options import read_airline_records
 from learning.environments.environment import Environment, recorded_agent
 from learning.environments.episode import Episode
 from learning.environments.fidelity import replay_coverage
@@ -17,7 +17,7 @@ from learning.environments.settings import EpisodeSettings, ToolSetting
 from learning.environments.tool_schemas import inferred_tools
 from learning.hardware import keep_freed_memory
 from learning.models import lora
-from learning.models.policy import load_policy
+from learning.models.policy import Policy, load_policy
 from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm, Rubric
 from learning.training import grpo
@@ -30,92 +30,139 @@ from learning.types import Conversation, Prompt, Reference, Task
 from learning.types.tool_calls import calls_in
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_READING = ("get_", "search_", "list_", "calculate", "think")
-_LONGEST_PROMPT = 8000
+_READ_ONLY_PREFIXES = ("get_", "search_", "list_", "calculate", "think")
+# A system message and the user's first message come before it.
+_FIRST_AGENT_TURN = 2
+_HELD_OUT_TRIAL = 3
+_MAX_PROMPT_TOKENS = 8000
 _TASKS = 2
-_GROUP = 8
+_CONVERSATIONS_SEARCHED = 8
+_GROUP_SIZE = 8
 _NEW_TOKENS = 64
 
 
-def _coverage(lenders: list[Task], unseen: list[Task]) -> dict[str, int]:
-    found = replay_coverage(Recordings(lenders, lambda it: it.startswith(_READING)), unseen)
-    totals = sum(map(Counter, found.values()), Counter[str]())
-    return {
-        "reads": sum(it["calls"] for name, it in found.items() if name.startswith(_READING)),
-        **totals,
-    }
+def _is_read_only(tool_name: str) -> bool:
+    return tool_name.startswith(_READ_ONLY_PREFIXES)
 
 
-def _step(conversations: list[Task]) -> dict[str, Any]:
-    """On the longest prompts that fit the model, each from another conversation."""
-    policy = load_policy(_MODEL)
-    longest = []
-    by_size = sorted(conversations, key=lambda task: -len(str(task.prompt.continuation)))
-    for task in by_size[: 4 * _TASKS]:
+def _count_exact_replays(tasks: list[Task], tool_names: list[str]) -> int:
+    """Count the conversations that the environment reproduces, given the recorded agent's turns."""
+    settings = EpisodeSettings(user="recorded", max_turns=100)
+    tool_settings = {name: ToolSetting(read_only=_is_read_only(name)) for name in tool_names}
+    episodes = [Episode(task) for task in tasks]
+    Environment(settings, tool_settings).run_episodes(recorded_agent, episodes)
+    return sum(episode.added == episode.task.prompt.continuation for episode in episodes)
+
+
+def _coverage(tasks: list[Task], is_held_out: list[bool]) -> dict[str, int]:
+    """Count the held-out tasks' calls, and those that the other tasks' recordings answer."""
+    recorded = []
+    unseen = []
+    for task, held_out in zip(tasks, is_held_out, strict=True):
+        if held_out:
+            unseen.append(task)
+        else:
+            recorded.append(task)
+
+    recordings = Recordings(recorded, _is_read_only)
+    totals = Counter(reads=0)
+    for tool_name, counts in replay_coverage(recordings, unseen).items():
+        totals.update(counts)
+        if _is_read_only(tool_name):
+            totals["reads"] += counts["calls"]
+    return dict(totals)
+
+
+def _longest_turns(conversations: list[Task], policy: Policy) -> list[Task]:
+    """Return tasks at the longest prompts that fit the model, each from another conversation."""
+    longest_first = sorted(
+        conversations,
+        key=lambda task: len(str(task.prompt.continuation)),
+        reverse=True,
+    )
+    sized_tasks = []
+    for task in longest_first[:_CONVERSATIONS_SEARCHED]:
         for turn in reversed(task.prompt.conversation.turns):
             prompt = replace(task.prompt, turn=turn)
             size = len(policy.chat.prompt(prompt.messages, prompt.tools))
-            said = prompt.recorded_reply.content
-            if said and size <= _LONGEST_PROMPT:
-                longest.append((size, replace(task, prompt=prompt, reference=Reference.of(said))))
+            reply = prompt.recorded_reply.content
+            if reply and size <= _MAX_PROMPT_TOKENS:
+                turn_task = replace(task, prompt=prompt, reference=Reference.of(reply))
+                sized_tasks.append((size, turn_task))
                 break
-    tasks = [task for _, task in sorted(longest, key=lambda pair: -pair[0])[:_TASKS]]
-    config = TrainingConfig(
-        group_size=_GROUP,
-        max_new_tokens=_NEW_TOKENS,
-        max_prompt_tokens=_LONGEST_PROMPT,
-        min_spread=1e-9,
-    )
-    # The gradient takes the memory, and this model's replies here seldom differ in a real reward.
+
+    sized_tasks.sort(key=lambda pair: pair[0], reverse=True)
+    return [task for _, task in sized_tasks[:_TASKS]]
+
+
+def _random_grader() -> Grader:
+    """Return a grader whose rewards differ, as this model's real ones here seldom do.
+
+    With equal rewards there is no gradient, and it is the gradient that takes the memory.
+    """
     rng = random.Random(0)
     term = LearnedTerm(name="Random", only_without_reference=False)
-    grader = Grader(Rubric(terms=[term]), reward_model=lambda said: [rng.random() for _ in said])
+    return Grader(
+        Rubric(terms=[term]),
+        reward_model=lambda answers: [rng.random() for _ in answers],
+    )
+
+
+def _measure_step(conversations: list[Task]) -> dict[str, Any]:
+    """Take one GRPO step on the longest turns, and return its time and its peak memory."""
+    policy = load_policy(_MODEL)
+    tasks = _longest_turns(conversations, policy)
+    config = TrainingConfig(
+        group_size=_GROUP_SIZE,
+        max_new_tokens=_NEW_TOKENS,
+        max_prompt_tokens=_MAX_PROMPT_TOKENS,
+        min_spread=1e-9,
+    )
     policy = replace(policy, model=lora.new_adapter(policy.model, config.rank))
     # With no tool marked read-only, an unrecorded call is scored, so no group is dropped.
-    collector = RolloutCollector(policy, grader, config, Environment())
+    collector = RolloutCollector(policy, _random_grader(), config, Environment())
     backend = backend_for(policy, config)
-    items = Tokeniser(policy.chat, None).tasks(tasks)
+    tokenised_tasks = Tokeniser(policy.chat, None).tasks(tasks)
+
     started = time.perf_counter()
-    batch = collector.collect(items, backend.sampler(policy.chat.stop_tokens), step=1)
-    for group in batch.groups:
+    sampler = backend.sampler(policy.chat.stop_tokens)
+    groups = collector.collect(tokenised_tasks, sampler, step=1).groups
+    for group in groups:
         grpo.set_advantages(group, config)
-    if grpo.compute_gradients(backend, batch.groups, config, anchor={}):
-        Optimiser(policy.model, 1e-4).update(1)
+    if grpo.compute_gradients(backend, groups, config, anchor={}):
+        Optimiser(policy.model, rate=1e-4).update(1)
+    seconds = time.perf_counter() - started
+
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {
-        "prompt_tokens": [len(item.tokens) for item in items],
-        "groups_trained": sum(group.has_advantages for group in batch.groups),
-        "dropped": Counter(it.reason for group in batch.groups for it in group.dropped),
-        "seconds": round(time.perf_counter() - started),
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
+        "prompt_tokens": [len(task.tokens) for task in tokenised_tasks],
+        "groups_trained": sum(group.has_advantages for group in groups),
+        "dropped": Counter(dropped.reason for group in groups for dropped in group.dropped),
+        "seconds": round(seconds),
+        "peak_gb": round(peak_bytes / 1e9, 2),
     }
 
 
 def main() -> None:
     keep_freed_memory()
-    records = json.loads((BANK_TRIAGE.parent / "tau-airline/gpt-4o-airline.json").read_text())
+    records = read_airline_records()
     tools = inferred_tools(call for record in records for call in calls_in(record["traj"]))
-    names = [tool["function"]["name"] for tool in tools]
-    tasks = {
-        (it["task_id"], it["trial"]): Task(
-            f"{it['task_id']}-{it['trial']}",
-            Prompt(Conversation(it["traj"], tools), 2),
-            episode=True,
-        )
-        for it in records
+    tool_names = [tool["function"]["name"] for tool in tools]
+
+    tasks = []
+    for record in records:
+        prompt = Prompt(Conversation(record["traj"], tools), _FIRST_AGENT_TURN)
+        tasks.append(Task(f"{record['task_id']}-{record['trial']}", prompt, episode=True))
+
+    is_last_trial = [record["trial"] == _HELD_OUT_TRIAL for record in records]
+    is_fourth_task = [record["task_id"] % 4 == 3 for record in records]
+    results = {
+        "exact": _count_exact_replays(tasks, tool_names),
+        "held_out_trial": _coverage(tasks, is_last_trial),
+        "held_out_tasks": _coverage(tasks, is_fourth_task),
+        "step": _measure_step(tasks),
     }
-    settings = {name: ToolSetting(read_only=name.startswith(_READING)) for name in names}
-    environment = Environment(EpisodeSettings(user="recorded", max_turns=100), settings)
-    environment.run_episodes(recorded_agent, episodes := [*map(Episode, tasks.values())])
-    figures: dict[str, Any] = {
-        "exact": sum(episode.added == episode.task.prompt.continuation for episode in episodes)
-    }
-    for name, held_out in (
-        ("held_out_trial", {key for key in tasks if key[1] == 3}),
-        ("held_out_tasks", {key for key in tasks if key[0] % 4 == 3}),
-    ):
-        lenders = [task for key, task in tasks.items() if key not in held_out]
-        figures[name] = _coverage(lenders, [tasks[key] for key in held_out])
-    print(json.dumps(figures | {"step": _step([*tasks.values()])}))
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Seeded live tests, decided by the gate's own code after every batch of units."""
+"""Simulates seeded live tests, which the gate's own code decides after every batch of units."""
 
 import argparse
 import json

@@ -1,4 +1,7 @@
-"""The gateway, recording, beside LiteLLM's proxy. Both front a server that answers at once."""
+"""Times the gateway, which records each call, beside LiteLLM's proxy.
+
+Both stand in front of a model server that answers at once.
+"""
 
 import argparse
 import asyncio
@@ -11,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -23,96 +25,149 @@ from benchmarks import servers
 from benchmarks.instant import CHUNKS
 from benchmarks.traffic import Traffic
 
-_LITELLM = ["litellm[proxy]>=1.108,<1.109"]
+_LITELLM_PACKAGES = ["litellm[proxy]>=1.108,<1.109"]
+_LITELLM_KEY = "sk-bench"
 _CLIENTS = 32
-_ALONE = 300
+_LATENCY_REQUESTS = 300
+_MODES = ("whole", "streamed")
 
 
 @dataclass
-class _Contestant:
+class _Target:
+    """A server that takes chat requests."""
+
     port: int
     key: str
-    requests: int
+    throughput_requests: int
     home: Path | None = None
+    """The folder of its database, if it records calls."""
     sent: int = 0
 
     def has_stored_all(self) -> bool:
         if self.home is None:
             return True
         with closing(sqlite3.connect(self.home / "tracewheel.sqlite3", timeout=60)) as database:
-            return bool(
-                database.execute("SELECT max(id) FROM traces_call").fetchone()[0] == self.sent
-            )
+            [stored] = database.execute("SELECT max(id) FROM traces_call").fetchone()
+        return bool(stored == self.sent)
+
+
+@dataclass(frozen=True)
+class _Timing:
+    first_bytes_ms: float
+    last_bytes_ms: float
 
 
 @contextmanager
 def _server(
-    command: Callable[[int], list[str]], environment: dict[str, str], ready: str
+    command_for_port: Callable[[int], list[str]], environment: dict[str, str], health_path: str
 ) -> Iterator[int]:
+    """Start a server, and yield its port once it answers."""
     with tempfile.TemporaryDirectory() as folder:
         port = servers.free_port()
-        with servers.running(command(port), environment, Path(folder, "log")):
-            servers.wait_until(lambda: servers.answers(f"http://127.0.0.1:{port}{ready}"), 180)
+        health_url = f"http://127.0.0.1:{port}{health_path}"
+        with servers.running(command_for_port(port), environment, Path(folder, "log")):
+            servers.wait_until(lambda: servers.answers(health_url), seconds=180)
             yield port
 
 
 @contextmanager
 def _litellm(upstream: str) -> Iterator[int]:
-    """With no database and no callbacks, so it records nothing."""
+    """Start LiteLLM, and yield its port. With no database and no callbacks, it records nothing."""
     model = {"model": "openai/instant", "api_base": upstream, "api_key": "none"}
-    config = {"model_list": [{"model_name": "bench", "litellm_params": model}]}
-    quiet = {
+    config = {
+        "model_list": [{"model_name": "bench", "litellm_params": model}],
+        "general_settings": {"master_key": _LITELLM_KEY},
+    }
+    environment = {
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "LITELLM_LOG": "ERROR",
         "LITELLM_MODE": "PRODUCTION",
     }
+    program = servers.peer_command("litellm", "litellm", _LITELLM_PACKAGES)
+
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        json.dump(config | {"general_settings": {"master_key": "sk-bench"}}, file)
+        json.dump(config, file)
         file.flush()
-        command = [servers.peer_command("litellm", "litellm", _LITELLM), "--config", file.name]
-        command += ["--host", "127.0.0.1", "--port"]
-        with _server(lambda port: [*command, str(port)], quiet, "/health/liveliness") as port:
+
+        def command(port: int) -> list[str]:
+            return [program, "--config", file.name, "--host", "127.0.0.1", "--port", str(port)]
+
+        with _server(command, environment, "/health/liveliness") as port:
             yield port
 
 
-async def _send(to: _Contestant, bodies: list[bytes], clients: int) -> list[tuple[float, float]]:
-    """Each request's milliseconds to its first bytes, and to its last."""
-    headers = {"Authorization": f"Bearer {to.key}", "Content-Type": "application/json"}
-    waiting = iter(bodies)
-    times = list[tuple[float, float]]()
+async def _send(target: _Target, bodies: list[bytes], clients: int) -> list[_Timing]:
+    """Send the requests from several clients at once, and time each."""
+    headers = {"Authorization": f"Bearer {target.key}", "Content-Type": "application/json"}
+    unsent = iter(bodies)
+    timings = []
 
-    async def client() -> None:
-        for body in waiting:
+    async def client(session: aiohttp.ClientSession) -> None:
+        for body in unsent:
             started = time.perf_counter()
             async with session.post("/v1/chat/completions", data=body) as reply:
-                said = await reply.content.readany()
-                first = time.perf_counter()
-                said += await reply.content.read()
-            times.append((1000 * (first - started), 1000 * (time.perf_counter() - started)))
-            if reply.status != 200 or said.count(b"word") != CHUNKS:
-                raise RuntimeError(f"Port {to.port} answered {reply.status}: {said[:300]!r}")
+                content = await reply.content.readany()
+                first_bytes_at = time.perf_counter()
+                content += await reply.content.read()
+            ended = time.perf_counter()
 
-    async with aiohttp.ClientSession(f"http://127.0.0.1:{to.port}", headers=headers) as session:
-        await asyncio.gather(*(client() for _ in range(clients)))
-    to.sent += len(bodies)
-    return times
+            timing = _Timing(
+                first_bytes_ms=1000 * (first_bytes_at - started),
+                last_bytes_ms=1000 * (ended - started),
+            )
+            timings.append(timing)
+            if reply.status != 200 or content.count(b"word") != CHUNKS:
+                raise RuntimeError(f"Port {target.port} answered {reply.status}: {content[:300]!r}")
+
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{target.port}", headers=headers) as session:
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+    target.sent += len(bodies)
+    return timings
 
 
-def _round(to: _Contestant, traffic: Traffic, stream: bool) -> dict[str, float]:
-    bodies = partial(traffic.chat_requests, stream=stream)
-    firsts, lasts = zip(*uvloop.run(_send(to, bodies(_ALONE), 1)), strict=True)
-    servers.wait_until(to.has_stored_all, 60)
-    many = bodies(to.requests)
+def _measure_round(target: _Target, traffic: Traffic, *, stream: bool) -> dict[str, float]:
+    """Measure latency with one client, and then throughput with many."""
+    bodies = traffic.chat_requests(_LATENCY_REQUESTS, stream=stream)
+    timings = uvloop.run(_send(target, bodies, clients=1))
+    latencies = [timing.last_bytes_ms for timing in timings]
+    servers.wait_until(target.has_stored_all, seconds=60)
+
+    bodies = traffic.chat_requests(target.throughput_requests, stream=stream)
     started = time.perf_counter()
-    uvloop.run(_send(to, many, _CLIENTS))
-    answered = time.perf_counter()
-    servers.wait_until(to.has_stored_all, 120)
+    uvloop.run(_send(target, bodies, clients=_CLIENTS))
+    seconds_to_answer = time.perf_counter() - started
+    servers.wait_until(target.has_stored_all, seconds=120)
+    seconds_to_store = time.perf_counter() - started
+
     return {
-        "median_ms": median(lasts),
-        "first_bytes_ms": median(firsts),
-        "p99_ms": quantiles(lasts, n=100)[-1],
-        "a_second": len(many) / (time.perf_counter() - started),
-        "answered_a_second": len(many) / (answered - started),
+        "median_ms": median(latencies),
+        "first_bytes_ms": median(timing.first_bytes_ms for timing in timings),
+        "p99_ms": quantiles(latencies, n=100)[-1],
+        "a_second": len(bodies) / seconds_to_store,
+        "answered_a_second": len(bodies) / seconds_to_answer,
+    }
+
+
+def _medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    medians = {}
+    for name in rounds[0]:
+        values = [metrics[name] for metrics in rounds]
+        medians[name] = round(median(values), 2)
+    return medians
+
+
+def _compare(rounds_by_target: dict[str, list[dict[str, float]]]) -> dict[str, Any]:
+    """Return each target's medians, and how Tracewheel's compare with LiteLLM's."""
+    medians = {name: _medians(rounds) for name, rounds in rounds_by_target.items()}
+    ours = medians["tracewheel"]
+    litellm = medians["litellm"]
+    direct_ms = medians["direct"]["median_ms"]
+    our_added_ms = ours["median_ms"] - direct_ms
+    litellm_added_ms = litellm["median_ms"] - direct_ms
+    return {
+        **medians,
+        "added_latency_ratio": round(our_added_ms / litellm_added_ms, 3),
+        "speedup": round(ours["a_second"] / litellm["a_second"], 1),
     }
 
 
@@ -120,33 +175,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    traffic = Traffic(0)
+
+    traffic = Traffic(seed=0)
+    rounds: dict[str, dict[str, list[dict[str, float]]]]
+    rounds = {mode: defaultdict(list) for mode in _MODES}
     with ExitStack() as stack:
-        port = stack.enter_context(_server(servers.instant_model, {}, "/v1/models"))
-        upstream = f"http://127.0.0.1:{port}/v1"
+        model_port = stack.enter_context(_server(servers.instant_model_command, {}, "/v1/models"))
+        upstream = f"http://127.0.0.1:{model_port}/v1"
         ours = stack.enter_context(
             servers.tracewheel("sqlite", "--upstream", upstream, "--base-model", "instant")
         )
-        contestants = {
-            "direct": _Contestant(port, "none", 3000),
-            "litellm": _Contestant(stack.enter_context(_litellm(upstream)), "sk-bench", 400),
-            "tracewheel": _Contestant(ours.port, ours.key, 6000, ours.log.parent),
+        litellm_port = stack.enter_context(_litellm(upstream))
+        targets = {
+            "direct": _Target(model_port, "none", throughput_requests=3000),
+            "litellm": _Target(litellm_port, _LITELLM_KEY, throughput_requests=400),
+            "tracewheel": _Target(
+                ours.port, ours.key, throughput_requests=6000, home=ours.log.parent
+            ),
         }
-        rounds = defaultdict(list)
+
         for _ in range(options.rounds):
-            for way in ("whole", "streamed"):
-                for name, contestant in contestants.items():
-                    rounds[way, name].append(_round(contestant, traffic, way == "streamed"))
-                    print(way, name, rounds[way, name][-1], file=sys.stderr)
-    figures: dict[str, dict[str, Any]] = defaultdict(dict)
-    for (way, name), own in rounds.items():
-        figures[way][name] = {key: round(median(it[key] for it in own), 2) for key in own[0]}
-    for found in figures.values():
-        direct, theirs, us = (found[name] for name in contestants)
-        added = [it["median_ms"] - direct["median_ms"] for it in (us, theirs)]
-        found["added_latency_ratio"] = round(added[0] / added[1], 3)
-        found["speedup"] = round(us["a_second"] / theirs["a_second"], 1)
-    print(json.dumps(figures))
+            for mode in _MODES:
+                for name, target in targets.items():
+                    metrics = _measure_round(target, traffic, stream=mode == "streamed")
+                    print(mode, name, metrics, file=sys.stderr)
+                    rounds[mode][name].append(metrics)
+
+    results = {mode: _compare(rounds[mode]) for mode in _MODES}
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The time, memory and disk that a run takes to gather many conversations, or long ones."""
+"""Measures the time, memory and disk that a run takes to gather many or long conversations."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.options import BANK_TRIAGE, embedded_in
+from benchmarks.options import embedded_in, read_airline_records
 from benchmarks.servers import TRACEWHEEL
 from learning.environments.tool_schemas import inferred_tools, without_inferred_mark
 from learning.types.tool_calls import calls_in
@@ -22,33 +22,39 @@ from webapp.core import bootstrap
 _CHATS = 200
 
 
-def _verdict(passed: bool) -> dict[str, Any]:
+def _labelled_trace(number: int, messages: list[Any], *, is_good: bool) -> dict[str, Any]:
+    label = {"verdict": "good" if is_good else "bad", "source": "reviewer"}
     return {
+        "id": str(number),
+        "messages": messages,
         "split": "train",
-        "labels": [{"verdict": "good" if passed else "bad", "source": "reviewer"}],
+        "labels": [label],
     }
 
 
-def _airline(count: int) -> Iterator[dict[str, Any]]:
+def _airline_traces(count: int) -> Iterator[dict[str, Any]]:
     """Yield tau-airline's conversations again and again, each time with another first message."""
-    records = json.loads((BANK_TRIAGE.with_name("tau-airline") / "gpt-4o-airline.json").read_text())
-    tools = without_inferred_mark(
-        inferred_tools(call for own in records for call in calls_in(own["traj"]))
-    )
+    records = read_airline_records()
+    calls = (call for record in records for call in calls_in(record["traj"]))
+    tools = without_inferred_mark(inferred_tools(calls))
+
     for number, record in enumerate(islice(cycle(records), count)):
         system, first, *rest = record["traj"]
-        messages = [system, first | {"content": f"{first['content']} ({number})"}, *rest]
-        yield {"id": str(number), "messages": messages, "tools": tools} | _verdict(record["reward"])
+        numbered = first | {"content": f"{first['content']} ({number})"}
+        trace = _labelled_trace(number, [system, numbered, *rest], is_good=bool(record["reward"]))
+        trace["tools"] = tools
+        yield trace
 
 
-def _chats(turns: int) -> Iterator[dict[str, Any]]:
+def _chat_traces(turns: int) -> Iterator[dict[str, Any]]:
+    """Yield made-up chats of this many turns, of which every other one is flagged good."""
     for number in range(_CHATS):
-        messages = [
-            {"role": role, "content": f"Chat {number}, turn {turn}. " + "Some more words. " * 15}
-            for turn in range(turns)
-            for role in ("user", "assistant")
-        ]
-        yield {"id": str(number), "messages": messages} | _verdict(number % 2 == 0)
+        messages = []
+        for turn in range(turns):
+            content = f"Chat {number}, turn {turn}. " + "Some more words. " * 15
+            messages.append({"role": "user", "content": content})
+            messages.append({"role": "assistant", "content": content})
+        yield _labelled_trace(number, messages, is_good=number % 2 == 0)
 
 
 def _peak_megabytes() -> float:
@@ -64,31 +70,39 @@ def _gather() -> None:
     from webapp.training.requests import RunRequest
 
     run = start_run(project=Project.objects.get(), run_request=RunRequest(), actor="the benchmark")
-    before = _peak_megabytes()
+    megabytes_before = _peak_megabytes()
+
     started = time.perf_counter()
     tasks = len(frozen_datasets(run).train.tasks)
     seconds = time.perf_counter() - started
     frozen_datasets(run)
-    figures = {
+
+    metrics = {
         "tasks": tasks,
         "seconds": round(seconds, 1),
         "peak_mb": round(_peak_megabytes()),
-        "added_mb": round(_peak_megabytes() - before),
+        "added_mb": round(_peak_megabytes() - megabytes_before),
         "file_mb": round(run.datasets_file.stat().st_size / 1e6, 1),
     }
-    print(json.dumps(figures))
+    print(json.dumps(metrics))
 
 
-def _measure(records: Iterator[dict[str, Any]]) -> Any:
+def _measure(traces: Iterator[dict[str, Any]]) -> Any:
+    """Import the traces into a new installation, and gather them in a process of its own."""
     with tempfile.TemporaryDirectory() as home:
         environment = os.environ | embedded_in(home)
         file = Path(home, "traces.jsonl")
-        with file.open("w") as lines:
-            lines.writelines(json.dumps(record) + "\n" for record in records)
-        for command in (["project", "create", "bench"], ["import", file, "--project", "bench"]):
-            subprocess.run([TRACEWHEEL, *command], env=environment, check=True, capture_output=True)
-        child = [sys.executable, "-m", "benchmarks.gathering", "--child"]
-        return json.loads(subprocess.check_output(child, env=environment))
+        with file.open("w") as output:
+            for trace in traces:
+                output.write(json.dumps(trace) + "\n")
+
+        create_command = [TRACEWHEEL, "project", "create", "bench"]
+        import_command = [TRACEWHEEL, "import", str(file), "--project", "bench"]
+        for command in (create_command, import_command):
+            subprocess.run(command, env=environment, check=True, capture_output=True)
+
+        gather_command = [sys.executable, "-m", "benchmarks.gathering", "--child"]
+        return json.loads(subprocess.check_output(gather_command, env=environment))
 
 
 def main() -> None:
@@ -99,8 +113,13 @@ def main() -> None:
     if options.child:
         _gather()
         return
-    figures = {f"{turns}_turns": _measure(_chats(turns)) for turns in (20, 200)}
-    print(json.dumps(figures | {"airline": _measure(_airline(options.conversations))}))
+
+    results = {
+        "20_turns": _measure(_chat_traces(20)),
+        "200_turns": _measure(_chat_traces(200)),
+        "airline": _measure(_airline_traces(options.conversations)),
+    }
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Traces a second until they are stored and searchable, beside Arize Phoenix."""
+"""Measures how many traces a second become stored and searchable, beside Arize Phoenix."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import sqlite3
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -15,26 +16,24 @@ from statistics import median
 from benchmarks import servers
 from benchmarks.traffic import BATCH, Traffic
 
-# It fails to start with a later OpenTelemetry SDK.
-_PHOENIX = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
-_PROTOBUF = {"Content-Type": "application/x-protobuf"}
+# Phoenix fails to start with a later OpenTelemetry SDK.
+_PHOENIX_PACKAGES = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
+_PROTOBUF_HEADERS = {"Content-Type": "application/x-protobuf"}
 _BATCH_CLIENTS = 2
 _SINGLE_CLIENTS = 16
-_Round = Callable[[], float]
-
-
-def _timed(count: int, work: Callable[[], None]) -> float:
-    started = time.perf_counter()
-    work()
-    return count / (time.perf_counter() - started)
+_TRACES_BY_CHANNEL = {
+    "otlp": 10_000,
+    "webhook_batches": 10_000,
+    "webhook_single": 3_000,
+}
 
 
 @contextmanager
-def _phoenix(batches: int) -> Iterator[_Round]:
+def _phoenix(batches: int) -> Iterator[Callable[[], float]]:
+    """Start Phoenix, and yield a function that sends it batches and returns traces a second."""
     with tempfile.TemporaryDirectory() as folder:
         port = servers.free_port()
-        log = Path(folder, "log")
-        traffic = Traffic(0)
+        traffic = Traffic(seed=0)
         environment = {
             "PHOENIX_WORKING_DIR": folder,
             "PHOENIX_HOST": "127.0.0.1",
@@ -45,48 +44,47 @@ def _phoenix(batches: int) -> Iterator[_Round]:
             "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
         }
 
-        def all_stored() -> bool:
+        def has_stored_all() -> bool:
             time.sleep(0.05)
             with closing(sqlite3.connect(Path(folder, "phoenix.db"), timeout=60)) as database:
-                return bool(
-                    database.execute("SELECT max(id) FROM spans").fetchone()[0] == traffic.count
-                )
+                [stored] = database.execute("SELECT max(id) FROM spans").fetchone()
+            return bool(stored == traffic.count)
 
-        def one_round() -> float:
+        def measure_rate() -> float:
             bodies = [traffic.otlp_batch() for _ in range(batches)]
+            started = time.perf_counter()
+            servers.send_all(port, "/v1/traces", _PROTOBUF_HEADERS, bodies, _BATCH_CLIENTS)
+            # Phoenix answers before it stores.
+            servers.wait_until(has_stored_all)
+            seconds = time.perf_counter() - started
+            return BATCH * batches / seconds
 
-            def work() -> None:
-                servers.send_all(port, "/v1/traces", _PROTOBUF, bodies, _BATCH_CLIENTS)
-                # It answers before it stores.
-                servers.wait_until(all_stored)
-
-            return _timed(BATCH * batches, work)
-
-        with servers.running(
-            [servers.peer_command("phoenix", "phoenix", _PHOENIX), "serve"], environment, log
-        ):
-            servers.wait_until(lambda: servers.answers(f"http://127.0.0.1:{port}/healthz"), 120)
-            yield one_round
+        program = servers.peer_command("phoenix", "phoenix", _PHOENIX_PACKAGES)
+        health_url = f"http://127.0.0.1:{port}/healthz"
+        with servers.running([program, "serve"], environment, Path(folder, "log")):
+            servers.wait_until(lambda: servers.answers(health_url), seconds=120)
+            yield measure_rate
 
 
-def rate_of(server: servers.Tracewheel, traffic: Traffic, way: str, count: int) -> float:
+def ingest_rate(server: servers.Tracewheel, traffic: Traffic, channel: str, count: int) -> float:
+    """Send `count` traces, and return how many a second became searchable."""
     path = "/api/v1/traces"
     clients = _BATCH_CLIENTS
-    before = traffic.count
-    if way == "otlp":
+    count_before = traffic.count
+    if channel == "otlp":
         path = "/v1/traces"
         bodies = [traffic.otlp_batch() for _ in range(count // BATCH)]
-    elif way == "webhook_batches":
+    elif channel == "webhook_batches":
         bodies = [traffic.json_batch() for _ in range(count // BATCH)]
     else:
         clients = _SINGLE_CLIENTS
-        bodies = [traffic.json_batch(1) for _ in range(count)]
+        bodies = [traffic.json_batch(size=1) for _ in range(count)]
 
-    def work() -> None:
-        server.send(path, bodies, clients)
-        servers.wait_until(lambda: server.finds(f"order{traffic.count}"), 10)
-
-    return _timed(traffic.count - before, work)
+    started = time.perf_counter()
+    server.send(path, bodies, clients)
+    servers.wait_until(lambda: server.finds(traffic.last_unique_word), seconds=10)
+    seconds = time.perf_counter() - started
+    return (traffic.count - count_before) / seconds
 
 
 def main() -> None:
@@ -96,28 +94,31 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    sizes = {"otlp": 10_000, "webhook_batches": 10_000, "webhook_single": 3_000}
+
+    rates = defaultdict(list)
     with ExitStack() as stack:
-        contestants = {"phoenix otlp": stack.enter_context(_phoenix(batches=20))}
+        measurers = {("phoenix", "otlp"): stack.enter_context(_phoenix(batches=20))}
         for database in options.databases:
             server = stack.enter_context(servers.tracewheel(database))
-            traffic = Traffic(0)
-            for way, count in sizes.items():
-                contestants[f"{database} {way}"] = partial(rate_of, server, traffic, way, count)
-        rates: dict[str, list[float]] = {name: [] for name in contestants}
+            traffic = Traffic(seed=0)
+            for channel, count in _TRACES_BY_CHANNEL.items():
+                measurers[database, channel] = partial(ingest_rate, server, traffic, channel, count)
+
         for _ in range(options.rounds):
-            for name, one_round in contestants.items():
-                rates[name].append(one_round())
-                print(f"{name}: {rates[name][-1]:.0f} a second", file=sys.stderr)
-    figures: dict[str, dict[str, float]] = {}
-    for name, measured in rates.items():
-        who, way = name.split()
-        figures.setdefault(who, {})[way] = round(median(measured))
-    speedup = {
-        database: round(figures[database]["otlp"] / figures["phoenix"]["otlp"], 1)
-        for database in options.databases
-    }
-    print(json.dumps({"speedup": speedup, "traces_a_second": figures}))
+            for (name, channel), measure_rate in measurers.items():
+                rate = measure_rate()
+                print(f"{name} {channel}: {rate:.0f} a second", file=sys.stderr)
+                rates[name, channel].append(rate)
+
+    medians: dict[str, dict[str, int]] = defaultdict(dict)
+    for (name, channel), channel_rates in rates.items():
+        medians[name][channel] = round(median(channel_rates))
+
+    phoenix_rate = medians["phoenix"]["otlp"]
+    speedup = {}
+    for database in options.databases:
+        speedup[database] = round(medians[database]["otlp"] / phoenix_rate, 1)
+    print(json.dumps({"speedup": speedup, "traces_a_second": medians}))
 
 
 if __name__ == "__main__":

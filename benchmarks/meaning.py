@@ -6,7 +6,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.options import BANK_TRIAGE
+from benchmarks.options import DATA, read_airline_records, read_json_lines
 from learning.rewards.entailment import EntailmentModel
 from learning.rewards.meaning import ReplyAndReference, score_by_meaning
 from learning.rewards.overlap import word_overlap
@@ -30,6 +30,8 @@ _FREE_TEXT_ARGUMENTS = ("thought", "summary", "notes", "query")
 
 @dataclass(frozen=True)
 class Case:
+    """A reply that is known to be right or wrong, with its reference."""
+
     kind: str
     is_right: bool
     comparison: ReplyAndReference
@@ -41,7 +43,9 @@ def _case(kind: str, is_right: bool, reference: Reply, reply: Reply, question: s
 
 
 def _written_cases(part: str) -> Iterator[Case]:
-    for entry in yaml.safe_load(Path(__file__).with_name("meaning_cases.yaml").read_text())[part]:
+    """Yield the model-written cases of free text. Repeating the question is always wrong."""
+    file = Path(__file__).with_name("meaning_cases.yaml")
+    for entry in yaml.safe_load(file.read_text())[part]:
         question = entry.pop("question")
         reference = Reply(entry.pop("reference"))
         entry["echo"] = [question, *entry.get("echo", [])]
@@ -51,8 +55,8 @@ def _written_cases(part: str) -> Iterator[Case]:
 
 
 def _defacto_cases(path: Path) -> Iterator[Case]:
-    """The reference is a person's correction, and the reply is the summary that had the error."""
-    records = [json.loads(line) for line in path.read_text().splitlines()]
+    """Yield summaries that have an error, each with a person's correction as its reference."""
+    records = read_json_lines(path)
     corrected = [record for record in records if record["has_error"]]
     for record in random.Random(0).sample(corrected, _SAMPLE):
         reference = Reply(record["feedback"]["summary"])
@@ -60,41 +64,54 @@ def _defacto_cases(path: Path) -> Iterator[Case]:
 
 
 def _json_cases(data: Path) -> Iterator[Case]:
+    """Yield JSON objects that are reordered, fenced or given one mistake."""
+    items = read_items(data / "assistant-slots" / "train.csv")
     rng = random.Random(0)
-    for item in rng.sample(read_items(data / "assistant-slots" / "train.csv"), _SAMPLE):
+    for item in rng.sample(items, _SAMPLE):
         fields = json.loads(item.label)
         reference = Reply(item.label)
         reordered = json.dumps(dict(reversed(fields.items())), indent=2)
         yield _case("json: reordered", True, reference, Reply(reordered))
         yield _case("json: fenced", False, reference, Reply(f"```json\n{item.label}\n```"))
-        for kind, wrong in _spoiled(fields, list(fields), rng).items():
+        for kind, wrong in _with_one_mistake(fields, list(fields), rng).items():
             yield _case(f"json: {kind}", False, reference, Reply(json.dumps(wrong)))
 
 
+def _distinct_calls(data: Path) -> list[ToolCall]:
+    """Return the calls of coffee-orders and tau-airline that have arguments, each one once."""
+    calls: list[ToolCall] = []
+    for order in read_json_lines(data / "coffee-orders" / "train.jsonl"):
+        calls += calls_in(order["messages"])
+    for record in read_airline_records(data / "tau-airline"):
+        calls += calls_in(record["traj"])
+
+    calls_by_key = {call.key: call for call in calls if call.arguments}
+    return list(calls_by_key.values())
+
+
 def _call_cases(data: Path) -> Iterator[Case]:
-    orders = (data / "coffee-orders" / "train.jsonl").read_text().splitlines()
-    calls = [call for line in orders for call in calls_in(json.loads(line)["messages"])]
-    calls += [call for run in _airline_runs(data) for call in calls_in(run["traj"])]
-    calls = list({call.key: call for call in calls if call.arguments}.values())
+    """Yield tool calls that are given one mistake, and pairs of calls in the other order."""
+    calls = _distinct_calls(data)
     rng = random.Random(0)
     for call in rng.sample(calls, _SAMPLE):
         reference = Reply(calls=(call,))
-        exact = [name for name in call.arguments if name not in _FREE_TEXT_ARGUMENTS]
-        for kind, wrong in _spoiled(call.arguments, exact, rng).items():
-            yield _case(
-                f"call: {kind}", False, reference, Reply(calls=(ToolCall(call.name, wrong),))
-            )
+        exact_names = [name for name in call.arguments if name not in _FREE_TEXT_ARGUMENTS]
+        for kind, arguments in _with_one_mistake(call.arguments, exact_names, rng).items():
+            wrong_call = ToolCall(call.name, arguments)
+            yield _case(f"call: {kind}", False, reference, Reply(calls=(wrong_call,)))
+
         other = rng.choice(calls)
-        both = Reply(calls=(call, other))
-        yield _case("call: parallel, reordered", True, both, replace(both, calls=(other, call)))
+        in_order = Reply(calls=(call, other))
+        reordered = Reply(calls=(other, call))
+        yield _case("call: parallel, reordered", True, in_order, reordered)
 
 
 def _handover_cases(data: Path) -> Iterator[Case]:
-    """Two summaries for a human agent count as the same where they are for the same task."""
+    """Yield pairs of summaries for a human agent. Those of one task count as the same."""
     handovers = [
-        (run["task_id"], Reply(calls=(call,)))
-        for run in _airline_runs(data)
-        for call in calls_in(run["traj"])
+        (record["task_id"], Reply(calls=(call,)))
+        for record in read_airline_records(data / "tau-airline")
+        for call in calls_in(record["traj"])
         if call.name == "transfer_to_human_agents"
     ]
     same_task = []
@@ -108,11 +125,9 @@ def _handover_cases(data: Path) -> Iterator[Case]:
     yield from random.Random(0).sample(other_task, len(same_task))
 
 
-def _airline_runs(data: Path) -> Any:
-    return json.loads((data / "tau-airline" / "gpt-4o-airline.json").read_text())
-
-
-def _spoiled(fields: dict[str, Any], names: list[str], rng: random.Random) -> dict[str, Any]:
+def _with_one_mistake(
+    fields: dict[str, Any], names: list[str], rng: random.Random
+) -> dict[str, Any]:
     """Return copies of an object that each have one mistake, among the fields in `names`."""
     dropped = rng.choice(list(fields))
     copies = {"one missing": {name: value for name, value in fields.items() if name != dropped}}
@@ -146,7 +161,7 @@ def _measure(cases: list[Case], entailment: EntailmentModel) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=BANK_TRIAGE.parent)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--model", default=_DEFAULT_MODEL)
     parser.add_argument("--development", action="store_true", help="use the development cases")
     parser.add_argument("--only", default="", help="measure the kinds whose names begin so")

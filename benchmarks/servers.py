@@ -38,28 +38,34 @@ def free_port() -> int:
 
 
 def peer_command(name: str, command: str, packages: Sequence[str]) -> str:
-    """A peer is installed in an environment of its own, at first use."""
+    """Return the path of a peer's command, installed at first use in an environment of its own."""
     folder = Path(sys.prefix, "peers", name)
     if not (folder / "installed").exists():
         print(f"Installing {name} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin" / "pip", "install", "-q", *packages], check=True, stdout=2)
+        pip = folder / "bin" / "pip"
+        subprocess.run([pip, "install", "-q", *packages], check=True, stdout=sys.stderr)
         (folder / "installed").touch()
     return str(folder / "bin" / command)
 
 
-def instant_model(port: int) -> list[str]:
-    """The command of a model server that answers at once."""
-    command = [sys.executable, "-m", "uvicorn", "benchmarks.instant:app", "--lifespan", "off"]
+def instant_model_command(port: int) -> list[str]:
+    """Return the command that starts a model server which answers at once."""
+    repository = Path(__file__).parents[1]
     return [
-        *command,
-        f"--app-dir={Path(__file__).parents[1]}",
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "benchmarks.instant:app",
+        "--lifespan=off",
+        f"--app-dir={repository}",
         "--log-level=warning",
         f"--port={port}",
     ]
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
+    """Wait until the condition holds, or end the benchmark after this many seconds."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -68,6 +74,7 @@ def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
 
 
 def answers(url: str) -> bool:
+    """Say whether a GET of this address succeeds."""
     try:
         return httpx.get(url).is_success
     except httpx.TransportError:
@@ -77,7 +84,7 @@ def answers(url: str) -> bool:
 def send_all(
     port: int, path: str, headers: dict[str, str], bodies: Sequence[bytes], clients: int
 ) -> None:
-    """Each client keeps one connection. A request that fails ends the benchmark."""
+    """Post the bodies over one connection for each client. A failure ends the benchmark."""
 
     def client(share: Sequence[bytes]) -> None:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
@@ -88,16 +95,22 @@ def send_all(
                 if reply.status != 200 or b'"error"' in answer:
                     raise RuntimeError(f"{path} answered {reply.status}: {answer[:200]!r}")
 
+    shares = [bodies[first::clients] for first in range(clients)]
     with ThreadPoolExecutor(clients) as pool:
-        list(pool.map(client, [bodies[n::clients] for n in range(clients)]))
+        # Reading the results raises a client's error.
+        list(pool.map(client, shares))
 
 
 @contextmanager
 def running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[int]:
-    """Gives the process's id."""
+    """Run a command during the block, and yield its process id. Show its log after an error."""
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, env=os.environ | environment, stdout=output, stderr=output, cwd=log.parent
+            command,
+            env=os.environ | environment,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
         )
     try:
         yield process.pid
@@ -109,15 +122,27 @@ def running(command: list[str], environment: dict[str, str], log: Path) -> Itera
         process.wait()
 
 
+def _find_initdb() -> str:
+    """Return the path of PostgreSQL's `initdb`, which Debian does not put on the PATH."""
+    on_path = shutil.which("initdb")
+    if on_path:
+        return on_path
+
+    installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not installed:
+        sys.exit("Install PostgreSQL's server, or pass --databases sqlite.")
+    return str(installed[0])
+
+
 @contextmanager
 def database_url(database: str) -> Iterator[str]:
-    """PostgreSQL runs with the settings that it ships with."""
+    """Yield a new database's DATABASE_URL. PostgreSQL runs with the settings that it ships with."""
     if database == "sqlite":
         yield ""
         return
-    installed = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
-    if not (initdb := next(filter(None, installed), None)):
-        sys.exit("Install PostgreSQL's server, or pass --databases sqlite.")
+
+    initdb = _find_initdb()
+    # PostgreSQL refuses to run as root.
     user = "postgres" if os.geteuid() == 0 else None
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -138,6 +163,8 @@ def database_url(database: str) -> Iterator[str]:
 
 @dataclass
 class Tracewheel:
+    """A running installation, and the API key of its project."""
+
     port: int
     key: str
     environment: dict[str, str]
@@ -147,15 +174,20 @@ class Tracewheel:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"}
+
     def send(self, path: str, bodies: Sequence[bytes], clients: int) -> None:
-        send_all(self.port, path, {"Authorization": f"Bearer {self.key}"}, bodies, clients)
+        send_all(self.port, path, self.headers, bodies, clients)
 
     def finds(self, word: str) -> bool:
-        headers = {"Authorization": f"Bearer {self.key}"}
-        found = httpx.get(f"{self.url}/api/v1/traces", params={"q": word}, headers=headers)
-        return bool(found.json()["items"])
+        """Say whether a search for this word finds a trace."""
+        response = httpx.get(f"{self.url}/api/v1/traces", params={"q": word}, headers=self.headers)
+        return bool(response.json()["items"])
 
     def signed_in(self) -> httpx.Client:
+        """Create the admin by the one-time link in the log, and return a signed-in client."""
         [link] = re.findall(r"http://\S+/setup/\S+", self.log.read_text())
         browser = httpx.Client(base_url=self.url, timeout=120)
         token = browser.get(link).cookies["csrftoken"]
@@ -164,17 +196,24 @@ class Tracewheel:
         return browser
 
 
+def create_project(environment: dict[str, str], *options: str) -> str:
+    """Create a project named bench, and return its API key."""
+    command = [TRACEWHEEL, "project", "create", "bench", "--json", *options]
+    output = subprocess.check_output(command, env=os.environ | environment)
+    return str(json.loads(output)["api_key"])
+
+
 @contextmanager
 def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
-    """`tracewheel up`, with one project named bench."""
+    """Run `tracewheel up` with no inference server, and with one project named bench."""
     with tempfile.TemporaryDirectory() as home, database_url(database) as url:
         environment = embedded_in(home) | {"DATABASE_URL": url}
         port = free_port()
-        create = [TRACEWHEEL, "project", "create", "bench", "--json", *project_options]
-        key = json.loads(subprocess.check_output(create, env=os.environ | environment))["api_key"]
+        key = create_project(environment, *project_options)
+
         log = Path(home, "up.log")
         with running([TRACEWHEEL, "up", "--no-inference", f"--port={port}"], environment, log):
-            wait_until(lambda: "is ready" in log.read_text(), 120)
+            wait_until(lambda: "is ready" in log.read_text(), seconds=120)
             # The worker and the scheduler are still starting.
             time.sleep(5)
             yield Tracewheel(port, key, environment, log)
@@ -182,7 +221,10 @@ def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
 
 @contextmanager
 def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Callable[[str], str]]]:
-    """With the built-in inference server. Gives its address, and what makes a project's key."""
+    """Run Tracewheel with its built-in inference server, and with `settings` in its environment.
+
+    Yield its address, and a function that creates a project of some name and returns its API key.
+    """
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(embedded_in(home) | (settings or {}))
         bootstrap.set_up_django()
@@ -190,14 +232,18 @@ def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Calla
         from webapp.cli.supervisor import supervising
         from webapp.onboarding.actions import start_project
 
+        def new_key(project_name: str) -> str:
+            _, key = start_project(name=project_name, actor="the benchmark")
+            return key
+
         with supervising(0, inference=True) as supervisor:
             supervisor.wait_for_models()
-            yield supervisor.url, lambda name: start_project(name=name, actor="the benchmark")[1]
+            yield supervisor.url, new_key
 
 
 @contextmanager
 def serving(route: str, answer: Callable[[Any], Any]) -> Iterator[str]:
-    """Answers JSON posts, one at a time. Gives the server's address."""
+    """Answer JSON posts to this route one at a time, and yield the server's address."""
 
     async def handle(request: Request) -> JSONResponse:
         return JSONResponse(answer(await request.json()))

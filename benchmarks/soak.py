@@ -1,10 +1,11 @@
-"""One web process and one worker on PostgreSQL and Redis: their capacity, and then their memory
-under steady ingest, gateway calls, judging and reading. The model and the judge answer at once."""
+"""Measures one web process and one worker, on PostgreSQL and Redis.
+
+It measures their capacity, and then their memory under steady ingest, gateway calls, judging and
+reading. The model and the judge answer at once.
+"""
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,130 +23,198 @@ import psycopg
 from benchmarks import servers
 from benchmarks.traffic import BATCH, Traffic
 
-_JUDGED = {"kind": "judge", "name": "Helpful", "criterion": "It answers the question."}
-_VERDICT = {"choices": [{"message": {"content": '{"reason": "It does.", "choice": "good"}'}}]}
+_JUDGE_TERM = {"kind": "judge", "name": "Helpful", "criterion": "It answers the question."}
+_JUDGE_REPLY = {"choices": [{"message": {"content": '{"reason": "It does.", "choice": "good"}'}}]}
 _SERVICES = ("web", "worker", "scheduler")
+_WEBHOOK_PATH = "/api/v1/traces"
+_OTLP_PATH = "/v1/traces"
+_GATEWAY_PATH = "/v1/chat/completions"
+_JUDGED_TRACES = 3000
+# In each second of the soak, this many come by the webhook, and as many by the gateway.
+_STEADY_TRACES = 10
 
 
 @dataclass
-class _Stack:
+class _Installation:
+    """The running services, and clients of their API and their database."""
+
     product: servers.Tracewheel
     api: httpx.Client
     database: psycopg.Connection[Any]
     processes: dict[str, psutil.Process]
 
-    def value(self, query: str) -> int:
-        return int(self.database.execute(query.encode()).fetchall()[0][0])
+    def query_number(self, query: str) -> int:
+        [row] = self.database.execute(query.encode()).fetchall()
+        return int(row[0])
 
-    def count(self, table: str) -> int:
+    def trace_count(self) -> int:
+        return self._count_rows("traces_trace")
+
+    def evaluation_count(self) -> int:
+        return self._count_rows("evals_evaluation")
+
+    def _count_rows(self, table: str) -> int:
         # Asking more often would slow what is measured.
         time.sleep(0.1)
-        return self.value(f"SELECT count(*) FROM {table}")
+        return self.query_number(f"SELECT count(*) FROM {table}")
 
 
 @contextmanager
-def _stack() -> Iterator[_Stack]:
-    with ExitStack() as held:
-        home = Path(held.enter_context(tempfile.TemporaryDirectory()))
-        web, redis, model = (servers.free_port() for _ in range(3))
+def _installation() -> Iterator[_Installation]:
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        web_port = servers.free_port()
+        redis_port = servers.free_port()
+        model_port = servers.free_port()
+        database_url = stack.enter_context(servers.database_url("postgresql"))
+        judge = servers.serving("/chat/completions", lambda _: _JUDGE_REPLY)
         environment = {
             "TRACEWHEEL_HOME": str(home),
-            "DATABASE_URL": held.enter_context(servers.database_url("postgresql")),
-            "CELERY_BROKER_URL": f"redis://127.0.0.1:{redis}/0",
-            "TRACEWHEEL_UPSTREAM": f"http://127.0.0.1:{model}/v1",
+            "DATABASE_URL": database_url,
+            "CELERY_BROKER_URL": f"redis://127.0.0.1:{redis_port}/0",
+            "TRACEWHEEL_UPSTREAM": f"http://127.0.0.1:{model_port}/v1",
             "TRACEWHEEL_BASE_MODEL": "instant",
             "TRACEWHEEL_JUDGE_MODEL": "instant",
-            "TRACEWHEEL_JUDGE_URL": held.enter_context(
-                servers.serving("/chat/completions", lambda _: _VERDICT)
-            ),
+            "TRACEWHEEL_JUDGE_URL": stack.enter_context(judge),
         }
-        create = [servers.TRACEWHEEL, "project", "create", "bench", "--json"]
-        key = json.loads(subprocess.check_output(create, env=os.environ | environment))["api_key"]
-        commands = {name: [servers.TRACEWHEEL, name] for name in _SERVICES}
-        commands["web"].append(f"--port={web}")
-        broker = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", ""]
-        commands = {"redis": broker, "model": servers.instant_model(model)} | commands
-        processes = {
-            name: psutil.Process(held.enter_context(servers.running(it, environment, home / name)))
-            for name, it in commands.items()
+        key = servers.create_project(environment)
+
+        commands = {
+            "redis": [
+                "redis-server",
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                str(redis_port),
+                "--save",
+                "",
+            ],
+            "model": servers.instant_model_command(model_port),
+            "web": [servers.TRACEWHEEL, "web", f"--port={web_port}"],
+            "worker": [servers.TRACEWHEEL, "worker"],
+            "scheduler": [servers.TRACEWHEEL, "scheduler"],
         }
-        product = servers.Tracewheel(web, key, environment, home / "web")
+        processes = {}
+        for name, command in commands.items():
+            pid = stack.enter_context(servers.running(command, environment, log=home / name))
+            if name in _SERVICES:
+                processes[name] = psutil.Process(pid)
+
+        product = servers.Tracewheel(web_port, key, environment, log=home / "web")
         servers.wait_until(lambda: servers.answers(f"{product.url}/readyz"))
-        headers = {"Authorization": f"Bearer {key}"}
-        api = httpx.Client(base_url=f"{product.url}/api/v1", headers=headers, timeout=60)
-        database = held.enter_context(psycopg.connect(environment["DATABASE_URL"], autocommit=True))
-        yield _Stack(product, api, database, {name: processes[name] for name in _SERVICES})
+        yield _Installation(
+            product=product,
+            api=httpx.Client(base_url=f"{product.url}/api/v1", headers=product.headers, timeout=60),
+            database=stack.enter_context(psycopg.connect(database_url, autocommit=True)),
+            processes=processes,
+        )
 
 
-def _capacity(stack: _Stack, traffic: Traffic) -> dict[str, float]:
-    """A second, until stored."""
+def _capacity(installation: _Installation, traffic: Traffic) -> dict[str, int]:
+    """Return the traces a second that each channel stores, and that the judge scores."""
 
-    def rate(path: str, bodies: list[bytes], each: int, clients: int) -> int:
-        goal = stack.count("traces_trace") + each * len(bodies)
+    def storing_rate(path: str, bodies: list[bytes], *, traces_each: int, clients: int) -> int:
+        traces = traces_each * len(bodies)
+        goal = installation.trace_count() + traces
         started = time.perf_counter()
-        stack.product.send(path, bodies, clients)
-        servers.wait_until(lambda: stack.count("traces_trace") >= goal)
-        return round(each * len(bodies) / (time.perf_counter() - started))
+        installation.product.send(path, bodies, clients)
+        servers.wait_until(lambda: installation.trace_count() >= goal)
+        return round(traces / (time.perf_counter() - started))
 
-    figures: dict[str, float] = {
-        "webhook_batches": rate(
-            "/api/v1/traces", [traffic.json_batch() for _ in range(100)], BATCH, 2
-        ),
-        "webhook_singly": rate(
-            "/api/v1/traces", [traffic.json_batch(1) for _ in range(3000)], 1, 16
-        ),
-        "otlp": rate("/v1/traces", [traffic.otlp_batch() for _ in range(100)], BATCH, 2),
-        "gateway": rate("/v1/chat/completions", traffic.chat_requests(5000), 1, 32),
-    }
-    stack.api.put("/privacy", json={"masked": ["email", "phone", "card", "key"]}).raise_for_status()
-    figures["otlp_masked"] = rate("/v1/traces", [traffic.otlp_batch() for _ in range(30)], BATCH, 2)
-    stack.api.put("/privacy", json={}).raise_for_status()
-    size = stack.value("SELECT pg_database_size(current_database())")
-    figures["bytes_a_trace"] = size // stack.count("traces_trace")
+    capacity = {}
+    bodies = [traffic.json_batch() for _ in range(100)]
+    capacity["webhook_batches"] = storing_rate(_WEBHOOK_PATH, bodies, traces_each=BATCH, clients=2)
 
-    stack.api.post("/rubrics", json={"terms": [_JUDGED]}).raise_for_status()
-    stack.api.post("/rules", json={"name": "all", "sample_percent": 100}).raise_for_status()
-    stack.product.send("/api/v1/traces", [traffic.json_batch() for _ in range(30)], 2)
-    servers.wait_until(lambda: stack.count("evals_evaluation"))
-    first = stack.count("evals_evaluation")
+    bodies = [traffic.json_batch(size=1) for _ in range(3000)]
+    capacity["webhook_singly"] = storing_rate(_WEBHOOK_PATH, bodies, traces_each=1, clients=16)
+
+    bodies = [traffic.otlp_batch() for _ in range(100)]
+    capacity["otlp"] = storing_rate(_OTLP_PATH, bodies, traces_each=BATCH, clients=2)
+
+    bodies = traffic.chat_requests(5000)
+    capacity["gateway"] = storing_rate(_GATEWAY_PATH, bodies, traces_each=1, clients=32)
+
+    masking = {"masked": ["email", "phone", "card", "key"]}
+    installation.api.put("/privacy", json=masking).raise_for_status()
+    bodies = [traffic.otlp_batch() for _ in range(30)]
+    capacity["otlp_masked"] = storing_rate(_OTLP_PATH, bodies, traces_each=BATCH, clients=2)
+    installation.api.put("/privacy", json={}).raise_for_status()
+
+    database_bytes = installation.query_number("SELECT pg_database_size(current_database())")
+    capacity["bytes_a_trace"] = database_bytes // installation.trace_count()
+    capacity["judged"] = _judging_rate(installation, traffic)
+    return capacity
+
+
+def _judging_rate(installation: _Installation, traffic: Traffic) -> int:
+    """Have every new trace judged from here on, and return how many are judged a second."""
+    installation.api.post("/rubrics", json={"terms": [_JUDGE_TERM]}).raise_for_status()
+    installation.api.post("/rules", json={"name": "all", "sample_percent": 100}).raise_for_status()
+    bodies = [traffic.json_batch() for _ in range(_JUDGED_TRACES // BATCH)]
+    installation.product.send(_WEBHOOK_PATH, bodies, clients=2)
+
+    # The clock starts once judging has begun.
+    servers.wait_until(installation.evaluation_count)
+    remaining = _JUDGED_TRACES - installation.evaluation_count()
     started = time.perf_counter()
-    servers.wait_until(lambda: stack.count("evals_evaluation") >= 3000)
-    figures["judged"] = round((3000 - first) / (time.perf_counter() - started))
-    return figures
+    servers.wait_until(lambda: installation.evaluation_count() >= _JUDGED_TRACES)
+    return round(remaining / (time.perf_counter() - started))
 
 
-def _soak(stack: _Stack, traffic: Traffic, minutes: int) -> dict[str, Any]:
-    """Each second brings 10 traces by webhook, 10 by the gateway, a label, a search and a page."""
-    browser = stack.product.signed_in()
+def _send_one_second(installation: _Installation, traffic: Traffic) -> None:
+    """Send one second's traces by the webhook and the gateway, then a label and a search."""
+    api = installation.api
+    response = api.post("/traces", content=traffic.json_batch(_STEADY_TRACES))
+    receipt = response.raise_for_status().json()
+    installation.product.send(_GATEWAY_PATH, traffic.chat_requests(_STEADY_TRACES), clients=2)
+
+    label = {"trace_id": receipt["ids"][0], "verdict": "good"}
+    api.post("/feedback", json=label).raise_for_status()
+    api.get("/traces", params={"q": traffic.last_unique_word}).raise_for_status()
+
+
+def _megabytes_by_minute(bytes_by_second: list[int]) -> list[int]:
+    megabytes = []
+    for start in range(0, len(bytes_by_second), 60):
+        minute = bytes_by_second[start : start + 60]
+        megabytes.append(round(mean(minute) / 1e6))
+    return megabytes
+
+
+def _soak(installation: _Installation, traffic: Traffic, minutes: int) -> dict[str, Any]:
+    """Send steady traffic and load a page each second, and record each service's memory."""
+    browser = installation.product.signed_in()
+    seconds = 60 * minutes
+    memory: dict[str, list[int]] = {name: [] for name in _SERVICES}
+
     started = time.monotonic()
-    sizes: dict[str, list[int]] = {name: [] for name in _SERVICES}
-    for second in range(60 * minutes):
+    for second in range(seconds):
         time.sleep(max(0, started + second - time.monotonic()))
-        sent = stack.api.post("/traces", content=traffic.json_batch(10)).raise_for_status().json()
-        stack.product.send("/v1/chat/completions", traffic.chat_requests(10), 2)
-        label = {"trace_id": sent["ids"][0], "verdict": "good"}
-        stack.api.post("/feedback", json=label).raise_for_status()
-        stack.api.get("/traces", params={"q": f"order{traffic.count}"}).raise_for_status()
+        _send_one_second(installation, traffic)
         browser.get("/metrics" if second % 2 else "/p/bench/").raise_for_status()
-        for name, process in stack.processes.items():
-            sizes[name].append(process.memory_info().rss)
-    by_minute = {
-        name: [round(mean(own[at : at + 60]) / 1e6) for at in range(0, len(own), 60)]
-        for name, own in sizes.items()
+        for name, process in installation.processes.items():
+            memory[name].append(process.memory_info().rss)
+
+    traces_to_judge = _JUDGED_TRACES + 2 * _STEADY_TRACES * seconds
+    not_yet_judged = traces_to_judge - installation.evaluation_count()
+    return {
+        "megabytes_by_minute": {name: _megabytes_by_minute(memory[name]) for name in _SERVICES},
+        "seconds": round(time.monotonic() - started),
+        "not_yet_judged": not_yet_judged,
     }
-    unjudged = 3000 + 20 * 60 * minutes - stack.count("evals_evaluation")
-    seconds = round(time.monotonic() - started)
-    return {"megabytes_by_minute": by_minute, "seconds": seconds, "not_yet_judged": unjudged}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=10)
-    minutes = parser.parse_args().minutes
-    traffic = Traffic(0)
-    with _stack() as stack:
-        print(capacity := _capacity(stack, traffic), file=sys.stderr)
-        print(json.dumps({"capacity": capacity} | _soak(stack, traffic, minutes)))
+    options = parser.parse_args()
+
+    traffic = Traffic(seed=0)
+    with _installation() as installation:
+        capacity = _capacity(installation, traffic)
+        print(capacity, file=sys.stderr)
+        soak = _soak(installation, traffic, options.minutes)
+        print(json.dumps({"capacity": capacity} | soak))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The whole loop with no click, and a real LLM as the only source of labels and reward."""
+"""Runs the whole loop with no click, and a real LLM as the only source of labels and reward."""
 
 import json
 import re
@@ -30,61 +30,89 @@ _TERMS = [
         "pattern": _APOLOGY,
     },
 ]
-# Only a reply's opening is sampled, so being cut off is no fault.
-_CONFIG = {"max_new_tokens": _TOKENS, "demote_cut_off": False, "warm_start_epochs": 1}
-_CONFIG |= {"steps": 8, "tasks_per_step": 4, "validation_tasks": 16}
+_CONFIG = {
+    "max_new_tokens": _TOKENS,
+    # Only a reply's opening is sampled, so being cut off is no fault.
+    "demote_cut_off": False,
+    "warm_start_epochs": 1,
+    "steps": 8,
+    "tasks_per_step": 4,
+    "validation_tasks": 16,
+}
 
 
-def _judge() -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """Behind a chat route. It is too small for JSON, so it gets only the criterion and reply."""
-    tokenizer, model = (
-        load_pretrained(it, _JUDGE) for it in (AutoTokenizer, AutoModelForSeq2SeqLM)
-    )
-    yes, no = (tokenizer.encode(word)[0] for word in ("yes", "no"))
+def _load_judge() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return a function that answers a judge's chat request.
+
+    The model is too small to read or write JSON, so it gets only the criterion and the reply.
+    """
+    tokenizer = load_pretrained(AutoTokenizer, _JUDGE)
+    model = load_pretrained(AutoModelForSeq2SeqLM, _JUDGE)
+    yes_token = tokenizer.encode("yes")[0]
+    no_token = tokenizer.encode("no")[0]
 
     @torch.inference_mode()
     def answer(request: dict[str, Any]) -> dict[str, Any]:
-        rules, case = (message["content"] for message in request["messages"])
-        [criterion] = re.findall(r"Criterion: (.*)", rules)
-        question = f"Text: {json.loads(case)['reply']}\n\n{criterion} Answer yes or no."
-        asked = tokenizer(question, return_tensors="pt")
-        logits = model(**asked, decoder_input_ids=torch.tensor([[0]])).logits[0, 0]
-        verdict = {"choice": "good" if logits[yes] > logits[no] else "bad"}
+        instructions, case = request["messages"]
+        [criterion] = re.findall(r"Criterion: (.*)", instructions["content"])
+        reply = json.loads(case["content"])["reply"]
+
+        question = f"Text: {reply}\n\n{criterion} Answer yes or no."
+        inputs = tokenizer(question, return_tensors="pt")
+        logits = model(**inputs, decoder_input_ids=torch.tensor([[0]])).logits[0, 0]
+        verdict = {"choice": "good" if logits[yes_token] > logits[no_token] else "bad"}
         return {"choices": [{"message": {"content": json.dumps(verdict)}}]}
 
     return answer
 
 
+def _set_up(desk: SupportDesk, seed: int) -> None:
+    """Have the judge label all traffic, and a run start once it has labelled nine tenths."""
+    timetable = {
+        "every_minutes": 600,
+        "min_new_labels": _TRAFFIC * 9 // 10,
+        "config": _CONFIG | {"seed": seed},
+    }
+    desk.product.api("PUT", "/preferences", {"training_sources": ["judge"]})
+    desk.product.api("POST", "/rubrics", {"terms": _TERMS})
+    desk.product.api("POST", "/rules", {"name": "tone"})
+    desk.product.api("PUT", "/schedule", timetable)
+
+
+def _measure(desk: SupportDesk) -> dict[str, Any]:
+    """Send traffic, wait for the run that follows, and measure how often each stage apologises."""
+    desk.serve(_TRAFFIC, _TOKENS)
+    run = finished_run(desk.product, number=1)
+    release = desk.product.release_of(run["candidate"])
+
+    candidates = {"base": "base", "warm_start": run["warm_start"], "final": run["candidate"]}
+    replies = {}
+    apology_rates = {}
+    for stage, candidate in candidates.items():
+        if candidate:
+            replies[stage] = desk.test_replies(candidate, _TOKENS)
+            apologises = [bool(re.search(_APOLOGY, reply)) for reply in replies[stage]]
+            apology_rates[stage] = fmean(apologises)
+
+    return {
+        "gain": apology_rates["final"] - apology_rates["base"],
+        "apologises": apology_rates,
+        "summary": run["summary"],
+        "gate": [release["status"], release["reason"]],
+        "distinct": len(set(replies["final"])),
+    }
+
+
 def main() -> None:
     options = parse_options(__doc__, seeds=[0])
     [seed] = options.seeds
-    with servers.serving("/v1/chat/completions", _judge()) as judge:
-        settings = {"TRACEWHEEL_JUDGE_URL": f"{judge}/v1", "TRACEWHEEL_JUDGE_MODEL": _JUDGE}
+    with servers.serving("/v1/chat/completions", _load_judge()) as judge_url:
+        settings = {"TRACEWHEEL_JUDGE_URL": f"{judge_url}/v1", "TRACEWHEEL_JUDGE_MODEL": _JUDGE}
         with servers.product(settings) as (url, new_key):
             desk = SupportDesk(url, "desk", new_key("desk"), load_data(options.data), seed)
-            api = desk.product.api
-            config = _CONFIG | {"seed": seed}
-            api("PUT", "/preferences", {"training_sources": ["judge"]})
-            api("POST", "/rubrics", {"terms": _TERMS})
-            api("POST", "/rules", {"name": "tone"})
-            labels = _TRAFFIC * 9 // 10
-            api(
-                "PUT",
-                "/schedule",
-                {"every_minutes": 600, "min_new_labels": labels, "config": config},
-            )
-            desk.serve(_TRAFFIC, _TOKENS)
-            run = finished_run(desk.product, 1)
-            release = desk.product.release_of(run["candidate"])
-            stages = {"base": "base", "warm_start": run["warm_start"], "final": run["candidate"]}
-            replies = {stage: desk.test_replies(it, _TOKENS) for stage, it in stages.items() if it}
-    shares = {
-        stage: fmean(bool(re.search(_APOLOGY, reply)) for reply in own)
-        for stage, own in replies.items()
-    }
-    figures = {"gain": shares["final"] - shares["base"], "apologises": shares}
-    about = {"summary": run["summary"], "gate": [release["status"], release["reason"]]}
-    print(json.dumps(figures | about | {"distinct": len(set(replies["final"]))}))
+            _set_up(desk, seed)
+            results = _measure(desk)
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks.options import BANK_TRIAGE
+from benchmarks.options import DATA
 from benchmarks.train.job import METRICS, READY, Job
 from benchmarks.train.random_models import ARCHITECTURES, save_random_model
 from benchmarks.train.trl_environment import install_trl
@@ -146,7 +146,7 @@ def _measure(name: str, job: Job, rounds: int, trl_python: str) -> dict[str, Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=BANK_TRIAGE.parent)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
