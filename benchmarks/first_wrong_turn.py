@@ -119,7 +119,7 @@ def main() -> None:
         "test": [record for record in records if record["task_id"] >= _FIRST_TEST_TASK],
     }
     rules: dict[str, Rule] = {
-        "parting": _first_difference,
+        "first_difference": _first_difference,
         "first_call_of_no_pass": _first_call_of_no_pass,
         "last_turn": _last_turn,
     }
