@@ -118,6 +118,8 @@ class LocalBackend(ABC):
         cached_pass = self.start_pass(tree)
         nodes = [tree.add(prompt) for prompt in prompts]
         logits = cached_pass.logits(nodes)
+        # The key-value cache makes room for the log-probabilities.
+        del cached_pass
 
         vocabulary = logits.shape[1]
         top = logits.float().log_softmax(-1).topk(min(count, vocabulary))

@@ -56,6 +56,8 @@ class PlainPass:
         self._tree = tree
         self._support = support
         self._long_rope_depth = _long_rope_depth(model)
+        # A Mamba2 layer pads each row to a whole chunk.
+        self._chunk_size: int = getattr(model.config, "chunk_size", 1)
         self._rows: dict[int, tuple[_Batch, int]] = {}
         self._logits: dict[int, Tensor] = {}
 
@@ -136,7 +138,7 @@ class PlainPass:
             ends_by_length = defaultdict[int, _Paths](dict)
             for branch in branches.values():
                 length = max(len(path) for path in branch.values())
-                is_small = length * len(branches) <= _MAX_BATCH_TOKENS
+                is_small = max(length, self._chunk_size) * len(branches) <= _MAX_BATCH_TOKENS
                 if self._support.batches and len(branch) == 1 and is_small:
                     ends_by_length[length].update(branch)
                 else:
@@ -170,8 +172,17 @@ class PlainPass:
 def find_cache_support(model: Any) -> CacheSupport:
     """Try each use of the model's cache on a few tokens, since models do not declare them."""
     batches = _matches_uncached_pass(model, CacheSupport(batches=True, chunks=False))
-    chunks = _matches_uncached_pass(model, CacheSupport(batches=batches, chunks=True))
+    # In bfloat16, a recurrent layer that forgets the probe's short prefix can pass for rounding.
+    can_be_probed = model.dtype == torch.float32 or not _has_convolutions(model)
+    chunks = can_be_probed and _matches_uncached_pass(
+        model, CacheSupport(batches=batches, chunks=True)
+    )
     return CacheSupport(batches=batches, chunks=chunks)
+
+
+def _has_convolutions(model: Any) -> bool:
+    """Say whether a model has the short convolution with which a Mamba layer begins."""
+    return any(isinstance(module, torch.nn.Conv1d) for module in model.modules())
 
 
 @torch.no_grad()

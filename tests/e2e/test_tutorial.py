@@ -257,7 +257,7 @@ def test_the_tutorial_ends_with_the_promoted_adapter_answering(terminal, page, s
     press(page, "Promote run-1")
     expect(page.locator("h1 + .badge")).to_have_text("Promoted")
 
-    assert terminal.run("app.py").startswith(f"{lesson.answer} ")
+    assert terminal.run("app.py").startswith(f"{scenario.answer} ")
     assert terminal.blocks == []
     latest = httpx.get(
         f"{terminal.environment['TRACEWHEEL']}/api/v1/traces",

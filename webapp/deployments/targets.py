@@ -4,9 +4,9 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS, InferenceClient, InferenceError
 from learning.errors import UserError
@@ -19,13 +19,16 @@ _T = TypeVar("_T")
 class Target(BaseModel):
     """One replica's address. It holds no key in the clear, since the gateway keeps it on disk."""
 
+    # The aliases are the keys in routing.json, which an earlier release may have written.
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     url: str
     key_variable: str
-    encrypted_key: str
+    encrypted_key: Annotated[str, Field(alias="sealed_key")]
     adapter_folder: str
     """Where the replica sees the data folder's `adapters/`."""
     built_in: bool
-    guard_addresses: bool = True
+    guard_addresses: Annotated[bool, Field(alias="guarded")] = True
 
     @classmethod
     def of(cls, replica: Replica, model: str) -> Self:

@@ -69,7 +69,7 @@ def copied_ids(project: Project) -> set[str]:
     for rows in _rubrics(project):
         for _, terms in _stored_values(rows, "terms"):
             for term in Rubric(terms=terms).terms:
-                if isinstance(term, JudgeTerm):
+                if isinstance(term, JudgeTerm) and term.examples:
                     trace_ids.update(example.trace_id for example in term.examples)
 
     for table in (project.pins, project.hacks, project.rollout_groups, project.synthetic_tasks):
@@ -108,7 +108,7 @@ def _remove_judge_examples(rows: "QuerySet[Any]", trace_ids: Set[str]) -> None:
     for pk, stored_terms in _stored_values(rows, "terms"):
         changed = False
         for position, term in enumerate(Rubric(terms=stored_terms).terms):
-            if not isinstance(term, JudgeTerm):
+            if not isinstance(term, JudgeTerm) or not term.examples:
                 continue
             kept = [example for example in term.examples if example.trace_id not in trace_ids]
             if len(kept) < len(term.examples):

@@ -165,6 +165,8 @@ class Experiment(models.Model):
     percent = models.FloatField()
     started_at = models.DateTimeField(default=timezone.now)
     ramped_at = models.DateTimeField(default=timezone.now)
+    # When the arms' sizes or ratings became uneven. Empty while they are even.
+    uneven_since = models.DateTimeField(null=True)
     # The key of the last call that has been enrolled.
     cursor = models.PositiveBigIntegerField(default=0)
     # `state` and `interval_history` read these two as records.

@@ -1,9 +1,10 @@
 """The plain backend's sampler shares prefixes and batches replies, with unchanged results."""
 
 import pytest
+import torch
 from transformers import Cache
 
-from learning.backends.plain_pass import CacheSupport
+from learning.backends.plain_pass import CacheSupport, find_cache_support
 from learning.backends.protocol import TokenisedExample
 from learning.sampling.prefix_tree import PrefixTree
 from tests.families import save_family
@@ -123,3 +124,10 @@ def test_long_rope_does_not_reuse_a_short_prefix_for_a_long_prompt(tmp_path):
         for position, token in enumerate(example.reply)
     ]
     assert_same_logprobs(sampled, reference, one_by_one)
+
+
+@pytest.mark.parametrize(("family", "chunks"), [("qwen2", True), ("mamba2", False)])
+def test_in_bfloat16_a_recurrent_model_runs_each_prompt_whole(tmp_path, family, chunks):
+    checkpoint = save_family(tmp_path / "model", family)
+    backend, _ = backend_and_reference(checkpoint, tmp_path, torch.bfloat16)
+    assert find_cache_support(backend.model).chunks is chunks

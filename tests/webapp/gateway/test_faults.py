@@ -10,6 +10,7 @@ from tests.webapp.gateway.asking import ask, delta, provider, text
 from tests.webapp.helpers import go_live
 from webapp.cli.supervisor import free_port
 from webapp.core import spool
+from webapp.deployments.targets import Target
 from webapp.gateway import recorder, routing
 from webapp.releases.status import Status
 
@@ -138,3 +139,17 @@ def test_a_holdback_keeps_a_few_on_the_old_champion_and_a_rollback_moves_everyon
         "items"
     ]
     assert len(served) == replies.count("animal")
+
+
+def test_a_replica_in_an_earlier_releases_routing_file_is_read():
+    stored = {
+        "url": "http://127.0.0.1:8001/v1",
+        "key_variable": "",
+        "sealed_key": "token",
+        "adapter_folder": "/adapters",
+        "built_in": False,
+        "guarded": False,
+    }
+    target = Target.model_validate(stored)
+    assert (target.encrypted_key, target.guard_addresses) == ("token", False)
+    assert target.model_dump() == stored

@@ -34,6 +34,21 @@ def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
         assert admin.get(f"/p/shop/{page}").status_code == 200
 
 
+def test_an_erased_user_leaves_a_judges_examples(project, api):
+    store(project, trace(id="hers", user_id="ada"), trace(id="his", user_id="bo"))
+    examples = [
+        {"conversation": text, "reply": "Hi", "verdict": "good", "trace_id": trace_id}
+        for trace_id, text in (("hers", "I am Lovelace"), ("his", "I am Bo"))
+    ]
+    judge = {"kind": "judge", "criterion": "It is polite."}
+    terms = [judge | {"name": "Plain"}, judge | {"name": "Shown", "examples": examples}]
+    version = api.post("/rubrics", {"terms": terms}).json()["version"]
+    assert erased(api, "ada")["state"] == "done"
+    assert tables_with("Lovelace") == set()
+    [_, shown] = api.get(f"/rubrics/{version}").json()["terms"]
+    assert [example["trace_id"] for example in shown["examples"]] == ["his"]
+
+
 def test_an_erased_user_leaves_the_schedules_filter(project, api):
     api.post("/schedule", {"filter": {"user": "user-ada"}}, "PUT")
     erased(api, "user-ada")

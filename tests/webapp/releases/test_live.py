@@ -69,6 +69,7 @@ def pass_time(project, **period):
         (project.outcomes, "created_at"),
         (Experiment.objects, "ramped_at"),
         (Experiment.objects, "started_at"),
+        (Experiment.objects, "uneven_since"),
     ):
         rows.update(**{field: F(field) - timedelta(**period)})
 
@@ -228,8 +229,22 @@ def test_lost_units_or_feedback_end_the_test_undecided(project, api, enrolled, w
     go_live(project, auto_promote=True, live_margin=0.5)
     rate(api, serve(project, "champion", 90)[:60], "good")
     rate(api, serve(project, "challenger", enrolled)[:10], "good")
+    assert check(api)["status"] == "live"
+    pass_time(project, minutes=3)
     release = check(api)
     assert (release["status"], words in release["reason"]) == ("inconclusive", True)
+
+
+def test_a_burst_whose_faster_arm_is_stored_first_does_not_end_the_test(project, api):
+    go_live(project, ramp_percent=[10, 50], ramp_minutes=0)
+    serve(project, "challenger", 30)
+    release = check(api)
+    assert (release["status"], release["live"]["percent"]) == ("live", 10)
+    assert "waits for calls" in release["reason"]
+    serve(project, "champion", 30)
+    pass_time(project, minutes=3)
+    assert "undecided so far" in check(api)["reason"]
+    assert Experiment.objects.get().uneven_since is None
 
 
 def test_the_ramp_widens_with_time_and_units_and_nobody_changes_arm(project, api):

@@ -68,6 +68,16 @@ class LiveComparison:
     def units_enrolled(self) -> int:
         return sum(self.enrolled.values())
 
+    @property
+    def is_enrolled_unevenly(self) -> bool:
+        counts = self.enrolled
+        return is_uneven(counts["champion"], counts["challenger"], _UNEVEN_ENROLMENT_ALPHA)
+
+    @property
+    def is_rated_unevenly(self) -> bool:
+        counts = self.rated
+        return is_uneven(counts["champion"], counts["challenger"], _UNEVEN_RATING_ALPHA)
+
     def add_value(self, arm: str, mean: float, rated: bool = True) -> None:
         """Add one unit's value, which counts once however many calls the unit made.
 
@@ -92,7 +102,7 @@ class LiveComparison:
         """
         champions = self.enrolled["champion"]
         challengers = self.enrolled["challenger"]
-        if is_uneven(champions, challengers, _UNEVEN_ENROLMENT_ALPHA):
+        if self.is_enrolled_unevenly:
             return Status.INCONCLUSIVE, (
                 f"The arms have {champions} and {challengers} units, which an even split would not "
                 "give, so calls are being lost and the test cannot be trusted."
@@ -107,7 +117,7 @@ class LiveComparison:
 
         champions = self.rated["champion"]
         challengers = self.rated["challenger"]
-        if is_uneven(champions, challengers, _UNEVEN_RATING_ALPHA):
+        if self.is_rated_unevenly:
             return Status.INCONCLUSIVE, (
                 f"{champions} of the champion's units have a value and {challengers} of the "
                 "challenger's, so the arms cannot be compared by it."

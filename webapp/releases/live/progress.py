@@ -18,6 +18,9 @@ _HISTORY_GROWTH = 1.03
 _MIN_UNITS_PER_RAMP_STEP = 20
 _MAX_RAMP_STEP = timedelta(days=1)
 
+# In a burst of traffic, the faster arm's calls and ratings are all stored before the other's.
+_UNEVEN_GRACE = timedelta(minutes=2)
+
 _RECENT_CALLS = 200
 _MIN_RECENT_UNITS = 10
 _BROKEN_FAILURE_RATE = 0.5
@@ -35,6 +38,17 @@ def decide_experiment(experiment: Experiment) -> GateDecision[LiveEvidence]:
     else:
         status, reason = comparison.decide()
 
+    is_uneven = status == Status.INCONCLUSIVE and (
+        comparison.is_enrolled_unevenly or comparison.is_rated_unevenly
+    )
+    if not is_uneven:
+        experiment.uneven_since = None
+    else:
+        experiment.uneven_since = experiment.uneven_since or timezone.now()
+        if timezone.now() - experiment.uneven_since < _UNEVEN_GRACE:
+            status = Status.LIVE
+            reason = "The arms are uneven, so the test waits for calls and ratings under way."
+
     goes_on = status in (Status.LIVE, Status.PROMOTED)
     if goes_on and _challenger_has_broken_down(experiment):
         goes_on = False
@@ -42,9 +56,9 @@ def decide_experiment(experiment: Experiment) -> GateDecision[LiveEvidence]:
         reason = "The challenger failed most of its latest users, and the champion did not."
 
     _extend_history(experiment, comparison, is_final=not goes_on)
-    if status == Status.LIVE:
+    if status == Status.LIVE and not is_uneven:
         _ramp_up_if_due(experiment)
-    experiment.save(update_fields=["history", "percent", "ramped_at"])
+    experiment.save(update_fields=["history", "percent", "ramped_at", "uneven_since"])
 
     evidence = comparison.evidence()
     evidence.percent = experiment.percent
