@@ -9,7 +9,7 @@ import dj_database_url
 
 from learning.clients.address_guard import allowed_networks
 from learning.errors import UserError
-from webapp.core.configuration import read_configuration
+from webapp.core.configuration import read_configuration, read_postgres_configuration
 from webapp.core.data_folder import DATABASE_FILE, data_folder, stored_secret_key
 from webapp.core.queues import JobQueue
 
@@ -92,7 +92,7 @@ def _postgresql(url: str) -> dict[str, Any]:
     # A pool waits ever longer between attempts, unless it is made to begin again.
     options["pool"] = {
         "min_size": 1,
-        "max_size": _CONFIGURATION.database_connections,
+        "max_size": read_postgres_configuration().database_connections,
         "max_idle": 60,
         "reconnect_timeout": 4,
         "timeout": 5,

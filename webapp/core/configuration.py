@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from learning.errors import UserError
 
+_Kind = TypeVar("_Kind", bound="Configuration")
 _AnyCase = BeforeValidator(str.lower)
 
 
@@ -29,7 +30,6 @@ class Configuration(BaseSettings):
     hosts: Annotated[list[str], NoDecode] = Field(default_factory=list)
 
     database_url: str = Field("", alias="DATABASE_URL")
-    database_connections: int = Field(16, ge=4)
     broker_url: str = Field("filesystem://localhost", alias="CELERY_BROKER_URL")
     stranded_seconds: int = Field(60, ge=10)
 
@@ -70,10 +70,24 @@ class Configuration(BaseSettings):
         return self
 
 
+class PostgresConfiguration(Configuration):
+    """Adds what is read, and so checked, only where the database is PostgreSQL."""
+
+    database_connections: int = Field(16, ge=4)
+
+
 def read_configuration() -> Configuration:
+    return _read(Configuration)
+
+
+def read_postgres_configuration() -> PostgresConfiguration:
+    return _read(PostgresConfiguration)
+
+
+def _read(kind: type[_Kind]) -> _Kind:
     """Read the environment, and name the first variable that has a wrong value."""
     try:
-        return Configuration()
+        return kind()
     except ValidationError as error:
         cause = error.errors()[0]
         variable = cause["loc"][0]

@@ -107,7 +107,7 @@ def test_grpo_raises_a_reward(checkpoint, tmp_path):
     tiny.trainer(
         checkpoint,
         tasks,
-        report=lambda stage, step, steps, metrics, _: rewards.append(metrics.get("reward")),
+        report=lambda stage, step, steps, metrics, _: rewards.append(metrics.reward),
         steps=12,
         tasks_per_step=2,
         group_size=256,

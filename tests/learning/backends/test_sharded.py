@@ -56,7 +56,7 @@ def test_two_ranks_give_one_ranks_update_though_one_is_killed_and_end_cleanly(ti
     assert distance(alone.adapter, shared.adapter) < 1e-3 * distance(
         alone.adapter, alone.warm_start
     )
-    assert shared.summary["backend"] == "transformers on 2 ranks"
+    assert shared.summary.backend == "transformers on 2 ranks"
     killed, restarted = dict.fromkeys(groups)
     assert killed.torchrun.returncode != 0
     assert restarted.torchrun.returncode == 0

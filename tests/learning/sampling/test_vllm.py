@@ -88,7 +88,7 @@ def test_validation_is_sampled_on_the_server_and_scores_as_in_process(
     assert len(greedy) == 2 * 12
     (tmp_path / "own").mkdir()
     own = tiny.trainer(tiny_model, tiny.tasks(40), **QUICK | options).run(tmp_path / "own").summary
-    assert 0 < on_server["start_score"] == own["start_score"]
+    assert 0 < on_server.start_score == own.start_score
 
 
 def test_no_request_could_outgrow_the_servers_context(tiny_model, engine, tmp_path):

@@ -134,7 +134,7 @@ def test_a_list_can_be_searched_paged_exported_flagged_and_queued(project, api, 
     reviewer.post("/p/shop/traces/bulk/?saved_list=run-1-traces-old", flag)
     BulkJob.perform(project.bulk_jobs.get().pk)
     assert project.bulk_jobs.get().done == 3
-    assert reviewer.get("/p/shop/review/", query).context["wanted"] == query
+    assert reviewer.get("/p/shop/review/", query).context["trace_filter"] == query
 
 
 def test_another_project_cannot_name_the_list(project, traffic, new_api):
