@@ -36,7 +36,7 @@ def server(request, tmp_path, tiny_model):
         if not (folder := os.environ.get("TEST_VLLM_DIR")):
             pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
         model = SMALL_MODEL
-        command = [shared("tools/vllm-cpu"), folder]
+        command = ["env", "VLLM_ENABLE_V1_MULTIPROCESSING=0", shared("tools/vllm-cpu"), folder]
         (template := tmp_path / "tools.jinja").write_text(chat_of(model).tool_template)
         flags = ["--chat-template", template, "--enable-auto-tool-choice"]
         flags += ["--tool-call-parser", "hermes"]
