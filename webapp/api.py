@@ -5,6 +5,7 @@ from typing import Any
 from django.core.exceptions import RequestDataTooBig
 from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.views.defaults import page_not_found
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.openapi.schema import OpenAPISchema
@@ -114,6 +115,13 @@ def _refuse(request: HttpRequest, error: Exception) -> HttpResponse:
     status, message = _explain(error)
     headers = {"Retry-After": "2"} if status == 503 else None
     return JsonResponse({"error": message}, status=status, headers=headers)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Answer an address that matches no route: in JSON under /api/, and else with a page."""
+    if request.path.startswith("/api/"):
+        return _refuse(request, Http404())
+    return page_not_found(request, exception)
 
 
 for kind in (

@@ -3,7 +3,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from webapp.api import api
+from webapp.api import api, not_found
 from webapp.deployments import views as deployments
 from webapp.evals import views as evals
 from webapp.leaderboard import views as leaderboard
@@ -148,3 +148,5 @@ urlpatterns = [
     path("p/<slug:name>/", include(project_pages)),
     path("api/v1/", api.urls),
 ]
+
+handler404 = not_found

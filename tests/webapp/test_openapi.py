@@ -67,3 +67,10 @@ def test_every_route_declares_what_it_answers(db, client):
 def says_something(schema):
     is_bare_object = schema.get("type") == "object" and "properties" not in schema
     return bool(schema) and not is_bare_object
+
+
+def test_an_address_that_matches_no_route_is_refused_in_json(api, client):
+    response = api.get("/runs/latest")
+    assert response.status_code == 404
+    assert response.json() == {"error": "This project has nothing at this address."}
+    assert "<h1>Not found</h1>" in client.get("/nowhere/").text
