@@ -6,11 +6,18 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from webapp.core.bootstrap import set_up_django, tune_garbage_collector
+
+
+def _not_found(request: Request, error: Exception) -> Response:
+    """Answer what reaches no app: a missing static file, or a path with a line break in it."""
+    return JSONResponse({"error": "There is nothing at this address."}, status_code=404)
 
 
 def create_app() -> Starlette:
@@ -36,5 +43,6 @@ def create_app() -> Starlette:
             Mount("", django),
         ],
         middleware=[Middleware(monitor.timing)],
+        exception_handlers={404: _not_found},
         lifespan=gateway.lifespan,
     )
