@@ -10,10 +10,10 @@ from pathlib import Path
 EARLIER = Path(__file__).with_name("before_experiments")
 READ = """
 import json
-from webapp.releases.actions import check
+from webapp.releases.actions import advance_release
 from webapp.rubrics.judges import judge_for
 release = Release.objects.get()
-check(release=release)
+advance_release(release=release)
 found = {"live": release.live, "status": release.status, "key": judge_for(release.project).api_key}
 print(json.dumps(found | {"replicas": list(Replica.objects.values_list("url", flat=True))}))
 """
