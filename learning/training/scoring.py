@@ -86,7 +86,16 @@ class UnscoredGroup:
     def answers(self) -> list[Answer]:
         """Return the rollouts in the form that a grader takes."""
         task = self.tokenised_task.task
-        return [Answer(task, rollout.reply, rollout.trajectory) for rollout in self.rollouts]
+        return [
+            Answer(
+                task,
+                parsed.reply,
+                parsed.trajectory,
+                count=parsed.rollout.count,
+                logprob=sum(parsed.rollout.logprobs),
+            )
+            for parsed in self.rollouts
+        ]
 
 
 def score_groups(grader: Grader, unscored_groups: Sequence[UnscoredGroup]) -> list[Group]:

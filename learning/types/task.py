@@ -20,6 +20,8 @@ class Reference:
     """The model that wrote `reply`, if that is a reply that was flagged good."""
     bad_replies: tuple[Reply, ...] = ()
     """The replies that were flagged bad."""
+    preferences: tuple[tuple[Reply, Reply], ...] = ()
+    """The pairs of replies that were compared side by side, with the preferred one first."""
     notes: tuple[str, ...] = ()
     """The notes that came with the labels. Judges are shown them."""
     failed: bool = False
@@ -111,6 +113,10 @@ class Answer:
     reply: Reply
     trajectory: Trajectory | None = None
     """The episode that ended in this reply."""
+    count: int = 1
+    """The number of equal samples in its group that it stands for."""
+    logprob: float | None = None
+    """The log-probability of the whole reply under the policy, if that has just sampled it."""
 
     @classmethod
     def of_episode(cls, task: Task, trajectory: Trajectory) -> Self:
