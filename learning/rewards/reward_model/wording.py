@@ -1,9 +1,9 @@
 """Reduces a prompt and its reply to the two texts that the reward model embeds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from learning.types import Prompt, Reply, text_of
+from learning.types import Answer, Prompt, Reply, text_of
 
 _SHORTEST_COPIED = 3
 _MOST_WORDS_IN_A_VALUE = 3
@@ -31,6 +31,11 @@ class Wording(NamedTuple):
             arguments = ", ".join(_argument_shapes(call.arguments, "", context))
             shapes.append(f"{call.name}({arguments})")
         return cls(prompt.query, " ".join(sorted(shapes)))
+
+
+def wordings_of(answers: Sequence[Answer]) -> list[Wording]:
+    """Return the wording of each answer."""
+    return [Wording.of(answer.task.prompt, answer.reply) for answer in answers]
 
 
 def _argument_shapes(value: Any, name: str, context: str) -> Iterator[str]:
