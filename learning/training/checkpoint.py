@@ -39,10 +39,11 @@ class TrainerState(Record):
     best_score: float | None = None
 
     improved_at: int = 0
-    """The warm start's last step at which validation improved. The next two are as of then."""
+    """The last step at which validation improved. The next two are the warm start's, as of then."""
     improved_score: float = 0
     lowest_loss: float | None = None
     warm_start_epochs: int = 0
+    warm_start_rate: float | None = None
 
     no_spread_streaks: Annotated[dict[str, int], Field(alias="flat")] = {}
     draw_progress: Annotated[list[float], Field(alias="credit")] = []
@@ -56,6 +57,8 @@ class TrainerState(Record):
         In a run with no validation, the latest step counts as the best.
         """
         self.step = step
+        if self.best_score is None or (score is not None and score > self.best_score):
+            self.improved_at = step
         if self.best_score is None or (score is not None and score >= self.best_score):
             self.best_score = score
             self.best_step = step

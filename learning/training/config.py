@@ -58,7 +58,9 @@ class TrainingConfig(BaseModel):
         None, ge=1, description="Examples in one step of the warm start. Unset: from the examples."
     )
     warm_start_rate: float | None = Field(
-        None, gt=0, description="The warm start's learning rate. Unset: from the model's size."
+        None,
+        gt=0,
+        description="The warm start's learning rate. Unset: from the model's size and a search.",
     )
 
     # GRPO.
@@ -103,6 +105,14 @@ class TrainingConfig(BaseModel):
     strict_preflight: bool = Field(True, description="Off: the server's faults are only warnings.")
     unwatched: list[Symptom] = Field([], description="The symptoms that the hack watch lets pass.")
     validate_every: int = Field(10, ge=1, description="Steps from one validation to the next.")
+    patience: int | None = Field(
+        None,
+        ge=0,
+        description=(
+            "GRPO stops after this many validations with no rise. 0 never stops it. "
+            "Unset: 2 with a judge or a webhook, and otherwise 0."
+        ),
+    )
     validation_tasks: int = Field(256, ge=0, description="The most tasks to validate on.")
 
     @property

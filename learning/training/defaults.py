@@ -10,17 +10,18 @@ from learning.training.config import TrainingConfig
 from learning.types import Prompt, SftExample, Task
 
 _SMALL_MODEL_PARAMETERS = 500_000_000
-_SHORT_REPLY_TOKENS = 32
+SHORT_REPLY_TOKENS = 32
 
 _DRAWS_OF_EACH_TASK = 2
 _MIN_STEPS = 20
 _MAX_STEPS = 40
 _USUAL_GROUP_SIZE = 8
 _LARGE_GROUP_SIZE = 256
+_PATIENCE_WITH_A_SERVICE = 2
 _GRPO_RATE = 2e-5
 _SMALL_MODEL_GRPO_RATE = 6e-4
 
-_FEW_EXAMPLES = 128
+FEW_EXAMPLES = 128
 _MANY_EXAMPLES = 512
 _TURNS_OF_A_LONG_CONVERSATION = 4
 _USUAL_BATCH = 8
@@ -70,7 +71,7 @@ def with_defaults(
         # After a warm start on short replies, few samples come near a higher limit.
         usual_limit = min(reply_tokens, max_new_tokens)
     has_tools = any(task.prompt.tools for task in tasks)
-    replies_are_short = usual_limit <= _SHORT_REPLY_TOKENS and not has_tools
+    replies_are_short = usual_limit <= SHORT_REPLY_TOKENS and not has_tools
 
     group_size = _USUAL_GROUP_SIZE
     if replies_are_short and config.rollouts != "server" and not _scoring_is_costly(rubric, tasks):
@@ -88,6 +89,7 @@ def with_defaults(
         "max_new_tokens": max_new_tokens,
         "rollouts": rollouts,
         "group_size": group_size,
+        "patience": _PATIENCE_WITH_A_SERVICE if _calls_a_service(rubric) else 0,
         "warm_start_batch": _warm_start_batch(examples),
         "warm_start_rate": _warm_start_rate(examples, config, is_small_model=is_small_model),
         "rate": _SMALL_MODEL_GRPO_RATE if is_small_model else _GRPO_RATE,
@@ -128,11 +130,15 @@ def _warm_start_rate(
     examples: Sequence[SftExample], config: TrainingConfig, *, is_small_model: bool
 ) -> float:
     rate = _SMALL_MODEL_WARM_START_RATE if is_small_model else _WARM_START_RATE
-    if len(examples) <= _FEW_EXAMPLES:
+    if len(examples) <= FEW_EXAMPLES:
         rate *= _BOOST_FOR_FEW_EXAMPLES
     if config.warm_start_batch is None and _warm_start_batch(examples) > _USUAL_BATCH:
         rate *= _BOOST_FOR_DOUBLE_BATCH
     return rate
+
+
+def _calls_a_service(rubric: Rubric) -> bool:
+    return any(isinstance(term, JudgeTerm | RankTerm | WebhookTerm) for term in rubric.terms)
 
 
 def _scoring_is_costly(rubric: Rubric, tasks: Sequence[Task]) -> bool:
@@ -142,8 +148,6 @@ def _scoring_is_costly(rubric: Rubric, tasks: Sequence[Task]) -> bool:
     is_free_text = has_phrases and not common_short_answers(references)
 
     for term in rubric.terms:
-        if isinstance(term, JudgeTerm | RankTerm | WebhookTerm):
-            return True
         if isinstance(term, ReferenceTerm) and term.match == "meaning" and is_free_text:
             return True
-    return False
+    return _calls_a_service(rubric)

@@ -29,7 +29,7 @@ from learning.backends.protocol import Backend
 from learning.errors import Paused
 from learning.rewards.terms import Rubric
 from learning.training import grpo
-from learning.training.checkpoint import Checkpoint, save_checkpoint
+from learning.training.checkpoint import Checkpoint, TrainerState, save_checkpoint
 from learning.training.config import TrainingConfig
 from learning.training.divergence import checked_mismatch, kl_divergence
 from learning.training.groups import Group
@@ -69,6 +69,8 @@ class GrpoLoop:
         total_steps = config.steps or 0
 
         for step in range(state.step + 1, total_steps + 1):
+            if self._has_stopped_improving(state):
+                return
             started = time.perf_counter()
 
             # 1. Draw tasks, sample a group of rollouts for each, and score them with the rubric.
@@ -126,3 +128,11 @@ class GrpoLoop:
                 save_checkpoint(file, checkpoint, self.backend.model, self.optimiser)
             if pause and step < total_steps:
                 raise pause
+
+    def _has_stopped_improving(self, state: TrainerState) -> bool:
+        """Say whether `patience` validations have passed since the last one that rose."""
+        if not self.config.patience:
+            return False
+        interval = self.config.validate_every
+        validations_since = state.step // interval - state.improved_at // interval
+        return validations_since >= self.config.patience

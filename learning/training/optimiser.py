@@ -27,7 +27,7 @@ class Optimiser:
 
     def __init__(self, model: Any, rate: float) -> None:
         self._weights = list(trainable_weights(model).values())
-        self._rate = rate
+        self.rate = rate
         self._adam = torch.optim.AdamW(self._weights, betas=_ADAM_BETAS, weight_decay=0, fused=True)
 
     def update(self, share_of_rate: float) -> None:
@@ -36,7 +36,7 @@ class Optimiser:
         if not norm.isfinite():
             raise UserError("The gradient is not a number: lower the learning rate and retrain.")
 
-        self._adam.param_groups[0]["lr"] = self._rate * share_of_rate
+        self._adam.param_groups[0]["lr"] = self.rate * share_of_rate
         self._adam.step()
         self._adam.zero_grad()
 

@@ -10,10 +10,15 @@ from learning.models.policy import BaseModelInfo
 from learning.rewards.grader import can_reward
 from learning.rewards.terms import LearnedTerm, Rubric, can_fit_learned_term
 from learning.training.config import TrainingConfig
-from learning.training.defaults import default_thinking, with_defaults
+from learning.training.defaults import (
+    FEW_EXAMPLES,
+    SHORT_REPLY_TOKENS,
+    default_thinking,
+    with_defaults,
+)
 from learning.training.prompt_filter import PromptFilter
 from learning.training.reply_limit import USUAL_REPLY_LIMIT, reply_limit
-from learning.training.task_usage import task_usage, trains_on_term
+from learning.training.task_usage import rubric_is_ranked, task_usage, trains_on_term
 from learning.training.tokenising import Tokeniser
 from learning.training.validation_set import choose_validation_set
 from learning.types import SftExample, Task
@@ -47,6 +52,8 @@ class TrainingPlan:
     examples: list[SftExample]
     validation_tasks: list[Task]
     validation_examples: list[SftExample]
+    searches_rate: bool
+    """Whether the warm start may try other rates than the config's, which is then a default."""
     longest_prompt: int
     """The tokens of the longest prompt that fits."""
     usage: TaskUsage
@@ -91,6 +98,7 @@ class TrainingPlan:
         anything_fits = bool(tasks or examples)
 
         # Fill in the settings that were left open.
+        rate_is_open = config.warm_start_rate is None
         if config.warm_start_epochs == 0:
             examples = []
         if own_loop:
@@ -133,6 +141,8 @@ class TrainingPlan:
             examples=data.validation_examples if examples else [],
             prompt_filter=validation_filter,
             size=config.validation_tasks,
+            replies_are_short=reply_tokens <= SHORT_REPLY_TOKENS,
+            is_ranked=rubric_is_ranked(rubric),
         )
 
         if tasks or examples or own_loop:
@@ -157,6 +167,7 @@ class TrainingPlan:
             examples=examples,
             validation_tasks=validation_tasks,
             validation_examples=validation_examples,
+            searches_rate=rate_is_open and len(examples) <= FEW_EXAMPLES,
             longest_prompt=longest_prompt,
             usage=usage,
             refusal=training_filter.refusal,
@@ -198,6 +209,7 @@ def _for_own_loop(config: TrainingConfig) -> TrainingConfig:
             # This saves every version, since the user's loop holds samples of it.
             "validate_every": 1,
             "overlap": False,
+            "patience": 0,
             "steps": config.steps or _OWN_LOOP_STEPS,
             "max_new_tokens": config.max_new_tokens or USUAL_REPLY_LIMIT,
         }

@@ -175,3 +175,7 @@ class TrainingSummary(Record):
     best_score: float | None = None
     best_step: int = 0
     steps: int = 0
+    stopped_early: bool = False
+    """Whether GRPO stopped because validation no longer rose."""
+    validates_by_comparison: bool = False
+    """Whether the validation score is the share of wins over the policy at GRPO's start."""

@@ -27,12 +27,16 @@ from learning.training.loop import GrpoLoop, ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import OwnLoop, OwnLoopChannel
 from learning.training.plan import TrainingPlan
+from learning.training.ranked_validation import TIE, ComparisonWithStart
 from learning.training.records import StepMetrics, Suspect, TrainingSummary
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.rollout_sources import RolloutSource, TaskRollouts
+from learning.training.scoring import UnscoredGroup
 from learning.training.supervised import log_likelihoods
 from learning.training.task_order import TaskOrder, failure_weights, uncertainty_weights
+from learning.training.task_usage import rubric_is_ranked
 from learning.training.validation import Validator
+from learning.training.validation_set import all_have_right_answers
 from learning.training.warm_start import WarmStart
 from learning.types import Task
 
@@ -148,9 +152,10 @@ class Trainer:
             save_checkpoint(grpo_file, checkpoint, self.model, optimiser)
 
         state = checkpoint.state
+        resolved = {"warm_start_rate": state.warm_start_rate or self.config.warm_start_rate}
         if self.config.warm_start_epochs is None:
-            resolved = {"warm_start_epochs": state.warm_start_epochs}
-            self.config = self.config.model_copy(update=resolved)
+            resolved["warm_start_epochs"] = state.warm_start_epochs
+        self.config = self.config.model_copy(update=resolved)
 
         warm_start_adapter = None
         if self.plan.tasks or self._own_loop_channel:
@@ -169,6 +174,7 @@ class Trainer:
     def _run_warm_start(self, file: Path) -> TrainerState:
         """Run the warm start if there are examples, and return the state in which GRPO begins."""
         epochs = 0
+        rate = self.config.warm_start_rate
         if self.plan.examples:
             warm_start = WarmStart(
                 plan=self.plan,
@@ -177,14 +183,15 @@ class Trainer:
                 report=self._report,
                 pause_wanted=self._pause_wanted,
             )
-            epochs = warm_start.run(file)
+            epochs, rate = warm_start.run(file)
 
-        score = self._validate()
+        score = TIE if self.validates_by_comparison else self._mean_validation_reward()
         rng = np.random.default_rng(self.config.seed)
         return TrainerState(
             start_score=score,
             best_score=score,
             warm_start_epochs=epochs,
+            warm_start_rate=rate,
             no_spread_streaks=self._earlier_streaks,
             draw_progress=rng.random(len(self.plan.tasks)).tolist(),
         )
@@ -200,7 +207,7 @@ class Trainer:
                 backend=self.backend,
                 optimiser=optimiser,
                 source=self._rollout_source(checkpoint, background),
-                validate=self._validate,
+                validate=self._validation(checkpoint),
                 report=self._report,
                 check_for_hacks=partial(self._check_for_hacks, checkpoint, file.parent),
                 pause_wanted=self._pause_wanted,
@@ -256,7 +263,25 @@ class Trainer:
             chances[positions] = np.exp(log_likelihoods(self.backend, examples))
         return [float(chance) for chance in chances]
 
-    def _validate(self) -> float | None:
+    @property
+    def validates_by_comparison(self) -> bool:
+        """Say whether validation has the judge compare replies with the starting policy's."""
+        is_ranked = rubric_is_ranked(self._grader.rubric) and bool(self.plan.tasks)
+        return is_ranked and not all_have_right_answers(self.plan.validation_tasks)
+
+    def _validation(self, checkpoint: Checkpoint) -> Callable[[], float | None]:
+        """Return the function that gives the present policy's validation score."""
+        if not self.validates_by_comparison:
+            return self._mean_validation_reward
+        sample = partial(self.validator.sample, self._validation_tasks)
+
+        def sample_at_start() -> list[UnscoredGroup]:
+            with lora.weights_set_to(self.model, checkpoint.weights_at[0]):
+                return sample()
+
+        return ComparisonWithStart(self._grader, self.config, sample, sample_at_start).win_rate
+
+    def _mean_validation_reward(self) -> float | None:
         return self.validator.mean_reward(self._validation_tasks)
 
     def _check_for_hacks(
@@ -294,6 +319,8 @@ class Trainer:
         summary.best_score = state.best_score
         summary.best_step = state.best_step
         summary.steps = state.step
+        summary.stopped_early = bool(self.plan.tasks) and state.step < (self.config.steps or 0)
+        summary.validates_by_comparison = self.validates_by_comparison
         return summary
 
 

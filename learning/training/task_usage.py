@@ -19,6 +19,11 @@ def trains_on_term(rubric: Rubric, *kinds: type) -> bool:
     return any(isinstance(term, kinds) and term.role != "audit" for term in rubric.terms)
 
 
+def rubric_is_ranked(rubric: Rubric) -> bool:
+    """Say whether a rank term has the role reward."""
+    return any(isinstance(term, RankTerm) and term.role == "reward" for term in rubric.terms)
+
+
 def task_usage(
     rubric: Rubric,
     *,

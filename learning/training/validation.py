@@ -6,14 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from learning.hardware import return_freed_memory
-from learning.rewards.terms import Rubric
+from learning.rewards.grader import Grader
+from learning.rewards.terms import CheckTerm, Rubric, Term
 from learning.sampling.protocol import Sampler
 from learning.training.groups import TokenisedTask, all_dropped, all_rollouts
 from learning.training.grpo import is_complete
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.scoring import UnscoredGroup, raise_if_most_failed, score_groups
+from learning.training.task_usage import rubric_is_ranked
 
 _EPISODES_IN_A_TREE = 48
+
+
+def reference_grader(grader: Grader, other_terms: Sequence[Term] = ()) -> Grader:
+    """Return a grader whose only reward is the comparison with the reference."""
+    term = grader.rubric.reference_term.model_copy(update={"role": "reward"})
+    other_terms = [other for other in other_terms if other.name != term.name]
+    return replace(grader, rubric=Rubric(terms=[term, *other_terms]))
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,8 @@ class Validator:
         A reply that is cut off, vetoed or outside its schema earns nothing.
         """
         return_freed_memory()
-        groups = self.collector.score(self._sample(tasks)).groups
+        groups = score_groups(self._grader_of_single_replies(), self.sample(tasks))
+        raise_if_most_failed(groups)
 
         # An episode that replay could not follow gets the lowest reward. Otherwise a checkpoint
         # that leaves the recordings would be judged on its few episodes that do not.
@@ -53,16 +63,27 @@ class Validator:
 
     def agreement(self, tasks: Sequence[TokenisedTask]) -> list[float]:
         """Score one reply to each task against its reference alone, as the gate would."""
-        grader = self.collector.grader
-        term = grader.rubric.reference_term.model_copy(update={"role": "reward"})
-        reference_grader = replace(grader, rubric=Rubric(terms=[term]))
-
-        groups = score_groups(reference_grader, self._sample(tasks))
+        groups = score_groups(reference_grader(self.collector.grader), self.sample(tasks))
         raise_if_most_failed(groups)
         rewards = [rollout.grade.reward for rollout in all_rollouts(groups)]
         return [reward for reward in rewards if reward is not None]
 
-    def _sample(self, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
+    def _grader_of_single_replies(self) -> Grader:
+        """Return the run's grader, with the references in the place of a ranking.
+
+        A rank term cannot score a single reply, and the judge's other calls are then spared too.
+        """
+        grader = self.collector.grader
+        if not rubric_is_ranked(grader.rubric):
+            return grader
+        checks = [
+            term
+            for term in grader.rubric.terms
+            if isinstance(term, CheckTerm) and term.role in ("penalty", "veto")
+        ]
+        return reference_grader(grader, checks)
+
+    def sample(self, tasks: Sequence[TokenisedTask]) -> list[UnscoredGroup]:
         """Sample with the run's sampler, except for the tasks that a server cannot constrain."""
         if not self.sampler.is_remote:
             return self._sample_with(self.sampler, tasks)

@@ -8,6 +8,8 @@ from learning.types import SftExample, Task
 
 _MAX_EXAMPLES = 128
 _ENOUGH_REFERENCES = 50
+_ENOUGH_TO_SPARE_THE_JUDGE = 30
+_MAX_COMPARED = 64
 # More are measured than are wanted, in case some do not fit.
 _MEASURED_FOR_EACH_WANTED = 4
 # With this limit, a few long conversations are not the whole of validation.
@@ -15,11 +17,21 @@ _TURNS_OF_A_CONVERSATION = 8
 
 
 def choose_validation_set(
-    *, tasks: Sequence[Task], examples: Sequence[SftExample], prompt_filter: PromptFilter, size: int
+    *,
+    tasks: Sequence[Task],
+    examples: Sequence[SftExample],
+    prompt_filter: PromptFilter,
+    size: int,
+    replies_are_short: bool,
+    is_ranked: bool,
 ) -> tuple[list[Task], list[SftExample]]:
-    """Return up to `size` tasks for GRPO, and up to as many examples for the warm start."""
+    """Return up to `size` tasks for GRPO, and up to as many examples for the warm start.
+
+    `is_ranked` says that a rank term gives the reward. The tasks then either all have a right
+    answer, or are few enough for the judge to compare each reply with the starting policy's.
+    """
     measured = _MEASURED_FOR_EACH_WANTED * size
-    tasks = _references_first(tasks)
+    tasks = _for_ranking(tasks) if is_ranked else _references_first(tasks, replies_are_short)
     tasks = _some_of_each_conversation(tasks)[:measured]
     examples = _some_of_each_conversation(examples)[:measured]
 
@@ -30,11 +42,25 @@ def choose_validation_set(
     fitting_examples = prompt_filter.keep_fitting(examples)
 
     max_examples = min(size, _MAX_EXAMPLES)
+    if is_ranked and not all_have_right_answers(fitting_tasks):
+        fitting_tasks = fitting_tasks[:_MAX_COMPARED]
     return fitting_tasks[:size], fitting_examples[:max_examples]
 
 
-def _references_first(tasks: Sequence[Task]) -> list[Task]:
-    """Put the tasks with a reference first. With enough, an agent's costly others are left out."""
+def all_have_right_answers(tasks: Sequence[Task]) -> bool:
+    """Say whether references alone can score the replies to these tasks."""
+    return all(task.reference.has_right_answer for task in tasks)
+
+
+def _for_ranking(tasks: Sequence[Task]) -> list[Task]:
+    with_reference = [task for task in tasks if task.reference.has_right_answer]
+    if len(with_reference) >= _ENOUGH_TO_SPARE_THE_JUDGE:
+        return with_reference
+    return list(tasks)
+
+
+def _references_first(tasks: Sequence[Task], replies_are_short: bool) -> list[Task]:
+    """Put the tasks with a reference first. With enough, the others stay only if they are cheap."""
     with_reference = []
     others = []
     for task in tasks:
@@ -44,7 +70,7 @@ def _references_first(tasks: Sequence[Task]) -> list[Task]:
             others.append(task)
 
     if len(with_reference) >= _ENOUGH_REFERENCES:
-        others = [task for task in others if not task.prompt.tools]
+        others = [task for task in others if replies_are_short and not task.prompt.tools]
     return with_reference + others
 
 

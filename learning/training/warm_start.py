@@ -18,6 +18,7 @@ from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoi
 from learning.training.loop import ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.plan import TrainingPlan
+from learning.training.rate_search import search_rate
 from learning.training.records import StepMetrics
 from learning.training.validation import Validator
 from learning.training.warm_start_schedule import WarmStartSchedule
@@ -25,6 +26,8 @@ from learning.types import Reference, SftExample, Task
 
 _MIN_FALL_IN_LOSS = 0.03
 _SAVE_EVERY = 50
+_TRIAL_STEPS = 12
+_TRIAL_EXAMPLES = 48
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class WarmStart:
     """The number of steps that it is given grows for as long as validation improves."""
     pause_wanted: Callable[[], Paused | None]
 
-    def run(self, file: Path) -> int:
-        """Train, from the checkpoint in `file` if there is one. Return the number of epochs."""
+    def run(self, file: Path) -> tuple[int, float]:
+        """Train, from the checkpoint in `file` if there is one. Return the epochs and the rate."""
         schedule = WarmStartSchedule.of(self.plan)
         model = self.backend.model
         optimiser = Optimiser(model, self.plan.config.warm_start_rate or 0)
@@ -55,7 +58,10 @@ class WarmStart:
             checkpoint = load_checkpoint(file, model, optimiser)
         else:
             checkpoint = Checkpoint(TrainerState(), weights_at={0: lora.snapshot(model)})
+            if self.plan.searches_rate and schedule.fixed_steps is None:
+                checkpoint.state.warm_start_rate = self._search_rate(schedule)
         state = checkpoint.state
+        optimiser.rate = state.warm_start_rate or optimiser.rate
 
         # A resumed warm start skips the batches that it has already trained on.
         batches = islice(self._batches(schedule.steps_per_epoch), state.step, None)
@@ -91,7 +97,24 @@ class WarmStart:
 
         if state.best_step:
             lora.restore(model, checkpoint.weights_at[state.best_step])
-        return math.ceil(state.step / schedule.steps_per_epoch)
+        return math.ceil(state.step / schedule.steps_per_epoch), optimiser.rate
+
+    def _search_rate(self, schedule: WarmStartSchedule) -> float:
+        """Return the rate whose first steps give the lowest loss on validation examples."""
+        model = self.backend.model
+        tokeniser = self.plan.tokeniser
+        validation_examples = tokeniser.examples(self.plan.validation_examples[:_TRIAL_EXAMPLES])
+
+        def loss_after_trial(rate: float) -> float:
+            optimiser = Optimiser(model, rate)
+            batches = islice(self._batches(schedule.steps_per_epoch), _TRIAL_STEPS)
+            with lora.weights_set_to(model, lora.snapshot(model)):
+                for step, batch in enumerate(batches, 1):
+                    supervised.compute_gradients(self.backend, tokeniser.examples(batch))
+                    optimiser.update(schedule.share_of_rate(step, improved_at=0))
+                return supervised.mean_loss(self.backend, validation_examples)
+
+        return search_rate(self.plan.config.warm_start_rate or 0, loss_after_trial)
 
     def _batches(self, steps_per_epoch: int) -> Iterator[list[SftExample]]:
         """Yield shuffled batches without end.

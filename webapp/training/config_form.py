@@ -43,6 +43,7 @@ _LABELS_AND_HELP = {
     "strict_preflight": ("Stop if the server fails its checks", "Otherwise they are warnings."),
     "unwatched": ("Symptoms that the hack watch lets pass", ""),
     "validate_every": ("Steps between validations", ""),
+    "patience": ("Validations with no rise before GRPO stops", "0 never stops it."),
     "validation_tasks": ("Most validation tasks", ""),
 }
 """Each setting's label and help. One that is not listed goes by its name and its description."""
