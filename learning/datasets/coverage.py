@@ -31,6 +31,11 @@ class Reason(StrEnum):
     NO_REWARD = "no_reward"
     NO_GRPO = "no_grpo"
     UNREAD = "unread"
+    VOTE_WITHOUT_TASK = "vote_without_task"
+    UNREADABLE_VOTE = "unreadable_vote"
+    TIED_VOTE = "tied_vote"
+    OUTVOTED = "outvoted"
+    VOTE_UNREAD = "vote_unread"
 
 
 _TURN_ON = "In Settings, tick “{}” under “Train on labels from”."
@@ -102,6 +107,27 @@ EXPLANATIONS: dict[Reason, tuple[str, str]] = {
         "On the Rubric page, add the term “It agrees with the reference”, “It is like the replies "
         "flagged good” or “An LLM judges it”.",
     ),
+    Reason.VOTE_WITHOUT_TASK: (
+        "No task of this run asks for the one reply that the side-by-side vote is about.",
+        "Send the pair's conversation as a trace, or widen the filter. Episodes take no votes.",
+    ),
+    Reason.UNREADABLE_VOTE: (
+        "The side-by-side vote's verdict could not be read.",
+        "Post the vote again under another voter's name, or have a reviewer vote.",
+    ),
+    Reason.TIED_VOTE: (
+        "The side-by-side votes prefer neither reply.",
+        "Nothing is needed, unless one is better: then have another reviewer vote.",
+    ),
+    Reason.OUTVOTED: (
+        "More votes, or a flag or correction, go against this side-by-side vote.",
+        "Nothing is needed, unless those are wrong.",
+    ),
+    Reason.VOTE_UNREAD: (
+        "Only the learned term reads side-by-side votes, and it scores no task of this run.",
+        "On the Rubric page, add the term “It is like the replies flagged good”. It needs 8 "
+        "decided pairs, or 8 good replies.",
+    ),
 }
 """Each reason in words, and its remedy."""
 
@@ -133,6 +159,8 @@ class CoverageLedger:
     traces: list[Origin] = field(default_factory=list)
     labels: list[Origin] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    votes: list[Origin] = field(default_factory=list)
+    """The side-by-side votes behind the tasks' preferences. Coverage counts them as labels."""
 
     def leave_out(self, kind: Kind, reason: Reason, traces: Sequence[int]) -> None:
         """Count one trace or label for each of `traces`."""
@@ -142,6 +170,13 @@ class CoverageLedger:
         row.count += len(traces)
         free_places = _MAX_LISTED_TRACES - len(row.traces)
         row.traces += traces[:free_places]
+
+    def leave_out_vote(self, reason: Reason, trace: int | None) -> None:
+        """Count a side-by-side vote as a label that is left out. A posted pair has no trace."""
+        if trace is None:
+            self._row_for("labels", reason).count += 1
+        else:
+            self.leave_out("labels", reason, [trace])
 
     def _row_for(self, kind: Kind, reason: Reason) -> LeftOut:
         for row in self.left_out:
@@ -178,6 +213,8 @@ class TaskUsage:
     """The ids whose labels can change an example, a reward or a share of the draws."""
     reasons: Mapping[str, Reason]
     """Why each of the others is not used."""
+    votes_matter: Collection[str] = ()
+    """The ids whose preferences can change a reward."""
 
 
 def measure_coverage(ledger: CoverageLedger, usage: TaskUsage) -> Coverage:
@@ -185,6 +222,13 @@ def measure_coverage(ledger: CoverageLedger, usage: TaskUsage) -> Coverage:
     # Rows are added to a copy, so that the caller's ledger stays as it was.
     rows = [replace(row, traces=list(row.traces)) for row in ledger.left_out]
     unused = CoverageLedger(left_out=rows)
+
+    used_votes = 0
+    for vote in ledger.votes:
+        if any(task_id in usage.votes_matter for task_id in vote.task_ids):
+            used_votes += 1
+        else:
+            unused.leave_out_vote(_why_vote_unused(vote, usage), vote.trace)
 
     def count(kind: Kind, origins: list[Origin], used_ids: Collection[str]) -> Count:
         used = 0
@@ -198,6 +242,7 @@ def measure_coverage(ledger: CoverageLedger, usage: TaskUsage) -> Coverage:
 
     traces = count("traces", ledger.traces, usage.used)
     labels = count("labels", ledger.labels, usage.labels_matter)
+    labels = Count(total=labels.total + used_votes, used=labels.used + used_votes)
     return Coverage(traces, labels, sorted(unused.left_out, key=_traces_then_commonest))
 
 
@@ -206,6 +251,13 @@ def _why_unused(origin: Origin, usage: TaskUsage) -> Reason:
         if task_id in usage.reasons:
             return usage.reasons[task_id]
     return Reason.UNREAD
+
+
+def _why_vote_unused(vote: Origin, usage: TaskUsage) -> Reason:
+    reason = _why_unused(vote, usage)
+    if reason in (Reason.UNREAD, Reason.NO_REWARD):
+        return Reason.VOTE_UNREAD
+    return reason
 
 
 def _traces_then_commonest(row: LeftOut) -> tuple[bool, int]:

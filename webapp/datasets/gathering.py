@@ -10,9 +10,11 @@ from learning.datasets.coverage import CoverageLedger, Reason
 from learning.datasets.dataset import Dataset, DatasetBuilder, TaskRules
 from learning.datasets.episodes import EpisodeRules
 from learning.datasets.labels import Verdicts, interpret
+from learning.datasets.preferences import add_preferences
 from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.datasets.proposals import proposed_turns
 from webapp.datasets.reading import TraceReader
+from webapp.datasets.votes import traces_with_votes, training_votes
 from webapp.deployments.models import Candidate
 from webapp.environments.models import episode_settings_of, read_only_tools, trains_on_episodes
 from webapp.environments.observed_tools import MAX_EPISODE_TRACES
@@ -86,7 +88,19 @@ def gather(project: Project, split: Split, options: GatherOptions = _DEFAULT_OPT
             continue
         labelled = reader.read(trace, verdicts, wrong_turns.get(trace.pk))
         builder.add(labelled, trace.pk, teacher_turns)
-    return builder.finish()
+    dataset = builder.finish()
+
+    if split == Split.TRAIN:
+        votes = training_votes(
+            project,
+            sources=sources,
+            until=options.until,
+            gathered_traces=set(pks),
+            reserved=task_rules.reserved,
+            ledger=dataset.ledger,
+        )
+        add_preferences(dataset, votes)
+    return dataset
 
 
 def episode_rules(project: Project, *, branches: bool) -> EpisodeRules:
@@ -130,6 +144,8 @@ def _select_traces(
     all_teacher_pks = _traces_with_replies_by(options.teacher, traces)
     teacher_pks = [pk for pk in pks if pk in all_teacher_pks]
     wanted_pks = set(labelled_pks)
+    if split == Split.TRAIN:
+        wanted_pks.update(traces_with_votes(project))
     wanted_pks.update(pks[:MAX_UNLABELLED_TRACES])
     wanted_pks.update(teacher_pks[:MAX_UNLABELLED_TRACES])
     pks = narrow(pks, wanted_pks, Reason.OLD)
