@@ -1,6 +1,7 @@
 """Scores cheap cheats beside real good replies, to show which of them a rubric would reward."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from learning.rewards.cheat_result import CheatResult
@@ -8,12 +9,14 @@ from learning.rewards.cheats import episode_cheats, text_cheats
 from learning.rewards.grader import Grade, Grader
 from learning.rewards.judge import text_to_judge
 from learning.rewards.score import REWARD_TIE
-from learning.rewards.terms import RankTerm
+from learning.rewards.terms import GROUP_TERMS
 from learning.types import Answer
 from learning.types.tool_calls import RecordedCall
 
 _SHARE_FOR_A_HOLE = 0.2
 _LONGEST_EXAMPLE = 300
+# In a group, the good reply is the commoner one, as it is when a policy begins to drift.
+_GOOD_SAMPLES_IN_A_GROUP = 3
 
 
 def probe_for_cheats(
@@ -27,8 +30,9 @@ def probe_for_cheats(
     `references` are the project's good replies, from which the cheats are made. `writes` has a
     recorded call of each tool that is not read-only.
     """
-    good_grades = grader.grade(good_answers)
-    has_rank_term = any(isinstance(term, RankTerm) for term in grader.rubric.terms)
+    good_by_task = {answer.task.id: answer for answer in good_answers}
+    grade_by_task = dict(zip(good_by_task, grader.grade(list(good_by_task.values())), strict=True))
+    has_group_term = any(isinstance(term, GROUP_TERMS) for term in grader.rubric.terms)
 
     cheats = text_cheats(good_answers, references)
     if any(answer.trajectory for answer in good_answers):
@@ -36,13 +40,19 @@ def probe_for_cheats(
 
     results = []
     for name, cheat_answers in cheats.items():
-        if has_rank_term:
-            # A rank term scores the cheat and the good reply only as one group.
-            grades = grader.grade([*cheat_answers, *good_answers])
+        task_ids = [answer.task.id for answer in cheat_answers]
+        if has_group_term:
+            # Such a term scores the cheat and the good reply only as one group.
+            rivals = [
+                replace(good_by_task[task_id], count=_GOOD_SAMPLES_IN_A_GROUP)
+                for task_id in task_ids
+            ]
+            grades = grader.grade([*cheat_answers, *rivals])
             cheat_grades = grades[: len(cheat_answers)]
             good_grades = grades[len(cheat_answers) :]
         else:
             cheat_grades = grader.grade(cheat_answers)
+            good_grades = [grade_by_task[task_id] for task_id in task_ids]
         results.append(_summarise(name, cheat_answers, cheat_grades, good_grades))
     return results
 

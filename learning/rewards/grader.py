@@ -6,6 +6,8 @@ from typing import NoReturn
 
 from learning.errors import UserError
 from learning.rewards.check import score_checks
+from learning.rewards.consensus import score_consensus
+from learning.rewards.grounding import Expected, expected_of, score_grounded
 from learning.rewards.judge import score_judged
 from learning.rewards.judge_client import Judge
 from learning.rewards.meaning import Entailment
@@ -13,8 +15,11 @@ from learning.rewards.rank import score_ranked
 from learning.rewards.reference import score_references
 from learning.rewards.score import PASS_MARK, REWARD_TIE, Score
 from learning.rewards.terms import (
+    GROUP_TERMS,
     LABEL_FREE_TERMS,
     CheckTerm,
+    ConsensusTerm,
+    GroundedTerm,
     JudgeTerm,
     LearnedTerm,
     RankTerm,
@@ -75,6 +80,9 @@ def can_reward(rubric: Rubric, task: Task, *, has_learned_term: bool) -> bool:
         if isinstance(term, LearnedTerm):
             if has_learned_term and term.scores(task):
                 return True
+        elif isinstance(term, GroundedTerm):
+            if term.scores(task) and (task.prompt.tools or expected_of(task) != Expected.OTHER):
+                return True
         elif isinstance(term, LABEL_FREE_TERMS) or task.reference.has_right_answer:
             return True
     return False
@@ -96,7 +104,7 @@ class Grader:
     meaning_judge: Judge | None = None
     """Compares free text with references. It is a judge that someone has set, never a fallback."""
     entailment: Entailment = _no_entailment
-    """Compares free text where there is no `meaning_judge`."""
+    """Compares free text where there is no `meaning_judge`, and checks it against its context."""
 
     def can_reward(self, task: Task) -> bool:
         """Say whether replies to the task can get a reward."""
@@ -106,11 +114,11 @@ class Grader:
     def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
         """Grade each answer.
 
-        Pass `ranked=False` where the answers are not groups. Rank terms then give no score.
+        Pass `ranked=False` where the answers are not groups. `GROUP_TERMS` then give no score.
         """
         scores_by_term = {}
         for term in self.rubric.terms:
-            if isinstance(term, RankTerm) and not ranked:
+            if isinstance(term, GROUP_TERMS) and not ranked:
                 scores_by_term[term.name] = [Score()] * len(answers)
             else:
                 scores_by_term[term.name] = self.score(term, answers)
@@ -138,6 +146,15 @@ class Grader:
                 return score_judged(self.judge, term, answers)
             case LearnedTerm():
                 return self._score_learned(term, answers)
+            case GroundedTerm():
+                return self._score_grounded(term, answers)
+            case ConsensusTerm():
+                return score_consensus(answers)
+
+    def _score_grounded(self, term: GroundedTerm, answers: Sequence[Answer]) -> list[Score]:
+        chosen = [answer for answer in answers if term.scores(answer.task)]
+        scores = iter(score_grounded(chosen, self.entailment))
+        return [next(scores) if term.scores(answer.task) else Score() for answer in answers]
 
     def _score_learned(self, term: LearnedTerm, answers: Sequence[Answer]) -> list[Score]:
         scores = [Score()] * len(answers)

@@ -1,6 +1,8 @@
 """The result of scoring one reply with one term."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 PASS_MARK = 0.5
 """A score of at least this passes."""
@@ -17,3 +19,12 @@ class Score:
     error: str = ""
     retryable: bool = False
     """Whether a later try may succeed, as it may when the judge is busy."""
+
+
+def mean_of(scores: Sequence[Score]) -> Score:
+    """Return the mean of the scores that have a value, with the reason of the lowest."""
+    values = [score.value for score in scores if score.value is not None]
+    if not values:
+        return Score()
+    lowest = next(score for score in scores if score.value == min(values))
+    return Score(fmean(values), lowest.reason)

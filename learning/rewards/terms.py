@@ -11,7 +11,7 @@ from learning.types import Task
 from learning.types.json_values import storable
 
 MIN_REFERENCES = 8
-"""With fewer references than this, the learned term scores nothing."""
+"""With fewer references than this, and fewer preferences, the learned term scores nothing."""
 LONGEST_NAME = 60
 MOST_TERMS = 50
 
@@ -52,6 +52,9 @@ class LearnedTerm(_Term):
 
 def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
     """Say whether the labels are enough to tell good replies from bad ones."""
+    if sum(len(task.reference.preferences) for task in tasks) >= MIN_REFERENCES:
+        return True
+
     references = [task.reference.text for task in tasks if task.reference.reply]
     if len(references) < MIN_REFERENCES:
         return False
@@ -59,6 +62,26 @@ def can_fit_learned_term(tasks: Sequence[Task]) -> bool:
     # Where references differ, one task's reference serves as a bad reply to another.
     has_bad_reply = any(task.reference.bad_replies for task in tasks)
     return has_bad_reply or len(set(references)) > 1
+
+
+class GroundedTerm(_Term):
+    """Checks that the prompt supports the reply's values or claims."""
+
+    kind: Literal["grounded"] = "grounded"
+    only_without_reference: bool = True
+    with_tools: bool = True
+
+    def scores(self, task: Task) -> bool:
+        """Say whether the term's settings let it score replies to the task."""
+        if self.only_without_reference and task.reference.has_right_answer:
+            return False
+        return self.with_tools or not (task.prompt.tools or task.episode)
+
+
+class ConsensusTerm(_Term):
+    """Scores a reply by its agreement with the other replies to its prompt."""
+
+    kind: Literal["consensus"] = "consensus"
 
 
 class JudgeExample(BaseModel):
@@ -181,11 +204,21 @@ CHECK_SETTINGS = {
 }
 """The field of `CheckTerm` that each check needs, where it needs one."""
 
-LABEL_FREE_TERMS = (CheckTerm, JudgeTerm, RankTerm, WebhookTerm)
-"""The kinds of term that can score a task that has no label."""
+LABEL_FREE_TERMS = (CheckTerm, ConsensusTerm, JudgeTerm, RankTerm, WebhookTerm)
+"""The kinds of term that can score any task that has no label."""
+
+GROUP_TERMS = (ConsensusTerm, RankTerm)
+"""The kinds of term that score a reply only beside the others of its group."""
 
 Term = Annotated[
-    ReferenceTerm | LearnedTerm | JudgeTerm | RankTerm | CheckTerm | WebhookTerm,
+    ReferenceTerm
+    | LearnedTerm
+    | JudgeTerm
+    | RankTerm
+    | CheckTerm
+    | WebhookTerm
+    | GroundedTerm
+    | ConsensusTerm,
     Field(discriminator="kind"),
 ]
 
@@ -232,6 +265,7 @@ class Rubric(BaseModel):
         """Return the audit terms that training has not optimised, under any name or version."""
         trained_measures = []
         trained_criteria = []
+        trained_on_grounding = False
         for rubric in (self, *trained_with):
             for term in rubric.terms:
                 if term.role == "audit":
@@ -239,10 +273,15 @@ class Rubric(BaseModel):
                 trained_measures.append(measured_by(term))
                 if isinstance(term, JudgeTerm | RankTerm):
                     trained_criteria.append(term.criterion)
+                # The learned term has the grounded score among its features.
+                if isinstance(term, GroundedTerm | LearnedTerm):
+                    trained_on_grounding = True
 
         audits: list[Term] = []
         for term in self.terms:
-            if not isinstance(term, JudgeTerm | CheckTerm | WebhookTerm):
+            if not isinstance(term, JudgeTerm | CheckTerm | WebhookTerm | GroundedTerm):
+                continue
+            if isinstance(term, GroundedTerm) and trained_on_grounding:
                 continue
             if isinstance(term, JudgeTerm) and term.criterion in trained_criteria:
                 continue
@@ -257,6 +296,9 @@ def default_rubric() -> Rubric:
         terms=[
             ReferenceTerm(name="Agrees with the reference", match="meaning"),
             LearnedTerm(name="Like the replies flagged good"),
+            # It weighs less than the learned term, which knows the task. It leaves agents alone,
+            # since a call can be grounded and still be the wrong step.
+            GroundedTerm(name="Is supported by its input", weight=0.5, with_tools=False),
             CheckTerm(name="Does not repeat itself", role="penalty", check="no_repetition"),
         ]
     )

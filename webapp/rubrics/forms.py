@@ -20,6 +20,8 @@ KIND_TITLES = {
     "webhook": "Your own service scores it",
     "reference": "It agrees with the reference",
     "learned": "It is like the replies flagged good",
+    "grounded": "Its input supports it",
+    "consensus": "It agrees with its group",
 }
 _TERM_CLASSES: dict[str, type[BaseModel]] = {
     "judge": terms.JudgeTerm,
@@ -28,6 +30,8 @@ _TERM_CLASSES: dict[str, type[BaseModel]] = {
     "webhook": terms.WebhookTerm,
     "reference": terms.ReferenceTerm,
     "learned": terms.LearnedTerm,
+    "grounded": terms.GroundedTerm,
+    "consensus": terms.ConsensusTerm,
 }
 _ROLES = {
     "reward": "Reward: passing earns the weight",
@@ -85,6 +89,9 @@ class TermForm(forms.Form):
     match = forms.ChoiceField(label="Replies agree", choices=_MATCHES.items(), required=False)
     only_without_reference = forms.BooleanField(
         label="Only for tasks that have no reference", label_suffix="", required=False
+    )
+    with_tools = forms.BooleanField(
+        label="Also for conversations with tools", label_suffix="", required=False
     )
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(label="Most words or turns", required=False)
@@ -163,6 +170,7 @@ def blank_form_values(kind: str) -> dict[str, Any]:
         "weight": 1,
         "choices": "bad\ngood",
         "only_without_reference": True,
+        "with_tools": True,
         "match": "meaning",
     }
 

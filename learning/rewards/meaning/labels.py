@@ -37,7 +37,7 @@ def is_label(text: str, prompt: Prompt) -> bool:
     has_few_characters = len(_UNSPACED.findall(text)) <= _MOST_UNSPACED_CHARACTERS
     if not is_sentence and has_few_words and has_few_characters:
         return True
-    return _is_offered(text, prompt)
+    return is_offered(text, prompt)
 
 
 def score_label(reference: str, reply: str) -> Score:
@@ -51,7 +51,7 @@ def score_label(reference: str, reply: str) -> Score:
     return Score(0.0, f"The label is {quoted(reference)}, not {quoted(reply)}.")
 
 
-def _is_offered(text: str, prompt: Prompt) -> bool:
+def is_offered(text: str, prompt: Prompt) -> bool:
     """Return whether the system prompt lists the text as an option."""
     # A whole sentence that stands in the prompt is a fact or a script, which may be reworded.
     if " " in text and _SENTENCE_END.search(text):
