@@ -14,6 +14,7 @@ from torch import Tensor
 from learning.models import lora
 from learning.training.hack_detection.signals import Signals
 from learning.training.optimiser import Optimiser
+from learning.training.records import LearnedTermCheck
 from learning.types.records import Record
 
 _RECENT_SAVES_KEPT = 7
@@ -50,6 +51,7 @@ class TrainerState(Record):
     """This and `no_spread_streaks` are the state of `TaskOrder`."""
     signals: list[Signals] = []
     """What the hack watch has seen."""
+    learned_term: LearnedTermCheck | None = None
 
     def advance_to(self, step: int, score: float | None) -> None:
         """Note a step that is saved, with its validation score.

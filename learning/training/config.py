@@ -62,6 +62,9 @@ class TrainingConfig(BaseModel):
         gt=0,
         description="The warm start's learning rate. Unset: from the model's size and a search.",
     )
+    swap_values: bool = Field(
+        True, description="Vary JSON examples by swapping the values that they copy from the input."
+    )
 
     # GRPO.
     steps: int | None = Field(

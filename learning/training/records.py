@@ -162,6 +162,20 @@ class TimeEstimate(Record):
     groups_with_spread: int = 0
 
 
+class LearnedTermCheck(Record):
+    """How well the learned term ordered the policy's replies to validation tasks."""
+
+    tasks: int = 0
+    """The tasks whose replies differed in quality."""
+    accuracy: float | None = None
+    """The share of pairs in the right order. It is None where the tasks were too few."""
+    interval: tuple[float, float] | None = None
+    signals: list[str] = []
+    """The signals that were mixed into the term, since it did better with them."""
+    left_out: bool = False
+    """Whether it was no better than chance, so that the run did not use it."""
+
+
 class TrainingSummary(Record):
     """Which backend trains, and how validation went once the run has ended."""
 
@@ -179,3 +193,4 @@ class TrainingSummary(Record):
     """Whether GRPO stopped because validation no longer rose."""
     validates_by_comparison: bool = False
     """Whether the validation score is the share of wins over the policy at GRPO's start."""
+    learned_term: LearnedTermCheck | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from learning.models import lora
 from learning.models.chat import TemplateRefusal
 from learning.models.policy import Policy
 from learning.rewards.grader import Grader
+from learning.rewards.terms import LearnedTerm
 from learning.sampling.protocol import Sampler
 from learning.sampling.vllm import ServerPool, ServerSampler
+from learning.training import learned_term_check
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.fingerprint import write_fingerprint
@@ -28,13 +30,13 @@ from learning.training.optimiser import Optimiser
 from learning.training.own_loop import OwnLoop, OwnLoopChannel
 from learning.training.plan import TrainingPlan
 from learning.training.ranked_validation import TIE, ComparisonWithStart
-from learning.training.records import StepMetrics, Suspect, TrainingSummary
+from learning.training.records import LearnedTermCheck, StepMetrics, Suspect, TrainingSummary
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.rollout_sources import RolloutSource, TaskRollouts
 from learning.training.scoring import UnscoredGroup
 from learning.training.supervised import log_likelihoods
 from learning.training.task_order import TaskOrder, failure_weights, uncertainty_weights
-from learning.training.task_usage import rubric_is_ranked
+from learning.training.task_usage import rubric_is_ranked, trains_on_term
 from learning.training.validation import Validator
 from learning.training.validation_set import all_have_right_answers
 from learning.training.warm_start import WarmStart
@@ -146,8 +148,12 @@ class Trainer:
         optimiser = Optimiser(self.model, self.config.rate or 0)
         if grpo_file.exists():
             checkpoint = load_checkpoint(grpo_file, self.model, optimiser)
+            self._use_learned_term_as(checkpoint.state.learned_term)
         else:
             first_state = self._run_warm_start(folder / "warm-start.safetensors")
+            first_state.learned_term = self._check_learned_term()
+            self._use_learned_term_as(first_state.learned_term)
+            self._prepare_for_grpo(first_state)
             checkpoint = Checkpoint(first_state, weights_at={})
             save_checkpoint(grpo_file, checkpoint, self.model, optimiser)
 
@@ -172,7 +178,7 @@ class Trainer:
         )
 
     def _run_warm_start(self, file: Path) -> TrainerState:
-        """Run the warm start if there are examples, and return the state in which GRPO begins."""
+        """Run the warm start if there are examples, and return a state with its settings."""
         epochs = 0
         rate = self.config.warm_start_rate
         if self.plan.examples:
@@ -184,17 +190,45 @@ class Trainer:
                 pause_wanted=self._pause_wanted,
             )
             epochs, rate = warm_start.run(file)
+        return TrainerState(warm_start_epochs=epochs, warm_start_rate=rate)
 
+    def _check_learned_term(self) -> LearnedTermCheck | None:
+        """Measure the learned term on the policy's replies, if GRPO is about to train on it."""
+        is_trained_on = trains_on_term(self._grader.rubric, LearnedTerm) and self.plan.tasks
+        if self._grader.reward_model is None or not is_trained_on:
+            return None
+
+        tasks = [
+            tokenised
+            for tokenised in self._validation_tasks
+            if tokenised.task.reference.reply and not tokenised.task.episode
+        ]
+        if len(tasks) < learned_term_check.MIN_TASKS:
+            return LearnedTermCheck(tasks=0)
+
+        tasks = tasks[: learned_term_check.MAX_TASKS]
+        with self.sampler.session() as sample:
+            groups = self.collector.sample_for_training(tasks, sample, step=0, version=0)
+        return learned_term_check.check_learned_term(self._grader, groups)
+
+    def _use_learned_term_as(self, check: LearnedTermCheck | None) -> None:
+        """Change the grader as the check found, and drop the tasks that it then cannot score."""
+        self._grader = learned_term_check.checked_grader(self._grader, check)
+        self.collector = replace(self.collector, grader=self._grader)
+        self.validator = replace(self.validator, collector=self.collector)
+        if check and check.left_out:
+            tasks = [task for task in self.plan.tasks if self._grader.can_reward(task)]
+            self.plan = replace(self.plan, tasks=tasks)
+
+    def _prepare_for_grpo(self, state: TrainerState) -> None:
+        """Give the state its first validation score, and the order in which tasks are drawn."""
         score = TIE if self.validates_by_comparison else self._mean_validation_reward()
+        state.start_score = score
+        state.best_score = score
+
         rng = np.random.default_rng(self.config.seed)
-        return TrainerState(
-            start_score=score,
-            best_score=score,
-            warm_start_epochs=epochs,
-            warm_start_rate=rate,
-            no_spread_streaks=self._earlier_streaks,
-            draw_progress=rng.random(len(self.plan.tasks)).tolist(),
-        )
+        state.no_spread_streaks = self._earlier_streaks
+        state.draw_progress = rng.random(len(self.plan.tasks)).tolist()
 
     def _run_grpo(self, checkpoint: Checkpoint, optimiser: Optimiser, file: Path) -> None:
         start_metrics = StepMetrics(validation=checkpoint.state.start_score)
@@ -321,6 +355,7 @@ class Trainer:
         summary.steps = state.step
         summary.stopped_early = bool(self.plan.tasks) and state.step < (self.config.steps or 0)
         summary.validates_by_comparison = self.validates_by_comparison
+        summary.learned_term = state.learned_term
         return summary
 
 

@@ -21,6 +21,7 @@ from learning.training.plan import TrainingPlan
 from learning.training.rate_search import search_rate
 from learning.training.records import StepMetrics
 from learning.training.validation import Validator
+from learning.training.value_swaps import ValueSwapper
 from learning.training.warm_start_schedule import WarmStartSchedule
 from learning.types import Reference, SftExample, Task
 
@@ -126,6 +127,7 @@ class WarmStart:
             by_trace[example.trace_id or example.id].append(example)
         conversations = list(by_trace.values())
         rng = np.random.default_rng(self.plan.config.seed)
+        swapper = ValueSwapper(self.plan.examples if self.plan.config.swap_values else ())
 
         while True:
             order = rng.permutation(len(conversations))
@@ -138,7 +140,7 @@ class WarmStart:
                 batch = []
                 for position in positions:
                     batch += pieces[position]
-                yield batch
+                yield [swapper.vary(example, rng) for example in batch]
 
     def _validate(self) -> _ValidationResult:
         """Measure the loss on the validation examples, and sample a reply to each."""

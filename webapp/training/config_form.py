@@ -28,6 +28,7 @@ _LABELS_AND_HELP = {
     "warm_start_epochs": ("Warm-start epochs", "0 skips the warm start."),
     "warm_start_batch": ("Warm-start batch size", ""),
     "warm_start_rate": ("Warm-start learning rate", ""),
+    "swap_values": ("Swap copied values between examples", "It teaches JSON replies to copy."),
     "steps": ("GRPO steps", "0 skips GRPO."),
     "tasks_per_step": ("Tasks in a step", ""),
     "group_size": ("Rollouts for each task", ""),

@@ -99,6 +99,18 @@ def _about_reward(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
             "some contrast between replies."
         )
 
+    check_of_term = summary.learned_term
+    if check_of_term and check_of_term.left_out:
+        yield (
+            "The learned term ordered the policy's replies no better than chance, so this run "
+            "left it out, with the tasks that only it could score. Add corrections, or a judge."
+        )
+    elif check_of_term and check_of_term.accuracy is None:
+        yield (
+            "The learned term was used unmeasured: too few validation tasks had a reference and "
+            "replies that differed in quality."
+        )
+
     if summary.rewarded_cheats:
         cheats = "; ".join(summary.rewarded_cheats)
         yield f"The rubric fails the probe, since it rewards these cheats: {cheats}."

@@ -91,7 +91,7 @@ class RunSummary(TrainingSummary):
 
     def updated_with(self, summary: TrainingSummary) -> Self:
         """Return a copy with the fields that the trainer has filled in."""
-        return self.model_copy(update=summary.as_json())
+        return self.model_validate(self.as_json() | summary.as_json())
 
 
 class AdapterLineage(Record):

@@ -6,7 +6,7 @@ from django.conf import settings
 
 from learning.rewards.reward_model.embedder import Embedder
 from learning.rewards.reward_model.model import RewardModel
-from learning.types import Prompt, Reference, Task
+from learning.types import Prompt, Reference, Reply, Task
 from tests.tiny import answer, with_reference
 from webapp.demo.data import load_data
 
@@ -51,3 +51,14 @@ def test_a_bad_flag_lowers_that_reply(embed, model):
 
 def test_too_few_labels_give_no_model(embed):
     assert RewardModel.fit(embed, FLAGGED[:3] + TASKS[3:50]) is None
+
+
+def test_votes_alone_teach_which_of_two_replies_is_better(embed):
+    def replies(task):
+        return Reply(f"Thank you. I will look into this today: {task.id}"), Reply("Not my job.")
+
+    voted = [replace(task, reference=Reference(preferences=(replies(task),))) for task in TASKS[:8]]
+    model = RewardModel.fit(embed, voted)
+    for task in TASKS[8:12]:
+        better, worse = model([answer(task, reply.text) for reply in replies(task)])
+        assert better > worse + 0.3

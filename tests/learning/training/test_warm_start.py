@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from learning.errors import Paused
 from learning.training.plan import TrainingData
+from learning.training.rate_search import search_rate
 from learning.training.warm_start_schedule import WarmStartSchedule
 from tests import tiny
 
@@ -71,3 +72,26 @@ def test_the_rate_is_level_until_patience_ends_and_then_falls():
     shares = [schedule.share_of_rate(step, 32) for step in range(1, schedule.last_step(32) + 1)]
     assert shares[7:64] == [1] * 57
     assert shares[64:] == pytest.approx([left / 17 for left in range(16, 0, -1)])
+
+
+@pytest.mark.parametrize(
+    ("losses", "chosen"),
+    [
+        ({1: 1.0, 2: 0.8, 4: 0.9}, 2),
+        ({1: 1.0, 2: 0.8, 4: 0.6}, 4),
+        ({1: 1.0, 2: 0.99, 0.5: 0.99}, 1),
+        ({1: 1.0, 2: float("nan"), 0.5: 0.8, 0.25: 0.9}, 0.5),
+    ],
+)
+def test_the_search_follows_a_clear_fall_in_the_loss(losses, chosen):
+    assert search_rate(1, losses.__getitem__) == chosen
+
+
+def test_a_searched_rate_gives_the_adapter_of_a_run_that_names_it(tiny_model, tmp_path):
+    trainer, searched, _ = warm_start(tiny_model, tmp_path / "searched", warm_start_rate=None)
+    rate = trainer.config.warm_start_rate
+    assert rate > 2e-3
+
+    _, named, _ = warm_start(tiny_model, tmp_path / "named", warm_start_rate=rate)
+    weights = [load_file(run.adapter / "adapter_model.safetensors") for run in (searched, named)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
