@@ -1,6 +1,7 @@
 """What an experiment has seen so far, and what follows from it. Nothing here reads the database."""
 
-from typing import Self
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
 from learning.stats.tally import ARMS, Tally, is_uneven
 from webapp.releases.evidence import ArmMetrics, ExperimentState, LiveEvidence
@@ -15,6 +16,24 @@ _ENOUGH_VETO_CHECKS = 100
 
 _DETAIL = "{detail}"
 """Stands in a reason for the metric's interval, which is slow to find. See `explain`."""
+
+
+class Cause(Enum):
+    """The evidence on which a decision rests."""
+
+    METRIC = auto()
+    GUARDRAIL = auto()
+    UNEVEN_ARMS = auto()
+    """One arm has enrolled more units than chance explains, or has had more of them rated."""
+
+
+class LiveDecision(NamedTuple):
+    """An experiment's next status, and why."""
+
+    status: Status
+    cause: Cause
+    reason: str
+    """The cause in words, for `LiveComparison.explain` to complete."""
 
 
 class LiveComparison:
@@ -68,16 +87,6 @@ class LiveComparison:
     def units_enrolled(self) -> int:
         return sum(self.enrolled.values())
 
-    @property
-    def is_enrolled_unevenly(self) -> bool:
-        counts = self.enrolled
-        return is_uneven(counts["champion"], counts["challenger"], _UNEVEN_ENROLMENT_ALPHA)
-
-    @property
-    def is_rated_unevenly(self) -> bool:
-        counts = self.rated
-        return is_uneven(counts["champion"], counts["challenger"], _UNEVEN_RATING_ALPHA)
-
     def add_value(self, arm: str, mean: float, rated: bool = True) -> None:
         """Add one unit's value, which counts once however many calls the unit made.
 
@@ -87,8 +96,8 @@ class LiveComparison:
         if rated:
             self.rated[arm] += 1
 
-    def decide(self) -> tuple[Status, str]:
-        """Return a live test's next status, and a reason for `explain` to complete.
+    def decide(self) -> LiveDecision:
+        """Return a live test's next status, and its cause.
 
         The first of these that holds decides:
 
@@ -102,50 +111,60 @@ class LiveComparison:
         """
         champions = self.enrolled["champion"]
         challengers = self.enrolled["challenger"]
-        if self.is_enrolled_unevenly:
-            return Status.INCONCLUSIVE, (
+        if is_uneven(champions, challengers, _UNEVEN_ENROLMENT_ALPHA):
+            reason = (
                 f"The arms have {champions} and {challengers} units, which an even split would not "
                 "give, so calls are being lost and the test cannot be trusted."
             )
+            return LiveDecision(Status.INCONCLUSIVE, Cause.UNEVEN_ARMS, reason)
 
         if violation := self.guardrails.first_violation():
-            return Status.REJECTED, f"A guardrail stopped the test: {violation}."
+            reason = f"A guardrail stopped the test: {violation}."
+            return LiveDecision(Status.REJECTED, Cause.GUARDRAIL, reason)
 
         side = self.metric.side_of(-self.rule.live_margin)
         if side == "below":
-            return Status.REJECTED, f"The challenger is worse live {_DETAIL}."
+            reason = f"The challenger is worse live {_DETAIL}."
+            return LiveDecision(Status.REJECTED, Cause.METRIC, reason)
 
         champions = self.rated["champion"]
         challengers = self.rated["challenger"]
-        if self.is_rated_unevenly:
-            return Status.INCONCLUSIVE, (
+        if is_uneven(champions, challengers, _UNEVEN_RATING_ALPHA):
+            reason = (
                 f"{champions} of the champion's units have a value and {challengers} of the "
                 "challenger's, so the arms cannot be compared by it."
             )
+            return LiveDecision(Status.INCONCLUSIVE, Cause.UNEVEN_ARMS, reason)
 
         if side == "above":
             return self._decide_after_metric_passed()
         if self.units >= self.rule.live_max_units:
-            return Status.INCONCLUSIVE, f"The live test stayed undecided {_DETAIL}."
-        return Status.LIVE, f"The live test is undecided so far, {_DETAIL}."
+            reason = f"The live test stayed undecided {_DETAIL}."
+            return LiveDecision(Status.INCONCLUSIVE, Cause.METRIC, reason)
+        return LiveDecision(
+            Status.LIVE, Cause.METRIC, f"The live test is undecided so far, {_DETAIL}."
+        )
 
-    def _decide_after_metric_passed(self) -> tuple[Status, str]:
+    def _decide_after_metric_passed(self) -> LiveDecision:
         if self.vetoes_graded < min(self.vetoes_owed / 2, _ENOUGH_VETO_CHECKS):
-            return Status.LIVE, f"The metric has passed {_DETAIL}; the vetoes are being checked."
+            reason = f"The metric has passed {_DETAIL}; the vetoes are being checked."
+            return LiveDecision(Status.LIVE, Cause.GUARDRAIL, reason)
         if self.metric.side_of(0) == "above":
             claim = "better"
         else:
             claim = f"no worse than {100 * self.rule.live_margin:g} points"
-        return Status.PASSED, f"Live, the challenger is {claim} {_DETAIL}."
+        reason = f"Live, the challenger is {claim} {_DETAIL}."
+        return LiveDecision(Status.PASSED, Cause.METRIC, reason)
 
-    def decide_holdback(self) -> tuple[Status, str]:
+    def decide_holdback(self) -> LiveDecision:
         """Return ROLLED_BACK if the new champion fails more or scores worse, and else PROMOTED."""
         if violation := self.guardrails.first_violation(only_kind="errors"):
-            return Status.ROLLED_BACK, f"Rolled back, since beside the holdback {violation}."
+            reason = f"Rolled back, since beside the holdback {violation}."
+            return LiveDecision(Status.ROLLED_BACK, Cause.GUARDRAIL, reason)
         if self.metric.side_of(-self.rule.live_margin) == "below":
             reason = f"Rolled back, since it is worse than the holdback {_DETAIL}."
-            return Status.ROLLED_BACK, reason
-        return Status.PROMOTED, ""
+            return LiveDecision(Status.ROLLED_BACK, Cause.METRIC, reason)
+        return LiveDecision(Status.PROMOTED, Cause.METRIC, reason="")
 
     def explain(self, reason: str) -> str:
         """Complete a decision's reason with the number of units and the metric's interval."""

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from webapp.projects.actions import audit
 from webapp.releases.evidence import IntervalPoint, LiveEvidence
-from webapp.releases.live.decision import LiveComparison
+from webapp.releases.live.decision import Cause, LiveComparison
 from webapp.releases.models import Experiment
 from webapp.releases.status import GateDecision, Status
 from webapp.releases.transitions import GATE
@@ -34,13 +34,11 @@ def decide_experiment(experiment: Experiment) -> GateDecision[LiveEvidence]:
     """
     comparison = LiveComparison.from_state(experiment.release.rule, experiment.state)
     if experiment.holdback:
-        status, reason = comparison.decide_holdback()
+        status, cause, reason = comparison.decide_holdback()
     else:
-        status, reason = comparison.decide()
+        status, cause, reason = comparison.decide()
 
-    is_uneven = status == Status.INCONCLUSIVE and (
-        comparison.is_enrolled_unevenly or comparison.is_rated_unevenly
-    )
+    is_uneven = cause == Cause.UNEVEN_ARMS
     if not is_uneven:
         experiment.uneven_since = None
     else:
