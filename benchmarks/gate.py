@@ -100,7 +100,7 @@ def simulate_live_test(
         for arm, mean in units[start : start + batch_size]:
             comparison.enrolled[arm] += 1
             comparison.add_value(arm, mean)
-        status, _ = comparison.decide()
+        status = comparison.decide().status
     return status, comparison.units
 
 
