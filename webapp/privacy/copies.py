@@ -22,18 +22,26 @@ class _Report(NamedTuple):
 
     rows: "QuerySet[Any]"
     field: str
-    record_type: Any
+    adapter: TypeAdapter[Any]
+
+
+class _ReportRow(NamedTuple):
+    """One stored report, and the traces that it copies from."""
+
+    report: _Report
+    pk: int
+    trace_ids: set[str]
 
 
 def _reports(project: Project) -> list[_Report]:
     step_groups = StepGroups.objects.filter(run__project=project)
     return [
-        _Report(project.runs.all(), "alarm", StoredAlarm),
-        _Report(step_groups, "groups", list[GroupRecord]),
-        _Report(project.releases.all(), "offline", OfflineEvidence),
-        _Report(project.prompttrials.all(), "findings", PromptTrialFindings),
-        _Report(project.trials.all(), "findings", TrialFindings),
-        _Report(project.probes.all(), "findings", ProbeFindings),
+        _Report(project.runs.all(), "alarm", TypeAdapter(StoredAlarm)),
+        _Report(step_groups, "groups", TypeAdapter(list[GroupRecord])),
+        _Report(project.releases.all(), "offline", TypeAdapter(OfflineEvidence)),
+        _Report(project.prompttrials.all(), "findings", TypeAdapter(PromptTrialFindings)),
+        _Report(project.trials.all(), "findings", TypeAdapter(TrialFindings)),
+        _Report(project.probes.all(), "findings", TypeAdapter(ProbeFindings)),
     ]
 
 
@@ -58,14 +66,49 @@ def _stored_values(rows: "QuerySet[Any]", field: str) -> Iterator[tuple[int, Any
             yield pk, value
 
 
-def copied_ids(project: Project) -> set[str]:
-    """Return the id of every trace of which some text is copied."""
-    trace_ids: set[str] = set()
-    for report in _reports(project):
-        adapter = TypeAdapter(report.record_type)
-        for _, stored in _stored_values(report.rows, report.field):
-            trace_ids.update(excerpted_trace_ids(adapter.validate_python(stored)))
+class CopyIndex:
+    """The traces of which a project holds copies, and the reports that hold each.
 
+    Reports are large, so a removal opens only those that it will change.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._report_rows = list(_report_rows(project))
+        self._trace_ids = _ids_copied_outside_reports(project)
+        for row in self._report_rows:
+            self._trace_ids.update(row.trace_ids)
+
+    def remove(self, trace_ids: Set[str]) -> int:
+        """Erase the copies of these traces, and return how many pins and confirmed hacks went."""
+        copied_ids = self._trace_ids.intersection(trace_ids)
+        if not copied_ids:
+            return 0
+
+        project = self._project
+        for row in self._report_rows:
+            if not copied_ids.isdisjoint(row.trace_ids):
+                _blank_excerpts(row, copied_ids)
+        for rows in _rubrics(project):
+            _remove_judge_examples(rows, copied_ids)
+        _remove_hacks_from_suite_checks(project, copied_ids)
+
+        project.rollout_groups.filter(trace_id__in=copied_ids).delete()
+        project.synthetic_tasks.filter(trace_id__in=copied_ids).delete()
+        pins_deleted, _ = project.pins.filter(trace_id__in=copied_ids).delete()
+        hacks_deleted, _ = project.hacks.filter(trace_id__in=copied_ids).delete()
+        return pins_deleted + hacks_deleted
+
+
+def _report_rows(project: Project) -> Iterator[_ReportRow]:
+    for report in _reports(project):
+        for pk, stored in _stored_values(report.rows, report.field):
+            record = report.adapter.validate_python(stored)
+            yield _ReportRow(report, pk, set(excerpted_trace_ids(record)))
+
+
+def _ids_copied_outside_reports(project: Project) -> set[str]:
+    trace_ids: set[str] = set()
     for rows in _rubrics(project):
         for _, terms in _stored_values(rows, "terms"):
             for term in Rubric(terms=terms).terms:
@@ -77,30 +120,14 @@ def copied_ids(project: Project) -> set[str]:
     return trace_ids
 
 
-def remove_copies(project: Project, trace_ids: Set[str]) -> int:
-    """Erase the copies of these traces, and return how many pins and confirmed hacks went."""
-    for report in _reports(project):
-        _blank_excerpts(report, trace_ids)
-    for rows in _rubrics(project):
-        _remove_judge_examples(rows, trace_ids)
-    _remove_hacks_from_suite_checks(project, trace_ids)
-
-    project.rollout_groups.filter(trace_id__in=trace_ids).delete()
-    project.synthetic_tasks.filter(trace_id__in=trace_ids).delete()
-    pins_deleted, _ = project.pins.filter(trace_id__in=trace_ids).delete()
-    hacks_deleted, _ = project.hacks.filter(trace_id__in=trace_ids).delete()
-    return pins_deleted + hacks_deleted
-
-
-def _blank_excerpts(report: _Report, trace_ids: Set[str]) -> None:
-    adapter = TypeAdapter(report.record_type)
-    for pk, stored in _stored_values(report.rows, report.field):
-        record = adapter.validate_python(stored)
-        if trace_ids.isdisjoint(excerpted_trace_ids(record)):
-            continue
-        erased = without_customer_text(record, trace_ids)
-        value = adapter.dump_python(erased, mode="json", exclude_unset=True)
-        report.rows.filter(pk=pk).update(**{report.field: value})
+def _blank_excerpts(row: _ReportRow, trace_ids: Set[str]) -> None:
+    """Rewrite a report from its present value, since it may have changed since it was indexed."""
+    report = row.report
+    one_row = report.rows.filter(pk=row.pk)
+    for _, stored in _stored_values(one_row, report.field):
+        erased = without_customer_text(report.adapter.validate_python(stored), trace_ids)
+        value = report.adapter.dump_python(erased, mode="json", exclude_unset=True)
+        one_row.update(**{report.field: value})
 
 
 def _remove_judge_examples(rows: "QuerySet[Any]", trace_ids: Set[str]) -> None:

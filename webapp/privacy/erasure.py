@@ -52,12 +52,12 @@ def run_erasure(job: Erasure) -> None:
         user_keys = {project.user_key(user_id) for user_id in job.subject["ids"]}
         note_affected_adapters(job, user_keys, trained_on)
 
-    copied_ids = copies.copied_ids(project)
+    copy_index = copies.CopyIndex(project)
     erased_ids: set[str] = set()
     remaining = iter(list(traces.values_list("pk", flat=True)))
     while batch := list(islice(remaining, _BATCH_SIZE)):
         with transaction.atomic():
-            erased_ids |= _erase_batch(job, batch, copied_ids, trained_on)
+            erased_ids |= _erase_batch(job, batch, copy_index, trained_on)
             is_held = job.update_if_held(
                 traces=job.traces,
                 checks=job.checks,
@@ -80,7 +80,7 @@ def _traces_of_user(job: Erasure) -> QuerySet[Trace]:
 
 
 def _erase_batch(
-    job: Erasure, pks: list[int], copied_ids: set[str], trained_on: dict[str, set[str]]
+    job: Erasure, pks: list[int], copy_index: copies.CopyIndex, trained_on: dict[str, set[str]]
 ) -> set[str]:
     """Delete these traces with the copies of their text, and return every id that they had."""
     project = job.project
@@ -94,8 +94,7 @@ def _erase_batch(
         task_ids = task_ids_in(project, traces)
         note_affected_adapters(job, task_ids, trained_on)
         cancel_affected_runs(job, task_ids)
-    if with_copies := trace_ids & copied_ids:
-        job.checks += copies.remove_copies(project, with_copies)
+    job.checks += copy_index.remove(trace_ids)
     delete_traces(project=project, pks=pks)
     job.traces += len(traces)
     return trace_ids
@@ -111,7 +110,7 @@ def _finish(job: Erasure, erased_ids: set[str]) -> None:
         remove_records_of_user(project, job.subject["ids"], job.subject["sessions"])
     if job.traces:
         # More copies may have been made while the traces were being deleted.
-        job.checks += copies.remove_copies(project, erased_ids & copies.copied_ids(project))
+        job.checks += copies.CopyIndex(project).remove(erased_ids)
         copies.blank_probe_examples(project)
         project.rollout_groups.filter(trace_id="").delete()
         # These replay tool results from any conversation.
