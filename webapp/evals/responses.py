@@ -1,9 +1,31 @@
-"""What the API's routes for online evals return."""
+"""What the API says about online evals, and about any job that asks a candidate."""
 
-from typing import Any
+from typing import Any, Self
 
 from learning.types.records import Record
+from webapp.core.jobs import State
+from webapp.evals.models import CandidateJob
 from webapp.evals.pass_rates import PassRates
+
+
+class CandidateJobResponse(Record):
+    """The fields that every job that asks a candidate has."""
+
+    id: int
+    state: State
+    error: str
+    candidate: str
+
+    @classmethod
+    def of(cls, job: CandidateJob, **own_fields: Any) -> Self:
+        """Describe a job. `own_fields` are those that the subclass adds."""
+        return cls(
+            id=job.pk,
+            state=State(job.state),
+            error=job.error,
+            candidate=job.candidate.name,
+            **own_fields,
+        )
 
 
 class EvalRuleResponse(Record):

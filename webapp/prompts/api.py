@@ -3,7 +3,6 @@
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
-from webapp.core.jobs import State
 from webapp.deployments.api import describe_candidate
 from webapp.deployments.responses import CandidateResponse
 from webapp.projects.access import KeyRequest
@@ -17,25 +16,16 @@ router = Router(tags=["challengers"], exclude_unset=True, by_alias=True)
 
 
 def _describe_trial(trial: PromptTrial) -> PromptTrialResponse:
-    return PromptTrialResponse(
-        id=trial.pk,
-        state=State(trial.state),
-        error=trial.error,
-        findings=trial.report or PromptTrialFindings(),
-        candidate=trial.candidate.name,
-    )
+    return PromptTrialResponse.of(trial, findings=trial.report or PromptTrialFindings())
 
 
 def _describe_optimisation(job: Optimisation) -> OptimisationResponse:
-    return OptimisationResponse(
-        id=job.pk,
-        state=State(job.state),
-        error=job.error,
+    return OptimisationResponse.of(
+        job,
         findings=job.report or OptimisationFindings(),
         budget=job.budget,
         spent=job.spent,
         result=job.result.name if job.result else None,
-        candidate=job.candidate.name,
     )
 
 

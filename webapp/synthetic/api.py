@@ -3,7 +3,6 @@
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
-from webapp.core.jobs import State
 from webapp.projects.access import KeyRequest, number_in
 from webapp.synthetic import actions, requests
 from webapp.synthetic.models import GenerationJob, ReviewStatus, SyntheticTask
@@ -19,13 +18,7 @@ _PAGE_SIZE = 200
 
 
 def _describe_job(job: GenerationJob) -> GenerationJobResponse:
-    return GenerationJobResponse(
-        id=job.pk,
-        state=State(job.state),
-        error=job.error,
-        findings=job.report,
-        candidate=job.candidate.name,
-    )
+    return GenerationJobResponse.of(job, findings=job.report)
 
 
 def _describe_task(task: SyntheticTask) -> SyntheticTaskResponse:

@@ -5,19 +5,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from learning.types.records import Record
-from webapp.core.jobs import State
+from webapp.evals.responses import CandidateJobResponse
 from webapp.synthetic.findings import GenerationFindings
 from webapp.synthetic.models import ReviewStatus
 
 
-class GenerationJobResponse(Record):
+class GenerationJobResponse(CandidateJobResponse):
     """A job that has tasks written, and keeps those worth training on."""
 
-    id: int
-    state: State
-    error: str
     findings: GenerationFindings
-    candidate: str
 
 
 class SyntheticTaskResponse(Record):
