@@ -108,6 +108,8 @@ def _serve(connection: Connection) -> None:
     while True:
         request = messages.receive(connection)
         messages.send(connection, rank.answer(request))
+        # Free its weights and samples, which would otherwise stay until the next has arrived.
+        del request
 
 
 def _failure(rank: int, error: Exception) -> messages.RankFailure:
