@@ -5,7 +5,7 @@ from typing import Any
 from learning.formats.entries import TraceEntry
 from webapp.projects.models import Project
 from webapp.traces import database
-from webapp.traces.drafts import Draft
+from webapp.traces.drafts import TraceDraft
 from webapp.traces.labels import attach_label, build_label, says_the_same
 from webapp.traces.lookups import turns_by_external_id
 from webapp.traces.models import Label, Original, Score
@@ -93,7 +93,9 @@ class Attachments:
         database.insert(Original, original_rows)
         Score.objects.bulk_create(scores.values(), ignore_conflicts=True)
 
-    def _new_label_rows(self, entry: TraceEntry, draft: Draft, shift: int) -> list[dict[str, Any]]:
+    def _new_label_rows(
+        self, entry: TraceEntry, draft: TraceDraft, shift: int
+    ) -> list[dict[str, Any]]:
         """Return the rows of a record's new labels, with their turns as they are in the trace."""
         rows = []
         for label in self._labels[entry]:

@@ -16,7 +16,7 @@ from webapp.traces.search_terms import terms_of
 
 
 @dataclass(eq=False)
-class Draft:
+class TraceDraft:
     """A trace that is being made or changed in memory."""
 
     record: TraceRecord
@@ -30,7 +30,7 @@ class Draft:
         return self.stored is None or vars(self.record) != vars(self.stored)
 
 
-def load_drafts(project: Project, pks: Collection[int]) -> list[Draft]:
+def load_drafts(project: Project, pks: Collection[int]) -> list[TraceDraft]:
     """Load traces for changing. Hold the project's lock from here until they are saved."""
     if not pks:
         return []
@@ -38,11 +38,11 @@ def load_drafts(project: Project, pks: Collection[int]) -> list[Draft]:
     drafts = []
     for trace in traces.prefetch_related("calls"):
         record = record_of(trace)
-        drafts.append(Draft(record, stored=record, pk=trace.pk))
+        drafts.append(TraceDraft(record, stored=record, pk=trace.pk))
     return drafts
 
 
-def save_drafts(project: Project, drafts: Collection[Draft]) -> None:
+def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
     """Save the drafts that are new or changed, and give each new one its primary key."""
     changed_drafts = [draft for draft in drafts if draft.changed]
     if not changed_drafts:

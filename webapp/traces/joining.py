@@ -15,7 +15,7 @@ from learning.joining.exchange import Exchange, split_into_exchanges
 from learning.types import digest
 from webapp.projects.models import Project
 from webapp.traces import lookups
-from webapp.traces.drafts import Draft, delete_traces, load_drafts, save_drafts
+from webapp.traces.drafts import TraceDraft, delete_traces, load_drafts, save_drafts
 from webapp.traces.models import Trace
 from webapp.traces.moving_attachments import CallPosition, move_attachments
 from webapp.traces.receipts import RecordResult
@@ -54,9 +54,9 @@ class _CallBatch:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._loaded_drafts: dict[int, Draft] = {}
+        self._loaded_drafts: dict[int, TraceDraft] = {}
         # The trace that each stored call was taken from.
-        self._old_drafts: dict[Exchange, Draft] = {}
+        self._old_drafts: dict[Exchange, TraceDraft] = {}
         self._results: dict[TraceEntry, RecordResult] = {}
 
     def store(
@@ -183,7 +183,7 @@ class _CallBatch:
             delete_traces(project=self._project, pks=emptied_pks)
         return positions
 
-    def _drafts_for(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, Draft]:
+    def _drafts_for(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, TraceDraft]:
         """Return a draft for each conversation, with an id that no other trace has."""
         reused = self._reusable_drafts(conversations)
         emptied = set(self._old_drafts.values()) - set(reused.values())
@@ -194,7 +194,7 @@ class _CallBatch:
         drafts = {}
         for joined in conversations:
             record = joined.record
-            draft = reused.get(joined) or Draft(record)
+            draft = reused.get(joined) or TraceDraft(record)
             holder_of_id = drafts_by_id.setdefault(record.id, draft)
             if holder_of_id is not draft:
                 _make_id_unique(record)
@@ -202,14 +202,14 @@ class _CallBatch:
             drafts[joined] = draft
         return drafts
 
-    def _reusable_drafts(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, Draft]:
+    def _reusable_drafts(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, TraceDraft]:
         """Choose the stored trace that each conversation is saved over, where there is one.
 
         A trace keeps its row, and so its page's address, for as long as it can. It goes to the
         conversation that has its first call, or failing that to one that has any of its calls.
         """
-        reused: dict[JoinedTrace, Draft] = {}
-        taken: set[Draft] = set()
+        reused: dict[JoinedTrace, TraceDraft] = {}
+        taken: set[TraceDraft] = set()
         for first_calls_only in (True, False):
             for joined in conversations:
                 if joined in reused:
@@ -222,7 +222,7 @@ class _CallBatch:
                         break
         return reused
 
-    def _stored_reports(self, joined: JoinedTrace) -> Iterator[tuple[Exchange, Draft]]:
+    def _stored_reports(self, joined: JoinedTrace) -> Iterator[tuple[Exchange, TraceDraft]]:
         """Yield each of a conversation's calls that was stored before, with its old trace."""
         for exchange in joined.exchanges:
             for report in _reports_of(exchange):

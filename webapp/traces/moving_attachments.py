@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from learning.formats.native import CallRecord
-from webapp.traces.drafts import Draft
+from webapp.traces.drafts import TraceDraft
 from webapp.traces.models import Label, Original, Score
 
 
@@ -11,7 +11,7 @@ from webapp.traces.models import Label, Original, Score
 class CallPosition:
     """The trace that a call is in, and the turn that it wrote there."""
 
-    draft: Draft
+    draft: TraceDraft
     turn: int
 
 
@@ -19,7 +19,7 @@ Moves = list[tuple[CallRecord, CallPosition]]
 """All the calls that a trace had, in order, each with its new position."""
 
 
-def move_attachments(moves_by_draft: dict[Draft, Moves]) -> None:
+def move_attachments(moves_by_draft: dict[TraceDraft, Moves]) -> None:
     """Move what was attached to these traces to where their calls have gone."""
     moves_by_pk = {}
     for draft, moves in moves_by_draft.items():

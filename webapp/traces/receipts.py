@@ -6,7 +6,7 @@ from typing import Literal
 
 from learning.formats.entries import Entry
 from learning.types.json_values import storable_text
-from webapp.traces.drafts import Draft
+from webapp.traces.drafts import TraceDraft
 from webapp.traces.responses import WebhookReceipt, WebhookRejection
 
 Status = Literal["accepted", "duplicate", "refused", "waiting", "ignored", "part"]
@@ -26,7 +26,7 @@ class RecordResult:
     status: Status
     id: str = ""
     error: str = ""
-    draft: Draft | None = None
+    draft: TraceDraft | None = None
     """The trace that the record is part of."""
     shift: int = 0
     """How many places later the record's messages stand in that trace."""

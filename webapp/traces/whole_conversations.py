@@ -5,7 +5,7 @@ from learning.formats.native import TraceRecord
 from learning.joining.exchange import message_fingerprint
 from learning.joining.merging import merge_details, settings_of_duplicates
 from webapp.projects.models import Project
-from webapp.traces.drafts import Draft, load_drafts, save_drafts
+from webapp.traces.drafts import TraceDraft, load_drafts, save_drafts
 from webapp.traces.lookups import traces_by_id, turns_by_external_id
 from webapp.traces.receipts import RecordResult
 
@@ -34,7 +34,7 @@ def store_whole_conversations(
             results[entry] = _extend_draft(drafts_by_id[record.id], record)
             continue
         # `Attachments` stores the labels and scores.
-        draft = Draft(record.model_copy(update={"labels": [], "scores": {}}))
+        draft = TraceDraft(record.model_copy(update={"labels": [], "scores": {}}))
         drafts.append(draft)
         drafts_by_id[record.id] = draft
         results[entry] = RecordResult("accepted", record.id, draft=draft, adds_information=True)
@@ -43,7 +43,7 @@ def store_whole_conversations(
     return results
 
 
-def _extend_draft(draft: Draft, record: TraceRecord) -> RecordResult:
+def _extend_draft(draft: TraceDraft, record: TraceRecord) -> RecordResult:
     before = draft.record
     if not messages_agree(before, record):
         return refuse_contradiction(record)
