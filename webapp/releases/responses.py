@@ -6,7 +6,7 @@ from pydantic import Field
 
 from learning.types.records import Record
 from webapp.releases.evidence import GateOverride, LiveEvidence, OfflineEvidence, ShadowEvidence
-from webapp.releases.live.time_estimate import TimeEstimate
+from webapp.releases.live.time_estimate import LiveTestEstimate
 from webapp.releases.rule import ReleaseRule
 from webapp.releases.status import Status
 
@@ -38,7 +38,7 @@ class ReleaseResponse(Record):
 class ReleaseDetailResponse(ReleaseResponse):
     """A release, with an estimate for its live test until that is over."""
 
-    time_estimate: TimeEstimate | None = Field(alias="outlook")
+    time_estimate: LiveTestEstimate | None = Field(alias="outlook")
 
 
 class ReleaseList(Record):

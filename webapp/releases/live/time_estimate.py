@@ -25,7 +25,7 @@ _RECENT_PERIOD = timedelta(days=7)
 _MAX_RECENT_ROWS = 5000
 
 
-class TimeEstimate(Record):
+class LiveTestEstimate(Record):
     """How long a live test will take to decide."""
 
     gain: int | float
@@ -38,7 +38,7 @@ class TimeEstimate(Record):
     """The days from now. It is null if there is no recent traffic to go by."""
 
 
-def estimate_for_release(release: Release) -> TimeEstimate | None:
+def estimate_for_release(release: Release) -> LiveTestEstimate | None:
     """Estimate a release's live test, unless that is over or will never begin."""
     if release.status not in (Status.OFFLINE, Status.SHADOW, Status.LIVE):
         return None
@@ -49,7 +49,7 @@ def estimate_live_test(
     project: Project,
     rule: ReleaseRule,
     experiment: Experiment | None = None,
-) -> TimeEstimate:
+) -> LiveTestEstimate:
     """Estimate a live test under this rule, with what `experiment` has seen if it has begun."""
     comparison = LiveComparison.from_state(rule, experiment.state if experiment else None)
     champion = comparison.metric.mean("champion")
@@ -70,11 +70,11 @@ def estimate_live_test(
 
     needed = units_needed(abs(gain + rule.live_margin), variance)
     if needed is None or needed > rule.live_max_units:
-        return TimeEstimate(gain=gain, seen=seen, units=None, days=None)
+        return LiveTestEstimate(gain=gain, seen=seen, units=None, days=None)
 
     elapsed = timezone.now() - experiment.started_at if experiment else timedelta(0)
     days = _days_left(project, rule, elapsed, units_so_far=comparison.units, needed=needed)
-    return TimeEstimate(gain=gain, seen=seen, units=needed, days=days)
+    return LiveTestEstimate(gain=gain, seen=seen, units=needed, days=days)
 
 
 def _days_left(
