@@ -1,7 +1,7 @@
 """The rule that a challenger must meet, which is stored among a project's preferences."""
 
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -90,6 +90,21 @@ class PreferencesWithRule(Preferences):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     release_rule: ReleaseRule = ReleaseRule()
+
+
+class PreferencesPatch(Preferences):
+    """Changes to a project's preferences. A field that is left out keeps its value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    # These are checked only with the rule's other fields, since some depend on each other.
+    release_rule: dict[str, Any] = Field({}, description="The fields of the rule to change.")
+
+    def applied_to(self, preferences: PreferencesWithRule) -> PreferencesWithRule:
+        """Return the changed preferences, or raise pydantic's error if they are not valid."""
+        fields = preferences.model_dump() | self.model_dump(exclude_unset=True)
+        fields["release_rule"] = preferences.release_rule.model_dump() | self.release_rule
+        return PreferencesWithRule.model_validate(fields)
 
 
 def preferences_of(project: Project) -> PreferencesWithRule:
