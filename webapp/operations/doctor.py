@@ -50,8 +50,10 @@ def diagnose() -> Iterator[Diagnosis]:
     yield database
     yield _check_broker()
     yield _check_disk()
-    for model in (settings.BASE_MODEL, settings.EMBEDDER, settings.ENTAILMENT_MODEL):
-        yield _check_model(model)
+    yield _check_model(settings.BASE_MODEL)
+    yield _check_model(settings.EMBEDDER)
+    # Only some rubrics use the entailment model.
+    yield _check_model(settings.ENTAILMENT_MODEL, is_optional=True)
 
     # The remaining checks read the database.
     if database.remedy:
@@ -96,15 +98,20 @@ def _check_disk() -> Diagnosis:
     return Diagnosis("disk", text)
 
 
-def _check_model(name: str) -> Diagnosis:
+def _check_model(name: str, *, is_optional: bool = False) -> Diagnosis:
+    """Check for a model's weights. An optional model that is yet to be downloaded only warns."""
     if _has_weights(name):
         return Diagnosis("model", f"{name} is on this machine.")
 
-    if os.path.isdir(name):
-        remedy = "Give a folder with safetensors weights."
-    else:
-        remedy = f"Run `hf download {name}`, or let the first use download it."
-    return Diagnosis("model", f"{name} has no weights on this machine.", remedy)
+    text = f"{name} has no weights on this machine."
+    # No download mends a path, whether its folder is empty or absent.
+    if os.path.isdir(name) or os.path.isabs(name):
+        return Diagnosis("model", text, "Give a folder with safetensors weights.")
+
+    advice = f"Run `hf download {name}`, or let the first use download it."
+    if is_optional:
+        return Diagnosis("model", f"{text} {advice}", is_warning=True)
+    return Diagnosis("model", text, advice)
 
 
 def _has_weights(model: str) -> bool:

@@ -1,3 +1,4 @@
+import pytest
 from starlette.responses import JSONResponse
 
 from tests.replicas import replica
@@ -10,6 +11,24 @@ from webapp.operations.doctor import diagnose
 def about(server):
     Replica.objects.update(url=server.url)
     return [finding for finding in diagnose() if server.url in finding.part]
+
+
+def about_model(name):
+    return next(finding for finding in diagnose() if finding.text.startswith(name))
+
+
+def test_an_entailment_model_that_is_yet_to_be_downloaded_only_warns(db, settings):
+    settings.ENTAILMENT_MODEL = "nobody/absent"
+    finding = about_model("nobody/absent")
+    assert (finding.is_warning, finding.remedy) == (True, "")
+    assert "hf download nobody/absent" in finding.text
+
+
+@pytest.mark.parametrize("subfolder", ["", "absent"])
+def test_an_entailment_models_folder_without_weights_fails(db, settings, tmp_path, subfolder):
+    settings.ENTAILMENT_MODEL = str(tmp_path / subfolder)
+    finding = about_model(f"{settings.ENTAILMENT_MODEL} has no weights")
+    assert finding.remedy == "Give a folder with safetensors weights."
 
 
 def test_the_doctor_makes_a_runs_checks_on_the_latest_request(project, engine, settings, tmp_path):
