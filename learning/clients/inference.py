@@ -117,6 +117,7 @@ class InferenceClient:
         """
         self._url = url.rstrip("/")
         self._api_key = api_key
+        self._timeout_seconds = seconds
         self._session = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
@@ -249,11 +250,19 @@ class InferenceClient:
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             if was_blocked(error):
                 raise InferenceError(PRIVATE_ADDRESS_MESSAGE, BLOCKED_ADDRESS_STATUS) from error
-            raise InferenceError(
-                f"The model server did not answer ({type(error).__name__}): check that it runs."
-            ) from error
+            raise InferenceError(self._explain_no_answer(error)) from error
         except BrokenStream as error:
             raise InferenceError(str(error)) from error
+
+    def _explain_no_answer(self, error: Exception) -> str:
+        """Tell a server that is slow from one that cannot be reached."""
+        never_connected = isinstance(error, aiohttp.ConnectionTimeoutError)
+        if isinstance(error, TimeoutError) and not never_connected:
+            return (
+                f"The model server did not answer within the timeout of {self._timeout_seconds:g} "
+                "seconds. It is slow or overloaded: give it less work, or faster hardware."
+            )
+        return f"The model server did not answer ({type(error).__name__}): check that it runs."
 
     async def _read_error(self, response: aiohttp.ClientResponse) -> InferenceError:
         content = await response.read()
