@@ -71,7 +71,7 @@ def test_the_environment_and_the_writers_are_run_from_their_pages(installation, 
         follow(page, "Prompts and sampling")
         page.get_by_label("Budget, in replies").fill("60")
         press(page, "Optimise")
-        sees("prompts were tried")
+        sees("tried in")
         assert_usable(page)
 
         follow(page, "More tasks")

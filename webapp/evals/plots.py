@@ -39,7 +39,8 @@ def _plot(points: list[Point], colours: dict[str, str]) -> str:
         legend={"orientation": "h", "y": -0.25},
         margin={"l": 45, "r": 10, "t": 10, "b": 10},
         xaxis={"type": "date", "range": _time_range(points)},
-        yaxis={"rangemode": "tozero"},
+        # Plotly would write a small cost with a metric prefix, as in 80µ.
+        yaxis={"rangemode": "tozero", "exponentformat": "none"},
     )
     return str(figure.to_json())
 
