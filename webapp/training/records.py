@@ -87,7 +87,7 @@ class RunSummary(TrainingSummary):
 
     @property
     def sources_in_words(self) -> str:
-        return ", ".join(f"{count} {source}" for source, count in self.sources.items())
+        return ", ".join(f"{source} labels: {count}" for source, count in self.sources.items())
 
     def updated_with(self, summary: TrainingSummary) -> Self:
         """Return a copy with the fields that the trainer has filled in."""

@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
+from learning.types.json_values import as_text
 from webapp.deployments.models import champion_of
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
@@ -145,7 +146,7 @@ def _differing_settings(runs: Sequence[Run]) -> list[tuple[str, list[str | None]
     differences = []
     for name in sorted(names):
         values = [run.config.get(name) for run in runs]
-        texts = [None if value is None else str(value) for value in values]
+        texts = [None if value is None else as_text(value) for value in values]
         if len(set(texts)) > 1:
             differences.append((name, texts))
     return differences
