@@ -26,6 +26,7 @@ _TOOL = {
 }
 _REPLY_WITH_CALL = Reply(calls=(SAMPLE_CALL,))
 _REPLY_WITH_REASONING = Reply("Done.", reasoning="Let me see.")
+_SHORT_REPLY = Reply("No")
 
 
 async def check_tool_parser(
@@ -44,7 +45,7 @@ async def check_tool_parser(
 
     if parsed is None:
         return PreflightFinding(Level.WARNING, "Its tool parser could not be checked.")
-    if parsed.calls != _REPLY_WITH_CALL.calls:
+    if not _is_read_as(parsed, _REPLY_WITH_CALL):
         text = "Its tool parser does not read this model's calls."
         return PreflightFinding(Level.FAULT, text, remedy)
     return PreflightFinding(Level.PASSED, "It reads tool calls.")
@@ -59,7 +60,7 @@ async def check_reasoning_parser(
 
     if parsed is None:
         return PreflightFinding(Level.WARNING, "Its reasoning parser could not be checked.")
-    if parsed.content.strip() != _REPLY_WITH_REASONING.content:
+    if not _is_read_as(parsed, _REPLY_WITH_REASONING):
         flags = " ".join(parsers.reasoning_flags) or "the model's --reasoning-parser"
         text = "With thinking on, it does not part the reasoning from the answer."
         return PreflightFinding(failure_level, text, f"Restart vLLM with {flags}.")
@@ -81,8 +82,17 @@ async def _round_trip(
     """Return what the server makes of `reply`, or None if it cannot be made to write it."""
     try:
         _, tokens = chat.example(prompt.messages, prompt.tools, reply, prompt.settings)
-        request = chat_request(chat, model, prompt) | _forcing(tokens)
-        completion = await client.chat(request)
+        request = chat_request(chat, model, prompt)
+        request.update(temperature=0, max_tokens=len(tokens) + 1)
+        parsed = await _force(client, request, tokens)
+        if parsed is None or _is_read_as(parsed, reply):
+            return parsed
+
+        # A server that ignores grammars may write as many tokens by chance. At temperature 0 it
+        # writes them again when it is asked for fewer, so that tells it from a faulty parser.
+        _, fewer_tokens = chat.example(prompt.messages, prompt.tools, _SHORT_REPLY, prompt.settings)
+        follows_grammars = await _force(client, request, fewer_tokens) is not None
+        return parsed if follows_grammars else None
     except TemplateRefusal:
         return None
     except InferenceError as error:
@@ -90,21 +100,31 @@ async def _round_trip(
             raise
         return None
 
+
+def _is_read_as(parsed: Reply, written: Reply) -> bool:
+    """Say whether the server has read the reply's calls or, if it has none, its content."""
+    if written.calls:
+        return parsed.calls == written.calls
+    return parsed.content.strip() == written.content
+
+
+async def _force(
+    client: InferenceClient, request: dict[str, Any], tokens: Sequence[int]
+) -> Reply | None:
+    """Ask for exactly these tokens. Return the reply, or None if it has another length."""
+    # The grammar allows only a stop token at its end. Text could not name a special token.
+    sequence = " ".join(f"Token({token})" for token in tokens[:-1])
+    forcing = {
+        "structured_outputs": {"grammar": f"root ::= {sequence}"},
+        # Without this, the grammar would hold only after the reasoning. With it, vLLM withholds
+        # the reply's token ids, so only their number can be compared.
+        "include_reasoning": False,
+    }
+    completion = await client.chat(request | forcing)
+
     usage = completion.get("usage") or {}
     if usage.get("completion_tokens") != len(tokens):
         return None
     message = completion["choices"][0]["message"]
     # `Reply.of` takes a think block out of the content, which a caller's app would not.
     return replace(Reply.of(message), content=reply_text(completion))
-
-
-def _forcing(tokens: Sequence[int]) -> dict[str, Any]:
-    """Return the fields of a request that make vLLM write exactly these tokens."""
-    # The grammar allows only a stop token at its end. Text could not name a special token.
-    sequence = " ".join(f"Token({token})" for token in tokens[:-1])
-    return {
-        "structured_outputs": {"grammar": f"root ::= {sequence}"},
-        "max_tokens": len(tokens) + 1,
-        # Without this, the grammar would hold only after the reasoning.
-        "include_reasoning": False,
-    }
