@@ -5,13 +5,16 @@ import sys
 import uvicorn
 
 from learning.errors import UserError
-from learning.hardware import keep_freed_memory
-from learning.models.policy import load_policy
-from learning.server.app import create_app
-from learning.server.engine import Engine
+from learning.start_up import long_lived_objects
 
 
 def main() -> None:
+    with long_lived_objects():
+        from learning.hardware import keep_freed_memory
+        from learning.models.policy import load_policy
+        from learning.server.app import create_app
+        from learning.server.engine import Engine
+
     model, port = sys.argv[1:]
     keep_freed_memory()
     try:

@@ -71,6 +71,7 @@ def manage(arguments: tuple[str, ...]) -> None:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run the command. A `UserError` ends it with one sentence, and no traceback."""
+    bootstrap.tune_garbage_collector()
     try:
         tracewheel.main(arguments, prog_name="tracewheel")
     except UserError as error:

@@ -88,7 +88,6 @@ def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
     from webapp.traces.importing import GUESSED_ENCODING, import_file
     from webapp.traces.receipts import NO_CONTENT_ADVICE, describe_counts
 
-    bootstrap.tune_garbage_collector()
     reported_at = time.monotonic()
     for progress in import_file(project=project, path=file, options=options, via=file.name):
         for refused in progress.refused:

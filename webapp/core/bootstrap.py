@@ -13,6 +13,7 @@ from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from learning.errors import UserError
+from learning.start_up import long_lived_objects
 
 _MIGRATION_LOCK = 0x7472616365
 
@@ -20,7 +21,8 @@ _MIGRATION_LOCK = 0x7472616365
 def set_up_django() -> None:
     # An inherited value is replaced, since the shell may belong to another Django project.
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
-    django.setup()
+    with long_lived_objects():
+        django.setup()
 
 
 def connect() -> None:
@@ -72,6 +74,6 @@ def prepare() -> None:
 
 
 def tune_garbage_collector() -> None:
-    """Collect less often, since a batch of traces is many objects that do not live long."""
+    """Collect less often, since migrations and batches of traces make many short-lived objects."""
     gc.freeze()
     gc.set_threshold(100_000)

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from learning.errors import UserError
+from learning.start_up import long_lived_objects
 from webapp.core.bootstrap import set_up_django
 
 
@@ -25,8 +26,9 @@ def main() -> None:
     with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
             # Loading torch is slow and can fail, so it happens under the heartbeat and the `try`.
-            from learning.hardware import keep_freed_memory
-            from webapp.training.trainer import run_forecast, run_training
+            with long_lived_objects():
+                from learning.hardware import keep_freed_memory
+                from webapp.training.trainer import run_forecast, run_training
 
             keep_freed_memory()
             if kind == "Run":
