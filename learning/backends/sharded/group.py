@@ -109,7 +109,7 @@ class RankGroup:
         command = [*python, "torch.distributed.run"]
         for flag, value in options.items():
             command += [flag, value]
-        worker = [*python, "learning.backends.sharded.worker", str(self.folder)]
+        worker = [*python, "learning.backends.sharded", str(self.folder)]
         return [*command, "--no-python", *worker]
 
     def _environment(self) -> dict[str, str]:

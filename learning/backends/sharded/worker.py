@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from contextlib import suppress
 from datetime import timedelta
 from multiprocessing.connection import Client, Connection
@@ -149,7 +148,3 @@ def main(folder: Path) -> None:
                 messages.send(connection, _failure(number, error))
             # The others may be waiting for it, so it cannot wait for them. torchrun ends them.
             os._exit(1)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
