@@ -1,4 +1,7 @@
+import json
 import shutil
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 import pytest
@@ -184,8 +187,11 @@ def test_a_client_that_hangs_up_cancels_the_upstream_request(client, api, stream
             with ask(client, stream=True) as chunks:
                 next(chunks)
         else:
-            with pytest.raises(openai.APITimeoutError):
-                ask(client, timeout=1)
+            with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as caller:
+                body = json.dumps({"model": "shop", "messages": DOG})
+                headers = {"Authorization": f"Bearer {api.key}"}
+                caller.request("POST", "/v1/chat/completions", body, headers)
+                wait_for(lambda: paid.requests, 30)
         wait_for(lambda: paid.hung_up, 30)
     [stored] = wait_for(api.traces, 30)
     assert (stored["messages"][-1]["content"], stored["incomplete"]) == (
