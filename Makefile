@@ -4,6 +4,7 @@ EXTRAS ?= dev
 TORCH := torch==2.13.0
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 FORMAT_CSS := $(BIN)/css-beautify --indent-size 2 --end-with-newline
+SERVING_TEST := tests/e2e/test_serving.py
 
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -48,10 +49,12 @@ lint: setup
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m "not slow and not vllm" $(ARGS)
 
-# vLLM wants both cores, so its test runs alone.
+# Most tests on vLLM wait for it to start, which takes one core, so two of them run at once.
+# The serving test puts a real model under load, and gets both cores.
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m slow
-	$(BIN)/pytest -m vllm tests/e2e
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup -m vllm tests/e2e --ignore $(SERVING_TEST)
+	$(BIN)/pytest -m vllm $(SERVING_TEST)
 
 bench-%: setup
 	@$(BIN)/python -m benchmarks.$(subst -,_,$*) $(if $(DATA),--data "$(DATA)") $(ARGS)

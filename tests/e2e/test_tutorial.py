@@ -21,7 +21,7 @@ from playwright.sync_api import expect
 
 from tests import tiny
 from tests.e2e.browsing import CURRENT, follow, keys, press, sign_in
-from tests.e2e.processes import Process
+from tests.e2e.processes import Process, vllm_environment
 from tests.support import SMALL_MODEL, shared, wait_for
 from webapp.cli.supervisor import free_port
 
@@ -38,6 +38,8 @@ VLLM_ON_A_CPU = """#!/bin/sh
 export MODEL="$2" PYTHONPATH="{imports}"
 # One process fewer imports vLLM, so it starts sooner.
 export VLLM_ENABLE_V1_MULTIPROCESSING=0
+# Another test may share the cores, so a thread with no work must not spin.
+export OMP_WAIT_POLICY=PASSIVE KMP_BLOCKTIME=0
 shift 2
 exec "{launcher}" "{environment}" 0 "$@"
 """
@@ -124,8 +126,6 @@ def ports():
 
 @pytest.fixture
 def terminal(tmp_path, installation, scenario, ports):
-    if not (vllm_environment := os.environ.get("TEST_VLLM_DIR")):
-        pytest.skip("TEST_VLLM_DIR does not name a folder for vLLM's 3 GB environment")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "bin").mkdir()
     vllm = tmp_path / "bin/vllm"
@@ -133,7 +133,7 @@ def terminal(tmp_path, installation, scenario, ports):
         VLLM_ON_A_CPU.format(
             imports=Path(__file__).with_name("vllm_imports"),
             launcher=shared("tools/vllm-cpu"),
-            environment=vllm_environment,
+            environment=vllm_environment(),
         )
     )
     vllm.chmod(0o755)

@@ -16,7 +16,8 @@ from tests.e2e.processes import vllm
 from tests.support import wait_for
 from tests.webapp.helpers import trace
 
-pytestmark = pytest.mark.vllm
+# These share one server, so one process runs them all.
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("vllm-chat")]
 
 QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Pay 7, é."}]
 PAY = ToolCall("pay", {"sum": 7, "id": "é7"})

@@ -13,7 +13,8 @@ from tests.e2e.processes import vllm
 from tests.support import wait_for
 from tests.webapp.helpers import trace
 
-pytestmark = pytest.mark.vllm
+# These share one server, so one process runs them all.
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("vllm-preflight")]
 
 NO_REASONING_PARSER = (
     "With thinking on, it does not part the reasoning from the answer. "
