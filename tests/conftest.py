@@ -1,16 +1,28 @@
+import gc
+import hashlib
 import os
+import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
-import torch
 from filelock import FileLock
 
-from learning.models.policy import load_policy
-from learning.server.app import create_app
-from learning.server.engine import Engine
-from tests import tiny, tiny_agent
-from tests.support import serving
+from learning.start_up import long_lived_objects
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """Import torch only where tests run. The process that hands them out then starts sooner."""
+    if session.config.pluginmanager.has_plugin("dsession"):
+        return (yield)
+    with long_lived_objects():
+        for plugin in ("tests.model_fixtures", "tests.seeding"):
+            session.config.pluginmanager.import_plugin(plugin)
+        collected = yield
+    gc.set_threshold(100_000)
+    return collected
 
 
 @pytest.hookimpl(wrapper=True)
@@ -24,76 +36,36 @@ def pytest_runtest_makereport():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items, config):
+    import torch
+
     if not torch.cuda.is_available():
         # Deselected and not skipped, since CI has no GPU and fails on a skip.
         config.hook.pytest_deselected(items=[item for item in items if "cuda" in item.keywords])
         items[:] = [item for item in items if "cuda" not in item.keywords]
-    # The longest go first, so that no process is left alone with one at the end.
-    items.sort(key=lambda item: item.path.parent.name != "e2e")
+    # The longest go first, so that no process is left alone with one at the end. The ranks need no
+    # database, so one process runs them while the other migrates.
+    items.sort(key=lambda item: (item.path.stem != "test_sharded", item.path.parent.name != "e2e"))
 
 
 @pytest.fixture(scope="session")
-def migrated(tmp_path_factory, worker_id, pytestconfig):
-    """An empty SQLite database, made once for all test processes, since that takes seconds."""
-    own = tmp_path_factory.getbasetemp()
-    folder = own if worker_id == "master" else own.parent
-    home = folder / "migrated"
-    done = folder / "migrated.done"
-    with FileLock(folder / "migrated.lock"):
-        if not done.exists():
-            command = [sys.executable, pytestconfig.rootpath / "manage.py", "migrate"]
-            variables = {"TRACEWHEEL_HOME": str(home), "DATABASE_URL": ""}
-            subprocess.check_output(command, env=os.environ | variables)
-            done.touch()
-    return home / "tracewheel.sqlite3"
+def migrated(pytestconfig):
+    """The SQLite database of a new data folder. Making it is slow, so it is kept between runs."""
+    root = pytestconfig.rootpath
+    sources = [root / "webapp/settings.py", root / "webapp/core/data_folder.py"]
+    sources += root.glob("webapp/*/migrations/*.py")
+    digest = hashlib.sha256(f"{version('django')} {version('django-axes')}".encode())
+    for path in sorted(sources):
+        digest.update(bytes(path) + path.read_bytes())
 
-
-@pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
-    return tiny.save_tiny_model(tmp_path_factory.mktemp("tiny-model"))
-
-
-@pytest.fixture(scope="session")
-def adapters(tiny_model, tmp_path_factory):
-    """One adapter that names the kind, and one that answers "fruit" to everything."""
-    lessons = {
-        "right": tiny.tasks(64),
-        "lazy": [tiny.with_reference(task, "fruit") for task in tiny.tasks(64)],
-    }
-    settings = {"steps": 0, "warm_start_epochs": 10, "warm_start_rate": 3e-3}
-    return {
-        name: tiny.trainer(tiny_model, tasks, examples=tiny.examples(tasks), **settings)
-        .run(tmp_path_factory.mktemp(name))
-        .adapter
-        for name, tasks in lessons.items()
-    }
-
-
-@pytest.fixture(scope="session")
-def engine(tiny_model):
-    return Engine(load_policy(tiny_model, torch.float32))
-
-
-@pytest.fixture(scope="session")
-def inference_url(engine):
-    with serving(create_app(engine)) as url:
-        yield f"{url}/v1"
-
-
-@pytest.fixture(scope="session")
-def agent_model(tmp_path_factory):
-    return tiny_agent.save_model(tmp_path_factory.mktemp("agent-model"))
-
-
-@pytest.fixture(scope="session")
-def agent_url(agent_model):
-    with serving(create_app(Engine(load_policy(agent_model, torch.float32)))) as url:
-        yield f"{url}/v1"
-
-
-@pytest.fixture(scope="session")
-def guessing_agent(agent_model, tmp_path_factory):
-    settings = {"steps": 0, "warm_start_epochs": 8, "warm_start_rate": 3e-3}
-    lessons = tiny_agent.guessing_lessons(64)
-    trainer = tiny.trainer(agent_model, [], examples=lessons, **settings)
-    return trainer.run(tmp_path_factory.mktemp("guessing")).adapter
+    folder = pytestconfig.cache.mkdir("migrated")
+    database = folder / digest.hexdigest() / "tracewheel.sqlite3"
+    with FileLock(folder / "lock"):
+        if not database.exists():
+            draft = folder / "draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            command = [sys.executable, root / "manage.py", "migrate"]
+            variables = {"TRACEWHEEL_HOME": str(draft), "DATABASE_URL": ""}
+            # With no umask, only the product's own care keeps the new folder private.
+            subprocess.check_output(command, env=os.environ | variables, umask=0)
+            draft.rename(database.parent)
+    return database

@@ -16,4 +16,6 @@ from webapp.settings import DATABASES, HOME  # noqa: E402
 if "sqlite" in DATABASES["default"]["ENGINE"]:
     # A file, so that threads share it as processes do in production.
     DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+    # No test cuts the power, so commits need not wait for the disk.
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from contextlib import contextmanager
@@ -16,24 +17,52 @@ def shared(path):
     return SHARED / path
 
 
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, seconds=180, longest_pause=0.4):
+    """Ask ever less often, since asking takes processor time from the work that is awaited."""
+    start = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > seconds:
             raise TimeoutError(f"{condition} did not come true")
-        time.sleep(0.1)
+        time.sleep(min(0.02 + waited / 20, longest_pause))
     return result
+
+
+class _Server(uvicorn.Server):
+    """It says at once that it has started, and stops at once. Hundreds of tests wait for both."""
+
+    def __init__(self, app):
+        super().__init__(uvicorn.Config(app, host="127.0.0.1", port=0, log_config=None))
+        self.ready = threading.Event()
+
+    async def main_loop(self):
+        self._loop = asyncio.get_running_loop()
+        self._stopped = asyncio.Event()
+        self.ready.set()
+        await self._stopped.wait()
+
+    async def shutdown(self, sockets=None):
+        if self.server_state.connections or self.server_state.tasks:
+            await super().shutdown(sockets)
+            return
+        # uvicorn would pause for its connections to close, even with none.
+        for listener in self.servers:
+            listener.close()
+        await self.lifespan.shutdown()
+
+    def stop(self):
+        self._loop.call_soon_threadsafe(self._stopped.set)
 
 
 @contextmanager
 def serving(app):
     """Runs an ASGI app on loopback, and yields its address."""
-    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_config=None))
+    server = _Server(app)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
-    wait_for(lambda: server.started)
+    assert server.ready.wait(180), "The server did not start."
     try:
         yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
     finally:
-        server.should_exit = True
+        server.stop()
         thread.join()

@@ -8,11 +8,12 @@ import uuid
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.e2e.processes import Process
+from tests.e2e.processes import Process, kill_with_children
 from tests.support import wait_for
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -61,6 +62,12 @@ class Installation:
             self.process.terminate()
             self.process.wait(60)
 
+    def kill(self):
+        """End it without the seconds that a worker takes to stop in good order."""
+        if self.process and self.process.poll() is None:
+            kill_with_children(psutil.Process(self.process.pid))
+            self.process.wait()
+
     def project(self, name, *options):
         """An HTTP client with the new project's key."""
         key = json.loads(self.run("project", "create", name, "--json", *options).stdout)["api_key"]
@@ -89,7 +96,7 @@ def installation(tmp_path, tiny_model, request):
         environment["CELERY_BROKER_URL"] = f"{broker.rpartition('/')[0]}/{number}"
     installed = Installation(tmp_path, environment)
     yield installed
-    installed.stop()
+    installed.kill()
     if installed.log.exists():
         print(installed.log.read_text())
     if server:

@@ -47,7 +47,7 @@ def test_up_survives_a_killed_trainer_and_server_and_stops_on_sigterm(installati
         return Path(found[name]["path"], "adapter_model.safetensors").read_bytes()
 
     start(app)
-    wait_for(lambda: run(app)["stage"] == "grpo" and run(app)["step"] > 12)
+    wait_for(lambda: run(app)["stage"] == "grpo" and run(app)["step"] > 12, longest_pause=0.05)
     [trainer], [server] = (
         descendants(installation, w) for w in ("webapp.training", "learning.server")
     )

@@ -10,10 +10,12 @@ from learning.models import lora
 from learning.models.policy import load_model, load_policy
 from learning.sampling.constraints import OneOf
 from learning.sampling.generation import Generation
+from learning.server.app import create_app
 from learning.server.engine import Engine
 from tests import tiny
 from tests.families import save_family
 from tests.learning.backends.reference import assert_same_logprobs, examples_of, reference_model
+from tests.support import serving
 
 
 async def texts(client, requests, concurrency):
@@ -58,16 +60,18 @@ def test_an_evicted_adapter_is_read_again(inference_url, adapters, tmp_path):
     assert with_client(inference_url, use) == ["fruit", "animal"] * 3
 
 
-def test_a_shared_prefix_is_computed_once(inference_url, engine, tiny_model):
+def test_a_shared_prefix_is_computed_once(tiny_model):
+    # The shared engine's cache is as full as earlier tests have left it.
+    engine = Engine(load_policy(tiny_model, torch.float32))
     system = {"role": "system", "content": "pear " * 300}
     requests = [
         {"model": tiny_model, "max_tokens": 1, "messages": [system, *tiny.messages(text)[1:]]}
         for text, _ in tiny.questions(20)
     ]
-    before = engine.computed_tokens
-    replies = with_client(inference_url, lambda client: texts(client, requests, 20))
+    with serving(create_app(engine)) as url:
+        replies = with_client(f"{url}/v1", lambda client: texts(client, requests, 20))
     assert all(isinstance(reply, str) for reply in replies)
-    assert 300 < engine.computed_tokens - before < 2 * 300 + 20 * 9
+    assert 300 < engine.computed_tokens < 2 * 300 + 20 * 9
 
 
 def test_lora_routes_answer_with_vllms_statuses(inference_url, adapters, tmp_path):

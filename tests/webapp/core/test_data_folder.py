@@ -1,6 +1,7 @@
 """Another user, such as vLLM's, can read the adapters and nothing else of the data folder."""
 
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -48,13 +49,15 @@ def test_a_published_adapter_is_readable_and_its_run_is_not(
     assert readable_by_others(home) == sorted(adapter.path.iterdir())
 
 
-def test_a_restored_backup_opens_its_adapters_and_no_secret(adapters, tiny_model, home, tmp_path):
+def test_a_restored_backup_opens_its_adapters_and_no_secret(migrated, tiny_model, home, tmp_path):
     def run(*arguments, folder, umask):
         environment = os.environ | {"TRACEWHEEL_HOME": str(folder)}
         environment.pop("DJANGO_SETTINGS_MODULE", None)
         command = [sys.executable, "-c", "from webapp.cli.commands import main; main()", *arguments]
         subprocess.run(command, env=environment, umask=umask, check=True, capture_output=True)
 
+    for folder in (home, tmp_path / "new"):
+        shutil.copytree(migrated.parent, folder)
     run("project", "create", "shop", "--base-model", tiny_model, folder=home, umask=0)
     assert [file.name for file in readable_by_others(home) if file.stat().st_size] == []
     (home / "adapters" / "one").mkdir()

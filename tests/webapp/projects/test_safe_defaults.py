@@ -21,7 +21,8 @@ from webapp.rubrics.judges import judge_for
 
 
 @pytest.mark.parametrize("hosts", ["", "tracewheel.example"])
-def test_djangos_deployment_check_is_clean(tmp_path, hosts):
+def test_djangos_deployment_check_is_clean(migrated, tmp_path, hosts):
+    shutil.copy(migrated, tmp_path)
     own = {"TRACEWHEEL_HOME": str(tmp_path), "DATABASE_URL": "", "TRACEWHEEL_HOSTS": hosts}
     command = [sys.executable, "manage.py", "check", "--deploy", "--fail-level", "INFO"]
     said = subprocess.check_output(command, env=os.environ | own, text=True)
