@@ -31,6 +31,7 @@ from webapp.synthetic.api import router as synthetic
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
 from webapp.training.api import router as training
+from webapp.training.learning_curves.api import router as learning_curves
 from webapp.training.own_loop_api import router as own_loop
 
 _REFUSAL = {
@@ -73,6 +74,7 @@ for router in (
     synthetic,
     training,
     own_loop,
+    learning_curves,
     releases,
     leaderboard,
     privacy,

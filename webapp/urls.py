@@ -19,6 +19,7 @@ from webapp.review.views import agreement, comparing, conversations, outdated, q
 from webapp.rubrics.views import drafts, editor, inspections, judge, saving
 from webapp.synthetic import views as synthetic
 from webapp.traces.views import connect, imports, search
+from webapp.training.learning_curves import views as learning_curves
 from webapp.training.views import adapters, hacks, runs, starting, thumbs
 
 project_pages = [
@@ -89,6 +90,9 @@ project_pages = [
     path("runs/forecasts/<int:pk>/", starting.forecast, name="run-forecast"),
     path("runs/schedule/", starting.schedule, name="run-schedule"),
     path("runs/thumbs/", thumbs.turn_on, name="run-thumbs"),
+    path("runs/curves/start/", learning_curves.start, name="learning-curve-start"),
+    path("runs/curves/<int:pk>/", learning_curves.curve_page, name="learning-curve"),
+    path("runs/curves/<int:pk>/cancel/", learning_curves.cancel, name="learning-curve-cancel"),
     path("runs/compare/", runs.compare, name="runs-compare"),
     path("runs/plots/", runs.plots, name="run-plots"),
     path("runs/<int:number>/", runs.run_page, name="run"),

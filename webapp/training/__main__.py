@@ -1,4 +1,4 @@
-"""The training subprocess: python -m webapp.training Run|Forecast ID ATTEMPT."""
+"""The training subprocess: python -m webapp.training Run|Forecast|LearningCurve ID ATTEMPT."""
 
 import logging
 import os
@@ -26,13 +26,16 @@ def main() -> None:
         try:
             # Loading torch is slow and can fail, so it happens under the heartbeat and the `try`.
             from learning.hardware import keep_freed_memory
+            from webapp.training.learning_curves.measuring import run_learning_curve
             from webapp.training.trainer import run_forecast, run_training
 
             keep_freed_memory()
             if kind == "Run":
                 run_training(job)
-            else:
+            elif kind == "Forecast":
                 run_forecast(job)
+            else:
+                run_learning_curve(job)
         except UserError as error:
             job.end(State.FAILED, str(error))
         except OperationalError:

@@ -1,16 +1,19 @@
-"""Starts the trainer's subprocess for a claimed run or forecast, and deals with its exit."""
+"""Starts the trainer's subprocess for a claimed job, and deals with its exit."""
 
 import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+from django.conf import settings
 from django.dispatch import Signal
 
 from webapp.core.jobs import State
 from webapp.training.actions import halve_token_budget, pause_run
-from webapp.training.models import Pause, Run, TrainingJob
+from webapp.training.learning_curves.waiting import cause_to_wait, make_wait, make_way_for_a_run
+from webapp.training.models import LearningCurve, Pause, Run, SubprocessJob, TrainingJob
 from webapp.training.window import closed_window
 
 trainer_exited = Signal()
@@ -26,11 +29,23 @@ def train_or_pause(run: Run) -> None:
         trainer_exited.send(Run)
 
 
-def run_in_subprocess(job: TrainingJob) -> None:
+def measure_or_wait(curve: LearningCurve) -> None:
+    """Measure a learning curve, unless a run has the hardware or the window is closed."""
+    if cause := cause_to_wait(curve):
+        make_wait(curve=curve, cause=cause)
+    else:
+        run_in_subprocess(curve)
+
+
+def run_in_subprocess(job: SubprocessJob) -> None:
     """Carry out the job in a fresh process, and wait for it.
 
     Such a process gives all its memory back, and can be killed without harming the worker.
     """
+    if isinstance(job, TrainingJob) and make_way_for_a_run():
+        # The curve's process holds its memory until its next heartbeat.
+        time.sleep(settings.HEARTBEAT_SECONDS)
+
     kills_before = _out_of_memory_kills()
     arguments = [type(job).__name__, str(job.pk), str(job.attempt)]
     command = [sys.executable, "-P", "-m", "webapp.training", *arguments]

@@ -1,4 +1,4 @@
-"""Runs and forecasts, their steps, an own loop's requests, and the schedule."""
+"""Runs, forecasts and learning curves, a run's steps, an own loop's requests, and the schedule."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from webapp.deployments.models import Adapter, Candidate
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
+from webapp.training.learning_curves.records import CurveEstimate, CurvePoint
 from webapp.training.records import RunSummary, StoredAlarm
 from webapp.training.requests import SentGroup, Teacher, Timetable
 
@@ -35,6 +36,11 @@ def runs_folder() -> Path:
     return Path(settings.HOME, "runs")
 
 
+def learning_curves_folder() -> Path:
+    """Return the folder that holds each unfinished learning curve's checkpoints."""
+    return runs_folder() / "learning-curves"
+
+
 class Stage(models.TextChoices):
     """The stages of a run, in order."""
 
@@ -52,6 +58,13 @@ class Pause(models.TextChoices):
     DISK = "disk"
 
 
+class Wait(models.TextChoices):
+    """What a learning curve waits for."""
+
+    RUN = "run", "a run or a forecast to end"
+    WINDOW = "window", "the training window to open"
+
+
 class StartingPoint(NamedTuple):
     """The base model that a job trains, and the adapter that it goes on from."""
 
@@ -59,10 +72,23 @@ class StartingPoint(NamedTuple):
     adapter: Adapter | None
 
 
-class TrainingJob(Job):
-    """What a run and a forecast share. Each is carried out in a subprocess."""
+class SubprocessJob(Job):
+    """A job that loads a model to train, and so is carried out in a subprocess."""
 
     queue = JobQueue.TRAINING
+
+    class Meta:
+        abstract = True
+
+    @classmethod
+    def perform(cls, pk: int) -> None:
+        """Claim the job and run it. The subprocess keeps the heartbeat, to outlive its worker."""
+        if job := cls.claim(pk):
+            job.run()
+
+
+class TrainingJob(SubprocessJob):
+    """What a run and a forecast share."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     started_by = models.CharField(max_length=160)
@@ -108,12 +134,6 @@ class TrainingJob(Job):
     def policy_folder(self) -> Path:
         """Return the folder in which the job gives its weights to a server that samples."""
         return training_adapters_folder() / str(self.pk)
-
-    @classmethod
-    def perform(cls, pk: int) -> None:
-        """Claim the job and run it. The subprocess keeps the heartbeat, to outlive its worker."""
-        if job := cls.claim(pk):
-            job.run()
 
     def run(self) -> None:
         from webapp.training.launcher import run_in_subprocess
@@ -294,6 +314,70 @@ class Submission(models.Model):
     @property
     def parsed_groups(self) -> list[SentGroup]:
         return [SentGroup.model_validate(group) for group in self.groups]
+
+
+class LearningCurve(SubprocessJob):
+    """Three trial warm starts on more and more of the labels. It publishes no adapter."""
+
+    claimable = {"waiting_for": ""}
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="learning_curves")
+    started_by = models.CharField(max_length=160)
+    # It gives the base model and the system prompt. Its adapter is not used.
+    parent = models.ForeignKey(Candidate, models.RESTRICT, related_name="+")
+    rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
+    # The sources whose labels train.
+    sources = models.JSONField()
+    # A `TrainingConfig`: as it was requested, and once the job is done as it was resolved.
+    config = models.JSONField()
+
+    # A waiting curve is queued, and no worker may claim it.
+    waiting_for = models.CharField(max_length=20, choices=Wait, blank=True)
+    waits = models.PositiveIntegerField(default=0)
+    step = models.PositiveIntegerField(default=0)
+    steps = models.PositiveIntegerField(default=0)
+
+    # That of the plan by which `points` were measured.
+    fingerprint = models.CharField(max_length=64, blank=True)
+    points = models.JSONField(default=list)
+    unused_labels = models.PositiveIntegerField(default=0)
+    estimate = models.JSONField(null=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project"],
+                condition=models.Q(state__in=ACTIVE),
+                name="one_active_learning_curve",
+            ),
+        ]
+
+    @property
+    def training_config(self) -> TrainingConfig:
+        return TrainingConfig.model_validate(self.config)
+
+    @property
+    def parsed_points(self) -> list[CurvePoint]:
+        return [CurvePoint.model_validate(point) for point in self.points]
+
+    @property
+    def parsed_estimate(self) -> CurveEstimate | None:
+        return CurveEstimate.model_validate(self.estimate) if self.estimate else None
+
+    @property
+    def tries(self) -> int:
+        """Count the attempts, without those that only ended a wait."""
+        return self.attempt - self.waits
+
+    @property
+    def folder(self) -> Path:
+        return learning_curves_folder() / str(self.pk)
+
+    def run(self) -> None:
+        from webapp.training.launcher import measure_or_wait
+
+        measure_or_wait(self)
 
 
 class Schedule(models.Model):

@@ -1,4 +1,4 @@
-"""The periodic tasks that resume paused runs, and clean up after those that have ended."""
+"""The periodic tasks that resume runs and learning curves, and clean up after ended ones."""
 
 import shutil
 import time
@@ -10,10 +10,13 @@ from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE, State
 from webapp.core.periodic import periodic
 from webapp.training.actions import resume_run
+from webapp.training.learning_curves.waiting import resume_if_free
 from webapp.training.models import (
     Completion,
+    LearningCurve,
     Run,
     Submission,
+    learning_curves_folder,
     runs_folder,
     training_adapters_folder,
 )
@@ -42,6 +45,22 @@ def clean_up_after_runs() -> None:
         shutil.rmtree(run.folder, ignore_errors=True)
         shutil.rmtree(run.policy_folder, ignore_errors=True)
     _remove_abandoned_adapters()
+
+
+@periodic
+def resume_waiting_learning_curves() -> None:
+    """Resume the learning curves that no run or closed window holds up any more."""
+    for curve in LearningCurve.objects.filter(state=State.QUEUED).exclude(waiting_for=""):
+        resume_if_free(curve=curve)
+
+
+@periodic
+def clean_up_after_learning_curves() -> None:
+    """Remove the checkpoints of the learning curves that have ended."""
+    folders = learning_curves_folder().glob("*")
+    keys = [folder.name for folder in folders if folder.name.isdecimal()]
+    for curve in LearningCurve.objects.filter(pk__in=keys).exclude(state__in=ACTIVE):
+        shutil.rmtree(curve.folder, ignore_errors=True)
 
 
 def _remove_abandoned_adapters() -> None:

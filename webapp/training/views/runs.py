@@ -17,6 +17,7 @@ from webapp.rubrics.models import current_rubric
 from webapp.traces.prompt_changes import find_prompt_changes
 from webapp.training import actions
 from webapp.training.coverage import explain_coverage
+from webapp.training.learning_curves.verdicts import verdict_in_words
 from webapp.training.models import Run, RunStep, Stage, schedule_of
 from webapp.training.notices import notices
 from webapp.training.plots import plots_of
@@ -52,9 +53,10 @@ def _ticked_runs(request: PageRequest) -> list[Run]:
 
 @project_view(Role.VIEWER)
 def run_list(request: PageRequest) -> HttpResponse:
-    """Show the Training page: the schedule, and all the project's runs."""
+    """Show the Training page: the schedule, the latest learning curve, and all the runs."""
     project = request.project
     schedule = schedule_of(project)
+    curve = project.learning_curves.first()
     context = {
         "runs": project.runs.select_related("parent", "rubric_version").defer("flat", "alarm"),
         "champion": champion_of(project),
@@ -63,6 +65,8 @@ def run_list(request: PageRequest) -> HttpResponse:
         "timetable": schedule.timetable,
         "new_labels": count_new_labels(project),
         "skips": project.skips.all()[:_SKIPS_SHOWN],
+        "curve": curve,
+        "curve_conclusion": verdict_in_words(curve) if curve else "",
         "changes": find_prompt_changes(project),
         "has_unused_thumbs": has_unused_thumbs(project),
     }

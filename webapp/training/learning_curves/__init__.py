@@ -1,0 +1,1 @@
+"""A project's learning curve, which says whether more labels are worth their cost."""
