@@ -68,6 +68,7 @@ def remove_records_of_user(project: Project, ids: list[str], sessions: list[str]
         project.prompttrials,
         project.optimisations,
         project.generationjobs,
+        project.learning_curves,
     ):
         for job in jobs.filter(state=State.RUNNING):
             job.retry()
