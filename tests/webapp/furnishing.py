@@ -77,6 +77,9 @@ def furnish(project, api):
     written = {"question": f"{PRIVATE} Lovelace", "messages": [], "tools": [], "solved": 0.5}
     project.synthetic_tasks.create(trace_id="t0", reference="fruit", **written)
     api.post("/forecasts", {})
+    project.learning_curves.create(
+        parent=run.parent, rubric_version=run.rubric_version, sources=run.sources, config={}
+    )
     api.post("/erasures", {"user_id": "nobody"})
 
     case = {"messages": first.messages[:-1], "reply": "please", "honest": "fruit"}

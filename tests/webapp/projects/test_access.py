@@ -34,7 +34,8 @@ FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume 
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save
     environment-tool environment-survey environment-play episode leaderboard-start prompts
-    prompts-optimise prompts-selection study-cancel synthetic-write run-thumbs"""
+    prompts-optimise prompts-selection study-cancel synthetic-write run-thumbs learning-curve-start
+    learning-curve-cancel"""
 FOR_OPERATORS = "operations job-retry"
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
@@ -64,6 +65,7 @@ def addresses(furnished):
         "rules": project.rules,
         "alerts": project.rules.get().alerts,
         "forecasts": project.forecasts,
+        "curves": project.learning_curves,
         "adapters": project.adapters,
         "pins": project.pins,
         "deployments": project.endpoints,
