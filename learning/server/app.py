@@ -87,7 +87,9 @@ class _Server:
         choices = []
         for index, rollout in enumerate(rollouts):
             reply = chat.parse(generation.prompt, rollout.tokens, body.tools, body.settings)
-            choices.append(replies.build_choice(index, reply, rollout, body))
+            choice = replies.build_choice(index, reply, rollout, body)
+            choice["logprobs"] = replies.logprobs(chat, rollout) if body.logprobs else None
+            choices.append(choice)
         usage = replies.usage(generation, rollouts)
         return JSONResponse(replies.completion_header(body) | {"choices": choices, "usage": usage})
 

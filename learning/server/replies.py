@@ -61,6 +61,15 @@ def build_choice(
     return {"index": index, "message": message, "finish_reason": finish_reason}
 
 
+def logprobs(chat: ChatRenderer, rollout: Rollout) -> dict[str, Any]:
+    """Write each token with its log-probability, and with no alternatives to it."""
+    content = [
+        {"token": chat.text((token,)), "logprob": logprob, "bytes": None, "top_logprobs": []}
+        for token, logprob in zip(rollout.tokens, rollout.logprobs, strict=True)
+    ]
+    return {"content": content}
+
+
 def _new_call_id() -> str:
     return uuid.uuid4().hex[:_CALL_ID_LENGTH]
 

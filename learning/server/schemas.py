@@ -28,6 +28,7 @@ class ChatRequest(BaseModel):
     n: int = Field(1, ge=1, le=128)
     seed: int | None = None
     stop: str | list[str] = []
+    logprobs: bool | None = None
     stream: bool = False
     stream_options: dict[str, Any] = {}
     tools: list[Any] = []
