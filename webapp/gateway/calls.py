@@ -73,6 +73,7 @@ class GatewayCall:
     served: ServedCandidate
     """The candidate that was asked last."""
     facts: RoutingFacts = field(default_factory=RoutingFacts)
+    reply_logprob: float | None = None
     id: str = field(default_factory=_new_call_id)
     timestamp: float = field(default_factory=time.time)
     clock_start: float = field(default_factory=time.monotonic)
@@ -98,6 +99,8 @@ class GatewayCall:
         cost = self.served.cost(usage)
         if cost is not None:
             usage = usage | {"cost": cost}
+        if self.reply_logprob is not None:
+            usage = usage | {"reply_logprob": self.reply_logprob}
 
         model = str(reply.get("model") or "")
         stored_call = {

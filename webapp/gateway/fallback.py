@@ -12,6 +12,7 @@ from learning.sampling.best_of_n import with_one_choice
 from webapp.deployments.serving import ServedCandidate
 from webapp.deployments.targets import Target
 from webapp.gateway.calls import GatewayCall
+from webapp.gateway.confidence import can_ask_for_logprobs, remove_logprobs, reply_logprob
 from webapp.gateway.routing import ProjectRoutes
 from webapp.gateway.scoring_pool import BestOfNScorer
 from webapp.gateway.streaming import as_stream
@@ -65,6 +66,18 @@ def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
     )
 
 
+async def _reply_with_confidence(
+    call: GatewayCall, client: InferenceClient, request: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the reply that the caller asked for, and note its log-probability on the call."""
+    adds_logprobs = can_ask_for_logprobs(call, request)
+    reply = await client.chat(request | {"logprobs": True} if adds_logprobs else request)
+    call.reply_logprob = reply_logprob(reply)
+    if adds_logprobs:
+        remove_logprobs(reply)
+    return reply
+
+
 class Upstreams:
     """The gateway's connections to model servers."""
 
@@ -88,10 +101,10 @@ class Upstreams:
     async def _whole_reply(
         self, call: GatewayCall, client: InferenceClient, request: dict[str, Any]
     ) -> dict[str, Any]:
-        reply = await client.chat(request)
         selection = call.served.selection_for(call.body)
         if selection is None:
-            return reply
+            return await _reply_with_confidence(call, client, request)
+        reply = await client.chat(request)
         if selection.method == "best":
             return await self._scorer.best(call.served.pk, call.body, reply)
         return with_one_choice(reply)
