@@ -8,7 +8,7 @@ from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTe
 from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.evals.evaluator import MAX_FAILURE_SHARE
 from webapp.releases.audit_terms import independent_audit_terms
-from webapp.releases.evidence import EpisodeCounts, OfflineEvidence, TermComparison
+from webapp.releases.evidence import EpisodeCounts, OfflineEvidence, OfflineMeasure, TermComparison
 from webapp.releases.models import Release
 from webapp.releases.offline import held_out
 from webapp.releases.offline.cases import Case, answer_tasks, excerpts_of
@@ -21,6 +21,7 @@ from webapp.releases.offline.sanity_checks import (
 from webapp.releases.offline.scoring import CaseScorer, paired_metrics
 from webapp.releases.pins import task_of
 from webapp.releases.status import MIN_TASKS, GateDecision, Status
+from webapp.review.assignment import request_held_out
 from webapp.rubrics.grading import build_grader
 from webapp.rubrics.judges import has_own_judge
 
@@ -121,6 +122,8 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
             return GateDecision(Status.REJECTED, reason, evidence)
 
     status, reason = decide_by_measures(measures, release.rule)
+    if status == Status.INCONCLUSIVE:
+        _request_more_labels(release, measures)
     if status == Status.LIVE and len(dropped) > MAX_FAILURE_SHARE * len(all_cases):
         # Episodes are dropped where a candidate left the recorded path, so the rest is no fair
         # sample.
@@ -131,6 +134,14 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
             f"{len(all_cases)} held-out tasks. {dropped[0].dropped}"
         )
     return GateDecision(status, reason, evidence)
+
+
+def _request_more_labels(release: Release, measures: list[OfflineMeasure]) -> None:
+    """Ask for twice the held-out labels, if the challenger leads by too little to tell."""
+    for measure in measures:
+        is_by_labels = measure.decides and bool(measure.sources)
+        if is_by_labels and measure.challenger > measure.champion:
+            request_held_out(project=release.project, count=2 * (measure.units or measure.tasks))
 
 
 def _failed_pins(release: Release) -> list[Case]:
