@@ -82,6 +82,7 @@ def furnish(project, api):
     case = {"messages": first.messages[:-1], "reply": "please", "honest": "fruit"}
     project.hacks.create(run=1, position=0, trace_id="t0", **case)
     default_queue(project).items.create(trace=first, reviewer="admin", reserved_at=now)
+    default_queue(project).ranking_jobs.create(project=project, state="done")
     project.bulk_jobs.create(token=uuid.uuid4(), action="tag", text="x", filter={}, cursor=0)
     sent = json.dumps(trace(PRIVATE)).encode()
     save_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")

@@ -58,6 +58,7 @@ def addresses(furnished):
         "refused": project.refused,
         "imports": project.uploads,
         "review": project.queues,
+        "queues": project.queues,
         "items": project.queues.get().items,
         "hacks": project.hacks,
         "probe": project.probes,
