@@ -15,7 +15,27 @@ function chosenReply(form) {
   return replies.find((reply) => reply.dataset.turn === form.turn.value);
 }
 
+/** Enable the JSON fields of the chosen reply only. */
+function showJsonFields(form) {
+  const turn = chosenReply(form)?.dataset.turn;
+  for (const fieldset of form.querySelectorAll("[data-json-turn]")) {
+    fieldset.disabled = fieldset.dataset.jsonTurn !== turn;
+  }
+}
+
+/** Start an empty correction from the reply. It is selected, so that typing replaces it. */
+function startFromReply(field) {
+  if (field.value) return;
+  field.value = chosenReply(field.form)?.dataset.text ?? "";
+  field.dataset.started = field.value;
+  field.select();
+}
+
 function showChoice(form) {
+  showJsonFields(form);
+  // A correction that was only started belongs to the reply that was chosen before.
+  if (form.correction.value === form.correction.dataset.started) form.correction.value = "";
+
   form.parentElement.querySelector(".chosen")?.classList.remove("chosen");
   if (!form.turn.value) return;
 
@@ -68,17 +88,24 @@ function fillFromRecordedCall(form) {
 
 /** Put back what was typed, given as {name: value}. */
 export function restore(form, typed) {
-  // The first pass chooses the tool, and the second reaches the fields that this enables.
+  // The first pass chooses the reply and the tool, and the second reaches the fields of those.
   fillFields(form, typed);
+  showJsonFields(form);
   if (form.tool) showArguments(form);
   fillFields(form, typed);
 
-  form.querySelector(".more").open = Object.values(FIELDS_BY_KEY).some((name) => typed[name]);
+  const hasDetails = Object.values(FIELDS_BY_KEY).some((name) => typed[name]);
+  form.querySelector(".more").open = hasDetails || Boolean(firstJsonField(form));
   showChoice(form);
 }
 
+function firstJsonField(form) {
+  return form.querySelector(`[data-json-turn] ${EDITABLE_FIELDS}`);
+}
+
 function openField(form, name) {
-  const field = form.elements[name];
+  const jsonField = name === "correction" ? firstJsonField(form) : null;
+  const field = jsonField ?? form.elements[name];
   if (!field) return;
 
   form.querySelector(".more").open = true;
@@ -111,6 +138,10 @@ document.addEventListener("keydown", (event) => {
     return;
   }
   event.preventDefault();
+});
+
+document.addEventListener("focusin", ({ target }) => {
+  if (target.name === "correction") startFromReply(target);
 });
 
 document.addEventListener("change", ({ target }) => {

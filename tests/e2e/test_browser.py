@@ -3,7 +3,16 @@ import re
 from playwright.sync_api import expect
 
 from tests import tiny
-from tests.e2e.browsing import PATIENCE, assert_usable, create_admin, follow, press, sign_in
+from tests.e2e.browsing import (
+    CURRENT,
+    PATIENCE,
+    assert_usable,
+    create_admin,
+    follow,
+    keys,
+    press,
+    sign_in,
+)
 from tests.webapp.helpers import trace
 
 
@@ -33,8 +42,12 @@ def test_from_sign_in_to_promotion(page, installation):
 
     follow(page, "shop")
     follow(page, "Start reviewing")
+    # Two traces wait, and the queue's random share may put either first.
+    if last_text not in page.locator(CURRENT).inner_text():
+        keys(page, "s")
     expect(page.get_by_text(last_text)).to_be_visible()
     page.keyboard.press("c")
+    expect(page.get_by_label("Correction")).to_have_value(reply.strip())
     page.get_by_label("Correction").fill(last_kind)
     page.get_by_label("Note").fill("It must name the kind.")
     press(page, "Bad")

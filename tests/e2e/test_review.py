@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.e2e.browsing import CURRENT, assert_usable, create_admin, keys
 from tests.support import shared, wait_for
+from tests.webapp.helpers import trace
 
 
 def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installation):
@@ -82,3 +83,24 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
     ):
         page.goto(f"{installation.url}/p/shop/{path}")
         assert_usable(page)
+
+
+def test_a_json_reply_is_corrected_by_its_fields(page, installation):
+    installation.up("--no-inference")
+    app = installation.project("shop")
+    reply = '{"city": "Paris", "days": 3, "when": "now"}'
+    app.post("/api/v1/traces", json=trace("Rome, three days", reply, id="t", split="held-out"))
+    create_admin(page, installation)
+    page.goto(f"{installation.url}/p/shop/review/start/")
+    expect(page.get_by_text("held-out: 60 more wanted")).to_be_visible()
+
+    page.keyboard.press("c")
+    expect(page.get_by_label("city")).to_be_focused()
+    page.get_by_label("city").fill("Rome")
+    page.get_by_label("when").fill("")
+    assert_usable(page)
+    page.keyboard.press("Escape")
+    page.keyboard.press("b")
+    expect(page.get_by_text("Flagged bad.")).to_be_visible()
+    [label] = app.get("/api/v1/traces/t").json()["labels"]
+    assert label["correction"] == '{"city": "Rome", "days": 3}'

@@ -1,4 +1,4 @@
-"""The API's routes for side-by-side comparisons, and for agreement between raters."""
+"""The API's routes for queues, for side-by-side comparisons, and for agreement between raters."""
 
 from ninja import Router
 
@@ -6,11 +6,12 @@ from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
 from learning.types.json_values import parse_json
 from webapp.projects.access import KeyRequest
-from webapp.review import agreement
+from webapp.review import agreement, queue_api
 from webapp.review.comparisons import ComparisonRecord, add_comparisons
 from webapp.review.responses import AgreementResponse, ComparisonIdsResponse
 
 router = Router(tags=["review"], exclude_unset=True, by_alias=True)
+router.add_router("", queue_api.router)
 
 
 @router.post("/comparisons", response=ComparisonIdsResponse)

@@ -1,6 +1,5 @@
 """Gives each reviewer traces that no other has, apart from the deliberate overlap."""
 
-import random
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,12 +13,17 @@ from learning.stats.intervals import wilson_interval
 from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.review.models import Draw, Item, ItemState, Priority, Queue
+from webapp.review.choosing import Chooser, Offer, Pick, by_chance
+from webapp.review.models import Item, ItemState, Priority, Queue
 from webapp.review.priorities import pool_of, verdicts_by, waiting_traces
+from webapp.review.ranking_schedule import start_ranking_if_due
 from webapp.traces.models import Source, Trace
 
 RESERVATION = timedelta(minutes=15)
 _DEFAULT_NAME = "All traces"
+_PAUSE_BETWEEN_RANKINGS = timedelta(seconds=20)
+_MOST_HELD_OUT_REQUESTED = 1000
+_FROM_A_REVIEWER = Offer()
 
 
 @transaction.atomic
@@ -42,8 +46,21 @@ def close_queue(*, queue: Queue, actor: str) -> None:
 
 def default_queue(project: Project) -> Queue:
     """Return the queue of all traces, and create it if it is not open."""
-    queue, _ = project.queues.get_or_create(name=_DEFAULT_NAME, closed=False)
+    queue, _ = project.queues.get_or_create(
+        name=_DEFAULT_NAME, closed=False, defaults={"priority": Priority.INFORMATIVE}
+    )
     return queue
+
+
+@transaction.atomic
+def request_held_out(*, project: Project, count: int) -> None:
+    """Have the default queue ask for held-out labels until the project has this many."""
+    project.lock()
+    queue = default_queue(project)
+    count = min(count, _MOST_HELD_OUT_REQUESTED)
+    if count > queue.held_out_requested:
+        queue.held_out_requested = count
+        queue.save(update_fields=["held_out_requested"])
 
 
 def _is_reserved() -> Q:
@@ -76,7 +93,9 @@ def _trace_ids(items: "QuerySet[Item]") -> set[int]:
 
 
 @transaction.atomic
-def assign_item(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -> Item | None:
+def assign_item(
+    *, queue: Queue, reviewer: str, in_hand: Collection[int] = (), offer: Offer = _FROM_A_REVIEWER
+) -> Item | None:
     """Reserve and return the reviewer's next item, or None if nothing is waiting.
 
     `in_hand` has the ids of the items that the reviewer's page has loaded already.
@@ -84,90 +103,55 @@ def assign_item(*, queue: Queue, reviewer: str, in_hand: Collection[int] = ()) -
     queue.project.lock()
     if queue.closed:
         raise UserError("This queue has been closed.")
+    start_ranking_if_due(queue=queue, pause=_PAUSE_BETWEEN_RANKINGS)
 
     # An item whose reservation has run out is not resumed: another reviewer may have its trace.
     reserved = queue.items.filter(_is_reserved(), reviewer=reviewer)
     reserved.update(reserved_at=timezone.now())
     resumed = reserved.exclude(pk__in=in_hand).order_by("pk").first()
     if resumed:
+        resumed.source = offer.source
+        resumed.save(update_fields=["source"])
         return resumed
 
     on_screen = _trace_ids(queue.items.filter(pk__in=in_hand))
     first_answer = _awaiting_second_review(queue, reviewer).exclude(trace__in=on_screen).first()
-    if first_answer:
-        return _reserve(queue, reviewer, first_answer.trace_id, second_to=first_answer)
-    return _assign_new_trace(queue, reviewer, on_screen)
+    if first_answer and offer.source == Source.REVIEWER:
+        return _reserve(queue, reviewer, Pick(first_answer.trace_id), second_to=first_answer)
+    return _assign_new_trace(queue, reviewer, on_screen, offer)
 
 
-def _assign_new_trace(queue: Queue, reviewer: str, on_screen: set[int]) -> Item | None:
-    """Reserve the most urgent trace or, for the queue's random share, a random one."""
-    pool = pool_of(queue)
+def _assign_new_trace(
+    queue: Queue, reviewer: str, on_screen: set[int], offer: Offer
+) -> Item | None:
     reserved = Item.objects.filter(_is_reserved(), queue__project=queue.project)
     finished = queue.items.filter(reviewer=reviewer).exclude(state=ItemState.RESERVED)
     unavailable = on_screen | _trace_ids(reserved) | _trace_ids(finished)
-
-    available = (pk for pk in waiting_traces(queue, pool) if pk not in unavailable)
-    most_urgent = next(available, None)
-    if most_urgent is None:
+    pick = Chooser(queue, reviewer, offer, unavailable).choose()
+    if pick is None:
         return None
-    if not queue.is_blind:
-        return _reserve(queue, reviewer, most_urgent)
 
-    drawn = None
-    if _by_chance(queue.random_percent):
-        drawn = _draw(queue, pool, unavailable)
-    return _reserve(
-        queue,
-        reviewer,
-        trace_id=drawn or most_urgent,
-        at_random=drawn is not None,
-        wants_second=_by_chance(queue.overlap_percent),
-    )
-
-
-def _by_chance(percent: int) -> bool:
-    return 100 * random.random() < percent
-
-
-def _draw(queue: Queue, pool: list[int], unavailable: set[int]) -> int | None:
-    """Draw traces at random until one needs a review, and return that one.
-
-    A drawn trace that is already labelled counts as it is. To pass over it would bias the sample.
-    """
-    reviewed = verdicts_by(queue.project, Source.REVIEWER, pool)
-    not_to_assign = unavailable.union(reviewed)
-    drawn_before = set(queue.draws.values_list("trace", flat=True))
-    for trace_id in pool:
-        if trace_id in drawn_before and trace_id not in not_to_assign:
-            return trace_id
-
-    undrawn = [trace_id for trace_id in pool if trace_id not in drawn_before]
-    random.shuffle(undrawn)
-    draws = []
-    chosen = None
-    while undrawn and chosen is None:
-        trace_id = undrawn.pop()
-        draws.append(Draw(queue=queue, trace_id=trace_id))
-        if trace_id not in not_to_assign:
-            chosen = trace_id
-    Draw.objects.bulk_create(draws)
-    return chosen
+    can_be_compared = queue.is_blind and offer.source == Source.REVIEWER
+    wants_second = can_be_compared and by_chance(queue.overlap_percent)
+    return _reserve(queue, reviewer, pick, source=offer.source, wants_second=wants_second)
 
 
 def _reserve(
     queue: Queue,
     reviewer: str,
-    trace_id: int,
+    pick: Pick,
     *,
-    at_random: bool = False,
+    source: Source = Source.REVIEWER,
     wants_second: bool = False,
     second_to: Item | None = None,
 ) -> Item:
     item, _ = queue.items.update_or_create(
-        trace_id=trace_id,
+        trace_id=pick.trace_id,
         reviewer=reviewer,
         defaults={
-            "at_random": at_random,
+            "at_random": pick.at_random,
+            "asks": pick.asks,
+            "source": source,
             "wants_second": wants_second,
             "second_to": second_to,
             "reserved_at": timezone.now(),
@@ -198,7 +182,7 @@ class QueueProgress:
 
 def progress_of(queue: Queue, reviewer: str) -> QueueProgress:
     """Return the queue's progress. What is left includes this reviewer's second reviews."""
-    drawn = list(queue.draws.values_list("trace", flat=True))
+    drawn = list(queue.draws.filter(split="").values_list("trace", flat=True))
     verdicts = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
     sample = [verdicts[trace_id] for trace_id in drawn if trace_id in verdicts]
 

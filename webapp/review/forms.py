@@ -11,6 +11,7 @@ from learning.formats.native import LabelRecord, read_as
 from learning.types import Conversation, Reply
 from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
+from webapp.review.json_forms import json_forms
 from webapp.review.models import Priority, Queue
 from webapp.review.tool_forms import checked_call, tools_of, typed_call
 from webapp.traces.chat_rows import chat_rows
@@ -55,9 +56,11 @@ def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
         text = form.get(name, "").replace("\r\n", "\n").strip()
         fields[name] = text or None
 
+    typed_correction = _text_or_fields(trace, fields["turn"], fields["correction"] or "", form)
+
     proposed_turn = form.get("accept")
     if proposed_turn:
-        has_correction = fields["correction"] or form.get("tool")
+        has_correction = typed_correction or form.get("tool")
         if has_correction and fields["turn"] not in (None, proposed_turn):
             raise UserError(
                 "This correction is for another reply than the proposed one: press Bad."
@@ -65,17 +68,32 @@ def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
         fields["turn"] = proposed_turn
         fields["verdict"] = Verdict.BAD.value
 
-    typed_correction = fields["correction"] or ""
     fields |= _read_correction(trace.conversation, fields["turn"], typed_correction, form)
     try:
         record = read_as(LabelRecord, fields)
     except RecordError as error:
         raise UserError(str(error)) from error
-    _check_flag(record, trace.conversation)
+    check_flag(record, trace.conversation)
     return record
 
 
-def _check_flag(record: LabelRecord, conversation: Conversation) -> None:
+def _text_or_fields(trace: Trace, turn: str | None, text: str, form: QueryDict) -> str:
+    """Return the correction that was typed as text, or made by editing a JSON reply's fields."""
+    position = _chosen_turn(trace.conversation, turn)
+    json_form = json_forms(trace).get(position) if position is not None else None
+    edited = json_form.read(form) if json_form else ""
+    if json_form is None or not edited:
+        return text
+
+    recorded = Reply.of(trace.messages[json_form.turn])
+    changed_text, _ = without_repeats(recorded, text, None, trace.tools)
+    if changed_text:
+        raise UserError("Both the fields and the text are corrected: clear the text, to keep them.")
+    return edited
+
+
+def check_flag(record: LabelRecord, conversation: Conversation) -> None:
+    """Raise UserError if a label contradicts itself, or does not fit the conversation."""
     has_correction = record.correction or record.corrected_call
     if has_correction and record.verdict == "good":
         raise UserError("A good reply needs no correction: clear it, or choose Bad.")
@@ -128,6 +146,9 @@ def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str
     proposed_row = None
     for number, row in enumerate(reply_rows, start=1):
         row["number"] = number
+        reply = Reply.of(row["message"])
+        # Text with no call would say that no call was due, so a call's text is not offered.
+        row["starting_text"] = "" if reply.calls else reply.content
         row["call"] = call_by_turn.get(row["position"])
         if proposal and row["position"] == proposal.turn:
             proposed_row = row
@@ -137,6 +158,7 @@ def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str
         "rows": rows,
         "turns": reply_rows,
         "tools": list(tools_of(trace.conversation).items()),
+        "json_forms": list(json_forms(trace).values()),
         "reasons": _suggested_reasons(trace.project),
         "proposal": proposal,
         "proposed": proposed_row,

@@ -1,21 +1,33 @@
-"""Review queues and their items, side-by-side comparisons, and the job that makes proposals."""
+"""Review queues and their items, side-by-side comparisons, and the jobs that propose and rank."""
 
 from django.db import models
 from django.utils import timezone
 
+from learning.types.records import Record
 from webapp.core.jobs import ACTIVE, Job
 from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
-from webapp.traces.models import Label, Source, Trace, Verdict
+from webapp.traces.models import Label, Source, Split, Trace, Verdict
 
 
 class Priority(models.TextChoices):
+    INFORMATIVE = "informative", "What teaches most"
     NEWEST = "newest", "Newest first"
     COMPLAINTS = "complaints", "End users' complaints"
     UNCERTAIN = "uncertain", "Scores nearest to 0.5 first"
     DISPUTED = "disputed", "Judge and reviewer disagree"
     NOVEL = "novel", "Unlike anything labelled so far"
     WRONG_TURN = "wrong_turn", "Failures with no wrong reply named"
+
+
+class StoredRanking(Record):
+    """The order that a `RankingJob` gave a queue. Each list holds traces' primary keys."""
+
+    latest_ids: tuple[int, int] = (0, 0)
+    """The primary keys of the latest trace and the latest label that it took into account."""
+    with_corrections: list[int] = []
+    flags_only: list[int] = []
+    probably_right: list[int] = []
 
 
 class Queue(models.Model):
@@ -28,6 +40,9 @@ class Queue(models.Model):
     random_percent = models.PositiveSmallIntegerField(default=20)
     overlap_percent = models.PositiveSmallIntegerField(default=0)
     closed = models.BooleanField(default=False)
+    ranking = models.JSONField(default=dict)
+    # How many held-out labels the gate has asked for, after it could not decide.
+    held_out_requested = models.PositiveIntegerField(default=0)
 
     class Meta:
         ordering = ["pk"]
@@ -38,6 +53,15 @@ class Queue(models.Model):
                 name="one_queue_a_name",
             )
         ]
+
+    @property
+    def ranked(self) -> StoredRanking:
+        return StoredRanking.model_validate(self.ranking)
+
+    @property
+    def asks_for_evaluation(self) -> bool:
+        """Say whether it asks for the held-out and validation labels that the project lacks."""
+        return self.priority == Priority.INFORMATIVE and not self.filter
 
     @property
     def is_blind(self) -> bool:
@@ -55,10 +79,14 @@ class Draw(models.Model):
 
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="draws")
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="+")
+    # Set if it was drawn from this split alone, and not from all the queue's traces.
+    split = models.CharField(max_length=20, choices=Split, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["queue", "trace"], name="one_draw_a_trace")]
+        constraints = [
+            models.UniqueConstraint(fields=["queue", "trace", "split"], name="one_draw_a_sample")
+        ]
 
 
 def fair_draws(project: Project, *filters: object) -> "models.QuerySet[Draw]":
@@ -68,7 +96,15 @@ def fair_draws(project: Project, *filters: object) -> "models.QuerySet[Draw]":
     """
     queues = project.queues.exclude(priority__in=[Priority.COMPLAINTS, Priority.WRONG_TURN])
     fair = [queue for queue in queues if queue.filter in ({}, *filters)]
-    return Draw.objects.filter(queue__in=fair)
+    splits = [split for split in Split.values if {"split": split} in filters]
+    return Draw.objects.filter(queue__in=fair, split__in=["", *splits])
+
+
+class Ask(models.TextChoices):
+    """What an item asks for. A correction is asked for only if the reply is wrong."""
+
+    FLAG = "flag"
+    CORRECTION = "correction"
 
 
 class ItemState(models.TextChoices):
@@ -86,6 +122,10 @@ class Item(models.Model):
     state = models.CharField(max_length=20, choices=ItemState, default=ItemState.RESERVED)
     reserved_at = models.DateTimeField()
     at_random = models.BooleanField(default=False)
+    # Empty in a queue that leaves this to the reviewer.
+    asks = models.CharField(max_length=20, choices=Ask, blank=True)
+    # The source of its answer. Only a program can answer as a simulated reviewer.
+    source = models.CharField(max_length=20, choices=Source, default=Source.REVIEWER)
     # Whether a second reviewer is to answer it too.
     wants_second = models.BooleanField(default=False)
     # On the second reviewer's item, this is the first reviewer's.
@@ -179,3 +219,17 @@ class ProposalJob(Job):
         from webapp.review.proposing import make_proposals
 
         make_proposals(self)
+
+
+class RankingJob(Job):
+    """Ranks a queue's traces by what a label would teach. A queue keeps its latest."""
+
+    queue = JobQueue.JUDGING
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    review_queue = models.ForeignKey(Queue, models.CASCADE, related_name="ranking_jobs")
+
+    def run(self) -> None:
+        from webapp.review.ranking import rank_queue
+
+        rank_queue(self)

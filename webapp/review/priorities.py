@@ -49,8 +49,16 @@ def verdicts_by(project: Project, source: Source, pool: list[int]) -> dict[int, 
     return verdicts
 
 
-def waiting_traces(queue: Queue, pool: list[int]) -> list[int]:
-    """Return those of the pool's traces that need a review, the most urgent first."""
+def splits_of(project: Project, pool: list[int]) -> dict[int, str]:
+    """Return the split of each of the pool's traces."""
+    return dict(project.traces.filter(pk__in=pool).values_list("pk", "split"))
+
+
+def waiting_traces(queue: Queue, pool: list[int], *, corrections: bool = True) -> list[int]:
+    """Return those of the pool's traces that need a review, the most urgent first.
+
+    `corrections` says whether the reviewer corrects wrong replies, or only flags them.
+    """
     if queue.priority == Priority.WRONG_TURN:
         return needing_wrong_turn(queue.project, pool)
 
@@ -59,6 +67,8 @@ def waiting_traces(queue: Queue, pool: list[int]) -> list[int]:
         return _disputed(queue, pool, reviewer_verdicts)
 
     unreviewed = [pk for pk in pool if pk not in reviewer_verdicts]
+    if queue.priority == Priority.INFORMATIVE:
+        return _most_informative(queue, unreviewed, corrections)
     if queue.priority == Priority.COMPLAINTS:
         user_verdicts = verdicts_by(queue.project, Source.USER, pool)
         return [pk for pk in unreviewed if user_verdicts.get(pk) == Verdict.BAD]
@@ -70,6 +80,17 @@ def waiting_traces(queue: Queue, pool: list[int]) -> list[int]:
         novelty = _novelty(queue, unreviewed)
         return sorted(unreviewed, key=lambda pk: novelty.get(pk, 0), reverse=True)
     return unreviewed
+
+
+def _most_informative(queue: Queue, unreviewed: list[int], corrections: bool) -> list[int]:
+    """Put first the traces that the latest ranking chose. The others follow, the newest first."""
+    ranking = queue.ranked
+    chosen = ranking.with_corrections if corrections else ranking.flags_only
+    place_of = {pk: place for place, pk in enumerate(chosen)}
+
+    simulated = verdicts_by(queue.project, Source.SIMULATED, unreviewed)
+    unlabelled = [pk for pk in unreviewed if pk not in simulated]
+    return sorted(unlabelled, key=lambda pk: place_of.get(pk, len(chosen)))
 
 
 def _disputed(queue: Queue, pool: list[int], reviewer_verdicts: dict[int, str]) -> list[int]:

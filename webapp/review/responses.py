@@ -1,8 +1,11 @@
-"""What the API and the agreement page say about raters and comparisons."""
+"""What the API and the agreement page say about queues, raters and comparisons."""
+
+from typing import Any
 
 from pydantic import Field
 
 from learning.types.records import Record
+from webapp.review.evaluation_needs import LabelsWanted
 
 
 class Rater(Record):
@@ -48,3 +51,45 @@ class AgreementResponse(Record):
 
 class ComparisonIdsResponse(Record):
     ids: list[str] = Field(description="The id of each comparison, in the order of the request.")
+
+
+class QueueResponse(Record):
+    """An open review queue."""
+
+    id: int
+    name: str
+    priority: str
+    default: bool = Field(description="Whether it is the queue of all traces.")
+    answered: int
+    left: int
+    labels_wanted: LabelsWanted
+
+
+class QueueList(Record):
+    items: list[QueueResponse]
+
+
+class RankingResponse(Record):
+    current: bool = Field(description="Whether the order has taken in every trace and label.")
+    error: str | None = Field(description="Why the latest ranking failed. The queue still works.")
+
+
+class ItemResponse(Record):
+    """A trace that is reserved for the key, with what the queue asks about it."""
+
+    id: int
+    asks: str = Field(description="flag, or correction if a wrong reply should be corrected.")
+    at_random: bool
+    split: str = Field(description="train, validation or held-out.")
+    trace_id: str
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+
+
+class ItemList(Record):
+    items: list[ItemResponse] = Field(description="Fewer than were asked for, if no more wait.")
+
+
+class ItemStateResponse(Record):
+    id: int
+    state: str = Field(description="answered or skipped.")

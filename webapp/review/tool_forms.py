@@ -57,7 +57,7 @@ def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
     tools = _arguments_in_calls(conversation)
     for function in functions_in(conversation.tools):
         schema = _as_dict(function.get("parameters"))
-        tools[function["name"]] = _arguments_in_schema(schema)
+        tools[function["name"]] = arguments_in_schema(schema)
     return tools
 
 
@@ -71,11 +71,11 @@ def _arguments_in_calls(conversation: Conversation) -> dict[str, list[Argument]]
         arguments = tools.setdefault(function["name"], {})
         values = _as_dict(parse_if_json(function.get("arguments")))
         for name, value in values.items():
-            arguments[name] = Argument(name=name, kind=_kind_of(value))
+            arguments[name] = Argument(name=name, kind=kind_of(value))
     return {tool: list(arguments.values()) for tool, arguments in tools.items()}
 
 
-def _kind_of(value: Any) -> str:
+def kind_of(value: Any) -> str:
     """Return a value's JSON Schema type, or an empty string if it has none."""
     for kind, types in _TYPES.items():
         if type(value) in types:
@@ -84,7 +84,8 @@ def _kind_of(value: Any) -> str:
     return ""
 
 
-def _arguments_in_schema(schema: dict[str, Any]) -> list[Argument]:
+def arguments_in_schema(schema: dict[str, Any]) -> list[Argument]:
+    """Return a form field for each property of an object's schema."""
     required_names = schema.get("required")
     if not isinstance(required_names, list):
         required_names = []

@@ -12,11 +12,12 @@ from webapp.datasets.failures import failure_sources
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.review import answering, assignment, wrong_turns
+from webapp.review.evaluation_needs import labels_wanted
 from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
 from webapp.review.shown_labels import as_shown, judges_verdict, standing_rows
 from webapp.traces.filters import read_filter
-from webapp.traces.models import Label, Source, Trace
+from webapp.traces.models import Label, Source, Split, Trace
 from webapp.traces.prompt_changes import find_prompt_changes
 
 # Any number of this many digits fits the database's integers.
@@ -52,7 +53,10 @@ def queue_list(request: PageRequest) -> HttpResponse:
             queues.append((queue, progress))
 
     unjudged, judge_error = wrong_turns.judge_errors(project)
+    asking_queue = next((queue for queue, _ in queues if queue.asks_for_evaluation), None)
     context = {
+        "asking_queue": asking_queue,
+        "wanted": labels_wanted(asking_queue) if asking_queue else None,
         "queues": queues,
         "form": form,
         "trace_filter": trace_filter,
@@ -111,6 +115,8 @@ def next_item(request: PageRequest, pk: int) -> HttpResponse:
         for row in context["turns"]:
             row["labels"] = [label for label in labels if label.turn == row["position"]]
     context["item"] = item
+    if trace.split != Split.TRAIN:
+        context["labels_wanted"] = labels_wanted(queue).in_split(trace.split)
     return render(request, "review/_item.html", context)
 
 

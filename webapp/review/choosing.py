@@ -1,0 +1,106 @@
+"""Chooses the trace of a reviewer's next item, and what the item asks for."""
+
+import random
+from dataclasses import dataclass
+
+from webapp.review.draws import draw_trace
+from webapp.review.evaluation_needs import labels_wanted
+from webapp.review.models import Ask, Priority, Queue
+from webapp.review.priorities import pool_of, splits_of, verdicts_by, waiting_traces
+from webapp.traces.models import Source, Split
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the one who takes an item is ready to give."""
+
+    source: Source = Source.REVIEWER
+    corrections: bool = True
+    """Whether they correct wrong training replies, or only flag them."""
+    split: Split | None = None
+    """The split that they want to label. The random share may still give another."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A trace to review."""
+
+    trace_id: int
+    at_random: bool = False
+    asks: str = ""
+
+
+def by_chance(percent: int) -> bool:
+    return 100 * random.random() < percent
+
+
+class Chooser:
+    """Chooses one trace from a queue. Use it under the project's lock."""
+
+    def __init__(self, queue: Queue, reviewer: str, offer: Offer, unavailable: set[int]) -> None:
+        self._queue = queue
+        self._reviewer = reviewer
+        self._offer = offer
+        self._unavailable = unavailable
+        self._pool = pool_of(queue)
+
+    def choose(self) -> Pick | None:
+        """Return the most urgent trace or, for the queue's random share, a random one."""
+        queue = self._queue
+        waiting = waiting_traces(queue, self._pool, corrections=self._offer.corrections)
+        available = [pk for pk in waiting if pk not in self._unavailable]
+        if not available:
+            return None
+        if queue.priority == Priority.INFORMATIVE:
+            return self._choose_informative(available)
+
+        drawn = self._draw_for_random_share() if queue.is_blind else None
+        return Pick(drawn or available[0], at_random=drawn is not None)
+
+    def _choose_informative(self, available: list[int]) -> Pick | None:
+        split_of = splits_of(self._queue.project, self._pool)
+        for split in self._splits_in_turn():
+            most_urgent = next((pk for pk in available if split_of[pk] == split), None)
+            if most_urgent is None:
+                continue
+
+            if split == Split.TRAIN:
+                drawn = self._draw_for_random_share()
+            else:
+                # A picked label would flatter a challenger, so these splits are only ever drawn.
+                drawn = self._draw([pk for pk in self._pool if split_of[pk] == split], split)
+            trace_id = drawn or most_urgent
+            asks = self._ask_about(trace_id, split_of[trace_id])
+            return Pick(trace_id, at_random=drawn is not None, asks=asks)
+        return None
+
+    def _splits_in_turn(self) -> list[Split]:
+        """Return the splits to take from, in order. One that lacks labels gets every other item."""
+        if self._offer.split:
+            return [self._offer.split]
+
+        usual = [Split.TRAIN, Split.HELD_OUT, Split.VALIDATION]
+        items = self._queue.items.filter(reviewer=self._reviewer).order_by("pk")
+        if items.values_list("trace__split", flat=True).last() != Split.TRAIN:
+            return usual
+
+        wanted = labels_wanted(self._queue)
+        lacking = [split for split in usual[1:] if wanted.in_split(split)]
+        return sorted(lacking, key=wanted.in_split, reverse=True) + usual
+
+    def _ask_about(self, trace_id: int, split: str) -> Ask:
+        """Ask for a correction wherever a flag would probably leave the right answer unknown."""
+        if split != Split.TRAIN:
+            return Ask.CORRECTION
+        if not self._offer.corrections or trace_id in self._queue.ranked.probably_right:
+            return Ask.FLAG
+        return Ask.CORRECTION
+
+    def _draw_for_random_share(self) -> int | None:
+        return self._draw(self._pool) if by_chance(self._queue.random_percent) else None
+
+    def _draw(self, pool: list[int], split: str = "") -> int | None:
+        not_to_assign = set(self._unavailable)
+        for source in {Source.REVIEWER, self._offer.source}:
+            not_to_assign.update(verdicts_by(self._queue.project, source, pool))
+        return draw_trace(queue=self._queue, pool=pool, not_to_assign=not_to_assign, split=split)

@@ -1,0 +1,159 @@
+"""The API's routes by which a program takes a queue's items and answers them."""
+
+from typing import Literal
+
+from django.shortcuts import get_object_or_404
+from ninja import Router
+from pydantic import BaseModel, ConfigDict, Field
+
+from learning.errors import UserError
+from learning.formats.native import CorrectedCall, LabelRecord, read_as
+from learning.types.json_values import parse_json
+from webapp.core.jobs import State
+from webapp.projects.access import KeyRequest
+from webapp.review import answering, assignment
+from webapp.review.choosing import Offer
+from webapp.review.evaluation_needs import labels_wanted
+from webapp.review.forms import check_flag
+from webapp.review.models import Item, Priority, Queue
+from webapp.review.ranking_schedule import is_ranking_current, start_ranking_if_due
+from webapp.review.responses import (
+    ItemList,
+    ItemResponse,
+    ItemStateResponse,
+    QueueList,
+    QueueResponse,
+    RankingResponse,
+)
+from webapp.traces.api import documented_body
+from webapp.traces.models import Source, Split
+
+router = Router(tags=["review"], exclude_unset=True, by_alias=True)
+
+
+class ItemsRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    count: int = Field(1, ge=1, le=50)
+    source: Literal["reviewer", "simulated"] = Field("reviewer", description="Of the answers.")
+    corrections: bool = Field(True, description="False if training replies will only be flagged.")
+    split: Literal["train", "validation", "held-out"] | None = Field(
+        None, description="Take from this split. The random share may still give another."
+    )
+
+
+class AnswerRequest(BaseModel):
+    """These fields mean what they do in feedback."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    verdict: Literal["good", "bad"]
+    turn: int | None = None
+    reason: str | None = None
+    note: str | None = None
+    correction: str | None = None
+    corrected_call: CorrectedCall | None = None
+
+
+def _open_queue(request: KeyRequest, pk: int) -> Queue:
+    return get_object_or_404(request.auth.project.queues, pk=pk, closed=False)
+
+
+def _own_item(request: KeyRequest, pk: int) -> Item:
+    items = Item.objects.filter(queue__project=request.auth.project, reviewer=request.auth.actor)
+    return get_object_or_404(items, pk=pk)
+
+
+def _state_of(item: Item) -> ItemStateResponse:
+    item.refresh_from_db()
+    return ItemStateResponse(id=item.pk, state=item.state)
+
+
+def _item_response(item: Item) -> ItemResponse:
+    trace = item.trace
+    return ItemResponse(
+        id=item.pk,
+        asks=item.asks or "flag",
+        at_random=item.at_random,
+        split=trace.split,
+        trace_id=trace.external_id,
+        messages=trace.messages,
+        tools=trace.tools,
+    )
+
+
+@router.get("/queues", response=QueueList)
+def list_queues(request: KeyRequest) -> QueueList:
+    """List the open queues. One of them is the default queue, of all traces."""
+    project = request.auth.project
+    default = assignment.default_queue(project)
+    queues = []
+    for queue in project.queues.filter(closed=False):
+        progress = assignment.progress_of(queue, request.auth.actor)
+        response = QueueResponse(
+            id=queue.pk,
+            name=queue.name,
+            priority=queue.priority,
+            default=queue == default,
+            answered=progress.answered,
+            left=progress.left,
+            labels_wanted=labels_wanted(queue),
+        )
+        queues.append(response)
+    return QueueList(items=queues)
+
+
+@router.post("/queues/{int:pk}/ranking", response=RankingResponse)
+def post_ranking(request: KeyRequest, pk: int) -> RankingResponse:
+    """Have the queue ranked anew if traces or labels have come. Repeat this until `current`."""
+    queue = _open_queue(request, pk)
+    job = start_ranking_if_due(queue=queue)
+    error = job.error if job and job.state == State.FAILED else None
+    return RankingResponse(current=is_ranking_current(queue), error=error)
+
+
+@router.post("/queues/{int:pk}/items", response=ItemList)
+def post_items(request: KeyRequest, pk: int, body: ItemsRequest) -> ItemList:
+    """Reserve the next items for this key. Those that it has yet to answer come first."""
+    queue = _open_queue(request, pk)
+    if queue.priority != Priority.INFORMATIVE and (body.split or body.source != Source.REVIEWER):
+        raise UserError("`split` and `source` need a queue whose priority is informative.")
+
+    offer = Offer(
+        source=Source(body.source),
+        corrections=body.corrections,
+        split=Split(body.split) if body.split else None,
+    )
+    items: list[Item] = []
+    while len(items) < body.count:
+        in_hand = [item.pk for item in items]
+        item = assignment.assign_item(
+            queue=queue, reviewer=request.auth.actor, in_hand=in_hand, offer=offer
+        )
+        if item is None:
+            break
+        items.append(item)
+    return ItemList(items=[_item_response(item) for item in items])
+
+
+@router.post(
+    "/queue-items/{int:pk}/answer",
+    response=ItemStateResponse,
+    openapi_extra=documented_body(AnswerRequest),
+)
+def post_answer(request: KeyRequest, pk: int) -> ItemStateResponse:
+    """Label the item's trace. A repeat changes nothing."""
+    item = _own_item(request, pk)
+    body = read_as(AnswerRequest, parse_json(request.body))
+    record = read_as(LabelRecord, body.model_dump() | {"source": item.source})
+    check_flag(record, item.trace.conversation)
+    answering.answer(item=item, record=record)
+    return _state_of(item)
+
+
+@router.post("/queue-items/{int:pk}/skip", response=ItemStateResponse)
+def post_skip(request: KeyRequest, pk: int) -> ItemStateResponse:
+    """Leave the item's trace to other reviewers."""
+    item = _own_item(request, pk)
+    answering.skip(item=item)
+    return _state_of(item)
