@@ -45,7 +45,7 @@ def demo(
     agent: bool,
     replay: bool,
 ) -> None:
-    """Run the whole loop on a routing task or an agent, with a simulated reviewer."""
+    """Run the whole loop on a labelled task or an agent, with a simulated reviewer."""
     started = time.monotonic()
     from webapp.demo.agent import AgentDemo
     from webapp.demo.data import load_data

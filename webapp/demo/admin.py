@@ -52,17 +52,22 @@ class Admin(ABC):
     def release(self, run: dict[str, Any]) -> dict[str, Any]:
         """Serve live users until the gate has decided on the run's adapter."""
         self._say(f"The gate compares {run['candidate']} with the champion")
-        release = self._product.release_of(run["candidate"])
-        self._say(release["reason"])
+        release = self._compare_offline(run["candidate"])
         route = f"/releases/{release['number']}"
         while release["status"] == "live" and self._serve_live_users():
             release = self._product.api("POST", f"{route}/check")
         if release["status"] == "live":
-            self._say("The demo has no fresh message left, so it stops the undecided test")
+            self._say("The demo has no message left for it, so it stops the undecided test")
             release = self._product.api("POST", f"{route}/stop")
         self._say(f"Release {release['number']}: {release['status']}. {release['reason']}")
         for measure in release["offline"].get("measures", []):
             del measure["regressions"]
+        return release
+
+    def _compare_offline(self, candidate: str) -> dict[str, Any]:
+        """Return the candidate's release, once the gate has compared it on held-out tasks."""
+        release = self._product.release_of(candidate)
+        self._say(release["reason"])
         return release
 
     def _say(self, text: str) -> None:

@@ -108,10 +108,10 @@ class ProductClient:
         return splits
 
     def release_of(self, candidate: str) -> dict[str, Any]:
-        """Return the candidate's release, once its offline comparison has ended."""
+        """Return the candidate's latest release, once its offline comparison has ended."""
         while True:
             releases: list[dict[str, Any]] = self.api("GET", "/releases")["items"]
-            for release in releases:
-                if release["challenger"] == candidate and release["status"] != "offline":
-                    return release
+            own = [release for release in releases if release["challenger"] == candidate]
+            if own and own[0]["status"] != "offline":
+                return own[0]
             time.sleep(1)

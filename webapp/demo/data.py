@@ -3,11 +3,13 @@
 import codecs
 import csv
 import io
+import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from learning.errors import UserError
+from learning.types.json_values import parse_if_json
 
 SAMPLE = Path(__file__).parent / "sample"
 _SEPARATORS = ",;\t|"
@@ -17,6 +19,15 @@ _SEPARATORS = ",;\t|"
 class LabelledText:
     text: str
     label: str
+
+    def is_answered_by(self, reply: str) -> bool:
+        """Say whether a reply is the label. In JSON, spacing and the order of keys do not count."""
+        return _canonical(reply) == _canonical(self.label)
+
+
+def _canonical(text: str) -> str:
+    value = parse_if_json(text)
+    return text if isinstance(value, str) else json.dumps(value, sort_keys=True)
 
 
 @dataclass(frozen=True)
@@ -69,10 +80,11 @@ def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> 
         items.append(LabelledText(cells["text"], cells["label"]))
     if not items:
         raise UserError(f"{path} has no rows below its header.")
-    # A label typed in another letter case is the same label.
-    spellings = reversed(Counter(item.label for item in items).most_common())
+    # A label typed in another letter case is the same label. In JSON, the case is part of a value.
+    plain = [item.label for item in items if isinstance(parse_if_json(item.label), str)]
+    spellings = reversed(Counter(plain).most_common())
     usual = {label.casefold(): label for label, _ in spellings}
-    return [LabelledText(item.text, usual[item.label.casefold()]) for item in items]
+    return [LabelledText(item.text, usual.get(item.label.casefold(), item.label)) for item in items]
 
 
 def _read_text(path: Path) -> str:

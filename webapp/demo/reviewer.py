@@ -1,50 +1,63 @@
 """A simulated reviewer: the only way by which the data's labels reach the product."""
 
 from collections import Counter
+from functools import cached_property
 
 from webapp.demo.client import GatewayReply, ProductClient
 from webapp.demo.data import LabelledText
+from webapp.demo.queue_client import QueueClient, QueueItem
 
 _EVALUATION_BUDGET = {"held-out": 280, "validation": 120}
 
 
 class SimulatedReviewer:
+    """Answers from the data's labels, and counts each answer against the budget of its kind."""
+
     def __init__(self, product: ProductClient, corrections: int, flags: int) -> None:
         self._product = product
         self._budget = {"corrections": corrections, "flags": flags, **_EVALUATION_BUDGET}
         self.given = Counter[str]()
 
+    @cached_property
+    def queue(self) -> QueueClient:
+        return QueueClient(self._product)
+
+    def left(self, kind: str) -> int:
+        return self._budget[kind] - self.given[kind]
+
     def has_left(self, kind: str) -> bool:
-        return self.given[kind] < self._budget[kind]
+        return self.left(kind) > 0
 
-    def correct(self, item: LabelledText, reply: GatewayReply) -> None:
-        """Correct a wrong reply, or flag a right one, while the budgets last."""
-        if self.has_left("corrections"):
-            if reply.text == item.label:
-                self.flag(item, reply)
-            else:
-                self.send("corrections", item, reply, correcting=True)
+    def answer(self, queue_item: QueueItem, item: LabelledText, reply: GatewayReply) -> None:
+        """Give the label that an item asks for, or skip the item if that budget is spent."""
+        is_wrong = not item.is_answered_by(reply.text)
+        if queue_item.split != "train":
+            kind = queue_item.split
+        elif is_wrong and self.has_left("corrections"):
+            kind = "corrections"
+        else:
+            kind = "flags"
 
-    def flag(self, item: LabelledText, reply: GatewayReply) -> None:
-        if self.has_left("flags"):
-            self.send("flags", item, reply, correcting=False)
-
-    def label_for_evaluation(self, split: str, item: LabelledText, reply: GatewayReply) -> None:
-        if self.has_left(split):
-            self.send(split, item, reply, correcting=True)
+        if not self.has_left(kind):
+            self.queue.skip(queue_item)
+            return
+        self.queue.answer(queue_item, _label_on(item, reply, correcting=kind != "flags"))
+        self.given[kind] += 1
 
     def rate_live(self, item: LabelledText, reply: GatewayReply) -> None:
         self.send("live", item, reply, correcting=False)
 
     def send(self, kind: str, item: LabelledText, reply: GatewayReply, *, correcting: bool) -> None:
-        right = reply.text == item.label
-        feedback = {
-            "trace_id": reply.id,
-            "verdict": "good" if right else "bad",
-            "correction": item.label if correcting and not right else None,
-            "source": "simulated",
-            # Every held-out reply is labelled as it comes, and the messages are shuffled.
-            "at_random": kind == "held-out",
-        }
+        """Label a reply that no queue has asked about."""
+        label = _label_on(item, reply, correcting=correcting)
+        feedback = label | {"trace_id": reply.id, "source": "simulated"}
         self._product.api("POST", "/feedback", feedback)
         self.given[kind] += 1
+
+
+def _label_on(
+    item: LabelledText, reply: GatewayReply, *, correcting: bool
+) -> dict[str, str | None]:
+    if item.is_answered_by(reply.text):
+        return {"verdict": "good"}
+    return {"verdict": "bad", "correction": item.label if correcting else None}

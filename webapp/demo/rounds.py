@@ -2,16 +2,12 @@
 
 from typing import Any
 
+from learning.rewards.terms import default_rubric
 from webapp.demo.traffic import SimulatedApp
 
-RUBRIC = {
-    "terms": [
-        {"kind": "reference", "name": "Same as the reference", "match": "exact"},
-        {"kind": "learned", "name": "Like the replies flagged good"},
-        {"kind": "check", "name": "No repetition", "role": "penalty", "check": "no_repetition"},
-    ]
-}
+RUBRIC = default_rubric().model_dump(mode="json")
 _MOST_TRAFFIC = 2000
+_ROUND_TWO_TOKENS = 80_000
 
 
 class Demo(SimulatedApp):
@@ -27,7 +23,7 @@ class Demo(SimulatedApp):
             "warm_start": second["warm_start"] or second["parent"],
             "grpo": second["candidate"],
         }
-        return self.report(stages, second, releases)
+        return self.report(stages, second, releases, sampled=("base", "round_one"))
 
     def round_one(self) -> tuple[dict[str, Any], dict[str, Any]]:
         self.begin(RUBRIC)
@@ -37,7 +33,10 @@ class Demo(SimulatedApp):
         return run, self.release(run)
 
     def flag_traffic(self, most: int = _MOST_TRAFFIC) -> None:
-        count = max(0, min(len(self._unsent) - self._kept_for_live, most))
+        """Have the champion answer up to `most` messages, and spend the labels that are left."""
+        count = min(most, self._affordable(_ROUND_TWO_TOKENS, self._usual_reply_tokens))
         self._say(f"Round two: the champion answers {count} messages, and some are flagged")
-        for item, reply in self._serve_for_review(count):
-            self.reviewer.flag(item, reply)
+        self._serve_for_review(count)
+        self.label_for_training("corrections")
+        self.label_for_training("flags")
+        self.label_for_evaluation()

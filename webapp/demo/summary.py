@@ -33,6 +33,14 @@ def _about_the_hack(hack: dict[str, Any] | None) -> list[str]:
     ]
 
 
+def _about_samples(report: dict[str, Any]) -> list[str]:
+    return [
+        f"  To save time, {candidate} was measured on {count} of them."
+        for candidate, count in report["measured_on"].items()
+        if count < report["test_messages"]
+    ]
+
+
 def _closing(report: dict[str, Any], url: str) -> list[str]:
     return [
         *(
@@ -72,6 +80,7 @@ def summary_table(report: dict[str, Any], url: str) -> str:
         [
             f"\nExact match on {report['test_messages']} test messages of {report['data']}:\n",
             *rows,
+            *_about_samples(report),
             f"\nTraining saw {report['corrections']} corrections and {report['flags']} flags, from "
             "a simulated reviewer.",
             f"Never trained on: {report['evaluation_labels']} validation and held-out labels, and "

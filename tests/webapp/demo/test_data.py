@@ -41,3 +41,14 @@ def test_a_label_takes_its_usual_letter_case(tmp_path):
 def test_the_samples_test_messages_are_not_in_its_training_file():
     sample = load_data(None)
     assert not {item.text for item in sample.train} & {item.text for item in sample.test}
+
+
+def test_json_labels_are_compared_as_json_and_keep_their_case(tmp_path):
+    item = LabelledText("Rome", '{"city": "Rome", "open": true}')
+    assert item.is_answered_by('{ "open":true,"city":"Rome" }')
+    for wrong in ('{"city": "rome", "open": true}', '{"city": "Rome", "open": 1}', '{"city":'):
+        assert not item.is_answered_by(wrong)
+
+    file = tmp_path / "train.csv"
+    file.write_text('text,label\nRome,"[""Rome""]"\nrome,"[""rome""]"\n')
+    assert [item.label for item in read_items(file)] == ['["Rome"]', '["rome"]']
