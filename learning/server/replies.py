@@ -63,7 +63,7 @@ def build_choice(
 
 def logprobs(chat: ChatRenderer, rollout: Rollout) -> dict[str, Any]:
     """Write each token with its log-probability, and with no alternatives to it."""
-    content = [
+    content: list[dict[str, Any]] = [
         {"token": chat.text((token,)), "logprob": logprob, "bytes": None, "top_logprobs": []}
         for token, logprob in zip(rollout.tokens, rollout.logprobs, strict=True)
     ]
