@@ -26,7 +26,7 @@ function showJsonFields(form) {
 /** Start an empty correction from the reply. It is selected, so that typing replaces it. */
 function startFromReply(field) {
   if (field.value) return;
-  field.value = chosenReply(field.form)?.dataset.text ?? "";
+  field.value = chosenReply(field.form)?.querySelector("[data-text]").dataset.text ?? "";
   field.dataset.started = field.value;
   field.select();
 }

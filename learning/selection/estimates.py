@@ -54,8 +54,8 @@ def answer_probabilities(
     The shape is [replies, answers + 1]. The last column stands for any other answer.
     """
     referenced = np.flatnonzero([reply.reference is not None for reply in replies])
-    is_answer = [[replies[row].reference == answer for answer in answers] for row in referenced]
-    scores = coverage.spread(referenced, np.array(is_answer, np.float32))
+    is_answer = [[reply.reference == answer for answer in answers] for reply in replies]
+    scores = coverage.spread(referenced, np.array(is_answer, np.float32)[referenced])
 
     # A bad flag rules out one answer, and says nothing of the others.
     unexplained = coverage.after(referenced)

@@ -41,8 +41,10 @@ class Chooser:
         self._queue = queue
         self._reviewer = reviewer
         self._offer = offer
-        self._unavailable = unavailable
         self._pool = pool_of(queue)
+        self._unavailable = set(unavailable)
+        if offer.source != Source.REVIEWER:
+            self._unavailable.update(verdicts_by(queue.project, offer.source, self._pool))
 
     def choose(self) -> Pick | None:
         """Return the most urgent trace or, for the queue's random share, a random one."""
@@ -100,7 +102,6 @@ class Chooser:
         return self._draw(self._pool) if by_chance(self._queue.random_percent) else None
 
     def _draw(self, pool: list[int], split: str = "") -> int | None:
-        not_to_assign = set(self._unavailable)
-        for source in {Source.REVIEWER, self._offer.source}:
-            not_to_assign.update(verdicts_by(self._queue.project, source, pool))
+        reviewed = verdicts_by(self._queue.project, Source.REVIEWER, pool)
+        not_to_assign = self._unavailable.union(reviewed)
         return draw_trace(queue=self._queue, pool=pool, not_to_assign=not_to_assign, split=split)

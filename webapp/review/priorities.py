@@ -87,10 +87,7 @@ def _most_informative(queue: Queue, unreviewed: list[int], corrections: bool) ->
     ranking = queue.ranked
     chosen = ranking.with_corrections if corrections else ranking.flags_only
     place_of = {pk: place for place, pk in enumerate(chosen)}
-
-    simulated = verdicts_by(queue.project, Source.SIMULATED, unreviewed)
-    unlabelled = [pk for pk in unreviewed if pk not in simulated]
-    return sorted(unlabelled, key=lambda pk: place_of.get(pk, len(chosen)))
+    return sorted(unreviewed, key=lambda pk: place_of.get(pk, len(chosen)))
 
 
 def _disputed(queue: Queue, pool: list[int], reviewer_verdicts: dict[int, str]) -> list[int]:

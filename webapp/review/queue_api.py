@@ -116,7 +116,7 @@ def post_ranking(request: KeyRequest, pk: int) -> RankingResponse:
 def post_items(request: KeyRequest, pk: int, body: ItemsRequest) -> ItemList:
     """Reserve the next items for this key. Those that it has yet to answer come first."""
     queue = _open_queue(request, pk)
-    if queue.priority != Priority.INFORMATIVE and (body.split or body.source != Source.REVIEWER):
+    if queue.priority != Priority.INFORMATIVE and (body.split or body.source != "reviewer"):
         raise UserError("`split` and `source` need a queue whose priority is informative.")
 
     offer = Offer(

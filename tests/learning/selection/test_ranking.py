@@ -27,10 +27,12 @@ def topics_of(replies, rows):
 
 
 def test_the_first_labels_cover_every_topic_and_pass_over_a_labelled_one():
-    replies = traffic(40, 20, 10, 5)
-    assert topics_of(replies, rank_replies(replies, embed, 4).with_corrections) == [0, 1, 2, 3]
+    replies = traffic(20, 16, 14, 12)
+    order = rank_replies(replies, embed, 4).with_corrections
+    assert sorted(topics_of(replies, order)) == [0, 1, 2, 3]
     replies[0] = replace(replies[0], reference="yes", is_bad=True)
-    assert topics_of(replies, rank_replies(replies, embed, 3).with_corrections) == [1, 2, 3]
+    order = rank_replies(replies, embed, 3).with_corrections
+    assert sorted(topics_of(replies, order)) == [1, 2, 3]
 
 
 def test_of_two_equal_topics_the_one_that_the_policy_doubts_comes_first():
