@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import CURRENT, assert_usable, create_admin, keys
@@ -85,6 +86,7 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
         assert_usable(page)
 
 
+@pytest.mark.slow
 def test_a_json_reply_is_corrected_by_its_fields(page, installation):
     installation.up("--no-inference")
     app = installation.project("shop")
