@@ -103,14 +103,22 @@ class Grader:
         has_learned_term = self.reward_model is not None
         return can_reward(self.rubric, task, has_learned_term=has_learned_term)
 
-    def grade(self, answers: Sequence[Answer], ranked: bool = True) -> list[Grade]:
+    def grade(
+        self,
+        answers: Sequence[Answer],
+        ranked: bool = True,
+        scored: dict[str, list[Score]] | None = None,
+    ) -> list[Grade]:
         """Grade each answer.
 
         Pass `ranked=False` where the answers are not groups. Rank terms then give no score.
+        `scored` holds, by name, the scores of terms that have been scored already.
         """
         scores_by_term = {}
         for term in self.rubric.terms:
-            if isinstance(term, RankTerm) and not ranked:
+            if scored and term.name in scored:
+                scores_by_term[term.name] = scored[term.name]
+            elif isinstance(term, RankTerm) and not ranked:
                 scores_by_term[term.name] = [Score()] * len(answers)
             else:
                 scores_by_term[term.name] = self.score(term, answers)
