@@ -11,7 +11,6 @@ from typing import Any
 from learning.rewards.judge_client import (
     Judge,
     build_request,
-    choice_in,
     choice_schema,
     parse_json_object,
     score_or_error,
@@ -92,17 +91,30 @@ def judge_request(term: JudgeTerm, case: dict[str, Any]) -> dict[str, Any]:
     """Return the chat request that asks the term's criterion of one case."""
     data = case
     if term.examples:
-        examples = [example.model_dump(exclude={"trace_id"}) for example in term.examples]
-        data = {"examples": examples} | case
+        data = {"examples": shown_examples(term)} | case
 
     blanks = {"criterion": term.criterion, "choices": json.dumps(term.choices)}
     return build_request("judge_prompt.txt", blanks, data, choice_schema(term.choices))
 
 
-def _parse_verdict(term: JudgeTerm, reply: str) -> Score:
-    """Score by the choice's place in the term's list. Raise ValueError if it is not there."""
-    verdict = parse_json_object(reply)
-    choices = [choice.casefold() for choice in term.choices]
-    place = choices.index(choice_in(verdict))
+def shown_examples(term: JudgeTerm) -> list[dict[str, Any]]:
+    """Return the term's examples as a judge reads them."""
+    return [example.model_dump(exclude={"trace_id"}) for example in term.examples or []]
+
+
+def choice_value(term: JudgeTerm, choice: object) -> float | None:
+    """Return a choice's place in the term's list, from 0 to 1, or None if it is not there."""
+    choices = [known.casefold() for known in term.choices]
+    given = str(choice).strip().casefold()
+    if given not in choices:
+        return None
     best_place = len(choices) - 1
-    return Score(place / best_place, reason=str(verdict.get("reason", "")))
+    return choices.index(given) / best_place
+
+
+def _parse_verdict(term: JudgeTerm, reply: str) -> Score:
+    verdict = parse_json_object(reply)
+    value = choice_value(term, verdict["choice"])
+    if value is None:
+        raise ValueError("The choice is not one of the term's.")
+    return Score(value, reason=str(verdict.get("reason", "")))

@@ -9,7 +9,9 @@ from string import Template
 from typing import Any, Protocol, TypeVar
 
 from learning.clients.inference import InferenceClient, InferenceError, reply_text
+from learning.rewards.judge_usage import Usage
 from learning.rewards.score import Score
+from learning.rewards.similar_tasks import SimilarTasks
 from learning.types import Reply, digest
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
@@ -33,8 +35,8 @@ class JudgeCache(Protocol):
     def is_budget_spent(self) -> bool:
         """Say whether no more requests may be sent."""
 
-    def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None:
-        """Store replies by their keys, and count the tokens of every call that was answered."""
+    def record(self, replies: dict[str, str], usage: Usage) -> None:
+        """Store replies by their keys, and count the usage of the calls that were answered."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,29 @@ class Judge:
     fixed_choices: bool = False
     """Whether the server follows only schemas of a few fixed choices, as the built-in one does."""
     guard_addresses: bool = False
+    separate_calls: bool = False
+    """Whether training must ask about each term and reply alone, as a small model may need."""
+    compares_groups: bool = False
+    """Whether a group's replies are compared with their reference in one call, as in training."""
+    similar_tasks: SimilarTasks | None = None
+    """Finds the labelled tasks that are shown with a group in training."""
+    usage: Usage = field(default_factory=Usage, compare=False)
+    """What this judge and its copies have been sent so far. A cached reply counts for nothing."""
+
+    @property
+    def needs_separate_calls(self) -> bool:
+        return self.separate_calls or self.fixed_choices
 
     def ask(
-        self, requests: Sequence[_Request], parse: Callable[[int, str], _T]
+        self,
+        requests: Sequence[_Request],
+        parse: Callable[[int, str], _T],
+        is_whole: Callable[[_T], bool] = lambda _: True,
     ) -> list[_T | InferenceError]:
         """Return the parsed reply to each request, or its error. Equal requests are sent once.
 
         `parse` takes a request's position and its reply, and raises ValueError if the reply is
-        not a valid answer. Only valid answers are cached.
+        not a valid answer. Only valid answers that pass `is_whole` are cached.
         """
         defaults = {"model": self.model, "temperature": 0}
         bodies = [defaults | request for request in requests]
@@ -72,7 +89,7 @@ class Judge:
 
         def is_valid(key: str, text: str) -> bool:
             result = self._parse(parse, position_of[key], text)
-            return not isinstance(result, InferenceError)
+            return not isinstance(result, InferenceError) and is_whole(result)
 
         missing = {key: bodies[position_of[key]] for key in missing_keys}
         replies.update(self._fetch(missing, is_valid))
@@ -104,7 +121,7 @@ class Judge:
             outage = _outage_in(responses)
 
             valid_replies = {}
-            usages = []
+            usage = Usage()
             for key, response in zip(batch, responses, strict=True):
                 if isinstance(response, InferenceError):
                     replies[key] = response
@@ -112,11 +129,12 @@ class Judge:
 
                 text = reply_text(response)
                 replies[key] = text
-                usages.append(response.get("usage") or {})
+                usage.add(Usage.of_response(response))
                 if self.cache and is_valid(key, text):
                     valid_replies[key] = text
-            if self.cache and usages:
-                self.cache.record(valid_replies, usages)
+            self.usage.add(usage)
+            if self.cache and usage.calls:
+                self.cache.record(valid_replies, usage)
         return replies
 
     async def _send(self, requests: list[_Request]) -> list[_Response]:

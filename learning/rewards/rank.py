@@ -3,34 +3,15 @@
 Its scores cannot be compared across groups.
 """
 
-import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
-from typing import Any
 
-from learning.clients.inference import InferenceError
-from learning.rewards.judge import judge_case, text_to_judge
-from learning.rewards.judge_client import Judge, build_request, parse_json_object, score_or_error
+from learning.rewards.group_question import GroupQuestion, ask_about_groups
+from learning.rewards.judge import text_to_judge
+from learning.rewards.judge_client import Judge
 from learning.rewards.score import Score
 from learning.rewards.terms import RankTerm
-from learning.rewards.truncation import shorten_to_fit, with_notice
-from learning.types import Answer, Reply, Task, digest
-
-_MOST_POINTS = 100
-_POINTS_IN_A_TIE = 5
-_FIXED_POINTS = [0, 50, 100]
-
-
-@dataclass(frozen=True)
-class _Question:
-    """The request for one group."""
-
-    request: dict[str, Any]
-    replies: dict[str, str]
-    """Each reply's whole text, by the name that the judge knows it by."""
-    is_shortened: bool
+from learning.types import Answer, Reply, Task
 
 
 def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> list[Score]:
@@ -44,23 +25,15 @@ def score_ranked(judge: Judge, term: RankTerm, answers: Sequence[Answer]) -> lis
 
     task_ids = [task_id for task_id in tasks if len(texts_by_task[task_id]) > 1]
     questions = [
-        _question(judge, term, tasks[task_id], texts_by_task[task_id]) for task_id in task_ids
+        GroupQuestion.of(judge, [term], tasks[task_id], texts_by_task[task_id])
+        for task_id in task_ids
     ]
-    results = judge.ask(
-        [question.request for question in questions],
-        lambda position, reply: _parse_ranking(questions[position], reply),
-    )
-    result_by_task = dict(zip(task_ids, results, strict=True))
+    verdicts_by_task = dict(zip(task_ids, ask_about_groups(judge, questions), strict=True))
 
     scores = []
     for answer, text in zip(answers, texts, strict=True):
-        result = result_by_task.get(answer.task.id)
-        if result is None:
-            scores.append(Score())
-        elif isinstance(result, InferenceError):
-            scores.append(score_or_error(result))
-        else:
-            scores.append(result[text])
+        verdicts = verdicts_by_task.get(answer.task.id)
+        scores.append(verdicts[term.name, text] if verdicts else Score())
     return scores
 
 
@@ -78,76 +51,11 @@ def compare_pairs(
     second_scores = scores[1::2]
     comparisons = []
     for first, second in zip(first_scores, second_scores, strict=True):
-        if first.value is None or second.value is None:
+        if first.value is None:
             comparisons.append(first)
+        elif second.value is None:
+            comparisons.append(second)
         else:
             lead = first.value - second.value
             comparisons.append(Score(0.5 + lead / 2, first.reason))
     return comparisons
-
-
-def _question(judge: Judge, term: RankTerm, task: Task, texts: set[str]) -> _Question:
-    replies = _shuffle_and_name(task.id, texts)
-    case = judge_case(task)
-    case["replies"] = replies
-    case, is_shortened = shorten_to_fit(case, judge.max_characters)
-
-    names = list(replies)
-    blanks = {"criterion": term.criterion, "names": ", ".join(names)}
-    request = build_request("rank_prompt.txt", blanks, case, _ranking_schema(judge, names))
-    return _Question(request, replies, is_shortened)
-
-
-def _shuffle_and_name(task_id: str, texts: set[str]) -> dict[str, str]:
-    """Name the replies r1, r2 and so on in a random order, since judges favour some places.
-
-    The group is the seed, so that the same group makes the same request, which is cached.
-    """
-    order = sorted(texts)
-    seed = digest([task_id, order])
-    random.Random(seed).shuffle(order)
-    return {f"r{number}": text for number, text in enumerate(order, 1)}
-
-
-def _ranking_schema(judge: Judge, names: list[str]) -> dict[str, Any]:
-    points: dict[str, Any] = {"type": "integer"}
-    if judge.fixed_choices:
-        points["enum"] = _FIXED_POINTS
-
-    properties = {"reason": {"type": "string"}}
-    for name in names:
-        properties[name] = points
-    return {"type": "object", "properties": properties, "required": names}
-
-
-def _parse_ranking(question: _Question, reply: str) -> dict[str, Score]:
-    """Return each reply's score, by its text."""
-    ranking = parse_json_object(reply)
-    points = [ranking[name] for name in question.replies]
-    for value in points:
-        # JSON's true and false are not numbers, though Python's are.
-        is_number = type(value) in (int, float)
-        if not is_number or not 0 <= value <= _MOST_POINTS:
-            raise ValueError("Each reply needs a number from 0 to 100.")
-
-    reason = with_notice(ranking.get("reason", ""), is_shortened=question.is_shortened)
-    texts = question.replies.values()
-    scores = {}
-    for text, value in zip(texts, _merge_near_ties(points), strict=True):
-        scores[text] = Score(value / _MOST_POINTS, reason)
-    return scores
-
-
-def _merge_near_ties(points: list[float]) -> list[float]:
-    """Replace close values by their mean, since training would scale up the judge's noise."""
-    bands: list[list[float]] = []
-    for value in sorted(points):
-        if bands and value - bands[-1][0] <= _POINTS_IN_A_TIE:
-            bands[-1].append(value)
-        else:
-            bands.append([value])
-
-    band_means: dict[float, float] = {}
-    for band in bands:
-        band_means.update(dict.fromkeys(band, fmean(band)))
-    return [band_means[value] for value in points]

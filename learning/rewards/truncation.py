@@ -5,7 +5,7 @@ A mark stands wherever something is left out.
 
 import json
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from learning.types import Message, Trajectory, text_of
@@ -24,6 +24,7 @@ _SHORTEST_TEXT_LENGTH = 2
 _FEWEST_ITEMS = 3
 # The first two messages hold the instructions and the request.
 _OPENING_ITEMS = 2
+_MOST_REPLIES_IN_A_BATCH = 16
 _ENDING_LINES = {
     "finished": [],
     "unrecorded": ["[The episode ends here, since this action's result is not known.]"],
@@ -62,7 +63,7 @@ def transcript(trajectory: Trajectory, longest: int = 10**9) -> str:
     """Return an episode as text, with each message cut to `longest` characters."""
     lines = []
     for message in trajectory.messages:
-        text = _cut_middle(text_of(message), longest)
+        text = cut_middle(text_of(message), longest)
         if text:
             # With its further lines indented, no text can pass for another speaker's line.
             indented = "\n  ".join(text.splitlines())
@@ -74,13 +75,26 @@ def transcript(trajectory: Trajectory, longest: int = 10**9) -> str:
     return "\n".join(lines)
 
 
+def batches_that_fit(replies: Sequence[str], limit: int) -> list[list[str]]:
+    """Split replies into batches that leave half of `limit` characters for their conversation."""
+    batches: list[list[str]] = []
+    room = 0
+    for reply in replies:
+        if not batches or len(reply) > room or len(batches[-1]) == _MOST_REPLIES_IN_A_BATCH:
+            batches.append([])
+            room = limit // 2
+        batches[-1].append(reply)
+        room -= len(reply)
+    return batches
+
+
 def shorten_to_fit(case: Case, limit: int) -> tuple[Case, bool]:
     """Return as much of the case as fits in `limit` characters, and whether any was left out.
 
     Long texts of the context lose their middle first, and then the conversation does. What is
     graded is cut only when the context has no more to give.
     """
-    if _size(case) <= limit:
+    if size_of(case) <= limit:
         return case, False
     return _shorten(case, limit), True
 
@@ -88,11 +102,11 @@ def shorten_to_fit(case: Case, limit: int) -> tuple[Case, bool]:
 def _shorten(case: Case, limit: int) -> Case:
     def largest(build: Callable[[int], Case], least: int) -> int | None:
         """Return the largest number from `least` up for which the case that is built fits."""
-        if _size(build(least)) > limit:
+        if size_of(build(least)) > limit:
             return None
 
         larger = range(least + 1, limit)
-        fitting_count = bisect(larger, limit, key=lambda number: _size(build(number)))
+        fitting_count = bisect(larger, limit, key=lambda number: size_of(build(number)))
         return least + fitting_count
 
     # Keep every message, if each can keep a useful length.
@@ -184,11 +198,12 @@ def _cut_item(item: Any, text_length: int) -> Any:
 def _cut_value(value: Any, text_length: int) -> Any:
     """Cut a value where that makes it shorter. A long list of tool calls is cut as its JSON."""
     text = as_text(value)
-    cut_text = _cut_middle(text, text_length)
+    cut_text = cut_middle(text, text_length)
     return cut_text if len(cut_text) < len(text) else value
 
 
-def _cut_middle(text: str, length: int) -> str:
+def cut_middle(text: str, length: int) -> str:
+    """Keep `length` characters from a text's two ends, with a mark between them."""
     if len(text) <= length:
         return text
 
@@ -199,7 +214,7 @@ def _cut_middle(text: str, length: int) -> str:
     return f"{opening} [{left_out} characters left out] {ending}"
 
 
-def _size(case: Case) -> int:
+def size_of(case: Case) -> int:
     """Count the characters as they are sent, where each "<" is escaped as six."""
     text = json.dumps(case, ensure_ascii=False)
     return len(text) + 5 * text.count("<")

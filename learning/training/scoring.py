@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from learning.environments.episode import EnvironmentFailure, Episode, Turn, content_key
 from learning.errors import Paused, UserError
 from learning.rewards.check import breaks_schema
 from learning.rewards.grader import Grade, Grader
+from learning.rewards.group_judging import SKIPPED_AS_ALIKE, AnswerGroup, are_alike, judge_groups
+from learning.rewards.terms import JudgeTerm, Rubric
 from learning.training.groups import Group, ScoredRollout, TokenisedTask, all_dropped, all_rollouts
 from learning.types import Answer, Reply, Rollout, Trajectory
 
@@ -97,13 +99,25 @@ class UnscoredGroup:
             for parsed in self.rollouts
         ]
 
+    @property
+    def answer_group(self) -> AnswerGroup:
+        """Return the rollouts in the form that a judge takes."""
+        answers = self.answers
+        # Validation samples each task once, and training at least twice.
+        samples = len(self.dropped) + sum(answer.count for answer in answers)
+        # A reply that was cut off ranks below a finished one, for which both need a reward.
+        endings = {parsed.rollout.finished for parsed in self.rollouts}
+        return AnswerGroup(
+            self.tokenised_task.task,
+            answers,
+            is_for_training=samples > 1,
+            is_alike=len(endings) <= 1 and are_alike(answers),
+        )
+
 
 def score_groups(grader: Grader, unscored_groups: Sequence[UnscoredGroup]) -> list[Group]:
-    """Grade the rollouts of all the groups in one call to the grader."""
-    answers = []
-    for unscored in unscored_groups:
-        answers += unscored.answers
-    grades = iter(grader.grade(answers))
+    """Grade the rollouts of all the groups together, with as few calls to a judge as will do."""
+    grades = iter(_grade(grader, [unscored.answer_group for unscored in unscored_groups]))
 
     groups = []
     for unscored in unscored_groups:
@@ -112,8 +126,42 @@ def score_groups(grader: Grader, unscored_groups: Sequence[UnscoredGroup]) -> li
             parsed.with_grade(next(grades), breaks_schema=breaks_schema(parsed.reply, settings))
             for parsed in unscored.rollouts
         ]
-        groups.append(Group(unscored.tokenised_task, rollouts, unscored.dropped))
+        group = Group(unscored.tokenised_task, rollouts, unscored.dropped)
+        _drop_partial_rewards(group, grader.rubric)
+        groups.append(group)
     return groups
+
+
+def _grade(grader: Grader, groups: Sequence[AnswerGroup]) -> list[Grade]:
+    judged_scores = None
+    if grader.judge:
+        judged_scores = judge_groups(grader.judge, grader.rubric, groups)
+    if grader.meaning_judge and any(group.is_for_training for group in groups):
+        meaning_judge = replace(grader.meaning_judge, compares_groups=True)
+        grader = replace(grader, meaning_judge=meaning_judge)
+
+    answers = [answer for group in groups for answer in group.answers]
+    return grader.grade(answers, scored=judged_scores)
+
+
+def was_skipped_as_alike(group: Group) -> bool:
+    """Say whether the judge was not asked to reward the group, since its replies are all alike."""
+    return any(SKIPPED_AS_ALIKE in rollout.grade.scores.values() for rollout in group.rollouts)
+
+
+def _drop_partial_rewards(group: Group, rubric: Rubric) -> None:
+    """Leave a skipped group without a reward, if a judge term would have been part of it.
+
+    Otherwise a step's mean reward would rise whenever replies grew alike and so escaped a penalty.
+    The rewards stay where the other terms tell the replies apart, since those give a gradient.
+    """
+    lacks_a_part = was_skipped_as_alike(group) and any(
+        isinstance(term, JudgeTerm) and term.role in ("reward", "penalty") for term in rubric.terms
+    )
+    outcomes = {(rollout.grade.reward, rollout.grade.vetoed) for rollout in group.rollouts}
+    if lacks_a_part and len(outcomes) == 1:
+        for rollout in group.rollouts:
+            rollout.grade = replace(rollout.grade, reward=None)
 
 
 def raise_if_most_failed(groups: Sequence[Group]) -> None:
@@ -143,11 +191,19 @@ def _check_environment(groups: Sequence[Group]) -> None:
 def _check_grades(groups: Sequence[Group]) -> None:
     """Raise if most rollouts could not be scored. A failure that may pass only pauses."""
     grades = [rollout.grade for rollout in all_rollouts(groups)]
-    failed = [grade for grade in grades if grade.reward is None and grade.errors]
-    if len(failed) <= _MAX_FAILED_SHARE * len(grades):
-        return
+    failed = [grade for grade in grades if _has_failed(grade)]
 
-    for grade in failed:
-        if grade.overall.retryable:
-            raise Paused("service", f"Scoring is down. {grade.overall.error}")
-    raise UserError(f"Most rollouts of a step could not be scored. {failed[0].errors[0]}")
+    # Groups that the judge was not asked about must not hide that it is down.
+    asked = [group for group in groups if not was_skipped_as_alike(group)]
+    if len(failed) > _MAX_FAILED_SHARE * len(all_rollouts(asked)):
+        for grade in failed:
+            if grade.overall.retryable:
+                raise Paused("service", f"Scoring is down. {grade.overall.error}")
+
+    if len(failed) > _MAX_FAILED_SHARE * len(grades):
+        raise UserError(f"Most rollouts of a step could not be scored. {failed[0].overall.error}")
+
+
+def _has_failed(grade: Grade) -> bool:
+    """Say whether an error left the rollout without a reward. An audit term's never does."""
+    return grade.reward is None and bool(grade.overall.error)

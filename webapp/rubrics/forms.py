@@ -186,16 +186,26 @@ class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
 
     class Meta:
         model = JudgeSetting
-        fields = ["url", "model", "daily_tokens", "price", "concurrency", "max_characters"]
+        fields = [
+            "url",
+            "model",
+            "daily_tokens",
+            "price",
+            "concurrency",
+            "max_characters",
+            "separate_calls",
+        ]
         labels = {
             "url": "OpenAI-compatible address",
             "daily_tokens": "Tokens a day",
             "price": "Price of a million tokens",
+            "separate_calls": "In training, ask about each term and reply alone",
         }
         help_texts = {
             "url": "Such as https://api.openai.com/v1. Empty for the local model.",
             "daily_tokens": "Empty for no limit.",
             "price": "Optional, for a run's estimate.",
+            "separate_calls": "For a model too small to score a group. It takes many more calls.",
         }
 
     def clean_url(self) -> str:

@@ -1,6 +1,7 @@
 """Builds graders. Training, calibration, evals and the gate all get theirs from `build_grader`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from django.conf import settings
 
 from learning.rewards.grader import Grader
 from learning.rewards.meaning import Entailment, Inference
+from learning.rewards.similar_tasks import SimilarTasks
 from learning.rewards.terms import (
     JudgeTerm,
     LearnedTerm,
@@ -88,6 +90,16 @@ def build_grader(
         meaning_judge=judge if is_own_judge else None,
         entailment=_entailment,
     )
+
+
+def build_training_grader(project: Project, rubric: Rubric, tasks: Sequence[Task]) -> Grader:
+    """Build the grader of a run on these training tasks, whose labels its judge is shown."""
+    embed = new_embedder()
+    grader = build_grader(project, rubric, fitted_on=tasks, embed=embed)
+    if grader.judge is None:
+        return grader
+    judge = replace(grader.judge, similar_tasks=SimilarTasks(embed, tasks))
+    return replace(grader, judge=judge)
 
 
 def _fit_reward_model(tasks: Sequence[Task], embed: "Embed | None") -> "RewardModel | None":

@@ -1,15 +1,12 @@
 """Keeps a project's judge replies in the database, and counts their tokens against its budget."""
 
-from typing import Any
-
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
+from learning.rewards.judge_usage import Usage
 from learning.types.json_values import storable_text
 from webapp.rubrics.models import JudgeReply, JudgeSetting
-
-_IMPLAUSIBLE_TOKENS = 10**9
 
 
 class DatabaseJudgeCache:
@@ -35,7 +32,7 @@ class DatabaseJudgeCache:
         return spent >= self._daily_tokens
 
     @transaction.atomic
-    def record(self, replies: dict[str, str], usages: list[dict[str, Any]]) -> None:
+    def record(self, replies: dict[str, str], usage: Usage) -> None:
         """Store replies by their keys, and add the calls' tokens to the day's usage."""
         rows = [
             JudgeReply(project=self._project, key=key, text=storable_text(text))
@@ -44,19 +41,10 @@ class DatabaseJudgeCache:
         JudgeReply.objects.bulk_create(rows, ignore_conflicts=True)
 
         today = timezone.now().date()
-        usage, _ = self._project.judge_usage.get_or_create(day=today)
-        self._project.judge_usage.filter(pk=usage.pk).update(
-            calls=F("calls") + len(usages),
-            prompt_tokens=F("prompt_tokens") + _total(usages, "prompt_tokens"),
-            completion_tokens=F("completion_tokens") + _total(usages, "completion_tokens"),
+        total, _ = self._project.judge_usage.get_or_create(day=today)
+        self._project.judge_usage.filter(pk=total.pk).update(
+            calls=F("calls") + usage.calls,
+            prompt_tokens=F("prompt_tokens") + usage.prompt_tokens,
+            completion_tokens=F("completion_tokens") + usage.completion_tokens,
+            cached_tokens=F("cached_tokens") + usage.cached_tokens,
         )
-
-
-def _total(usages: list[dict[str, Any]], name: str) -> int:
-    """Add up one count. It comes from another server, so a malformed one is skipped."""
-    total = 0
-    for usage in usages:
-        count = usage.get(name) if isinstance(usage, dict) else None
-        if isinstance(count, int) and 0 < count < _IMPLAUSIBLE_TOKENS:
-            total += count
-    return total

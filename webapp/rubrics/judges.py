@@ -89,4 +89,5 @@ def judge_for(project: Project) -> Judge:
         max_characters=setting.max_characters,
         fixed_choices=is_built_in,
         guard_addresses=guard_addresses,
+        separate_calls=setting.separate_calls,
     )

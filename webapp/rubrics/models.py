@@ -209,6 +209,7 @@ class JudgeSetting(models.Model):
     price = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0)])
     concurrency = models.PositiveSmallIntegerField(default=8)
     max_characters = models.PositiveIntegerField(default=60_000)
+    separate_calls = models.BooleanField(default=False, db_default=False)
 
 
 class JudgeReply(models.Model):
@@ -231,6 +232,8 @@ class JudgeUsage(models.Model):
     calls = models.PositiveBigIntegerField(default=0)
     prompt_tokens = models.PositiveBigIntegerField(default=0)
     completion_tokens = models.PositiveBigIntegerField(default=0)
+    # The prompt tokens that the provider read from its prefix cache.
+    cached_tokens = models.PositiveBigIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "day"], name="one_usage_a_day")]

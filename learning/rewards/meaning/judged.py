@@ -12,21 +12,31 @@ from learning.rewards.judge_client import (
     score_or_error,
 )
 from learning.rewards.meaning.comparison import ReplyAndReference
+from learning.rewards.meaning.judged_together import CHOICE_VALUES, score_together
 from learning.rewards.score import Score
 from learning.rewards.truncation import shorten_to_fit, simplify_message, with_notice
 
-_VALUES = {"different": 0.0, "partial": 0.25, "same": 1.0}
-_SCHEMA = choice_schema(list(_VALUES))
+_SCHEMA = choice_schema(list(CHOICE_VALUES))
+_BLANKS = {
+    "graded": '"reply" is what you grade',
+    "answer": (
+        '{"reason": "<one sentence that names the difference, if any>", '
+        '"choice": "<same, partial or different>"}'
+    ),
+}
 
 
 def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> list[Score]:
     """Score each reply. A judge that fails gives an error, never a zero."""
+    if judge.compares_groups and not judge.needs_separate_calls:
+        return score_together(comparisons, judge)
+
     requests = []
     were_shortened = []
     for comparison in comparisons:
         case, is_shortened = shorten_to_fit(_case_of(comparison), judge.max_characters)
         request = build_request(
-            "judge_prompt.txt", blanks={}, data=case, schema=_SCHEMA, package=__package__
+            "judge_prompt.txt", blanks=_BLANKS, data=case, schema=_SCHEMA, package=__package__
         )
         requests.append(request)
         were_shortened.append(is_shortened)
@@ -36,7 +46,7 @@ def score_by_judge(comparisons: Sequence[ReplyAndReference], judge: Judge) -> li
         choice = choice_in(verdict)
         reason = verdict.get("reason") or f'The judge chose "{choice}".'
         reason = with_notice(reason, is_shortened=were_shortened[position])
-        return Score(_VALUES[choice], reason)
+        return Score(CHOICE_VALUES[choice], reason)
 
     return [score_or_error(result) for result in judge.ask(requests, parse)]
 
