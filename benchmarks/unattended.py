@@ -52,15 +52,23 @@ def _load_judge() -> Callable[[dict[str, Any]], dict[str, Any]]:
     no_token = tokenizer.encode("no")[0]
 
     @torch.inference_mode()
-    def answer(request: dict[str, Any]) -> dict[str, Any]:
-        instructions, case = request["messages"]
-        [criterion] = re.findall(r"Criterion: (.*)", instructions["content"])
-        reply = json.loads(case["content"])["reply"]
-
+    def choice_for(criterion: str, reply: str) -> str:
         question = f"Text: {reply}\n\n{criterion} Answer yes or no."
         inputs = tokenizer(question, return_tensors="pt")
         logits = model(**inputs, decoder_input_ids=torch.tensor([[0]])).logits[0, 0]
-        verdict = {"choice": "good" if logits[yes_token] > logits[no_token] else "bad"}
+        return "good" if logits[yes_token] > logits[no_token] else "bad"
+
+    def answer(request: dict[str, Any]) -> dict[str, Any]:
+        instructions, data = request["messages"]
+        [criterion] = re.findall(r"Criterion(?: c1)?: (.*)", instructions["content"])
+        case = json.loads(data["content"])
+
+        verdict: dict[str, Any]
+        if "replies" in case:
+            replies = case["replies"].items()
+            verdict = {"c1": {name: choice_for(criterion, reply) for name, reply in replies}}
+        else:
+            verdict = {"choice": choice_for(criterion, case["reply"])}
         return {"choices": [{"message": {"content": json.dumps(verdict)}}]}
 
     return answer

@@ -18,6 +18,18 @@ def completion(answer):
     return JSONResponse({"choices": [{"message": {"content": content}}], "usage": usage})
 
 
+def for_groups_too(verdict):
+    """Let a function that judges one reply also answer about a group, for one judge term."""
+
+    def answer(data):
+        if "replies" not in data:
+            return verdict(data)
+        replies = data["replies"].items()
+        return {"c1": {name: verdict(data | {"reply": text})["choice"] for name, text in replies}}
+
+    return answer
+
+
 @contextmanager
 def stand_in(answer):
     """`answer` takes the judged data, or a plain request's JSON. It may give a whole Response."""

@@ -1,7 +1,7 @@
 import pytest
 
 from tests import tiny
-from tests.stand_in import stand_in
+from tests.stand_in import for_groups_too, stand_in
 from tests.support import wait_for
 from tests.webapp.helpers import trace
 
@@ -13,6 +13,7 @@ TERMS = [
 ]
 
 
+@for_groups_too
 def verdict(data):
     words = data["conversation"][-1]["content"].split()
     return {"choice": "good" if set(tiny.KINDS.get(data.get("reply"), [])) & set(words) else "bad"}

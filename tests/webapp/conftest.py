@@ -8,7 +8,7 @@ from django.db import connection
 from django.test import Client
 from starlette.applications import Starlette
 
-from tests.stand_in import stand_in
+from tests.stand_in import for_groups_too, stand_in
 from tests.webapp.furnishing import furnish
 from webapp.onboarding.actions import start_project, unused_name
 from webapp.projects.models import User
@@ -112,7 +112,7 @@ def judge(project):
     def answer(data):
         return {"choice": "bad" if "wrong" in data["reply"] else "good", "reason": "So I find."}
 
-    with stand_in(answer) as server:
+    with stand_in(for_groups_too(answer)) as server:
         setting = JudgeSetting(project=project, url=server.url, model="m")
         set_judge(setting=setting, key="sk-secret", actor="test")
         yield server
