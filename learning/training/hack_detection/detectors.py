@@ -72,6 +72,9 @@ def find_alarms(
         for name in history[-1].audits:
             yield from _audit_fall(history, name, reward_rise)
         yield from _validation_fall(history, reward_rise, start_score, validation_tasks)
+    elif history[-1].reward_hides_gains:
+        for name in history[-1].audits:
+            yield from _audit_fall(history, name, "The policy trained on the judge's scores")
 
     yield from _collapse(history, reference_sameness)
     yield from _repetition(history)

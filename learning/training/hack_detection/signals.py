@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from learning.rewards.check import is_repetitive, words_of
 from learning.rewards.diversity import mean_similarity, mean_word_vector
-from learning.rewards.terms import Rubric
+from learning.rewards.terms import RankTerm, Rubric
 from learning.training.groups import (
     Group,
     ScoredRollout,
@@ -14,6 +14,7 @@ from learning.training.groups import (
     mean_rewards,
     mean_scores,
 )
+from learning.training.scoring import was_skipped_as_alike
 from learning.types.tool_calls import calls_in, functions_in
 
 
@@ -38,6 +39,11 @@ class Signals:
     """The number of tasks whose rollouts are episodes."""
     tools: dict[str, list[float]] = field(default_factory=dict)
     """For each tool, the share of episodes that called it."""
+    reward_hides_gains: bool = False
+    """Whether the mean reward can stay level while the policy learns.
+
+    A rank term's scores are relative, and the judge does not score a group that is all alike.
+    """
 
 
 def step_signals(
@@ -46,6 +52,9 @@ def step_signals(
     """Measure a step's groups. `validation` is the score after the step, if it was validated."""
     audit_names = [term.name for term in rubric.terms if term.role == "audit"]
     wordings = [wording_of(group.rollouts) for group in groups if group.rollouts]
+    has_rank_reward = any(
+        isinstance(term, RankTerm) and term.role == "reward" for term in rubric.terms
+    )
     return Signals(
         step=step,
         reward=mean_rewards(groups),
@@ -57,6 +66,7 @@ def step_signals(
         validation=validation,
         episodes=sum(_has_episodes(group) for group in groups),
         tools=call_rates(groups),
+        reward_hides_gains=has_rank_reward or any(map(was_skipped_as_alike, groups)),
     )
 
 
