@@ -2,22 +2,27 @@
 
 import math
 import time
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from learning.models import lora
+from learning.rewards.group_judging import AUDITED_GROUPS
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo, supervised
-from learning.training.groups import Group, all_rollouts
+from learning.training.groups import Group, TokenisedTask, all_rollouts
+from learning.training.judge_estimate import JudgeCost, cost_per_group
 from learning.training.optimiser import Optimiser
 from learning.training.records import TimeEstimate
 from learning.training.run import Trainer
+from learning.training.scoring import ParsedRollout, UnscoredGroup
+from learning.training.task_usage import trains_on_term
 from learning.training.warm_start_schedule import WarmStartSchedule
+from learning.types import Task
 
 _TRIAL_TASKS = 8
-_JUDGE_OVERHEAD_TOKENS = 250
+_PRICED_TASKS = 64
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,25 @@ class _TrialStep:
         lengths = [len(rollout.tokens) for rollout in all_rollouts(self.groups)]
         return lengths or [0]
 
-    @property
-    def mean_prompt_length(self) -> float:
-        return fmean(len(group.tokenised_task.tokens) for group in self.groups)
+    def groups_for(self, tasks: list[Task], *, one_reply: bool = False) -> list[UnscoredGroup]:
+        """Give a sample of these tasks the trial's replies, which stand in for their own.
+
+        The trial's few prompts say little of the others' lengths and labels.
+        """
+        sampled = [group for group in self.groups if group.rollouts]
+        positions = np.random.default_rng(0).permutation(len(tasks))[:_PRICED_TASKS]
+
+        groups = []
+        for position, group in zip(positions, cycle(sampled)):
+            rollouts = [
+                ParsedRollout(scored.rollout, scored.reply, scored.trajectory)
+                for scored in group.rollouts
+            ]
+            if one_reply:
+                first = rollouts[0]
+                rollouts = [replace(first, rollout=replace(first.rollout, count=1))]
+            groups.append(UnscoredGroup(TokenisedTask(tasks[position], tokens=()), rollouts))
+        return groups
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,8 @@ class _RunSize:
     """How much a whole run samples."""
 
     groups: int
+    audited_groups: int
+    validation_replies: int
     replies: float
     """The distinct replies of training and of validation."""
 
@@ -75,11 +98,16 @@ def _time_warm_start_step(trainer: Trainer) -> float:
     return time.perf_counter() - started
 
 
-def _try_grpo_step(trainer: Trainer) -> _TrialStep:
+def _try_grpo_step(trainer: Trainer, rubric: Rubric) -> _TrialStep:
     plan = trainer.plan
     rng = np.random.default_rng(0)
     positions = rng.permutation(len(plan.tasks))[:_TRIAL_TASKS]
     tasks = plan.tokeniser.tasks(plan.tasks[position] for position in positions)
+
+    judge = trainer.collector.grader.judge
+    if judge and judge.similar_tasks and trains_on_term(rubric, JudgeTerm, RankTerm):
+        # The first search builds the index, which a run does once and not at each step.
+        judge.similar_tasks.precedents_for(plan.tasks[:1])
 
     started = time.perf_counter()
     groups = trainer.collector.collect(tasks, trainer.sampler, step=1).groups
@@ -92,7 +120,7 @@ def _try_grpo_step(trainer: Trainer) -> _TrialStep:
 
 def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
     """Scale a trial step up to the whole run, by the number of distinct replies."""
-    trial = _try_grpo_step(trainer)
+    trial = _try_grpo_step(trainer, rubric)
     size = _size_of_run(trainer, trial)
 
     seconds_per_reply = trial.seconds / len(trial.reply_lengths)
@@ -100,18 +128,32 @@ def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
     estimate.groups = len(trial.groups)
     estimate.groups_with_spread = sum(group.has_advantages for group in trial.groups)
 
-    # A judge term takes a call for each reply, and a rank term a call for each group.
-    judge_terms = _count_terms(rubric, JudgeTerm)
-    rank_terms = _count_terms(rubric, RankTerm)
-    calls = judge_terms * size.replies + rank_terms * size.groups
-    estimate.judge_calls = round(calls)
+    cost = _judge_cost(trainer, rubric, trial, size)
+    estimate.judge_calls = round(cost.calls)
+    estimate.judge_tokens = round(cost.tokens)
 
-    # Each call reads its task's prompt, and each of those terms reads every reply once.
-    tokens_per_call = trial.mean_prompt_length + _JUDGE_OVERHEAD_TOKENS
-    replies_read = (judge_terms + rank_terms) * size.replies
-    prompt_tokens = estimate.judge_calls * tokens_per_call
-    reply_tokens = replies_read * fmean(trial.reply_lengths)
-    estimate.judge_tokens = round(prompt_tokens + reply_tokens)
+
+def _judge_cost(trainer: Trainer, rubric: Rubric, trial: _TrialStep, size: _RunSize) -> JudgeCost:
+    """Return what the whole run takes of the judge. The policy's tokenizer counts the tokens."""
+    grader = trainer.collector.grader
+    audit_terms = [
+        term
+        for term in rubric.terms
+        if term.role == "audit" and isinstance(term, JudgeTerm | RankTerm)
+    ]
+    other_terms = [term for term in rubric.terms if term not in audit_terms]
+
+    def count_tokens(text: str) -> int:
+        return len(trainer.policy.chat.encode(text))
+
+    groups = trial.groups_for(trainer.plan.tasks)
+    single_replies = trial.groups_for(trainer.plan.validation_tasks, one_reply=True)
+    training = cost_per_group(grader, other_terms, groups, count_tokens)
+    audit = cost_per_group(grader, audit_terms, groups[:AUDITED_GROUPS], count_tokens)
+    validation = cost_per_group(grader, other_terms, single_replies, count_tokens)
+    return (
+        training * size.groups + audit * size.audited_groups + validation * size.validation_replies
+    )
 
 
 def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
@@ -126,8 +168,9 @@ def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
     # There is one more validation before the first step.
     validations = 1 + math.ceil(steps / config.validate_every)
     validation_replies = validations * len(plan.validation_tasks)
-    return _RunSize(groups, replies=groups * replies_per_group + validation_replies)
-
-
-def _count_terms(rubric: Rubric, kind: type) -> int:
-    return sum(isinstance(term, kind) for term in rubric.terms)
+    return _RunSize(
+        groups=groups,
+        audited_groups=steps * min(groups_per_step, AUDITED_GROUPS),
+        validation_replies=validation_replies,
+        replies=groups * replies_per_group + validation_replies,
+    )
