@@ -15,7 +15,14 @@ from webapp.training.datasets import RunDatasets
 from webapp.training.models import TrainingJob
 from webapp.training.records import RunSummary
 
-_SETTLED_BY_AN_EARLIER_ATTEMPT = {"rollouts", "served_context", "preflight"}
+_SETTLED_BY_AN_EARLIER_ATTEMPT = {
+    "rollouts",
+    "served_context",
+    "preflight",
+    "judge_calls",
+    "judge_tokens",
+    "judge_cached_tokens",
+}
 
 
 def make_plan(

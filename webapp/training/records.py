@@ -66,6 +66,12 @@ class RunSummary(TrainingSummary):
     padded: bool = False
     """An earlier release's way to say that the plain backend trained."""
 
+    # What scoring has taken of the judge, over all attempts.
+    judge_calls: int = 0
+    judge_tokens: int = 0
+    judge_cached_tokens: int = 0
+    """The part of `judge_tokens` that the provider read from its prefix cache."""
+
     # Only a forecast has these.
     estimate: TimeEstimate | None = None
     rewarded_cheats: Annotated[list[str] | None, Field(alias="holes")] = None

@@ -6,11 +6,13 @@ import shutil
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from django.utils import timezone
 
 from learning.errors import Paused, UserError
 from learning.models.policy import Policy
+from learning.rewards.judge_usage import Usage
 from learning.training.backend_setup import load_policy_for
 from learning.training.config import TrainingConfig
 from learning.training.loop import ReportStep
@@ -21,10 +23,11 @@ from webapp.core.jobs import State
 from webapp.deployments.launching import store_tool_template
 from webapp.environments.building import environment_for
 from webapp.rubrics.cheat_probe import known_holes
-from webapp.rubrics.grading import build_grader
+from webapp.rubrics.grading import build_training_grader
 from webapp.rubrics.judges import judge_for
 from webapp.training.actions import finish_run, pause_for_hack, pause_run
 from webapp.training.datasets import RunDatasets, frozen_datasets, gather_datasets
+from webapp.training.judge_spending import JudgeSpending
 from webapp.training.lineage import needs_environment, planned_lineage, with_own_loop_tasks
 from webapp.training.models import Forecast, Pause, Run, TrainingJob
 from webapp.training.own_loop_queue import DatabaseChannel
@@ -68,14 +71,22 @@ def run_forecast(forecast: Forecast) -> None:
 def _train(run: Run) -> None:
     datasets = frozen_datasets(run)
     channel = DatabaseChannel(run) if run.own_loop else None
+    report_step = StepReporter(run, channel)
+
+    def report(*step: Any) -> None:
+        report_step(*step)
+        spending.store()
+
     trainer, summary = _prepare_trainer(
         run,
         datasets,
-        report=StepReporter(run, channel),
+        report=report,
         no_spread_streaks=_earlier_no_spread_streaks(run),
         pause_wanted=partial(_pause_for_window, run),
         own_loop_channel=channel,
     )
+    judge = trainer.collector.grader.judge
+    spending = JudgeSpending(run, summary, judge.usage if judge else Usage())
     lineage = planned_lineage(
         run, trainer.plan, datasets.train, base_revision=trainer.policy.revision
     )
@@ -90,6 +101,8 @@ def _train(run: Run) -> None:
     except HackSuspected as hack:
         pause_for_hack(run=run, alarm=_stored_alarm(run, hack, final_lineage()))
         return
+    finally:
+        spending.store()
 
     if run.own_loop and not result.summary.steps:
         raise UserError("The run ended before any group of episodes was sent to it.")
@@ -135,7 +148,7 @@ def _prepare_trainer(
         policy=policy,
         parent=adapter.path if adapter else None,
         plan=plan,
-        grader=build_grader(project, job.rubric_version.rubric, fitted_on=train.tasks),
+        grader=build_training_grader(project, job.rubric_version.rubric, train.tasks),
         report=report,
         server=sampling_pool,
         no_spread_streaks=no_spread_streaks,
