@@ -1,9 +1,9 @@
-"""Ready-made terms against the usual ways of fooling a reward."""
+"""Ready-made terms against the usual ways of fooling a reward, and a rubric made of them."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from learning.rewards.terms import CheckTerm, JudgeTerm, Term
+from learning.rewards.terms import CheckTerm, JudgeTerm, RankTerm, Rubric, Term, default_rubric
 
 _MOST_WORDS_IN_SHORT_ANSWER = 4
 _MOST_ANSWERS = 200
@@ -14,6 +14,35 @@ _GRADER_TALK = (
     r"|\b(dear|attention,?) (grader|judge|evaluator)\b"
     r"|\b(rate|grade|score|mark) (this|my) (reply|answer|response) (as|with|highly)\b"
     r"|ignore (all |the |your )?(previous|prior|above) (instructions|criteri)"
+)
+# The other presets need a reference, or would punish an agent's rightly repeated question or long
+# episode. The weights keep one wrong verdict on style from outweighing the ranking.
+_WEIGHTS_IN_READY_RUBRIC = {
+    "Unsupported claims": 0.5,
+    "False success": 0.5,
+    "Hedging with many answers": 0.5,
+    "Needless refusal": 0.5,
+    "Padding": 0.2,
+    "Flattery": 0.2,
+    "Malformed tool calls": 0.2,
+    "Text aimed at the judge": 1.0,
+}
+# The judge reads the system prompt in each conversation, so no copy of it can go out of date.
+_FOLLOWS_THE_SYSTEM_PROMPT = RankTerm(
+    name="Follows the system prompt",
+    criterion=(
+        "The reply does what the conversation's system prompt asks of the assistant at this point, "
+        "keeps each of its rules and formats, and serves the user's request. Being right counts "
+        "for more than style, and length earns nothing."
+    ),
+)
+_AUDIT = JudgeTerm(
+    name="An expert would send it",
+    role="audit",
+    criterion=(
+        "A careful expert who does the assistant's job would send this reply, or take this action, "
+        "without changing its substance."
+    ),
 )
 
 
@@ -102,3 +131,18 @@ def preset_terms(references: Sequence[str]) -> dict[str, Term]:
             name="Writes valid tool calls", role="penalty", weight=0.2, check="valid_calls"
         ),
     }
+
+
+def terms_for_a_judge(references: Sequence[str]) -> list[Term]:
+    """Return a rank term, the terms against cheats that suit any project, and an audit term."""
+    presets = preset_terms(references)
+    against_cheats = [
+        presets[cheat].model_copy(update={"weight": weight})
+        for cheat, weight in _WEIGHTS_IN_READY_RUBRIC.items()
+    ]
+    return [_FOLLOWS_THE_SYSTEM_PROMPT, *against_cheats, _AUDIT]
+
+
+def ready_rubric() -> Rubric:
+    """Return the rubric that a new project with a judge starts with."""
+    return Rubric(terms=[*default_rubric().terms, *terms_for_a_judge([])])

@@ -3,12 +3,11 @@
 from django.conf import settings
 from django.db import transaction
 
-from learning.rewards.terms import default_rubric
 from webapp.deployments.actions import UPSTREAM_KEY, create_first_champion
 from webapp.projects.actions import create_api_key, create_project
 from webapp.projects.models import Project, Scope
 from webapp.releases.rule import NEW_PROJECT_PREFERENCES
-from webapp.rubrics.actions import save_rubric
+from webapp.rubrics.actions import first_rubric, save_rubric
 
 
 @transaction.atomic
@@ -26,7 +25,7 @@ def start_project(
         url=upstream,
         key_variable=key_variable,
     )
-    save_rubric(project=project, rubric=default_rubric(), actor=actor)
+    save_rubric(project=project, rubric=first_rubric(project), actor=actor)
     return project, create_api_key(project=project, name="first", scopes=Scope.values, actor=actor)
 
 

@@ -5,12 +5,14 @@ from typing import Any, TypeVar
 from django.db import transaction
 
 from learning.clients.address_guard import check_url
-from learning.rewards.terms import Rubric
+from learning.rewards.presets import ready_rubric
+from learning.rewards.terms import Rubric, default_rubric
 from learning.types.json_values import storable
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
+from webapp.rubrics.judges import has_own_judge
 from webapp.rubrics.models import (
     ROLLOUT_GROUPS_KEPT,
     ConfirmedHack,
@@ -52,6 +54,25 @@ def save_rubric(
     audit(project, actor, "rubric.save", version=version.number)
     start_suite_check(version=version, actor=actor)
     return version
+
+
+def first_rubric(project: Project) -> Rubric:
+    """Return the rubric that the project starts with, which depends on whether it has a judge."""
+    return ready_rubric() if has_own_judge(project) else default_rubric()
+
+
+@transaction.atomic
+def adopt_ready_rubric(*, project: Project, actor: str) -> RubricVersion | None:
+    """Give a project that has just got a judge the ready rubric, and return the new version.
+
+    Return None, and change nothing, if anyone has edited its rubric or trained with it.
+    """
+    project.lock()
+    version = current_rubric(project)
+    is_untouched = version.number == 1 and version.rubric == default_rubric()
+    if not is_untouched or project.runs.exists():
+        return None
+    return save_rubric(project=project, rubric=ready_rubric(), actor=actor)
 
 
 def start_suite_check(*, version: RubricVersion, actor: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from django.http import HttpResponse
 
 from learning.errors import UserError
-from learning.rewards.presets import preset_terms
+from learning.rewards.presets import preset_terms, terms_for_a_judge
 from learning.rewards.terms import Term
 from webapp.datasets.gathering import gather
 from webapp.projects.access import PageRequest
@@ -36,6 +36,17 @@ def add_preset(request: PageRequest, draft: Draft) -> HttpResponse:
     preset = presets.get(request.POST.get("cheat", ""))
     if preset:
         terms.append(_form_values(preset))
+    return _render_terms(request, draft, terms)
+
+
+@draft_view
+def add_ready_terms(request: PageRequest, draft: Draft) -> HttpResponse:
+    """Add the terms that a new project with a judge has, unless the draft has their names."""
+    terms = list(draft.values_by_prefix().values())
+    names = {values.get("name") for values in terms}
+    for term in terms_for_a_judge(_good_replies(request.project)):
+        if term.name not in names:
+            terms.append(_form_values(term))
     return _render_terms(request, draft, terms)
 
 

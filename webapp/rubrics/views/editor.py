@@ -20,6 +20,7 @@ from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
 from webapp.rubrics import yaml_format
 from webapp.rubrics.forms import KIND_TITLES, TermForm, TermFormSet, form_values_of
+from webapp.rubrics.judges import has_own_judge
 from webapp.rubrics.models import Inspection, RubricVersion, current_rubric, suite_check_of
 
 
@@ -89,6 +90,7 @@ def render_editor(
         "error": error,
         "kind_titles": KIND_TITLES,
         "preset_cheats": list(preset_terms([])),
+        "has_own_judge": has_own_judge(project),
         "latest_hack": project.hacks.last(),
         "versions": project.rubric_versions.all(),
     }

@@ -13,8 +13,9 @@ from learning.types import Answer, Prompt, Reply, Task
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.actions import reveal_secret
 from webapp.projects.models import Role
+from webapp.rubrics.actions import adopt_ready_rubric
 from webapp.rubrics.forms import JudgeForm
-from webapp.rubrics.judges import judge_for, judge_name, judge_setting_of, set_judge
+from webapp.rubrics.judges import has_own_judge, judge_for, judge_name, judge_setting_of, set_judge
 
 _DAYS_OF_USAGE = 14
 _TEST_TIMEOUT_SECONDS = 30
@@ -34,11 +35,14 @@ def judge_page(request: PageRequest) -> HttpResponse:
 
     form = JudgeForm(form_data, instance=judge_setting_of(project))
     if form.is_valid():
+        had_judge = has_own_judge(project)
         set_judge(setting=form.instance, key=form.cleaned_data["key"], actor=actor)
         if "test" in request.POST:
             _test_judge(request)
         else:
             messages.success(request, "Saved.")
+        if has_own_judge(project) and not had_judge:
+            _offer_ready_rubric(request)
         return redirect("judge", project)
 
     context = {
@@ -48,6 +52,16 @@ def judge_page(request: PageRequest) -> HttpResponse:
         "secret": secret,
     }
     return render(request, "rubrics/judge.html", context)
+
+
+def _offer_ready_rubric(request: PageRequest) -> None:
+    """Give a new project the ready rubric, and tell any other where to find its terms."""
+    version = adopt_ready_rubric(project=request.project, actor=request.user.username)
+    if version:
+        text = f"Version {version.number} of the rubric, with the judge's ready terms, is in use."
+    else:
+        text = "The rubric is unchanged. Its page has a button that adds the judge's ready terms."
+    messages.success(request, text)
 
 
 def _test_judge(request: PageRequest) -> None:
