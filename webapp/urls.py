@@ -55,6 +55,7 @@ project_pages = [
     path("rubric/load/", drafts.load_yaml, name="rubric-load"),
     path("rubric/terms/add/", drafts.add_term, name="rubric-add-term"),
     path("rubric/terms/add-preset/", drafts.add_preset, name="rubric-add-preset"),
+    path("rubric/terms/add-ready/", drafts.add_ready_terms, name="rubric-add-ready"),
     path("rubric/terms/add-drafts/", drafts.add_judge_drafts, name="rubric-add-drafts"),
     path("rubric/terms/remove/", drafts.remove_term, name="rubric-remove-term"),
     path("rubric/examples/add/", drafts.add_examples, name="rubric-add-examples"),
