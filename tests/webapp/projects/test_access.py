@@ -23,6 +23,7 @@ from webapp.projects.webhooks import signing_secret
 from webapp.traces.intake import Intake
 
 FOR_REVIEWERS = """rubric-save rubric-load rubric-add-term rubric-add-preset rubric-add-drafts
+    rubric-add-ready
     rubric-remove-term rubric-add-examples rubric-remove-examples rubric-inspect inspection-cancel
     flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
