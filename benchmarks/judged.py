@@ -40,9 +40,9 @@ class _JudgedApp(SimulatedApp):
 
         splits = self._product.splits(set(items_by_id))
         for trace_id, item in items_by_id.items():
-            if splits[trace_id] == "validation":
+            if splits[trace_id] == "validation" and self.reviewer.has_left("validation"):
                 reply = GatewayReply(trace_id, _NO_REPLY)
-                self.reviewer.label_for_evaluation("validation", item, reply)
+                self.reviewer.send("validation", item, reply, correcting=True)
 
     def _trace_of(self, trace_id: str, item: LabelledText) -> dict[str, Any]:
         messages = [
