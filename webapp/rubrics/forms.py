@@ -199,13 +199,13 @@ class JudgeForm(forms.ModelForm):  # type: ignore[type-arg]
             "url": "OpenAI-compatible address",
             "daily_tokens": "Tokens a day",
             "price": "Price of a million tokens",
-            "separate_calls": "In training, ask about each term and reply alone",
+            "separate_calls": "Ask about each reply alone",
         }
         help_texts = {
             "url": "Such as https://api.openai.com/v1. Empty for the local model.",
             "daily_tokens": "Empty for no limit.",
             "price": "Optional, for a run's estimate.",
-            "separate_calls": "For a model too small to score a group. It takes many more calls.",
+            "separate_calls": "For a judge too small to score a group in one call.",
         }
 
     def clean_url(self) -> str:

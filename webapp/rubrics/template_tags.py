@@ -6,6 +6,7 @@ from typing import Any
 from django import template
 from django.template.defaultfilters import floatformat
 from django.utils.html import format_html
+from django.utils.text import get_text_list
 
 from webapp.rubrics.calibration_warnings import doubtful_terms
 from webapp.rubrics.models import RubricVersion
@@ -18,7 +19,13 @@ _DIFF_ELEMENTS = {"+": "ins", "-": "del", " ": "span"}
 @register.inclusion_tag("rubrics/_doubts.html")
 def doubts_about(version: RubricVersion) -> dict[str, Any]:
     """Warn of the version's terms that are unmeasured, or may be no better than chance."""
-    return {"doubts": doubtful_terms(version.project, version.rubric)}
+    doubts = doubtful_terms(version.project, version.rubric)
+    unmeasured = [term for term in doubts if not term.may_be_chance]
+    return {
+        "near_chance": [term for term in doubts if term.may_be_chance],
+        "unmeasured": get_text_list([f"“{term.name}”" for term in unmeasured], "and"),
+        "has_unmeasured_ranking": any(term.kind == "rank" for term in unmeasured),
+    }
 
 
 @register.filter

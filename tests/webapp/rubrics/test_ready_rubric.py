@@ -40,6 +40,7 @@ def test_a_new_project_gets_the_ready_rubric_with_its_first_judge(
     assert "Version 2 of the rubric" in set_judge_on_the_page(admin)
     assert current_rubric(project).rubric == ready_rubric()
     assert "of the rubric" not in set_judge_on_the_page(admin, model="other")
+    assert admin.get(URL).text.count("has not been measured") == 1
 
 
 def test_a_rubric_that_was_trained_with_stays(project, api, signed_in, set_judge_on_the_page):
