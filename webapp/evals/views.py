@@ -17,7 +17,6 @@ from webapp.evals.plots import plots_as_json
 from webapp.evals.time_series import MAX_TRACES, time_series
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.rubrics.calibration_warnings import doubtful_terms_as_json
 from webapp.traces.filters import read_filter
 
 _PERIOD_NAMES = {"1": "Day", "7": "Week", "30": "Month", "365": "Year"}
@@ -73,7 +72,6 @@ def _rule_card(rule: Rule, since: datetime) -> dict[str, object]:
         "rule": rule,
         "rates": pass_rates(rule, since),
         "traces_query": urlencode({"score": rule.score_name, "since": since.isoformat()}),
-        "doubts": doubtful_terms_as_json(rule.project, rule.rubric_version.rubric),
         "last_round": rule.rounds.last(),
         "last_failure": failures.last(),
     }
