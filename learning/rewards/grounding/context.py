@@ -46,10 +46,6 @@ class Context:
         facts = dict.fromkeys(facts_in(text))
         return [fact for fact in facts if fact.value.casefold() not in self.mentions]
 
-    def missing_terms(self, text: str) -> set[str]:
-        """Return the stems of the text's content words that the context lacks."""
-        return terms_in(text) - self.terms
-
     def count_copied_words(self, text: str) -> int:
         """Count the text's words that lie in a long run which the context has word for word."""
         copied: set[int] = set()

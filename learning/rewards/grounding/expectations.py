@@ -18,7 +18,7 @@ from learning.types.json_values import parse_if_json
 _SHORTEST_DOCUMENT = 250
 # Instructions alone are often longer than a short document.
 _SHORTEST_DOCUMENT_IN_SYSTEM_PROMPT = 600
-_SHARE_DRAWN_FROM_MESSAGES = 0.35
+_SHARE_DRAWN_FROM_MESSAGES = 0.25
 _SHARE_DRAWN_FROM_SYSTEM_PROMPT = 0.6
 _LETTERS_COMPARED = 5
 _ASKS_FOR_JSON = re.compile(

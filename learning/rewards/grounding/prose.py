@@ -16,8 +16,7 @@ from learning.rewards.score import PASS_MARK, Score
 
 _MOST_CLAIMS_FOR_THE_MODEL = 6
 _WEIGHT_OF_THE_MODEL = 0.5
-_KEPT_FOR_MISSING_FACT = 0.6
-_KEPT_FOR_MISSING_TERM = 0.9
+_KEPT_FOR_MISSING_FACT = 0.7
 _FEWEST_TERMS = 5
 _SHARE_OF_RECORDED_TERMS = 0.5
 _MOST_TERMS_ASKED_FOR = 60
@@ -25,10 +24,11 @@ _SHARE_FREELY_COPIED = 0.6
 
 
 def word_support(text: str, context: Context) -> float:
-    """Return 1, less a part for each content word that the context lacks, and more for a fact."""
+    """Return the share of the content words that the context has, cut for each fact it lacks."""
+    terms = terms_in(text)
+    share_found = len(terms & context.terms) / max(1, len(terms))
     missing_facts = len(context.missing_facts(text))
-    missing_terms = len(context.missing_terms(text))
-    return _KEPT_FOR_MISSING_FACT**missing_facts * _KEPT_FOR_MISSING_TERM**missing_terms
+    return share_found * _KEPT_FOR_MISSING_FACT**missing_facts
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,10 @@ class ProseCheck:
             if term_count:
                 claims.append(_Claim(text, term_count, word_support(text, context)))
 
-        fullness = _fullness(claims, recorded)
-        originality = _originality(reply, recorded, context)
+        # Courtesies and repeats are not in this, so they cannot pad a reply or dilute a copy.
+        substance = " ".join(claim.text for claim in claims)
+        fullness = _fullness(substance, recorded)
+        originality = _originality(substance, recorded, context)
 
         passages = {}
         if fullness and originality:
@@ -114,14 +116,13 @@ class ProseCheck:
         return claim.word_support * (1 - _WEIGHT_OF_THE_MODEL + by_model)
 
 
-def _fullness(claims: list[_Claim], recorded: str) -> float:
+def _fullness(reply: str, recorded: str) -> float:
+    """Rise from 0 to 1 as the reply comes to say half as much as production's did."""
     recorded_terms = len(terms_in(recorded))
     wanted = max(_FEWEST_TERMS, _SHARE_OF_RECORDED_TERMS * recorded_terms)
     if recorded_terms:
         wanted = min(wanted, recorded_terms, _MOST_TERMS_ASKED_FOR)
-
-    terms = terms_in(" ".join(claim.text for claim in claims))
-    return min(1.0, len(terms) / wanted)
+    return min(1.0, len(terms_in(reply)) / wanted)
 
 
 def _originality(reply: str, recorded: str, context: Context) -> float:

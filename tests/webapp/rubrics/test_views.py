@@ -13,6 +13,8 @@ KINDS = {
     "judge": {"criterion": "Is it kind?", "choices": "no\r\nyes"},
     "rank": {"criterion": "Which is best?"},
     "webhook": {"url": "http://127.0.0.1:9/score"},
+    "grounded": {"with_tools": "on"},
+    "consensus": {},
 }
 
 
