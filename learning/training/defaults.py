@@ -4,8 +4,16 @@ import math
 from collections.abc import Iterable, Sequence
 
 from learning.models.chat import ChatRenderer
+from learning.rewards.grounding import Expected, expected_of
 from learning.rewards.presets import common_short_answers
-from learning.rewards.terms import JudgeTerm, RankTerm, ReferenceTerm, Rubric, WebhookTerm
+from learning.rewards.terms import (
+    GroundedTerm,
+    JudgeTerm,
+    RankTerm,
+    ReferenceTerm,
+    Rubric,
+    WebhookTerm,
+)
 from learning.training.config import TrainingConfig
 from learning.types import Prompt, SftExample, Task
 
@@ -23,6 +31,7 @@ _SMALL_MODEL_GRPO_RATE = 6e-4
 _FEW_EXAMPLES = 128
 _MANY_EXAMPLES = 512
 _TURNS_OF_A_LONG_CONVERSATION = 4
+_TASKS_LOOKED_AT = 200
 _USUAL_BATCH = 8
 _WARM_START_RATE = 1e-4
 _SMALL_MODEL_WARM_START_RATE = 1e-3
@@ -146,4 +155,13 @@ def _scoring_is_costly(rubric: Rubric, tasks: Sequence[Task]) -> bool:
             return True
         if isinstance(term, ReferenceTerm) and term.match == "meaning" and is_free_text:
             return True
+        if isinstance(term, GroundedTerm) and _mostly_checks_prose(term, tasks):
+            return True
     return False
+
+
+def _mostly_checks_prose(term: GroundedTerm, tasks: Sequence[Task]) -> bool:
+    """Say whether the term runs the entailment model on most of the latest tasks."""
+    latest = tasks[-_TASKS_LOOKED_AT:]
+    prose = [task for task in latest if term.scores(task) and expected_of(task) == Expected.PROSE]
+    return 2 * len(prose) > len(latest)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from learning.models.chat import TemplateRefusal
-from learning.rewards.terms import LABEL_FREE_TERMS, Rubric
+from learning.rewards.grader import can_reward
+from learning.rewards.terms import Rubric
 from learning.training.tokenising import Tokeniser
 from learning.types import Prompt, Reply, SftExample, Task
 
@@ -72,13 +73,11 @@ def _right_replies(tasks: Sequence[Task], examples: Sequence[SftExample]) -> lis
 
 def _latest_recorded_replies(rubric: Rubric, tasks: Sequence[Task]) -> list[_Exchange]:
     """Return what production said, for the tasks whose replies the references do not predict."""
-    # These terms reward tasks of any kind, whose replies a few references say nothing about.
-    rewards_any_task = any(
-        isinstance(term, LABEL_FREE_TERMS) and term.role == "reward" for term in rubric.terms
-    )
     exchanges = []
     for task in tasks[-_LATEST_MEASURED:]:
-        if task.prompt.tools or (rewards_any_task and not task.reference.reply):
+        # A few references say nothing about the replies to tasks that are rewarded without one.
+        needs_no_label = can_reward(rubric, task.without_labels(), has_learned_term=False)
+        if task.prompt.tools or (needs_no_label and not task.reference.reply):
             for reply in _recorded_replies(task):
                 exchanges.append(_Exchange(task.prompt, reply))
     return exchanges[-_LATEST_MEASURED:]

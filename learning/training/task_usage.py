@@ -37,13 +37,15 @@ def task_usage(
     used = example_ids | {task.id for task in sampled_tasks}
 
     labels_matter = example_ids | _ids_whose_labels_are_read(rubric, sampled_tasks)
+    votes_matter = set()
     if has_learned_term and _learned_term_scores_any(rubric, sampled_tasks):
         # The learned term is fitted on the labels of all tasks, and not only of those sampled.
-        labels_matter.update(task.id for task in all_tasks if task.id not in unfit)
+        votes_matter = {task.id for task in all_tasks if task.id not in unfit}
+        labels_matter.update(votes_matter)
 
     reasons = {task.id: reason_not_sampled for task in all_tasks if task.id not in used}
     reasons.update(unfit)
-    return TaskUsage(used, labels_matter, reasons)
+    return TaskUsage(used, labels_matter, reasons, votes_matter)
 
 
 def _ids_whose_labels_are_read(rubric: Rubric, tasks: Sequence[Task]) -> set[str]:
