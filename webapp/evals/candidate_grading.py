@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from learning.rewards.grader import Grader
-from learning.rewards.terms import RankTerm
+from learning.rewards.terms import GROUP_TERMS
 from learning.types import Task
 from webapp.datasets.gathering import gather
 from webapp.evals.models import CandidateJob
@@ -23,7 +23,7 @@ def build_job_grader(job: CandidateJob, tasks: Sequence[Task]) -> Grader:
     """
     rubric = job.rubric_version.rubric
     terms = [
-        term for term in rubric.terms if term.role != "audit" and not isinstance(term, RankTerm)
+        term for term in rubric.terms if term.role != "audit" and not isinstance(term, GROUP_TERMS)
     ]
     training_rubric = rubric.model_copy(update={"terms": terms})
     return build_grader(job.project, training_rubric, fitted_on=tasks)

@@ -6,7 +6,14 @@ from django.db import transaction
 from django.utils import timezone
 
 from learning.errors import UserError
-from learning.rewards.terms import MIN_REFERENCES, CheckTerm, JudgeTerm, LearnedTerm, WebhookTerm
+from learning.rewards.terms import (
+    MIN_REFERENCES,
+    CheckTerm,
+    GroundedTerm,
+    JudgeTerm,
+    LearnedTerm,
+    WebhookTerm,
+)
 from learning.sampling.best_of_n import Selection
 from learning.types.json_values import storable_text
 from webapp.datasets.gathering import gather
@@ -18,7 +25,7 @@ from webapp.prompts.requests import VariantRequest
 from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split
 
-_TERMS_WITHOUT_REFERENCE = (JudgeTerm, CheckTerm, WebhookTerm, LearnedTerm)
+_TERMS_WITHOUT_REFERENCE = (JudgeTerm, CheckTerm, WebhookTerm, LearnedTerm, GroundedTerm)
 
 
 def candidate_or_champion(project: Project, name: str) -> Candidate:

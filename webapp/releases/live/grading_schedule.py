@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from learning.rewards.terms import LearnedTerm, RankTerm, ReferenceTerm, Term
+from learning.rewards.terms import GROUP_TERMS, LearnedTerm, ReferenceTerm, Term
 from webapp.core.jobs import State
 from webapp.releases.models import Experiment, Release, Unit
 
@@ -19,7 +19,7 @@ def live_vetoes(release: Release) -> list[Term]:
     return [
         term
         for term in release.rubric_version.rubric.terms
-        if term.role == "veto" and not isinstance(term, LearnedTerm | RankTerm | ReferenceTerm)
+        if term.role == "veto" and not isinstance(term, (LearnedTerm, ReferenceTerm, *GROUP_TERMS))
     ]
 
 

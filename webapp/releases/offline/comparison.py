@@ -4,7 +4,14 @@ from statistics import fmean
 
 from learning.errors import UserError
 from learning.rewards.score import PASS_MARK
-from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTerm, Term
+from learning.rewards.terms import (
+    ConsensusTerm,
+    JudgeTerm,
+    LearnedTerm,
+    RankTerm,
+    ReferenceTerm,
+    Term,
+)
 from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.evals.evaluator import MAX_FAILURE_SHARE
 from webapp.releases.audit_terms import independent_audit_terms
@@ -73,7 +80,8 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
     terms = [
         term
         for term in rubric.terms
-        if term.role == "veto" or not isinstance(term, LearnedTerm | RankTerm)
+        if not isinstance(term, ConsensusTerm)
+        and (term.role == "veto" or not isinstance(term, LearnedTerm | RankTerm))
     ]
     scorer = CaseScorer(build_grader(project, rubric, terms=terms))
     all_cases = answer_tasks(tasks, release.champion, release.challenger)
