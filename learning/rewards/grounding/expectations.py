@@ -52,8 +52,9 @@ def expected_of(task: Task, messages: Sequence[Message] | None = None) -> Expect
     if prompt.settings.json_schema is not None or is_json(recorded):
         return Expected.JSON
 
-    system_prompts = prompt.conversation.system_prompts
-    if not prompt.tools and any(_ASKS_FOR_JSON.search(text) for text in system_prompts):
+    # A system prompt may be long, and the plain search is much faster than the pattern.
+    about_json = [text for text in prompt.conversation.system_prompts if "json" in text.lower()]
+    if not prompt.tools and any(_ASKS_FOR_JSON.search(text) for text in about_json):
         return Expected.JSON
 
     if recorded and is_label(recorded, prompt):

@@ -18,11 +18,12 @@ from learning.rewards.grounding.values import may_be_worked_out, occurs_in
 from learning.rewards.leaves import Question, leaves_of
 from learning.rewards.meaning.fields import Path
 from learning.rewards.meaning.free_text_fields import is_free_text_argument
+from learning.rewards.meaning.json_replies import parse_json_reply
 from learning.rewards.meaning.words import quoted, words_in
 from learning.rewards.score import PASS_MARK, Score, mean_of
 from learning.rewards.tool_call_check import tool_call_error
 from learning.types import Prompt, Reply
-from learning.types.json_values import as_text, parse_if_json
+from learning.types.json_values import as_text
 from learning.types.tool_calls import ToolCall, functions_in
 
 _FEWEST_WORDS_IN_SENTENCE = 6
@@ -56,9 +57,12 @@ class _Verdict:
 
 def score_json(reply: Reply, prompt: Prompt, sources: Sources) -> Score:
     """Score a reply that should be a JSON object or array."""
-    value = parse_if_json(reply.content)
+    value, is_fenced = parse_json_reply(reply.content)
     if isinstance(value, str):
         return Score(0.0, "It is not a valid JSON object or array.")
+    # A fence in production's reply shows that the caller copes with one.
+    if is_fenced and not prompt.recorded_reply.content.startswith("```"):
+        return Score(0.0, "It is in a code fence, which a JSON parser refuses.")
     if breaks_schema(reply, prompt.settings):
         return Score(0.0, "It does not fit the request's schema.")
 

@@ -22,6 +22,8 @@ _HOURS_ON_A_CLOCK = 12
 def occurs_in(value: str | float, context: Context) -> bool:
     """Say whether the context has the value: as words, as a number, or as a date or time."""
     text = str(value).strip()
+    if _occurs_unspaced(text, context):
+        return True
     if _NUMBER.fullmatch(text):
         return _plain_number(text) in context.mentions or _occurs_respaced(text, context)
     if context.has_phrase(text) or _occurs_respaced(text, context):
@@ -46,6 +48,14 @@ def _plain_number(text: str) -> str:
     if "." in digits:
         return digits.rstrip("0").rstrip(".")
     return digits
+
+
+def _occurs_unspaced(text: str, context: Context) -> bool:
+    """Find a value in a language that puts no spaces between its words, such as Chinese."""
+    if not words_in(text) or text not in context.text:
+        return False
+    whole_value = rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])"
+    return re.search(whole_value, context.text) is not None
 
 
 def _occurs_respaced(text: str, context: Context) -> bool:

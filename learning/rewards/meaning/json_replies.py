@@ -51,8 +51,8 @@ def is_json(text: str) -> bool:
 
 def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
     """Pair the fields, or return the score of a reply that is not JSON."""
-    expected, reference_is_fenced = _parse(comparison.reference.content)
-    given, reply_is_fenced = _parse(comparison.reply.content)
+    expected, reference_is_fenced = parse_json_reply(comparison.reference.content)
+    given, reply_is_fenced = parse_json_reply(comparison.reply.content)
     if isinstance(given, str):
         return Score(0.0, "It is not a valid JSON object or array.")
 
@@ -62,7 +62,7 @@ def match_json(comparison: ReplyAndReference) -> JsonMatch | Score:
     return JsonMatch(fields, has_stray_fence=reply_is_fenced and not reference_is_fenced)
 
 
-def _parse(text: str) -> tuple[Any, bool]:
+def parse_json_reply(text: str) -> tuple[Any, bool]:
     """Return the JSON value, or else the text, and whether the value had a fence around it."""
     value = parse_if_json(text.strip())
     if not isinstance(value, str):

@@ -111,6 +111,18 @@ def test_a_value_is_found_however_it_is_written(value, is_found):
     assert result.value == (0.5 if is_found else 0)
 
 
+def test_values_are_found_in_text_without_spaces():
+    task = task_of("请在北京订一张12人的桌子", system=EXTRACT)
+    replies = [{"city": "北京", "guests": 12}, {"city": "上海", "guests": 1}]
+    assert [score(task, reply).value for reply in replies] == [2 / 3, 0]
+
+
+def test_a_code_fence_fails_unless_production_has_one():
+    fenced = '```json\n{"city": "New York"}\n```'
+    tasks = [task_of(REQUEST, recorded, system=EXTRACT) for recorded in ("", fenced)]
+    assert [score(task, fenced).value for task in tasks] == [0, 0.5]
+
+
 def test_a_date_may_stand_for_tomorrow():
     assert score(task_of("A table tomorrow", system=EXTRACT), {"day": "2026-05-03"}).value == 0.5
 
