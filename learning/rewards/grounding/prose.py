@@ -96,11 +96,11 @@ class ProseCheck:
             return Score(value, "It says too little.")
 
         weakest = min(supports, key=lambda claim: supports[claim])
-        if supports[weakest] >= PASS_MARK:
-            return Score(value, "Its input supports what it says.")
         missing_facts = self.context.missing_facts(weakest.text)
         if missing_facts:
             return Score(value, f"Its input does not mention {quoted(missing_facts[0].value)}.")
+        if supports[weakest] >= PASS_MARK:
+            return Score(value, "Its input supports what it says.")
         return Score(value, f"Its input does not support {quoted(weakest.text)}")
 
     def _support(self, claim: _Claim, inferences: Mapping[tuple[str, str], Inference]) -> float:
