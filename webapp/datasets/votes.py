@@ -17,7 +17,7 @@ _RELEASE_PREFIX = "release-"
 def traces_with_votes(project: Project) -> set[int]:
     """Return the traces of which a reply has been voted on."""
     pairs = project.comparisons.filter(votes__isnull=False)
-    pks = set()
+    pks: set[int] = set()
     for traces in pairs.values_list("first_trace", "second_trace"):
         pks.update(pk for pk in traces if pk is not None)
     return pks
