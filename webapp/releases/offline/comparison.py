@@ -77,7 +77,7 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
 
     # 3. Have both candidates answer them. The learned term is only a stand-in for labels, and costs
     # an embedder, so it is scored only as a veto.
-    terms = [
+    terms: list[Term] = [
         term
         for term in rubric.terms
         if not isinstance(term, ConsensusTerm)
