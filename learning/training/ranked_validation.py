@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from learning.rewards.grader import Grader
+from learning.rewards.terms import Rubric
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, ScoredRollout
 from learning.training.grpo import is_complete
@@ -44,7 +45,9 @@ class ComparisonWithStart:
             else:
                 pairs.append(replace(present, rollouts=[new, old]))
 
-        groups = score_groups(self.grader, pairs)
+        # Audit terms change no reward, and would cost calls.
+        terms = [term for term in self.grader.rubric.terms if term.role != "audit"]
+        groups = score_groups(replace(self.grader, rubric=Rubric(terms=terms)), pairs)
         raise_if_most_failed(groups)
         outcomes += self._outcomes(groups)
         return fmean(outcomes) if outcomes else None

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+TRIAL_STEPS = 12
+USUAL_TRIALS = 3
+
 _MAX_DOUBLINGS = 2
 # A short trial says little, so only a clear gain moves the rate from its default.
 _MIN_FALL_IN_LOSS = 0.05

@@ -14,6 +14,7 @@ from learning.training import grpo, supervised
 from learning.training.groups import Group, TokenisedTask, all_rollouts
 from learning.training.judge_estimate import JudgeCost, cost_per_group
 from learning.training.optimiser import Optimiser
+from learning.training.rate_search import TRIAL_STEPS, USUAL_TRIALS
 from learning.training.records import TimeEstimate
 from learning.training.run import Trainer
 from learning.training.scoring import ParsedRollout, UnscoredGroup
@@ -79,7 +80,10 @@ def estimate_time(trainer: Trainer, rubric: Rubric) -> TimeEstimate:
         seconds=0, judge_calls=0, judge_tokens=0, groups=0, groups_with_spread=0
     )
     if trainer.plan.examples:
-        steps = WarmStartSchedule.of(trainer.plan).usual_steps
+        schedule = WarmStartSchedule.of(trainer.plan)
+        steps = schedule.usual_steps
+        if schedule.searches_rate:
+            steps += USUAL_TRIALS * TRIAL_STEPS
         estimate.seconds += steps * _time_warm_start_step(trainer)
     if trainer.plan.tasks:
         _add_grpo(estimate, trainer, rubric)
@@ -150,7 +154,13 @@ def _judge_cost(trainer: Trainer, rubric: Rubric, trial: _TrialStep, size: _RunS
     single_replies = trial.groups_for(trainer.plan.validation_tasks, one_reply=True)
     training = cost_per_group(grader, other_terms, groups, count_tokens)
     audit = cost_per_group(grader, audit_terms, groups[:AUDITED_GROUPS], count_tokens)
-    validation = cost_per_group(grader, other_terms, single_replies, count_tokens)
+    if trainer.validates_by_comparison:
+        # A pair takes one call, as a group does, and at most as many tokens.
+        validation = training
+    else:
+        validation_grader = trainer.validator.grader_of_single_replies()
+        terms = [term for term in validation_grader.rubric.terms if term not in audit_terms]
+        validation = cost_per_group(validation_grader, terms, single_replies, count_tokens)
     return (
         training * size.groups + audit * size.audited_groups + validation * size.validation_replies
     )

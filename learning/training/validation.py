@@ -40,7 +40,7 @@ class Validator:
         A reply that is cut off, vetoed or outside its schema earns nothing.
         """
         return_freed_memory()
-        groups = score_groups(self._grader_of_single_replies(), self.sample(tasks))
+        groups = score_groups(self.grader_of_single_replies(), self.sample(tasks))
         raise_if_most_failed(groups)
 
         # An episode that replay could not follow gets the lowest reward. Otherwise a checkpoint
@@ -68,7 +68,7 @@ class Validator:
         rewards = [rollout.grade.reward for rollout in all_rollouts(groups)]
         return [reward for reward in rewards if reward is not None]
 
-    def _grader_of_single_replies(self) -> Grader:
+    def grader_of_single_replies(self) -> Grader:
         """Return the run's grader, with the references in the place of a ranking.
 
         A rank term cannot score a single reply, and the judge's other calls are then spared too.

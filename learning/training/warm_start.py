@@ -18,7 +18,7 @@ from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoi
 from learning.training.loop import ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.plan import TrainingPlan
-from learning.training.rate_search import search_rate
+from learning.training.rate_search import TRIAL_STEPS, search_rate
 from learning.training.records import StepMetrics
 from learning.training.validation import Validator
 from learning.training.value_swaps import ValueSwapper
@@ -27,7 +27,6 @@ from learning.types import Reference, SftExample, Task
 
 _MIN_FALL_IN_LOSS = 0.03
 _SAVE_EVERY = 50
-_TRIAL_STEPS = 12
 _TRIAL_EXAMPLES = 48
 
 
@@ -59,7 +58,7 @@ class WarmStart:
             checkpoint = load_checkpoint(file, model, optimiser)
         else:
             checkpoint = Checkpoint(TrainerState(), weights_at={0: lora.snapshot(model)})
-            if self.plan.searches_rate and schedule.fixed_steps is None:
+            if schedule.searches_rate:
                 checkpoint.state.warm_start_rate = self._search_rate(schedule)
         state = checkpoint.state
         optimiser.rate = state.warm_start_rate or optimiser.rate
@@ -108,7 +107,7 @@ class WarmStart:
 
         def loss_after_trial(rate: float) -> float:
             optimiser = Optimiser(model, rate)
-            batches = islice(self._batches(schedule.steps_per_epoch), _TRIAL_STEPS)
+            batches = islice(self._batches(schedule.steps_per_epoch), TRIAL_STEPS)
             with lora.weights_set_to(model, lora.snapshot(model)):
                 for step, batch in enumerate(batches, 1):
                     supervised.compute_gradients(self.backend, tokeniser.examples(batch))

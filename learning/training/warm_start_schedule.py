@@ -29,6 +29,7 @@ class WarmStartSchedule:
     steps_per_epoch: int
     fixed_steps: int | None
     """None where validation decides."""
+    searches_rate: bool = False
 
     @classmethod
     def of(cls, plan: TrainingPlan) -> Self:
@@ -39,7 +40,7 @@ class WarmStartSchedule:
         epochs = plan.config.warm_start_epochs
         if epochs is None:
             if len(plan.validation_examples) >= _MIN_VALIDATION_EXAMPLES:
-                return cls(steps_per_epoch, fixed_steps=None)
+                return cls(steps_per_epoch, fixed_steps=None, searches_rate=plan.searches_rate)
             epochs = math.ceil(_STEPS_WITHOUT_VALIDATION / steps_per_epoch)
             epochs = min(max(epochs, _MIN_EPOCHS), _MAX_EPOCHS)
         return cls(steps_per_epoch, fixed_steps=epochs * steps_per_epoch)

@@ -18,7 +18,7 @@ from learning.types.json_values import parse_if_json
 _SHORTEST_DOCUMENT = 250
 # Instructions alone are often longer than a short document.
 _SHORTEST_DOCUMENT_IN_SYSTEM_PROMPT = 600
-_SHARE_DRAWN_FROM_MESSAGES = 0.35
+_SHARE_DRAWN_FROM_MESSAGES = 0.25
 _SHARE_DRAWN_FROM_SYSTEM_PROMPT = 0.6
 _LETTERS_COMPARED = 5
 _ASKS_FOR_JSON = re.compile(
@@ -52,8 +52,9 @@ def expected_of(task: Task, messages: Sequence[Message] | None = None) -> Expect
     if prompt.settings.json_schema is not None or is_json(recorded):
         return Expected.JSON
 
-    system_prompts = prompt.conversation.system_prompts
-    if not prompt.tools and any(_ASKS_FOR_JSON.search(text) for text in system_prompts):
+    # A system prompt may be long, and the plain search is much faster than the pattern.
+    about_json = [text for text in prompt.conversation.system_prompts if "json" in text.lower()]
+    if not prompt.tools and any(_ASKS_FOR_JSON.search(text) for text in about_json):
         return Expected.JSON
 
     if recorded and is_label(recorded, prompt):

@@ -4,7 +4,14 @@ from statistics import fmean
 
 from learning.errors import UserError
 from learning.rewards.score import PASS_MARK
-from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, ReferenceTerm, Term
+from learning.rewards.terms import (
+    ConsensusTerm,
+    JudgeTerm,
+    LearnedTerm,
+    RankTerm,
+    ReferenceTerm,
+    Term,
+)
 from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.evals.evaluator import MAX_FAILURE_SHARE
 from webapp.releases.audit_terms import independent_audit_terms
@@ -71,10 +78,11 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
 
     # 3. Have both candidates answer them. The learned term is only a stand-in for labels, and costs
     # an embedder, so it is scored only as a veto.
-    terms = [
+    terms: list[Term] = [
         term
         for term in rubric.terms
-        if term.role == "veto" or not isinstance(term, LearnedTerm | RankTerm)
+        if not isinstance(term, ConsensusTerm)
+        and (term.role == "veto" or not isinstance(term, LearnedTerm | RankTerm))
     ]
     scorer = CaseScorer(build_grader(project, rubric, terms=terms))
     all_cases = answer_tasks(tasks, release.champion, release.challenger)
