@@ -20,6 +20,7 @@ from learning.training.hack_detection.detectors import find_alarms
 from learning.training.hack_detection.signals import step_signals
 from learning.training.judge_estimate import cost_per_group
 from learning.training.metrics import step_metrics
+from learning.training.ranked_validation import ComparisonWithStart
 from learning.training.scoring import (
     ParsedRollout,
     UnscoredGroup,
@@ -313,3 +314,48 @@ def test_the_estimate_counts_the_requests_that_scoring_sends_and_sends_none(judg
     sent = sum(len(message["content"]) for message in json.loads(request.body)["messages"])
     assert cost.calls == 0.5
     assert sent < 2 * cost.tokens < sent + 200
+
+
+def ranked_run(tiny_model, folder, judge, validation, **options):
+    """Return the summary of a run that is rewarded by a ranking alone, and each step's score."""
+    scores = {}
+    trainer = tiny.trainer(
+        tiny_model,
+        [task.without_labels() for task in tiny.tasks(4)],
+        validation=validation,
+        grader=judge.grader(RANK),
+        report=lambda stage, step, steps, metrics, groups: scores.update(
+            {step: metrics.validation}
+        ),
+        **{"max_new_tokens": 4, "validate_every": 1, "demote_cut_off": False} | options,
+    )
+    return trainer.run(folder).summary, scores
+
+
+def test_references_validate_a_ranking_without_the_judge(tiny_model, tmp_path, judge):
+    validation = tiny.tasks(5, start=50)
+    summary, scores = ranked_run(tiny_model, tmp_path, judge, validation, steps=1)
+    assert (summary.validates_by_comparison, scores) == (False, {0: 0, 1: 0})
+    assert len(judge.cases) == 4
+
+
+def test_a_run_stops_when_it_does_not_beat_its_start(tiny_model, tmp_path, judge):
+    validation = [task.without_labels() for task in tiny.tasks(5, start=50)]
+    summary, scores = ranked_run(tiny_model, tmp_path, judge, validation, steps=9, rate=1e-12)
+    assert scores == {0: 0.5, 1: 0.5, 2: 0.5}
+    assert (summary.validates_by_comparison, summary.stopped_early) == (True, True)
+    assert len(judge.cases) == 8
+
+
+def test_the_win_rate_counts_the_judges_preferences_and_ties(judge):
+    def replies(*texts):
+        return [group(text, of=task(str(number)), count=1) for number, text in enumerate(texts)]
+
+    comparison = ComparisonWithStart(
+        judge.grader(RANK, AUDIT),
+        TrainingConfig(),
+        sample=lambda: replies("a b c", "a b c", "a b", "a"),
+        sample_at_start=lambda: replies("a", "a", "a b", "a b c"),
+    )
+    assert comparison.win_rate() == (1 + 1 + 0.5 + 0) / 4
+    assert len(judge.cases) == 3
