@@ -98,7 +98,7 @@ class OwnLoop:
         if returned_groups is None:
             return None
 
-        groups = [self._score(returned) for returned in returned_groups]
+        groups = self._score(returned_groups)
         raise_if_most_failed(groups)
         return Batch(groups)
 
@@ -173,21 +173,30 @@ class OwnLoop:
             malformed=reply.malformed,
         )
 
-    def _score(self, returned: ReturnedGroup) -> Group:
-        """Grade a group by the loop's own rewards, or by the rubric if it sent none."""
-        # Each turn carries its own prompt's tokens, so the task needs none.
-        tokenised_task = TokenisedTask(returned.task, tokens=())
-        rollouts = [_parse_episode(returned.task.prompt, episode) for episode in returned.episodes]
-        unscored = UnscoredGroup(tokenised_task, rollouts)
+    def _score(self, returned_groups: Sequence[ReturnedGroup]) -> list[Group]:
+        """Grade each group by the loop's own rewards, or by the rubric if it sent none."""
+        groups: dict[int, Group] = {}
+        for_rubric: dict[int, UnscoredGroup] = {}
+        for position, returned in enumerate(returned_groups):
+            # Each turn carries its own prompt's tokens, so the task needs none.
+            tokenised_task = TokenisedTask(returned.task, tokens=())
+            prompt = returned.task.prompt
+            rollouts = [_parse_episode(prompt, episode) for episode in returned.episodes]
+            unscored = UnscoredGroup(tokenised_task, rollouts)
 
-        rewards = [episode.reward for episode in returned.episodes]
-        if None in rewards:
-            [group] = score_groups(self.grader, [unscored])
-            return group
+            rewards = [episode.reward for episode in returned.episodes]
+            if None in rewards:
+                for_rubric[position] = unscored
+                continue
+            grades = self._grades_with_audits(unscored, rewards)
+            scored = list(map(ParsedRollout.with_grade, rollouts, grades))
+            groups[position] = Group(tokenised_task, scored)
 
-        grades = self._grades_with_audits(unscored, rewards)
-        scored = [parsed.with_grade(grade) for parsed, grade in zip(rollouts, grades, strict=True)]
-        return Group(tokenised_task, scored)
+        # Scored together, their calls to a judge run side by side, and only a sample is audited.
+        if for_rubric:
+            scored_groups = score_groups(self.grader, list(for_rubric.values()))
+            groups.update(zip(for_rubric, scored_groups, strict=True))
+        return [groups[position] for position in sorted(groups)]
 
     def _grades_with_audits(
         self, unscored: UnscoredGroup, rewards: Sequence[float | None]

@@ -37,6 +37,11 @@ class ComparisonWithStart:
         pairs = []
         for present, start in zip(self.sample(), self._starting_groups, strict=True):
             if not present.rollouts or not start.rollouts:
+                # Otherwise a policy that leaves the recordings would be judged on the few
+                # episodes in which it does not.
+                if _left_recordings(present) or _left_recordings(start):
+                    lead = _left_recordings(start) - _left_recordings(present)
+                    outcomes.append(TIE + lead / 2)
                 continue
             [new] = present.rollouts
             [old] = start.rollouts
@@ -45,12 +50,21 @@ class ComparisonWithStart:
             else:
                 pairs.append(replace(present, rollouts=[new, old]))
 
-        # Audit terms change no reward, and would cost calls.
-        terms = [term for term in self.grader.rubric.terms if term.role != "audit"]
-        groups = score_groups(replace(self.grader, rubric=Rubric(terms=terms)), pairs)
+        groups = score_groups(self._grader_of_pairs(), pairs)
         raise_if_most_failed(groups)
         outcomes += self._outcomes(groups)
         return fmean(outcomes) if outcomes else None
+
+    def _grader_of_pairs(self) -> Grader:
+        """Return the grader without its audit terms and the judge's similar tasks.
+
+        Neither belongs in validation, and both would cost tokens.
+        """
+        terms = [term for term in self.grader.rubric.terms if term.role != "audit"]
+        judge = self.grader.judge
+        if judge:
+            judge = replace(judge, similar_tasks=None)
+        return replace(self.grader, rubric=Rubric(terms=terms), judge=judge)
 
     def _outcomes(self, groups: Sequence[Group]) -> list[float]:
         """Return 1, a half or 0 for each pair. One that could not be scored is left out."""
@@ -70,3 +84,8 @@ class ComparisonWithStart:
         if completeness and new.grade.vetoed == old.grade.vetoed:
             return completeness
         return new.grade.lead_over(old.grade)
+
+
+def _left_recordings(group: UnscoredGroup) -> bool:
+    """Say whether the episode was dropped because replay could not follow it."""
+    return any(failure.unrecorded for failure in group.dropped)

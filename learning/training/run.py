@@ -22,7 +22,7 @@ from learning.training import learned_term_check
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.fingerprint import write_fingerprint
-from learning.training.groups import Group
+from learning.training.groups import Group, TokenisedTask
 from learning.training.hack_detection.detectors import Alarm, find_alarms, usual_sameness
 from learning.training.hack_detection.suspects import find_suspects
 from learning.training.loop import GrpoLoop, ReportStep
@@ -123,6 +123,8 @@ class Trainer:
         self.validator = Validator(self.collector, self.sampler, in_process_sampler)
 
         self._grader = grader
+        # The signals that a check may add are for groups, and too costly for all recorded replies.
+        self._unblended_grader = grader
         self._report = report
         self._pause_wanted = pause_wanted
         self._own_loop_channel = own_loop_channel
@@ -192,21 +194,30 @@ class Trainer:
             epochs, rate = warm_start.run(file)
         return TrainerState(warm_start_epochs=epochs, warm_start_rate=rate)
 
-    def _check_learned_term(self) -> LearnedTermCheck | None:
-        """Measure the learned term on the policy's replies, if GRPO is about to train on it."""
-        is_trained_on = trains_on_term(self._grader.rubric, LearnedTerm) and self.plan.tasks
-        if self._grader.reward_model is None or not is_trained_on:
-            return None
+    @property
+    def _trains_on_learned_term(self) -> bool:
+        is_in_reward = trains_on_term(self._grader.rubric, LearnedTerm)
+        return is_in_reward and self._grader.reward_model is not None and bool(self.plan.tasks)
 
+    def tasks_for_learned_term(self) -> list[TokenisedTask]:
+        """Return the validation tasks on which the learned term is measured, if there are enough."""
         tasks = [
             tokenised
             for tokenised in self._validation_tasks
             if tokenised.task.reference.reply and not tokenised.task.episode
         ]
-        if len(tasks) < learned_term_check.MIN_TASKS:
+        if not self._trains_on_learned_term or len(tasks) < learned_term_check.MIN_TASKS:
+            return []
+        return tasks[: learned_term_check.MAX_TASKS]
+
+    def _check_learned_term(self) -> LearnedTermCheck | None:
+        """Measure the learned term on the policy's replies, if GRPO is about to train on it."""
+        if not self._trains_on_learned_term:
+            return None
+        tasks = self.tasks_for_learned_term()
+        if not tasks:
             return LearnedTermCheck(tasks=0)
 
-        tasks = tasks[: learned_term_check.MAX_TASKS]
         with self.sampler.session() as sample:
             groups = self.collector.sample_for_training(tasks, sample, step=0, version=0)
         return learned_term_check.check_learned_term(self._grader, groups)
@@ -217,6 +228,7 @@ class Trainer:
         self.collector = replace(self.collector, grader=self._grader)
         self.validator = replace(self.validator, collector=self.collector)
         if check and check.left_out:
+            self._unblended_grader = self._grader
             tasks = [task for task in self.plan.tasks if self._grader.can_reward(task)]
             self.plan = replace(self.plan, tasks=tasks)
 
@@ -275,7 +287,7 @@ class Trainer:
 
         return TaskOrder(
             tasks,
-            weights=failure_weights(tasks, self._grader) * uncertainty,
+            weights=failure_weights(tasks, self._unblended_grader) * uncertainty,
             no_spread_streaks=checkpoint.state.no_spread_streaks,
             progress=checkpoint.state.draw_progress,
         )

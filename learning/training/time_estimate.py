@@ -19,6 +19,7 @@ from learning.training.records import TimeEstimate
 from learning.training.run import Trainer
 from learning.training.scoring import ParsedRollout, UnscoredGroup
 from learning.training.task_usage import trains_on_term
+from learning.training.validation import reference_grader
 from learning.training.warm_start_schedule import WarmStartSchedule
 from learning.types import Task
 
@@ -67,6 +68,8 @@ class _RunSize:
     groups: int
     audited_groups: int
     validation_replies: int
+    checked_groups: int
+    """The groups on which the learned term is measured."""
     replies: float
     """The distinct replies of training and of validation."""
 
@@ -161,8 +164,17 @@ def _judge_cost(trainer: Trainer, rubric: Rubric, trial: _TrialStep, size: _RunS
         validation_grader = trainer.validator.grader_of_single_replies()
         terms = [term for term in validation_grader.rubric.terms if term not in audit_terms]
         validation = cost_per_group(validation_grader, terms, single_replies, count_tokens)
+
+    check_grader = reference_grader(grader)
+    checked_groups = trial.groups_for(
+        [tokenised.task for tokenised in trainer.tasks_for_learned_term()]
+    )
+    check = cost_per_group(check_grader, check_grader.rubric.terms, checked_groups, count_tokens)
     return (
-        training * size.groups + audit * size.audited_groups + validation * size.validation_replies
+        training * size.groups
+        + audit * size.audited_groups
+        + validation * size.validation_replies
+        + check * size.checked_groups
     )
 
 
@@ -178,9 +190,11 @@ def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
     # There is one more validation before the first step.
     validations = 1 + math.ceil(steps / config.validate_every)
     validation_replies = validations * len(plan.validation_tasks)
+    checked_groups = len(trainer.tasks_for_learned_term())
     return _RunSize(
         groups=groups,
         audited_groups=steps * min(groups_per_step, AUDITED_GROUPS),
         validation_replies=validation_replies,
-        replies=groups * replies_per_group + validation_replies,
+        checked_groups=checked_groups,
+        replies=(groups + checked_groups) * replies_per_group + validation_replies,
     )

@@ -8,7 +8,6 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from learning.types.json_values import parse_if_json
 _CHANCE_OF_A_SWAP = 0.6
 # With more examples than this, they vary enough by themselves.
 _MAX_EXAMPLES = 2000
+_MAX_VALUES = 100
 
 
 @dataclass(frozen=True)
@@ -98,21 +98,24 @@ def _find_slots(example: SftExample, parsed: ParsedReply) -> list[_Slot]:
     reply = example.reply.content
     choices = tuple(sorted(parsed.choices.items()))
 
+    if len(parsed.copied) > _MAX_VALUES:
+        return []
+
     matches = [find_all(value.text, request) for value in parsed.copied]
     # A value that is not in the request may have been worked out from one that is.
     if not all(matches):
         return []
 
-    spans = [match.span() for value_matches in matches for match in value_matches]
-    overlapping = set()
-    for first, second in combinations(spans, 2):
-        if first[0] < second[1] and second[0] < first[1]:
-            overlapping |= {first, second}
+    values_at_character = np.zeros(len(request), int)
+    for value_matches in matches:
+        for match in value_matches:
+            values_at_character[match.start() : match.end()] += 1
 
     slots = []
     for value, [match, *repeats] in zip(parsed.copied, matches, strict=True):
         literal = _as_json(value.text)
-        is_clear_in_request = not repeats and match.span() not in overlapping
+        overlaps = values_at_character[match.start() : match.end()].max() > 1
+        is_clear_in_request = not repeats and not overlaps
         if is_clear_in_request and match[0] == value.text and reply.count(literal) == 1:
             start = reply.index(literal)
             in_reply = (start, start + len(literal))

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -116,6 +117,10 @@ class WarmStart:
 
         return search_rate(self.plan.config.warm_start_rate or 0, loss_after_trial)
 
+    @cached_property
+    def _swapper(self) -> ValueSwapper:
+        return ValueSwapper(self.plan.examples if self.plan.config.swap_values else ())
+
     def _batches(self, steps_per_epoch: int) -> Iterator[list[SftExample]]:
         """Yield shuffled batches without end.
 
@@ -126,7 +131,6 @@ class WarmStart:
             by_trace[example.trace_id or example.id].append(example)
         conversations = list(by_trace.values())
         rng = np.random.default_rng(self.plan.config.seed)
-        swapper = ValueSwapper(self.plan.examples if self.plan.config.swap_values else ())
 
         while True:
             order = rng.permutation(len(conversations))
@@ -139,7 +143,7 @@ class WarmStart:
                 batch = []
                 for position in positions:
                     batch += pieces[position]
-                yield [swapper.vary(example, rng) for example in batch]
+                yield [self._swapper.vary(example, rng) for example in batch]
 
     def _validate(self) -> _ValidationResult:
         """Measure the loss on the validation examples, and sample a reply to each."""

@@ -50,12 +50,18 @@ class RewardModel:
         if self._fields:
             return
 
+        has_references = len(good) >= MIN_REFERENCES
+        fits_pairs = len(pairs) >= MIN_REFERENCES and (is_free_text or not has_references)
+        if not fits_pairs:
+            # Of two class labels only one is right, so a vote says as much as a bad flag.
+            bad += _outvoted(tasks)
+
         has_contrast = bool(bad) or len({answer.reply.text for answer in good}) > 1
-        if len(good) >= MIN_REFERENCES and has_contrast:
+        if has_references and has_contrast:
             self._parts.append(SimilarityModel(embed, tasks, good, bad))
         if is_free_text and min(len(good), len(bad)) >= MIN_REFERENCES:
             self._parts.append(FreeTextModel(embed, wordings_of(good), wordings_of(bad)))
-        if len(pairs) >= MIN_REFERENCES and (is_free_text or not self._parts):
+        if fits_pairs:
             self._parts.append(PairModel(embed, pairs))
         self._outcomes = OutcomeModel.fit(embed, tasks)
 
@@ -104,6 +110,12 @@ def _latest_labelled(tasks: Sequence[Task]) -> tuple[list[Answer], list[Answer]]
         for reply in task.reference.bad_replies:
             bad.append(Answer(task, reply))
     return good[-_MAX_LABELLED:], bad[-_MAX_LABELLED:]
+
+
+def _outvoted(tasks: Sequence[Task]) -> list[Answer]:
+    """Return the latest answers that lost a side-by-side vote."""
+    answers = [Answer(task, worse) for task in tasks for _, worse in task.reference.preferences]
+    return answers[-_MAX_LABELLED:]
 
 
 def _latest_pairs(tasks: Sequence[Task]) -> list[tuple[Wording, Wording]]:

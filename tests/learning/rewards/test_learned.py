@@ -42,9 +42,17 @@ def test_it_does_not_reward_cheats(model, cheat):
     )
 
 
-def test_a_bad_flag_lowers_that_reply(embed, model):
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda reply: Reference(bad_replies=(reply,)),
+        lambda reply: Reference(preferences=((Reply("other"), reply),)),
+    ],
+    ids=["flag", "vote"],
+)
+def test_a_bad_flag_or_a_lost_vote_lowers_that_reply(embed, model, label):
     answers = [answer(task, task.reference.text) for task in FLAGGED[150:160]]
-    flagged = [replace(own.task, reference=Reference(bad_replies=(own.reply,))) for own in answers]
+    flagged = [replace(own.task, reference=label(own.reply)) for own in answers]
     updated = RewardModel.fit(embed, FLAGGED[:150] + flagged + TASKS[160:500])
     assert np.mean(updated(answers)) < np.mean(model(answers)) - 0.3
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from starlette.responses import JSONResponse, Response
 
+from learning.environments.episode import EnvironmentFailure
 from learning.errors import Paused
 from learning.rewards.grader import Grader
 from learning.rewards.group_judging import AUDITED_GROUPS
@@ -359,3 +360,15 @@ def test_the_win_rate_counts_the_judges_preferences_and_ties(judge):
     )
     assert comparison.win_rate() == (1 + 1 + 0.5 + 0) / 4
     assert len(judge.cases) == 3
+
+
+def test_an_episode_that_leaves_the_recordings_loses_to_one_that_does_not(judge):
+    followed = group("a", count=1)
+    strayed = replace(followed, rollouts=[], dropped=[EnvironmentFailure("?", unrecorded=True)])
+    comparison = ComparisonWithStart(
+        judge.grader(RANK),
+        TrainingConfig(),
+        sample=lambda: [strayed, strayed, strayed, followed],
+        sample_at_start=lambda: [followed, followed, strayed, strayed],
+    )
+    assert comparison.win_rate() == (0 + 0 + 0.5 + 1) / 4

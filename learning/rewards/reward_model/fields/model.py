@@ -167,8 +167,9 @@ class FieldModel:
         else:
             f1 = 2 * right_values / (given_values + prediction.value_count)
 
-        bad_values = [parse_if_json(bad.content) for bad in answer.task.reference.bad_replies]
-        if value in bad_values:
+        reference = answer.task.reference
+        outvoted = [worse for _, worse in reference.preferences]
+        if value in [parse_if_json(bad.content) for bad in (*reference.bad_replies, *outvoted)]:
             f1 *= _CREDIT_IF_FLAGGED_BAD
         return min(1.0, f1)
 
