@@ -200,7 +200,7 @@ class Trainer:
         return is_in_reward and self._grader.reward_model is not None and bool(self.plan.tasks)
 
     def tasks_for_learned_term(self) -> list[TokenisedTask]:
-        """Return the validation tasks on which the learned term is measured, if there are enough."""
+        """Return the validation tasks that measure the learned term, if there are enough."""
         tasks = [
             tokenised
             for tokenised in self._validation_tasks
