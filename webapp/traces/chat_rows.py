@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from learning.types import Message, text_of
-from learning.types.json_values import as_text, parse_if_json
+from learning.types.json_values import as_text, parse_if_json, storable_text
 
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 _MAX_UNFOLDED_CHARACTERS = 400
@@ -72,7 +72,8 @@ def _is_text(message: Message) -> bool:
 def _indented(value: Any) -> str:
     parsed = parse_if_json(value)
     if isinstance(parsed, dict | list):
-        return json.dumps(parsed, indent=2, ensure_ascii=False)
+        # An escape can stand for half of a character, which a page cannot hold.
+        return storable_text(json.dumps(parsed, indent=2, ensure_ascii=False))
     return as_text(value or "")
 
 
