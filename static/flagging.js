@@ -144,6 +144,21 @@ document.addEventListener("focusin", ({ target }) => {
   if (target.name === "correction") startFromReply(target);
 });
 
+/** Scroll to the question of the chosen reply, if the opened panel has covered it. */
+function uncoverQuestion({ target }) {
+  if (!target.matches(".panel .more[open]")) return;
+
+  const form = target.closest(".panel");
+  let question = chosenReply(form);
+  while (question && !question.matches(".message.user")) question = question.previousElementSibling;
+  if (question && question.getBoundingClientRect().bottom > form.getBoundingClientRect().top) {
+    question.scrollIntoView({ block: "start" });
+  }
+}
+
+// This event does not bubble.
+document.addEventListener("toggle", uncoverQuestion, { capture: true });
+
 document.addEventListener("change", ({ target }) => {
   if (target.name === "turn") showChoice(target.form);
   if (target.name === "tool") fillFromRecordedCall(target.form);
