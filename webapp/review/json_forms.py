@@ -7,9 +7,9 @@ from typing import Any
 
 from learning.errors import UserError
 from learning.types import Reply
-from learning.types.json_values import as_text, parse_if_json
+from learning.types.json_values import as_text
 from webapp.projects.models import Project
-from webapp.review.tool_forms import Argument, arguments_in_schema, kind_of
+from webapp.review.tool_forms import Argument, arguments_in_schema, kind_of, object_in
 from webapp.traces.models import Source, Trace
 
 _CORRECTIONS_SEARCHED = 200
@@ -72,12 +72,11 @@ def json_forms(trace: Trace) -> dict[int, JsonForm]:
         settings = settings_by_turn.get(turn)
         schema = settings.json_schema if settings else None
         fields = arguments_in_schema(schema or {})
-        recorded = parse_if_json(reply.content)
-        if reply.calls or not (fields or isinstance(recorded, dict)):
+        recorded = object_in(reply.content)
+        if reply.calls or (recorded is None and not fields):
             continue
 
-        if not isinstance(recorded, dict):
-            recorded = {}
+        recorded = recorded or {}
         if fields:
             fields = _without_repeated_names([*fields, *_fields_of(recorded)])
         else:
@@ -99,9 +98,7 @@ def _fields_in_corrections(project: Project) -> list[Argument]:
     labels = project.labels.filter(source=Source.REVIEWER).order_by("-pk")
     fields = []
     for correction in labels.values_list("correction", flat=True)[:_CORRECTIONS_SEARCHED]:
-        values = parse_if_json(correction)
-        if isinstance(values, dict):
-            fields += _fields_of(values)
+        fields += _fields_of(object_in(correction) or {})
     return _without_repeated_names(fields)[:_MAX_SUGGESTED_FIELDS]
 
 

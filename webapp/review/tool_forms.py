@@ -6,7 +6,7 @@ from typing import Any
 
 from learning.errors import RecordError, UserError
 from learning.types import Conversation
-from learning.types.json_values import as_text, parse_if_json, parse_json
+from learning.types.json_values import as_text, parse_if_json, parse_json, storable
 from learning.types.tool_calls import ToolCall, functions_in
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -44,7 +44,7 @@ class Argument:
         if self.kind == "string":
             return text
         try:
-            value = parse_json(text)
+            value = storable(parse_json(text), set())
         except RecordError:
             value = text
         if self.kind and type(value) not in _TYPES[self.kind]:
@@ -69,10 +69,22 @@ def _arguments_in_calls(conversation: Conversation) -> dict[str, list[Argument]]
     tools: dict[str, dict[str, Argument]] = {}
     for function in functions_in(calls):
         arguments = tools.setdefault(function["name"], {})
-        values = _as_dict(parse_if_json(function.get("arguments")))
+        values = object_in(function.get("arguments")) or {}
         for name, value in values.items():
             arguments[name] = Argument(name=name, kind=kind_of(value))
     return {tool: list(arguments.values()) for tool, arguments in tools.items()}
+
+
+def object_in(text: Any) -> dict[str, Any] | None:
+    """Return the JSON object that a text holds, or None if it holds none that a form can show.
+
+    An escape can stand for half of a character, which no page or database can hold.
+    """
+    try:
+        value = storable(parse_if_json(text), set())
+    except RecordError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def kind_of(value: Any) -> str:

@@ -72,3 +72,26 @@ def test_the_fields_of_earlier_corrections_are_offered(project, answer):
     store(project, trace("Earlier", labels=[label]))
     assert answer({"field.<b>": "7"}, "{}") == '{"<b>": "7"}'
     assert 'name="field.&lt;b&gt;"' in answer.page
+
+
+def test_half_of_an_escaped_character_is_shown_and_corrected_as_a_replacement(project, answer):
+    label = {"verdict": "bad", "source": "reviewer", "correction": r'{"old\ud83d": 1}'}
+    store(project, trace("Earlier", labels=[label]))
+    corrected = answer({"field.days": r'["\ud83d"]'}, r'{"mood\ud83d": "ok \ud83d", "days": 3}')
+    assert json.loads(corrected) == {"mood\ufffd": "ok \ufffd", "days": ["\ufffd"]}
+    assert 'name="field.old\ufffd"' in answer.page
+
+
+def test_half_of_an_escaped_character_in_a_tool_call_or_result_is_shown(project, reviewer):
+    halves = r'{"mood\ud83d": "ok \ud83d"}'
+    call = {"id": "1", "type": "function", "function": {"name": "note", "arguments": halves}}
+    messages = [
+        {"role": "user", "content": "Note it."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": halves},
+        {"role": "assistant", "content": "Done."},
+    ]
+    store(project, {"messages": messages})
+    ada = reviewer("ada")
+    assert ada.take(project.queues.create(name="queue", random_percent=0))
+    assert 'name="argument.mood\ufffd"' in ada.page
