@@ -9,6 +9,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -37,25 +38,29 @@ _BUDGETS = {
     "queue_121": _Budget(by_queue=True, corrections=21, flags=100),
 }
 _Measure = Callable[[str, int], dict[str, float]]
-"""Gives the accuracies that a named budget reaches with a seed. One of them is `final`."""
+"""Gives the metrics of a named budget with a seed. One of them is the accuracy `final`."""
 
 
 class _RandomLabels(Demo):
-    """The demo, with its training labels on each round's replies in their shuffled order."""
+    """The demo, with its training labels on random replies of the latest traffic."""
 
-    _looked_at = 0
+    @cached_property
+    def _labelled(self) -> set[str]:
+        return set()
 
     def label_for_training(self, kind: str) -> None:
-        fresh = list(self._served.values())[self._looked_at :]
-        self._looked_at = len(self._served)
-        splits = self._product.splits({reply.id for _, reply in fresh})
-        for item, reply in fresh:
-            if splits[reply.id] != "train" or not self.reviewer.has_left(kind):
+        splits = self._product.splits(set(self._served))
+        # Messages are served in a shuffled order, so the latest are a random sample.
+        for item, reply in reversed(self._served.values()):
+            if not self.reviewer.has_left(kind):
+                return
+            if splits[reply.id] != "train" or reply.id in self._labelled:
                 continue
-            if kind == "corrections" and not item.is_answered_by(reply.text):
-                self.reviewer.send(kind, item, reply, correcting=True)
-            elif self.reviewer.has_left("flags"):
-                self.reviewer.send("flags", item, reply, correcting=False)
+            correcting = kind == "corrections" and not item.is_answered_by(reply.text)
+            spent = "corrections" if correcting else "flags"
+            if self.reviewer.has_left(spent):
+                self.reviewer.send(spent, item, reply, correcting=correcting)
+                self._labelled.add(reply.id)
 
 
 @contextmanager
@@ -86,7 +91,12 @@ def _real(options: argparse.Namespace) -> Iterator[_Measure]:
                 url, project, new_key(project), data, seed, budget.corrections, budget.flags
             )
             report = demo.play()
-            return {**report["accuracy"], "evaluation_labels": report["evaluation_labels"]}
+            return {
+                **report["accuracy"],
+                "corrections": demo.reviewer.given["corrections"],
+                "flags": demo.reviewer.given["flags"],
+                "evaluation_labels": report["evaluation_labels"],
+            }
 
         yield measure
 

@@ -41,6 +41,16 @@ def _about_samples(report: dict[str, Any]) -> list[str]:
     ]
 
 
+def _about_repeats(report: dict[str, Any]) -> list[str]:
+    if not report["repeated_comparisons"]:
+        return []
+    return [
+        f"The gate was undecided on {report['repeated_comparisons']} of the challengers, and "
+        "compared each once more with more held-out labels. Its 95% intervals do not allow for "
+        "that second chance."
+    ]
+
+
 def _closing(report: dict[str, Any], url: str) -> list[str]:
     return [
         *(
@@ -86,6 +96,7 @@ def summary_table(report: dict[str, Any], url: str) -> str:
             f"Never trained on: {report['evaluation_labels']} validation and held-out labels, and "
             f"{report['live_feedback']} live ratings.",
             f"The rule, declared beforehand: {report['releases'][-1]['rule']['sentence']}.",
+            *_about_repeats(report),
             *(_about_the_hack(report["hack"]) if "hack" in report else []),
             *_closing(report, url),
         ]

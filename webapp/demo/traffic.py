@@ -188,28 +188,37 @@ class SimulatedApp(Admin):
         return bool(items)
 
     def _compare_offline(self, candidate: str) -> dict[str, Any]:
-        """Ask the gate again for as long as it is undecided and gets more held-out labels."""
+        """Ask the gate once more, if it is undecided and wants more held-out labels.
+
+        Each comparison is another chance of a lucky win, so the one repeat gets all the labels.
+        """
         self._live_left = _MOST_LIVE
         release = super()._compare_offline(candidate)
-        while release["status"] == "inconclusive" and self._add_held_out_labels():
+        wants_labels = release["status"] == "inconclusive" and self._labels_due("held-out") > 0
+        if wants_labels and self._add_held_out_labels():
             self._repeated_comparisons += 1
             self._product.api("POST", "/releases", {"challenger": candidate})
             release = super()._compare_offline(candidate)
         return release
 
     def _add_held_out_labels(self) -> bool:
-        """Give the labels that the gate has asked for, and say whether any could be given."""
+        """Give as many held-out labels as the budgets allow, and say whether there were any."""
         before = self.reviewer.given["held-out"]
-        self.label_for_evaluation()
-        if lacking := self._labels_due("held-out"):
+        self._label_all_held_out()
+        if left := self.reviewer.left("held-out"):
             affordable = self._affordable(_TOP_UP_TOKENS, self._usual_reply_tokens)
-            self._serve_for_review(min(_MESSAGES_PER_HELD_OUT * lacking, affordable))
-            self.label_for_evaluation()
+            self._serve_for_review(min(_MESSAGES_PER_HELD_OUT * left, affordable))
+            self._label_all_held_out()
 
         added = self.reviewer.given["held-out"] - before
         if added:
             self._say(f"The reviewer has labelled {added} more held-out replies for the gate")
         return added > 0
+
+    def _label_all_held_out(self) -> None:
+        while count := min(self.reviewer.left("held-out"), _BATCH):
+            if not self._answer_items(count, "held-out"):
+                return
 
     def _serve_live_users(self) -> bool:
         if not self._unsent or self._live_left <= 0:
