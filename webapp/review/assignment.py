@@ -14,7 +14,7 @@ from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.review.choosing import Chooser, Offer, Pick, by_chance
-from webapp.review.models import Item, ItemState, Priority, Queue
+from webapp.review.models import Ask, Item, ItemState, Priority, Queue
 from webapp.review.priorities import pool_of, verdicts_by, waiting_traces
 from webapp.review.ranking_schedule import start_ranking_if_due
 from webapp.traces.models import Source, Trace
@@ -54,7 +54,7 @@ def default_queue(project: Project) -> Queue:
 
 @transaction.atomic
 def request_held_out(*, project: Project, count: int) -> None:
-    """Have the default queue ask for held-out labels until the project has this many."""
+    """Have the default queue ask for held-out labels until this many sampling units have one."""
     project.lock()
     queue = default_queue(project)
     count = min(count, _MOST_HELD_OUT_REQUESTED)
@@ -125,13 +125,12 @@ def _assign_new_trace(
     queue: Queue, reviewer: str, on_screen: set[int], offer: Offer
 ) -> Item | None:
     reserved = Item.objects.filter(_is_reserved(), queue__project=queue.project)
-    finished = queue.items.filter(reviewer=reviewer).exclude(state=ItemState.RESERVED)
-    unavailable = on_screen | _trace_ids(reserved) | _trace_ids(finished)
+    unavailable = on_screen | _trace_ids(reserved)
     pick = Chooser(queue, reviewer, offer, unavailable).choose()
     if pick is None:
         return None
 
-    can_be_compared = queue.is_blind and offer.source == Source.REVIEWER
+    can_be_compared = queue.is_blind and offer.source == Source.REVIEWER and not pick.is_flagged
     wants_second = can_be_compared and by_chance(queue.overlap_percent)
     return _reserve(queue, reviewer, pick, source=offer.source, wants_second=wants_second)
 
@@ -148,9 +147,9 @@ def _reserve(
     item, _ = queue.items.update_or_create(
         trace_id=pick.trace_id,
         reviewer=reviewer,
+        asks=pick.asks,
         defaults={
             "at_random": pick.at_random,
-            "asks": pick.asks,
             "source": source,
             "wants_second": wants_second,
             "second_to": second_to,
@@ -186,7 +185,10 @@ def progress_of(queue: Queue, reviewer: str) -> QueueProgress:
     verdicts = verdicts_by(queue.project, Source.REVIEWER, drawn) if drawn else {}
     sample = [verdicts[trace_id] for trace_id in drawn if trace_id in verdicts]
 
-    first_reviews = len(waiting_traces(queue, pool_of(queue)))
+    asked_to_correct = queue.items.filter(
+        reviewer=reviewer, asks=Ask.CORRECTION, state=ItemState.ANSWERED, source=Source.REVIEWER
+    )
+    first_reviews = len(set(waiting_traces(queue, pool_of(queue))) - _trace_ids(asked_to_correct))
     second_reviews = _awaiting_second_review(queue, reviewer).count()
     return QueueProgress(
         answered=queue.items.filter(state=ItemState.ANSWERED).count(),

@@ -4,8 +4,13 @@ import random
 from dataclasses import dataclass
 
 from webapp.review.draws import draw_trace
-from webapp.review.evaluation_needs import labels_wanted
-from webapp.review.models import Ask, Priority, Queue
+from webapp.review.evaluation_needs import (
+    drawn_among,
+    labels_wanted,
+    sampling_units,
+    uncorrected_traces,
+)
+from webapp.review.models import Ask, ItemState, Priority, Queue
 from webapp.review.priorities import pool_of, splits_of, verdicts_by, waiting_traces
 from webapp.traces.models import Source, Split
 
@@ -28,6 +33,8 @@ class Pick:
     trace_id: int
     at_random: bool = False
     asks: str = ""
+    is_flagged: bool = False
+    """Whether it has a bad flag already, and lacks only the correction."""
 
 
 def by_chance(percent: int) -> bool:
@@ -42,9 +49,20 @@ class Chooser:
         self._reviewer = reviewer
         self._offer = offer
         self._pool = pool_of(queue)
-        self._unavailable = set(unavailable)
-        if offer.source != Source.REVIEWER:
-            self._unavailable.update(verdicts_by(queue.project, offer.source, self._pool))
+        self._uncorrected = set[int]()
+        if queue.priority == Priority.INFORMATIVE:
+            self._uncorrected = uncorrected_traces(queue.project, self._pool)
+        self._unavailable = unavailable | self._finished_traces()
+
+    def _finished_traces(self) -> set[int]:
+        """Return the traces that this reviewer is done with. A flag may still need a correction."""
+        queue = self._queue
+        items = queue.items.filter(reviewer=self._reviewer).exclude(state=ItemState.RESERVED)
+        finished = set(items.values_list("trace", flat=True))
+        if self._offer.source != Source.REVIEWER:
+            finished.update(verdicts_by(queue.project, self._offer.source, self._pool))
+        asked_to_correct = items.filter(asks=Ask.CORRECTION).values_list("trace", flat=True)
+        return (finished - self._uncorrected).union(asked_to_correct)
 
     def choose(self) -> Pick | None:
         """Return the most urgent trace or, for the queue's random share, a random one."""
@@ -61,22 +79,29 @@ class Chooser:
 
     def _choose_informative(self, available: list[int]) -> Pick | None:
         split_of = splits_of(self._queue.project, self._pool)
-        for split in self._splits_in_turn():
-            most_urgent = next((pk for pk in available if split_of[pk] == split), None)
-            if most_urgent is None:
+        available_in = {split: [pk for pk in available if split_of[pk] == split] for split in Split}
+        for split in self._splits_in_turn(available_in):
+            if not available_in[split]:
                 continue
 
             if split == Split.TRAIN:
                 drawn = self._draw_for_random_share()
+            elif awaiting := self._awaiting_correction(available_in[split], split):
+                drawn = max(awaiting)
             else:
                 # A picked label would flatter a challenger, so these splits are only ever drawn.
                 drawn = self._draw([pk for pk in self._pool if split_of[pk] == split], split)
-            trace_id = drawn or most_urgent
+            trace_id = drawn or available_in[split][0]
             asks = self._ask_about(trace_id, split_of[trace_id])
-            return Pick(trace_id, at_random=drawn is not None, asks=asks)
+            is_flagged = trace_id in self._uncorrected
+            return Pick(trace_id, at_random=drawn is not None, asks=asks, is_flagged=is_flagged)
         return None
 
-    def _splits_in_turn(self) -> list[Split]:
+    def _awaiting_correction(self, available: list[int], split: Split) -> set[int]:
+        """Return the sample's failures that lack a right answer, and so leave it biased."""
+        return drawn_among(self._queue.project, self._uncorrected.intersection(available), split)
+
+    def _splits_in_turn(self, available_in: dict[Split, list[int]]) -> list[Split]:
         """Return the splits to take from, in order. One that lacks labels gets every other item."""
         if self._offer.split:
             return [self._offer.split]
@@ -86,8 +111,13 @@ class Chooser:
         if items.values_list("trace__split", flat=True).last() != Split.TRAIN:
             return usual
 
-        wanted = labels_wanted(self._queue)
-        lacking = [split for split in usual[1:] if wanted.in_split(split)]
+        held_out = self._queue.project.traces.filter(pk__in=available_in[Split.HELD_OUT])
+        wanted = labels_wanted(self._queue, set(sampling_units(held_out).values()))
+        lacking = [
+            split
+            for split in usual[1:]
+            if wanted.in_split(split) or self._awaiting_correction(available_in[split], split)
+        ]
         return sorted(lacking, key=wanted.in_split, reverse=True) + usual
 
     def _ask_about(self, trace_id: int, split: str) -> Ask:
@@ -103,5 +133,5 @@ class Chooser:
 
     def _draw(self, pool: list[int], split: str = "") -> int | None:
         reviewed = verdicts_by(self._queue.project, Source.REVIEWER, pool)
-        not_to_assign = self._unavailable.union(reviewed)
+        not_to_assign = self._unavailable | (set(reviewed) - self._uncorrected)
         return draw_trace(queue=self._queue, pool=pool, not_to_assign=not_to_assign, split=split)

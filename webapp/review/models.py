@@ -41,7 +41,9 @@ class Queue(models.Model):
     overlap_percent = models.PositiveSmallIntegerField(default=0)
     closed = models.BooleanField(default=False)
     ranking = models.JSONField(default=dict)
-    # How many held-out labels the gate has asked for, after it could not decide.
+    # The latest trace and label when a program began to wait for a ranking. Empty if none waits.
+    awaited_ids = models.JSONField(default=list)
+    # How many held-out sampling units the gate has asked for, after it could not decide.
     held_out_requested = models.PositiveIntegerField(default=0)
 
     class Meta:
@@ -138,7 +140,10 @@ class Item(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["queue", "trace", "reviewer"], name="one_item_each")
+            # One who has only flagged a trace can be asked for its correction in a second item.
+            models.UniqueConstraint(
+                fields=["queue", "trace", "reviewer", "asks"], name="one_item_each"
+            )
         ]
 
     @property

@@ -5,6 +5,7 @@ from itertools import islice, pairwise
 
 from webapp.datasets.failures import flagged_bad, needing_wrong_turn, standing_verdicts
 from webapp.projects.models import Project
+from webapp.review.evaluation_needs import uncorrected_traces
 from webapp.review.models import ItemState, Priority, Queue
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Source, Verdict
@@ -68,7 +69,9 @@ def waiting_traces(queue: Queue, pool: list[int], *, corrections: bool = True) -
 
     unreviewed = [pk for pk in pool if pk not in reviewer_verdicts]
     if queue.priority == Priority.INFORMATIVE:
-        return _most_informative(queue, unreviewed, corrections)
+        uncorrected = uncorrected_traces(queue.project, pool)
+        flagged = [pk for pk in pool if pk in uncorrected and pk in reviewer_verdicts]
+        return _most_informative(queue, unreviewed, corrections) + flagged
     if queue.priority == Priority.COMPLAINTS:
         user_verdicts = verdicts_by(queue.project, Source.USER, pool)
         return [pk for pk in unreviewed if user_verdicts.get(pk) == Verdict.BAD]

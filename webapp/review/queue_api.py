@@ -9,14 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.errors import UserError
 from learning.formats.native import CorrectedCall, LabelRecord, read_as
 from learning.types.json_values import parse_json
-from webapp.core.jobs import State
 from webapp.projects.access import KeyRequest
 from webapp.review import answering, assignment
 from webapp.review.choosing import Offer
 from webapp.review.evaluation_needs import labels_wanted
 from webapp.review.forms import check_flag
 from webapp.review.models import Item, Priority, Queue
-from webapp.review.ranking_schedule import is_ranking_current, start_ranking_if_due
+from webapp.review.ranking_schedule import poll_ranking
 from webapp.review.responses import (
     ItemList,
     ItemResponse,
@@ -106,10 +105,8 @@ def list_queues(request: KeyRequest) -> QueueList:
 @router.post("/queues/{int:pk}/ranking", response=RankingResponse)
 def post_ranking(request: KeyRequest, pk: int) -> RankingResponse:
     """Have the queue ranked anew if traces or labels have come. Repeat this until `current`."""
-    queue = _open_queue(request, pk)
-    job = start_ranking_if_due(queue=queue)
-    error = job.error if job and job.state == State.FAILED else None
-    return RankingResponse(current=is_ranking_current(queue), error=error)
+    is_current, error = poll_ranking(queue=_open_queue(request, pk))
+    return RankingResponse(current=is_current, error=error)
 
 
 @router.post("/queues/{int:pk}/items", response=ItemList)

@@ -66,11 +66,16 @@ def _recorded_replies(queue: Queue) -> dict[int, RecordedReply]:
     )
 
     replies = {}
-    for kind in (labelled[:_MAX_LABELLED], unlabelled[:_MAX_UNLABELLED]):
+    kinds = {True: labelled[:_MAX_LABELLED], False: unlabelled[:_MAX_UNLABELLED]}
+    for has_labels, kind in kinds.items():
         characters = 0
         for trace in kind.iterator(_TRACES_PER_FETCH):
-            replies[trace.pk] = _recorded_reply(trace, sources)
-            characters += len(replies[trace.pk].query)
+            reply = _recorded_reply(trace, sources)
+            if has_labels and not reply.is_labelled:
+                # Its labels say nothing of this reply, and it is not offered again either.
+                continue
+            replies[trace.pk] = reply
+            characters += len(reply.query)
             if characters > _CHARACTERS_OF_EACH_KIND:
                 break
     return replies
@@ -79,10 +84,9 @@ def _recorded_replies(queue: Queue) -> dict[int, RecordedReply]:
 def _recorded_reply(trace: Trace, sources: set[Source]) -> RecordedReply:
     """Return the trace's first reply, since the conversation's opening says what it is about."""
     conversation = trace.conversation
-    verdicts = verdicts_on(trace, sources)
     turn = _first_answering_turn(trace)
     prompt = Prompt(conversation, turn)
-    verdict = verdicts[turn]
+    verdict = verdicts_on(trace, sources)[turn]
 
     reference = prompt.recorded_reply if verdict.good else verdict.correction
     return RecordedReply(
@@ -91,7 +95,7 @@ def _recorded_reply(trace: Trace, sources: set[Source]) -> RecordedReply:
         model=trace.model,
         logprob=_lowest_logprob(trace),
         reference=reference.text.strip() if reference else None,
-        is_bad=bool(verdicts.standing) and not verdict.good,
+        is_bad=verdict.bad,
     )
 
 

@@ -42,6 +42,27 @@ def start_ranking_if_due(*, queue: Queue, pause: timedelta = timedelta()) -> Ran
     return job
 
 
+@transaction.atomic
+def poll_ranking(*, queue: Queue) -> tuple[bool, str | None]:
+    """Work towards an order that has all that had come by the first poll.
+
+    Return whether there is one, and the error of a failed job. Either ends the wait. What comes
+    during the wait is left to the next, since live traffic would otherwise make it endless.
+    """
+    queue.project.lock()
+    queue.refresh_from_db(fields=["ranking", "awaited_ids"])
+    awaited = queue.awaited_ids or list(latest_ids(queue.project))
+    ranked = queue.ranked.latest_ids
+    has_awaited = all(done >= due for done, due in zip(ranked, awaited, strict=True))
+    is_current = has_awaited or is_ranking_current(queue)
+
+    job = None if is_current else start_ranking_if_due(queue=queue)
+    error = job.error if job and job.state == State.FAILED else None
+    queue.awaited_ids = [] if is_current or error else awaited
+    queue.save(update_fields=["awaited_ids"])
+    return is_current, error
+
+
 def _has_rested(job: RankingJob, pause: timedelta) -> bool:
     if job.state == State.FAILED:
         pause = _PAUSE_AFTER_FAILED_JOB

@@ -70,7 +70,7 @@ class QueueList(Record):
 
 
 class RankingResponse(Record):
-    current: bool = Field(description="Whether the order has taken in every trace and label.")
+    current: bool = Field(description="Whether the order has all that came before the first poll.")
     error: str | None = Field(description="Why the latest ranking failed. The queue still works.")
 
 

@@ -3,12 +3,14 @@ import random
 import numpy as np
 import pytest
 
-from tests.webapp.helpers import store, trace
+from tests.webapp.helpers import store, trace, two_turns
 from webapp.releases.offline.held_out import choose_tasks
+from webapp.releases.status import MIN_UNITS
 from webapp.review import assignment, ranking
 from webapp.review.models import RankingJob, fair_draws
 
 GOOD = {"verdict": "good", "source": "reviewer"}
+BAD = {"verdict": "bad", "source": "reviewer"}
 
 
 @pytest.fixture
@@ -124,3 +126,96 @@ def test_a_program_cannot_answer_a_reviewers_item(project, api, queue, reviewer)
     store_many(project, "cat", 1)
     item, _ = reviewer("ada").take(queue)
     assert answer(api, {"id": item}, verdict="good").status_code == 404
+
+
+@pytest.mark.parametrize("split", ["held-out", "validation"])
+def test_a_draw_offers_the_failures_that_were_only_flagged(project, api, queue, split):
+    store_many(project, "cat", 4, split, labels=[GOOD])
+    store_many(project, "dog", 3, split, labels=[BAD])
+    store_many(project, "eel", 2, split, labels=[BAD | {"correction": "no"}])
+    store_many(project, "dog", 2, labels=[BAD])
+    assert assignment.progress_of(queue, "ada").left == 3
+
+    items = take(api, queue, 10)
+    assert sorted(item["trace_id"] for item in items) == [f"dog {split} {n}" for n in range(3)]
+    assert {(item["asks"], item["at_random"]) for item in items} == {("correction", True)}
+    for item in items:
+        answer(api, item, verdict="bad", correction="no")
+    assert assignment.progress_of(queue, "ada").left == 0
+
+
+def test_whoever_flagged_a_failure_in_this_queue_is_asked_once_to_correct_it(
+    project, queue, reviewer
+):
+    ada = reviewer("ada")
+    [failure] = store_many(project, "cat", 1, "held-out")
+    project.queues.update(priority="newest")
+    assert ada.work(queue, lambda _: "bad") == [failure.pk]
+
+    project.queues.update(priority="informative")
+    assert ada.work(queue, lambda _: "bad") == [failure.pk]
+    assert sorted(queue.items.values_list("asks", flat=True)) == ["", "correction"]
+    assert assignment.progress_of(queue, "ada").left == 0
+
+
+def test_a_drawn_failure_is_offered_even_when_there_are_enough_answers(project, api, queue):
+    store_many(project, "cat", 60, "held-out", labels=[GOOD | {"at_random": True}])
+    store_many(project, "dog", 1, "held-out", labels=[BAD | {"at_random": True}])
+    store_many(project, "eel", 3, "held-out")
+    store_many(project, "cat", 3)
+    assert wanted(api)["held_out"] == 0
+    items = take(api, queue, 4)
+    assert [item["split"] for item in items] == ["train", "held-out", "train", "train"]
+    assert items[1]["trace_id"] == "dog held-out 0"
+
+
+def test_held_out_labels_are_counted_in_groups_as_the_gate_counts_them(project, api, queue):
+    drawn = [GOOD | {"at_random": True}]
+    for group in range(15):
+        store_many(project, f"cat {group}", 4, "held-out", group=str(group), labels=drawn)
+    assert wanted(api)["held_out"] == MIN_UNITS - 15
+    assignment.request_held_out(project=project, count=30)
+    assert wanted(api)["held_out"] == 15
+
+    # More labels in the same groups would not help, so they do not get every other item.
+    store_many(project, "dog", 2, "held-out", group="0")
+    store_many(project, "dog", 2)
+    assert [item["split"] for item in take(api, queue, 2)] == ["train", "train"]
+
+
+def test_each_group_is_drawn_before_any_is_drawn_twice(project, api, queue):
+    for topic, count in (("cat", 20), ("dog", 1), ("eel", 1)):
+        store_many(project, topic, count, "held-out", group=topic)
+    assert sorted(item["trace_id"][:3] for item in take(api, queue, 3)) == ["cat", "dog", "eel"]
+
+
+def test_the_wait_for_a_ranking_ends_under_live_traffic(project, api, queue):
+    route = f"/queues/{queue.pk}/ranking"
+    store_many(project, "cat", 2)
+    assert not api.post(route).json()["current"]
+    job = queue.ranking_jobs.get()
+    RankingJob.perform(job.pk)
+    store_many(project, "dog", 1)
+    assert api.post(route).json() == {"current": True, "error": None}
+    assert not queue.ranking_jobs.get().active
+
+    # The next wait takes in what has come since.
+    assert not api.post(route).json()["current"]
+    assert queue.ranking_jobs.get().active
+
+
+@pytest.mark.parametrize(
+    ("label", "first_replies_bad"),
+    [
+        (GOOD | {"turn": 4}, []),
+        (BAD | {"turn": 4}, []),
+        (BAD, []),
+        (BAD | {"turn": 2}, [True]),
+        (GOOD, [False]),
+    ],
+)
+def test_the_ranking_reads_the_first_replys_own_verdict(project, queue, label, first_replies_bad):
+    [stored] = store(project, two_turns(split="train", labels=[label]))
+    assert list(stored.conversation.turns) == [2, 4]
+    replies = ranking._recorded_replies(queue).values()
+    assert [reply.is_bad for reply in replies] == first_replies_bad
