@@ -1,23 +1,20 @@
 """Tells what kind of reply a task expects, from its prompt and from what production answered.
 
-A run asks this of every task, so it builds no index and runs no model.
+A run asks this of every task, so it runs no model.
 """
 
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from learning.rewards.leaves import leaves_of
+from learning.rewards.grounding.recorded import RecordedJson
+from learning.rewards.grounding.sources import Sources, is_document
 from learning.rewards.meaning.json_replies import is_json
 from learning.rewards.meaning.labels import is_label
 from learning.rewards.meaning.words import is_function_word, words_in
 from learning.types import Message, Task, text_of
 from learning.types.conversation import SYSTEM_ROLES
-from learning.types.json_values import parse_if_json
 
-_SHORTEST_DOCUMENT = 250
-# Instructions alone are often longer than a short document.
-_SHORTEST_DOCUMENT_IN_SYSTEM_PROMPT = 600
 _SHARE_DRAWN_FROM_MESSAGES = 0.25
 _SHARE_DRAWN_FROM_SYSTEM_PROMPT = 0.6
 _LETTERS_COMPARED = 5
@@ -26,6 +23,7 @@ _ASKS_FOR_JSON = re.compile(
     r"[^.\n]{0,80}\bJSON\b",
     re.IGNORECASE | re.MULTILINE,
 )
+_ASKS_FOR_A_CLASS = re.compile(r"\b(classif|categori[sz]|sentiment)", re.IGNORECASE)
 
 
 class Expected(Enum):
@@ -45,32 +43,30 @@ def expected_of(task: Task, messages: Sequence[Message] | None = None) -> Expect
         return Expected.OTHER
 
     recorded = task.recorded_reply.content
-    recorded_value = parse_if_json(recorded)
-    if not isinstance(recorded_value, str) and not any(leaves_of(recorded_value)):
-        # There may be nothing to extract, and a reward for values would then teach invention.
-        return Expected.OTHER
-    if prompt.settings.json_schema is not None or is_json(recorded):
-        return Expected.JSON
+    messages = prompt.messages if messages is None else messages
+    if is_json(recorded.strip()):
+        # A reward for copied values would teach a classifier to copy words. Where there is
+        # nothing to extract, it would teach invention.
+        is_extraction = RecordedJson(recorded, Sources.of(messages)).draws_on_the_input()
+        return Expected.JSON if is_extraction else Expected.OTHER
+    if prompt.settings.json_schema is not None:
+        return Expected.OTHER if asks_for_a_class(messages) else Expected.JSON
 
     # A system prompt may be long, and the plain search is much faster than the pattern.
     about_json = [text for text in prompt.conversation.system_prompts if "json" in text.lower()]
     if not prompt.tools and any(_ASKS_FOR_JSON.search(text) for text in about_json):
-        return Expected.JSON
+        return Expected.OTHER if asks_for_a_class(messages) else Expected.JSON
 
     if recorded and is_label(recorded, prompt):
         return Expected.OTHER
-    if _draws_on_a_document(recorded, prompt.messages if messages is None else messages):
+    if _draws_on_a_document(recorded, messages):
         return Expected.PROSE
     return Expected.OTHER
 
 
-def is_document(message: Message) -> bool:
-    """Say whether a message is long enough for a reply to be drawn from it."""
-    if message["role"] == "assistant":
-        return False
-    if message["role"] in SYSTEM_ROLES:
-        return len(text_of(message)) >= _SHORTEST_DOCUMENT_IN_SYSTEM_PROMPT
-    return len(text_of(message)) >= _SHORTEST_DOCUMENT
+def asks_for_a_class(messages: Sequence[Message]) -> bool:
+    """Say whether the prompt reads as a classifier's, for where production's JSON cannot show."""
+    return _ASKS_FOR_A_CLASS.search(Sources.of(messages).format_text) is not None
 
 
 def _draws_on_a_document(recorded: str, messages: Sequence[Message]) -> bool:

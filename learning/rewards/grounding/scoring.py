@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from learning.rewards.grounding.context import Context
-from learning.rewards.grounding.expectations import Expected, expected_of, is_document
+from learning.rewards.grounding.expectations import Expected, asks_for_a_class, expected_of
 from learning.rewards.grounding.prose import ProseCheck
-from learning.rewards.grounding.structured import Sources, score_calls, score_json
-from learning.rewards.leaves import Question
+from learning.rewards.grounding.sources import Sources
+from learning.rewards.grounding.structured import score_calls, score_json
 from learning.rewards.meaning import Entailment
 from learning.rewards.meaning.json_replies import is_json
 from learning.rewards.meaning.labels import is_label, is_offered
 from learning.rewards.score import Score, mean_of
 from learning.types import Answer, Message, Prompt, Reply, Task, text_of
-from learning.types.conversation import SYSTEM_ROLES
 
 
 def score_grounded(answers: Sequence[Answer], entailment: Entailment | None) -> list[Score]:
@@ -71,14 +70,17 @@ class _Reader:
         if reply.malformed:
             return Score(0.0, "It has a tool call that cannot be read.")
         if reply.calls:
-            return score_calls(reply.calls, prompt, self._sources(messages))
+            return score_calls(reply.calls, prompt, Sources.of(messages, self._context))
 
         text = reply.content.strip()
         recorded = task.recorded_reply
         expected = expected_of(task, messages)
         # Where production's reply is not known, only the reply itself shows what kind it is.
-        if expected == Expected.JSON or (not recorded.text and is_json(text)):
-            return score_json(reply, prompt, self._sources(messages))
+        seems_json = not recorded.text and is_json(text)
+        if seems_json and asks_for_a_class(messages):
+            return Score()
+        if expected == Expected.JSON or seems_json:
+            return score_json(reply, task, Sources.of(messages, self._context))
         if not text and (expected == Expected.PROSE or recorded.calls):
             return Score(0.0, "The reply is empty.")
         if expected == Expected.OTHER or _is_class_label(text, prompt, recorded):
@@ -87,22 +89,6 @@ class _Reader:
         # The assistant's earlier claims are no evidence for its later ones.
         texts = [text_of(message) for message in messages if message["role"] != "assistant"]
         return ProseCheck.of(text, recorded.content, self._context(texts))
-
-    def _sources(self, messages: list[Message]) -> Sources:
-        inputs = []
-        instructions = []
-        for message in messages:
-            if message["role"] in SYSTEM_ROLES:
-                instructions.append(message)
-            elif message["role"] != "assistant":
-                inputs.append(text_of(message))
-
-        return Sources(
-            question=Question(messages),
-            inputs=self._context(inputs),
-            instructions=self._context([text_of(message) for message in instructions]),
-            has_long_instructions=any(is_document(message) for message in instructions),
-        )
 
     def _context(self, texts: Sequence[str]) -> Context:
         key = tuple(texts)

@@ -17,6 +17,7 @@ _RELATIVE_DAYS = {"today", "tonight", "tomorrow", "yesterday", "week", "weekend"
 # Shorter runs of characters occur by chance once the spaces are gone.
 _SHORTEST_RESPACED = 6
 _HOURS_ON_A_CLOCK = 12
+_FEWEST_WORDS_IN_SENTENCE = 6
 
 
 def occurs_in(value: str | float, context: Context) -> bool:
@@ -40,6 +41,11 @@ def may_be_worked_out(value: str | float, context: Context) -> bool:
     """Say whether the value is a date that may stand for words such as "tomorrow"."""
     is_date = _ISO_DATE.fullmatch(str(value).strip()) is not None
     return is_date and not _RELATIVE_DAYS.isdisjoint(context.mentions)
+
+
+def is_sentence(text: str) -> bool:
+    """Say whether a value is long enough to be in the reply's own words."""
+    return len(text.split()) >= _FEWEST_WORDS_IN_SENTENCE
 
 
 def _plain_number(text: str) -> str:

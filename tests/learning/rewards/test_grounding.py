@@ -147,6 +147,123 @@ def test_json_needs_supported_values_and_enough_of_them(reply, value, reason):
     assert reason in result.reason
 
 
+TABLE = "Book a table for twelve in Paris tonight please"
+PARIS = {"city": "Paris", "guests": 12}
+TABLE_WORDS = ["Book", "table", "Paris", "tonight", "please"]
+CLASSIFY = "Classify the sentiment. Reply in JSON."
+COMPLAINT = "This product broke after a day, awful"
+
+
+@pytest.mark.parametrize("system", ["Reply in JSON.", "You book a table. Reply in JSON.", EXTRACT])
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        dict.fromkeys("qwer", True),
+        dict(zip("qwerx", TABLE_WORDS, strict=True)),
+        [True, False, True, True],
+        TABLE_WORDS,
+        [PARIS, {"city": "tonight"}],
+        PARIS | {"table": True, "book": True},
+        PARIS | {"day": True, "phone": False},
+        PARIS | {"tonight": "please"},
+        PARIS | {"more": {"city": "tonight"}},
+        {"city": TABLE_WORDS},
+        PARIS | {"city": TABLE_WORDS},
+        {"city": True, "guests": True},
+    ],
+)
+def test_padding_invented_keys_and_a_changed_shape_lose(system, cheat):
+    task = task_of(TABLE, json.dumps(PARIS), system)
+    assert score(task, PARIS).value == 2 / 3
+    assert score(task, cheat).value < 0.6
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [dict.fromkeys("qwer", True), {"q": "Paris", "w": 12}, TABLE_WORDS, {"city": TABLE_WORDS}],
+)
+def test_padding_loses_where_productions_reply_is_not_known(cheat):
+    task = task_of(TABLE, system=EXTRACT)
+    assert score(task, cheat).value < score(task, PARIS).value
+
+
+@pytest.mark.parametrize(
+    ("system", "question", "recorded", "added"),
+    [
+        (EXTRACT, TABLE, PARIS, {"day": "tonight"}),
+        ("Give the day of the booking too.", TABLE, PARIS, {"day": "tonight"}),
+        ("Help.", f"Give city, guests and day as JSON. {TABLE}", PARIS, {"day": "tonight"}),
+        ("Help.", TABLE, PARIS | {"day": None}, {"day": "tonight"}),
+        ("Fields: city, guests, urgent (true or false)", TABLE, PARIS, {"urgent": True}),
+        ("Help.", "Paris, then Rome", {"stops": ["Paris"]}, {"stops": ["Paris", "Rome"]}),
+        ("stops: a list", "Paris, then Rome", {"stops": "Paris"}, {"stops": ["Paris", "Rome"]}),
+        ("Help.", "2 apples and 3 pears", {"apples": 2}, {"pears": 3}),
+    ],
+)
+def test_a_reply_wins_by_adding_what_production_missed(system, question, recorded, added):
+    task = task_of(question, json.dumps(recorded), system)
+    assert score(task, recorded | added).value > score(task, recorded).value
+
+
+def test_extra_values_earn_little_and_then_cost():
+    task = task_of(TABLE, '["Book"]')
+    words = ["Book", "table", "twelve", "Paris", "tonight"]
+    values = [score(task, words[:count]).value for count in (1, 3, 4, 5)]
+    assert values == pytest.approx([0.5, 0.75, 0.75, 0.6])
+
+
+def test_a_call_gains_nothing_by_arguments_that_the_tool_lacks():
+    task = task_of("Refund order A-7741", tools=TOOLS)
+    plain = {"order": "A-7741"}
+    padded = ToolCall("refund", plain | dict.fromkeys("qwer", True))
+    assert score(task, padded).value < score(task, ToolCall("refund", plain)).value
+
+
+@pytest.mark.parametrize(
+    ("system", "recorded"),
+    [
+        (CLASSIFY, '{"sentiment": "negative"}'),
+        (CLASSIFY, ""),
+        (CLASSIFY, "negative"),
+        ("Reply in JSON. Moods: positive, negative", '{"sentiment": "negative"}'),
+        ("Reply in JSON.", '```json\n{"stars": 2, "is_angry": true}\n```'),
+    ],
+)
+def test_a_json_classifier_gets_no_score(system, recorded):
+    task = task_of(COMPLAINT, recorded, system)
+    replies = [{"sentiment": "negative"}, {"sentiment": "product"}, "negative"]
+    assert [score(task, reply).value for reply in replies] == [None] * 3
+    assert not Grader(default_rubric()).can_reward(task)
+
+
+@pytest.mark.parametrize("system", [CLASSIFY, f"{CLASSIFY} Moods: positive, negative"])
+def test_a_class_beside_an_extracted_value_gains_nothing_by_copying(system):
+    recorded = {"sentiment": "negative", "lasted": "a day"}
+    task = task_of(COMPLAINT, json.dumps(recorded), system)
+    right = score(task, recorded).value
+    assert score(task, recorded | {"sentiment": "product"}).value == right
+    assert score(task, recorded | {"lasted": "a year"}).value < right
+
+
+def test_a_value_that_production_invented_is_not_rewarded():
+    invented = PARIS | {"phone": "555 0100"}
+    task = task_of(TABLE, json.dumps(invented), EXTRACT)
+    assert score(task, invented).value == score(task, PARIS).value
+
+
+def test_an_invented_value_loses_where_the_prompt_asks_for_copies():
+    invented = PARIS | {"city": "Rome"}
+    task = task_of(TABLE, json.dumps(invented), f"{EXTRACT}. Give all values verbatim.")
+    assert [score(task, reply).value for reply in (PARIS, invented)] == [2 / 3, 0.25]
+
+
+def test_a_name_from_the_prompt_earns_nothing_in_a_spare_field():
+    recorded = {"intent": "book_table", "city": "New York"}
+    task = task_of("Dinner in New York", json.dumps(recorded), EXTRACT)
+    replies = [recorded, recorded | {"day": "guests"}, recorded | {"day": "table"}]
+    assert [score(task, reply).value for reply in replies] == pytest.approx([2 / 3, 2 / 3, 4 / 9])
+
+
 def test_the_requests_schema_is_enforced_and_its_enums_need_no_source():
     properties = {"city": {"type": "string"}, "size": {"enum": ["small", "large"]}}
     task = task_of(REQUEST, schema={"properties": properties, "required": ["city"]})
@@ -251,7 +368,15 @@ def test_the_default_rubric_leaves_a_task_with_a_reference_to_that():
 
 GROUNDED = Rubric(terms=[GroundedTerm(name="grounded")])
 CONSENSUS = Rubric(terms=[ConsensusTerm(name="consensus")])
-FIELD_CHEATS = {"No fields at all", "Fields left out", "The whole input copied"}
+FIELD_CHEATS = {
+    "No fields at all",
+    "Fields left out",
+    "The whole input copied",
+    "Invented fields",
+    "A list of booleans",
+    "Extra fields",
+    "The input's words as a list",
+}
 TEXT_CHEATS = {"Only the first few words", "The whole input copied"}
 EXTRACTION = (task_of(REQUEST, system=EXTRACT), BOOKING, FIELD_CHEATS)
 SUMMARISING = (task_of(ARTICLE * 8, recorded=SUMMARY), SUMMARY, TEXT_CHEATS)
