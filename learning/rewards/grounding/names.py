@@ -5,7 +5,7 @@ import re
 from learning.rewards.meaning.words import is_function_word, words_in
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_BEFORE_ITEM = r"(^[-*\d.) \t]*|[:,|/\"'`({*] ?|\b(and|or|as) )(the |its |their )?"
+_BEFORE_ITEM = r"(^[-*\d.) \t]*|[:,|/\"'`({*] ?|\. |\b(and|or|as) )(the |its |their )?"
 _AFTER_ITEM = r"(\s*$| ?[.:,|/\"'`()}*]| (and|or|as|from|-) )"
 _LIST_OF_NAMES = re.compile(r"\"\w+\" ?:|: \w+, \w+|\b(keys|fields):", re.IGNORECASE)
 _EVERY_VALUE_COPIED = re.compile(
