@@ -57,7 +57,7 @@ def test_from_sign_in_to_promotion(page, installation):
 
     page.get_by_role("link", name="Rubric", exact=True).click()
     press(page, "Code checks it")
-    expect(page.locator(".term")).to_have_count(4)
+    expect(page.locator(".term")).to_have_count(5)
     term = page.locator(".term").last
     term.get_by_label("Name").fill("One word")
     term.get_by_label("Role").select_option("veto")
