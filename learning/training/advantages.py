@@ -9,7 +9,6 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 _GAP_BETWEEN_TIERS = 0.1
-_TEMPERATURE_OF_BEST = 0.04
 
 
 def ranked_rewards(rewards: Floats, finished: Flags, vetoed: Flags) -> Floats:
@@ -45,11 +44,6 @@ def advantages(
     if len(rewards) < 2 or np.ptp(rewards) < min_spread:
         return None
 
-    if scaling == "best":
-        # Under partial credit, the usual reply is often above the mean too. Being the likeliest,
-        # it would then gain more than a better reply that is rare.
-        rewards = np.exp((rewards - rewards.max()) / _TEMPERATURE_OF_BEST)
-
     centred: Floats = rewards - np.average(rewards, weights=counts)
     scaled: Floats = centred / _scale(centred, counts, scaling)
 
@@ -61,7 +55,7 @@ def advantages(
 
 def _scale(centred: Floats, counts: Floats, scaling: Scaling) -> float:
     match scaling:
-        case "mean" | "best":
+        case "mean":
             # This is the mean's height above the lowest reward, so a rare success counts fully.
             return float(-centred.min())
         case "std":

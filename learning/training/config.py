@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from learning.limits import FOUR_BIT_ROUNDING, SMALLEST_BUDGET
 
-Scaling = Literal["mean", "best", "std", "none"]
+Scaling = Literal["mean", "std", "none"]
 Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
 
 
