@@ -8,13 +8,17 @@ from webapp.demo.traffic import SimulatedApp
 RUBRIC = default_rubric().model_dump(mode="json")
 _MOST_TRAFFIC = 2000
 _ROUND_TWO_TOKENS = 80_000
+_SHORT_REPLY_TOKENS = 16
+# On a CPU, the default number of groups would take an hour by itself.
+_GRPO_ON_LONG_REPLIES: dict[str, Any] = {"steps": 20, "tasks_per_step": 24}
 
 
 class Demo(SimulatedApp):
     def play(self) -> dict[str, Any]:
         first, first_release = self.round_one()
         self.flag_traffic()
-        second = self.train()
+        has_long_replies = self._usual_reply_tokens > _SHORT_REPLY_TOKENS
+        second = self.train(**(_GRPO_ON_LONG_REPLIES if has_long_replies else {}))
         releases = [first_release, self.release(second)]
 
         stages = {
