@@ -118,7 +118,9 @@ def test_nothing_acknowledged_is_lost_and_no_job_stays_stuck(stack, installation
         trace(text, "?", labels=[label | {"correction": kind}]) for text, kind in QUESTIONS[:200]
     ]
     ask("POST", "traces", seeds)
-    ask("POST", "rubrics", {"terms": TERMS})
+    # The judge skips groups that are all alike, but not in an audit, which so slows every step.
+    audit = {"kind": "judge", "name": "Apt", "role": "audit", "criterion": "It is apt."}
+    ask("POST", "rubrics", {"terms": [*TERMS, audit]})
     ask("POST", "runs", {"config": {"steps": 0, "warm_start_epochs": 1, "validation_tasks": 0}})
     wait_for(lambda: ask("GET", "releases")["items"])
     ask("POST", "releases/1/override", {"reason": "The faults need an adapter in service."})
