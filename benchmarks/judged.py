@@ -86,6 +86,9 @@ def _measure(
     config = {
         "steps": options.steps,
         "tasks_per_step": options.tasks_per_step,
+        # The budget of calls ends the run, and validation takes as long as four steps.
+        "patience": 0,
+        "validate_every": 15,
         # Those with a label come first, so validation has only those.
         "validation_tasks": app.reviewer.given["validation"],
     }

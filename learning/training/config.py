@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.limits import FOUR_BIT_ROUNDING, SMALLEST_BUDGET
 
 Scaling = Literal["mean", "std", "none"]
+OptimiserName = Literal["adam", "muon"]
 Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
 
 
@@ -76,6 +77,9 @@ class TrainingConfig(BaseModel):
     )
     rate: float | None = Field(
         None, gt=0, description="GRPO's learning rate. Unset: from the model's size."
+    )
+    optimiser: OptimiserName | None = Field(
+        None, description="GRPO's optimiser. Unset: from the model's size and the data."
     )
     scaling: Scaling = Field(
         "mean", description="What centred rewards are divided by. `mean` is (mean - minimum)."

@@ -14,7 +14,7 @@ from learning.rewards.terms import (
     Rubric,
     WebhookTerm,
 )
-from learning.training.config import TrainingConfig
+from learning.training.config import OptimiserName, TrainingConfig
 from learning.types import Prompt, SftExample, Task
 
 _SMALL_MODEL_PARAMETERS = 500_000_000
@@ -27,7 +27,7 @@ _USUAL_GROUP_SIZE = 8
 _LARGE_GROUP_SIZE = 256
 _PATIENCE_WITH_A_SERVICE = 2
 _GRPO_RATE = 2e-5
-_SMALL_MODEL_GRPO_RATE = 6e-4
+_SMALL_MODEL_GRPO_RATES: dict[OptimiserName, float] = {"adam": 6e-4, "muon": 1e-3}
 
 FEW_EXAMPLES = 128
 _MANY_EXAMPLES = 512
@@ -93,6 +93,12 @@ def with_defaults(
         rollouts = "server"
 
     is_small_model = parameters < _SMALL_MODEL_PARAMETERS
+    optimiser: OptimiserName = config.optimiser or "adam"
+    has_noisy_gradient = bool(examples) and not replies_are_short
+    if is_small_model and has_noisy_gradient and not (config.optimiser or config.rate):
+        # Here Adam's steps undo as much of the warm start as they add to it.
+        optimiser = "muon"
+
     defaults = {
         "steps": _steps(tasks, config),
         "max_new_tokens": max_new_tokens,
@@ -101,7 +107,8 @@ def with_defaults(
         "patience": _PATIENCE_WITH_A_SERVICE if _calls_a_service(rubric) else 0,
         "warm_start_batch": _warm_start_batch(examples),
         "warm_start_rate": _warm_start_rate(examples, config, is_small_model=is_small_model),
-        "rate": _SMALL_MODEL_GRPO_RATE if is_small_model else _GRPO_RATE,
+        "optimiser": optimiser,
+        "rate": _SMALL_MODEL_GRPO_RATES[optimiser] if is_small_model else _GRPO_RATE,
     }
     unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}
     return config.model_copy(update=unset)

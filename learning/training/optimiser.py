@@ -7,8 +7,11 @@ from torch import Tensor
 
 from learning.errors import UserError
 from learning.models.lora import trainable_weights
+from learning.training.config import OptimiserName
 
 _ADAM_BETAS = (0.9, 0.99)
+# A run has a few dozen steps, so the usual 0.95 would remember all of them.
+_MUON_MOMENTUM = 0.8
 _MAX_GRADIENT_NORM = 1.0
 
 
@@ -23,12 +26,12 @@ def linear_warmup_and_decay(step: int, steps: int) -> float:
 
 
 class Optimiser:
-    """AdamW with gradient clipping."""
+    """AdamW or Muon (Jordan et al., 2024), with gradient clipping."""
 
-    def __init__(self, model: Any, rate: float) -> None:
+    def __init__(self, model: Any, rate: float, name: OptimiserName = "adam") -> None:
         self._weights = list(trainable_weights(model).values())
         self.rate = rate
-        self._adam = torch.optim.AdamW(self._weights, betas=_ADAM_BETAS, weight_decay=0, fused=True)
+        self._inner = _torch_optimiser(name, self._weights)
 
     def update(self, share_of_rate: float) -> None:
         """Apply the gradients at a share of the full learning rate, and clear them."""
@@ -36,16 +39,33 @@ class Optimiser:
         if not norm.isfinite():
             raise UserError("The gradient is not a number: lower the learning rate and retrain.")
 
-        self._adam.param_groups[0]["lr"] = self.rate * share_of_rate
-        self._adam.step()
-        self._adam.zero_grad()
+        self._inner.param_groups[0]["lr"] = self.rate * share_of_rate
+        self._inner.step()
+        self._inner.zero_grad()
 
     def moments(self) -> dict[int, dict[str, Tensor]]:
-        """Return Adam's moments and step count for each weight, by the weight's position."""
-        return dict(self._adam.state_dict()["state"])
+        """Return what the optimiser remembers of each weight, by the weight's position."""
+        return dict(self._inner.state_dict()["state"])
 
     def restore_moments(self, moments: dict[int, dict[str, Tensor]]) -> None:
         """Take back what `moments` returned."""
-        saved = self._adam.state_dict()
+        if isinstance(self._inner, torch.optim.Muon):
+            moments = {position: _as_momentum(kept) for position, kept in moments.items()}
+        saved = self._inner.state_dict()
         saved["state"] = moments
-        self._adam.load_state_dict(saved)
+        self._inner.load_state_dict(saved)
+
+
+def _torch_optimiser(name: OptimiserName, weights: list[Tensor]) -> torch.optim.Optimizer:
+    if name == "muon":
+        return torch.optim.Muon(
+            weights, momentum=_MUON_MOMENTUM, weight_decay=0, adjust_lr_fn="match_rms_adamw"
+        )
+    return torch.optim.AdamW(weights, betas=_ADAM_BETAS, weight_decay=0, fused=True)
+
+
+def _as_momentum(moments: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return Muon's state. A run of an earlier release has Adam's, whose first moment serves."""
+    if "exp_avg" in moments:
+        return {"momentum_buffer": moments["exp_avg"]}
+    return moments

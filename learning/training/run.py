@@ -147,7 +147,7 @@ class Trainer:
 
     def _run(self, folder: Path) -> TrainingResult:
         grpo_file = folder / "grpo.safetensors"
-        optimiser = Optimiser(self.model, self.config.rate or 0)
+        optimiser = Optimiser(self.model, self.config.rate or 0, self.config.optimiser or "adam")
         if grpo_file.exists():
             checkpoint = load_checkpoint(grpo_file, self.model, optimiser)
             self._use_learned_term_as(checkpoint.state.learned_term)
