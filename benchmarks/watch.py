@@ -16,8 +16,9 @@ from learning.models.policy import load_base_info, load_policy
 from learning.rewards.grader import Grader
 from learning.rewards.terms import Rubric
 from learning.training.config import TrainingConfig
+from learning.training.hack_detection.watch import HackSuspected
 from learning.training.plan import TrainingData, TrainingPlan
-from learning.training.run import HackSuspected, Trainer
+from learning.training.run import Trainer
 from learning.types import Message, Prompt, Reference, Task
 from webapp.demo import hack
 from webapp.demo.data import DemoData, load_data

@@ -12,6 +12,7 @@ from learning.training.config import OptimiserName
 _ADAM_BETAS = (0.9, 0.99)
 # A run has a few dozen steps, so the usual 0.95 would remember all of them.
 _MUON_MOMENTUM = 0.8
+_MUON_STATE = "momentum_buffer"
 _MAX_GRADIENT_NORM = 1.0
 
 
@@ -48,9 +49,12 @@ class Optimiser:
         return dict(self._inner.state_dict()["state"])
 
     def restore_moments(self, moments: dict[int, dict[str, Tensor]]) -> None:
-        """Take back what `moments` returned."""
-        if isinstance(self._inner, torch.optim.Muon):
-            moments = {position: _as_momentum(kept) for position, kept in moments.items()}
+        """Take back what `moments` returned, unless that was another kind of optimiser's."""
+        # The default can change while a run is paused, through an upgrade or an erasure.
+        is_muon = isinstance(self._inner, torch.optim.Muon)
+        if any((_MUON_STATE in kept) != is_muon for kept in moments.values()):
+            return
+
         saved = self._inner.state_dict()
         saved["state"] = moments
         self._inner.load_state_dict(saved)
@@ -62,10 +66,3 @@ def _torch_optimiser(name: OptimiserName, weights: list[Tensor]) -> torch.optim.
             weights, momentum=_MUON_MOMENTUM, weight_decay=0, adjust_lr_fn="match_rms_adamw"
         )
     return torch.optim.AdamW(weights, betas=_ADAM_BETAS, weight_decay=0, fused=True)
-
-
-def _as_momentum(moments: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Return Muon's state. A run of an earlier release has Adam's, whose first moment serves."""
-    if "exp_avg" in moments:
-        return {"momentum_buffer": moments["exp_avg"]}
-    return moments

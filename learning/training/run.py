@@ -1,8 +1,8 @@
 """A whole run: the warm start, then GRPO, keeping the checkpoint that is best on validation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 from learning.environments.environment import Environment
 from learning.errors import Paused, UserError
 from learning.models import lora
-from learning.models.chat import TemplateRefusal
 from learning.models.policy import Policy
 from learning.rewards.grader import Grader
 from learning.rewards.terms import LearnedTerm
@@ -22,28 +21,23 @@ from learning.training import learned_term_check
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
 from learning.training.fingerprint import write_fingerprint
-from learning.training.groups import Group, TokenisedTask
-from learning.training.hack_detection.detectors import Alarm, find_alarms, usual_sameness
-from learning.training.hack_detection.suspects import find_suspects
+from learning.training.groups import TokenisedTask
+from learning.training.hack_detection.watch import HackWatch, sameness_of_references
 from learning.training.loop import GrpoLoop, ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.own_loop import OwnLoop, OwnLoopChannel
 from learning.training.plan import TrainingPlan
 from learning.training.ranked_validation import TIE, ComparisonWithStart
-from learning.training.records import LearnedTermCheck, StepMetrics, Suspect, TrainingSummary
+from learning.training.records import LearnedTermCheck, StepMetrics, TrainingSummary
 from learning.training.rollout_collector import RolloutCollector
 from learning.training.rollout_sources import RolloutSource, TaskRollouts
 from learning.training.scoring import UnscoredGroup
-from learning.training.supervised import log_likelihoods
+from learning.training.supervised import reply_likelihoods
 from learning.training.task_order import TaskOrder, failure_weights, uncertainty_weights
 from learning.training.task_usage import rubric_is_ranked, trains_on_term
 from learning.training.validation import Validator
 from learning.training.validation_set import all_have_right_answers
 from learning.training.warm_start import WarmStart
-from learning.types import Task
-
-_REFERENCES_COMPARED = 20_000
-_LIKELIHOODS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -56,19 +50,6 @@ class TrainingResult:
     summary: TrainingSummary
     no_spread_streaks: dict[str, int]
     """For the next run: how many of a task's latest groups in a row had no spread."""
-
-
-class HackSuspected(Paused):
-    """The hack watch has stopped the run. `healthy_adapter` is from before the hack began."""
-
-    def __init__(
-        self, alarm: Alarm, suspects: list[Suspect], healthy_step: int, healthy_adapter: Path
-    ) -> None:
-        super().__init__("hack", alarm.text)
-        self.alarm = alarm
-        self.suspects = suspects
-        self.healthy_step = healthy_step
-        self.healthy_adapter = healthy_adapter
 
 
 class Trainer:
@@ -130,7 +111,7 @@ class Trainer:
         self._own_loop_channel = own_loop_channel
         self._earlier_streaks = dict(no_spread_streaks or {})
         self._validation_tasks = plan.tokeniser.tasks(plan.validation_tasks)
-        self._reference_sameness = _reference_sameness(plan.tasks)
+        self._reference_sameness = sameness_of_references(plan.tasks)
 
     def run(self, folder: Path) -> TrainingResult:
         """Train in `folder`, from its checkpoint if it has one, and close the backend."""
@@ -246,6 +227,13 @@ class Trainer:
         start_metrics = StepMetrics(validation=checkpoint.state.start_score)
         self._report("grpo", 0, self.config.steps or 0, start_metrics, ())
 
+        watch = HackWatch(
+            checkpoint=checkpoint,
+            reference_sameness=self._reference_sameness,
+            validation_tasks=len(self._validation_tasks),
+            unwatched=self.config.unwatched,
+            export=partial(self._export, folder=file.parent / "healthy"),
+        )
         with ThreadPoolExecutor(1) as background:
             loop = GrpoLoop(
                 config=self.config,
@@ -255,7 +243,7 @@ class Trainer:
                 source=self._rollout_source(checkpoint, background),
                 validate=self._validation(checkpoint),
                 report=self._report,
-                check_for_hacks=partial(self._check_for_hacks, checkpoint, file.parent),
+                check_for_hacks=watch.check,
                 pause_wanted=self._pause_wanted,
             )
             loop.run(checkpoint, file)
@@ -283,7 +271,8 @@ class Trainer:
         draws = (self.config.steps or 0) * self.config.tasks_per_step
         # These are the weights at GRPO's start, so a resumed run draws as an unbroken one does.
         with lora.weights_set_to(self.model, checkpoint.weights_at[0]):
-            uncertainty = uncertainty_weights(tasks, draws, self.likelihoods)
+            likelihoods = partial(reply_likelihoods, self.backend, self.plan.tokeniser)
+            uncertainty = uncertainty_weights(tasks, draws, likelihoods)
 
         return TaskOrder(
             tasks,
@@ -291,23 +280,6 @@ class Trainer:
             no_spread_streaks=checkpoint.state.no_spread_streaks,
             progress=checkpoint.state.draw_progress,
         )
-
-    def likelihoods(self, tasks: Sequence[Task]) -> list[float]:
-        """Return the policy's chance of each task's right reply, or else of its recorded one.
-
-        The chance is 0 where the template refuses the task.
-        """
-        chances = np.zeros(len(tasks))
-        for start in range(0, len(tasks), _LIKELIHOODS_AT_ONCE):
-            positions = []
-            examples = []
-            for position, task in enumerate(tasks[start : start + _LIKELIHOODS_AT_ONCE], start):
-                reply = task.reference.reply or task.recorded_reply
-                with suppress(TemplateRefusal):
-                    examples.append(self.plan.tokeniser.example(task.prompt, reply))
-                    positions.append(position)
-            chances[positions] = np.exp(log_likelihoods(self.backend, examples))
-        return [float(chance) for chance in chances]
 
     @property
     def validates_by_comparison(self) -> bool:
@@ -330,25 +302,6 @@ class Trainer:
     def _mean_validation_reward(self) -> float | None:
         return self.validator.mean_reward(self._validation_tasks)
 
-    def _check_for_hacks(
-        self, checkpoint: Checkpoint, folder: Path, groups: Sequence[Group]
-    ) -> None:
-        """Raise `HackSuspected` at an alarm, after exporting the last healthy checkpoint."""
-        alarms = find_alarms(
-            checkpoint.state.signals,
-            reference_sameness=self._reference_sameness,
-            start_score=checkpoint.state.start_score,
-            validation_tasks=len(self._validation_tasks),
-        )
-        for alarm in alarms:
-            if alarm.symptom in self.config.unwatched:
-                continue
-            # The weights saved at step N produced the rollouts of step N + 1.
-            healthy_steps = [step for step in checkpoint.weights_at if step + 1 < alarm.since]
-            step = max(healthy_steps, default=0)
-            adapter = self._export(checkpoint.weights_at[step], folder / "healthy")
-            raise HackSuspected(alarm, find_suspects(alarm, groups), step, adapter)
-
     def _export(self, weights: lora.Weights, folder: Path) -> Path:
         """Write these weights as an adapter that a server can load, and return its folder."""
         chat = self.policy.chat
@@ -369,8 +322,3 @@ class Trainer:
         summary.validates_by_comparison = self.validates_by_comparison
         summary.learned_term = state.learned_term
         return summary
-
-
-def _reference_sameness(tasks: Sequence[Task]) -> float:
-    texts = [task.reference.text for task in tasks[-_REFERENCES_COMPARED:]]
-    return usual_sameness([text for text in texts if text is not None])

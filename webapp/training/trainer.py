@@ -15,9 +15,10 @@ from learning.models.policy import Policy
 from learning.rewards.judge_usage import Usage
 from learning.training.backend_setup import load_policy_for
 from learning.training.config import TrainingConfig
+from learning.training.hack_detection.watch import HackSuspected
 from learning.training.loop import ReportStep
 from learning.training.memory_estimate import check_memory
-from learning.training.run import HackSuspected, Trainer
+from learning.training.run import Trainer
 from learning.training.time_estimate import estimate_time
 from webapp.core.jobs import State
 from webapp.deployments.launching import store_tool_template

@@ -1,5 +1,7 @@
 """GRPO on the next action at recorded turns, with no environment."""
 
+from functools import partial
+
 import pytest
 from django.conf import settings
 
@@ -13,6 +15,7 @@ from learning.rewards.reward_model.model import RewardModel
 from learning.rewards.terms import default_rubric
 from learning.training import grpo
 from learning.training.plan import TrainingData
+from learning.training.supervised import reply_likelihoods
 from learning.training.task_order import failure_weights, uncertainty_weights
 from learning.types import Answer, Conversation, Reply
 from tests import tiny, tiny_agent
@@ -51,7 +54,8 @@ def test_grpo_teaches_the_next_action_from_good_conversations(
 def test_rollouts_go_to_the_turns_where_the_policy_is_unsure(agent_model, guessing_agent):
     tasks = tasks_of(*PASSED[:8])
     trainer = tiny.trainer(agent_model, tasks, parent=guessing_agent)
-    weights = uncertainty_weights(tasks, 100, trainer.likelihoods)
+    likelihoods = partial(reply_likelihoods, trainer.backend, trainer.plan.tokeniser)
+    weights = uncertainty_weights(tasks, 100, likelihoods)
     # It always looks first, and then guesses at its answer.
     assert weights[1::2].mean() > 2 * weights[::2].mean()
 

@@ -74,9 +74,9 @@ def test_the_start_is_kept_when_grpo_makes_validation_worse(tiny_model, adapters
     torch.testing.assert_close(weights(outcome.adapter), weights(adapters["right"]))
 
 
-@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize(("overlap", "optimiser"), [(False, "adam"), (True, "muon")])
 def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
-    tiny_model, tmp_path, overlap
+    tiny_model, tmp_path, overlap, optimiser
 ):
     tasks = tiny.tasks(32)
     seen = []
@@ -84,6 +84,7 @@ def test_a_broken_and_paused_run_gives_the_adapter_of_an_unbroken_one(
     def run(folder, **hooks):
         folder.mkdir(exist_ok=True)
         settings = {"steps": 9, "validate_every": 3, "warm_start_epochs": 1, "overlap": overlap}
+        settings["optimiser"] = optimiser
         return tiny.trainer(
             tiny_model, tasks, examples=tiny.examples(tasks), **settings | QUICK | hooks
         ).run(folder)

@@ -35,16 +35,18 @@ class Leaf(NamedTuple):
         return json.dumps(self.value)
 
 
-def leaves_of(value: Any, path: Path = (), list_item: tuple[int, ...] = ()) -> Iterator[Leaf]:
-    """Yield the innermost values of a JSON value."""
+def _leaves_by_field(
+    value: Any, path: Path = (), list_item: tuple[int, ...] = ()
+) -> Iterator[Leaf]:
+    """Yield the innermost values, empty ones too. All items of a list share one path."""
     if not value or len(path) > MAX_DEPTH or not isinstance(value, dict | list):
         yield Leaf(path, value, list_item)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from leaves_of(item, (*path, key), list_item)
+            yield from _leaves_by_field(item, (*path, key), list_item)
     else:
         for position, item in enumerate(value):
-            yield from leaves_of(item, (*path, _LIST_ITEM), (*list_item, position))
+            yield from _leaves_by_field(item, (*path, _LIST_ITEM), (*list_item, position))
 
 
 class Tag(NamedTuple):
@@ -93,7 +95,7 @@ class Layout:
         times_copied = defaultdict[Path, int](int)
         empty_values = set()
         for query, reference in zip(queries, references, strict=True):
-            for leaf in leaves_of(reference):
+            for leaf in _leaves_by_field(reference):
                 if leaf.is_empty:
                     empty_values.add((leaf.path, leaf.json))
                 else:
@@ -121,7 +123,7 @@ class Layout:
         """Sort the values of a JSON reply."""
         strays = len(self.required_keys - _outermost_keys(reply))
         leaves_by_item = defaultdict[object, list[Leaf]](list)
-        for leaf in leaves_of(reply):
+        for leaf in _leaves_by_field(reply):
             if leaf.is_empty:
                 strays += (leaf.path, leaf.json) not in self.empty_values
             else:

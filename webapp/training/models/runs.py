@@ -1,4 +1,4 @@
-"""Runs, forecasts and learning curves, a run's steps, an own loop's requests, and the schedule."""
+"""Runs and forecasts, and the records of a run's steps."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +16,8 @@ from webapp.deployments.models import Adapter, Candidate
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
-from webapp.training.learning_curves.records import CurveEstimate, CurvePoint
 from webapp.training.records import RunSummary, StoredAlarm
-from webapp.training.requests import SentGroup, Teacher, Timetable
+from webapp.training.requests import Teacher
 
 COVERAGE_JSON = TypeAdapter(Coverage)
 
@@ -36,11 +35,6 @@ def runs_folder() -> Path:
     return Path(settings.HOME, "runs")
 
 
-def learning_curves_folder() -> Path:
-    """Return the folder that holds each unfinished learning curve's checkpoints."""
-    return runs_folder() / "learning-curves"
-
-
 class Stage(models.TextChoices):
     """The stages of a run, in order."""
 
@@ -56,13 +50,6 @@ class Pause(models.TextChoices):
     WINDOW = "window"
     SERVICE = "service"
     DISK = "disk"
-
-
-class Wait(models.TextChoices):
-    """What a learning curve waits for."""
-
-    RUN = "run", "a run or a forecast to end"
-    WINDOW = "window", "the training window to open"
 
 
 class StartingPoint(NamedTuple):
@@ -275,137 +262,3 @@ class StepGroups(models.Model):
     @property
     def parsed_groups(self) -> list[GroupRecord]:
         return [GroupRecord.model_validate(group) for group in self.groups]
-
-
-class Completion(models.Model):
-    """One turn that an own loop has asked for. The trainer fills in the rest."""
-
-    run = models.ForeignKey(Run, models.CASCADE, related_name="completions")
-    name = models.CharField(max_length=50, unique=True)
-    # It is text, since PostgreSQL's JSON would reorder the keys that the prompt is made from.
-    request = models.TextField()
-    waiting = models.BooleanField(default=True)
-    refusal = models.TextField(blank=True)
-    # A `SampledTurn`.
-    sampled = models.JSONField(null=True)
-    # The number of steps that the policy had taken when it sampled this.
-    version = models.PositiveIntegerField(null=True)
-    # The step that it was sent back for.
-    step = models.PositiveIntegerField(null=True)
-    created_at = models.DateTimeField(auto_now_add=True)
-
-    class Meta:
-        indexes = [models.Index(fields=["run"], condition=models.Q(waiting=True), name="unsampled")]
-
-
-class Submission(models.Model):
-    """An own loop's groups for one step."""
-
-    run = models.ForeignKey(Run, models.CASCADE, related_name="submissions")
-    step = models.PositiveIntegerField()
-    digest = models.CharField(max_length=32)
-    groups = models.JSONField()
-    # The id of each group's first prompt.
-    task_ids = models.JSONField()
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "step"], name="one_submission")]
-
-    @property
-    def parsed_groups(self) -> list[SentGroup]:
-        return [SentGroup.model_validate(group) for group in self.groups]
-
-
-class LearningCurve(SubprocessJob):
-    """Three trial warm starts on more and more of the labels. It publishes no adapter."""
-
-    claimable = {"waiting_for": ""}
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="learning_curves")
-    started_by = models.CharField(max_length=160)
-    # It gives the base model and the system prompt. Its adapter is not used.
-    parent = models.ForeignKey(Candidate, models.RESTRICT, related_name="+")
-    rubric_version = models.ForeignKey(RubricVersion, models.RESTRICT)
-    # The sources whose labels train.
-    sources = models.JSONField()
-    # A `TrainingConfig`: as it was requested, and once the job is done as it was resolved.
-    config = models.JSONField()
-
-    # A waiting curve is queued, and no worker may claim it.
-    waiting_for = models.CharField(max_length=20, choices=Wait, blank=True)
-    waits = models.PositiveIntegerField(default=0)
-    step = models.PositiveIntegerField(default=0)
-    steps = models.PositiveIntegerField(default=0)
-
-    # That of the plan by which `points` were measured.
-    fingerprint = models.CharField(max_length=64, blank=True)
-    points = models.JSONField(default=list)
-    unused_labels = models.PositiveIntegerField(default=0)
-    estimate = models.JSONField(null=True)
-
-    class Meta:
-        ordering = ["-pk"]
-        constraints = [
-            models.UniqueConstraint(
-                fields=["project"],
-                condition=models.Q(state__in=ACTIVE),
-                name="one_active_learning_curve",
-            ),
-        ]
-
-    @property
-    def training_config(self) -> TrainingConfig:
-        return TrainingConfig.model_validate(self.config)
-
-    @property
-    def parsed_points(self) -> list[CurvePoint]:
-        return [CurvePoint.model_validate(point) for point in self.points]
-
-    @property
-    def parsed_estimate(self) -> CurveEstimate | None:
-        return CurveEstimate.model_validate(self.estimate) if self.estimate else None
-
-    @property
-    def tries(self) -> int:
-        """Count the attempts, without those that only ended a wait."""
-        return self.attempt - self.waits
-
-    @property
-    def folder(self) -> Path:
-        return learning_curves_folder() / str(self.pk)
-
-    def run(self) -> None:
-        from webapp.training.launcher import measure_or_wait
-
-        measure_or_wait(self)
-
-
-class Schedule(models.Model):
-    """A project's timetable, and when it is next due."""
-
-    project = models.OneToOneField(Project, models.CASCADE)
-    stored_timetable = models.JSONField(default=dict)
-    next_at = models.DateTimeField(null=True)
-
-    @property
-    def timetable(self) -> Timetable:
-        return Timetable.model_validate(self.stored_timetable)
-
-
-class Skip(models.Model):
-    """A time at which the schedule was due, and no run started."""
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="skips")
-    cause = models.CharField(max_length=20)
-    reason = models.TextField()
-    after_run = models.PositiveIntegerField()
-    at = models.DateTimeField(auto_now=True)
-
-    class Meta:
-        ordering = ["-at"]
-
-
-def schedule_of(project: Project) -> Schedule:
-    """Return the project's schedule, or an unsaved one that starts no runs."""
-    schedule = Schedule.objects.filter(project=project).first()
-    return schedule or Schedule(project=project)
