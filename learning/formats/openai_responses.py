@@ -3,7 +3,6 @@
 from itertools import groupby
 from typing import Any
 
-from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.native import UNNAMED_CALL
 from learning.formats.parts import (
@@ -16,10 +15,9 @@ from learning.formats.parts import (
     tool_result,
     usage_of,
 )
+from learning.formats.streams.openai_responses import assemble as assemble
 
 NAME = "an OpenAI Responses call"
-
-_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 def recognises(response: Json) -> bool:
@@ -57,14 +55,6 @@ def read(request: Json, response: Json) -> ApiCall:
         metadata=request.get("metadata") or {},
         requests=[request],
     )
-
-
-def assemble(events: list[Json]) -> Json:
-    """Return the whole response, which a stream's final event holds."""
-    for event in reversed(events):
-        if event.get("type") in _FINAL_EVENTS:
-            return dict(event["response"])
-    raise RecordError("The streamed reply ends before its last event.")
 
 
 def read_items(items: Any) -> list[Json]:

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.types import Send
 
 from learning.clients.server_sent_events import encode_event
-from learning.formats.openai_chat import assemble
+from learning.formats.streams.openai_chat import assemble
 from webapp.gateway.calls import GatewayCall
 
 _HEADERS = [

@@ -1,0 +1,58 @@
+"""Assembles a stream of OpenAI Chat Completions."""
+
+from learning.formats.parts import Json
+
+_RESPONSE_FIELDS = ("id", "model", "created", "usage")
+_STREAMED_TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
+
+
+def assemble(chunks: list[Json], index: int = 0) -> Json:
+    """Build the response that a stream's chunks add up to, with the choice at `index` alone.
+
+    `cut_off` in it says whether the stream ended before that choice did.
+    """
+    response: Json = {"cut_off": True}
+    message: Json = {}
+    calls: dict[int, Json] = {}
+    for chunk in chunks:
+        for name in _RESPONSE_FIELDS:
+            if chunk.get(name):
+                response[name] = chunk[name]
+        for choice in chunk.get("choices") or []:
+            if (choice.get("index") or 0) != index:
+                continue
+            _add_delta(message, calls, choice.get("delta") or {})
+            if choice.get("finish_reason"):
+                response["cut_off"] = False
+
+    message["tool_calls"] = list(calls.values())
+    response["choices"] = [{"message": message}]
+    return response
+
+
+def _add_delta(message: Json, calls: dict[int, Json], delta: Json) -> None:
+    """Add one chunk's text to `message`, and its pieces of tool calls to `calls`."""
+    for name in _STREAMED_TEXT_FIELDS:
+        _append_text(message, delta, name)
+
+    for piece in delta.get("tool_calls") or []:
+        call = calls.setdefault(piece.get("index", 0), {"id": "", "type": "function"})
+        call["id"] = piece.get("id") or call["id"]
+        function = call.setdefault("function", {})
+        _extend_function(function, piece.get("function") or {})
+
+    if delta.get("function_call"):
+        function = message.setdefault("function_call", {})
+        _extend_function(function, delta["function_call"])
+
+
+def _extend_function(function: Json, piece: Json) -> None:
+    function["name"] = function.get("name") or piece.get("name")
+    _append_text(function, piece, "arguments")
+
+
+def _append_text(whole: Json, piece: Json, name: str) -> None:
+    """Append a piece's text to the same field of the whole."""
+    so_far = whole.get(name, "")
+    addition = piece.get(name) or ""
+    whole[name] = so_far + addition
