@@ -12,7 +12,7 @@ from typing import Any, Self
 import aiohttp
 
 from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, connector, was_blocked
-from learning.clients.openai_errors import parse_error
+from learning.clients.openai_errors import failure_in, parse_error
 from learning.clients.server_sent_events import BrokenStream, read_chunks
 from learning.clients.vllm.load_errors import loading_remedy
 from learning.errors import UserError
@@ -145,6 +145,9 @@ class InferenceClient:
                 choice["message"].setdefault("role", "assistant")
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InferenceError("The model server's reply is not a chat completion.") from error
+
+        if failure := failure_in(reply):
+            raise InferenceError(f"The model server broke off its reply. {failure}")
         return reply
 
     async def chat_stream(

@@ -5,6 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from learning.types.finish_reasons import finish_reason_of, has_failed
 from learning.types.json_values import dump_json
 
 _TYPE_BY_STATUS = {
@@ -54,3 +55,13 @@ def parse_error(body: str) -> dict[str, Any]:
         return {"message": str(error)}
     except (ValueError, LookupError, TypeError):
         return {"message": body[:_MAX_QUOTED_CHARACTERS]}
+
+
+def failure_in(completion: dict[str, Any]) -> str | None:
+    """Return why the provider broke off a completion, or a chunk's stream, if it did."""
+    for choice in completion["choices"]:
+        if choice.get("error"):
+            return str(parse_error(json.dumps(choice))["message"])
+        if has_failed(choice):
+            return f"Its finish_reason is {finish_reason_of(choice)!r}."
+    return None

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from learning.clients.openai_errors import parse_error
+from learning.clients.openai_errors import failure_in, parse_error
 from learning.types.json_values import dump_json
 
 DONE_EVENT = b"data: [DONE]\n\n"
@@ -25,11 +25,9 @@ async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict
 
     The stream is read to its very end, so that the connection can be used again.
     """
-    partial_line = b""
     started = False
     ended = False
-    async for data in received:
-        *lines, partial_line = (partial_line + data).split(b"\n")
+    async for lines in _read_lines(received):
         chunks = []
         failure = None
         for line in lines:
@@ -46,7 +44,13 @@ async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict
             if chunk is None:
                 failure = parse_error(payload.decode(errors="replace"))["message"]
                 break
-            chunks.append(chunk)
+            failure = failure_in(chunk)
+            # A failure in the very first chunk is held back, so that another model can step in.
+            if failure is None or started or chunks:
+                chunks.append(chunk)
+            if failure is not None:
+                break
+
             # Some providers send no [DONE].
             for choice in chunk["choices"]:
                 if choice.get("finish_reason"):
@@ -60,6 +64,17 @@ async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict
 
     if not (started and ended):
         raise BrokenStream("The model server's stream ended before the reply did.")
+
+
+async def _read_lines(received: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """Yield the lines that have arrived together. The last may lack its line break."""
+    partial_line = b""
+    async for data in received:
+        *lines, partial_line = (partial_line + data).split(b"\n")
+        yield lines
+    # Half an event is left out, and the reply then lacks its end.
+    if partial_line.rstrip().endswith((b"}", b"[DONE]")):
+        yield [partial_line]
 
 
 def _parse_chunk(payload: bytes) -> dict[str, Any] | None:

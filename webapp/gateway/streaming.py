@@ -78,39 +78,26 @@ class Relay:
         await self._send({"type": "http.response.body", "body": last_event})
 
     def reply(self) -> dict[str, Any]:
-        """Return the reply as if it had not been streamed, or its chunks if they are malformed."""
-        try:
-            finish_reasons = self._finish_reasons()
-            indexes = sorted(finish_reasons) or [0]
-            completions = {index: assemble(self._chunks, index) for index in indexes}
-        except (TypeError, AttributeError):
-            return {"chunks": self._chunks}
+        """Return the reply as if it had not been streamed, or its chunks if they are malformed.
 
-        choices = [
-            {
-                "index": index,
-                "message": _message_in(completion),
-                "finish_reason": finish_reasons.get(index),
-            }
-            for index, completion in completions.items()
-        ]
+        It has `cut_off` if the first choice, which the trace keeps, is not known to be whole.
+        """
+        try:
+            completions = [assemble(self._chunks, index) for index in self._choice_indexes()]
+        except (TypeError, AttributeError, LookupError, RecursionError):
+            return {"chunks": self._chunks, "cut_off": True}
+
         # The completions differ only in their choice.
-        reply = completions[indexes[-1]]
-        del reply["cut_off"]
+        reply = completions[0]
+        choices = [completion["choices"][0] for completion in completions]
         reply.update(id=self._call.id, object="chat.completion", choices=choices)
+        if not reply["cut_off"]:
+            del reply["cut_off"]
         return reply
 
-    def _finish_reasons(self) -> dict[int, str | None]:
-        """Return, by each choice's index, the finish reason in its last chunk."""
-        reasons = {}
+    def _choice_indexes(self) -> list[int]:
+        indexes = set()
         for chunk in self._chunks:
             for choice in chunk["choices"]:
-                reasons[choice.get("index") or 0] = choice.get("finish_reason")
-        return reasons
-
-
-def _message_in(completion: dict[str, Any]) -> dict[str, Any]:
-    """Return an assembled completion's message, without the fields that stayed empty."""
-    assembled = completion["choices"][0]["message"]
-    filled = {name: value for name, value in assembled.items() if value}
-    return {"role": "assistant", "content": None, **filled}
+                indexes.add(choice.get("index") or 0)
+        return sorted(indexes) or [0]
