@@ -11,6 +11,7 @@ from learning.formats.parts import (
     usage_of,
 )
 from learning.formats.streams.openai_chat import assemble as assemble
+from learning.types.finish_reasons import has_failed
 
 NAME = "an OpenAI Chat Completions call"
 
@@ -45,7 +46,7 @@ def read(request: Json, response: Json) -> ApiCall:
         user_id=request.get("user") or request.get("safety_identifier"),
         metadata=request.get("metadata") or {},
         warnings=warnings,
-        incomplete=bool(response.get("cut_off")),
+        incomplete=bool(response.get("cut_off")) or has_failed(choice),
         requests=[request],
     )
 

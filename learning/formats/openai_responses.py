@@ -53,6 +53,7 @@ def read(request: Json, response: Json) -> ApiCall:
         session_id=conversation_id,
         follows=request.get("previous_response_id") or implied_predecessor,
         metadata=request.get("metadata") or {},
+        incomplete=response.get("status") not in (None, "completed"),
         requests=[request],
     )
 

@@ -8,15 +8,15 @@ from learning.formats.api_call import ApiCall
 from learning.formats.errors import failed_call, reading
 from learning.formats.native import TraceRecord, requests_in
 from learning.formats.parts import Json, first_present, without_keys
+from learning.formats.streams.events import events_in
 from learning.types import digest
-from learning.types.json_values import parse_if_json, parse_json
+from learning.types.json_values import parse_if_json
 
 NAME = "a request and its response"
 
 _REQUEST_KEYS = ("request", "request_body")
 _RESPONSE_KEYS = ("response", "response_body", "response_sse")
 _CALL_KEYS = ("id", "model", "timestamp", "latency_ms")
-_EVENT_PREFIX = "data:"
 
 
 class _Api(Protocol):
@@ -78,8 +78,8 @@ def read_pair(request: Any, response: Any) -> ApiCall:
     """Read a request and its response, which may be a list of events or the text of a stream."""
     request = _body_of(request)
     response = _body_of(response)
-    if isinstance(response, str):
-        response = _events_in(response)
+    if isinstance(response, str | list):
+        response = events_in(response)
     if not response:
         raise RecordError("It has a request but no response.")
 
@@ -113,15 +113,3 @@ def _body_of(logged: Any) -> Any:
     if isinstance(logged, dict) and "body" in logged:
         return parse_if_json(logged["body"])
     return logged
-
-
-def _events_in(stream: str) -> list[Json]:
-    """Parse the text of a stream of server-sent events."""
-    payloads = [
-        line.removeprefix(_EVENT_PREFIX).strip()
-        for line in stream.split("\n")
-        if line.startswith(_EVENT_PREFIX)
-    ]
-    if not payloads:
-        raise RecordError("The response is neither JSON nor a stream of server-sent events.")
-    return [parse_json(payload) for payload in payloads if payload not in ("", "[DONE]")]
