@@ -131,6 +131,8 @@ def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: RawRecord) 
     request = read_as(GatewayRequest, payload["request"])
     call = read_as(StoredCall, header["call"] | {"turn": len(request.messages)})
     failed = bool(call.error)
+    if payload["response"].get("cut_off"):
+        call.incomplete = True
 
     choices = payload["response"].get("choices") or [_NO_CHOICE]
     reply = choices[0]["message"] | {"role": "assistant"}
@@ -149,7 +151,7 @@ def _read_call(header: dict[str, Any], payload: dict[str, Any], raw: RawRecord) 
         "metadata": request.metadata,
         "warnings": warnings,
         "tags": [FAILED_TAG] if failed else [],
-        "incomplete": failed,
+        "incomplete": failed or call.incomplete,
     }
     record = read_trace(trace)
     record.calls = [call]
