@@ -1,6 +1,7 @@
 """Django's and Celery's settings. Those that an operator sets come from `core.configuration`."""
 
 import re
+import ssl
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -115,6 +116,9 @@ if CELERY_BROKER_URL.startswith("filesystem://"):
     }
 elif CELERY_BROKER_URL.startswith("redis"):
     CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 10}
+    if CELERY_BROKER_URL.startswith("rediss://"):
+        # kombu would otherwise accept any certificate. Options in the URL take the place of these.
+        CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_IGNORE_RESULT = True
 # The database owns job state, and a late acknowledgement would redeliver an hours-long task.
