@@ -2,13 +2,12 @@
 
 `is_allowed` decides. It is asked about the address that a name has resolved to, just before the
 connection is made, so that the name cannot point elsewhere in between. Our own calls get that
-from `connector`. A library that brings its own HTTP client connects to `resolve_allowed`'s answer.
+from `proxies.Route`. A library with its own HTTP client connects to `resolve_allowed`'s answer.
 """
 
 import asyncio
 import errno
 import os
-import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
@@ -22,8 +21,6 @@ PRIVATE_ADDRESS_MESSAGE = (
     "TRACEWHEEL_ALLOWED_NETWORKS."
 )
 _NAT64 = IPv6Network("64:ff9b::/96")
-# Shorter than uvicorn's five seconds, so that we never reuse a closing connection.
-_KEEPALIVE_SECONDS = 4
 
 
 class AddressBlocked(OSError):
@@ -47,13 +44,13 @@ def allowed_networks() -> list[IPv4Network | IPv6Network]:
 
 def is_allowed(text: str) -> bool:
     """Tell whether an IP address is public, or in a network that the operator has allowed."""
-    address = _unwrap_ipv4(ip_address(text))
+    address = unwrap_ipv4(ip_address(text))
     if _is_public(address):
         return True
     return any(address in network for network in allowed_networks())
 
 
-def _unwrap_ipv4(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+def unwrap_ipv4(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
     """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
@@ -83,31 +80,19 @@ def check_url(url: str) -> None:
             raise UserError(PRIVATE_ADDRESS_MESSAGE)
 
 
-async def resolve_allowed(host: str) -> str:
-    """Return an allowed address of a host, or raise `AddressBlocked` if it has none."""
+async def addresses_of(host: str) -> list[str]:
+    """Return the addresses to which a host resolves."""
     results = await asyncio.get_running_loop().getaddrinfo(host, None)
     # Sorting puts IPv4 first, since a server on "localhost" often listens there alone.
-    for *_, socket_address in sorted(results):
-        address = str(socket_address[0])
+    return [str(socket_address[0]) for *_, socket_address in sorted(results)]
+
+
+async def resolve_allowed(host: str) -> str:
+    """Return an allowed address of a host, or raise `AddressBlocked` if it has none."""
+    for address in await addresses_of(host):
         if is_allowed(address):
             return address
     raise AddressBlocked
-
-
-def connector(*, guard_addresses: bool) -> aiohttp.TCPConnector:
-    """Return a pool of connections. With `guard_addresses`, it reaches only allowed addresses."""
-    return aiohttp.TCPConnector(
-        limit=0,
-        keepalive_timeout=_KEEPALIVE_SECONDS,
-        socket_factory=_guarded_socket if guard_addresses else None,
-    )
-
-
-def _guarded_socket(address_info: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, socket_address = address_info
-    if not is_allowed(socket_address[0]):
-        raise AddressBlocked
-    return socket.socket(family, kind, protocol)
 
 
 def was_blocked(error: BaseException) -> bool:

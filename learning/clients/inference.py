@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import aiohttp
 
-from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, connector, was_blocked
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, was_blocked
 from learning.clients.openai_errors import failure_in, parse_error
+from learning.clients.proxies import Route, proxy_failure
 from learning.clients.server_sent_events import BrokenStream, read_chunks
 from learning.clients.vllm.load_errors import loading_remedy
 from learning.errors import UserError
@@ -22,7 +23,6 @@ DEFAULT_TIMEOUT_SECONDS = 600
 BLOCKED_ADDRESS_STATUS = 421
 """The status of an `InferenceError` for an address that the guard has refused."""
 
-_JSON_HEADERS = {"Content-Type": "application/json"}
 _CONNECT_SECONDS = 5
 _RETRY_DELAYS_SECONDS = (0.5, 2.0)
 _MAX_RETRY_AFTER_SECONDS = 60
@@ -118,10 +118,13 @@ class InferenceClient:
         self._url = url.rstrip("/")
         self._api_key = api_key
         self._timeout_seconds = seconds
+        self._headers = {"Content-Type": "application/json"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self._route = Route(url, guard_addresses=guard_addresses)
         self._session = aiohttp.ClientSession(
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
-            connector=connector(guard_addresses=guard_addresses),
+            connector=self._route.connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -167,13 +170,14 @@ class InferenceClient:
         async def chat_in_turn(request: dict[str, Any]) -> dict[str, Any] | InferenceError:
             async with slots:
                 try:
-                    return await self._chat_with_retries(request)
+                    return await self.chat_with_retries(request)
                 except InferenceError as error:
                     return error
 
         return await asyncio.gather(*(chat_in_turn(request) for request in requests))
 
-    async def _chat_with_retries(self, request: dict[str, Any]) -> dict[str, Any]:
+    async def chat_with_retries(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Return a chat completion, and ask again after an error that may pass."""
         for delay in _RETRY_DELAYS_SECONDS:
             try:
                 return await self.chat(request)
@@ -244,13 +248,14 @@ class InferenceClient:
                 method,
                 f"{self._url}/{route}",
                 data=data,
-                headers=_JSON_HEADERS,
+                headers=self._headers,
+                proxy=await self._route.proxy(),
                 allow_redirects=False,
             ) as response:
                 if response.status != 200:
                     raise await self._read_error(response)
                 yield response
-        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             if was_blocked(error):
                 raise InferenceError(PRIVATE_ADDRESS_MESSAGE, BLOCKED_ADDRESS_STATUS) from error
             raise InferenceError(self._explain_no_answer(error)) from error
@@ -259,6 +264,8 @@ class InferenceClient:
 
     def _explain_no_answer(self, error: Exception) -> str:
         """Tell a server that is slow from one that cannot be reached."""
+        if cause := proxy_failure(error):
+            return f"The model server was not reached. {cause}"
         never_connected = isinstance(error, aiohttp.ConnectionTimeoutError)
         if isinstance(error, TimeoutError) and not never_connected:
             return (

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, connector, was_blocked
+from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, was_blocked
+from learning.clients.proxies import Route
 
 _CONCURRENCY = 8
 _TIMEOUT_SECONDS = 30
@@ -43,30 +44,32 @@ async def _post_all(
     headers = {"Content-Type": "application/json"}
     if api_key:
         headers["Authorization"] = f"Bearer {api_key}"
+    route = Route(url, guard_addresses=True)
     session = aiohttp.ClientSession(
-        connector=connector(guard_addresses=True),
+        connector=route.connector(),
         timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
-        headers=headers,
     )
     slots = asyncio.Semaphore(_CONCURRENCY)
 
     async def post_in_turn(payload: dict[str, Any]) -> WebhookResponse:
         async with slots:
-            return await _post(session, url, secret, payload)
+            body = json.dumps(payload).encode()
+            signed_headers = headers | {"Tracewheel-Signature": _signature(secret, body)}
+            return await _post(session, route, url, signed_headers, body)
 
     async with session:
         return await asyncio.gather(*(post_in_turn(payload) for payload in payloads))
 
 
 async def _post(
-    session: aiohttp.ClientSession, url: str, secret: str, payload: dict[str, Any]
+    session: aiohttp.ClientSession, route: Route, url: str, headers: dict[str, str], body: bytes
 ) -> WebhookResponse:
-    body = json.dumps(payload).encode()
-    headers = {"Tracewheel-Signature": _signature(secret, body)}
     try:
-        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+        async with session.post(
+            url, data=body, headers=headers, proxy=await route.proxy(), allow_redirects=False
+        ) as response:
             return WebhookResponse(response.status, await _read_up_to_limit(response))
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, ValueError) as error:
         failure = PRIVATE_ADDRESS_MESSAGE if was_blocked(error) else type(error).__name__
         return WebhookResponse(status=0, failure=failure)
 

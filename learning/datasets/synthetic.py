@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from learning.clients.inference import InferenceError
 from learning.rewards.judge import judge_case
-from learning.rewards.judge_client import Judge, build_request, parse_json_object
+from learning.rewards.judge_client import Judge, build_request
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.truncation import shorten_to_fit
 from learning.types import Message, Prompt, Reference, Task, text_of, with_system_prompts
 from learning.types.json_values import storable_text

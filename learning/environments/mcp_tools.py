@@ -4,16 +4,27 @@ The MCP SDK takes only an httpx2 client, so this is the one place that uses that
 """
 
 import asyncio
+import base64
+import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import INVALID_PARAMS, TextContent
+from mcp.types import (
+    INVALID_PARAMS,
+    CallToolResult,
+    ContentBlock,
+    EmbeddedResource,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+)
 
 from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE, resolve_allowed, was_blocked
+from learning.clients.proxies import proxy_for
 from learning.environments.episode import EnvironmentFailure
 from learning.environments.settings import ToolSetting
 from learning.types.json_values import as_text, storable_text
@@ -22,6 +33,7 @@ from learning.types.tool_calls import ToolCall
 _CONCURRENCY = 8
 _TIMEOUT_SECONDS = 30
 _MAX_QUOTED_CHARACTERS = 200
+_TEXT_MEDIA_TYPE = re.compile(r"text/|application/([\w.-]+[+-])?(json|ndjson|xml|yaml)\b")
 
 
 class _PinnedTransport(httpx2.AsyncHTTPTransport):
@@ -58,16 +70,21 @@ async def call_mcp(
 
 @asynccontextmanager
 async def _connect(setting: ToolSetting) -> AsyncIterator[Client]:
-    address = await resolve_allowed(httpx2.URL(setting.url).host)
     headers = {"Authorization": f"Bearer {setting.api_key}"} if setting.api_key else {}
     async with httpx2.AsyncClient(
-        transport=_PinnedTransport(address),
+        transport=await _transport_to(setting.url),
         headers=headers,
         timeout=_TIMEOUT_SECONDS,
     ) as http_client:
         transport = streamable_http_client(setting.url, http_client=http_client)
         async with Client(transport, read_timeout_seconds=_TIMEOUT_SECONDS) as client:
             yield client
+
+
+async def _transport_to(url: str) -> httpx2.AsyncHTTPTransport:
+    if proxy := await proxy_for(url, guard_addresses=True):
+        return httpx2.AsyncHTTPTransport(proxy=proxy)
+    return _PinnedTransport(await resolve_allowed(httpx2.URL(url).host))
 
 
 async def _call_tool(
@@ -84,8 +101,45 @@ async def _call_tool(
         message = error.message[:_MAX_QUOTED_CHARACTERS]
         return EnvironmentFailure(f"The MCP server failed: {message}", retryable=True)
 
-    text = "\n".join(part.text for part in result.content if isinstance(part, TextContent))
-    return storable_text(text or as_text(result.structured_content or ""))
+    return storable_text(_text_of_result(result))
+
+
+def _text_of_result(result: CallToolResult) -> str:
+    """Return the text of a result's parts, or its structured content if they have none."""
+    texts = [_text_of_part(part) for part in result.content]
+    if result.structured_content and not any(texts):
+        return as_text(result.structured_content)
+
+    lines = [
+        _mention_of(part) if text is None else text
+        for part, text in zip(result.content, texts, strict=True)
+    ]
+    return "\n".join(lines)
+
+
+def _text_of_part(part: ContentBlock) -> str | None:
+    """Return the text of a part or of the resource that it embeds, or None if it is not text."""
+    if isinstance(part, TextContent):
+        return part.text
+    if not isinstance(part, EmbeddedResource):
+        return None
+
+    resource = part.resource
+    if isinstance(resource, TextResourceContents):
+        return resource.text
+    if _TEXT_MEDIA_TYPE.match(resource.mime_type or ""):
+        with suppress(ValueError):
+            return base64.b64decode(resource.blob).decode()
+    return None
+
+
+def _mention_of(part: ContentBlock) -> str:
+    """Return what stands for a part that has no text, so that the agent knows of it."""
+    if isinstance(part, ResourceLink):
+        return f"[link to {part.name}: {part.uri}]"
+    if isinstance(part, EmbeddedResource):
+        return f"[resource not shown: {part.resource.uri}]"
+    return f"[{part.type} not shown]"
 
 
 def _connection_failure(error: Exception) -> EnvironmentFailure:

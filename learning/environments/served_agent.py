@@ -9,7 +9,9 @@ from learning.clients.inference import InferenceError
 from learning.environments.environment import Agent
 from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.tool_schemas import without_inferred_mark
+from learning.formats.parts import without_empty, without_keys
 from learning.types import Message, Prompt, Reply, text_of
+from learning.types.finish_reasons import ran_out_of_tokens
 from learning.types.json_values import storable
 
 Chat = Callable[[list[dict[str, Any]]], list[dict[str, Any] | InferenceError]]
@@ -20,6 +22,8 @@ _UNPARSED_CALL = re.compile(r"<\|?tool[_▁]calls?|\[TOOL_CALLS\]|<function=")
 # Servers refuse these in a request that has no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
 _TOO_LONG = re.compile(r"context|too (long|many tokens)|token limit", re.IGNORECASE)
+_STANDARD_FIELDS = ("role", "content", "refusal", "reasoning", "reasoning_content", "tool_calls")
+_STANDARD_CALL_FIELDS = ("index", "id", "type", "function")
 
 
 def chat_request(prompt: Prompt, messages: list[Message], settings: Settings) -> dict[str, Any]:
@@ -79,10 +83,30 @@ def _add_turn(episode: Episode, response: dict[str, Any]) -> None:
         # An application keeps a reply's text as it came, with any think block that was left in it.
         reply = Reply(text_of(message).strip(), reply.calls, malformed=reply.malformed)
     episode.add_reply(reply)
+    _keep_extra_fields(message, cast(dict[str, Any], episode.added[-1]))
 
     usage = response.get("usage") or {}
     sampled_tokens = usage.get("completion_tokens")
     if isinstance(sampled_tokens, int):
         episode.tokens += sampled_tokens
-    if response["choices"][0].get("finish_reason") == "length":
+    if ran_out_of_tokens(response["choices"][0]):
         episode.ending = "limit"
+
+
+def _keep_extra_fields(served: Message, turn: dict[str, Any]) -> None:
+    """Copy a provider's own fields to the turn that is sent back to it.
+
+    Gemini, for one, refuses a tool's result unless the call still has its thought signature.
+    """
+    served_calls = served.get("tool_calls") or []
+    extras = without_empty(without_keys(dict(served), _STANDARD_FIELDS))
+    turn.update(extras)
+
+    ids = [call.get("id") for call in served_calls]
+    has_usable_ids = all(isinstance(id_, str) and id_ and ids.count(id_) == 1 for id_ in ids)
+    for served_call, call in zip(served_calls, turn.get("tool_calls", []), strict=True):
+        call_extras = without_empty(without_keys(served_call, _STANDARD_CALL_FIELDS))
+        call.update(call_extras)
+        # Such fields may name a call by its id, as OpenRouter's `reasoning_details` do.
+        if has_usable_ids and (extras or call_extras):
+            call["id"] = served_call["id"]

@@ -7,7 +7,7 @@ from learning.environments.episode import EnvironmentFailure, Episode
 from learning.environments.replay import Recordings, whole_conversation
 from learning.rewards.judge_client import Judge, build_request
 from learning.rewards.truncation import shorten_to_fit, simplify_message
-from learning.types import Reply, text_of, without_system_messages
+from learning.types import text_of, without_system_messages
 from learning.types.json_values import storable_text
 from learning.types.tool_calls import ToolCall, functions_in
 
@@ -82,13 +82,13 @@ def _request(
     # The built-in server's small models ramble, and are slow. Others may need tokens to reason.
     if llm.fixed_choices and real_texts:
         longest = max(len(text) for text in real_texts)
-        request["max_tokens"] = min(_MIN_TOKENS + longest // 2, _MAX_TOKENS)
+        request["max_completion_tokens"] = min(_MIN_TOKENS + longest // 2, _MAX_TOKENS)
     return request
 
 
 def _ask(llm: Judge, requests: list[dict[str, Any]]) -> list[str | EnvironmentFailure]:
     def read(position: int, reply: str) -> str:
-        return storable_text(Reply.of_content(reply).content)
+        return storable_text(reply)
 
     results: list[str | EnvironmentFailure] = []
     for result in llm.ask(requests, read):

@@ -80,14 +80,25 @@ class _GepaAdapter:
         """Send GEPA's request for a new prompt to the LLM."""
         request = {
             "messages": [{"role": "user", "content": prompt}],
-            "max_tokens": self._prompt_tokens,
+            "max_completion_tokens": self._prompt_tokens,
         }
-        [reply] = self._llm.ask([request], lambda _, text: text)
+        [reply] = self._llm.ask([request], lambda _, text: text, is_whole=self._is_usable)
+        if isinstance(reply, str) and not self._is_usable(reply):
+            reply = InferenceError(
+                f"The new prompt is empty, or longer than prompt_tokens ({self._prompt_tokens:,}).",
+                422,
+            )
         if isinstance(reply, InferenceError):
             self.failure = reply
             raise reply
         self.proposals += 1
         return reply
+
+    def _is_usable(self, reply: str) -> bool:
+        """Tell whether a reply can be the prompt. The writer may have had room for a longer one."""
+        # The writer's tokenizer is unknown, but a word takes at least one token.
+        words = reply.replace("```", " ").split()
+        return 0 < len(words) <= self._prompt_tokens
 
     def log(self, message: str) -> None:
         """Drop GEPA's messages, since they quote customers' text."""

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from learning.clients.inference import InferenceError
-from learning.rewards.judge_client import Judge, build_request, parse_json_object
+from learning.rewards.judge_client import Judge, build_request
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.terms import LONGEST_NAME, JudgeTerm
 from learning.rewards.truncation import shorten_to_fit, simplify_message
 from learning.types import Message

@@ -14,7 +14,8 @@ from typing import Any, Self
 
 from learning.clients.inference import InferenceError
 from learning.rewards.judge import choice_value, judge_case, shown_examples
-from learning.rewards.judge_client import Judge, build_request, parse_json_object, score_or_error
+from learning.rewards.judge_client import Judge, build_request, score_or_error
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.score import Score
 from learning.rewards.similar_tasks import Precedent
 from learning.rewards.terms import JudgeTerm, RankTerm
@@ -83,7 +84,7 @@ class GroupQuestion:
         blanks = {"criteria": criteria, "data_guide": _DATA_GUIDE}
         request = build_request(prompt, blanks, case, schema)
         tokens_per_term = _TOKENS_FOR_A_TERM + _TOKENS_FOR_A_VERDICT * len(replies)
-        request["max_tokens"] += len(terms) * tokens_per_term
+        request["max_completion_tokens"] += len(terms) * tokens_per_term
         return cls(request, named_terms, replies, is_shortened)
 
     def read(self, reply: str) -> Verdicts:

@@ -12,9 +12,9 @@ from learning.rewards.judge_client import (
     Judge,
     build_request,
     choice_schema,
-    parse_json_object,
     score_or_error,
 )
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm
 from learning.rewards.truncation import (

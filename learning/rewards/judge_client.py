@@ -8,22 +8,28 @@ from importlib.resources import files
 from string import Template
 from typing import Any, Protocol, TypeVar
 
-from learning.clients.inference import InferenceClient, InferenceError, reply_text
+from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS, InferenceClient, InferenceError
+from learning.rewards.judge_requests import (
+    FIRST_LIMIT,
+    LIMIT,
+    ModelNeeds,
+    PendingRequest,
+    Response,
+    needs_of,
+    send_all,
+)
 from learning.rewards.judge_usage import Usage
 from learning.rewards.score import Score
 from learning.rewards.similar_tasks import SimilarTasks
-from learning.types import Reply, digest
+from learning.types import digest
 
 OUT_OF_BUDGET = "The judge's budget for today is spent: raise it, or wait until midnight UTC."
-# Some providers refuse these settings, and a request works without them.
-_OPTIONAL_SETTINGS = ("temperature", "max_tokens", "response_format")
-_MAX_REPLY_TOKENS = 1000
 _ROUNDS_PER_BATCH = 4
+_TOKENS_WITHIN_TIMEOUT = 2000
 _LONGEST_QUOTE = 200
 
 _T = TypeVar("_T")
 _Request = dict[str, Any]
-_Response = dict[str, Any] | InferenceError
 
 
 class JudgeCache(Protocol):
@@ -74,10 +80,11 @@ class Judge:
     ) -> list[_T | InferenceError]:
         """Return the parsed reply to each request, or its error. Equal requests are sent once.
 
-        `parse` takes a request's position and its reply, and raises ValueError if the reply is
-        not a valid answer. Only valid answers that pass `is_whole` are cached.
+        `parse` takes a request's position and its reply, without any reasoning, and raises
+        ValueError if the reply is not a valid answer. It never gets a reply that was cut off. Only
+        valid answers that pass `is_whole` are cached.
         """
-        defaults = {"model": self.model, "temperature": 0}
+        defaults = {"model": self.model, "temperature": 0, LIMIT: FIRST_LIMIT}
         bodies = [defaults | request for request in requests]
         keys = [digest([self.url, body]) for body in bodies]
 
@@ -108,53 +115,66 @@ class Judge:
         replies: dict[str, str | InferenceError] = {}
         outage = None
         for start in range(0, len(keys), batch_size):
-            batch = keys[start : start + batch_size]
-            if self.cache and self.cache.is_budget_spent():
-                outage = InferenceError(OUT_OF_BUDGET, 429)
+            batch = {key: bodies[key] for key in keys[start : start + batch_size]}
             if outage:
                 replies.update(dict.fromkeys(batch, outage))
                 continue
 
-            requests = [bodies[key] for key in batch]
-            responses = asyncio.run(self._send(requests))
+            batch_replies = self._fetch_whole_replies(batch, is_valid)
+            replies.update(batch_replies)
             # After an outage, each further request would only wait for its own retries.
-            outage = _outage_in(responses)
-
-            valid_replies = {}
-            usage = Usage()
-            for key, response in zip(batch, responses, strict=True):
-                if isinstance(response, InferenceError):
-                    replies[key] = response
-                    continue
-
-                text = reply_text(response)
-                replies[key] = text
-                usage.add(Usage.of_response(response))
-                if self.cache and is_valid(key, text):
-                    valid_replies[key] = text
-            self.usage.add(usage)
-            if self.cache and usage.calls:
-                self.cache.record(valid_replies, usage)
+            outage = _outage_in(list(batch_replies.values()))
         return replies
 
-    async def _send(self, requests: list[_Request]) -> list[_Response]:
-        """Send the requests, and send again without each setting that the server refuses."""
-        async with InferenceClient(
-            self.url, self.api_key, self.timeout_seconds, guard_addresses=self.guard_addresses
-        ) as client:
-            responses = await client.chat_all(requests, self.concurrency)
-            for _ in _OPTIONAL_SETTINGS:
-                retries = {}
-                for position, response in enumerate(responses):
-                    retry = _without_refused_settings(requests[position], response)
-                    if retry:
-                        retries[position] = retry
+    def _fetch_whole_replies(
+        self, bodies: dict[str, _Request], is_valid: Callable[[str, str], bool]
+    ) -> dict[str, str | InferenceError]:
+        """Send one batch, and ask again with more room for each reply that is cut off."""
+        needs = needs_of(self.url, self.model, self.api_key)
+        pending = {
+            key: PendingRequest(body, needs, may_ramble=self.fixed_choices)
+            for key, body in bodies.items()
+        }
+        replies: dict[str, str | InferenceError] = {}
+        while pending:
+            if self.cache and self.cache.is_budget_spent():
+                return replies | dict.fromkeys(pending, InferenceError(OUT_OF_BUDGET, 429))
 
-                new_responses = await client.chat_all(list(retries.values()), self.concurrency)
-                for position, response in zip(retries, new_responses, strict=True):
-                    requests[position] = retries[position]
-                    responses[position] = response
-            return responses
+            sent = {key: request.body | {LIMIT: request.limit} for key, request in pending.items()}
+            responses = asyncio.run(self._send(list(sent.values()), needs))
+            valid_replies = {}
+            for key, response in zip(sent, responses, strict=True):
+                result = pending[key].result_of(response, sent[key][LIMIT])
+                if result is None:
+                    continue
+                del pending[key]
+                replies[key] = result
+                if self.cache and isinstance(result, str) and is_valid(key, result):
+                    valid_replies[key] = result
+            self._record(valid_replies, responses)
+        return replies
+
+    async def _send(self, requests: list[_Request], needs: ModelNeeds) -> list[Response]:
+        seconds = self._seconds_for(max(request[LIMIT] for request in requests))
+        async with InferenceClient(
+            self.url, self.api_key, seconds, guard_addresses=self.guard_addresses
+        ) as client:
+            return await send_all(client, needs, requests, self.concurrency)
+
+    def _seconds_for(self, limit: int) -> float:
+        """Return the timeout of a call, which is longer for one that may write many tokens."""
+        scaled = self.timeout_seconds * limit / _TOKENS_WITHIN_TIMEOUT
+        return max(self.timeout_seconds, min(scaled, DEFAULT_TIMEOUT_SECONDS))
+
+    def _record(self, valid_replies: dict[str, str], responses: list[Response]) -> None:
+        """Cache the valid replies, and count every response, since a cut-off one is paid for."""
+        usage = Usage()
+        for response in responses:
+            if not isinstance(response, InferenceError):
+                usage.add(Usage.of_response(response))
+        self.usage.add(usage)
+        if self.cache and usage.calls:
+            self.cache.record(valid_replies, usage)
 
     def _parse(
         self, parse: Callable[[int, str], _T], position: int, reply: str | InferenceError
@@ -173,7 +193,7 @@ class Judge:
             return InferenceError(f"The judge's reply is not a valid answer: {quote!r}", 422)
 
 
-def _outage_in(responses: list[_Response]) -> InferenceError | None:
+def _outage_in(responses: list[str | InferenceError]) -> InferenceError | None:
     """Return the first error, if every request failed in a way that may pass."""
     errors = [
         response
@@ -183,18 +203,6 @@ def _outage_in(responses: list[_Response]) -> InferenceError | None:
     if len(errors) == len(responses):
         return errors[0]
     return None
-
-
-def _without_refused_settings(request: _Request, response: _Response) -> _Request | None:
-    """Return the request without the settings that the server refused by name, if there are any."""
-    if not isinstance(response, InferenceError) or response.status not in (400, 422):
-        return None
-
-    message = str(response)
-    refused = {name for name in _OPTIONAL_SETTINGS if name in request and name in message}
-    if not refused:
-        return None
-    return {name: value for name, value in request.items() if name not in refused}
 
 
 def build_request(
@@ -218,7 +226,7 @@ def build_request(
             {"role": "system", "content": instructions},
             {"role": "user", "content": escaped_data},
         ],
-        "max_tokens": _MAX_REPLY_TOKENS,
+        LIMIT: FIRST_LIMIT,
     }
     if schema:
         request["response_format"] = {
@@ -238,14 +246,6 @@ def choice_schema(choices: list[str]) -> dict[str, Any]:
         },
         "required": ["choice"],
     }
-
-
-def parse_json_object(reply: str) -> Any:
-    """Parse the JSON object in a reply, ignoring its reasoning and any text around the object."""
-    content = Reply.of_content(reply).content
-    start = content.index("{")
-    end = content.rindex("}") + 1
-    return json.loads(content[start:end])
 
 
 def choice_in(verdict: dict[str, Any]) -> str:

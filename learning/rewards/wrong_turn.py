@@ -11,8 +11,8 @@ from learning.rewards.judge_client import (
     build_request,
     choice_in,
     choice_schema,
-    parse_json_object,
 )
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.truncation import shorten_to_fit, simplify_message, with_notice
 from learning.types import Conversation
 

@@ -8,9 +8,9 @@ from learning.rewards.judge_client import (
     build_request,
     choice_in,
     choice_schema,
-    parse_json_object,
     score_or_error,
 )
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.meaning.judged_together import CHOICE_VALUES, score_together
 from learning.rewards.score import Score

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from learning.clients.inference import InferenceError
 from learning.rewards.group_question import UNREADABLE, shuffle_and_name
-from learning.rewards.judge_client import Judge, build_request, parse_json_object, score_or_error
+from learning.rewards.judge_client import Judge, build_request, score_or_error
+from learning.rewards.judge_replies import parse_json_object
 from learning.rewards.meaning.comparison import ReplyAndReference
 from learning.rewards.score import Score
 from learning.rewards.truncation import (

@@ -3,6 +3,14 @@ from dataclasses import replace
 
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import (
+    BlobResourceContents,
+    EmbeddedResource,
+    ImageContent,
+    ResourceLink,
+    TextContent,
+    TextResourceContents,
+)
 from starlette.responses import PlainTextResponse
 
 from learning.clients.address_guard import PRIVATE_ADDRESS_MESSAGE
@@ -173,6 +181,58 @@ def test_an_mcp_server_keeps_episodes_apart_and_is_guarded(monkeypatch):
     monkeypatch.undo()
     assert run_episode(Environment(tools=tools), DROP).failure.retryable
     assert len(dropped) == 4
+
+
+def test_an_mcp_result_keeps_the_text_of_its_embedded_resources():
+    server = MCPServer("boxes")
+    resources = [
+        TextResourceContents(uri="box://1", text="One pear."),
+        BlobResourceContents(uri="box://2", mime_type="application/json", blob="WzFd"),
+        BlobResourceContents(uri="box://3", mime_type="application/pdf", blob="WzFd"),
+    ]
+
+    @server.tool(structured_output=False)
+    def drop(box: int):
+        return [
+            TextContent(text="Dropped."),
+            *(EmbeddedResource(resource=resource) for resource in resources),
+            ResourceLink(name="receipt", uri="box://4"),
+            ImageContent(data="AA==", mime_type="image/png"),
+        ]
+
+    with serving(server.streamable_http_app()) as url:
+        tools = {"drop": ToolSetting("live", safe=True, url=f"{url}/mcp", protocol="mcp")}
+        [result] = heard(run_episode(Environment(tools=tools), DROP))
+    assert result.splitlines() == [
+        "Dropped.",
+        "One pear.",
+        "[1]",
+        "[resource not shown: box://3]",
+        "[link to receipt: box://4]",
+        "[image not shown]",
+    ]
+
+
+def test_a_providers_own_fields_go_back_to_it_in_a_tool_loop():
+    signed = LOOK.as_openai_call("fc-1") | {"extra_content": {"google": {"thought_signature": "s"}}}
+    details = [{"type": "reasoning.encrypted", "id": "fc-1", "data": "x"}]
+    first = {"content": None, "tool_calls": [signed], "reasoning_details": details, "audio": None}
+    replies = iter([first, {"content": "Done."}])
+    sent = []
+
+    def chat(requests):
+        sent.append(requests[0]["messages"])
+        return [{"choices": [{"message": {"role": "assistant"} | next(replies)}]}]
+
+    Environment().run_episodes(served_agent(chat, lambda prompt: {}, {}), [Episode(OWN)])
+    *_, turn, result = sent[1]
+    assert turn == {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [signed],
+        "reasoning_details": details,
+    }
+    assert result["tool_call_id"] == "fc-1"
 
 
 def test_the_simulation_gets_the_schema_similar_calls_and_the_episode():
