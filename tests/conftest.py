@@ -47,6 +47,14 @@ def pytest_collection_modifyitems(items, config):
     items.sort(key=lambda item: (item.path.stem != "test_sharded", item.path.parent.name != "e2e"))
 
 
+@pytest.fixture(autouse=True)
+def no_judge_is_known():
+    """A stand-in may get the port of an earlier test's, whose refusals would be remembered."""
+    from learning.rewards.judge_requests import needs_of
+
+    needs_of.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def migrated(pytestconfig):
     """The SQLite database of a new data folder. Making it is slow, so it is kept between runs."""
