@@ -40,7 +40,9 @@ class ProviderRequest(Prices):
     url: NonEmptyText = Field(max_length=500)
     api_key: Plain = Field("", max_length=2000, repr=False)
     system_prompt: Plain = Field("", description="In place of the request's own.")
-    decoding: dict[str, Any] = Field({}, description="Fields that overrule the request's.")
+    decoding: dict[str, Any] = Field(
+        {}, description="Fields that overrule the request's. A null leaves the field out."
+    )
 
 
 class FallbackRequest(BaseModel):

@@ -118,6 +118,11 @@ class ServedCandidate(BaseModel):
             request = without_streaming(request)
             request["n"] = selection.samples
             request["temperature"] = selection.temperature
+
+        # A null in the candidate's decoding takes a field out, for a provider that refuses it.
+        for name, value in self.decoding.items():
+            if value is None:
+                request.pop(name, None)
         return request
 
     def selection_for(self, request: dict[str, Any]) -> Selection | None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import zlib
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from learning.clients.inference import InferenceClient, InferenceError
+from learning.clients.refused_fields import LIMIT_FIELDS, RefusedFields
 from learning.sampling.best_of_n import with_one_choice
 from webapp.deployments.serving import ServedCandidate
 from webapp.deployments.targets import Target
@@ -23,6 +25,24 @@ Chunks = list[dict[str, Any]]
 StartedStream = tuple[Chunks, AsyncGenerator[Chunks, None]]
 """A stream's first chunks, and a generator of the rest."""
 
+# Without one of these, the reply would not be of the kind that the caller has asked for.
+_ESSENTIAL_FIELDS = {
+    "model",
+    "messages",
+    "stream",
+    "n",
+    "tools",
+    "tool_choice",
+    "functions",
+    "function_call",
+    "response_format",
+    "structured_outputs",
+    "guided_json",
+    "guided_choice",
+    "guided_regex",
+    "guided_grammar",
+}
+
 
 @dataclass(frozen=True)
 class Lineup:
@@ -34,6 +54,8 @@ class Lineup:
     the call to the next."""
     affinity: int = 0
     """Keeps a conversation on one replica, which has its prefix cached."""
+    fallback: ServedCandidate | None = None
+    """The last of the candidates, if it is there only as the project's fallback."""
 
 
 def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
@@ -59,11 +81,22 @@ def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
         break
 
     distinct = {candidate.name: candidate for candidate in candidates if candidate}
+    is_fallback_apart = len(distinct) == len(candidates)
     return Lineup(
         candidates=list(distinct.values()),
         trial_seconds=trial_seconds,
         affinity=zlib.crc32("".join(identity).encode()),
+        fallback=project.fallback if is_fallback_apart else None,
     )
+
+
+def _droppable_fields(call: GatewayCall, lineup: Lineup, request: dict[str, Any]) -> set[str]:
+    """Return the fields that may be left out if the call's present candidate refuses them."""
+    # The app's requests were written for another model, and any answer is better than none.
+    if call.served is lineup.fallback:
+        return {*request, *LIMIT_FIELDS} - _ESSENTIAL_FIELDS
+    # Any other candidate gets the caller's fields as they are, and may refuse only our own.
+    return set() if call.request.stream_options else {"stream_options"}
 
 
 async def _reply_with_confidence(
@@ -83,6 +116,7 @@ class Upstreams:
 
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str, bool], InferenceClient] = {}
+        self._refused_fields: dict[int, RefusedFields] = defaultdict(RefusedFields)
         self._scorer = BestOfNScorer()
 
     async def close(self) -> None:
@@ -115,9 +149,7 @@ class Upstreams:
         if call.served.selection_for(call.body):
             chunks = as_stream(await self._whole_reply(call, client, request))
         else:
-            # The trace needs the usage, whether or not the caller has asked for it.
-            options = call.request.stream_options | {"include_usage": True}
-            chunks = client.chat_stream(request | {"stream_options": options})
+            chunks = client.chat_stream(request)
         return await anext(chunks), chunks
 
     async def _first_answer(
@@ -134,7 +166,7 @@ class Upstreams:
         for served in lineup.candidates:
             call.served = served
             try:
-                answer = await self._ask(call, send, lineup.affinity, trial_seconds)
+                answer = await self._ask(call, send, lineup, trial_seconds)
             except InferenceError as error:
                 failures.append(error)
                 # This is noted at once, since the caller may hang up before another answers.
@@ -152,19 +184,25 @@ class Upstreams:
         self,
         call: GatewayCall,
         send: Callable[[InferenceClient, dict[str, Any]], Awaitable[_T]],
-        affinity: int,
+        lineup: Lineup,
         seconds: float | None,
     ) -> _T:
         """Ask the call's present candidate, and wait no longer than `seconds`."""
         served = call.served
-        request = served.request(call.body | {"messages": call.request.messages})
+        body = call.body | {"messages": call.request.messages}
+        if call.request.stream and "stream" in body:
+            # The trace needs the usage, whether or not the caller has asked for it.
+            body["stream_options"] = call.request.stream_options | {"include_usage": True}
+        request = served.request(body)
+        droppable = _droppable_fields(call, lineup, request)
+        refused_fields = self._refused_fields[served.pk]
+
+        async def send_to(client: InferenceClient) -> _T:
+            return await refused_fields.send(request, partial(send, client), droppable)
+
         try:
             async with asyncio.timeout(seconds):
-                return await served.ask(
-                    client_for=self._client_for,
-                    send=lambda client: send(client, request),
-                    affinity=affinity,
-                )
+                return await served.ask(self._client_for, send_to, lineup.affinity)
         except TimeoutError as error:
             message = f"{served.name} took over {seconds:g} seconds."
             raise InferenceError(message, status=504) from error
