@@ -28,7 +28,7 @@ async def read_chunks(received: AsyncIterator[bytes]) -> AsyncIterator[list[dict
     started = False
     ended = False
     async for lines in _read_lines(received):
-        chunks = []
+        chunks: list[dict[str, Any]] = []
         failure = None
         for line in lines:
             if not line.startswith(b"data:"):
