@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from learning.errors import UserError
+from learning.formats.dates import is_date, is_time_of_day
+from learning.formats.native import MAX_NAME_LENGTH
 from learning.formats.parts import Json
 from learning.formats.verdicts import verdict_of
 from learning.types.json_values import as_text
@@ -47,6 +50,7 @@ MEANINGS = {
     "source": ["labelsource"],
     "id": ["id", "traceid"],
     "timestamp": ["timestamp", "createdat", "datetime"],
+    "time_of_day": ["timeofday"],
     "model": ["model", "modelname"],
     "user_id": ["userid"],
     "session_id": ["sessionid", "session", "conversationid"],
@@ -57,8 +61,20 @@ MEANINGS = {
 """What a column can mean, and the normalised headers that say so."""
 
 _MEANING_OF = {header: meaning for meaning, headers in MEANINGS.items() for header in headers}
+# These headers have the meaning only if no other column has it, and if their cells fit it.
+_LOOSE_HEADERS = {
+    "timestamp": ("date", "time", "created", "dateandtime", "dateutc", "timeutc", "timestamputc"),
+    "time_of_day": ("time", "timeutc"),
+    "user_id": ("user", "enduser", "username"),
+}
 # A wrong guess among several columns with one of these meanings would train on the wrong text.
 _NEVER_GUESSED = ("input", "output", "verdict", "correction")
+# Without one of these others, a column with the meaning would have no effect.
+_NEEDED_BESIDE = {
+    "time_of_day": ("timestamp",),
+    "turn": ("messages",),
+    "source": ("verdict", "correction"),
+}
 
 
 class AmbiguousColumns(UserError):
@@ -74,6 +90,8 @@ class Columns:
     """The header of the column that has each meaning."""
     problem: str = ""
     """Why the rows cannot be read until someone chooses the columns. It is empty if they can."""
+    is_request_unmet: bool = False
+    """Whether the problem is a choice of the user's that cannot be obeyed."""
 
 
 def normalise_header(header: str) -> str:
@@ -86,6 +104,13 @@ def is_known_header(header: str) -> bool:
     return normalise_header(header) in _MEANING_OF
 
 
+def check_meanings(meanings: Iterable[str]) -> None:
+    """Raise a UserError unless a column can have each of these meanings."""
+    for meaning in meanings:
+        if meaning not in MEANINGS:
+            raise UserError(f"A column can be {', '.join(MEANINGS)}, but not {meaning}.")
+
+
 def choose_columns(
     headers: list[str],
     sample: Iterable[Json],
@@ -96,24 +121,30 @@ def choose_columns(
     `requested` gives the user's own choice of header for some meanings. An empty header there says
     that no column has that meaning.
     """
-    chosen, problems = _requested_columns(headers, requested)
-    free_headers = [header for header in headers if header not in chosen.values()]
+    check_meanings(requested)
+    chosen, unmet = _requested_columns(headers, requested)
     rows = list(sample)
 
+    problems = []
     for meaning in MEANINGS:
         if meaning in requested:
             continue
-        candidates = _candidates_for(meaning, free_headers, rows, chosen)
+        free_headers = [header for header in headers if header not in chosen.values()]
+        candidates = _candidates_for(meaning, free_headers, rows, chosen, requested)
         if len(candidates) > 1 and meaning in _NEVER_GUESSED:
             problems.append(f"The {meaning} could be {' or '.join(candidates)}.")
         elif candidates:
             chosen[meaning] = candidates[0]
 
+    for meaning, needed in _NEEDED_BESIDE.items():
+        if meaning in requested and meaning in chosen and chosen.keys().isdisjoint(needed):
+            unmet.append(f"A column for the {meaning} needs one for the {' or '.join(needed)}.")
+    problems = unmet + problems
     if not problems and "messages" not in chosen:
         for meaning in ("input", "output"):
             if meaning not in chosen:
                 problems.append(f"No column is named as the {meaning}.")
-    return Columns(headers, chosen, " ".join(problems))
+    return Columns(headers, chosen, " ".join(problems), is_request_unmet=bool(unmet))
 
 
 def _requested_columns(
@@ -125,8 +156,6 @@ def _requested_columns(
     chosen = {}
     problems = []
     for meaning, header in requested.items():
-        if meaning not in MEANINGS:
-            raise UserError(f"A column can be {', '.join(MEANINGS)}, but not {meaning}.")
         if not header:
             continue
         if header in headers:
@@ -143,21 +172,63 @@ def _candidates_for(
     headers: list[str],
     rows: list[Json],
     chosen: dict[str, str],
+    requested: Mapping[str, str],
 ) -> list[str]:
     """Return the headers whose columns could have this meaning."""
     if meaning == "turn" and "messages" not in chosen:
         return []
+    if meaning == "time_of_day" and not _holds_days(chosen.get("timestamp"), rows):
+        return []
+    if meaning == "messages" and _is_pair_requested(chosen, requested):
+        return []
 
-    candidates = [
-        header for header in headers if _MEANING_OF.get(normalise_header(header)) == meaning
-    ]
+    candidates = _named_as(meaning, headers)
     if meaning == "verdict":
         return [header for header in candidates if _holds_verdicts(header, rows, chosen)]
     if meaning == "input":
-        # Beside another input, "user" says who asked.
+        # Beside another input, or beside messages, "user" says who asked.
         others = [header for header in candidates if normalise_header(header) != "user"]
-        return others or candidates
+        has_messages = "messages" in chosen or "messages" in map(normalise_header, headers)
+        return others if others or has_messages else candidates
+    return candidates or _loosely_named_as(meaning, headers, rows)
+
+
+def _is_pair_requested(chosen: dict[str, str], requested: Mapping[str, str]) -> bool:
+    """Tell whether the user's choice says that the conversation is an input and an output."""
+    if requested.get("input"):
+        return True
+    return bool(requested.get("output")) and "input" in chosen
+
+
+def _named_as(meaning: str, headers: list[str]) -> list[str]:
+    return [header for header in headers if _MEANING_OF.get(normalise_header(header)) == meaning]
+
+
+def _loosely_named_as(meaning: str, headers: list[str], rows: list[Json]) -> list[str]:
+    candidates = []
+    for name in _LOOSE_HEADERS.get(meaning, ()):
+        for header in headers:
+            if normalise_header(header) == name and _cells_fit(meaning, _cells(header, rows)):
+                candidates.append(header)
     return candidates
+
+
+def _cells(header: str, rows: list[Json]) -> list[Any]:
+    return [row[header] for row in rows if row.get(header) not in (None, "")]
+
+
+def _cells_fit(meaning: str, cells: list[Any]) -> bool:
+    if meaning == "user_id":
+        return all(type(cell) in (str, int) and len(str(cell)) <= MAX_NAME_LENGTH for cell in cells)
+    fits = is_date if meaning == "timestamp" else is_time_of_day
+    return sum(map(fits, cells)) > len(cells) / 2
+
+
+def _holds_days(header: str | None, rows: list[Json]) -> bool:
+    """Tell whether a column has dates without a time of day."""
+    if header is None:
+        return False
+    return not any(re.search(r":|\d{9}", str(cell)) for cell in _cells(header, rows))
 
 
 def _holds_verdicts(header: str, rows: list[Json], chosen: dict[str, str]) -> bool:

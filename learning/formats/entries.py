@@ -1,6 +1,6 @@
 """What a reader finds in a request or a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from learning.formats.native import TraceRecord
@@ -14,6 +14,20 @@ class RawRecord:
     data: bytes
 
 
+@dataclass(kw_only=True)
+class RowIdentity:
+    """How a table's row is recognised when it is imported again."""
+
+    keys: list[str] = field(default_factory=list)
+    """Hashes of its cells, with its label and without, which no choice of columns changes."""
+    other_ids: list[str] = field(default_factory=list)
+    """The ids that it would have had under other choices."""
+    has_own_id: bool = False
+    """Whether a column gives its id."""
+    editor: str = ""
+    """For a row of Tracewheel's CSV export, the source of a label that was changed in the sheet."""
+
+
 @dataclass(kw_only=True, eq=False)
 class Entry:
     """One result of reading a record. Each subclass is one kind of result."""
@@ -21,7 +35,7 @@ class Entry:
     index: int = 0
     """The record's position, from 0. One record can give several entries."""
     line: int | None = None
-    """The line on which the record begins, if it is a row of a CSV file."""
+    """The line on which the record begins, if it is a row of a sheet."""
 
 
 @dataclass(eq=False)
@@ -33,6 +47,8 @@ class TraceEntry(Entry):
     """The record as it was sent, or None where another entry carries it."""
     should_join: bool = False
     """Whether this is one call, to be joined with the others of its conversation."""
+    row: RowIdentity | None = None
+    """It is set if the record is a table's row."""
 
 
 @dataclass(eq=False)

@@ -1,10 +1,10 @@
-"""Reads CSV as people save it, and writes CSV that spreadsheets can open safely."""
+"""Reads sheets and CSV as people save them, and writes CSV that spreadsheets can open safely."""
 
 import csv
 import io
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -22,6 +22,7 @@ _MAX_TITLE_ROWS = 30
 _MAX_HEADER_LENGTH = 100
 _SKIPPED_AT_ONCE = 1 << 20
 _BAD_QUOTE = "A quote in it is not closed, or not doubled inside a cell."
+_TOO_MANY_CELLS = "Too many columns: it has more cells than the header. Put its text in quotes."
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _ESCAPED_FORMULA = re.compile(rf"'+(?={_FORMULA.pattern})")
 
@@ -55,10 +56,24 @@ def find_header(head: str, requested: Collection[str]) -> Header | None:
     It is the row with the most known names, or else the first with several cells. Rows above it
     are a title. `requested` has the headers that the user chose, which count as known.
     """
+    readings = {
+        separator: _read_rows(io.StringIO(head).readline, separator) for separator in _SEPARATORS
+    }
+    return _best_header(readings, requested)
+
+
+def find_sheet_header(rows: Iterable[list[str]], requested: Collection[str]) -> Header | None:
+    """Find the header among rows that are already split into cells, as `find_header` does."""
+    return _best_header({"": enumerate(rows, start=1)}, requested)
+
+
+def _best_header(
+    readings: Mapping[str, Iterable[NumberedRow]], requested: Collection[str]
+) -> Header | None:
+    """Choose among the first rows, as each separator splits them."""
     requested = {normalise_header(name) for name in requested if name}
     candidates = []
-    for separator in _SEPARATORS:
-        rows = _read_rows(io.StringIO(head).readline, separator)
+    for separator, rows in readings.items():
         for line, cells in islice(rows, _MAX_TITLE_ROWS):
             if isinstance(cells, list) and any(cells):
                 known_names = sum(1 for cell in cells if _is_known_name(cell, requested))
@@ -102,15 +117,20 @@ def column_names(header: Header) -> list[str]:
 
 
 def rows_below(header: Header, readline: Readline) -> Iterator[NumberedRow]:
+    """Read CSV, and yield its `data_rows`."""
+    return data_rows(header, _read_rows(readline, header.separator))
+
+
+def data_rows(header: Header, rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
     """Yield each row after the header, but not one that is empty or that repeats the header."""
     header_cells = [name.casefold() for name in header.names]
-    for line, cells in _read_rows(readline, header.separator):
+    for line, cells in rows:
         if line <= header.line:
             continue
         if isinstance(cells, RecordError):
             yield line, cells
         elif any(cells[len(header.names) :]):
-            yield line, RecordError("It has more cells than the header: put its text in quotes.")
+            yield line, RecordError(_TOO_MANY_CELLS)
         elif any(cells) and [cell.casefold() for cell in cells] != header_cells:
             yield line, _unescape_formulas(cells)
 
@@ -174,7 +194,7 @@ def _read_rows(readline: Readline, separator: str) -> Iterator[NumberedRow]:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for cells in rows:
-                yield lines.row_start, _trim(cells)
+                yield lines.row_start, trim(cells)
                 lines.finish_row()
             return
         except csv.Error:
@@ -184,7 +204,7 @@ def _read_rows(readline: Readline, separator: str) -> Iterator[NumberedRow]:
         lines.abandon_row()
 
 
-def _trim(cells: list[str]) -> list[str]:
+def trim(cells: list[str]) -> list[str]:
     """Strip each cell, but keep the indentation of a text of several lines."""
     return [cell.rstrip() if "\n" in cell else cell.strip() for cell in cells]
 

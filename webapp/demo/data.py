@@ -1,18 +1,18 @@
 """Reads a demo's data: train.csv and test.csv (`text,label`), and prompt.txt."""
 
-import codecs
-import csv
 import io
 import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from learning.errors import UserError
+from learning.errors import RecordError, UserError
+from learning.formats import table
+from learning.formats.text import has_stray_bytes, open_text
 from learning.types.json_values import parse_if_json
 
 SAMPLE = Path(__file__).parent / "sample"
-_SEPARATORS = ",;\t|"
+_COLUMNS = ("text", "label")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class DemoData:
 def load_data(folder: Path | None) -> DemoData:
     description = str(folder) if folder else "the built-in sample, which is model-written"
     folder = folder or SAMPLE
-    prompt = _read_text(folder / "prompt.txt").replace("\r\n", "\n").strip()
+    prompt = _read_text(folder / "prompt.txt").strip()
     if not prompt:
         raise UserError(f"{folder / 'prompt.txt'} is empty: write the system prompt in it.")
     return DemoData(
@@ -51,36 +51,27 @@ def load_data(folder: Path | None) -> DemoData:
 
 def read_items(path: Path) -> list[LabelledText]:
     text = _read_text(path)
-    for separator in _SEPARATORS:
-        rows = csv.reader(
-            io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True
-        )
-        try:
-            # Anything above the header is a title.
-            names = ([cell.strip().casefold() for cell in row] for row in rows)
-            header = next((row for row in names if {"text", "label"} <= set(row)), None)
-            if header:
-                numbered = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
-                return _items(path, header, numbered)
-        except csv.Error as error:
-            raise UserError(f"{path}, line {rows.line_num}: {error}.") from error
-    raise UserError(f"{path} needs a header row with the columns text and label.")
+    header = table.find_header(text, _COLUMNS)
+    names = [name.casefold() for name in header.names] if header else []
+    if header is None or not set(_COLUMNS) <= set(names):
+        raise UserError(f"{path} needs a header row with the columns text and label.")
 
-
-def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> list[LabelledText]:
     items = []
-    for line, row in rows:
-        if not any(row) or [cell.casefold() for cell in row] == header:
-            continue
-        if any(row[len(header) :]):
-            raise UserError(f"{path}, line {line}: too many columns. Put the text in quotes.")
-        cells = dict(zip(header, row, strict=False))
+    for line, row in table.rows_below(header, io.StringIO(text).readline):
+        if isinstance(row, RecordError):
+            cause = str(row)
+            raise UserError(f"{path}, line {line}: {cause[0].lower()}{cause[1:]}")
+        cells = dict(zip(names, row, strict=False))
         if not (cells.get("text") and cells.get("label")):
             raise UserError(f"{path}, line {line}: a row needs both a text and a label.")
         items.append(LabelledText(cells["text"], cells["label"]))
     if not items:
         raise UserError(f"{path} has no rows below its header.")
-    # A label typed in another letter case is the same label. In JSON, the case is part of a value.
+    return _in_usual_case(items)
+
+
+def _in_usual_case(items: list[LabelledText]) -> list[LabelledText]:
+    """Give each label its commonest letter case. In JSON, the case is part of a value."""
     plain = [item.label for item in items if isinstance(parse_if_json(item.label), str)]
     spellings = reversed(Counter(plain).most_common())
     usual = {label.casefold(): label for label, _ in spellings}
@@ -88,19 +79,17 @@ def _items(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> 
 
 
 def _read_text(path: Path) -> str:
+    not_text = f"{path} is not plain text: save it as UTF-8."
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as stream, open_text(stream) as file:
+            text = file.read()
+    except (UserError, UnicodeError) as error:
+        raise UserError(not_text) from error
     except OSError as error:
         raise UserError(
             f"Cannot read {path} ({error.strerror}): the folder needs train.csv, test.csv and "
             "prompt.txt."
         ) from error
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\x00" not in text:
-            return text
-    raise UserError(f"{path} is not plain text: save it as UTF-8.")
+    if "\x00" in text or has_stray_bytes(text):
+        raise UserError(not_text)
+    return text

@@ -64,9 +64,10 @@ def test_a_sheet_reads_the_same_however_it_was_saved(saved):
     assert records(saved) == clean
 
 
-def test_another_alphabet_is_refused_until_its_encoding_is_named():
+def test_another_alphabet_is_detected_or_named():
     body = "input,output\nПривет,Да\n".encode("cp1251")
-    assert "name its encoding" in outline(body)[0]
+    assert outline(body) == ["Привет"]
+    assert outline(body, encoding="utf-8") == ["It is not UTF-8 text."]
     assert outline(body, encoding="cp1251") == ["Привет"]
 
 
