@@ -1,5 +1,6 @@
 """Stores what comes along with a batch of records: labels, scores and the records as sent."""
 
+from dataclasses import replace
 from typing import Any
 
 from learning.formats.entries import TraceEntry
@@ -75,6 +76,7 @@ class Attachments:
             if entry in self._labels:
                 new_label_rows = self._new_label_rows(entry, draft, result.shift)
                 label_rows += new_label_rows
+                results[entry] = replace(result, new_labels=len(new_label_rows))
 
             for name, value in entry.record.scores.items():
                 score = Score(project=self._project, trace_id=draft.pk, name=name, value=value)

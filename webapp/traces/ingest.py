@@ -29,6 +29,7 @@ from webapp.traces.masking import mask_entry
 from webapp.traces.models import IgnoredCount
 from webapp.traces.receipts import RecordResult
 from webapp.traces.refusals import log_refusals
+from webapp.traces.repeated_rows import RepeatedRows
 from webapp.traces.whole_conversations import store_whole_conversations
 
 logger = logging.getLogger(__name__)
@@ -131,8 +132,10 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     fragments = [entry for entry in entries if isinstance(entry, FragmentEntry)]
     contexts = [entry for entry in entries if isinstance(entry, ContextEntry)]
 
+    rows = RepeatedRows(project, records)
+    results = rows.recognise()
     attachments = Attachments(project, records)
-    results = attachments.refusals()
+    results |= attachments.refusals()
 
     assembled = assemble_calls(project, fragments)
     calls = [entry for entry in records if entry.should_join and entry not in results]
@@ -143,6 +146,7 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     results |= store_whole_conversations(project, conversations)
 
     attachments.store(results)
+    rows.remember(results)
     store_fragments(project, assembled, results)
 
     def result_of(entry: Entry) -> RecordResult:

@@ -10,6 +10,7 @@ their hashes are part of the stored format.
     gap HASH SCOPE      its messages up to a reply whose call has not arrived
     after ID            a reply that one of its calls follows, whose history the provider supplied
     session SESSION     the session of such a call
+    row KEY             a table's row that it was imported from
 
 SCOPE is the trace's user, session and group.
 """
@@ -24,6 +25,7 @@ from learning.formats.native import UNNAMED_CALL, CallRecord, TraceRecord
 from learning.joining.exchange import Exchange, prefix_hashes_of
 from learning.types.json_values import storable_text
 from webapp.projects.models import Project
+from webapp.traces import database
 from webapp.traces.models import Lookup, Trace
 from webapp.traces.records import record_of
 
@@ -225,6 +227,21 @@ def traces_by_id(project: Project, ids: Collection[str]) -> set[int]:
     pks = _traces_with_any(project, strings, _MAX_TRACES_WITH_ID)
     pks.update(project.traces.filter(external_id__in=ids).values_list("pk", flat=True))
     return pks
+
+
+def traces_by_row_key(project: Project, keys: Iterable[str]) -> dict[str, int]:
+    """Return the trace that was imported from each of these rows, where there is one."""
+    pks_by_string = _traces_by_string(project, (f"row {key}" for key in keys), limit=1)
+    return {string.removeprefix("row "): pks[0] for string, pks in pks_by_string.items()}
+
+
+def add_row_keys(project: Project, pks_by_key: dict[str, int]) -> None:
+    """Store the keys of the rows that traces were imported from. They last as the traces do."""
+    rows = [
+        {"key": _lookup_key(project, f"row {key}"), "trace_id": pk}
+        for key, pk in pks_by_key.items()
+    ]
+    database.insert(Lookup, rows)
 
 
 def linked_traces(trace: Trace) -> list[Trace]:
