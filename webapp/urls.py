@@ -18,7 +18,7 @@ from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics.views import drafts, editor, inspections, judge, saving
 from webapp.synthetic import views as synthetic
-from webapp.traces.views import connect, imports, search
+from webapp.traces.views import connect, exports, imports, search
 from webapp.training.learning_curves import views as learning_curves
 from webapp.training.views import adapters, hacks, runs, starting, thumbs
 
@@ -26,6 +26,7 @@ project_pages = [
     path("", search.trace_list, name="traces"),
     path("traces/by-id/", search.by_id, name="trace-by-id"),
     path("traces/export/", search.export, name="export"),
+    path("traces/export/summary/", exports.export_summary, name="export-summary"),
     path("traces/bulk/", search.bulk, name="bulk"),
     path("traces/bulk/<int:pk>/", search.bulk_job, name="bulk-job"),
     path("traces/bulk/<int:pk>/cancel/", search.cancel_bulk_job, name="bulk-cancel"),
