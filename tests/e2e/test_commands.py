@@ -89,7 +89,10 @@ def test_an_export_imports_back_whole(installation, tmp_path):
     for name in ("first", "second"):
         installation.run("project", "create", name)
     result = installation.run("import", "in.jsonl", "--project", "first")
-    assert (result.returncode, result.stdout) == (1, "1 stored, 0 known, 1 refused\n")
+    assert (result.returncode, result.stdout) == (
+        1,
+        "1 stored, 0 known, 1 refused; 1 label added\n",
+    )
     assert result.stderr.startswith("Record 2 was refused. It is not valid JSON")
 
     exported = installation.run("export", "--project", "first").stdout

@@ -39,7 +39,13 @@ def _project(name: str) -> "Project":
     metavar="MEANING=HEADER",
     help="What a column holds, such as input=Question, output=Answer or verdict=Grade.",
 )
-@click.option("--encoding", default="", help="Default: Unicode, or else Windows-1252.")
+@click.option("--encoding", default="", help="Such as utf-8 or cp1251. Default: it is detected.")
+@click.option(
+    "--date-order",
+    type=click.Choice(["day-first", "month-first"]),
+    help="How to read 01/02/2026. Default: as the column's other dates show.",
+)
+@click.option("--sheet", default="", help="A workbook's sheet. Default: the first with a table.")
 @click.option(
     "--label-source",
     type=click.Choice(["reviewer", "user", "judge", "simulated"]),
@@ -49,20 +55,32 @@ def _project(name: str) -> "Project":
 )
 @click.option("--preview", is_flag=True, help="Print the first records as read, and store nothing.")
 def import_(
-    file: Path, name: str, columns: tuple[str, ...], encoding: str, label_source: str, preview: bool
+    file: Path,
+    name: str,
+    columns: tuple[str, ...],
+    encoding: str,
+    date_order: str | None,
+    sheet: str,
+    label_source: str,
+    preview: bool,
 ) -> None:
     """Import traces from a file in any known format."""
     project = _project(name)
     from learning.formats.column_meanings import AmbiguousColumns
     from learning.formats.reader import ReadOptions
 
-    options = ReadOptions(_headers_by_meaning(columns), encoding, label_source)
+    options = ReadOptions(
+        columns=_headers_by_meaning(columns),
+        encoding=encoding,
+        label_source=label_source,
+        date_order=date_order or "",
+        sheet=sheet,
+    )
     try:
         is_whole = _preview(file, options) if preview else _import(project, file, options)
     except AmbiguousColumns as error:
-        raise UserError(
-            f"Cannot import {file}. {error} Choose with --column, such as --column input=HEADER."
-        ) from error
+        advice = "" if "--column" in str(error) else " Choose with --column MEANING=HEADER."
+        raise UserError(f"Cannot import {file}. {error}{advice}") from error
     except UserError as error:
         raise UserError(f"Cannot import {file}. {error}") from error
     except OperationalError as error:
@@ -74,47 +92,61 @@ def import_(
 
 
 def _headers_by_meaning(columns: tuple[str, ...]) -> dict[str, str]:
-    headers = {}
+    headers: dict[str, str] = {}
     for column in columns:
         if "=" not in column:
             raise UserError(f"Write --column {column} as MEANING=HEADER, such as input=Question.")
         meaning, _, header = column.partition("=")
-        headers[meaning] = header
+        if headers.setdefault(meaning, header) != header:
+            raise UserError(f"Only one column can be the {meaning}.")
     return headers
 
 
 def _import(project: "Project", file: Path, options: "ReadOptions") -> bool:
     """Import the file while reporting progress, and say whether no record was refused."""
-    from webapp.traces.importing import GUESSED_ENCODING, import_file
+    from webapp.traces.importing import ImportProgress, RefusalReport, import_file
     from webapp.traces.receipts import NO_CONTENT_ADVICE, describe_counts
 
+    progress = ImportProgress()
+    refusals = RefusalReport()
     reported_at = time.monotonic()
-    for progress in import_file(project=project, path=file, options=options, via=file.name):
-        for refused in progress.refused:
-            click.echo(refused, err=True)
-        if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
-            reported_at = time.monotonic()
-            size = file.stat().st_size
-            share = f"{progress.bytes_read / size:.0%}: " if size else ""
-            click.echo(share + describe_counts(progress.counts), err=True)
-    if progress.guessed_encoding:
-        click.echo(f"{GUESSED_ENCODING} --encoding names another.", err=True)
-    if progress.counts["waiting"]:
-        click.echo(NO_CONTENT_ADVICE, err=True)
-    click.echo(describe_counts(progress.counts))
+    try:
+        batches = import_file(
+            project=project, path=file, options=options, via=file.name, resume=progress
+        )
+        for _ in batches:
+            _report(refusals.add(progress))
+            if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+                reported_at = time.monotonic()
+                size = file.stat().st_size
+                share = f"{progress.bytes_read / size:.0%}: " if size else ""
+                _report([share + describe_counts(progress.all_counts)])
+    finally:
+        # An import that is interrupted also says what it has stored.
+        if progress.entries:
+            _report(refusals.finish() + progress.notices)
+            if progress.counts["waiting"]:
+                _report([NO_CONTENT_ADVICE])
+            click.echo(describe_counts(progress.all_counts))
     return not progress.counts["refused"]
+
+
+def _report(lines: list[str]) -> None:
+    for line in lines:
+        click.echo(line, err=True)
 
 
 def _preview(file: Path, options: "ReadOptions") -> bool:
     """Print the first records as they are read, and say whether none would be refused."""
     from learning.formats.entries import RefusedEntry, TraceEntry
-    from webapp.traces.importing import preview
+    from webapp.traces.importing import notices_about, preview
     from webapp.traces.receipts import position_of
 
     previewed = preview(file, options)
     if previewed.problem or not previewed.reader:
         raise UserError(previewed.problem)
     click.echo(f"Format: {previewed.reader.format}", err=True)
+    _report(notices_about(previewed.reader, options))
     if previewed.reader.columns:
         for meaning, header in previewed.reader.columns.chosen.items():
             click.echo(f"--column {meaning}={header}", err=True)
@@ -153,10 +185,15 @@ def export(name: str, form: str, query: str) -> None:
         raise UserError(f"A filter has {known}, but not {', '.join(sorted(unknown))}.")
     trace_filter = read_filter(parameters)
     require_saved_list(project, trace_filter)
+    tally = exporting.ExportTally()
     try:
-        for line in exporting.export(project, trace_filter, exporting.FORMATS[form]):
+        for line in exporting.export(project, trace_filter, exporting.FORMATS[form], tally):
             sys.stdout.buffer.write(line.encode())
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left, as `| head` does. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    if tally.left_out:
+        reasons = [f"{count:,}: {reason}" for reason, count in tally.left_out.most_common()]
+        _report([tally.summary, *reasons])

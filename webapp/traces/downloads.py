@@ -6,10 +6,9 @@ from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 
-from learning.errors import UserError
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.traces.export import FORMATS, export
+from webapp.traces.export import export, format_named
 from webapp.traces.filters import TraceFilter
 from webapp.traces.search import require_saved_list
 
@@ -25,9 +24,7 @@ def download(
     actor: str,
 ) -> StreamingHttpResponse:
     """Return the matching traces as a file, and record the export in the audit log."""
-    export_format = FORMATS.get(format_name)
-    if export_format is None:
-        raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
+    export_format = format_named(format_name)
     require_saved_list(project, trace_filter)
     audit(project, actor, "traces.export", format=format_name, filter=trace_filter.given())
 

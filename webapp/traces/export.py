@@ -1,19 +1,22 @@
 """Writes the traces that match a filter as lines of text, in one of several formats."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from django.template.defaultfilters import pluralize
+
 from learning.datasets.exports import fine_tuning_examples, preference_pairs
 from learning.datasets.labels import Verdicts, interpret
+from learning.errors import UserError
 from learning.formats import otlp
 from learning.formats.entries import RawRecord
 from learning.formats.native import CallRecord, TraceRecord
-from learning.formats.table import csv_line
-from learning.types import Message, text_of
 from webapp.projects.models import Project
+from webapp.traces.csv_export import CSV_HEADER, csv_lines
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Trace
 from webapp.traces.records import record_of
@@ -23,25 +26,10 @@ from webapp.traces.verdicts import as_label
 _BATCH_SIZE = 100
 # A stored call has more fields, which no sender may set and no export shows.
 _PUBLIC_CALL_FIELDS = set(CallRecord.model_fields)
-# Without this, Excel does not read UTF-8.
-_BYTE_ORDER_MARK = "\ufeff"
-_CSV_COLUMNS = (
-    "id",
-    "timestamp",
-    "model",
-    "user_id",
-    "session_id",
-    "group",
-    "tags",
-    "input",
-    "output",
-    "verdict",
-    "label_source",
-    "turn",
-    "note",
-    "correction",
-    "metadata",
-    "messages",
+_INCOMPLETE = "Incomplete: messages are missing or cut off."
+_UNUSED_CORRECTION = (
+    "Its correction is not used: it is overruled, changes nothing, is a live test's feedback, "
+    "or is from a source that the project does not train on."
 )
 
 
@@ -164,43 +152,29 @@ def _preference_lines(trace: Trace) -> Iterable[str]:
     return map(_json_line, pairs)
 
 
-def _csv_lines(trace: Trace) -> Iterable[str]:
-    """Return one row, which shows the label with the most authority and the turn that it names."""
-    conversation = trace.conversation
-    label = max(trace.labels.all(), key=lambda row: as_label(row).authority, default=None)
-    turn = conversation.turns[-1]
-    label_cells: list[object] = [None, None, None, None, None]
-    if label:
-        label_cells = [label.verdict, label.source, label.turn, label.note, label.correction]
-        if label.turn in conversation.turns:
-            turn = label.turn
-
-    cells = [
-        trace.external_id,
-        trace.timestamp.isoformat(),
-        trace.model,
-        trace.user_id,
-        trace.session_id,
-        trace.group,
-        _json_cell(trace.tags),
-        _last_user_text(conversation.messages[:turn]),
-        text_of(conversation.messages[turn]),
-        *label_cells,
-        _json_cell(trace.metadata),
-        _json_cell(trace.messages),
-    ]
-    return [csv_line(cells)]
+def _why_no_example(trace: Trace) -> str:
+    if trace.incomplete:
+        return _INCOMPLETE
+    verdicts = _verdicts_for_export(trace)
+    if verdicts.failed or verdicts.first_wrong_turn is not None:
+        return _why_no_correction(trace, otherwise="Flagged bad, with no correction.")
+    return "Every reply was sent with the weight 0."
 
 
-def _json_cell(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False) if value else ""
+def _why_no_pair(trace: Trace) -> str:
+    if trace.incomplete:
+        return _INCOMPLETE
+    return _why_no_correction(trace, otherwise="No reply has a correction.")
 
 
-def _last_user_text(messages: list[Message]) -> str:
-    for message in reversed(messages):
-        if message["role"] == "user":
-            return text_of(message)
-    return ""
+def _why_no_correction(trace: Trace, otherwise: str) -> str:
+    if any(label.correction or label.corrected_call for label in trace.labels.all()):
+        return _UNUSED_CORRECTION
+    return otherwise
+
+
+def _why_no_original(trace: Trace) -> str:
+    return "No record of its own is kept. One that gave several traces is kept with the first."
 
 
 def raw_line(raw: RawRecord) -> str:
@@ -226,31 +200,72 @@ class ExportFormat:
     extension: str = "jsonl"
     media_type: str = "application/x-ndjson"
     header: str = ""
+    why_left_out: Callable[[Trace], str] | None = None
+    """It gives the reason why a trace has no line, if the format can leave traces out."""
+
+    @property
+    def can_leave_out(self) -> bool:
+        return self.why_left_out is not None
 
 
 FORMATS = {
     "tracewheel": ExportFormat("Tracewheel, with labels", _tracewheel_lines),
-    "openai": ExportFormat("OpenAI fine-tuning, corrected", _fine_tuning_lines),
-    "preferences": ExportFormat("Preference pairs", _preference_lines),
+    "openai": ExportFormat(
+        "OpenAI fine-tuning, corrected", _fine_tuning_lines, why_left_out=_why_no_example
+    ),
+    "preferences": ExportFormat("Preference pairs", _preference_lines, why_left_out=_why_no_pair),
     "csv": ExportFormat(
         "CSV",
-        _csv_lines,
+        csv_lines,
         extension="csv",
         media_type="text/csv; charset=utf-8",
-        header=_BYTE_ORDER_MARK + csv_line(_CSV_COLUMNS),
+        header=CSV_HEADER,
     ),
-    "raw": ExportFormat("As it was sent", raw_lines),
+    "raw": ExportFormat("As it was sent", raw_lines, why_left_out=_why_no_original),
 }
+
+
+@dataclass
+class ExportTally:
+    """How many traces an export has written, and how many it has left out for each reason."""
+
+    written: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def lines_of(self, trace: Trace, export_format: ExportFormat) -> list[str]:
+        """Return a trace's lines, and count it."""
+        lines = list(export_format.lines(trace))
+        if not lines and export_format.why_left_out:
+            self.left_out[export_format.why_left_out(trace)] += 1
+        else:
+            self.written += 1
+        return lines
+
+    @property
+    def summary(self) -> str:
+        left_out = self.left_out.total()
+        return (
+            f"{self.written:,} trace{pluralize(self.written)} in the file, {left_out:,} left out."
+        )
+
+
+def format_named(name: str) -> ExportFormat:
+    """Return one of `FORMATS`, or raise a UserError that lists them."""
+    if name not in FORMATS:
+        raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
+    return FORMATS[name]
 
 
 def export(
     project: Project,
     trace_filter: TraceFilter,
     export_format: ExportFormat,
+    tally: ExportTally | None = None,
 ) -> Iterator[str]:
-    """Yield the lines of a file of the matching traces, oldest first."""
+    """Yield the lines of a file of the matching traces, oldest first, and count them."""
+    tally = tally or ExportTally()
     if export_format.header:
         yield export_format.header
     pks = matching_pks(project, trace_filter, oldest_first=True)
     for trace in load_traces(project, pks):
-        yield from export_format.lines(trace)
+        yield from tally.lines_of(trace, export_format)

@@ -1,6 +1,8 @@
 """Imports a file, in batches and in constant memory, or previews its first records."""
 
 import io
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +15,13 @@ from learning.formats.entries import Entry, RefusedEntry, TraceEntry
 from learning.formats.reader import Reader, ReadOptions
 from webapp.projects.models import Project
 from webapp.traces.ingest import batches, ingest
-from webapp.traces.receipts import position_of
+from webapp.traces.receipts import NEW_LABELS, are_alike, position_of
 
 _PREVIEW_RECORDS = 5
 # A file can open with many entries that a preview does not show, such as spans about no LLM.
 _MAX_ENTRIES_FOR_PREVIEW = 2000
 _NO_RECORDS = "It holds no records."
-GUESSED_ENCODING = "It is not UTF-8, and was read as Windows-1252."
+_MAX_HELD_REFUSALS = 10_000
 
 
 @dataclass
@@ -28,12 +30,82 @@ class ImportProgress:
 
     counts: Counter[str] = field(default_factory=Counter)
     """How many records had each status."""
+    new_labels: int = 0
     entries: int = 0
     """How many entries have been read, which an import that resumes skips."""
     bytes_read: int = 0
-    refused: list[str] = field(default_factory=list)
-    """A sentence for each record that was refused in the latest batch."""
-    guessed_encoding: bool = False
+    refused: list[tuple[str, str]] = field(default_factory=list)
+    """The position and the cause of each record that was refused in the latest batch."""
+    notices: list[str] = field(default_factory=list)
+    """What was assumed about the file."""
+
+    @property
+    def all_counts(self) -> dict[str, int]:
+        """Return the counts as a job stores them, and as `describe_counts` takes them."""
+        return {**self.counts, NEW_LABELS: self.new_labels}
+
+
+class RefusalReport:
+    """Words an import's refusals. While all records fail alike it waits, to say so only once."""
+
+    def __init__(self) -> None:
+        self._held: list[tuple[str, str]] = []
+        self._held_count = 0
+        self._all_fail_alike = True
+
+    def add(self, progress: ImportProgress) -> list[str]:
+        """Take a batch's refusals, and return the sentences that are ready."""
+        refused = progress.refused
+        if self._all_fail_alike and progress.counts["refused"] == progress.entries:
+            _, first_cause = (self._held or refused)[0]
+            if all(are_alike(first_cause, cause) for _, cause in refused):
+                self._held += refused[: _MAX_HELD_REFUSALS - len(self._held)]
+                self._held_count += len(refused)
+                return []
+
+        self._all_fail_alike = False
+        return self._release() + _sentences(refused)
+
+    def finish(self) -> list[str]:
+        """Return what is left to say."""
+        if self._held_count > 1:
+            _, cause = self._held[0]
+            return [all_refused_alike(self._held_count, cause)]
+        return self._release()
+
+    def _release(self) -> list[str]:
+        sentences = _sentences(self._held)
+        if unlisted := self._held_count - len(self._held):
+            sentences.append(f"The next {unlisted:,} records were refused for the same reason.")
+        self._held = []
+        self._held_count = 0
+        return sentences
+
+
+def _sentences(refused: list[tuple[str, str]]) -> list[str]:
+    return [f"{position} was refused. {cause}" for position, cause in refused]
+
+
+def all_refused_alike(count: int, first_cause: str) -> str:
+    """Say once why every record of a file was refused."""
+    return f"All {count:,} records were refused for the same reason. The first: {first_cause}"
+
+
+def notices_about(reader: Reader, options: ReadOptions) -> list[str]:
+    """Return a sentence for each choice that the reader made, and that the user could change."""
+    notices = []
+    if not options.encoding and not reader.encoding.startswith("UTF"):
+        notices.append(
+            f"It is not UTF-8, and was read as {reader.encoding}. "
+            "If its letters look wrong, name its encoding."
+        )
+    other_sheets = [name for name in reader.sheets if name != reader.sheet]
+    if other_sheets and not options.sheet:
+        notices.append(
+            f"Only the sheet {reader.sheet} is read. "
+            f"Import the file again for another: {', '.join(other_sheets)}."
+        )
+    return notices
 
 
 @contextmanager
@@ -43,7 +115,15 @@ def _open(path: Path) -> Iterator[io.BufferedReader]:
     except OSError as error:
         raise UserError(f"It cannot be opened ({error.strerror}).") from error
     with stream:
-        yield stream
+        if stream.seekable():
+            yield stream
+            return
+        # A reader may go through its stream twice, which a pipe does not allow.
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            with open(copy.fileno(), "rb", closefd=False) as copied_stream:
+                yield copied_stream
 
 
 def import_file(
@@ -58,15 +138,16 @@ def import_file(
     progress = resume or ImportProgress()
     with _open(path) as stream:
         reader = Reader(stream, options)
+        progress.notices = notices_about(reader, options)
         unread = islice(reader, progress.entries, None)
         for batch in batches(unread):
             results = ingest(project=project, entries=batch, via=via)
             progress.counts.update(result.status for result in results)
             progress.entries += len(batch)
-            progress.bytes_read = stream.tell() if stream.seekable() else 0
-            progress.guessed_encoding = reader.guessed_encoding
+            progress.new_labels += sum(result.new_labels for result in results)
+            progress.bytes_read = stream.tell()
             progress.refused = [
-                f"{position_of(entry)} was refused. {result.error}"
+                (position_of(entry), result.error)
                 for entry, result in zip(batch, results, strict=True)
                 if result.status == "refused"
             ]

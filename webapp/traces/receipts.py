@@ -1,8 +1,11 @@
 """What became of each record that was sent."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
+
+from django.template.defaultfilters import pluralize
 
 from learning.formats.entries import Entry
 from learning.types.json_values import storable_text
@@ -11,6 +14,10 @@ from webapp.traces.responses import WebhookReceipt, WebhookRejection
 
 Status = Literal["accepted", "duplicate", "refused", "waiting", "ignored", "part"]
 """`waiting` is a call without messages, and `part` is a further fragment of a counted call."""
+
+NEW_LABELS = "labels"
+"""The key under which an import counts its new labels, beside its records' statuses."""
+_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\(has: [^)]*\)|\S*\d\S*")
 
 NO_CONTENT_ADVICE = (
     "LLM spans came without their messages. Unless log events bring them, content capture is off: "
@@ -32,6 +39,8 @@ class RecordResult:
     """How many places later the record's messages stand in that trace."""
     adds_information: bool = False
     """Whether the record told anything that was not known."""
+    new_labels: int = 0
+    """How many of its labels were stored, and not known already."""
 
 
 @dataclass
@@ -80,7 +89,7 @@ def position_of(entry: Entry) -> str:
 
 
 def describe_counts(counts: dict[str, int]) -> str:
-    """Put counts by status into words, such as "12 stored, 3 known, 0 refused"."""
+    """Put counts into words, such as "12 stored, 3 known, 0 refused; 2 labels added"."""
     descriptions = {
         "accepted": "stored",
         "duplicate": "known",
@@ -95,4 +104,12 @@ def describe_counts(counts: dict[str, int]) -> str:
     for status, description in descriptions.items():
         count = counts.get(status, 0)
         parts.append(f"{count:,} {description}")
-    return ", ".join(parts)
+    summary = ", ".join(parts)
+    if labels := counts.get(NEW_LABELS):
+        summary += f"; {labels:,} label{pluralize(labels)} added"
+    return summary
+
+
+def are_alike(error: str, other: str) -> bool:
+    """Tell whether two refusals have one cause, whatever values they quote."""
+    return _PARTICULARS.sub("", error) == _PARTICULARS.sub("", other)

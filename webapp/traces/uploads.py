@@ -18,6 +18,7 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.traces.importing import ImportProgress, import_file
 from webapp.traces.models import ImportJob, Upload
+from webapp.traces.receipts import NEW_LABELS
 
 # How long a file is kept if its import was never started, or failed.
 _RETENTION = timedelta(days=1)
@@ -60,7 +61,9 @@ def start_import(*, upload: Upload, options: ReadOptions, actor: str) -> ImportJ
 def run_import(job: ImportJob) -> None:
     """Import the job's file, from where an earlier attempt stopped."""
     upload = job.upload
-    earlier_progress = ImportProgress(counts=Counter(job.counts), entries=job.entries_read)
+    counts = Counter(job.counts)
+    new_labels = counts.pop(NEW_LABELS, 0)
+    earlier_progress = ImportProgress(counts, new_labels, entries=job.entries_read)
     progress_reports = import_file(
         project=upload.project,
         path=upload.path,
@@ -68,13 +71,15 @@ def run_import(job: ImportJob) -> None:
         via=upload.name,
         resume=earlier_progress,
     )
+    # A batch that was committed counts, even if the job was cancelled meanwhile.
+    this_attempt = ImportJob.objects.filter(pk=job.pk, attempt=job.attempt)
     for progress in progress_reports:
-        still_held = job.update_if_held(
-            counts=progress.counts,
+        this_attempt.update(
+            counts=progress.all_counts,
             entries_read=progress.entries,
             bytes_read=progress.bytes_read,
         )
-        if not still_held:
+        if not job.update_if_held():
             return
     job.end(State.DONE)
 

@@ -1,13 +1,17 @@
 """The background jobs that import traces, or act on many at once."""
 
+from datetime import timedelta
 from pathlib import Path
 
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
-from webapp.core.jobs import Job
+from webapp.core.jobs import Job, State
 from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
+
+_TIME_FOR_A_BATCH = timedelta(seconds=30)
 
 
 class Upload(models.Model):
@@ -35,8 +39,15 @@ class ImportJob(Job):
     options = models.JSONField()
     bytes_read = models.PositiveBigIntegerField(default=0)
     entries_read = models.PositiveBigIntegerField(default=0)
-    # How many records had each status.
+    # How many records had each status, and how many labels were new.
     counts = models.JSONField(default=dict)
+
+    @property
+    def may_still_count(self) -> bool:
+        """Tell whether it was only just cancelled, so that its worker may be storing a batch."""
+        if self.state != State.CANCELLED or self.attempt == 0 or self.ended_at is None:
+            return False
+        return timezone.now() - self.ended_at < _TIME_FOR_A_BATCH
 
     def run(self) -> None:
         from webapp.traces.uploads import run_import

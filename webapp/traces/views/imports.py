@@ -1,6 +1,7 @@
 """The pages on which an admin uploads a file, sees how it will be read, and follows its import."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
@@ -9,6 +10,7 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRedirect
 
 from learning.errors import UserError
+from learning.formats.dates import DateOrder
 from learning.formats.entries import RefusedEntry, TraceEntry
 from learning.formats.native import LabelRecord
 from learning.formats.reader import ReadOptions
@@ -16,9 +18,9 @@ from learning.types.json_values import storable_text
 from webapp.core.jobs import State
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.traces.importing import GUESSED_ENCODING, preview
+from webapp.traces.importing import all_refused_alike, notices_about, preview
 from webapp.traces.models import ImportJob, Source, Upload
-from webapp.traces.receipts import NO_CONTENT_ADVICE, describe_counts, position_of
+from webapp.traces.receipts import NO_CONTENT_ADVICE, are_alike, describe_counts, position_of
 from webapp.traces.records import trace_row
 from webapp.traces.uploads import save_upload, start_import
 
@@ -34,10 +36,16 @@ _COLUMN_TITLES = {
     "correction": "Correction",
     "note": "Note",
     "id": "Id",
-    "timestamp": "Time",
+    "timestamp": "Date, or date and time",
+    "time_of_day": "Time of day, if apart",
     "user_id": "User",
     "session_id": "Session",
     "group": "Group",
+}
+_DATE_ORDER_TITLES = {
+    "": "As the dates show",
+    DateOrder.DAY_FIRST.value: "Day first: 31/01/2026",
+    DateOrder.MONTH_FIRST.value: "Month first: 01/31/2026",
 }
 
 
@@ -47,7 +55,9 @@ class _ColumnChoice:
 
     name: str
     title: str
-    chosen_header: str | None
+    chosen_header: str
+    is_detected: bool
+    """Whether the reader made the choice, and not the user."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,8 @@ class _PreviewRow:
 
     position: str
     error: str = ""
+    timestamp: datetime | None = None
+    user_id: str = ""
     first_question: str = ""
     last_reply: str = ""
     message_count: int = 0
@@ -109,7 +121,13 @@ def cancel_import(request: PageRequest, pk: int) -> HttpResponse:
 
 
 def _read_options(form: QueryDict) -> ReadOptions:
-    columns = {name: storable_text(str(form[name])) for name in _COLUMN_TITLES if name in form}
+    """Read the preview's form. A menu that was left as it was detected is no choice."""
+    columns = {
+        name: storable_text(str(form[name]))
+        for name in _COLUMN_TITLES
+        if name in form and form[name] != form.get(f"detected_{name}")
+    }
+    date_order = form.get("date_order", "")
     label_source = form.get("label_source", "")
     if label_source not in Source.values:
         label_source = Source.REVIEWER.value
@@ -117,19 +135,33 @@ def _read_options(form: QueryDict) -> ReadOptions:
         columns=columns,
         encoding=storable_text(form.get("encoding", "")).strip(),
         label_source=label_source,
+        date_order=date_order if date_order in _DATE_ORDER_TITLES else "",
+        sheet=storable_text(form.get("sheet", "")),
     )
 
 
 def _render_job(request: PageRequest, upload: Upload, job: ImportJob) -> HttpResponse:
     refused = request.project.refused.filter(via=upload.name, created_at__gte=job.created_at)
+    refused_records = list(refused.defer("data").order_by("pk")[:_MAX_REFUSED_RECORDS])
+    common_cause = _common_cause(job, list(refused.order_by("pk").values_list("error", flat=True)))
     context = {
         "job": job,
+        "common_cause": common_cause,
         "summary": describe_counts(job.counts),
         "stopped_early": job.state in (State.CANCELLED, State.FAILED),
         "no_content_advice": NO_CONTENT_ADVICE,
-        "refused_records": refused.defer("data").order_by("pk")[:_MAX_REFUSED_RECORDS],
+        "refused_records": [] if common_cause else refused_records,
     }
     return render(request, "traces/import_job.html", context)
+
+
+def _common_cause(job: ImportJob, causes: list[str]) -> str:
+    """Return a sentence if all of a finished import's records were refused alike."""
+    if job.state != State.DONE or len(causes) < 2 or job.counts.get("refused") != job.entries_read:
+        return ""
+    if not all(are_alike(causes[0], cause) for cause in causes):
+        return ""
+    return all_refused_alike(job.entries_read, causes[0])
 
 
 def _render_preview(request: PageRequest, upload: Upload, options: ReadOptions) -> HttpResponse:
@@ -140,18 +172,25 @@ def _render_preview(request: PageRequest, upload: Upload, options: ReadOptions) 
     column_choices = []
     if columns:
         for name, title in _COLUMN_TITLES.items():
-            column_choices.append(_ColumnChoice(name, title, columns.chosen.get(name)))
+            header = columns.chosen.get(name, "")
+            column_choices.append(_ColumnChoice(name, title, header, name not in options.columns))
 
+    rows = [_preview_row(entry) for entry in file_preview.entries]
+    fail_alike = len(rows) > 1 and all(
+        row.error and are_alike(row.error, rows[0].error) for row in rows
+    )
     context = {
         "upload": upload,
         "reader": reader,
         "problem": file_preview.problem,
-        "rows": [_preview_row(entry) for entry in file_preview.entries],
+        "rows": [] if fail_alike else rows,
+        "common_cause": rows[0].error if fail_alike else "",
         "options": options,
         "columns": columns,
         "column_choices": column_choices,
         "sources": Source,
-        "guessed_encoding_notice": GUESSED_ENCODING,
+        "date_orders": _DATE_ORDER_TITLES,
+        "notices": notices_about(reader, options) if reader else [],
     }
     return render(request, "traces/import_preview.html", context)
 
@@ -164,6 +203,8 @@ def _preview_row(entry: TraceEntry | RefusedEntry) -> _PreviewRow:
     row = trace_row(entry.record)
     return _PreviewRow(
         position,
+        timestamp=entry.record.timestamp,
+        user_id=entry.record.user_id,
         first_question=row["first_question"],
         last_reply=row["last_reply"],
         message_count=len(entry.record.messages),
