@@ -5,7 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from learning.errors import RecordError
-from learning.formats.column_meanings import MEANINGS, choose_columns, normalise_header
+from learning.formats.column_meanings import (
+    MEANINGS,
+    choose_columns,
+    is_known_header,
+    normalise_header,
+)
 from learning.formats.errors import reading
 from learning.formats.parts import Json
 from learning.formats.rows import read_row
@@ -65,16 +70,33 @@ def _choices(
 
     for header in lists[:_MAX_HEADERS_TRIED]:
         yield {"messages": header}
-    for meaning in ("output", "input"):
-        named = [header for header in texts if normalise_header(header) in MEANINGS[meaning]]
-        for header in (named + texts)[:_MAX_HEADERS_TRIED]:
-            yield {meaning: header}
-    if len(texts) > 1:
-        first, second = sorted(texts[:2], key=headers.index)
+    inputs = _likeliest("input", texts)
+    outputs = _likeliest("output", texts)
+    for header in outputs:
+        yield {"output": header}
+    for header in inputs:
+        yield {"input": header}
+    if inputs and outputs and inputs[0] != outputs[0]:
+        yield {"input": inputs[0], "output": outputs[0]}
+    elif len(inputs) > 1:
+        first, second = sorted(inputs[:2], key=headers.index)
         yield {"input": first, "output": second}
     verdicts = [header for header in unused if all(map(verdict_of, cells[header]))]
     for header in verdicts[:_MAX_HEADERS_TRIED]:
         yield {"verdict": header}
+
+
+def _likeliest(meaning: str, headers: list[str]) -> list[str]:
+    """Return the headers that hint at a meaning, as "response 1" does, and then unknown ones."""
+    hinting = [
+        header
+        for header in headers
+        if any(name in normalise_header(header) for name in MEANINGS[meaning])
+    ]
+    unknown = [
+        header for header in headers if header not in hinting and not is_known_header(header)
+    ]
+    return (hinting + unknown)[:_MAX_HEADERS_TRIED]
 
 
 def _is_prose(cell: object) -> bool:

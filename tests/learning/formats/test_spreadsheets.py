@@ -224,5 +224,7 @@ def test_a_column_that_would_work_is_suggested():
     assert cause.endswith("Try --column messages=traj.")
     [cause] = read("question,answer,bot text\nQ,,A")
     assert cause == "Its output is empty. Try --column 'output=bot text'."
+    with pytest.raises(UserError, match="Try --column output=response1"):
+        read("question,source text,response1\nQ,A long passage,A")
     with pytest.raises(UserError, match="Try --column input=Frage --column output=Antwort"):
         read("Nr,Frage,Antwort\n1,Wo?,Im Lager.")

@@ -189,6 +189,7 @@ def _render_preview(request: PageRequest, upload: Upload, options: ReadOptions) 
         "columns": columns,
         "column_choices": column_choices,
         "sources": Source,
+        "has_labels": any(row.labels for row in rows),
         "date_orders": _DATE_ORDER_TITLES,
         "notices": notices_about(reader, options) if reader else [],
     }
