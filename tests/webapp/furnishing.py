@@ -29,15 +29,15 @@ from webapp.traces.uploads import save_upload
 PRIVATE = "zanzibar"
 
 
-def furnish(project, api):
+def furnish(project, api, name="Lovelace", user="user-ada"):
     """Ada's conversations are the even ones, and they alone name her."""
     label = {"verdict": "bad", "source": "reviewer", "at_random": True}
     records = [
         trace(
-            f"{text} {PRIVATE} {'bo' if n % 2 else 'Lovelace'}",
+            f"{text} {PRIVATE} {'bo' if n % 2 else name}",
             "?",
             id=f"t{n}",
-            user_id="bo" if n % 2 else "user-ada",
+            user_id="bo" if n % 2 else user,
             session_id=f"s{n}",
             split="train" if n < 16 else "held-out",
             labels=[label | {"correction": kind}],
@@ -45,7 +45,7 @@ def furnish(project, api):
         for n, (text, kind) in enumerate(tiny.questions(48))
     ]
     first, *_ = store(project, *records)
-    api.post("/traces", {"user_id": "user-ada", "messages": f"{PRIVATE} Lovelace"})
+    api.post("/traces", {"user_id": user, "messages": f"{PRIVATE} {name}"})
     api.post("/rubrics", tiny.EXACT.model_dump())
     api.post("/pins", {"trace_id": "t0"})
     api.post("/outcomes", {"session_id": "s0", "name": "solved", "value": 1})
@@ -62,8 +62,8 @@ def furnish(project, api):
     Round.perform(rule.rounds.get().pk)
     rule.alerts.create(text="It fell.", since=now, until=now, state="done")
     for n, split in ((48, "train"), (50, "held-out")):
-        messages = tiny_agent.conversation(n, f"{PRIVATE} Lovelace")
-        store(project, tiny_agent.trace(n, messages=messages, user_id="user-ada", split=split))
+        messages = tiny_agent.conversation(n, f"{PRIVATE} {name}")
+        store(project, tiny_agent.trace(n, messages=messages, user_id=user, split=split))
     tool = {"name": "look", "url": "http://127.0.0.1:1/", "api_key": "sk-secret"}
     api.post("/environment/tools", tool, "PUT")
     FidelityCheck.perform(api.post("/environment/surveys", {}).json()["id"])
@@ -74,7 +74,7 @@ def furnish(project, api):
     )
     for route in ("/optimisations", "/writings"):
         api.post(route, {})
-    written = {"question": f"{PRIVATE} Lovelace", "messages": [], "tools": [], "solved": 0.5}
+    written = {"question": f"{PRIVATE} {name}", "messages": [], "tools": [], "solved": 0.5}
     project.synthetic_tasks.create(trace_id="t0", reference="fruit", **written)
     api.post("/forecasts", {})
     project.learning_curves.create(

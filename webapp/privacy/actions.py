@@ -1,9 +1,9 @@
 """Sets a project's masking and retention, and starts erasures."""
 
-from datetime import timedelta
-from typing import get_args
+from datetime import datetime, timedelta
 
 from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,8 +13,11 @@ from learning.types.json_values import storable_text
 from webapp.core.jobs import ACTIVE
 from webapp.privacy.models import Erasure
 from webapp.projects.actions import audit
-from webapp.projects.models import Project, masker_of
+from webapp.projects.models import Project
+from webapp.traces.masking import stored_spellings
+from webapp.traces.models import Trace
 
+MAX_RETENTION_DAYS = 36_500
 _BETWEEN_EXPIRIES = timedelta(hours=1)
 
 
@@ -22,7 +25,9 @@ class Privacy(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     masked: list[Kind] = Field([], description="What is masked in data that arrives from now on.")
-    retention_days: int | None = Field(None, ge=1, le=36_500, description="Null keeps all.")
+    retention_days: int | None = Field(
+        None, ge=1, le=MAX_RETENTION_DAYS, description="Null keeps all."
+    )
 
 
 @transaction.atomic
@@ -35,13 +40,28 @@ def set_privacy(*, project: Project, privacy: Privacy, actor: str) -> None:
     audit(project, actor, "project.privacy", **privacy.model_dump())
 
 
+def traces_older_than(project: Project, before: datetime) -> QuerySet[Trace]:
+    return project.traces.filter(Q(timestamp__lt=before) | Q(changed_at__lt=before))
+
+
+def count_expiring(project: Project, retention_days: int) -> int:
+    """Return how many traces this retention period would delete now."""
+    before = timezone.now() - timedelta(days=retention_days)
+    return traces_older_than(project, before).count()
+
+
+def shortens_retention(project: Project, retention_days: int | None) -> bool:
+    if retention_days is None:
+        return False
+    return project.retention_days is None or retention_days < project.retention_days
+
+
 def ids_of(project: Project, user_id: str) -> list[str]:
     """Return a user's id as it was sent, and as any masking may have stored it."""
     user_id = storable_text(user_id)
     if not user_id.strip():
         raise UserError("Give the user's id, as your app sends it.")
-    mask_everything = masker_of(project.pk, get_args(Kind))
-    return sorted({user_id, mask_everything.text(user_id), project.masker.text(user_id)})
+    return stored_spellings(project, user_id)
 
 
 @transaction.atomic

@@ -1,122 +1,176 @@
-"""Carries out an erasure. Each step can be repeated, so a killed job only goes on."""
+"""Carries out an erasure.
 
-from collections.abc import Collection
-from itertools import islice
+Each step can be repeated, so a killed job only goes on. Traces are what everything else is found
+by, so they are deleted after it. No step holds the write lock for long: see `short_writes`.
+"""
+
+from contextlib import suppress
+from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from webapp.core.jobs import State
-from webapp.datasets.leakage import task_ids_in
+from webapp.datasets.models import Proposal
 from webapp.gateway.recorder import store_spooled
-from webapp.privacy import copies
+from webapp.privacy import copies, judges, other_records, training_data, uploads
+from webapp.privacy.actions import traces_older_than
+from webapp.privacy.inventory import Inventory, take_inventory
+from webapp.privacy.mentions import Mentions
 from webapp.privacy.models import Erasure
-from webapp.privacy.other_records import remove_older_records, remove_records_of_user
-from webapp.privacy.training_data import (
-    cancel_affected_runs,
-    note_affected_adapters,
-    training_data_by_candidate,
-)
+from webapp.privacy.search_index import merge_search_index
+from webapp.privacy.short_writes import short_write
+from webapp.privacy.typed_text import blank_typed_text
+from webapp.privacy.user_traces import traces_naming, traces_sent_with, with_their_sessions
 from webapp.projects.actions import audit
-from webapp.projects.models import Project
 from webapp.traces.drafts import delete_traces
-from webapp.traces.lookups import turns_by_external_id
 from webapp.traces.models import Trace
-from webapp.traces.records import record_of
+from webapp.traces.sqlite_log import empty_log
+from webapp.training.tasks import clean_up_after_runs
 
-_BATCH_SIZE = 200
+_PROGRESS_FIELDS = (
+    "subject",
+    "traces",
+    "checks",
+    "records",
+    "uploads",
+    "adapters",
+    "cancelled_run",
+)
 
 
-def sessions_of(project: Project, ids: Collection[str]) -> set[str]:
-    """Return the user's sessions, but not one that others share, such as a constant default."""
-    own = project.traces.filter(user_id__in=ids).exclude(session_id="").values("session_id")
-    others = project.traces.filter(session_id__in=own).exclude(user_id__in=[*ids, ""])
-    shared = set(others.values_list("session_id", flat=True).distinct())
-    return set(own.values_list("session_id", flat=True)) - shared
-
-
-def traces_of(project: Project, ids: Collection[str], sessions: Collection[str]) -> QuerySet[Trace]:
-    return project.traces.filter(Q(user_id__in=ids) | Q(user_id="", session_id__in=sessions))
+class _JobLost(Exception):
+    """The job has ended, or another worker has taken it."""
 
 
 def run_erasure(job: Erasure) -> None:
-    """Delete the job's traces a batch at a time, and then all else that was made from them."""
+    """Erase what the job names. If it has to wait, it is queued, and the sweep sends it again."""
+    with suppress(_JobLost):
+        if job.before:
+            _expire(job, job.before)
+        elif _erase_user(job):
+            job.end(State.DONE)
+        else:
+            job.update_if_held(state=State.QUEUED)
+
+
+def _save_progress(job: Erasure) -> None:
+    if not job.update_if_held(**{name: getattr(job, name) for name in _PROGRESS_FIELDS}):
+        raise _JobLost
+
+
+def _expire(job: Erasure, before: datetime) -> None:
     project = job.project
-    trained_on: dict[str, set[str]] = {}
-    if job.before:
-        traces = project.traces.filter(Q(timestamp__lt=job.before) | Q(changed_at__lt=job.before))
-    else:
-        traces = _traces_of_user(job)
-        trained_on = training_data_by_candidate(project)
-        # The user's traces may be gone already, so adapters are also found by the user's key.
-        user_keys = {project.user_key(user_id) for user_id in job.subject["ids"]}
-        note_affected_adapters(job, user_keys, trained_on)
-
-    copy_index = copies.CopyIndex(project)
-    erased_ids: set[str] = set()
-    remaining = iter(list(traces.values_list("pk", flat=True)))
-    while batch := list(islice(remaining, _BATCH_SIZE)):
-        with transaction.atomic():
-            erased_ids |= _erase_batch(job, batch, copy_index, trained_on)
-            is_held = job.update_if_held(
-                traces=job.traces,
-                checks=job.checks,
-                adapters=job.adapters,
-                cancelled_run=job.cancelled_run,
-            )
-            if not is_held:
-                transaction.set_rollback(True)
-                return
-    _finish(job, erased_ids)
+    pks = list(traces_older_than(project, before).values_list("pk", flat=True))
+    _erase_traces(job, take_inventory(project, pks, with_tasks=False))
+    other_records.remove_older_records(project, before)
+    with transaction.atomic():
+        if job.end(State.DONE) and job.traces:
+            audit(project, job.author, "traces.expire", traces=job.traces, checks=job.checks)
 
 
-def _traces_of_user(job: Erasure) -> QuerySet[Trace]:
+def _erase_user(job: Erasure) -> bool:
+    """Erase the job's user. Return False to wait, for an import or for a long read of SQLite."""
+    # An earlier attempt may have come as far as forgetting who the user is.
+    if job.subject:
+        mentions = Mentions(job.subject["ids"])
+        their_uploads = uploads.uploads_holding(job.project, mentions)
+        if not uploads.finish_imports(their_uploads):
+            return False
+        job.uploads += uploads.delete_uploads(job.project, their_uploads)
+        _erase_stored_data(job, mentions)
+        job.subject = {}
+        _save_progress(job)
+
+    merge_search_index(job.project)
+    return empty_log()
+
+
+def _erase_stored_data(job: Erasure, mentions: Mentions) -> None:
+    project = job.project
     store_spooled()
-    ids = job.subject["ids"]
+    started = timezone.now()
+    _keep_out_spooled_calls(job, started)
+    named_pks = traces_naming(project, mentions.ids) | traces_sent_with(project, mentions.ids)
+    _erase_traces_of_user(job, mentions, named_pks, started)
+
+    # A record that arrived meanwhile may have been joined with an earlier one into a new trace.
+    if named_pks := traces_naming(project, mentions.ids, since=started):
+        _erase_traces_of_user(job, mentions, named_pks, started)
+
+    copies.blank_mentions(project, mentions)
+    other_records.remove_judge_replies(project)
+    # A run that has ended keeps its tasks in files until this is done.
+    clean_up_after_runs()
+
+
+def _keep_out_spooled_calls(job: Erasure, started: datetime) -> None:
+    """Leave the keys by which the gateway knows the user's calls that are still in a spool."""
+    project = job.project
+    fields = {
+        "erased_at": started,
+        "user_keys": [project.user_key(user_id) for user_id in job.subject["ids"]],
+        "session_keys": [project.user_key(name) for name in job.subject.get("sessions", [])],
+    }
+    with short_write(project):
+        if job.erased_user_id:
+            project.erased_users.filter(pk=job.erased_user_id).update(**fields)
+        else:
+            job.erased_user = project.erased_users.create(**fields)
+            job.update_if_held(erased_user=job.erased_user)
+        _save_progress(job)
+
+
+def _erase_traces_of_user(
+    job: Erasure, mentions: Mentions, named_pks: set[int], started: datetime
+) -> None:
+    project = job.project
     # The sessions are saved, since a second attempt could not find them from deleted traces.
-    job.subject.setdefault("sessions", sorted(sessions_of(job.project, ids)))
-    job.update_if_held(subject=job.subject)
-    return traces_of(job.project, ids, job.subject["sessions"])
+    sessions = with_their_sessions(project, named_pks, job.subject.get("sessions", [])).sessions
+    job.subject["sessions"] = sorted(sessions)
+    _keep_out_spooled_calls(job, started)
+    # They are read again, for the calls that were stored before their sessions were kept out.
+    pks = with_their_sessions(project, named_pks, sessions).pks
+    inventory = take_inventory(project, pks, with_tasks=True)
+
+    # The user's traces may be gone already, so adapters are also found by the user's key.
+    user_keys = {project.user_key(user_id) for user_id in mentions.ids}
+    training_data.note_affected_adapters(job, inventory.task_ids | user_keys)
+    job.records += other_records.remove_records_of_user(project, mentions, sessions, inventory)
+    _save_progress(job)
+    other_records.replace_decided_prompts(project, inventory)
+    blank_typed_text(project, mentions, sessions, inventory)
+    _erase_traces(job, inventory)
 
 
-def _erase_batch(
-    job: Erasure, pks: list[int], copy_index: copies.CopyIndex, trained_on: dict[str, set[str]]
-) -> set[str]:
-    """Delete these traces with the copies of their text, and return every id that they had."""
+def _erase_traces(job: Erasure, inventory: Inventory) -> None:
+    """Delete the traces a batch at a time, with all that was made from them."""
+    if not inventory.batches:
+        return
     project = job.project
-    project.lock()
-    traces = list(project.traces.filter(pk__in=pks).prefetch_related("calls"))
-    trace_ids: set[str] = set()
-    for trace in traces:
-        trace_ids.update(turns_by_external_id(record_of(trace)))
+    version_pks = judges.rubric_versions_showing(project, inventory.trace_ids)
 
+    _remove_what_was_made(job, inventory, version_pks)
+    for batch in inventory.batches:
+        with short_write(project):
+            # A proposal's reason quotes the passing trace that its failure was compared with.
+            compared = Proposal.objects.filter(passing__in=batch)
+            compared.update(stale_at=timezone.now(), was_compared=False, turn=None, reason="")
+            job.traces += Trace.objects.filter(pk__in=batch).count()
+            delete_traces(project=project, pks=batch)
+            _save_progress(job)
     if not job.before:
-        task_ids = task_ids_in(project, traces)
-        note_affected_adapters(job, task_ids, trained_on)
-        cancel_affected_runs(job, task_ids)
-    job.checks += copy_index.remove(trace_ids)
-    delete_traces(project=project, pks=pks)
-    job.traces += len(traces)
-    return trace_ids
+        other_records.restart_readers(project)
+    # More may have been made while the traces were being deleted.
+    _remove_what_was_made(job, inventory, version_pks)
 
 
-@transaction.atomic
-def _finish(job: Erasure, erased_ids: set[str]) -> None:
+def _remove_what_was_made(job: Erasure, inventory: Inventory, version_pks: list[int]) -> None:
     project = job.project
-    project.lock()
-    if job.before:
-        remove_older_records(project, job.before)
-    else:
-        remove_records_of_user(project, job.subject["ids"], job.subject["sessions"])
-    if job.traces:
-        # More copies may have been made while the traces were being deleted.
-        job.checks += copies.CopyIndex(project).remove(erased_ids)
-        copies.blank_probe_examples(project)
-        project.rollout_groups.filter(trace_id="").delete()
-        # These replay tool results from any conversation.
-        for jobs in (project.fidelity_checks, project.playground_episodes):
-            jobs.all().delete()
-    if not job.end(State.DONE, subject={}, checks=job.checks, adapters=job.adapters):
-        transaction.set_rollback(True)
-    elif job.before and job.traces:
-        audit(project, job.author, "traces.expire", traces=job.traces, checks=job.checks)
+    if not job.before:
+        training_data.cancel_affected_runs(job, inventory.task_ids)
+        training_data.note_affected_adapters(job, inventory.task_ids)
+    judges.blank_reasons(project, inventory, version_pks)
+    judges.remove_examples(project, inventory.trace_ids)
+    job.checks += copies.remove_copies(project, inventory.trace_ids)
+    _save_progress(job)

@@ -5,6 +5,7 @@ import shutil
 
 from webapp.core.jobs import ACTIVE, State
 from webapp.privacy.models import Erasure
+from webapp.privacy.short_writes import short_write
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.prompts.models import learnt_by_prompt
@@ -13,7 +14,7 @@ from webapp.training.models import Run
 _TASK_ID = re.compile(r'"([0-9a-f]{32})"')
 
 
-def training_data_by_candidate(project: Project) -> dict[str, set[str]]:
+def _training_data_by_candidate(project: Project) -> dict[str, set[str]]:
     """Return the task ids and user keys that each candidate has learnt from.
 
     Those of an adapter's ancestors count, and so do those of an optimised system prompt.
@@ -35,8 +36,9 @@ def training_data_by_candidate(project: Project) -> dict[str, set[str]]:
     return by_candidate
 
 
-def note_affected_adapters(job: Erasure, ids: set[str], trained_on: dict[str, set[str]]) -> None:
+def note_affected_adapters(job: Erasure, ids: set[str]) -> None:
     """Add to the job's report each candidate that has learnt from these task ids or user keys."""
+    trained_on = _training_data_by_candidate(job.project)
     job.adapters = [name for name, data in trained_on.items() if data & ids or name in job.adapters]
 
 
@@ -44,8 +46,10 @@ def cancel_affected_runs(job: Erasure, tasks: set[str]) -> None:
     """Cancel each active run that may hold one of these tasks, and delete its files."""
     for run in job.project.runs.filter(state__in=ACTIVE):
         if _may_hold(run, tasks):
-            run.cancel()
-            audit(job.project, job.author, "run.cancel", run=run.number)
+            with short_write(job.project):
+                run.cancel()
+                audit(job.project, job.author, "run.cancel", run=run.number)
+                job.update_if_held(cancelled_run=run.number)
             shutil.rmtree(run.folder, ignore_errors=True)
             job.cancelled_run = run.number
 

@@ -19,6 +19,8 @@ from webapp.projects.webhooks import signing_secret
 
 def audit(project: Project, actor: str, action: str, **details: object) -> None:
     """Record a change, and have the gateway read its routing again after the commit."""
+    if "filter" in details:
+        details["filter"] = project.masker.value(details["filter"])
     project.audit_log.create(actor=actor, action=action, details=details)
     transaction.on_commit(mark_changed)
 
@@ -55,7 +57,9 @@ def create_api_key(*, project: Project, name: str, scopes: Sequence[str], actor:
     """Create a key and return its secret, of which only a hash is stored."""
     secret = f"tw_{secrets.token_urlsafe(32)}"
     prefix = secret[:8]
-    project.keys.create(name=name, prefix=prefix, sha256=hash_key(secret), scopes=list(scopes))
+    project.keys.create(
+        name=name, prefix=prefix, sha256=hash_key(secret), scopes=list(scopes), created_by=actor
+    )
     audit(project, actor, "key.create", prefix=prefix, scopes=list(scopes))
     return secret
 

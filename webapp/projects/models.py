@@ -95,6 +95,8 @@ class ApiKey(models.Model):
     prefix = models.CharField(max_length=10)
     sha256 = models.CharField(max_length=64, unique=True)
     scopes = models.JSONField()
+    # The maker's name in the audit log, which outlasts their membership.
+    created_by = models.CharField(max_length=160, blank=True, db_default="")
     created_at = models.DateTimeField(auto_now_add=True)
     revoked_at = models.DateTimeField(null=True)
 
@@ -102,6 +104,19 @@ class ApiKey(models.Model):
     def actor(self) -> str:
         """Return the key's name in the audit log."""
         return f"key {self.prefix}"
+
+
+class ErasedUser(models.Model):
+    """An erased end user, whose earlier calls may still wait in a spool. It does not name them."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="erased_users")
+    # A call that began after this moment is stored as usual.
+    erased_at = models.DateTimeField()
+    # The `Project.user_key` of each spelling of their id, and of each of their sessions.
+    user_keys = models.JSONField()
+    session_keys = models.JSONField()
+    # How many of their calls have come from a spool since, and were dropped.
+    late_calls = models.PositiveIntegerField(default=0)
 
 
 class AuditEntry(models.Model):

@@ -2,17 +2,19 @@
 
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.conf import settings
 from django.core import signing
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from learning.errors import UserError
 from webapp.core.errors import Conflict
-from webapp.projects.actions import audit, hash_key
-from webapp.projects.models import Invitation, Membership, Project, Role, User
+from webapp.projects.actions import audit, hash_key, revoke_api_key
+from webapp.projects.models import ApiKey, Invitation, Membership, Project, Role, User
 
 _SETUP_SALT = "first-admin"
 _SETUP_SECONDS = 24 * 3600
@@ -64,9 +66,19 @@ def create_first_admin(*, token: str, username: str, password: str) -> User:
     return User.objects.create_superuser(username, password=password)
 
 
+def keys_made_by(membership: Membership) -> QuerySet[ApiKey]:
+    """Return the project's active keys that the member made, and whose secrets they have seen."""
+    keys = membership.project.keys.filter(created_by=membership.user.username, revoked_at=None)
+    return keys.order_by("pk")
+
+
 @transaction.atomic
-def remove_member(*, membership: Membership, actor: str) -> None:
+def remove_member(
+    *, membership: Membership, actor: str, revoke_keys: Iterable[ApiKey] = ()
+) -> None:
     """Remove a member with the invitations that they made, through which they could come back."""
+    for key in revoke_keys:
+        revoke_api_key(key=key, actor=actor)
     project = membership.project
     username = membership.user.username
     membership.delete()

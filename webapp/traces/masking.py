@@ -1,7 +1,8 @@
-"""Applies a project's masking to what is about to be stored."""
+"""Applies a project's masking to what is about to be stored, or to be searched for."""
 
+import re
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from pydantic import BaseModel
 
@@ -13,9 +14,11 @@ from learning.formats.entries import (
     RefusedEntry,
     TraceEntry,
 )
-from learning.formats.masking import Masker
+from learning.formats.masking import Kind, Masker
+from learning.formats.personal_data import find_personal_data
 from learning.types import Conversation, RequestSettings
 from learning.types.json_values import TOO_DEEP
+from webapp.projects.models import Project, masker_of
 from webapp.traces.splits import split_of
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -41,6 +44,7 @@ _MAX_LENGTHS = {
     "model": 200,
     "reason": 60,
 }
+_NUMBER = re.compile(r"(?<!\w)\d[\d ().-]{5,20}\d(?!\w)")
 
 
 def mask_record(masker: Masker, record: _Record) -> _Record:
@@ -110,3 +114,29 @@ def _mask_trace(masker: Masker, entry: TraceEntry) -> TraceEntry:
 
 def _mask_raw(masker: Masker, raw: RawRecord | None) -> RawRecord | None:
     return masker.raw(raw) if raw else None
+
+
+def stored_spellings(project: Project, text: str, field: str = "") -> list[str]:
+    """Return a field's value as it was sent, and as masking may have stored it.
+
+    The project's choice of what to mask may have changed since.
+    """
+    kinds = get_args(Kind)
+    choices = [project.masked, kinds, *([kind] for kind in kinds)]
+    spellings = {masker_of(project.pk, choice).value(text, field) for choice in choices}
+    return sorted(spellings | {text})
+
+
+def pseudonyms_in(project: Project, query: str) -> list[tuple[str, str]]:
+    """Return each part of a search that masking may have replaced, with its pseudonym."""
+    pairs = []
+    for kind in get_args(Kind):
+        values = [match[0] for match in find_personal_data(kind, query)]
+        if kind == "phone":
+            # A search lacks the words by which bare digits were known as a phone number.
+            values += _NUMBER.findall(query)
+        for value in values:
+            pseudonym = masker_of(project.pk, [kind]).value(value, "phone")
+            if pseudonym != value:
+                pairs.append((value, pseudonym))
+    return pairs

@@ -7,12 +7,16 @@ from typing import Any, Protocol
 from django.db.models import Exists, OuterRef, QuerySet
 
 from learning.types.json_values import storable_text
+from learning.types.records import DELETED
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.filters import TraceFilter
+from webapp.traces.masking import pseudonyms_in, stored_spellings
 from webapp.traces.models import Label
 from webapp.traces.search_terms import facet_term, query_terms
 from webapp.traces.verdicts import standing_by_trace
+
+_MASKED_FACETS = ("user", "session", "tag", "has")
 
 
 class Condition(Protocol):
@@ -120,7 +124,7 @@ def conditions_of(project: Project, trace_filter: TraceFilter) -> list[Condition
     """Return a filter's conditions. There is at least one, and that on search terms is first."""
     conditions: list[Condition] = []
 
-    terms = _search_terms(trace_filter)
+    terms = _search_terms(project, trace_filter)
     if terms:
         conditions.append(_HasTerms(project.pk, terms))
 
@@ -141,10 +145,10 @@ def conditions_of(project: Project, trace_filter: TraceFilter) -> list[Condition
     return conditions
 
 
-def _search_terms(trace_filter: TraceFilter) -> database.Terms:
-    terms = query_terms(storable_text(trace_filter.q))
-    if trace_filter.q.strip() and not terms:
-        # The query is all signs and emoji, which are not indexed. No trace has this term.
+def _search_terms(project: Project, trace_filter: TraceFilter) -> database.Terms:
+    terms = _word_terms(project, storable_text(trace_filter.q))
+    if trace_filter.q == DELETED or (trace_filter.q.strip() and not terms):
+        # The query was erased, or is all signs, which are not indexed. No trace has this term.
         terms.append([facet_term("nothing", "")])
 
     facets = [
@@ -163,8 +167,35 @@ def _search_terms(trace_filter: TraceFilter) -> database.Terms:
 
     for kind, value in facets:
         if value:
-            terms.append([facet_term(kind, value)])
+            spellings = _facet_spellings(project, kind, value)
+            terms.append([facet_term(kind, spelling) for spelling in spellings])
     return terms
+
+
+def _word_terms(project: Project, query: str) -> database.Terms:
+    """Return a query's terms. A pseudonym can stand in for each word of the value that it hides."""
+    terms = query_terms(query)
+    stand_ins: database.Terms = [[] for _ in terms]
+    for value, pseudonym in pseudonyms_in(project, query):
+        # The other word of a pseudonym is its kind, which all of that kind have.
+        _, _, letters = pseudonym.strip("[]").partition("-")
+        value_terms = query_terms(value)
+        for position, inflections in enumerate(terms):
+            if inflections in value_terms:
+                stand_ins[position].append(letters)
+    return [inflections + others for inflections, others in zip(terms, stand_ins, strict=True)]
+
+
+def _facet_spellings(project: Project, kind: str, value: str) -> list[str]:
+    """Return a condition's value as it was given, and as masking may have stored it."""
+    if kind == "metadata":
+        key, _, text = value.partition("=")
+        # As in masking, it is `phone` that says what `phone.value` holds.
+        field = key.removesuffix(".value")
+        return [f"{key}={spelling}" for spelling in stored_spellings(project, text, field)]
+    if kind in _MASKED_FACETS:
+        return stored_spellings(project, value)
+    return [value]
 
 
 def _label_condition(project: Project, trace_filter: TraceFilter) -> Condition:

@@ -4,34 +4,12 @@ from django.utils import timezone
 
 from tests.spans import chat, chat_span, deliver
 from tests.webapp.furnishing import PRIVATE, tables_with
-from tests.webapp.helpers import candidate, store, store_corrected, trace
+from tests.webapp.helpers import store, store_corrected, trace
+from tests.webapp.privacy.erasing import erased
 from tests.webapp.training.running import claimed_run
 from webapp.privacy.models import Erasure
 from webapp.privacy.tasks import apply_retention
 from webapp.training.datasets import frozen_datasets
-
-
-def erased(api, user):
-    Erasure.perform(number := api.post("/erasures", {"user_id": user}).json()["id"])
-    return api.get(f"/erasures/{number}").json()
-
-
-def test_an_erased_user_is_in_no_table_and_their_adapters_are_listed(
-    furnished, api, adapters, signed_in
-):
-    candidate(furnished, "unrelated", adapters["lazy"])
-    assert len(tables_with("Lovelace")) >= 8
-    admin = signed_in("admin")
-    assert "26" in admin.post("/p/shop/settings/privacy/erase/", {"user_id": "user-ada"}).text
-    report = erased(api, "user-ada")
-    assert (report["state"], report["traces"], report["checks"]) == ("done", 26, 2)
-    assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
-    assert (tables_with("Lovelace"), tables_with("user-ada")) == (set(), set())
-    assert (furnished.outcomes.count(), furnished.uploads.count()) == (0, 0)
-    assert {record["user_id"] for record in api.traces(q=PRIVATE)} == {"bo"}
-    assert len(api.traces()) == 24
-    for page in ("runs/1/", "runs/1/rollouts/", "releases/1/", "rubric/", "settings/privacy/"):
-        assert admin.get(f"/p/shop/{page}").status_code == 200
 
 
 def test_an_erased_user_leaves_a_judges_examples(project, api):

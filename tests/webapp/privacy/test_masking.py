@@ -59,3 +59,41 @@ def test_a_customer_keeps_their_split_when_masking_begins(project, api):
     api.post("/privacy", {"masked": ["email"]}, "PUT")
     project.refresh_from_db()
     assert splits("after") == splits("after") == before
+
+
+def test_filters_and_search_find_masked_traces_by_the_real_value(project, api):
+    def send(name, email, phone):
+        fields = {"user_id": email, "session_id": email, "tags": [email]}
+        metadata = {"contact": {"email": email, "phone": phone.replace("-", "")}}
+        text = f"Refund {email}, on {phone}."
+        api.post("/traces", trace(text, id=name, metadata=metadata, **fields))
+
+    send("before", EMAIL, "415-555-0134")
+    api.post("/privacy", {"masked": ["email", "phone"]}, "PUT")
+    send("after", EMAIL, "415-555-0134")
+    send("other", "bo@example.org", "415-555-0199")
+
+    def found(**conditions):
+        return sorted(record["id"] for record in api.traces(**conditions))
+
+    for masked in (["email", "phone"], []):
+        api.post("/privacy", {"masked": masked}, "PUT")
+        for conditions in (
+            {"user": EMAIL},
+            {"session": EMAIL},
+            {"tag": EMAIL},
+            {"metadata": f"contact.email={EMAIL}"},
+            {"metadata": "contact.phone=4155550134"},
+            {"q": EMAIL.upper()},
+            {"q": f"refunds {EMAIL} (415) 555-0134"},
+        ):
+            assert found(**conditions) == ["after", "before"], conditions
+    assert found(q="4155550134") == ["after"]
+    assert found(q=f"cancel {EMAIL}") == []
+
+
+def test_an_exports_filter_is_masked_in_the_audit_log(api):
+    api.post("/privacy", {"masked": ["email"]}, "PUT")
+    api.post("/traces", trace(user_id=EMAIL))
+    assert len(api.export(user=EMAIL).splitlines()) == 1
+    assert tables_with(EMAIL) == set()

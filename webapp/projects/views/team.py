@@ -69,8 +69,14 @@ def add_member(request: PageRequest) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def remove_member(request: PageRequest, pk: int) -> HttpResponse:
+    """Remove a member. If they made keys that are active, first offer to revoke those."""
     membership = get_object_or_404(request.project.memberships, pk=pk)
-    people.remove_member(membership=membership, actor=request.user.username)
+    keys = people.keys_made_by(membership)
+    if keys and "confirmed" not in request.POST:
+        return render(request, "projects/remove_member.html", {"member": membership, "keys": keys})
+
+    chosen = [key for key in keys if str(key.pk) in request.POST.getlist("revoke")]
+    people.remove_member(membership=membership, actor=request.user.username, revoke_keys=chosen)
     if membership.user == request.user:
         return redirect("projects")
     return redirect("people", request.project)

@@ -1,0 +1,44 @@
+from importlib import import_module
+
+from django.apps import apps
+
+from tests.webapp.pages import text_of_page
+from webapp.projects.actions import create_api_key
+from webapp.projects.people import set_member
+
+
+def test_keys_show_who_made_them(project, signed_in):
+    admin = signed_in("admin")
+    admin.post("/p/shop/settings/keys/", {"name": "app", "scopes": ["ingest"]})
+    assert project.keys.get(name="app").created_by == "admin"
+    page = text_of_page(admin.get("/p/shop/settings/people/"))
+    assert "<td> admin <div" in page.partition("Made by")[2]
+
+
+def test_an_upgrade_reads_the_makers_of_earlier_keys_from_the_audit_log(project):
+    create_api_key(project=project, name="hers", scopes=["ingest"], actor="ada")
+    project.keys.update(created_by="")
+    migration = import_module("webapp.projects.migrations.0004_makers_of_keys")
+    migration.read_makers_from_audit_log(apps, None)
+    assert dict(project.keys.values_list("name", "created_by")) == {"first": "test", "hers": "ada"}
+
+
+def test_removing_a_member_offers_to_revoke_their_keys(project, signed_in, api_with):
+    set_member(project=project, username="ada", password="secret", role="admin", actor="test")
+    secrets = {
+        name: create_api_key(project=project, name=name, scopes=["admin"], actor="ada")
+        for name in ("laptop", "production")
+    }
+    url = f"/p/shop/settings/members/{project.memberships.get().pk}/remove/"
+    admin = signed_in("admin")
+
+    offer = text_of_page(admin.post(url))
+    assert ("2 active keys" in offer, "Revoke first" in offer) == (True, False)
+    assert project.memberships.filter(user__username="ada").exists()
+
+    ticked = [project.keys.get(name=name).pk for name in ("laptop", "first")]
+    admin.post(url, {"confirmed": "", "revoke": ticked})
+    assert not project.memberships.filter(user__username="ada").exists()
+    assert list(project.keys.exclude(revoked_at=None).values_list("name", flat=True)) == ["laptop"]
+    assert api_with(secrets["laptop"]).get("/traces").status_code == 401
+    assert api_with(secrets["production"]).get("/traces").status_code == 200

@@ -1,0 +1,94 @@
+"""Finds and deletes the uploaded files that hold an end user's data, and spares all others."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from learning.errors import UserError
+from learning.formats.entries import Entry
+from learning.formats.reader import Reader, ReadOptions
+from webapp.core.jobs import ACTIVE, State
+from webapp.privacy.mentions import Mentions, text_of_record
+from webapp.privacy.short_writes import short_write
+from webapp.projects.models import Project
+from webapp.traces.models import ImportJob, Upload
+
+_IMPORT_IS_OVER = [State.DONE, State.CANCELLED]
+_CHUNK_CHARACTERS = 1 << 20
+# An id that lies across two chunks is whole in this much of the first, together with the second.
+_OVERLAP_CHARACTERS = 2000
+
+
+def uploads_holding(project: Project, mentions: Mentions) -> list[Upload]:
+    """Return the uploads that name the user, of those that an import may still read."""
+    uploads = project.uploads.exclude(job__state__in=_IMPORT_IS_OVER).select_related("job")
+    return [upload for upload in uploads if _holds(upload, mentions)]
+
+
+def finish_imports(uploads: list[Upload]) -> bool:
+    """Carry out the queued imports of these files, and say whether none is still under way.
+
+    They bring other people's traces too, so they are not cancelled.
+    """
+    active_imports = ImportJob.objects.filter(upload__in=uploads, state__in=ACTIVE)
+    for pk in list(active_imports.values_list("pk", flat=True)):
+        ImportJob.perform(pk)
+    return not active_imports.exists()
+
+
+def delete_uploads(project: Project, uploads: list[Upload]) -> int:
+    """Delete these files and all that are imported already, and count those that never were."""
+    for imported in project.uploads.filter(job__state__in=_IMPORT_IS_OVER):
+        imported.path.unlink(missing_ok=True)
+
+    count = 0
+    for upload in uploads:
+        # The file goes first, since nothing would lead a second attempt to it without its row.
+        upload.path.unlink(missing_ok=True)
+        with short_write(project):
+            row = project.uploads.filter(pk=upload.pk).exclude(job__state__in=_IMPORT_IS_OVER)
+            count += row.count()
+            row.delete()
+    return count
+
+
+def _holds(upload: Upload, mentions: Mentions) -> bool:
+    job = getattr(upload, "job", None)
+    options = ReadOptions(**job.options) if job else ReadOptions()
+    with suppress(FileNotFoundError):
+        return _text_names_user(upload.path, mentions) or _records_name_user(
+            upload.path, options, mentions
+        )
+    return False
+
+
+def _text_names_user(path: Path, mentions: Mentions) -> bool:
+    """Search the file as plain text, which also reaches what no reader takes for a record."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        text = ""
+        while chunk := file.read(_CHUNK_CHARACTERS):
+            text = text[-_OVERLAP_CHARACTERS:] + chunk
+            if mentions.in_record(text):
+                return True
+    return False
+
+
+def _records_name_user(path: Path, options: ReadOptions, mentions: Mentions) -> bool:
+    """Search the records that an import would read, whatever the file's format and encoding."""
+    with suppress(UserError):
+        with path.open("rb") as stream:
+            columns = Reader(stream, options).columns
+        if columns and columns.problem:
+            # Each row keeps all its cells under any choice of columns.
+            any_choice = dict(zip(("input", "output"), columns.headers, strict=False))
+            options = replace(options, columns=any_choice)
+        with path.open("rb") as stream:
+            return any(_entry_names_user(entry, mentions) for entry in Reader(stream, options))
+    return False
+
+
+def _entry_names_user(entry: Entry, mentions: Mentions) -> bool:
+    # A trace has its user in its record, and a span's context in itself.
+    user_id = getattr(getattr(entry, "record", entry), "user_id", "")
+    raw = getattr(entry, "raw", None)
+    return user_id in mentions.ids or bool(raw and mentions.in_record(text_of_record(raw)))
