@@ -6,13 +6,14 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from django.db import DatabaseError, InterfaceError, connection
+from django.db import DatabaseError, InterfaceError, connection, transaction
 
 from learning.errors import RecordError
 from learning.formats.entries import Entry
 from learning.types.json_values import parse_json
 from webapp.core import spool
 from webapp.gateway.calls import read_spooled_call
+from webapp.gateway.erased_calls import without_erased_calls
 from webapp.projects.models import Project
 from webapp.releases.shadow import record_shadow
 from webapp.traces.ingest import batches, ingest
@@ -32,6 +33,7 @@ _LATEST_FILES_TO_SYNC = 20
 def _store_lines(lines: Iterable[bytes]) -> None:
     """Store spooled lines. Each holds a header and a payload, as JSON, with a tab between them."""
     entries_by_project: dict[int, list[Entry]] = defaultdict(list)
+    headers = {}
     shadows = []
     for line in lines:
         header_json, _, payload = line.partition(b"\t")
@@ -43,11 +45,15 @@ def _store_lines(lines: Iterable[bytes]) -> None:
         if "shadow" in header:
             shadows.append((header, payload))
         else:
-            entries_by_project[header["project"]].append(read_spooled_call(header, payload))
+            entry = read_spooled_call(header, payload)
+            entries_by_project[header["project"]].append(entry)
+            headers[entry] = header
 
     for project in Project.objects.filter(pk__in=entries_by_project):
         for batch in batches(entries_by_project[project.pk]):
-            ingest(project=project, entries=batch, via="/v1/chat/completions")
+            with transaction.atomic():
+                calls = without_erased_calls(project, batch, headers)
+                ingest(project=project, entries=calls, via="/v1/chat/completions")
 
     for header, payload in shadows:
         try:
