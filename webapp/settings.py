@@ -74,7 +74,9 @@ def _sqlite() -> dict[str, Any]:
             "init_command": (
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-32768; "
                 # Index pages change again and again, so rarer checkpoints write fewer.
-                "PRAGMA wal_autocheckpoint=16384; PRAGMA temp_store=MEMORY"
+                "PRAGMA wal_autocheckpoint=16384; PRAGMA temp_store=MEMORY; "
+                # Erased text must not stay in free pages. Only some builds have this by default.
+                "PRAGMA secure_delete=ON"
             ),
         },
     }
