@@ -16,6 +16,7 @@ from webapp.prompts.findings import OptimisationFindings
 from webapp.prompts.models import Optimisation, learnt_by_prompt
 from webapp.prompts.trials import answer_and_grade
 from webapp.rubrics.judges import judge_for
+from webapp.traces.end_users import users_named
 from webapp.traces.models import Split
 
 _MIN_TASKS = 10
@@ -107,6 +108,8 @@ def _spend(job: Optimisation, replies: int) -> None:
 
 
 def _user_keys(project: Project, trace_ids: list[str]) -> set[str]:
-    traces = project.traces.filter(external_id__in=trace_ids).exclude(user_id="")
-    user_ids = traces.values_list("user_id", flat=True)
+    traces = project.traces.filter(external_id__in=trace_ids)
+    user_ids: set[str] = set()
+    for user_id, metadata in traces.values_list("user_id", "metadata"):
+        user_ids |= users_named(user_id, metadata)
     return {project.user_key(user_id) for user_id in user_ids}

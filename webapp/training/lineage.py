@@ -5,6 +5,7 @@ from collections.abc import Set
 from learning.datasets.dataset import Dataset
 from learning.training.plan import TrainingPlan
 from webapp.projects.models import Project
+from webapp.traces.end_users import users_named
 from webapp.training.models import Run, TrainingJob
 from webapp.training.records import AdapterLineage
 
@@ -63,12 +64,13 @@ def _user_keys(project: Project, dataset: Dataset, task_ids: Set[str]) -> list[s
     for start in range(0, len(trace_keys), _KEYS_IN_A_QUERY):
         batch = trace_keys[start : start + _KEYS_IN_A_QUERY]
         traces = project.traces.filter(pk__in=batch)
-        user_ids.update(traces.values_list("user_id", flat=True))
+        for user_id, metadata in traces.values_list("user_id", "metadata"):
+            user_ids |= users_named(user_id, metadata)
 
     # A synthetic task counts for the user of the trace that it was written from.
     source_ids = {task.trace_id for task in dataset.tasks if task.synthetic and task.id in task_ids}
     sources = project.traces.filter(external_id__in=source_ids)
-    user_ids.update(sources.values_list("user_id", flat=True))
+    for user_id, metadata in sources.values_list("user_id", "metadata"):
+        user_ids |= users_named(user_id, metadata)
 
-    user_ids.discard("")
     return sorted(project.user_key(user_id) for user_id in user_ids)
