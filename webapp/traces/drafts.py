@@ -119,6 +119,6 @@ def _delete_outdated_lookups(trace_pk: int, stored_keys: set[int], keys: set[int
 def delete_traces(*, project: Project, pks: Collection[int]) -> None:
     """Delete traces, with their search terms and all that refers to them."""
     project.lock()
-    traces = project.traces.filter(pk__in=pks).only("pk")
+    traces = project.traces.filter(pk__in=pks).only("pk", "project")
     database.delete_terms([trace.pk for trace in traces])
     traces.delete()
