@@ -42,7 +42,7 @@ def without_erased_calls(
 
 
 def _started_at(header: _Header) -> datetime:
-    return datetime.fromtimestamp(header["call"]["timestamp"], UTC)
+    return datetime.fromtimestamp(header["call"].get("timestamp", 0), UTC)
 
 
 def _is_call_of(user: ErasedUser, entry: Entry, header: _Header) -> bool:
@@ -55,4 +55,4 @@ def _is_call_of(user: ErasedUser, entry: Entry, header: _Header) -> bool:
         user_ids = users_in_record(entry.raw)
     if user_ids:
         return any(user.project.user_key(user_id) in user.user_keys for user_id in user_ids)
-    return user.project.user_key(header["session"]) in user.session_keys
+    return user.project.user_key(header.get("session", "")) in user.session_keys

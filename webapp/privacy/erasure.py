@@ -63,6 +63,7 @@ def _expire(job: Erasure, before: datetime) -> None:
     project = job.project
     pks = list(traces_older_than(project, before).values_list("pk", flat=True))
     _erase_traces(job, take_inventory(project, pks, with_tasks=False))
+    _save_progress(job)
     other_records.remove_older_records(project, before)
     with transaction.atomic():
         if job.end(State.DONE) and job.traces:
@@ -79,11 +80,20 @@ def _erase_user(job: Erasure) -> bool:
             return False
         job.uploads += uploads.delete_uploads(job.project, their_uploads)
         _erase_stored_data(job, mentions)
+        _forget_in_failed_jobs(job, mentions)
         job.subject = {}
         _save_progress(job)
 
     merge_search_index(job.project)
     return empty_log()
+
+
+def _forget_in_failed_jobs(job: Erasure, mentions: Mentions) -> None:
+    """Clear the ids that earlier, failed erasures of the same user have kept for a retry."""
+    for failed in job.project.erasures.filter(state=State.FAILED):
+        if mentions.ids.intersection(failed.subject.get("ids", [])):
+            failed.subject = {}
+            failed.save(update_fields=["subject"])
 
 
 def _erase_stored_data(job: Erasure, mentions: Mentions) -> None:

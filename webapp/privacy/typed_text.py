@@ -78,7 +78,7 @@ class _FilterBlanker:
 
 
 def _condition(field: str, value: str) -> TraceFilter:
-    return TraceFilter.model_validate({field: [value] if field in _LIST_CONDITIONS else value})
+    return TraceFilter().model_copy(update={field: [value] if field in _LIST_CONDITIONS else value})
 
 
 def blank_typed_text(

@@ -200,3 +200,24 @@ def test_an_erasure_is_not_done_while_a_reader_keeps_the_user_in_sqlites_log(new
         erased(api, "ada")
     job = api.project.erasures.get()
     assert (job.state, job.traces, job.subject) == ("done", 1, {})
+
+
+def test_an_erasure_that_fails_halfway_can_be_asked_for_again(project, api, monkeypatch):
+    monkeypatch.setattr(inventory, "TRACES_PER_WRITE", 1)
+    store(project, *(trace(id=n, user_id="user-ada") for n in range(3)))
+    delete_traces = erasure.delete_traces
+
+    def failing_at_the_second(*, project, pks):
+        if project.traces.count() == 2:
+            raise OSError("The disk is full.")
+        delete_traces(project=project, pks=pks)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(erasure, "delete_traces", failing_at_the_second)
+        first = erased(api, "user-ada")
+    second = erased(api, "user-ada")
+    assert [(job["state"], job["traces"]) for job in (first, second)] == [
+        ("failed", 1),
+        ("done", 2),
+    ]
+    assert tables_with("user-ada") == set()
