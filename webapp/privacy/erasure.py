@@ -18,8 +18,8 @@ from webapp.privacy.actions import traces_older_than
 from webapp.privacy.inventory import Inventory, take_inventory
 from webapp.privacy.mentions import Mentions
 from webapp.privacy.models import Erasure
-from webapp.privacy.search_index import merge_search_index
 from webapp.privacy.short_writes import short_write
+from webapp.privacy.sqlite_file import merge_search_index, vacuum_if_small
 from webapp.privacy.typed_text import blank_typed_text
 from webapp.privacy.user_traces import traces_naming, traces_sent_with, with_their_sessions
 from webapp.projects.actions import audit
@@ -85,6 +85,7 @@ def _erase_user(job: Erasure) -> bool:
         _save_progress(job)
 
     merge_search_index(job.project)
+    vacuum_if_small()
     return empty_log()
 
 
