@@ -4,7 +4,9 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.parts import Json, messages_from, text_part, tool_definitions, usage_of
+from learning.formats.messages.content import messages_from
+from learning.formats.messages.requests import read_request
+from learning.formats.parts import Json, text_part, usage_of
 from learning.types.json_values import parse_if_json
 
 NAME = "an Anthropic Messages call"
@@ -20,25 +22,20 @@ def recognises(response: Json) -> bool:
 
 def read(request: Json, response: Json) -> ApiCall:
     """Read a request and its whole response."""
-    turns = list(request["messages"])
+    sent = read_request(request)
+    messages = sent.messages
     reply_blocks = list(response["content"])
-    if turns and turns[-1]["role"] == "assistant":
+    if messages and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls"):
         # A request that ends in an assistant message has begun the reply.
-        prefill = turns.pop()["content"]
+        prefill = messages.pop()["content"] or []
         reply_blocks = _with_prefill(prefill, reply_blocks)
-    turns.append({"role": "assistant", "content": reply_blocks})
-
-    messages = []
-    if request.get("system"):
-        messages += messages_from("system", request["system"])
-    for turn in turns:
-        messages += messages_from(turn["role"], turn["content"])
+    messages += messages_from("assistant", reply_blocks)
 
     usage = _usage_in(response)
     metadata = request.get("metadata") or {}
     return ApiCall(
         messages=messages,
-        tools=tool_definitions(request.get("tools")),
+        tools=sent.tools,
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage,

@@ -10,6 +10,17 @@ from learning.errors import RecordError
 MAX_QUOTED_CAUSE = 300
 _MAX_QUOTED_EXCEPTION = 200
 _MAX_QUOTED_NAME = 40
+_MAX_FIELDS_NAMED = 8
+
+
+class UnknownShape(RecordError):
+    """A value that should hold messages has no shape that the reader knows."""
+
+    def __init__(self, what: str, value: object) -> None:
+        super().__init__(
+            f"{what} is {describe_shape(value)}, which is not a known form of messages. "
+            "Send text, or messages with a `role` and `content`."
+        )
 
 
 @contextmanager
@@ -36,6 +47,17 @@ def reading(format_name: str) -> Iterator[None]:
 def quote_names(names: Iterable[str], limit: int) -> str:
     """List the first few names of fields or columns, for a message."""
     return ", ".join(name[:_MAX_QUOTED_NAME] for name in islice(names, limit))
+
+
+def describe_shape(value: object) -> str:
+    """Say what kind of JSON a value is, without quoting its text."""
+    if isinstance(value, dict):
+        return f"an object with the fields {quote_names(value, _MAX_FIELDS_NAMED) or 'none'}"
+    if isinstance(value, list):
+        return "a list of other values"
+    if isinstance(value, str):
+        return "text that is cut off or is not JSON"
+    return "a single value"
 
 
 def failed_call(cause: object) -> RecordError:

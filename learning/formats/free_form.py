@@ -1,125 +1,191 @@
-"""Messages in a tracing tool's free-form input and output fields."""
+"""A call in the free-form input and output fields of a tracing tool or a table."""
 
-from contextlib import suppress
-from typing import Any
+import re
+from collections.abc import Sequence
+from typing import Any, cast
 
 from learning.errors import RecordError
-from learning.formats import openai_responses, pairs
+from learning.formats import pairs
 from learning.formats.api_call import ApiCall
-from learning.formats.parts import (
-    Json,
-    as_one_reply,
-    first_present,
-    has_typed_parts,
-    messages_from,
-    tool_definitions,
+from learning.formats.errors import UnknownShape
+from learning.formats.messages.logged_text import (
+    is_damaged_envelope,
+    parse_logged,
+    split_transcript,
 )
-from learning.types.json_values import as_text, parse_if_json
+from learning.formats.messages.plain_parts import unknown_part
+from learning.formats.messages.replies import has_reply, looks_like_envelope, read_reply
+from learning.formats.messages.requests import read_request, request_body_in
+from learning.formats.parts import Json, is_list_of_objects, without_empty
+from learning.formats.request_settings import read_settings
+from learning.types import Message, text_of
+from learning.types.json_values import as_text
 
-_OPENAI_FIELDS = (
-    "name",
-    "tool_calls",
-    "tool_call_id",
-    "function_call",
-    "reasoning_content",
-    "refusal",
+_EVENT_STREAM = re.compile(r"\s*(event: \S+\s+)?data: ?\{")
+_TEXT_WRAPPERS = ("text", "output", "content", "completion")
+_FAILURE_FIELDS = {"error", "type", "status", "request_id"}
+_MENTIONS_JSON = re.compile(r"\bjson\b", re.IGNORECASE)
+_LOST_CALLS = "The messages were logged as one text, without their tool calls."
+_EMPTY_REPLY = "The reply is empty."
+_OBJECT_AS_ANSWER = (
+    "The output is an object that is no SDK's response, so it is the reply, as JSON."
 )
 
 
-def read_free_form(input_field: Any, output_field: Any) -> ApiCall:
-    """Read a call from fields that may hold a request and its response, messages, or anything else.
+def read_free_form(input_field: Any, output_field: Any, parameters: Sequence[Any] = ()) -> ApiCall:
+    """Read a call from fields that hold text, messages, or a request and its response.
 
-    What is not recognised as messages is taken as the user's or the assistant's text.
+    Any other input, and an envelope that is not known, raise an UnknownShape. Any other JSON in
+    the output is the model's answer. `parameters` are other descriptions of the request's settings.
     """
-    request = parse_if_json(input_field)
-    response = parse_if_json(output_field)
-    if isinstance(request, dict) and isinstance(response, dict):
-        with suppress(RecordError):
-            return pairs.read_pair(request, response)
+    response = parse_logged(output_field)
+    request = _parse_input(input_field)
+    if not is_api_response(response):
+        call = read_input(input_field)
+        call.requests += parameters
+        add_output(call, output_field, follows_text=isinstance(request, str))
+        return call
 
-    call = ApiCall(messages=[])
-    items = request
-    tools: Any = None
-    if isinstance(request, dict):
-        items = first_present(request, "messages", "input")
-    has_messages = _are_messages(items)
-
-    if has_messages and isinstance(request, dict):
-        call.requests.append(request)
-        tools = request.get("tools")
-        if system := first_present(request, "system", "instructions"):
-            call.messages += messages_from("system", system)
-
-    if has_messages:
-        listed_tools, items = _separate_tools(items)
-        tools = tools or listed_tools
-        call.messages += read_messages(items)
-    elif input_field not in (None, ""):
-        call.messages += messages_from("user", as_text(input_field))
-
-    call.messages.append(_read_reply(response, output_field))
-    if isinstance(tools, list):
-        call.tools = tool_definitions(tools)
+    # Beside a provider's response, an object is the request that was sent to that provider.
+    is_body = isinstance(request, dict) and not request.keys().isdisjoint(("input", "prompt"))
+    call = pairs.read_pair(request if is_body else _request_body(request), response)
+    call.requests += parameters
+    _mark_empty_reply(call)
     return call
 
 
-def read_messages(items: list[Json]) -> list[Json]:
-    """Rewrite any SDK's messages, or the Responses API's items, as OpenAI chat messages."""
-    if not all("role" in item for item in items):
-        return openai_responses.read_items(items)
-
-    messages = []
-    for item in items:
-        # LangChain keeps tool calls in `additional_kwargs`.
-        item = item | (item.get("additional_kwargs") or {})
-        messages += messages_from(item["role"], first_present(item, "parts", "content"))
-        for name in _OPENAI_FIELDS:
-            if item.get(name):
-                messages[-1][name] = item[name]
-    return messages
+def read_input(input_field: Any) -> ApiCall:
+    """Read an input field alone, as a call that has no reply yet."""
+    body = _request_body(_parse_input(input_field))
+    sent = read_request(body)
+    return ApiCall(sent.messages, sent.tools, requests=[body])
 
 
-def _separate_tools(items: list[Json]) -> tuple[list[Json], list[Json]]:
-    """Return the tool definitions among the items, and the messages.
+def add_output(call: ApiCall, output_field: Any, *, follows_text: bool) -> None:
+    """Add the messages in an output field to a call, or else the field as the model's answer.
 
-    Langfuse's LangChain handler lists them together.
+    `follows_text` says that the input was in no envelope, so that text in the output is in none.
     """
-    tools = []
-    messages = []
-    for item in items:
-        content = item.get("content")
-        holds_function = isinstance(content, dict) and "function" in content
-        if holds_function and item.get("role") == "tool":
-            tools.append(item["content"])
-        else:
-            messages.append(item)
-    return tools, messages
+    response = parse_logged(output_field)
+    replies = read_reply(response, call.warnings)
+    if replies is None:
+        is_plain = follows_text and isinstance(output_field, str)
+        replies = [_answer(call, response, output_field, is_plain=is_plain)]
+    call.add_replies(replies)
+    _mark_empty_reply(call)
 
 
-def _are_messages(value: Any) -> bool:
-    if not (isinstance(value, list) and value):
+def read_or_mark(input_field: Any, output_field: Any, parameters: Sequence[Any] = ()) -> ApiCall:
+    """Read a call as `read_free_form` does, but mark it where that would refuse it.
+
+    A field that cannot be read is kept as a part that is not text, and the call is incomplete.
+    """
+    try:
+        return read_free_form(input_field, output_field, parameters)
+    except RecordError as error:
+        cause = str(error)
+
+    if not _can_read(input_field, "a reply"):
+        input_field = _holding("user", input_field)
+    if not _can_read(input_field, output_field):
+        output_field = _holding("assistant", output_field)
+    call = read_free_form(input_field, output_field, parameters)
+    call.mark_incomplete(cause)
+    return call
+
+
+def read_traced_call(
+    input_field: Any, output_field: Any, parameters: Sequence[Any] = ()
+) -> ApiCall:
+    """Read or mark a call of a tracing tool, which may have flattened the input into one text."""
+    transcript = split_transcript(input_field) if isinstance(input_field, str) else None
+    call = read_or_mark(transcript or input_field, output_field, parameters)
+    if transcript and any(map(_shows_lost_call, transcript)):
+        call.mark_incomplete(_LOST_CALLS)
+    return call
+
+
+def _mark_empty_reply(call: ApiCall) -> None:
+    if without_empty(call.messages[-1]).keys() <= {"role", "reasoning_content"}:
+        call.mark_incomplete(_EMPTY_REPLY)
+
+
+def _can_read(input_field: Any, output_field: Any) -> bool:
+    try:
+        read_free_form(input_field, output_field)
+    except RecordError:
         return False
-    return all(map(_is_message, value))
+    return True
 
 
-def _is_message(item: Any) -> bool:
-    if not isinstance(item, dict):
+def _holding(role: str, field: Any) -> Json:
+    return {"role": role, "content": [unknown_part(parse_logged(field))]}
+
+
+def _shows_lost_call(message: Json) -> bool:
+    return bool(message["role"] == "tool" or message == {"role": "assistant", "content": "None"})
+
+
+def _parse_input(input_field: Any) -> Any:
+    """Parse an input, unless it is a list of plain values, which a user may well have typed."""
+    request = parse_logged(input_field)
+    if isinstance(request, list) and not any(isinstance(item, dict | list) for item in request):
+        return as_text(input_field) if request else None
+    return request
+
+
+def _request_body(request: Any) -> Json:
+    if request in (None, "", {}):
+        return {"messages": []}
+    if isinstance(request, str) and is_damaged_envelope(request):
+        raise UnknownShape("The input", request)
+    return request_body_in(request)
+
+
+def is_api_response(response: Any) -> bool:
+    """Tell a provider's response, stream or error from an answer with a field such as `choices`."""
+    if isinstance(response, str):
+        return _EVENT_STREAM.match(response) is not None
+    if is_list_of_objects(response) and response:
+        first = response[0]
+        is_event = "role" not in first and pairs.is_from_api(first)
+        return is_event and (looks_like_envelope(response) or has_reply(first))
+    if not isinstance(response, dict):
         return False
-    return "role" in item or "call_id" in item or item.get("type") == "reasoning"
+
+    error = response.get("error")
+    if isinstance(error, dict) and "message" in error and response.keys() <= _FAILURE_FIELDS:
+        return True
+    return pairs.is_from_api(response) and has_reply(response)
 
 
-def _read_reply(response: Any, output_field: Any) -> Json:
-    """Find the assistant's message in the parsed output, or else make one of the output's text."""
-    if isinstance(response, dict):
-        choices = response.get("choices")
-        if isinstance(choices, list) and choices:
-            response = choices[0]["message"]
+def _answer(call: ApiCall, response: Any, output_field: Any, *, is_plain: bool) -> Json:
+    """Make the reply from an output that is in no known envelope."""
+    text = "" if output_field is None else as_text(output_field)
+    is_damaged = isinstance(response, str) and is_damaged_envelope(response)
+    if is_damaged or looks_like_envelope(response):
+        raise UnknownShape("The output", response)
 
-    items = [response] if isinstance(response, dict) else response
-    if has_typed_parts(items):
-        return as_one_reply(messages_from("assistant", items)[-1:])
-    if _are_messages(items):
-        replies = [message for message in read_messages(items) if message["role"] == "assistant"]
-        if replies:
-            return as_one_reply(replies[-1:])
-    return {"role": "assistant", "content": as_text(output_field)}
+    if isinstance(response, dict | list) and not is_plain and not _asks_for_json(call):
+        wrapped_text = _wrapped_text(response)
+        if wrapped_text is not None:
+            text = wrapped_text
+        elif not isinstance(output_field, str):
+            call.warnings.append(_OBJECT_AS_ANSWER)
+    return {"role": "assistant", "content": text}
+
+
+def _wrapped_text(response: Any) -> str | None:
+    """Return the text of an object that holds nothing else, such as {"text": "Yes."}."""
+    fields = without_empty(response) if isinstance(response, dict) else {}
+    if len(fields) != 1:
+        return None
+    [(name, value)] = fields.items()
+    return value if name in _TEXT_WRAPPERS and isinstance(value, str) else None
+
+
+def _asks_for_json(call: ApiCall) -> bool:
+    settings = read_settings(call.requests, warnings=set())
+    if settings and settings.response_format:
+        return True
+    return any(_MENTIONS_JSON.search(text_of(cast(Message, message))) for message in call.messages)

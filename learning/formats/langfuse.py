@@ -1,15 +1,23 @@
 """Langfuse exports: a trace with its observations, a bare trace, or a bare observation."""
 
 import re
-from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from learning.errors import RecordError
-from learning.formats.free_form import read_free_form
+from learning.formats.free_form import read_traced_call
+from learning.formats.langfuse_generations import (
+    is_generation,
+    metadata_of,
+    model_calls_in,
+    read_messages_of,
+)
+from learning.formats.messages.plain_parts import has_unknown_parts
 from learning.formats.native import LabelRecord, TraceRecord, read_as
-from learning.formats.parts import Json, first_present, tool_definitions, usage_of
-from learning.formats.request_settings import parsed_parameters
-from learning.formats.verdicts import verdict_of
+from learning.formats.parts import Json, first_present, usage_of
+from learning.formats.times import latency_ms
+from learning.formats.verdicts import names_a_verdict, verdict_of
+from learning.types.conversation import SYSTEM_ROLES
 from learning.types.json_values import parse_if_json
 
 NAME = "a Langfuse export"
@@ -17,8 +25,8 @@ NAME = "a Langfuse export"
 # These tell a bare trace from any other record that has an input.
 _TRACE_KEYS = {"projectId", "htmlPath", "bookmarked"}
 _LABEL_SOURCES = {"ANNOTATION": "reviewer", "EVAL": "judge"}
-# Only its name says whether a score of 1 is good: "toxic" is not a verdict.
-_VERDICT_NAME = re.compile(r"(user|human)?(feedback|thumbs|verdict|correct|correctness|helpful)")
+_UNREAD_NEIGHBOUR = "Other calls of the same run could not be read, so it may be only a piece."
+_LOST_OUTPUTS = "The trace's model calls have no output, so only its own input and output are here."
 
 
 def recognises(raw: Json) -> bool:
@@ -44,7 +52,7 @@ def _read_observation(observation: Json) -> list[TraceRecord]:
     trace = observation | {"id": observation["traceId"], "name": observation.get("traceName")}
     return [
         _read_generation(generation, trace, key=generation["id"])
-        for generation in _generations_in([observation])
+        for generation in model_calls_in([observation])
     ]
 
 
@@ -52,11 +60,14 @@ def _read_trace(raw: Json) -> list[TraceRecord]:
     """Read a trace's generations, or its own input and output if it has none."""
     trace = raw.get("trace") or raw
     observations = raw.get("observations") or trace.get("observations") or []
-    generations = _generations_in(observations)
+    generations = model_calls_in(observations)
     if not generations and trace.get("output") in (None, ""):
         raise RecordError("This Langfuse trace has no generation and no output.")
 
     trace_output = _unquoted(trace.get("output"))
+    lacks_outputs = not generations and any(
+        is_generation(observation) and observation.get("input") for observation in observations
+    )
     if not generations:
         generations = [
             {
@@ -67,10 +78,11 @@ def _read_trace(raw: Json) -> list[TraceRecord]:
         ]
 
     # Beside the answer, a trace may hold calls that classify the question or write a title.
+    answer = _content_of(trace_output)
     answers = [
         generation
         for generation in generations
-        if _content_of(generation["output"]) == _content_of(trace_output)
+        if answer and _content_of(generation["output"]) == answer
     ]
     main_generation = answers[-1] if answers else generations[-1]
     is_main_certain = bool(answers) or len(generations) == 1
@@ -80,6 +92,10 @@ def _read_trace(raw: Json) -> list[TraceRecord]:
         # The main call takes the trace's id, so that feedback on that id finds the answer.
         key = trace["id"] if generation is main_generation else generation["id"]
         records.append(_read_generation(generation, trace, key))
+    if lacks_outputs:
+        _mark_incomplete(records[0], _LOST_OUTPUTS)
+    _restore_openings(records)
+    _mark_pieces_of_unread_runs(generations, records)
 
     _add_scores(
         records,
@@ -90,29 +106,47 @@ def _read_trace(raw: Json) -> list[TraceRecord]:
     return records
 
 
+def _restore_openings(records: list[TraceRecord]) -> None:
+    """Complete each call whose input begins with the tool calls that the call before it made."""
+    for earlier, later in pairwise(records):
+        new_messages = [
+            message for message in later.messages if message["role"] not in SYSTEM_ROLES
+        ]
+        calls = earlier.messages[-1].get("tool_calls")
+        if calls and len(new_messages) > 1 and new_messages[0].get("tool_calls") == calls:
+            later.messages = earlier.messages[:-1] + new_messages
+            later.calls[0].turn = len(later.messages) - 1
+
+
+def _mark_pieces_of_unread_runs(generations: list[Json], records: list[TraceRecord]) -> None:
+    """Mark each call that has the parent and the name of one whose input could not be read.
+
+    Some SDKs log every block of a reply as a generation, and give only the first its input.
+    """
+    places = [(item.get("parentObservationId"), item.get("name")) for item in generations]
+    unread = {
+        place
+        for place, record in zip(places, records, strict=True)
+        if all(place) and record.calls[0].incomplete and has_unknown_parts(record.messages[0])
+    }
+    for place, record in zip(places, records, strict=True):
+        if place in unread and not record.calls[0].incomplete:
+            _mark_incomplete(record, _UNREAD_NEIGHBOUR)
+
+
+def _mark_incomplete(record: TraceRecord, cause: str) -> None:
+    record.calls[0].incomplete = True
+    record.warnings = sorted([*record.warnings, cause])
+
+
 def _content_of(output: Any) -> Any:
-    reply = read_free_form(None, output).messages[-1]
+    reply = read_traced_call(None, output).messages[-1]
     return reply.get("content")
-
-
-def _generations_in(observations: list[Any]) -> list[Json]:
-    """Return the observations that are model calls, in order of time."""
-    generations = [
-        observation
-        for observation in observations
-        if isinstance(observation, dict)
-        and observation.get("type") == "GENERATION"
-        and observation.get("output")
-    ]
-    # SDKs wrap generations in generations, and the innermost is the call.
-    parent_ids = {generation.get("parentObservationId") for generation in generations}
-    innermost = [generation for generation in generations if generation["id"] not in parent_ids]
-    return sorted(innermost, key=lambda generation: generation["startTime"])
 
 
 def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
     """Read one model call, with its trace's user, session and tags. `key` becomes its id."""
-    call = read_free_form(generation.get("input"), generation["output"])
+    call = read_messages_of(generation)
     call_fields = {
         "key": key,
         "names_trace": key == trace["id"],
@@ -121,19 +155,8 @@ def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
         "model": first_present(generation, "model", "providedModelName"),
         "usage": _usage_in(generation),
         "timestamp": generation.get("startTime"),
-        "latency_ms": _latency_ms(generation),
+        "latency_ms": latency_ms(generation.get("startTime"), generation.get("endTime")),
     }
-
-    generation_metadata = _metadata_of(generation)
-    call.requests += [
-        parsed_parameters(generation.get("modelParameters")),
-        # Langfuse's wrapper of OpenAI's client keeps this one setting in the metadata.
-        parsed_parameters({"response_format": generation_metadata.get("response_format")}),
-    ]
-
-    # Vercel's AI SDK lists the tools among its span's attributes.
-    attributes = generation_metadata.get("attributes") or {}
-    tools = parse_if_json(attributes.get("ai.prompt.tools"))
 
     metadata = {}
     for name in ("name", "environment"):
@@ -143,8 +166,7 @@ def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:
         "user_id": trace.get("userId"),
         "session_id": trace.get("sessionId"),
         "tags": trace.get("tags"),
-        "tools": tool_definitions(tools),
-        "metadata": metadata | _metadata_of(trace),
+        "metadata": metadata | metadata_of(trace),
     }
     return call.to_record(call_fields, trace_fields)
 
@@ -154,22 +176,6 @@ def _usage_in(generation: Json) -> Json:
     if not counts:
         counts = {"input": generation.get("inputUsage"), "output": generation.get("outputUsage")}
     return usage_of(parse_if_json(counts))
-
-
-def _latency_ms(generation: Json) -> int | None:
-    started = generation.get("startTime")
-    ended = generation.get("endTime")
-    if not (started and ended):
-        return None
-    duration = datetime.fromisoformat(ended) - datetime.fromisoformat(started)
-    return max(0, round(1000 * duration.total_seconds()))
-
-
-def _metadata_of(trace_or_generation: Json) -> Json:
-    metadata = parse_if_json(trace_or_generation.get("metadata")) or {}
-    if isinstance(metadata, dict):
-        return metadata
-    return {"metadata": metadata}
 
 
 def _unquoted(value: Any) -> Any:
@@ -217,7 +223,7 @@ def _add_score(record: TraceRecord, score: Json, *, may_label: bool) -> None:
     if _is_rating(score) or not may_label:
         return
     verdict = verdict_of(score.get("stringValue") or value)
-    if not (verdict and _names_a_verdict(name)):
+    if not (verdict and names_a_verdict(name)):
         return
 
     # A score on an observation is about that call's turn, and any other about the whole trace.
@@ -237,8 +243,3 @@ def _is_rating(score: Json) -> bool:
     if score.get("dataType") != "NUMERIC":
         return False
     return not re.search("feedback|thumbs", score["name"].lower())
-
-
-def _names_a_verdict(score_name: str) -> bool:
-    letters = re.sub(r"[\W_]", "", score_name.lower())
-    return _VERDICT_NAME.fullmatch(letters) is not None

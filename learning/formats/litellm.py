@@ -7,6 +7,7 @@ from learning.formats.errors import failed_call
 from learning.formats.free_form import read_free_form
 from learning.formats.native import MAX_NAME_LENGTH, TraceRecord
 from learning.formats.parts import Json
+from learning.formats.times import latency_ms, read_time
 from learning.types import digest
 
 NAME = "a LiteLLM log"
@@ -29,23 +30,21 @@ def read(raw: Json) -> list[TraceRecord]:
     if "redacted-by-litellm" in str(raw["messages"])[:100]:
         raise RecordError("LiteLLM hid the messages: unset its turn_off_message_logging.")
 
-    # The response may be from the chat API, which reads `messages`, or from the Responses API.
     parameters = raw.get("model_parameters") or {}
-    request = parameters | {"messages": raw["messages"], "input": raw["messages"]}
+    request = parameters | {"messages": raw["messages"]}
     call = read_free_form(request, raw["response"])
     call.requests = [parameters]
     if raw.get("response_cost"):
         call.usage["cost"] = raw["response_cost"]
 
     thread = raw.get("trace_id") or ""
-    seconds = raw["endTime"] - raw["startTime"]
     call_fields = {
         "key": raw.get("litellm_call_id") or digest(raw),
         "id": call.id or raw.get("id"),
         "model": call.model or raw.get("model"),
         "thread": thread,
-        "timestamp": raw["startTime"],
-        "latency_ms": max(0, round(1000 * seconds)),
+        "timestamp": read_time(raw["startTime"]),
+        "latency_ms": latency_ms(raw["startTime"], raw.get("endTime")),
     }
 
     metadata = raw.get("metadata") or {}

@@ -21,9 +21,11 @@ from pydantic import (
 
 from learning.errors import RecordError
 from learning.formats.legacy_functions import with_tool_calls
+from learning.formats.messages.plain_parts import has_unknown_parts
 from learning.formats.native_messages import normalise_message
 from learning.formats.parts import is_list_of_objects, without_nulls
 from learning.formats.request_settings import read_settings
+from learning.formats.scores import read_scores
 from learning.types import Conversation, Message, RequestSettings, digest
 from learning.types.json_values import storable
 
@@ -36,6 +38,7 @@ The provider keeps the session's history, and the request does not name the repl
 """
 MAX_NAME_LENGTH = 200
 
+_UNKNOWN_PART = "A part of an unknown kind is kept as it came. No turn from there on trains."
 _MAX_CAUSES_NAMED = 3
 _MAX_LOCATION_LENGTH = 200
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -109,12 +112,6 @@ def _are_texts(value: object) -> bool:
     return all(isinstance(item, str) for item in value)
 
 
-def _are_scores(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return all(type(score) in (int, float) for score in value.values())
-
-
 def _is_proposal(value: object) -> bool:
     return isinstance(value, dict) and "judge_error" in value
 
@@ -138,7 +135,7 @@ def _are_settings_by_turn(value: object) -> bool:
 _EXPORTED_SHAPES: dict[str, Callable[[Any], bool]] = {
     "labels": _are_labels,
     "calls": _are_calls,
-    "scores": _are_scores,
+    "scores": lambda value: isinstance(value, dict),
     "warnings": _are_texts,
     "linked": _are_texts,
     "proposed_wrong_turn": _is_proposal,
@@ -269,6 +266,13 @@ class TraceRecord(BaseModel):
             else:
                 foreign_fields[name] = value
 
+        if our_fields.get("scores"):
+            scores = read_scores(our_fields["scores"])
+            our_fields["scores"] = scores.numbers
+            our_fields["warnings"] = [*our_fields.get("warnings", []), *scores.warnings]
+            if scores.others:
+                foreign_fields["scores"] = scores.others
+
         metadata = our_fields.get("metadata", {})
         if foreign_fields and isinstance(metadata, dict):
             our_fields["metadata"] = foreign_fields | metadata
@@ -325,6 +329,8 @@ def read_trace(raw: Any) -> TraceRecord:
     record = read_as(TraceRecord, raw, warnings)
     if not record.id:
         record.id = digest(raw)
+    if any(map(has_unknown_parts, record.messages)):
+        warnings.add(_UNKNOWN_PART)
     if warnings or record.warnings:
         record.warnings = sorted(warnings.union(record.warnings))
     return record

@@ -5,6 +5,44 @@ from learning.types.json_values import as_text
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
+# With one of these, a message is another SDK's, though its role and content may be the chat API's.
+_SDK_FIELDS = frozenset(
+    {"parts", "toolCalls", "toolCallId", "toolInvocations", "additional_kwargs"}
+)
+_OTHER_CONTENT_FIELDS = ("tool_calls", "function_call", "refusal", "reasoning_content", "audio")
+_MEDIA_PARTS = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
+
+
+def is_chat_message(message: object) -> bool:
+    """Tell whether a message is meant for OpenAI's chat API, and so needs no rewriting."""
+    if not isinstance(message, dict) or not _SDK_FIELDS.isdisjoint(message):
+        return False
+    if str(message.get("role")).strip().lower() not in ROLES:
+        return False
+
+    calls = message.get("tool_calls")
+    if isinstance(calls, str) and calls.startswith("["):
+        return False
+    if calls and is_list_of_objects(calls) and any("name" in call for call in calls):
+        return False
+
+    if "content" not in message:
+        has_only_speaker = message.keys() <= {"role", "name", "tool_call_id"}
+        return has_only_speaker or any(name in message for name in _OTHER_CONTENT_FIELDS)
+    content = message["content"]
+    if isinstance(content, list):
+        return all(map(_is_chat_part, content))
+    return isinstance(content, str | None) or message["role"] != "tool"
+
+
+def _is_chat_part(part: object) -> bool:
+    if not isinstance(part, dict):
+        return False
+    kind = part.get("type")
+    if kind == "text":
+        return isinstance(part.get("text"), str)
+    return kind in _MEDIA_PARTS and kind in part
+
 
 def normalise_message(message: Json) -> Json:
     """Return a message with its role in lower case, and its calls' arguments as text.

@@ -2,14 +2,9 @@
 
 from learning.formats.api_call import ApiCall
 from learning.formats.legacy_functions import with_tool_calls
-from learning.formats.parts import (
-    NON_OPENAI_PARTS,
-    Json,
-    has_typed_parts,
-    messages_from,
-    tool_definitions,
-    usage_of,
-)
+from learning.formats.messages.requests import read_request
+from learning.formats.messages.turns import read_messages
+from learning.formats.parts import Json, usage_of
 
 NAME = "an OpenAI Chat Completions call"
 
@@ -25,11 +20,12 @@ def recognises(response: Json) -> bool:
 def read(request: Json, response: Json) -> ApiCall:
     """Read a request and its whole response. The older Completions API is read as well."""
     choice, *other_choices = response["choices"]
-    reply = _reply_in(choice)
+    sent = read_request(request, verbatim=True)
+    reply = read_messages([_reply_in(choice)], verbatim=True, link=False)
     trace = with_tool_calls(
         {
-            "messages": [*_messages_in(request), reply],
-            "tools": request.get("tools"),
+            "messages": [*sent.messages, *reply],
+            "tools": sent.tools,
             "functions": request.get("functions"),
         }
     )
@@ -39,7 +35,7 @@ def read(request: Json, response: Json) -> ApiCall:
         warnings.append(f"Only the first of {len(other_choices) + 1} choices is shown.")
     return ApiCall(
         messages=trace["messages"],
-        tools=tool_definitions(trace["tools"]),
+        tools=trace["tools"],
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage_of(response.get("usage")),
@@ -60,28 +56,6 @@ def _reply_in(choice: Json) -> Json:
         if value:
             reply[name] = value
     return reply
-
-
-def _messages_in(request: Json) -> list[Json]:
-    """Return a request's messages, or the prompt of the older Completions API as one."""
-    sent = request["prompt"] if "prompt" in request else request["messages"]
-    if isinstance(sent, str):
-        sent = messages_from("user", sent)
-
-    # Gateways log a request in Anthropic's form beside a response in OpenAI's.
-    messages = []
-    for message in sent:
-        if has_typed_parts(message.get("content"), NON_OPENAI_PARTS):
-            messages += messages_from(message["role"], message["content"])
-        else:
-            messages.append(message)
-
-    system = request.get("system")
-    if not system:
-        return messages
-    if any(message.get("role") == "system" for message in messages):
-        return messages
-    return messages_from("system", system) + messages
 
 
 def assemble(chunks: list[Json], index: int = 0) -> Json:

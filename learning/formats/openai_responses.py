@@ -1,23 +1,15 @@
 """OpenAI Responses: a request with its reply, whole or streamed."""
 
-from itertools import groupby
-from typing import Any
-
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
+from learning.formats.messages.content import as_one_reply
+from learning.formats.messages.requests import read_request
+from learning.formats.messages.turns import read_messages
 from learning.formats.native import UNNAMED_CALL
-from learning.formats.parts import (
-    Json,
-    as_one_reply,
-    first_present,
-    messages_from,
-    tool_call,
-    tool_definitions,
-    tool_result,
-    usage_of,
-)
+from learning.formats.parts import Json, only_keys, usage_of, without_nulls
 
 NAME = "an OpenAI Responses call"
+_REPEATED_FIELDS = ("instructions", "tools", "text", "previous_response_id")
 
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -31,10 +23,10 @@ def recognises(response: Json) -> bool:
 
 def read(request: Json, response: Json) -> ApiCall:
     """Read a request and its whole response."""
-    messages = []
-    if instructions := request.get("instructions"):
-        messages += messages_from("system", instructions)
-    reply = as_one_reply(_messages_of_items(response["output"]))
+    # A response repeats its request, of which a tracing tool may have kept only the input.
+    request = only_keys(response, _REPEATED_FIELDS) | without_nulls(request)
+    sent = read_request(request)
+    reply = as_one_reply(read_messages(response["output"], link=False))
 
     conversation_id = request.get("conversation")
     if isinstance(conversation_id, dict):
@@ -42,11 +34,9 @@ def read(request: Json, response: Json) -> ApiCall:
     # The provider keeps a conversation's history, and the request does not say where it ends.
     implied_predecessor = UNNAMED_CALL if conversation_id else conversation_id
 
-    messages += read_items(request["input"])
-    messages.append(reply)
     return ApiCall(
-        messages=messages,
-        tools=tool_definitions(request.get("tools")),
+        messages=[*sent.messages, reply],
+        tools=sent.tools,
         id=response.get("id"),
         model=response.get("model") or request.get("model"),
         usage=usage_of(response.get("usage")),
@@ -65,54 +55,3 @@ def assemble(events: list[Json]) -> Json:
         if event.get("type") in _FINAL_EVENTS:
             return dict(event["response"])
     raise RecordError("The streamed reply ends before its last event.")
-
-
-def read_items(items: Any) -> list[Json]:
-    """Rewrite a request's input as chat messages. The assistant's neighbouring items become one."""
-    if isinstance(items, str):
-        return messages_from("user", items)
-
-    messages: list[Json] = []
-    for is_assistant, neighbours in groupby(_messages_of_items(items), key=_is_from_assistant):
-        if is_assistant:
-            messages.append(as_one_reply(list(neighbours)))
-        else:
-            messages += neighbours
-    return messages
-
-
-def _is_from_assistant(message: Json) -> bool:
-    return bool(message["role"] == "assistant")
-
-
-def _messages_of_items(items: Any) -> list[Json]:
-    messages = []
-    for item in items:
-        messages += _messages_of_item(item)
-    return messages
-
-
-def _messages_of_item(item: Json) -> list[Json]:
-    """Rewrite one item as chat messages. The assistant's are pieces of a turn, not yet merged."""
-    kind = item.get("type") or "message"
-    if kind == "message":
-        return messages_from(item["role"], item["content"])
-
-    if kind in ("function_call", "custom_tool_call"):
-        call = tool_call(
-            call_id=item.get("call_id"),
-            name=item["name"],
-            arguments=first_present(item, "arguments", "input"),
-        )
-        return [{"role": "assistant", "tool_calls": [call]}]
-
-    if kind.endswith("_output"):
-        return [tool_result(item.get("call_id"), item.get("output"))]
-
-    if kind == "reasoning":
-        parts = item.get("content") or item.get("summary") or []
-        reasoning = "\n\n".join(part["text"] for part in parts)
-        return [{"role": "assistant", "reasoning_content": reasoning}]
-
-    # Any other item is a call to one of the provider's own tools, such as web search.
-    return [{"role": "assistant", "content": [item]}]

@@ -3,9 +3,11 @@
 from typing import Any, Protocol
 
 from learning.errors import RecordError
-from learning.formats import anthropic, openai_chat, openai_responses
+from learning.formats import anthropic, bedrock, gemini, openai_chat, openai_responses
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import failed_call, reading
+from learning.formats.errors import describe_shape, failed_call, reading
+from learning.formats.messages.replies import read_reply
+from learning.formats.messages.requests import read_request
 from learning.formats.native import TraceRecord, requests_in
 from learning.formats.parts import Json, first_present, without_keys
 from learning.types import digest
@@ -34,7 +36,7 @@ class _Api(Protocol):
         """Build the whole response from the events of a stream."""
 
 
-_APIS: tuple[_Api, ...] = (openai_chat, openai_responses, anthropic)
+_APIS: tuple[_Api, ...] = (openai_chat, openai_responses, anthropic, gemini, bedrock)
 
 
 def recognises(raw: Json) -> bool:
@@ -94,7 +96,28 @@ def read_pair(request: Any, response: Any) -> ApiCall:
                 response = api.assemble(response)
                 _check_success(response)
             return api.read(request, response)
-    raise RecordError("The response is not from OpenAI's or Anthropic's API.")
+    return _read_sdk_result(request, response)
+
+
+def is_from_api(response: Any) -> bool:
+    """Tell whether a response, or the first event of a stream, is from a provider's API."""
+    return isinstance(response, dict) and any(api.recognises(response) for api in _APIS)
+
+
+def _read_sdk_result(request: Json, result: Any) -> ApiCall:
+    """Read a request beside what an SDK, such as LangChain or Vercel's, made of its response."""
+    warnings: list[str] = []
+    replies = read_reply(result, warnings)
+    if not replies:
+        raise RecordError(
+            "The response is not from OpenAI's or Anthropic's API, or Gemini's or Bedrock's, "
+            f"and holds no message. It is {describe_shape(result)}."
+        )
+    sent = read_request(request)
+    call = ApiCall(sent.messages, sent.tools, warnings=warnings, requests=[request])
+    call.model = request.get("model") if isinstance(request.get("model"), str) else None
+    call.add_replies(replies)
+    return call
 
 
 def _check_success(response: Json) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.parts import EMPTY_VALUES, Json, first_present, without_empty, without_keys
+from learning.formats.tools import with_lower_case_types
 from learning.types import RequestSettings
 from learning.types.json_values import parse_if_json, storable
 
@@ -34,7 +35,17 @@ _OUR_NAME = {
     "max_completion_tokens": "max_tokens",
 }
 _SECTIONS = ("text", "reasoning", "thinking", "output_config", "structured_outputs")
-_KNOWN_FIELDS = frozenset({*_OUR_NAME, *_SECTIONS, "output_format", "extra_body"})
+# These hold settings under the same names as the request itself does.
+_GROUPS = ("generationConfig", "generation_config", "inferenceConfig", "extra_body")
+SETTING_FIELDS = frozenset({*_OUR_NAME, *_SECTIONS, *_GROUPS, "output_format", "toolConfig"})
+"""The fields of a request to any provider that may hold a setting."""
+_KNOWN_FIELDS = SETTING_FIELDS | {"contents"}
+_GEMINI_SCHEMA_FIELDS = (
+    "responseJsonSchema",
+    "response_json_schema",
+    "responseSchema",
+    "response_schema",
+)
 _TOOL_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 _FORMAT_TYPES = ("text", "json", "json_object", "json_schema", "structural_tag")
 # Langfuse writes these for a request with no `max_tokens`.
@@ -105,9 +116,12 @@ def _read_request(request: Json, warnings: set[str]) -> RequestSettings | None:
 
 def _under_our_names(request: Json) -> Json:
     """Return the settings that a request gives, under the names of `RequestSettings`."""
-    # OpenAI's clients send `extra_body` as fields of the request itself.
-    request = request | _section(request, "extra_body")
-    given = _from_sections(request)
+    if "contents" in request:
+        # Google's SDKs take the settings in `config`, a name that means other things elsewhere.
+        request = request | _section(request, "config")
+    for name in _GROUPS:
+        request = request | _section(request, name)
+    given = _from_sections(request) | _from_gemini_and_bedrock(request)
     for name, our_name in _OUR_NAME.items():
         if name in request and request[name] not in EMPTY_VALUES:
             given[our_name] = request[name]
@@ -146,6 +160,25 @@ def _from_sections(request: Json) -> Json:
     if isinstance(disables_parallel, bool):
         given["parallel_tool_calls"] = not disables_parallel
     return without_empty(given)
+
+
+def _from_gemini_and_bedrock(request: Json) -> Json:
+    """Return the response format and the tool choice, which these two give in their own ways."""
+    given: Json = {}
+    if first_present(request, "responseMimeType", "response_mime_type") == "application/json":
+        schema = first_present(request, *_GEMINI_SCHEMA_FIELDS)
+        given["response_format"] = {"type": "json", "schema": with_lower_case_types(schema)}
+
+    match first_present(request, "toolConfig", "tool_config"):
+        case {"toolChoice": {"tool": {"name": name}}}:
+            given["tool_choice"] = {"type": "tool", "name": name}
+        case {"toolChoice": dict(modes)} if modes:
+            given["tool_choice"] = next(iter(modes))
+        case {"functionCallingConfig": {"mode": str(mode)}}:
+            given["tool_choice"] = mode.lower()
+        case {"function_calling_config": {"mode": str(mode)}}:
+            given["tool_choice"] = mode.lower()
+    return given
 
 
 def _section(request: Json, name: str) -> Json:

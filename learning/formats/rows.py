@@ -7,10 +7,10 @@ from typing import Any
 from learning.errors import RecordError
 from learning.formats.column_meanings import Columns, normalise_header
 from learning.formats.dates import read_date
-from learning.formats.free_form import read_free_form
 from learning.formats.native import TraceRecord, read_trace
 from learning.formats.parts import Json, only_keys, without_keys
 from learning.formats.request_settings import CHAT_NAMES
+from learning.formats.row_messages import read_conversation
 from learning.formats.verdicts import verdict_of
 from learning.types import digest
 from learning.types.json_values import as_text, parse_if_json
@@ -31,20 +31,21 @@ def read_row(row: Json, columns: Columns, label_source: str) -> TraceRecord:
     trace = only_keys(cells, _TRACE_FIELDS)
     if "timestamp" in trace:
         trace["timestamp"] = read_date(trace["timestamp"])
-    conversation, requests = _read_conversation(cells)
-    trace |= conversation
+    conversation = read_conversation(cells, filled, columns)
+    trace |= conversation.hashed_fields
     trace["tags"] = _read_tags(cells.get("tags", []))
     trace["metadata"] = _read_metadata(filled, cells, columns)
     # The id leaves out the label's cells, so that a sheet can be imported again once reviewed.
     trace.setdefault("id", _default_id(trace))
 
-    if label := _read_label(cells, trace["messages"]):
+    trace |= conversation.other_fields
+    if label := _read_label(cells, trace["messages"], conversation.pair_label):
         trace["labels"] = [{"source": label_source} | label]
     elif "note" in cells:
         trace["metadata"]["note"] = cells["note"]
 
     record = read_trace(trace)
-    record.keep_settings(*requests, settings_in_row(record.metadata))
+    record.keep_settings(*conversation.requests, settings_in_row(record.metadata))
     return record
 
 
@@ -90,34 +91,6 @@ def _setting_in_cell(name: str, cell: Any) -> Any:
         return parse_if_json(cell)
 
 
-def _read_conversation(cells: Json) -> tuple[Json, list[Any]]:
-    """Return the messages and tools, and the request if the input cell holds a whole one."""
-    if "messages" in cells:
-        return {"messages": _read_messages(cells)}, []
-
-    for meaning in ("input", "output"):
-        if meaning not in cells:
-            raise RecordError(f"Its {meaning} is empty.")
-    call = read_free_form(cells["input"], cells["output"])
-    messages = call.messages
-    if "system" in cells:
-        messages = [{"role": "system", "content": cells["system"]}, *messages]
-    return {"messages": messages, "tools": call.tools}, call.requests
-
-
-def _read_messages(cells: Json) -> list[Any]:
-    """Read the messages cell, and add the output cell if the messages end before the reply."""
-    messages = parse_if_json(cells["messages"])
-    if not isinstance(messages, list):
-        raise RecordError("The messages must be a JSON list.")
-
-    has_output_alone = "output" in cells and "input" not in cells
-    if has_output_alone and messages[-1]["role"] != "assistant":
-        reply = read_free_form(None, cells["output"])
-        return messages + reply.messages
-    return messages
-
-
 def _read_tags(cell: Any) -> Any:
     """Read a JSON list of tags, or tags between commas, semicolons or bars."""
     parsed = parse_if_json(cell)
@@ -146,8 +119,10 @@ def _default_id(trace: Json) -> str:
     return digest(trace | {"metadata": metadata})
 
 
-def _read_label(cells: Json, messages: list[Json]) -> Json | None:
+def _read_label(cells: Json, messages: list[Json], pair_label: Json | None) -> Json | None:
     """Return the fields of the row's label, or None if it has no verdict and no correction."""
+    if pair_label:
+        return only_keys(cells, ("note", "source")) | pair_label
     if "verdict" not in cells and "correction" not in cells:
         return None
     label_cells = only_keys(cells, _LABEL_FIELDS)

@@ -12,10 +12,11 @@ from learning.formats.api_call import ApiCall
 from learning.formats.entries import RawRecord
 from learning.formats.errors import MAX_QUOTED_CAUSE, reading
 from learning.formats.native import MAX_NAME_LENGTH, UNNAMED_CALL, TraceRecord
-from learning.formats.otlp import genai, openinference, openllmetry
+from learning.formats.otlp import genai, openinference, openllmetry, vercel
 from learning.formats.otlp.parameters import parameters_of
 from learning.formats.otlp.spans import Span, attributes_of, span_of, span_of_event
-from learning.formats.parts import Json, first_present, only_keys, tool_definitions
+from learning.formats.parts import Json, first_present, only_keys
+from learning.formats.tools import tool_definitions
 from learning.types.json_values import parse_if_json, storable_text
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -33,14 +34,23 @@ _USER_ATTRIBUTES = (
     "langfuse.user.id",
     f"{_TRACELOOP_PREFIX}user_id",
     "llm.user",
+    f"{vercel.METADATA_PREFIX}userId",
+    f"{vercel.METADATA_PREFIX}user_id",
 )
 _SESSION_ATTRIBUTES = (
     "gen_ai.conversation.id",
     "session.id",
     "langfuse.session.id",
     f"{_TRACELOOP_PREFIX}session_id",
+    f"{vercel.METADATA_PREFIX}sessionId",
+    f"{vercel.METADATA_PREFIX}session_id",
 )
-_MODEL_ATTRIBUTES = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
+_MODEL_ATTRIBUTES = (
+    "gen_ai.response.model",
+    "llm.model_name",
+    "gen_ai.request.model",
+    "ai.model.id",
+)
 _PREVIOUS_REPLY_ATTRIBUTES = (
     "gen_ai.request.previous_response.id",
     "openai.request.previous_response_id",
@@ -50,11 +60,15 @@ _USAGE_ATTRIBUTES = {
         "gen_ai.usage.input_tokens",
         "gen_ai.usage.prompt_tokens",
         "llm.token_count.prompt",
+        "ai.usage.inputTokens",
+        "ai.usage.promptTokens",
     ),
     "completion_tokens": (
         "gen_ai.usage.output_tokens",
         "gen_ai.usage.completion_tokens",
         "llm.token_count.completion",
+        "ai.usage.outputTokens",
+        "ai.usage.completionTokens",
     ),
     "cost": ("operation.cost", "llm.cost.total"),
 }
@@ -68,9 +82,12 @@ def is_model_call(span: Span) -> bool:
     if kind is not None:
         return str(kind).upper() == "LLM"
 
+    if "ai.operationId" in attributes:
+        return vercel.is_model_call(attributes)
+
     operation = first_present(attributes, "gen_ai.operation.name", "llm.request.type")
     if operation is not None:
-        return operation in _MODEL_OPERATIONS
+        return str(operation).strip().lower() in _MODEL_OPERATIONS
 
     if any(name.startswith(_OUTPUT_PREFIXES) for name in attributes):
         return True
@@ -97,7 +114,12 @@ def read_span(span: Span) -> TraceRecord | None:
             if event.name == genai.DETAILS_EVENT:
                 span.attributes = event.attributes | span.attributes
 
-        call = genai.read(span) or openllmetry.read(span) or openinference.read(span)
+        call = (
+            genai.read(span)
+            or vercel.read(span)
+            or openllmetry.read(span)
+            or openinference.read(span)
+        )
         if span.error is not None:
             if call is None:
                 cause = span.error[:MAX_QUOTED_CAUSE] or span.attributes.get("error.type")
@@ -155,8 +177,8 @@ def _record_of(span: Span, call: ApiCall) -> TraceRecord:
         "follows": _previous_reply_id(attributes, call),
     }
 
-    tools = parse_if_json(attributes.get("gen_ai.tool.definitions"))
-    if isinstance(tools, str):
+    tools = parse_if_json(first_present(attributes, "gen_ai.tool.definitions", "ai.prompt.tools"))
+    if _are_cut_off(tools):
         tools = None
         call.warnings.append("The tool definitions were cut off.")
     tags = parse_if_json(attributes.get("tag.tags"))
@@ -173,6 +195,12 @@ def _record_of(span: Span, call: ApiCall) -> TraceRecord:
     }
     call.requests += parameters_of(attributes)
     return call.to_record(call_fields, trace_fields)
+
+
+def _are_cut_off(tools: Any) -> bool:
+    """Tell whether tool definitions are JSON text that does not parse, as a whole or one by one."""
+    definitions = tools if isinstance(tools, list) else [tools]
+    return any(isinstance(parse_if_json(tool), str) for tool in definitions)
 
 
 def _usage_in(attributes: Json) -> Json:
@@ -210,15 +238,16 @@ def _previous_reply_id(attributes: Json, call: ApiCall) -> Any:
 
 
 def _metadata_of(span: Span) -> Json:
-    """Return the service's names, Traceloop's properties, and the span's own metadata."""
+    """Return the service's names, the SDK's properties, and the span's own metadata."""
     attributes = span.resource | span.attributes
     metadata = only_keys(attributes, _METADATA_ATTRIBUTES)
 
     for name, value in span.attributes.items():
-        if not name.startswith(_TRACELOOP_PREFIX):
+        if name in _USER_ATTRIBUTES or name in _SESSION_ATTRIBUTES:
             continue
-        if name not in _USER_ATTRIBUTES and name not in _SESSION_ATTRIBUTES:
-            metadata[name.removeprefix(_TRACELOOP_PREFIX)] = value
+        for prefix in (_TRACELOOP_PREFIX, vercel.METADATA_PREFIX):
+            if name.startswith(prefix):
+                metadata[name.removeprefix(prefix)] = value
 
     sent_metadata = parse_if_json(span.attributes.get("metadata"))
     if isinstance(sent_metadata, dict):

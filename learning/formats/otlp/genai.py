@@ -4,9 +4,11 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
-from learning.formats.free_form import read_messages
+from learning.formats.messages.content import as_one_reply, messages_from
+from learning.formats.messages.tool_links import with_linked_tools
+from learning.formats.messages.turns import read_messages
 from learning.formats.otlp.spans import Event, Span
-from learning.formats.parts import Json, as_one_reply, messages_from
+from learning.formats.parts import Json
 from learning.types.json_values import parse_if_json
 
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -27,11 +29,11 @@ EVENT_NAMES = (*_ROLE_OF_EVENT, DETAILS_EVENT)
 def read(span: Span) -> ApiCall | None:
     """Read a span's messages, or return None if it has no reply in these conventions."""
     attributes = span.attributes
-    outputs = _list_attribute(attributes, "gen_ai.output.messages")
+    outputs = list_attribute(attributes, "gen_ai.output.messages")
     if not outputs:
         return _read_events(span.events or _events_in_attribute(attributes))
 
-    inputs = read_messages(_list_attribute(attributes, "gen_ai.input.messages"))
+    inputs = read_messages(list_attribute(attributes, "gen_ai.input.messages"))
     instructions = parse_if_json(attributes.get("gen_ai.system_instructions"))
     system = messages_from("system", instructions) if instructions else []
     if inputs[:1] == system:
@@ -39,11 +41,11 @@ def read(span: Span) -> ApiCall | None:
         system = []
 
     output = {"role": "assistant"} | outputs[0]
-    reply = as_one_reply(read_messages([output]))
-    return ApiCall(messages=[*system, *inputs, reply], incomplete=not inputs)
+    reply = as_one_reply(read_messages([output], link=False))
+    return ApiCall(messages=system + with_linked_tools([*inputs, reply]), incomplete=not inputs)
 
 
-def _list_attribute(attributes: Json, name: str) -> list[Any]:
+def list_attribute(attributes: Json, name: str) -> list[Any]:
     """Parse an attribute that holds a JSON list. A missing one is an empty list."""
     value = parse_if_json(attributes.get(name) or [])
     if not isinstance(value, list):
@@ -77,8 +79,9 @@ def _read_events(events: list[Event]) -> ApiCall | None:
     # With capture off, the events come all the same, without their text or arguments.
     if not replies or not _has_content(replies[0]):
         return None
-    reply = as_one_reply(read_messages(replies[:1]))
-    return ApiCall(messages=[*read_messages(inputs), reply], incomplete=not inputs)
+    reply = as_one_reply(read_messages(replies[:1], link=False))
+    messages = with_linked_tools([*read_messages(inputs), reply])
+    return ApiCall(messages=messages, incomplete=not inputs)
 
 
 def _message_in(event: Event) -> Json:

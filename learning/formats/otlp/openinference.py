@@ -5,10 +5,12 @@ from contextlib import suppress
 from learning.errors import RecordError
 from learning.formats.api_call import ApiCall
 from learning.formats.errors import reading
-from learning.formats.free_form import read_free_form
+from learning.formats.free_form import is_api_response, read_traced_call
+from learning.formats.messages.content import as_one_reply, messages_from
 from learning.formats.otlp.spans import Span, has_gaps, indexed_attributes
 from learning.formats.pairs import read_pair
-from learning.formats.parts import Json, as_one_reply, messages_from, tool_call, tool_definition
+from learning.formats.parts import Json, tool_call
+from learning.formats.tools import tool_definitions
 from learning.types.json_values import parse_if_json
 
 _REDACTED = "__REDACTED__"
@@ -20,7 +22,7 @@ def read(span: Span) -> ApiCall | None:
     input_value = attributes.get("input.value")
     output_value = attributes.get("output.value")
     # The request and response as they were sent are exact, and outlast dropped attributes.
-    if input_value and output_value:
+    if input_value and is_api_response(parse_if_json(output_value)):
         with suppress(RecordError), reading("a call"):
             return read_pair(parse_if_json(input_value), parse_if_json(output_value))
 
@@ -29,16 +31,16 @@ def read(span: Span) -> ApiCall | None:
     if outputs:
         reply = as_one_reply(_read_messages(outputs, default_role="assistant"))
         messages = _read_messages(inputs, default_role="user")
-        if not inputs and input_value and input_value != _REDACTED:
-            messages = read_free_form(input_value, "").messages[:-1]
         call = ApiCall(messages=[*messages, reply], incomplete=not messages)
+        if not inputs and input_value and input_value != _REDACTED:
+            call = read_traced_call(input_value, reply)
     elif output_value and output_value != _REDACTED:
-        call = read_free_form(input_value, output_value)
+        call = read_traced_call(input_value, output_value)
     else:
         return None
 
     if tools := indexed_attributes(attributes, "llm.tools"):
-        call.tools = [tool_definition(tool["tool.json_schema"]) for tool in tools.values()]
+        call.tools = tool_definitions([tool["tool.json_schema"] for tool in tools.values()])
 
     is_redacted = any(message.get("content") == _REDACTED for message in call.messages)
     if span.dropped or has_gaps(inputs) or is_redacted or _input_is_cut_off(attributes):

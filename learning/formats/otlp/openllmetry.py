@@ -3,15 +3,10 @@
 from typing import Any
 
 from learning.formats.api_call import ApiCall
+from learning.formats.messages.content import are_parts, as_one_reply, messages_from
 from learning.formats.otlp.spans import Span, has_gaps, indexed_attributes
-from learning.formats.parts import (
-    Json,
-    as_one_reply,
-    is_list_of_objects,
-    messages_from,
-    tool_call,
-    tool_definitions,
-)
+from learning.formats.parts import Json, is_list_of_objects, tool_call
+from learning.formats.tools import tool_definitions
 from learning.types.json_values import parse_if_json
 
 
@@ -29,7 +24,7 @@ def read(span: Span) -> ApiCall | None:
         messages += _read_message(fields)
     return ApiCall(
         messages=[*messages, reply],
-        tools=tool_definitions(tools.values()),
+        tools=tool_definitions(list(tools.values())),
         incomplete=bool(span.dropped) or has_gaps(inputs) or not inputs,
     )
 
@@ -60,7 +55,7 @@ def _read_message(fields: Json) -> list[Json]:
     content = fields.get("content")
     # A list of parts is sent as JSON text, which a tool's result may be as well.
     parsed = parse_if_json(content)
-    if role != "tool" and _are_typed_parts(parsed):
+    if role != "tool" and _are_parts(parsed, role):
         content = parsed
     messages = messages_from(role, content)
 
@@ -75,7 +70,10 @@ def _read_message(fields: Json) -> list[Json]:
     return messages
 
 
-def _are_typed_parts(value: Any) -> bool:
-    if not (is_list_of_objects(value) and value):
+def _are_parts(value: Any, role: str) -> bool:
+    """Tell a list of parts from an answer in JSON, whose objects may have a `type` too."""
+    if are_parts(value):
+        return True
+    if role == "assistant" or not (is_list_of_objects(value) and value):
         return False
-    return all("type" in part for part in value)
+    return all("type" in part or "toolResult" in part for part in value)
