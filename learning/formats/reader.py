@@ -137,7 +137,7 @@ class Reader:
         if isinstance(value, dict) and not format_of(value):
             yield from self._read_flat_json(value, text)
         else:
-            yield from read_json(value, text)
+            yield from read_json(value, text, self._options.label_source)
 
     def _read_flat_json(self, record: Json, text: str) -> Iterator[Entry]:
         """Read an object of no known format as a row, whose columns are its fields."""
