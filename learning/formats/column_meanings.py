@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from learning.errors import UserError
+from learning.formats.data_set_columns import with_data_set_columns
 from learning.formats.parts import Json
 from learning.formats.verdicts import verdict_of
 from learning.types.json_values import as_text
@@ -32,6 +33,8 @@ MEANINGS = {
         "modeloutput",
         "assistantmessage",
     ],
+    # Alpaca's second column of input, which follows the instruction in the user's turn.
+    "context": [],
     "system": ["system", "systemprompt"],
     "messages": ["messages", "conversation"],
     "verdict": ["verdict", "label", "feedback", "thumbs", "rating"],
@@ -96,6 +99,7 @@ def choose_columns(
     `requested` gives the user's own choice of header for some meanings. An empty header there says
     that no column has that meaning.
     """
+    requested = with_data_set_columns(headers, requested)
     chosen, problems = _requested_columns(headers, requested)
     free_headers = [header for header in headers if header not in chosen.values()]
     rows = list(sample)

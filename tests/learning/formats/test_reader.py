@@ -98,8 +98,8 @@ def test_flat_json_finds_a_late_label_and_names_a_doubt():
     plain = '{"input": "Q", "output": "A"}\n'
     judged = '{"input": "Q", "output": "A", "verdict": 0}'
     assert records(plain * 300 + judged)[-1].labels[0].verdict == "bad"
-    [doubt] = outline('{"instruction": "Add.", "input": "1, 2", "output": "3"}')
-    assert "The input could be instruction or input" in doubt
+    [doubt] = outline('{"question": "Add.", "input": "1, 2", "output": "3"}')
+    assert "The input could be question or input" in doubt
 
 
 def test_a_bad_row_costs_no_other():

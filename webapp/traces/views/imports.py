@@ -27,6 +27,7 @@ _MAX_REFUSED_RECORDS = 50
 # What a table's column can hold, and how the page names it.
 _COLUMN_TITLES = {
     "input": "User's message",
+    "context": "Its second part, if any",
     "output": "Model's reply",
     "messages": "Or all messages, as JSON",
     "system": "System prompt",
