@@ -62,7 +62,7 @@ def _with_chat_messages(raw: Json) -> Json:
 
     prompts = only_keys(raw, _SYSTEM_FIELDS)
     system = system_messages(prompts, items) if prompts else []
-    positions = []
+    positions: list[int] = []
     if system or not all(map(is_chat_message, items)):
         items, positions = read_with_positions([*system, *items], verbatim=True)
         items = with_linked_tools(items)

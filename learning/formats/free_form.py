@@ -46,9 +46,7 @@ def read_free_form(input_field: Any, output_field: Any, parameters: Sequence[Any
         add_output(call, output_field, follows_text=isinstance(request, str))
         return call
 
-    # Beside a provider's response, an object is the request that was sent to that provider.
-    is_body = isinstance(request, dict) and not request.keys().isdisjoint(("input", "prompt"))
-    call = pairs.read_pair(request if is_body else _request_body(request), response)
+    call = pairs.read_pair(_request_body(request), response)
     call.requests += parameters
     _mark_empty_reply(call)
     return call
@@ -168,10 +166,10 @@ def _answer(call: ApiCall, response: Any, output_field: Any, *, is_plain: bool) 
 
     if isinstance(response, dict | list) and not is_plain and not _asks_for_json(call):
         wrapped_text = _wrapped_text(response)
-        if wrapped_text is not None:
-            text = wrapped_text
-        elif not isinstance(output_field, str):
+        if wrapped_text is None:
             call.warnings.append(_OBJECT_AS_ANSWER)
+        else:
+            text = wrapped_text
     return {"role": "assistant", "content": text}
 
 

@@ -19,6 +19,7 @@ from learning.types import Message
 from learning.types.conversation import without_system_messages
 from learning.types.json_values import as_text, parse_if_json
 
+_EXPORTED_HEADERS = frozenset({"id", "input", "output", "messages", "label_source"})
 _OTHER_SPANS = ("tool", "score")
 _NO_HISTORY = "It begins with a tool's result, so its earlier messages are missing."
 
@@ -46,6 +47,9 @@ def read_conversation(cells: Json, row: Json, columns: Columns) -> RowConversati
     rejected = "output" if "output" in columns.chosen else "messages"
     if is_pair(columns.chosen.get("correction", ""), columns.chosen.get(rejected, "")):
         call, pair_label = _read_pair(cells, row, rejected)
+    elif "messages" in cells and _EXPORTED_HEADERS.issubset(columns.headers):
+        # An export holds what was stored, which must come back unchanged.
+        call = ApiCall(_messages_cell(cells))
     elif "messages" in cells:
         call = _read_messages(cells)
     else:
@@ -83,6 +87,8 @@ def _read_messages(cells: Json) -> ApiCall:
     if "turn" in cells:
         system = []
     call = ApiCall(read_messages(system + items, verbatim=True))
+    if "turn" in cells and len(call.messages) != len(items):
+        raise RecordError("Its messages are split or merged when read, so its turn is unclear.")
 
     has_output_alone = "output" in cells and "input" not in cells
     if has_output_alone and call.messages[-1]["role"] != "assistant":

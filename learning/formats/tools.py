@@ -32,7 +32,7 @@ def tool_definitions(tools: Any) -> list[Json]:
     if isinstance(tools, str):
         raise RecordError("tools: it is text, and not a JSON list.")
 
-    definitions = []
+    definitions: list[Json] = []
     for tool in map(parse_if_json, tools):
         if not isinstance(tool, dict):
             raise RecordError("tools: each one must be a JSON object.")

@@ -17,7 +17,7 @@ _NESTING_FIELDS = ("messages", "message", "content", "output", "response", "raw"
 _ENVELOPE_FIELD = re.compile(
     r"(finish|stop|done|completion)_?reason|tool_?calls|(usage|response|provider)_?metadata"
     r"|(prompt|completion|input|output|total)_?tokens|\w*token_?count|generation_info"
-    r"|additional_kwargs|llm_?output",
+    r"|additional_kwargs|llm_?output|prompt_?feedback|safety_?ratings",
     re.IGNORECASE,
 )
 _ENVELOPE_DEPTH = 4
@@ -59,6 +59,8 @@ def looks_like_envelope(value: Any, depth: int = _ENVELOPE_DEPTH) -> bool:
 
 
 def _has_envelope_field(fields: Json) -> bool:
+    if fields.get("object") in ("response", "chat.completion", "chat.completion.chunk"):
+        return True
     if "model" in fields and isinstance(fields.get("usage"), dict):
         return True
     return any(_ENVELOPE_FIELD.fullmatch(str(name)) for name in fields)

@@ -124,6 +124,8 @@ def _items_of(prompt: Any, name: str) -> list[Any]:
         case [list(batch)] if are_messages(batch):
             # LangChain sends a batch of conversations, which nearly always holds one.
             return batch
+        case [{"role": _}, *_]:
+            return list(prompt)
         case list() if are_messages(prompt):
             return prompt
         case dict() if role_of(prompt):

@@ -170,10 +170,10 @@ def _holds_calls(speaker: Any, content: Any) -> bool:
     """Tell whether the content is tool calls as JSON, as ShareGPT and Koog write them."""
     if str(speaker).strip().lower() in ("function_call", "tool_call"):
         return True
-    if not (isinstance(content, str) and '"function"' in content):
+    if isinstance(content, str) and '"function"' not in content:
         return False
     calls = parse_if_json(content)
-    if openai_role(speaker) == "user" or not is_list_of_objects(calls):
+    if openai_role(speaker) == "user" or not (is_list_of_objects(calls) and calls):
         return False
     return all(call.keys() == {"id", "type", "function"} for call in calls)
 

@@ -264,12 +264,16 @@ def test_geminis_and_bedrocks_streams_and_settings():
             bedrock_log({}, {}) | {"input": {"inputBodyS3Path": "s3://logs/1"}},
             "kept the input in S3",
         ),
+        (
+            logged_pair({"contents": [{"role": "usr", "parts": []}]}, SHAPES["gemini"][2]),
+            "role must be",
+        ),
         (langsmith({}, None) | {"error": "Timed out."}, "Timed out."),
         (flat_row("P7", "Leeds") | {"span_attributes": {"type": "tool"}}, "the span of a tool"),
         ({"messages": chat("A?", "A.", "B?"), "choices": ["x", "y"]}, "Its `choices` is a list"),
     ],
 )
-def test_a_log_without_a_reply_is_refused_with_its_cause(sent, cause):
+def test_a_log_that_cannot_be_read_is_refused_with_its_cause(sent, cause):
     [entry] = entries(sent)
     assert cause in entry.error
 
@@ -311,6 +315,14 @@ def test_a_langfuse_wrappers_answer_follows_the_tool_spans_result():
     first, last = entries({"id": "t", "observations": observations})
     assert outline(first.record.messages) == LOOP[:3]
     assert (outline(last.record.messages), is_incomplete(last.record)) == (LOOP, False)
+
+
+def test_tool_calls_that_were_logged_as_a_messages_content_are_calls():
+    request, reply, _ = SHAPES["chat"]
+    system, question, caller, result = request["messages"]
+    for calls in (caller["tool_calls"], json.dumps(caller["tool_calls"])):
+        messages = [system, question, {"role": "tool", "content": calls}, result]
+        assert outline(record_of(langfuse(messages, reply)).messages) == LOOP
 
 
 def test_a_flattened_transcript_is_split_and_is_incomplete_if_it_lost_a_call():
@@ -360,3 +372,14 @@ def test_one_odd_score_costs_no_other():
     assert (record.scores, record.metadata) == ({"a": 1, "b": 0.5}, {"scores": {"e": "high"}})
     assert "A score that is null, NaN or infinite was left out." in record.warnings
     assert "A score that is not a number is kept in the metadata." in record.warnings
+
+
+def test_an_export_comes_back_as_it_was_stored():
+    request, reply, _ = SHAPES["anthropic"]
+    messages = [*request["messages"], reply]
+    assert record_of({"messages": messages, "split": "train", "calls": []}).messages == messages
+
+    table = io.StringIO()
+    headers = ["id", "input", "output", "label_source", "messages"]
+    csv.writer(table).writerows([headers, ["t", QUESTION, ANSWER, "", json.dumps(messages)]])
+    assert record_of(table.getvalue().encode()).messages == messages
