@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from learning.errors import UserError
+from learning.formats.data_set_columns import with_data_set_columns
 from learning.formats.dates import is_date, is_time_of_day
 from learning.formats.native import MAX_NAME_LENGTH
 from learning.formats.parts import Json
@@ -35,6 +36,8 @@ MEANINGS = {
         "modeloutput",
         "assistantmessage",
     ],
+    # Alpaca's second column of input, which follows the instruction in the user's turn.
+    "context": [],
     "system": ["system", "systemprompt"],
     "messages": ["messages", "conversation"],
     "verdict": ["verdict", "label", "feedback", "thumbs", "rating"],
@@ -71,6 +74,7 @@ _LOOSE_HEADERS = {
 _NEVER_GUESSED = ("input", "output", "verdict", "correction")
 # Without one of these others, a column with the meaning would have no effect.
 _NEEDED_BESIDE = {
+    "context": ("input",),
     "time_of_day": ("timestamp",),
     "turn": ("messages",),
     "source": ("verdict", "correction"),
@@ -122,6 +126,7 @@ def choose_columns(
     that no column has that meaning.
     """
     check_meanings(requested)
+    requested = with_data_set_columns(headers, requested)
     chosen, unmet = _requested_columns(headers, requested)
     rows = list(sample)
 

@@ -14,7 +14,7 @@ from learning.formats.parts import Json, only_keys
 from learning.formats.row_reader import RowOptions, RowReader
 from learning.types.json_values import as_text, parse_if_json
 
-_CONVERSATION_MEANINGS = ("input", "output", "system", "messages")
+_CONVERSATION_MEANINGS = ("input", "context", "output", "system", "messages")
 _TRACE_FIELDS = ("timestamp", "model", "user_id", "session_id", "group", "tags")
 # No field of a record can be named so, since a chosen header is never empty.
 _MESSAGES_CELL = ""
@@ -69,7 +69,7 @@ class JsonRecords:
             return self._read_row(value, text)
         if isinstance(value, dict) and self._options.columns:
             return self._read_with_columns(value, text)
-        return read_json(value, text)
+        return read_json(value, text, self._options.label_source)
 
     def _read_row(self, record: Json, text: str) -> Iterator[Entry]:
         self.rows.add_fields(record)
@@ -93,7 +93,7 @@ class JsonRecords:
 
     def _read_with_columns(self, record: Json, text: str) -> list[Entry]:
         """Read a record by its format, and then take its label and details from chosen fields."""
-        entries = list(read_json(record, text))
+        entries = list(read_json(record, text, self._options.label_source))
         traces = [entry for entry in entries if isinstance(entry, TraceEntry)]
         if not traces and all(isinstance(entry, RefusedEntry) for entry in entries):
             return entries
@@ -104,11 +104,20 @@ class JsonRecords:
                 raise RecordError("It is not one conversation, so --column cannot apply to it.")
             entry = traces[0]
             if "id" in chosen and record.get(chosen["id"]) not in (None, ""):
-                entry = _read_with_id(record, text, record[chosen["id"]], entry)
+                entry = self._read_with_id(record, text, record[chosen["id"]], entry)
             self._take_fields(entry.record, record, chosen)
         except RecordError as error:
             return [RefusedEntry(str(error), RawRecord("json", text.encode()))]
         return [entry]
+
+    def _read_with_id(self, record: Json, text: str, cell: Any, as_sent: TraceEntry) -> TraceEntry:
+        """Read a record again, with the chosen cell as its id."""
+        entry, *_ = read_json(record | {"id": as_text(cell)}, text, self._options.label_source)
+        if isinstance(entry, RefusedEntry):
+            raise RecordError(entry.error)
+        if not isinstance(entry, TraceEntry) or entry.record.id != as_text(cell):
+            raise RecordError("Its format has ids of its own, so --column cannot choose another.")
+        return replace(entry, row=RowIdentity(other_ids=[as_sent.record.id], has_own_id=True))
 
     def _take_fields(self, trace: TraceRecord, record: Json, chosen: dict[str, str]) -> None:
         row = only_keys(record, chosen.values()) | {_MESSAGES_CELL: trace.messages}
@@ -131,16 +140,6 @@ class JsonRecords:
 
 def _is_list_as_text(value: Any) -> bool:
     return isinstance(value, str) and isinstance(parse_if_json(value), list)
-
-
-def _read_with_id(record: Json, text: str, cell: Any, as_sent: TraceEntry) -> TraceEntry:
-    """Read a record again, with the chosen cell as its id."""
-    entry, *_ = read_json(record | {"id": as_text(cell)}, text)
-    if isinstance(entry, RefusedEntry):
-        raise RecordError(entry.error)
-    if not isinstance(entry, TraceEntry) or entry.record.id != as_text(cell):
-        raise RecordError("Its format has ids of its own, so --column cannot choose another.")
-    return replace(entry, row=RowIdentity(other_ids=[as_sent.record.id], has_own_id=True))
 
 
 def _ids_with_reply(entries: Iterable[Entry], record: TraceRecord) -> list[str]:

@@ -76,7 +76,7 @@ class RowReader:
     def read_record(self, row: Json, columns: Columns) -> TraceRecord:
         """Read a row by these columns, or raise a RecordError."""
         with reading("a row of a table"):
-            cells = _with_system_prompt(self._with_time(row, columns), columns)
+            cells = self._with_time(row, columns)
             record = read_row(cells, columns, self.options.label_source)
             self._check_beside_messages(row, columns, record)
         return record
@@ -162,19 +162,6 @@ class RowReader:
                 with suppress(RecordError):
                     ids.append(self.read_record(row, replace(self.columns, chosen=choice)).id)
         return ids
-
-
-def _with_system_prompt(row: Json, columns: Columns) -> Json:
-    """Move the system cell to the start of a messages cell that has no system prompt."""
-    cells = {meaning: row[header] for meaning, header in columns.chosen.items() if header in row}
-    messages = parse_if_json(cells.get("messages"))
-    # A turn's number would name another message afterwards.
-    if not cells.get("system") or not isinstance(messages, list) or cells.get("turn"):
-        return row
-    if any(isinstance(message, dict) and message.get("role") == "system" for message in messages):
-        return row
-    messages = [{"role": "system", "content": cells["system"]}, *messages]
-    return row | {columns.chosen["messages"]: messages, columns.chosen["system"]: ""}
 
 
 def _ends_in_reply(row: Json, columns: Columns) -> bool:
