@@ -10,7 +10,13 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.text import MAX_RECORD, TOO_LARGE
-from learning.types.json_values import TOO_DEEP
+from learning.types.json_size import (
+    MAX_OTLP_VALUES,
+    MAX_RECORD_VALUES,
+    start_of_excess,
+    too_many_values,
+)
+from learning.types.json_values import TOO_DEEP, TooManyValues
 
 _CHUNK = 1 << 16
 _MAX_KEPT_OF_BROKEN = 1 << 16
@@ -28,6 +34,10 @@ _LISTING_START = re.compile(r'\{\s*"(data|items|traces)"\s*:\s*\[')
 _NEXT_DOCUMENT = re.compile(r"\n(?=\{)")
 _STRUCTURE = re.compile(r'["\[\]{},]')
 _QUOTE_OR_BACKSLASH = re.compile(r'["\\]')
+_OTLP_START = re.compile(r'\{\s*"resource_?(spans|logs)"', re.IGNORECASE)
+# Values that leave the depth as it is: scalars, strings, and containers that hold only those.
+_FLAT = r'[^"\[\]{}]++|"(?:[^"\\]++|\\.)*"'
+_SHALLOW_VALUES = re.compile(rf"(?:{_FLAT}|[\[{{](?:{_FLAT})*[\]}}])*")
 
 
 def split_json(head: str, read: Callable[[int], str]) -> Iterator[tuple[Any, str]]:
@@ -45,6 +55,7 @@ class _Scanner:
         self._buffer = head
         self._position = 0
         self._read = read
+        self._put_back = ""
 
     def records(self) -> Iterator[tuple[Any, str]]:
         """Yield the records at the top level, and those directly inside a top-level array."""
@@ -65,7 +76,8 @@ class _Scanner:
             try:
                 yield self._read_record()
             except RecordError as error:
-                if str(error) == TOO_LARGE and self._enter_listing():
+                is_too_large = str(error) == TOO_LARGE or isinstance(error, TooManyValues)
+                if is_too_large and self._enter_listing():
                     in_array = True
                     in_listing = True
                     continue
@@ -121,11 +133,23 @@ class _Scanner:
         if buffered > MAX_RECORD:
             raise RecordError(TOO_LARGE)
         size = min(buffered, MAX_RECORD + 1 - buffered)
-        return self._fill(max(_CHUNK, size))
+        if not self._fill(max(_CHUNK, size)):
+            return False
+
+        # The buffer ends before it holds too many values, so that the parser never meets more.
+        limit = MAX_OTLP_VALUES if _OTLP_START.match(self._buffer) else MAX_RECORD_VALUES
+        excess = start_of_excess(self._buffer, limit)
+        if excess is not None:
+            self._put_back = self._buffer[excess:] + self._put_back
+            self._buffer = self._buffer[:excess]
+            if excess <= buffered:
+                raise TooManyValues(too_many_values(limit))
+        return True
 
     def _fill(self, size: int) -> bool:
         """Buffer more, and forget what is before the position. Return False at the text's end."""
-        more = self._read(size)
+        more = self._put_back[:size] or self._read(size)
+        self._put_back = self._put_back[size:]
         if not more:
             return False
         self._buffer = self._buffer[self._position :] + more
@@ -173,6 +197,8 @@ class _Scanner:
         """Skip an element of an array, by counting its brackets."""
         depth = 0
         while depth < _MAX_SKIPPED_DEPTH:
+            if depth:
+                self._skip_shallow_values()
             match = self._advance_past(_STRUCTURE)
             if match is None:
                 break
@@ -189,6 +215,11 @@ class _Scanner:
             elif character != ",":
                 depth -= 1
         return False
+
+    def _skip_shallow_values(self) -> None:
+        """Skip many values in one match, which is far faster than counting their brackets."""
+        if match := _SHALLOW_VALUES.match(self._buffer, self._position, self._position + _CHUNK):
+            self._position = match.end()
 
     def _skip_string(self) -> None:
         """Move past the quote that closes the present string."""

@@ -9,11 +9,35 @@ from typing import Any
 import orjson
 
 from learning.errors import RecordError
+from learning.types.json_size import (
+    MAX_RECORD_VALUES,
+    MAX_REQUEST_VALUES,
+    start_of_excess,
+    too_many_values,
+)
 
 MAX_DEPTH = 64
 TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
 # PostgreSQL refuses NUL, and UTF-8 cannot encode half of a surrogate pair.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+class TooManyValues(RecordError):
+    """JSON would take too much time and memory to parse."""
+
+
+def parse_request(body: bytes, max_values: int = MAX_REQUEST_VALUES) -> Any:
+    """Parse a request's body, unless it has too many values. Stored JSON has no such limit."""
+    check_value_count(body, max_values)
+    return parse_json(body)
+
+
+def check_value_count(body: bytes, limit: int) -> None:
+    """Raise TooManyValues if JSON holds more values than the limit."""
+    if len(body) > limit:
+        text = body.decode(json.detect_encoding(body), errors="replace")
+        if start_of_excess(text, limit) is not None:
+            raise TooManyValues(too_many_values(limit))
 
 
 def parse_json(data: bytes | str) -> Any:
@@ -38,8 +62,13 @@ def dump_json(value: Any) -> bytes:
 
 
 def parse_if_json(value: Any) -> Any:
-    """Return the object or list that a string holds as JSON, and any other value as it is."""
+    """Return the object or list that a string holds as JSON, and any other value as it is.
+
+    A string with more values than a record may have stays a string.
+    """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        if start_of_excess(value, MAX_RECORD_VALUES) is not None:
+            return value
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
