@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from learning.rewards.patterns import pattern_occurs, schema_validator
+from learning.rewards.patterns import check_validation_time, pattern_occurs, schema_validator
 from learning.rewards.reference import score_text
 from learning.rewards.score import Score
 from learning.rewards.terms import CheckTerm, ReferenceTerm
@@ -17,6 +17,7 @@ from learning.types import Answer, Reply, RequestSettings, Task
 from learning.types.json_values import parse_if_json
 
 _TOO_SLOW = Score(error="The pattern took too long: simplify it.")
+_SCHEMA_TOO_SLOW = Score(error="The JSON schema took too long: simplify its references.")
 _MOST_TIMEOUTS = 3
 _CONTAINS_REFERENCE = ReferenceTerm(name="Right", match="contains")
 # Short replies, such as the names of classes, rightly repeat.
@@ -42,7 +43,7 @@ def score_check(term: CheckTerm, reply: str) -> Score:
     try:
         return _pass_or_fail(_passes(term, reply.strip()))
     except TimeoutError:
-        return _TOO_SLOW
+        return _too_slow(term)
     except ValueError as error:
         cause = str(error).splitlines()[0]
         return Score(error=f"The JSON schema cannot be used: {cause}")
@@ -56,7 +57,7 @@ def breaks_schema(reply: Reply, settings: RequestSettings) -> bool:
 
     try:
         return not _fits_schema(reply.content, schema)
-    except ValueError:
+    except (ValueError, TimeoutError):
         # The schema cannot be used, but the reply must still be JSON.
         return not _fits_schema(reply.content, {})
 
@@ -72,6 +73,10 @@ def is_repetitive(words: list[str]) -> bool:
     if not pairs:
         return False
     return len(set(pairs)) <= len(pairs) * 2 / 3
+
+
+def _too_slow(term: CheckTerm) -> Score:
+    return _SCHEMA_TOO_SLOW if term.check == "json_schema" else _TOO_SLOW
 
 
 def _pass_or_fail(passes: bool) -> Score:
@@ -109,11 +114,11 @@ def _score_each(term: CheckTerm, answers: Sequence[Answer]) -> list[Score]:
     timeouts = 0
     for answer in answers:
         if timeouts >= _MOST_TIMEOUTS:
-            scores.append(_TOO_SLOW)
+            scores.append(_too_slow(term))
             continue
 
         score = _score_answer(term, answer)
-        if score is _TOO_SLOW:
+        if score is _too_slow(term):
             timeouts += 1
         scores.append(score)
     return scores
@@ -180,7 +185,9 @@ def _fits_schema(text: str, schema: dict[str, Any]) -> bool:
     """Say whether the text is JSON that fits. Raise ValueError if the schema cannot be used."""
     validator = schema_validator(schema)
     try:
-        return validator.is_valid(json.loads(text))
+        value = json.loads(text)
+        check_validation_time(schema, value)
+        return validator.is_valid(value)
     except (ValueError, RecursionError):
         return False
 

@@ -2,6 +2,7 @@
 
 They must not hang a process, fill its memory, or make it fetch anything. So patterns use `regex`,
 which has a timeout, and schemas use `jsonschema_rs`, which limits its patterns' backtracking.
+Work that neither library limits is first tried in a child process.
 """
 
 import json
@@ -14,17 +15,30 @@ from typing import Any
 import jsonschema_rs
 import regex
 
+from learning.rewards.schema_cost import cost_error, may_be_slow
+
 _TIMEOUT_SECONDS = 1.0
 _MOST_BACKTRACKS = 1_000_000
 _HARMLESS_REPEATS = 100_000
 _MOST_DIGITS = 9
 # The library has its own copy of this schema.
 _METASCHEMA = "https://json-schema.org/draft/2020-12/schema"
-_COMPILE_UNDER_LIMITS = """
-import resource, sys, regex
+_SET_LIMITS = """
+import resource, sys
 resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_DATA, (256 << 20,) * 2)
+"""
+_VALIDATE = """
+import json, jsonschema_rs
+schema, value = json.load(sys.stdin)
+validator = jsonschema_rs.Draft202012Validator(schema, retriever={}.__getitem__)
+if not validator.is_valid(value) and sys.argv[1] == "explain":
+    next(validator.iter_errors(value), None)
+"""
+_COMPILE = """
+import regex
 try:
     regex.compile(sys.stdin.buffer.read().decode())
 except regex.error:
@@ -39,12 +53,15 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     Compiling unrolls counted repeats and has no timeout, so a pattern with large counts is first
     tried in a child process.
     """
-    if _may_be_large(pattern):
-        command = [sys.executable, "-P", "-c", _COMPILE_UNDER_LIMITS]
-        child = subprocess.run(command, input=pattern.encode(), capture_output=True)
-        if child.returncode:
-            raise regex.error("its counted repeats are too large")
+    if _may_be_large(pattern) and not _ends_within_limits(_COMPILE, pattern):
+        raise regex.error("its counted repeats are too large")
     return regex.compile(pattern)
+
+
+def _ends_within_limits(program: str, text: str, *arguments: str) -> bool:
+    """Run a program on a text in a child process, with one second and 256 MB."""
+    command = [sys.executable, "-P", "-c", _SET_LIMITS + program, *arguments]
+    return subprocess.run(command, input=text.encode(), capture_output=True).returncode == 0
 
 
 def _may_be_large(pattern: str) -> bool:
@@ -70,11 +87,24 @@ def schema_validator(schema: dict[str, Any]) -> jsonschema_rs.Draft202012Validat
 
     Raise ValueError if the schema cannot be used, as when it refers to another document.
     """
+    if error := cost_error(schema):
+        raise ValueError(error)
     return jsonschema_rs.Draft202012Validator(
         schema,
         retriever=_refuse_to_fetch,
         pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_MOST_BACKTRACKS),
     )
+
+
+def check_validation_time(schema: dict[str, Any], value: Any, *, explain: bool = False) -> None:
+    """Raise TimeoutError if validating a value would take over a second. Call this before that.
+
+    With `explain`, finding the first error counts too.
+    """
+    if may_be_slow(schema, value):
+        mode = "explain" if explain else "decide"
+        if not _ends_within_limits(_VALIDATE, json.dumps([schema, value]), mode):
+            raise TimeoutError
 
 
 def schema_error(schema: dict[str, Any]) -> str | None:

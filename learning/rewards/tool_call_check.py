@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from learning.rewards.patterns import schema_validator
+from learning.rewards.patterns import check_validation_time, schema_validator
 from learning.types.tool_calls import ToolCall, functions_in
 
 _LONGEST_NAME = 100
@@ -32,9 +32,12 @@ def tool_call_error(call: ToolCall, tools: list[dict[str, Any]]) -> str:
     if not isinstance(schema, dict):
         return ""
     try:
-        errors = schema_validator(schema).iter_errors(call.arguments)
-        error = next(errors, None)
-    except ValueError:
+        validator = schema_validator(schema)
+        check_validation_time(schema, call.arguments, explain=True)
+        if validator.is_valid(call.arguments):
+            return ""
+        error = next(validator.iter_errors(call.arguments), None)
+    except (ValueError, TimeoutError):
         return ""
 
     if error is None:

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 from django.db import transaction
 
 from learning.clients.address_guard import check_url
+from learning.errors import UserError
 from learning.rewards.presets import ready_rubric
-from learning.rewards.terms import Rubric, default_rubric
+from learning.rewards.schema_cost import cost_error
+from learning.rewards.terms import CheckTerm, Rubric, default_rubric
 from learning.types.json_values import storable
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE
@@ -45,6 +47,7 @@ def save_rubric(
         )
     for url in rubric.webhook_urls:
         check_url(url)
+    _check_schemas(rubric)
 
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
@@ -54,6 +57,14 @@ def save_rubric(
     audit(project, actor, "rubric.save", version=version.number)
     start_suite_check(version=version, actor=actor)
     return version
+
+
+def _check_schemas(rubric: Rubric) -> None:
+    """Refuse a schema that is too costly. The term's own checks cannot: stored ones must open."""
+    for term in rubric.terms:
+        schema = term.json_schema if isinstance(term, CheckTerm) else None
+        if schema and (error := cost_error(schema)):
+            raise UserError(f"The JSON schema of {term.name} cannot be used: {error}.")
 
 
 def first_rubric(project: Project) -> Rubric:

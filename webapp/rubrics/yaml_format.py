@@ -9,9 +9,13 @@ import yaml
 from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
 from learning.rewards.terms import Rubric
+from learning.types.json_values import MAX_DEPTH, TOO_DEEP
 
 _MOST_MEGABYTES = 1
 MAX_FILE_BYTES = _MOST_MEGABYTES * 2**20
+_MAX_VALUES = 50_000
+_LONGEST_INTEGER = 1000
+_INTEGER_TAG = "tag:yaml.org,2002:int"
 _BOOLEAN_TAG = "tag:yaml.org,2002:bool"
 _TIMESTAMP_TAG = "tag:yaml.org,2002:timestamp"
 _TRUE_OR_FALSE = re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$")
@@ -38,7 +42,14 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers = _resolvers_without_booleans_and_dates()
 
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+        # YAML's base 60, as in 1:30:00, takes quadratic time.
+        if len(node.value) > _LONGEST_INTEGER:
+            raise RecordError("It holds a number with too many digits.")
+        return super().construct_yaml_int(node)
 
+
+_Loader.add_constructor(_INTEGER_TAG, _Loader.construct_yaml_int)
 _Loader.add_implicit_resolver(_BOOLEAN_TAG, _TRUE_OR_FALSE, list("tTfF"))
 
 
@@ -55,7 +66,7 @@ def from_yaml(data: bytes) -> Rubric:
         raise UserError(f"The file is larger than {_MOST_MEGABYTES} MB.")
 
     try:
-        _refuse_aliases(data)
+        _check_structure(data)
         document = yaml.load(data, _Loader)
         if not isinstance(document, dict):
             document = {"terms": document}
@@ -67,11 +78,25 @@ def from_yaml(data: bytes) -> Rubric:
         raise UserError(f"The file is not valid YAML: {cause}") from error
 
 
-def _refuse_aliases(data: bytes) -> None:
-    """Raise UserError at an alias, since a few can stand for more values than memory holds."""
-    for token in yaml.scan(data, _Loader):
-        if isinstance(token, yaml.AliasToken):
+def _check_structure(data: bytes) -> None:
+    """Stop at the first thing that would make loading slow, or fill the memory."""
+    depth = 0
+    values = 0
+    for event in yaml.parse(data, _Loader):
+        # A few aliases can stand for more values than memory holds.
+        if isinstance(event, yaml.AliasEvent):
             raise UserError("The file uses a YAML alias: write the value out.")
+
+        if isinstance(event, yaml.NodeEvent):
+            values += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if depth > MAX_DEPTH + 1:
+            raise RecordError(TOO_DEEP)
+        if values > _MAX_VALUES:
+            raise RecordError(f"It holds more than {_MAX_VALUES:,} keys and values.")
 
 
 def term_differences(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[DiffLine]:
