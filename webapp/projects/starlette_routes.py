@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -20,6 +20,7 @@ from webapp.projects.access import find_key
 from webapp.projects.models import ApiKey, Scope
 
 NO_KEY = "Send a valid API key, as the header Authorization: Bearer <key>."
+_PIECE_BYTES = 1 << 20
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _key_queries: dict[object, asyncio.Future[ApiKey | None]] = {}
@@ -83,40 +84,55 @@ async def authenticate(request: Request, *any_of: Scope) -> ApiKey:
 async def read_body(request: Request) -> bytes:
     """Return the decompressed body, or refuse it as soon as it passes the size limit."""
     limit: int = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    too_large = Refusal(413, f"The request is larger than {limit >> 20} MB: send it in parts.")
-    if int(request.headers.get("content-length") or 0) > limit:
-        raise too_large
+    _check_size(int(request.headers.get("content-length") or 0), limit)
 
     received = io.BytesIO()
     try:
         async for chunk in request.stream():
             received.write(chunk)
-            if received.tell() > limit:
-                raise too_large
+            _check_size(received.tell(), limit)
     except ClientDisconnect as error:
         raise Refusal(400, "The sender hung up before the end of the request.") from error
     body = received.getvalue()
 
     coding = request.headers.get("content-encoding", "").lower()
     if coding not in ("", "identity") or body.startswith(GZIP):
-        body = await run_in_threadpool(_unpack, body, coding, limit + 1)
-    if len(body) > limit:
-        raise too_large
+        body = await run_in_threadpool(_unpack, body, coding, limit)
     if body.startswith(GZIP):
         raise Refusal(400, "The request is compressed twice.")
     return body
 
 
-def _unpack(body: bytes, coding: str, max_bytes: int) -> bytes:
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, f"The request is larger than {limit >> 20} MB: send it in parts.")
+
+
+def _unpack(body: bytes, coding: str, limit: int) -> bytes:
     if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         raise Refusal(415, "The Content-Encoding must be gzip or deflate.")
     try:
-        if coding != "deflate":
-            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(max_bytes)
-        unpacker = zlib.decompressobj()
-        unpacked = unpacker.decompress(body, max_bytes)
-        if len(unpacked) < max_bytes and not unpacker.eof:
-            raise EOFError("it is cut off")
-        return unpacked
+        # It is measured first, so that a body that expands too far is never in memory.
+        size = 0
+        for piece in _unpacked_pieces(body, coding):
+            size += len(piece)
+            _check_size(size, limit)
+        return b"".join(_unpacked_pieces(body, coding))
     except (OSError, EOFError, zlib.error) as error:
         raise Refusal(400, f"The request cannot be decompressed ({error}).") from error
+
+
+def _unpacked_pieces(body: bytes, coding: str) -> Iterator[bytes]:
+    if coding != "deflate":
+        file = gzip.GzipFile(fileobj=io.BytesIO(body))
+        while piece := file.read(_PIECE_BYTES):
+            yield piece
+        return
+
+    unpacker = zlib.decompressobj()
+    while not unpacker.eof:
+        piece = unpacker.decompress(body, _PIECE_BYTES)
+        if not piece and not unpacker.eof:
+            raise EOFError("it is cut off")
+        body = unpacker.unconsumed_tail
+        yield piece
