@@ -27,9 +27,11 @@ from learning.formats.errors import MAX_QUOTED_CAUSE, reading
 from learning.formats.otlp import genai
 from learning.formats.otlp.calls import is_model_call, read_span, user_and_session_of
 from learning.formats.otlp.json_ids import with_base64_ids, with_hex_ids
+from learning.formats.otlp.protobuf_size import has_more_fields
 from learning.formats.otlp.spans import attributes_of, span_of, span_of_event
 from learning.formats.parts import Json, first_present
 from learning.formats.text import MAX_RECORD, TOO_LARGE
+from learning.types.json_size import MAX_OTLP_VALUES
 from learning.types.json_values import as_text, storable
 
 Signal = Literal["traces", "logs"]
@@ -50,6 +52,7 @@ def is_protobuf(head: bytes) -> bool:
 
 def read_protobuf(body: bytes, signal: Signal) -> Iterator[Entry]:
     """Read a request in protobuf, or raise a UserError if it cannot be decoded."""
+    _check_field_count(body, LogsData if signal == "logs" else TracesData)
     try:
         if signal == "logs":
             return _read_logs(LogsData.FromString(body))
@@ -64,12 +67,18 @@ def read_protobuf_file(stream: "io.BufferedReader") -> Iterator[Entry]:
     if len(body) > _MAX_FILE:
         raise UserError(f"An OTLP request can be {_MAX_FILE >> 20} MB at most.")
 
+    _check_field_count(body, TracesData)
     with suppress(DecodeError):
         request = TracesData.FromString(body)
         # Logs may decode as traces too, but only spans have a trace id in their first field.
         if _has_trace_id(request):
             return _read_traces(request)
     return read_protobuf(body, "logs")
+
+
+def _check_field_count(body: bytes, kind: type[TracesData | LogsData]) -> None:
+    if has_more_fields(body, kind.DESCRIPTOR, MAX_OTLP_VALUES):
+        raise UserError(f"It holds more than {MAX_OTLP_VALUES:,} values: send it in parts.")
 
 
 def read_json_request(request: Json) -> Iterator[Entry]:
