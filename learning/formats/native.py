@@ -80,8 +80,9 @@ Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, coerce_numbers_to_str=Tr
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 _Message = Annotated[dict[str, Any], AfterValidator(normalise_message)]
-Messages = Annotated[list[_Message], Field(min_length=1)]
-_Tags = Annotated[list[Name], AfterValidator(_without_repeats)]
+# A list stops at its first bad item, since an error takes a thousand times the memory of a `0,`.
+Messages = Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
+_Tags = Annotated[list[Name], Field(fail_fast=True), AfterValidator(_without_repeats)]
 
 # OpenAPI inlines a record's definitions one level deep, so these must refer to no other.
 _AN_OBJECT = WithJsonSchema({"type": "object"})
@@ -212,7 +213,7 @@ class CallRecord(BaseModel):
 
     # The rest is what `learning.joining` needs to join calls, and to take them apart again.
     key: Name = Field("", description="The id of the record that brought the call.")
-    aliases: list[Name] = Field(default_factory=list)
+    aliases: list[Name] = Field(default_factory=list, fail_fast=True)
     """The keys of the duplicate reports that were merged into it."""
     thread: Name = Field("", description="The trace id in OpenTelemetry, Langfuse or LiteLLM.")
     span: Name = ""
@@ -221,7 +222,9 @@ class CallRecord(BaseModel):
     """The id of the span above that one, or of the span that called the gateway."""
     follows: Name = Field("", description="The reply whose history the provider supplied.")
     names_trace: bool = Field(False, description="Whether `key` names more than this turn.")
-    tags: list[Name] | None = Field(None, description="Its own, in a trace of several calls.")
+    tags: Annotated[list[Name], Field(fail_fast=True)] | None = Field(
+        None, description="Its own, in a trace of several calls."
+    )
     metadata: dict[str, Any] | None = None
     """Its own metadata, in a trace of several calls."""
     start: Count = Field(0, description="The first message that the call itself held.")
@@ -234,7 +237,7 @@ class TraceRecord(BaseModel):
 
     id: Name = ""
     messages: Messages
-    tools: list[dict[str, Any]] = Field(default_factory=list)
+    tools: list[dict[str, Any]] = Field(default_factory=list, fail_fast=True)
     model: Name = ""
     session_id: Name = ""
     user_id: Name = ""
@@ -243,9 +246,9 @@ class TraceRecord(BaseModel):
     timestamp: Moment | None = None
     tags: _Tags = Field(default_factory=list)
     metadata: dict[str, Any] = Field(default_factory=dict)
-    labels: list[LabelRecord] = Field(default_factory=list)
+    labels: list[LabelRecord] = Field(default_factory=list, fail_fast=True)
     scores: dict[Name, float] = Field(default_factory=dict)
-    calls: list[CallRecord] = Field(default_factory=list)
+    calls: list[CallRecord] = Field(default_factory=list, fail_fast=True)
     warnings: list[str] = Field(default_factory=list)
     """What had to be changed or left out while the record was read."""
     split: Literal["train", "validation", "held-out"] | None = None
