@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from learning.types import Message, text_of
-from learning.types.json_values import as_text, parse_if_json, storable_text
+from learning.types.json_size import values_by_level
+from learning.types.json_values import MAX_DEPTH, as_text, parse_if_json, storable_text
+from webapp.core.indented_json import indented_json
 
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 _MAX_UNFOLDED_CHARACTERS = 400
@@ -69,11 +71,18 @@ def _is_text(message: Message) -> bool:
     return all("text" in part for part in content)
 
 
-def _indented(value: Any) -> str:
+def _parsed_unless_deep(value: Any) -> Any:
+    """Parse JSON text, unless it is nested so deeply that writing it again could fail."""
     parsed = parse_if_json(value)
+    depth = sum(1 for _ in values_by_level(parsed))
+    return parsed if depth <= MAX_DEPTH else value
+
+
+def _indented(value: Any) -> str:
+    parsed = _parsed_unless_deep(value)
     if isinstance(parsed, dict | list):
         # An escape can stand for half of a character, which a page cannot hold.
-        return storable_text(json.dumps(parsed, indent=2, ensure_ascii=False))
+        return storable_text(indented_json(parsed))
     return as_text(value or "")
 
 
@@ -83,7 +92,7 @@ def _tool_card(call: dict[str, Any]) -> ToolCard:
         function = {"arguments": call}
 
     # The values go to the page as text, since a browser's numbers cannot hold a long id.
-    arguments = parse_if_json(function.get("arguments"))
+    arguments = _parsed_unless_deep(function.get("arguments"))
     arguments_as_text = {}
     if isinstance(arguments, dict):
         arguments_as_text = {name: as_text(value) for name, value in arguments.items()}
