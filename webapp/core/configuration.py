@@ -46,6 +46,7 @@ class Configuration(BaseSettings):
     oidc_client_id: str = ""
     oidc_client_secret: str = ""
 
+    when_disk_full: Annotated[Literal["serve", "refuse"], _AnyCase] = "serve"
     metrics_token: str = ""
     log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
     log_level: Annotated[Literal["warning", "info", "error"], _AnyCase] = "warning"
