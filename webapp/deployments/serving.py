@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import Selection
 from learning.types import RequestSettings, with_system_prompts
+from learning.types.usage import reported_amount
 from webapp.deployments.models import Candidate, Replica
 from webapp.deployments.targets import Target
 
@@ -132,8 +133,8 @@ class ServedCandidate(BaseModel):
         if input_price is None and output_price is None:
             return None
 
-        input_tokens = usage.get("prompt_tokens")
-        output_tokens = usage.get("completion_tokens")
+        input_tokens = reported_amount(usage, "prompt_tokens")
+        output_tokens = reported_amount(usage, "completion_tokens")
         if type(input_tokens) is not int or type(output_tokens) is not int:
             return None
 
