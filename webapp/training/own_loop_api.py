@@ -6,7 +6,7 @@ from ninja import Router
 
 from learning.formats.native import read_as
 from learning.server.schemas import ChatRequest
-from learning.types.json_values import parse_json
+from learning.types.json_values import parse_request
 from webapp.projects.access import KeyRequest
 from webapp.traces.api import documented_body
 from webapp.training import own_loop
@@ -30,7 +30,7 @@ router = Router(tags=["own loop"], exclude_unset=True, by_alias=True)
 def post_completion(request: KeyRequest, number: int) -> OwnLoopCompletion:
     """Sample the run's current policy. The token ids are kept under the reply's id."""
     run = get_run_or_404(request, number)
-    body = parse_json(request.body)
+    body = parse_request(request.body)
     chat_request = read_as(ChatRequest, body)
     completion = own_loop.sample_completion(run=run, chat_request=chat_request, body=body)
 
