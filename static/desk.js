@@ -101,6 +101,11 @@ function isLoaded(itemId) {
   return [...waitingItems, ...answeredItems].some((item) => item.dataset.item === itemId);
 }
 
+function parseItem(html) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  return document.adoptNode(page.querySelector("article"));
+}
+
 async function loadItems() {
   if (isLoading) return;
   isLoading = true;
@@ -110,10 +115,9 @@ async function loadItems() {
       isQueueExhausted = response.status !== 200;
       if (isQueueExhausted) break;
 
-      const html = await response.text();
-      const item = new DOMParser().parseFromString(html, "text/html").querySelector("article");
+      const item = parseItem(await response.text());
       if (isLoaded(item.dataset.item)) break;
-      waitingItems.push(document.adoptNode(item));
+      waitingItems.push(item);
 
       const refusal = refusals.get(item.dataset.item);
       if (refusal) restore(item.querySelector(".panel"), refusal.fields);
@@ -163,6 +167,31 @@ itemSlot.addEventListener("submit", (event) => {
   answeredItems.push(item);
   const formData = new FormData(event.target, event.submitter);
   sendAnswer(item, Object.fromEntries(formData));
+});
+
+/** Show another page of the item's conversation. The reason and the note that were typed stay. */
+async function turnPage(url) {
+  const item = waitingItems[0];
+  try {
+    const response = await fetch(url);
+    if (!response.ok || response.redirected) throw new Error(response.statusText);
+    const turned = parseItem(await response.text());
+    if (waitingItems[0] !== item) return;
+
+    const { reason, note } = item.querySelector(".panel");
+    waitingItems[0] = turned;
+    render();
+    restore(turned.querySelector(".panel"), { reason: reason.value, note: note.value });
+  } catch {
+    showRefusal(item, "That page of the conversation could not be loaded: try again.");
+  }
+}
+
+itemSlot.addEventListener("click", (event) => {
+  const link = event.target.closest(".pager a");
+  if (!link) return;
+  event.preventDefault();
+  turnPage(link.href);
 });
 
 // The next item's button comes under the pointer at once, and a double click must not answer it.

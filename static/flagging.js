@@ -11,7 +11,7 @@ function currentPanel() {
 /** Return the reply that the form has chosen, or the conversation's only reply. */
 function chosenReply(form) {
   const replies = [...form.parentElement.querySelectorAll("[data-turn]")];
-  if (replies.length === 1) return replies[0];
+  if (form.turn.hidden) return replies[0];
   return replies.find((reply) => reply.dataset.turn === form.turn.value);
 }
 

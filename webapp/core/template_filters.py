@@ -1,6 +1,5 @@
 """Template filters that every page has."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,11 +7,13 @@ from django import template
 
 from learning.types import text_of
 from learning.types.json_values import as_text
+from webapp.core.indented_json import indented_json
 from webapp.core.markdown import render_markdown
 
 register = template.Library()
 register.filter("text", text_of)
 register.filter("compact", as_text)
+register.filter("pretty", indented_json)
 register.filter("markdown", render_markdown)
 
 
@@ -53,11 +54,6 @@ def per_thousand(cost: float | None) -> str:
 def in_minutes(minutes: int) -> str:
     """Write a period so that it can follow "every"."""
     return {1: "minute", 60: "hour", 1440: "day"}.get(minutes) or duration(60 * minutes)
-
-
-@register.filter
-def pretty(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 @register.filter

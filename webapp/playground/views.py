@@ -21,7 +21,7 @@ from webapp.playground.findings import FidelityFindings
 from webapp.playground.forms import PlayForm
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Project, Role
-from webapp.traces.chat_rows import chat_rows
+from webapp.review.message_pages import page_of
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,15 @@ def episode(request: PageRequest, pk: int) -> HttpResponse:
     findings = job.report
     context: dict[str, object] = {"job": job, "findings": findings}
     if findings is not None:
-        context["prompt_rows"] = chat_rows(cast(list[Message], findings.prompt))
-        context["episode_rows"] = chat_rows(cast(list[Message], findings.messages))
+        history = cast(list[Message], [*findings.prompt, *findings.messages])
+        start = len(findings.prompt)
+        page = page_of(history, request.GET.get("page", ""), otherwise_at=start)
+        rows = page.rows()
+        context |= {
+            "page": page,
+            "pager_url": "?",
+            "prompt_rows": [row for row in rows if row["position"] < start],
+            "episode_rows": [row for row in rows if row["position"] >= start],
+            "shows_start": page.positions.start <= start <= page.positions.stop,
+        }
     return render(request, "playground/episode.html", context)

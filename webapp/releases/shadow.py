@@ -3,7 +3,6 @@
 The gateway asks the challenger, and passes both replies to `record_shadow`.
 """
 
-import json
 from typing import Any, NamedTuple, cast
 
 from django.db import transaction
@@ -13,6 +12,7 @@ from learning.stats.intervals import proportion_interval
 from learning.stats.tally import is_uneven
 from learning.types import Message, text_of
 from learning.types.json_values import parse_if_json, storable
+from webapp.core.indented_json import indented_json
 from webapp.releases import blind_review
 from webapp.releases.evidence import ShadowEvidence
 from webapp.releases.models import Release
@@ -104,7 +104,7 @@ def _tool_calls(message: dict[str, Any]) -> list[str]:
             "name": function.get("name"),
             "arguments": parse_if_json(function.get("arguments")),
         }
-        calls.append(json.dumps(essentials, sort_keys=True, ensure_ascii=False, indent=2))
+        calls.append(indented_json(essentials, sort_keys=True))
     return sorted(calls)
 
 

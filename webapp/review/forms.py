@@ -12,9 +12,10 @@ from learning.types import Conversation, Reply
 from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
 from webapp.review.json_forms import json_forms
+from webapp.review.message_pages import page_of
 from webapp.review.models import Priority, Queue
-from webapp.review.tool_forms import checked_call, tools_of, typed_call
-from webapp.traces.chat_rows import chat_rows
+from webapp.review.tool_forms import checked_call, tools_to_show, typed_call
+from webapp.traces.label_limits import check_label_size
 from webapp.traces.models import Source, Trace, Verdict
 
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")
@@ -80,7 +81,7 @@ def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
 def _text_or_fields(trace: Trace, turn: str | None, text: str, form: QueryDict) -> str:
     """Return the correction that was typed as text, or made by editing a JSON reply's fields."""
     position = _chosen_turn(trace.conversation, turn)
-    json_form = json_forms(trace).get(position) if position is not None else None
+    json_form = json_forms(trace, [position]).get(position) if position is not None else None
     edited = json_form.read(form) if json_form else ""
     if json_form is None or not edited:
         return text
@@ -93,7 +94,8 @@ def _text_or_fields(trace: Trace, turn: str | None, text: str, form: QueryDict) 
 
 
 def check_flag(record: LabelRecord, conversation: Conversation) -> None:
-    """Raise UserError if a label contradicts itself, or does not fit the conversation."""
+    """Raise UserError if a label contradicts itself, is too large, or does not fit."""
+    check_label_size(record.model_dump())
     has_correction = record.correction or record.corrected_call
     if has_correction and record.verdict == "good":
         raise UserError("A good reply needs no correction: clear it, or choose Bad.")
@@ -138,14 +140,21 @@ def _suggested_reasons(project: Project) -> list[str]:
     return list(dict.fromkeys(reasons))[:_MAX_REASONS]
 
 
-def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str, Any]:
-    """Return the context of the templates _chat.html and _panel.html."""
+def flagging_context(
+    trace: Trace, proposal: Proposal | None = None, *, asked_page: str = ""
+) -> dict[str, Any]:
+    """Return the context of the templates _chat.html and _panel.html.
+
+    A long conversation opens at the page with the proposed turn, unless another is asked for.
+    """
+    page = page_of(trace.messages, asked_page, otherwise_at=proposal.turn if proposal else 0)
+    number_by_turn = {turn: number for number, turn in enumerate(trace.conversation.turns, 1)}
     call_by_turn = {call.turn: call for call in trace.calls.all()}
-    rows = chat_rows(trace.messages)
-    reply_rows = [row for row in rows if row["message"]["role"] == "assistant"]
+    rows = page.rows()
+    reply_rows = [row for row in rows if row["position"] in number_by_turn]
     proposed_row = None
-    for number, row in enumerate(reply_rows, start=1):
-        row["number"] = number
+    for row in reply_rows:
+        row["number"] = number_by_turn[row["position"]]
         reply = Reply.of(row["message"])
         # Text with no call would say that no call was due, so a call's text is not offered.
         row["starting_text"] = "" if reply.calls else reply.content
@@ -153,12 +162,15 @@ def flagging_context(trace: Trace, proposal: Proposal | None = None) -> dict[str
         if proposal and row["position"] == proposal.turn:
             proposed_row = row
 
+    shown_turns = [row["position"] for row in reply_rows]
     return {
         "trace": trace,
+        "page": page,
         "rows": rows,
         "turns": reply_rows,
-        "tools": list(tools_of(trace.conversation).items()),
-        "json_forms": list(json_forms(trace).values()),
+        "turn_count": len(number_by_turn),
+        "tools": tools_to_show(trace.conversation),
+        "json_forms": list(json_forms(trace, shown_turns).values()),
         "reasons": _suggested_reasons(trace.project),
         "proposal": proposal,
         "proposed": proposed_row,

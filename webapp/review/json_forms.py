@@ -9,7 +9,14 @@ from learning.errors import UserError
 from learning.types import Reply
 from learning.types.json_values import as_text
 from webapp.projects.models import Project
-from webapp.review.tool_forms import Argument, arguments_in_schema, kind_of, object_in
+from webapp.review.tool_forms import (
+    MAX_CONTROLS,
+    Argument,
+    arguments_in_schema,
+    count_controls,
+    kind_of,
+    object_in,
+)
 from webapp.traces.models import Source, Trace
 
 _CORRECTIONS_SEARCHED = 200
@@ -59,15 +66,17 @@ class JsonForm:
         return as_text(self.recorded[field.name])
 
 
-def json_forms(trace: Trace) -> dict[int, JsonForm]:
-    """Return a form for each reply that is a JSON object, or whose request has an object's schema.
+def json_forms(trace: Trace, turns: Sequence[int]) -> dict[int, JsonForm]:
+    """Return a form for each turn that is a JSON object, or whose request has an object's schema.
 
-    With no schema, a form also offers the fields of the project's latest corrections.
+    With no schema, a form also offers the fields of the project's latest corrections. Replies whose
+    forms no longer fit on the page get none, and are corrected as text.
     """
     settings_by_turn = trace.settings_by_turn()
     suggested = None
     forms = {}
-    for turn in trace.conversation.turns:
+    controls = 0
+    for turn in turns:
         reply = Reply.of(trace.messages[turn])
         settings = settings_by_turn.get(turn)
         schema = settings.json_schema if settings else None
@@ -82,6 +91,9 @@ def json_forms(trace: Trace) -> dict[int, JsonForm]:
         else:
             suggested = _fields_in_corrections(trace.project) if suggested is None else suggested
             fields = _without_repeated_names([*_fields_of(recorded), *suggested])
+        controls += count_controls(fields)
+        if controls > MAX_CONTROLS:
+            break
         forms[turn] = JsonForm(turn, recorded, fields)
     return forms
 

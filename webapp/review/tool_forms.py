@@ -1,6 +1,6 @@
 """Form fields for a corrected tool call, made from the tool's schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
 }
 _MAX_DESCRIPTION_LENGTH = 200
+MAX_CONTROLS = 10_000
+"""The most fields and options that a page has for tools, and again for JSON replies."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,22 @@ def tools_of(conversation: Conversation) -> dict[str, list[Argument]]:
     return tools
 
 
+def tools_to_show(conversation: Conversation) -> list[tuple[str, list[Argument]]]:
+    """Return the tools whose fields fit on a page, each with its arguments."""
+    shown = []
+    controls = 0
+    for name, arguments in tools_of(conversation).items():
+        needed = 1 + count_controls(arguments)
+        if controls + needed <= MAX_CONTROLS:
+            controls += needed
+            shown.append((name, arguments))
+    return shown
+
+
+def count_controls(fields: Iterable[Argument]) -> int:
+    return sum(1 + len(field.options) for field in fields)
+
+
 def _arguments_in_calls(conversation: Conversation) -> dict[str, list[Argument]]:
     calls = []
     for message in conversation.messages:
@@ -98,9 +116,8 @@ def kind_of(value: Any) -> str:
 
 def arguments_in_schema(schema: dict[str, Any]) -> list[Argument]:
     """Return a form field for each property of an object's schema."""
-    required_names = schema.get("required")
-    if not isinstance(required_names, list):
-        required_names = []
+    required = schema.get("required")
+    required_names = {str(name) for name in required} if isinstance(required, list) else set()
     properties = _as_dict(schema.get("properties"))
     return [
         _argument(name, _as_dict(property_schema), required=name in required_names)

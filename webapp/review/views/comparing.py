@@ -13,8 +13,8 @@ from learning.errors import UserError
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.review.comparisons import gather_comparisons, is_swapped, vote
+from webapp.review.message_pages import page_of
 from webapp.review.models import Comparison, Vote
-from webapp.traces.chat_rows import chat_rows
 
 
 @project_view(Role.REVIEWER)
@@ -48,7 +48,12 @@ def compare(request: PageRequest) -> HttpResponse:
         if is_swapped(comparison, voter):
             replies.reverse()
         context["replies"] = replies
-        context["rows"] = chat_rows(comparison.messages)
+        # The replies answer the last message, so a long conversation opens at its end.
+        history = comparison.messages
+        page = page_of(history, request.GET.get("page", ""), otherwise_at=len(history))
+        context["page"] = page
+        context["rows"] = page.rows()
+        context["pager_url"] = f"?again={comparison.pk}&release={release or ''}&"
     return render(request, "review/compare.html", context)
 
 

@@ -8,13 +8,14 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from learning.types.tool_calls import uses_tools
 from webapp.core.template_filters import unbiasing
-from webapp.projects.access import PageRequest, project_view
+from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
 from webapp.review import answering
 from webapp.review.assignment import reserved_item
@@ -55,13 +56,14 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
     if not is_blind and (item or shows_failure):
         proposal = proposal_for(trace)
 
-    context = flagging_context(trace, proposal)
+    asked_page = request.POST.get("page") or request.GET.get("page", "")
+    context = flagging_context(trace, proposal, asked_page=asked_page)
     for row in context["turns"]:
         row["labels"] = [label for label in labels if label.turn == row["position"]]
+    turns = set(trace.conversation.turns)
     context |= {
-        "conversation_labels": [
-            label for label in labels if label.turn not in trace.conversation.turns
-        ],
+        "pager_url": reverse("conversation", args=[request.project, trace.pk]) + "?",
+        "conversation_labels": [label for label in labels if label.turn not in turns],
         "has_hidden_labels": len(labels) < len(all_labels),
         "linked_traces": linked_traces(trace),
         "form_id": uuid.uuid4().hex,
@@ -70,6 +72,13 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
     }
     status = 400 if refusal else 200
     return render(request, "review/conversation.html", context | refusal, status=status)
+
+
+def _back_to_page(request: PageRequest, trace: Trace) -> HttpResponse:
+    """Redirect to the page of the conversation from which a form was sent."""
+    url = reverse("conversation", args=[request.project, trace.pk])
+    page = number_in(request.POST.get("page", ""))
+    return redirect(f"{url}?page={page}" if page else url)
 
 
 @project_view(Role.VIEWER)
@@ -100,7 +109,7 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
     else:
         add_label(trace=trace, record=record)
     messages.success(request, f"Flagged {record.verdict}.")
-    return redirect("conversation", request.project, trace.pk)
+    return _back_to_page(request, trace)
 
 
 @project_view(Role.REVIEWER)
@@ -115,4 +124,4 @@ def undo_flag(request: PageRequest, pk: int) -> HttpResponse:
         messages.success(request, "Undone. The flag stays in the history.")
     else:
         messages.error(request, "Only your own flag can be undone, for 15 minutes: flag it again.")
-    return redirect("conversation", request.project, trace.pk)
+    return _back_to_page(request, trace)

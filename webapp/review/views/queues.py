@@ -1,9 +1,10 @@
-"""The list of queues, and the desk, whose script calls `next_item` and `respond`."""
+"""The list of queues, and the desk, whose script calls `next_item`, `item_page` and `respond`."""
 
 from collections.abc import Collection
 
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
@@ -102,19 +103,32 @@ def next_item(request: PageRequest, pk: int) -> HttpResponse:
     item = assignment.assign_item(queue=queue, reviewer=request.user.username, in_hand=in_hand)
     if item is None:
         return HttpResponse(status=204)
+    return _render_item(request, item)
 
+
+@project_view(Role.REVIEWER)
+def item_page(request: PageRequest, pk: int) -> HttpResponse:
+    """Render one of the reviewer's items again, at another page of its conversation."""
+    items = Item.objects.filter(queue__project=request.project, reviewer=request.user.username)
+    item = get_object_or_404(items, pk=pk)
+    return _render_item(request, item, request.GET.get("page", ""))
+
+
+def _render_item(request: PageRequest, item: Item, asked_page: str = "") -> HttpResponse:
+    queue = item.queue
     trace = item.trace
     if queue.is_blind:
         # A proposal, or a judge's or another reviewer's verdict, would sway a blind review.
-        context = flagging_context(trace)
+        context = flagging_context(trace, asked_page=asked_page)
         context["conversation_labels"] = _labels_from(trace, [Source.USER])
     else:
-        context = flagging_context(trace, wrong_turns.proposal_for(trace))
+        context = flagging_context(trace, wrong_turns.proposal_for(trace), asked_page=asked_page)
         labels = _labels_from(trace, failure_sources(request.project))
         context["failure_labels"] = [label for label in labels if label.turn is None]
         for row in context["turns"]:
             row["labels"] = [label for label in labels if label.turn == row["position"]]
     context["item"] = item
+    context["pager_url"] = reverse("item-page", args=[request.project, item.pk]) + "?"
     if trace.split != Split.TRAIN:
         context["labels_wanted"] = labels_wanted(queue).in_split(trace.split)
     return render(request, "review/_item.html", context)
