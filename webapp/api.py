@@ -9,8 +9,12 @@ from django.views.defaults import page_not_found
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.openapi.schema import OpenAPISchema
+from ninja.parser import Parser
+from ninja.types import DictStrAny
 
 from learning.errors import RecordError, UserError
+from learning.types.json_size import MAX_REQUEST_VALUES
+from learning.types.json_values import TooManyValues, check_value_count
 from webapp.core.errors import Conflict, Forbidden, Unavailable
 from webapp.datasets.api import router as datasets
 from webapp.deployments.api import router as deployments
@@ -34,6 +38,7 @@ from webapp.training.api import router as training
 from webapp.training.learning_curves.api import router as learning_curves
 from webapp.training.own_loop_api import router as own_loop
 
+_MAX_CAUSES_NAMED = 20
 _REFUSAL = {
     "description": "The request is refused. `error` says why, and what to do.",
     "content": {
@@ -59,7 +64,19 @@ class _Api(NinjaAPI):
         return schema
 
 
-api = _Api(title="Tracewheel", version="1", auth=KeyAuth(Scope.ADMIN), urls_namespace="api")
+class _BoundedParser(Parser):
+    def parse_body(self, request: HttpRequest) -> DictStrAny:
+        check_value_count(request.body, MAX_REQUEST_VALUES)
+        return super().parse_body(request)
+
+
+api = _Api(
+    title="Tracewheel",
+    version="1",
+    auth=KeyAuth(Scope.ADMIN),
+    parser=_BoundedParser(),
+    urls_namespace="api",
+)
 for router in (
     preferences,
     datasets,
@@ -93,10 +110,16 @@ def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case AuthenticationError():
             return 401, NO_KEY
+        case TooManyValues():
+            return 413, str(error)
+        case HttpError(__cause__=TooManyValues() | RequestDataTooBig() as cause):
+            # Ninja answers any error of its parser with one sentence of its own.
+            return _explain(cause)
         case HttpError():
             return error.status_code, str(error)
         case ValidationError():
-            return 422, " ".join(_describe_cause(cause) for cause in error.errors)
+            problems = error.errors[:_MAX_CAUSES_NAMED]
+            return 422, " ".join(_describe_cause(problem) for problem in problems)
         case Http404():
             return 404, "This project has nothing at this address."
         case RequestDataTooBig():

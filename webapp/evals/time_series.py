@@ -8,13 +8,17 @@ from statistics import fmean, median
 from urllib.parse import urlencode
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
+from learning.types.usage import reported_amount
 from webapp.evals.models import Rule
 from webapp.projects.models import Project
 from webapp.traces.models import Call, Trace
+from webapp.traces.periods import pk_ranges_during
 
 MAX_TRACES = 20_000
 _MAX_MODELS = 8
+_CLOCK_SKEW = timedelta(hours=1)
 
 _PASSED = "Passed, %"
 _TRACES = "Traces"
@@ -38,6 +42,20 @@ class Point:
     """The filter that lists its traces."""
 
 
+def end_of_plots() -> datetime:
+    """Return the time after which a trace is not plotted, since it would stretch the axis."""
+    return timezone.now() + _CLOCK_SKEW
+
+
+def count_traces_after(project: Project, moment: datetime) -> int:
+    """Count the later traces, without reading the stretches that have none."""
+    ranges = pk_ranges_during(project, since=moment, until=None)
+    return sum(
+        project.traces.filter(pk__gte=pks.start, pk__lt=pks.stop, timestamp__gt=moment).count()
+        for pks in ranges
+    )
+
+
 def time_series(
     project: Project,
     rule: Rule | None,
@@ -45,7 +63,8 @@ def time_series(
     step: timedelta,
 ) -> dict[str, list[Point]]:
     """Return the points of each plot, by its title. Only the busiest models are included."""
-    traces = project.traces.filter(timestamp__gte=since).order_by("-pk")[:MAX_TRACES]
+    in_period = project.traces.filter(timestamp__range=(since, end_of_plots()))
+    traces = in_period.order_by("-pk")[:MAX_TRACES]
     buckets: dict[int, _Bucket] = {}
     for pk, timestamp, model in traces.values_list("pk", "timestamp", "model"):
         steps = (timestamp - since) // step
@@ -55,7 +74,7 @@ def time_series(
 
     values_by_plot: dict[str, dict[_Bucket, list[float]]] = defaultdict(lambda: defaultdict(list))
     for title, trace_pk, value in _observations(traces, list(buckets), rule):
-        if trace_pk not in buckets or not isinstance(value, int | float):
+        if trace_pk not in buckets or value is None:
             continue
         model, start = buckets[trace_pk]
         if model in busiest_models:
@@ -86,8 +105,8 @@ def _observations(
     traces: "QuerySet[Trace]",
     trace_pks: list[int],
     rule: Rule | None,
-) -> Iterator[tuple[str, int, object]]:
-    """Yield a plot's title, a trace's key and a value. What a sender reported may be no number."""
+) -> Iterator[tuple[str, int, float | None]]:
+    """Yield a plot's title, a trace's key and a value, which is None if it was not reported."""
     if rule:
         oldest_pk = min(trace_pks, default=0)
         scored = rule.evaluations.filter(trace__gte=oldest_pk).exclude(verdict="")
@@ -100,9 +119,10 @@ def _observations(
     calls = Call.objects.filter(trace__in=traces.values("pk"))
     for trace_pk, latency_ms, usage in calls.values_list("trace", "latency_ms", "usage"):
         yield _LATENCY, trace_pk, latency_ms
-        yield _COST, trace_pk, usage.get("cost")
-        token_counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
-        if tokens := sum(count for count in token_counts if isinstance(count, int)):
+        yield _COST, trace_pk, reported_amount(usage, "cost")
+        input_tokens = reported_amount(usage, "prompt_tokens") or 0
+        output_tokens = reported_amount(usage, "completion_tokens") or 0
+        if tokens := input_tokens + output_tokens:
             yield _TOKENS, trace_pk, tokens
 
 

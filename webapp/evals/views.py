@@ -14,7 +14,7 @@ from webapp.evals.forms import RuleForm
 from webapp.evals.models import Alert, Rule
 from webapp.evals.pass_rates import pass_rates
 from webapp.evals.plots import plots_as_json
-from webapp.evals.time_series import MAX_TRACES, time_series
+from webapp.evals.time_series import MAX_TRACES, count_traces_after, end_of_plots, time_series
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.traces.filters import read_filter
@@ -36,6 +36,7 @@ def overview(request: PageRequest) -> HttpResponse:
     since, step = _start_and_step(int(days))
     rules = list(project.rules.all())
     plotted_rule = _rule_to_plot(rules, request.GET.get("rule"))
+    until = end_of_plots()
 
     context = {
         "days": days,
@@ -45,6 +46,8 @@ def overview(request: PageRequest) -> HttpResponse:
         "plotted_rule": plotted_rule,
         "plots": plots_as_json(time_series(project, plotted_rule, since, step)),
         "max_traces": MAX_TRACES,
+        "future_traces": count_traces_after(project, until),
+        "future_query": urlencode({"since": until.isoformat()}),
     }
     return render(request, "evals/overview.html", context)
 

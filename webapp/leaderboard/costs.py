@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from learning.rewards.terms import JudgeTerm
+from learning.types.usage import reported_amount
 from webapp.deployments.models import Candidate
 from webapp.deployments.serving import ServedCandidate
 
@@ -57,7 +58,7 @@ def measure_costs(
 
 def _total(usages: list[dict[str, Any]], name: str) -> int:
     """Add up one count, and skip whatever a server reported that is not a whole number."""
-    counts = [usage.get(name) for usage in usages]
+    counts = [reported_amount(usage, name) for usage in usages]
     return sum(count for count in counts if type(count) is int)
 
 

@@ -4,7 +4,7 @@ from ninja import Router
 
 from learning.errors import RecordError, UserError
 from learning.formats.native import read_as
-from learning.types.json_values import parse_json
+from learning.types.json_values import parse_request
 from webapp.projects.access import KeyRequest
 from webapp.review import agreement, queue_api
 from webapp.review.comparisons import ComparisonRecord, add_comparisons
@@ -17,7 +17,7 @@ router.add_router("", queue_api.router)
 @router.post("/comparisons", response=ComparisonIdsResponse)
 def post_comparisons(request: KeyRequest) -> ComparisonIdsResponse:
     """Add `{id?, messages, first, second, first_by?, second_by?, votes?}`, or an array of them."""
-    body = parse_json(request.body)
+    body = parse_request(request.body)
     entries = body if isinstance(body, list) else [body]
     records = []
     for index, entry in enumerate(entries):

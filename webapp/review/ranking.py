@@ -1,5 +1,6 @@
 """Ranks a queue's traces by what a label would teach. It loads torch, so only a job imports it."""
 
+import sys
 import threading
 from functools import lru_cache
 
@@ -110,4 +111,6 @@ def _first_answering_turn(trace: Trace) -> int:
 
 def _lowest_logprob(trace: Trace) -> float | None:
     logprobs = [call.usage.get("reply_logprob") for call in trace.calls.all()]
-    return min((logprob for logprob in logprobs if isinstance(logprob, int | float)), default=None)
+    numbers = [logprob for logprob in logprobs if isinstance(logprob, int | float)]
+    # A sender may have reported a number that overflows a float.
+    return min((number for number in numbers if abs(number) <= sys.float_info.max), default=None)

@@ -10,11 +10,12 @@ from ninja import Router
 from pydantic import BaseModel
 
 from learning.formats.native import FeedbackRecord, TraceRecord, read_as
-from learning.types.json_values import parse_json
+from learning.types.json_values import parse_request
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
 from webapp.traces.downloads import download
 from webapp.traces.filters import TraceFilter, read_filter
+from webapp.traces.label_limits import check_label_size
 from webapp.traces.labels import add_feedback, check_source
 from webapp.traces.responses import FeedbackResponse, WebhookError, WebhookReceipt
 
@@ -118,7 +119,11 @@ def export_traces(request: KeyRequest, format: str = "tracewheel") -> HttpRespon
 )
 def post_feedback(request: KeyRequest) -> FeedbackResponse:
     """Label a trace. Feedback may arrive before its trace, and a repeat changes nothing."""
-    record = read_as(FeedbackRecord, parse_json(request.body))
+    fields = parse_request(request.body)
+    # This comes first, since validating a text takes several times its size in memory.
+    if isinstance(fields, dict):
+        check_label_size(fields)
+    record = read_as(FeedbackRecord, fields)
     is_admin = Scope.ADMIN in request.auth.scopes
     check_source(record.source, trusted=is_admin)
     if not is_admin:

@@ -13,6 +13,7 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.traces.drafts import delete_traces, load_drafts, save_drafts
 from webapp.traces.filters import TraceFilter
+from webapp.traces.label_limits import check_label_size
 from webapp.traces.labels import add_label
 from webapp.traces.models import BulkAction, BulkJob
 from webapp.traces.search import matching_pks
@@ -37,6 +38,7 @@ def start_bulk_action(
     text = storable_text(text).strip()
     if action in _TAG_ACTIONS and not 0 < len(text) <= _MAX_TAG_LENGTH:
         raise UserError(f"Give a tag of up to {_MAX_TAG_LENGTH} characters.")
+    check_label_size({"note": text})
 
     job, created = project.bulk_jobs.get_or_create(
         token=token,

@@ -17,15 +17,18 @@ from learning.errors import RecordError, UserError
 from learning.formats import otlp
 from learning.formats.entries import Entry, RefusedEntry
 from learning.formats.reader import ReadOptions, read_bytes
-from learning.types.json_values import parse_json, storable_text
+from learning.types.json_size import MAX_OTLP_VALUES
+from learning.types.json_values import parse_request, storable_text
 from webapp.core import spool
 from webapp.projects.models import ApiKey, Scope
 from webapp.projects.starlette_routes import Refusal, authenticate, in_database, read_body
 from webapp.traces import database
 from webapp.traces.group_commit import GroupCommit
 from webapp.traces.ingest import batches, without_admin_fields
+from webapp.traces.label_limits import refusing_large_labels
 from webapp.traces.receipts import NO_CONTENT_ADVICE, Receipt
 from webapp.traces.refusals import log_refused_request
+from webapp.traces.refused_requests import drop_frames, status_of
 from webapp.traces.responses import WebhookError
 
 _MAX_REFUSED = 10_000
@@ -79,21 +82,23 @@ class Intake:
         key = await authenticate(request, Scope.INGEST, Scope.ADMIN)
         via = request.url.path
         try:
-            body = await read_body(request)
-            return await self._store(key, via, body, read)
+            return await self._store(key, via, await read_body(request), read)
         except (UserError, RecordError) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(400, str(error))
-            # With a 503, the database could not take the log entry either.
-            if refusal.status != 503:
-                await in_database(_log_refusal, key, via, str(error))
-            raise refusal from None
+            status = status_of(error)
+            cause = str(error)
+            drop_frames(error)
+
+        # With a 503, the database could not take the log entry either.
+        if status != 503:
+            await in_database(_log_refusal, key, via, cause)
+        raise Refusal(status, cause)
 
     async def _store(self, key: ApiKey, via: str, body: bytes, read: _BodyReader) -> Receipt:
         trusted = Scope.ADMIN in key.scopes
         entries = _until_too_many_refused(read(body, trusted))
         if not trusted:
             entries = without_admin_fields(entries)
-        unread_batches = batches(entries)
+        unread_batches = batches(refusing_large_labels(entries))
 
         async def next_batch() -> list[Entry] | None:
             if len(body) < _LARGE_BODY_BYTES:
@@ -122,7 +127,7 @@ def _read_any_format(body: bytes, trusted: bool) -> Iterator[Entry]:
 
 def _read_otlp(signal: otlp.Signal, is_json: bool, body: bytes, trusted: bool) -> Iterator[Entry]:
     if is_json or body.startswith(b"{"):
-        request = parse_json(body)
+        request = parse_request(body, MAX_OTLP_VALUES)
         if not isinstance(request, dict):
             raise UserError("An OTLP request must be a JSON object.")
         entries = otlp.read_json_request(request)

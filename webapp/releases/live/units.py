@@ -17,6 +17,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
+from learning.types.usage import reported_amount
 from webapp.releases.live import ratings
 from webapp.releases.live.decision import LiveComparison
 from webapp.releases.live.grading_schedule import live_vetoes
@@ -179,11 +180,10 @@ def _metrics_of(call: Call) -> CallMetrics:
             # A caller who gave up has waited at least this long.
             latency_ms=call.latency_ms,
         )
-    cost = call.usage.get("cost")
     return CallMetrics(
         failed=False,
         latency_ms=call.latency_ms,
         length=call.reply_length,
         tools=call.tools_called,
-        cost=cost if isinstance(cost, int | float) else None,
+        cost=reported_amount(call.usage, "cost"),
     )
