@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from webapp.core.bootstrap import set_up_django, tune_garbage_collector
+from webapp.core.large_requests import CollectAfterLargeRequests
 
 
 def _not_found(request: Request, error: Exception) -> Response:
@@ -27,7 +28,7 @@ def create_app() -> Starlette:
     from webapp.traces.intake import Intake
 
     gateway = Gateway()
-    monitor = Monitor()
+    monitor = Monitor(gateway.recorder)
     static = StaticFiles(
         directory=settings.ASSETS / "static",
         packages=[("django_htmx", "static"), ("ninja", "static"), ("plotly", "package_data")],
@@ -40,7 +41,7 @@ def create_app() -> Starlette:
             *Intake().routes,
             *monitor.routes,
             Mount("/static", static),
-            Mount("", django),
+            Mount("", CollectAfterLargeRequests(django)),
         ],
         middleware=[Middleware(monitor.timing)],
         exception_handlers={404: _not_found},

@@ -33,6 +33,7 @@ OIDC_ISSUER = _CONFIGURATION.oidc_issuer
 OIDC_CLIENT_ID = _CONFIGURATION.oidc_client_id
 OIDC_CLIENT_SECRET = _CONFIGURATION.oidc_client_secret
 METRICS_TOKEN = _CONFIGURATION.metrics_token
+REFUSE_WHEN_DISK_FULL = _CONFIGURATION.when_disk_full == "refuse"
 
 # Read here, so that a mistake in the list stops the start and not a later request.
 allowed_networks()
@@ -183,6 +184,7 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
             ],
             "builtins": [
+                "webapp.core.disk_full",
                 "webapp.core.navigation",
                 "webapp.core.template_filters",
                 "webapp.rubrics.template_tags",

@@ -84,8 +84,13 @@ class Writer:
         name = f"{time.time_ns()}-{uuid.uuid4().hex}"
         # Locked under another name, or a reader could take it while it is still empty.
         file = os.open(_folder() / f".{name}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        fcntl.flock(file, fcntl.LOCK_EX)
-        os.rename(_folder() / f".{name}", _folder() / name)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.rename(_folder() / f".{name}", _folder() / name)
+        except OSError:
+            os.close(file)
+            os.unlink(_folder() / f".{name}")
+            raise
         self._file = file
         self._size = 0
 

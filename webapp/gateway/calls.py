@@ -4,9 +4,9 @@ import re
 import time
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, cast
+from typing import Annotated, Any, TypedDict, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, FailFast
 from starlette.datastructures import Headers
 
 from learning.errors import RecordError
@@ -32,7 +32,7 @@ class GatewayRequest(BaseModel):
 
     model: str
     messages: Messages
-    tools: list[dict[str, Any]] = []
+    tools: Annotated[list[dict[str, Any]], FailFast()] = []
     user: Name = ""
     safety_identifier: Name = ""
     metadata: dict[str, Any] = {}

@@ -1,20 +1,27 @@
 """Moves calls from the spool to the database."""
 
+import asyncio
+import errno
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 
+from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
 from learning.errors import RecordError
 from learning.formats.entries import Entry
 from learning.types.json_values import parse_json
-from webapp.core import spool
+from webapp.core import disk_full, spool
 from webapp.gateway.calls import read_spooled_call
+from webapp.gateway.held_calls import HeldCalls
 from webapp.projects.models import Project
+from webapp.projects.starlette_routes import in_database
 from webapp.releases.shadow import record_shadow
+from webapp.traces import database
 from webapp.traces.ingest import batches, ingest
 
 logger = logging.getLogger(__name__)
@@ -25,7 +32,7 @@ _RETRY_SECONDS = 1
 _STOP_SECONDS = 2
 # A worker stores calls without slowing the gateway, so the web process gives it a head start.
 _WORKER_HEAD_START_SECONDS = 1
-_MAX_UNWRITTEN_LINES = 10_000
+_DIRECT_STORE_SECONDS = 4
 _LATEST_FILES_TO_SYNC = 20
 
 
@@ -76,12 +83,26 @@ def store_forever() -> None:
         time.sleep(_WORKER_POLL_SECONDS)
 
 
+def _store_directly(line: bytes) -> None:
+    with database.lock_timeout(_DIRECT_STORE_SECONDS):
+        _store_lines([line])
+
+
 class Recorder:
-    """Writes the web process's calls to the spool, and stores those that no worker has stored."""
+    """Writes the web process's calls to the spool, and stores those that no worker has stored.
+
+    If the spool's disk is full, a call goes straight to the database, which may be on another. If
+    that fails too, the call is held in memory, or refused if the operator has chosen that.
+    """
 
     def __init__(self) -> None:
         self._writer = spool.Writer()
-        self._unwritten: deque[bytes] = deque(maxlen=_MAX_UNWRITTEN_LINES)
+        self.held = HeldCalls()
+        self.cannot_store = False
+        """Whether the spool and the database have both failed, and neither is known to be back."""
+        self.unspooled_calls = 0
+        self.refused_calls = 0
+        self._spool_failed = False
         self._stopping = threading.Event()
         self._database_down = False
         self._threads = [
@@ -89,12 +110,36 @@ class Recorder:
             threading.Thread(target=self._store_leftovers, daemon=True),
         ]
 
-    def record(self, line: bytes) -> None:
+    async def store(self, line: bytes) -> bool:
+        """Put a line in the spool, or else in the database. Return whether either took it."""
         try:
             self._writer.append(line)
-        except OSError:
-            # The disk is full, and the database may be on another.
-            self._unwritten.append(line)
+        except OSError as error:
+            if not self._spool_failed:
+                logger.error("The gateway cannot write to its spool: %s", error.strerror)
+            self._spool_failed = True
+            self.unspooled_calls += 1
+            return await self._store_in_database(line)
+        self._spool_failed = False
+        return True
+
+    async def _store_in_database(self, line: bytes) -> bool:
+        if self.cannot_store:
+            # Callers would each wait for a database that has just failed.
+            return False
+        try:
+            async with asyncio.timeout(_DIRECT_STORE_SECONDS):
+                await in_database(_store_directly, line)
+        except Exception as error:  # The caller has an answer, whatever went wrong here.
+            outcome = "refused" if settings.REFUSE_WHEN_DISK_FULL else "held only in memory"
+            logger.error(
+                "Neither the spool nor the database takes the gateway's calls, so they are %s: %r",
+                outcome,
+                error.__cause__ or error,
+            )
+            self.cannot_store = True
+            return False
+        return True
 
     def start(self) -> None:
         for thread in self._threads:
@@ -106,6 +151,9 @@ class Recorder:
         spool.wanted_now.set()
         for thread in self._threads:
             thread.join(_STOP_SECONDS)
+        with suppress(OSError):
+            self.held.hand_over(self._append_all)
+        self.held.give_up()
 
     def _rotate_files(self) -> None:
         """Keep closing the spool's current file, so that its calls can be stored."""
@@ -131,22 +179,37 @@ class Recorder:
                 self._writer.let_go()
                 min_age = 0
             try:
+                self._recover()
                 store_spooled(older_than=min_age)
-                self._store_unwritten()
             except Exception as error:  # The thread must outlive anything.
                 self._wait_after_failure(error)
             else:
                 self._database_down = False
         connection.close()
 
-    def _store_unwritten(self) -> None:
-        lines = list(self._unwritten)
-        if not lines:
+    def _recover(self) -> None:
+        """Move the held calls to the spool or the database. Raise if neither takes them yet."""
+        if not self.held and not self.cannot_store:
             return
-        _store_lines(lines)
-        # More may have been appended meanwhile.
-        for _ in lines:
-            self._unwritten.popleft()
+        if self.held:
+            try:
+                self.held.hand_over(self._append_all)
+            except OSError:
+                self.held.hand_over(_store_lines)
+        elif not disk_full.has_room():
+            if disk_full.database_shares_disk():
+                return
+            Project.objects.exists()
+
+        logger.warning("The gateway stores its calls again")
+        self.cannot_store = False
+
+    def _append_all(self, lines: list[bytes]) -> None:
+        # Part of a batch would be written again at each try, and use up what room there is.
+        if not disk_full.has_room():
+            raise OSError(errno.ENOSPC, "The disk is full")
+        for line in lines:
+            self._writer.append(line)
 
     def _wait_after_failure(self, error: Exception) -> None:
         if not self._database_down:

@@ -7,6 +7,8 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -18,7 +20,7 @@ from learning.clients.server_sent_events import DONE_EVENT, encode_event
 from learning.errors import RecordError
 from learning.formats.native import read_as
 from learning.server.disconnects import until_disconnect
-from learning.types.json_values import dump_json, parse_json, storable_text
+from learning.types.json_values import dump_json, parse_request, storable_text
 from webapp.deployments.serving import without_streaming
 from webapp.gateway.calls import GatewayCall, GatewayRequest
 from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
@@ -28,9 +30,13 @@ from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key
 from webapp.projects.models import masker_of
 from webapp.projects.starlette_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
+from webapp.traces.refused_requests import drop_frames, status_of
 
 _MAX_SHADOW_CALLS = 16
 _MAX_SESSION_ID_LENGTH = 200
+_LARGE_BODY_BYTES = 256 << 10
+_CANNOT_STORE = "Tracewheel cannot store this call, because its disk is full: try again later."
+_DISK_RETRY_SECONDS = 5
 # This is nginx's status for a caller who has closed the connection.
 _CALLER_HUNG_UP = 499
 
@@ -40,7 +46,7 @@ class Gateway:
 
     def __init__(self) -> None:
         self._router = Router()
-        self._recorder = Recorder()
+        self.recorder = Recorder()
         self._upstreams = Upstreams()
         self._shadow_tasks: set[asyncio.Task[None]] = set()
         self.routes = [
@@ -53,21 +59,20 @@ class Gateway:
     async def lifespan(self, app: object) -> AsyncIterator[None]:
         """Run the gateway's threads for as long as the server runs."""
         self._router.start()
-        self._recorder.start()
+        self.recorder.start()
         yield
         for task in self._shadow_tasks:
             task.cancel()
         await self._upstreams.close()
-        self._recorder.stop()
+        self.recorder.stop()
         self._router.stop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._respond(Request(scope, receive), send)
-        except RecordError as error:
-            response = error_response(400, str(error))
-        except Refusal as error:
-            response = error_response(error.status, str(error))
+        except (RecordError, Refusal) as error:
+            response = error_response(status_of(error), str(error))
+            drop_frames(error)
         if response:
             await response(scope, receive, send)
 
@@ -77,9 +82,11 @@ class Gateway:
         if request.method != "POST":
             return _models_response(request, project)
 
-        call = _read_call(request, await read_body(request), project)
+        call = await _receive_call(request, project)
         candidate_name = request.headers.get("x-tracewheel-candidate")
         if candidate_name is None:
+            if self.recorder.cannot_store and settings.REFUSE_WHEN_DISK_FULL:
+                return _failure_response(self._refuse_unstored())
             call.note_traceparent(request.headers)
             lineup = lineup_for(project, call)
             return await self._serve(request, send, call, lineup, record_in=project)
@@ -133,7 +140,9 @@ class Gateway:
         if record_in:
             if relay.started:
                 reply = relay.reply()
-            self._record(record_in, call, reply, failure)
+            is_kept = await self._record(record_in, call, reply, failure)
+            if not is_kept and not failure:
+                failure = self._refuse_unstored()
 
         if relay.started:
             last_event = encode_event(error_body(502, str(failure))) if failure else DONE_EVENT
@@ -144,6 +153,10 @@ class Gateway:
         response.headers["x-request-id"] = call.id
         return response
 
+    def _refuse_unstored(self) -> InferenceError:
+        self.recorder.refused_calls += 1
+        return InferenceError(_CANNOT_STORE, 503, retry_after=_DISK_RETRY_SECONDS)
+
     async def _relay_stream(self, call: GatewayCall, lineup: Lineup, relay: Relay) -> None:
         first_chunks, rest = await self._upstreams.stream(call, lineup)
         async with aclosing(rest):
@@ -151,21 +164,26 @@ class Gateway:
             async for chunks in rest:
                 await relay.pass_on(chunks)
 
-    def _record(
+    async def _record(
         self,
         project: ProjectRoutes,
         call: GatewayCall,
         reply: dict[str, Any],
         failure: InferenceError | None,
-    ) -> None:
-        """Write a call to the spool, and have any shadowing challenger answer it too."""
+    ) -> bool:
+        """Store a call, and have any shadowing challenger answer it. Return False to refuse it."""
         header = call.spool_header(reply, error=str(failure or ""))
-        self._spool(project, header, {"request": call.body, "response": reply})
+        line = _spool_line(project, header, {"request": call.body, "response": reply})
+        if not await self.recorder.store(line):
+            if settings.REFUSE_WHEN_DISK_FULL:
+                return False
+            self.recorder.held.add(line, call.id)
 
         if project.shadow and not failure and len(self._shadow_tasks) < _MAX_SHADOW_CALLS:
             task = asyncio.create_task(self._shadow(project, project.shadow, call, reply))
             self._shadow_tasks.add(task)
             task.add_done_callback(self._shadow_tasks.discard)
+        return True
 
     async def _shadow(
         self, project: ProjectRoutes, test: ShadowTest, call: GatewayCall, reply: dict[str, Any]
@@ -186,21 +204,28 @@ class Gateway:
             case["challenger"] = _shadow_side(shadow_call, shadow_reply)
 
         header = {"project": call.project_id, "shadow": test.release}
-        self._spool(project, header, case)
+        await self.recorder.store(_spool_line(project, header, case))
 
-    def _spool(
-        self, project: ProjectRoutes, header: dict[str, Any], payload: dict[str, Any]
-    ) -> None:
-        if project.masked:
-            masker = masker_of(project.pk, project.masked)
-            header = masker.value(header)
-            payload = masker.value(payload)
-        # JSON holds no bare tab.
-        self._recorder.record(b"%b\t%b" % (dump_json(header), dump_json(payload)))
+
+def _spool_line(project: ProjectRoutes, header: dict[str, Any], payload: dict[str, Any]) -> bytes:
+    if project.masked:
+        masker = masker_of(project.pk, project.masked)
+        header = masker.value(header)
+        payload = masker.value(payload)
+    # JSON holds no bare tab.
+    return b"%b\t%b" % (dump_json(header), dump_json(payload))
+
+
+async def _receive_call(request: Request, project: ProjectRoutes) -> GatewayCall:
+    content = await read_body(request)
+    if len(content) < _LARGE_BODY_BYTES:
+        return _read_call(request, content, project)
+    # Other calls go on while a large one is read.
+    return await run_in_threadpool(_read_call, request, content, project)
 
 
 def _read_call(request: Request, content: bytes, project: ProjectRoutes) -> GatewayCall:
-    body = parse_json(content)
+    body = parse_request(content)
     chat_request = read_as(GatewayRequest, body)
     _check_model(project, chat_request.model)
 

@@ -15,15 +15,16 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from webapp.core import bootstrap, spool
+from webapp.core import bootstrap, disk_full, spool
 from webapp.deployments.models import Replica
+from webapp.gateway.recorder import Recorder
 from webapp.operations import status
 from webapp.projects.starlette_routes import bearer_of
 
@@ -52,6 +53,20 @@ def _gauge(name: str, description: str, value: float) -> Metric:
     return GaugeMetricFamily(f"tracewheel_{name}", description, value)
 
 
+def _counter(name: str, description: str, value: float) -> Metric:
+    return CounterMetricFamily(f"tracewheel_{name}", description, value)
+
+
+def _about_disk(recorder: Recorder) -> Iterator[Metric]:
+    disk = disk_full.disk_state()
+    yield _gauge("disk_full", "Whether the data folder takes no more.", disk.is_full)
+    yield _gauge("calls_in_memory", "Calls that a restart would lose.", len(recorder.held))
+    yield _gauge("undismissed_lost_calls", "Calls that any process has lost.", disk.lost_calls)
+    yield _counter("unspooled_calls", "Calls that the spool refused.", recorder.unspooled_calls)
+    yield _counter("lost_calls", "Calls answered and never stored.", recorder.held.lost)
+    yield _counter("refused_calls", "Calls refused for a full disk.", recorder.refused_calls)
+
+
 def _from_database() -> Iterator[Metric]:
     queues = status.queues()
     jobs = GaugeMetricFamily("tracewheel_jobs", "Jobs.", labels=["queue", "state"])
@@ -71,6 +86,9 @@ def _from_database() -> Iterator[Metric]:
 
 
 class _StateCollector(Collector):
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
     def collect(self) -> Iterator[Metric]:
         metrics: list[Metric] = []
         with suppress(DatabaseError, InterfaceError):
@@ -79,6 +97,7 @@ class _StateCollector(Collector):
         yield from metrics
         yield _gauge("database_up", "Whether the database answers.", bool(metrics))
         yield _gauge("spool_seconds", "Age of the oldest unstored call.", spool.backlog_seconds())
+        yield from _about_disk(self._recorder)
 
 
 def _may_read_metrics(request: Request) -> bool:
@@ -92,11 +111,12 @@ def _may_read_metrics(request: Request) -> bool:
 class Monitor:
     """Serves /metrics, /readyz and /livez."""
 
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder | None = None) -> None:
+        self._recorder = recorder or Recorder()
         self._registry = CollectorRegistry()
         self._migrated = False
         ProcessCollector(registry=self._registry)
-        self._registry.register(_StateCollector())
+        self._registry.register(_StateCollector(self._recorder))
         self._requests = Histogram(
             "tracewheel_request_seconds",
             "Time to the reply's first byte.",
@@ -147,4 +167,11 @@ class Monitor:
             problem = "the database is away"
         finally:
             connection.close()
+        if self._cannot_store_calls():
+            problem = "the disk is full, so calls cannot be stored"
         return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
+
+    def _cannot_store_calls(self) -> bool:
+        if self._recorder.cannot_store or self._recorder.held:
+            return True
+        return disk_full.database_shares_disk() and not disk_full.has_room()

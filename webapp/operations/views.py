@@ -5,9 +5,10 @@ from django.contrib.auth.decorators import login_required
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
-from webapp.core import spool
+from webapp.core import disk_full, spool
 from webapp.core.jobs import job_kinds
 from webapp.operations import failed_jobs, status
 from webapp.projects.access import PageRequest
@@ -24,6 +25,16 @@ def overview(request: PageRequest) -> HttpResponse:
         "failed": failed_jobs.failed_jobs(),
     }
     return render(request, "operations/overview.html", context)
+
+
+@login_required
+@require_POST
+def dismiss_loss(request: PageRequest) -> HttpResponse:
+    """Take the warning of lost calls off every page, until more are lost."""
+    if not request.user.is_superuser:
+        raise PermissionDenied
+    disk_full.dismiss_lost_calls()
+    return redirect("operations")
 
 
 @login_required
