@@ -150,7 +150,7 @@ def _objects_in(root: _Schema) -> Iterator[_Schema]:
 
 def _subschemas(schema: _Schema, *keywords: str) -> list[_Schema]:
     """Return the subschemas of keywords that each take one, or a list of them."""
-    found = []
+    found: list[Any] = []
     for keyword in keywords:
         value = schema.get(keyword)
         found += value if isinstance(value, list) else [value]

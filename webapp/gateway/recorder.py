@@ -112,6 +112,10 @@ class Recorder:
 
     async def store(self, line: bytes) -> bool:
         """Put a line in the spool, or else in the database. Return whether either took it."""
+        return self.record(line) or await self._store_in_database(line)
+
+    def record(self, line: bytes) -> bool:
+        """Append a line to the spool. Return whether the disk took it."""
         try:
             self._writer.append(line)
         except OSError as error:
@@ -119,7 +123,7 @@ class Recorder:
                 logger.error("The gateway cannot write to its spool: %s", error.strerror)
             self._spool_failed = True
             self.unspooled_calls += 1
-            return await self._store_in_database(line)
+            return False
         self._spool_failed = False
         return True
 

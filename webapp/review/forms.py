@@ -147,7 +147,8 @@ def flagging_context(
 
     A long conversation opens at the page with the proposed turn, unless another is asked for.
     """
-    page = page_of(trace.messages, asked_page, otherwise_at=proposal.turn if proposal else 0)
+    proposed_turn = proposal.turn if proposal else None
+    page = page_of(trace.messages, asked_page, otherwise_at=proposed_turn or 0)
     number_by_turn = {turn: number for number, turn in enumerate(trace.conversation.turns, 1)}
     call_by_turn = {call.turn: call for call in trace.calls.all()}
     rows = page.rows()
@@ -159,7 +160,7 @@ def flagging_context(
         # Text with no call would say that no call was due, so a call's text is not offered.
         row["starting_text"] = "" if reply.calls else reply.content
         row["call"] = call_by_turn.get(row["position"])
-        if proposal and row["position"] == proposal.turn:
+        if row["position"] == proposed_turn:
             proposed_row = row
 
     shown_turns = [row["position"] for row in reply_rows]
@@ -173,5 +174,6 @@ def flagging_context(
         "json_forms": list(json_forms(trace, shown_turns).values()),
         "reasons": _suggested_reasons(trace.project),
         "proposal": proposal,
+        "has_proposed_turn": proposed_turn in number_by_turn,
         "proposed": proposed_row,
     }
