@@ -56,10 +56,9 @@ def measure_costs(
     )
 
 
-def _total(usages: list[dict[str, Any]], name: str) -> int:
-    """Add up one count, and skip whatever a server reported that is not a whole number."""
-    counts = [reported_amount(usage, name) for usage in usages]
-    return sum(count for count in counts if isinstance(count, int))
+def _total(usages: list[dict[str, Any]], name: str) -> float:
+    """Add up one count, and skip whatever a server reported that cannot be one."""
+    return sum(reported_amount(usage, name) or 0 for usage in usages)
 
 
 def break_even(hourly_price: float, cost_per_thousand: float) -> int:
