@@ -224,6 +224,8 @@ class CallRecord(BaseModel):
     tags: list[Name] | None = Field(None, description="Its own, in a trace of several calls.")
     metadata: dict[str, Any] | None = None
     """Its own metadata, in a trace of several calls."""
+    own_user_id: Name | None = Field(None, description="Where it differs from the trace's.")
+    own_session_id: Name | None = Field(None, description="Where it differs from the trace's.")
     start: Count = Field(0, description="The first message that the call itself held.")
     incomplete: bool = False
     """Whether the call itself has messages that are missing or cut off."""
