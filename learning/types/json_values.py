@@ -63,12 +63,29 @@ def storable(value: Any, warnings: set[str]) -> Any:
     """Return a JSON value as PostgreSQL can hold it, and add what had to change to `warnings`."""
     # Nearly every value needs no change, and encoding it shows that faster than walking it.
     with suppress(orjson.JSONEncodeError):
-        encoded = orjson.dumps(value)
-        is_shallow = encoded.count(b"{") + encoded.count(b"[") <= MAX_DEPTH
-        # orjson writes NaN and Infinity as null.
-        if is_shallow and b"\\u0000" not in encoded and b"null" not in encoded:
+        if b"\\u0000" not in orjson.dumps(value) and _is_shallow_and_finite(value):
             return value
     return _sanitise(value, warnings, depth=0)
+
+
+def _is_shallow_and_finite(value: Any) -> bool:
+    """Tell, a level at a time, whether a value is not too deep and has no NaN or Infinity."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        next_level: list[Any] = []
+        for item in level:
+            if type(item) is str:
+                continue
+            if isinstance(item, dict):
+                next_level += item.values()
+            elif isinstance(item, list):
+                next_level += item
+            elif isinstance(item, float) and not math.isfinite(item):
+                return False
+        if not next_level:
+            return True
+        level = next_level
+    return False
 
 
 def _sanitise(value: Any, warnings: set[str], depth: int) -> Any:
