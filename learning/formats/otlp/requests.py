@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLogs, ScopeLogs
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Span, TracesData
 
 from learning.errors import RecordError, UserError
 from learning.formats.entries import (
@@ -177,8 +177,9 @@ def _read_span(
             session_id=session_id,
         )
 
-    scope_spans = ScopeSpans(scope=scope, spans=[message])
-    resource_spans = ResourceSpans(resource=resource, scope_spans=[scope_spans])
+    # Passing the span to the constructors would copy it twice, and more slowly.
+    resource_spans = ResourceSpans(resource=resource)
+    resource_spans.scope_spans.add(scope=scope).spans.add().CopyFrom(message)
     raw = RawRecord("otlp-span", resource_spans.SerializeToString())
     if len(raw.data) > MAX_RECORD:
         return RefusedEntry(TOO_LARGE)
