@@ -1,16 +1,26 @@
 """Lines calls up: one continues another if its messages begin with all of the other's."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from learning.formats.native import CallRecord, TraceRecord
 from learning.joining.chained import restore_histories
 from learning.joining.exchange import Exchange
 from learning.joining.merging import merge_details
 
-_Chain = list[Exchange]
-"""Calls of which each continues the one before it."""
+_NO_OWN_DETAILS = dict.fromkeys(("tags", "metadata", "own_user_id", "own_session_id"))
+
+
+@dataclass(eq=False)
+class _Chain:
+    """Calls of which each continues the one before it."""
+
+    exchanges: list[Exchange] = field(default_factory=list)
+    user_id: str = ""
+    """The first user that one of the calls named. The session is chosen in the same way."""
+    session_id: str = ""
 
 
 @dataclass(eq=False)
@@ -41,18 +51,20 @@ def join(exchanges: list[Exchange]) -> list[JoinedTrace]:
     chains: list[_Chain] = []
     chains_by_last_hash: dict[str, list[_Chain]] = defaultdict(list)
     for exchange in _in_joining_order(exchanges, restored):
-        chain = _take_chain_to_continue(restored[exchange], chains_by_last_hash, restored)
+        whole = restored[exchange]
+        chain = _take_chain_to_continue(whole, chains_by_last_hash, restored)
         if chain is None:
-            chain = []
+            chain = _Chain()
             chains.append(chain)
-        chain.append(exchange)
-        last_hash = restored[exchange].prefix_hashes[-1]
-        chains_by_last_hash[last_hash].append(chain)
+        chain.exchanges.append(exchange)
+        chain.user_id = chain.user_id or whole.record.user_id
+        chain.session_id = chain.session_id or whole.record.session_id
+        chains_by_last_hash[whole.prefix_hashes[-1]].append(chain)
 
     traces = []
     for chain in chains:
-        record = _merge_chain([restored[exchange] for exchange in chain])
-        traces.append(JoinedTrace(record, chain))
+        record = _merge_chain([restored[exchange] for exchange in chain.exchanges])
+        traces.append(JoinedTrace(record, chain.exchanges))
     return traces
 
 
@@ -92,7 +104,7 @@ def _take_chain_to_continue(
         best_chain = None
         best_match = _Match.NONE
         for chain in chains_by_last_hash.get(prefix_hash, ()):
-            match = _match_of(restored[chain[-1]], exchange)
+            match = _match_of(chain, restored[chain.exchanges[-1]], exchange)
             if match > best_match:
                 best_chain = chain
                 best_match = match
@@ -102,28 +114,30 @@ def _take_chain_to_continue(
     return None
 
 
-def _match_of(earlier: Exchange, later: Exchange) -> _Match:
-    """Compare two calls by more than their messages, since many conversations open alike."""
+def _match_of(chain: _Chain, earlier: Exchange, later: Exchange) -> _Match:
+    """Compare a chain's last call with a later one by more than their messages.
+
+    The user and session are the whole chain's, or a call that names none could link two users.
+    """
     if earlier.record.group != later.record.group:
         return _Match.NONE
     if earlier.call.id and later.call.follows == earlier.call.id:
         return _Match.NAMED_REPLY
 
+    user_and_session = (chain.user_id, chain.session_id)
     if earlier.call.thread and earlier.call.thread == later.call.thread:
         # Within a thread, one call may omit the user or session that the other names.
-        for earlier_id, later_id in zip(
-            earlier.user_and_session, later.user_and_session, strict=True
-        ):
+        for earlier_id, later_id in zip(user_and_session, later.user_and_session, strict=True):
             if earlier_id and later_id and earlier_id != later_id:
                 return _Match.NONE
         return _Match.SAME_THREAD
 
-    if earlier.user_and_session == later.user_and_session:
+    if user_and_session == later.user_and_session:
         return _Match.SAME_USER_AND_SESSION
     return _Match.NONE
 
 
-def _merge_chain(chain: _Chain) -> TraceRecord:
+def _merge_chain(chain: list[Exchange]) -> TraceRecord:
     """Make one trace of calls that continue each other."""
     first_record, *later_records = [exchange.record for exchange in chain]
     messages = list(first_record.messages)
@@ -133,10 +147,10 @@ def _merge_chain(chain: _Chain) -> TraceRecord:
 
     if later_records:
         trace = merge_details(first_record, later_records)
-        calls = [_with_own_details(exchange) for exchange in chain]
+        calls = [with_own_details(exchange, trace) for exchange in chain]
     else:
         trace = first_record
-        calls = [_with_details(chain[0].call, tags=None, metadata=None)]
+        calls = [_with_details(chain[0].call, _NO_OWN_DETAILS)]
 
     return trace.model_copy(
         update={
@@ -150,25 +164,23 @@ def _merge_chain(chain: _Chain) -> TraceRecord:
     )
 
 
-def _with_own_details(exchange: Exchange) -> CallRecord:
-    """Note on a call the tags and metadata that it brought.
+def with_own_details(exchange: Exchange, trace: TraceRecord) -> CallRecord:
+    """Note on a call the tags, metadata, user and session that it brought to a trace.
 
-    They then leave with the call, if it turns out to belong to another conversation.
+    It leaves with those and no others, if it turns out to belong to another conversation.
     """
-    return _with_details(
-        exchange.call,
-        tags=exchange.record.tags or None,
-        metadata=exchange.record.metadata or None,
-    )
+    record = exchange.record
+    details = {
+        "tags": record.tags or None,
+        "metadata": record.metadata or None,
+        "own_user_id": None if record.user_id == trace.user_id else record.user_id,
+        "own_session_id": None if record.session_id == trace.session_id else record.session_id,
+    }
+    return _with_details(exchange.call, details)
 
 
-def _with_details(
-    call: CallRecord,
-    *,
-    tags: list[str] | None,
-    metadata: dict[str, object] | None,
-) -> CallRecord:
-    """Return the call with these tags and metadata. It is copied only if they differ."""
-    if call.tags == tags and call.metadata == metadata:
+def _with_details(call: CallRecord, details: dict[str, Any]) -> CallRecord:
+    """Return the call with these values in its fields. It is copied only if they differ."""
+    if details.items() <= vars(call).items():
         return call
-    return call.model_copy(update={"tags": tags, "metadata": metadata})
+    return call.model_copy(update=details)

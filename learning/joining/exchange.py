@@ -16,6 +16,7 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 _HASH_BYTES = 16
 _PART_SEPARATOR = "\x1f"
 _MESSAGE_END = "\x00"
+_encode_sorted = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(eq=False)
@@ -70,11 +71,14 @@ def split_into_exchanges(trace: TraceRecord) -> list[Exchange]:
     for call in trace.calls:
         # A tag that has since been taken off the trace stays off.
         own_tags = [tag for tag in call.tags or () if tag in trace.tags]
+        user_id, session_id = user_and_session_of(call, trace)
         record = trace.model_copy(
             update={
                 "messages": trace.messages[: call.turn + 1],
                 "model": call.candidate or call.model or trace.model,
                 "timestamp": call.timestamp or trace.timestamp,
+                "user_id": user_id,
+                "session_id": session_id,
                 "tags": own_tags + shared_tags,
                 "metadata": (call.metadata or {}) | shared_metadata,
             }
@@ -85,6 +89,13 @@ def split_into_exchanges(trace: TraceRecord) -> list[Exchange]:
             turn_count = turns.index(call.turn) + 1
             exchanges.append(Exchange(record, call, hashes[:turn_count], stored=True))
     return exchanges
+
+
+def user_and_session_of(call: CallRecord, trace: TraceRecord) -> tuple[str, str]:
+    """Return the user and the session that one of a trace's calls named. Either may be empty."""
+    user_id = trace.user_id if call.own_user_id is None else call.own_user_id
+    session_id = trace.session_id if call.own_session_id is None else call.own_session_id
+    return user_id, session_id
 
 
 def _shared_details(trace: TraceRecord) -> tuple[list[str], Json]:
@@ -144,10 +155,13 @@ def prefix_hashes_of(messages: list[Json], after: str = "") -> list[str]:
 
 def message_fingerprint(message: Json) -> str:
     """Return what stays the same when a client echoes a message: not its reasoning or spacing."""
+    content = message.get("content")
+    if content and isinstance(content, str) and "tool_calls" not in message:
+        # Most messages are plain text, and each call brings all of them again.
+        return f"{message['role']}{_PART_SEPARATOR}{content.strip()}{_MESSAGE_END}"
+
     text = text_of(cast(Message, message))
     parts = [message["role"], text.strip()]
-
-    content = message.get("content")
     if isinstance(content, list):
         parts += [_sorted_json(part) for part in content if "text" not in part]
 
@@ -163,6 +177,6 @@ def message_fingerprint(message: Json) -> str:
 
 def _sorted_json(value: object) -> str:
     try:
-        return json.dumps(value, sort_keys=True)
+        return _encode_sorted(value)
     except RecursionError:
         return ""

@@ -33,7 +33,7 @@ def merge_details(trace: TraceRecord, others: Sequence[TraceRecord]) -> TraceRec
         "warnings": sorted(warnings),
         "metadata": metadata,
         "request_settings_history": _merged_settings_history(records),
-        "tools": _merged_tools(trace, others),
+        "tools": merged_tools(trace, others),
         "split": _strictest_split(records),
     }
     return trace.model_copy(update=changes)
@@ -63,7 +63,7 @@ def _merged_settings_history(records: Sequence[TraceRecord]) -> dict[int, Reques
     return history
 
 
-def _merged_tools(trace: TraceRecord, others: Sequence[TraceRecord]) -> list[dict[str, Any]]:
+def merged_tools(trace: TraceRecord, others: Sequence[TraceRecord]) -> list[dict[str, Any]]:
     """Return the trace's tools, and after them those that only the others define."""
     tools = list(trace.tools)
     names = {_tool_name(tool) for tool in tools}

@@ -40,7 +40,11 @@ def random_traffic(rng, users_share_threads):
 
 def outline(traces):
     return [
-        (trace.messages, [(record.key, record.aliases, record.turn) for record in trace.calls])
+        (
+            trace.user_id,
+            trace.messages,
+            [(record.key, record.aliases, record.turn) for record in trace.calls],
+        )
         for trace in traces
     ]
 
@@ -58,12 +62,13 @@ def test_the_order_within_a_batch_does_not_matter(seed):
         assert traces_of(*reports) == expected
 
 
+@pytest.mark.parametrize("users_share_threads", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_calls_that_arrive_one_by_one_make_the_same_conversations_as_one_batch(seed):
+def test_calls_that_arrive_one_by_one_make_the_same_conversations_as_one_batch(
+    seed, users_share_threads
+):
     rng = random.Random(seed)
-    # A stored call that named no user keeps the user of the trace that it joined by its thread.
-    # So where users share a thread, the order of arrival can decide where that call ends up.
-    reports = random_traffic(rng, users_share_threads=False)
+    reports = random_traffic(rng, users_share_threads)
     expected = traces_of(*reports)
 
     rng.shuffle(reports)
