@@ -7,8 +7,7 @@ from learning.errors import RecordError
 from learning.formats import otlp
 from learning.formats.entries import Entry, FragmentEntry, RawRecord, TraceEntry
 from webapp.projects.models import Project
-from webapp.traces import database
-from webapp.traces.models import Original
+from webapp.traces.originals import NewOriginal, move_originals, store_originals
 from webapp.traces.receipts import RecordResult
 
 
@@ -69,7 +68,8 @@ def store_fragments(
     call_results: dict[TraceEntry, RecordResult],
 ) -> None:
     """Store the new fragments, and add what became of them to `assembled.results`."""
-    rows = []
+    originals = []
+    trace_pks_by_key = {}
     for call, fragments in assembled.calls.items():
         call_result = call_results.get(call, RecordResult("duplicate"))
         # A call is counted once, so its first fragment stands for it.
@@ -78,16 +78,13 @@ def store_fragments(
         for fragment in others:
             assembled.results[fragment] = RecordResult("part")
 
-        trace_pk = None
-        if call_result.draft:
-            trace_pk = call_result.draft.pk
-            project.originals.filter(fragment=True, key=first.key).update(trace=trace_pk)
+        draft = call_result.draft
+        if draft:
+            trace_pks_by_key[first.key] = draft.pk
+        for fragment in fragments:
+            originals.append(NewOriginal(fragment.raw, first.key, draft, is_fragment=True))
 
-        columns = {
-            "project_id": project.pk,
-            "trace_id": trace_pk,
-            "key": first.key,
-            "fragment": True,
-        }
-        rows += [Original.pack(fragment.raw) | columns for fragment in fragments]
-    database.insert(Original, rows)
+    if trace_pks_by_key:
+        stored = project.originals.filter(fragment=True, key__in=trace_pks_by_key)
+        move_originals({row: trace_pks_by_key[row.key] for row in stored.only("trace", "key")})
+    store_originals(project, originals)
