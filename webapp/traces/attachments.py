@@ -8,7 +8,8 @@ from webapp.traces import database
 from webapp.traces.drafts import TraceDraft
 from webapp.traces.labels import attach_label, build_label, says_the_same
 from webapp.traces.lookups import turns_by_external_id
-from webapp.traces.models import Label, Original, Score
+from webapp.traces.models import Label, Score
+from webapp.traces.originals import NewOriginal, store_originals
 from webapp.traces.receipts import RecordResult
 
 _LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not field.primary_key]
@@ -27,9 +28,12 @@ class Attachments:
                 self._labels.setdefault(entry, []).append(label)
                 label_ids.add(label.external_id)
 
-        stored = Label.history.filter(project=project, external_id__in=label_ids)
-        self._labels_by_id = {label.external_id: label for label in stored}
-        self._trace_ids = dict(stored.values_list("external_id", "trace__external_id"))
+        self._labels_by_id: dict[str, Label] = {}
+        self._trace_ids: dict[str, str] = {}
+        if label_ids:
+            stored = Label.history.filter(project=project, external_id__in=label_ids)
+            self._labels_by_id = {label.external_id: label for label in stored}
+            self._trace_ids = dict(stored.values_list("external_id", "trace__external_id"))
 
     def refusals(self) -> dict[TraceEntry, RecordResult]:
         """Return a refusal for each record that has a label that cannot be stored.
@@ -61,10 +65,12 @@ class Attachments:
 
     def store(self, results: dict[TraceEntry, RecordResult]) -> None:
         """Store the attachments of each record that has become part of a trace."""
+        if not results:
+            return
         self._attach_early_labels(results)
 
         label_rows: list[dict[str, Any]] = []
-        original_rows = []
+        originals = []
         scores: dict[tuple[int, str], Score] = {}
         for entry, result in results.items():
             draft = result.draft
@@ -81,16 +87,10 @@ class Attachments:
                 scores.setdefault((draft.pk, name), score)
 
             if entry.raw and (result.adds_information or new_label_rows):
-                original_row = Original.pack(entry.raw) | {
-                    "project_id": self._project.pk,
-                    "trace_id": draft.pk,
-                    "key": entry.record.id,
-                    "fragment": False,
-                }
-                original_rows.append(original_row)
+                originals.append(NewOriginal(entry.raw, entry.record.id, draft))
 
         database.insert(Label, label_rows)
-        database.insert(Original, original_rows)
+        store_originals(self._project, originals)
         Score.objects.bulk_create(scores.values(), ignore_conflicts=True)
 
     def _new_label_rows(

@@ -1,6 +1,6 @@
 """The SQL for traces that differs between SQLite and PostgreSQL.
 
-That is lock timeouts, snapshots, bulk inserts and the search index.
+That is lock timeouts, snapshots, bulk writes and the search index.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -85,19 +85,25 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
 
     Django's `bulk_create` spends five times as long on preparing the values.
     """
-    if not rows:
-        return
+    if rows:
+        column_names, values = _adapted_columns(model, list(rows[0]), rows)
+        _insert_rows(model._meta.db_table, column_names, values)
 
+
+def _adapted_columns(
+    model: type[models.Model], names: list[str], rows: Sequence[dict[str, Any]]
+) -> tuple[list[str], Iterable[Sequence[Any]]]:
+    """Return the columns of the named fields, and each row's values as the driver takes them."""
     fields = {field.attname: field for field in model._meta.concrete_fields}
     column_names = []
     columns: list[Iterable[Any]] = []
-    for name in rows[0]:
+    for name in names:
         field = fields[name]
         adapt = _value_adapter(field)
         values = [row[name] for row in rows]
         column_names.append(field.column or "")
         columns.append(map(adapt, values) if adapt else values)
-    _insert_rows(model._meta.db_table, column_names, zip(*columns, strict=True))
+    return column_names, zip(*columns, strict=True)
 
 
 def _value_adapter(field: object) -> Callable[[Any], Any] | None:
@@ -135,6 +141,45 @@ def _insert_rows(table: str, column_names: Sequence[str], rows: Iterable[Sequenc
                     copy.write_row(row)
 
 
+def append_to_array(
+    model: type[models.Model], array_name: str, rows: Sequence[dict[str, Any]]
+) -> None:
+    """Append to the JSON array of each row that `id` names, and set the row's other given fields.
+
+    Both the stored and the given array must end in an object. All rows must have the same keys.
+    """
+    if not rows:
+        return
+
+    names = [name for name in rows[0] if name != "id"]
+    column_names, values = _adapted_columns(model, [*names, "id"], rows)
+    assignments = []
+    for name, column_name in zip(names, column_names, strict=False):
+        column = connection.ops.quote_name(column_name)
+        if name != array_name:
+            assignments.append(f"{column} = %s")
+        elif _on_sqlite():
+            assignments.append(f"{column} = rtrim({column}, ']') || ',' || substr(%s, 2)")
+        else:
+            assignments.append(f"{column} = {column} || %s::jsonb")
+    sql = f"UPDATE {model._meta.db_table} SET {', '.join(assignments)} WHERE id = %s"
+    execute_many(sql, values)
+
+
+def select(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    """Run a query, and return its rows. Building a small one with the ORM takes far longer."""
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        rows: list[tuple[Any, ...]] = cursor.fetchall()
+    return rows
+
+
+def execute_many(sql: str, rows: Iterable[Sequence[Any]]) -> None:
+    """Run a statement once for each row of parameters."""
+    with connection.cursor() as cursor:
+        cursor.executemany(sql, list(rows))
+
+
 def index_terms(project_pk: int, terms: dict[int, str]) -> None:
     """Replace traces' search terms. `terms` gives each trace's, with spaces between them."""
     delete_terms(terms)
@@ -144,6 +189,26 @@ def index_terms(project_pk: int, terms: dict[int, str]) -> None:
         text = f"{_scope_term(project_pk, pk)} {trace_terms}"
         rows.append((pk, text if on_sqlite else _distinct_terms(text)))
     _insert_rows("traces_search", ["rowid", "terms"], rows)
+    if on_sqlite:
+        _insert_rows("traces_terms", ["rowid", "terms"], rows)
+
+
+def add_terms(terms: dict[int, str]) -> None:
+    """Add search terms to traces that have some already."""
+    table = "traces_terms" if _on_sqlite() else "traces_search"
+    stored_rows = select(
+        f"SELECT rowid, terms FROM {table} WHERE rowid IN ({_sql_list(terms)}) ORDER BY rowid"
+    )
+
+    rows = []
+    for pk, stored_terms in stored_rows:
+        text = terms[pk] if _on_sqlite() else _distinct_terms(terms[pk])
+        if new_terms := set(text.split()).difference(stored_terms.split()):
+            rows.append((" ".join(new_terms), pk))
+    execute_many(f"UPDATE {table} SET terms = terms || ' ' || %s WHERE rowid = %s", rows)
+    if _on_sqlite():
+        # FTS5 adds these to what it has for the row. To delete a row, it reads `traces_terms`.
+        _insert_rows("traces_search", ["terms", "rowid"], rows)
 
 
 def _distinct_terms(text: str) -> str:
@@ -155,7 +220,10 @@ def _distinct_terms(text: str) -> str:
 
 def delete_terms(trace_pks: Collection[int]) -> None:
     """Remove traces from the search index."""
-    _execute(f"DELETE FROM traces_search WHERE rowid IN ({_sql_list(trace_pks)})")
+    pk_list = _sql_list(trace_pks)
+    _execute(f"DELETE FROM traces_search WHERE rowid IN ({pk_list})")
+    if _on_sqlite():
+        _execute(f"DELETE FROM traces_terms WHERE rowid IN ({pk_list})")
 
 
 def _scope_term(project_pk: int, trace_pk: int) -> str:

@@ -21,6 +21,7 @@ from learning.formats.entries import (
 from learning.formats.native import TraceRecord
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
+from webapp.traces.appending import append_calls
 from webapp.traces.attachments import Attachments
 from webapp.traces.fragments import assemble_calls, store_fragments
 from webapp.traces.joining import store_calls
@@ -29,6 +30,7 @@ from webapp.traces.masking import mask_entry
 from webapp.traces.models import IgnoredCount
 from webapp.traces.receipts import RecordResult
 from webapp.traces.refusals import log_refusals
+from webapp.traces.span_contexts import store_contexts
 from webapp.traces.whole_conversations import store_whole_conversations
 
 logger = logging.getLogger(__name__)
@@ -136,14 +138,21 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
 
     assembled = assemble_calls(project, fragments)
     calls = [entry for entry in records if entry.should_join and entry not in results]
-    calls += assembled.calls
-    results |= store_calls(project, calls, assembled.without_messages, contexts)
+    new_contexts = store_contexts(project, contexts)
 
-    conversations = [entry for entry in records if entry not in results]
+    # The appended calls get their attachments at once, since joining may move both.
+    appended = append_calls(project, calls)
+    attachments.store(appended)
+    calls = [entry for entry in calls if entry not in appended]
+    calls += assembled.calls
+    results |= store_calls(project, calls, assembled.without_messages, new_contexts)
+
+    conversations = [entry for entry in records if entry not in results and entry not in appended]
     results |= store_whole_conversations(project, conversations)
 
     attachments.store(results)
     store_fragments(project, assembled, results)
+    results |= appended
 
     def result_of(entry: Entry) -> RecordResult:
         if isinstance(entry, TraceEntry):

@@ -2,6 +2,7 @@
 
 The stored traces that the new calls touch are taken apart into calls. `learning.joining` joins the
 old and the new calls again, and the differences are saved.
+`appending` is a short cut for the usual case.
 """
 
 from collections import defaultdict
@@ -19,12 +20,10 @@ from webapp.traces.drafts import TraceDraft, delete_traces, load_drafts, save_dr
 from webapp.traces.models import Trace
 from webapp.traces.moving_attachments import CallPosition, move_attachments
 from webapp.traces.receipts import RecordResult
-from webapp.traces.span_contexts import inherit_user_and_session, store_contexts
+from webapp.traces.span_contexts import inherit_user_and_session, traces_to_fill_in
 from webapp.traces.whole_conversations import messages_agree, refuse_contradiction
 
 _MAX_TRACES_IN_THREAD = 256
-# A span's context applies to all the traces of its thread, so far more of them are loaded.
-_MAX_TRACES_UNDER_SPAN = 10_000
 # With a digest after it, an id still fits its column.
 _MAX_ID_PREFIX = 160
 
@@ -35,7 +34,7 @@ def store_calls(
     without_messages: Collection[TraceEntry],
     contexts: list[ContextEntry],
 ) -> dict[TraceEntry, RecordResult]:
-    """Store calls and span contexts, and return what became of each call.
+    """Store calls, apply the contexts that were just stored, and return what became of each call.
 
     A call whose id names a trace that is not made of calls is left out, and gets no result.
     """
@@ -96,7 +95,7 @@ class _CallBatch:
     def _load_named_traces(
         self, entries: list[TraceEntry], contexts: list[ContextEntry]
     ) -> list[Exchange]:
-        """Store the contexts, and load the traces that share an id or a thread with the batch."""
+        """Load the traces that share an id or a thread with the batch."""
         project = self._project
         ids: set[str] = set()
         threads = set()
@@ -105,11 +104,10 @@ class _CallBatch:
             ids |= lookups.ids_in(call)
             if call.thread:
                 threads.add(call.thread)
-        threads_with_new_context = store_contexts(project, contexts)
 
         pks = lookups.traces_by_id(project, ids)
         pks |= lookups.traces_in_threads(project, threads, _MAX_TRACES_IN_THREAD)
-        pks |= lookups.traces_in_threads(project, threads_with_new_context, _MAX_TRACES_UNDER_SPAN)
+        pks |= traces_to_fill_in(project, contexts)
         return self._load(pks)
 
     def _load(self, pks: set[int]) -> list[Exchange]:

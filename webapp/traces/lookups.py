@@ -11,7 +11,8 @@ their hashes are part of the stored format.
     after ID            a reply that one of its calls follows, whose history the provider supplied
     session SESSION     the session of such a call
 
-SCOPE is the trace's user, session and group.
+SCOPE is the trace's group, with the user and session that its calls had named by that reply. For a
+gap, they are those of the next call.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +22,7 @@ from hashlib import blake2b
 from django.db import connection
 
 from learning.formats.native import UNNAMED_CALL, CallRecord, TraceRecord
-from learning.joining.exchange import Exchange, prefix_hashes_of
+from learning.joining.exchange import Exchange, prefix_hashes_of, user_and_session_of
 from learning.types.json_values import storable_text
 from webapp.projects.models import Project
 from webapp.traces.models import Lookup, Trace
@@ -81,24 +82,27 @@ def lookup_keys(project: Project, record: TraceRecord) -> set[int]:
             strings.add(f"thread {call.thread}")
     if is_made_of_calls(record):
         strings |= _strings_for_joining(record)
-    return {_lookup_key(project, string) for string in strings}
+    return {lookup_key(project, string) for string in strings}
 
 
 def _strings_for_joining(record: TraceRecord) -> set[str]:
     """Return the lookup strings by which a conversation's other calls will find it."""
     strings = set()
-    scope = _scope(record)
-    call_turns = {call.turn for call in record.calls}
-    last_turn = record.calls[-1].turn
     prefix_hashes = prefix_hashes_of(record.messages)
-    for turn, prefix_hash in zip(record.conversation.turns, prefix_hashes, strict=True):
-        if turn == last_turn:
-            kind = "end"
-        elif turn in call_turns:
-            kind = "call"
-        else:
-            kind = "gap"
-        strings.add(f"{kind} {prefix_hash} {scope}")
+    turns = zip(record.conversation.turns, prefix_hashes, strict=True)
+    user_so_far = ""
+    session_so_far = ""
+    for call in record.calls:
+        user_id, session_id = user_and_session_of(call, record)
+        user_so_far = user_so_far or user_id
+        session_so_far = session_so_far or session_id
+        for turn, prefix_hash in turns:
+            if turn == call.turn:
+                kind = "end" if call is record.calls[-1] else "call"
+                scope = _scope(user_so_far, session_so_far, record.group)
+                strings.add(f"{kind} {prefix_hash} {scope}")
+                break
+            strings.add(f"gap {prefix_hash} {_scope(user_id, session_id, record.group)}")
 
     for call in record.calls:
         if not call.follows:
@@ -110,11 +114,17 @@ def _strings_for_joining(record: TraceRecord) -> set[str]:
     return strings
 
 
-def _scope(record: TraceRecord) -> str:
-    return f"{record.user_id}\x00{record.session_id}\x00{record.group}"
+def _scope(user_id: str, session_id: str, group: str) -> str:
+    return f"{user_id}\x00{session_id}\x00{group}"
 
 
-def _lookup_key(project: Project, string: str) -> int:
+def scope_of(record: TraceRecord) -> str:
+    """Return the SCOPE of a single call's lookup strings."""
+    return _scope(record.user_id, record.session_id, record.group)
+
+
+def lookup_key(project: Project, string: str) -> int:
+    """Return the key under which a lookup string is stored."""
     hashed = blake2b(f"{project.pk} {string}".encode(), digest_size=8).digest()
     return int.from_bytes(hashed, signed=True)
 
@@ -128,7 +138,7 @@ def traces_to_join_with(project: Project, exchanges: list[Exchange]) -> set[int]
     for strings in earlier_calls:
         all_strings += strings
     limit = len(exchanges) + _MAX_TRACES_IN_SESSION
-    pks_by_string = _traces_by_string(project, all_strings, limit)
+    pks_by_string = traces_by_string(project, all_strings, limit)
 
     # The nearest earlier call that is stored is enough.
     for strings in earlier_calls:
@@ -149,7 +159,7 @@ def _strings_for_later_calls(exchanges: list[Exchange]) -> Counter[str]:
     traces_needed = Counter[str]()
     for exchange in exchanges:
         record = exchange.record
-        traces_needed[f"gap {exchange.prefix_hashes[-1]} {_scope(record)}"] += 1
+        traces_needed[f"gap {exchange.prefix_hashes[-1]} {scope_of(record)}"] += 1
         if exchange.call.id:
             traces_needed[f"after {exchange.call.id}"] += 1
         if exchange.call.follows and record.session_id:
@@ -159,7 +169,7 @@ def _strings_for_later_calls(exchanges: list[Exchange]) -> Counter[str]:
 
 def _strings_for_earlier_calls(exchange: Exchange) -> list[str]:
     """Return the lookup strings of the calls that this one may continue, the nearest first."""
-    scope = _scope(exchange.record)
+    scope = scope_of(exchange.record)
     strings = []
     for prefix_hash in reversed(exchange.prefix_hashes[:-1]):
         # A call that ends a trace comes before one that has already been continued.
@@ -168,12 +178,12 @@ def _strings_for_earlier_calls(exchange: Exchange) -> list[str]:
     return strings
 
 
-def _traces_by_string(project: Project, strings: Iterable[str], limit: int) -> dict[str, list[int]]:
+def traces_by_string(project: Project, strings: Iterable[str], limit: int) -> dict[str, list[int]]:
     """Return the newest `limit` traces that have each lookup string, in ascending order.
 
     There is a limit because thousands of conversations may open in the same words.
     """
-    strings_by_key = {_lookup_key(project, string): string for string in set(strings)}
+    strings_by_key = {lookup_key(project, string): string for string in set(strings)}
     keys = list(strings_by_key)
 
     pks_by_key = defaultdict[int, list[int]](list)
@@ -208,7 +218,7 @@ def _lookup_rows(keys: list[int], limit: int) -> list[tuple[int, int]]:
 
 def _traces_with_any(project: Project, strings: Iterable[str], limit: int) -> set[int]:
     all_pks: set[int] = set()
-    for pks in _traces_by_string(project, strings, limit).values():
+    for pks in traces_by_string(project, strings, limit).values():
         all_pks.update(pks)
     return all_pks
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from learning.formats.native import CallRecord
 from webapp.traces.drafts import TraceDraft
 from webapp.traces.models import Label, Original, Score
+from webapp.traces.originals import move_originals
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,12 @@ def move_attachments(moves_by_draft: dict[TraceDraft, Moves]) -> None:
 
     for label in labels:
         _move_label(label, moves_by_pk[label.trace_id or 0])
-    for original in originals:
-        _move_original(original, moves_by_pk[original.trace_id or 0])
+    move_originals(
+        {
+            original: _new_trace_pk(original, moves_by_pk[original.trace_id or 0])
+            for original in originals
+        }
+    )
     for trace_pk, moves in moves_by_pk.items():
         _move_scores(trace_pk, moves)
 
@@ -57,14 +62,11 @@ def _move_label(label: Label, moves: Moves) -> None:
     label.save(update_fields=["trace", "turn"])
 
 
-def _move_original(original: Original, moves: Moves) -> None:
-    new_pk = _successor_pk(moves)
+def _new_trace_pk(original: Original, moves: Moves) -> int:
     for call, position in moves:
         if original.key == call.key or original.key in call.aliases:
-            new_pk = position.draft.pk
-            break
-    if new_pk != original.trace_id:
-        Original.objects.filter(pk=original.pk).update(trace=new_pk)
+            return position.draft.pk
+    return _successor_pk(moves)
 
 
 def _move_scores(trace_pk: int, moves: Moves) -> None:

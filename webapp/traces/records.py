@@ -36,7 +36,7 @@ _STORED_CALL_DEFAULTS = {
 }
 # Copying a blank record skips validation, which stored rows do not need.
 _BLANK_CALL = StoredCall(turn=0)
-_BLANK_TRACE = TraceRecord(messages=[{"role": "assistant"}])
+BLANK_TRACE = TraceRecord(messages=[{"role": "assistant"}])
 
 
 def record_of(trace: Trace) -> TraceRecord:
@@ -63,7 +63,7 @@ def record_of(trace: Trace) -> TraceRecord:
         "calls": calls,
         "request_settings_history": settings.records,
     }
-    return _BLANK_TRACE.model_copy(update=fields)
+    return BLANK_TRACE.model_copy(update=fields)
 
 
 def _call_record(call: Call, settings: RequestSettings | None) -> StoredCall:
@@ -106,7 +106,7 @@ def trace_row(record: TraceRecord) -> dict[str, Any]:
         "prompt_version": conversation.prompt_version,
         "request_settings": settings.pack(),
         "first_question": _first_question(conversation.messages),
-        "last_reply": _preview(last_reply),
+        "last_reply": preview(last_reply),
     }
 
 
@@ -128,11 +128,11 @@ def call_row(call: CallRecord) -> dict[str, Any]:
 def _first_question(messages: list[Message]) -> str:
     for message in messages:
         if message["role"] == "user":
-            return _preview(message)
+            return preview(message)
     return ""
 
 
-def _preview(message: Message) -> str:
+def preview(message: Message) -> str:
     """Return the beginning of a message's text, or else of the names of the tools that it calls."""
     text = text_of(message).strip()
     if text:

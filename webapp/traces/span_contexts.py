@@ -1,16 +1,21 @@
 """Gives a call that names no user or session those of its parent span, or else of its root span."""
 
+from django.db.models import Q
+
 from learning.formats.entries import ContextEntry
 from learning.joining.exchange import Exchange
 from webapp.projects.models import Project
 from webapp.traces import database
+from webapp.traces.lookups import traces_in_threads
 from webapp.traces.models import SpanContext
 
 _ROOT_SPAN = ""
+# A span's context applies to all the traces of its thread, so very many of them may be loaded.
+_MAX_TRACES_UNDER_SPAN = 10_000
 
 
-def store_contexts(project: Project, contexts: list[ContextEntry]) -> set[str]:
-    """Store the contexts that are new, and return their threads."""
+def store_contexts(project: Project, contexts: list[ContextEntry]) -> list[ContextEntry]:
+    """Store the contexts that are new, and return them."""
     stored = _load_contexts(project, {context.thread for context in contexts})
 
     new_contexts = {}
@@ -31,7 +36,22 @@ def store_contexts(project: Project, contexts: list[ContextEntry]) -> set[str]:
         for context in new_contexts.values()
     ]
     database.insert(SpanContext, rows)
-    return {context.thread for context in new_contexts.values()}
+    return list(new_contexts.values())
+
+
+def traces_to_fill_in(project: Project, contexts: list[ContextEntry]) -> set[int]:
+    """Return the traces in these contexts' threads that have a call to which they may add."""
+    threads = {context.thread for context in contexts}
+    pks = traces_in_threads(project, threads, _MAX_TRACES_UNDER_SPAN)
+    if not pks:
+        return pks
+
+    lacking = Q()
+    if any(context.user_id for context in contexts):
+        lacking |= Q(user_id="") | Q(calls__own_user_id="")
+    if any(context.session_id for context in contexts):
+        lacking |= Q(session_id="") | Q(calls__own_session_id="")
+    return set(project.traces.filter(lacking, pk__in=pks).values_list("pk", flat=True))
 
 
 def inherit_user_and_session(project: Project, exchanges: list[Exchange]) -> set[Exchange]:

@@ -37,12 +37,10 @@ class StoredSettings:
         """Read the column's value. Equal settings become the same object."""
         if packed is None:
             return cls()
-        distinct = []
-        for fields in packed["settings"]:
-            if "response_format" in fields:
-                response_format = packed["formats"][fields["response_format"]]
-                fields = fields | {"response_format": response_format}
-            distinct.append(RequestSettings.of(fields))
+        distinct = [
+            RequestSettings.of(_with_format(fields, packed["formats"]))
+            for fields in packed["settings"]
+        ]
         return cls(
             calls={int(turn): distinct[index] for turn, index in packed["calls"].items()},
             records={int(turn): distinct[index] for turn, index in packed["records"].items()},
@@ -96,6 +94,31 @@ class StoredSettings:
                 if position < len(call_turns) and call_turns[position] in self.calls:
                     settings_by_turn[turn] = self.calls[call_turns[position]]
         return settings_by_turn
+
+
+def with_call_settings(
+    packed: dict[str, Any] | None, turn: int, settings: RequestSettings | None
+) -> dict[str, Any] | None:
+    """Return the column's value with the settings of one more call, which is the latest."""
+    if settings is None:
+        return packed
+    if packed and packed["calls"]:
+        # A call usually has the settings of an earlier one, and then nothing need be unpacked.
+        fields = {name: value for name, value in vars(settings).items() if value is not None}
+        for index, known in enumerate(packed["settings"]):
+            if dump_json(_with_format(known, packed["formats"])) == dump_json(fields):
+                return packed | {"calls": packed["calls"] | {str(turn): index}}
+
+    stored = StoredSettings.unpack(packed)
+    stored.calls[turn] = settings
+    return stored.pack()
+
+
+def _with_format(fields: dict[str, Any], formats: list[Any]) -> dict[str, Any]:
+    """Return packed settings with their `response_format` itself in the place of its position."""
+    if "response_format" not in fields:
+        return fields
+    return fields | {"response_format": formats[fields["response_format"]]}
 
 
 class _DistinctValues:

@@ -12,9 +12,14 @@ READ = """
 import json
 from webapp.releases.actions import advance_release
 from webapp.rubrics.judges import judge_for
+from webapp.traces.filters import TraceFilter
+from webapp.traces.search import matching_pks
 release = Release.objects.get()
 advance_release(release=release)
 found = {"live": release.live, "status": release.status, "key": judge_for(release.project).api_key}
+trace = Trace.objects.earliest("pk")
+words = TraceFilter(q=trace.first_question)
+found["searchable"] = trace.pk in matching_pks(trace.project, words)
 print(json.dumps(found | {"replicas": list(Replica.objects.values_list("url", flat=True))}))
 """
 
@@ -41,4 +46,4 @@ def test_an_earlier_database_opens_whole_and_its_live_test_goes_on(tmp_path):
     assert holds(run("export", "--project", "shop"), before)
     arms = {"champion": {"units": 6, "mean": 0}, "challenger": {"units": 6, "mean": 1}}
     kept = {"status": "live", "key": "sk-kept", "replicas": ["http://127.0.0.1:8001/v1"]}
-    assert holds(run("manage", "shell", "-c", READ), [kept | {"live": arms}])
+    assert holds(run("manage", "shell", "-c", READ), [kept | {"live": arms, "searchable": True}])

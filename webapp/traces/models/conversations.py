@@ -20,7 +20,7 @@ class Split(models.TextChoices):
 class Trace(models.Model):
     """One conversation.
 
-    Write it only through `webapp.traces.drafts`, which keeps the lookups and search terms in step.
+    Write it only through `drafts` and `appending`, which keep the lookups and search terms in step.
     """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="traces", db_index=False)
@@ -126,6 +126,8 @@ class Call(models.Model):
     tags = models.JSONField(null=True)
     # A null under "response_format" stands for the one in the call's request settings.
     metadata = models.JSONField(null=True)
+    own_user_id = models.CharField(max_length=200, null=True)
+    own_session_id = models.CharField(max_length=200, null=True)
     start = models.PositiveIntegerField(default=0)
     incomplete = models.BooleanField(default=False)
 

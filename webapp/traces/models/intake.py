@@ -39,7 +39,11 @@ class Packed(models.Model):
 
 
 class Original(Packed):
-    """A record as it was sent."""
+    """A record as it was sent.
+
+    Most are in a chain, where a row needs those before it. So store and move them only through
+    `webapp.traces.originals`, and delete one that has a trace only with that trace.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="originals", db_index=False)
     # Empty while a fragment waits for the rest of its call.
@@ -47,6 +51,8 @@ class Original(Packed):
     # The record's id, or its call's key.
     key = models.CharField(max_length=200)
     fragment = models.BooleanField(default=False)
+    # How many rows of its chain come before it. Null if it is in no chain.
+    depth = models.PositiveSmallIntegerField(null=True)
 
     class Meta:
         indexes = [
@@ -54,6 +60,20 @@ class Original(Packed):
                 fields=["project", "key"], condition=models.Q(fragment=True), name="fragments"
             )
         ]
+
+    @property
+    def raw(self) -> RawRecord:
+        """Return the record. `originals.read_originals` reads all of a trace's with one query."""
+        if not self.depth:
+            return super().raw
+        chained = Original.objects.filter(
+            trace=self.trace_id, format=self.format, depth__isnull=False, pk__lte=self.pk
+        )
+        # Ordering by an expression keeps PostgreSQL from walking all traces' rows by their keys.
+        newest_first = chained.order_by(-models.F("pk")).values_list("data", flat=True)
+        frames = [bytes(frame) for frame in newest_first[: self.depth + 1]]
+        data = zstandard.ZstdDecompressor().decompress_content_dict_chain(frames[::-1])
+        return RawRecord(self.format, data)  # type: ignore[arg-type]
 
 
 class SpanContext(models.Model):

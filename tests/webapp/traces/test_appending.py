@@ -1,0 +1,210 @@
+"""Appending a call gives what taking its trace apart and joining it again gives."""
+
+import random
+
+import pytest
+from django.db import connection
+
+from learning.formats.entries import TraceEntry
+from learning.formats.native import read_call
+from tests.spans import chat, chat_span, deliver, span
+from tests.webapp.traces.agent_calls import (
+    FIRST_SECOND,
+    SCHEMA,
+    TOOLS,
+    conversation,
+    logged_call,
+    logged_calls,
+    send,
+    send_each,
+)
+from webapp.traces import ingest, joining
+from webapp.traces.export import export_trace
+from webapp.traces.lookups import lookup_keys
+from webapp.traces.records import record_of, trace_row
+from webapp.traces.search_terms import terms_of
+
+OTHER_TOOL = {"type": "function", "function": {"name": "refund"}}
+JSON_FORMAT = {"type": "json_schema", "json_schema": {"name": "order", "schema": SCHEMA}}
+
+
+@pytest.fixture
+def api(new_api):
+    return new_api()
+
+
+@pytest.fixture
+def rejoined(monkeypatch):
+    """The ids of the traces that were taken apart."""
+    ids = []
+    split = joining.split_into_exchanges
+
+    def note_and_split(record):
+        ids.append(record.id)
+        return split(record)
+
+    monkeypatch.setattr(joining, "split_into_exchanges", note_and_split)
+    return ids
+
+
+def assert_consistent(project):
+    """Check that each trace's columns, lookups and terms are those of one that is saved whole."""
+    table = "traces_terms" if connection.vendor == "sqlite" else "traces_search"
+    for trace in project.traces.all():
+        record = record_of(trace)
+        for name, value in trace_row(record).items():
+            assert name == "changed_at" or getattr(trace, name) == value
+        keys = [lookup.key for lookup in trace.lookups.all()]
+        assert sorted(keys) == sorted(lookup_keys(project, record))
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT terms FROM {table} WHERE rowid = %s", [trace.pk])
+            _, *terms = sorted(cursor.fetchone()[0].split(), key=lambda term: term[0] != "¶")
+        assert set(terms) == set(terms_of(record, trace.split).split())
+
+
+def test_calls_after_the_second_are_appended_and_can_be_found(api, rejoined):
+    messages = conversation(7)
+    calls = logged_calls(messages, user_id="al")
+    send_each(api.project, calls[:4])
+    assert send(api.project, calls[6], calls[4], calls[5]) == ["accepted"] * 3
+
+    assert rejoined == ["a0"]
+    [trace] = api.traces(q="order0 order6", user="al")
+    assert (trace["messages"], len(trace["calls"])) == (messages, 7)
+    assert api.get("/traces/reply-a5").json()["id"] == "a0"
+    assert_consistent(api.project)
+
+
+def test_spans_that_only_repeat_the_user_do_not_take_a_trace_apart(api, rejoined):
+    messages = conversation(5)
+    user = {"user.id": "al"}
+    for turn in range(5):
+        call = chat_span(1, turn + 1, messages[: 3 + 2 * turn], more=user)
+        deliver(api, [call, span(1, turn + 100, user, parent=999)])
+    assert rejoined == [api.project.traces.get().external_id]
+
+    deliver(api, [span(1, 999, {"session.id": "late"})])
+    assert api.project.traces.get().session_id == "late"
+    assert_consistent(api.project)
+
+
+def test_a_repeated_call_changes_nothing(api):
+    calls = logged_calls(conversation(5))
+    send_each(api.project, calls[:4])
+    assert send(api.project, calls[4], calls[4]) == ["accepted", "duplicate"]
+    before = (api.export(), api.export("raw"))
+
+    for call in calls:
+        assert send(api.project, call) == ["duplicate"]
+    assert (api.export(), api.export("raw")) == before
+
+
+def test_a_next_call_under_another_conversations_id_is_refused(api):
+    messages = conversation(3)
+    send_each(api.project, logged_calls(messages)[:2])
+    send_each(api.project, logged_calls(conversation(2, "parcel"), "b"))
+
+    for taken_id in ("b0", "b1"):
+        assert send(api.project, logged_call(messages, 2, id=taken_id)) == ["refused"]
+
+
+def test_labels_and_early_feedback_reach_an_appended_turn(api, rejoined):
+    messages = conversation(4)
+    api.post("/feedback", {"trace_id": "reply-a2", "verdict": "good"})
+    calls = logged_calls(messages)
+    calls[3] |= {"labels": [{"verdict": "bad"}], "scores": {"speed": 2}}
+    send_each(api.project, calls)
+
+    [trace] = api.traces()
+    assert rejoined == ["a0"]
+    labels = [(label["turn"], label["verdict"]) for label in trace["labels"]]
+    assert (labels, trace["scores"]) == ([(6, "good"), (8, "bad")], {"speed": 2})
+
+
+def test_a_trace_that_is_rewritten_loses_the_terms_that_were_appended(api):
+    messages = conversation(4)
+    send_each(api.project, logged_calls(messages, timestamp=2_000_000_000))
+    branch = messages[:5] + conversation(3, "parcel")[5:]
+    send_each(api.project, [logged_call(branch, 2, "b")])
+
+    assert [trace["id"] for trace in api.traces(q="order3")] == ["a2"]
+    assert [trace["id"] for trace in api.traces(q="parcel2")] == ["a0"]
+
+
+def varied_calls(rng):
+    """Return calls that mostly continue the latest one, and vary in all that a trace keeps."""
+    calls = []
+    conversations = [(chat("Hi", "Hello."), ""), (chat("Hi", "Hello."), "al")]
+    for number in range(20):
+        history, user = conversations[-1] if rng.random() < 0.93 else rng.choice(conversations)
+        question = rng.choice(["Why?", f"Please tell me about word{number} in full."])
+        instruction = [{"role": "system", "content": "Be brief."}] * (rng.random() < 0.1)
+        messages = history + instruction + chat(question, f"Answer{number}")
+        conversations.append((messages, user))
+
+        call = {
+            "key": f"call{number}",
+            "id": rng.choice(["", f"reply{number}"]),
+            "model": rng.choice(["small", "large"]),
+            "timestamp": FIRST_SECOND + number,
+            "thread": rng.choice(["", f"thread{number}", f"thread{number // 4}"]),
+            "span": rng.choice(["", f"span{number}"]),
+            "incomplete": rng.random() < 0.1,
+            "request_settings": rng.choice(
+                [None, {"temperature": 0.5}, {"response_format": JSON_FORMAT}]
+            ),
+        }
+        trace = {
+            "messages": messages,
+            "user_id": user if rng.random() < 0.98 else "",
+            "tools": rng.choice([TOOLS] * 8 + [[], [OTHER_TOOL]]),
+            "tags": rng.choice([[], [f"tag{number % 3}"]]),
+            "metadata": rng.choice([{}, {f"key{number % 3}": number}]),
+            "warnings": rng.choice([[], [f"Warning {number % 2}."]]),
+        }
+        calls.append((call, trace))
+        if rng.random() < 0.1:
+            calls.append((call | {"key": f"again{number}"}, trace))
+    return calls
+
+
+def store_calls(project, calls, batch_size):
+    results = []
+    for start in range(0, len(calls), batch_size):
+        records = [read_call(call, **trace) for call, trace in calls[start : start + batch_size]]
+        entries = [TraceEntry(record, None, should_join=True) for record in records]
+        results += ingest.ingest(project=project, entries=entries, via="test")
+    traces = [export_trace(trace) for trace in project.traces.order_by("external_id")]
+    return traces, [(result.status, result.id) for result in results]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_appending_gives_what_joining_gives(new_api, monkeypatch, rejoined, seed):
+    calls = varied_calls(random.Random(seed))
+    batch_size = 1 + 2 * (seed % 2)
+    project = new_api().project
+    appended = store_calls(project, calls, batch_size)
+    assert_consistent(project)
+    rejoined_anyway = len(rejoined)
+
+    rejoined.clear()
+    monkeypatch.setattr(ingest, "append_calls", lambda project, entries: {})
+    assert store_calls(new_api().project, calls, batch_size) == appended
+    assert rejoined_anyway < len(rejoined)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (0, 2, 1)])
+def test_a_call_without_a_user_does_not_link_two_users_of_one_thread(api, order):
+    messages = conversation(3)
+    calls = [
+        (
+            {"key": f"call{turn}", "thread": "shared", "timestamp": FIRST_SECOND + turn},
+            {"messages": messages[: 3 + 2 * turn], "user_id": user},
+        )
+        for turn, user in enumerate(["al", "", "bo"])
+    ]
+    traces, _ = store_calls(api.project, [calls[position] for position in order], batch_size=1)
+
+    outline = [(trace["user_id"], [call["key"] for call in trace["calls"]]) for trace in traces]
+    assert outline == [("al", ["call0", "call1"]), ("bo", ["call2"])]
+    assert_consistent(api.project)
