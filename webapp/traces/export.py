@@ -16,6 +16,7 @@ from learning.types import Message, text_of
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Label, Trace
+from webapp.traces.originals import read_originals
 from webapp.traces.records import record_of
 from webapp.traces.search import matching_pks
 from webapp.traces.verdicts import as_label
@@ -213,8 +214,8 @@ def raw_line(raw: RawRecord) -> str:
 
 def raw_lines(trace: Trace) -> Iterable[str]:
     """Return the records that a trace was made from, as they were sent."""
-    originals = trace.originals.order_by("pk")
-    return (raw_line(original.raw) for original in originals)
+    originals = read_originals(trace.originals.order_by("pk"))
+    return (raw_line(raw) for _, raw in originals)
 
 
 @dataclass(frozen=True)
