@@ -1,69 +1,40 @@
-"""Measures how many traces a second become stored and searchable, beside Arize Phoenix."""
+"""Measures how fast traffic becomes stored and searchable, beside Arize Phoenix.
+
+There are two kinds of traffic: traces of one call, and an agent's conversations, sent call by call.
+For the agent's, it also measures how much the database grows.
+"""
 
 import argparse
 import json
-import sqlite3
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import median
+from typing import Any
 
-from benchmarks import servers
+from benchmarks import disk, servers
+from benchmarks.agent_traffic import TURNS, AgentTraffic
+from benchmarks.phoenix import Phoenix, phoenix
 from benchmarks.traffic import BATCH, Traffic
 
-# Phoenix fails to start with a later OpenTelemetry SDK.
-_PHOENIX_PACKAGES = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.45")
-_PROTOBUF_HEADERS = {"Content-Type": "application/x-protobuf"}
 _BATCH_CLIENTS = 2
 _SINGLE_CLIENTS = 16
 _TRACES_BY_CHANNEL = {
-    "otlp": 10_000,
-    "webhook_batches": 10_000,
-    "webhook_single": 3_000,
+    "otlp": 5_000,
+    "webhook_batches": 5_000,
+    "webhook_single": 1_500,
 }
+_PHOENIX_BATCHES = 10
+_CONVERSATIONS_PER_CLIENT = 20
+_AGENT_CALLS = _BATCH_CLIENTS * _CONVERSATIONS_PER_CLIENT * TURNS
 
-
-@contextmanager
-def _phoenix(batches: int) -> Iterator[Callable[[], float]]:
-    """Start Phoenix, and yield a function that sends it batches and returns traces a second."""
-    with tempfile.TemporaryDirectory() as folder:
-        port = servers.free_port()
-        traffic = Traffic(seed=0)
-        environment = {
-            "PHOENIX_WORKING_DIR": folder,
-            "PHOENIX_HOST": "127.0.0.1",
-            "PHOENIX_PORT": str(port),
-            "PHOENIX_GRPC_PORT": str(servers.free_port()),
-            "PHOENIX_TELEMETRY_ENABLED": "false",
-            "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
-            "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
-        }
-
-        def has_stored_all() -> bool:
-            time.sleep(0.05)
-            with closing(sqlite3.connect(Path(folder, "phoenix.db"), timeout=60)) as database:
-                [stored] = database.execute("SELECT max(id) FROM spans").fetchone()
-            return bool(stored == traffic.count)
-
-        def measure_rate() -> float:
-            bodies = [traffic.otlp_batch() for _ in range(batches)]
-            started = time.perf_counter()
-            servers.send_all(port, "/v1/traces", _PROTOBUF_HEADERS, bodies, _BATCH_CLIENTS)
-            # Phoenix answers before it stores.
-            servers.wait_until(has_stored_all)
-            seconds = time.perf_counter() - started
-            return BATCH * batches / seconds
-
-        program = servers.peer_command("phoenix", "phoenix", _PHOENIX_PACKAGES)
-        health_url = f"http://127.0.0.1:{port}/healthz"
-        with servers.running([program, "serve"], environment, Path(folder, "log")):
-            servers.wait_until(lambda: servers.answers(health_url), seconds=120)
-            yield measure_rate
+_Measurers = dict[tuple[str, str], Callable[[], float]]
+"""For each system and channel, a function that sends it traffic and returns the rate."""
+_Rates = dict[str, dict[str, float]]
+"""Each system's rate on each channel."""
 
 
 def ingest_rate(server: servers.Tracewheel, traffic: Traffic, channel: str, count: int) -> float:
@@ -87,38 +58,117 @@ def ingest_rate(server: servers.Tracewheel, traffic: Traffic, channel: str, coun
     return (traffic.count - count_before) / seconds
 
 
+def _phoenix_rate(peer: Phoenix, traffic: Traffic) -> float:
+    bodies = [traffic.otlp_batch() for _ in range(_PHOENIX_BATCHES)]
+    return peer.storing_rate(bodies, spans=BATCH * _PHOENIX_BATCHES, clients=_BATCH_CLIENTS)
+
+
+def _agent_bodies(traffic: AgentTraffic) -> list[bytes]:
+    """Return requests in such an order that each client sends conversations of its own."""
+    by_client = [traffic.otlp_requests(_CONVERSATIONS_PER_CLIENT) for _ in range(_BATCH_CLIENTS)]
+    return [body for bodies in zip(*by_client, strict=True) for body in bodies]
+
+
+def _agent_rate(server: servers.Tracewheel, traffic: AgentTraffic) -> float:
+    """Send conversations call by call, and return how many calls a second became searchable."""
+    bodies = _agent_bodies(traffic)
+    started = time.perf_counter()
+    server.send("/v1/traces", bodies, _BATCH_CLIENTS)
+    servers.wait_until(lambda: server.finds(traffic.last_unique_word), seconds=10)
+    return _AGENT_CALLS / (time.perf_counter() - started)
+
+
+def _phoenix_agent_rate(peer: Phoenix, traffic: AgentTraffic) -> float:
+    return peer.storing_rate(_agent_bodies(traffic), spans=_AGENT_CALLS, clients=_BATCH_CLIENTS)
+
+
+def _median_rates(measurers: _Measurers, rounds: int) -> _Rates:
+    """Let the measurers take turns, and return the median rate of each system on each channel."""
+    rates = defaultdict(list)
+    for _ in range(rounds):
+        for (name, channel), measure_rate in measurers.items():
+            rate = measure_rate()
+            print(f"{name} {channel}: {rate:.0f} a second", file=sys.stderr)
+            rates[name, channel].append(rate)
+
+    medians: _Rates = defaultdict(dict)
+    for (name, channel), channel_rates in rates.items():
+        medians[name][channel] = round(median(channel_rates), 1)
+    return medians
+
+
+def _speedups(rates: _Rates, channel: str) -> dict[str, float]:
+    phoenix_rate = rates["phoenix"][channel]
+    return {
+        name: round(by_channel[channel] / phoenix_rate, 1)
+        for name, by_channel in rates.items()
+        if name != "phoenix"
+    }
+
+
+def _measure_single_calls(
+    peer: Phoenix, ours: dict[str, servers.Tracewheel], rounds: int
+) -> dict[str, Any]:
+    measurers: _Measurers = {("phoenix", "otlp"): partial(_phoenix_rate, peer, Traffic(seed=0))}
+    for database, server in ours.items():
+        traffic = Traffic(seed=0)
+        for channel, count in _TRACES_BY_CHANNEL.items():
+            measurers[database, channel] = partial(ingest_rate, server, traffic, channel, count)
+
+    rates = _median_rates(measurers, rounds)
+    return {"speedup": _speedups(rates, "otlp"), "traces_a_second": rates}
+
+
+def _measure_agent(
+    peer: Phoenix, ours: dict[str, servers.Tracewheel], rounds: int
+) -> dict[str, Any]:
+    """Return the rates, and each database's growth as a multiple of the conversations' size."""
+    # Every system gets the same conversations.
+    traffics = {name: AgentTraffic(seed=1) for name in ("phoenix", *ours)}
+    measurers: _Measurers = {}
+    sizers = {"phoenix": partial(disk.sqlite_bytes, peer.database)}
+    for name, server in ours.items():
+        measurers[name, "agent"] = partial(_agent_rate, server, traffics[name])
+        sizers[name] = partial(disk.database_bytes, server)
+    if postgresql := ours.get("postgresql"):
+        url = postgresql.environment["DATABASE_URL"]
+        sizers["postgresql_compacted"] = partial(disk.compacted_postgresql_bytes, url)
+        traffics["postgresql_compacted"] = traffics["postgresql"]
+
+    # Compacting comes first here and last below, so that it flatters no other figure.
+    bytes_before = {name: size_of() for name, size_of in reversed(sizers.items())}
+    rates = _median_rates(measurers, rounds)
+    # A round takes Phoenix most of a minute, so it has only one.
+    phoenix_rate = partial(_phoenix_agent_rate, peer, traffics["phoenix"])
+    rates |= _median_rates({("phoenix", "agent"): phoenix_rate}, rounds=1)
+
+    size_ratios = {}
+    for name, size_of in sizers.items():
+        growth = size_of() - bytes_before[name]
+        size_ratios[name] = round(growth / traffics[name].final_bytes, 2)
+    return {
+        "speedup": _speedups(rates, "agent"),
+        "calls_a_second": {name: by_channel["agent"] for name, by_channel in rates.items()},
+        "size_ratio": size_ratios,
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--databases", nargs="+", choices=servers.DATABASES, default=servers.DATABASES
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--agent-only", action="store_true", help="send only the agent's traffic")
     options = parser.parse_args()
 
-    rates = defaultdict(list)
     with ExitStack() as stack:
-        measurers = {("phoenix", "otlp"): stack.enter_context(_phoenix(batches=20))}
-        for database in options.databases:
-            server = stack.enter_context(servers.tracewheel(database))
-            traffic = Traffic(seed=0)
-            for channel, count in _TRACES_BY_CHANNEL.items():
-                measurers[database, channel] = partial(ingest_rate, server, traffic, channel, count)
-
-        for _ in range(options.rounds):
-            for (name, channel), measure_rate in measurers.items():
-                rate = measure_rate()
-                print(f"{name} {channel}: {rate:.0f} a second", file=sys.stderr)
-                rates[name, channel].append(rate)
-
-    medians: dict[str, dict[str, int]] = defaultdict(dict)
-    for (name, channel), channel_rates in rates.items():
-        medians[name][channel] = round(median(channel_rates))
-
-    phoenix_rate = medians["phoenix"]["otlp"]
-    speedup = {}
-    for database in options.databases:
-        speedup[database] = round(medians[database]["otlp"] / phoenix_rate, 1)
-    print(json.dumps({"speedup": speedup, "traces_a_second": medians}))
+        peer = stack.enter_context(phoenix())
+        ours = {name: stack.enter_context(servers.tracewheel(name)) for name in options.databases}
+        figures = {"agent": _measure_agent(peer, ours, options.rounds)}
+        if not options.agent_only:
+            figures = _measure_single_calls(peer, ours, options.rounds) | figures
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 BATCH = 100
 # This is the start of 2026, in UTC.
-_FIRST_SECOND = 1_767_225_600
+FIRST_SECOND = 1_767_225_600
 _VOCABULARY_SIZE = 30_000
-_NANOSECONDS = 10**9
+NANOSECONDS = 10**9
 _MESSAGE_ATTRIBUTES = ("llm.input_messages.0", "llm.input_messages.1", "llm.output_messages.0")
 
 
@@ -53,14 +53,15 @@ class Traffic:
     def __init__(self, seed: int) -> None:
         self.count = 0
         self._random = random.Random(seed)
-        self._system_prompt = self._text(400)
+        self._system_prompt = self.text(400)
 
     @property
     def last_unique_word(self) -> str:
         """Return the word that only the latest trace has."""
         return f"order{self.count}"
 
-    def _text(self, characters: int) -> str:
+    def text(self, characters: int) -> str:
+        """Return made-up words of this length in all."""
         words = self._random.choices(WORDS, cum_weights=_CUMULATIVE_ZIPF_WEIGHTS, k=characters // 4)
         return " ".join(words)[:characters]
 
@@ -69,15 +70,15 @@ class Traffic:
         self.count += 1
         messages = [
             {"role": "system", "content": self._system_prompt},
-            {"role": "user", "content": f"{self.last_unique_word} {self._text(600)}"},
-            {"role": "assistant", "content": self._text(1036)},
+            {"role": "user", "content": f"{self.last_unique_word} {self.text(600)}"},
+            {"role": "assistant", "content": self.text(1036)},
         ]
         return {
             "id": uuid.UUID(int=self._random.getrandbits(128)).hex,
             "messages": messages,
             "model": f"model-{self.count % 3}",
             "user_id": f"user-{self._random.randrange(50_000)}",
-            "timestamp": _FIRST_SECOND + 10 * self.count,
+            "timestamp": FIRST_SECOND + 10 * self.count,
             "tags": [f"team-{self.count % 10}"],
             "metadata": {"plan": "pro" if self.count % 50 == 0 else "free"},
         }
@@ -100,13 +101,13 @@ class Traffic:
         spans = request.resource_spans.add().scope_spans.add().spans
         for _ in range(BATCH):
             trace = self.trace()
-            start = trace["timestamp"] * _NANOSECONDS
+            start = trace["timestamp"] * NANOSECONDS
             span = spans.add(
                 name="ChatCompletion",
                 trace_id=bytes.fromhex(trace["id"]),
                 span_id=self._random.randbytes(8),
                 start_time_unix_nano=start,
-                end_time_unix_nano=start + _NANOSECONDS,
+                end_time_unix_nano=start + NANOSECONDS,
             )
             for name, text in _text_attributes(trace).items():
                 span.attributes.add(key=name).value.string_value = text
