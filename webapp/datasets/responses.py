@@ -38,6 +38,8 @@ class TraceCallResponse(Record):
     names_trace: bool = False
     tags: list[str] | None = None
     metadata: JsonObject | None = None
+    own_user_id: str | None = None
+    own_session_id: str | None = None
     start: int = 0
     incomplete: bool = False
 
