@@ -17,7 +17,7 @@ from webapp.gateway.calls import read_spooled_call
 from webapp.releases.models import Pin
 from webapp.synthetic.models import SyntheticTask
 from webapp.traces.ingest import ingest
-from webapp.traces.models import Trace
+from webapp.traces.models import Original, Trace
 
 MIGRATIONS = [
     ("traces", "0008_recover_from_originals"),
@@ -52,6 +52,8 @@ def as_jsonb_sorts(value):
 
 
 def forget():
+    import_module("webapp.traces.migrations.0011_appending").store_records_whole(apps, None)
+    Original.objects.update(depth=None)
     Trace.objects.update(request_settings=None)
     for model in (Trace, Pin, SyntheticTask):
         for row in model.objects.all():

@@ -71,8 +71,9 @@ class Original(Packed):
         )
         # Ordering by an expression keeps PostgreSQL from walking all traces' rows by their keys.
         newest_first = chained.order_by(-models.F("pk")).values_list("data", flat=True)
-        frames = [bytes(frame) for frame in newest_first[: self.depth + 1]]
-        data = zstandard.ZstdDecompressor().decompress_content_dict_chain(frames[::-1])
+        frames = list(newest_first[: self.depth + 1])
+        decompressor = zstandard.ZstdDecompressor()
+        data = decompressor.decompress_content_dict_chain([bytes(frame) for frame in frames[::-1]])
         return RawRecord(self.format, data)  # type: ignore[arg-type]
 
 
