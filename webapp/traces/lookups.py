@@ -248,8 +248,7 @@ def traces_by_row_key(project: Project, keys: Iterable[str]) -> dict[str, int]:
 def add_row_keys(project: Project, pks_by_key: dict[str, int]) -> None:
     """Store the keys of the rows that traces were imported from. They last as the traces do."""
     rows = [
-        {"key": lookup_key(project, f"row {key}"), "trace_id": pk}
-        for key, pk in pks_by_key.items()
+        {"key": lookup_key(project, f"row {key}"), "trace_id": pk} for key, pk in pks_by_key.items()
     ]
     database.insert(Lookup, rows)
 
