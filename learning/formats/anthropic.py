@@ -15,7 +15,9 @@ _CACHED_TOKEN_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens"
 
 def recognises(response: Json) -> bool:
     """Tell whether a response, or the first event of a stream, is from this API."""
-    return response.get("type") in ("message", "message_start") or "stop_reason" in response
+    if response.get("type") in ("message", "message_start"):
+        return True
+    return "stop_reason" in response and "content" in response
 
 
 def read(request: Json, response: Json) -> ApiCall:

@@ -4,6 +4,7 @@ from learning.formats.api_call import ApiCall
 from learning.formats.messages.content import messages_from
 from learning.formats.messages.requests import read_request
 from learning.formats.parts import Json, usage_of
+from learning.formats.streams.extra_fields import add_fields
 
 NAME = "a Bedrock Converse call"
 
@@ -57,9 +58,10 @@ def _extend_block(block: Json, delta: Json) -> None:
     match delta:
         case {"text": text}:
             block["text"] = block.get("text", "") + text
-        case {"reasoningContent": {"text": text}}:
-            block["text"] = block.get("text", "") + text
-            block["thought"] = True
+        case {"reasoningContent": {"redactedContent": _}}:
+            block |= delta
+        case {"reasoningContent": dict(piece)}:
+            add_fields(block, {"reasoningContent": {"reasoningText": piece}})
         case {"toolUse": {"input": arguments}}:
             call = block["toolUse"]
             block["toolUse"] = call | {"input": call.get("input", "") + arguments}

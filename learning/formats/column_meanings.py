@@ -70,6 +70,9 @@ _LOOSE_HEADERS = {
     "time_of_day": ("time", "timeutc"),
     "user_id": ("user", "enduser", "username"),
 }
+# Beside a column of users' names, such a header is that of the input.
+_INPUT_BESIDE_USER = re.compile("(customer|user)?(message|question|query|prompt|text|utterance)")
+_MAX_WORDS_IN_NAME = 3
 # A wrong guess among several columns with one of these meanings would train on the wrong text.
 _NEVER_GUESSED = ("input", "output", "verdict", "correction")
 # Without one of these others, a column with the meaning would have no effect.
@@ -194,8 +197,27 @@ def _candidates_for(
         # Beside another input, or beside messages, "user" says who asked.
         others = [header for header in candidates if normalise_header(header) != "user"]
         has_messages = "messages" in chosen or "messages" in map(normalise_header, headers)
-        return others if others or has_messages else candidates
+        if others or has_messages or not candidates:
+            return others
+        return _input_beside_user(candidates, headers, rows)
     return candidates or _loosely_named_as(meaning, headers, rows)
+
+
+def _input_beside_user(users: list[str], headers: list[str], rows: list[Json]) -> list[str]:
+    """Return the candidates for the input, if only a "user" column is named as one.
+
+    That column may hold what the user said, or else a name beside what they said.
+    """
+    if _most_words(users[0], rows) > _MAX_WORDS_IN_NAME:
+        return users
+    unknown = [header for header in headers if not is_known_header(header)]
+    named = [header for header in unknown if _INPUT_BESIDE_USER.fullmatch(normalise_header(header))]
+    texts = [header for header in unknown if _most_words(header, rows) > _MAX_WORDS_IN_NAME]
+    return named or users + texts
+
+
+def _most_words(header: str, rows: list[Json]) -> int:
+    return max((len(as_text(cell).split()) for cell in _cells(header, rows)), default=0)
 
 
 def _is_pair_requested(chosen: dict[str, str], requested: Mapping[str, str]) -> bool:

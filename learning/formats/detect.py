@@ -25,6 +25,8 @@ from learning.types.json_values import as_text
 _NATIVE_NAME = "chat messages"
 _OTLP_KEYS = {"resourceSpans", "resourceLogs", "resource_spans", "resource_logs"}
 _PAGE_KEYS = {"data", "items", "traces", "runs", "meta", "next_cursor", "cursors"}
+# These are the fields of a page of CloudWatch's logs.
+_PAGE_KEYS |= {"events", "searchedLogStreams", "nextToken", "nextForwardToken", "nextBackwardToken"}
 _MAX_FIELDS_NAMED = 8
 
 

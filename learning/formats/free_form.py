@@ -7,14 +7,15 @@ from typing import Any, cast
 from learning.errors import RecordError
 from learning.formats import pairs
 from learning.formats.api_call import ApiCall
-from learning.formats.errors import UnknownShape
+from learning.formats.errors import UnknownShape, describe_shape
+from learning.formats.messages.envelopes import looks_like_envelope
 from learning.formats.messages.logged_text import (
     is_damaged_envelope,
     parse_logged,
     split_transcript,
 )
-from learning.formats.messages.plain_parts import unknown_part
-from learning.formats.messages.replies import has_reply, looks_like_envelope, read_reply
+from learning.formats.messages.plain_parts import REASONING_FIELDS, unknown_part
+from learning.formats.messages.replies import has_reply, read_reply
 from learning.formats.messages.requests import read_request, request_body_in
 from learning.formats.parts import Json, is_list_of_objects, without_empty
 from learning.formats.request_settings import read_settings
@@ -27,23 +28,25 @@ _FAILURE_FIELDS = {"error", "type", "status", "request_id"}
 _MENTIONS_JSON = re.compile(r"\bjson\b", re.IGNORECASE)
 _LOST_CALLS = "The messages were logged as one text, without their tool calls."
 _EMPTY_REPLY = "The reply is empty."
-_OBJECT_AS_ANSWER = (
-    "The output is an object that is no SDK's response, so it is the reply, as JSON."
+_UNASKED_JSON = (
+    "The output is {shape}, which is no SDK's response, and the request did not ask for JSON. "
+    "If the model wrote it, send it as the text of an assistant's message."
 )
 
 
 def read_free_form(input_field: Any, output_field: Any, parameters: Sequence[Any] = ()) -> ApiCall:
     """Read a call from fields that hold text, messages, or a request and its response.
 
-    Any other input, and an envelope that is not known, raise an UnknownShape. Any other JSON in
-    the output is the model's answer. `parameters` are other descriptions of the request's settings.
+    Any other object raises a RecordError, unless it is an answer to a request for JSON.
+    `parameters` are other descriptions of the request's settings.
     """
     response = parse_logged(output_field)
     request = _parse_input(input_field)
     if not is_api_response(response):
         call = read_input(input_field)
         call.requests += parameters
-        add_output(call, output_field, follows_text=isinstance(request, str))
+        was_serialised = isinstance(input_field, str) and not isinstance(request, str)
+        add_output(call, output_field, was_serialised=was_serialised)
         return call
 
     call = pairs.read_pair(_request_body(request), response)
@@ -59,15 +62,15 @@ def read_input(input_field: Any) -> ApiCall:
     return ApiCall(sent.messages, sent.tools, requests=[body])
 
 
-def add_output(call: ApiCall, output_field: Any, *, follows_text: bool) -> None:
+def add_output(call: ApiCall, output_field: Any, *, was_serialised: bool) -> None:
     """Add the messages in an output field to a call, or else the field as the model's answer.
 
-    `follows_text` says that the input was in no envelope, so that text in the output is in none.
+    `was_serialised` says that the input was an object saved as text, as the output then may be.
     """
     response = parse_logged(output_field)
     replies = read_reply(response, call.warnings)
     if replies is None:
-        is_plain = follows_text and isinstance(output_field, str)
+        is_plain = isinstance(output_field, str) and not was_serialised
         replies = [_answer(call, response, output_field, is_plain=is_plain)]
     call.add_replies(replies)
     _mark_empty_reply(call)
@@ -85,7 +88,7 @@ def read_or_mark(input_field: Any, output_field: Any, parameters: Sequence[Any] 
 
     if not _can_read(input_field, "a reply"):
         input_field = _holding("user", input_field)
-    if not _can_read(input_field, output_field):
+    if not _can_read(input_field, output_field, parameters):
         output_field = _holding("assistant", output_field)
     call = read_free_form(input_field, output_field, parameters)
     call.mark_incomplete(cause)
@@ -104,13 +107,13 @@ def read_traced_call(
 
 
 def _mark_empty_reply(call: ApiCall) -> None:
-    if without_empty(call.messages[-1]).keys() <= {"role", "reasoning_content"}:
+    if without_empty(call.messages[-1]).keys() <= {"role", *REASONING_FIELDS}:
         call.mark_incomplete(_EMPTY_REPLY)
 
 
-def _can_read(input_field: Any, output_field: Any) -> bool:
+def _can_read(input_field: Any, output_field: Any, parameters: Sequence[Any] = ()) -> bool:
     try:
-        read_free_form(input_field, output_field)
+        read_free_form(input_field, output_field, parameters)
     except RecordError:
         return False
     return True
@@ -165,25 +168,24 @@ def _answer(call: ApiCall, response: Any, output_field: Any, *, is_plain: bool) 
         raise UnknownShape("The output", response)
 
     if isinstance(response, dict | list) and not is_plain and not _asks_for_json(call):
-        wrapped_text = _wrapped_text(response)
-        if wrapped_text is None:
-            call.warnings.append(_OBJECT_AS_ANSWER)
-        else:
-            text = wrapped_text
+        text = _wrapped_text(response)
     return {"role": "assistant", "content": text}
 
 
-def _wrapped_text(response: Any) -> str | None:
+def _wrapped_text(response: Any) -> str:
     """Return the text of an object that holds nothing else, such as {"text": "Yes."}."""
     fields = without_empty(response) if isinstance(response, dict) else {}
-    if len(fields) != 1:
-        return None
-    [(name, value)] = fields.items()
-    return value if name in _TEXT_WRAPPERS and isinstance(value, str) else None
+    match list(fields.items()):
+        case [(name, str(text))] if name in _TEXT_WRAPPERS:
+            return text
+    raise RecordError(_UNASKED_JSON.format(shape=describe_shape(response)))
 
 
 def _asks_for_json(call: ApiCall) -> bool:
     settings = read_settings(call.requests, warnings=set())
     if settings and settings.response_format:
         return True
-    return any(_MENTIONS_JSON.search(text_of(cast(Message, message))) for message in call.messages)
+    texts = [text_of(cast(Message, message)) for message in call.messages]
+    # A table or a tracing tool may keep the system prompt apart from the input.
+    texts += [str(request.get("system")) for request in call.requests if isinstance(request, dict)]
+    return any(map(_MENTIONS_JSON.search, texts))

@@ -53,6 +53,9 @@ def assemble(chunks: list[Json]) -> Json:
     parts: list[Json] = []
     finish_reason = None
     for chunk in chunks:
+        if chunk.get("error") and parts:
+            finish_reason = None
+            break
         response |= without_nulls(chunk)
         for candidate in chunk.get("candidates") or []:
             if candidate.get("index"):

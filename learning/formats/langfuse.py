@@ -18,7 +18,7 @@ from learning.formats.parts import Json, first_present, usage_of
 from learning.formats.times import latency_ms
 from learning.formats.verdicts import names_a_verdict, verdict_of
 from learning.types.conversation import SYSTEM_ROLES
-from learning.types.json_values import parse_if_json
+from learning.types.json_values import as_text, parse_if_json
 
 NAME = "a Langfuse export"
 
@@ -141,7 +141,8 @@ def _mark_incomplete(record: TraceRecord, cause: str) -> None:
 
 def _content_of(output: Any) -> Any:
     reply = read_traced_call(None, output).messages[-1]
-    return reply.get("content")
+    # Without its request, an answer in JSON cannot be told from an unknown object.
+    return as_text(output) if has_unknown_parts(reply) else reply.get("content")
 
 
 def _read_generation(generation: Json, trace: Json, key: str) -> TraceRecord:

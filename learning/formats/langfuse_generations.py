@@ -69,12 +69,14 @@ def read_messages_of(generation: Json) -> ApiCall:
         # Langfuse's wrapper of OpenAI's client keeps this one setting in the metadata.
         parsed_parameters({"response_format": metadata.get("response_format")}),
     ]
-    call = read_traced_call(generation.get("input"), generation["output"], parameters)
-
     attributes = _attributes_of(generation)
     instructions = parse_if_json(attributes.get("gen_ai.system_instructions"))
+    inherited = parse_if_json(generation.get(_AGENT_INSTRUCTIONS))
+    parameters.append({"system": instructions or inherited})
+    call = read_traced_call(generation.get("input"), generation["output"], parameters)
+
     if call.messages[0]["role"] not in SYSTEM_ROLES:
-        instructions = instructions or parse_if_json(generation.get(_AGENT_INSTRUCTIONS))
+        instructions = instructions or inherited
     call.messages[:0] = system_messages({"instructions": instructions}, call.messages)
     tools = parse_if_json(first_present(attributes, "ai.prompt.tools", "gen_ai.tool.definitions"))
     if isinstance(tools, list):

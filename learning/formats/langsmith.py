@@ -90,10 +90,13 @@ def _extra_of(run: Json) -> Json:
 
 
 def _outputs_of(run: Json) -> Any:
-    """Return what the run gave. LangSmith puts any value that is no object under `output`."""
+    """Return what the run gave. Python's SDK and JavaScript's each wrap what is no object."""
     outputs = parse_if_json(run["outputs"])
-    if isinstance(outputs, dict) and outputs.keys() == {"output"}:
-        return outputs["output"]
+    if isinstance(outputs, dict) and outputs.keys() in ({"output"}, {"outputs"}):
+        [outputs] = outputs.values()
+    match outputs:
+        case ["assistant" | "ai", str(text)]:
+            return {"role": "assistant", "content": text}
     return outputs
 
 

@@ -78,6 +78,8 @@ def _conversation(prompt: list[Json], side: Any, name: str) -> list[Json]:
 
     dialogue = split_dialogue(side) if isinstance(side, str) else None
     turns = dialogue or read_reply(parsed, warnings=[])
+    if not turns and isinstance(side, dict | list):
+        raise UnknownShape(f"The {name} reply", side)
     turns = turns or [{"role": "assistant", "content": as_text(side)}]
     if turns[0]["role"] in SYSTEM_ROLES:
         prompt = []

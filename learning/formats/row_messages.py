@@ -13,7 +13,7 @@ from learning.formats.media_tags import with_media_parts
 from learning.formats.messages.logged_text import parse_logged, split_dialogue
 from learning.formats.messages.requests import system_messages
 from learning.formats.messages.turns import are_messages, read_messages
-from learning.formats.parts import Json, is_list_of_objects, without_empty
+from learning.formats.parts import Json, is_list_of_objects, only_keys, without_empty
 from learning.formats.tools import tool_definitions
 from learning.types import Message
 from learning.types.conversation import without_system_messages
@@ -72,7 +72,7 @@ def _read_input_and_output(cells: Json, row: Json) -> ApiCall:
         raise RecordError("Its output is empty.")
 
     request = _braintrust_request(row)
-    call = read_or_mark(sent, cells["output"], [request])
+    call = read_or_mark(sent, cells["output"], [request, only_keys(cells, ("system",))])
     call.messages[:0] = system_messages(request, call.messages) + _opening(cells, row)
     if without_system_messages(cast(list[Message], call.messages))[0]["role"] == "tool":
         call.mark_incomplete(_NO_HISTORY)
@@ -92,7 +92,7 @@ def _read_messages(cells: Json) -> ApiCall:
 
     has_output_alone = "output" in cells and "input" not in cells
     if has_output_alone and call.messages[-1]["role"] != "assistant":
-        add_output(call, cells["output"], follows_text=True)
+        add_output(call, cells["output"], was_serialised=False)
     return call
 
 

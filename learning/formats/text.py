@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import cast
 
-import chardet
-
 from learning.errors import UserError
 
 MAX_RECORD = 32 << 20
@@ -37,6 +35,11 @@ _CANDIDATES = (*_UNICODE, *_WINDOWS_CODE_PAGES)
 # A short text fits several code pages about equally well, and this one is by far the most common.
 _PRIOR_WEIGHTS: dict[str | None, int] = {"cp1252": 5}
 _BLOCK_BYTES = 4096
+_SAMPLE_BYTES = 32 << 10
+_DAMAGED_UTF_8 = (
+    "It is UTF-8 with a damaged byte, or it mixes encodings. Name its encoding: with utf-8, "
+    "only the records that do not decode are refused."
+)
 # Python keeps each byte that does not decode as one of these surrogates.
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -70,6 +73,9 @@ def open_text(stream: "io.BufferedReader", encoding: str = "") -> io.TextIOWrapp
 
 
 def _detect_encoding(sample: bytes) -> str:
+    # It is slow to import, and a request's JSON never needs it.
+    import chardet
+
     guesses = chardet.detect_all(
         sample,
         ignore_threshold=True,
@@ -77,23 +83,29 @@ def _detect_encoding(sample: bytes) -> str:
         include_encodings=("ascii", *_CANDIDATES),
         no_match_encoding="utf-8",
     )
-    best = max(guesses, key=_weighted_confidence)
+    best = max(
+        guesses, key=lambda guess: guess["confidence"] * _PRIOR_WEIGHTS.get(guess["encoding"], 1)
+    )
+    if best["encoding"] in _WINDOWS_CODE_PAGES and _is_mostly_utf_8(sample):
+        raise UserError(_DAMAGED_UTF_8)
     return best["encoding"] if best["encoding"] in _CANDIDATES else "utf-8"
 
 
-def _weighted_confidence(guess: chardet.DetectionDict) -> float:
-    return guess["confidence"] * _PRIOR_WEIGHTS.get(guess["encoding"], 1)
+def _is_mostly_utf_8(sample: bytes) -> bool:
+    """Tell whether a code page would garble a sample. One bad byte rules UTF-8 out for chardet."""
+    text = sample.decode(errors="surrogateescape")
+    beyond_ascii = sum(not character.isascii() for character in text)
+    return beyond_ascii >= 2 * len(_STRAY_BYTE.findall(text)) > 0
 
 
 def _sample_of(stream: "io.BufferedReader") -> bytes:
-    """Return the first blocks that are not ASCII, or else the first block, and rewind."""
+    """Return the first block and the next ones that are not ASCII, and rewind."""
     sample = stream.read(_BLOCK_BYTES)
-    block = sample
     with suppress(*DAMAGE_ERRORS):
-        while block and block.isascii():
-            block = stream.read(_BLOCK_BYTES)
-        if block:
-            sample = block + stream.read(_BLOCK_BYTES)
+        while len(sample) < _SAMPLE_BYTES and (block := stream.read(_BLOCK_BYTES)):
+            # An ASCII byte may end a character that began in the block before.
+            if not (block.isascii() and sample[-1:].isascii()):
+                sample += block
     stream.seek(0)
     return sample
 

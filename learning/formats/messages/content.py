@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from learning.formats.messages.envelopes import looks_like_envelope
 from learning.formats.messages.plain_parts import (
+    REASONING_FIELDS,
     REASONING_PARTS,
     TEXT_PARTS,
     content_part,
     reasoning_in,
+    signed_reasoning,
     simplest_content,
     unknown_part,
 )
@@ -48,7 +51,7 @@ OPENAI_ROLES = {
 
 _NEW_STEP = "step-start"
 _PARTS_WITHOUT_CONTENT = (_NEW_STEP, "cache-point")
-_JOINED_FIELDS = ("tool_calls", "reasoning_content", "refusal")
+_JOINED_FIELDS = ("tool_calls", "refusal", *REASONING_FIELDS)
 
 
 @dataclass
@@ -73,6 +76,8 @@ class _Turn:
             self.results.append(read_tool_result(part))
         elif kind in REASONING_PARTS:
             self.reasoning.append(reasoning_in(part))
+            for name, blocks in signed_reasoning(part).items():
+                self.other_fields.setdefault(name, []).extend(blocks)
         elif kind == "refusal":
             self.other_fields["refusal"] = first_present(part, "refusal", "content")
         elif kind not in _PARTS_WITHOUT_CONTENT:
@@ -194,7 +199,7 @@ def _object_as_content(role: str, content: Json) -> Any:
         return tool_result("", content)["content"]
     if are_parts([content]):
         return [content]
-    if role == "assistant":
+    if role == "assistant" and not looks_like_envelope(content):
         return as_text(content)
     return [content if "type" in content else unknown_part(content)]
 

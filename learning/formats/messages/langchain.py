@@ -31,6 +31,14 @@ def with_role(item: Any) -> Json | None:
     return None
 
 
+def is_chunk(item: Any) -> bool:
+    """Tell whether an item is a piece of a streamed message."""
+    match item:
+        case {"type": "AIMessageChunk"} | {"id": [*_, "AIMessageChunk"]}:
+            return True
+    return False
+
+
 def with_provider_fields(message: Json) -> Json:
     """Move into a message what LangChain keeps beside it, such as the provider's own tool calls."""
     if invalid_calls := message.get("invalid_tool_calls"):

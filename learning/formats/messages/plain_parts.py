@@ -16,10 +16,12 @@ REASONING_PARTS = (
     "redacted-reasoning",
     "Microsoft.Extensions.AI.TextReasoningContent",
 )
+REASONING_FIELDS = ("reasoning_content", "thinking_blocks", "reasoning_items")
+"""The fields of a chat message that hold its reasoning."""
 
 _IMAGE_PARTS = ("image", "input_image", "image-url", "image_url")
 _TEXT_FIELDS = ("text", "content", "value")
-_REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content", *_TEXT_FIELDS, "summary")
+_THOUGHT_FIELDS = ("thinking", "reasoning", "reasoning_content", *_TEXT_FIELDS, "summary")
 _CHAT_PARTS = ("text", "image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
 
 
@@ -54,9 +56,21 @@ def reasoning_in(value: Any) -> str:
     if isinstance(value, list):
         return "\n\n".join(filter(None, map(reasoning_in, value)))
     if isinstance(value, dict):
-        texts = (reasoning_in(value.get(name)) for name in _REASONING_FIELDS)
+        texts = (reasoning_in(value.get(name)) for name in _THOUGHT_FIELDS)
         return next(filter(None, texts), "")
     return value if isinstance(value, str) else ""
+
+
+def signed_reasoning(part: Json) -> Json:
+    """Return the field that keeps reasoning which its provider wants back, as LiteLLM names it."""
+    if part.get("encrypted_content"):
+        return {"reasoning_items": [part]}
+    if part["type"] == "redacted_thinking":
+        return {"thinking_blocks": [part]}
+    if signature := part.get("signature"):
+        block = {"type": "thinking", "thinking": reasoning_in(part), "signature": signature}
+        return {"thinking_blocks": [block]}
+    return {}
 
 
 def simplest_content(parts: list[Json]) -> str | list[Json] | None:

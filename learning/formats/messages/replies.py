@@ -1,10 +1,10 @@
-"""Finds the model's messages in the output of a call, and tells an envelope from an answer."""
+"""Finds the model's messages in the output of a call, whichever SDK's envelope holds them."""
 
-import re
 from typing import Any
 
-from learning.formats.messages import pydantic_ai
+from learning.formats.messages import langchain, pydantic_ai
 from learning.formats.messages.content import are_parts, as_one_reply
+from learning.formats.messages.envelopes import has_envelope_field
 from learning.formats.messages.turns import are_messages, read_messages, role_of
 from learning.formats.parts import Json, first_present, is_list_of_objects, only_keys
 from learning.types.json_values import as_text
@@ -13,14 +13,8 @@ from learning.types.json_values import as_text
 _CHOICE_FIELDS = ("choices", "candidates", "generations")
 # SDKs keep a reply, or another envelope, under one of these.
 _NESTING_FIELDS = ("messages", "message", "content", "output", "response", "raw", "kwargs")
-# An answer in JSON has no reason to have these fields, in any spelling.
-_ENVELOPE_FIELD = re.compile(
-    r"(finish|stop|done|completion)_?reason|tool_?calls|(usage|response|provider)_?metadata"
-    r"|(prompt|completion|input|output|total)_?tokens|\w*token_?count|generation_info"
-    r"|additional_kwargs|llm_?output|prompt_?feedback|safety_?ratings",
-    re.IGNORECASE,
-)
-_ENVELOPE_DEPTH = 4
+# A list's item with none of these may be a stream's chunk, and so only the start of the reply.
+_MARKS_OF_CHOICE = ("index", "finish_reason", "finishReason", "generation_info", "generationInfo")
 
 
 def read_reply(output: Any, warnings: list[str]) -> list[Json] | None:
@@ -47,25 +41,6 @@ def has_reply(output: Any) -> bool:
     return _items_in(output, warnings=[]) is not None
 
 
-def looks_like_envelope(value: Any, depth: int = _ENVELOPE_DEPTH) -> bool:
-    """Tell whether a value has the marks of an API's response, such as token counts."""
-    if depth == 0 or not isinstance(value, dict | list):
-        return False
-    if isinstance(value, list):
-        return any(looks_like_envelope(item, depth - 1) for item in value)
-    if _has_envelope_field(value) or value.get("role") in ("assistant", "model"):
-        return True
-    return looks_like_envelope(list(value.values()), depth)
-
-
-def _has_envelope_field(fields: Json) -> bool:
-    if fields.get("object") in ("response", "chat.completion", "chat.completion.chunk"):
-        return True
-    if "model" in fields and isinstance(fields.get("usage"), dict):
-        return True
-    return any(_ENVELOPE_FIELD.fullmatch(str(name)) for name in fields)
-
-
 def _items_in(output: Any, warnings: list[str]) -> list[Any] | None:
     if isinstance(output, list):
         return _items_in_list(output, warnings)
@@ -76,6 +51,10 @@ def _items_in(output: Any, warnings: list[str]) -> list[Any] | None:
         is_bare = output.keys() == {"parts"} and not pydantic_ai.recognises(output)
         return None if is_bare else [output]
 
+    match output:
+        case {"generations": [[{"text": str(text)} as generation]]} if len(generation) == 1:
+            # This is how LangChain.js gives the reply of a model that completes text.
+            return [_reply(text)]
     if items := _vercel_steps(output):
         return items
     for name in _CHOICE_FIELDS:
@@ -92,13 +71,21 @@ def _items_in(output: Any, warnings: list[str]) -> list[Any] | None:
 def _items_in_list(output: list[Any], warnings: list[str]) -> list[Any] | None:
     if are_parts(output) and not all(map(role_of, output)):
         return [_reply(output)]
+    if len(output) > 1 and all(map(langchain.is_chunk, output)):
+        return None
     if is_list_of_objects(output) and are_messages(output):
         # Beside its messages, an output may list a file that the model made.
         return [item if role_of(item) or "role" in item else _reply([item]) for item in output]
+    if len(output) > 1 and not _is_choice(output[0]):
+        return None
     if output and (items := _items_in(output[0], warnings)):
         _first_choice(output, warnings)
         return items
     return None
+
+
+def _is_choice(item: Any) -> bool:
+    return isinstance(item, dict) and first_present(item, *_MARKS_OF_CHOICE) is not None
 
 
 def _vercel_steps(result: Json) -> list[Any] | None:
@@ -129,7 +116,7 @@ def _parts_of_step(step: Json) -> list[Any]:
 
 def _reply_without_role(output: Json) -> list[Json] | None:
     """Read a reply whose text or calls stand directly beside the marks of an envelope."""
-    if not (_has_envelope_field(output) or output.get("type") == "Generation"):
+    if not (has_envelope_field(output) or output.get("type") == "Generation"):
         return None
     for name in ("message", "content"):
         if isinstance(output.get(name), dict):

@@ -21,6 +21,7 @@ _SYSTEM_FIELDS = (
     "system_prompt",
     "systemInstruction",
     "system_instruction",
+    "preamble",
 )
 _REQUEST_FIELDS = frozenset(
     {*_HISTORY_FIELDS, *_SYSTEM_FIELDS, *SETTING_FIELDS, "tools", "stream", "previous_response_id"}

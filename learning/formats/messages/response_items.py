@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from learning.formats.messages.plain_parts import reasoning_in
+from learning.formats.messages.plain_parts import reasoning_in, signed_reasoning
 from learning.formats.messages.tool_parts import read_tool_call, tool_result
 from learning.formats.parts import Json, first_present
 
@@ -38,6 +38,7 @@ def read(item: Json) -> Json:
     if kind.endswith(_RESULT_SUFFIXES):
         return tool_result(first_present(item, "call_id", "callId"), item.get("output"))
     if kind == "reasoning":
-        return {"role": "assistant", "content": None, "reasoning_content": reasoning_in(item)}
+        reasoning = {"reasoning_content": reasoning_in(item)} | signed_reasoning(item)
+        return {"role": "assistant", "content": None} | reasoning
     # Any other item is about one of the provider's own tools, such as web search.
     return {"role": "assistant", "content": [item]}

@@ -58,8 +58,10 @@ def _bedrock_part(part: Json) -> Json | None:
                 "content": [_bedrock_result_block(block) for block in result["content"]],
                 "is_error": result.get("status") == "error",
             }
+        case {"reasoningContent": {"redactedContent": data}}:
+            return {"type": "redacted_thinking", "data": data}
         case {"reasoningContent": dict(reasoning)}:
-            return {"type": "reasoning", "text": reasoning.get("reasoningText", {}).get("text")}
+            return {"type": "reasoning", **reasoning.get("reasoningText", {})}
         case {"guardContent": {"text": {"text": str(text)}}}:
             return text_part(text)
         case {"image": {"format": str(image_format), "source": {"bytes": str(data)}}}:

@@ -141,12 +141,16 @@ def test_chat_messages_are_stored_as_they_came():
         [],
     ],
 )
-def test_an_answer_in_json_stays_the_answers_text(answer):
-    for wrap in (langfuse, flat_row, csv_row):
-        for output in (answer, json.dumps(answer)) if answer else ("[]",):
-            record = record_of(wrap(ASKED, output))
-            assert json.loads(record.messages[-1]["content"]) == answer
-            assert not is_incomplete(record)
+def test_json_is_the_answer_if_it_was_asked_for_or_came_as_text(answer):
+    text = json.dumps(answer)
+    asking = {"messages": ASKED, "response_format": {"type": "json_object"}}
+    records = [langfuse(ASKED, text), csv_row(QUESTION, text), {"messages": ASKED, "reply": text}]
+    if answer:
+        records += [wrap(asking, answer) for wrap in (langfuse, flat_row, csv_row)]
+        records.append(flat_row(QUESTION, answer) | {"system": "Answer in JSON."})
+    for record in map(record_of, records):
+        assert json.loads(record.messages[-1]["content"]) == answer
+        assert not is_incomplete(record)
 
 
 def test_a_lone_text_field_is_an_envelope_unless_json_was_asked_for():
@@ -169,6 +173,10 @@ def test_a_lone_text_field_is_an_envelope_unless_json_was_asked_for():
         (ASKED, {"data": {"said": ANSWER}, "usage": {"total_tokens": 9}}),
         (ASKED, "content='Hi' additional_kwargs={} response_metadata={}"),
         (ASKED, {"error": {"message": "Slow down."}}),
+        (ASKED, {"data": {"reply": ANSWER}, "status": 200}),
+        (ASKED, [{"generated_text": ANSWER}]),
+        (ASKED, [{"message": turn("assistant", text(piece)), "done": False} for piece in "AB"]),
+        (ASKED, [{"type": "AIMessageChunk", "content": piece} for piece in "AB"]),
     ],
 )
 def test_an_unknown_shape_is_marked_and_never_becomes_text(request_, response):
@@ -237,6 +245,47 @@ def test_thought_signatures_and_other_fields_of_a_provider_are_kept():
         assert record_of(langfuse(ASKED, response)).messages[-1] == reply
 
 
+def test_an_envelope_in_an_assistants_content_is_not_its_text():
+    reply = {"role": "assistant", "content": turn("model", {"text": ANSWER}, key="parts")}
+    assert outline(record_of(langfuse(ASKED, reply)).messages)[-1] == ("assistant", "<unknown>", [])
+
+
+def test_signed_and_encrypted_reasoning_is_kept():
+    signed = {"type": "thinking", "thinking": "Look.", "signature": "c2ln"}
+    redacted = {"type": "redacted_thinking", "data": "AA"}
+    deltas = [
+        (0, {"reasoningContent": {"text": "Lo"}}),
+        (0, {"reasoningContent": {"text": "ok."}}),
+        (0, {"reasoningContent": {"signature": "c2ln"}}),
+        (1, {"reasoningContent": {"redactedContent": "AA"}}),
+        (2, {"text": ANSWER}),
+    ]
+    bedrock = [
+        {"contentBlockDelta": {"contentBlockIndex": at, "delta": delta}} for at, delta in deltas
+    ]
+    anthropic = {"type": "message", "content": [signed, redacted, text(ANSWER)]}
+    answer = {"role": "assistant", "content": ANSWER}
+    for response in (anthropic, [{"messageStart": {}}, *bedrock, {"messageStop": {}}]):
+        reply = record_of(logged_pair({"messages": ASKED}, response)).messages[-1]
+        assert reply == answer | {
+            "reasoning_content": "Look.",
+            "thinking_blocks": [signed, redacted],
+        }
+
+    items = [{"type": "reasoning", "summary": [], "encrypted_content": data} for data in "AB"]
+    response = {"output": [*items, answer | {"type": "message"}]}
+    reply = record_of(logged_pair({"input": QUESTION}, response)).messages[-1]
+    assert reply == answer | {"reasoning_items": items}
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [{"generations": [[{"text": ANSWER}]]}, {"outputs": ANSWER}, {"output": ["assistant", ANSWER]}],
+)
+def test_langsmiths_other_outputs(outputs):
+    assert outline(record_of(langsmith({"prompts": [QUESTION]}, outputs)).messages) == ANSWERED
+
+
 def test_geminis_and_bedrocks_streams_and_settings():
     def chunk(piece, **fields):
         return {"candidates": [{"content": {"parts": [{"text": piece}]}} | fields]}
@@ -252,7 +301,8 @@ def test_geminis_and_bedrocks_streams_and_settings():
         record = record_of(logged_pair(request, stream))
         assert (outline(record.messages), is_incomplete(record)) == (ANSWERED, False)
         assert record.calls[0].request_settings.max_tokens == 9
-        assert is_incomplete(record_of(logged_pair(request, stream[:-1])))
+        for ending in ([], [{"error": {"message": "Overloaded."}}]):
+            assert is_incomplete(record_of(logged_pair(request, stream[:-1] + ending)))
 
 
 @pytest.mark.parametrize(
@@ -268,6 +318,7 @@ def test_geminis_and_bedrocks_streams_and_settings():
             logged_pair({"contents": [{"role": "usr", "parts": []}]}, SHAPES["gemini"][2]),
             "role must be",
         ),
+        ({"prompt": "Q", "chosen": {"said": "A"}, "rejected": "B"}, "chosen reply is an object"),
         (langsmith({}, None) | {"error": "Timed out."}, "Timed out."),
         (flat_row("P7", "Leeds") | {"span_attributes": {"type": "tool"}}, "the span of a tool"),
         ({"messages": chat("A?", "A.", "B?"), "choices": ["x", "y"]}, "Its `choices` is a list"),

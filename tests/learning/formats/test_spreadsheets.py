@@ -1,6 +1,8 @@
 import gzip
 import io
 import json
+import subprocess
+import sys
 import zipfile
 from datetime import datetime, time
 
@@ -121,6 +123,31 @@ def test_the_only_accent_may_come_anywhere(encoding, position):
     text = "e" * (position - len("input,output\nQ,")) + "é!"
     [row] = read(f"input,output\nQ,{text}".encode(encoding))
     assert row.messages == chat("Q", text)
+
+
+@pytest.mark.parametrize("gap", [0, 20_000])
+def test_utf_8_with_a_damaged_byte_is_never_read_as_a_code_page(gap):
+    answer = "A" + "a" * gap
+    body = b"input,output\nQ\xe9?,A\n" + f"Q,{answer}\nOù est le café?,Là\n".encode()
+    with pytest.raises(UserError, match="UTF-8 with a damaged byte"):
+        read(body)
+    damaged, _, whole = read(body, encoding="utf-8")
+    assert (damaged, whole.messages) == ("It is not UTF-8 text.", chat("Où est le café?", "Là"))
+
+
+def test_a_column_of_names_is_never_taken_for_the_input():
+    [row] = read("User,Customer message,Reply\nAda King,Hello,Hi.\n")
+    assert (row.user_id, row.messages) == ("Ada King", chat("Hello", "Hi."))
+    with pytest.raises(UserError, match="The input could be User or Body"):
+        read("User,Body,Reply\nada,Where is my parcel now?,In Leeds.\n")
+    [row] = read("User,Assistant,Why\nWhere is my parcel?,In Leeds.,It was scanned there today\n")
+    assert row.messages == chat("Where is my parcel?", "In Leeds.")
+
+
+def test_the_libraries_that_read_files_are_not_imported_at_start_up():
+    code = "import sys, learning.formats.reader; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pandas", "pyarrow", "openpyxl", "chardet"}.isdisjoint(modules)
 
 
 def test_a_stray_byte_in_a_request_costs_one_record():
