@@ -12,6 +12,8 @@ from learning.sampling.tree_sampler import TreeSampler
 
 # Most samples of a large group coincide.
 _LIKELY_BRANCHES = 16
+# Replies share their beginnings, and most end well before their limit.
+_LIKELY_SHARE_OF_REPLY_NODES = 0.25
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,33 @@ class _Session:
 
         if continued:
             self._sample_turns(waiting, budget)
-        elif self.for_gradient and _worst_case_nodes(generations, budget) <= budget.reusable_nodes:
-            self._sample_for_reuse(waiting)
+        elif self.for_gradient and _likely_nodes(generations, budget) <= budget.reusable_nodes:
+            self._sample_for_reuse(waiting, budget)
         while waiting:
             self._sample_one_tree(waiting, budget)
 
-    def _sample_for_reuse(self, waiting: list[Branch]) -> None:
-        """Sample all of `waiting` in one tree, whose forward pass the gradient then reuses."""
+    def _sample_for_reuse(self, waiting: list[Branch], budget: CacheBudget) -> None:
+        """Sample in a new tree that saves what the gradient needs."""
         sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=True)
+        self._sample_all(sampler, waiting, budget)
+
+    def _sample_all(self, sampler: TreeSampler, waiting: list[Branch], budget: CacheBudget) -> None:
+        """Sample all of `waiting` in one tree, whose forward pass the gradient may then reuse.
+
+        A tree that outgrows its budget is not reused. What does not fit is left in `waiting`.
+        """
         while waiting:
             sampler.add_branch(waiting.pop())
-        while sampler.busy:
+
+        limit = max(budget.reusable_nodes, budget.nodes)
+        while _can_step(sampler, limit, budget):
+            if sampler.size > budget.reusable_nodes:
+                self.model.forget_pass()
             sampler.step()
+
+        if sampler.busy:
+            _put_back(sampler, waiting)
+            self.model.forget_pass()
 
     def _sample_one_tree(self, waiting: list[Branch], budget: CacheBudget) -> None:
         """Sample as many of `waiting` as fit in a new tree. Unfinished replies are put back."""
@@ -97,21 +114,11 @@ class _Session:
         if self.episode_sampler is None:
             reuses = self.for_gradient and budget.reusable_nodes > 0
             self.episode_sampler = TreeSampler(self.model, self.stop_tokens, for_gradient=reuses)
-        sampler = self.episode_sampler
-        while waiting:
-            sampler.add_branch(waiting.pop())
 
-        limit = max(budget.reusable_nodes, budget.nodes)
-        while _can_step(sampler, limit, budget):
-            if sampler.size > budget.reusable_nodes:
-                self.model.forget_pass()
-            sampler.step()
-
-        if sampler.busy:
-            _put_back(sampler, waiting)
+        self._sample_all(self.episode_sampler, waiting, budget)
+        if waiting:
             self.episode_sampler = None
             self.for_gradient = False
-            self.model.forget_pass()
 
 
 def _admit(sampler: TreeSampler, waiting: list[Branch], budget: CacheBudget) -> int:
@@ -145,10 +152,11 @@ def _put_back(sampler: TreeSampler, waiting: list[Branch]) -> None:
         waiting.append(branch)
 
 
-def _worst_case_nodes(generations: Sequence[Generation], budget: CacheBudget) -> int:
-    """Count the nodes if no two samples coincide. Counting stops beyond what can be reused."""
+def _likely_nodes(generations: Sequence[Generation], budget: CacheBudget) -> int:
+    """Estimate the size of the generations' tree. Counting stops beyond what can be reused."""
     prompts = PrefixTree()
-    replies = sum(generation.count * (generation.max_tokens - 1) for generation in generations)
+    most = sum(generation.count * (generation.max_tokens - 1) for generation in generations)
+    replies = int(_LIKELY_SHARE_OF_REPLY_NODES * most)
     for generation in generations:
         prompts.add(generation.prompt)
         if len(prompts) + replies > budget.reusable_nodes:
