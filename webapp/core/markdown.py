@@ -7,6 +7,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 
+from webapp.core.long_text import shortened
+
 _LONGEST = 50_000
 _MAX_COST = 15_000
 _CHARACTERS_PER_UNIT = 10
@@ -31,7 +33,7 @@ _PARSER.add_render_rule("link_open", _link_open)
 def render_markdown(text: str) -> SafeString:
     """Return HTML. A text that would be slow to parse is shown as it is."""
     if len(text) > _LONGEST or _estimate_cost(text) > _MAX_COST:
-        return format_html('<p class="text">{}</p>', text)
+        return format_html('<p class="text">{}</p>', shortened(text))
     return SafeString(_PARSER.render(text))
 
 

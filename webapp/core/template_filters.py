@@ -8,13 +8,20 @@ from django import template
 from learning.types import text_of
 from learning.types.json_values import as_text
 from webapp.core.indented_json import indented_json
+from webapp.core.long_text import is_shown_whole, shortened
 from webapp.core.markdown import render_markdown
 
 register = template.Library()
 register.filter("text", text_of)
 register.filter("compact", as_text)
-register.filter("pretty", indented_json)
 register.filter("markdown", render_markdown)
+register.filter("shortened", shortened)
+register.filter("is_shown_whole", is_shown_whole)
+
+
+@register.filter
+def pretty(value: Any) -> str:
+    return shortened(indented_json(value))
 
 
 @register.filter

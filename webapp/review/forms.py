@@ -9,6 +9,7 @@ from learning.datasets.unchanged_corrections import without_repeats
 from learning.errors import RecordError, UserError
 from learning.formats.native import LabelRecord, read_as
 from learning.types import Conversation, Reply
+from webapp.core.long_text import is_shown_whole
 from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
 from webapp.review.json_forms import json_forms
@@ -158,7 +159,8 @@ def flagging_context(
         row["number"] = number_by_turn[row["position"]]
         reply = Reply.of(row["message"])
         # Text with no call would say that no call was due, so a call's text is not offered.
-        row["starting_text"] = "" if reply.calls else reply.content
+        is_offered = not reply.calls and is_shown_whole(reply.content)
+        row["starting_text"] = reply.content if is_offered else ""
         row["call"] = call_by_turn.get(row["position"])
         if row["position"] == proposed_turn:
             proposed_row = row

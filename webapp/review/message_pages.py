@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from learning.types import Message, text_of
+from learning.types.json_values import as_text
+from webapp.core.long_text import MAX_SHOWN_CHARACTERS
 from webapp.core.markdown import markdown_cost
 from webapp.projects.access import number_in
 from webapp.traces.chat_rows import chat_rows
@@ -81,5 +83,6 @@ class _PageSize:
         parts = content if isinstance(content, list) else []
         calls = message.get("tool_calls") or []
         self.items += max(1, len(parts), len(calls))
-        self.characters += len(text)
+        for shown in (text, message.get("reasoning_content") or "", *calls):
+            self.characters += min(len(as_text(shown)), MAX_SHOWN_CHARACTERS)
         self.markdown += markdown_cost(text)

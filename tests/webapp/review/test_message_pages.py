@@ -1,3 +1,4 @@
+import json
 import re
 
 from tests.webapp.helpers import store
@@ -66,3 +67,31 @@ def test_a_comparison_opens_at_the_end_of_its_conversation(api, signed_in):
     assert answers_in(page) == [101]
     query = re.search(r'href="([^"]+)">Earlier', page)[1].replace("&amp;", "&")
     assert len(answers_in(client.get(f"/p/shop/review/compare/{query}").text)) == 100
+
+
+def test_very_long_texts_are_cut_off_and_never_offered_to_a_form(project, api, signed_in):
+    text = "x" * 500_000 + "THE END"
+    call = {"id": "c", "function": {"name": "look", "arguments": json.dumps({"for": text})}}
+    messages = [
+        {"role": "user", "content": text},
+        {"role": "assistant", "reasoning_content": text, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": text},
+        {"role": "assistant", "content": text},
+    ]
+    label = {"verdict": "bad", "source": "user", "note": text, "correction": f"Not {text}"}
+    record = {"messages": messages, "metadata": {"long": text}, "labels": [label]}
+    [trace] = store(project, record)
+
+    page = signed_in("reviewer").get(f"/p/shop/traces/{trace.pk}/").text
+    assert "THE END" not in page
+    assert page.count("more characters are not shown") == 8
+    assert "[300,007 more characters are not shown" in page
+    assert ('data-text="x' in page, "Approve this correction" in page) == (False, False)
+    assert api.traces()[0]["messages"][-1]["content"] == text
+
+
+def test_long_arguments_and_reasoning_fill_a_page_too():
+    text = "x" * 200_000
+    call = {"id": "c", "function": {"name": "look", "arguments": text}}
+    messages = [{"role": "assistant", "reasoning_content": text, "tool_calls": [call]}] * 20
+    assert page_of(messages, "").count == 4
