@@ -1,12 +1,21 @@
 """Finds and deletes the uploaded files that hold an end user's data, and spares all others."""
 
+import html
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from lzma import LZMAError
 from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from learning.errors import UserError
+from learning.formats import table, workbooks
 from learning.formats.entries import Entry
 from learning.formats.reader import Reader, ReadOptions
+from learning.formats.text import DAMAGE_ERRORS, decompressed
+from learning.types.json_values import as_text
 from webapp.core.jobs import ACTIVE, State
 from webapp.privacy.mentions import Mentions, text_of_record
 from webapp.privacy.short_writes import short_write
@@ -14,9 +23,12 @@ from webapp.projects.models import Project
 from webapp.traces.models import ImportJob, Upload
 
 _IMPORT_IS_OVER = [State.DONE, State.CANCELLED]
-_CHUNK_CHARACTERS = 1 << 20
+_CHUNK_BYTES = 1 << 20
 # An id that lies across two chunks is whole in this much of the first, together with the second.
-_OVERLAP_CHARACTERS = 2000
+_OVERLAP_BYTES = 4000
+_XML_TAG = re.compile(r"<[^<>]*>")
+# zipfile raises RuntimeError for a part that has a password or an unknown compression.
+_ARCHIVE_ERRORS = (BadZipFile, RuntimeError, ValueError, OSError, LZMAError, *DAMAGE_ERRORS)
 
 
 def uploads_holding(project: Project, mentions: Mentions) -> list[Upload]:
@@ -56,21 +68,51 @@ def _holds(upload: Upload, mentions: Mentions) -> bool:
     job = getattr(upload, "job", None)
     options = ReadOptions(**job.options) if job else ReadOptions()
     with suppress(FileNotFoundError):
-        return _text_names_user(upload.path, mentions) or _records_name_user(
-            upload.path, options, mentions
+        return (
+            any(map(mentions.in_record, _texts_in(upload.path)))
+            or any(map(mentions.in_record, _rows_of_all_sheets(upload.path)))
+            or _records_name_user(upload.path, options, mentions)
         )
     return False
 
 
-def _text_names_user(path: Path, mentions: Mentions) -> bool:
-    """Search the file as plain text, which also reaches what no reader takes for a record."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        text = ""
-        while chunk := file.read(_CHUNK_CHARACTERS):
-            text = text[-_OVERLAP_CHARACTERS:] + chunk
-            if mentions.in_record(text):
-                return True
-    return False
+def _texts_in(path: Path) -> Iterator[str]:
+    """Yield the file as text, which also reaches what no reader takes for a record."""
+    with path.open("rb") as file:
+        yield from _chunks(file)
+    with suppress(*DAMAGE_ERRORS), path.open("rb") as file:
+        if (unpacked := decompressed(file)) is not file:
+            yield from _chunks(unpacked)
+    yield from _texts_in_archive(path)
+
+
+def _texts_in_archive(path: Path) -> Iterator[str]:
+    """Yield the text of each part of a zip archive, such as a workbook's hidden sheets."""
+    with suppress(*_ARCHIVE_ERRORS), ZipFile(path) as archive:
+        for member in archive.infolist():
+            is_xml = member.filename.endswith(".xml")
+            with archive.open(member) as file:
+                for text in _chunks(file):
+                    yield html.unescape(_XML_TAG.sub("\t", text)) if is_xml else text
+
+
+def _chunks(file: IO[bytes]) -> Iterator[str]:
+    chunk = b""
+    while more := file.read(_CHUNK_BYTES):
+        chunk = chunk[-_OVERLAP_BYTES:] + more
+        yield chunk.decode(errors="replace")
+
+
+def _rows_of_all_sheets(path: Path) -> Iterator[str]:
+    """Yield a workbook's rows as JSON, where a number stands beside its column's name."""
+    if not is_zipfile(path):
+        return
+    with suppress(UserError), path.open("rb") as file:
+        for rows in workbooks.read_sheets(file).values():
+            header = table.find_sheet_header(rows, requested=[])
+            names = table.column_names(header) if header else []
+            for cells in rows:
+                yield as_text(dict(zip(names, cells, strict=False)))
 
 
 def _records_name_user(path: Path, options: ReadOptions, mentions: Mentions) -> bool:
