@@ -62,7 +62,7 @@ def _save_progress(job: Erasure) -> None:
 def _expire(job: Erasure, before: datetime) -> None:
     project = job.project
     pks = list(traces_older_than(project, before).values_list("pk", flat=True))
-    _erase_traces(job, take_inventory(project, pks, with_tasks=False))
+    _erase_traces(job, take_inventory(project, pks, of_user=False))
     _save_progress(job)
     other_records.remove_older_records(project, before)
     with transaction.atomic():
@@ -142,7 +142,7 @@ def _erase_traces_of_user(
     _keep_out_spooled_calls(job, started)
     # They are read again, for the calls that were stored before their sessions were kept out.
     pks = with_their_sessions(project, named_pks, sessions).pks
-    inventory = take_inventory(project, pks, with_tasks=True)
+    inventory = take_inventory(project, pks, of_user=True)
 
     # The user's traces may be gone already, so adapters are also found by the user's key.
     user_keys = {project.user_key(user_id) for user_id in mentions.ids}
@@ -181,7 +181,8 @@ def _remove_what_was_made(job: Erasure, inventory: Inventory, version_pks: list[
     if not job.before:
         training_data.cancel_affected_runs(job, inventory.task_ids)
         training_data.note_affected_adapters(job, inventory.task_ids)
-    judges.blank_reasons(project, inventory, version_pks)
+        # Some trace expires every hour, so retention would leave no judge's reason standing.
+        judges.blank_reasons(project, inventory, version_pks)
     judges.remove_examples(project, inventory.trace_ids)
     job.checks += copies.remove_copies(project, inventory.trace_ids)
     _save_progress(job)

@@ -39,16 +39,16 @@ class Inventory:
         return {pk for batch in self.batches for pk in batch}
 
 
-def take_inventory(project: Project, pks: Collection[int], *, with_tasks: bool) -> Inventory:
-    """Read these traces, with no lock held. Only `with_tasks` are their task ids worked out."""
+def take_inventory(project: Project, pks: Collection[int], *, of_user: bool) -> Inventory:
+    """Read these traces, with no lock held. Task ids and precedents are noted only `of_user`."""
     inventory = Inventory()
     rules_by_decision = dict(project.policy_decisions.values_list("pk", "rules"))
     sizes = {}
     for some_pks in slices(sorted(pks), _TRACES_PER_QUERY):
         traces = list(Trace.objects.filter(pk__in=some_pks).prefetch_related("calls"))
-        if with_tasks:
+        if of_user:
             inventory.task_ids |= task_ids_in(project, traces)
-        _note_precedents(inventory, traces)
+            _note_precedents(inventory, traces)
 
         for trace in traces:
             record = record_of(trace)

@@ -1,4 +1,4 @@
-"""Erases what judges wrote about other traces, after they were shown an erased one.
+"""Erases what judges wrote about other traces, after they were shown an erased user's.
 
 A judge may quote or reword whatever it reads, so no search could find all of it. Every reason is
 blanked that was written with an erased trace possibly in view. Scores and verdicts stay.

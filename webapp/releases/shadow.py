@@ -13,11 +13,12 @@ from learning.stats.tally import is_uneven
 from learning.types import Message, text_of
 from learning.types.json_values import parse_if_json, storable
 from webapp.core.indented_json import indented_json
+from webapp.projects.models import Project
 from webapp.releases import blind_review
 from webapp.releases.evidence import ShadowEvidence
 from webapp.releases.models import Release
 from webapp.releases.status import GateDecision, Status
-from webapp.traces.lookups import find_trace
+from webapp.traces.lookups import find_trace, traces_by_id
 
 _MIN_FAILURES_TO_REJECT = 5
 _VOTE_ALPHA = 0.05
@@ -56,17 +57,27 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
         difference = _difference(champion["message"], challenger["message"])
         challenger_ms = challenger["latency_ms"]
 
+    error = case.get("error", "")
+    if error and _may_be_erased(release.project, case["id"]):
+        # A provider's error may quote the request.
+        error = ""
+
     release.shadow_replies.get_or_create(
         reply_id=case["id"],
         defaults={
             "difference": difference,
-            "error": case.get("error", ""),
+            "error": error,
             "champion_ms": champion["latency_ms"],
             "challenger_ms": challenger_ms,
         },
     )
     if quota := _QUOTA_BY_DIFFERENCE.get(difference):
         _offer_for_review(release, case, quota)
+
+
+def _may_be_erased(project: Project, call_id: str) -> bool:
+    """Say whether a call may have been erased while its shadow reply was on its way."""
+    return project.erased_users.exists() and not traces_by_id(project, [call_id])
 
 
 def _offer_for_review(release: Release, case: dict[str, Any], quota: _ReviewQuota) -> None:

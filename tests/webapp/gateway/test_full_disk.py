@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 
 from tests.support import serving, wait_for
 from tests.webapp.gateway.asking import ask, provider
+from tests.webapp.privacy.erasing import erased
 from webapp.core import disk_full, spool
 from webapp.gateway import held_calls, recorder
 from webapp.gateway.routes import Gateway
@@ -86,6 +87,18 @@ def test_calls_wait_loudly_in_memory_until_there_is_room(start, project, signed_
         assert set(project.traces.values_list("external_id", flat=True)) == ids
         assert metric(probes, "lost_calls_total") == 0
         assert "disk" not in words_on_page(viewer)
+
+
+def test_an_erased_users_calls_are_dropped_when_they_leave_memory(start, project, api):
+    with start() as (client, probes):
+        with full_disk():
+            ask(client, user="ada")
+            kept = ask(client, user="bo")
+            number = erased(api, "ada")["id"]
+
+        wait_for(lambda: project.traces.exists() and probes.get("/readyz").is_success, 30)
+    assert [trace["id"] for trace in api.traces()] == [kept.id]
+    assert api.get(f"/erasures/{number}").json()["late_calls"] == 1
 
 
 def test_lost_calls_are_counted_until_an_admin_dismisses_them(

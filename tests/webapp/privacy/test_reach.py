@@ -18,6 +18,8 @@ from webapp.gateway.recorder import store_spooled
 from webapp.privacy import erasure, inventory
 from webapp.privacy.mentions import Mentions
 from webapp.privacy.models import Erasure
+from webapp.releases.shadow import record_shadow
+from webapp.releases.status import Status
 from webapp.traces import sqlite_log
 from webapp.traces.models import ImportJob
 from webapp.traces.uploads import save_upload, start_import
@@ -139,6 +141,18 @@ def test_spooled_calls_are_dropped_on_arrival_and_later_calls_are_stored(
     questions = project.traces.values_list("first_question", flat=True)
     assert sorted(questions) == ["From Bo", "I am back"]
     assert api.get(f"/erasures/{number}").json()["late_calls"] == 4
+
+
+def test_a_late_shadow_reply_does_not_bring_back_an_erased_request(furnished, project, api):
+    store(project, trace(id="hers", user_id="grace"), trace("Mine?", id="his", user_id="bo"))
+    erased(api, "grace")
+    project.releases.filter(number=1).update(status=Status.SHADOW)
+    for call_id in ("hers", "his"):
+        case = {"id": call_id, "champion": {"latency_ms": 5}, "error": f"Refused: {call_id}"}
+        record_shadow(project=project.pk, number=1, case=case)
+
+    replies = project.releases.get(number=1).shadow_replies.filter(reply_id__in=["hers", "his"])
+    assert dict(replies.values_list("reply_id", "error")) == {"hers": "", "his": "Refused: his"}
 
 
 def test_filters_lose_the_user_and_keep_all_else(project, api):
