@@ -35,23 +35,28 @@ _NEXT_DOCUMENT = re.compile(r"\n(?=\{)")
 _STRUCTURE = re.compile(r'["\[\]{},]')
 _QUOTE_OR_BACKSLASH = re.compile(r'["\\]')
 _OTLP_START = re.compile(r'\{\s*"resource_?(spans|logs)"', re.IGNORECASE)
+_EXPORT_START = re.compile(r'\{"id": "(?:[^"\\]++|\\.)*+", "timestamp": "[^"]++", "messages": \[')
 # Values that leave the depth as it is: scalars, strings, and containers that hold only those.
 _FLAT = r'[^"\[\]{}]++|"(?:[^"\\]++|\\.)*"'
 _SHALLOW_VALUES = re.compile(rf"(?:{_FLAT}|[\[{{](?:{_FLAT})*[\]}}])*")
 
 
-def split_json(head: str, read: Callable[[int], str]) -> Iterator[tuple[Any, str]]:
+def split_json(
+    head: str, read: Callable[[int], str], *, is_file: bool = False
+) -> Iterator[tuple[Any, str]]:
     """Yield each record, or a RecordError in its place, together with its text.
 
-    `head` is the start of the text, and `read(size)` returns what follows.
+    `head` is the start of the text, and `read(size)` returns what follows. In a file, a trace
+    from our own export may have any number of values, since what was once stored must import.
     """
-    return _Scanner(head, read).records()
+    return _Scanner(head, read, is_file).records()
 
 
 class _Scanner:
     """Walks through a text, of which it buffers little more than the present record."""
 
-    def __init__(self, head: str, read: Callable[[int], str]) -> None:
+    def __init__(self, head: str, read: Callable[[int], str], is_file: bool) -> None:
+        self._is_file = is_file
         self._buffer = head
         self._position = 0
         self._read = read
@@ -135,6 +140,9 @@ class _Scanner:
         size = min(buffered, MAX_RECORD + 1 - buffered)
         if not self._fill(max(_CHUNK, size)):
             return False
+
+        if self._is_file and _EXPORT_START.match(self._buffer):
+            return True
 
         # The buffer ends before it holds too many values, so that the parser never meets more.
         limit = MAX_OTLP_VALUES if _OTLP_START.match(self._buffer) else MAX_RECORD_VALUES

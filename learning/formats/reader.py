@@ -150,7 +150,8 @@ class Reader:
         first_object = next(first_objects(_RECORDS_TO_TELL_FORMAT), {})
         records = JsonRecords(self._row_options, lambda: list(first_objects()), all_objects)
         self._tell_format(records, first_object, "JSON")
-        return self._json_entries(records, split_json(head, self._text.read))
+        values = split_json(head, self._text.read, is_file=not self._options.only_utf_8)
+        return self._json_entries(records, values)
 
     def _open_parquet(self, stream: "io.BufferedReader") -> Iterator[Entry]:
         def all_rows() -> Iterator[Json]:
