@@ -15,6 +15,7 @@ from ninja.types import DictStrAny
 from learning.errors import RecordError, UserError
 from learning.types.json_size import MAX_REQUEST_VALUES
 from learning.types.json_values import TooManyValues, check_value_count
+from webapp.core.api_bodies import BodyTooLarge, check_body_size
 from webapp.core.errors import Conflict, Forbidden, Unavailable
 from webapp.datasets.api import router as datasets
 from webapp.deployments.api import router as deployments
@@ -39,6 +40,8 @@ from webapp.training.learning_curves.api import router as learning_curves
 from webapp.training.own_loop_api import router as own_loop
 
 _MAX_CAUSES_NAMED = 20
+# A cause may quote what was sent.
+_MAX_CAUSE_LENGTH = 1000
 _REFUSAL = {
     "description": "The request is refused. `error` says why, and what to do.",
     "content": {
@@ -66,6 +69,7 @@ class _Api(NinjaAPI):
 
 class _BoundedParser(Parser):
     def parse_body(self, request: HttpRequest) -> DictStrAny:
+        check_body_size(request)
         check_value_count(request.body, MAX_REQUEST_VALUES)
         return super().parse_body(request)
 
@@ -102,7 +106,7 @@ for router in (
 def _describe_cause(cause: dict[str, Any]) -> str:
     # The location begins with "body" or "query", which tells the caller nothing.
     field = ".".join(str(part) for part in cause["loc"][1:])
-    return f"{field}: {cause['msg']}."
+    return f"{field}: {cause['msg']}"[:_MAX_CAUSE_LENGTH] + "."
 
 
 def _explain(error: Exception) -> tuple[int, str]:
@@ -110,9 +114,9 @@ def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case AuthenticationError():
             return 401, NO_KEY
-        case TooManyValues():
+        case TooManyValues() | BodyTooLarge():
             return 413, str(error)
-        case HttpError(__cause__=TooManyValues() | RequestDataTooBig() as cause):
+        case HttpError(__cause__=TooManyValues() | BodyTooLarge() | RequestDataTooBig() as cause):
             # Ninja answers any error of its parser with one sentence of its own.
             return _explain(cause)
         case HttpError():

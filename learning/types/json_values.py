@@ -20,6 +20,8 @@ MAX_DEPTH = 64
 TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
 # PostgreSQL refuses NUL, and UTF-8 cannot encode half of a surrogate pair.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# orjson reserves over eight times a text's length, and ends the process if that is refused.
+_LONG_TEXT = 1 << 20
 
 
 class TooManyValues(RecordError):
@@ -92,20 +94,21 @@ def storable(value: Any, warnings: set[str]) -> Any:
     """Return a JSON value as PostgreSQL can hold it, and add what had to change to `warnings`."""
     # Nearly every value needs no change, and encoding it shows that faster than walking it.
     with suppress(orjson.JSONEncodeError):
-        if b"\\u0000" not in orjson.dumps(value) and _is_shallow_and_finite(value):
+        if _is_ordinary(value) and b"\\u0000" not in orjson.dumps(value):
             return value
     return _sanitise(value, warnings, depth=0)
 
 
-def _is_shallow_and_finite(value: Any) -> bool:
-    """Tell, a level at a time, whether a value is not too deep and has no NaN or Infinity."""
+def _is_ordinary(value: Any) -> bool:
+    """Tell, a level at a time, whether a value is shallow and has no NaN, Infinity or long text."""
     level = [value]
     for _ in range(MAX_DEPTH):
         next_level: list[Any] = []
         for item in level:
             if type(item) is str:
-                continue
-            if isinstance(item, dict):
+                if len(item) > _LONG_TEXT:
+                    return False
+            elif isinstance(item, dict):
                 next_level += item.values()
             elif isinstance(item, list):
                 next_level += item

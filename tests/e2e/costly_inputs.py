@@ -147,6 +147,22 @@ def send_feedback_and_costs(sender):
     sender.note("overview", lambda: sender.client.get("/p/shop/overview/"))
 
 
+def send_long_texts(sender):
+    text = "x" * (40 * MEGABYTE)
+    term = {"kind": "judge", "name": "Polite", "criterion": text}
+    sender.post("long criterion", "/api/v1/rubrics", json.dumps({"terms": [term]}).encode())
+    pin = {"trace_id": "huge cost", "expected": text}
+    sender.post("long pin", "/api/v1/pins", json.dumps(pin).encode())
+    sender.post("long name", "/api/v1/outcomes", json.dumps({"name": text}).encode())
+    sender.post("long id", FEEDBACK, json.dumps({"trace_id": text, "verdict": "bad"}).encode())
+    comparison = {"messages": [QUESTION], "first": text[: 4 * MEGABYTE], "second": "No."}
+    sender.post("long comparison", "/api/v1/comparisons", json.dumps(comparison).encode())
+    sender.note("compared text", lambda: sender.client.get("/p/shop/review/compare/"))
+    call = {"model": text, "messages": [QUESTION]}
+    sender.post("long model", GATEWAY, json.dumps(call).encode())
+    sender.show("long reply", [QUESTION, ANSWER | {"content": "a b " * MEGABYTE}])
+
+
 def send_rubrics(sender):
     term = {"kind": "check", "name": "Fits", "check": "json_schema"}
     rubric = {"terms": [term | {"json_schema": doubling_references(40)}]}
@@ -183,6 +199,7 @@ def main():
         send_many_values(sender)
         show_conversations(sender)
         send_feedback_and_costs(sender)
+        send_long_texts(sender)
         send_rubrics(sender)
     print(json.dumps(sender.outcomes))
 

@@ -20,13 +20,19 @@ REFUSALS = {
     "objects to OTLP": (413, "more than 2,000,000 JSON values"),
     "objects to feedback": (413, "more than 250,000 JSON values"),
     "objects to comparisons": (413, "more than 250,000 JSON values"),
-    "objects to rubrics": (413, "more than 250,000 JSON values"),
+    "objects to rubrics": (413, "larger than 8 MB"),
     "objects to webhook": (400, "more than 1,000,000 JSON values"),
     "objects in an array": (200, '"accepted":1'),
     "bad messages": (400, "rejected"),
     "bad terms": (422, "terms"),
     "empty spans": (400, "more than 2,000,000 values"),
     "long note": (400, "The note is larger than 1 MB"),
+    "long criterion": (413, "larger than 8 MB"),
+    "long pin": (413, "larger than 8 MB"),
+    "long name": (413, "larger than 8 MB"),
+    "long id": (400, "at most 200 characters"),
+    "long comparison": (200, "ids"),
+    "long model": (404, "This key's model is shop"),
     "doubling references": (400, "more than 10,000 times"),
     # The editor shows a file's fault above the draft.
     "open brackets": (200, "nested more than 64 levels"),
@@ -44,6 +50,8 @@ PAGES = [
     "20,000 calls",
     "huge cost",
     "overview",
+    "compared text",
+    "long reply",
 ]
 
 

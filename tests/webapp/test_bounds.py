@@ -5,10 +5,12 @@ import pytest
 from django.utils import timezone
 
 from learning.errors import UserError
+from learning.formats.reader import ReadOptions, read_bytes
 from tests.schemas import doubling_references
 from tests.webapp.helpers import store, trace
 from webapp.evals.time_series import time_series
 from webapp.rubrics.yaml_format import from_yaml
+from webapp.traces.export import export_trace
 
 LARGEST_NOTE = "é" * (1 << 19)
 
@@ -74,3 +76,28 @@ def test_the_api_refuses_a_body_of_too_many_values(api, route):
     reply = api.post(route, json.dumps({"a": [0] * 250_000}).encode())
     assert reply.status_code == 413
     assert reply.json() == {"error": "It holds more than 250,000 JSON values."}
+
+
+@pytest.mark.parametrize("route", ["/rubrics", "/rules", "/pins", "/outcomes"])
+def test_the_api_refuses_a_body_over_8_mb_where_no_traces_are_sent(api, route):
+    reply = api.post(route, {"name": "x" * (8 << 20)})
+    assert reply.status_code == 413
+    assert reply.json() == {"error": "The request is larger than 8 MB: shorten its texts."}
+
+
+def test_a_refusal_quotes_only_the_start_of_a_long_value(api):
+    reply = api.post("/rubrics", {"terms": [{"kind": "x" * 100_000}]})
+    assert (reply.status_code, len(reply.json()["error"])) == (422, 1001)
+
+
+def test_an_exported_trace_of_over_a_million_values_imports_as_a_file(api, project):
+    store(project, trace(id="a"))
+    metadata = {"embedding": [0] * 1_000_001}
+    project.traces.update(metadata=metadata)
+    export = json.dumps(export_trace(project.traces.get())).encode()
+
+    [entry] = read_bytes(export, ReadOptions())
+    assert entry.record.metadata == metadata
+    assert "more than 1,000,000 JSON values" in api.post("/traces", export).text
+    [other] = read_bytes(json.dumps(trace(metadata=metadata)).encode(), ReadOptions())
+    assert other.error == "It holds more than 1,000,000 JSON values."

@@ -7,7 +7,7 @@ from django.utils import timezone
 from ninja import Router
 
 from learning.formats.native import read_as
-from learning.types.json_values import parse_request
+from webapp.core.api_bodies import parse_body
 from webapp.evals import actions
 from webapp.evals.forms import RuleRequest
 from webapp.evals.models import Rule
@@ -44,7 +44,7 @@ def post_rule(request: KeyRequest) -> EvalRuleResponse:
     The body is `{name, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`.
     """
     key = request.auth
-    body = read_as(RuleRequest, parse_request(request.body))
+    body = read_as(RuleRequest, parse_body(request))
     version_number = body.rubric_version or current_rubric(key.project).number
     rule = Rule(
         project=key.project,

@@ -34,6 +34,7 @@ from webapp.traces.refused_requests import drop_frames, status_of
 
 _MAX_SHADOW_CALLS = 16
 _MAX_SESSION_ID_LENGTH = 200
+_MAX_QUOTED_MODEL = 200
 _LARGE_BODY_BYTES = 256 << 10
 _CANNOT_STORE = "Tracewheel cannot store this call, because its disk is full: try again later."
 _DISK_RETRY_SECONDS = 5
@@ -245,7 +246,7 @@ def _read_call(request: Request, content: bytes, project: ProjectRoutes) -> Gate
 
 def _check_model(project: ProjectRoutes, model: str) -> None:
     if model != project.name:
-        raise Refusal(404, f"This key's model is {project.name}, not {model}.")
+        raise Refusal(404, f"This key's model is {project.name}, not {model[:_MAX_QUOTED_MODEL]}.")
 
 
 def _models_response(request: Request, project: ProjectRoutes) -> Response:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from learning.formats.native import read_as
 from learning.rewards.terms import NonEmptyText
-from learning.types.json_values import parse_request
+from webapp.core.api_bodies import parse_body
 from webapp.deployments.actions import set_promotion_paused
 from webapp.deployments.models import candidate_named
 from webapp.projects.access import KeyAuth, KeyRequest
@@ -188,7 +188,7 @@ def put_champion(request: KeyRequest, body: ChampionRequest) -> ChampionResponse
 )
 def post_outcome(request: KeyRequest) -> OutcomeResponse:
     """Report what came of a session. A repeat changes nothing."""
-    record = read_as(OutcomeRecord, parse_request(request.body))
+    record = read_as(OutcomeRecord, parse_body(request))
     is_new = add_outcome(project=request.auth.project, record=record)
     return OutcomeResponse(duplicate=not is_new)
 
@@ -203,7 +203,7 @@ def list_pins(request: KeyRequest) -> PinList:
 @router.post("/pins", response=PinResponse, openapi_extra=documented_body(PinRequest))
 def post_pin(request: KeyRequest) -> PinResponse:
     """Pin a case that every challenger must pass."""
-    body = read_as(PinRequest, parse_request(request.body))
+    body = read_as(PinRequest, parse_body(request))
     pin = pin_case(project=request.auth.project, request=body, actor=request.auth.actor)
     return _pin_response(pin)
 

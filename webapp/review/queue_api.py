@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from learning.errors import UserError
 from learning.formats.native import CorrectedCall, LabelRecord, read_as
-from learning.types.json_values import parse_request
+from webapp.core.api_bodies import parse_body
 from webapp.projects.access import KeyRequest
 from webapp.review import answering, assignment
 from webapp.review.choosing import Offer
@@ -141,7 +141,7 @@ def post_items(request: KeyRequest, pk: int, body: ItemsRequest) -> ItemList:
 def post_answer(request: KeyRequest, pk: int) -> ItemStateResponse:
     """Label the item's trace. A repeat changes nothing."""
     item = _own_item(request, pk)
-    body = read_as(AnswerRequest, parse_request(request.body))
+    body = read_as(AnswerRequest, parse_body(request))
     record = read_as(LabelRecord, body.model_dump() | {"source": item.source})
     check_flag(record, item.trace.conversation)
     answering.answer(item=item, record=record)
