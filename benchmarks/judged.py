@@ -86,9 +86,9 @@ def _measure(
     config = {
         "steps": options.steps,
         "tasks_per_step": options.tasks_per_step,
-        # The budget of calls ends the run, and validation takes as long as four steps.
+        # The budget of calls ends the run, and validation takes as long as two steps.
         "patience": 0,
-        "validate_every": 15,
+        "validate_every": 30,
         # Those with a label come first, so validation has only those.
         "validation_tasks": app.reviewer.given["validation"],
     }
@@ -121,8 +121,8 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--traffic", type=int, default=2000, help="messages, of which three quarters become tasks"
     )
-    parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--tasks-per-step", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=90)
+    parser.add_argument("--tasks-per-step", type=int, default=16)
     parser.add_argument("--config", type=json.loads, default={}, help="more settings, as JSON")
     options = parser.parse_args()
 

@@ -53,6 +53,20 @@ def advantages(
     return None
 
 
+def best_only_advantages(rewards: Floats, counts: Floats, *, min_spread: float) -> Floats | None:
+    """Share a group's whole advantage among its best rollouts, or return None with no spread.
+
+    The others get 0. Each of those has unlikely tokens of its own, and pushing them down adds more
+    noise to the gradient than signal.
+    """
+    if len(rewards) < 2 or np.ptp(rewards) < min_spread:
+        return None
+
+    is_best = np.isclose(rewards, rewards.max())
+    share_of_best = np.average(is_best, weights=counts)
+    return np.asarray(is_best / share_of_best)
+
+
 def _scale(centred: Floats, counts: Floats, scaling: Scaling) -> float:
     match scaling:
         case "mean":

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.limits import FOUR_BIT_ROUNDING, SMALLEST_BUDGET
 
 Scaling = Literal["mean", "std", "none"]
+Advantage = Literal["centred", "best"]
 OptimiserName = Literal["adam", "muon"]
 Symptom = Literal["audit", "validation", "collapse", "length", "repetition", "jump", "tools"]
 
@@ -80,6 +81,13 @@ class TrainingConfig(BaseModel):
     )
     optimiser: OptimiserName | None = Field(
         None, description="GRPO's optimiser. Unset: from the model's size and the data."
+    )
+    advantage: Advantage | None = Field(
+        None,
+        description=(
+            "`centred` trains on all of a group's rollouts, and `best` on its best alone. "
+            "Unset: from the model's size and the data."
+        ),
     )
     scaling: Scaling = Field(
         "mean", description="What centred rewards are divided by. `mean` is (mean - minimum)."

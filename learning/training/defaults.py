@@ -14,8 +14,9 @@ from learning.rewards.terms import (
     Rubric,
     WebhookTerm,
 )
-from learning.training.config import OptimiserName, TrainingConfig
+from learning.training.config import Advantage, OptimiserName, TrainingConfig
 from learning.types import Prompt, SftExample, Task
+from learning.types.json_values import parse_if_json
 
 _SMALL_MODEL_PARAMETERS = 500_000_000
 SHORT_REPLY_TOKENS = 32
@@ -94,10 +95,13 @@ def with_defaults(
 
     is_small_model = parameters < _SMALL_MODEL_PARAMETERS
     optimiser: OptimiserName = config.optimiser or "adam"
-    has_noisy_gradient = bool(examples) and not replies_are_short
-    if is_small_model and has_noisy_gradient and not (config.optimiser or config.rate):
-        # Here Adam's steps undo as much of the warm start as they add to it.
-        optimiser = "muon"
+    advantage: Advantage = "centred"
+    if is_small_model and _are_mostly_json(examples) and not (replies_are_short or has_tools):
+        # Here the usual update is so noisy that it undoes as much of the warm start as it adds.
+        if not (config.optimiser or config.rate):
+            optimiser = "muon"
+        if config.scaling == "mean":
+            advantage = "best"
 
     defaults = {
         "steps": _steps(tasks, config),
@@ -108,6 +112,7 @@ def with_defaults(
         "warm_start_batch": _warm_start_batch(examples),
         "warm_start_rate": _warm_start_rate(examples, config, is_small_model=is_small_model),
         "optimiser": optimiser,
+        "advantage": advantage,
         "rate": _SMALL_MODEL_GRPO_RATES[optimiser] if is_small_model else _GRPO_RATE,
     }
     unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}
@@ -123,6 +128,12 @@ def _max_new_tokens(tasks: Sequence[Task], reply_tokens: int) -> int:
 def _steps(tasks: Sequence[Task], config: TrainingConfig) -> int:
     steps = math.ceil(_DRAWS_OF_EACH_TASK * len(tasks) / config.tasks_per_step)
     return min(max(steps, _MIN_STEPS), _MAX_STEPS)
+
+
+def _are_mostly_json(examples: Sequence[SftExample]) -> bool:
+    latest = examples[-_TASKS_LOOKED_AT:]
+    values = [parse_if_json(example.reply.content) for example in latest]
+    return sum(not isinstance(value, str) for value in values) > len(latest) / 2
 
 
 def _are_mostly_constrained(tasks: Sequence[Task]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from learning.backends.protocol import Backend, LossSettings, TokenisedExample, TrainingSample
 from learning.models import lora
-from learning.training.advantages import advantages, ranked_rewards
+from learning.training.advantages import advantages, best_only_advantages, ranked_rewards
 from learning.training.config import TrainingConfig
 from learning.training.groups import Group, ScoredRollout
 
@@ -25,14 +25,20 @@ def set_advantages(group: Group, config: TrainingConfig) -> None:
     vetoed = np.array([rollout.grade.vetoed for rollout in rollouts], dtype=bool)
     complete = np.array([is_complete(rollout, config) for rollout in rollouts], dtype=bool)
 
-    group_advantages = advantages(
-        ranked_rewards(rewards, complete, vetoed),
-        counts,
-        scaling=config.scaling,
-        min_spread=config.min_spread,
-        # One veto is enough for the gate to reject, so even a rare one is trained against.
-        keep_rare_differences=bool(vetoed.any()),
-    )
+    rewards = ranked_rewards(rewards, complete, vetoed)
+    # One veto is enough for the gate to reject, so even a rare one is trained against.
+    has_veto = bool(vetoed.any())
+
+    if config.advantage == "best" and not has_veto:
+        group_advantages = best_only_advantages(rewards, counts, min_spread=config.min_spread)
+    else:
+        group_advantages = advantages(
+            rewards,
+            counts,
+            scaling=config.scaling,
+            min_spread=config.min_spread,
+            keep_rare_differences=has_veto,
+        )
     if group_advantages is None:
         return
     for rollout, advantage in zip(rollouts, group_advantages, strict=True):
@@ -46,7 +52,9 @@ def is_complete(rollout: ScoredRollout, config: TrainingConfig) -> bool:
     return rollout.finished or not config.demote_cut_off
 
 
-def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
+def training_samples(
+    groups: Sequence[Group], *, with_zero_advantage: bool = True
+) -> list[TrainingSample]:
     """Return a sample for each turn that has an advantage, weighted for a mean over all tokens."""
     turns = []
     total_tokens = 0
@@ -55,8 +63,9 @@ def training_samples(groups: Sequence[Group]) -> list[TrainingSample]:
             if rollout.advantage is None:
                 continue
             for turn in rollout.turns:
-                turns.append((turn, rollout.advantage, rollout.count))
                 total_tokens += rollout.count * len(turn.rollout.tokens)
+                if rollout.advantage or with_zero_advantage:
+                    turns.append((turn, rollout.advantage, rollout.count))
 
     return [
         TrainingSample(
@@ -76,7 +85,8 @@ def compute_gradients(
 
     The KL penalty, if there is one, is measured from the policy with the weights `anchor`.
     """
-    samples = training_samples(groups)
+    # A rollout with an advantage of 0 has no gradient, except that of the KL penalty.
+    samples = training_samples(groups, with_zero_advantage=config.kl_weight > 0)
     if not samples:
         return False
 

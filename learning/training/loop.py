@@ -4,6 +4,8 @@ It departs from the paper (DeepSeekMath, Shao et al., 2024) in these ways:
 
 - A group's centred rewards are by default divided by (mean - minimum), and not
   by their standard deviation, so that a rare success counts fully.
+- With `advantage` set to `best`, only a group's best rollouts have an advantage, as in RAFT
+  (Dong et al., 2023).
 - Before they are centred, rewards are lowered where needed so that a finished rollout ranks above
   one that was cut off, and both rank above a vetoed one.
 - A group whose rewards hardly differ is skipped.

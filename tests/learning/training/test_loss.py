@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from learning.backends.loss import kl_penalty, policy_loss
-from learning.training.advantages import advantages, ranked_rewards
+from learning.training.advantages import advantages, best_only_advantages, ranked_rewards
 
 
 def scaled(rewards, counts, scaling="mean"):
@@ -23,6 +23,20 @@ def test_rewards_are_centred_by_count_and_scaled(scaling, expected):
 )
 def test_a_group_with_no_real_spread_is_skipped(rewards, counts):
     assert scaled(rewards, counts) is None
+
+
+@pytest.mark.parametrize(
+    ("rewards", "counts", "expected"),
+    [
+        ([0.9, 0.6, 0.0], [1, 6, 1], [8, 0, 0]),
+        ([0.9, 0.9, 0.2], [1, 3, 4], [2, 2, 0]),
+        ([0.9, 0.88], [1, 7], None),
+        ([0.9], [8], None),
+    ],
+)
+def test_a_groups_best_rollouts_can_share_its_whole_advantage(rewards, counts, expected):
+    shared = best_only_advantages(np.array(rewards), np.array(counts), min_spread=0.05)
+    assert shared is None if expected is None else shared == pytest.approx(expected)
 
 
 def test_finished_ranks_above_cut_off_and_vetoed_comes_last():

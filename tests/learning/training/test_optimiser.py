@@ -40,23 +40,30 @@ def test_a_checkpoint_of_the_other_optimiser_resumes_without_its_moments(saved_b
     torch.testing.assert_close(step(model, resumed, gradient), step(model, fresh, gradient))
 
 
+LONG_TEXT = " ".join(["dog"] * 40)
+LONG_JSON = f'{{"kind": "{LONG_TEXT}"}}'
+
+
 @pytest.mark.parametrize(
-    ("words", "has_examples", "config", "expected"),
+    ("reply", "has_examples", "config", "expected"),
     [
-        (40, True, {}, ("muon", 1e-3)),
-        (1, True, {}, ("adam", 6e-4)),
-        (40, False, {}, ("adam", 6e-4)),
-        (40, True, {"rate": 0.01}, ("adam", 0.01)),
-        (40, True, {"optimiser": "adam"}, ("adam", 6e-4)),
-        (1, False, {"optimiser": "muon"}, ("muon", 1e-3)),
+        (LONG_JSON, True, {}, ("muon", 1e-3, "best")),
+        (LONG_TEXT, True, {}, ("adam", 6e-4, "centred")),
+        ('{"kind": "dog"}', True, {}, ("adam", 6e-4, "centred")),
+        (LONG_JSON, False, {}, ("adam", 6e-4, "centred")),
+        (LONG_JSON, True, {"rate": 0.01}, ("adam", 0.01, "best")),
+        (LONG_JSON, True, {"optimiser": "adam"}, ("adam", 6e-4, "best")),
+        (LONG_JSON, True, {"scaling": "std"}, ("muon", 1e-3, "centred")),
+        (LONG_JSON, True, {"advantage": "centred"}, ("muon", 1e-3, "centred")),
+        ("dog", False, {"optimiser": "muon"}, ("muon", 1e-3, "centred")),
     ],
 )
-def test_muon_is_the_default_after_a_warm_start_on_long_replies(
-    tiny_model, words, has_examples, config, expected
+def test_the_update_after_a_warm_start_on_long_json_has_its_own_defaults(
+    tiny_model, reply, has_examples, config, expected
 ):
-    tasks = [tiny.with_reference(task, " ".join(["dog"] * words)) for task in tiny.tasks(8)]
+    tasks = [tiny.with_reference(task, reply) for task in tiny.tasks(8)]
     examples = tiny.examples(tasks) if has_examples else ()
 
     resolved = tiny.plan(tiny_model, TrainingData(tasks, examples), **config).config
 
-    assert (resolved.optimiser, resolved.rate) == expected
+    assert (resolved.optimiser, resolved.rate, resolved.advantage) == expected

@@ -23,7 +23,8 @@ def weights(folder):
     return load_file(folder / "adapter_model.safetensors")
 
 
-def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
+@pytest.mark.parametrize("advantage", ["centred", "best"])
+def test_grpo_alone_raises_the_reward(tiny_model, tmp_path, advantage):
     rewards = []
     outcome = tiny.trainer(
         tiny_model,
@@ -31,6 +32,7 @@ def test_grpo_alone_raises_the_reward(tiny_model, tmp_path):
         validation=tiny.tasks(50, start=200),
         report=lambda stage, step, steps, metrics, _: rewards.append(metrics.reward),
         steps=60,
+        advantage=advantage,
         **QUICK,
     ).run(tmp_path)
     assert rewards[1] < 0.1
