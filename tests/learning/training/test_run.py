@@ -213,6 +213,7 @@ def test_even_a_rare_veto_is_trained_against():
         (Rollout((2,), (0.0,), True), Grade({}, 1.0, True)),
     ]
     assert advantages_of(group)[1] == pytest.approx(-1)
+    assert advantages_of(group, advantage="best")[1] == pytest.approx(-1)
 
 
 def test_one_short_reference_does_not_cut_off_every_reply(tiny_model):
