@@ -6,13 +6,13 @@ with. The order of arrival does not matter, so those calls are stored ahead of t
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from learning.formats.entries import TraceEntry
 from learning.joining.exchange import Exchange
 from webapp.projects.models import Project
 from webapp.traces import database, lookups
-from webapp.traces.drafts import TraceDraft
+from webapp.traces.drafts import TraceDraft, load_drafts
 from webapp.traces.models import Call, Lookup, Trace
 from webapp.traces.receipts import RecordResult
 from webapp.traces.span_contexts import inherit_user_and_session
@@ -86,7 +86,7 @@ def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry
         end.append(exchange)
         index.append(end.pk, strings[exchange])
         spans.add(exchange)
-        # The call holds the whole conversation so far, which is all that its attachments need.
+        # The call holds the whole conversation so far, which is all that its original needs.
         draft = TraceDraft(exchange.record, pk=end.pk)
         results[candidates[exchange]] = RecordResult(
             "accepted", id=exchange.call.key, draft=draft, adds_information=True
@@ -95,7 +95,28 @@ def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry
     if results:
         save_trace_ends(list(ends.values()))
         index.save()
+        results |= _labelled_results(project, results)
     return results
+
+
+def _labelled_results(
+    project: Project, results: dict[TraceEntry, RecordResult]
+) -> dict[TraceEntry, RecordResult]:
+    """Return the results of the calls that bring a label or have one waiting, with whole traces.
+
+    A label takes its prompt version from the trace's tools, and its live test from its turn's call.
+    """
+    ids = {entry: lookups.ids_in(entry.record.calls[0]) for entry in results}
+    early_labels = project.labels.filter(trace=None, target__in=set().union(*ids.values()))
+    targets = set(early_labels.values_list("target", flat=True))
+
+    pks = {
+        entry: result.draft.pk
+        for entry, result in results.items()
+        if result.draft and (entry.record.labels or targets & ids[entry])
+    }
+    drafts = {draft.pk: draft for draft in load_drafts(project, set(pks.values()))}
+    return {entry: replace(results[entry], draft=drafts[pk]) for entry, pk in pks.items()}
 
 
 def _candidates(entries: list[TraceEntry]) -> dict[Exchange, TraceEntry]:
@@ -116,6 +137,9 @@ def _candidates(entries: list[TraceEntry]) -> dict[Exchange, TraceEntry]:
 
 
 def _is_plain_later_call(entry: TraceEntry) -> bool:
+    # A row is remembered with its trace, which is known only once the whole batch is joined.
+    if entry.row:
+        return False
     record = entry.record
     call = record.calls[0]
     if call.follows or call.start or call.aliases or not call.key or call.key != record.id:

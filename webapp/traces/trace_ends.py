@@ -67,7 +67,7 @@ class TraceEnd:
         call = exchange.call
         # The tools are left out, since the trace has them all.
         self.details = merge_details(self.details, [record.model_copy(update={"tools": []})])
-        self.details.incomplete |= call.incomplete
+        self.details.incomplete |= record.incomplete
         self.new_messages += _new_messages(record)
         self.new_calls.append(with_own_details(exchange, self.details))
         self.packed_settings = with_call_settings(

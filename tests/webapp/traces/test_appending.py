@@ -1,12 +1,14 @@
 """Appending a call gives what taking its trace apart and joining it again gives."""
 
+import json
 import random
 
 import pytest
 from django.db import connection
 
 from learning.formats.entries import TraceEntry
-from learning.formats.native import read_call
+from learning.formats.native import LabelRecord, read_call
+from learning.formats.reader import ReadOptions, read_bytes
 from tests.spans import chat, chat_span, deliver, span
 from tests.webapp.traces.agent_calls import (
     FIRST_SECOND,
@@ -21,7 +23,7 @@ from tests.webapp.traces.agent_calls import (
 from webapp.traces import ingest, joining
 from webapp.traces.export import export_trace
 from webapp.traces.lookups import lookup_keys
-from webapp.traces.records import record_of, trace_row
+from webapp.traces.records import StoredCall, record_of, trace_row
 from webapp.traces.search_terms import terms_of
 
 OTHER_TOOL = {"type": "function", "function": {"name": "refund"}}
@@ -60,6 +62,12 @@ def assert_consistent(project):
             cursor.execute(f"SELECT terms FROM {table} WHERE rowid = %s", [trace.pk])
             _, *terms = sorted(cursor.fetchone()[0].split(), key=lambda term: term[0] != "¶")
         assert set(terms) == set(terms_of(record, trace.split).split())
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            # This raises an error unless the index holds just what `traces_terms` does.
+            cursor.execute(
+                "INSERT INTO traces_search (traces_search, rank) VALUES ('integrity-check', 1)"
+            )
 
 
 def test_calls_after_the_second_are_appended_and_can_be_found(api, rejoined):
@@ -121,6 +129,48 @@ def test_labels_and_early_feedback_reach_an_appended_turn(api, rejoined):
     assert (labels, trace["scores"]) == ([(6, "good"), (8, "bad")], {"speed": 2})
 
 
+@pytest.mark.parametrize("is_early", [False, True], ids=["inside", "early"])
+def test_a_label_of_an_appended_call_is_judged_by_the_whole_trace(api, rejoined, is_early):
+    messages = conversation(3)
+    entries = []
+    for turn in range(3):
+        tools = [OTHER_TOOL, *TOOLS] if turn == 0 else TOOLS
+        record = read_call({"key": f"call{turn}"}, messages=messages[: 3 + 2 * turn], tools=tools)
+        record.calls = [StoredCall(**vars(record.calls[0]), evidence_source="user")]
+        entries.append(TraceEntry(record, None, should_join=True))
+    if is_early:
+        api.post("/feedback", {"trace_id": "call2", "verdict": "bad", "turn": 4})
+    else:
+        entries[2].record.labels = [LabelRecord(verdict="bad", turn=4)]
+    for entry in entries:
+        ingest.ingest(project=api.project, entries=[entry], via="test")
+
+    label = api.project.labels.get()
+    assert rejoined == ["call0"]
+    assert (label.turn, label.evidence) == (4, True)
+    assert label.prompt_version == label.trace.prompt_version
+
+
+def test_an_appended_record_that_says_it_is_incomplete_marks_its_trace(api, rejoined):
+    calls = logged_calls(conversation(3))
+    calls[2]["incomplete"] = True
+    send_each(api.project, calls)
+
+    assert rejoined == ["a0"]
+    assert api.project.traces.get().incomplete
+
+
+def test_calls_whose_ids_come_from_a_chosen_column_continue_their_trace(api):
+    messages = conversation(4)
+    for turn, call in enumerate(logged_calls(messages)):
+        body = json.dumps(call | {"number": f"row{turn}"}).encode()
+        entries = list(read_bytes(body, ReadOptions(columns={"id": "number"})))
+        [result] = ingest.ingest(project=api.project, entries=entries, via="test")
+        assert (result.status, result.id) == ("accepted", f"row{turn}")
+
+    assert api.project.traces.get().messages == messages
+
+
 def test_a_trace_that_is_rewritten_loses_the_terms_that_were_appended(api):
     messages = conversation(4)
     send_each(api.project, logged_calls(messages, timestamp=2_000_000_000))
@@ -154,10 +204,19 @@ def varied_calls(rng):
                 [None, {"temperature": 0.5}, {"response_format": JSON_FORMAT}]
             ),
         }
+        turns = [turn for turn, message in enumerate(messages) if message["role"] == "assistant"]
+        label = {
+            "id": f"label{number}",
+            "verdict": "bad",
+            "turn": rng.choice([None, rng.choice(turns)]),
+            "created_at": FIRST_SECOND + number,
+        }
         trace = {
             "messages": messages,
             "user_id": user if rng.random() < 0.98 else "",
             "tools": rng.choice([TOOLS] * 8 + [[], [OTHER_TOOL]]),
+            "incomplete": rng.random() < 0.05,
+            "labels": [label] * (rng.random() < 0.2),
             "tags": rng.choice([[], [f"tag{number % 3}"]]),
             "metadata": rng.choice([{}, {f"key{number % 3}": number}]),
             "warnings": rng.choice([[], [f"Warning {number % 2}."]]),
@@ -165,6 +224,9 @@ def varied_calls(rng):
         calls.append((call, trace))
         if rng.random() < 0.1:
             calls.append((call | {"key": f"again{number}"}, trace))
+        if rng.random() < 0.1:
+            # This call overtakes the one before it.
+            calls[-2:] = reversed(calls[-2:])
     return calls
 
 
@@ -175,6 +237,8 @@ def store_calls(project, calls, batch_size):
         entries = [TraceEntry(record, None, should_join=True) for record in records]
         results += ingest.ingest(project=project, entries=entries, via="test")
     traces = [export_trace(trace) for trace in project.traces.order_by("external_id")]
+    for trace in traces:
+        trace["labels"].sort(key=lambda label: label["id"])
     return traces, [(result.status, result.id) for result in results]
 
 

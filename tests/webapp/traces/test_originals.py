@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 import zstandard
 from django.apps import apps
+from django.db import transaction
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from learning.formats.otlp.genai import DETAILS_EVENT
@@ -128,6 +129,23 @@ def test_a_process_that_did_not_store_the_last_call_continues_the_chain(api):
 
     assert raw_export(api) == as_sent(sent)
     assert [original.depth for original in Original.objects.order_by("pk")] == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_call_that_was_rolled_back_is_no_part_of_the_chain(api):
+    messages = conversation(5)
+    sent = logged_calls(messages)
+    send_each(api.project, sent[:3])
+    with transaction.atomic():
+        send(api.project, logged_call(messages[:7] + conversation(4, "parcel")[7:], 3, "b"))
+        transaction.set_rollback(True)
+    undone = dict(originals._recent_links)
+    send_each(api.project, sent[3:4])
+    # The process whose call was undone now has another link at the same depth.
+    originals._recent_links.update(undone)
+    send_each(api.project, sent[4:])
+
+    assert raw_export(api) == as_sent(sent)
+    assert not api.traces(q="parcel3")
 
 
 def test_a_long_chain_begins_again_and_passes_over_rows_of_earlier_releases(api, monkeypatch):
