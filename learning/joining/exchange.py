@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import blake2b
-from typing import cast
+from typing import Any, cast
 
 from learning.formats.native import CallRecord, TraceRecord
 from learning.formats.parts import Json, without_keys
@@ -16,6 +17,7 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 _HASH_BYTES = 16
 _PART_SEPARATOR = "\x1f"
 _MESSAGE_END = "\x00"
+_MAX_CACHED_CALL_LENGTH = 1000
 _encode_sorted = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -169,10 +171,26 @@ def message_fingerprint(message: Json) -> str:
         function = call.get("function")
         if not isinstance(function, dict):
             function = call
-        arguments = parse_if_json(function.get("arguments") or "{}")
-        call_id = call.get("id") or ""
-        parts.append(_sorted_json([call_id, function.get("name"), arguments]))
+        fields = (call.get("id") or "", function.get("name"), function.get("arguments") or "{}")
+        if _are_short_texts(*fields):
+            parts.append(_cached_call_fingerprint(*fields))
+        else:
+            parts.append(_call_fingerprint(*fields))
     return _PART_SEPARATOR.join(parts) + _MESSAGE_END
+
+
+def _are_short_texts(call_id: Any, name: Any, arguments: Any) -> bool:
+    if not (isinstance(call_id, str) and isinstance(name, str) and isinstance(arguments, str)):
+        return False
+    return len(call_id) + len(name) + len(arguments) <= _MAX_CACHED_CALL_LENGTH
+
+
+def _call_fingerprint(call_id: Any, name: Any, arguments: Any) -> str:
+    return _sorted_json([call_id, name, parse_if_json(arguments)])
+
+
+# Each call of an agent repeats all its earlier tool calls.
+_cached_call_fingerprint = lru_cache(maxsize=4096)(_call_fingerprint)
 
 
 def _sorted_json(value: object) -> str:
