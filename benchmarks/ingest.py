@@ -29,7 +29,6 @@ _TRACES_BY_CHANNEL = {
 }
 _PHOENIX_BATCHES = 10
 _CONVERSATIONS_PER_CLIENT = 20
-_AGENT_CALLS = _BATCH_CLIENTS * _CONVERSATIONS_PER_CLIENT * TURNS
 
 _Measurers = dict[tuple[str, str], Callable[[], float]]
 """For each system and channel, a function that sends it traffic and returns the rate."""
@@ -63,23 +62,25 @@ def _phoenix_rate(peer: Phoenix, traffic: Traffic) -> float:
     return peer.storing_rate(bodies, spans=BATCH * _PHOENIX_BATCHES, clients=_BATCH_CLIENTS)
 
 
-def _agent_bodies(traffic: AgentTraffic) -> list[bytes]:
+def _agent_bodies(traffic: AgentTraffic, conversations: int) -> list[bytes]:
     """Return requests in such an order that each client sends conversations of its own."""
-    by_client = [traffic.otlp_requests(_CONVERSATIONS_PER_CLIENT) for _ in range(_BATCH_CLIENTS)]
+    by_client = [traffic.otlp_requests(conversations) for _ in range(_BATCH_CLIENTS)]
     return [body for bodies in zip(*by_client, strict=True) for body in bodies]
 
 
-def _agent_rate(server: servers.Tracewheel, traffic: AgentTraffic) -> float:
+def _agent_rate(server: servers.Tracewheel, traffic: AgentTraffic, conversations: int) -> float:
     """Send conversations call by call, and return how many calls a second became searchable."""
-    bodies = _agent_bodies(traffic)
+    bodies = _agent_bodies(traffic, conversations)
     started = time.perf_counter()
     server.send("/v1/traces", bodies, _BATCH_CLIENTS)
     servers.wait_until(lambda: server.finds(traffic.last_unique_word), seconds=10)
-    return _AGENT_CALLS / (time.perf_counter() - started)
+    return _BATCH_CLIENTS * conversations * TURNS / (time.perf_counter() - started)
 
 
-def _phoenix_agent_rate(peer: Phoenix, traffic: AgentTraffic) -> float:
-    return peer.storing_rate(_agent_bodies(traffic), spans=_AGENT_CALLS, clients=_BATCH_CLIENTS)
+def _phoenix_agent_rate(peer: Phoenix, traffic: AgentTraffic, conversations: int) -> float:
+    bodies = _agent_bodies(traffic, conversations)
+    calls = _BATCH_CLIENTS * conversations * TURNS
+    return peer.storing_rate(bodies, spans=calls, clients=_BATCH_CLIENTS)
 
 
 def _median_rates(measurers: _Measurers, rounds: int) -> _Rates:
@@ -120,7 +121,7 @@ def _measure_single_calls(
 
 
 def _measure_agent(
-    peer: Phoenix, ours: dict[str, servers.Tracewheel], rounds: int
+    peer: Phoenix, ours: dict[str, servers.Tracewheel], rounds: int, conversations: int
 ) -> dict[str, Any]:
     """Return the rates, and each database's growth as a multiple of the conversations' size."""
     # Every system gets the same conversations.
@@ -128,7 +129,7 @@ def _measure_agent(
     measurers: _Measurers = {}
     sizers = {"phoenix": partial(disk.sqlite_bytes, peer.database)}
     for name, server in ours.items():
-        measurers[name, "agent"] = partial(_agent_rate, server, traffics[name])
+        measurers[name, "agent"] = partial(_agent_rate, server, traffics[name], conversations)
         sizers[name] = partial(disk.database_bytes, server)
     if postgresql := ours.get("postgresql"):
         url = postgresql.environment["DATABASE_URL"]
@@ -139,7 +140,7 @@ def _measure_agent(
     bytes_before = {name: size_of() for name, size_of in reversed(sizers.items())}
     rates = _median_rates(measurers, rounds)
     # A round takes Phoenix most of a minute, so it has only one.
-    phoenix_rate = partial(_phoenix_agent_rate, peer, traffics["phoenix"])
+    phoenix_rate = partial(_phoenix_agent_rate, peer, traffics["phoenix"], conversations)
     rates |= _median_rates({("phoenix", "agent"): phoenix_rate}, rounds=1)
 
     size_ratios = {}
@@ -160,12 +161,18 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--agent-only", action="store_true", help="send only the agent's traffic")
+    parser.add_argument(
+        "--conversations",
+        type=int,
+        default=_CONVERSATIONS_PER_CLIENT,
+        help="how many of the agent's conversations each client sends in a round",
+    )
     options = parser.parse_args()
 
     with ExitStack() as stack:
         peer = stack.enter_context(phoenix())
         ours = {name: stack.enter_context(servers.tracewheel(name)) for name in options.databases}
-        figures = {"agent": _measure_agent(peer, ours, options.rounds)}
+        figures = {"agent": _measure_agent(peer, ours, options.rounds, options.conversations)}
         if not options.agent_only:
             figures = _measure_single_calls(peer, ours, options.rounds) | figures
     print(json.dumps(figures))

@@ -56,5 +56,5 @@ def phoenix() -> Iterator[Phoenix]:
         program = servers.peer_command("phoenix", "phoenix", _PACKAGES)
         health_url = f"http://127.0.0.1:{port}/healthz"
         with servers.running([program, "serve"], environment, Path(folder, "log")):
-            servers.wait_until(lambda: servers.answers(health_url), seconds=120)
+            servers.wait_until(lambda: servers.answers(health_url))
             yield Phoenix(port, Path(folder, "phoenix.db"))

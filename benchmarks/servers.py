@@ -38,8 +38,12 @@ def free_port() -> int:
 
 
 def peer_command(name: str, command: str, packages: Sequence[str]) -> str:
-    """Return the path of a peer's command, installed at first use in an environment of its own."""
-    folder = Path(sys.prefix, "peers", name)
+    """Return the path of a peer's command, installed at first use in an environment of its own.
+
+    Those environments are in the folder that BENCHMARK_PEERS names, or else inside this one.
+    """
+    peers = os.environ.get("BENCHMARK_PEERS") or Path(sys.prefix, "peers")
+    folder = Path(peers, name).absolute()
     if not (folder / "installed").exists():
         print(f"Installing {name} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
