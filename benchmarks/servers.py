@@ -30,6 +30,8 @@ from webapp.core import bootstrap
 
 TRACEWHEEL = str(Path(sys.executable).with_name("tracewheel"))
 DATABASES = ("sqlite", "postgresql")
+# `httpx.get` would load the certificates again for each poll, and so slow the server it waits for.
+_poller = httpx.Client(timeout=120, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def free_port() -> int:
@@ -80,7 +82,7 @@ def wait_until(condition: Callable[[], object], seconds: float = 600) -> None:
 def answers(url: str) -> bool:
     """Say whether a GET of this address succeeds."""
     try:
-        return httpx.get(url).is_success
+        return _poller.get(url).is_success
     except httpx.TransportError:
         return False
 
@@ -187,7 +189,9 @@ class Tracewheel:
 
     def finds(self, word: str) -> bool:
         """Say whether a search for this word finds a trace."""
-        response = httpx.get(f"{self.url}/api/v1/traces", params={"q": word}, headers=self.headers)
+        response = _poller.get(
+            f"{self.url}/api/v1/traces", params={"q": word}, headers=self.headers
+        )
         return bool(response.json()["items"])
 
     def signed_in(self) -> httpx.Client:
