@@ -10,6 +10,7 @@ _SDK_FIELDS = frozenset(
     {"parts", "toolCalls", "toolCallId", "toolInvocations", "additional_kwargs"}
 )
 _OTHER_CONTENT_FIELDS = ("tool_calls", "function_call", "refusal", "reasoning_content", "audio")
+_PLAIN_FIELDS = frozenset({"role", "content", "tool_call_id"})
 _MEDIA_PARTS = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
 
 
@@ -49,6 +50,11 @@ def normalise_message(message: Json) -> Json:
 
     It is a pydantic validator, and so raises a ValueError for a message that is not valid.
     """
+    # Most messages are plain text, and each call of an agent brings all of them again.
+    is_plain = message.keys() <= _PLAIN_FIELDS and type(message.get("content")) is str
+    if is_plain and message.get("role") in ROLES:
+        return message
+
     role = str(message.get("role")).strip().lower()
     if role not in ROLES:
         raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role[:30]!r}")

@@ -36,7 +36,9 @@ def tool_definitions(tools: Any) -> list[Json]:
     for tool in map(parse_if_json, tools):
         if not isinstance(tool, dict):
             raise RecordError("tools: each one must be a JSON object.")
-        if functions := first_present(tool, "functionDeclarations", "function_declarations"):
+        if "function" in tool:
+            definitions.append(dict(tool))
+        elif functions := first_present(tool, "functionDeclarations", "function_declarations"):
             definitions += map(_definition, functions)
         elif "cachePoint" not in tool:
             definitions.append(_definition(tool.get("toolSpec", tool)))

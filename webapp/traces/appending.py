@@ -115,6 +115,8 @@ def _labelled_results(
         for entry, result in results.items()
         if result.draft and (entry.record.labels or targets & ids[entry])
     }
+    if not pks:
+        return {}
     drafts = {draft.pk: draft for draft in load_drafts(project, set(pks.values()))}
     return {entry: replace(results[entry], draft=drafts[pk]) for entry, pk in pks.items()}
 

@@ -73,6 +73,8 @@ _USAGE_ATTRIBUTES = {
     "cost": ("operation.cost", "llm.cost.total"),
 }
 _METADATA_ATTRIBUTES = ("service.name", "deployment.environment.name", "gen_ai.agent.name")
+_METADATA_PREFIXES = (_TRACELOOP_PREFIX, vercel.METADATA_PREFIX)
+_ID_ATTRIBUTES = _USER_ATTRIBUTES + _SESSION_ATTRIBUTES
 
 
 def is_model_call(span: Span) -> bool:
@@ -243,9 +245,9 @@ def _metadata_of(span: Span) -> Json:
     metadata = only_keys(attributes, _METADATA_ATTRIBUTES)
 
     for name, value in span.attributes.items():
-        if name in _USER_ATTRIBUTES or name in _SESSION_ATTRIBUTES:
+        if not name.startswith(_METADATA_PREFIXES) or name in _ID_ATTRIBUTES:
             continue
-        for prefix in (_TRACELOOP_PREFIX, vercel.METADATA_PREFIX):
+        for prefix in _METADATA_PREFIXES:
             if name.startswith(prefix):
                 metadata[name.removeprefix(prefix)] = value
 
