@@ -13,9 +13,10 @@ from learning.formats.langfuse_generations import (
     read_messages_of,
 )
 from learning.formats.messages.plain_parts import has_unknown_parts
-from learning.formats.native import LabelRecord, TraceRecord, read_as
+from learning.formats.native import LabelRecord, TraceRecord
 from learning.formats.parts import Json, first_present, usage_of
 from learning.formats.times import latency_ms
+from learning.formats.validation import read_as
 from learning.formats.verdicts import names_a_verdict, verdict_of
 from learning.types.conversation import SYSTEM_ROLES
 from learning.types.json_values import as_text, parse_if_json

@@ -6,11 +6,12 @@ from typing import Any
 from learning.errors import RecordError
 from learning.formats.errors import failed_call
 from learning.formats.free_form import read_traced_call
-from learning.formats.native import LabelRecord, TraceRecord, read_as
+from learning.formats.native import LabelRecord, TraceRecord
 from learning.formats.parts import Json, first_present, usage_of
 from learning.formats.scores import read_scores
 from learning.formats.times import latency_ms
 from learning.formats.tools import tools_in
+from learning.formats.validation import read_as
 from learning.formats.verdicts import names_a_verdict
 from learning.types import digest
 from learning.types.json_values import parse_if_json

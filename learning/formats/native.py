@@ -3,31 +3,28 @@
 These records are the public ingest format, so their fields keep their names.
 """
 
-import re
-from collections.abc import Callable
 from datetime import MAXYEAR, MINYEAR, UTC, datetime
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
-    ValidationError,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
 
-from learning.errors import RecordError
+from learning.formats.exported_fields import EXPORTED_SHAPES, are_settings
 from learning.formats.legacy_functions import with_tool_calls
 from learning.formats.messages.plain_parts import has_unknown_parts
 from learning.formats.native_messages import normalise_message
-from learning.formats.parts import is_list_of_objects, without_nulls
+from learning.formats.parts import without_nulls
 from learning.formats.request_settings import read_settings
 from learning.formats.scores import read_scores
+from learning.formats.validation import read_as
 from learning.types import Conversation, Message, RequestSettings, digest
-from learning.types.json_values import storable
 
 SPLITS = ("train", "validation", "held-out")
 """The splits, from the nearest to training to the furthest from it."""
@@ -39,9 +36,7 @@ The provider keeps the session's history, and the request does not name the repl
 MAX_NAME_LENGTH = 200
 
 _UNKNOWN_PART = "A part of an unknown kind is kept as it came. No turn from there on trains."
-_MAX_CAUSES_NAMED = 3
-_MAX_LOCATION_LENGTH = 200
-_Model = TypeVar("_Model", bound=BaseModel)
+_EXPORTED_SHAPES = EXPORTED_SHAPES | {"split": lambda value: value in SPLITS}
 
 
 # The types of the records' fields.
@@ -93,58 +88,6 @@ CallSettings = Annotated[RequestSettings | None, BeforeValidator(_valid_settings
 SettingsByTurn = Annotated[
     dict[int, RequestSettings], BeforeValidator(_valid_settings_by_turn), _AN_OBJECT
 ]
-
-
-# An export adds some fields to a trace. A sender may have a field of the same name, which is told
-# from ours by its shape, and goes into the metadata.
-
-
-def _are_labels(value: object) -> bool:
-    return is_list_of_objects(value) and all("verdict" in item for item in value)
-
-
-def _are_calls(value: object) -> bool:
-    return is_list_of_objects(value) and all("turn" in item for item in value)
-
-
-def _are_texts(value: object) -> bool:
-    if not isinstance(value, list):
-        return False
-    return all(isinstance(item, str) for item in value)
-
-
-def _is_proposal(value: object) -> bool:
-    return isinstance(value, dict) and "judge_error" in value
-
-
-def _are_settings(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return value.keys() <= RequestSettings.model_fields.keys()
-
-
-def _are_settings_by_turn(value: object) -> bool:
-    """Tell whether a value maps the positions of turns to request settings."""
-    if not isinstance(value, dict):
-        return False
-    return all(
-        re.fullmatch("[0-9]{1,9}", turn) and _are_settings(settings)
-        for turn, settings in value.items()
-    )
-
-
-_EXPORTED_SHAPES: dict[str, Callable[[Any], bool]] = {
-    "labels": _are_labels,
-    "calls": _are_calls,
-    "scores": lambda value: isinstance(value, dict),
-    "warnings": _are_texts,
-    "linked": _are_texts,
-    "proposed_wrong_turn": _is_proposal,
-    "split": lambda value: value in SPLITS,
-    "incomplete": lambda value: isinstance(value, bool),
-    "request_settings": _are_settings,
-    "request_settings_history": _are_settings_by_turn,
-}
 
 
 # The records.
@@ -344,7 +287,7 @@ def read_trace(raw: Any) -> TraceRecord:
 def requests_in(fields: dict[str, Any]) -> list[Any]:
     """Return the places where a native record can have its request's settings."""
     exported = fields.get("request_settings")
-    if _are_settings(exported):
+    if are_settings(exported):
         return [exported, fields]
     return [fields]
 
@@ -362,33 +305,3 @@ def read_call(call: dict[str, Any], /, **trace: Any) -> TraceRecord:
         "timestamp": call.get("timestamp"),
     }
     return read_trace(defaults | trace | {"calls": [call]})
-
-
-def read_as(model: type[_Model], raw: Any, warnings: set[str] | None = None) -> _Model:
-    """Validate parsed JSON as a pydantic model, or raise a RecordError that says why not.
-
-    A field that is null takes its default. What a database cannot hold is replaced, and is named
-    in `warnings`.
-    """
-    if not isinstance(raw, dict):
-        raise RecordError("A record must be a JSON object.")
-    if warnings is None:
-        warnings = set()
-    fields = storable(without_nulls(raw), warnings)
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise RecordError(describe_validation_error(error)) from error
-
-
-def describe_validation_error(error: ValidationError) -> str:
-    """Put the first few causes of a validation error into sentences."""
-    sentences = []
-    for cause in error.errors(include_input=False)[:_MAX_CAUSES_NAMED]:
-        location = ".".join(str(step) for step in cause["loc"])
-        message = cause["msg"].removeprefix("Value error, ")
-        if location:
-            sentences.append(f"{location[:_MAX_LOCATION_LENGTH]}: {message}.")
-        else:
-            sentences.append(f"{message}.")
-    return " ".join(sentences)

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from learning.clients.openai_errors import error_response
 from learning.errors import RecordError, UserError
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.models.lora import check_adapter
 from learning.models.parser import text_before_any
 from learning.sampling.decoding import generation_for

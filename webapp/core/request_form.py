@@ -8,7 +8,7 @@ from django.utils.text import capfirst
 from pydantic import BaseModel
 
 from learning.errors import RecordError, UserError
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 
 _T = TypeVar("_T")
 

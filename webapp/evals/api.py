@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from ninja import Router
 
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from webapp.core.api_bodies import parse_body
 from webapp.evals import actions
 from webapp.evals.forms import RuleRequest

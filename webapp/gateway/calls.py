@@ -11,8 +11,9 @@ from starlette.datastructures import Headers
 
 from learning.errors import RecordError
 from learning.formats.entries import Entry, RawRecord, RefusedEntry, TraceEntry
-from learning.formats.native import Messages, Name, read_as, read_trace
+from learning.formats.native import Messages, Name, read_trace
 from learning.formats.request_settings import chat_fields
+from learning.formats.validation import read_as
 from learning.types import Message, text_of
 from learning.types.json_values import parse_json
 from webapp.deployments.serving import ServedCandidate

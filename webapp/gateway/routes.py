@@ -18,7 +18,7 @@ from learning.clients.inference import BLOCKED_ADDRESS_STATUS, InferenceError
 from learning.clients.openai_errors import error_body, error_response
 from learning.clients.server_sent_events import DONE_EVENT, encode_event
 from learning.errors import RecordError
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.server.disconnects import until_disconnect
 from learning.types.json_values import dump_json, parse_request, storable_text
 from webapp.deployments.serving import without_streaming

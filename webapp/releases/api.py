@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.rewards.terms import NonEmptyText
 from webapp.core.api_bodies import parse_body
 from webapp.deployments.actions import set_promotion_paused

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from pydantic import ValidationError
 
-from learning.formats.native import describe_validation_error
+from learning.formats.validation import describe_validation_error
 from webapp.releases.rule import PreferencesWithRule
 
 _SOURCES = [

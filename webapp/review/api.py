@@ -3,7 +3,7 @@
 from ninja import Router
 
 from learning.errors import RecordError, UserError
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.types.json_values import parse_request
 from webapp.projects.access import KeyRequest
 from webapp.review import agreement, queue_api

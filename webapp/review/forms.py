@@ -7,7 +7,8 @@ from django.http import QueryDict
 
 from learning.datasets.unchanged_corrections import without_repeats
 from learning.errors import RecordError, UserError
-from learning.formats.native import LabelRecord, read_as
+from learning.formats.native import LabelRecord
+from learning.formats.validation import read_as
 from learning.types import Conversation, Reply
 from webapp.core.long_text import is_shown_whole
 from webapp.datasets.models import Proposal

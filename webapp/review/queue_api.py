@@ -7,7 +7,8 @@ from ninja import Router
 from pydantic import BaseModel, ConfigDict, Field
 
 from learning.errors import UserError
-from learning.formats.native import CorrectedCall, LabelRecord, read_as
+from learning.formats.native import CorrectedCall, LabelRecord
+from learning.formats.validation import read_as
 from webapp.core.api_bodies import parse_body
 from webapp.projects.access import KeyRequest
 from webapp.review import answering, assignment

@@ -7,7 +7,7 @@ from django import forms
 from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError
-from learning.formats.native import describe_validation_error
+from learning.formats.validation import describe_validation_error
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS, LONGEST_NAME, MOST_TERMS
 from learning.types.json_values import parse_json

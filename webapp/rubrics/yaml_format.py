@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from learning.errors import RecordError, UserError
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.rewards.terms import Rubric
 from learning.types.json_values import MAX_DEPTH, TOO_DEEP
 

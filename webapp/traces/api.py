@@ -9,7 +9,8 @@ from django.http import HttpResponseBase
 from ninja import Router
 from pydantic import BaseModel
 
-from learning.formats.native import FeedbackRecord, TraceRecord, read_as
+from learning.formats.native import FeedbackRecord, TraceRecord
+from learning.formats.validation import read_as
 from learning.types.json_values import parse_request
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope

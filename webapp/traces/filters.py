@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
 
 from learning.errors import RecordError, UserError
-from learning.formats.native import Moment, Source, read_as
+from learning.formats.native import Moment, Source
+from learning.formats.validation import read_as
 
 _Text = Annotated[str, Field(max_length=1000)]
 _REPEATABLE_FIELDS = ("tag", "metadata")

@@ -4,7 +4,7 @@ from typing import Any
 
 from ninja import Router
 
-from learning.formats.native import read_as
+from learning.formats.validation import read_as
 from learning.server.schemas import ChatRequest
 from learning.types.json_values import parse_request
 from webapp.projects.access import KeyRequest

@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 from pydantic import ValidationError
 
 from learning.errors import UserError
-from learning.formats.native import describe_validation_error
+from learning.formats.validation import describe_validation_error
 from learning.rewards.terms import Rubric
 from webapp.core.errors import Conflict
 from webapp.projects.access import PageRequest
