@@ -37,7 +37,7 @@ FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume 
     environment-tool environment-survey environment-play episode leaderboard-start prompts
     prompts-optimise prompts-selection study-cancel synthetic-write run-thumbs learning-curve-start
     learning-curve-cancel"""
-FOR_OPERATORS = "operations job-retry"
+FOR_OPERATORS = "operations job-retry lost-calls-dismiss"
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
 
