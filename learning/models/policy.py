@@ -25,6 +25,7 @@ from learning.models.pretrained import load_pretrained
 from learning.models.quantisation import (
     check_quantisation,
     is_quantised,
+    keep_differentiable,
     loading_options,
     uses_bitsandbytes,
 )
@@ -115,6 +116,7 @@ def load_model(name: str, dtype: torch.dtype, *, four_bit: bool = False) -> Any:
         options["device_map"] = {"": best_device()}
     loader = _auto_class(name, config)
     model = load_pretrained(loader, name, dtype=dtype, use_safetensors=True, **options)
+    keep_differentiable(model)
     return model.requires_grad_(False).eval()
 
 

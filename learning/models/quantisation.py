@@ -60,6 +60,16 @@ def loading_options(config: Any, dtype: torch.dtype, *, four_bit: bool) -> dict[
     return {}
 
 
+def keep_differentiable(model: Any) -> None:
+    """Stop bitsandbytes from repacking four-bit weights, as it does on a CPU with AVX512-BF16.
+
+    The repacked form is for inference alone: the gradients that pass through it are wrong.
+    """
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+
+
 def is_quantised(model: Any) -> bool:
     """Tell whether bitsandbytes holds a loaded model's weights."""
     return any(getattr(model, flag, False) for flag in ("is_loaded_in_4bit", "is_loaded_in_8bit"))
