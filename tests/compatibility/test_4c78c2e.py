@@ -14,13 +14,15 @@ from tests.compatibility.comparing import (
     with_parsed_output,
 )
 
-# The accepted difference: these config keys had fixed defaults. Left unset, each is null until the
+# An accepted difference: these config keys had fixed defaults. Left unset, each is null until the
 # run chooses its value.
 CHOSEN_BY_THE_RUN = "(token_budget|max_prompt_tokens|warm_start_batch|rollouts)"
 ACCEPTED = [
     rf".* > config > as object > {CHOSEN_BY_THE_RUN}: default was \S+ and is None",
     rf" > GET /api/v1/schedule .* > config > {CHOSEN_BY_THE_RUN} was \S+ and is None",
     rf" > (POST|PUT) /api/v1/(runs|forecasts|schedule) .* > {CHOSEN_BY_THE_RUN} as \w+ is gone",
+    # SQLite now also overwrites what is deleted, so that erased text leaves the file.
+    r".* > OPTIONS > init_command was '(?P<old>.*)' and is '(?P=old); PRAGMA secure_delete=ON'",
 ]
 
 

@@ -3,9 +3,8 @@
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from webapp.core import disk_full, spool
@@ -28,11 +27,12 @@ def overview(request: PageRequest) -> HttpResponse:
 
 
 @login_required
-@require_POST
 def dismiss_loss(request: PageRequest) -> HttpResponse:
     """Take the warning of lost calls off every page, until more are lost."""
     if not request.user.is_superuser:
         raise PermissionDenied
+    if request.method != "POST":
+        return HttpResponseNotAllowed(["POST"])
     disk_full.dismiss_lost_calls()
     return redirect("operations")
 
