@@ -10,7 +10,7 @@ _MOST_TRAFFIC = 2000
 _ROUND_TWO_TOKENS = 80_000
 _SHORT_REPLY_TOKENS = 16
 # On a CPU, the default number of groups would take an hour by itself.
-_GRPO_ON_LONG_REPLIES: dict[str, Any] = {"steps": 20, "tasks_per_step": 24}
+_GRPO_ON_LONG_REPLIES: dict[str, Any] = {"steps": 40, "tasks_per_step": 16, "validate_every": 20}
 
 
 class Demo(SimulatedApp):
