@@ -65,7 +65,9 @@ def test_two_ranks_give_one_ranks_update_though_one_is_killed_and_end_cleanly(ti
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "lfm2"])
-def test_ranks_with_unequal_shares_give_the_plain_pass_results(family, tmp_path):
+def test_ranks_with_unequal_shares_give_the_plain_pass_results(family, tmp_path, monkeypatch):
+    # On a CPU with AVX512-BF16, importing bitsandbytes would ask the model hub for a kernel.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     name = save_family(tmp_path / "model", family)
     policy = with_adapter(load_weightless_policy(name, torch.float32), None, TrainingConfig())
     for weight in lora.trainable_weights(policy.model).values():
