@@ -80,13 +80,13 @@ class TrainingConfig(BaseModel):
         None, gt=0, description="GRPO's learning rate. Unset: from the model's size."
     )
     optimiser: OptimiserName | None = Field(
-        None, description="GRPO's optimiser. Unset: from the model's size and the data."
+        None, description="GRPO's optimiser. Unset: from the model and the data."
     )
     advantage: Advantage | None = Field(
         None,
         description=(
             "`centred` trains on all of a group's rollouts, and `best` on its best alone. "
-            "Unset: from the model's size and the data."
+            "Unset: from the model and the data."
         ),
     )
     scaling: Scaling = Field(

@@ -33,7 +33,7 @@ _LABELS_AND_HELP = {
     "tasks_per_step": ("Tasks in a step", ""),
     "group_size": ("Rollouts for each task", ""),
     "rate": ("GRPO learning rate", ""),
-    "advantage": ("Advantage", ""),
+    "advantage": ("Advantage", "Best trains on a group's best rollout alone."),
     "scaling": ("Advantage scaling", ""),
     "min_spread": ("Least spread of rewards", "Groups with less are skipped."),
     "ratio_cap": ("Cap on the importance ratio", ""),
