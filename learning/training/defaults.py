@@ -25,6 +25,7 @@ _DRAWS_OF_EACH_TASK = 2
 _MIN_STEPS = 20
 _MAX_STEPS = 40
 _USUAL_GROUP_SIZE = 8
+_RANKED_GROUP_SIZE = 32
 _LARGE_GROUP_SIZE = 256
 _PATIENCE_WITH_A_SERVICE = 2
 _GRPO_RATE = 2e-5
@@ -102,6 +103,9 @@ def with_defaults(
             optimiser = "muon"
         if config.scaling == "mean":
             advantage = "best"
+            if any(isinstance(term, RankTerm) for term in rubric.terms):
+                # One call ranks a whole group, and the best of a larger one is more often right.
+                group_size = _RANKED_GROUP_SIZE
 
     defaults = {
         "steps": _steps(tasks, config),
