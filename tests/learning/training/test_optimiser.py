@@ -1,8 +1,11 @@
 import pytest
 import torch
 
+from learning.models.policy import load_base_info
+from learning.rewards.terms import RankTerm, Rubric
+from learning.training.config import TrainingConfig
 from learning.training.optimiser import Optimiser
-from learning.training.plan import TrainingData
+from learning.training.plan import TrainingData, TrainingPlan
 from tests import tiny
 
 
@@ -67,3 +70,14 @@ def test_the_update_after_a_warm_start_on_long_json_has_its_own_defaults(
     resolved = tiny.plan(tiny_model, TrainingData(tasks, examples), **config).config
 
     assert (resolved.optimiser, resolved.rate, resolved.advantage) == expected
+
+
+@pytest.mark.parametrize(("reply", "expected"), [(LONG_JSON, 32), (LONG_TEXT, 8)])
+def test_a_judge_ranks_larger_groups_of_long_json(tiny_model, reply, expected):
+    tasks = [tiny.with_reference(task, reply) for task in tiny.tasks(8)]
+    rubric = Rubric(terms=[RankTerm(name="Ranked", criterion="It is right.")])
+    data = TrainingData(tasks, tiny.examples(tasks))
+
+    plan = TrainingPlan.of(load_base_info(tiny_model), rubric, TrainingConfig(), data)
+
+    assert plan.config.group_size == expected
