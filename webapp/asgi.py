@@ -15,6 +15,9 @@ from starlette.types import ASGIApp
 from webapp.core.bootstrap import set_up_django, tune_garbage_collector
 from webapp.core.large_requests import CollectAfterLargeRequests
 
+# A project has one writer at a time, so a third would mostly wait.
+_STORING_PROCESSES = 2
+
 
 def _not_found(request: Request, error: Exception) -> Response:
     """Answer what reaches no app: a missing static file, or a path with a line break in it."""
@@ -26,8 +29,10 @@ def create_app() -> Starlette:
     from webapp.gateway.routes import Gateway
     from webapp.operations.monitoring import Monitor
     from webapp.traces.intake import Intake
+    from webapp.traces.storing_processes import StoringProcesses
 
     gateway = Gateway()
+    intake = Intake(StoringProcesses(_STORING_PROCESSES))
     monitor = Monitor(gateway.recorder)
     static = StaticFiles(
         directory=settings.ASSETS / "static",
@@ -38,7 +43,7 @@ def create_app() -> Starlette:
     return Starlette(
         routes=[
             *gateway.routes,
-            *Intake().routes,
+            *intake.routes,
             *monitor.routes,
             Mount("/static", static),
             Mount("", CollectAfterLargeRequests(django)),

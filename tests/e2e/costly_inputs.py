@@ -42,6 +42,12 @@ def tool_use(result):
     ]
 
 
+def resident_bytes():
+    """Count the processes that store large requests too."""
+    web = psutil.Process()
+    return sum(process.memory_info().rss for process in [web, *web.children()])
+
+
 class Sender:
     def __init__(self, client, project):
         self.client = client
@@ -49,7 +55,7 @@ class Sender:
         self.outcomes = {}
 
     def note(self, name, send, times=1):
-        before = psutil.Process().memory_info().rss
+        before = resident_bytes()
         started = time.process_time()
         for _ in range(times):
             reply = send()
@@ -57,7 +63,7 @@ class Sender:
             "status": reply.status_code,
             "text": reply.text if len(reply.text) < 50_000 else "",
             "bytes": len(reply.content),
-            "kept_megabytes": (psutil.Process().memory_info().rss - before) // MEGABYTE,
+            "kept_megabytes": (resident_bytes() - before) // MEGABYTE,
         }
         # If a cap ends this process, these lines show how far it came.
         print(f"{name}: {time.process_time() - started:.2f} s of CPU", file=sys.stderr, flush=True)
@@ -190,9 +196,12 @@ def main():
         httpx.Client(base_url=url, headers=headers, cookies=cookies, timeout=None) as client,
     ):
         client.get("/p/shop/rubric/").raise_for_status()
-        cap = psutil.Process().memory_info().data + HEADROOM
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+        # This starts the process that large requests go to.
+        assert client.post(WEBHOOK, content=b" " * MEGABYTE).status_code == 400
+        for process in [psutil.Process(), *psutil.Process().children()]:
+            cap = process.memory_info().data + HEADROOM
+            process.rlimit(resource.RLIMIT_DATA, (cap, cap))
+            process.rlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
 
         sender = Sender(client, project)
         send_expanding_bodies(sender)

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -18,6 +20,7 @@ from tests.e2e.browsing import create_admin, follow, press
 from tests.spans import chat, chat_span, request_of
 from tests.support import shared, wait_for
 from tests.webapp.helpers import trace
+from webapp.cli.supervisor import free_port
 
 ASK = """
 import asyncio, sys
@@ -111,6 +114,44 @@ def test_every_acknowledged_trace_outlives_sigkill_once(installation):
     searched = installation.run("export", "--project", "shop", "--filter", "q=a").stdout
     searched += installation.run("export", "--project", "shop", "--filter", "q=ships").stdout
     assert searched.count("\n") == len(stored)
+
+
+def test_large_requests_are_stored_by_processes_that_are_replaced_and_end_with_the_web(
+    installation,
+):
+    port = free_port()
+    installation.url = f"http://127.0.0.1:{port}"
+    app = installation.project("shop")
+    command = [sys.executable, "-m", "uvicorn", "--factory", "webapp.asgi:create_app"]
+    web = psutil.Popen([*command, "--port", str(port)], env=installation.environment)
+
+    def send(number):
+        records = [trace("word " * 50_000, id=number), {"messages": "hello"}]
+        return app.post("/api/v1/traces", json=records)
+
+    def storing_processes():
+        return [child for child in web.children() if "spawn_main" in " ".join(child.cmdline())]
+
+    try:
+        wait_for(lambda: any(each.status == "LISTEN" for each in web.net_connections()))
+        with ThreadPoolExecutor(4) as senders:
+            receipts = [reply.json() for reply in senders.map(send, range(8))]
+        assert [receipt["ids"] for receipt in receipts] == [[str(n)] for n in range(8)]
+        assert {receipt["rejected"][0]["index"] for receipt in receipts} == {1}
+
+        refusal = app.post("/v1/traces", content=b"\xff" * 300_000)
+        assert (refusal.status_code, b"not an OTLP request" in refusal.content) == (400, True)
+
+        killed = storing_processes()
+        assert len(killed) == 2
+        for process in killed:
+            process.kill()
+        assert [send(8).status_code, send(8).status_code] == [503, 200]
+        assert len(app.get("/api/v1/traces").json()["items"]) == 9
+        [replacement] = storing_processes()
+    finally:
+        web.kill()
+    wait_for(lambda: not replacement.is_running() or replacement.status() == psutil.STATUS_ZOMBIE)
 
 
 @pytest.mark.slow

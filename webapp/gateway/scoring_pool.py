@@ -5,15 +5,12 @@ That is done in other processes, since the learned term needs torch and a judge 
 
 import asyncio
 import logging
-import multiprocessing
-import os
-import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from learning.sampling.best_of_n import SampledCall, with_one_choice
-from webapp.core.bootstrap import set_up_django
+from webapp.core.child_processes import django_processes
 
 logger = logging.getLogger(__name__)
 
@@ -21,17 +18,6 @@ _PROCESSES = 2
 _TIMEOUT_SECONDS = 60
 
 _PendingChoice = asyncio.Future[dict[str, Any]]
-
-
-def _start_scoring_process() -> None:
-    threading.Thread(target=_exit_with_the_gateway, daemon=True).start()
-    set_up_django()
-
-
-def _exit_with_the_gateway() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(0)
 
 
 def _choose_replies(candidate_id: int, samplings: list[SampledCall]) -> list[dict[str, Any]]:
@@ -93,11 +79,7 @@ class BestOfNScorer:
 
     async def _score(self, candidate_id: int, samplings: list[SampledCall]) -> list[dict[str, Any]]:
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(
-                max_workers=_PROCESSES,
-                mp_context=multiprocessing.get_context("spawn"),
-                initializer=_start_scoring_process,
-            )
+            self._pool = django_processes(_PROCESSES)
         pool = self._pool
 
         try:

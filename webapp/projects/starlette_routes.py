@@ -5,6 +5,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -38,6 +39,16 @@ class Refusal(UserError):
         return {"Retry-After": "2"} if self.status == 503 else {}
 
 
+@contextmanager
+def refusing_while_busy() -> Iterator[None]:
+    """Refuse the request with a 503 if the database is busy or away, and connect anew next time."""
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        connection.close()
+        raise Refusal(503, "The database is busy or away: try again.") from error
+
+
 async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
     """Call a function that uses the database, from async code.
 
@@ -45,11 +56,8 @@ async def in_database(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.k
     """
 
     def call() -> _T:
-        try:
+        with refusing_while_busy():
             return function(*args, **kwargs)
-        except (OperationalError, InterfaceError) as error:
-            connection.close()
-            raise Refusal(503, "The database is busy or away: try again.") from error
 
     return await sync_to_async(call)()
 

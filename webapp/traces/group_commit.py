@@ -52,7 +52,7 @@ class GroupCommit:
                 entries += batch.entries
 
         try:
-            results = await in_database(_store, leader.project, leader.via, entries)
+            results = await in_database(commit, leader.project, leader.via, entries)
         except Exception as error:
             # The project's other batches would wait just as long, one after another.
             for batch in self._pending:
@@ -65,6 +65,7 @@ class GroupCommit:
         self._pending = [batch for batch in self._pending if batch.result is None]
 
 
-def _store(project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
+def commit(project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
+    """Store a batch, or fail before its sender would give up waiting."""
     with database.lock_timeout(_LOCK_TIMEOUT_SECONDS):
         return ingest(project=project, entries=entries, via=via)

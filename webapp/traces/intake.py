@@ -1,6 +1,6 @@
 """The routes that take traces: the webhook and OTLP. They answer after the commit."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from google.protobuf import json_format
@@ -15,35 +15,32 @@ from starlette.routing import Route
 
 from learning.errors import RecordError, UserError
 from learning.formats import otlp
-from learning.formats.entries import Entry, RefusedEntry
-from learning.formats.reader import ReadOptions, read_bytes
-from learning.types.json_size import MAX_OTLP_VALUES
-from learning.types.json_values import parse_request, storable_text
+from learning.formats.entries import Entry
+from learning.types.json_values import storable_text
 from webapp.core import spool
 from webapp.projects.models import ApiKey, Scope
 from webapp.projects.starlette_routes import Refusal, authenticate, in_database, read_body
 from webapp.traces import database
 from webapp.traces.group_commit import GroupCommit
-from webapp.traces.ingest import batches, without_admin_fields
-from webapp.traces.label_limits import refusing_large_labels
 from webapp.traces.receipts import NO_CONTENT_ADVICE, Receipt
 from webapp.traces.refusals import log_refused_request
 from webapp.traces.refused_requests import drop_frames, status_of
+from webapp.traces.request_bodies import BodyReader, IntakeRequest, read_any_format, read_otlp
 from webapp.traces.responses import WebhookError
+from webapp.traces.storing_processes import StoringProcesses
 
-_MAX_REFUSED = 10_000
 _MAX_OTLP_ERRORS = 3
 _LARGE_BODY_BYTES = 32 << 10
-
-_BodyReader = Callable[[bytes, bool], Iterable[Entry]]
-"""Takes a request's body, and whether its key has the admin scope."""
+# Smaller requests gain more by sharing a commit.
+_OWN_PROCESS_BYTES = 192 << 10
 
 
 class Intake:
     """The Starlette routes for ingest, which share one queue of commits."""
 
-    def __init__(self) -> None:
+    def __init__(self, processes: StoringProcesses | None = None) -> None:
         self._commits = GroupCommit()
+        self._processes = processes
         handlers: dict[str, Callable[[Request], Awaitable[Response]]] = {
             "/api/v1/traces": self._webhook,
             "/v1/traces": partial(self._otlp, "traces"),
@@ -57,7 +54,7 @@ class Intake:
 
     async def _webhook(self, request: Request) -> Response:
         try:
-            receipt = await self._receive(request, _read_any_format)
+            receipt = await self._receive(request, read_any_format)
         except Refusal as error:
             body = WebhookError(error=storable_text(str(error)))
             return JSONResponse(body.as_json(), error.status, error.headers)
@@ -71,18 +68,17 @@ class Intake:
             # may still be in the gateway's spool.
             await run_in_threadpool(spool.wait_for_earlier_calls)
         try:
-            receipt = await self._receive(request, partial(_read_otlp, signal, is_json))
+            receipt = await self._receive(request, partial(read_otlp, signal, is_json))
         except Refusal as error:
             status = Status(message=storable_text(str(error)))
             return _otlp_response(status, is_json, error.status, error.headers)
         return _otlp_response(_otlp_receipt(signal, receipt), is_json)
 
-    async def _receive(self, request: Request, read: _BodyReader) -> Receipt:
+    async def _receive(self, request: Request, read: BodyReader) -> Receipt:
         """Store a request's records. Raise `Refusal` if the whole request is refused."""
         key = await authenticate(request, Scope.INGEST, Scope.ADMIN)
-        via = request.url.path
         try:
-            return await self._store(key, via, await read_body(request), read)
+            return await self._store(request, key, read)
         except (UserError, RecordError) as error:
             status = status_of(error)
             cause = str(error)
@@ -90,67 +86,36 @@ class Intake:
 
         # With a 503, the database could not take the log entry either.
         if status != 503:
-            await in_database(_log_refusal, key, via, cause)
+            await in_database(_log_refusal, key, request.url.path, cause)
         raise Refusal(status, cause)
 
-    async def _store(self, key: ApiKey, via: str, body: bytes, read: _BodyReader) -> Receipt:
-        trusted = Scope.ADMIN in key.scopes
-        entries = _until_too_many_refused(read(body, trusted))
-        if not trusted:
-            entries = without_admin_fields(entries)
-        unread_batches = batches(refusing_large_labels(entries))
+    async def _store(self, request: Request, key: ApiKey, read: BodyReader) -> Receipt:
+        received = IntakeRequest(
+            project=key.project,
+            via=request.url.path,
+            body=await read_body(request),
+            read=read,
+            trusted=Scope.ADMIN in key.scopes,
+        )
+        receipt = None
+        if self._processes and len(received.body) >= _OWN_PROCESS_BYTES:
+            receipt = await self._processes.store(received, sender=request.client)
+        return receipt or await self._store_here(received)
+
+    async def _store_here(self, request: IntakeRequest) -> Receipt:
+        unread_batches = request.batches()
 
         async def next_batch() -> list[Entry] | None:
-            if len(body) < _LARGE_BODY_BYTES:
+            if len(request.body) < _LARGE_BODY_BYTES:
                 return next(unread_batches, None)
             # Reading would block the event loop, and a third thread would fight for the GIL.
             return await in_database(next, unread_batches, None)
 
         receipt = Receipt()
         while batch := await next_batch():
-            results = await self._commits.store(key.project, via, batch)
-            for entry, result in zip(batch, results, strict=True):
-                receipt.add(entry, result)
+            results = await self._commits.store(request.project, request.via, batch)
+            receipt.add_all(batch, results)
         return receipt
-
-
-def _read_any_format(body: bytes, trusted: bool) -> Iterator[Entry]:
-    label_source = "reviewer" if trusted else "user"
-    options = ReadOptions(label_source=label_source, only_utf_8=True)
-    entries = iter(read_bytes(body, options))
-    first = next(entries, None)
-    if first is None:
-        raise UserError("The request holds no trace.")
-    yield first
-    yield from entries
-
-
-def _read_otlp(signal: otlp.Signal, is_json: bool, body: bytes, trusted: bool) -> Iterator[Entry]:
-    if is_json or body.startswith(b"{"):
-        request = parse_request(body, MAX_OTLP_VALUES)
-        if not isinstance(request, dict):
-            raise UserError("An OTLP request must be a JSON object.")
-        entries = otlp.read_json_request(request)
-    else:
-        entries = otlp.read_protobuf(body, signal)
-
-    for index, entry in enumerate(entries):
-        entry.index = index
-        yield entry
-
-
-def _until_too_many_refused(entries: Iterable[Entry]) -> Iterator[Entry]:
-    refused = 0
-    for entry in entries:
-        if isinstance(entry, RefusedEntry):
-            refused += 1
-        if refused > _MAX_REFUSED:
-            cause = (
-                f"{_MAX_REFUSED:,} records were refused, so this one and the rest were not read."
-            )
-            yield RefusedEntry(cause, index=entry.index)
-            return
-        yield entry
 
 
 def _log_refusal(key: ApiKey, via: str, error: str) -> None:

@@ -60,6 +60,10 @@ class Receipt:
             error = storable_text(prefix + result.error)
             self.rejected.append(WebhookRejection(index=entry.index, error=error))
 
+    def add_all(self, entries: list[Entry], results: list[RecordResult]) -> None:
+        for entry, result in zip(entries, results, strict=True):
+            self.add(entry, result)
+
     @property
     def kept_any(self) -> bool:
         """Say whether any record was stored or already known."""

@@ -9,7 +9,7 @@ from django.db import connection
 
 from tests.spans import chat, chat_span, request_of
 from tests.webapp.helpers import trace
-from webapp.traces import drafts, group_commit, intake
+from webapp.traces import drafts, group_commit, request_bodies
 
 
 def test_a_trace_of_17_mb_is_stored_whole_and_found(api):
@@ -35,7 +35,7 @@ def test_deep_nesting_costs_only_its_record(api):
 
 
 def test_endless_rubbish_is_not_read_to_its_end(api, project, monkeypatch):
-    monkeypatch.setattr(intake, "_MAX_REFUSED", 1100)
+    monkeypatch.setattr(request_bodies, "_MAX_REFUSED", 1100)
     rejected = api.post("/traces", b"{}\n" * 100_000).json()["rejected"]
     assert (len(rejected), project.refused.count()) == (1101, 1000)
     assert "the rest were not read" in rejected[-1]["error"]
