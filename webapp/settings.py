@@ -175,6 +175,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "webapp.core.sign_in_redirects.sign_in_redirects",
     "webapp.core.spool.read_your_calls",
     "axes.middleware.AxesMiddleware",
 ]
@@ -193,6 +194,7 @@ TEMPLATES = [
                 "webapp.core.disk_full",
                 "webapp.core.navigation",
                 "webapp.core.template_filters",
+                "webapp.review.template_tags",
                 "webapp.rubrics.template_tags",
             ],
         },

@@ -14,6 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.e2e.processes import Process, kill_with_children
+from tests.e2e.watched_browser import WatchedBrowser
 from tests.support import wait_for
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -106,6 +107,7 @@ def installation(tmp_path, tiny_model, request):
 
 @pytest.fixture
 def browser():
+    """The test fails if any page that it opens logs an error, or has a script or request fail."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("Chromium is not on PATH")
@@ -113,24 +115,14 @@ def browser():
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield launched
+        watched = WatchedBrowser(launched)
+        yield watched
+        # The server has gone by now, so whatever the pages report from here on does not count.
+        problems = list(watched.problems)
         launched.close()
+    assert problems == []
 
 
 @pytest.fixture
 def page(browser):
-    """The test fails if a script or a request of the page does."""
-    opened = browser.new_page()
-    problems = []
-    opened.on("pageerror", lambda error: problems.append(error))
-    opened.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
-
-    def note_blocked(message):
-        # plotly tries to add the styles of its maps, which no page has.
-        if "Content Security" in message.text and "plotly" not in message.location["url"]:
-            problems.append(message.text)
-
-    opened.on("console", note_blocked)
-    opened.problems = problems
-    yield opened
-    assert problems == []
+    return browser.new_page()

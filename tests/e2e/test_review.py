@@ -53,11 +53,11 @@ def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installat
     page.route("**/review/items/*/", lambda route: route.abort())
     seen.append(keys(page, "b", "b"))
     expect(page.get_by_text("Not saved yet: 1 answer")).to_be_visible()
-    page.on("dialog", lambda dialog: dialog.accept())
     page.reload()
     expect(page.get_by_text("Not saved yet: 1 answer")).to_be_visible()
     page.unroute("**/review/items/*/")
     expect(page.get_by_text("Not saved yet")).to_be_hidden(timeout=30_000)
+    page.problems[:] = [url for url in page.problems if "/review/items/" not in str(url)]
     seen.append(keys(page, "g"))
 
     found = wait_for(lambda: len(stored := labels()) == 50 and stored)

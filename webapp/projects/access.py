@@ -10,7 +10,9 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 from ninja.security import HttpBearer
 
@@ -79,10 +81,11 @@ def _role_of(user: User, project: Project) -> Role:
 
 
 def _redirect_back(request: PageRequest) -> HttpResponseBase:
-    origin = request.headers.get("Referer", "")
-    if url_has_allowed_host_and_scheme(origin, request.get_host()):
-        return redirect(origin)
-    return redirect("traces", request.project.name)
+    page = request.headers.get("Referer", "")
+    if not url_has_allowed_host_and_scheme(page, request.get_host()):
+        page = reverse("traces", args=[request.project.name])
+    # htmx would follow a plain redirect, and draw the whole page inside a part of itself.
+    return HttpResponseClientRedirect(page) if request.htmx else redirect(page)
 
 
 def find_key(secret: str, *any_of: Scope) -> ApiKey | None:

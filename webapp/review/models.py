@@ -1,5 +1,7 @@
 """Review queues and their items, side-by-side comparisons, and the jobs that propose and rank."""
 
+from datetime import timedelta
+
 from django.db import models
 from django.utils import timezone
 
@@ -8,6 +10,8 @@ from webapp.core.jobs import ACTIVE, Job
 from webapp.core.queues import JobQueue
 from webapp.projects.models import Project
 from webapp.traces.models import Label, Source, Split, Trace, Verdict
+
+RESERVATION = timedelta(minutes=15)
 
 
 class Priority(models.TextChoices):
@@ -135,7 +139,7 @@ class Item(models.Model):
     # Kept here too, so that agreement still counts an answer whose label lost a settlement.
     verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
     label = models.ForeignKey(Label, models.SET_NULL, null=True, related_name="+")
-    # The labels that a second look withdrew, which an undo brings back.
+    # The labels that a second look or a settlement withdrew, which an undo brings back.
     overruled = models.JSONField(default=list)
 
     class Meta:
@@ -155,6 +159,32 @@ class Item(models.Model):
         if self.label and self.label.note:
             summary += f": {self.label.note}"
         return summary
+
+    @property
+    def wrong_turn(self) -> int | None:
+        """Return the turn that the answer flags bad, if it names one."""
+        return self.label.turn if self.label and self.verdict == Verdict.BAD else None
+
+    @property
+    def finding(self) -> str:
+        """Return the verdict, with the wrong reply's number where there are several replies."""
+        turns = self.trace.conversation.turns
+        if self.wrong_turn is None or self.wrong_turn not in turns or len(turns) == 1:
+            return self.verdict
+        return f"{self.verdict} at reply {turns.index(self.wrong_turn) + 1}"
+
+    def disagrees_with(self, other: "Item") -> bool:
+        """Say whether two answers have different verdicts, or name different wrong turns."""
+        if self.verdict != other.verdict:
+            return True
+        wrong_turns = {self.wrong_turn, other.wrong_turn} - {None}
+        return len(wrong_turns) > 1
+
+
+def is_reserved() -> models.Q:
+    """Return the condition that an item's reservation still holds."""
+    since = timezone.now() - RESERVATION
+    return models.Q(state=ItemState.RESERVED, reserved_at__gt=since, queue__closed=False)
 
 
 class Comparison(models.Model):
