@@ -53,9 +53,21 @@ def hash_key(secret: str) -> str:
 
 
 @transaction.atomic
-def create_api_key(*, project: Project, name: str, scopes: Sequence[str], actor: str) -> str:
-    """Create a key and return its secret, of which only a hash is stored."""
-    secret = f"tw_{secrets.token_urlsafe(32)}"
+def create_api_key(
+    *, project: Project, name: str, scopes: Sequence[str], actor: str, token: str = ""
+) -> str:
+    """Create a key and return its secret, of which only a hash is stored.
+
+    `token` is the secret's random part, if the caller has one. A repeat of it makes no second key.
+    """
+    secret = f"tw_{token or secrets.token_urlsafe(32)}"
+    project.lock()
+    earlier = project.keys.filter(sha256=hash_key(secret)).first()
+    if earlier and earlier.revoked_at:
+        raise Conflict("The key that this form made has been revoked. Create a new one.")
+    if earlier:
+        return secret
+
     prefix = secret[:8]
     project.keys.create(
         name=name, prefix=prefix, sha256=hash_key(secret), scopes=list(scopes), created_by=actor

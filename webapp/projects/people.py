@@ -19,6 +19,7 @@ from webapp.projects.models import ApiKey, Invitation, Membership, Project, Role
 _SETUP_SALT = "first-admin"
 _SETUP_SECONDS = 24 * 3600
 _INVITATION_LASTS = timedelta(days=7)
+_FINGERPRINT_LENGTH = 12
 
 
 @transaction.atomic
@@ -87,14 +88,26 @@ def remove_member(
 
 
 @transaction.atomic
-def invite(*, project: Project, invitee: str, role: str, actor: str) -> str:
-    """Create an invitation and return its link's secret, of which only a hash is stored."""
-    secret = secrets.token_urlsafe(32)
+def invite(*, project: Project, invitee: str, role: str, actor: str, secret: str = "") -> str:
+    """Create an invitation and return its link's secret, of which only a hash is stored.
+
+    A `secret` that is given twice makes no second invitation, and revives none that has ended.
+    """
+    secret = secret or secrets.token_urlsafe(32)
+    project.lock()
+    if find_invitation(secret):
+        return secret
+
+    sha256 = hash_key(secret)
+    fingerprint = f"sha256:{sha256[:_FINGERPRINT_LENGTH]}"
+    if project.audit_log.filter(action="invitation.create", details__link=fingerprint).exists():
+        raise Conflict("The invitation that this form made has ended. Create a new one.")
+
     until = timezone.now() + _INVITATION_LASTS
     project.invitations.create(
-        invitee=invitee, role=role, sha256=hash_key(secret), invited_by=actor, expires_at=until
+        invitee=invitee, role=role, sha256=sha256, invited_by=actor, expires_at=until
     )
-    audit(project, actor, "invitation.create", invitee=invitee, role=role)
+    audit(project, actor, "invitation.create", invitee=invitee, role=role, link=fingerprint)
     return secret
 
 
@@ -109,14 +122,26 @@ def find_invitation(secret: str) -> Invitation | None:
 
 
 @transaction.atomic
-def accept_invitation(*, invitation: Invitation, user: User) -> None:
-    """Add the user to the project. One who is a member already keeps their role."""
+def accept_invitation(*, invitation: Invitation, user: User) -> Role:
+    """Add the user to the project, and return their role. A member's role can only rise."""
+    project = invitation.project
+    project.lock()
     deleted, _ = Invitation.objects.filter(pk=invitation.pk).delete()
     if not deleted:
         raise Conflict("This invitation has been used.")
-    project = invitation.project
-    project.memberships.get_or_create(user=user, defaults={"role": invitation.role})
-    audit(project, user.username, "invitation.accept", invitee=invitation.invitee)
+
+    membership, _ = project.memberships.get_or_create(user=user, defaults={"role": invitation.role})
+    if not Role(membership.role).includes(Role(invitation.role)):
+        membership.role = invitation.role
+        membership.save(update_fields=["role"])
+    audit(
+        project,
+        user.username,
+        "invitation.accept",
+        invitee=invitation.invitee,
+        role=membership.role,
+    )
+    return Role(membership.role)
 
 
 @transaction.atomic

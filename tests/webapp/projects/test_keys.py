@@ -1,7 +1,11 @@
+import re
 from importlib import import_module
 
+import pytest
 from django.apps import apps
+from django.utils import timezone
 
+from tests.webapp.helpers import trace
 from tests.webapp.pages import text_of_page
 from webapp.projects.actions import create_api_key
 from webapp.projects.people import set_member
@@ -42,3 +46,21 @@ def test_removing_a_member_offers_to_revoke_their_keys(project, signed_in, api_w
     assert list(project.keys.exclude(revoked_at=None).values_list("name", flat=True)) == ["laptop"]
     assert api_with(secrets["laptop"]).get("/traces").status_code == 401
     assert api_with(secrets["production"]).get("/traces").status_code == 200
+
+
+@pytest.mark.parametrize("page", ["settings/keys/", "connect/"])
+def test_a_reload_shows_the_same_key_until_it_is_revoked(project, signed_in, api_with, page):
+    admin = signed_in("admin")
+
+    def send(token):
+        form = {"name": "app", "scopes": ["ingest"], "csrfmiddlewaretoken": token}
+        return admin.post(f"/p/shop/{page}", form, follow=True).text
+
+    first, reloaded, another = (re.search(r"tw_[\w-]{43}", send(token))[0] for token in "aab")
+    assert first == reloaded != another
+    assert project.keys.filter(created_by="admin").count() == 2
+    assert api_with(first).post("/traces", trace()).status_code == 200
+
+    project.keys.update(revoked_at=timezone.now())
+    assert "has been revoked" in send("a")
+    assert not project.keys.filter(revoked_at=None).exists()

@@ -59,6 +59,25 @@ def test_an_invitation_ends_with_its_week_or_its_senders_role(project, signed_in
     assert roles(project) == {"admin": "viewer"}
 
 
+def test_an_invitation_raises_a_members_role_and_never_lowers_it(project, signed_in):
+    admin = signed_in("admin")
+    member = signed_in("viewer")
+    for role in ("reviewer", "viewer"):
+        page = member.post(invite(admin, role), follow=True).text
+        assert "Your role in shop is reviewer." in page
+        assert roles(project)["viewer"] == "reviewer"
+
+
+def test_a_reload_makes_no_second_invitation_and_revives_none(project, signed_in):
+    admin = signed_in("admin")
+    url = "/p/shop/settings/invitations/"
+    form = {"invitee": "A colleague", "role": "admin", "csrfmiddlewaretoken": "a"}
+    assert admin.post(url, form).context["link"] == admin.post(url, form).context["link"]
+    admin.post(f"{url}{project.invitations.get().pk}/")
+    assert "has ended" in admin.post(url, form, follow=True).text
+    assert not project.invitations.exists()
+
+
 def test_sign_in_is_throttled_for_one_name_and_address(db, client):
     User.objects.create_user(**ACCOUNT)
     tries = [client.post("/sign-in/", ACCOUNT | {"password": "guess"}) for _ in range(5)]

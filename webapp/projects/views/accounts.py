@@ -44,7 +44,8 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
     if request.method == "POST" and (request.user.is_authenticated or form.is_valid()):
         try:
             if isinstance(request.user, User):
-                people.accept_invitation(invitation=found, user=request.user)
+                role = people.accept_invitation(invitation=found, user=request.user)
+                messages.success(request, f"Your role in {found.project} is {role}.")
             else:
                 user = people.join_as_new(invitation=found, **form.cleaned_data)
                 login(request, user, AUTH_BACKEND)

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST
 from learning.errors import UserError
 from webapp.projects import actions, people
 from webapp.projects.access import PageRequest, project_view
+from webapp.projects.form_secrets import secret_of_form
 from webapp.projects.forms import InvitationForm, KeyForm, MemberForm
 from webapp.projects.models import Role
 
@@ -32,13 +33,18 @@ def team(request: PageRequest) -> HttpResponse:
 
 
 @project_view(Role.ADMIN)
-@require_POST
 def add_key(request: PageRequest) -> HttpResponse:
+    """Create a key, and show it. The address stays in the address bar, and may be reopened."""
+    if request.method != "POST":
+        return redirect("people", request.project)
     form = KeyForm(request.POST)
     if not form.is_valid():
         return _page(request, key_form=form)
     key = actions.create_api_key(
-        project=request.project, actor=request.user.username, **form.cleaned_data
+        project=request.project,
+        actor=request.user.username,
+        token=secret_of_form(request),
+        **form.cleaned_data,
     )
     return render(request, "projects/new_key.html", {"project": request.project, "key": key})
 
@@ -83,13 +89,18 @@ def remove_member(request: PageRequest, pk: int) -> HttpResponse:
 
 
 @project_view(Role.ADMIN)
-@require_POST
 def invite(request: PageRequest) -> HttpResponse:
+    """Create an invitation, and show its link. This address too may be reopened."""
+    if request.method != "POST":
+        return redirect("people", request.project)
     form = InvitationForm(request.POST, auto_id="invite_%s")
     if not form.is_valid():
         return _page(request, invitation_form=form)
     secret = people.invite(
-        project=request.project, actor=request.user.username, **form.cleaned_data
+        project=request.project,
+        actor=request.user.username,
+        secret=secret_of_form(request),
+        **form.cleaned_data,
     )
     link = request.build_absolute_uri(reverse("invitation", args=[secret]))
     return _page(request, link=link)

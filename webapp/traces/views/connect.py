@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.actions import create_api_key
+from webapp.projects.form_secrets import secret_of_form
 from webapp.projects.models import Project, Role, Scope
 from webapp.traces.export import raw_line
 from webapp.traces.models import IgnoredCount
@@ -32,6 +33,7 @@ def connect(request: PageRequest) -> HttpResponse:
             name="Connect page",
             scopes=[Scope.INGEST, Scope.INFERENCE],
             actor=request.user.username,
+            token=secret_of_form(request),
         )
 
     context = _arrivals(project)
