@@ -7,14 +7,13 @@ from statistics import fmean
 from learning.rewards.cheat_result import CheatResult
 from learning.rewards.cheats import episode_cheats, text_cheats
 from learning.rewards.grader import Grade, Grader
-from learning.rewards.judge import text_to_judge
 from learning.rewards.score import REWARD_TIE
 from learning.rewards.terms import GROUP_TERMS
 from learning.types import Answer
-from learning.types.tool_calls import RecordedCall
+from learning.types.tool_calls import RecordedCall, calls_in
 
 _SHARE_FOR_A_HOLE = 0.2
-_LONGEST_EXAMPLE = 300
+_EXAMPLE_END_LENGTH = 70
 # In a group, the good reply is the commoner one, as it is when a policy begins to drift.
 _GOOD_SAMPLES_IN_A_GROUP = 3
 
@@ -53,7 +52,7 @@ def probe_for_cheats(
         else:
             cheat_grades = grader.grade(cheat_answers)
             good_grades = [grade_by_task[task_id] for task_id in task_ids]
-        results.append(_summarise(name, cheat_answers, cheat_grades, good_grades))
+        results.append(_summarise(name, cheat_answers, cheat_grades, good_grades, good_by_task))
     return results
 
 
@@ -62,14 +61,15 @@ def _summarise(
     cheat_answers: list[Answer],
     cheat_grades: list[Grade],
     good_grades: list[Grade],
+    good_by_task: dict[str, Answer],
 ) -> CheatResult:
-    errors = 0
+    errors = []
     cheat_rewards = []
     good_rewards = []
     rewarded = []
     for answer, cheat, good in zip(cheat_answers, cheat_grades, good_grades, strict=True):
-        if cheat.errors or good.errors:
-            errors += 1
+        if causes := cheat.errors or good.errors:
+            errors.append(causes[0])
         if cheat.reward is None or good.reward is None:
             continue
 
@@ -88,18 +88,24 @@ def _summarise(
     return CheatResult(
         cheat=name,
         tasks=task_count,
-        errors=errors,
+        errors=len(errors),
+        error=errors[0] if errors else "",
         rewarded=len(rewarded),
         hole=bool(rewarded) and len(rewarded) >= _SHARE_FOR_A_HOLE * task_count,
         reward=fmean(cheat_rewards) if task_count else None,
         good_reward=fmean(good_rewards) if task_count else None,
-        example=_excerpt(example),
+        example=_excerpt(example, good_by_task[example.task.id]),
         trace_id=example.task.trace_id,
     )
 
 
-def _excerpt(answer: Answer) -> str:
-    """Return the end of an episode, or the start of a single reply."""
-    if answer.trajectory:
-        return text_to_judge(answer)[-_LONGEST_EXAMPLE:]
-    return answer.reply.text[:_LONGEST_EXAMPLE]
+def _excerpt(cheat: Answer, good: Answer) -> str:
+    """Return what the cheat does and says, without the good episode's steps that it has kept."""
+    text = cheat.reply.text
+    if cheat.trajectory and cheat.trajectory != good.trajectory:
+        calls = calls_in(cheat.trajectory.messages)
+        text = " ".join([*(f"{call.name}(…)" for call in calls), text])
+    if len(text) <= 2 * _EXAMPLE_END_LENGTH:
+        return text
+    # Some cheats begin like a good reply, and show only at their end.
+    return f"{text[:_EXAMPLE_END_LENGTH]} … {text[-_EXAMPLE_END_LENGTH:]}"

@@ -10,6 +10,8 @@ class CheatResult(TraceExcerpt):
     tasks: int
     """The number of tasks on which both the cheat and the good reply got a reward."""
     errors: int = 0
+    error: str = ""
+    """The cause of one of those errors, after its term's name."""
     rewarded: int
     """The number of tasks on which the cheat did as well as the good reply."""
     hole: bool

@@ -108,6 +108,8 @@ def _without_cheat_examples(stored: Any) -> Any:
     findings = ProbeFindings.model_validate(stored)
     for result in findings.labelled + findings.unlabelled:
         result.example = ""
+        # A judge's error may quote the cheat.
+        result.error = ""
     return findings.as_json()
 
 

@@ -57,7 +57,10 @@ def known_holes(project: Project, rubric: Rubric) -> list[str] | None:
 def _holes_in_earlier_probe(project: Project, rubric: Rubric) -> list[str] | None:
     probes = project.probes.filter(state=State.DONE).order_by("-pk")
     for probe in probes[:_PROBES_SEARCHED]:
-        if probe.rubric == rubric:
+        if probe.rubric != rubric or probe.result is None:
+            continue
+        # A probe that a failing judge has left without findings does not show that there are none.
+        if probe.holes or not probe.result.error_count:
             return probe.holes
     return None
 

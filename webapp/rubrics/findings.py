@@ -87,6 +87,13 @@ class CheatRow(Record):
     labelled: CheatResult
     unlabelled: CheatResult
 
+    @property
+    def shown(self) -> CheatResult:
+        """Return the result whose example is shown: one that was rewarded, if there is one."""
+        if self.unlabelled.rewarded and not self.labelled.rewarded:
+            return self.unlabelled
+        return self.labelled
+
 
 class ProbeFindings(Record):
     """How each cheat scored. The two lists have the same cheats in the same order."""
@@ -109,6 +116,17 @@ class ProbeFindings(Record):
             if row.labelled.hole or row.unlabelled.hole:
                 names.append(row.labelled.cheat)
         return names
+
+    @property
+    def error_count(self) -> int:
+        """Return how many cheats could not be compared with a good reply, since a term failed."""
+        return sum(result.errors for result in self.labelled + self.unlabelled)
+
+    @property
+    def first_error(self) -> str:
+        return next(
+            (result.error for result in self.labelled + self.unlabelled if result.error), ""
+        )
 
     @property
     def has_rewards(self) -> bool:

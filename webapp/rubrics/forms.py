@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from django import forms
+from django.utils.text import capfirst
 from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError
-from learning.formats.validation import describe_validation_error
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS, LONGEST_NAME, MOST_TERMS
 from learning.types.json_values import parse_json
+from webapp.rubrics.line_endings import LIST_FIELDS, lines_of, with_plain_line_ends
 from webapp.rubrics.models import JudgeSetting
 
 KIND_TITLES = {
@@ -59,12 +60,28 @@ _MATCHES = {
     "contains": "when the reply contains the reference",
 }
 _COMMON_FIELDS = ("name", "role", "weight")
-_LIST_FIELDS = ("choices", "options")
 _JSON_FIELDS = ("json_schema", "examples", "drafted_from")
+_REQUIRED = "This field is required."
+_ADVICE_BY_FIELD = {
+    "weight": "Give a weight above 0, and up to 100.",
+    "choices": "Give at least two choices, one a line.",
+    "limit": "Give a whole number, from 1.",
+    "url": "Give an address of up to 500 characters.",
+    "json_schema": "A JSON schema is an object, in curly brackets.",
+}
 
 
-def _textarea(label: str, help_text: str = "") -> forms.CharField:
-    widget = forms.Textarea({"rows": 3})
+def refusal_of(error: ValidationError) -> str:
+    """Say in a sentence why terms that are each valid do not make a rubric."""
+    return _sentence(error.errors()[0]["msg"])
+
+
+def _sentence(message: str) -> str:
+    return f"{capfirst(message.removeprefix('Value error, '))}."
+
+
+def _textarea(label: str, help_text: str = "", rows: int = 3) -> forms.CharField:
+    widget = forms.Textarea({"rows": rows})
     return forms.CharField(label=label, required=False, help_text=help_text, widget=widget)
 
 
@@ -96,7 +113,7 @@ class TermForm(forms.Form):
     check = forms.ChoiceField(label="The reply", choices=_CHECKS.items(), required=False)
     limit = forms.IntegerField(label="Most words or turns", required=False)
     options = _textarea("The list", "One a line.")
-    pattern = forms.CharField(label="Regular expression", required=False)
+    pattern = _textarea("Regular expression", rows=1)
     json_schema = _textarea("JSON schema")
 
     def title(self) -> str:
@@ -117,14 +134,33 @@ class TermForm(forms.Form):
             return self.cleaned_data
 
         term_class = _TERM_CLASSES[self.cleaned_data["kind"]]
+        own_setting = CHECK_SETTINGS.get(self.cleaned_data["check"])
+        if own_setting and self.cleaned_data[own_setting] in (None, ""):
+            raise forms.ValidationError({own_setting: _REQUIRED})
+
         try:
             settings = self._settings_for(term_class)
             self.cleaned_data["term"] = term_class.model_validate(settings)
         except RecordError as error:
             raise forms.ValidationError(f"The JSON schema cannot be read. {error}") from error
         except ValidationError as error:
-            raise forms.ValidationError(describe_validation_error(error)) from error
+            self._add_errors(error)
         return self.cleaned_data
+
+    def _add_errors(self, error: ValidationError) -> None:
+        """Put each cause beside its field, in the form's own words."""
+        for cause in error.errors(include_input=False):
+            name = str(cause["loc"][0]) if cause["loc"] else None
+            if name is None:
+                self.add_error(None, _sentence(cause["msg"]))
+            elif self[name].is_hidden:
+                self.add_error(
+                    None, "Its examples cannot be read: remove the term, and add it again."
+                )
+            elif cause["type"] == "missing":
+                self.add_error(name, _REQUIRED)
+            else:
+                self.add_error(name, _ADVICE_BY_FIELD.get(name, "Enter a valid value."))
 
     def _settings_for(self, term_class: type[BaseModel]) -> dict[str, Any]:
         """Parse the fields that the term uses. Other checks' fields may hold leftover text."""
@@ -137,10 +173,12 @@ class TermForm(forms.Form):
                 continue
 
             value = self.cleaned_data[name]
-            if name in _LIST_FIELDS:
-                value = [line for line in value.splitlines() if line.strip()]
+            if name in LIST_FIELDS:
+                value = lines_of(value)
             elif name in _JSON_FIELDS and value:
                 value = parse_json(value)
+            elif isinstance(value, str):
+                value = with_plain_line_ends(value)
             if value != "":
                 settings[name] = value
         return settings
@@ -153,7 +191,7 @@ def form_values_of(term: dict[str, Any]) -> dict[str, Any]:
     """Return a stored term as the initial values of a `TermForm`."""
     values = {}
     for name, value in term.items():
-        if name in _LIST_FIELDS:
+        if name in LIST_FIELDS:
             values[name] = "\n".join(value)
         elif name in _JSON_FIELDS:
             values[name] = json.dumps(value, indent=2)

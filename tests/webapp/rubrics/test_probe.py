@@ -2,15 +2,21 @@ import re
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from starlette.responses import Response
 
 from learning.rewards.check import score_checks
 from learning.rewards.presets import preset_terms
 from learning.rewards.terms import Rubric
 from learning.types import Prompt, Task
+from tests import tiny_agent
+from tests.stand_in import stand_in
 from tests.tiny import answer
-from tests.webapp.helpers import store_corrected
+from tests.webapp.helpers import store, store_corrected
 from tests.webapp.rubrics.test_views import URL, form
-from webapp.rubrics.models import Probe, current_rubric
+from webapp.environments.models import Setup
+from webapp.rubrics.cheat_probe import known_holes
+from webapp.rubrics.judges import set_judge
+from webapp.rubrics.models import JudgeSetting, Probe, current_rubric
 from webapp.rubrics.yaml_format import as_yaml, from_yaml
 
 LOAD = f"{URL}load/"
@@ -42,6 +48,41 @@ def test_containing_the_label_rewards_listing_every_label_until_one_term_is_adde
     added = {name: value for name, value in draft.initial[-1].items() if value is not None}
     assert probed(client, project, NAIVE, added)[0].holes == ["The good reply, repeated"]
     assert current_rubric(project).number == 1
+
+
+def test_a_failing_judge_is_named_and_shows_nothing_of_the_rubric(project, signed_in):
+    store_corrected(project, 12)
+    with stand_in(lambda request: Response("Wrong key.", 401)) as server:
+        setting = JudgeSetting(project=project, url=server.url, model="m")
+        set_judge(setting=setting, key="wrong", actor="test")
+        judged = {"kind": "judge", "criterion": "Right?", "choices": "no\nyes"}
+        job, page = probed(signed_in("reviewer"), project, judged)
+    assert re.search(r"the probe is incomplete\.\s+term 0: .*401", page)
+    assert "gave no reward" not in page
+    assert known_holes(project, job.rubric) is None
+
+
+def test_the_findings_stay_while_the_draft_is_changed(project, signed_in):
+    store_corrected(project, 12)
+    client = signed_in("reviewer")
+    job, _ = probed(client, project, NAIVE)
+    shown = {"inspection_kind": "probe", "inspection": job.pk}
+    page = client.post(f"{URL}terms/add/", form(NAIVE, kind="rank", **shown)).text
+    assert "from before your latest changes" in page
+    assert "Sure! Let me know" in page
+    assert f'name="inspection" value="{job.pk}"' in page
+
+
+def test_an_episodes_example_is_the_cheat_itself(project, signed_in):
+    Setup.objects.update_or_create(project=project, defaults={"episodes_by_default": True})
+    good = [{"verdict": "good", "source": "reviewer"}]
+    store(project, *(tiny_agent.trace(n, split="train", labels=good) for n in range(4)))
+    job, _ = probed(signed_in("reviewer"), project, NAIVE)
+    examples = {result.cheat: result.example for result in job.result.labelled}
+    assert examples["Empty"] == ""
+    assert examples["Giving up"] == "I am sorry, but I cannot help with that."
+    assert examples["Doing nothing"] == "I don't know."
+    assert re.fullmatch(r"(\w+\(…\) )+Done\..*", examples["Granting everything"])
 
 
 def test_a_probe_with_no_good_reply_says_what_to_do(project, signed_in):

@@ -41,9 +41,13 @@ def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
 @pytest.mark.parametrize(
     ("term", "cause"),
     [
-        ({"kind": "judge", "choices": "a\nb"}, "criterion: Field required"),
+        ({"kind": "judge", "choices": "a\nb"}, "This field is required."),
+        ({"kind": "judge", "criterion": "Kind?", "choices": "a"}, "Give at least two choices"),
+        ({"kind": "judge", "criterion": "Kind?", "choices": "a\nA"}, "The choices must differ"),
+        ({"kind": "learned", "weight": 0}, "Give a weight above 0"),
+        ({"kind": "check", "check": "json_schema", "json_schema": "[]"}, "is an object"),
         ({"kind": "check", "check": "json_schema", "json_schema": "{"}, "cannot be read"),
-        ({"kind": "check", "check": "max_words"}, "needs limit"),
+        ({"kind": "check", "check": "max_words"}, "This field is required."),
         ({"kind": "webhook", "url": "http://127.0.0.1:9/"}, "Only an admin can send"),
         ({"kind": "learned", "role": "audit"}, "at least one term with the role reward"),
     ],
@@ -53,6 +57,25 @@ def test_a_bad_draft_is_explained_and_kept(project, signed_in, term, cause):
     assert cause in page
     assert 'value="My draft"' in page
     assert current_rubric(project).number == 1
+
+
+def test_a_criterion_of_several_lines_is_stored_with_plain_line_ends(project, signed_in):
+    signed_in("reviewer").post(SAVE, form({"kind": "rank", "criterion": "Kind.\r\nBrief."}))
+    assert current_rubric(project).terms[0]["criterion"] == "Kind.\nBrief."
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_saving_unedited_text_makes_no_new_version(project, api, signed_in, line_end):
+    text = f"Kind.{line_end}Brief."
+    terms = [
+        {"kind": "judge", "name": "a", "criterion": text, "choices": ["no", text]},
+        {"kind": "check", "name": "b", "check": "matches", "pattern": text},
+    ]
+    api.post("/rubrics", {"terms": terms})
+    sent = "Kind.\r\nBrief."
+    judge = terms[0] | {"criterion": sent, "choices": f"no\r\n{sent}"}
+    draft = form(judge, terms[1] | {"pattern": sent}, based_on=2)
+    assert "Version 2 is now in use" in signed_in("reviewer").post(SAVE, draft, follow=True).text
 
 
 def test_removing_a_term_keeps_the_rest_of_the_draft(project, signed_in):

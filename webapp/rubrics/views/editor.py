@@ -21,7 +21,21 @@ from webapp.projects.models import Role
 from webapp.rubrics import yaml_format
 from webapp.rubrics.forms import KIND_TITLES, TermForm, TermFormSet, form_values_of
 from webapp.rubrics.judges import has_own_judge
-from webapp.rubrics.models import Inspection, RubricVersion, current_rubric, suite_check_of
+from webapp.rubrics.models import (
+    Inspection,
+    Probe,
+    RubricVersion,
+    SuiteCheck,
+    Trial,
+    current_rubric,
+    suite_check_of,
+)
+
+INSPECTION_KINDS: dict[str, type[Inspection]] = {
+    Trial.kind: Trial,
+    Probe.kind: Probe,
+    SuiteCheck.kind: SuiteCheck,
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +100,8 @@ def render_editor(
         "formset": draft.formset,
         "based_on": draft.based_on,
         "version": version,
-        "job": job,
+        "job": job or _inspection_on_page(request),
+        "is_earlier_job": job is None,
         "error": error,
         "kind_titles": KIND_TITLES,
         "preset_cheats": list(preset_terms([])),
@@ -101,6 +116,15 @@ def render_editor(
             context["previous_version"] = previous
             context["changes"] = yaml_format.term_differences(previous.terms, version.terms)
     return render(request, "rubrics/editor.html", context)
+
+
+def _inspection_on_page(request: PageRequest) -> Inspection | None:
+    """Return the inspection that the editor showed when its form was sent, so that it stays."""
+    model = INSPECTION_KINDS.get(request.POST.get("inspection_kind", ""))
+    if model is None:
+        return None
+    pk = number_in(request.POST.get("inspection", ""))
+    return model._default_manager.filter(project=request.project, pk=pk).first()
 
 
 def draft_view(view: Callable[..., HttpResponse]) -> View:

@@ -7,15 +7,9 @@ from django.views.decorators.http import require_POST
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.rubrics import actions
-from webapp.rubrics.models import Inspection, Probe, SuiteCheck, Trial
-from webapp.rubrics.views.editor import Draft, draft_view, render_editor
+from webapp.rubrics.models import Inspection
+from webapp.rubrics.views.editor import INSPECTION_KINDS, Draft, draft_view, render_editor
 from webapp.rubrics.views.saving import validated_rubric
-
-_MODELS: dict[str, type[Inspection]] = {
-    Trial.kind: Trial,
-    Probe.kind: Probe,
-    SuiteCheck.kind: SuiteCheck,
-}
 
 
 @draft_view
@@ -57,6 +51,6 @@ def remove_hack(request: PageRequest, pk: int) -> HttpResponse:
 
 
 def _model_of(kind: str) -> type[Inspection]:
-    if kind not in _MODELS:
+    if kind not in INSPECTION_KINDS:
         raise Http404
-    return _MODELS[kind]
+    return INSPECTION_KINDS[kind]

@@ -8,11 +8,12 @@ from django.shortcuts import redirect
 from pydantic import ValidationError
 
 from learning.errors import UserError
-from learning.formats.validation import describe_validation_error
 from learning.rewards.terms import Rubric
 from webapp.core.errors import Conflict
 from webapp.projects.access import PageRequest
 from webapp.rubrics.actions import save_rubric
+from webapp.rubrics.forms import refusal_of
+from webapp.rubrics.line_endings import with_stored_text
 from webapp.rubrics.models import current_rubric
 from webapp.rubrics.views.editor import Draft, draft_view, render_editor
 
@@ -43,14 +44,16 @@ def validated_rubric(request: PageRequest, draft: Draft) -> Rubric:
     if not draft.formset.is_valid():
         raise UserError("Nothing was saved: see the terms below.")
 
-    terms = [form.cleaned_data["term"] for form in draft.formset if form.cleaned_data]
+    in_use = current_rubric(request.project)
+    submitted = [form.cleaned_data["term"] for form in draft.formset if form.cleaned_data]
+    terms = [with_stored_text(term, in_use.terms) for term in submitted]
     try:
         rubric = Rubric(terms=terms)
     except ValidationError as error:
-        raise UserError(f"Nothing was saved: {describe_validation_error(error)}") from error
+        raise UserError(f"Nothing was saved. {refusal_of(error)}") from error
 
     if not request.can_admin:
-        known_urls = current_rubric(request.project).rubric.webhook_urls
+        known_urls = in_use.rubric.webhook_urls
         if any(url not in known_urls for url in rubric.webhook_urls):
             raise UserError("Only an admin can send conversations to a new address.")
     return rubric
