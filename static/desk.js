@@ -1,5 +1,5 @@
 // The page of a review queue. It loads the next items ahead, and saves answers in the background.
-import { restore, showProposal } from "./flagging.js";
+import { restore, showConversation } from "./flagging.js";
 import { Outbox, post } from "./outbox.js";
 
 const ITEMS_AHEAD = 2;
@@ -20,18 +20,21 @@ const outbox = new Outbox(`tracewheel ${desk.dataset.owner}`, onReply);
 let isLoading = false;
 let isQueueExhausted = false;
 let retryTimer = 0;
+// Answers from before this page was loaded can be undone too.
+let hasEarlierAnswers = Boolean(desk.dataset.hasAnswers) || outbox.answers.length > 0;
+let isFetchingEarlierAnswer = false;
 
 function render() {
   const currentItem = waitingItems[0] ?? null;
   if (itemSlot.firstElementChild !== currentItem) {
     itemSlot.replaceChildren(...waitingItems.slice(0, 1));
     window.scrollTo(0, 0);
-    showProposal();
+    showConversation();
   }
 
   renderProgress();
   document.getElementById("empty").hidden = waitingItems.length > 0 || !isQueueExhausted;
-  undoButton.disabled = !answeredItems.length;
+  undoButton.disabled = isFetchingEarlierAnswer || !(answeredItems.length || hasEarlierAnswers);
 }
 
 function renderProgress() {
@@ -199,10 +202,42 @@ itemSlot.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
 
-undoButton.addEventListener("click", () => {
-  const item = answeredItems.pop();
+function undo(item) {
   waitingItems.unshift(item);
   sendAnswer(item, { action: "undo" });
+}
+
+/** Undo the latest answer that the server has, once it has all that were given. */
+async function undoEarlierAnswer() {
+  const status = document.getElementById("last");
+  isFetchingEarlierAnswer = true;
+  render();
+  try {
+    await outbox.flush();
+    const response = await fetch(desk.dataset.latest);
+    if (!response.ok || response.redirected) throw new Error(response.statusText);
+
+    hasEarlierAnswers = response.status === 200;
+    if (hasEarlierAnswers) {
+      desk.dataset.answered = Math.max(0, desk.dataset.answered - 1);
+      desk.dataset.left = Number(desk.dataset.left) + 1;
+      undo(parseItem(await response.text()));
+    } else {
+      status.textContent = "You have no earlier answer in this queue.";
+    }
+  } catch {
+    status.textContent = "Your last answer could not be loaded: try again.";
+  }
+  isFetchingEarlierAnswer = false;
+  render();
+}
+
+undoButton.addEventListener("click", () => {
+  if (answeredItems.length) {
+    undo(answeredItems.pop());
+  } else {
+    undoEarlierAnswer();
+  }
 });
 
 document.getElementById("retry").addEventListener("click", sync);

@@ -1,8 +1,10 @@
-// The panel under a conversation, in which a reviewer chooses a reply and writes a correction.
+// The panel beside or under a conversation, in which a reviewer chooses a reply and writes a correction.
+import { chooseTool, detachCall, fillFields, followReply, restoreCall } from "./call_fields.js";
 import { shortcut } from "./keys.js";
+import { showLists } from "./list_fields.js";
 
 const FIELDS_BY_KEY = { r: "reason", n: "note", c: "correction", t: "tool" };
-const EDITABLE_FIELDS = ":is(input, select, textarea):enabled:not([type=hidden])";
+const VISIBLE_FIELDS = ":is(input, select, textarea):enabled:not([type=hidden], [hidden])";
 
 function currentPanel() {
   return document.querySelector(".flagging .panel");
@@ -31,10 +33,16 @@ function startFromReply(field) {
   field.select();
 }
 
+/** Clear a correction that was started from a reply, and then not edited. */
+function dropUneditedText(form) {
+  if (form.correction.value === form.correction.dataset.started) form.correction.value = "";
+}
+
 function showChoice(form) {
   showJsonFields(form);
-  // A correction that was only started belongs to the reply that was chosen before.
-  if (form.correction.value === form.correction.dataset.started) form.correction.value = "";
+  dropUneditedText(form);
+  if (form.tool) followReply(form, chosenReply(form));
+  showLists(form);
 
   form.parentElement.querySelector(".chosen")?.classList.remove("chosen");
   if (!form.turn.value) return;
@@ -44,8 +52,17 @@ function showChoice(form) {
   reply.scrollIntoView({ block: "start" });
 }
 
-/** Scroll to the reply that a model has proposed as the first wrong one, if there is one. */
-export function showProposal() {
+function isBesideConversation(form) {
+  return getComputedStyle(form.parentElement).display === "grid";
+}
+
+/** Open the fields where they cover nothing, and scroll to a proposed first wrong reply. */
+export function showConversation() {
+  const form = currentPanel();
+  if (form) {
+    if (isBesideConversation(form)) form.querySelector(".more").open = true;
+    showLists(form);
+  }
   document.querySelector(".flagging .message.proposed")?.scrollIntoView({ block: "start" });
 }
 
@@ -59,48 +76,21 @@ function moveChoice(form, step) {
   showChoice(form);
 }
 
-/** Enable the argument fields of the chosen tool only. */
-function showArguments(form) {
-  for (const fieldset of form.querySelectorAll("[data-for]")) {
-    fieldset.disabled = fieldset.dataset.for !== form.tool.value;
-  }
-}
-
-function fillFields(form, values) {
-  for (const field of form.querySelectorAll(EDITABLE_FIELDS)) {
-    if (Object.hasOwn(values, field.name)) field.value = values[field.name];
-  }
-}
-
-/** Fill in the arguments of the reply's own call, since most corrections change only one. */
-function fillFromRecordedCall(form) {
-  showArguments(form);
-  const calls = chosenReply(form)?.querySelectorAll(".tool") ?? [];
-  const recordedCall = [...calls].find((call) => call.dataset.tool === form.tool.value);
-  const recordedArguments = JSON.parse(recordedCall?.dataset.arguments ?? "{}");
-
-  const values = {};
-  for (const [name, value] of Object.entries(recordedArguments)) {
-    values[`argument.${name}`] = value;
-  }
-  fillFields(form, values);
-}
-
 /** Put back what was typed, given as {name: value}. */
 export function restore(form, typed) {
   // The first pass chooses the reply and the tool, and the second reaches the fields of those.
   fillFields(form, typed);
   showJsonFields(form);
-  if (form.tool) showArguments(form);
+  if (form.tool) restoreCall(form, chosenReply(form), typed);
   fillFields(form, typed);
 
   const hasDetails = Object.values(FIELDS_BY_KEY).some((name) => typed[name]);
-  form.querySelector(".more").open = hasDetails || Boolean(firstJsonField(form));
+  if (hasDetails || firstJsonField(form)) form.querySelector(".more").open = true;
   showChoice(form);
 }
 
 function firstJsonField(form) {
-  return form.querySelector(`[data-json-turn] ${EDITABLE_FIELDS}`);
+  return form.querySelector(`[data-json-turn] ${VISIBLE_FIELDS}`);
 }
 
 function openField(form, name) {
@@ -111,9 +101,14 @@ function openField(form, name) {
   form.querySelector(".more").open = true;
   if (name === "tool" && !field.value) {
     field.value = chosenReply(form)?.querySelector(".tool")?.dataset.tool ?? "";
-    fillFromRecordedCall(form);
+    onToolChosen(form);
   }
   field.focus();
+}
+
+function onToolChosen(form) {
+  if (form.tool.value) dropUneditedText(form);
+  chooseTool(form, chosenReply(form));
 }
 
 document.addEventListener("keydown", (event) => {
@@ -144,11 +139,18 @@ document.addEventListener("focusin", ({ target }) => {
   if (target.name === "correction") startFromReply(target);
 });
 
+// The first edit of a text correction takes the place of a call that was chosen before it.
+document.addEventListener("beforeinput", ({ target }) => {
+  if (target.name !== "correction" || !target.form.tool) return;
+  if (!target.value || target.value === target.dataset.started) detachCall(target.form);
+});
+
 /** Scroll to the question of the chosen reply, if the opened panel has covered it. */
 function uncoverQuestion({ target }) {
   if (!target.matches(".panel .more[open]")) return;
 
   const form = target.closest(".panel");
+  if (isBesideConversation(form)) return;
   let question = chosenReply(form);
   while (question && !question.matches(".message.user")) question = question.previousElementSibling;
   if (question && question.getBoundingClientRect().bottom > form.getBoundingClientRect().top) {
@@ -161,7 +163,7 @@ document.addEventListener("toggle", uncoverQuestion, { capture: true });
 
 document.addEventListener("change", ({ target }) => {
   if (target.name === "turn") showChoice(target.form);
-  if (target.name === "tool") fillFromRecordedCall(target.form);
+  if (target.name === "tool") onToolChosen(target.form);
 });
 
 /** Hold back a bad verdict that names no reply, once, to ask which reply went wrong. */
@@ -183,9 +185,6 @@ function askWhichReply(event) {
 // This runs in the capture phase, so that desk.js sees whether it has held the answer back.
 document.addEventListener("submit", askWhichReply, { capture: true });
 
+showConversation();
 const typedJson = document.getElementById("typed");
-if (typedJson) {
-  restore(currentPanel(), JSON.parse(typedJson.textContent));
-} else {
-  showProposal();
-}
+if (typedJson) restore(currentPanel(), JSON.parse(typedJson.textContent));

@@ -15,7 +15,7 @@ from webapp.projects.views import accounts, projects, single_sign_on, team
 from webapp.prompts import views as prompts
 from webapp.releases import preferences_views, prompt_views
 from webapp.releases import views as releases
-from webapp.review.views import agreement, comparing, conversations, outdated, queues
+from webapp.review.views import agreement, bulk_flags, comparing, conversations, outdated, queues
 from webapp.rubrics.views import drafts, editor, inspections, judge, saving
 from webapp.synthetic import views as synthetic
 from webapp.traces.views import connect, exports, imports, search
@@ -30,6 +30,7 @@ project_pages = [
     path("traces/bulk/", search.bulk, name="bulk"),
     path("traces/bulk/<int:pk>/", search.bulk_job, name="bulk-job"),
     path("traces/bulk/<int:pk>/cancel/", search.cancel_bulk_job, name="bulk-cancel"),
+    path("traces/bulk/<int:pk>/withdraw/", bulk_flags.withdraw_bulk, name="bulk-withdraw"),
     path("traces/<int:pk>/raw/", search.raw, name="trace-raw"),
     path("connect/", connect.connect, name="connect"),
     path("connect/refused/<int:pk>/", connect.refused_record, name="refused"),
@@ -39,14 +40,18 @@ project_pages = [
     path("traces/<int:pk>/", conversations.conversation, name="conversation"),
     path("traces/<int:pk>/flag/", conversations.flag, name="flag"),
     path("traces/<int:pk>/flag/undo/", conversations.undo_flag, name="flag-undo"),
+    path("traces/<int:pk>/reveal/", conversations.reveal, name="verdicts-reveal"),
     path("review/", queues.queue_list, name="queues"),
     path("review/start/", queues.start, name="review"),
     path("review/<int:pk>/", queues.desk, name="queue"),
     path("review/<int:pk>/next/", queues.next_item, name="queue-next"),
     path("review/<int:pk>/close/", queues.close, name="queue-close"),
+    path("review/<int:pk>/reopen/", queues.reopen, name="queue-reopen"),
+    path("review/<int:pk>/latest/", queues.latest_answer, name="queue-latest"),
     path("review/items/<int:pk>/", queues.respond, name="item"),
     path("review/items/<int:pk>/messages/", queues.item_page, name="item-page"),
     path("review/items/<int:pk>/settle/", agreement.settle, name="item-settle"),
+    path("review/items/<int:pk>/unsettle/", agreement.unsettle, name="item-unsettle"),
     path("review/agreement/", agreement.agreement_page, name="agreement"),
     path("review/compare/", comparing.compare, name="compare"),
     path("review/compare/gather/", comparing.gather, name="compare-gather"),

@@ -1,15 +1,18 @@
 """How far reviewers and judges agree with each other."""
 
 from collections import Counter, defaultdict
-from itertools import combinations
+from dataclasses import dataclass
+from itertools import combinations, permutations
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from learning.stats.agreement import agreement
 from learning.stats.intervals import wilson_interval
 from webapp.projects.models import Project
 from webapp.review.models import Choice, Item, ItemState, Vote
 from webapp.review.responses import AuthorPreference, Rater, RaterAgreement
+
+_BAD_LATER = "bad, at a later reply"
 
 _NameAndSource = tuple[str, str]
 _Answers = dict[_NameAndSource, str | None]
@@ -43,11 +46,12 @@ def _agreement_by_pair(items: list[_Answers]) -> list[RaterAgreement]:
 
 def _second_answers(project: Project) -> "QuerySet[Item]":
     """Return the second reviewers' items, where both reviewers have answered."""
-    return Item.objects.filter(
+    items = Item.objects.filter(
         queue__project=project,
         state=ItemState.ANSWERED,
         second_to__state=ItemState.ANSWERED,
     )
+    return items.select_related("label", "second_to__label").order_by("pk")
 
 
 def agreement_on_flags(project: Project) -> list[RaterAgreement]:
@@ -55,27 +59,56 @@ def agreement_on_flags(project: Project) -> list[RaterAgreement]:
 
     Other traces do not count, since one reviewer may have seen the other's label.
     """
-    rows = _second_answers(project).values_list(
-        "reviewer", "verdict", "second_to__reviewer", "second_to__verdict"
-    )
     items: list[_Answers] = []
-    for second_reviewer, second_verdict, first_reviewer, first_verdict in rows:
+    for second in _second_answers(project):
+        first = second.second_to
+        assert first is not None
         answers: _Answers = {
-            (second_reviewer, "reviewer"): second_verdict,
-            (first_reviewer, "reviewer"): first_verdict,
+            (first.reviewer, "reviewer"): _choice(first, second),
+            (second.reviewer, "reviewer"): _choice(second, first),
         }
         items.append(answers)
     return _agreement_by_pair(items)
 
 
-def unsettled_items(project: Project) -> "QuerySet[Item]":
-    """Return the second reviewers' items that disagree with the first, while both labels stand."""
-    both_stand = _second_answers(project).filter(
-        label__withdrawn=False,
-        second_to__label__withdrawn=False,
-    )
-    disputed = both_stand.exclude(verdict=F("second_to__verdict"))
-    return disputed.select_related("label", "second_to__label").order_by("pk")
+def _choice(item: Item, other: Item) -> str:
+    """Return the item's verdict. Of two different wrong turns, the later is a choice of its own."""
+    if item.wrong_turn is None or other.wrong_turn is None:
+        return item.verdict
+    return _BAD_LATER if item.wrong_turn > other.wrong_turn else item.verdict
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """Two blind answers that disagree."""
+
+    first: Item
+    second: Item
+
+    @property
+    def answers(self) -> list[Item]:
+        return [self.first, self.second]
+
+    @property
+    def is_open(self) -> bool:
+        return all(item.label and not item.label.withdrawn for item in self.answers)
+
+    @property
+    def winner(self) -> Item | None:
+        """Return the answer for which it was settled, while that answer's label stands."""
+        for item, other in permutations(self.answers):
+            if other.label_id in item.overruled and item.label and not item.label.withdrawn:
+                return item
+        return None
+
+
+def disputes(project: Project) -> list[Dispute]:
+    """Return the disagreements between first and second reviewers, the oldest first."""
+    return [
+        Dispute(second.second_to, second)
+        for second in _second_answers(project)
+        if second.second_to and second.disagrees_with(second.second_to)
+    ]
 
 
 def agreement_on_comparisons(project: Project) -> list[RaterAgreement]:

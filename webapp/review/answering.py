@@ -3,7 +3,6 @@
 import uuid
 
 from django.db import transaction
-from django.utils import timezone
 
 from learning.formats.native import LabelRecord
 from webapp.core.errors import Conflict
@@ -11,7 +10,7 @@ from webapp.datasets.staleness import mark_stale
 from webapp.projects.actions import audit
 from webapp.review.models import Item, ItemState, Priority
 from webapp.traces.labels import add_label, build_label, says_the_same, withdraw_label
-from webapp.traces.models import Label, Source
+from webapp.traces.models import Source
 
 
 def _locked(item: Item) -> Item:
@@ -63,35 +62,6 @@ def skip(*, item: Item) -> None:
 
 
 @transaction.atomic
-def undo(*, item: Item) -> None:
-    """Withdraw the item's label, restore those that it overruled, and reserve the item again."""
-    item = _locked(item)
-    if item.label:
-        withdraw_label(label=item.label)
-    Label.history.filter(pk__in=item.overruled).update(withdrawn=False)
-
-    item.state = ItemState.RESERVED
-    item.reserved_at = timezone.now()
-    item.label = None
-    item.verdict = ""
-    item.overruled = []
-    item.save()
-    mark_stale(project=item.queue.project, traces=[item.trace_id])
-
-
-@transaction.atomic
-def undo_flag(*, label: Label) -> None:
-    """Withdraw a flag, with the item that it answered if there is one."""
-    label.project.lock()
-    item = Item.objects.filter(label=label).first()
-    if item:
-        undo(item=item)
-    elif label.trace_id:
-        withdraw_label(label=label)
-        mark_stale(project=label.project, traces=[label.trace_id])
-
-
-@transaction.atomic
 def settle(*, winner: Item, actor: str) -> None:
     """Settle a disagreement between two reviewers, by withdrawing the label that lost."""
     winner = _locked(winner)
@@ -102,9 +72,11 @@ def settle(*, winner: Item, actor: str) -> None:
     for other in [winner.second_to, *winner.seconds.all()]:
         if other is None or other.label is None:
             continue
-        if other.verdict == winner.verdict or other.label.withdrawn:
+        if other.label.withdrawn or not other.disagrees_with(winner):
             continue
         withdraw_label(label=other.label)
+        winner.overruled.append(other.label.pk)
+        winner.save(update_fields=["overruled"])
         mark_stale(project=project, traces=[winner.trace_id])
         audit(
             project,

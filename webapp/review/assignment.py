@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from learning.errors import UserError
@@ -13,14 +13,17 @@ from learning.stats.intervals import wilson_interval
 from webapp.core.errors import Conflict
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
+from webapp.review.blindness import open_to_second_review
 from webapp.review.choosing import Chooser, Offer, Pick, by_chance
-from webapp.review.models import Ask, Item, ItemState, Priority, Queue
+from webapp.review.models import RESERVATION, Ask, Item, ItemState, Priority, Queue, is_reserved
 from webapp.review.priorities import pool_of, verdicts_by, waiting_traces
 from webapp.review.ranking_schedule import start_ranking_if_due
+from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Source, Trace
+from webapp.traces.search import require_saved_list
 
-RESERVATION = timedelta(minutes=15)
 _DEFAULT_NAME = "All traces"
+_LONGEST_NUMBERED_NAME = 55
 _PAUSE_BETWEEN_RANKINGS = timedelta(seconds=20)
 _MOST_HELD_OUT_REQUESTED = 1000
 _FROM_A_REVIEWER = Offer()
@@ -44,6 +47,36 @@ def close_queue(*, queue: Queue, actor: str) -> None:
     audit(queue.project, actor, "queue.close", name=queue.name)
 
 
+@transaction.atomic
+def reopen_queue(*, queue: Queue, actor: str) -> None:
+    """Open a closed queue again. If an open one has taken its name, it gets a number."""
+    project = queue.project
+    project.lock()
+    queue.refresh_from_db()
+    if not queue.closed:
+        return
+
+    require_saved_list(project, TraceFilter.model_validate(queue.filter))
+    # Other queues may have given out the traces that were reserved when it closed.
+    held = queue.items.filter(state=ItemState.RESERVED)
+    held.update(reserved_at=timezone.now() - RESERVATION)
+    queue.name = unused_queue_name(project, queue.name)
+    queue.closed = False
+    queue.save(update_fields=["name", "closed"])
+    audit(project, actor, "queue.reopen", name=queue.name)
+
+
+def unused_queue_name(project: Project, wanted: str) -> str:
+    """Return the name, with a number after it if an open queue has it."""
+    taken = set(project.queues.filter(closed=False).values_list("name", flat=True))
+    name = wanted
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{wanted[:_LONGEST_NUMBERED_NAME]} {number}"
+    return name
+
+
 def default_queue(project: Project) -> Queue:
     """Return the queue of all traces, and create it if it is not open."""
     queue, _ = project.queues.get_or_create(
@@ -63,29 +96,17 @@ def request_held_out(*, project: Project, count: int) -> None:
         queue.save(update_fields=["held_out_requested"])
 
 
-def _is_reserved() -> Q:
-    """Return the condition that an item's reservation still holds."""
-    since = timezone.now() - RESERVATION
-    return Q(state=ItemState.RESERVED, reserved_at__gt=since, queue__closed=False)
-
-
 def reserved_item(trace: Trace, reviewer: str) -> Item | None:
     """Return the item by which a queue has reserved this trace for the reviewer, if any."""
-    items = trace.items.filter(_is_reserved(), reviewer=reviewer)
+    items = trace.items.filter(is_reserved(), reviewer=reviewer)
     return items.select_related("queue").first()
 
 
 def _awaiting_second_review(queue: Queue, reviewer: str) -> "QuerySet[Item]":
     """Return the answered items to which this reviewer could give a blind second answer."""
-    is_taken = _is_reserved() | Q(state=ItemState.ANSWERED)
-    second_reviews = Item.objects.filter(is_taken, second_to=OuterRef("pk"))
-
-    # A queue of failures shows the first answer, even to a reviewer who then gives none.
-    was_seen = ~Q(state=ItemState.RESERVED) | Q(queue__priority=Priority.WRONG_TURN)
-    seen_items = Item.objects.filter(was_seen, trace=OuterRef("trace"), reviewer=reviewer)
-
-    first_answers = queue.items.filter(wants_second=True, state=ItemState.ANSWERED)
-    return first_answers.filter(~Exists(second_reviews), ~Exists(seen_items)).order_by("pk")
+    reserved_seconds = Item.objects.filter(is_reserved(), second_to=OuterRef("pk"))
+    first_answers = open_to_second_review(queue.items.all(), reviewer)
+    return first_answers.filter(~Exists(reserved_seconds)).order_by("pk")
 
 
 def _trace_ids(items: "QuerySet[Item]") -> set[int]:
@@ -106,7 +127,7 @@ def assign_item(
     start_ranking_if_due(queue=queue, pause=_PAUSE_BETWEEN_RANKINGS)
 
     # An item whose reservation has run out is not resumed: another reviewer may have its trace.
-    reserved = queue.items.filter(_is_reserved(), reviewer=reviewer)
+    reserved = queue.items.filter(is_reserved(), reviewer=reviewer)
     reserved.update(reserved_at=timezone.now())
     resumed = reserved.exclude(pk__in=in_hand).order_by("pk").first()
     if resumed:
@@ -124,7 +145,7 @@ def assign_item(
 def _assign_new_trace(
     queue: Queue, reviewer: str, on_screen: set[int], offer: Offer
 ) -> Item | None:
-    reserved = Item.objects.filter(_is_reserved(), queue__project=queue.project)
+    reserved = Item.objects.filter(is_reserved(), queue__project=queue.project)
     unavailable = on_screen | _trace_ids(reserved)
     pick = Chooser(queue, reviewer, offer, unavailable).choose()
     if pick is None:

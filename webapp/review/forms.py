@@ -14,6 +14,7 @@ from webapp.core.long_text import is_shown_whole
 from webapp.datasets.models import Proposal
 from webapp.projects.models import Project
 from webapp.review.json_forms import json_forms
+from webapp.review.known_tools import tools_for
 from webapp.review.message_pages import page_of
 from webapp.review.models import Priority, Queue
 from webapp.review.tool_forms import checked_call, tools_to_show, typed_call
@@ -23,6 +24,7 @@ from webapp.traces.models import Source, Trace, Verdict
 _USUAL_REASONS = ("wrong facts", "wrong action", "against policy", "incomplete", "tone", "format")
 _LABELS_SEARCHED = 500
 _MAX_REASONS = 30
+_LONGEST_REASON = 60
 
 
 class QueueForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -71,7 +73,14 @@ def read_flag(trace: Trace, form: QueryDict) -> LabelRecord:
         fields["turn"] = proposed_turn
         fields["verdict"] = Verdict.BAD.value
 
-    fields |= _read_correction(trace.conversation, fields["turn"], typed_correction, form)
+    if fields["verdict"] not in Verdict.values:
+        raise UserError("Choose Good or Bad.")
+    if len(fields["reason"] or "") > _LONGEST_REASON:
+        raise UserError(
+            f"A reason has up to {_LONGEST_REASON} characters: put the rest in the note."
+        )
+
+    fields |= _read_correction(trace, fields["turn"], typed_correction, form)
     try:
         record = read_as(LabelRecord, fields)
     except RecordError as error:
@@ -107,21 +116,21 @@ def check_flag(record: LabelRecord, conversation: Conversation) -> None:
         raise UserError("That reply is no longer in the conversation: load the page again.")
 
 
-def _read_correction(
-    conversation: Conversation, turn: str | None, text: str, form: QueryDict
-) -> dict[str, Any]:
+def _read_correction(trace: Trace, turn: str | None, text: str, form: QueryDict) -> dict[str, Any]:
     """Return the correction's fields, without what only repeats the chosen reply."""
     tool = form.get("tool")
-    call = typed_call(conversation, tool, form) if tool else None
+    tools = tools_for(trace) if tool else {}
+    call = typed_call(tools, tool, form) if tool else None
 
     # This comes before the schema is checked, since the recorded call may not fit the schema.
+    conversation = trace.conversation
     position = _chosen_turn(conversation, turn)
     if position is not None:
         recorded = Reply.of(conversation.messages[position])
         text, call = without_repeats(recorded, text, call, conversation.tools)
     return {
         "correction": text or None,
-        "corrected_call": checked_call(conversation, call) if call else None,
+        "corrected_call": checked_call(tools, call) if call else None,
     }
 
 
@@ -173,7 +182,7 @@ def flagging_context(
         "rows": rows,
         "turns": reply_rows,
         "turn_count": len(number_by_turn),
-        "tools": tools_to_show(trace.conversation),
+        "tools": tools_to_show(tools_for(trace)),
         "json_forms": list(json_forms(trace, shown_turns).values()),
         "reasons": _suggested_reasons(trace.project),
         "proposal": proposal,

@@ -32,6 +32,11 @@ class RaterAgreement(Record):
     def may_be_chance(self) -> bool:
         return self.kappa_interval is not None and self.kappa_interval[0] <= 0
 
+    @property
+    def counts_by_choice(self) -> list[tuple[str, list[int]]]:
+        """Return each of the first rater's choices, with its row of `confusion`."""
+        return list(zip(self.choices, self.confusion, strict=True))
+
 
 class AuthorPreference(Record):
     """How the first author's replies fared against the second's, by reviewers' votes."""

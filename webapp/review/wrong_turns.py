@@ -5,6 +5,7 @@ from django.db import transaction
 from webapp.datasets.models import Proposal
 from webapp.datasets.proposals import current_proposals
 from webapp.projects.models import Project
+from webapp.review.assignment import unused_queue_name
 from webapp.review.models import Priority, Queue
 from webapp.review.priorities import pool_of, waiting_traces
 from webapp.traces.models import Trace
@@ -24,23 +25,13 @@ def open_queue_if_needed(*, project: Project) -> None:
         project.lock()
         # Another request may have made it meanwhile.
         if not _has_automatic_queue(project):
-            queue.name = _unused_name(project)
+            queue.name = unused_queue_name(project, _NAME)
             queue.save()
 
 
 def _has_automatic_queue(project: Project) -> bool:
     queues = project.queues.filter(priority=Priority.WRONG_TURN, closed=False)
     return any(queue.is_automatic for queue in queues)
-
-
-def _unused_name(project: Project) -> str:
-    taken = set(project.queues.filter(closed=False).values_list("name", flat=True))
-    name = _NAME
-    number = 1
-    while name in taken:
-        number += 1
-        name = f"{_NAME} {number}"
-    return name
 
 
 def proposal_for(trace: Trace) -> Proposal | None:

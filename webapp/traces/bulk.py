@@ -1,9 +1,11 @@
 """Tags, flags or deletes all the traces that match a filter, in a background job."""
 
+import json
 import uuid
 from itertools import islice
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from learning.errors import UserError
 from learning.formats.native import LabelRecord
@@ -15,7 +17,7 @@ from webapp.traces.drafts import delete_traces, load_drafts, save_drafts
 from webapp.traces.filters import TraceFilter
 from webapp.traces.label_limits import check_label_size
 from webapp.traces.labels import add_label
-from webapp.traces.models import BulkAction, BulkJob
+from webapp.traces.models import BulkAction, BulkJob, Label
 from webapp.traces.search import matching_pks
 
 _BATCH_SIZE = 100
@@ -34,26 +36,50 @@ def start_bulk_action(
     token: uuid.UUID,
     actor: str,
 ) -> BulkJob:
-    """Queue an action on the matching traces. Those that came after `newest_pk` are left alone."""
+    """Queue an action on the matching traces. Those that came after `newest_pk` are left alone.
+
+    `token` stands for one showing of the page, which can be used for several actions.
+    """
     text = storable_text(text).strip()
     if action in _TAG_ACTIONS and not 0 < len(text) <= _MAX_TAG_LENGTH:
         raise UserError(f"Give a tag of up to {_MAX_TAG_LENGTH} characters.")
     check_label_size({"note": text})
 
-    job, created = project.bulk_jobs.get_or_create(
-        token=token,
-        defaults={
-            "action": action,
-            "text": text,
-            "filter": trace_filter.given(),
-            "author": actor,
-            "cursor": newest_pk + 1,
-        },
+    project.lock()
+    conditions = trace_filter.given()
+    submission = json.dumps([action, text, conditions], sort_keys=True)
+    job_token = uuid.uuid5(token, submission)
+    while earlier := project.bulk_jobs.filter(token=job_token).first():
+        if _still_holds(earlier):
+            return earlier
+        job_token = uuid.uuid5(job_token, "again")
+
+    job = project.bulk_jobs.create(
+        token=job_token,
+        action=action,
+        text=text,
+        filter=conditions,
+        author=actor,
+        cursor=newest_pk + 1,
     )
-    if created:
-        audit(project, actor, f"traces.{action}", text=text, filter=job.filter)
-        job.send()
+    audit(project, actor, f"traces.{action}", text=text, filter=job.filter)
+    job.send()
     return job
+
+
+def _still_holds(job: BulkJob) -> bool:
+    """Say whether asking for this job again would only repeat it, as a double click does."""
+    later_jobs = job.project.bulk_jobs.filter(author=job.author, pk__gt=job.pk)
+    if later_jobs.exists():
+        return False
+    if job.active:
+        return True
+    return job.state == State.DONE and not flags_of(job).filter(withdrawn=True).exists()
+
+
+def flags_of(job: BulkJob) -> QuerySet[Label]:
+    """Return the labels that a job has added, including those withdrawn since."""
+    return Label.history.filter(project=job.project, external_id__startswith=f"{job.token.hex}-")
 
 
 def run_bulk_action(job: BulkJob) -> None:

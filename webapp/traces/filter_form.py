@@ -18,6 +18,14 @@ _LABEL_CHOICES = {
     "bad": "Flagged bad",
 }
 _MAIN_FIELDS = ("q", "label")
+_DATE_ADVICE = "Write it as 2026-01-31, or as 2026-01-31 09:00."
+_NUMBER_ADVICE = "Enter a number, such as 0.5."
+_ADVICE_BY_FIELD = {
+    "since": _DATE_ADVICE,
+    "until": _DATE_ADVICE,
+    "score_min": _NUMBER_ADVICE,
+    "score_max": _NUMBER_ADVICE,
+}
 
 
 class _RepeatedInput(forms.TextInput):
@@ -104,3 +112,6 @@ class FilterForm(forms.Form):
     def clean(self) -> None:
         filled = {name: value for name, value in self.cleaned_data.items() if value}
         self.wanted = validate_in_form(self, TraceFilter, filled)
+        for name, advice in _ADVICE_BY_FIELD.items():
+            if self.errors.pop(name, None):
+                self.add_error(name, advice)

@@ -26,6 +26,7 @@ FOR_REVIEWERS = """rubric-save rubric-load rubric-add-term rubric-add-preset rub
     rubric-add-ready
     rubric-remove-term rubric-add-examples rubric-remove-examples rubric-inspect inspection-cancel
     flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item item-page
+    bulk-withdraw verdicts-reveal queue-reopen queue-latest item-unsettle
     item-settle agreement compare compare-gather alert-dismiss outdated hack-remove run-confirm
     run-restart release-blind pin synthetic-review flag-undo"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open

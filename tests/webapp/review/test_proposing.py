@@ -14,7 +14,7 @@ from tests.webapp.helpers import store, tasks_of
 from webapp.datasets.models import Proposal
 from webapp.operations import tables
 from webapp.privacy.models import Erasure
-from webapp.review import answering
+from webapp.review import withdrawing
 from webapp.review.models import ProposalJob
 from webapp.review.tasks import start_due_proposals
 from webapp.rubrics.models import JudgeSetting
@@ -123,7 +123,7 @@ def test_a_proposal_follows_its_groups_passes(project, api):
     flag(api, "pass", "bad", id="reversal")
     work()
     assert proposed(api)["passing_trace_id"] == "older"
-    answering.undo_flag(label=project.labels.get(external_id="reversal"))
+    withdrawing.withdraw(label=project.labels.get(external_id="reversal"), actor="test")
     work()
     assert proposed(api) == BY_COMPARISON
 

@@ -10,7 +10,7 @@ from learning.formats.native import LabelRecord
 from learning.types import Reference
 from tests.webapp.helpers import store, tasks_of, trace, two_turns
 from webapp.review import answering, assignment
-from webapp.review.models import Item
+from webapp.review.models import RESERVATION, Item
 from webapp.traces.models import Label
 
 
@@ -77,7 +77,7 @@ def test_a_reservation_outlasts_a_reload_and_then_runs_out(project, reviewer):
     assert (second[1], bob.take(queue)) == (first[1] - 1, None)
     assert bob.respond(first[0], verdict="bad").status_code == 410
     ada.respond(second[0], action="skip")
-    Item.objects.update(reserved_at=timezone.now() - assignment.RESERVATION)
+    Item.objects.update(reserved_at=timezone.now() - RESERVATION)
     assert bob.work(queue) == [first[1], second[1]]
 
 

@@ -1,5 +1,6 @@
 import random
 import re
+import uuid
 
 import pytest
 
@@ -101,6 +102,14 @@ def test_a_bad_filter_is_refused_with_its_cause(api, signed_in, query):
     assert "The filter is not valid" in signed_in("viewer").get("/p/shop/", query).text
 
 
+def test_a_bad_date_is_explained_beside_its_field(signed_in):
+    page = signed_in("viewer").get("/p/shop/", {"since": "soon"})
+    assert page.context["form"].errors == {
+        "since": ["Write it as 2026-01-31, or as 2026-01-31 09:00."]
+    }
+    assert "Check “From, UTC”." in page.text
+
+
 def act(client, query, **form):
     url = f"/p/shop/traces/bulk/?{query}"
     hidden = dict(re.findall(r'name="(token|newest)" value="(.*?)"', client.get(url).text))
@@ -110,6 +119,23 @@ def act(client, query, **form):
 def finish():
     for job in BulkJob.objects.order_by("pk"):
         BulkJob.perform(job.pk)
+
+
+def test_one_bulk_page_can_be_used_for_several_actions(api, project, signed_in):
+    store(project, trace(id="t"))
+    reviewer = signed_in("reviewer")
+    page = {"token": uuid.uuid4(), "newest": project.traces.get().pk}
+    for action, text, tags in (
+        ("tag", "a", ["a"]),
+        ("tag", "b", ["a", "b"]),
+        ("untag", "a", ["b"]),
+        ("tag", "a", ["b", "a"]),
+        ("tag", "a", ["b", "a"]),
+    ):
+        reviewer.post("/p/shop/traces/bulk/", page | {"action": action, "text": text})
+        finish()
+        assert project.traces.get().tags == tags
+    assert project.bulk_jobs.count() == 4
 
 
 def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, signed_in):

@@ -5,7 +5,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -17,8 +16,9 @@ from learning.types.tool_calls import uses_tools
 from webapp.core.template_filters import unbiasing
 from webapp.projects.access import PageRequest, number_in, project_view
 from webapp.projects.models import Role
-from webapp.review import answering
+from webapp.review import answering, withdrawing
 from webapp.review.assignment import reserved_item
+from webapp.review.blindness import blind_trace_ids, give_up_blind_review, shown_while_blind
 from webapp.review.forms import flagging_context, read_flag
 from webapp.review.shown_labels import as_shown
 from webapp.review.wrong_turns import proposal_for
@@ -29,13 +29,10 @@ from webapp.traces.models import Label, Source, Trace, Verdict
 _UNDO_TIME = timedelta(minutes=15)
 
 
-def _own_recent_flags(request: PageRequest, trace: Trace) -> QuerySet[Label]:
-    return Label.history.filter(
-        trace=trace,
-        source=Source.REVIEWER,
-        author=request.user.username,
-        created_at__gt=timezone.now() - _UNDO_TIME,
-    )
+def _latest_own_flag(request: PageRequest, trace: Trace) -> Label | None:
+    """Return the flag that the key U withdraws. An older one has only its own button."""
+    recent = trace.labels.filter(created_at__gt=timezone.now() - _UNDO_TIME)
+    return recent.filter(source=Source.REVIEWER, author=request.user.username).last()
 
 
 def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
@@ -44,11 +41,9 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
     all_labels = [as_shown(trace, label) for label in Label.history.filter(trace=trace)]
     labels = unbiasing(all_labels, request)
     item = reserved_item(trace, username)
-    is_blind = item is not None and item.queue.is_blind
+    is_blind = bool(blind_trace_ids(request, [trace.pk]))
     if is_blind:
-        labels = [
-            label for label in labels if label.source == Source.USER or label.author == username
-        ]
+        labels = shown_while_blind(labels, username)
 
     # A proposal would give away a verdict that is hidden.
     shows_failure = any(label.verdict == Verdict.BAD and not label.withdrawn for label in labels)
@@ -60,6 +55,7 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
     context = flagging_context(trace, proposal, asked_page=asked_page)
     for row in context["turns"]:
         row["labels"] = [label for label in labels if label.turn == row["position"]]
+    hidden = set(all_labels) - set(labels)
     turns = set(trace.conversation.turns)
     context |= {
         "pager_url": reverse("conversation", args=[request.project, trace.pk]) + "?",
@@ -67,7 +63,13 @@ def _page(request: PageRequest, trace: Trace, **refusal: Any) -> HttpResponse:
         "has_hidden_labels": len(labels) < len(all_labels),
         "linked_traces": linked_traces(trace),
         "form_id": uuid.uuid4().hex,
-        "undoable_flag": _own_recent_flags(request, trace).filter(withdrawn=False).last(),
+        "undoable_flag": _latest_own_flag(request, trace),
+        "withdrawable_ids": {
+            label.pk
+            for label in labels
+            if withdrawing.may_withdraw(label, username, is_admin=request.can_admin)
+        },
+        "can_reveal": is_blind and any(label.source == Source.REVIEWER for label in hidden),
         "has_tools": uses_tools(trace.conversation),
     }
     status = 400 if refusal else 200
@@ -115,13 +117,23 @@ def flag(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.REVIEWER)
 @require_POST
 def undo_flag(request: PageRequest, pk: int) -> HttpResponse:
-    """Withdraw one of the reviewer's own recent flags."""
+    """Withdraw one of the reviewer's own flags or, for an admin, anyone's label."""
     trace = get_object_or_404(request.project.traces, pk=pk)
-    flag_by_id = {str(label.pk): label for label in _own_recent_flags(request, trace)}
-    label = flag_by_id.get(request.POST.get("label", ""))
-    if label:
-        answering.undo_flag(label=label)
-        messages.success(request, "Undone. The flag stays in the history.")
+    username = request.user.username
+    label_by_id = {str(label.pk): label for label in Label.history.filter(trace=trace)}
+    label = label_by_id.get(request.POST.get("label", ""))
+    if label and withdrawing.may_withdraw(label, username, is_admin=request.can_admin):
+        withdrawing.withdraw(label=label, actor=username)
+        messages.success(request, "Withdrawn. The label stays in the history.")
     else:
-        messages.error(request, "Only your own flag can be undone, for 15 minutes: flag it again.")
+        messages.error(request, "Only your own flag can be withdrawn here: add one to overrule it.")
+    return _back_to_page(request, trace)
+
+
+@project_view(Role.REVIEWER)
+@require_POST
+def reveal(request: PageRequest, pk: int) -> HttpResponse:
+    """Show the others' verdicts, at the price of not reviewing this trace blind."""
+    trace = get_object_or_404(request.project.traces, pk=pk)
+    give_up_blind_review(trace=trace, reviewer=request.user.username)
     return _back_to_page(request, trace)

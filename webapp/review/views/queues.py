@@ -1,7 +1,9 @@
-"""The list of queues, and the desk, whose script calls `next_item`, `item_page` and `respond`."""
+"""The list of queues, and the desk with the routes that its script calls."""
 
 from collections.abc import Collection
 
+from django.contrib import messages
+from django.db.models import QuerySet
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -12,7 +14,7 @@ from webapp.core.errors import Conflict
 from webapp.datasets.failures import failure_sources
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.review import answering, assignment, wrong_turns
+from webapp.review import answering, assignment, withdrawing, wrong_turns
 from webapp.review.evaluation_needs import labels_wanted
 from webapp.review.forms import QueueForm, flagging_context, read_flag
 from webapp.review.models import Item, Queue
@@ -59,6 +61,7 @@ def queue_list(request: PageRequest) -> HttpResponse:
         "asking_queue": asking_queue,
         "wanted": labels_wanted(asking_queue) if asking_queue else None,
         "queues": queues,
+        "closed_queues": project.queues.filter(closed=True).order_by("-pk"),
         "form": form,
         "trace_filter": trace_filter,
         "changes": find_prompt_changes(project),
@@ -78,9 +81,24 @@ def start(request: PageRequest) -> HttpResponse:
 @project_view(Role.REVIEWER)
 def desk(request: PageRequest, pk: int) -> HttpResponse:
     """Show the page on which a queue's items are answered one after another."""
-    queue = _open_queue(request, pk)
+    queue = get_object_or_404(request.project.queues, pk=pk)
+    if queue.closed:
+        messages.info(request, f"{queue.name} is closed. You can reopen it under Closed queues.")
+        return redirect("queues", request.project)
+
     progress = assignment.progress_of(queue, request.user.username)
-    return render(request, "review/desk.html", {"queue": queue, "progress": progress})
+    context = {
+        "queue": queue,
+        "progress": progress,
+        "has_answers": _own_answers(request, queue).exists(),
+    }
+    return render(request, "review/desk.html", context)
+
+
+def _own_answers(request: PageRequest, queue: Queue) -> QuerySet[Item]:
+    """Return the items that the reviewer has answered in the queue, the latest first."""
+    items = queue.items.filter(reviewer=request.user.username, label__isnull=False)
+    return items.order_by("-label_id")
 
 
 @project_view(Role.REVIEWER)
@@ -88,6 +106,23 @@ def desk(request: PageRequest, pk: int) -> HttpResponse:
 def close(request: PageRequest, pk: int) -> HttpResponse:
     assignment.close_queue(queue=_open_queue(request, pk), actor=request.user.username)
     return redirect("queues", request.project)
+
+
+@project_view(Role.REVIEWER)
+@require_POST
+def reopen(request: PageRequest, pk: int) -> HttpResponse:
+    queue = get_object_or_404(request.project.queues, pk=pk)
+    assignment.reopen_queue(queue=queue, actor=request.user.username)
+    messages.success(request, f"The queue is open again, as {queue.name}.")
+    return redirect("queues", request.project)
+
+
+@project_view(Role.REVIEWER)
+def latest_answer(request: PageRequest, pk: int) -> HttpResponse:
+    """Render the reviewer's latest answered item, for an undo. With none, the status is 204."""
+    queue = get_object_or_404(request.project.queues, pk=pk)
+    item = _own_answers(request, queue).first()
+    return _render_item(request, item) if item else HttpResponse(status=204)
 
 
 @project_view(Role.REVIEWER)
@@ -152,7 +187,7 @@ def respond(request: PageRequest, pk: int) -> HttpResponse:
     action = request.POST.get("action")
     try:
         if action == "undo":
-            answering.undo(item=item)
+            withdrawing.undo(item=item)
         elif action == "skip":
             answering.skip(item=item)
         else:

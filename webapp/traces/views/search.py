@@ -7,21 +7,23 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 from webapp.traces import search
-from webapp.traces.bulk import start_bulk_action
+from webapp.traces.bulk import flags_of, start_bulk_action
 from webapp.traces.downloads import download
 from webapp.traces.export import FORMATS, raw_lines
 from webapp.traces.filter_form import FilterForm
 from webapp.traces.filters import TraceFilter, read_filter
 from webapp.traces.lookups import find_trace, trace_or_thread
-from webapp.traces.models import BulkAction, Split
+from webapp.traces.models import BulkAction, Source, Split, Verdict
 
 _PAGE_SIZE = 50
+_EARLIER_JOBS_LISTED = 20
 _MAX_COUNTED_TRACES = 10_000
 # A longer number may not fit a 64-bit column.
 _MAX_PK_DIGITS = 18
@@ -38,13 +40,14 @@ def trace_list(request: PageRequest) -> HttpResponse:
     """Show one page of the traces that match the filter in the URL."""
     project = request.project
     cursor = request.GET.get("cursor", "")
-    context: dict[str, Any] = {"formats": FORMATS, "form": FilterForm(request.GET)}
+    form = FilterForm(request.GET)
+    context: dict[str, Any] = {"formats": FORMATS, "form": form}
     try:
         trace_filter = _filter_in(request)
         pks, next_cursor = search.page_of(project, trace_filter, cursor=cursor, limit=_PAGE_SIZE)
     except UserError as error:
         context |= {
-            "problem": error,
+            "problem": _describe_errors(form) or error,
             "show_filter_form": True,
             "show_more_filters": True,
         }
@@ -58,6 +61,8 @@ def trace_list(request: PageRequest) -> HttpResponse:
         "traces": traces.order_by("-pk").prefetch_related("labels", "scores"),
         "next_cursor": next_cursor,
         "is_filtered": is_filtered,
+        "filters_by_verdict": trace_filter.label in Verdict.values
+        and trace_filter.source != Source.USER,
         "show_filter_form": is_filtered or bool(pks),
         "show_more_filters": not _VISIBLE_FILTERS.issuperset(conditions),
         "saved_list": search.require_saved_list(project, trace_filter),
@@ -65,6 +70,13 @@ def trace_list(request: PageRequest) -> HttpResponse:
         "trace_with_id": trace_with_id,
     }
     return render(request, "traces/list.html", context)
+
+
+def _describe_errors(form: FilterForm) -> str:
+    """Name the filter's faults by their fields' labels, or return an empty string."""
+    sentences = [f"Check “{field.label}”." for field in form if field.errors]
+    sentences += map(str, form.non_field_errors())
+    return " ".join(["The filter is not valid.", *sentences]) if sentences else ""
 
 
 @project_view(Role.VIEWER)
@@ -108,12 +120,18 @@ def bulk(request: PageRequest) -> HttpResponse:
     context = {
         "conditions": trace_filter.given(),
         "saved_list": saved_list,
-        "count": min(len(pks), _MAX_COUNTED_TRACES),
-        "count_is_capped": len(pks) > _MAX_COUNTED_TRACES,
+        "matches": _counted(len(pks)),
         "newest_pk": pks[0] if pks else 0,
         "token": uuid.uuid4(),
+        "earlier_jobs": request.project.bulk_jobs.order_by("-pk")[:_EARLIER_JOBS_LISTED],
     }
     return render(request, "traces/bulk.html", context)
+
+
+def _counted(count: int) -> str:
+    if count > _MAX_COUNTED_TRACES:
+        return f"more than {_MAX_COUNTED_TRACES:,} traces"
+    return f"{count:,} trace{pluralize(count)}"
 
 
 def _start_bulk_job(request: PageRequest, trace_filter: TraceFilter) -> HttpResponse:
@@ -147,7 +165,10 @@ def _start_bulk_job(request: PageRequest, trace_filter: TraceFilter) -> HttpResp
 def bulk_job(request: PageRequest, pk: int) -> HttpResponse:
     """Show the progress of a bulk action."""
     job = get_object_or_404(request.project.bulk_jobs, pk=pk)
-    return render(request, "traces/bulk_job.html", {"job": job})
+    context: dict[str, Any] = {"job": job}
+    if job.action in (BulkAction.GOOD, BulkAction.BAD) and not job.active:
+        context["standing_flags"] = flags_of(job).filter(withdrawn=False).count()
+    return render(request, "traces/bulk_job.html", context)
 
 
 @project_view(Role.REVIEWER)
