@@ -1,6 +1,7 @@
 """Takes back labels and settlements. What a label had overruled counts again when it goes."""
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from webapp.core.errors import Conflict
@@ -87,9 +88,9 @@ def unsettle(*, second: Item, actor: str) -> None:
     """Open a settled disagreement again, given its second answer, by restoring the losing label."""
     project = second.queue.project
     project.lock()
-    pair = list(Item.objects.filter(pk__in=[second.pk, second.second_to_id]))
+    pair = list(Item.objects.filter(Q(pk=second.pk) | Q(seconds=second)).distinct())
     for winner, loser in zip(pair, reversed(pair), strict=True):
-        if loser.label_id in winner.overruled:
+        if loser.label_id and loser.label_id in winner.overruled:
             winner.overruled.remove(loser.label_id)
             winner.save(update_fields=["overruled"])
             Label.history.filter(pk=loser.label_id).update(withdrawn=False)

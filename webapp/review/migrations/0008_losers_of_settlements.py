@@ -1,10 +1,12 @@
 """Notes on the winner of each earlier settlement which label lost, so that an undo restores it."""
 
+from typing import Any
+
 from django.db import migrations
 from django.db.models import F
 
 
-def note_losers(apps, schema_editor):
+def note_losers(apps: Any, schema_editor: Any) -> None:
     items = apps.get_model("review", "Item").objects
     answered = items.filter(label__isnull=False, second_to__label__isnull=False)
     disagreeing = answered.exclude(verdict=F("second_to__verdict"))

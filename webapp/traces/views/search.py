@@ -62,7 +62,7 @@ def trace_list(request: PageRequest) -> HttpResponse:
         "next_cursor": next_cursor,
         "is_filtered": is_filtered,
         "filters_by_verdict": trace_filter.label in Verdict.values
-        and trace_filter.source != Source.USER,
+        and trace_filter.source != Source.USER.value,
         "show_filter_form": is_filtered or bool(pks),
         "show_more_filters": not _VISIBLE_FILTERS.issuperset(conditions),
         "saved_list": search.require_saved_list(project, trace_filter),
