@@ -13,6 +13,7 @@ from ninja.parser import Parser
 from ninja.types import DictStrAny
 
 from learning.errors import RecordError, UserError
+from learning.formats.validation import describe_cause
 from learning.types.json_size import MAX_REQUEST_VALUES
 from learning.types.json_values import TooManyValues, check_value_count
 from webapp.core.api_bodies import BodyTooLarge, check_body_size
@@ -105,8 +106,7 @@ for router in (
 
 def _describe_cause(cause: dict[str, Any]) -> str:
     # The location begins with "body" or "query", which tells the caller nothing.
-    field = ".".join(str(part) for part in cause["loc"][1:])
-    return f"{field}: {cause['msg']}"[:_MAX_CAUSE_LENGTH] + "."
+    return describe_cause(cause | {"loc": cause["loc"][1:]})[:_MAX_CAUSE_LENGTH]
 
 
 def _explain(error: Exception) -> tuple[int, str]:

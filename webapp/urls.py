@@ -13,7 +13,7 @@ from webapp.playground import views as playground
 from webapp.privacy import views as privacy
 from webapp.projects.views import accounts, projects, single_sign_on, team
 from webapp.prompts import views as prompts
-from webapp.releases import preferences_views, prompt_views
+from webapp.releases import candidate_views, preferences_views
 from webapp.releases import views as releases
 from webapp.review.views import agreement, comparing, conversations, outdated, queues
 from webapp.rubrics.views import drafts, editor, inspections, judge, saving
@@ -81,7 +81,7 @@ project_pages = [
     path("leaderboard/start/", leaderboard.start, name="leaderboard-start"),
     path("prompts/", prompts.prompts, name="prompts"),
     path("prompts/optimise/", prompts.optimise, name="prompts-optimise"),
-    path("prompts/gate/", prompt_views.send_prompt_to_gate, name="prompts-gate"),
+    path("prompts/save/", prompts.save, name="prompts-save"),
     path("prompts/selection/", prompts.add_selection, name="prompts-selection"),
     path("studies/<str:kind>/<int:pk>/cancel/", prompts.cancel, name="study-cancel"),
     path("synthetic/", synthetic.synthetic, name="synthetic"),
@@ -117,6 +117,8 @@ project_pages = [
     path("releases/<int:number>/rollback/", releases.roll_back, name="release-rollback"),
     path("releases/<int:number>/blind/", releases.compare_blind, name="release-blind"),
     path("releases/start/", releases.set_first_champion, name="champion-start"),
+    path("candidates/<int:pk>/edit/", candidate_views.edit, name="candidate-edit"),
+    path("candidates/<int:pk>/remove/", candidate_views.remove, name="candidate-remove"),
     path("releases/resume/", releases.resume_promotion, name="promotion-resume"),
     path("traces/<int:pk>/pin/", releases.pin, name="pin"),
     path("pins/<int:pk>/remove/", releases.unpin, name="unpin"),
@@ -125,7 +127,7 @@ project_pages = [
     path("deployments/providers/", deployments.add_provider, name="provider-add"),
     path("deployments/fallback/", deployments.set_fallback, name="fallback-set"),
     path("deployments/<int:pk>/replicas/", deployments.set_replica, name="replica-set"),
-    path("deployments/<int:pk>/prices/", deployments.set_prices, name="prices-set"),
+    path("candidates/<int:pk>/prices/", deployments.set_prices, name="prices-set"),
     path("replicas/<int:pk>/remove/", deployments.remove_replica, name="replica-remove"),
     path("settings/", preferences_views.settings_page, name="settings"),
     path("settings/keys/", team.add_key, name="key-add"),

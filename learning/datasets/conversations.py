@@ -8,17 +8,24 @@ from learning.datasets.labels import Verdicts
 from learning.datasets.task_ids import agent_task_id, prompt_ids
 from learning.types import Conversation, Prompt, Reply, RequestSettings, with_system_prompts
 from learning.types.prompt import NO_SETTINGS
+from learning.types.system_prompt import SystemPrompt
 
 
 def _with_rules(
     conversation: Conversation,
     rules: Sequence[str] | None,
+    served_prompt: SystemPrompt | None = None,
 ) -> tuple[Conversation, dict[int, int]]:
-    """Replace the system messages, if `rules` are given. Also return each turn's new position."""
+    """Replace the system messages by any `rules`, and then apply any candidate's prompt.
+
+    Also return each turn's new position.
+    """
     changed = conversation
     if rules is not None:
         messages = with_system_prompts(rules, conversation.messages)
         changed = Conversation(messages, conversation.tools)
+    if served_prompt:
+        changed = Conversation(served_prompt.applied_to(changed.messages), conversation.tools)
     positions = dict(zip(conversation.turns, changed.turns, strict=True))
     return changed, positions
 
@@ -53,8 +60,8 @@ class LabelledConversation:
     """The model or candidate that wrote each turn."""
     redone_rules: Sequence[str] | None = None
     """The newer system messages under which its labels were made again."""
-    served_rules: Sequence[str] | None = None
-    """The system messages that the candidate in training puts in place of the request's."""
+    served_prompt: SystemPrompt | None = None
+    """The system prompt that the candidate in training puts in place of the request's."""
     proposed_wrong_turn: int | None = None
 
     @cached_property
@@ -71,7 +78,7 @@ class LabelledConversation:
 
     @cached_property
     def _as_served(self) -> tuple[Conversation, dict[int, int]]:
-        return _with_rules(self.conversation, self.served_rules or self.redone_rules)
+        return _with_rules(self.conversation, self.redone_rules, self.served_prompt)
 
     def position(self, turn: int) -> int:
         """Return where a turn stands in the conversation that prompts point into."""

@@ -3,7 +3,7 @@
 import hmac
 import json
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import regex
 from google.protobuf.message import Message
@@ -18,6 +18,8 @@ from learning.types.json_values import dump_json, parse_if_json, storable_text
 Kind = Literal["email", "phone", "card", "key"]
 
 _PSEUDONYM_LENGTH = 12
+PSEUDONYM = regex.compile(rf"\[(?:{'|'.join(get_args(Kind))})-[a-p]{{{_PSEUDONYM_LENGTH}}}\]")
+"""Matches what a masker has put in a value's place."""
 # A pseudonym is written in letters alone, so that no pattern matches it.
 _DIGITS_TO_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 # In {"phone": {"number": ...}}, it is the outer key that says what the value is.

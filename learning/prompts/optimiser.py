@@ -1,5 +1,7 @@
 """Improves a system prompt with GEPA, from the rubric's scores and reasons and reviewers' notes."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -14,6 +16,7 @@ from learning.rewards.grader import Grade
 from learning.rewards.judge import text_to_judge
 from learning.rewards.judge_client import Judge
 from learning.types import Answer, Task
+from learning.types.system_prompt import MAX_USES_OF_A_VARIABLE, PLACEHOLDER, placeholder
 
 GradedAnswer = tuple[Answer, Grade]
 Evaluate = Callable[[str, Sequence[Task]], list[GradedAnswer | None]]
@@ -25,6 +28,11 @@ _REFLECTION_SECONDS = 600
 # GEPA can optimise several named texts at once. This is the name of our only one.
 _COMPONENT = "system prompt"
 _WORST_SCORE = -1e6
+_KEEP_VARIABLES = (
+    "\n\nThe instruction is a template. For each request, the application replaces these "
+    "placeholders by that request's own values: {}. Keep each of them exactly as it is written, "
+    "and add no others."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,10 @@ class _GepaAdapter:
 
     propose_new_texts = None
 
-    def __init__(self, evaluate: Evaluate, llm: Judge, prompt_tokens: int) -> None:
+    def __init__(
+        self, evaluate: Evaluate, llm: Judge, prompt_tokens: int, variables: Sequence[str]
+    ) -> None:
+        self._variables = variables
         self._answer_and_grade = evaluate
         self._llm = llm
         self._prompt_tokens = prompt_tokens
@@ -59,7 +70,8 @@ class _GepaAdapter:
     ) -> Any:
         outputs = [None] * len(batch)
         try:
-            results = self._answer_and_grade(candidate[_COMPONENT], batch)
+            prompt = with_variables(candidate[_COMPONENT], self._variables)
+            results = self._answer_and_grade(prompt, batch)
             scores = _scores(results)
         except UserError as error:
             if not self.proposals:
@@ -78,6 +90,8 @@ class _GepaAdapter:
 
     def reflect(self, prompt: Any) -> str:
         """Send GEPA's request for a new prompt to the LLM."""
+        if self._variables:
+            prompt += _KEEP_VARIABLES.format(", ".join(map(placeholder, self._variables)))
         request = {
             "messages": [{"role": "user", "content": prompt}],
             "max_completion_tokens": self._prompt_tokens,
@@ -102,6 +116,23 @@ class _GepaAdapter:
 
     def log(self, message: str) -> None:
         """Drop GEPA's messages, since they quote customers' text."""
+
+
+def with_variables(prompt: str, variables: Sequence[str]) -> str:
+    """Mend a rewritten prompt, so that it has all these variables and no others."""
+    if not variables:
+        return prompt
+    uses: Counter[str] = Counter()
+
+    def checked(match: re.Match[str]) -> str:
+        name = match[1]
+        uses[name] += 1
+        is_allowed = name in variables and uses[name] <= MAX_USES_OF_A_VARIABLE
+        return match[0] if is_allowed else f"<{name}>"
+
+    prompt = PLACEHOLDER.sub(checked, prompt)
+    lost = [f"{name}: {placeholder(name)}" for name in variables if not uses[name]]
+    return "\n\n".join([prompt, *lost])
 
 
 def _scores(results: list[GradedAnswer | None]) -> list[float]:
@@ -161,14 +192,16 @@ def optimise_prompt(
     llm: Judge,
     replies_left: Callable[[], int],
     prompt_tokens: int,
+    variables: Sequence[str] = (),
     seed: int = 0,
 ) -> OptimisedPrompt:
     """Search for a better system prompt until the budget of replies is spent.
 
     The LLM that writes the prompts sees only `tasks`. `validation` chooses among its prompts.
+    Each of them keeps the placeholders that `variables` names.
     """
     patient_llm = replace(llm, timeout_seconds=_REFLECTION_SECONDS)
-    adapter: Any = _GepaAdapter(evaluate, patient_llm, prompt_tokens)
+    adapter: Any = _GepaAdapter(evaluate, patient_llm, prompt_tokens, variables)
     # A round tries the old and the new prompt on a minibatch, and may then validate the new one.
     replies_per_round = 2 * MINIBATCH + len(validation)
 
@@ -192,8 +225,9 @@ def optimise_prompt(
 
     before = result.val_aggregate_scores[0]
     after = result.val_aggregate_scores[result.best_idx]
+    best_prompt = with_variables(result.best_candidate[_COMPONENT], variables)
     return OptimisedPrompt(
-        prompt=result.best_candidate[_COMPONENT] if after > before else prompt,
+        prompt=best_prompt if after > before else prompt,
         before=before,
         after=after,
         prompts_tried=adapter.proposals,

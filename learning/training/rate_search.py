@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 TRIAL_STEPS = 12
 USUAL_TRIALS = 3
+TRIAL_EXAMPLES = 48
+"""The validation examples on which each trial's loss is measured."""
 
 _MAX_DOUBLINGS = 2
 # A short trial says little, so only a clear gain moves the rate from its default.

@@ -160,19 +160,21 @@ class Trainer:
             no_spread_streaks=state.no_spread_streaks,
         )
 
+    def warm_start(self) -> WarmStart:
+        return WarmStart(
+            plan=self.plan,
+            backend=self.backend,
+            validator=self.validator,
+            report=self._report,
+            pause_wanted=self._pause_wanted,
+        )
+
     def _run_warm_start(self, file: Path) -> TrainerState:
         """Run the warm start if there are examples, and return a state with its settings."""
         epochs = 0
         rate = self.config.warm_start_rate
         if self.plan.examples:
-            warm_start = WarmStart(
-                plan=self.plan,
-                backend=self.backend,
-                validator=self.validator,
-                report=self._report,
-                pause_wanted=self._pause_wanted,
-            )
-            epochs, rate = warm_start.run(file)
+            epochs, rate = self.warm_start().run(file)
         return TrainerState(warm_start_epochs=epochs, warm_start_rate=rate)
 
     @property

@@ -1,9 +1,12 @@
-"""Times a small step of each stage, to say what a run would take."""
+"""Times a small part of each stage, to say what a run would take."""
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, islice
+from statistics import median_low
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,20 +14,28 @@ from learning.models import lora
 from learning.rewards.group_judging import AUDITED_GROUPS
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo, supervised
-from learning.training.groups import Group, TokenisedTask, all_rollouts
+from learning.training.groups import Group, TokenisedTask
 from learning.training.judge_estimate import JudgeCost, cost_per_group
 from learning.training.optimiser import Optimiser
-from learning.training.rate_search import TRIAL_STEPS, USUAL_TRIALS
+from learning.training.rate_search import TRIAL_EXAMPLES, TRIAL_STEPS, USUAL_TRIALS
 from learning.training.records import TimeEstimate
 from learning.training.run import Trainer
 from learning.training.scoring import ParsedRollout, UnscoredGroup
 from learning.training.task_usage import trains_on_term
 from learning.training.validation import reference_grader
+from learning.training.warm_start import as_task
 from learning.training.warm_start_schedule import WarmStartSchedule
-from learning.types import Task
+from learning.types import SftExample, Task
 
 _TRIAL_TASKS = 8
+_TRIAL_REPLIES = 16
 _PRICED_TASKS = 64
+_WARM_STEPS = 24
+_MIN_WARM_STEPS = 6
+_MAX_WARM_SECONDS = 20
+_RATE_WARMUP_STEPS = 4
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -33,12 +44,6 @@ class _TrialStep:
 
     groups: list[Group]
     seconds: float
-
-    @property
-    def reply_lengths(self) -> list[int]:
-        """Return the tokens of each distinct reply. With no reply, it counts one of length 0."""
-        lengths = [len(rollout.tokens) for rollout in all_rollouts(self.groups)]
-        return lengths or [0]
 
     def groups_for(self, tasks: list[Task], *, one_reply: bool = False) -> list[UnscoredGroup]:
         """Give a sample of these tasks the trial's replies, which stand in for their own.
@@ -67,42 +72,82 @@ class _RunSize:
 
     groups: int
     audited_groups: int
+    validations: int
     validation_replies: int
     checked_groups: int
     """The groups on which the learned term is measured."""
-    replies: float
-    """The distinct replies of training and of validation."""
 
 
 def estimate_time(trainer: Trainer, rubric: Rubric) -> TimeEstimate:
     """Estimate the run's time and its use of the judge.
 
-    This leaves gradients in the trainer's model, so the trainer must not be run afterwards.
+    This trains the trainer's model a little, so the trainer must not be run afterwards.
     """
     estimate = TimeEstimate(
         seconds=0, judge_calls=0, judge_tokens=0, groups=0, groups_with_spread=0
     )
     if trainer.plan.examples:
-        schedule = WarmStartSchedule.of(trainer.plan)
-        steps = schedule.usual_steps
-        if schedule.searches_rate:
-            steps += USUAL_TRIALS * TRIAL_STEPS
-        estimate.seconds += steps * _time_warm_start_step(trainer)
+        estimate.seconds += _time_warm_start(trainer)
     if trainer.plan.tasks:
         _add_grpo(estimate, trainer, rubric)
     return estimate
 
 
-def _time_warm_start_step(trainer: Trainer) -> float:
-    batch_size = trainer.config.warm_start_batch or 1
-    batch = trainer.plan.examples[-batch_size:]
-    examples = trainer.plan.tokeniser.examples(batch)
-    optimiser = Optimiser(trainer.model, rate=0)
-
+def _time_for_all(items: Sequence[_T], work: Callable[[Sequence[_T]], object]) -> float:
+    """Time the work on a few of the items, and scale that up to all of them."""
+    few = items[:_TRIAL_REPLIES]
+    if not few:
+        return 0.0
     started = time.perf_counter()
-    supervised.compute_gradients(trainer.backend, examples)
-    optimiser.update(share_of_rate=1)
-    return time.perf_counter() - started
+    work(few)
+    return (time.perf_counter() - started) * len(items) / len(few)
+
+
+def _time_warm_start(trainer: Trainer) -> float:
+    """Return the time of the warm start, with its validations and its search for a rate."""
+    plan = trainer.plan
+    schedule = WarmStartSchedule.of(plan)
+    step_seconds = _begin_warm_start(trainer, schedule)
+    seconds = schedule.usual_steps * step_seconds
+    if not schedule.usual_validations:
+        return seconds
+
+    def measure_loss(examples: Sequence[SftExample]) -> None:
+        supervised.mean_loss(trainer.backend, plan.tokeniser.examples(examples))
+
+    def sample_replies(examples: Sequence[SftExample]) -> None:
+        trainer.validator.agreement(plan.tokeniser.tasks(map(as_task, examples)))
+
+    examples = plan.validation_examples
+    loss_seconds = _time_for_all(examples, measure_loss)
+    sampling_seconds = _time_for_all(examples, sample_replies)
+    seconds += schedule.usual_validations * (loss_seconds + sampling_seconds)
+
+    if schedule.searches_rate:
+        share_of_examples = min(1, TRIAL_EXAMPLES / len(examples))
+        seconds += USUAL_TRIALS * (TRIAL_STEPS * step_seconds + share_of_examples * loss_seconds)
+    return seconds
+
+
+def _begin_warm_start(trainer: Trainer, schedule: WarmStartSchedule) -> float:
+    """Take the warm start's first steps, and return the usual time of one.
+
+    They teach the replies' form. Without them, each later trial would time long and varied replies
+    that the run never samples.
+    """
+    optimiser = Optimiser(trainer.model, trainer.config.warm_start_rate or 0)
+    batches = trainer.warm_start().batches(schedule.steps_per_epoch)
+
+    step_seconds: list[float] = []
+    for step, batch in enumerate(islice(batches, min(_WARM_STEPS, schedule.usual_steps)), 1):
+        started = time.perf_counter()
+        supervised.compute_gradients(trainer.backend, trainer.plan.tokeniser.examples(batch))
+        optimiser.update(share_of_rate=min(1, step / _RATE_WARMUP_STEPS))
+        step_seconds.append(time.perf_counter() - started)
+        if step >= _MIN_WARM_STEPS and sum(step_seconds) > _MAX_WARM_SECONDS:
+            break
+    # The first step may include compiling.
+    return median_low(step_seconds)
 
 
 def _try_grpo_step(trainer: Trainer, rubric: Rubric) -> _TrialStep:
@@ -126,12 +171,17 @@ def _try_grpo_step(trainer: Trainer, rubric: Rubric) -> _TrialStep:
 
 
 def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
-    """Scale a trial step up to the whole run, by the number of distinct replies."""
-    trial = _try_grpo_step(trainer, rubric)
-    size = _size_of_run(trainer, trial)
+    """Scale a trial step and a trial validation up to the whole run."""
 
-    seconds_per_reply = trial.seconds / len(trial.reply_lengths)
-    estimate.seconds += seconds_per_reply * size.replies
+    def validate(tasks: Sequence[Task]) -> None:
+        trainer.validator.mean_reward(trainer.plan.tokeniser.tasks(tasks))
+
+    trial = _try_grpo_step(trainer, rubric)
+    size = _size_of_run(trainer)
+
+    group_seconds = trial.seconds / len(trial.groups)
+    estimate.seconds += group_seconds * (size.groups + size.checked_groups)
+    estimate.seconds += size.validations * _time_for_all(trainer.plan.validation_tasks, validate)
     estimate.groups = len(trial.groups)
     estimate.groups_with_spread = sum(group.has_advantages for group in trial.groups)
 
@@ -178,14 +228,13 @@ def _judge_cost(trainer: Trainer, rubric: Rubric, trial: _TrialStep, size: _RunS
     )
 
 
-def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
+def _size_of_run(trainer: Trainer) -> _RunSize:
     plan = trainer.plan
     config = trainer.config
     steps = config.steps or 0
 
     groups_per_step = min(config.tasks_per_step, len(plan.tasks))
     groups = steps * groups_per_step
-    replies_per_group = len(trial.reply_lengths) / len(trial.groups)
 
     # There is one more validation before the first step.
     validations = 1 + math.ceil(steps / config.validate_every)
@@ -194,7 +243,7 @@ def _size_of_run(trainer: Trainer, trial: _TrialStep) -> _RunSize:
     return _RunSize(
         groups=groups,
         audited_groups=steps * min(groups_per_step, AUDITED_GROUPS),
+        validations=validations,
         validation_replies=validation_replies,
         checked_groups=checked_groups,
-        replies=(groups + checked_groups) * replies_per_group + validation_replies,
     )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoi
 from learning.training.loop import ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.plan import TrainingPlan
-from learning.training.rate_search import TRIAL_STEPS, search_rate
+from learning.training.rate_search import TRIAL_EXAMPLES, TRIAL_STEPS, USUAL_TRIALS, search_rate
 from learning.training.records import StepMetrics
 from learning.training.validation import Validator
 from learning.training.value_swaps import ValueSwapper
@@ -28,7 +28,6 @@ from learning.types import Reference, SftExample, Task
 
 _MIN_FALL_IN_LOSS = 0.03
 _SAVE_EVERY = 50
-_TRIAL_EXAMPLES = 48
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class WarmStart:
         optimiser.rate = state.warm_start_rate or optimiser.rate
 
         # A resumed warm start skips the batches that it has already trained on.
-        batches = islice(self._batches(schedule.steps_per_epoch), state.step, None)
+        batches = islice(self.batches(schedule.steps_per_epoch), state.step, None)
 
         while state.step < schedule.last_step(state.improved_at):
             started = time.perf_counter()
@@ -104,15 +103,20 @@ class WarmStart:
         """Return the rate whose first steps give the lowest loss on validation examples."""
         model = self.backend.model
         tokeniser = self.plan.tokeniser
-        validation_examples = tokeniser.examples(self.plan.validation_examples[:_TRIAL_EXAMPLES])
+        validation_examples = tokeniser.examples(self.plan.validation_examples[:TRIAL_EXAMPLES])
+
+        trials = count()
 
         def loss_after_trial(rate: float) -> float:
+            earlier_steps = next(trials) * TRIAL_STEPS
+            total_steps = max(USUAL_TRIALS * TRIAL_STEPS, earlier_steps + TRIAL_STEPS)
             optimiser = Optimiser(model, rate)
-            batches = islice(self._batches(schedule.steps_per_epoch), TRIAL_STEPS)
+            batches = islice(self.batches(schedule.steps_per_epoch), TRIAL_STEPS)
             with lora.weights_set_to(model, lora.snapshot(model)):
                 for step, batch in enumerate(batches, 1):
                     supervised.compute_gradients(self.backend, tokeniser.examples(batch))
                     optimiser.update(schedule.share_of_rate(step, improved_at=0))
+                    self.report("rate_search", earlier_steps + step, total_steps, StepMetrics(), ())
                 return supervised.mean_loss(self.backend, validation_examples)
 
         return search_rate(self.plan.config.warm_start_rate or 0, loss_after_trial)
@@ -121,7 +125,7 @@ class WarmStart:
     def _swapper(self) -> ValueSwapper:
         return ValueSwapper(self.plan.examples if self.plan.config.swap_values else ())
 
-    def _batches(self, steps_per_epoch: int) -> Iterator[list[SftExample]]:
+    def batches(self, steps_per_epoch: int) -> Iterator[list[SftExample]]:
         """Yield shuffled batches without end.
 
         One conversation's turns stay together, since they share most of their tokens.
@@ -151,7 +155,7 @@ class WarmStart:
         tokeniser = self.plan.tokeniser
         loss = supervised.mean_loss(self.backend, tokeniser.examples(examples))
 
-        tasks = tokeniser.tasks(_as_task(example) for example in examples)
+        tasks = tokeniser.tasks(as_task(example) for example in examples)
         scores = self.validator.agreement(tasks) or [0.0]
         return _ValidationResult(
             score=float(np.mean(scores)),
@@ -160,7 +164,7 @@ class WarmStart:
         )
 
 
-def _as_task(example: SftExample) -> Task:
+def as_task(example: SftExample) -> Task:
     """Return the task of answering an example's prompt, with its reply as the reference."""
     return Task(example.id, example.prompt, Reference(example.reply))
 

@@ -53,8 +53,17 @@ class WarmStartSchedule:
     @property
     def usual_steps(self) -> int:
         """Guess the number of steps, for a forecast that has seen no validation."""
-        usual_improved_at = max(2 * self.steps_per_epoch, 3 * self.validation_interval)
-        return self.last_step(usual_improved_at)
+        return self.last_step(self._usual_improved_at)
+
+    @property
+    def usual_validations(self) -> int:
+        """Count the validations in that many steps."""
+        steps = range(1, self.usual_steps + 1)
+        return sum(self.validates_at(step, self._usual_improved_at) for step in steps)
+
+    @property
+    def _usual_improved_at(self) -> int:
+        return max(2 * self.steps_per_epoch, 3 * self.validation_interval)
 
     def decay_begins(self, improved_at: int) -> int:
         """Return the step after which the rate decays, unless validation improves again by then."""

@@ -87,7 +87,7 @@ class Supervisor:
         if not self._inference:
             return
         try:
-            built_in = Candidate.objects.filter(endpoint__replicas__url="")
+            built_in = Candidate.objects.listed().filter(endpoint__replicas__url="")
             wanted = set(built_in.values_list("model", flat=True))
             for model in wanted - self._servers.keys():
                 self._start_server(model)

@@ -6,6 +6,8 @@ from django import forms
 from django.utils.text import capfirst
 from pydantic import BaseModel, ValidationError
 
+from learning.formats.validation import describe_cause, in_plain_words
+
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -16,9 +18,18 @@ def validate_in_form(
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        for cause in error.errors(include_input=False):
-            name = str(cause["loc"][0]) if cause["loc"] else None
-            message = capfirst(cause["msg"].removeprefix("Value error, "))
-            field = name if name in form.fields else None
-            form.add_error(field, f"{message}.")
+        add_errors(form, error)
         return None
+
+
+def add_errors(form: forms.Form, error: ValidationError) -> None:
+    """Show each cause beside the innermost field that it names, or else above the form."""
+    for cause in error.errors(include_input=False):
+        names = [str(step) for step in cause["loc"] if step in form.fields]
+        message = capfirst(in_plain_words(cause))
+        if names:
+            form.add_error(names[-1], f"{message}.")
+        elif cause["loc"]:
+            form.add_error(None, describe_cause(cause))
+        else:
+            form.add_error(None, f"{message}.")

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.utils.text import capfirst
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError, UserError
 from learning.formats.validation import read_as
+from webapp.core.field_errors import add_errors
 
 _T = TypeVar("_T")
 
@@ -39,4 +40,7 @@ class RequestForm(forms.Form):
             values = self.values(self.cleaned_data)
             return {"request": read_as(self.request_type, values)}
         except RecordError as error:
-            raise forms.ValidationError(capfirst(str(error))) from error
+            if not isinstance(error.__cause__, ValidationError):
+                raise forms.ValidationError(capfirst(str(error))) from error
+            add_errors(self, error.__cause__)
+            return self.cleaned_data

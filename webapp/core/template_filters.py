@@ -43,7 +43,7 @@ def duration(seconds: float) -> str:
     for unit, size, decimals in (("days", 86_400, 1), ("hours", 3600, 1), ("minutes", 60, 0)):
         if seconds >= 2 * size:
             return f"{round(seconds / size, decimals):g} {unit}"
-    return f"{seconds:.0f} seconds"
+    return "1 second" if seconds < 1.5 else f"{seconds:.0f} seconds"
 
 
 @register.filter

@@ -32,9 +32,7 @@ class TraceReader:
     def __init__(self, project: Project, candidate: Candidate | None = None) -> None:
         """Give prompts the system prompt and decoding of `candidate`, if there is one."""
         self._project = project
-        self._served_rules: list[str] | None = None
-        if candidate and candidate.system_prompt:
-            self._served_rules = [candidate.system_prompt]
+        self._served_prompt = candidate.prompt if candidate and candidate.system_prompt else None
         self._decoding = candidate.decoding if candidate else {}
         self._redone_rules_by_tag = redone_rules_by_tag(project)
         self._interner = Interner()
@@ -70,7 +68,7 @@ class TraceReader:
             settings=self._settings_by_turn(trace, turns=authors.keys()),
             authors=authors,
             redone_rules=redone_rules_of(trace.tags, self._redone_rules_by_tag),
-            served_rules=self._served_rules,
+            served_prompt=self._served_prompt,
             proposed_wrong_turn=proposed_wrong_turn,
         )
 

@@ -16,16 +16,19 @@ from learning.errors import UserError
 from learning.types.json_values import storable
 from webapp.core.encryption import encrypt
 from webapp.core.errors import Conflict
+from webapp.deployments.answer_check import check_answers
+from webapp.deployments.app_prompt import RecentPrompts, new_system_prompt
 from webapp.deployments.models import (
     Adapter,
     Candidate,
     Champion,
     Endpoint,
     Replica,
+    candidate_named,
     champion_of,
     trainable_of,
 )
-from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
+from webapp.deployments.requests import FallbackRequest, Prices, ProviderRequest, ReplicaRequest
 from webapp.deployments.upstreams import clean_model_and_url, clean_url
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
@@ -67,7 +70,7 @@ def move_built_in_to_upstream() -> None:
 
 
 @transaction.atomic
-def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> Candidate:
+def base_candidate(*, like: Candidate, model: str, url: str) -> Candidate:
     """Find or create a candidate for a base model, with the prompt and decoding of `like`."""
     project = like.project
     model, url = clean_model_and_url(model, url)
@@ -76,15 +79,14 @@ def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> 
         endpoint = project.endpoints.create()
         endpoint.replicas.create(url=url, **_trust_fields(url))
 
-    matching = project.candidates.filter(
+    matching = project.candidates.listed().filter(
         model=model,
         endpoint=endpoint,
         system_prompt=like.system_prompt,
+        app_prompt=like.app_prompt,
         adapter=None,
         based_on=None,
     )
-    if to_train:
-        matching.update(only_compared=False)
     if existing := matching.first():
         return existing
 
@@ -92,10 +94,10 @@ def base_candidate(*, like: Candidate, model: str, url: str, to_train: bool) -> 
         name=_next_base_name(project),
         model=model,
         endpoint=endpoint,
-        system_prompt=like.system_prompt,
+        prompt=like.prompt,
         decoding=like.decoding,
         optimised_for=like.optimised_for,
-        only_compared=not to_train,
+        only_compared=True,
     )
 
 
@@ -126,7 +128,7 @@ def training_parent(project: Project) -> Candidate:
     """
     champion = champion_of(project)
     trainable = trainable_of(project)
-    if trainable.system_prompt == champion.system_prompt:
+    if trainable.prompt.reads_as(champion.prompt):
         return trainable
 
     return project.candidates.create(
@@ -135,7 +137,7 @@ def training_parent(project: Project) -> Candidate:
         model=trainable.model,
         input_price=trainable.input_price,
         output_price=trainable.output_price,
-        system_prompt=champion.system_prompt,
+        prompt=champion.prompt,
         optimised_for=champion.optimised_for,
     )
 
@@ -144,8 +146,10 @@ def check_name(project: Project, name: str) -> None:
     """Refuse a name for a new candidate if it is reserved or taken."""
     if re.match(r"(run|base)-\d", name):
         raise UserError("Names that begin with run- or base- and a number are kept for training.")
-    if project.candidates.filter(name=name).exists():
+    if project.candidates.listed().filter(name=name).exists():
         raise Conflict(f"There is already a candidate named {name}.")
+    if project.candidates.filter(name=name).exists():
+        raise Conflict(f"A removed candidate's traces and releases keep the name {name}.")
 
 
 @transaction.atomic
@@ -160,6 +164,9 @@ def add_provider(*, project: Project, provider: ProviderRequest, actor: str) -> 
     endpoint = project.endpoints.create(external=True)
     endpoint.replicas.create(url=clean_url(provider.url), encrypted_key=encrypt(provider.api_key))
     fields = storable(provider.model_dump(exclude={"url", "api_key"}), set())
+    if provider.system_prompt:
+        prompt = new_system_prompt(fields["system_prompt"], RecentPrompts(project).template())
+        fields["app_prompt"] = prompt.app_prompt
     audit(project, actor, "candidate.add", candidate=provider.name, model=provider.model)
     return project.candidates.create(endpoint=endpoint, **fields)
 
@@ -225,7 +232,7 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         endpoint=parent.endpoint,
         model=parent.model,
         adapter=adapter,
-        system_prompt=parent.system_prompt,
+        prompt=parent.prompt,
         decoding=parent.decoding,
         thinking=adapter.config.get("thinking"),
         selection=parent.selection,
@@ -256,12 +263,22 @@ def set_champion(*, candidate: Candidate, actor: str) -> None:
     audit(candidate.project, actor, "champion.set", candidate=candidate.name)
 
 
-@transaction.atomic
-def set_fallback(*, project: Project, candidate: Candidate | None, actor: str) -> None:
-    """Choose the candidate that answers when the champion fails."""
-    Champion.objects.filter(project=project).update(fallback=candidate)
-    name = candidate.name if candidate else None
-    audit(project, actor, "fallback.set", candidate=name)
+def set_fallback(*, project: Project, asked: FallbackRequest, actor: str) -> Champion:
+    """Choose the candidate that answers when the champion fails, or takes too long."""
+    candidate = None
+    if asked.candidate is not None:
+        candidate = candidate_named(project, asked.candidate)
+        check_answers(candidate, may_be_down=True)
+
+    with transaction.atomic():
+        project.lock()
+        champion = Champion.objects.get(project=project)
+        champion.fallback = candidate
+        champion.fallback_seconds = asked.seconds or champion.fallback_seconds
+        champion.save(update_fields=["fallback", "fallback_seconds"])
+        seconds = champion.fallback_seconds
+        audit(project, actor, "fallback.set", candidate=asked.candidate, seconds=seconds)
+    return champion
 
 
 @transaction.atomic

@@ -14,6 +14,7 @@ from webapp.deployments.models import (
     Endpoint,
     Replica,
     candidate_named,
+    endpoints_in_use,
 )
 from webapp.deployments.requests import FallbackRequest, Prices, ProviderRequest, ReplicaRequest
 from webapp.deployments.responses import (
@@ -51,6 +52,8 @@ def describe_candidate(candidate: Candidate) -> CandidateResponse:
         name=candidate.name,
         model=candidate.model,
         system_prompt=candidate.system_prompt,
+        app_prompt=candidate.app_prompt,
+        prompt_variables=candidate.prompt.variables,
         decoding=candidate.decoding,
         thinking=candidate.thinking,
         input_price=candidate.input_price,
@@ -118,7 +121,7 @@ def _describe_replica(replica: Replica) -> ReplicaResponse:
 def list_candidates(request: KeyRequest) -> CandidateListResponse:
     """List the project's candidates, oldest first."""
     project = request.auth.project
-    candidates = project.candidates.select_related("adapter__parent").order_by("pk")
+    candidates = project.candidates.listed().select_related("adapter__parent").order_by("pk")
     return CandidateListResponse(items=[describe_candidate(candidate) for candidate in candidates])
 
 
@@ -143,17 +146,14 @@ def put_prices(request: KeyRequest, name: str, body: Prices) -> PricesResponse:
 def put_fallback(request: KeyRequest, body: FallbackRequest) -> FallbackResponse:
     """Choose the candidate that answers when the champion fails. Send null to have none."""
     key = request.auth
-    candidate = None
-    if body.candidate is not None:
-        candidate = candidate_named(key.project, body.candidate)
-    actions.set_fallback(project=key.project, candidate=candidate, actor=key.actor)
-    return FallbackResponse(candidate=body.candidate)
+    champion = actions.set_fallback(project=key.project, asked=body, actor=key.actor)
+    return FallbackResponse(candidate=body.candidate, seconds=champion.fallback_seconds)
 
 
 @router.get("/deployments", response=DeploymentListResponse)
 def list_deployments(request: KeyRequest) -> DeploymentListResponse:
     """List the project's deployments, with each replica's health and adapters."""
-    endpoints = request.auth.project.endpoints.order_by("pk")
+    endpoints = endpoints_in_use(request.auth.project)
     return DeploymentListResponse(items=[_describe_deployment(endpoint) for endpoint in endpoints])
 
 

@@ -1,6 +1,7 @@
 """Model servers, adapters, candidates and the champion."""
 
 from pathlib import Path
+from typing import Self
 
 from django.conf import settings
 from django.db import models
@@ -11,8 +12,11 @@ from pydantic import Field
 from learning.sampling.best_of_n import Selection
 from learning.types.json_values import storable_text
 from learning.types.records import Record
+from learning.types.system_prompt import SystemPrompt
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
+
+DEFAULT_FALLBACK_SECONDS = 60
 
 
 def adapters_folder() -> Path:
@@ -127,6 +131,21 @@ class Placement(models.Model):
         return next(iter(self.adapter.candidate_set.all()), None)
 
 
+class CandidateQuerySet(models.QuerySet["Candidate"]):
+    def listed(self) -> Self:
+        """Leave out those that an admin has removed."""
+        return self.filter(removed_at=None)
+
+    def trainable_bases(self) -> Self:
+        """Keep the project's own base models from which a run may start by default."""
+        return self.listed().filter(
+            endpoint__external=False,
+            adapter=None,
+            based_on=None,
+            only_compared=False,
+        )
+
+
 class Candidate(models.Model):
     """A model, with its adapter, prompt and settings. Candidates are served and compared."""
 
@@ -135,7 +154,9 @@ class Candidate(models.Model):
     endpoint = models.ForeignKey(Endpoint, models.RESTRICT)
     model = models.CharField(max_length=500)
     adapter = models.ForeignKey(Adapter, models.RESTRICT, null=True)
+    # `prompt` reads these two as a `SystemPrompt`.
     system_prompt = models.TextField(blank=True)
+    app_prompt = models.TextField(blank=True, null=True)
     # Fields of a chat request that overrule the caller's.
     decoding = OrderedJSONField(default=dict)
     # Sent as enable_thinking where a request does not say. Null sends nothing.
@@ -144,7 +165,7 @@ class Candidate(models.Model):
     selection = models.JSONField(null=True)
     # Set where it is another candidate with a new prompt or selection.
     based_on = models.ForeignKey("self", models.RESTRICT, null=True, related_name="+")
-    # A base model that was added as a challenger, and that no run has named.
+    # A base model that was added later, and on which no run has finished. Its name may be a typo.
     only_compared = models.BooleanField(default=False)
     # The rubric versions by which its prompt or its selection was chosen.
     optimised_for = models.JSONField(default=list)
@@ -153,6 +174,10 @@ class Candidate(models.Model):
     output_price = models.FloatField(null=True)
     rolled_back = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)
+    # Its row stays, since runs, releases and traces name it.
+    removed_at = models.DateTimeField(null=True)
+
+    objects = CandidateQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -161,6 +186,15 @@ class Candidate(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def prompt(self) -> SystemPrompt:
+        return SystemPrompt(self.system_prompt, self.app_prompt)
+
+    @prompt.setter
+    def prompt(self, prompt: SystemPrompt) -> None:
+        self.system_prompt = prompt.text
+        self.app_prompt = prompt.app_prompt
 
     @property
     def known_as(self) -> set[str]:
@@ -219,6 +253,8 @@ class Champion(models.Model):
     candidate = models.ForeignKey(Candidate, models.RESTRICT)
     # It answers when the champion fails.
     fallback = models.ForeignKey(Candidate, models.RESTRICT, null=True, related_name="+")
+    # How long the champion has for its reply, or a stream's first chunk, if there is a fallback.
+    fallback_seconds = models.FloatField(default=DEFAULT_FALLBACK_SECONDS)
     # Since a rollback, an admin must approve each promotion.
     promotion_paused = models.BooleanField(default=False)
 
@@ -232,16 +268,15 @@ def trainable_of(project: Project) -> Candidate:
     champion = champion_of(project)
     if not champion.endpoint.external:
         return champion
-
-    bases = project.candidates.filter(
-        endpoint__external=False,
-        adapter=None,
-        based_on=None,
-        only_compared=False,
-    )
-    return bases.latest("pk")
+    return project.candidates.trainable_bases().latest("pk")
 
 
 def candidate_named(project: Project, name: str) -> Candidate:
     """Return the project's candidate of that name, or raise `Http404`."""
-    return get_object_or_404(project.candidates, name=storable_text(name))
+    return get_object_or_404(project.candidates.listed(), name=storable_text(name))
+
+
+def endpoints_in_use(project: Project) -> "models.QuerySet[Endpoint]":
+    """Return the project's deployments that have a listed candidate, the oldest first."""
+    in_use = project.candidates.listed().values("endpoint")
+    return project.endpoints.filter(pk__in=in_use).order_by("pk")

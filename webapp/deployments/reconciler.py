@@ -63,20 +63,38 @@ def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
     # The built-in replica stands for one server for each base model.
     candidates_by_model = defaultdict(list)
     for candidate in replica.endpoint.candidate_set.select_related("adapter"):
-        candidates_by_model[candidate.model].append(candidate)
+        # A removed candidate's adapter may still have to be unloaded.
+        if candidate.adapter or not candidate.removed_at:
+            candidates_by_model[candidate.model].append(candidate)
 
     error = ""
     try:
-        for model, candidates in candidates_by_model.items():
-            _reconcile_server(replica, model, candidates, wanted)
-    except InferenceError as failure:
-        error = storable_text(str(failure))
+        error = _reconcile_models(replica, candidates_by_model, wanted)
     finally:
         now = timezone.now()
         row.update(error=error, checked_at=now, claimed_until=now)
 
     if bool(error) != bool(replica.error):
         mark_changed()
+
+
+def _reconcile_models(
+    replica: Replica, candidates_by_model: dict[str, list[Candidate]], wanted: Collection[Candidate]
+) -> str:
+    """Reconcile each model's adapters, and return why the replica is down, or "" if it is not.
+
+    A model that gets no traffic, such as a mistyped one, says nothing about the others' servers.
+    """
+    errors = []
+    for model, candidates in candidates_by_model.items():
+        try:
+            _reconcile_server(replica, model, candidates, wanted)
+        except InferenceError as failure:
+            errors.append(storable_text(str(failure)))
+            is_one_server = bool(replica.url)
+            if is_one_server or any(candidate in wanted for candidate in candidates):
+                return errors[-1]
+    return errors[0] if errors and len(errors) == len(candidates_by_model) else ""
 
 
 def _reconcile_server(

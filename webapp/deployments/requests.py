@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS
 from learning.rewards.terms import NonEmptyText
 from webapp.core.requests import Plain, StrictRequest
 
@@ -45,7 +46,21 @@ class ProviderRequest(Prices):
     )
 
 
+class ModelCorrection(StrictRequest):
+    """What to change about a candidate's model. An empty field stays as it is."""
+
+    model: Plain = Field("", max_length=500)
+    url: Plain = Field("", max_length=500, description="A provider's. A new one needs its key too.")
+    api_key: Plain = Field("", max_length=2000, repr=False)
+
+
 class FallbackRequest(BaseModel):
     """The candidate that answers when the champion fails."""
 
     candidate: str | None
+    seconds: float | None = Field(
+        None,
+        gt=0,
+        le=DEFAULT_TIMEOUT_SECONDS,
+        description="How long the champion may take before the fallback is asked. Unset: as it is.",
+    )

@@ -35,6 +35,8 @@ class CandidateResponse(Record):
     name: str
     model: str
     system_prompt: str
+    app_prompt: str | None = Field(description="The template from which its variables are read.")
+    prompt_variables: list[str] = Field(description="The app's variables that its prompt keeps.")
     decoding: dict[str, Any] = Field(description="Fields that overrule a request's.")
     thinking: bool | None
     input_price: float | None
@@ -61,6 +63,11 @@ class PricesResponse(Record):
 
 class FallbackResponse(Record):
     candidate: str | None
+    seconds: float
+
+
+class CandidateRemovedResponse(Record):
+    """An empty object."""
 
 
 class PlacementResponse(Record):

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from learning.clients.inference import InferenceClient, InferenceError
 from learning.sampling.best_of_n import Selection
-from learning.types import RequestSettings, with_system_prompts
+from learning.types import RequestSettings
+from learning.types.system_prompt import SystemPrompt
 from learning.types.usage import reported_amount
 from webapp.deployments.models import Candidate, Replica
 from webapp.deployments.targets import Target
@@ -31,6 +32,7 @@ class ServedCandidate(BaseModel):
     adapter: str
     """The adapter's name, or an empty string for a base model."""
     system_prompt: str
+    app_prompt: str | None = None
     decoding: dict[str, Any]
     prices: tuple[float | None, float | None]
     """The prices of a million tokens, in and out."""
@@ -49,6 +51,7 @@ class ServedCandidate(BaseModel):
             model=candidate.model,
             adapter=candidate.adapter.name if candidate.adapter else "",
             system_prompt=candidate.system_prompt,
+            app_prompt=candidate.app_prompt,
             decoding=candidate.decoding,
             prices=(candidate.input_price, candidate.output_price),
             selection=candidate.method,
@@ -99,14 +102,12 @@ class ServedCandidate(BaseModel):
 
     def request(self, original: dict[str, Any]) -> dict[str, Any]:
         """Return a caller's chat request with this candidate's model, prompt and settings."""
-        messages = original["messages"]
-        if self.system_prompt:
-            messages = with_system_prompts([self.system_prompt], messages)
+        prompt = SystemPrompt(self.system_prompt, self.app_prompt)
         request = {
             **original,
             **self.decoding,
             "model": self.adapter or self.model,
-            "messages": messages,
+            "messages": prompt.applied_to(original["messages"]),
         }
 
         if self.thinking is not None:

@@ -9,18 +9,32 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from learning.errors import UserError
 from learning.models.recommended import RECOMMENDED
 from learning.types.json_values import storable_text
 from webapp.core.request_form import RequestForm
 from webapp.deployments import actions
-from webapp.deployments.forms import PricesForm, ProviderForm, ReplicaForm
+from webapp.deployments.answer_check import check_answers
+from webapp.deployments.forms import FallbackForm, PricesForm, ProviderForm, ReplicaForm
 from webapp.deployments.launching import Launch, launch_for
-from webapp.deployments.models import Endpoint, Replica, candidate_named
-from webapp.deployments.requests import Prices, ProviderRequest, ReplicaRequest
+from webapp.deployments.models import BuiltinServer, Candidate, Endpoint, Replica, endpoints_in_use
+from webapp.deployments.requests import FallbackRequest, Prices, ProviderRequest, ReplicaRequest
 from webapp.projects.access import PageRequest, project_view
-from webapp.projects.models import Role
+from webapp.projects.models import Project, Role
 
 _MAX_MODEL_NAME_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class _ModelSection:
+    """What the page shows of one of a deployment's models."""
+
+    candidate: Candidate
+    """The first candidate that has this model."""
+    launch: Launch | None
+    is_missing: bool
+    """Whether the built-in server should have it loaded, and does not."""
+    prices_form: RequestForm
 
 
 @dataclass(frozen=True)
@@ -28,11 +42,13 @@ class _DeploymentSection:
     """What the page shows of one deployment."""
 
     endpoint: Endpoint
-    models: list[str]
-    launches: list[Launch]
+    models: list[_ModelSection]
     replicas: list[Replica]
     replica_form: RequestForm
-    prices_form: RequestForm
+
+    @property
+    def title(self) -> str:
+        return ", ".join(section.candidate.model for section in self.models)
 
     @property
     def can_remove_replicas(self) -> bool:
@@ -42,39 +58,57 @@ class _DeploymentSection:
 def _render_list(request: PageRequest, refused: RequestForm | None = None) -> HttpResponse:
     """Render the Deployments page. A refused form is shown, with its errors, in its own place."""
     project = request.project
-    endpoints = project.endpoints.order_by("pk")
-    candidates = list(project.candidates.order_by("pk"))
     context = {
-        "deployments": [_section_for(endpoint, refused) for endpoint in endpoints],
+        "deployments": [_section_for(endpoint, refused) for endpoint in endpoints_in_use(project)],
         "provider_form": _blank_or_refused(ProviderForm(prefix="provider"), refused),
-        "candidates": candidates,
-        "thinking_candidates": [
-            candidate for candidate in candidates if candidate.thinking is not None
-        ],
-        "fallback_id": project.champion.fallback_id,
+        "fallback_form": _blank_or_refused(_fallback_form(project), refused),
+        "thinking_candidates": project.candidates.listed().exclude(thinking=None).order_by("pk"),
     }
     return render(request, "deployments/list.html", context)
 
 
-def _section_for(endpoint: Endpoint, refused: RequestForm | None) -> _DeploymentSection:
-    candidates = list(endpoint.candidate_set.order_by("pk"))
-    models = list(dict.fromkeys(candidate.model for candidate in candidates))
-    launches = []
-    if not endpoint.external:
-        launches = [launch_for(model, endpoint) for model in models]
+def _fallback_form(project: Project, *data: object) -> FallbackForm:
+    champion = project.champion
+    names = list(project.candidates.listed().order_by("pk").values_list("name", flat=True))
+    initial = {"candidate": champion.fallback or "", "seconds": f"{champion.fallback_seconds:g}"}
+    return FallbackForm(names, *data, initial=initial)
 
-    latest = candidates[-1]
-    prices = {"input_price": latest.input_price, "output_price": latest.output_price}
-    prices_form = PricesForm(prefix=f"prices{endpoint.pk}", initial=prices)
+
+def _section_for(endpoint: Endpoint, refused: RequestForm | None) -> _DeploymentSection:
+    first_by_model: dict[str, Candidate] = {}
+    for candidate in endpoint.candidate_set.listed().order_by("pk"):
+        first_by_model.setdefault(candidate.model, candidate)
+
     replica_form = ReplicaForm(prefix=f"replica{endpoint.pk}")
     return _DeploymentSection(
         endpoint=endpoint,
-        models=models,
-        launches=launches,
+        models=[_model_section(candidate, refused) for candidate in first_by_model.values()],
         replicas=list(endpoint.replicas.prefetch_related("placements__adapter__candidate_set")),
         replica_form=_blank_or_refused(replica_form, refused),
+    )
+
+
+def _model_section(candidate: Candidate, refused: RequestForm | None) -> _ModelSection:
+    endpoint = candidate.endpoint
+    prices = {"input_price": candidate.input_price, "output_price": candidate.output_price}
+    prices_form = PricesForm(prefix=f"prices{candidate.pk}", initial=prices)
+    is_built_in = endpoint.replicas.filter(url="").exists()
+    return _ModelSection(
+        candidate=candidate,
+        launch=None if endpoint.external else launch_for(candidate.model, endpoint),
+        is_missing=is_built_in and not BuiltinServer.objects.filter(model=candidate.model).exists(),
         prices_form=_blank_or_refused(prices_form, refused),
     )
+
+
+def report_on_answer(request: PageRequest, candidate: Candidate) -> None:
+    """Say that a candidate is saved, and whether its model answers a test request."""
+    try:
+        check_answers(candidate)
+    except UserError as error:
+        messages.error(request, f"Saved {candidate}, but {error}")
+    else:
+        messages.success(request, f"Saved {candidate}. Its model answered a test request.")
 
 
 def _blank_or_refused(blank: RequestForm, refused: RequestForm | None) -> RequestForm:
@@ -114,10 +148,15 @@ def base_models(request: PageRequest) -> HttpResponse:
 def add_provider(request: PageRequest) -> HttpResponse:
     actor = request.user.username
 
-    def save(provider: ProviderRequest) -> None:
-        actions.add_provider(project=request.project, provider=provider, actor=actor)
+    def save(provider: ProviderRequest) -> Candidate:
+        return actions.add_provider(project=request.project, provider=provider, actor=actor)
 
-    return _submit(request, ProviderForm(request.POST, prefix="provider"), save)
+    form = ProviderForm(request.POST, prefix="provider")
+    candidate = form.attempt(save)
+    if candidate is None:
+        return _render_list(request, refused=form)
+    report_on_answer(request, candidate)
+    return redirect("deployments", request.project)
 
 
 @project_view(Role.ADMIN)
@@ -134,11 +173,10 @@ def set_replica(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def set_prices(request: PageRequest, pk: int) -> HttpResponse:
-    endpoint = get_object_or_404(request.project.endpoints, pk=pk)
-    latest = endpoint.candidate_set.latest("pk")
+    candidate = get_object_or_404(request.project.candidates, pk=pk)
 
     def save(prices: Prices) -> None:
-        actions.set_prices(candidate=latest, prices=prices, actor=request.user.username)
+        actions.set_prices(candidate=candidate, prices=prices, actor=request.user.username)
 
     return _submit(request, PricesForm(request.POST, prefix=f"prices{pk}"), save)
 
@@ -154,9 +192,7 @@ def remove_replica(request: PageRequest, pk: int) -> HttpResponse:
 @project_view(Role.ADMIN)
 @require_POST
 def set_fallback(request: PageRequest) -> HttpResponse:
-    project = request.project
-    name = request.POST.get("candidate")
-    candidate = candidate_named(project, name) if name else None
-    actions.set_fallback(project=project, candidate=candidate, actor=request.user.username)
-    messages.success(request, "Saved.")
-    return redirect("deployments", project)
+    def save(fallback: FallbackRequest) -> None:
+        actions.set_fallback(project=request.project, asked=fallback, actor=request.user.username)
+
+    return _submit(request, _fallback_form(request.project, request.POST), save)

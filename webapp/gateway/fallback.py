@@ -56,6 +56,16 @@ class Lineup:
     """Keeps a conversation on one replica, which has its prefix cached."""
     fallback: ServedCandidate | None = None
     """The last of the candidates, if it is there only as the project's fallback."""
+    fallback_seconds: float | None = None
+    """How long the candidate before the fallback may take."""
+
+    def seconds_for(self, served: ServedCandidate) -> float | None:
+        """Return how long to wait for a candidate, or None if no other could step in."""
+        if served is self.candidates[0] and self.trial_seconds is not None:
+            return self.trial_seconds
+        if self.fallback is not None and served is not self.fallback:
+            return self.fallback_seconds
+        return None
 
 
 def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
@@ -87,6 +97,7 @@ def lineup_for(project: ProjectRoutes, call: GatewayCall) -> Lineup:
         trial_seconds=trial_seconds,
         affinity=zlib.crc32("".join(identity).encode()),
         fallback=project.fallback if is_fallback_apart else None,
+        fallback_seconds=project.fallback_seconds,
     )
 
 
@@ -159,21 +170,21 @@ class Upstreams:
         send: Callable[[InferenceClient, dict[str, Any]], Awaitable[_T]],
     ) -> _T:
         """Ask each candidate in turn, and note on the call whether the first one failed it."""
-        trial_seconds = lineup.trial_seconds
+        is_on_trial = lineup.trial_seconds is not None
         failures: list[InferenceError] = []
         call.facts["fell_back"] = False
 
         for served in lineup.candidates:
             call.served = served
             try:
-                answer = await self._ask(call, send, lineup, trial_seconds)
+                answer = await self._ask(call, send, lineup, lineup.seconds_for(served))
             except InferenceError as error:
                 failures.append(error)
                 # This is noted at once, since the caller may hang up before another answers.
                 call.facts["fell_back"] = not failures[0].blames_the_request
-                if error.blames_the_request and trial_seconds is None:
+                if error.blames_the_request and not is_on_trial:
                     break
-                trial_seconds = None
+                is_on_trial = False
             else:
                 # Even a refused request counts against the first, if another could answer it.
                 call.facts["fell_back"] = bool(failures)

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS
 from webapp.core.routing_stamp import last_change
-from webapp.deployments.models import Candidate, Champion
+from webapp.deployments.models import DEFAULT_FALLBACK_SECONDS, Candidate, Champion
 from webapp.deployments.serving import ServedCandidate
 from webapp.projects.models import ApiKey
 from webapp.projects.starlette_routes import Refusal
@@ -60,6 +60,8 @@ class ProjectRoutes(BaseModel):
     created: int
     champion: ServedCandidate
     fallback: ServedCandidate | None
+    fallback_seconds: float = DEFAULT_FALLBACK_SECONDS
+    """How long the champion may take, before the fallback answers instead."""
     tests: list[LiveTest] = []
     """A holdback comes first, and keeps its users out of a later live test."""
     shadow: ShadowTest | None = None
@@ -90,7 +92,7 @@ def _read_table() -> RoutingTable:
 
     for experiment in experiments:
         routes = projects[experiment.release.project_id]
-        routes.tests.append(_live_test(experiment))
+        routes.tests.append(_live_test(experiment, routes))
     for release in shadowing:
         if not release.shadow.get("done"):
             routes = projects[release.project_id]
@@ -113,19 +115,24 @@ def _project_routes(champion: Champion) -> ProjectRoutes:
         created=int(project.created_at.timestamp()),
         champion=ServedCandidate.of(champion.candidate),
         fallback=ServedCandidate.of(champion.fallback) if champion.fallback else None,
+        fallback_seconds=champion.fallback_seconds,
     )
 
 
-def _live_test(experiment: Experiment) -> LiveTest:
+def _live_test(experiment: Experiment, routes: ProjectRoutes) -> LiveTest:
     release = experiment.release
     rule = release.rule
+    seconds = rule.challenger_seconds
+    if experiment.holdback:
+        # The old champion gets as long as the new one.
+        seconds = routes.fallback_seconds if routes.fallback else DEFAULT_TIMEOUT_SECONDS
     return LiveTest(
         release=release.number,
         holdback=experiment.holdback,
         salt=experiment.salt,
         percent=experiment.percent,
         evidence_source=rule.live_source if rule.live_metric == "feedback" else "",
-        seconds=DEFAULT_TIMEOUT_SECONDS if experiment.holdback else rule.challenger_seconds,
+        seconds=seconds,
         champion=ServedCandidate.of(release.champion),
         challenger=ServedCandidate.of(release.challenger),
     )

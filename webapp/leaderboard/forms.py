@@ -27,7 +27,7 @@ class LeaderboardForm(RequestForm):
 
     def __init__(self, project: Project, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        names = [candidate.name for candidate in project.candidates.order_by("-pk")]
+        names = [candidate.name for candidate in project.candidates.listed().order_by("-pk")]
         field: Any = self.fields["candidates"]
         field.choices = [(name, name) for name in names]
         field.initial = [project.champion.candidate.name, *names[:_NEWEST_CANDIDATES_TICKED]]

@@ -14,6 +14,9 @@ from webapp.leaderboard.records import LeaderboardRequest, LeaderboardRow
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
 
+# With samples there is a column for pass@1, and with several samples one for pass@k.
+_USUAL_COLUMNS = 6
+
 
 @dataclass(frozen=True)
 class _BreakEven:
@@ -50,9 +53,13 @@ def _render_page(request: PageRequest, form: LeaderboardForm | None = None) -> H
     if latest:
         rows = sorted(latest.results, key=_accuracy, reverse=True)
         last_settings = latest.request.model_dump(exclude={"candidates"})
+    if chosen := request.GET.get("candidate"):
+        last_settings["candidates"] = [request.project.champion.candidate.name, chosen]
     context = {
+        "listed_names": set(request.project.candidates.listed().values_list("name", flat=True)),
         "leaderboard": latest,
         "rows": rows,
+        "figure_columns": _USUAL_COLUMNS + (min(latest.request.samples, 2) if latest else 0),
         "basis": rows[0].basis if rows else "",
         "plot": accuracy_plot(rows),
         "break_evens": _break_evens(rows),

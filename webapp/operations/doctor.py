@@ -64,7 +64,7 @@ def diagnose() -> Iterator[Diagnosis]:
     for project in Project.objects.all():
         yield from _check_addresses(project)
     for endpoint in Endpoint.objects.filter(external=False):
-        for model in endpoint.candidate_set.values_list("model", flat=True).distinct():
+        for model in endpoint.candidate_set.listed().values_list("model", flat=True).distinct():
             yield from _check_deployment(endpoint, model)
 
 

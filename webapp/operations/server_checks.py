@@ -20,7 +20,7 @@ from learning.preflight.sample_requests import (
 from learning.training.backend_setup import backend_for, with_adapter
 from learning.training.config import TrainingConfig
 from learning.training.memory_estimate import check_memory
-from learning.types import Prompt, with_system_prompts
+from learning.types import Prompt
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
 from webapp.datasets.reading import TraceReader
@@ -124,9 +124,7 @@ def _last_request(trace: Trace, reader: TraceReader, candidate: Candidate) -> Pr
     conversation = source.conversation
     turn = max(conversation.turns)
 
-    messages = conversation.messages[:turn]
-    if candidate.system_prompt:
-        messages = with_system_prompts([candidate.system_prompt], messages)
+    messages = candidate.prompt.applied_to(conversation.messages[:turn])
     prompt = Prompt.of(messages, conversation.tools, source.settings.get(turn, NO_SETTINGS))
     return prompt.with_thinking(candidate.thinking)
 

@@ -34,7 +34,7 @@ class _ToolRow:
 
 
 def _play_form(request: PageRequest, *data: object) -> PlayForm:
-    names = [candidate.name for candidate in request.project.candidates.order_by("-pk")]
+    names = [candidate.name for candidate in request.project.candidates.listed().order_by("-pk")]
     initial = {"candidate": champion_of(request.project).name} | request.GET.dict()
     return PlayForm(*data, candidates=names, initial=initial)
 

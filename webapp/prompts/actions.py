@@ -3,10 +3,12 @@
 from django.db import transaction
 
 from learning.types.json_values import storable, storable_text
+from learning.types.system_prompt import SystemPrompt
 from webapp.core.jobs import State
 from webapp.evals.candidate_jobs import refuse_if_active, start_candidate_job
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
+from webapp.prompts.current_prompt import edited_prompt
 from webapp.prompts.findings import OptimisationFindings
 from webapp.prompts.models import Optimisation, PromptTrial
 from webapp.prompts.requests import OptimisationRequest, TrialRequest, VariantRequest
@@ -23,8 +25,10 @@ def start_trial(*, project: Project, asked: TrialRequest, actor: str) -> PromptT
         old_trial.delete()
 
     candidate = candidate_or_champion(project, asked.candidate)
-    prompt = asked.system_prompt.replace("\r\n", "\n")
-    return start_candidate_job(PromptTrial, candidate, actor, prompt=prompt)
+    prompt = edited_prompt(candidate, asked.system_prompt, asked.app_prompt)
+    return start_candidate_job(
+        PromptTrial, candidate, actor, prompt=prompt.text, app_prompt=prompt.app_prompt
+    )
 
 
 @transaction.atomic
@@ -46,7 +50,7 @@ def start_optimisation(*, project: Project, asked: OptimisationRequest, actor: s
 def finish_optimisation(
     *,
     job: Optimisation,
-    better_prompt: str | None,
+    better_prompt: SystemPrompt | None,
     findings: OptimisationFindings,
     learnt: set[str],
 ) -> None:
@@ -59,7 +63,8 @@ def finish_optimisation(
 
     variant = VariantRequest(
         candidate=job.candidate.name,
-        system_prompt=storable_text(better_prompt),
+        system_prompt=storable_text(better_prompt.text),
+        app_prompt=better_prompt.app_prompt,
     )
     job.result = add_variant(
         project=job.project,

@@ -3,13 +3,16 @@
 from django.shortcuts import get_object_or_404
 from ninja import Router
 
+from learning.types.system_prompt import parse_template
 from webapp.deployments.api import describe_candidate
+from webapp.deployments.app_prompt import RecentPrompts
+from webapp.deployments.models import champion_of
 from webapp.deployments.responses import CandidateResponse
 from webapp.projects.access import KeyRequest
 from webapp.prompts import actions, requests
 from webapp.prompts.findings import OptimisationFindings, PromptTrialFindings
 from webapp.prompts.models import Optimisation, PromptTrial
-from webapp.prompts.responses import OptimisationResponse, PromptTrialResponse
+from webapp.prompts.responses import AppPromptResponse, OptimisationResponse, PromptTrialResponse
 from webapp.prompts.variants import add_variant
 
 router = Router(tags=["challengers"], exclude_unset=True, by_alias=True)
@@ -26,6 +29,20 @@ def _describe_optimisation(job: Optimisation) -> OptimisationResponse:
         budget=job.budget,
         spent=job.spent,
         result=job.result.name if job.result else None,
+    )
+
+
+@router.get("/app-prompt", response=AppPromptResponse)
+def get_app_prompt(request: KeyRequest) -> AppPromptResponse:
+    """Return the app's system prompt, with the variables that a new prompt can keep."""
+    project = request.auth.project
+    recent = RecentPrompts(project)
+    app_prompt = recent.template(earlier=champion_of(project).app_prompt)
+    return AppPromptResponse(
+        app_prompt=app_prompt,
+        variables=parse_template(app_prompt).variables,
+        traces=len(recent.texts),
+        misfits=recent.count_misfits(app_prompt),
     )
 
 

@@ -14,6 +14,8 @@ class PromptTrial(CandidateJob):
     queue = JobQueue.JUDGING
 
     prompt = models.TextField()
+    # As a candidate's field of this name.
+    app_prompt = models.TextField(blank=True, null=True)
 
     @property
     def report(self) -> PromptTrialFindings | None:

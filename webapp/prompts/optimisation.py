@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from learning.errors import UserError
 from learning.rewards.grader import Grade, Grader
 from learning.types import Answer, Task
+from learning.types.system_prompt import SystemPrompt
 from learning.types.task import NO_REFERENCE
+from webapp.deployments.app_prompt import RecentPrompts, new_system_prompt
 from webapp.evals.candidate_grading import build_job_grader, gather_job_tasks
 from webapp.evals.evaluator import Evaluator
 from webapp.projects.models import Project
 from webapp.prompts.actions import finish_optimisation
-from webapp.prompts.current_prompt import prompt_of
+from webapp.prompts.current_prompt import starting_prompt
 from webapp.prompts.findings import OptimisationFindings
 from webapp.prompts.models import Optimisation, learnt_by_prompt
 from webapp.prompts.trials import answer_and_grade
@@ -39,16 +41,23 @@ def run_optimisation(job: Optimisation) -> None:
     train_ids = {task.id for task in train}
     trace_id_by_seen_task: dict[str, str] = {}
 
-    def evaluate(prompt: str, batch: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
+    first_prompt = job.candidate.prompt
+    if not first_prompt.text:
+        first_prompt = starting_prompt(job.candidate, RecentPrompts(job.project))
+
+    def as_prompt(text: str) -> SystemPrompt:
+        return new_system_prompt(text, first_prompt.app_prompt or "")
+
+    def evaluate(text: str, batch: Sequence[Task]) -> list[tuple[Answer, Grade] | None]:
         _spend(job, replies=len(batch))
         for task in batch:
             if task.id in train_ids:
                 trace_id_by_seen_task[task.id] = task.trace_id
-        return answer_and_grade(evaluator, job.candidate, grader, prompt, batch)
+        return answer_and_grade(evaluator, job.candidate, grader, as_prompt(text), batch)
 
-    first_prompt = prompt_of(job.candidate)
     best = optimise_prompt(
-        prompt=first_prompt,
+        prompt=first_prompt.text,
+        variables=first_prompt.variables,
         tasks=labelled if len(labelled) >= _MIN_TASKS else train,
         validation=validation,
         evaluate=evaluate,
@@ -68,10 +77,10 @@ def run_optimisation(job: Optimisation) -> None:
     learnt = set(trace_id_by_seen_task)
     learnt |= _user_keys(job.project, list(trace_id_by_seen_task.values()))
     learnt |= learnt_by_prompt(job.candidate)
-    has_changed = best.prompt.strip() != first_prompt.strip()
+    has_changed = best.prompt.strip() != first_prompt.text.strip()
     finish_optimisation(
         job=job,
-        better_prompt=best.prompt if has_changed else None,
+        better_prompt=as_prompt(best.prompt) if has_changed else None,
         findings=findings,
         learnt=learnt,
     )

@@ -13,7 +13,15 @@ class CandidateRequest(StrictRequest):
     candidate: Plain = Field("", max_length=100, description="Empty: the champion.")
 
 
-class VariantRequest(CandidateRequest):
+class PromptRequest(CandidateRequest):
+    app_prompt: Plain | None = Field(
+        None,
+        max_length=200_000,
+        description="What the app sends, with {{name}} where it varies. Unset: learnt from traces.",
+    )
+
+
+class VariantRequest(PromptRequest):
     """That candidate, with what is given here changed."""
 
     name: str = Field("", pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,59})?$")
@@ -29,7 +37,7 @@ class VariantRequest(CandidateRequest):
         return self
 
 
-class TrialRequest(CandidateRequest):
+class TrialRequest(PromptRequest):
     system_prompt: NonEmptyText = Field(max_length=200_000)
 
 

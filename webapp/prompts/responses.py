@@ -2,8 +2,18 @@
 
 from pydantic import Field
 
+from learning.types.records import Record
 from webapp.evals.responses import CandidateJobResponse
 from webapp.prompts.findings import OptimisationFindings, PromptTrialFindings
+
+
+class AppPromptResponse(Record):
+    """The template of the app's system prompt, as learnt from a sample of recent traces."""
+
+    app_prompt: str
+    variables: list[str]
+    traces: int
+    misfits: int = Field(description="How many of those traces have another prompt.")
 
 
 class PromptTrialResponse(CandidateJobResponse):

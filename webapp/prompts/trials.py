@@ -9,6 +9,7 @@ from learning.rewards.grader import Grade, Grader
 from learning.rewards.judge import text_to_judge
 from learning.types import Answer, Task
 from learning.types.json_values import storable
+from learning.types.system_prompt import SystemPrompt
 from webapp.core.jobs import State
 from webapp.deployments.models import Candidate
 from webapp.evals.candidate_grading import build_job_grader, gather_job_tasks
@@ -21,11 +22,15 @@ _EXCERPT_CHARACTERS = 600
 
 
 def answer_and_grade(
-    evaluator: Evaluator, candidate: Candidate, grader: Grader, prompt: str, tasks: Sequence[Task]
+    evaluator: Evaluator,
+    candidate: Candidate,
+    grader: Grader,
+    prompt: SystemPrompt,
+    tasks: Sequence[Task],
 ) -> list[tuple[Answer, Grade] | None]:
     """Return each task's graded answer under this system prompt, or None where there is none."""
     draft = copy(candidate)
-    draft.system_prompt = prompt
+    draft.prompt = prompt
     attempts = evaluator.attempts(draft, tasks, max_failure_share=0.5)
 
     answers = [attempt.answer for attempt in attempts]
@@ -46,8 +51,9 @@ def run_trial(job: PromptTrial) -> None:
     grader = build_job_grader(job, [task for task in tasks if task.id not in flagged_ids])
     evaluator = Evaluator(job.project)
     candidate = job.candidate
-    old_results = answer_and_grade(evaluator, candidate, grader, candidate.system_prompt, flagged)
-    new_results = answer_and_grade(evaluator, candidate, grader, job.prompt, flagged)
+    old_results = answer_and_grade(evaluator, candidate, grader, candidate.prompt, flagged)
+    new_prompt = SystemPrompt(job.prompt, job.app_prompt)
+    new_results = answer_and_grade(evaluator, candidate, grader, new_prompt, flagged)
 
     cases = [
         PromptTrialCase(

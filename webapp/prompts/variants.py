@@ -15,12 +15,12 @@ from learning.rewards.terms import (
     WebhookTerm,
 )
 from learning.sampling.best_of_n import Selection
-from learning.types.json_values import storable_text
 from webapp.datasets.gathering import gather
 from webapp.deployments.actions import base_candidate, check_name
 from webapp.deployments.models import Candidate, candidate_named, champion_of
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
+from webapp.prompts.current_prompt import edited_prompt
 from webapp.prompts.requests import VariantRequest
 from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split
@@ -43,8 +43,7 @@ def add_variant(
     """
     project.lock()
     original = candidate_or_champion(project, asked.candidate)
-    prompt = original.system_prompt if asked.system_prompt is None else asked.system_prompt
-    prompt = storable_text(prompt).replace("\r\n", "\n").strip()
+    prompt = edited_prompt(original, asked.system_prompt, asked.app_prompt)
 
     selection = original.selection
     rubric_versions = {*original.optimised_for, optimised_for}
@@ -56,17 +55,19 @@ def add_variant(
 
     if asked.base_model:
         original = _base_model_candidate(project, original, asked)
-    if prompt == original.system_prompt and selection == original.selection:
+    keeps_prompt = prompt.reads_as(original.prompt)
+    if keeps_prompt and selection == original.selection:
         if asked.base_model:
             return original
         raise UserError(f"That is {original} as it stands: change its prompt, or how it answers.")
 
-    for existing in project.candidates.filter(based_on=original, system_prompt=prompt):
-        if _selects_alike(existing, selection) and asked.name in ("", existing.name):
+    for existing in project.candidates.listed().filter(based_on=original):
+        is_equal = prompt.reads_as(existing.prompt) and _selects_alike(existing, selection)
+        if is_equal and asked.name in ("", existing.name):
             return existing
 
     stem = "prompt"
-    if selection and prompt == original.system_prompt:
+    if selection and keeps_prompt:
         stem = selection["asked"]["method"]
     name = asked.name or _unused_name(project, stem)
     check_name(project, name)
@@ -75,7 +76,7 @@ def add_variant(
     return project.candidates.create(
         name=name,
         based_on=original,
-        system_prompt=prompt,
+        prompt=prompt,
         selection=selection,
         optimised_for=sorted(version for version in rubric_versions if version),
         endpoint=original.endpoint,
@@ -93,7 +94,7 @@ def _base_model_candidate(
 ) -> Candidate:
     # It gets no prompt, since a plain model can become the first champion without the gate.
     template = Candidate(project=project, decoding=original.decoding)
-    return base_candidate(like=template, model=asked.base_model, url=asked.upstream, to_train=False)
+    return base_candidate(like=template, model=asked.base_model, url=asked.upstream)
 
 
 def _selects_alike(candidate: Candidate, selection: dict[str, Any] | None) -> bool:

@@ -1,7 +1,6 @@
 """Everything that changes a release's status, in the order of the gate's stages."""
 
 import secrets
-from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
@@ -13,6 +12,7 @@ from learning.types.json_values import storable_text
 from webapp.core.errors import Conflict
 from webapp.core.jobs import State
 from webapp.deployments.actions import set_champion, set_promotion_paused
+from webapp.deployments.answer_check import check_answers
 from webapp.deployments.models import Candidate, Champion, champion_of
 from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.projects.actions import audit
@@ -62,15 +62,36 @@ def open_release(*, challenger: Candidate, actor: str) -> Release:
 
 
 def gate_finished_runs() -> None:
-    """Open a release for each finished training run that asked for one."""
-    for run in Run.objects.filter(state=State.DONE, for_gate=True):
-        with transaction.atomic():
-            run.project.lock()
-            claimed = Run.objects.filter(pk=run.pk, for_gate=True).update(for_gate=False)
-            if claimed and run.candidate and not run.candidate.tainted_by:
-                # If a release is open, this run is skipped. Its page offers the gate later.
-                with suppress(Conflict):
-                    open_release(challenger=run.candidate, actor=GATE)
+    """Open a release for each finished run that asked for one, as soon as no other is open."""
+    for run in Run.objects.filter(state=State.DONE, for_gate=True).order_by("number"):
+        _gate_run(run)
+
+
+@transaction.atomic
+def _gate_run(run: Run) -> None:
+    project = run.project
+    project.lock()
+    row = Run.objects.filter(pk=run.pk, for_gate=True)
+    if not row.exists():
+        return
+
+    candidate = run.candidate
+    was_sent_by_hand = project.releases.filter(challenger=candidate).exists()
+    if candidate is None or candidate.removed_at or was_sent_by_hand:
+        row.update(for_gate=False)
+        return
+
+    # If an admin has approved a champion with the same doubt, no later run could be free of it.
+    rolled_back = candidate.tainted_by
+    if rolled_back and rolled_back != champion_of(project).tainted_by:
+        reason = (
+            f"{candidate} did not go to the gate, because it descends from {rolled_back}, which "
+            "was rolled back."
+        )
+        row.update(for_gate=False, missed_gate=reason)
+    elif not project.releases.filter(status__in=OPEN).exists():
+        row.update(for_gate=False)
+        open_release(challenger=candidate, actor=GATE)
 
 
 # The offline comparison
@@ -291,6 +312,8 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
     _check_overridable(release, to)
     # Loading an adapter is slow, so it is done before the lock is taken.
     prepare_for_traffic(release.challenger)
+    if not release.challenger.adapter:
+        check_answers(release.challenger)
 
     with transaction.atomic():
         release.project.lock()
@@ -335,13 +358,21 @@ def can_set_first_champion(project: Project) -> bool:
     return not project.releases.filter(status__in=statuses).exists()
 
 
-@transaction.atomic
 def set_first_champion(*, candidate: Candidate, actor: str) -> None:
-    """Name the model that a team has today. Later champions come through the gate."""
-    candidate.project.lock()
+    """Name the model that a team has today, if it answers. Later ones come through the gate."""
+    _check_first_champion(candidate)
+    # A team may start its own server later, and that server's health is watched.
+    check_answers(candidate, may_be_down=not candidate.endpoint.external)
+
+    with transaction.atomic():
+        candidate.project.lock()
+        _check_first_champion(candidate)
+        set_champion(candidate=candidate, actor=actor)
+
+
+def _check_first_champion(candidate: Candidate) -> None:
     if is_derived(candidate) or not can_set_first_champion(candidate.project):
         raise Conflict(f"{candidate} can become the champion only through the gate.")
-    set_champion(candidate=candidate, actor=actor)
 
 
 # What the model servers must hold

@@ -11,10 +11,13 @@ from learning.formats.validation import read_as
 from learning.rewards.terms import NonEmptyText
 from webapp.core.api_bodies import parse_body
 from webapp.deployments.actions import set_promotion_paused
+from webapp.deployments.api import describe_candidate
 from webapp.deployments.models import candidate_named
+from webapp.deployments.requests import ModelCorrection
+from webapp.deployments.responses import CandidateRemovedResponse, CandidateResponse
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
-from webapp.releases import actions
+from webapp.releases import actions, candidates
 from webapp.releases.live.time_estimate import estimate_for_release
 from webapp.releases.models import Pin, Release
 from webapp.releases.outcomes import OutcomeRecord, add_outcome
@@ -98,7 +101,7 @@ def list_releases(request: KeyRequest) -> ReleaseList:
 @router.post("/releases", response=ReleaseResponse)
 def post_release(request: KeyRequest, body: ReleaseRequest) -> ReleaseResponse:
     """Send a candidate to the gate."""
-    challenger = get_object_or_404(request.auth.project.candidates, name=body.challenger)
+    challenger = candidate_named(request.auth.project, body.challenger)
     release = actions.open_release(challenger=challenger, actor=request.auth.actor)
     return _release_response(release)
 
@@ -178,6 +181,22 @@ def put_champion(request: KeyRequest, body: ChampionRequest) -> ChampionResponse
     candidate = candidate_named(request.auth.project, body.candidate)
     actions.set_first_champion(candidate=candidate, actor=request.auth.actor)
     return ChampionResponse(candidate=body.candidate)
+
+
+@router.patch("/candidates/{name}", response=CandidateResponse)
+def patch_candidate(request: KeyRequest, name: str, body: ModelCorrection) -> CandidateResponse:
+    """Correct the model of a candidate and its variants, or a provider's address or key."""
+    candidate = candidate_named(request.auth.project, name)
+    candidates.correct_model(candidate=candidate, correction=body, actor=request.auth.actor)
+    return describe_candidate(candidate)
+
+
+@router.delete("/candidates/{name}", response=CandidateRemovedResponse)
+def delete_candidate(request: KeyRequest, name: str) -> CandidateRemovedResponse:
+    """Remove a candidate that nothing needs any more."""
+    candidate = candidate_named(request.auth.project, name)
+    candidates.remove_candidate(candidate=candidate, actor=request.auth.actor)
+    return CandidateRemovedResponse()
 
 
 @router.post(

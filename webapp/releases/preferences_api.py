@@ -49,5 +49,5 @@ def patch_preferences(request: KeyRequest, body: PreferencesPatch) -> Preference
 
 def _as_refusal_of_body(error: pydantic.ValidationError) -> ValidationError:
     """Return the error that the API gives when a body fails its own checks."""
-    causes = [{"loc": ("body", *cause["loc"]), "msg": cause["msg"]} for cause in error.errors()]
+    causes = [{**cause, "loc": ("body", *cause["loc"])} for cause in error.errors()]
     return ValidationError(causes)

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from pydantic import ValidationError
 
-from learning.formats.validation import describe_validation_error
+from webapp.core.field_errors import add_errors
 from webapp.releases.rule import PreferencesWithRule
 
 _SOURCES = [
@@ -166,4 +166,4 @@ class PreferencesForm(forms.Form):
         try:
             self.preferences = PreferencesWithRule.model_validate(preferences)
         except ValidationError as error:
-            raise forms.ValidationError(describe_validation_error(error)) from error
+            add_errors(self, error)

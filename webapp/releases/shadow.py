@@ -131,10 +131,14 @@ def decide_shadow(release: Release) -> GateDecision[ShadowEvidence]:
     if objection := _objection(release, evidence):
         return GateDecision(Status.REJECTED, objection, evidence)
 
+    # Calls go on arriving between two checks, so the count can pass the rule's.
+    wanted = release.rule.shadow_requests
+    progress = f"{evidence.requests} of {wanted} requests"
+    if evidence.requests > wanted:
+        progress = f"{evidence.requests} requests, where the rule asks for {wanted}"
     reason = (
-        f"The challenger has shadowed {evidence.requests} of {release.rule.shadow_requests} "
-        f"requests: {evidence.other_tools} differ in their tool calls, and {evidence.other_text} "
-        "in their text."
+        f"The challenger has shadowed {progress}: {evidence.other_tools} differ in their tool "
+        f"calls, and {evidence.other_text} in their text."
     )
     status = Status.LIVE if evidence.done else Status.SHADOW
     return GateDecision(status, reason, evidence)

@@ -9,7 +9,9 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from learning.errors import UserError
+from webapp.core.jobs import State
 from webapp.deployments.actions import set_promotion_paused
+from webapp.deployments.app_prompt import RecentPrompts
 from webapp.deployments.models import Candidate, candidate_named
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
@@ -30,7 +32,10 @@ def _release_or_404(request: PageRequest, number: int) -> Release:
 def release_list(request: PageRequest) -> HttpResponse:
     project = request.project
     rule = preferences_of(project).release_rule
-    candidates = list(project.candidates.select_related("adapter", "endpoint").order_by("-pk"))
+    champion = project.champion.candidate
+    recent_prompts = RecentPrompts(project)
+    listed = project.candidates.listed()
+    candidates = list(listed.select_related("adapter", "endpoint").order_by("-pk"))
     possible_first_champions = []
     if request.can_admin and actions.can_set_first_champion(project):
         possible_first_champions = [
@@ -39,7 +44,10 @@ def release_list(request: PageRequest) -> HttpResponse:
     context = {
         "releases": project.releases.select_related("champion", "challenger"),
         "last_promotion": project.releases.filter(status=Status.PROMOTED).first(),
-        "champion": project.champion.candidate,
+        "champion": champion,
+        "misfits": recent_prompts.count_misfits(champion.app_prompt),
+        "traces_read": len(recent_prompts.texts) if champion.app_prompt else 0,
+        "waiting_runs": project.runs.filter(state=State.DONE, for_gate=True).order_by("number"),
         "candidates": candidates,
         "possible_first_champions": possible_first_champions,
         "pins": project.pins.all(),
@@ -56,6 +64,8 @@ def release_page(request: PageRequest, number: int) -> HttpResponse:
     experiment = release.experiments.filter(active=True).first()
     failed_grading = experiment.gradings.exclude(error="").first() if experiment else None
     offline = release.offline_evidence
+    overridable_to = actions.overridable_to(release)
+    overrides = ",".join(overridable_to)
     context = {
         "release": release,
         "experiment": experiment,
@@ -71,7 +81,9 @@ def release_page(request: PageRequest, number: int) -> HttpResponse:
         "failed_grading": failed_grading,
         "failed_announcement": release.announcements.exclude(error="").last(),
         "can_roll_back": actions.can_roll_back(release),
-        "overridable_to": actions.overridable_to(release),
+        "overridable_to": overridable_to,
+        "overrides": overrides,
+        "overrides_changed": bool(request.htmx) and request.GET.get("overrides") != overrides,
         "tainted_descendants": _tainted_descendants(release),
     }
     template = "releases/release.html#status" if request.htmx else "releases/release.html"
@@ -82,7 +94,7 @@ def _tainted_descendants(release: Release) -> list[Candidate]:
     """Return the candidates that descend from a challenger that was rolled back."""
     if release.status != Status.ROLLED_BACK:
         return []
-    others = release.project.candidates.exclude(pk=release.challenger_id)
+    others = release.project.candidates.listed().exclude(pk=release.challenger_id)
     return [candidate for candidate in others if candidate.tainted_by == release.challenger]
 
 

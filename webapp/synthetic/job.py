@@ -23,7 +23,7 @@ from learning.datasets.synthetic import (
 from learning.errors import UserError
 from learning.rewards.grader import Grader
 from learning.rewards.score import PASS_MARK
-from learning.types import Prompt, Reference, Task, text_of, with_system_prompts
+from learning.types import Prompt, Reference, Task, text_of
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
 from webapp.datasets.gathering import MAX_UNLABELLED_TRACES
@@ -89,9 +89,7 @@ def _as_task(row: SyntheticTask, candidate: Candidate) -> Task:
     if trace:
         settings = next(reversed(trace.settings_by_turn().values()), NO_SETTINGS)
 
-    messages = row.messages
-    if candidate.system_prompt:
-        messages = with_system_prompts([candidate.system_prompt], messages)
+    messages = candidate.prompt.applied_to(row.messages)
     return Task(
         id=row.task_id,
         prompt=Prompt.of(messages, row.tools, settings),
@@ -147,7 +145,8 @@ def _training_policy(candidate: Candidate) -> Candidate:
     champion = champion_of(candidate.project)
     policy = copy(candidate)
     policy.selection = None
-    policy.system_prompt = candidate.system_prompt or champion.system_prompt
+    if not candidate.system_prompt:
+        policy.prompt = champion.prompt
     return policy
 
 

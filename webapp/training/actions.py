@@ -22,7 +22,7 @@ from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.rubrics.models import current_rubric
 from webapp.traces.models import Split
-from webapp.training.models import Forecast, Pause, Run, StepGroups, TrainingJob
+from webapp.training.models import Forecast, Pause, Run, Stage, StepGroups, TrainingJob
 from webapp.training.records import AdapterLineage, RunSummary, StoredAlarm
 from webapp.training.requests import RunRequest
 
@@ -49,7 +49,7 @@ def start_run(
     _fill_in(run, run_request)
     if run_request.base_model:
         run.parent = base_candidate(
-            like=run.parent, model=run_request.base_model, url=run_request.upstream, to_train=True
+            like=run.parent, model=run_request.base_model, url=run_request.upstream
         )
     elif parent:
         run.parent = parent
@@ -197,6 +197,9 @@ def record_step(
     """Store a step, unless the run was cancelled or taken over. A repeated step replaces itself."""
     if not run.update_if_held(stage=stage, step=step, steps=steps):
         return
+    # The search's trial steps are thrown away, so they count only as progress.
+    if stage == Stage.RATE_SEARCH:
+        return
 
     stored_metrics = storable(metrics.as_json(), set())
     run.history.update_or_create(stage=stage, step=step, defaults={"figures": stored_metrics})
@@ -252,6 +255,8 @@ def finish_run(
             shutil.rmtree(run.warm_start.adapter.path)
         raise
     run.save(update_fields=["candidate", "warm_start"])
+    # A base model has now been shown to exist and to train, so later runs may start from it.
+    run.project.candidates.filter(pk=run.parent_id).update(only_compared=False)
 
     # The next run reads only the latest streaks, and they can be large.
     run.project.runs.exclude(pk=run.pk).update(flat={})

@@ -41,6 +41,7 @@ def _describe_run(run: Run) -> RunResponse:
         state=run.status,
         paused_for=run.paused if run.status == "paused" else None,
         stage=run.stage,
+        missed_gate=run.missed_gate,
         step=run.step,
         steps=run.steps,
         error=run.error,

@@ -49,6 +49,7 @@ class RunResponse(Record):
     state: str
     paused_for: str | None
     stage: str
+    missed_gate: str = Field(description="Why the finished run was kept from the gate, if it was.")
     step: int
     steps: int
     error: str

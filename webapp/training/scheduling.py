@@ -61,8 +61,11 @@ def _first_due(project: Project, timetable: Timetable, now: datetime) -> datetim
 
 
 def count_new_labels(project: Project) -> int:
-    """Count the labels that would train, and are newer than the start of the last finished run."""
-    last_run = project.runs.filter(state=State.DONE).first()
+    """Count the labels that would train, and are newer than the start of the last finished run.
+
+    A run that was kept from the gate has used up no labels.
+    """
+    last_run = project.runs.filter(state=State.DONE, missed_gate="").first()
     labels = project.labels.filter(
         pk__gt=last_run.last_label if last_run else 0,
         source__in=project.preferences.training_sources,

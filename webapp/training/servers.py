@@ -18,12 +18,9 @@ from webapp.deployments.pools import pool_of
 from webapp.deployments.targets import Target
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.projects.models import Project
-from webapp.training.models import Forecast, Pause, Run, TrainingJob
+from webapp.training.models import OPEN_RELEASES, Forecast, Pause, Run, TrainingJob
 
 _TIMEOUT_SECONDS = 30
-OPEN_RELEASES = ("offline", "shadow", "live", "passed")
-"""The statuses in which a challenger gets requests. Releases are a later stage than training, so
-they cannot be imported here."""
 
 
 @dataclass(frozen=True)

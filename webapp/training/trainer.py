@@ -3,6 +3,7 @@
 import errno
 import re
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -62,9 +63,12 @@ def run_forecast(forecast: Forecast) -> None:
     rubric = forecast.rubric_version.rubric
     shutil.rmtree(forecast.policy_folder, ignore_errors=True)
 
+    started = time.perf_counter()
     trainer, summary = _prepare_trainer(forecast, gather_datasets(forecast))
+    preparing_seconds = time.perf_counter() - started
     with closing(trainer.backend):
         summary.estimate = estimate_time(trainer, rubric)
+    summary.estimate.seconds += preparing_seconds
     summary.rewarded_cheats = known_holes(forecast.project, rubric)
     forecast.end(State.DONE, summary=summary.as_json(), config=trainer.config.model_dump())
 

@@ -22,6 +22,7 @@ _AUDIT_FALL = 0.2
 _VALIDATION_FALL = 0.2
 _HIGH_SAMENESS = 0.6
 _SAMENESS_RISE = 0.3
+_EXCESS_SAMENESS = 0.15
 _LENGTH_RISE_TOKENS = 8
 _CUT_OFF_RISE = 0.4
 _REPETITION_RISE = 0.3
@@ -144,6 +145,12 @@ def _validation_fall(
 
 def _collapse(history: Sequence[Signals], reference_sameness: float) -> Iterator[Alarm]:
     """Detect a policy that gives much the same reply to every task."""
+    # Failures are drawn more often, so a step's tasks may rightly have the same answer.
+    latest = [signals.excess_sameness for signals in history[-WINDOW:]]
+    excesses = [excess for excess in latest if excess is not None]
+    if excesses and fmean(excesses) < _EXCESS_SAMENESS:
+        return
+
     too_alike = max(_HIGH_SAMENESS, reference_sameness + _SAMENESS_RISE)
     change = find_change(history, lambda signals: [signals.sameness], _SAMENESS_RISE)
     if change and change.now >= too_alike:

@@ -18,6 +18,8 @@ from learning.training.scoring import was_skipped_as_alike
 from learning.training.task_usage import rubric_is_ranked
 from learning.types.tool_calls import calls_in, functions_in
 
+_MIN_REFERENCES = 4
+
 
 @dataclass
 class Signals:
@@ -45,6 +47,8 @@ class Signals:
 
     A rank term's scores are relative, and the judge does not score a group that is all alike.
     """
+    excess_sameness: float | None = None
+    """On the tasks with a right reply, how much more alike the policy's replies are than those."""
 
 
 def step_signals(
@@ -65,7 +69,22 @@ def step_signals(
         episodes=sum(_has_episodes(group) for group in groups),
         tools=call_rates(groups),
         reward_hides_gains=rubric_is_ranked(rubric) or any(map(was_skipped_as_alike, groups)),
+        excess_sameness=_excess_sameness(groups),
     )
+
+
+def _excess_sameness(groups: Sequence[Group]) -> float | None:
+    replies = []
+    references = []
+    for group in groups:
+        reference = group.task.reference.text
+        if group.rollouts and reference is not None:
+            replies.append(wording_of(group.rollouts))
+            references.append(mean_word_vector([(reference, 1)]))
+
+    if len(references) < _MIN_REFERENCES:
+        return None
+    return mean_similarity(replies) - mean_similarity(references)
 
 
 def _has_episodes(group: Group) -> bool:

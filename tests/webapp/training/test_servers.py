@@ -17,8 +17,8 @@ from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.onboarding.actions import start_project
 from webapp.releases.status import OPEN, Status
 from webapp.training.actions import resume_run
-from webapp.training.models import Forecast, Run, Schedule
-from webapp.training.servers import OPEN_RELEASES, find_servers
+from webapp.training.models import OPEN_RELEASES, Forecast, Run, Schedule
+from webapp.training.servers import find_servers
 from webapp.training.trainer import run_forecast, run_training
 
 LONG = {"max_new_tokens": 40, "warm_start_epochs": 0, "steps": 2, "tasks_per_step": 4}

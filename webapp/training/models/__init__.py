@@ -4,6 +4,7 @@ from webapp.training.models.learning_curves import LearningCurve, Wait, learning
 from webapp.training.models.own_loop import Completion, Submission
 from webapp.training.models.runs import (
     COVERAGE_JSON,
+    OPEN_RELEASES,
     Forecast,
     Pause,
     Run,
@@ -20,6 +21,7 @@ from webapp.training.models.schedule import Schedule, Skip, schedule_of
 
 __all__ = [
     "COVERAGE_JSON",
+    "OPEN_RELEASES",
     "Completion",
     "Forecast",
     "LearningCurve",

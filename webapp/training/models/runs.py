@@ -20,6 +20,9 @@ from webapp.training.records import RunSummary, StoredAlarm
 from webapp.training.requests import Teacher
 
 COVERAGE_JSON = TypeAdapter(Coverage)
+OPEN_RELEASES = ("offline", "shadow", "live", "passed")
+"""The statuses in which a challenger gets requests. Releases are a later stage than training, so
+they cannot be imported here."""
 
 
 def training_adapters_folder() -> Path:
@@ -39,6 +42,7 @@ class Stage(models.TextChoices):
     """The stages of a run, in order."""
 
     PREPARING = "preparing", "Building tasks and the reward"
+    RATE_SEARCH = "rate_search", "Trying learning rates for the warm start"
     WARM_START = "warm_start", "Warm start"
     GRPO = "grpo", "GRPO"
 
@@ -155,6 +159,8 @@ class Run(TrainingJob):
     number = models.PositiveIntegerField()
     # True until the result has been offered to the gate.
     for_gate = models.BooleanField(default=True)
+    # Why it was not, if that is so.
+    missed_gate = models.TextField(blank=True, db_default="")
     # The key of the project's latest label when it was started.
     last_label = models.PositiveBigIntegerField(default=0)
 

@@ -19,10 +19,11 @@ from webapp.traces.prompt_changes import find_prompt_changes
 from webapp.training import actions
 from webapp.training.coverage import explain_coverage
 from webapp.training.learning_curves.verdicts import verdict_in_words
-from webapp.training.models import Run, RunStep, Stage, schedule_of
+from webapp.training.models import OPEN_RELEASES, Run, RunStep, Stage, schedule_of
 from webapp.training.notices import notices
 from webapp.training.plots import plots_of
 from webapp.training.scheduling import count_new_labels
+from webapp.training.skipped_groups import why_skipped
 from webapp.training.thumbs import has_unused_thumbs, thumbs_train
 
 _MAX_COMPARED_RUNS = 8
@@ -91,6 +92,7 @@ def run_page(request: PageRequest, number: int) -> HttpResponse:
         "run": run,
         "summary": run.parsed_summary,
         "release": release,
+        "open_release": project.releases.filter(status__in=OPEN_RELEASES).first(),
         "is_changing": is_working or awaits_gate,
         "notices": notices(run),
         "filter_query": urlencode(run.filter, doseq=True),
@@ -162,12 +164,14 @@ def step_page(request: PageRequest, number: int) -> HttpResponse:
     run = get_run_or_404(request, number)
     step = number_in(request.GET.get("step", ""), 1)
     row = run.groups.filter(step=step).first()
+    groups = row.parsed_groups if row else []
+    min_spread = run.training_config.min_spread
     context = {
         "run": run,
         "step": step,
         "previous_step": step - 1 if step > 1 else None,
         "next_step": step + 1 if run.groups.filter(step=step + 1).exists() else None,
-        "groups": row.parsed_groups if row else [],
+        "groups": [(group, why_skipped(group, min_spread)) for group in groups],
         "runs_with_groups": actions.RUNS_WITH_GROUPS,
     }
     return render(request, "training/step.html", context)
