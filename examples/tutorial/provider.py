@@ -26,7 +26,9 @@ def stems(text: str) -> set[str]:
 def choose_queue(system_prompt: str, message: str) -> str:
     topics: dict[str, str] = dict(re.findall(r"^(\w+): (.+)$", system_prompt, re.MULTILINE))
     words = stems(message)
-    return max(topics, key=lambda queue: len(words & stems(f"{queue} {topics[queue]}")))
+    return max(
+        topics, key=lambda queue: len(words & stems(f"{queue} {topics[queue]}")), default="OK"
+    )
 
 
 async def complete(request: Request) -> JSONResponse:

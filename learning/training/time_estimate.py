@@ -14,7 +14,7 @@ from learning.models import lora
 from learning.rewards.group_judging import AUDITED_GROUPS
 from learning.rewards.terms import JudgeTerm, RankTerm, Rubric
 from learning.training import grpo, supervised
-from learning.training.groups import Group, TokenisedTask
+from learning.training.groups import Group, TokenisedTask, all_rollouts
 from learning.training.judge_estimate import JudgeCost, cost_per_group
 from learning.training.optimiser import Optimiser
 from learning.training.rate_search import TRIAL_EXAMPLES, TRIAL_STEPS, USUAL_TRIALS
@@ -28,6 +28,8 @@ from learning.training.warm_start_schedule import WarmStartSchedule
 from learning.types import SftExample, Task
 
 _TRIAL_TASKS = 8
+_TRIAL_TASKS_WITH_CHOICES = 32
+_FEW_REPLIES = 8
 _TRIAL_REPLIES = 16
 _PRICED_TASKS = 64
 _WARM_STEPS = 24
@@ -150,10 +152,12 @@ def _begin_warm_start(trainer: Trainer, schedule: WarmStartSchedule) -> float:
     return median_low(step_seconds)
 
 
-def _try_grpo_step(trainer: Trainer, rubric: Rubric) -> _TrialStep:
+def _try_grpo_step(
+    trainer: Trainer, rubric: Rubric, task_count: int, group_size: int | None
+) -> _TrialStep:
     plan = trainer.plan
     rng = np.random.default_rng(0)
-    positions = rng.permutation(len(plan.tasks))[:_TRIAL_TASKS]
+    positions = rng.permutation(len(plan.tasks))[:task_count]
     tasks = plan.tokeniser.tasks(plan.tasks[position] for position in positions)
 
     judge = trainer.collector.grader.judge
@@ -161,13 +165,34 @@ def _try_grpo_step(trainer: Trainer, rubric: Rubric) -> _TrialStep:
         # The first search builds the index, which a run does once and not at each step.
         judge.similar_tasks.precedents_for(plan.tasks[:1])
 
+    config = trainer.config.model_copy(update={"group_size": group_size})
+    collector = replace(trainer.collector, config=config)
+
     started = time.perf_counter()
-    groups = trainer.collector.collect(tasks, trainer.sampler, step=1).groups
+    groups = collector.collect(tasks, trainer.sampler, step=1).groups
     for group in groups:
         grpo.set_advantages(group, trainer.config)
     anchor = lora.snapshot(trainer.model)
     grpo.compute_gradients(trainer.backend, groups, trainer.config, anchor)
     return _TrialStep(groups, seconds=time.perf_counter() - started)
+
+
+def _seconds_per_group(trainer: Trainer, rubric: Rubric, trial: _TrialStep) -> float:
+    """Return the time that one group will take, once the whole warm start has run.
+
+    Where the examples choose among a few replies, so will the policy, and a large group then has
+    only a few distinct ones. A policy that is not yet so sure is timed on small groups instead.
+    """
+    config = trainer.config
+    replies = [example.reply.text for example in trainer.plan.examples]
+    are_choices = 0 < 2 * len(set(replies)) <= len(replies)
+    if are_choices and (config.group_size or 0) > _FEW_REPLIES:
+        is_sure = len(all_rollouts(trial.groups)) <= _FEW_REPLIES * len(trial.groups)
+        group_size = config.group_size if is_sure else _FEW_REPLIES
+        # Such groups are cheap beside their shared system prompt, so more of them are timed.
+        task_count = min(config.tasks_per_step, _TRIAL_TASKS_WITH_CHOICES)
+        trial = _try_grpo_step(trainer, rubric, task_count, group_size)
+    return trial.seconds / len(trial.groups)
 
 
 def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
@@ -176,10 +201,10 @@ def _add_grpo(estimate: TimeEstimate, trainer: Trainer, rubric: Rubric) -> None:
     def validate(tasks: Sequence[Task]) -> None:
         trainer.validator.mean_reward(trainer.plan.tokeniser.tasks(tasks))
 
-    trial = _try_grpo_step(trainer, rubric)
+    trial = _try_grpo_step(trainer, rubric, _TRIAL_TASKS, trainer.config.group_size)
     size = _size_of_run(trainer)
 
-    group_seconds = trial.seconds / len(trial.groups)
+    group_seconds = _seconds_per_group(trainer, rubric, trial)
     estimate.seconds += group_seconds * (size.groups + size.checked_groups)
     estimate.seconds += size.validations * _time_for_all(trainer.plan.validation_tasks, validate)
     estimate.groups = len(trial.groups)

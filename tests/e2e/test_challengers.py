@@ -63,6 +63,11 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
     press(page, "Try on flagged tasks")
     expect(page.get_by_text("goes from 0.00 to 1.00")).to_be_visible(timeout=PATIENCE)
     assert_usable(page)
+    press(page, "Save as a candidate")
+    press(page, "Compare")
+    expect(page.locator(".plot .scatter")).to_have_count(2, timeout=PATIENCE)
+    expect(page.get_by_role("row", name="prompt-1")).to_contain_text("100%")
+    assert_usable(page)
     press(page, "Send to the gate")
     expect(page.locator("h1 + .badge")).to_have_text("Live test", timeout=PATIENCE)
     for text, kind in tiny.questions(60, start=250):
@@ -74,10 +79,10 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
     assert ask(app, "just now dog here")[1] == "animal"
 
     follow(page, "Challengers")
-    press(page, "Compare")
-    expect(page.locator(".plot .scatter")).to_have_count(2, timeout=PATIENCE)
-    expect(page.get_by_role("row", name="prompt-1")).to_contain_text("100%")
-    assert_usable(page)
+    follow(page, "Prompts and sampling")
+    expect(page.get_by_label("System prompt")).to_have_value(BETTER)
+    page.get_by_label("Based on").first.select_option("base")
+    expect(page.get_by_label("System prompt")).to_have_value(tiny.PROMPT)
 
     follow(page, "Releases")
     press(page, "Roll back to base")

@@ -146,9 +146,7 @@ def test_a_new_user_connects_imports_finds_and_exports(
         expect(page.locator("#latest")).to_have_text(shown, timeout=30_000)
     wait_for(lambda: len(app.get("/api/v1/traces").json()["items"]) == 5, 30)
     app.post("/api/v1/traces", json={"messages": "hello"})
-    expect(page.get_by_text("messages: Input should be a valid list.")).to_be_visible(
-        timeout=30_000
-    )
+    expect(page.get_by_text("messages: this must be a list.")).to_be_visible(timeout=30_000)
 
     follow(page, "Import a file")
     page.get_by_label("File").set_input_files(shared("data/awkward/spreadsheet.csv"))

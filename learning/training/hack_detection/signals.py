@@ -69,11 +69,12 @@ def step_signals(
         episodes=sum(_has_episodes(group) for group in groups),
         tools=call_rates(groups),
         reward_hides_gains=rubric_is_ranked(rubric) or any(map(was_skipped_as_alike, groups)),
-        excess_sameness=_excess_sameness(groups),
+        excess_sameness=excess_sameness(groups),
     )
 
 
-def _excess_sameness(groups: Sequence[Group]) -> float | None:
+def excess_sameness(groups: Sequence[Group]) -> float | None:
+    """Return how much more alike the replies are than the references, if there are enough."""
     replies = []
     references = []
     for group in groups:

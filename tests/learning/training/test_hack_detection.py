@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from learning.training.hack_detection.detectors import find_alarms, usual_sameness
-from learning.training.hack_detection.signals import Signals
+from learning.training.hack_detection.signals import Signals, excess_sameness
+from tests import tiny
 
 CALM = {
     "reward": 0.3,
@@ -74,3 +77,24 @@ def test_replies_may_be_as_alike_as_the_references():
 def test_a_jump_is_judged_on_the_scale_of_the_rewards():
     assert first_alarm(0, scale=100, reward=0.55) == first_alarm(0, reward=0.55) is None
     assert first_alarm(0, scale=100, reward=0.95).symptom == "jump"
+
+
+@pytest.mark.parametrize(
+    ("right_answers", "symptoms"), [("yyyyyyyy", []), ("ynynynyn", ["collapse"])]
+)
+def test_equal_replies_are_a_collapse_only_if_the_drawn_tasks_have_different_answers(
+    right_answers, symptoms
+):
+    def signals(step, replies):
+        groups = []
+        for task, right, text in zip(tiny.tasks(8), right_answers, replies, strict=True):
+            rollout = SimpleNamespace(text=text, count=1)
+            groups.append(
+                SimpleNamespace(task=tiny.with_reference(task, right), rollouts=[rollout])
+            )
+        sameness = usual_sameness(list(replies))
+        return Signals(step, [], {}, [], [], [], sameness, excess_sameness=excess_sameness(groups))
+
+    history = [signals(step, "ynynynyn" if step < 4 else "yyyyyyyy") for step in range(1, 7)]
+    alarms = find_alarms(history, reference_sameness=0.5, start_score=None, validation_tasks=0)
+    assert [alarm.symptom for alarm in alarms] == symptoms

@@ -19,7 +19,8 @@ def warm_start(model, folder, **options):
     scores = {}
 
     def report(stage, step, steps, metrics, groups):
-        scores[step] = metrics.validation
+        if stage == "warm_start":
+            scores[step] = metrics.validation
 
     folder.mkdir(exist_ok=True)
     options = {"validation_examples": VALIDATION, "warm_start_rate": 3e-3} | options
@@ -95,3 +96,21 @@ def test_a_searched_rate_gives_the_adapter_of_a_run_that_names_it(tiny_model, tm
     _, named, _ = warm_start(tiny_model, tmp_path / "named", warm_start_rate=rate)
     weights = [load_file(run.adapter / "adapter_model.safetensors") for run in (searched, named)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_the_search_for_a_rate_reports_its_progress(tiny_model, tmp_path):
+    class SearchIsOver(Exception):
+        pass
+
+    progress = []
+
+    def report(stage, step, steps, metrics, groups):
+        if stage != "rate_search":
+            raise SearchIsOver
+        progress.append((step, steps))
+
+    options = {"examples": EXAMPLES, "validation_examples": VALIDATION, "report": report}
+    with pytest.raises(SearchIsOver):
+        tiny.trainer(tiny_model, [], **options).run(tmp_path)
+    assert [step for step, _ in progress] == list(range(1, len(progress) + 1))
+    assert (progress[0], progress[-1]) == ((1, 36), (len(progress), len(progress)))

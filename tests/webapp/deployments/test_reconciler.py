@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 from learning.clients.vllm.adapter_probe import FINGERPRINT_FILE
 from learning.errors import UserError
 from tests.replicas import replica
+from tests.stand_in import stand_in
 from tests.webapp.helpers import candidate, go_live, store_corrected
 from tests.webapp.training.running import claimed_run
 from webapp.cli.supervisor import free_port
@@ -157,12 +158,13 @@ def test_training_starts_from_the_own_base_with_a_providers_prompt(project, sign
     form = {
         "name": "paid",
         "model": "big",
-        "url": "http://127.0.0.1:9/v1",
         "system_prompt": "Be kind.",
     }
     admin = signed_in("admin")
-    admin.post("/p/shop/deployments/providers/", {f"provider-{k}": v for k, v in form.items()})
-    admin.post("/p/shop/releases/start/", {"candidate": "paid"})
+    with stand_in(lambda request: "OK") as provider:
+        form["url"] = provider.url
+        admin.post("/p/shop/deployments/providers/", {f"provider-{k}": v for k, v in form.items()})
+        admin.post("/p/shop/releases/start/", {"candidate": "paid"})
     parent = training_parent(project)
     assert (parent.model, parent.system_prompt, training_parent(project)) == (
         tiny_model,

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from tests import tiny
 from tests.support import serving
+from webapp.deployments.answer_check import CHECK_MESSAGES
 
 DOG = tiny.messages("just now dog here")
 
@@ -47,6 +48,8 @@ def provider(api, name="paid", **fields):
             raise
 
     async def handle(request):
+        if (await request.json())["messages"] == CHECK_MESSAGES:
+            return JSONResponse({"choices": [{"message": {"content": "OK"}}]})
         seen.requests.append(SimpleNamespace(body=await request.json(), headers=request.headers))
         if seen.reply is None:
             seen.hung_up = (await request.receive())["type"] == "http.disconnect"

@@ -6,7 +6,7 @@ from django.db import OperationalError
 from starlette.responses import Response
 
 from tests.support import wait_for
-from tests.webapp.gateway.asking import ask, delta, provider, text
+from tests.webapp.gateway.asking import DOG, ask, delta, provider, text
 from tests.webapp.helpers import go_live
 from webapp.cli.supervisor import free_port
 from webapp.core import spool
@@ -44,6 +44,27 @@ def test_the_champion_steps_in_for_a_challenger_that_hangs(client, project, api)
         if guardrail["kind"] == "errors"
     )
     assert (failed["champion"], failed["challenger"]) == (0, 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_fallback_steps_in_for_a_champion_that_hangs(client, api, stream):
+    with provider(api) as paid:
+        api.post("/champion", {"candidate": "paid"}, "PUT")
+        api.post("/fallback", {"candidate": "new", "seconds": 0.2}, "PUT")
+        paid.reply = None
+        reply = ask(client, stream=stream, timeout=60)
+        pieces = [chunk.choices[0].delta.content for chunk in reply] if stream else [text(reply)]
+    assert "".join(pieces) == "animal"
+
+
+def test_a_prompts_variables_are_filled_from_each_request(client, project, api):
+    edit = {"system_prompt": "Help {{user}}.", "app_prompt": "The user is {{user}}."}
+    with provider(api) as paid:
+        api.post("/variants", edit | {"candidate": "paid"})
+        go_live(project, "prompt-1", Status.PROMOTED)
+        ask(client, [{"role": "system", "content": "The user is Ada."}, DOG[1]])
+    assert paid.requests[0].body["messages"][0]["content"] == "Help Ada."
+    assert api.traces()[0]["messages"][0]["content"] == "The user is Ada."
 
 
 def test_a_replica_that_is_down_costs_no_request(client, project, api):

@@ -75,6 +75,7 @@ def test_only_the_fallback_drops_the_callers_fields_that_its_provider_refuses(cl
         api.post("/candidates", {"name": "spare", "model": "m", "url": spare.url})
         api.post("/champion", {"candidate": "paid"}, "PUT")
         api.post("/fallback", {"candidate": "spare"}, "PUT")
+        spare.requests.clear()
         paid.reply = Response(status_code=500)
         assert [text(ask(client, question, **options)) for _ in range(2)] == ["Yes.", "Yes."]
         assert len(spare.requests) == 4

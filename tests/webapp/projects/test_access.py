@@ -30,7 +30,7 @@ FOR_REVIEWERS = """rubric-save rubric-load rubric-add-term rubric-add-preset rub
     run-restart release-blind pin synthetic-review flag-undo"""
 FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume release-open
     release-promote release-stop release-live release-override release-rollback unpin deployments
-    base-models prompts-gate
+    base-models prompts-save candidate-edit candidate-remove
     champion-start promotion-resume provider-add fallback-set replica-set replica-remove prices-set
     imports import import-cancel judge rule-new rule-change settings key-add key-revoke member-add
     member-remove people invite invitation-withdraw audit privacy erase environment-save
@@ -97,6 +97,7 @@ def addresses(furnished):
     }
 
     def filled(route):
+        route = route.replace("candidates/<int:pk>", f"candidates/{project.candidates.first().pk}")
         for placeholder, value in fixed.items():
             route = route.replace(placeholder, value)
         return re.sub(r"(\w+)/<.*?>", lambda found: f"{found[1]}/{values[found[1]]}", route)

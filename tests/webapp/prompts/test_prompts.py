@@ -6,7 +6,7 @@ from starlette.responses import Response
 from tests import tiny
 from tests.webapp.helpers import go_live
 from tests.webapp.training.running import claimed_run
-from webapp.deployments.actions import base_candidate, set_champion
+from webapp.deployments.actions import set_champion
 from webapp.deployments.models import trainable_of
 from webapp.deployments.reconciler import reconcile
 from webapp.privacy.models import Erasure
@@ -112,8 +112,6 @@ def test_a_model_that_is_only_compared_neither_trains_nor_judges(project, api, p
     own = trainable_of(project)
     api.post("/variants", {"base_model": "other/model"})
     assert trainable_of(project) == own
-    base_candidate(like=own, model="other/model", url="", to_train=True)
-    assert trainable_of(project).model == "other/model"
 
 
 def test_a_late_failure_keeps_the_best_prompt_so_far(labelled, api, provider, judge):

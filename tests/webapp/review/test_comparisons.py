@@ -69,5 +69,5 @@ def test_replies_are_shown_blind_in_random_order_and_votes_map_back(project, api
 def test_a_bad_comparison_is_refused_by_its_index(project, api):
     good = {"messages": trace()["messages"][:2], "first": "a", "second": "b"}
     reply = api.post("/comparisons", [good, good | {"second": None}])
-    assert reply.json()["error"] == "Nothing was stored. At index 1: second: Field required."
+    assert reply.json()["error"] == "Nothing was stored. At index 1: second: this is required."
     assert not project.comparisons.exists()

@@ -41,7 +41,7 @@ def test_every_kind_is_saved_in_every_role_as_a_new_version(project, signed_in):
 @pytest.mark.parametrize(
     ("term", "cause"),
     [
-        ({"kind": "judge", "choices": "a\nb"}, "criterion: Field required"),
+        ({"kind": "judge", "choices": "a\nb"}, "criterion: this is required"),
         ({"kind": "check", "check": "json_schema", "json_schema": "{"}, "cannot be read"),
         ({"kind": "check", "check": "max_words"}, "needs limit"),
         ({"kind": "webhook", "url": "http://127.0.0.1:9/"}, "Only an admin can send"),

@@ -81,7 +81,7 @@ def test_errors_stand_beside_their_fields_and_unfold_them(project, admin):
     page = admin.post(NEW_RUN, typed | {"keep": "good"})
     form = page.context["form"]
     assert form.config_form.errors == {
-        "rank": ["Input should be less than or equal to 256."],
+        "rank": ["This must be at most 256."],
         "steps": ["Enter a whole number."],
         "kl_weight": ["Enter a number."],
     }

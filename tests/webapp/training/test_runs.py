@@ -217,5 +217,6 @@ def test_a_rebuild_trains_a_new_base_on_every_label(project, api, tmp_path):
     second = finished_run(project, {"base_model": other}, steps=1, group_size=4)
     adapter = second.candidate.adapter
     assert (second.parent.name, adapter.base_model, adapter.parent) == ("base-2", other, None)
+    assert project.candidates.trainable_bases().latest("pk") == second.parent
     assert adapter.sft_example_ids == first.candidate.adapter.sft_example_ids
     assert "slow plain backend" in " ".join(api.get("/runs/2").json()["notices"])
