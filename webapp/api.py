@@ -106,7 +106,11 @@ for router in (
 
 def _describe_cause(cause: dict[str, Any]) -> str:
     # The location begins with "body" or "query", which tells the caller nothing.
-    return describe_cause(cause | {"loc": cause["loc"][1:]})[:_MAX_CAUSE_LENGTH]
+    location = cause["loc"][1:]
+    # The name of the route's argument may follow, which is "body" too.
+    if len(location) > 1 and location[0] == "body":
+        location = location[1:]
+    return describe_cause(cause | {"loc": location})[:_MAX_CAUSE_LENGTH]
 
 
 def _explain(error: Exception) -> tuple[int, str]:

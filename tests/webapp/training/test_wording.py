@@ -30,10 +30,10 @@ def test_one_second_is_singular():
 @pytest.mark.parametrize(
     ("config", "error"),
     [
-        ({"stepz": 1}, "body.config.stepz: there is no such field, so check its spelling."),
-        ({"steps": "many"}, "body.config.steps: this must be a whole number."),
-        ({"steps": -1}, "body.config.steps: this must be at least 0."),
-        ({"scaling": "x"}, "body.config.scaling: this must be 'mean', 'std' or 'none'."),
+        ({"stepz": 1}, "config.stepz: there is no such field, so check its spelling."),
+        ({"steps": "many"}, "config.steps: this must be a whole number."),
+        ({"steps": -1}, "config.steps: this must be at least 0."),
+        ({"scaling": "x"}, "config.scaling: this must be 'mean', 'std' or 'none'."),
     ],
 )
 def test_the_api_refuses_in_plain_words(api, config, error):
