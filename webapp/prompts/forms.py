@@ -39,7 +39,9 @@ class PromptForm(_CandidateForm):
         widget=forms.Textarea({"rows": 8}),
         help_text="Write {{name}} for each part that varies. The rest must match exactly.",
     )
-    drops_variables = forms.BooleanField(label="Leave out the unused variables", required=False)
+    drops_variables = forms.BooleanField(
+        label="Leave out the unused variables", label_suffix="", required=False
+    )
 
     def __init__(self, project: Project, *data: Any, **options: Any) -> None:
         super().__init__(project, *data, **options)

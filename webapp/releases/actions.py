@@ -313,7 +313,7 @@ def override(*, release: Release, to: Status, reason: str, actor: str) -> None:
     # Loading an adapter is slow, so it is done before the lock is taken.
     prepare_for_traffic(release.challenger)
     if not release.challenger.adapter:
-        check_answers(release.challenger)
+        check_answers(release.challenger, may_be_down=True)
 
     with transaction.atomic():
         release.project.lock()

@@ -156,10 +156,10 @@ def test_a_holdback_keeps_a_few_on_the_old_champion_and_a_rollback_moves_everyon
     assert 0 < replies.count("fruit") < replies.count("animal")
     release = api.post("/releases/1/rollback").json()
     assert {text(ask(client, user=f"u{n}")) for n in range(10)} == {"fruit"}
-    served = api.get(release["conversations"].removeprefix("/api/v1") + "&limit=100").json()[
-        "items"
-    ]
-    assert len(served) == replies.count("animal")
+    address = release["conversations"].removeprefix("/api/v1") + "&limit=100"
+    # On a busy machine, the spool can lag by more than a request waits for it.
+    wait_for(lambda: not spool.waiting(), 120)
+    assert len(api.get(address).json()["items"]) == replies.count("animal")
 
 
 def test_a_replica_in_an_earlier_releases_routing_file_is_read():
