@@ -41,7 +41,7 @@ def learn_template(prompts: Sequence[str]) -> str:
     if not prompts:
         return ""
 
-    samples = []
+    samples: list[_Tokens] = []
     characters = 0
     for prompt in dict.fromkeys(_commonest_kind(prompts)):
         if characters > _MAX_CHARACTERS and len(samples) >= _MIN_PROMPTS:

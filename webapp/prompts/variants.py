@@ -76,7 +76,8 @@ def add_variant(
     return project.candidates.create(
         name=name,
         based_on=original,
-        prompt=prompt,
+        system_prompt=prompt.text,
+        app_prompt=prompt.app_prompt,
         selection=selection,
         optimised_for=sorted(version for version in rubric_versions if version),
         endpoint=original.endpoint,
