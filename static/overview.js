@@ -5,6 +5,8 @@ for (const element of document.querySelectorAll(".plot")) {
   await plot(element, JSON.parse(element.dataset.figure));
   element.on("plotly_click", ({ points }) => {
     const query = points[0].customdata[1];
-    location.assign(`${element.dataset.traces}?${query}`);
+    if (query) {
+      location.assign(`${element.dataset.traces}?${query}`);
+    }
   });
 }

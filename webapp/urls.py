@@ -15,7 +15,7 @@ from webapp.projects.views import accounts, projects, single_sign_on, team
 from webapp.prompts import views as prompts
 from webapp.releases import preferences_views, prompt_views
 from webapp.releases import views as releases
-from webapp.review.views import agreement, comparing, conversations, outdated, queues
+from webapp.review.views import agreement, comparing, conversations, outdated, queues, sessions
 from webapp.rubrics.views import drafts, editor, inspections, judge, saving
 from webapp.synthetic import views as synthetic
 from webapp.traces.views import connect, exports, imports, search
@@ -31,6 +31,8 @@ project_pages = [
     path("traces/bulk/<int:pk>/", search.bulk_job, name="bulk-job"),
     path("traces/bulk/<int:pk>/cancel/", search.cancel_bulk_job, name="bulk-cancel"),
     path("traces/<int:pk>/raw/", search.raw, name="trace-raw"),
+    path("sessions/", sessions.session_list, name="sessions"),
+    path("sessions/by-id/", sessions.session_page, name="session"),
     path("connect/", connect.connect, name="connect"),
     path("connect/refused/<int:pk>/", connect.refused_record, name="refused"),
     path("imports/", imports.imports, name="imports"),
@@ -67,9 +69,10 @@ project_pages = [
     path("rubric/<slug:kind>/<int:pk>/", inspections.card, name="inspection"),
     path("rubric/<slug:kind>/<int:pk>/cancel/", inspections.cancel, name="inspection-cancel"),
     path("judge/", judge.judge_page, name="judge"),
-    path("overview/", evals.overview, name="overview"),
+    path("overview/", onboarding.overview, name="overview"),
     path("rules/new/", evals.new_rule, name="rule-new"),
     path("rules/<int:pk>/", evals.change_rule, name="rule-change"),
+    path("rules/<int:pk>/failures/", evals.failures, name="rule-failures"),
     path("alerts/<int:pk>/dismiss/", evals.dismiss, name="alert-dismiss"),
     path("environment/", playground.environment, name="environment"),
     path("environment/settings/", playground.save_settings, name="environment-save"),

@@ -48,6 +48,7 @@ def test_the_environment_and_the_writers_are_run_from_their_pages(installation, 
 
         create_admin(page, installation)
         follow(page, "shop")
+        follow(page, "Training")
         follow(page, "Environment")
         follow(page, "look")
         page.get_by_label("It only reads").check()
@@ -67,13 +68,14 @@ def test_the_environment_and_the_writers_are_run_from_their_pages(installation, 
         sees("It went exactly as recorded.")
         assert_usable(page)
 
-        follow(page, "Challengers")
+        follow(page, "Releases")
         follow(page, "Prompts and sampling")
         page.get_by_label("Budget, in replies").fill("60")
         press(page, "Optimise")
         sees("tried in")
         assert_usable(page)
 
+        follow(page, "Training")
         follow(page, "More tasks")
         may_answer.clear()
         press(page, "Write tasks")

@@ -55,6 +55,7 @@ def test_from_sign_in_to_promotion(page, installation):
     [label] = app.get(f"/api/v1/traces/{reply_id}").json()["labels"]
     assert (label["source"], label["correction"]) == ("reviewer", last_kind)
 
+    follow(page, "Training")
     page.get_by_role("link", name="Rubric", exact=True).click()
     press(page, "Code checks it")
     expect(page.locator(".term")).to_have_count(5)
@@ -66,6 +67,7 @@ def test_from_sign_in_to_promotion(page, installation):
     expect(page.get_by_text("Version 2 is now in use.")).to_be_visible()
 
     follow(page, "Settings")
+    page.get_by_text("Advanced settings").click()
     page.get_by_label("Window, minutes").fill("0")
     page.get_by_label("Users enrolled").fill("100")
     page.get_by_label("Held back on the old champion").fill("0")

@@ -56,7 +56,7 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
 
     create_admin(page, installation)
     follow(page, "shop")
-    follow(page, "Challengers")
+    follow(page, "Releases")
     follow(page, "Prompts and sampling")
     expect(page.get_by_label("System prompt")).to_have_value(tiny.PROMPT)
     page.get_by_label("System prompt").fill(BETTER)
@@ -73,7 +73,7 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
     expect(page.locator("h1 + .badge")).to_have_text("Promoted")
     assert ask(app, "just now dog here")[1] == "animal"
 
-    follow(page, "Challengers")
+    follow(page, "Leaderboard")
     press(page, "Compare")
     expect(page.locator(".plot .scatter")).to_have_count(2, timeout=PATIENCE)
     expect(page.get_by_role("row", name="prompt-1")).to_contain_text("100%")

@@ -46,7 +46,7 @@ def test_impossible_costs_and_future_traces_stay_out_of_the_plots(project, signe
         trace(calls=[{"turn": 2, "usage": {"cost": 10**400, "prompt_tokens": 10**400}}]),
         trace(timestamp="2999-01-01T00:00:00Z"),
     )
-    series = time_series(project, None, now - timedelta(days=1), timedelta(days=2))
+    series = time_series(project, None, now - timedelta(days=1), timedelta(days=2)).plots
     assert [point.value for point in series["Traces"]] == [2]
     assert [point.value for point in series["Cost, as reported"]] == [0.25]
     page = " ".join(signed_in("viewer").get("/p/shop/overview/").text.split())

@@ -65,8 +65,13 @@ def in_minutes(minutes: int) -> str:
 
 @register.filter
 def unbiasing(labels: Iterable[Any], request: Any) -> list[Any]:
-    """Hide a judge's verdict from someone whose own verdict may still be asked for."""
+    """Hide a judge's verdict from someone whose own verdict may still be asked for.
+
+    An admin can ask to see it all the same, with `judge=shown` in the page's address.
+    """
     labels = list(labels)
+    if request.can_admin and request.GET.get("judge") == "shown":
+        return labels
     if not request.can_review or any(label.source == "reviewer" for label in labels):
         return labels
     return [label for label in labels if label.source != "judge"]

@@ -10,7 +10,7 @@ from learning.formats.validation import read_as
 from webapp.core.api_bodies import parse_body
 from webapp.evals import actions
 from webapp.evals.forms import RuleRequest
-from webapp.evals.models import Rule
+from webapp.evals.models import Rule, RuleKind
 from webapp.evals.pass_rates import pass_rates
 from webapp.evals.responses import EvalRuleList, EvalRuleResponse
 from webapp.projects.access import KeyRequest
@@ -22,11 +22,13 @@ router = Router(tags=["online evals"], exclude_unset=True, by_alias=True)
 def _response(rule: Rule) -> EvalRuleResponse:
     return EvalRuleResponse(
         name=rule.name,
+        kind=RuleKind(rule.kind),
         filter=rule.filter,
         sample_percent=rule.sample_percent,
         paused=rule.paused,
-        rubric_version=rule.rubric_version.number,
+        rubric_version=rule.rubric_version.number if rule.rubric_version else None,
         last_30_days=pass_rates(rule, since=timezone.now() - timedelta(days=30)),
+        calibration=rule.calibration,
     )
 
 
@@ -41,17 +43,21 @@ def list_rules(request: KeyRequest) -> EvalRuleList:
 def post_rule(request: KeyRequest) -> EvalRuleResponse:
     """Start an online eval.
 
-    The body is `{name, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`.
+    The body is `{name, kind?, filter?, sample_percent?, rubric_version?, alert_url?, backfill?}`.
     """
     key = request.auth
     body = read_as(RuleRequest, parse_body(request))
-    version_number = body.rubric_version or current_rubric(key.project).number
+    version = None
+    if body.kind == "rubric":
+        number = body.rubric_version or current_rubric(key.project).number
+        version = get_object_or_404(key.project.rubric_versions, number=number)
     rule = Rule(
         project=key.project,
         name=body.name,
+        kind=body.kind,
         filter=body.filter.given(),
         sample_percent=body.sample_percent,
-        rubric_version=get_object_or_404(key.project.rubric_versions, number=version_number),
+        rubric_version=version,
         alert_url=body.alert_url,
     )
     actions.create_rule(rule=rule, actor=key.actor)

@@ -1,17 +1,23 @@
 """A rule's pass rate, as its judge gives it and as reviewers' random labels correct it."""
 
 from datetime import datetime
+from typing import NamedTuple
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import OuterRef, Subquery
 
 from learning.rewards.terms import JudgeTerm, LearnedTerm
 from learning.stats.corrected import CorrectedRate, corrected_rate
 from learning.stats.intervals import proportion_interval
 from learning.types.records import Record
-from webapp.evals.models import Evaluation, Rule
+from webapp.evals.models import Rule
 from webapp.review.models import fair_draws
 from webapp.review.priorities import verdicts_by
-from webapp.traces.models import Source, Split
+from webapp.traces.models import Source, Split, Verdict
+
+
+class VerdictCounts(NamedTuple):
+    passed: int
+    failed: int
 
 
 class PassRates(Record):
@@ -20,11 +26,17 @@ class PassRates(Record):
     judged: int
     passed: int
     errors: int
+    unjudged: int
+    """The number of traces that it read without an error, and had no verdict on."""
     rate: float | None
     interval: tuple[float, float] | None
     checked: int
     """The number of judged traces that a reviewer labelled in a random draw."""
     corrected: CorrectedRate | None
+
+    @property
+    def failed(self) -> int:
+        return self.judged - self.passed
 
     @property
     def low(self) -> float | None:
@@ -35,21 +47,24 @@ class PassRates(Record):
         return self.interval[1] if self.interval else None
 
 
-def pass_rates(rule: Rule, since: datetime) -> PassRates:
-    """Count a rule's verdicts on the traces from `since` on."""
+def pass_rates(rule: Rule, since: datetime, counted: VerdictCounts | None = None) -> PassRates:
+    """Count a rule's verdicts on the traces from `since` on, unless they are `counted` already."""
     evaluations = rule.evaluations.filter(timestamp__gte=since)
-    counts = evaluations.aggregate(
-        judged=Count("pk", ~Q(verdict="")),
-        passed=Count("pk", Q(verdict="good")),
-        errors=Count("pk", ~Q(error="")),
+    # Separate counts, each of one range of an index, are quicker than a pass that tells them apart.
+    counted = counted or VerdictCounts(
+        passed=evaluations.filter(verdict=Verdict.GOOD).count(),
+        failed=evaluations.filter(verdict=Verdict.BAD).count(),
     )
-    judged = counts["judged"]
-    passed = counts["passed"]
-    checked = _checked_by_reviewers(rule, evaluations)
+    passed = counted.passed
+    judged = counted.passed + counted.failed
+    without_verdict = evaluations.filter(verdict="").count()
+    errors = rule.errors_since(since).count()
+    checked = _checked_by_reviewers(rule, since)
     return PassRates(
         judged=judged,
         passed=passed,
-        errors=counts["errors"],
+        errors=errors,
+        unjudged=max(0, without_verdict - errors),
         rate=passed / judged if judged else None,
         interval=proportion_interval(passed, judged) if judged else None,
         checked=len(checked),
@@ -57,22 +72,22 @@ def pass_rates(rule: Rule, since: datetime) -> PassRates:
     )
 
 
-def _checked_by_reviewers(
-    rule: Rule,
-    evaluations: "QuerySet[Evaluation]",
-) -> list[tuple[bool, bool]]:
+def _checked_by_reviewers(rule: Rule, since: datetime) -> list[tuple[bool, bool]]:
     """Say whether the judge, and whether a reviewer, passed each trace that was drawn at random."""
     draws = fair_draws(rule.project, rule.filter)
-    drawn = evaluations.filter(trace__in=draws.values("trace")).exclude(verdict="")
+    terms = rule.rubric_version.rubric.terms if rule.rubric_version else []
     # A term that was fitted on a label, or shown it, agrees with it more than with other traffic.
-    for term in rule.rubric_version.rubric.terms:
+    for term in terms:
         if isinstance(term, LearnedTerm):
-            drawn = drawn.exclude(trace__split=Split.TRAIN)
+            draws = draws.exclude(trace__split=Split.TRAIN)
         elif isinstance(term, JudgeTerm) and term.examples:
             example_ids = [example.trace_id for example in term.examples]
-            drawn = drawn.exclude(trace__external_id__in=example_ids)
+            draws = draws.exclude(trace__external_id__in=example_ids)
 
-    by_judge = dict(drawn.values_list("trace", "verdict"))
+    # With a join, a planner might read all the rule's verdicts in search of the few draws.
+    evaluation = rule.evaluations.filter(trace=OuterRef("trace"), timestamp__gte=since)
+    rows = draws.values_list("trace", Subquery(evaluation.values("verdict")))
+    by_judge = {trace: verdict for trace, verdict in rows if verdict}
     if not by_judge:
         return []
     by_reviewers = verdicts_by(rule.project, Source.REVIEWER, list(by_judge))

@@ -4,8 +4,9 @@ from typing import Any, Self
 
 from learning.types.records import Record
 from webapp.core.jobs import State
-from webapp.evals.models import CandidateJob
+from webapp.evals.models import CandidateJob, RuleKind
 from webapp.evals.pass_rates import PassRates
+from webapp.evals.records import RuleCalibration
 
 
 class CandidateJobResponse(Record):
@@ -32,12 +33,16 @@ class EvalRuleResponse(Record):
     """An online eval, with its recent pass rate."""
 
     name: str
+    kind: RuleKind
     filter: dict[str, Any]
     """The conditions on the traces that it scores, named as in the list of traces."""
     sample_percent: float
     paused: bool
-    rubric_version: int
+    rubric_version: int | None
+    """It is null for a rule that reads next messages."""
     last_30_days: PassRates
+    calibration: RuleCalibration | None
+    """Only a rule that reads next messages has one, once reviewers have labelled its replies."""
 
 
 class EvalRuleList(Record):

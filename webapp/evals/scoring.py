@@ -1,43 +1,29 @@
 """Scores a rule's traces, and flags them as the source `judge`."""
 
-import time
 import uuid
-from dataclasses import dataclass, replace
 from itertools import islice
 
 from django.db import transaction
 
 from learning.errors import UserError
 from learning.formats.native import LabelRecord
-from learning.rewards.grader import Grader
-from learning.rewards.terms import LearnedTerm
-from learning.types import Answer, Message, Prompt, Reply, Task, digest
+from learning.rewards.score import PASS_MARK
+from learning.types import digest
 from learning.types.json_values import storable_text
 from webapp.core.jobs import State
-from webapp.datasets.gathering import GatherOptions, gather
 from webapp.evals.actions import unseen_traces
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
-from webapp.rubrics.assessing import Assessment, assess_turns, grade_turns, recorded_answers
-from webapp.rubrics.grading import build_grader
+from webapp.evals.next_message_scorer import NextMessageScorer
+from webapp.evals.outcomes import Flag, Outcome, Scorer
+from webapp.evals.rubric_scorer import RubricScorer
 from webapp.traces.filters import TraceFilter
 from webapp.traces.labels import add_label, withdraw_label
-from webapp.traces.models import Split, Trace
+from webapp.traces.models import Label, Source, Trace, Verdict
 from webapp.traces.search import matching_among, matching_pks
 
 _BATCH_SIZE = 50
-_REFIT_SECONDS = 600
 _HASH_DIGITS = 8
-
-
-@dataclass(frozen=True)
-class _FittedGrader:
-    grader: Grader
-    fitted_at: float
-
-
-# Fitting the learned term takes seconds, and a busy rule has a round every few.
-_fitted_by_rule: dict[int, _FittedGrader] = {}
 
 
 def run_round(job: Round) -> None:
@@ -79,23 +65,23 @@ def _score_traces(rule: Rule, trace_pks: list[int]) -> None:
     traces = _traces_to_score(rule, trace_pks)
     if not traces:
         return
-    grader = _build_rule_grader(rule)
+    scorer = _scorer_for(rule)
     earlier_failures = rule.evaluations.filter(trace__in=traces).exclude(error="")
     failed_before = set(earlier_failures.values_list("trace", flat=True))
 
     retryable_errors = {}
-    graded = grade_turns(grader, [recorded_answers(trace) for trace in traces])
-    for trace, grades in zip(traces, graded, strict=True):
-        assessment = assess_turns((turn, grade.overall) for turn, grade in grades.items())
-        _store_evaluation(rule=rule, trace=trace, assessment=assessment)
-        if assessment.score.retryable:
-            retryable_errors[trace.pk] = assessment.score.error
+    outcomes = scorer.score(traces)
+    _note_applied_terms(rule, outcomes)
+    for trace, outcome in zip(traces, outcomes, strict=True):
+        _store_evaluation(rule=rule, trace=trace, outcome=outcome)
+        if outcome.score.retryable:
+            retryable_errors[trace.pk] = outcome.score.error
     if not retryable_errors:
         return
 
     # If the same traces fail again while the judge is up, the fault lies with them, and they must
     # not hold up those behind them.
-    if failed_before.issuperset(retryable_errors) and _judge_is_up(grader):
+    if failed_before.issuperset(retryable_errors) and scorer.judge_is_up():
         return
     # The round stops before its cursor moves, so these traces are tried again.
     raise UserError(next(iter(retryable_errors.values())))
@@ -115,66 +101,32 @@ def _is_sampled(rule: Rule, trace_pk: int) -> bool:
     return bool(position < rule.sample_percent / 100 * 16**_HASH_DIGITS)
 
 
-def _build_rule_grader(rule: Rule) -> Grader:
-    rubric = rule.rubric_version.rubric
-    reward_model = None
-    if any(isinstance(term, LearnedTerm) for term in rubric.terms):
-        reward_model = _recently_fitted_grader(rule).reward_model
-    grader = build_grader(rule.project, rubric, fitted_on=[])
-    return replace(grader, reward_model=reward_model)
+def _scorer_for(rule: Rule) -> Scorer:
+    if rule.rubric_version is None:
+        return NextMessageScorer(rule.project)
+    return RubricScorer(rule.pk, rule.rubric_version)
 
 
-def _recently_fitted_grader(rule: Rule) -> Grader:
-    """Return a grader whose learned term is fitted on the labels that no judge gave."""
-    cached = _fitted_by_rule.get(rule.pk)
-    if cached and time.monotonic() - cached.fitted_at <= _REFIT_SECONDS:
-        return cached.grader
-
-    project = rule.project
-    rubric = rule.rubric_version.rubric
-    learned_terms = [term for term in rubric.terms if isinstance(term, LearnedTerm)]
-    sources = set(project.preferences.training_sources) - {"judge"}
-    tasks = gather(project, Split.TRAIN, GatherOptions(sources=sources, branches=True)).tasks
-    grader = build_grader(project, rubric, terms=learned_terms, fitted_on=tasks)
-    _fitted_by_rule[rule.pk] = _FittedGrader(grader, time.monotonic())
-    return grader
-
-
-def _judge_is_up(grader: Grader) -> bool:
-    """Have a trivial reply graded. Its prompt is unique, so that no cache answers."""
-    message: Message = {"role": "user", "content": f"Say hello. ({uuid.uuid4()})"}
-    answer = Answer(Task("", Prompt.of([message])), Reply("Hello."))
-    [grade] = grader.grade([answer], ranked=False)
-    return not grade.overall.retryable
+def _note_applied_terms(rule: Rule, outcomes: list[Outcome]) -> None:
+    names = set(rule.applied_terms).union(*(outcome.applied_terms for outcome in outcomes))
+    if len(names) > len(rule.applied_terms):
+        rule.applied_terms = sorted(names)
+        Rule.objects.filter(pk=rule.pk).update(applied_terms=rule.applied_terms)
 
 
 @transaction.atomic
-def _store_evaluation(*, rule: Rule, trace: Trace, assessment: Assessment) -> None:
-    """Replace the rule's earlier label, score and evaluation of a trace."""
+def _store_evaluation(*, rule: Rule, trace: Trace, outcome: Outcome) -> None:
+    """Replace the rule's earlier labels, score and evaluation of a trace."""
     rule.project.lock()
     if not rule.project.traces.filter(pk=trace.pk).exists():
         return
-    earlier = rule.evaluations.filter(trace=trace).first()
-    if earlier and earlier.label:
-        withdraw_label(label=earlier.label)
+    _replace_labels(rule, trace, outcome.flags)
     trace.scores.filter(name=rule.score_name).delete()
 
-    score = assessment.score
+    score = outcome.score
     verdict = ""
-    label = None
     if score.value is not None:
-        verdict = "good" if assessment.first_wrong is None else "bad"
-        record = LabelRecord.model_validate(
-            {
-                "id": uuid.uuid4().hex,
-                "source": "judge",
-                "author": f"rule {rule.name}",
-                "verdict": verdict,
-                "turn": assessment.first_wrong,
-                "note": storable_text(score.reason),
-            },
-        )
-        label = add_label(trace=trace, record=record)
+        verdict = Verdict.GOOD if score.value >= PASS_MARK else Verdict.BAD
         trace.scores.create(project=rule.project, name=rule.score_name, value=score.value)
 
     rule.evaluations.update_or_create(
@@ -185,6 +137,50 @@ def _store_evaluation(*, rule: Rule, trace: Trace, assessment: Assessment) -> No
             "model": trace.model,
             "verdict": verdict,
             "error": storable_text(score.error),
-            "label": label,
         },
     )
+
+
+def _replace_labels(rule: Rule, trace: Trace, flags: list[Flag]) -> None:
+    """Give the trace these flags in place of the rule's earlier ones."""
+    by_judges = list(trace.labels.filter(source=Source.JUDGE))
+    outdated = [label for label in by_judges if label.author == rule.author]
+    faulted_by_others = {
+        label.turn
+        for label in by_judges
+        if label.author != rule.author and label.verdict == Verdict.BAD and label.turn is not None
+    }
+
+    for flag in flags:
+        # A user's thanks must not overrule a judge that found a fault which the user cannot see.
+        if flag.verdict == Verdict.GOOD and flag.turn in faulted_by_others:
+            continue
+        label = next((label for label in outdated if _still_holds(label, flag)), None)
+        if label:
+            outdated.remove(label)
+        else:
+            add_label(trace=trace, record=_as_record(rule, flag))
+
+    for label in outdated:
+        withdraw_label(label=label)
+
+
+def _still_holds(label: Label, flag: Flag) -> bool:
+    """Say whether a label on a turn is this flag. One on the whole ends at an earlier turn."""
+    if flag.turn is None:
+        return False
+    said = (label.turn, label.verdict, label.reason, label.note)
+    return said == (flag.turn, flag.verdict, flag.reason, storable_text(flag.note))
+
+
+def _as_record(rule: Rule, flag: Flag) -> LabelRecord:
+    fields = {
+        "id": uuid.uuid4().hex,
+        "source": "judge",
+        "author": rule.author,
+        "verdict": flag.verdict.value,
+        "turn": flag.turn,
+        "note": storable_text(flag.note),
+        "reason": flag.reason,
+    }
+    return LabelRecord.model_validate(fields)

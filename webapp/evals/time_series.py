@@ -1,33 +1,33 @@
 """The overview page's metrics over time and by model: pass rate, traffic, latency and cost."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from statistics import fmean, median
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet
+import numpy as np
 from django.utils import timezone
 
-from learning.types.usage import reported_amount
+from learning.stats.intervals import Z_95
+from webapp.evals.counting import count_between, models_between
 from webapp.evals.models import Rule
+from webapp.evals.pass_rates import VerdictCounts
+from webapp.evals.usage_sample import TraceUsage, sample_usage
 from webapp.projects.models import Project
-from webapp.traces.models import Call, Trace
+from webapp.traces.filters import NO_MODEL
+from webapp.traces.models import Verdict
 from webapp.traces.periods import pk_ranges_during
 
-MAX_TRACES = 20_000
-_MAX_MODELS = 8
+_SAMPLE_SIZE = 2000
+# With more traces than this, counting them takes most of the page's time, and the sample is cut.
+_MANY_TRACES = 100_000
+_SAMPLE_SIZE_OF_MANY = 1000
+_MIN_SAMPLE_OF_A_TOTAL = 3
+_MAX_PLOTTED_MODELS = 8
+_MAX_COUNTED_MODELS = 100
 _CLOCK_SKEW = timedelta(hours=1)
-
-_PASSED = "Passed, %"
-_TRACES = "Traces"
-_LATENCY = "Median latency, ms"
-_COST = "Cost, as reported"
-_TOKENS = "Tokens"
-
-_Bucket = tuple[str, datetime]
-"""A model, and the start of an hour or a day."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,41 @@ class Point:
 
     model: str
     start: datetime
-    value: float
+    value: float | None
+    """It is None where nothing was measured, and the line has a gap."""
     count: int
     query: str
-    """The filter that lists its traces."""
+    """The filter that lists its traces. It is empty if there are none."""
+    margin: float = 0
+    """Half the 95% interval of a total that is estimated from a sample."""
+
+
+@dataclass(frozen=True)
+class TimeSeries:
+    """The plots of a period, and what they rest on."""
+
+    plots: dict[str, list[Point]]
+    """The points of each plot, by its title."""
+    traces: int
+    sampled_traces: int
+    """How many of the traces were read for latency, cost and tokens."""
+    has_other_models: bool
+    verdicts: VerdictCounts
+    """The rule's verdicts on the plotted traces."""
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    """One model's traffic in one hour or day."""
+
+    model: str
+    start: datetime
+    traces: int
+    query: str
+    sample: list[TraceUsage]
+
+    def point(self, value: float | None, count: int) -> Point:
+        return Point(self.model, self.start, value, count, self.query)
 
 
 def end_of_plots() -> datetime:
@@ -61,74 +92,152 @@ def time_series(
     rule: Rule | None,
     since: datetime,
     step: timedelta,
-) -> dict[str, list[Point]]:
-    """Return the points of each plot, by its title. Only the busiest models are included."""
-    in_period = project.traces.filter(timestamp__range=(since, end_of_plots()))
-    traces = in_period.order_by("-pk")[:MAX_TRACES]
-    buckets: dict[int, _Bucket] = {}
-    for pk, timestamp, model in traces.values_list("pk", "timestamp", "model"):
-        steps = (timestamp - since) // step
-        buckets[pk] = (model, since + steps * step)
-    traces_by_model = Counter(model for model, _ in buckets.values())
-    busiest_models = {model for model, _ in traces_by_model.most_common(_MAX_MODELS)}
+    sample_factor: int = 1,
+) -> TimeSeries:
+    """Return the plots of the busiest models. Counts and pass rates are exact.
 
-    values_by_plot: dict[str, dict[_Bucket, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for title, trace_pk, value in _observations(traces, list(buckets), rule):
-        if trace_pk not in buckets or value is None:
-            continue
-        model, start = buckets[trace_pk]
-        if model in busiest_models:
-            values_by_plot[title][model, start].append(value)
-    if _COST in values_by_plot:
-        values_by_plot.pop(_TOKENS, None)
+    The rest is read from a sample, whose usual size is multiplied by `sample_factor`.
+    """
+    edges = _edges(since, step)
+    counts_by_model = {
+        model: count_between(project.traces.filter(model=model), edges)
+        for model in models_between(project, since, edges[-1], limit=_MAX_COUNTED_MODELS)
+    }
+    busiest_first = sorted(counts_by_model, key=lambda model: -sum(counts_by_model[model]))
+    counts = {model: counts_by_model[model] for model in busiest_first[:_MAX_PLOTTED_MODELS]}
+    traces = sum(map(sum, counts.values()))
 
-    series: dict[str, list[Point]] = {}
-    for title, values_by_bucket in values_by_plot.items():
-        series[title] = []
-        for (model, start), values in sorted(values_by_bucket.items()):
-            end = start + step - timedelta(microseconds=1)
-            conditions = {"since": start.isoformat(), "until": end.isoformat(), "model": model}
-            if rule and title == _PASSED:
-                conditions["score"] = rule.score_name
-            point = Point(
-                model=model,
-                start=start,
-                value=_aggregate(title, values),
-                count=len(values),
-                query=urlencode(conditions),
-            )
-            series[title].append(point)
-    return series
+    sample = sample_usage(
+        project,
+        models=list(counts),
+        since=since,
+        until=edges[-1],
+        population=traces,
+        size=sample_factor * (_SAMPLE_SIZE_OF_MANY if traces > _MANY_TRACES else _SAMPLE_SIZE),
+    )
+    buckets = _buckets(counts, edges, step, sample)
 
-
-def _observations(
-    traces: "QuerySet[Trace]",
-    trace_pks: list[int],
-    rule: Rule | None,
-) -> Iterator[tuple[str, int, float | None]]:
-    """Yield a plot's title, a trace's key and a value, which is None if it was not reported."""
+    plots = {}
+    verdicts = []
     if rule:
-        oldest_pk = min(trace_pks, default=0)
-        scored = rule.evaluations.filter(trace__gte=oldest_pk).exclude(verdict="")
-        for trace_pk, verdict in scored.values_list("trace", "verdict"):
-            yield _PASSED, trace_pk, 100 if verdict == "good" else 0
+        verdicts = _count_verdicts(rule, buckets, edges)
+        pairs = zip(buckets, verdicts, strict=True)
+        plots["Passed, %"] = [_pass_rate(rule, bucket, counted) for bucket, counted in pairs]
+    plots["Traces"] = [bucket.point(bucket.traces, bucket.traces) for bucket in buckets]
+    plots["Median latency, ms"] = [_median_latency(bucket) for bucket in buckets]
+    if any(trace.cost is not None for trace in sample):
+        plots["Cost, as reported"] = [
+            _total(bucket, [trace.cost for trace in bucket.sample]) for bucket in buckets
+        ]
+    elif any(trace.tokens for trace in sample):
+        plots["Tokens"] = [
+            _total(bucket, [trace.tokens for trace in bucket.sample]) for bucket in buckets
+        ]
 
-    for trace_pk in trace_pks:
-        yield _TRACES, trace_pk, 1
+    return TimeSeries(
+        plots={
+            title: points
+            for title, points in plots.items()
+            if any(point.value is not None for point in points)
+        },
+        traces=traces,
+        sampled_traces=len(sample),
+        has_other_models=len(counts) < len(counts_by_model),
+        verdicts=VerdictCounts(
+            passed=sum(counted.passed for counted in verdicts),
+            failed=sum(counted.failed for counted in verdicts),
+        ),
+    )
 
-    calls = Call.objects.filter(trace__in=traces.values("pk"))
-    for trace_pk, latency_ms, usage in calls.values_list("trace", "latency_ms", "usage"):
-        yield _LATENCY, trace_pk, latency_ms
-        yield _COST, trace_pk, reported_amount(usage, "cost")
-        input_tokens = reported_amount(usage, "prompt_tokens") or 0
-        output_tokens = reported_amount(usage, "completion_tokens") or 0
-        if tokens := input_tokens + output_tokens:
-            yield _TOKENS, trace_pk, tokens
+
+def _edges(since: datetime, step: timedelta) -> list[datetime]:
+    """Return the start of each hour or day, and then the end of the last."""
+    until = end_of_plots()
+    edges = [since]
+    while edges[-1] < until:
+        edges.append(min(edges[-1] + step, until))
+    return edges
 
 
-def _aggregate(title: str, values: list[float]) -> float:
-    if title == _PASSED:
-        return fmean(values)
-    if title == _LATENCY:
-        return median(values)
-    return sum(values)
+def _buckets(
+    counts: dict[str, list[int]],
+    edges: list[datetime],
+    step: timedelta,
+    sample: list[TraceUsage],
+) -> list[_Bucket]:
+    """Return a bucket for each model and each hour or day, also for those with no traffic."""
+    sampled = defaultdict[tuple[str, int], list[TraceUsage]](list)
+    for trace in sample:
+        position = (trace.timestamp - edges[0]) // step
+        sampled[trace.model, position].append(trace)
+
+    now = timezone.now()
+    buckets = []
+    for model in sorted(counts):
+        for position, traces in enumerate(counts[model]):
+            start = edges[position]
+            if start > now and not traces:
+                continue
+            query = _query(model, start, end=edges[position + 1]) if traces else ""
+            buckets.append(_Bucket(model, start, traces, query, sampled[model, position]))
+    return buckets
+
+
+def _query(model: str, start: datetime, end: datetime) -> str:
+    last_moment = end - timedelta(microseconds=1)
+    conditions = {
+        "since": start.isoformat(),
+        "until": last_moment.isoformat(),
+        "model": model or NO_MODEL,
+    }
+    return urlencode(conditions)
+
+
+def _count_verdicts(
+    rule: Rule, buckets: list[_Bucket], edges: list[datetime]
+) -> list[VerdictCounts]:
+    """Return the rule's verdicts in each of the buckets."""
+    counts = {}
+    for model in {bucket.model for bucket in buckets}:
+        # The days before a model's first trace, and after its last, need no counting.
+        starts = [bucket.start for bucket in buckets if bucket.model == model and bucket.traces]
+        if not starts:
+            continue
+        in_use = edges[edges.index(starts[0]) : edges.index(starts[-1]) + 2]
+        evaluations = rule.evaluations.filter(model=model)
+        passed = count_between(evaluations.filter(verdict=Verdict.GOOD), in_use)
+        failed = count_between(evaluations.filter(verdict=Verdict.BAD), in_use)
+        for position, start in enumerate(in_use[:-1]):
+            counts[model, start] = VerdictCounts(passed[position], failed[position])
+    return [counts.get((bucket.model, bucket.start), VerdictCounts(0, 0)) for bucket in buckets]
+
+
+def _pass_rate(rule: Rule, bucket: _Bucket, counted: VerdictCounts) -> Point:
+    judged = counted.passed + counted.failed
+    if not judged:
+        return bucket.point(None, 0)
+    query = f"{bucket.query}&{urlencode({'score': rule.score_name})}"
+    return Point(bucket.model, bucket.start, 100 * counted.passed / judged, judged, query)
+
+
+def _median_latency(bucket: _Bucket) -> Point:
+    latencies = [latency for trace in bucket.sample for latency in trace.latencies_ms]
+    return bucket.point(median(latencies) if latencies else None, len(latencies))
+
+
+def _total(bucket: _Bucket, amounts: list[float | None]) -> Point:
+    """Scale the sum over a bucket's sample up to all its traces. `amounts` has one for each."""
+    reported = sum(amount is not None for amount in amounts)
+    if not reported:
+        return bucket.point(None if bucket.traces else 0, 0)
+
+    values = [amount or 0 for amount in amounts]
+    if len(values) >= bucket.traces:
+        return bucket.point(sum(values), reported)
+    if len(values) < _MIN_SAMPLE_OF_A_TOTAL:
+        return bucket.point(None, 0)
+
+    share_unread = 1 - len(values) / bucket.traces
+    standard_error = float(np.std(values, ddof=1)) * math.sqrt(share_unread / len(values))
+    point = bucket.point(bucket.traces * fmean(values), reported)
+    return replace(point, margin=bucket.traces * Z_95 * standard_error)

@@ -1,83 +1,48 @@
-"""The overview page, and the forms that create and change online evals."""
+"""The forms that create and change online evals, and the list of what a rule has failed."""
 
-from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
+from django.db.models import Prefetch
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from webapp.core.errors import Conflict
 from webapp.evals import actions
 from webapp.evals.forms import RuleForm
 from webapp.evals.models import Alert, Rule
-from webapp.evals.pass_rates import pass_rates
-from webapp.evals.plots import plots_as_json
-from webapp.evals.time_series import MAX_TRACES, count_traces_after, end_of_plots, time_series
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
+from webapp.rubrics.judges import has_own_judge
+from webapp.traces import search
 from webapp.traces.filters import read_filter
+from webapp.traces.models import Label, Source, Verdict
 
-_PERIOD_NAMES = {"1": "Day", "7": "Week", "30": "Month", "365": "Year"}
-_DEFAULT_DAYS = "30"
+_PAGE_SIZE = 50
 
 
 @project_view(Role.VIEWER)
-def overview(request: PageRequest) -> HttpResponse:
-    """Show each rule's pass rate, and the plots of a period."""
+def failures(request: PageRequest, pk: int) -> HttpResponse:
+    """List the traces that a rule has failed, each with the rule's reasons."""
     project = request.project
-    if not project.traces.exists():
-        return redirect("traces", project)
+    rule = get_object_or_404(project.rules, pk=pk)
+    since = read_filter({"since": request.GET.getlist("since")}).since
+    trace_filter = rule.failures_filter(since)
+    cursor = request.GET.get("cursor", "")
+    pks, next_cursor = search.page_of(project, trace_filter, cursor=cursor, limit=_PAGE_SIZE)
 
-    days = request.GET.get("days", "")
-    if days not in _PERIOD_NAMES:
-        days = _DEFAULT_DAYS
-    since, step = _start_and_step(int(days))
-    rules = list(project.rules.all())
-    plotted_rule = _rule_to_plot(rules, request.GET.get("rule"))
-    until = end_of_plots()
-
+    traces = project.traces.filter(pk__in=pks).defer("messages", "tools", "metadata")
+    flags = Label.objects.filter(source=Source.JUDGE, author=rule.author, verdict=Verdict.BAD)
     context = {
-        "days": days,
-        "periods": _PERIOD_NAMES,
-        "alerts": Alert.objects.filter(rule__project=project, dismissed=False),
-        "cards": [_rule_card(rule, since) for rule in rules],
-        "plotted_rule": plotted_rule,
-        "plots": plots_as_json(time_series(project, plotted_rule, since, step)),
-        "max_traces": MAX_TRACES,
-        "future_traces": count_traces_after(project, until),
-        "future_query": urlencode({"since": until.isoformat()}),
-    }
-    return render(request, "evals/overview.html", context)
-
-
-def _start_and_step(days: int) -> tuple[datetime, timedelta]:
-    """Plot one day by the hour and a longer period by the day, from the start of one."""
-    start = timezone.now() - timedelta(days=days)
-    start = start.replace(minute=0, second=0, microsecond=0)
-    if days == 1:
-        return start, timedelta(hours=1)
-    return start.replace(hour=0), timedelta(days=1)
-
-
-def _rule_to_plot(rules: list[Rule], requested_pk: str | None) -> Rule | None:
-    for rule in rules:
-        if str(rule.pk) == requested_pk:
-            return rule
-    return rules[0] if rules else None
-
-
-def _rule_card(rule: Rule, since: datetime) -> dict[str, object]:
-    """Return the context of `evals/_rule.html`."""
-    failures = rule.evaluations.filter(timestamp__gte=since).exclude(error="")
-    return {
         "rule": rule,
-        "rates": pass_rates(rule, since),
-        "traces_query": urlencode({"score": rule.score_name, "since": since.isoformat()}),
-        "last_round": rule.rounds.last(),
-        "last_failure": failures.last(),
+        "since": since,
+        "traces": traces.order_by("-pk").prefetch_related(Prefetch("labels", flags, "flags")),
+        "next_cursor": next_cursor,
+        "traces_query": urlencode(trace_filter.given()),
+        # A reviewer's own verdict may still be asked for, and it is what measures the judge.
+        "shows_reasons": request.can_admin or not request.can_review,
     }
+    return render(request, "evals/failures.html", context)
 
 
 @project_view(Role.ADMIN)
@@ -95,7 +60,8 @@ def new_rule(request: PageRequest) -> HttpResponse:
             if "backfill" in request.POST:
                 actions.start_backfill(rule=rule, actor=request.user.username)
             return redirect("overview", request.project)
-    return render(request, "evals/new_rule.html", {"form": form, "conditions": conditions})
+    context = {"form": form, "conditions": conditions, "has_judge": has_own_judge(request.project)}
+    return render(request, "evals/new_rule.html", context)
 
 
 @project_view(Role.ADMIN)

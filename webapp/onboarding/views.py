@@ -1,13 +1,35 @@
-"""The list of a user's projects, with the form that creates one."""
+"""The list of a user's projects, with the form that creates one, and a project's home page."""
 
 from django.contrib.auth.decorators import login_required
 from django.http import HttpResponse
 from django.shortcuts import render
 
 from learning.errors import UserError
+from webapp.evals.overview import quality_context
 from webapp.onboarding.actions import start_project
-from webapp.projects.access import PageRequest, projects_of
+from webapp.onboarding.next_step import next_step
+from webapp.onboarding.progress import progress_of
+from webapp.onboarding.stages import stages_of
+from webapp.projects.access import PageRequest, project_view, projects_of
 from webapp.projects.forms import ProjectForm
+from webapp.projects.models import Role
+
+
+@project_view(Role.VIEWER)
+def overview(request: PageRequest) -> HttpResponse:
+    """Show the next step, each stage of the loop, and the quality of the traffic."""
+    progress = progress_of(request.project)
+    step = next_step(progress)
+    has_role = {Role.VIEWER: True, Role.REVIEWER: request.can_review, Role.ADMIN: request.can_admin}
+    context = {
+        "step": step,
+        "may_take_step": has_role[step.needs],
+        "stages": stages_of(progress),
+        "has_traffic": bool(progress.traces),
+    }
+    if progress.traces:
+        context |= quality_context(request.project, request.GET)
+    return render(request, "onboarding/overview.html", context)
 
 
 @login_required

@@ -48,9 +48,7 @@ def blank_reasons(project: Project, inventory: Inventory, version_pks: list[int]
     rewrite(project, prompt_trials, "findings", partial(_blanked, ["reason"]))
 
     for rule in project.rules.filter(rubric_version__in=version_pks):
-        labels = Label.history.filter(
-            project=project, source=Source.JUDGE, author=f"rule {rule.name}"
-        )
+        labels = Label.history.filter(project=project, source=Source.JUDGE, author=rule.author)
         update_rows(project, labels.exclude(note__in=["", DELETED]), note=DELETED)
         update_rows(project, rule.evaluations.exclude(error__in=["", DELETED]), error=DELETED)
 

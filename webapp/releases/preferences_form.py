@@ -63,9 +63,18 @@ class PreferencesForm(forms.Form):
         min_value=0,
         help_text="0 skips the shadow stage.",
     )
-    live_metric = forms.ChoiceField(label="Decide by", choices=_METRICS)
+    live_metric = forms.ChoiceField(
+        label="Decide by",
+        choices=_METRICS,
+        help_text="What a live test compares before a new model ships.",
+    )
     live_source = forms.ChoiceField(label="Feedback from", choices=_SOURCES)
-    outcome = forms.CharField(label="Outcome's name", required=False, max_length=60)
+    outcome = forms.CharField(
+        label="Outcome's name",
+        required=False,
+        max_length=60,
+        help_text="Only for a named outcome.",
+    )
     absent_outcome = _number_field(
         "An absent outcome counts as",
         max_value=1,
@@ -113,8 +122,8 @@ class PreferencesForm(forms.Form):
     holdback_hours = _number_field("For this many hours", max_value=8760)
     release_webhook = forms.CharField(label="Announce releases to this URL", required=False)
 
+    _MAIN_FIELDS = ("training_sources", "live_metric", "outcome", "auto_promote")
     _TITLE_BY_FIRST_FIELD = {
-        "training_sources": "Training",
         "offline_gain": "Before the live test",
         "live_metric": "The live test",
         "error_points": "Guardrails, which stop it",
@@ -136,15 +145,20 @@ class PreferencesForm(forms.Form):
                 initial[name] = f"{value:g}"
         return cls(initial=initial)
 
+    def main_fields(self) -> list[forms.BoundField]:
+        """Return the fields that are not folded away."""
+        return [self[name] for name in self._MAIN_FIELDS]
+
     def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
-        """Return each section's title with its fields."""
+        """Return each section of the advanced settings, as its title and its fields."""
         sections = []
         fields: list[forms.BoundField] = []
         for field in self:
             if title := self._TITLE_BY_FIRST_FIELD.get(field.name):
                 fields = []
                 sections.append((title, fields))
-            fields.append(field)
+            if field.name not in self._MAIN_FIELDS:
+                fields.append(field)
         return sections
 
     def clean(self) -> None:

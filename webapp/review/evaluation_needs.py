@@ -60,6 +60,13 @@ def labels_wanted(queue: Queue, units_on_offer: set[str] | None = None) -> Label
     )
 
 
+def count_held_out_answers(project: Project, limit: int) -> int:
+    """Count the held-out traces that have a right answer, up to `limit`."""
+    answers = _trusted_labels(project).filter(Q(verdict=Verdict.GOOD) | _CORRECTS)
+    held_out = answers.filter(trace__split=Split.HELD_OUT).order_by()
+    return held_out.values("trace").distinct()[:limit].count()
+
+
 def sampling_units(traces: QuerySet[Trace]) -> dict[int, str]:
     """Name each trace's group, or else the trace. The gate counts a unit as one sample."""
     return {

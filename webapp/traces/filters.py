@@ -10,6 +10,9 @@ from learning.errors import RecordError, UserError
 from learning.formats.native import Moment, Source
 from learning.formats.validation import read_as
 
+NO_MODEL = "(none)"
+"""As a filter's model, this selects the traces that name none."""
+
 _Text = Annotated[str, Field(max_length=1000)]
 _REPEATABLE_FIELDS = ("tag", "metadata")
 
@@ -28,7 +31,7 @@ class TraceFilter(BaseModel):
     q: _Text = Field("", description="Words that must all occur in the conversation.")
     since: Moment | None = None
     until: Annotated[Moment, BeforeValidator(_end_of_day)] | None = None
-    model: _Text = ""
+    model: _Text = Field("", description=f"`{NO_MODEL}` selects the traces that name no model.")
     adapter: _Text = Field("", description="The candidate that the gateway served, such as run-2.")
     release: _Text = Field("", description="The number of a release whose test it was part of.")
     tag: list[_Text] = Field([], max_length=20)

@@ -10,7 +10,7 @@ from learning.types.json_values import storable_text
 from learning.types.records import DELETED
 from webapp.projects.models import Project
 from webapp.traces import database
-from webapp.traces.filters import TraceFilter
+from webapp.traces.filters import NO_MODEL, TraceFilter
 from webapp.traces.masking import pseudonyms_in, stored_spellings
 from webapp.traces.models import Label
 from webapp.traces.search_terms import facet_term, query_terms
@@ -128,6 +128,9 @@ def conditions_of(project: Project, trace_filter: TraceFilter) -> list[Condition
     if terms:
         conditions.append(_HasTerms(project.pk, terms))
 
+    if trace_filter.model == NO_MODEL:
+        conditions.append(_HasRow(project.traces.filter(model=""), "pk"))
+
     if trace_filter.label or trace_filter.source:
         conditions.append(_label_condition(project, trace_filter))
 
@@ -152,7 +155,7 @@ def _search_terms(project: Project, trace_filter: TraceFilter) -> database.Terms
         terms.append([facet_term("nothing", "")])
 
     facets = [
-        ("model", trace_filter.model),
+        ("model", "" if trace_filter.model == NO_MODEL else trace_filter.model),
         ("adapter", trace_filter.adapter),
         ("release", trace_filter.release),
         ("user", trace_filter.user),

@@ -7,10 +7,12 @@ import pytest
 from django.utils import timezone
 from starlette.responses import JSONResponse
 
+from learning.rewards.terms import default_rubric
 from tests.spans import chat
 from tests.stand_in import stand_in
+from tests.webapp.evals.scoring import flags, work
 from tests.webapp.helpers import store, trace
-from webapp.evals import tasks
+from tests.webapp.pages import text_of_page
 from webapp.evals.models import Alert, Round
 from webapp.rubrics.models import JudgeSetting
 
@@ -19,19 +21,6 @@ from webapp.rubrics.models import JudgeSetting
 def rubric(api, judge, settings):
     settings.QUIET_SECONDS = 0
     api.post("/rubrics", {"terms": [{"kind": "judge", "name": "Right", "criterion": "Is it?"}]})
-
-
-def work():
-    tasks.start_due_rounds()
-    for job in Round.objects.all():
-        Round.perform(job.pk)
-
-
-def flags(api, trace_id):
-    return [
-        (label["source"], label["verdict"], label["turn"])
-        for label in api.get(f"/traces/{trace_id}").json()["labels"]
-    ]
 
 
 def test_new_traffic_is_flagged_at_its_first_wrong_turn_and_again_when_it_grows(project, api):
@@ -105,11 +94,12 @@ def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
         if n < 20:
             queue.draws.create(trace=row)
     page = signed_in("viewer").get("/p/shop/overview/").text
-    assert re.findall(r"<strong>(.*?)</strong>", page) == ["100.0%", "50.0%"]
+    assert re.findall(r"<strong>(.*?%)</strong>", page) == ["100.0%", "50.0%"]
     figures = [json.loads(unescape(text)) for text in re.findall(r'data-figure="(.*?)"', page)]
-    assert [round(sum(figure["data"][0]["y"]), 2) for figure in figures] == [100, 20, 80, 0.2]
+    totals = [sum(filter(None, figure["data"][0]["y"])) for figure in figures]
+    assert totals == pytest.approx([100, 20, 80, 0.2])
     for line in figures[0]["data"]:
-        count, query = line["customdata"][0]
+        count, query = max(line["customdata"])
         assert "<" not in line["name"]
         assert len(api.get(f"/traces?{query}").json()["items"]) == count
 
@@ -134,3 +124,53 @@ def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed
     assert [request.data["type"] for request in receiver.requests] == ["quality.drop"] * 2
     assert "v1=" in receiver.requests[0].headers["tracewheel-signature"]
     assert receiver.requests[0].data["text"] in signed_in("viewer").get("/p/shop/overview/").text
+
+
+def test_a_rubric_of_which_no_term_can_judge_gives_no_pass_rate(project, api, signed_in):
+    reference, *_, no_repetition = default_rubric().terms_as_json()
+    api.post("/rubrics", {"terms": [reference, no_repetition]})
+    api.post("/rules", {"name": "quality"})
+    store(project, trace(reply="wrong", id="wrong"), trace(reply="on and " * 20, id="loop"))
+    work()
+    assert [flags(api, "wrong"), flags(api, "loop")] == [[], [("judge", "bad", 2)]]
+    assert api.get("/rules").json()["items"][0]["last_30_days"]["rate"] is None
+    page = text_of_page(signed_in("viewer").get("/p/shop/overview/"))
+    assert "No term could judge 2 traces" in page
+    assert "Passed, %" not in page
+
+
+def test_a_rate_that_rests_on_a_veto_alone_says_so(project, api, signed_in):
+    reference = default_rubric().terms_as_json()[0]
+    veto = {"kind": "check", "name": "Short", "role": "veto", "check": "max_words", "limit": 9}
+    api.post("/rubrics", {"terms": [reference, veto]})
+    api.post("/rules", {"name": "quality"})
+    store(project, trace(reply="wrong"))
+    work()
+    page = text_of_page(signed_in("viewer").get("/p/shop/overview/"))
+    assert "<strong>100.0%</strong>" in page
+    assert "rests on: Short. These have not applied to any reply: Agrees with the ref" in page
+
+
+def test_an_admin_follows_an_alert_to_the_judges_reason_and_a_reviewer_stays_blind(
+    project, api, signed_in
+):
+    since = timezone.now() - timedelta(minutes=1)
+    api.post("/rules", {"name": "quality"})
+    old = trace("Long ago?", "wrong", timestamp="2020-01-01T00:00:00Z")
+    store(project, trace("Failed?", "wrong"), trace("Passed?", "fine"), old)
+    work()
+    project.rules.get().alerts.create(text="It fell.", since=since, until=since, state="done")
+
+    def follow(client, page, link_text):
+        [url] = re.findall(rf'href="([^"]*)">{link_text}', page)
+        return client.get(unescape(url)).text
+
+    for role, sees_reason in (("admin", True), ("viewer", True), ("reviewer", False)):
+        client = signed_in(role)
+        failures = follow(client, client.get("/p/shop/overview/").text, "See the failures")
+        assert re.findall(r"(?:Failed|Passed|Long ago)\?", failures) == ["Failed?"]
+        assert ("So I find." in failures) == sees_reason
+        assert ("So I find." in follow(client, failures, "Failed")) == sees_reason
+
+    conversation = f"/p/shop/traces/{project.traces.order_by('pk').first().pk}/"
+    assert "So I find." not in client.get(f"{conversation}?judge=shown").text

@@ -58,6 +58,7 @@ class Trace(models.Model):
         indexes = [
             models.Index(fields=["project", "id", "timestamp"], name="traces_in_order"),
             models.Index(fields=["project", "changed_at", "id"], name="traces_by_change"),
+            models.Index(fields=["project", "model", "timestamp"], name="traces_by_model"),
             models.Index(fields=["project"], condition=models.Q(split_fixed=False), name="unused"),
         ]
 
@@ -259,6 +260,9 @@ class Label(models.Model):
             ),
             models.Index(
                 fields=["project", "trace", "source", "withdrawn"], name="labels_by_trace"
+            ),
+            models.Index(
+                fields=["project", "source", "trace", "withdrawn"], name="labels_by_source"
             ),
         ]
 
