@@ -56,7 +56,7 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
 
     create_admin(page, installation)
     follow(page, "shop")
-    follow(page, "Challengers")
+    follow(page, "Releases")
     follow(page, "Prompts and sampling")
     expect(page.get_by_label("System prompt")).to_have_value(tiny.PROMPT)
     page.get_by_label("System prompt").fill(BETTER)
@@ -78,7 +78,6 @@ def test_an_edited_prompt_is_promoted_and_rolled_back(installation, page, fussy_
     expect(page.locator("h1 + .badge")).to_have_text("Promoted")
     assert ask(app, "just now dog here")[1] == "animal"
 
-    follow(page, "Challengers")
     follow(page, "Prompts and sampling")
     expect(page.get_by_label("System prompt")).to_have_value(BETTER)
     page.get_by_label("Based on").first.select_option("base")
