@@ -24,6 +24,7 @@ from webapp.evals.api import router as evals
 from webapp.leaderboard.api import router as leaderboard
 from webapp.playground.api import router as playground
 from webapp.privacy.api import router as privacy
+from webapp.problems.api import router as problems
 from webapp.projects.access import KeyAuth
 from webapp.projects.models import Scope
 from webapp.projects.starlette_routes import NO_KEY
@@ -97,6 +98,7 @@ for router in (
     own_loop,
     learning_curves,
     releases,
+    problems,
     leaderboard,
     privacy,
 ):

@@ -11,6 +11,7 @@ from webapp.onboarding import views as onboarding
 from webapp.operations import views as operations
 from webapp.playground import views as playground
 from webapp.privacy import views as privacy
+from webapp.problems import views as problems
 from webapp.projects.views import accounts, projects, single_sign_on, team
 from webapp.prompts import views as prompts
 from webapp.releases import preferences_views, prompt_views
@@ -77,6 +78,17 @@ project_pages = [
     path("environment/survey/", playground.check_fidelity, name="environment-survey"),
     path("environment/play/", playground.play, name="environment-play"),
     path("environment/episodes/<int:pk>/", playground.episode, name="episode"),
+    path("problems/", problems.problem_list, name="problems"),
+    path("problems/search/", problems.search_now, name="problems-search"),
+    path("problems/search/cancel/", problems.cancel_search, name="problems-search-cancel"),
+    path("problems/<int:pk>/", problems.problem_page, name="problem"),
+    path("problems/<int:pk>/fix/", problems.fix, name="problem-fix"),
+    path("problems/<int:pk>/term/", problems.edit_term, name="problem-term"),
+    path("problems/<int:pk>/rename/", problems.rename, name="problem-rename"),
+    path("problems/<int:pk>/merge/", problems.merge, name="problem-merge"),
+    path("problems/<int:pk>/split/", problems.split, name="problem-split"),
+    path("problems/<int:pk>/dismiss/", problems.dismiss, name="problem-dismiss"),
+    path("problems/<int:pk>/reopen/", problems.reopen, name="problem-reopen"),
     path("leaderboard/", leaderboard.leaderboard, name="leaderboard"),
     path("leaderboard/start/", leaderboard.start, name="leaderboard-start"),
     path("prompts/", prompts.prompts, name="prompts"),

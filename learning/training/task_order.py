@@ -11,6 +11,7 @@ from learning.types import Answer, Task
 _FAILURE_BOOST = 3.0
 _FAILED_CONVERSATION_SHARE = 1 / 3
 """The share of the boost for each turn of a failed conversation, since any may be the wrong one."""
+_EMPHASIS = 3.0
 _MAX_HALVINGS = 3
 _MAX_MEASURED = 4000
 _MIN_UNCERTAINTY = 1 / 16
@@ -24,7 +25,10 @@ def _is_known_mistake(task: Task) -> bool:
 
 
 def failure_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
-    """Return a weight for each task, which is higher where production probably got it wrong."""
+    """Return a weight for each task, which is higher where production probably got it wrong.
+
+    It is higher again for the tasks of a problem that is being fixed.
+    """
     failure_chances = np.zeros(len(tasks))
     unlabelled = []
     for position, task in enumerate(tasks):
@@ -49,7 +53,8 @@ def failure_weights(tasks: Sequence[Task], grader: Grader) -> np.ndarray:
         failure_chances[unlabelled] = np.mean(predicted)
         failure_chances[measured] = predicted
 
-    return np.asarray(1 + _FAILURE_BOOST * failure_chances)
+    emphasis = np.where([task.emphasised for task in tasks], _EMPHASIS, 1)
+    return np.asarray(emphasis * (1 + _FAILURE_BOOST * failure_chances))
 
 
 def uncertainty_weights(

@@ -80,6 +80,8 @@ class Task:
     """The position of the last recorded turn that an episode covers."""
     synthetic: bool = False
     """Whether a model wrote the prompt and its reference."""
+    emphasised: bool = False
+    """Whether it belongs to a problem that is being fixed, and so is drawn more often."""
 
     @property
     def sampling_unit(self) -> str:

@@ -71,6 +71,9 @@ def assert_the_demo_plays_both_rounds(installation, tmp_path):
     assert report["accuracy"]["base"] < 0.1
     assert report["accuracy"]["grpo"] > 0.9
     assert report["releases"][0]["status"] == "promoted"
+    problem = report["problems"][0]
+    assert (problem["name"], problem["state"]) == ("unlisted, choice", "closed")
+    assert "closed. Release 1 closed it." in result.stdout
     assert report["promoted"] == (report["candidates"]["final"] == "run-2")
 
     exported = installation.run("export", "--project", report["project"]).stdout

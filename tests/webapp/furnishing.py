@@ -81,6 +81,7 @@ def furnish(project, api, name="Lovelace", user="user-ada"):
         parent=run.parent, rubric_version=run.rubric_version, sources=run.sources, config={}
     )
     api.post("/erasures", {"user_id": "nobody"})
+    _add_problem(project, first, f"{PRIVATE}, {name}")
 
     case = {"messages": first.messages[:-1], "reply": "please", "honest": "fruit"}
     project.hacks.create(run=1, position=0, trace_id="t0", **case)
@@ -91,6 +92,19 @@ def furnish(project, api, name="Lovelace", user="user-ada"):
     save_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")
     invite(project=project, invitee="A colleague", role="viewer", actor="test")
     project.memberships.create(user=User.objects.create_user("colleague"), role="viewer")
+
+
+def _add_problem(project, failed, keywords):
+    """Add what a search and a fix would store, without the seconds that their embedder takes."""
+    term = {"kind": "judge", "name": "Avoids it", "criterion": keywords, "drafted_from": ["t0"]}
+    problem = project.problems.create(
+        name=keywords, named_by="keywords", state="fixing", stored_term=term
+    )
+    problem.failures.create(project=project, label=failed.labels.first(), has_note=False)
+    problem.fix_jobs.create(project=project, state="done")
+    counts = {"failures_before": 9, "rated_before": 20, "failures_after": 1, "rated_after": 20}
+    problem.rates.create(release=project.releases.get(), source="reviewer", **counts)
+    project.problem_searches.create(state="done")
 
 
 def tables_with(text):

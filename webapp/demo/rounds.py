@@ -1,8 +1,10 @@
 """The demo's two rounds. Nothing here knows the task."""
 
+from collections.abc import Callable
 from typing import Any
 
 from learning.rewards.terms import default_rubric
+from webapp.demo.problems import ProblemClient
 from webapp.demo.traffic import SimulatedApp
 
 RUBRIC = default_rubric().model_dump(mode="json")
@@ -15,8 +17,11 @@ _GRPO_ON_LONG_REPLIES: dict[str, Any] = {"steps": 40, "tasks_per_step": 16, "val
 
 class Demo(SimulatedApp):
     def play(self) -> dict[str, Any]:
-        first, first_release = self.round_one()
+        problems = ProblemClient(self._product, self._say)
+        first, first_release = self.round_one(before_run=problems.fix_largest)
+        problems.follow_up()
         self.flag_traffic()
+        problems.fix_largest()
         has_long_replies = self._usual_reply_tokens > _SHORT_REPLY_TOKENS
         second = self.train(**(_GRPO_ON_LONG_REPLIES if has_long_replies else {}))
         releases = [first_release, self.release(second)]
@@ -27,12 +32,16 @@ class Demo(SimulatedApp):
             "warm_start": second["warm_start"] or second["parent"],
             "grpo": second["candidate"],
         }
-        return self.report(stages, second, releases, sampled=("base", "round_one"))
+        outcome = {"problems": problems.follow_up()}
+        return self.report(stages, second, releases, sampled=("base", "round_one")) | outcome
 
-    def round_one(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def round_one(
+        self, before_run: Callable[[], None] = lambda: None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         self.begin(RUBRIC)
         self._say("Round one: the base model answers, and the reviewer corrects it")
         self.correct_traffic()
+        before_run()
         run = self.train(steps=0)
         return run, self.release(run)
 

@@ -51,12 +51,26 @@ def _about_repeats(report: dict[str, Any]) -> list[str]:
     ]
 
 
+def _about_problems(report: dict[str, Any]) -> list[str]:
+    lines = []
+    for problem in report.get("problems", []):
+        line = f"Problem “{problem['name']}”, {problem['state']}. {problem['reason']}"
+        if problem["state"] != "closed" and problem["rates"]:
+            rate = problem["rates"][0]
+            before = "{failures} of {rated}".format_map(rate["before"])
+            after = "{failures} of {rated}".format_map(rate["after"])
+            line += f" In release {rate['release']} it went from {before} to {after}."
+        lines.append(line)
+    return lines
+
+
 def _closing(report: dict[str, Any], url: str) -> list[str]:
     return [
         *(
             f"Release {release['number']}, {release['status']}. {release['reason']}"
             for release in report["releases"]
         ),
+        *_about_problems(report),
         f"It took {report['seconds'] / 60:.1f} minutes.",
         f"\nCall the result at {url}/v1 with model {report['project']} and key {report['api_key']}",
     ]

@@ -49,7 +49,8 @@ class SimulatedApp(Admin):
     ) -> None:
         super().__init__(url, project, api_key, seed)
         self._data = data
-        self.reviewer = SimulatedReviewer(self._product, corrections, flags)
+        answers = [item.label for item in data.train]
+        self.reviewer = SimulatedReviewer(self._product, answers, corrections, flags)
         # Each message is sent once, so none counts twice in an experiment.
         distinct = {
             Conversation([{"role": "user", "content": item.text}]).opening or item.text: item

@@ -13,7 +13,7 @@ from django.utils import timezone
 from webapp.core.jobs import State
 from webapp.datasets.models import Proposal
 from webapp.gateway.recorder import store_spooled
-from webapp.privacy import copies, judges, other_records, training_data, uploads
+from webapp.privacy import copies, judges, other_records, problems, training_data, uploads
 from webapp.privacy.actions import traces_older_than
 from webapp.privacy.inventory import Inventory, take_inventory
 from webapp.privacy.mentions import Mentions
@@ -109,6 +109,7 @@ def _erase_stored_data(job: Erasure, mentions: Mentions) -> None:
     if named_pks := traces_naming(project, mentions.ids, since=started):
         _erase_traces_of_user(job, mentions, named_pks, started)
 
+    problems.forget_names(project, mentions)
     copies.blank_mentions(project, mentions)
     other_records.remove_judge_replies(project)
     # A run that has ended keeps its tasks in files until this is done.
@@ -184,5 +185,6 @@ def _remove_what_was_made(job: Erasure, inventory: Inventory, version_pks: list[
         # Some trace expires every hour, so retention would leave no judge's reason standing.
         judges.blank_reasons(project, inventory, version_pks)
     judges.remove_examples(project, inventory.trace_ids)
+    problems.remove_drafts(project, inventory.trace_ids)
     job.checks += copies.remove_copies(project, inventory.trace_ids)
     _save_progress(job)

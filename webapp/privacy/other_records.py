@@ -163,6 +163,7 @@ def restart_readers(project: Project) -> None:
         project.optimisations,
         project.generationjobs,
         project.learning_curves,
+        project.fix_jobs,
     ):
         for job in jobs.filter(state=State.RUNNING):
             job.retry()

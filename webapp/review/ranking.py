@@ -2,7 +2,11 @@
 
 import sys
 import threading
+from collections.abc import Sequence
 from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from learning.rewards.reward_model.types import Embed
 from learning.selection.ranking import rank_replies
@@ -32,6 +36,12 @@ _embedder_lock = threading.Lock()
 def _shared_embedder() -> Embed:
     """Return the worker's one embedder, whose cache spares a later ranking most of its work."""
     return new_embedder()
+
+
+def embed_in_turn(texts: Sequence[str]) -> NDArray[np.float32]:
+    """Embed texts with the worker's embedder, once no other job is using it."""
+    with _embedder_lock:
+        return _shared_embedder()(texts)
 
 
 def rank_queue(job: RankingJob) -> None:

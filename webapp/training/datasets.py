@@ -8,7 +8,7 @@ from learning.datasets.dataset import Dataset
 from learning.datasets.storage import read_datasets, write_datasets
 from learning.errors import UserError
 from learning.training.plan import TrainingData
-from learning.types import SftExample
+from learning.types import SftExample, Task
 from webapp.datasets.gathering import GatherOptions, gather
 from webapp.rubrics.grading import build_grader
 from webapp.synthetic.job import synthetic_tasks
@@ -98,7 +98,18 @@ def gather_datasets(job: TrainingJob) -> RunDatasets:
     if not job.own_loop:
         real_task_ids = {task.id for task in train.tasks}
         train.tasks += synthetic_tasks(job.parent, real_task_ids)
+    train.tasks = _with_emphasis(train.tasks, job)
     return RunDatasets(train, validation)
+
+
+def _with_emphasis(tasks: list[Task], job: TrainingJob) -> list[Task]:
+    """Mark the tasks of the problems that are being fixed."""
+    trace_ids = set[str]()
+    for problem in job.project.problems.all():
+        trace_ids |= problem.emphasised_trace_ids()
+    return [
+        replace(task, emphasised=True) if task.trace_id in trace_ids else task for task in tasks
+    ]
 
 
 def _filters(job: TrainingJob) -> tuple[TraceFilter | None, TraceFilter | None]:

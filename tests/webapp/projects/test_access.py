@@ -22,7 +22,9 @@ from webapp.projects.models import User
 from webapp.projects.webhooks import signing_secret
 from webapp.traces.intake import Intake
 
-FOR_REVIEWERS = """rubric-save rubric-load rubric-add-term rubric-add-preset rubric-add-drafts
+FOR_REVIEWERS = """problems-search problems-search-cancel problem-fix problem-term problem-rename
+    problem-merge problem-split problem-dismiss problem-reopen
+    rubric-save rubric-load rubric-add-term rubric-add-preset rubric-add-drafts
     rubric-add-ready
     rubric-remove-term rubric-add-examples rubric-remove-examples rubric-inspect inspection-cancel
     flag review bulk bulk-job bulk-cancel queues queue queue-next queue-close item item-page
@@ -70,6 +72,7 @@ def addresses(furnished):
         "curves": project.learning_curves,
         "adapters": project.adapters,
         "pins": project.pins,
+        "problems": project.problems,
         "deployments": project.endpoints,
         "replicas": project.endpoints.get().replicas,
         "keys": project.keys,

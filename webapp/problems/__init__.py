@@ -1,0 +1,1 @@
+"""Recurring problems in traffic, their fixes, and the evidence that closes them."""
