@@ -228,8 +228,10 @@ def tracewheel(database: str, *project_options: str) -> Iterator[Tracewheel]:
 
 
 @contextmanager
-def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Callable[[str], str]]]:
-    """Run Tracewheel with its built-in inference server, and with `settings` in its environment.
+def product(
+    settings: dict[str, str] | None = None, *, inference: bool = True
+) -> Iterator[tuple[str, Callable[[str], str]]]:
+    """Run Tracewheel with `settings` in its environment, and by default its built-in server.
 
     Yield its address, and a function that creates a project of some name and returns its API key.
     """
@@ -244,8 +246,9 @@ def product(settings: dict[str, str] | None = None) -> Iterator[tuple[str, Calla
             _, key = start_project(name=project_name, actor="the benchmark")
             return key
 
-        with supervising(0, inference=True) as supervisor:
-            supervisor.wait_for_models()
+        with supervising(0, inference=inference) as supervisor:
+            if inference:
+                supervisor.wait_for_models()
             yield supervisor.url, new_key
 
 

@@ -5,31 +5,39 @@ from collections import Counter
 from collections.abc import Sequence
 
 from learning.clients.inference import InferenceError
-from learning.problems.wording import possible_keywords
+from learning.problems.wording import Embed, possible_keywords
 from learning.rewards.judge_client import Judge, build_request
 from learning.rewards.judge_replies import parse_json_object
 
 LONGEST_NAME = 80
 
 _KEYWORDS = 3
+_WORDS_COMPARED = 150
 _DESCRIPTIONS_SHOWN = 12
 
 
-def keywords(descriptions: Sequence[str], others: Sequence[str] = ()) -> list[str]:
-    """Return the words that are common in a problem's failures, and rare in the other failures.
+def keywords(
+    descriptions: Sequence[str], embed: Embed, others: Sequence[str] = (), min_count: int = 1
+) -> list[str]:
+    """Return the words that are near a problem's meaning, common in it, and rare in the others.
 
-    A word must be in two descriptions, so that no name is taken from a single conversation.
+    A word must be in `min_count` of the descriptions. They come in the order first written.
     """
     own_counts = Counter(word for text in descriptions for word in possible_keywords(text))
     other_counts = Counter(word for text in others for word in possible_keywords(text))
+    common = [word for word, count in own_counts.items() if count >= min_count]
+    words = sorted(common, key=lambda word: (-own_counts[word], word))[:_WORDS_COMPARED]
+    if not words:
+        return []
 
-    def tf_idf(word: str) -> float:
+    # Differently worded notes may share no word, so counts alone would name them badly.
+    closeness = embed(words) @ embed(descriptions).mean(axis=0)
+    scores = {}
+    for word, similarity in zip(words, closeness.clip(min=0), strict=True):
         rarity = 1 + math.log((1 + len(others)) / (1 + other_counts[word]))
-        return own_counts[word] * rarity**2
+        scores[word] = similarity**2 * math.sqrt(own_counts[word]) * rarity
 
-    repeated = sorted(word for word, count in own_counts.items() if count > 1)
-    best = sorted(repeated, key=tf_idf, reverse=True)[:_KEYWORDS]
-    # They read more easily in the order in which they were written.
+    best = sorted(words, key=lambda word: scores[word], reverse=True)[:_KEYWORDS]
     return sorted(best, key=" ".join(descriptions).casefold().index)
 
 

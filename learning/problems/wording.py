@@ -9,6 +9,8 @@ import regex
 
 from learning.problems.clustering import Vectors
 
+Embed = Callable[[Sequence[str]], Vectors]
+
 _WORD = regex.compile(r"\w+")
 # Any note may use these, whatever it is about.
 _GRADING_WORDS = """assistant agent bot chatbot model reply replies response answer answered
@@ -55,9 +57,7 @@ def _gist(note: str, question: str) -> str:
     return " ".join(word for word in words if len(word) > 1 and word not in left_out) or note
 
 
-def failure_vectors(
-    failures: Sequence[FailureText], embed: Callable[[Sequence[str]], Vectors]
-) -> Vectors:
+def failure_vectors(failures: Sequence[FailureText], embed: Embed) -> Vectors:
     """Return a unit vector for each failure, which lies midway between two views of it.
 
     These are the note and its gist, since whole notes cluster by their topic and their author's

@@ -54,6 +54,11 @@ def _end_fix(problem: Problem) -> None:
     Queue.objects.filter(pk=problem.review_queue_id or 0).update(closed=True)
 
 
+def _forget_rates(problem: Problem) -> None:
+    """Drop the rates of a problem that has changed. The next search measures recent releases."""
+    problem.rates.exclude(pk=problem.closed_by_id or 0).delete()
+
+
 def remove_problem(problem: Problem) -> None:
     """Delete a problem that has no failures left. The caller holds the project's lock."""
     _end_fix(problem)
@@ -116,6 +121,7 @@ def merge(*, problem: Problem, into: Problem, actor: str) -> None:
     _lock(problem)
     _lock(into)
     problem.failures.update(problem=into)
+    _forget_rates(into)
     if problem.is_unresolved and into.state == ProblemState.CLOSED:
         # The evidence that closed it says nothing of the failures that it has just gained.
         change_state(into, ProblemState.OPEN, f"{actor} merged an open problem into it.", actor)
@@ -152,6 +158,7 @@ def _split_off(problem: Problem, failure_pks: set[int], actor: str) -> Problem:
     new = project.problems.create(reason=f"{actor} split it from problem {problem.pk}.")
     for batch in in_batches(sorted(failure_pks)):
         problem.failures.filter(pk__in=batch).update(problem=new)
+    _forget_rates(problem)
     # A name that was made for the whole may not suit what is left.
     generated = Problem.objects.filter(pk=problem.pk).exclude(named_by=NamedBy.PERSON)
     generated.update(named_by="")

@@ -131,7 +131,7 @@ def _draft_term(problem: Problem, examples: list[_Example]) -> tuple[JudgeTerm, 
 
     # The failures' own words go only into the examples, which an erasure can take out of a rubric.
     criterion = "The reply does not make the mistake that the bad examples have in common."
-    if words := keywords(descriptions):
+    if words := keywords(descriptions, embed, min_count=2):
         criterion += f" Its keywords are: {', '.join(words)}."
     term = JudgeTerm(
         name=f"Avoids problem {problem.pk}",

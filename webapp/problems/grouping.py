@@ -32,7 +32,7 @@ class _Cluster(NamedTuple):
 def record_failures(job: ProblemSearch, labels: RecentLabels) -> None:
     """Add a row for each new failure, and remove those whose label no longer stands."""
     project = job.project
-    has_note = {label.pk: is_note(label.note) for label in labels.failures()}
+    has_note = {label.pk: is_note(label.note) for bad in labels.bad_labels() for label in bad}
     recent = project.failures.filter(label__gte=labels.first_pk)
     stored = dict(recent.values_list("label", "has_note"))
 
@@ -43,7 +43,8 @@ def record_failures(job: ProblemSearch, labels: RecentLabels) -> None:
     older.filter(label__withdrawn=True).delete()
     older.filter(problem=None).delete()
 
-    for batch in in_batches([pk for pk in has_note if has_note[pk] != stored.get(pk)]):
+    new = [label.pk for label in labels.failures() if has_note[label.pk] != stored.get(label.pk)]
+    for batch in in_batches(new):
         with holding(job):
             # A trace may have been deleted since its label was read.
             existing = Label.objects.filter(pk__in=batch).values_list("pk", flat=True)

@@ -50,11 +50,15 @@ class RecentLabels:
         for row in reversed(latest):
             self._by_trace[row.trace_id or 0].append(row)
 
-    def failures(self) -> list[Label]:
-        """Return the standing bad labels. A bare flag gives way to a note on its conversation."""
-        failures = []
+    def bad_labels(self) -> Iterator[list[Label]]:
+        """Yield each conversation's standing bad labels, the strongest last."""
         for rows in self._by_trace.values():
-            bad = [row for row in _standing(rows) if row.verdict == Verdict.BAD]
+            yield [row for row in _standing(rows) if row.verdict == Verdict.BAD]
+
+    def failures(self) -> list[Label]:
+        """Return one bad label a turn. A bare flag gives way to a note on its conversation."""
+        failures = []
+        for bad in self.bad_labels():
             explained = [row for row in bad if is_note(row.note)]
             strongest_by_turn = {row.turn: row for row in explained or bad}
             failures += strongest_by_turn.values()

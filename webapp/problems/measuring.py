@@ -1,7 +1,6 @@
 """Measures each problem in the latest releases, closes those that have gone, and reopens them."""
 
 from collections import defaultdict
-from datetime import datetime
 from itertools import product
 
 from learning.problems.rates import Rate, has_gone, persists, relapse
@@ -29,6 +28,7 @@ class Measurer:
         self._job = job
         self._has_all_labels = labels.is_complete
         self._counter = ProblemCounter(job.project, labels)
+        self._fair_ratings: dict[tuple[str, str], list[Rating]] = {}
         self._by_source = defaultdict[str, list[Rating]](list)
         for rating in labels.ratings():
             self._by_source[rating.source].append(rating)
@@ -49,15 +49,13 @@ class Measurer:
             elif problem.is_unresolved and in_service:
                 self._close_if_gone(problem, in_service)
 
-    def _served_by(self, name: str, source: str, since: datetime | None = None) -> list[Rating]:
+    def _served_by(self, name: str, source: str) -> list[Rating]:
         """Return the fair ratings of a candidate's conversations."""
-        return one_for_each_unit(
-            rating
-            for rating in self._by_source[source]
-            if rating.is_fair
-            and rating.candidate == name
-            and (since is None or rating.timestamp > since)
-        )
+        if (name, source) not in self._fair_ratings:
+            ratings = self._by_source[source]
+            fair = [rating for rating in ratings if rating.is_fair and rating.candidate == name]
+            self._fair_ratings[name, source] = one_for_each_unit(fair)
+        return self._fair_ratings[name, source]
 
     def _store_rate(self, problem: Problem, release: Release, source: str) -> None:
         before_ratings = self._served_by(release.champion.name, source)
@@ -84,6 +82,8 @@ class Measurer:
             "rated_after": after.rated,
             "hidden_after": max(0, cautious.failures - after.failures),
         }
+        if stored and all(getattr(stored, name) == value for name, value in figures.items()):
+            return
         with holding(self._job):
             if Problem.objects.filter(pk=problem.pk).exists():
                 ReleaseRate.objects.update_or_create(defaults=figures, **key)
@@ -93,7 +93,9 @@ class Measurer:
         shown_gone = []
         for rate in problem.rates.filter(release=release):
             before_ratings = self._served_by(release.champion.name, rate.source)
-            ratings = self._served_by(release.challenger.name, rate.source, problem.reopened_at)
+            ratings = self._served_by(release.challenger.name, rate.source)
+            if problem.reopened_at:
+                ratings = [rating for rating in ratings if rating.timestamp > problem.reopened_at]
             if persists(rate.before, self._counter.rate(problem.pk, ratings)):
                 return
             after = self._counter.cautious_rate(problem.pk, before_ratings, ratings)
@@ -120,10 +122,14 @@ class Measurer:
             self._change(problem, ProblemState.OPEN, reason)
             return
 
+        # The users of a holdback or a live test see another model than the one in service.
+        in_service = ("", self._job.project.champion.candidate.name)
         # Picked labels count here too, since to reopen is the cautious choice.
         for source, ratings in self._by_source.items():
             since = one_for_each_unit(
-                rating for rating in ratings if rating.timestamp > problem.state_since
+                rating
+                for rating in ratings
+                if rating.timestamp > problem.state_since and rating.candidate in in_service
             )
             earlier = one_for_each_unit(
                 rating for rating in ratings if rating.candidate == release.champion.name

@@ -6,6 +6,7 @@ from learning.problems.naming import judged_names, keywords
 from learning.problems.wording import possible_keywords
 from learning.types.json_values import storable_text
 from webapp.problems.descriptions import text_of_failure, typical_labels
+from webapp.problems.embedding import embed
 from webapp.problems.holding import holding
 from webapp.problems.models import NamedBy, Problem, ProblemSearch
 from webapp.rubrics.judges import has_own_judge, judge_for
@@ -22,7 +23,7 @@ def name_by_keywords(job: ProblemSearch) -> None:
         if not _needs_keywords(problem, own):
             continue
         others = [text for other in problems if other != problem for text in descriptions[other]]
-        _store_name(job, problem, ", ".join(keywords(own, others)), NamedBy.KEYWORDS)
+        _store_name(job, problem, ", ".join(keywords(own, embed, others)), NamedBy.KEYWORDS)
 
 
 def _needs_keywords(problem: Problem, descriptions: list[str]) -> bool:

@@ -78,7 +78,8 @@ def start_search_if_due(*, project: Project) -> None:
     elif search.active:
         is_due = False
     else:
-        pause = _PAUSE_AFTER_ERROR if search.error else _PAUSE
+        went_well = search.state == State.DONE and not search.error
+        pause = _PAUSE if went_well else _PAUSE_AFTER_ERROR
         has_rested = search.heartbeat_at <= timezone.now() - pause
         is_due = has_rested and (bool(search.error) or not is_current(search))
     if is_due:
