@@ -22,7 +22,8 @@ _MAX_CLUSTERED = 4000
 _MIN_QUESTION_SIMILARITY = 0.45
 _MARGIN = 0.27
 """How far failures of one problem must be from unrelated ones, on the way to being the same."""
-_HIGHEST_THRESHOLD = 0.7
+_HIGHEST_THRESHOLD = 0.55
+"""Where all failures are alike, they are one problem, and not a background."""
 _BACKGROUND_PRIOR_COUNT = 30
 
 

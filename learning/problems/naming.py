@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from Stemmer import Stemmer
+
 from learning.clients.inference import InferenceError
 from learning.problems.wording import Embed, possible_keywords
 from learning.rewards.judge_client import Judge, build_request
@@ -35,9 +37,13 @@ def keywords(
     scores = {}
     for word, similarity in zip(words, closeness.clip(min=0), strict=True):
         rarity = 1 + math.log((1 + len(others)) / (1 + other_counts[word]))
-        scores[word] = similarity**2 * math.sqrt(own_counts[word]) * rarity
+        scores[word] = similarity**2 * math.sqrt(own_counts[word]) * rarity**2
 
-    best = sorted(words, key=lambda word: scores[word], reverse=True)[:_KEYWORDS]
+    stemmer = Stemmer("english")
+    best_by_stem: dict[str, str] = {}
+    for word in sorted(words, key=lambda word: scores[word], reverse=True):
+        best_by_stem.setdefault(stemmer.stemWord(word), word)
+    best = list(best_by_stem.values())[:_KEYWORDS]
     return sorted(best, key=" ".join(descriptions).casefold().index)
 
 

@@ -35,5 +35,11 @@ def test_equal_notes_make_one_problem_that_cannot_divide_itself():
     assert smaller_half(vectors) == []
 
 
+def test_a_project_with_one_kind_of_failure_has_one_problem():
+    vectors = around(*[0, 1, 2, 3] * 50, shared=1.4)
+    clusters = place_failures(vectors, range(200), [], similarity_threshold(vectors)).new_clusters
+    assert clusters == [list(range(200))]
+
+
 def test_a_problem_divides_into_its_two_kinds():
     assert smaller_half(around(0, 1, 0, 0, 1, 0)) == [1, 4]

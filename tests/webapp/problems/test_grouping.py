@@ -26,7 +26,8 @@ def test_notes_become_problems_with_keywords_sizes_and_trends(project, api, foun
     send(project, bad(["The link is dead."]))
     refund, spanish = search(project)
 
-    assert (refund.name, notes_of(spanish)) == ("refund, policy", sorted(SPANISH))
+    assert {"refund", "policy"} <= set(refund.name.split(", "))
+    assert notes_of(spanish) == sorted(SPANISH)
     first, second = api.get("/problems").json()["items"]
     assert (first["size"], first["sources"]) == (8, {"reviewer": 6, "judge": 2})
     assert [day["conversations"] for day in first["trend"]] == [0] * 4 + [2] + [0] * 8 + [6]
@@ -124,7 +125,7 @@ def test_the_judge_names_problems_from_training_failures_and_its_fault_is_shown(
     client = signed_in("viewer")
     send(project, bad(["Zebra refund, against policy."]), split="held-out")
     judge.answer = lambda data: JSONResponse({"error": {"message": "Bad key."}}, 401)
-    assert search(project)[0].name == "refund, policy"
+    assert search(project)[0].name == found[0].name
     assert "The judge could not name" in client.get("/p/shop/problems/").text
 
     judge.answer = lambda data: {"name": f"<b>{len(data['failures'])} failures</b>"}
@@ -172,4 +173,9 @@ def test_erasure_takes_a_users_words_out_of_names_and_drafts(project, api):
 
     assert erased(api, "ada@example.org")["traces"] == 4
     assert "quixotrel" not in api.get("/problems").text.casefold()
-    assert [(str(found), found.pk) for found in search(project)] == [("refund, policy", problem.pk)]
+    [renamed] = search(project)
+    assert (renamed, "refund" in renamed.name, "quixotrel" in renamed.name) == (
+        problem,
+        True,
+        False,
+    )
