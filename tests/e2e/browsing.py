@@ -3,6 +3,8 @@ from playwright.sync_api import expect
 
 CURRENT = "#item article"
 PATIENCE = 240_000
+# Axe's own `run` would load its script again, and send back every rule that passed.
+FIND_VIOLATIONS = "async () => (await axe.run({resultTypes: ['violations']})).violations"
 
 
 def press(page, name):
@@ -34,10 +36,11 @@ def keys(page, *presses):
 
 
 def assert_usable(page):
+    page.evaluate(Axe().axe_script)
     for scheme, width in (("light", 1200), ("dark", 375)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
-        found = Axe().run(page).response["violations"]
+        found = page.evaluate(FIND_VIOLATIONS)
         serious = [
             violation for violation in found if violation["impact"] in ("serious", "critical")
         ]

@@ -8,6 +8,7 @@ from tests.support import shared, wait_for
 from tests.webapp.helpers import trace
 
 
+@pytest.mark.slow
 def test_fifty_agent_conversations_are_flagged_by_keyboard_alone(page, installation):
     file = shared("data/tau-airline/gpt-4o-airline.json")
     installation.up("--no-inference")

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import CURRENT, assert_usable, create_admin, follow, keys, press, sign_in
@@ -12,6 +13,7 @@ terms:
 """
 
 
+@pytest.mark.slow
 def test_two_reviewers_share_queues_and_an_admin_watches_quality(page, browser, installation):
     installation.up("--no-inference")
     app = installation.project("shop")

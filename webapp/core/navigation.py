@@ -31,6 +31,7 @@ _TABS_BY_ENTRY = {
     ],
     "Review": [
         _Tab("Queues", "queues", needs="can_review"),
+        _Tab("Problems", "problems"),
     ],
     "Training": [
         _Tab("Runs", "runs", ("adapters/",)),

@@ -8,6 +8,7 @@ from django.urls import reverse
 from webapp.core.jobs import State
 from webapp.onboarding.progress import LABELS_FOR_A_RUN, Progress
 from webapp.onboarding.stages import StageName
+from webapp.problems.models import ProblemState
 from webapp.projects.models import Role
 from webapp.releases.status import Status
 
@@ -36,6 +37,7 @@ def next_step(progress: Progress) -> NextStep:
         _send_to_the_gate,
         _label_enough,
         _check_the_rubric,
+        _fix_a_problem,
         _train,
         _watch_production,
     ):
@@ -185,6 +187,25 @@ def _check_the_rubric(progress: Progress) -> NextStep | None:
         return None
     url = _url(progress, "rubric")
     return NextStep(StageName.RUBRIC, title, why, "Open the editor", url, needs=Role.REVIEWER)
+
+
+def _fix_a_problem(progress: Progress) -> NextStep | None:
+    """Suggest one fix at a time. A first run has everything to learn, so it needs no emphasis."""
+    problems = progress.open_problems
+    is_one_being_fixed = any(problem.state == ProblemState.FIXING for problem in problems)
+    if not problems or is_one_being_fixed or progress.new_labels is None:
+        return None
+    return NextStep(
+        stage=StageName.LABELS,
+        title=f"Fix “{problems[0]}”",
+        why=(
+            "It is the most common open problem. Its fix queues similar conversations for review, "
+            "and has the next run draw them more often."
+        ),
+        link_text="See the problem",
+        url=_url(progress, "problem", problems[0].pk),
+        needs=Role.REVIEWER,
+    )
 
 
 def _train(progress: Progress) -> NextStep | None:

@@ -8,6 +8,8 @@ from django.db.models import QuerySet
 
 from webapp.core.jobs import State
 from webapp.deployments.models import Candidate, champion_of
+from webapp.problems.models import Problem
+from webapp.problems.summaries import open_problems
 from webapp.projects.models import Project
 from webapp.releases.models import Release
 from webapp.releases.status import MIN_UNITS, Status
@@ -59,6 +61,7 @@ class Progress:
     last_release: Release | None
     promotions: int
     champion: Candidate
+    open_problems: list[Problem]
 
     @property
     def lacks_labels(self) -> bool:
@@ -92,6 +95,7 @@ def progress_of(project: Project) -> Progress:
         last_release=project.releases.defer("offline", "shadow", "live", "holdback").first(),
         promotions=project.releases.filter(status=Status.PROMOTED).count(),
         champion=champion_of(project),
+        open_problems=open_problems(project),
     )
 
 

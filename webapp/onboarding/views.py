@@ -25,6 +25,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "step": step,
         "may_take_step": has_role[step.needs],
         "stages": stages_of(progress),
+        "open_problems": progress.open_problems,
         "has_traffic": bool(progress.traces),
     }
     if progress.traces:

@@ -50,9 +50,10 @@ class Example:
     reply: str
 
 
-def open_problems(project: Project) -> list[ProblemSummary]:
-    """Return the problems that are open or being fixed, the largest first."""
-    return summarise(project.problems.filter(state__in=UNRESOLVED))
+def open_problems(project: Project) -> list[Problem]:
+    """Return the problems that are open or being fixed, those with the most failures first."""
+    problems = project.problems.filter(state__in=UNRESOLVED)
+    return list(problems.alias(failure_count=Count("failures")).order_by("-failure_count", "pk"))
 
 
 def summarise(problems: QuerySet[Problem]) -> list[ProblemSummary]:

@@ -17,6 +17,7 @@ from webapp.problems.schedule import latest_search, start_search
 from webapp.problems.summaries import examples_of, shown_failures, summarise, summary_of
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
+from webapp.review.blindness import blind_trace_ids
 from webapp.rubrics.forms import TermFormSet, form_values_of
 from webapp.rubrics.judges import has_own_judge
 from webapp.rubrics.models import current_rubric
@@ -76,6 +77,8 @@ def problem_page(request: PageRequest, pk: int) -> HttpResponse:
     term = problem.drafted_term
     names_in_use = {term.name for term in current_rubric(project).rubric.terms}
     page = Paginator(shown_failures(problem), _EXAMPLES_PER_PAGE).get_page(request.GET.get("page"))
+    examples = examples_of(page)
+    blind_pks = blind_trace_ids(request, [example.trace.pk for example in examples])
     context = {
         "problem": problem,
         "summary": summary_of(problem),
@@ -88,7 +91,9 @@ def problem_page(request: PageRequest, pk: int) -> HttpResponse:
         "run": project.runs.filter(created_at__gte=problem.state_since).order_by("pk").last(),
         "rates": problem.rates.select_related("release"),
         "page": page,
-        "examples": examples_of(page),
+        # To be listed here would tell a blind second reviewer the first one's verdict.
+        "examples": [example for example in examples if example.trace.pk not in blind_pks],
+        "has_hidden_examples": bool(blind_pks),
         "others": project.problems.exclude(pk=pk),
         "longest_name": LONGEST_NAME,
     }

@@ -37,6 +37,7 @@ def distance(first, second):
     return sum((first[name] - second[name]).square().sum() for name in first).sqrt()
 
 
+@pytest.mark.slow
 def test_two_ranks_give_one_ranks_update_though_one_is_killed_and_end_cleanly(tiny_model, tmp_path):
     tasks = tiny.tasks(15)
     groups = []

@@ -5,7 +5,7 @@ from learning.training.task_order import failure_weights
 from tests import tiny
 from tests.webapp.helpers import store, trace
 from tests.webapp.pages import text_of_page
-from tests.webapp.problems.traffic import REFUND, bad, fix, search, send
+from tests.webapp.problems.traffic import REFUND, bad, fix, good, search, send
 from tests.webapp.training.running import claimed_run
 from webapp.rubrics.models import current_rubric
 from webapp.training.datasets import frozen_datasets, gather_datasets
@@ -98,3 +98,40 @@ def test_a_second_press_starts_no_second_fix_and_a_dismissed_problem_takes_none(
     assert refund.fix_jobs.get().state == "cancelled"
     refusal = api.post(f"/problems/{refund.pk}/fix")
     assert (refusal.status_code, "open it again" in refusal.text) == (409, True)
+
+
+def test_the_home_page_suggests_the_largest_problem_once_a_run_has_finished(
+    project, api, found, signed_in
+):
+    refund, spanish = found
+    send(project, good(30, "reviewer"))
+    send(project, good(20, "reviewer"), "When does it ship?", split="held-out")
+    admin = signed_in("admin")
+
+    def home():
+        return text_of_page(admin.get("/p/shop/overview/"))
+
+    assert "Train your first model" in home()
+    assert home().index(f">{refund}<") < home().index(f">{spanish}<")
+    claimed_run(project)
+    project.runs.update(state="done")
+    assert f"Fix “{refund}”" in home()
+    fix(api, refund)
+    assert "Fix “" not in home()
+
+
+def test_a_problems_examples_give_no_verdict_away_to_a_blind_second_reviewer(
+    project, found, signed_in
+):
+    refund, _ = found
+    label = refund.failures.first().label
+    queue = project.queues.create(name="Both")
+    queue.items.create(
+        trace=label.trace, reviewer="ada", state="answered", label=label, wants_second=True
+    )
+    url = f"/p/shop/problems/{refund.pk}/"
+
+    assert label.note in signed_in("viewer").get(url).text
+    page = signed_in("reviewer").get(url).text
+    assert label.note not in page
+    assert "wait for your blind review" in page
