@@ -9,7 +9,7 @@ SERVING_TEST := tests/e2e/test_serving.py
 # Tests start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo format lint test test-slow
+.PHONY: setup demo format lint test test-fast test-slow
 
 setup: .venv/.ready
 
@@ -45,8 +45,12 @@ lint: setup
 	$(BIN)/lint-imports
 	$(BIN)/tracewheel manage makemigrations --check --dry-run
 
+# The checks use one core, so the tests start beside them.
+test: setup
+	$(MAKE) --no-print-directory --jobs 2 lint test-fast
+
 # One thread each, since two processes that both spin for every core slow each other many times.
-test: lint
+test-fast: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 -m "not slow and not vllm" $(ARGS)
 
 # Most tests on vLLM wait for it to start, which takes one core, so two of them run at once.
