@@ -57,7 +57,7 @@ class RecentLabels:
 
     def failures(self) -> list[Label]:
         """Return one bad label a turn. A bare flag gives way to a note on its conversation."""
-        failures = []
+        failures: list[Label] = []
         for bad in self.bad_labels():
             explained = [row for row in bad if is_note(row.note)]
             strongest_by_turn = {row.turn: row for row in explained or bad}

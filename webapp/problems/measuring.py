@@ -64,8 +64,7 @@ class Measurer:
         after = self._counter.rate(problem.pk, after_ratings)
         cautious = self._counter.cautious_rate(problem.pk, before_ratings, after_ratings)
 
-        key = {"problem": problem, "release": release, "source": source}
-        stored = ReleaseRate.objects.filter(**key).first()
+        stored = problem.rates.filter(release=release, source=source).first()
         if stored and not self._has_all_labels:
             # A candidate that no longer serves drops out of the latest labels.
             before = max(before, stored.before, key=lambda rate: rate.rated)
@@ -86,7 +85,7 @@ class Measurer:
             return
         with holding(self._job):
             if Problem.objects.filter(pk=problem.pk).exists():
-                ReleaseRate.objects.update_or_create(defaults=figures, **key)
+                problem.rates.update_or_create(release=release, source=source, defaults=figures)
 
     def _close_if_gone(self, problem: Problem, release: Release) -> None:
         """Close the problem if one source shows that it has gone, and none that it persists."""
