@@ -64,6 +64,7 @@ def _expire(job: Erasure, before: datetime) -> None:
     pks = list(traces_older_than(project, before).values_list("pk", flat=True))
     _erase_traces(job, take_inventory(project, pks, of_user=False))
     _save_progress(job)
+    problems.forget_emptied_names(project)
     other_records.remove_older_records(project, before)
     with transaction.atomic():
         if job.end(State.DONE) and job.traces:

@@ -21,6 +21,12 @@ def _unless_from(trace_ids: Set[str], stored_term: dict[str, Any]) -> dict[str, 
     return stored_term if trace_ids.isdisjoint(stored_term["drafted_from"]) else {}
 
 
+def forget_emptied_names(project: Project) -> None:
+    """Blank the names of problems whose failures have all expired. The next search removes them."""
+    with short_write(project):
+        project.problems.filter(failures=None).update(name="", named_by="")
+
+
 def forget_names(project: Project, mentions: Mentions) -> None:
     """Have the problems named anew, since keywords and a judge's names may be an erased user's."""
     blanked_notes = project.failures.filter(has_note=True, label__note=DELETED)
