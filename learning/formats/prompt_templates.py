@@ -141,9 +141,13 @@ def _find_anchor(samples: list[_Tokens]) -> list[int] | None:
         rests = [sample[start:] for sample, start in zip(samples, starts, strict=True)]
         length = _common_length(rests)
         run_end = starts[0] + length
-        if length > best_length and _is_no_coincidence("".join(rests[0][:length]), is_short):
+        # The run may begin earlier, with words that recur and so made no unique window.
+        pairs = zip(samples, starts, strict=True)
+        lead = _common_length([sample[:start][::-1] for sample, start in pairs])
+        run = samples[0][starts[0] - lead : run_end]
+        if len(run) > best_length and _is_no_coincidence("".join(run), is_short):
             best = starts
-            best_length = length
+            best_length = len(run)
     return best
 
 
