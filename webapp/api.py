@@ -112,7 +112,7 @@ def _describe_cause(cause: dict[str, Any]) -> str:
     # The name of the route's argument may follow, which is "body" too.
     if len(location) > 1 and location[0] == "body":
         location = location[1:]
-    return describe_cause(cause | {"loc": location})[:_MAX_CAUSE_LENGTH]
+    return describe_cause(cause | {"loc": location}).removesuffix(".")[:_MAX_CAUSE_LENGTH] + "."
 
 
 def _explain(error: Exception) -> tuple[int, str]:

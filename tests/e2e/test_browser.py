@@ -80,7 +80,7 @@ def test_from_sign_in_to_promotion(page, installation):
     page.get_by_text("More settings").click()
     page.get_by_label("LoRA rank").fill("0")
     press(page, "Start the run")
-    expect(page.get_by_label("LoRA rank")).to_have_accessible_description(re.compile("equal to 1"))
+    expect(page.get_by_label("LoRA rank")).to_have_accessible_description(re.compile("at least 1"))
     assert_usable(page)
     follow(page, "Training")
     press(page, "Retrain")

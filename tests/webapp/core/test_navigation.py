@@ -28,7 +28,7 @@ def test_the_menu_and_the_tabs_mark_where_the_reader_is(signed_in, path, current
     assert re.findall(r'aria-current="page">([^<]+)</a>', page) == current
 
 
-@pytest.mark.parametrize(("role", "entries"), [("admin", 6), ("reviewer", 5), ("viewer", 4)])
+@pytest.mark.parametrize(("role", "entries"), [("admin", 6), ("reviewer", 5), ("viewer", 5)])
 def test_each_role_reaches_its_pages_from_a_short_menu_and_is_refused_none(
     signed_in, role, entries
 ):

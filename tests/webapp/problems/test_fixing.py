@@ -127,7 +127,12 @@ def test_a_problems_examples_give_no_verdict_away_to_a_blind_second_reviewer(
     label = refund.failures.first().label
     queue = project.queues.create(name="Both")
     queue.items.create(
-        trace=label.trace, reviewer="ada", state="answered", label=label, wants_second=True
+        trace=label.trace,
+        reviewer="ada",
+        reserved_at=label.created_at,
+        state="answered",
+        label=label,
+        wants_second=True,
     )
     url = f"/p/shop/problems/{refund.pk}/"
 

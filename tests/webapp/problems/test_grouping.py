@@ -9,7 +9,7 @@ from tests.webapp.problems.traffic import REFUND, SPANISH, bad, fix, notes_of, s
 from webapp.problems import grouping
 from webapp.problems.models import ProblemSearch
 from webapp.problems.schedule import latest_search, start_search
-from webapp.problems.summaries import summarise
+from webapp.problems.summaries import open_problems, summary_of
 from webapp.problems.tasks import start_due_searches
 from webapp.traces.drafts import delete_traces
 from webapp.traces.labels import withdraw_label
@@ -54,7 +54,7 @@ def test_a_problem_keeps_its_id_name_and_failures_as_labels_arrive(project, api,
 
     assert search(project) == found
     assert (len(notes_of(refund)), len(notes_of(spanish))) == (7, 15)
-    sizes = [(str(summary.problem), summary.size) for summary in summarise(project.problems.all())]
+    sizes = [(str(problem), summary_of(problem).size) for problem in open_problems(project)]
     assert sizes == [("Generous refunds", 7)]
 
 
