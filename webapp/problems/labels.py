@@ -22,6 +22,7 @@ class Rating:
 
     trace: int
     source: str
+    authors: frozenset[str]
     is_bad: bool
     is_fair: bool
     """Whether nobody picked the conversation for being likely to have failed."""
@@ -78,6 +79,7 @@ class RecentLabels:
                     rating = Rating(
                         trace=pk,
                         source=source,
+                        authors=frozenset(row.author for row in rows),
                         is_bad=any(row.verdict == Verdict.BAD for row in _standing(rows)),
                         is_fair=pk in drawn or any(map(_is_unpicked, rows)),
                         candidate=candidates.get(pk, ""),

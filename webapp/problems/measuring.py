@@ -9,6 +9,7 @@ from webapp.problems.evidence import ProblemCounter, one_for_each_unit
 from webapp.problems.holding import holding
 from webapp.problems.labels import Rating, RecentLabels
 from webapp.problems.models import Problem, ProblemSearch, ProblemState, ReleaseRate
+from webapp.projects.models import Project
 from webapp.releases.models import Release
 from webapp.releases.status import Status
 from webapp.traces.models import Source
@@ -21,6 +22,15 @@ def _in_words(rate: Rate) -> str:
     return f"{rate.failures:,} of {rate.rated:,} ({rate.share:.1%})"
 
 
+def _judges_by_problem(project: Project) -> defaultdict[int, frozenset[str]]:
+    """Return the judges, such as online evals, that have found each problem."""
+    judges = defaultdict[int, frozenset[str]](frozenset)
+    found = project.failures.filter(label__source=Source.JUDGE).exclude(problem=None)
+    for problem_pk, author in found.values_list("problem", "label__author").distinct():
+        judges[problem_pk] |= {author}
+    return judges
+
+
 class Measurer:
     """Measures a project's problems by one reading of its labels. Sources are never pooled."""
 
@@ -28,7 +38,8 @@ class Measurer:
         self._job = job
         self._has_all_labels = labels.is_complete
         self._counter = ProblemCounter(job.project, labels)
-        self._fair_ratings: dict[tuple[str, str], list[Rating]] = {}
+        self._judges_by_problem = _judges_by_problem(job.project)
+        self._fair_ratings: dict[tuple[str, str, frozenset[str]], list[Rating]] = {}
         self._by_source = defaultdict[str, list[Rating]](list)
         for rating in labels.ratings():
             self._by_source[rating.source].append(rating)
@@ -49,17 +60,29 @@ class Measurer:
             elif problem.is_unresolved and in_service:
                 self._close_if_gone(problem, in_service)
 
-    def _served_by(self, name: str, source: str) -> list[Rating]:
+    def _ratings_for(self, problem: Problem, source: str) -> list[Rating]:
+        """Return a source's ratings, without those of judges that have never found the problem.
+
+        Such a judge may ask another question, and its passes would look like a fall in the rate.
+        """
+        ratings = self._by_source[source]
+        if source != Source.JUDGE:
+            return ratings
+        judges = self._judges_by_problem[problem.pk]
+        return [rating for rating in ratings if rating.authors & judges]
+
+    def _served_by(self, problem: Problem, name: str, source: str) -> list[Rating]:
         """Return the fair ratings of a candidate's conversations."""
-        if (name, source) not in self._fair_ratings:
-            ratings = self._by_source[source]
+        key = (name, source, self._judges_by_problem[problem.pk])
+        if key not in self._fair_ratings:
+            ratings = self._ratings_for(problem, source)
             fair = [rating for rating in ratings if rating.is_fair and rating.candidate == name]
-            self._fair_ratings[name, source] = one_for_each_unit(fair)
-        return self._fair_ratings[name, source]
+            self._fair_ratings[key] = one_for_each_unit(fair)
+        return self._fair_ratings[key]
 
     def _store_rate(self, problem: Problem, release: Release, source: str) -> None:
-        before_ratings = self._served_by(release.champion.name, source)
-        after_ratings = self._served_by(release.challenger.name, source)
+        before_ratings = self._served_by(problem, release.champion.name, source)
+        after_ratings = self._served_by(problem, release.challenger.name, source)
         before = self._counter.rate(problem.pk, before_ratings)
         after = self._counter.rate(problem.pk, after_ratings)
         cautious = self._counter.cautious_rate(problem.pk, before_ratings, after_ratings)
@@ -91,8 +114,8 @@ class Measurer:
         """Close the problem if one source shows that it has gone, and none that it persists."""
         shown_gone = []
         for rate in problem.rates.filter(release=release):
-            before_ratings = self._served_by(release.champion.name, rate.source)
-            ratings = self._served_by(release.challenger.name, rate.source)
+            before_ratings = self._served_by(problem, release.champion.name, rate.source)
+            ratings = self._served_by(problem, release.challenger.name, rate.source)
             if problem.reopened_at:
                 ratings = [rating for rating in ratings if rating.timestamp > problem.reopened_at]
             if persists(rate.before, self._counter.rate(problem.pk, ratings)):
@@ -124,7 +147,8 @@ class Measurer:
         # The users of a holdback or a live test see another model than the one in service.
         in_service = ("", self._job.project.champion.candidate.name)
         # Picked labels count here too, since to reopen is the cautious choice.
-        for source, ratings in self._by_source.items():
+        for source in self._by_source:
+            ratings = self._ratings_for(problem, source)
             since = one_for_each_unit(
                 rating
                 for rating in ratings

@@ -104,3 +104,13 @@ def test_a_rollback_opens_it_again(project, release, closed):
 def test_old_evidence_does_not_close_what_a_reviewer_has_reopened(project, api, closed):
     api.post(f"/problems/{closed.pk}/reopen")
     assert state(project) == "open"
+
+
+def test_a_judge_that_never_found_a_problem_cannot_close_it(project, adapters):
+    send(project, bad(REFUND * 2, "judge", author="rule users"), served_by="base")
+    candidate(project, "new", adapters["right"])
+    go_live(project, status=Status.PROMOTED)
+    send(project, good(25, "judge", author="rule valid JSON"), served_by="new")
+    assert state(project) == "open"
+    send(project, good(25, "judge", author="rule users"), served_by="new")
+    assert "and is in 0 of 25" in search(project)[0].reason
