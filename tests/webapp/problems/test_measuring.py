@@ -114,3 +114,8 @@ def test_a_judge_that_never_found_a_problem_cannot_close_it(project, adapters):
     assert state(project) == "open"
     send(project, good(25, "judge", author="rule users"), served_by="new")
     assert "and is in 0 of 25" in search(project)[0].reason
+
+
+def test_giving_up_the_evidence_that_closed_a_problem_asks_first(closed, signed_in):
+    page = text_of_page(signed_in("reviewer").get(f"/p/shop/problems/{closed.pk}/"))
+    assert 'can close it?">Open it again' in page
