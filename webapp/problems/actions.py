@@ -49,6 +49,9 @@ def change_state(
 
 
 def _end_fix(problem: Problem) -> None:
+    # A reviewer may have reopened the queue of a fix that ended earlier.
+    if problem.state != ProblemState.FIXING:
+        return
     for job in problem.fix_jobs.all():
         job.cancel()
     Queue.objects.filter(pk=problem.review_queue_id or 0).update(closed=True)

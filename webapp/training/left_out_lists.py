@@ -62,7 +62,8 @@ def forget_unused_lists(*, project: Project) -> None:
     ]
     filters = [
         *(job.filter for job in jobs),
-        *project.queues.filter(closed=False).values_list("filter", flat=True),
+        # A closed queue can be reopened.
+        *project.queues.values_list("filter", flat=True),
         *project.rules.values_list("filter", flat=True),
         *project.bulk_jobs.filter(state__in=ACTIVE).values_list("filter", flat=True),
         schedule_of(project).stored_timetable.get("filter", {}),

@@ -9,6 +9,7 @@ from tests.webapp.problems.traffic import REFUND, bad, fix, good, search, send
 from tests.webapp.training.running import claimed_run
 from webapp.rubrics.models import current_rubric
 from webapp.training.datasets import frozen_datasets, gather_datasets
+from webapp.training.left_out_lists import forget_unused_lists
 
 SIMILAR = "May I return my boots?"
 
@@ -140,3 +141,19 @@ def test_a_problems_examples_give_no_verdict_away_to_a_blind_second_reviewer(
     page = signed_in("reviewer").get(url).text
     assert label.note not in page
     assert "wait for your blind review" in page
+
+
+def test_a_fixs_queue_can_be_reopened_after_a_run_and_then_stays_open(
+    project, api, found, signed_in
+):
+    refund, _ = found
+    send(project, [None], SIMILAR)
+    queue = project.queues.get(pk=fix(api, refund)["queue"])
+    api.post(f"/problems/{refund.pk}/dismiss")
+    forget_unused_lists(project=project)
+
+    client = signed_in("reviewer")
+    client.post(f"/p/shop/review/{queue.pk}/reopen/")
+    assert project.queues.filter(pk=queue.pk, closed=False).exists()
+    client.post(f"/p/shop/problems/{refund.pk}/reopen/")
+    assert project.queues.filter(pk=queue.pk, closed=False).exists()
