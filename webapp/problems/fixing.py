@@ -41,7 +41,7 @@ def run_fix(job: FixJob) -> None:
         )
 
     with suppress(JobLost):
-        similar_pks = _similar_traces(job.project, examples)
+        similar_pks = sorted({*_similar_traces(job.project, examples), *_reviewed_so_far(problem)})
         with holding(job):
             _queue_for_review(problem, similar_pks)
 
@@ -86,6 +86,12 @@ def _similar_traces(project: Project, examples: list[_Example]) -> list[int]:
     rows = most_similar(embed(list(openings.values())), failed, _SIMILAR_QUEUED)
     pks = list(openings)
     return sorted(pks[row] for row in rows)
+
+
+def _reviewed_so_far(problem: Problem) -> list[int]:
+    """Return the traces that were queued earlier and have a label now. A renewal keeps them."""
+    labels = problem.project.labels.filter(trace__in=problem.similar_traces)
+    return list(labels.values_list("trace", flat=True))
 
 
 def _opening(trace: Trace) -> str:

@@ -52,7 +52,7 @@ class Problem(models.Model):
     # Only conversations after this can close it again.
     reopened_at = models.DateTimeField(null=True)
 
-    # The primary keys of the unlabelled training traces that its fix found.
+    # The primary keys of the training traces that its fix found, when they had no label.
     similar_traces = models.JSONField(default=list)
     review_queue = models.ForeignKey(Queue, models.SET_NULL, null=True, related_name="+")
     stored_term = models.JSONField(default=dict)

@@ -18,6 +18,10 @@ def ids(traces):
     return {trace.external_id for trace in traces}
 
 
+def flag_bad(api, stored):
+    api.post("/feedback", {"trace_id": stored.external_id, "verdict": "bad", "source": "reviewer"})
+
+
 def test_a_fix_queues_and_draws_similar_training_conversations_alone(
     project, api, found, settings, tmp_path
 ):
@@ -157,3 +161,18 @@ def test_a_fixs_queue_can_be_reopened_after_a_run_and_then_stays_open(
     assert project.queues.filter(pk=queue.pk, closed=False).exists()
     client.post(f"/p/shop/problems/{refund.pk}/reopen/")
     assert project.queues.filter(pk=queue.pk, closed=False).exists()
+
+
+def test_a_renewed_fix_goes_on_drawing_the_conversations_that_were_reviewed_for_it(
+    project, api, found
+):
+    refund, _ = found
+    [reviewed] = send(project, [None], SIMILAR)
+    fix(api, refund)
+    flag_bad(api, reviewed)
+    [later] = send(project, [None], SIMILAR)
+
+    queue = fix(api, refund)["queue"]
+    assert ids([reviewed, later]) <= refund.emphasised_trace_ids()
+    items = api.post(f"/queues/{queue}/items", {"count": 20}).json()["items"]
+    assert [item["trace_id"] for item in items] == [later.external_id]
