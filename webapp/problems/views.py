@@ -11,10 +11,11 @@ from django.views.decorators.http import require_POST, require_safe
 from learning.errors import UserError
 from learning.problems.clustering import MIN_CONVERSATIONS
 from learning.problems.naming import LONGEST_NAME
+from webapp.core.template_filters import unbiasing
 from webapp.problems import actions
 from webapp.problems.models import Problem, ProblemState
 from webapp.problems.schedule import latest_search, start_search
-from webapp.problems.summaries import examples_of, shown_failures, summarise, summary_of
+from webapp.problems.summaries import Example, examples_of, shown_failures, summarise, summary_of
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
 from webapp.review.blindness import blind_trace_ids
@@ -22,6 +23,7 @@ from webapp.rubrics.forms import TermFormSet, form_values_of
 from webapp.rubrics.judges import has_own_judge
 from webapp.rubrics.models import current_rubric
 from webapp.rubrics.views.editor import Draft, render_editor
+from webapp.traces.models import Source
 
 _EXAMPLES_PER_PAGE = 15
 
@@ -94,11 +96,24 @@ def problem_page(request: PageRequest, pk: int) -> HttpResponse:
         # To be listed here would tell a blind second reviewer the first one's verdict.
         "examples": [example for example in examples if example.trace.pk not in blind_pks],
         "has_hidden_examples": bool(blind_pks),
+        "hidden_reasons": _hidden_reasons(request, examples),
         "others": project.problems.exclude(pk=pk),
         "longest_name": LONGEST_NAME,
     }
     template = "problems/problem.html#status" if request.htmx else "problems/problem.html"
     return render(request, template, context)
+
+
+def _hidden_reasons(request: PageRequest, examples: list[Example]) -> set[int]:
+    """Return the judges' labels whose words would sway the verdicts that measure those judges."""
+    if request.can_admin:
+        return set()
+    return {
+        example.label.pk
+        for example in examples
+        if example.label.source == Source.JUDGE
+        and example.label not in unbiasing(example.trace.labels.all(), request)
+    }
 
 
 def _button_view(action: Callable[..., object]) -> View:

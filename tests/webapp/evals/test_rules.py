@@ -174,3 +174,15 @@ def test_an_admin_follows_an_alert_to_the_judges_reason_and_a_reviewer_stays_bli
 
     conversation = f"/p/shop/traces/{project.traces.order_by('pk').first().pk}/"
     assert "So I find." not in client.get(f"{conversation}?judge=shown").text
+
+
+def test_the_failures_give_no_verdict_away_to_an_admin_who_reviews_blind(project, api, signed_in):
+    api.post("/rules", {"name": "quality"})
+    held, _ = store(project, trace("Held?", "wrong"), trace("Free?", "wrong"))
+    work()
+    queue = project.queues.create(name="Q")
+    queue.items.create(trace=held, reviewer="admin", reserved_at=timezone.now())
+
+    page = signed_in("admin").get(f"/p/shop/rules/{project.rules.get().pk}/failures/").text
+    assert re.findall(r"(?:Held|Free)\?", page) == ["Free?"]
+    assert "waits for your blind review" in page

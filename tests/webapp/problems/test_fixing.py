@@ -147,6 +147,19 @@ def test_a_problems_examples_give_no_verdict_away_to_a_blind_second_reviewer(
     assert "wait for your blind review" in page
 
 
+def test_a_judges_reasons_are_kept_from_reviewers_who_have_given_no_verdict(
+    project, api, signed_in
+):
+    reviewed, *_ = send(project, bad(REFUND, "judge"))
+    [problem] = search(project)
+    flag_bad(api, reviewed)
+
+    for role, expected in (("admin", REFUND), ("viewer", REFUND), ("reviewer", REFUND[:1])):
+        page = signed_in(role).get(f"/p/shop/problems/{problem.pk}/").text
+        assert [note for note in REFUND if note in page] == expected
+        assert ("?judge=shown" in page) == (role == "admin")
+
+
 def test_a_fixs_queue_can_be_reopened_after_a_run_and_then_stays_open(
     project, api, found, signed_in
 ):
