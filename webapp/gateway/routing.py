@@ -140,7 +140,7 @@ def _live_test(experiment: Experiment, routes: ProjectRoutes) -> LiveTest:
 
 def read_named_candidate(project: ProjectRoutes, name: str) -> ServedCandidate:
     """Read from the database the candidate that a caller has asked for by name."""
-    candidate = Candidate.objects.filter(project=project.pk, name=name).first()
+    candidate = Candidate.objects.listed().filter(project=project.pk, name=name).first()
     if candidate is None:
         raise Refusal(404, f"The project {project.name} has no candidate named {name}.")
     return ServedCandidate.of(candidate)

@@ -136,7 +136,9 @@ def _mend_a_failure(progress: Progress) -> NextStep | None:
 def _send_to_the_gate(progress: Progress) -> NextStep | None:
     run = progress.last_run
     candidate = run.candidate if run and run.state == State.DONE else None
-    if run is None or candidate is None or progress.held_out_answers_lacking:
+    if run is None or candidate is None or candidate.removed_at:
+        return None
+    if progress.held_out_answers_lacking:
         return None
 
     was_tried = progress.project.releases.filter(challenger=candidate).exists()

@@ -49,6 +49,12 @@ def test_a_call_that_also_comes_by_otlp_is_one_record(client, api, joined_by):
     assert api.traces(adapter="old") == [stored]
 
 
+def test_a_removed_candidate_answers_nobody(client, api):
+    assert api.post("/candidates/new", {}, "DELETE").status_code == 200
+    with pytest.raises(openai.NotFoundError, match="no candidate named new"):
+        ask(client, extra_headers={"X-Tracewheel-Candidate": "new"})
+
+
 def test_an_admin_can_ask_a_candidate_and_nothing_is_recorded(client, project, api):
     pinned = {"X-Tracewheel-Candidate": "new"}
     assert text(ask(client, extra_headers=pinned)) == "animal"

@@ -128,6 +128,12 @@ def test_a_release_that_did_not_ship_says_why(labelled):
     assert "Release 1 did not ship. Too close to call." in next_step(progress_of(labelled)).why
 
 
+def test_a_removed_candidate_is_not_suggested_for_the_gate(labelled, api):
+    add_run(labelled, state="done", candidate=add_candidate(labelled), for_gate=False)
+    assert api.post("/candidates/run-1", {}, "DELETE").status_code == 200
+    assert title(labelled) == "Review more conversations"
+
+
 def test_a_judge_is_measured_before_the_first_run_with_it(labelled):
     rubric = Rubric(terms=[JudgeTerm(name="Right", criterion="Is it?")])
     save_rubric(project=labelled, rubric=rubric, actor="test")
