@@ -119,6 +119,8 @@ def blank_mentions(project: Project, mentions: Mentions) -> None:
         rewrite(project, report.rows, report.field, mentions.blank)
     rewrite(project, RunStep.objects.filter(run__project=project), "figures", mentions.blank)
     rewrite(project, project.releases.all(), "reason", mentions.blank)
+    for field in ("prompt", "app_prompt"):
+        rewrite(project, project.prompttrials.all(), field, mentions.blank)
     for kind in job_kinds().values():
         if hasattr(kind, "project"):
             failed = kind._default_manager.filter(**{"project": project}).exclude(error="")

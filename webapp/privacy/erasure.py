@@ -111,6 +111,7 @@ def _erase_stored_data(job: Erasure, mentions: Mentions) -> None:
         _erase_traces_of_user(job, mentions, named_pks, started)
 
     problems.forget_names(project, mentions)
+    training_data.note_prompts_naming(job, mentions)
     copies.blank_mentions(project, mentions)
     other_records.remove_judge_replies(project)
     # A run that has ended keeps its tasks in files until this is done.

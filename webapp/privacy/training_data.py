@@ -4,6 +4,7 @@ import re
 import shutil
 
 from webapp.core.jobs import ACTIVE, State
+from webapp.privacy.mentions import Mentions
 from webapp.privacy.models import Erasure
 from webapp.privacy.short_writes import short_write
 from webapp.projects.actions import audit
@@ -40,6 +41,18 @@ def note_affected_adapters(job: Erasure, ids: set[str]) -> None:
     """Add to the job's report each candidate that has learnt from these task ids or user keys."""
     trained_on = _training_data_by_candidate(job.project)
     job.adapters = [name for name, data in trained_on.items() if data & ids or name in job.adapters]
+
+
+def note_prompts_naming(job: Erasure, mentions: Mentions) -> None:
+    """Add to the job's report each candidate whose prompt or template has the user's id.
+
+    One that was learnt from a single user's traces has it as fixed text. It is not blanked, since
+    that would change what is served without the gate.
+    """
+    prompts = job.project.candidates.values_list("name", "system_prompt", "app_prompt")
+    for name, *texts in prompts:
+        if name not in job.adapters and mentions.blank(texts) != texts:
+            job.adapters.append(name)
 
 
 def cancel_affected_runs(job: Erasure, tasks: set[str]) -> None:

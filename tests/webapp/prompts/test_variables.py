@@ -3,6 +3,7 @@ import pytest
 from tests import tiny
 from tests.webapp.helpers import go_live, store
 from tests.webapp.pages import text_of_page
+from tests.webapp.privacy.erasing import erased
 from tests.webapp.training.running import claimed_run
 from webapp.datasets.gathering import gather
 from webapp.deployments.serving import ServedCandidate
@@ -118,3 +119,19 @@ def test_pages_say_when_the_apps_prompt_no_longer_fits_the_champions(traffic, ap
         text = text_of_page(admin.get(f"/p/shop/{page}/"))
         assert "The prompt of prompt-1 does not apply to 20 of 20 recent traces" in text
     assert api.get("/app-prompt").json()["app_prompt"] == "Sort it. User: {{user}}"
+
+
+def test_erasure_reaches_a_user_whose_id_looked_like_fixed_text(project, api):
+    user = "ada@example.org"
+    prompt = APP.replace("{{user}}", user)
+    reply = {"role": "assistant", "content": "?"}
+    for number, (text, _) in enumerate(tiny.questions(5)):
+        messages = [*request_of(number, text, prompt), reply]
+        store(project, {"messages": messages, "split": "train", "user_id": user})
+    assert api.get("/app-prompt").json()["app_prompt"] == prompt
+    api.post("/variants", {"system_prompt": "think of {{context}}"})
+    api.post("/prompt-trials", {"system_prompt": f"{prompt} Think."})
+
+    assert erased(api, user)["adapters"] == ["prompt-1"]
+    [stored] = project.prompttrials.values_list("prompt", "app_prompt")
+    assert user not in str(stored)
