@@ -9,12 +9,17 @@ from tests.webapp.problems.traffic import REFUND, bad, fix, good, search, send
 from tests.webapp.training.running import claimed_run
 from webapp.rubrics.models import current_rubric
 from webapp.training.datasets import frozen_datasets, gather_datasets
+from webapp.training.left_out_lists import forget_unused_lists
 
 SIMILAR = "May I return my boots?"
 
 
 def ids(traces):
     return {trace.external_id for trace in traces}
+
+
+def flag_bad(api, stored):
+    api.post("/feedback", {"trace_id": stored.external_id, "verdict": "bad", "source": "reviewer"})
 
 
 def test_a_fix_queues_and_draws_similar_training_conversations_alone(
@@ -140,3 +145,47 @@ def test_a_problems_examples_give_no_verdict_away_to_a_blind_second_reviewer(
     page = signed_in("reviewer").get(url).text
     assert label.note not in page
     assert "wait for your blind review" in page
+
+
+def test_a_judges_reasons_are_kept_from_reviewers_who_have_given_no_verdict(
+    project, api, signed_in
+):
+    reviewed, *_ = send(project, bad(REFUND, "judge"))
+    [problem] = search(project)
+    flag_bad(api, reviewed)
+
+    for role, expected in (("admin", REFUND), ("viewer", REFUND), ("reviewer", REFUND[:1])):
+        page = signed_in(role).get(f"/p/shop/problems/{problem.pk}/").text
+        assert [note for note in REFUND if note in page] == expected
+        assert ("?judge=shown" in page) == (role == "admin")
+
+
+def test_a_fixs_queue_can_be_reopened_after_a_run_and_then_stays_open(
+    project, api, found, signed_in
+):
+    refund, _ = found
+    send(project, [None], SIMILAR)
+    queue = project.queues.get(pk=fix(api, refund)["queue"])
+    api.post(f"/problems/{refund.pk}/dismiss")
+    forget_unused_lists(project=project)
+
+    client = signed_in("reviewer")
+    client.post(f"/p/shop/review/{queue.pk}/reopen/")
+    assert project.queues.filter(pk=queue.pk, closed=False).exists()
+    client.post(f"/p/shop/problems/{refund.pk}/reopen/")
+    assert project.queues.filter(pk=queue.pk, closed=False).exists()
+
+
+def test_a_renewed_fix_goes_on_drawing_the_conversations_that_were_reviewed_for_it(
+    project, api, found
+):
+    refund, _ = found
+    [reviewed] = send(project, [None], SIMILAR)
+    fix(api, refund)
+    flag_bad(api, reviewed)
+    [later] = send(project, [None], SIMILAR)
+
+    queue = fix(api, refund)["queue"]
+    assert ids([reviewed, later]) <= refund.emphasised_trace_ids()
+    items = api.post(f"/queues/{queue}/items", {"count": 20}).json()["items"]
+    assert [item["trace_id"] for item in items] == [later.external_id]
