@@ -177,7 +177,7 @@ def make_the_provider_champion(page, provider_url):
     form.get_by_label("Model").fill("closed-model")
     form.get_by_label("Address").fill(provider_url)
     press(page, "Add candidate")
-    expect(page.get_by_text("Saved.")).to_be_visible()
+    expect(page.get_by_text("Its model answered a test request.")).to_be_visible()
     open_tab(page, "Releases")
     press(page, "Start from this one")
     expect(page.get_by_text("The champion is closed-model.")).to_be_visible()
