@@ -159,7 +159,7 @@ def main() -> None:
     parser.add_argument(
         "--databases", nargs="+", choices=servers.DATABASES, default=servers.DATABASES
     )
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--agent-only", action="store_true", help="send only the agent's traffic")
     parser.add_argument(
         "--conversations",
