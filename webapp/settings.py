@@ -245,6 +245,8 @@ LOGGING = {
         "django.request": {"level": "ERROR"},
         # It logs what was typed as a name, which is now and then a password.
         "axes": {"level": "ERROR"},
+        # Whenever peft imports it, it warns of an optional kernel for 4-bit weights on a CPU.
+        "bitsandbytes.backends.cpu": {"level": "ERROR"},
         "uvicorn": {"handlers": [], "propagate": True, "level": "WARNING"},
     },
 }
