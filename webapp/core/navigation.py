@@ -41,7 +41,7 @@ _TABS_BY_ENTRY = {
         _Tab("More tasks", "synthetic"),
     ],
     "Releases": [
-        _Tab("Gate", "releases"),
+        _Tab("Gate", "releases", ("candidates/",)),
         _Tab("Leaderboard", "leaderboard"),
         _Tab("Prompts and sampling", "prompts", needs="can_admin"),
         _Tab("Deployments", "deployments", needs="can_admin"),

@@ -17,13 +17,15 @@ def links_in(page, label):
         ("sessions/by-id/?id=s", ["Traces", "Sessions"]),
         ("imports/", ["Traces", "Import"]),
         ("judge/", ["Training", "Judge"]),
+        ("candidates/{candidate}/edit/", ["Releases", "Gate"]),
         ("prompts/", ["Releases", "Prompts and sampling"]),
         ("deployments/base-models/", ["Releases", "Deployments"]),
         ("settings/", ["Settings", "Rules"]),
         ("settings/audit/", ["Settings", "Audit log"]),
     ],
 )
-def test_the_menu_and_the_tabs_mark_where_the_reader_is(signed_in, path, current):
+def test_the_menu_and_the_tabs_mark_where_the_reader_is(project, signed_in, path, current):
+    path = path.format(candidate=project.candidates.get().pk)
     page = signed_in("admin").get(f"/p/shop/{path}").text
     assert re.findall(r'aria-current="page">([^<]+)</a>', page) == current
 
