@@ -4,14 +4,14 @@ import json
 from typing import Any
 
 from django import forms
-from django.utils.text import capfirst
+from django.utils.text import capfirst, normalize_newlines
 from pydantic import BaseModel, ValidationError
 
 from learning.errors import RecordError
 from learning.rewards import terms
 from learning.rewards.terms import CHECK_SETTINGS, LONGEST_NAME, MOST_TERMS
 from learning.types.json_values import parse_json
-from webapp.rubrics.line_endings import LIST_FIELDS, lines_of, with_plain_line_ends
+from webapp.rubrics.line_endings import LIST_FIELDS, lines_of
 from webapp.rubrics.models import JudgeSetting
 
 KIND_TITLES = {
@@ -178,7 +178,8 @@ class TermForm(forms.Form):
             elif name in _JSON_FIELDS and value:
                 value = parse_json(value)
             elif isinstance(value, str):
-                value = with_plain_line_ends(value)
+                # A browser sends each line break as CRLF.
+                value = normalize_newlines(value)
             if value != "":
                 settings[name] = value
         return settings

@@ -3,32 +3,27 @@
 Changed text is another term: it loses its calibration, and no longer matches what was trained on.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from django.utils.text import normalize_newlines
+
 from learning.rewards.terms import Term
 
-_LINE_END = re.compile(r"\r\n?")
 _TEXT_FIELDS = ("criterion", "pattern")
 LIST_FIELDS = ("choices", "options")
 
 
-def with_plain_line_ends(text: str) -> str:
-    """Undo the CRLF with which a browser sends each line break."""
-    return _LINE_END.sub("\n", text)
-
-
 def lines_of(text: str) -> list[str]:
     """Return the items of a list that was typed one a line."""
-    lines = with_plain_line_ends(text).split("\n")
+    lines = normalize_newlines(text).split("\n")
     return [line.strip() for line in lines if line.strip()]
 
 
 def _as_submitted(stored: str | list[str]) -> str | list[str]:
     if isinstance(stored, list):
         return lines_of("\n".join(stored))
-    return with_plain_line_ends(stored)
+    return normalize_newlines(stored)
 
 
 def with_stored_text(term: Term, stored_terms: Sequence[dict[str, Any]]) -> Term:
