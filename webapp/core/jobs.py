@@ -42,6 +42,10 @@ class State(models.TextChoices):
 ACTIVE = [State.QUEUED, State.RUNNING]
 
 
+class JobLost(Exception):
+    """The job has ended, or another worker has taken it."""
+
+
 class Job(models.Model):
     """A kind of job is one subclass, which names its `queue` and defines `run`.
 

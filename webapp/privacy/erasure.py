@@ -10,7 +10,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from webapp.core.jobs import State
+from webapp.core.jobs import JobLost, State
 from webapp.datasets.models import Proposal
 from webapp.gateway.recorder import store_spooled
 from webapp.privacy import copies, judges, other_records, problems, training_data, uploads
@@ -39,13 +39,9 @@ _PROGRESS_FIELDS = (
 )
 
 
-class _JobLost(Exception):
-    """The job has ended, or another worker has taken it."""
-
-
 def run_erasure(job: Erasure) -> None:
     """Erase what the job names. If it has to wait, it is queued, and the sweep sends it again."""
-    with suppress(_JobLost):
+    with suppress(JobLost):
         if job.before:
             _expire(job, job.before)
         elif _erase_user(job):
@@ -56,7 +52,7 @@ def run_erasure(job: Erasure) -> None:
 
 def _save_progress(job: Erasure) -> None:
     if not job.update_if_held(**{name: getattr(job, name) for name in _PROGRESS_FIELDS}):
-        raise _JobLost
+        raise JobLost
 
 
 def _expire(job: Erasure, before: datetime) -> None:

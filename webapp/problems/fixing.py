@@ -9,11 +9,11 @@ from learning.problems.naming import keywords
 from learning.rewards.drafting import draft_terms
 from learning.rewards.terms import JudgeExample, JudgeTerm
 from learning.types.json_values import storable
-from webapp.core.jobs import State
+from webapp.core.jobs import JobLost, State
 from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.problems.descriptions import question_and_reply, text_of_failure, typical_labels
 from webapp.problems.embedding import embed
-from webapp.problems.holding import JobLost, holding
+from webapp.problems.holding import holding
 from webapp.problems.models import FixJob, Problem
 from webapp.projects.models import Project
 from webapp.review.models import Queue

@@ -5,11 +5,8 @@ from contextlib import contextmanager
 
 from django.db import transaction
 
+from webapp.core.jobs import JobLost
 from webapp.problems.models import FixJob, ProblemSearch
-
-
-class JobLost(Exception):
-    """The job has ended, or another worker has taken it."""
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 from contextlib import suppress
 
 from learning.problems.clustering import MIN_CONVERSATIONS
-from webapp.core.jobs import State
+from webapp.core.jobs import JobLost, State
 from webapp.problems import grouping, naming
-from webapp.problems.holding import JobLost
 from webapp.problems.labels import RecentLabels
 from webapp.problems.measuring import Measurer
 from webapp.problems.models import SHAPING, ProblemSearch
