@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from webapp.core.bootstrap import set_up_django, tune_garbage_collector
 from webapp.core.large_requests import CollectAfterLargeRequests
 
-# A project has one writer at a time, so a third would mostly wait.
+# One reads while the other writes. More web processes add more, where there are cores for them.
 _STORING_PROCESSES = 2
 
 

@@ -123,9 +123,13 @@ def _advance_cursor(project: Project, cursor: ProposalCursor) -> bool:
 
 def _unseen_labels(project: Project, cursor: ProposalCursor) -> list[tuple[int, int]]:
     """Return the primary keys of the next labels, each with that of its trace."""
-    # Writers hold the project's lock, so its labels are committed in the order of their keys.
     labels = Label.history.filter(project=project, pk__gt=cursor.seen_label).order_by("pk")
-    return list(labels.values_list("pk", "trace_id")[:_BATCH_SIZE])
+    if not labels.exists():
+        return []
+    with transaction.atomic():
+        # Writers commit out of order, so a label with a lower key may still be on its way.
+        project.lock()
+        return list(labels.values_list("pk", "trace_id")[:_BATCH_SIZE])
 
 
 def _unseen_traces(project: Project, cursor: ProposalCursor) -> list[tuple[datetime, int]]:

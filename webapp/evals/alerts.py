@@ -29,7 +29,8 @@ def check_for_a_drop(*, rule: Rule) -> None:
 
     This is asked after every batch, so it demands two 95% intervals that do not even touch.
     """
-    rule.project.lock()
+    # The project's lock would make ingest wait after every batch.
+    Rule.objects.select_for_update(no_key=True).filter(pk=rule.pk).first()
     scored = rule.evaluations.exclude(verdict="").order_by("-timestamp", "-pk")
     limit = _MAX_RECENT_TRACES + _MAX_BASELINE_TRACES
     newest_first = list(scored.values_list("timestamp", "verdict")[:limit])

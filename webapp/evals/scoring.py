@@ -1,25 +1,19 @@
 """Scores a rule's traces, and flags them as the source `judge`."""
 
-import uuid
 from itertools import islice
 
-from django.db import transaction
-
 from learning.errors import UserError
-from learning.formats.native import LabelRecord
-from learning.rewards.score import PASS_MARK
 from learning.types import digest
-from learning.types.json_values import storable_text
 from webapp.core.jobs import State
 from webapp.evals.actions import unseen_traces
 from webapp.evals.alerts import check_for_a_drop
 from webapp.evals.models import Round, Rule
 from webapp.evals.next_message_scorer import NextMessageScorer
-from webapp.evals.outcomes import Flag, Outcome, Scorer
+from webapp.evals.outcomes import Outcome, Scorer
 from webapp.evals.rubric_scorer import RubricScorer
+from webapp.evals.storing import store_outcomes
 from webapp.traces.filters import TraceFilter
-from webapp.traces.labels import add_label, withdraw_label
-from webapp.traces.models import Label, Source, Trace, Verdict
+from webapp.traces.models import Trace
 from webapp.traces.search import matching_among, matching_pks
 
 _BATCH_SIZE = 50
@@ -69,13 +63,15 @@ def _score_traces(rule: Rule, trace_pks: list[int]) -> None:
     earlier_failures = rule.evaluations.filter(trace__in=traces).exclude(error="")
     failed_before = set(earlier_failures.values_list("trace", flat=True))
 
-    retryable_errors = {}
-    outcomes = scorer.score(traces)
-    _note_applied_terms(rule, outcomes)
-    for trace, outcome in zip(traces, outcomes, strict=True):
-        _store_evaluation(rule=rule, trace=trace, outcome=outcome)
-        if outcome.score.retryable:
-            retryable_errors[trace.pk] = outcome.score.error
+    outcomes = dict(zip(traces, scorer.score(traces), strict=True))
+    _note_applied_terms(rule, list(outcomes.values()))
+    store_outcomes(rule=rule, outcomes=outcomes)
+
+    retryable_errors = {
+        trace.pk: outcome.score.error
+        for trace, outcome in outcomes.items()
+        if outcome.score.retryable
+    }
     if not retryable_errors:
         return
 
@@ -112,75 +108,3 @@ def _note_applied_terms(rule: Rule, outcomes: list[Outcome]) -> None:
     if len(names) > len(rule.applied_terms):
         rule.applied_terms = sorted(names)
         Rule.objects.filter(pk=rule.pk).update(applied_terms=rule.applied_terms)
-
-
-@transaction.atomic
-def _store_evaluation(*, rule: Rule, trace: Trace, outcome: Outcome) -> None:
-    """Replace the rule's earlier labels, score and evaluation of a trace."""
-    rule.project.lock()
-    if not rule.project.traces.filter(pk=trace.pk).exists():
-        return
-    _replace_labels(rule, trace, outcome.flags)
-    trace.scores.filter(name=rule.score_name).delete()
-
-    score = outcome.score
-    verdict = ""
-    if score.value is not None:
-        verdict = Verdict.GOOD if score.value >= PASS_MARK else Verdict.BAD
-        trace.scores.create(project=rule.project, name=rule.score_name, value=score.value)
-
-    rule.evaluations.update_or_create(
-        trace=trace,
-        defaults={
-            "length": len(trace.messages),
-            "timestamp": trace.timestamp,
-            "model": trace.model,
-            "verdict": verdict,
-            "error": storable_text(score.error),
-        },
-    )
-
-
-def _replace_labels(rule: Rule, trace: Trace, flags: list[Flag]) -> None:
-    """Give the trace these flags in place of the rule's earlier ones."""
-    by_judges = list(trace.labels.filter(source=Source.JUDGE))
-    outdated = [label for label in by_judges if label.author == rule.author]
-    faulted_by_others = {
-        label.turn
-        for label in by_judges
-        if label.author != rule.author and label.verdict == Verdict.BAD and label.turn is not None
-    }
-
-    for flag in flags:
-        # A user's thanks must not overrule a judge that found a fault which the user cannot see.
-        if flag.verdict == Verdict.GOOD and flag.turn in faulted_by_others:
-            continue
-        label = next((label for label in outdated if _still_holds(label, flag)), None)
-        if label:
-            outdated.remove(label)
-        else:
-            add_label(trace=trace, record=_as_record(rule, flag))
-
-    for label in outdated:
-        withdraw_label(label=label)
-
-
-def _still_holds(label: Label, flag: Flag) -> bool:
-    """Say whether a label on a turn is this flag. One on the whole ends at an earlier turn."""
-    if flag.turn is None:
-        return False
-    said = (label.turn, label.verdict, label.reason, label.note)
-    return said == (flag.turn, flag.verdict, flag.reason, storable_text(flag.note))
-
-
-def _as_record(rule: Rule, flag: Flag) -> LabelRecord:
-    fields = {
-        "id": uuid.uuid4().hex,
-        "source": "judge",
-        "author": rule.author,
-        "verdict": flag.verdict.value,
-        "turn": flag.turn,
-        "note": storable_text(flag.note),
-        "reason": flag.reason,
-    }
-    return LabelRecord.model_validate(fields)

@@ -23,7 +23,7 @@ def without_erased_calls(
 
     Store them in the same transaction. Each is then either left out here, or found by the erasure.
     """
-    project.lock()
+    project.lock_shared()
     earliest = min(_started_at(headers[entry]) for entry in entries)
     for user in project.erased_users.filter(erased_at__gte=earliest):
         erased = {entry for entry in entries if _is_call_of(user, entry, headers[entry])}

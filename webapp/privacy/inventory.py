@@ -8,7 +8,7 @@ from learning.types.json_values import dump_json
 from webapp.datasets.leakage import task_ids_in
 from webapp.privacy.short_writes import slices
 from webapp.projects.models import Project
-from webapp.traces.lookups import turns_by_external_id
+from webapp.traces.lookup_strings import turns_by_external_id
 from webapp.traces.models import Label, Split, Trace
 from webapp.traces.records import record_of
 

@@ -3,11 +3,15 @@
 from collections.abc import Collection
 
 from django.contrib.auth.models import AbstractUser
-from django.db import models
+from django.db import connection, models
+from django.db.transaction import TransactionManagementError
 from django.utils.crypto import salted_hmac
 
 from learning.formats.masking import Masker
 from webapp.projects.preferences import Preferences
+
+# The first half of the key of each project's advisory lock.
+_PROJECT_LOCKS = 0x74770001
 
 
 class User(AbstractUser):
@@ -48,7 +52,20 @@ class Project(models.Model):
 
     def lock(self) -> None:
         """Make other writers to this project wait for the transaction's end, as SQLite does."""
-        Project.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)
+        self._take_lock("pg_advisory_xact_lock")
+
+    def lock_shared(self) -> None:
+        """Make only `lock` wait. See `webapp.traces.claims` for the writers that share it."""
+        self._take_lock("pg_advisory_xact_lock_shared")
+
+    def _take_lock(self, function: str) -> None:
+        # Writers that shared a row lock could keep `lock` waiting for ever. These locks queue.
+        if connection.vendor != "postgresql":
+            return
+        if not connection.in_atomic_block:
+            raise TransactionManagementError("A project can be locked only in a transaction.")
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT {function}(%s, %s)", [_PROJECT_LOCKS, self.pk])
 
 
 class Role(models.TextChoices):

@@ -12,7 +12,10 @@ from learning.formats.entries import TraceEntry
 from learning.joining.exchange import Exchange
 from webapp.projects.models import Project
 from webapp.traces import database, lookups
+from webapp.traces.claim_names import names_of_lookups
+from webapp.traces.claims import claim
 from webapp.traces.drafts import TraceDraft, load_drafts
+from webapp.traces.lookup_strings import ids_in, scope_of
 from webapp.traces.models import Call, Lookup, Trace
 from webapp.traces.receipts import RecordResult
 from webapp.traces.span_contexts import inherit_user_and_session
@@ -42,16 +45,19 @@ class _Strings:
     @classmethod
     def of(cls, exchange: Exchange) -> "_Strings":
         call = exchange.call
-        scope = lookups.scope_of(exchange.record)
+        scope = scope_of(exchange.record)
         before_previous, previous, own = exchange.prefix_hashes[-_MIN_TURNS:]
+        later_calls = [f"gap {own} {scope}"]
+        if call.id:
+            later_calls.append(f"after {call.id}")
         return cls(
             previous_end=f"end {previous} {scope}",
             previous_call=f"call {previous} {scope}",
             call_before_previous=f"call {before_previous} {scope}",
             end=f"end {own} {scope}",
-            ids=[f"id {external_id}" for external_id in lookups.ids_in(call)],
+            ids=[f"id {external_id}" for external_id in ids_in(call)],
             threads=[f"thread {call.thread}"] if call.thread else [],
-            later_calls=[f"gap {own} {scope}", f"after {call.id}"],
+            later_calls=later_calls,
         )
 
     @property
@@ -68,6 +74,11 @@ def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry
     inherit_user_and_session(project, list(candidates))
 
     strings = {exchange: _Strings.of(exchange) for exchange in candidates}
+    claim(
+        name
+        for exchange, own in strings.items()
+        for name in names_of_lookups(own.to_look_up, exchange.record)
+    )
     index = _LookupIndex(project, list(strings.values()))
     pks = {pk for own in strings.values() for pk in index.traces_with(own.previous_end)}
     if not pks:
@@ -79,7 +90,7 @@ def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry
     results = {}
     for exchange in sorted(candidates, key=lambda exchange: len(exchange.prefix_hashes)):
         end = ends.get(index.only_trace_for(strings[exchange]) or 0)
-        if end is None or taken_ids & lookups.ids_in(exchange.call) or spans.has(exchange):
+        if end is None or taken_ids & ids_in(exchange.call) or spans.has(exchange):
             continue
         if not end.can_take(exchange):
             continue
@@ -106,7 +117,7 @@ def _labelled_results(
 
     A label takes its prompt version from the trace's tools, and its live test from its turn's call.
     """
-    ids = {entry: lookups.ids_in(entry.record.calls[0]) for entry in results}
+    ids = {entry: ids_in(entry.record.calls[0]) for entry in results}
     early_labels = project.labels.filter(trace=None, target__in=set().union(*ids.values()))
     targets = set(early_labels.values_list("target", flat=True))
 
@@ -129,10 +140,10 @@ def _candidates(entries: list[TraceEntry]) -> dict[Exchange, TraceEntry]:
 
     id_counts = Counter[str]()
     for entry in entries:
-        id_counts.update(lookups.ids_in(entry.record.calls[0]))
+        id_counts.update(ids_in(entry.record.calls[0]))
     candidates = {}
     for entry in plain_entries:
-        ids = lookups.ids_in(entry.record.calls[0])
+        ids = ids_in(entry.record.calls[0])
         if all(id_counts[external_id] == 1 for external_id in ids):
             candidates[Exchange.of(entry.record)] = entry
     return candidates
@@ -156,7 +167,7 @@ def _ids_of_traces(project: Project, exchanges: list[Exchange]) -> set[str]:
     """Return those of the calls' ids that are a trace's own, which has no lookup."""
     ids = set()
     for exchange in exchanges:
-        ids |= lookups.ids_in(exchange.call)
+        ids |= ids_in(exchange.call)
     placeholders = ", ".join(["%s"] * len(ids))
     rows = database.select(
         f"SELECT external_id FROM {Trace._meta.db_table} "

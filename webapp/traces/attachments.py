@@ -6,14 +6,13 @@ from typing import Any
 from learning.formats.entries import TraceEntry
 from webapp.projects.models import Project
 from webapp.traces import database
+from webapp.traces.claims import claim
 from webapp.traces.drafts import TraceDraft
-from webapp.traces.labels import attach_label, build_label, says_the_same
-from webapp.traces.lookups import turns_by_external_id
+from webapp.traces.labels import attach_label, build_label, label_row, says_the_same
+from webapp.traces.lookup_strings import turns_by_external_id
 from webapp.traces.models import Label, Score
 from webapp.traces.originals import NewOriginal, store_originals
 from webapp.traces.receipts import RecordResult
-
-_LABEL_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not field.primary_key]
 
 
 class Attachments:
@@ -32,6 +31,7 @@ class Attachments:
         self._labels_by_id: dict[str, Label] = {}
         self._trace_ids: dict[str, str] = {}
         if label_ids:
+            claim(f"label {label_id}" for label_id in label_ids)
             stored = Label.history.filter(project=project, external_id__in=label_ids)
             self._labels_by_id = {label.external_id: label for label in stored}
             self._trace_ids = dict(stored.values_list("external_id", "trace__external_id"))
@@ -110,7 +110,7 @@ class Attachments:
             if label.turn is not None:
                 label.turn += shift
             attach_label(label, draft.pk, draft.record)
-            rows.append({name: getattr(label, name) for name in _LABEL_COLUMNS})
+            rows.append(label_row(label))
         return rows
 
     def _attach_early_labels(self, results: dict[TraceEntry, RecordResult]) -> None:

@@ -1,6 +1,6 @@
 """Loads and saves traces by the batch, with their calls, lookups and search terms."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from django.db import transaction
@@ -8,7 +8,10 @@ from django.db import transaction
 from learning.formats.native import CallRecord, TraceRecord
 from webapp.projects.models import Project
 from webapp.traces import database
-from webapp.traces.lookups import lookup_keys
+from webapp.traces.claim_names import names_of_lookups
+from webapp.traces.claims import claim, claim_traces
+from webapp.traces.lookup_strings import strings_of
+from webapp.traces.lookups import lookup_key
 from webapp.traces.models import Call, Lookup, Trace
 from webapp.traces.periods import record_timestamps
 from webapp.traces.records import call_row, record_of, trace_row
@@ -30,10 +33,37 @@ class TraceDraft:
         return self.stored is None or vars(self.record) != vars(self.stored)
 
 
+@dataclass(frozen=True)
+class _LookupChange:
+    """The lookup strings that a trace gains and loses when its draft is saved."""
+
+    added: set[str]
+    removed: set[str]
+
+    @classmethod
+    def of(cls, draft: TraceDraft) -> "_LookupChange":
+        strings = strings_of(draft.record)
+        stored_strings = strings_of(draft.stored) if draft.stored else set()
+        return cls(added=strings - stored_strings, removed=stored_strings - strings)
+
+    def names(self, draft: TraceDraft) -> Iterator[str]:
+        """Yield the names of all that other writers would find changed."""
+        yield from names_of_lookups(self.added, draft.record)
+        # A trace's own id has no lookup.
+        if draft.stored is None:
+            yield f"id {draft.record.id}"
+            return
+        yield from names_of_lookups(self.removed, draft.stored)
+        if draft.record.id != draft.stored.id:
+            yield f"id {draft.record.id}"
+            yield f"id {draft.stored.id}"
+
+
 def load_drafts(project: Project, pks: Collection[int]) -> list[TraceDraft]:
-    """Load traces for changing. Hold the project's lock from here until they are saved."""
+    """Load traces for changing, under the project's lock or in `write_with_claims`."""
     if not pks:
         return []
+    claim_traces(pks)
     traces = project.traces.filter(pk__in=pks).order_by("pk")
     drafts = []
     for trace in traces.prefetch_related("calls"):
@@ -47,6 +77,9 @@ def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
     changed_drafts = [draft for draft in drafts if draft.changed]
     if not changed_drafts:
         return
+
+    lookup_changes = {draft: _LookupChange.of(draft) for draft in changed_drafts}
+    claim(name for draft, change in lookup_changes.items() for name in change.names(draft))
 
     new_drafts = [draft for draft in changed_drafts if draft.stored is None]
     new_pks = database.reserve_ids(Trace, len(new_drafts))
@@ -65,7 +98,7 @@ def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
         timestamps[pk] = row["timestamp"]
 
         new_calls = draft.record.calls
-        new_keys = lookup_keys(project, draft.record)
+        change = lookup_changes[draft]
         if draft.stored is None:
             row["id"] = pk
             row["project_id"] = project.pk
@@ -73,13 +106,12 @@ def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
         else:
             Trace.objects.filter(pk=pk).update(**row)
             new_calls = _delete_outdated_calls(pk, draft.stored.calls, new_calls)
-            stored_keys = lookup_keys(project, draft.stored)
-            new_keys = _delete_outdated_lookups(pk, stored_keys, new_keys)
+            _delete_lookups(project, pk, change.removed)
 
         for call in new_calls:
             call_rows.append(call_row(call) | {"trace_id": pk})
-        for key in new_keys:
-            lookup_rows.append({"key": key, "trace_id": pk})
+        for string in change.added:
+            lookup_rows.append({"key": lookup_key(project, string), "trace_id": pk})
 
     database.insert(Trace, trace_rows)
     database.insert(Call, call_rows)
@@ -107,18 +139,29 @@ def _is_among(call: CallRecord, calls: list[CallRecord]) -> bool:
     return any(vars(other) == vars(call) for other in calls)
 
 
-def _delete_outdated_lookups(trace_pk: int, stored_keys: set[int], keys: set[int]) -> set[int]:
-    """Delete the stored lookups that are not among `keys`, and return the keys left to insert."""
-    outdated_keys = stored_keys - keys
-    if outdated_keys:
-        Lookup.objects.filter(trace=trace_pk, key__in=outdated_keys).delete()
-    return keys - stored_keys
+def _delete_lookups(project: Project, trace_pk: int, strings: set[str]) -> None:
+    if strings:
+        keys = [lookup_key(project, string) for string in strings]
+        Lookup.objects.filter(trace=trace_pk, key__in=keys).delete()
+
+
+def delete_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
+    """Delete loaded traces, whose calls have gone to others."""
+    for draft in drafts:
+        if draft.stored:
+            strings = {f"id {draft.stored.id}", *strings_of(draft.stored)}
+            claim(names_of_lookups(strings, draft.stored))
+    _delete(project, [draft.pk for draft in drafts])
 
 
 @transaction.atomic
 def delete_traces(*, project: Project, pks: Collection[int]) -> None:
     """Delete traces, with their search terms and all that refers to them."""
     project.lock()
+    _delete(project, pks)
+
+
+def _delete(project: Project, pks: Collection[int]) -> None:
     traces = project.traces.filter(pk__in=pks).only("pk", "project")
     database.delete_terms([trace.pk for trace in traces])
     traces.delete()

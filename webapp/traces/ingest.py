@@ -7,8 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import F
+from django.db import InterfaceError, OperationalError
 
 from learning.formats.entries import (
     ContextEntry,
@@ -23,6 +22,8 @@ from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
 from webapp.traces.appending import append_calls
 from webapp.traces.attachments import Attachments
+from webapp.traces.claim_names import names_of_entries
+from webapp.traces.claims import claim, savepoint, write_with_claims
 from webapp.traces.fragments import assemble_calls, store_fragments
 from webapp.traces.joining import store_calls
 from webapp.traces.labels import check_source
@@ -36,7 +37,7 @@ from webapp.traces.whole_conversations import store_whole_conversations
 
 logger = logging.getLogger(__name__)
 
-# A batch is small enough that other writers never wait long for the project's lock.
+# A batch is small enough that other writers never wait long for it.
 BATCH_ENTRIES = 400
 _BATCH_BYTES = 4 << 20
 
@@ -94,26 +95,31 @@ def ingest(*, project: Project, entries: list[Entry], via: str) -> list[RecordRe
     if masker:
         entries = [mask_entry(masker, entry) for entry in entries]
 
-    with transaction.atomic():
-        project.lock()
+    def write() -> list[RecordResult]:
+        claim(names_of_entries(entries))
         results = _store_or_bisect(project, entries)
         log_refusals(project, via, zip(entries, results, strict=True))
         _count_ignored(project, results)
-    return results
+        return results
+
+    return write_with_claims(project, write)
 
 
 def _count_ignored(project: Project, results: list[RecordResult]) -> None:
     statuses = [result.status for result in results]
     ignored = statuses.count("ignored")
-    if ignored:
-        counter, _ = IgnoredCount.objects.get_or_create(project=project)
-        IgnoredCount.objects.filter(pk=counter.pk).update(count=F("count") + ignored)
+    if not ignored:
+        return
+    free_counters = project.ignored_counts.select_for_update(skip_locked=True)
+    counter = free_counters.first() or IgnoredCount(project=project)
+    counter.count += ignored
+    counter.save()
 
 
 def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResult]:
     """Store a batch. If that fails, halve it until the entry at fault is alone, and refuse that."""
     try:
-        with transaction.atomic():
+        with savepoint():
             return _store(project, entries)
     except (OperationalError, InterfaceError):
         # The database is busy or away, which is no record's fault.

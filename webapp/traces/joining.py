@@ -16,7 +16,8 @@ from learning.joining.exchange import Exchange, split_into_exchanges
 from learning.types import digest
 from webapp.projects.models import Project
 from webapp.traces import lookups
-from webapp.traces.drafts import TraceDraft, delete_traces, load_drafts, save_drafts
+from webapp.traces.drafts import TraceDraft, delete_drafts, load_drafts, save_drafts
+from webapp.traces.lookup_strings import ids_in, is_made_of_calls, turns_by_external_id
 from webapp.traces.models import Trace
 from webapp.traces.moving_attachments import CallPosition, move_attachments
 from webapp.traces.receipts import RecordResult
@@ -101,7 +102,7 @@ class _CallBatch:
         threads = set()
         for entry in entries:
             call = entry.record.calls[0]
-            ids |= lookups.ids_in(call)
+            ids |= ids_in(call)
             if call.thread:
                 threads.add(call.thread)
 
@@ -116,7 +117,7 @@ class _CallBatch:
         unloaded_pks = pks - self._loaded_drafts.keys()
         for draft in load_drafts(self._project, unloaded_pks):
             self._loaded_drafts[draft.pk] = draft
-            if not lookups.is_made_of_calls(draft.record):
+            if not is_made_of_calls(draft.record):
                 continue
             for exchange in split_into_exchanges(draft.record):
                 self._old_drafts[exchange] = draft
@@ -132,8 +133,8 @@ class _CallBatch:
         """
         whole_conversation_ids: set[str] = set()
         for draft in self._loaded_drafts.values():
-            if not lookups.is_made_of_calls(draft.record):
-                whole_conversation_ids.update(lookups.turns_by_external_id(draft.record))
+            if not is_made_of_calls(draft.record):
+                whole_conversation_ids.update(turns_by_external_id(draft.record))
 
         # A call that follows another has only part of its history, so it cannot be compared.
         records_by_id = defaultdict(list)
@@ -166,10 +167,9 @@ class _CallBatch:
                     positions[report] = position
 
         emptied_drafts = set(self._old_drafts.values()) - set(drafts.values())
-        emptied_pks = [draft.pk for draft in emptied_drafts]
-        for pk in emptied_pks:
+        for draft in emptied_drafts:
             # This frees its id, which may be about to name the trace that takes its calls.
-            Trace.objects.filter(pk=pk).update(external_id=f"\x7f{pk}")
+            Trace.objects.filter(pk=draft.pk).update(external_id=f"\x7f{draft.pk}")
         save_drafts(self._project, drafts.values())
 
         moves = defaultdict(list)
@@ -177,8 +177,8 @@ class _CallBatch:
             moves[old_draft].append((exchange.call, positions[exchange]))
         move_attachments(moves)
 
-        if emptied_pks:
-            delete_traces(project=self._project, pks=emptied_pks)
+        if emptied_drafts:
+            delete_drafts(self._project, emptied_drafts)
         return positions
 
     def _drafts_for(self, conversations: list[JoinedTrace]) -> dict[JoinedTrace, TraceDraft]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import transaction
+from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from learning.errors import UserError
@@ -10,11 +11,14 @@ from learning.formats.native import FeedbackRecord, LabelRecord, TraceRecord
 from learning.types import digest
 from webapp.core.errors import Conflict, Forbidden
 from webapp.projects.models import Project
+from webapp.traces import database
+from webapp.traces.claims import claim, write_with_claims
 from webapp.traces.lookups import find_trace
 from webapp.traces.masking import mask_record
 from webapp.traces.models import Label, Source, Trace
 from webapp.traces.records import StoredCall, record_of
 
+_COLUMNS = [field.attname for field in Label._meta.concrete_fields if not field.primary_key]
 _CONTENT_FIELDS = ("verdict", "note", "reason", "correction", "corrected_call", "source")
 
 
@@ -24,16 +28,19 @@ def check_source(source: str, *, trusted: bool) -> None:
         raise Forbidden(f"The source {source} needs a key with the scope admin.")
 
 
-@transaction.atomic
 def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bool]:
     """Store feedback, and return its label and whether that is new.
 
     Feedback may name a trace that has not arrived yet, or one turn by its reply's id.
     """
-    # Without the lock, a trace and its feedback that arrive together could miss each other.
-    project.lock()
-    trace, named_turn = find_trace(project, record.trace_id)
+    return write_with_claims(project, lambda: _store_feedback(project, record))
+
+
+def _store_feedback(project: Project, record: FeedbackRecord) -> tuple[Label, bool]:
     label = build_label(project, record.trace_id, LabelRecord(**dict(record)))
+    # Without these claims, a trace and its feedback that arrive together could miss each other.
+    claim([f"id {record.trace_id}", f"label {label.external_id}"])
+    trace, named_turn = find_trace(project, record.trace_id)
     label.turn = named_turn if record.turn is None else record.turn
 
     label, created = _get_or_save(label, trace)
@@ -50,6 +57,22 @@ def add_label(*, trace: Trace, record: LabelRecord) -> Label:
     label, _ = _get_or_save(label, trace)
     _check_turn(label, trace)
     return label
+
+
+def add_new_labels(*, project: Project, labels: list[tuple[Trace, LabelRecord]]) -> None:
+    """Store labels whose ids are new, and whose turns are the assistant's, on claimed traces."""
+    prefetch_related_objects([trace for trace, _ in labels], "calls")
+    rows = []
+    for trace, record in labels:
+        label = build_label(project, trace.external_id, record)
+        attach_label(label, trace.pk, record_of(trace))
+        rows.append(label_row(label))
+    database.insert(Label, rows)
+
+
+def label_row(label: Label) -> dict[str, Any]:
+    """Return an unsaved label as `database.insert` takes it."""
+    return {name: getattr(label, name) for name in _COLUMNS}
 
 
 def withdraw_label(*, label: Label) -> None:

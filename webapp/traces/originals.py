@@ -74,7 +74,7 @@ def _link_after(earlier: _Link | None, data: bytes) -> _Link:
 
 
 def store_originals(project: Project, originals: list[NewOriginal]) -> None:
-    """Store records at the ends of their traces' chains. Hold the project's lock."""
+    """Store records at the ends of their traces' chains. Those traces must be claimed."""
     chains = {(new.trace_pk, new.raw.format) for new in originals if new.is_chained}
     last_links = _last_links(chains)
 

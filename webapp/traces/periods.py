@@ -15,23 +15,21 @@ STRETCH_LENGTH = 2048
 
 
 def record_timestamps(project: Project, timestamps: dict[int, datetime]) -> None:
-    """Widen the stretches to cover these traces' timestamps. Hold the project's lock."""
+    """Widen the stretches to cover these traces' timestamps. Call this in a transaction."""
     by_stretch = defaultdict(list)
     for pk, timestamp in timestamps.items():
         by_stretch[pk // STRETCH_LENGTH].append(timestamp)
-    for stretch in project.stretches.filter(number__in=by_stretch):
-        by_stretch[stretch.number] += [stretch.earliest, stretch.latest]
 
-    stretches = [
-        Stretch(project=project, number=number, earliest=min(moments), latest=max(moments))
-        for number, moments in by_stretch.items()
-    ]
-    Stretch.objects.bulk_create(
-        stretches,
-        update_conflicts=True,
-        unique_fields=["project", "number"],
-        update_fields=["earliest", "latest"],
-    )
+    free_rows = project.stretches.select_for_update(skip_locked=True)
+    for number, moments in by_stretch.items():
+        row = free_rows.filter(number=number).first()
+        if row:
+            moments += [row.earliest, row.latest]
+        else:
+            row = Stretch(project=project, number=number)
+        row.earliest = min(moments)
+        row.latest = max(moments)
+        row.save()
 
 
 def pk_ranges_during(
@@ -47,7 +45,7 @@ def pk_ranges_during(
         stretches = stretches.filter(earliest__lte=until)
 
     ranges: list[range] = []
-    for number in stretches.values_list("number", flat=True):
+    for number in stretches.values_list("number", flat=True).distinct():
         start = number * STRETCH_LENGTH
         stop = start + STRETCH_LENGTH
         # Neighbouring stretches make one range.

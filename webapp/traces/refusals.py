@@ -66,4 +66,7 @@ def _insert_and_prune(project: Project, rows: list[dict[str, Any]]) -> None:
     newest_first = project.refused.order_by("-pk").values_list("pk", flat=True)
     newest_surplus_pk = newest_first[MAX_REFUSED_RECORDS:].first()
     if newest_surplus_pk is not None:
-        project.refused.filter(pk__lte=newest_surplus_pk).delete()
+        surplus = project.refused.filter(pk__lte=newest_surplus_pk)
+        # Another writer may be deleting some of them, and is not waited for.
+        free_pks = surplus.select_for_update(skip_locked=True).values_list("pk", flat=True)
+        project.refused.filter(pk__in=list(free_pks)).delete()

@@ -7,12 +7,8 @@ from learning.formats.entries import RowIdentity, TraceEntry
 from learning.formats.native import LabelRecord
 from webapp.projects.models import Project
 from webapp.traces.drafts import load_drafts, save_drafts
-from webapp.traces.lookups import (
-    add_row_keys,
-    traces_by_id,
-    traces_by_row_key,
-    turns_by_external_id,
-)
+from webapp.traces.lookup_strings import turns_by_external_id
+from webapp.traces.lookups import add_row_keys, traces_by_id, traces_by_row_key
 from webapp.traces.models import Label
 from webapp.traces.receipts import RecordResult
 from webapp.traces.records import record_of

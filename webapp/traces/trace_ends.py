@@ -15,6 +15,7 @@ from learning.types.conversation import SYSTEM_ROLES
 from learning.types.json_values import dump_json
 from webapp.projects.models import Project
 from webapp.traces import database
+from webapp.traces.claims import claim_traces
 from webapp.traces.models import Call, Trace
 from webapp.traces.records import BLANK_TRACE, call_row, preview
 from webapp.traces.search_terms import terms_of
@@ -84,7 +85,8 @@ def _new_messages(record: TraceRecord) -> list[dict[str, Any]]:
 
 
 def load_trace_ends(project: Project, pks: Collection[int]) -> dict[int, TraceEnd]:
-    """Load traces for appending. Hold the project's lock from here until they are saved."""
+    """Load traces for appending, under the project's lock or in `write_with_claims`."""
+    claim_traces(pks)
     columns = ", ".join(f'"{name}"' for name in _COLUMNS)
     pk_list = ",".join(map(str, pks))
     rows = database.select(

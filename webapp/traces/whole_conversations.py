@@ -6,7 +6,8 @@ from learning.joining.exchange import message_fingerprint
 from learning.joining.merging import merge_details, settings_of_duplicates
 from webapp.projects.models import Project
 from webapp.traces.drafts import TraceDraft, load_drafts, save_drafts
-from webapp.traces.lookups import traces_by_id, turns_by_external_id
+from webapp.traces.lookup_strings import turns_by_external_id
+from webapp.traces.lookups import traces_by_id
 from webapp.traces.receipts import RecordResult
 
 

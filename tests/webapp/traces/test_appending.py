@@ -22,7 +22,8 @@ from tests.webapp.traces.agent_calls import (
 )
 from webapp.traces import ingest, joining
 from webapp.traces.export import export_trace
-from webapp.traces.lookups import lookup_keys
+from webapp.traces.lookup_strings import strings_of
+from webapp.traces.lookups import lookup_key
 from webapp.traces.records import StoredCall, record_of, trace_row
 from webapp.traces.search_terms import terms_of
 
@@ -57,7 +58,7 @@ def assert_consistent(project):
         for name, value in trace_row(record).items():
             assert name == "changed_at" or getattr(trace, name) == value
         keys = [lookup.key for lookup in trace.lookups.all()]
-        assert sorted(keys) == sorted(lookup_keys(project, record))
+        assert sorted(keys) == sorted(lookup_key(project, string) for string in strings_of(record))
         with connection.cursor() as cursor:
             cursor.execute(f"SELECT terms FROM {table} WHERE rowid = %s", [trace.pk])
             _, *terms = sorted(cursor.fetchone()[0].split(), key=lambda term: term[0] != "¶")

@@ -62,7 +62,7 @@ def test_a_busy_database_is_a_503_and_the_retry_is_stored(api, monkeypatch):
     else:
         place = {name.lower(): about[name] for name in ("HOST", "PORT", "USER", "PASSWORD")}
         other = psycopg.connect(dbname=about["NAME"], **place)
-        lock = "SELECT 1 FROM projects_project FOR UPDATE"
+        lock = "LOCK traces_trace"
     spans = request_of([chat_span(1, 1, chat("Q", "A"))])
     with closing(other):
         other.execute(lock)

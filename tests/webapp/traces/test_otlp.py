@@ -132,7 +132,7 @@ def test_the_specifications_examples_are_counted_and_ignored(api, project, name)
     body = shared(f"data/files/otlp-spec/{name}.json").read_bytes()
     reply = api.send("/v1/traces" if name == "trace" else "/v1/logs", body, **AS_JSON)
     assert (reply.status_code, reply.json(), api.traces()) == (200, {}, [])
-    assert project.ignoredcount.count == 1
+    assert project.ignored_counts.get().count == 1
 
 
 def test_a_bad_span_costs_no_other(api, project):

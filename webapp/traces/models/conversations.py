@@ -157,7 +157,7 @@ class Call(models.Model):
 
 
 class Lookup(models.Model):
-    """A hash by which a later record can find this trace. See `webapp.traces.lookups`."""
+    """A hash by which a later record can find this trace. See `traces.lookup_strings`."""
 
     key = models.BigIntegerField()
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="lookups")
@@ -167,7 +167,10 @@ class Lookup(models.Model):
 
 
 class Stretch(models.Model):
-    """The earliest and latest timestamps among the traces in one stretch of primary keys."""
+    """The earliest and latest timestamps among the traces in one stretch of primary keys.
+
+    A stretch may have several rows, since writers that work at once each widen another.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="stretches", db_index=False)
     number = models.PositiveBigIntegerField()
@@ -175,7 +178,7 @@ class Stretch(models.Model):
     latest = models.DateTimeField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "number"], name="one_stretch")]
+        indexes = [models.Index(fields=["project", "number"], name="stretches_in_order")]
 
 
 class Score(models.Model):

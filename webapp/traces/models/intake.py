@@ -106,7 +106,10 @@ class RefusedRecord(Packed):
 
 
 class IgnoredCount(models.Model):
-    """How many spans, log events and other records were not about an LLM."""
+    """How many spans, log events and other records were not about an LLM.
 
-    project = models.OneToOneField(Project, models.CASCADE)
+    The count is the sum of a project's rows. Writers that work at once each add to another.
+    """
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="ignored_counts")
     count = models.PositiveBigIntegerField(default=0)

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Sum
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
@@ -12,7 +13,6 @@ from webapp.projects.actions import create_api_key
 from webapp.projects.form_secrets import secret_of_form
 from webapp.projects.models import Project, Role, Scope
 from webapp.traces.export import raw_line
-from webapp.traces.models import IgnoredCount
 from webapp.traces.receipts import NO_CONTENT_ADVICE
 from webapp.traces.snippets import snippets
 
@@ -63,7 +63,7 @@ def _arrivals(project: Project) -> dict[str, Any]:
     refused_records = project.refused.defer("data").order_by("-pk")
     return {
         "latest_trace": traces.order_by("-pk").first(),
-        "ignored": IgnoredCount.objects.filter(project=project).first(),
+        "ignored": project.ignored_counts.aggregate(count=Sum("count"))["count"],
         "waiting_count": len(arrival_times),
         "waiting_count_is_capped": len(arrival_times) == _MAX_COUNTED_SPANS,
         "latest_waiting_at": arrival_times[0] if arrival_times else None,
