@@ -9,30 +9,38 @@ do the same, but a few large batches could fill the server's lock table. SQLite 
 time, and so does a project under `Project.lock`. There, claiming does nothing.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import TypeVar
 
 from django.db import OperationalError, connection, transaction
-from psycopg.errors import DeadlockDetected
+from psycopg.errors import LockNotAvailable
 
 from webapp.projects.models import Project
 
-logger = logging.getLogger(__name__)
-
-_RETRIES_AFTER_DEADLOCK = 3
+_IMPATIENT_ATTEMPTS = 5
+_CLAIM = "INSERT INTO traces_claim SELECT unnest(%s::bigint[])"
+# This function does the same, but gives up after 50 ms.
+_CLAIM_SOON = "SELECT traces_claim_soon(%s::bigint[])"
+_RELEASE = "DELETE FROM traces_claim WHERE key = ANY(%s::bigint[])"
 _T = TypeVar("_T")
+
+
+class _NameInUse(OperationalError):
+    """Another writer holds a name, and may itself be waiting for one of this writer's."""
 
 
 @dataclass
 class _Writer:
     project_pk: int
-    keys: set[int] = field(default_factory=set)
-    """The hashes of the names that it holds."""
+    wanted: set[int] = field(default_factory=set)
+    """The keys of all the names that it has asked for, in any attempt."""
+    held: set[int] = field(default_factory=set)
+    is_patient: bool = False
+    """Whether it waits for a name even while it holds others."""
 
 
 _current_writer = ContextVar[_Writer | None]("current_writer", default=None)
@@ -41,48 +49,56 @@ _current_writer = ContextVar[_Writer | None]("current_writer", default=None)
 def write_with_claims(project: Project, write: Callable[[], _T]) -> _T:
     """Call `write` in a transaction that may run beside the project's other such writers.
 
-    `write` must not call `Project.lock`, and must be safe to call again. It is, after a deadlock.
+    `write` must not call `Project.lock`, and may be undone and called again.
     """
     if connection.vendor != "postgresql":
         with transaction.atomic():
             return write()
 
-    for _ in range(_RETRIES_AFTER_DEADLOCK):
-        try:
-            return _attempt(project, write)
-        except OperationalError as error:
-            if not isinstance(error.__cause__, DeadlockDetected):
-                raise
-            logger.info("Two writers each needed what the other held, so one begins again")
-    return _attempt(project, write)
-
-
-def _attempt(project: Project, write: Callable[[], _T]) -> _T:
     writer = _Writer(project.pk)
+    for _ in range(_IMPATIENT_ATTEMPTS):
+        with suppress(_NameInUse):
+            return _attempt(project, writer, write)
+    writer.is_patient = True
+    return _attempt(project, writer, write)
+
+
+def _attempt(project: Project, writer: _Writer, write: Callable[[], _T]) -> _T:
+    writer.held = set()
     token = _current_writer.set(writer)
     try:
         with transaction.atomic():
             project.lock_shared()
             result = write()
             # Others still wait for a deleted row, until the transaction that inserted it ends.
-            _execute("DELETE FROM traces_claim WHERE key = ANY(%s::bigint[])", writer.keys)
+            _execute(_RELEASE, writer.held)
             return result
     finally:
         _current_writer.reset(token)
 
 
 def claim(names: Iterable[str]) -> None:
-    """Wait until no other writer holds any of these names, and take them.
+    """Take these names. They are not read where claiming does nothing.
 
-    Names that are claimed in one call cannot deadlock, so a writer begins with all that it knows.
-    `names` is not read where claiming does nothing.
+    All writers take their first names in the same order, so they can wait for those without a
+    deadlock. If a later name is in use, the writer begins again, with it among the first.
     """
     writer = _current_writer.get()
     if writer is None:
         return
-    new_keys = {_key_of(writer.project_pk, name) for name in names} - writer.keys
-    _execute("INSERT INTO traces_claim SELECT unnest(%s::bigint[])", new_keys)
-    writer.keys |= new_keys
+    writer.wanted.update(_key_of(writer.project_pk, name) for name in names)
+    new_keys = writer.wanted - writer.held
+
+    if writer.is_patient or not writer.held:
+        _execute(_CLAIM, new_keys)
+    else:
+        try:
+            _execute(_CLAIM_SOON, new_keys)
+        except OperationalError as error:
+            if isinstance(error.__cause__, LockNotAvailable):
+                raise _NameInUse from error
+            raise
+    writer.held |= new_keys
 
 
 def claim_traces(pks: Iterable[int]) -> None:
@@ -94,13 +110,13 @@ def claim_traces(pks: Iterable[int]) -> None:
 def savepoint() -> Iterator[None]:
     """Undo the block's changes if it raises. That also gives up the claims that it made."""
     writer = _current_writer.get()
-    keys_before = set(writer.keys) if writer else set()
+    held_before = set(writer.held) if writer else set()
     try:
         with transaction.atomic():
             yield
     except Exception:
         if writer:
-            writer.keys = keys_before
+            writer.held = held_before
         raise
 
 
@@ -110,7 +126,7 @@ def _key_of(project_pk: int, name: str) -> int:
 
 
 def _execute(sql: str, keys: set[int]) -> None:
-    """Run a statement on the keys, which all writers take in the same order."""
+    """Run a statement on the keys, in ascending order, unless there are none."""
     if keys:
         array = "{" + ",".join(map(str, sorted(keys))) + "}"
         with connection.cursor() as cursor:

@@ -181,7 +181,7 @@ def test_two_writers_that_need_each_others_claims_both_finish(project):
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, ["ab", "ba"])) == ["a", "b"]
-    assert len(attempts) == (3 if ON_POSTGRES else 2)
+    assert (len(attempts) > 2) == ON_POSTGRES
 
 
 def shuffled_writes(seed):

@@ -9,15 +9,22 @@ from django.db import migrations, models
 _CREATE_CLAIMS = (
     "CREATE UNLOGGED TABLE traces_claim (key bigint PRIMARY KEY) WITH (vacuum_truncate = false)"
 )
+_CREATE_CLAIM_SOON = (
+    "CREATE FUNCTION traces_claim_soon(keys bigint[]) RETURNS void LANGUAGE sql "
+    "SET lock_timeout = 50 AS 'INSERT INTO traces_claim SELECT unnest(keys)'"
+)
 
 
 def create_claims(apps: Any, editor: Any) -> None:
     if editor.connection.vendor == "postgresql":
         editor.execute(_CREATE_CLAIMS)
+        editor.execute(_CREATE_CLAIM_SOON)
 
 
 def drop_claims(apps: Any, editor: Any) -> None:
-    editor.execute("DROP TABLE IF EXISTS traces_claim")
+    if editor.connection.vendor == "postgresql":
+        editor.execute("DROP FUNCTION traces_claim_soon")
+        editor.execute("DROP TABLE traces_claim")
 
 
 class Migration(migrations.Migration):
