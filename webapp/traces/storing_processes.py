@@ -5,11 +5,17 @@ the gateway's calls, only passes the body on.
 """
 
 import asyncio
+import fcntl
 import logging
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from django.conf import settings
+from django.db import connection
 
 from learning.errors import RecordError, UserError
 from webapp.core.child_processes import django_processes
@@ -84,12 +90,29 @@ class StoringProcesses:
             self._turns.release()
 
 
+@contextmanager
+def _turn_to_write() -> Iterator[None]:
+    """Wait for the other process's write to SQLite, whose own wait oversleeps by up to 25 ms."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    # Locking the folder needs no new file, which a full disk might refuse.
+    folder = os.open(settings.HOME, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
 def _read_and_store(request: IntakeRequest) -> Receipt | _Refused:
     receipt = Receipt()
     try:
         with refusing_while_busy():
             for batch in request.batches():
-                receipt.add_all(batch, commit(request.project, request.via, batch))
+                with _turn_to_write():
+                    results = commit(request.project, request.via, batch)
+                receipt.add_all(batch, results)
     except (UserError, RecordError) as error:
         drop_frames(error)
         return _Refused(status_of(error), str(error))

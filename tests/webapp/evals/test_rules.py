@@ -4,6 +4,8 @@ from datetime import timedelta
 from html import unescape
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from starlette.responses import JSONResponse
 
@@ -35,6 +37,19 @@ def test_new_traffic_is_flagged_at_its_first_wrong_turn_and_again_when_it_grows(
     assert flags(api, "t") == [("judge", "bad", 3)]
     [found] = api.traces(score="rule: quality", score_max=0)
     assert found["labels"][0]["note"] == "Fails “Right”. So I find."
+
+
+def test_a_batch_of_verdicts_takes_no_more_queries_than_one(project, api):
+    api.post("/rules", {"name": "quality"})
+    counts = []
+    for size in (1, 1, 30):
+        store(project, *(trace(f"Q{len(counts)}-{n}") for n in range(size)))
+        with CaptureQueriesContext(connection) as queries:
+            work()
+        counts.append(len(queries))
+    assert project.labels.count() == project.scores.count() == 32
+    # The first round also makes rows that last, such as that of the day's usage.
+    assert counts[2] == counts[1]
 
 
 def test_a_backfill_takes_the_rules_share_and_waits_for_the_budget(project, api, judge):
