@@ -33,6 +33,11 @@ def api_notices(job: TrainingJob) -> list[str]:
     return [*notices(job), *_about_thumbs(job)]
 
 
+def _subject(count: int, noun: str) -> str:
+    """Return the beginning of a sentence, such as "1 task is" or "2 tasks are"."""
+    return f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
+
+
 def _about_thumbs(job: TrainingJob) -> Iterator[str]:
     coverage = job.parsed_coverage
     if coverage is None:
@@ -59,37 +64,31 @@ def _about_labels(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
     if job.filter.get("split") not in (None, "train"):
         yield "The filter's split is ignored: a run always trains on the training split."
     if summary.outdated_labels:
-        yield (
-            f"{summary.outdated_labels} labels are from an older system prompt or tools: see the "
-            "Training page."
-        )
+        labels_are = _subject(summary.outdated_labels, "label")
+        yield f"{labels_are} from an older system prompt or tools: see the Training page."
 
 
 def _about_left_out(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
     if summary.not_text and not job.teacher:
-        yield (
-            f"{summary.not_text} turns are left out because they hold images, or tools are turned "
-            "off."
-        )
+        turns_are = _subject(summary.not_text, "turn")
+        yield f"{turns_are} left out for holding images, or because tools are turned off."
     if summary.too_long_count:
+        tasks_are = _subject(summary.too_long_count, "task")
         yield (
-            f"{summary.too_long_count} tasks are left out because they are longer than "
-            "max_prompt_tokens, or than the model's context allows."
+            f"{tasks_are} left out for being longer than max_prompt_tokens, or than the model's "
+            "context allows."
         )
     if summary.refused:
-        yield (
-            f"{summary.refused} tasks are left out by the model's chat template. {summary.refusal}"
-        )
+        tasks_are = _subject(summary.refused, "task")
+        yield f"{tasks_are} left out by the model's chat template. {summary.refusal}"
     if summary.unscored_teacher_replies:
         yield (
-            f"{summary.unscored_teacher_replies} of the teacher's replies are left out because "
-            "the rubric gave no verdict."
+            f"The rubric gave no verdict on {summary.unscored_teacher_replies:,} of the teacher's "
+            "replies. Those are left out."
         )
     if summary.reserved_turns:
-        yield (
-            f"{summary.reserved_turns} turns are left out because validation or held-out data has "
-            "the same prompt."
-        )
+        turns_are = _subject(summary.reserved_turns, "turn")
+        yield f"{turns_are} left out because validation or held-out data has the same prompt."
 
 
 def _about_reward(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
@@ -145,9 +144,8 @@ def _about_episodes(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
     unrecorded = sum(step.unrecorded_writes for step in steps)
 
     if reserved:
-        yield (
-            f"{reserved} groups were left out because validation or held-out data has their prompt."
-        )
+        groups_are = _subject(reserved, "group")
+        yield f"{groups_are} left out because validation or held-out data has the same prompt."
     if dropped:
         reasons = [step.drop_reason for step in steps if step.dropped]
         yield f"The environment dropped {dropped} of {episodes} episodes. {reasons[-1]}"
@@ -162,9 +160,10 @@ def _about_trainer(job: TrainingJob, summary: RunSummary) -> Iterator[str]:
     if summary.began_again:
         yield "This run began again after an upgrade, since tasks are now made in another way."
     if summary.rollouts == "server" and summary.constrained:
+        tasks_are = _subject(summary.constrained, "task")
         yield (
-            f"{summary.constrained} tasks have a schema or a forced call, to which a server's "
-            "rollouts are not held. Set rollouts to trainer if they should be."
+            f"{tasks_are} bound by a schema or a forced call, to which a server's rollouts are not "
+            "held. Set rollouts to trainer if they should be."
         )
     if summary.preflight:
         yield from summary.preflight.warnings

@@ -114,7 +114,7 @@ def test_an_own_loops_episodes_train_unless_stale_and_the_adapter_meets_the_gate
 
     run = app.get("/runs/1").json()
     assert (run["state"], run["summary"]["steps"]) == ("done", 3)
-    assert any("1 groups were left out" in notice for notice in run["notices"])
+    assert any("1 group is left out" in notice for notice in run["notices"])
     steps = [row["figures"] for row in run["history"] if row["step"]]
     assert steps[0]["reward"] == pytest.approx(
         sum(episode["reward"] for episode in first["episodes"]) / 6

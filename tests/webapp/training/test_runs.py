@@ -198,7 +198,7 @@ def test_a_forecast_says_what_a_run_would_take_and_what_is_wrong(project, api, s
     assert found["summary"]["estimate"]["seconds"] > 0
     for warning in (
         "Few labels",
-        "1 tasks are left out",
+        "1 task is left out",
         "fails the probe",
         "only 0 of 8",
         "is off",

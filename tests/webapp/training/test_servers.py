@@ -79,7 +79,7 @@ def test_schemas_keep_a_run_in_the_trainer_or_are_counted(project, engine, api, 
     with replica(engine, slots=3) as server:
         serve_by(project, server.url)
         assert finished_run(project, **LONG).summary["sampler"] == sampler
-    is_told = "4 tasks have a schema" in str(api.get("/runs/1").json()["notices"])
+    is_told = "4 tasks are bound" in str(api.get("/runs/1").json()["notices"])
     assert is_told == (sampler == "vLLM")
 
 
