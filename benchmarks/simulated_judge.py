@@ -42,6 +42,11 @@ class SimulatedJudge:
         """Return the chat response that gives each of the request's replies its points."""
         self.calls += 1
         case = json.loads(request["messages"][-1]["content"])
+        if "replies" not in case:
+            # The product also asks its judge to name problems. That call counts like any other.
+            message = {"role": "assistant", "refusal": "The simulated judge only ranks replies."}
+            return {"model": MODEL_NAME, "choices": [{"message": message}]}
+
         label = self._labels[case["conversation"][-1]["content"]]
         # As with a real judge at temperature 0, asking again does not mend a wrong score.
         rng = random.Random(digest(request["messages"]))

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.simulated_judge import SimulatedJudge, field_f1
 from learning.rewards.group_question import GroupQuestion
 from learning.rewards.judge_client import Judge
+from learning.rewards.judge_replies import JudgeReply
 from learning.rewards.terms import RankTerm
 from learning.types import Prompt, Task
 from webapp.demo.data import LabelledText
@@ -36,3 +37,10 @@ def test_a_fifth_of_the_scores_are_random_and_the_same_each_time():
     ranking = json.loads(response["choices"][0]["message"]["content"])
     assert 75 < sum(ranking[f"r{number}"] > 0 for number in range(1, 501)) < 125
     assert (judge.answer(request), judge.calls) == (response, 2)
+
+
+def test_a_question_that_is_no_ranking_is_refused_and_counted():
+    judge = SimulatedJudge([])
+    response = judge.answer({"messages": [{"role": "user", "content": '{"notes": ["Rude."]}'}]})
+    assert "only ranks" in JudgeReply.of(response).refusal
+    assert judge.calls == 1
