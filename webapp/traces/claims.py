@@ -17,7 +17,6 @@ from hashlib import blake2b
 from typing import TypeVar
 
 from django.db import OperationalError, connection, transaction
-from psycopg.errors import LockNotAvailable
 
 from webapp.projects.models import Project
 
@@ -26,6 +25,8 @@ _CLAIM = "INSERT INTO traces_claim SELECT unnest(%s::bigint[])"
 # This function does the same, but gives up after 50 ms.
 _CLAIM_SOON = "SELECT traces_claim_soon(%s::bigint[])"
 _RELEASE = "DELETE FROM traces_claim WHERE key = ANY(%s::bigint[])"
+# PostgreSQL's code for it, since importing psycopg would slow each start on SQLite.
+_LOCK_NOT_AVAILABLE = "55P03"
 _T = TypeVar("_T")
 
 
@@ -95,7 +96,7 @@ def claim(names: Iterable[str]) -> None:
         try:
             _execute(_CLAIM_SOON, new_keys)
         except OperationalError as error:
-            if isinstance(error.__cause__, LockNotAvailable):
+            if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
                 raise _NameInUse from error
             raise
     writer.held |= new_keys
