@@ -27,6 +27,7 @@ def _not_found(request: Request, error: Exception) -> Response:
 def create_app() -> Starlette:
     set_up_django()
     from webapp.gateway.routes import Gateway
+    from webapp.mcp_server.route import McpEndpoint
     from webapp.operations.monitoring import Monitor
     from webapp.traces.intake import Intake
     from webapp.traces.storing_processes import StoringProcesses
@@ -45,6 +46,7 @@ def create_app() -> Starlette:
             *gateway.routes,
             *intake.routes,
             *monitor.routes,
+            *McpEndpoint().routes,
             Mount("/static", static),
             Mount("", CollectAfterLargeRequests(django)),
         ],

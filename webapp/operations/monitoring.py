@@ -36,6 +36,7 @@ _ROUTES = {
     "/v1/traces": "otlp",
     "/v1/logs": "otlp",
     "/api/v1/feedback": "feedback",
+    "/mcp": "mcp",
 }
 
 

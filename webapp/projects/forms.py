@@ -33,7 +33,11 @@ class ProjectForm(forms.Form):
 
 class KeyForm(forms.Form):
     name = forms.CharField(max_length=60)
-    scopes = forms.MultipleChoiceField(choices=Scope.choices, widget=forms.CheckboxSelectMultiple)
+    scopes = forms.MultipleChoiceField(
+        choices=Scope.choices,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Read is for a coding agent. It opens only the MCP server, at /mcp.",
+    )
 
 
 class InvitationForm(forms.Form):

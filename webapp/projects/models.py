@@ -86,6 +86,7 @@ class Invitation(models.Model):
 class Scope(models.TextChoices):
     INGEST = "ingest"
     INFERENCE = "inference"
+    READ = "read"
     ADMIN = "admin"
 
 

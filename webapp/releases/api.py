@@ -202,7 +202,7 @@ def delete_candidate(request: KeyRequest, name: str) -> CandidateRemovedResponse
 @router.post(
     "/outcomes",
     response=OutcomeResponse,
-    auth=KeyAuth(*Scope),
+    auth=KeyAuth(Scope.INGEST, Scope.INFERENCE, Scope.ADMIN),
     openapi_extra=documented_body(OutcomeRecord),
 )
 def post_outcome(request: KeyRequest) -> OutcomeResponse:

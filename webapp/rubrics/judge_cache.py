@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from learning.rewards.judge_usage import Usage
 from learning.types.json_values import storable_text
+from webapp.rubrics.judge_allowance import current_allowance
 from webapp.rubrics.models import JudgeReply, JudgeSetting
 
 
@@ -15,6 +16,7 @@ class DatabaseJudgeCache:
     def __init__(self, setting: JudgeSetting) -> None:
         self._project = setting.project
         self._daily_tokens = setting.daily_tokens
+        self._allowance = current_allowance()
 
     def lookup(self, keys: list[str]) -> dict[str, str]:
         """Return the replies that are stored under any of the keys."""
@@ -23,6 +25,8 @@ class DatabaseJudgeCache:
 
     def is_budget_spent(self) -> bool:
         """Say whether the tokens of the day, in UTC, have been used."""
+        if self._allowance:
+            self._allowance.check()
         if self._daily_tokens is None:
             return False
 
@@ -34,6 +38,8 @@ class DatabaseJudgeCache:
     @transaction.atomic
     def record(self, replies: dict[str, str], usage: Usage) -> None:
         """Store replies by their keys, and add the calls' tokens to the day's usage."""
+        if self._allowance:
+            self._allowance.spent.add(usage)
         rows = [
             JudgeReply(project=self._project, key=key, text=storable_text(text))
             for key, text in replies.items()

@@ -13,6 +13,8 @@ from webapp.rubrics.findings import ProbeFindings, SuiteFindings, TrialFindings
 from webapp.rubrics.records import RolloutSample, TermMetrics
 
 ROLLOUT_GROUPS_KEPT = 20
+AGENT_AUTHOR = "an agent with "
+"""How the author of a trial begins if it came through MCP. No user's name has a space."""
 _SUITE_CHECKS_SEARCHED = 50
 
 
@@ -68,6 +70,11 @@ class Trial(Inspection):
     queue = JobQueue.JUDGING
     kind = "trial"
     heading = "Trial of this draft"
+
+    @property
+    def is_by_agent(self) -> bool:
+        """Say whether a coding agent asked for it, so that it may spend little and keep nothing."""
+        return self.author.startswith(AGENT_AUTHOR)
 
     @property
     def result(self) -> TrialFindings | None:

@@ -114,7 +114,7 @@ def export_traces(request: KeyRequest, format: str = "tracewheel") -> HttpRespon
 
 @router.post(
     "/feedback",
-    auth=KeyAuth(*Scope),
+    auth=KeyAuth(Scope.INGEST, Scope.INFERENCE, Scope.ADMIN),
     response=FeedbackResponse,
     openapi_extra=documented_body(FeedbackRecord),
 )

@@ -16,6 +16,7 @@ from tests.webapp.helpers import trace
 from webapp.api import api as ninja
 from webapp.asgi import create_app
 from webapp.gateway.routes import Gateway
+from webapp.mcp_server.route import McpEndpoint
 from webapp.operations.monitoring import Monitor
 from webapp.projects.actions import create_api_key, revoke_api_key
 from webapp.projects.models import User
@@ -193,7 +194,11 @@ def test_each_role_is_refused_what_is_above_it(addresses, project, api, judge, s
 
 @pytest.mark.parametrize(
     ("scope", "allowed"),
-    [("ingest", {"/traces", "/feedback", "/outcomes"}), ("inference", {"/feedback", "/outcomes"})],
+    [
+        ("ingest", {"/traces", "/feedback", "/outcomes"}),
+        ("inference", {"/feedback", "/outcomes"}),
+        ("read", set()),
+    ],
 )
 def test_a_narrow_key_may_only_send(project, api_with, scope, allowed):
     sender = api_with(create_api_key(project=project, name="app", scopes=[scope], actor="test"))
@@ -221,7 +226,7 @@ def test_the_routes_ahead_of_django_take_only_their_own_projects_key(
     other = new_api()
     session = {"Cookie": f"sessionid={signed_in('admin').cookies['sessionid'].value}"}
     gateway = Gateway()
-    bare = [*gateway.routes, *Intake().routes, *Monitor().routes]
+    bare = [*gateway.routes, *Intake().routes, *Monitor().routes, *McpEndpoint().routes]
     assert {route.path for route in create_app().routes} == {route.path for route in bare} | {
         "/static",
         "",

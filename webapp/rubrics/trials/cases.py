@@ -14,7 +14,7 @@ from webapp.traces.models import Split, Trace
 from webapp.traces.verdicts import as_label
 
 MOST_LABELS = 200
-_MOST_TURNS = 600
+MOST_TURNS = 600
 _FOLDS = 4
 
 
@@ -30,7 +30,9 @@ class LabelledCase:
     """The part of the cross-validation that the case belongs to."""
 
 
-def labelled_cases(project: Project, rubrics: list[Rubric]) -> list[LabelledCase]:
+def labelled_cases(
+    project: Project, rubrics: list[Rubric], most_turns: int = MOST_TURNS
+) -> list[LabelledCase]:
     """Return cases from the latest labels.
 
     No label is held out, since a rubric is tuned on these. None has shaped a judge of `rubrics`.
@@ -53,7 +55,7 @@ def labelled_cases(project: Project, rubrics: list[Rubric]) -> list[LabelledCase
             if not _has_any_query(case, seen_queries):
                 cases.append(case)
                 turn_count += len(case.answers)
-        if turn_count >= _MOST_TURNS:
+        if turn_count >= most_turns:
             break
     return cases
 

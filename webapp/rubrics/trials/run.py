@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from learning.datasets.task_ids import prompt_part_of
+from learning.datasets.task_ids import prompt_id, prompt_part_of
 from learning.errors import UserError
 from learning.rewards.grader import Grade
 from learning.rewards.score import Score
 from learning.rewards.terms import JudgeTerm, LearnedTerm, RankTerm, Rubric, Term
 from learning.types import Task
 from webapp.core.jobs import State
-from webapp.projects.models import Project
+from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.rubrics.assessing import assess_turns, grade_turns
 from webapp.rubrics.calibration_warnings import store_calibration
 from webapp.rubrics.findings import CalibrationRow, TrialFindings, TrialVerdict
 from webapp.rubrics.from_labels import reviewer_sources
 from webapp.rubrics.grading import build_grader, new_embedder, training_tasks
+from webapp.rubrics.judge_allowance import judge_allowance
 from webapp.rubrics.models import ROLLOUT_GROUPS_KEPT, Trial, current_rubric
 from webapp.rubrics.trials.calibration import (
     VERDICTS_LISTED,
@@ -24,11 +25,16 @@ from webapp.rubrics.trials.calibration import (
     rank_calibration_row,
     verdict_name,
 )
-from webapp.rubrics.trials.cases import LabelledCase, labelled_cases
+from webapp.rubrics.trials.cases import MOST_TURNS, LabelledCase, labelled_cases
 from webapp.rubrics.trials.reversals import find_reversal
+from webapp.traces.models import Split
 
 if TYPE_CHECKING:
     from learning.rewards.reward_model.types import Embed
+
+AGENT_JUDGE_CALLS = 400
+AGENT_JUDGE_TOKENS = 500_000
+_AGENT_TURNS = 100
 
 _CaseGrades = list[dict[int, Grade]]
 """Each case's grades, by turn."""
@@ -43,12 +49,25 @@ class _Grades:
 
 def run_trial(job: Trial) -> None:
     """Try the job's draft beside the rubric in use, and end the job with the findings."""
+    if job.is_by_agent:
+        with judge_allowance(calls=AGENT_JUDGE_CALLS, tokens=AGENT_JUDGE_TOKENS):
+            _try_draft(job, most_turns=_AGENT_TURNS)
+    else:
+        _try_draft(job, most_turns=MOST_TURNS)
+
+
+def _try_draft(job: Trial, *, most_turns: int) -> None:
     project = job.project
     draft = job.rubric
     saved = current_rubric(project).rubric
     tasks = training_tasks(project)
-    cases = labelled_cases(project, [draft, saved])
+    cases = labelled_cases(project, [draft, saved], most_turns)
     groups = list(project.rollout_groups.all()[:ROLLOUT_GROUPS_KEPT])
+    if job.is_by_agent:
+        # With drafts made for it, an agent could read a held-out prompt's answer from the counts.
+        held_out = reserved_prompt_ids(project, Split.VALIDATION)
+        cases = [case for case in cases if case.answers[max(case.answers)].task.id not in held_out]
+        groups = [group for group in groups if prompt_id(group.messages) not in held_out]
     if not cases and not groups:
         raise UserError("There is nothing to try it on: review some conversations first.")
 
@@ -65,7 +84,7 @@ def run_trial(job: Trial) -> None:
     findings = TrialFindings(
         label_count=len(cases),
         label_sources=reviewer_sources(project),
-        calibrations=_calibrate(project, draft, cases, grades),
+        calibrations=_calibrate(job, cases, grades),
         change_count=len(changed_verdicts),
         changed_verdicts=changed_verdicts[:VERDICTS_LISTED],
     )
@@ -158,15 +177,14 @@ def _tasks_apart_from(cases: list[LabelledCase], tasks: list[Task]) -> list[Task
     ]
 
 
-def _calibrate(
-    project: Project, draft: Rubric, cases: list[LabelledCase], grades: _Grades
-) -> list[CalibrationRow]:
+def _calibrate(job: Trial, cases: list[LabelledCase], grades: _Grades) -> list[CalibrationRow]:
     """Measure the whole draft and then each term, and store each term's result for other pages."""
+    project = job.project
     whole_rubric = calibration_row(cases, _case_scores(grades.draft))
     whole_rubric.term = None
     rows = [whole_rubric]
 
-    for term in draft.terms:
+    for term in job.rubric.terms:
         if isinstance(term, RankTerm):
             row = rank_calibration_row(project, term)
         else:
@@ -176,7 +194,7 @@ def _calibrate(
         if isinstance(term, JudgeTerm) and term.examples:
             scores = _case_scores(grades.draft_without_examples, term)
             row.without_examples = calibration_row(cases, scores)
-        if row.auc is not None:
+        if row.auc is not None and not job.is_by_agent:
             store_calibration(project=project, term=term, row=row)
         rows.append(row)
     return rows
