@@ -91,6 +91,7 @@ def _postgresql(url: str) -> dict[str, Any]:
         database = dict(dj_database_url.parse(url, conn_health_checks=True))
     except ValueError as error:
         raise UserError("DATABASE_URL is not a valid URL: percent-encode its password.") from error
+    database["ENGINE"] = "webapp.core.postgresql"
     options: Any = database.setdefault("OPTIONS", {})
     options.setdefault("connect_timeout", 5)
     # A pool waits ever longer between attempts, unless it is made to begin again.

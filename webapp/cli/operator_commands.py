@@ -46,6 +46,13 @@ def scheduler() -> None:
 
 
 @click.command()
+def migrate() -> None:
+    """Bring the database up to date. Processes that start meanwhile wait for it."""
+    bootstrap.prepare()
+    click.echo("The database is up to date.")
+
+
+@click.command()
 def doctor() -> None:
     """Check the installation, and say how to mend what is wrong."""
     bootstrap.set_up_django()
@@ -111,4 +118,4 @@ def restore(file: Path) -> None:
     click.echo(f"Restored {restore_backup(file)}.")
 
 
-OPERATOR_COMMANDS = [web, worker, scheduler, doctor, vllm_command, backup, restore]
+OPERATOR_COMMANDS = [web, worker, scheduler, migrate, doctor, vllm_command, backup, restore]

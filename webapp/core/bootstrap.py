@@ -53,12 +53,11 @@ def migration_lock() -> Iterator[None]:
         if connection.vendor != "postgresql":
             yield
             return
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
-            try:
-                yield
-            finally:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [_MIGRATION_LOCK])
+        # An installation on SQLite need not spend the time to import psycopg.
+        from webapp.core.postgresql.locks import long_lock
+
+        with long_lock(_MIGRATION_LOCK):
+            yield
 
 
 def migrate() -> None:

@@ -38,20 +38,20 @@ def _execute(sql: str, parameters: Sequence[Any] = ()) -> list[int]:
 @contextmanager
 def lock_timeout(seconds: int) -> Iterator[None]:
     """Limit how long a statement waits for a lock. Use this outside a transaction."""
+    if not _on_sqlite():
+        # An installation on SQLite need not spend the time to import psycopg.
+        from webapp.core.postgresql.locks import local_lock_timeout
+
+        with local_lock_timeout(1000 * seconds):
+            yield
+        return
+
     usual_seconds = connection.settings_dict["OPTIONS"].get("timeout", 0)
-    _set_lock_timeout(seconds)
+    _execute(f"PRAGMA busy_timeout = {1000 * seconds}")
     try:
         yield
     finally:
-        _set_lock_timeout(usual_seconds)
-
-
-def _set_lock_timeout(seconds: int) -> None:
-    milliseconds = 1000 * seconds
-    if _on_sqlite():
-        _execute(f"PRAGMA busy_timeout = {milliseconds}")
-    else:
-        _execute(f"SET lock_timeout = {milliseconds}")
+        _execute(f"PRAGMA busy_timeout = {1000 * usual_seconds}")
 
 
 @contextmanager
