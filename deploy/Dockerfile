@@ -1,6 +1,11 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile .
 FROM python:3.12-slim
 
+# torch compiles the trainer's layers at run time.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends g++ \
+ && rm -rf /var/lib/apt/lists/*
+
 # PyPI's torch has CUDA. With no GPU, https://download.pytorch.org/whl/cpu saves gigabytes.
 ARG TORCH_INDEX=
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1

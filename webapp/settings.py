@@ -25,6 +25,7 @@ BASE_MODEL = _CONFIGURATION.base_model
 EMBEDDER = _CONFIGURATION.embedder
 ENTAILMENT_MODEL = _CONFIGURATION.entailment_model
 UPSTREAM = _CONFIGURATION.upstream.rstrip("/")
+UPSTREAM_REPLICAS = _CONFIGURATION.upstream_replicas
 
 JUDGE_URL = _CONFIGURATION.judge_url
 JUDGE_MODEL = _CONFIGURATION.judge_model
@@ -34,6 +35,7 @@ OIDC_ISSUER = _CONFIGURATION.oidc_issuer
 OIDC_CLIENT_ID = _CONFIGURATION.oidc_client_id
 OIDC_CLIENT_SECRET = _CONFIGURATION.oidc_client_secret
 METRICS_TOKEN = _CONFIGURATION.metrics_token
+ALIVE_FILE = _CONFIGURATION.alive_file
 REFUSE_WHEN_DISK_FULL = _CONFIGURATION.when_disk_full == "refuse"
 
 # Read here, so that a mistake in the list stops the start and not a later request.

@@ -77,7 +77,8 @@ def doctor() -> None:
 @click.argument("model")
 @click.option("--rank", type=click.IntRange(1, 256), default=16, show_default=True)
 @click.option("--flags", is_flag=True, help="Print only what the compose file's VLLM_FLAGS takes.")
-def vllm_command(model: str, rank: int, flags: bool) -> None:
+@click.option("--port", type=click.IntRange(1, 65535), help="Else the upstream's port, or 8001.")
+def vllm_command(model: str, rank: int, flags: bool, port: int | None) -> None:
     """Print the command that starts vLLM for a base model."""
     bootstrap.set_up_django()
     from learning.clients.vllm.serve_command import model_flags
@@ -88,11 +89,13 @@ def vllm_command(model: str, rank: int, flags: bool) -> None:
         store_tool_template(model, load_base_info(model).chat.tool_template)
     except UserError as error:
         click.echo(f"{error} These flags go by its name alone.", err=True)
-    launch = launch_for(model, rank=rank)
+    launch = launch_for(model, rank=rank, port=port)
     if not launch.knows_tool_parser:
         click.echo("Its tool parser is not known: look it up in vLLM's manual.", err=True)
     if flags:
         groups = model_flags(model, rank=rank, tool_template=served_tool_template(model))
+        if port:
+            groups.append(["--port", str(port)])
         click.echo(" ".join(shlex.join(group) for group in groups))
     else:
         click.echo(launch.command)

@@ -37,6 +37,7 @@ class Configuration(BaseSettings):
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     entailment_model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     upstream: str = ""
+    upstream_replicas: Annotated[list[str], NoDecode] = Field(default_factory=list)
 
     judge_url: str = ""
     judge_model: str = ""
@@ -48,6 +49,7 @@ class Configuration(BaseSettings):
 
     when_disk_full: Annotated[Literal["serve", "refuse"], _AnyCase] = "serve"
     metrics_token: str = ""
+    alive_file: Path | None = None
     log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
     log_level: Annotated[Literal["warning", "info", "error"], _AnyCase] = "warning"
 
@@ -60,6 +62,25 @@ class Configuration(BaseSettings):
         if any(re.search(r"[/\s]", host) for host in hosts):
             raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
         return hosts
+
+    @field_validator("upstream_replicas", mode="before")
+    @classmethod
+    def _split_replicas(cls, value: str | list[str]) -> list[str]:
+        if isinstance(value, list):
+            return value
+        urls = [url.rstrip("/") for url in value.replace(",", " ").split()]
+        if not all(re.fullmatch(r"https?://[^/@?#]+(/[^?#]*)?/v1", url) for url in urls):
+            raise UserError(
+                "TRACEWHEEL_UPSTREAM_REPLICAS takes http(s) URLs between commas. Each must end in "
+                "/v1, and hold no password."
+            )
+        return urls
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.upstream_replicas and self.upstream.rstrip("/") not in self.upstream_replicas:
+            raise UserError("Set TRACEWHEEL_UPSTREAM to one of TRACEWHEEL_UPSTREAM_REPLICAS.")
+        return self
 
     @model_validator(mode="after")
     def _check_pairs(self) -> Self:

@@ -55,7 +55,7 @@ def _trust_fields(url: str) -> dict[str, Any]:
 
     The operator's own server is trusted, and gets its key. Any other must pass the address guard.
     """
-    if url and url == settings.UPSTREAM:
+    if url and url in (settings.UPSTREAM, *settings.UPSTREAM_REPLICAS):
         return {"trusted": True, "key_variable": UPSTREAM_KEY}
     check_url(url)
     return {}

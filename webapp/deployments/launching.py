@@ -33,7 +33,9 @@ class Launch:
         return shlex.join(["tracewheel", "vllm-command", self.model])
 
 
-def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> Launch:
+def launch_for(
+    model: str, endpoint: Endpoint | None = None, rank: int = 1, port: int | None = None
+) -> Launch:
     """Return the command for a model, which admits adapters of at least this rank.
 
     With an `endpoint`, the command is for its first replica, and admits all its adapters.
@@ -50,7 +52,7 @@ def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> L
     parsers = parsers_for(model)
     return Launch(
         model=model,
-        command=serve_command(model, url=url, rank=rank, tool_template=template),
+        command=serve_command(model, url=url, rank=rank, tool_template=template, port=port),
         listens_on_every_interface=listens_on_every_interface(url),
         knows_tool_parser=bool(parsers.tool),
         lacks_tool_template=parsers.needs_tool_template and not template,

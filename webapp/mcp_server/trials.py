@@ -9,7 +9,8 @@ from pydantic import Field, SkipValidation
 
 from learning.errors import UserError
 from learning.formats.validation import read_as
-from learning.rewards.terms import Rubric, Term, WebhookTerm
+from learning.rewards.schema_cost import cost_error
+from learning.rewards.terms import CheckTerm, Rubric, Term, WebhookTerm
 from learning.types.json_values import storable
 from webapp.core.jobs import ACTIVE
 from webapp.mcp_server.results import (
@@ -29,7 +30,6 @@ from webapp.mcp_server.rubrics import HIDDEN_URL
 from webapp.mcp_server.visibility import hidden_ids
 from webapp.projects.actions import audit
 from webapp.projects.models import ApiKey, Project
-from webapp.rubrics.actions import check_schemas
 from webapp.rubrics.findings import CalibrationRow, TrialFindings, TrialVerdict, VerdictCounts
 from webapp.rubrics.models import AGENT_AUTHOR, Trial, current_rubric
 
@@ -98,7 +98,10 @@ def try_rubric(
     """
     key = key_of(context)
     draft = read_as(Rubric, {"terms": storable(terms, set())})
-    check_schemas(draft)
+    for term in draft.terms:
+        schema = term.json_schema if isinstance(term, CheckTerm) else None
+        if schema and (error := cost_error(schema)):
+            raise UserError(f"The JSON schema of {term.name} cannot be used: {error}.")
     draft = _with_saved_webhooks(key.project, draft)
     if validate_only:
         return TrialView(trial_id=None, state="valid", trials_left_today=_trials_left(key.project))

@@ -47,7 +47,7 @@ def save_rubric(
         )
     for url in rubric.webhook_urls:
         check_url(url)
-    check_schemas(rubric)
+    _check_schemas(rubric)
 
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
@@ -59,7 +59,7 @@ def save_rubric(
     return version
 
 
-def check_schemas(rubric: Rubric) -> None:
+def _check_schemas(rubric: Rubric) -> None:
     """Refuse a schema that is too costly. The term's own checks cannot: stored ones must open."""
     for term in rubric.terms:
         schema = term.json_schema if isinstance(term, CheckTerm) else None

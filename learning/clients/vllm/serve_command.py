@@ -31,10 +31,15 @@ def model_flags(model: str, *, rank: int = 1, tool_template: str = "") -> list[l
     return [group for group in groups if group]
 
 
-def serve_command(model: str, *, url: str = "", rank: int = 1, tool_template: str = "") -> str:
-    """Return the command for a shell. `url` is the address at which the server is expected."""
+def serve_command(
+    model: str, *, url: str = "", rank: int = 1, tool_template: str = "", port: int | None = None
+) -> str:
+    """Return the command for a shell.
+
+    `url` is the address at which the server is expected. `port` takes the place of its port.
+    """
     groups = [
-        ["vllm", "serve", model, *_address_flags(url or _LOCAL_SERVER)],
+        ["vllm", "serve", model, *_address_flags(url or _LOCAL_SERVER, port)],
         ["--max-model-len", "auto", "--scheduling-policy", "priority"],
         ["--enable-lora", "--max-loras", str(ADAPTERS_AT_ONCE)],
         *model_flags(model, rank=rank, tool_template=tool_template),
@@ -48,12 +53,12 @@ def listens_on_every_interface(url: str) -> bool:
     return urlsplit(url or _LOCAL_SERVER).hostname not in ("127.0.0.1", "localhost")
 
 
-def _address_flags(url: str) -> list[str]:
+def _address_flags(url: str, chosen_port: int | None) -> list[str]:
     flags = []
     if not listens_on_every_interface(url):
         flags += ["--host", "127.0.0.1"]
 
-    port = urlsplit(url).netloc.rpartition(":")[2]
+    port = str(chosen_port or urlsplit(url).netloc.rpartition(":")[2])
     if port.isdecimal():
         flags += ["--port", port]
     return flags

@@ -68,6 +68,13 @@ def test_the_command_line_writes_the_tool_template_that_the_page_then_names(
     assert command.endswith(f"--chat-template {template}")
 
 
+def test_the_command_line_takes_a_port(tiny_model, settings, tmp_path):
+    settings.HOME = tmp_path
+    for options in ([], ["--flags"]):
+        words = CliRunner().invoke(vllm_command, [tiny_model, "--port", "9000", *options]).stdout
+        assert re.findall(r"--port (\d+)", words) == ["9000"]
+
+
 def test_the_compose_file_starts_vllm_with_the_printed_flags():
     lines = (DEPLOY / "example.env").read_text().splitlines()
     variables = dict(line.split("=", 1) for line in lines if re.match(r"\w+=", line))
