@@ -75,10 +75,12 @@ def _answers_a_held_out_prompt(project: Project, trace: Trace) -> bool:
         return False
 
     # Whatever shares a later prompt shares the first, whose words narrow the search.
-    lookalikes = TraceFilter(q=_search_words(trace, before=min(labelled)), split="held-out")
-    for batch in _batches(matching_pks(project, lookalikes)):
-        held_out = project.traces.filter(pk__in=batch)
-        for messages in held_out.values_list("messages", flat=True):
+    words = _search_words(trace, before=min(labelled))
+    lookalikes = project.traces.values_list("messages", flat=True)
+    if words:
+        lookalikes = lookalikes.filter(first_question=trace.first_question)
+    for batch in _batches(matching_pks(project, TraceFilter(q=words, split="held-out"))):
+        for messages in lookalikes.filter(pk__in=batch):
             if not set(labelled.values()).isdisjoint(prompt_ids(messages).values()):
                 return True
     return False

@@ -135,6 +135,24 @@ def test_a_right_guess_is_answered_like_a_wrong_one(planted, agent):
     assert agent.call("search_traces", label="bad", limit=1)["next_cursor"] is None
 
 
+def test_a_conversation_that_only_opens_like_a_held_out_one_is_shown(agent, project):
+    def conversation(trace_id, split, question, **label):
+        opening = trace("Hi", "How can I help?")["messages"]
+        messages = opening + trace(question, "Done.")["messages"][1:]
+        labels = [{"verdict": "good", "source": "reviewer", **label}]
+        return {"id": trace_id, "split": split, "messages": messages, "labels": labels}
+
+    store(
+        project,
+        conversation("secret", "held-out", "Cancel order 1."),
+        conversation("same-throughout", "validation", "Cancel order 1."),
+        conversation("label-on-the-opening", "train", "Cancel order 2.", turn=2),
+        conversation("own-turn", "train", "Cancel order 3.", turn=4),
+        conversation("own-ending", "validation", "Cancel order 4."),
+    )
+    assert ids(agent.call("search_traces")) == ["own-ending", "own-turn"]
+
+
 def test_a_label_that_was_shown_can_no_longer_move_to_held_out(agent, project):
     store(project, labelled("seen", PLAIN, "train"), trace(id="bare", split="train"))
     project.traces.update(split_fixed=False)
