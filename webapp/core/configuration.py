@@ -63,6 +63,15 @@ class Configuration(BaseSettings):
             raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
         return hosts
 
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        for first, second in (("judge_url", "judge_model"), ("oidc_issuer", "oidc_client_id")):
+            if bool(getattr(self, first)) != bool(getattr(self, second)):
+                raise UserError(
+                    f"Set both {_variable_for(first)} and {_variable_for(second)}, or neither."
+                )
+        return self
+
     @field_validator("upstream_replicas", mode="before")
     @classmethod
     def _split_replicas(cls, value: str | list[str]) -> list[str]:
@@ -80,15 +89,6 @@ class Configuration(BaseSettings):
     def _check_replicas(self) -> Self:
         if self.upstream_replicas and self.upstream.rstrip("/") not in self.upstream_replicas:
             raise UserError("Set TRACEWHEEL_UPSTREAM to one of TRACEWHEEL_UPSTREAM_REPLICAS.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_pairs(self) -> Self:
-        for first, second in (("judge_url", "judge_model"), ("oidc_issuer", "oidc_client_id")):
-            if bool(getattr(self, first)) != bool(getattr(self, second)):
-                raise UserError(
-                    f"Set both {_variable_for(first)} and {_variable_for(second)}, or neither."
-                )
         return self
 
 

@@ -1,6 +1,5 @@
 """Shows that the workers and the scheduler are alive."""
 
-import logging
 import os
 import socket
 import threading
@@ -9,16 +8,13 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from celery.signals import beat_init, worker_ready
-from django.conf import settings
+from celery.signals import worker_ready
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 
 from webapp.core.periodic import periodic
 from webapp.operations.models import Process
 from webapp.operations.status import PULSE_SECONDS, SCHEDULER, note_alive
-
-logger = logging.getLogger(__name__)
 
 
 @periodic
@@ -41,22 +37,3 @@ def start_pulse(sender: Any, **_: object) -> None:
             time.sleep(PULSE_SECONDS)
 
     threading.Thread(target=pulse, daemon=True).start()
-
-
-@worker_ready.connect
-@beat_init.connect
-def keep_touching_alive_file(**_: object) -> None:
-    """Give a supervisor's probe a sign of life that an outage of the database does not stop."""
-    file = settings.ALIVE_FILE
-    if file is None:
-        return
-
-    def touch() -> None:
-        while True:
-            try:
-                file.touch()
-            except OSError as error:
-                logger.warning("Cannot touch TRACEWHEEL_ALIVE_FILE: %s", error)
-            time.sleep(PULSE_SECONDS)
-
-    threading.Thread(target=touch, daemon=True).start()

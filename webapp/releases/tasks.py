@@ -8,6 +8,7 @@ from webapp.celery import app
 from webapp.core.periodic import periodic
 from webapp.deployments.models import Replica
 from webapp.deployments.reconciler import reconcile
+from webapp.deployments.upstream_replicas import register_upstream_replicas
 from webapp.releases import actions
 from webapp.releases.models import Release
 from webapp.releases.status import OPEN, Status
@@ -22,6 +23,11 @@ def check_replica(pk: int) -> None:
     for replica in Replica.objects.filter(pk=pk).select_related("endpoint"):
         wanted = actions.wanted_candidates(replica.endpoint.project_id)
         reconcile(replica, wanted)
+
+
+@periodic
+def register_replicas() -> None:
+    register_upstream_replicas()
 
 
 @periodic

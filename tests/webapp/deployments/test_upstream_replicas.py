@@ -4,7 +4,7 @@ from learning.errors import UserError
 from webapp.core.configuration import read_configuration
 from webapp.deployments.actions import UPSTREAM_KEY
 from webapp.deployments.targets import Target
-from webapp.deployments.tasks import register_upstream_replicas
+from webapp.deployments.upstream_replicas import register_upstream_replicas
 from webapp.onboarding.actions import start_project
 
 # Nothing calls these.

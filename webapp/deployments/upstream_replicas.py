@@ -3,7 +3,6 @@
 from django.conf import settings
 from django.db import transaction
 
-from webapp.core.periodic import periodic
 from webapp.deployments.actions import UPSTREAM_KEY
 from webapp.deployments.models import Endpoint, Replica
 from webapp.projects.actions import audit
@@ -12,7 +11,6 @@ _ACTOR = "TRACEWHEEL_UPSTREAM_REPLICAS"
 _OPERATORS = {"trusted": True, "key_variable": UPSTREAM_KEY}
 
 
-@periodic
 def register_upstream_replicas() -> None:
     """Give each deployment that has one of the listed servers all of them."""
     urls = settings.UPSTREAM_REPLICAS
