@@ -1,4 +1,4 @@
-"""The two Celery tasks behind every kind of job."""
+"""The two Celery tasks behind every kind of job, and the start of a process's alive file."""
 
 import logging
 
