@@ -103,6 +103,7 @@ class Invitation(models.Model):
 class Scope(models.TextChoices):
     INGEST = "ingest"
     INFERENCE = "inference"
+    READ = "read"
     ADMIN = "admin"
 
 
