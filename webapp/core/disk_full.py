@@ -1,7 +1,7 @@
-"""Tells every process that the data folder's disk is full, and how many calls that has cost.
+"""Tells every process that a data folder's disk is full, and how many calls that has cost.
 
 A full disk takes no bytes, but it nearly always takes an empty file. So each count is kept in a
-file's name, where it also outlives its process.
+file's name, where it also outlives its process. Other folders' counts come from `peers`.
 """
 
 import fcntl
@@ -9,7 +9,7 @@ import os
 import tempfile
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +17,12 @@ from django import template
 from django.conf import settings
 from django.db import connection
 
+from webapp.core import peers
+
 register = template.Library()
 
 _PROBE_BYTES = 64 << 10
+_WAIT_FOR_PEERS_SECONDS = 2
 
 
 def has_room() -> bool:
@@ -76,9 +79,9 @@ class Tally:
         self._file = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class DiskState:
-    """What a full disk means for the gateway's calls, in all web processes."""
+    """What full or vanished disks mean for the gateway's calls."""
 
     is_full: bool
     held_calls: int
@@ -86,10 +89,33 @@ class DiskState:
     lost_calls: int
     """The calls that were answered and will never be stored, since an admin last dismissed them."""
     refuses_calls: bool
+    full_hosts: list[str] = field(default_factory=list)
+    """The other machines whose folders are full."""
+    stranded_calls: int = 0
+    """The calls that waited in a folder when its last web process was last heard from."""
+    stranded_hosts: list[str] = field(default_factory=list)
 
 
 @register.simple_tag
 def disk_state() -> DiskState:
+    """Return the state of all web processes' folders together."""
+    state = own_disk_state()
+    for report in peers.reports():
+        state.lost_calls += report.lost_calls
+        if report.is_gone:
+            state.lost_calls += report.held_calls
+            if report.overdue_calls:
+                state.stranded_calls += report.overdue_calls
+                state.stranded_hosts.append(report.host)
+        else:
+            state.held_calls += report.held_calls
+            if report.is_full:
+                state.is_full = True
+                state.full_hosts.append(report.host)
+    return state
+
+
+def own_disk_state() -> DiskState:
     held_files, lost_files = _tally_files()
     return DiskState(
         is_full=not has_room(),
@@ -100,7 +126,13 @@ def disk_state() -> DiskState:
 
 
 def dismiss_lost_calls() -> None:
-    """Start counting lost calls again from zero."""
+    """Start counting lost and stranded calls again from zero, in every folder."""
+    with peers.asking("dismiss", seconds=_WAIT_FOR_PEERS_SECONDS):
+        dismiss_lost_calls_here()
+    peers.forget([report for report in peers.reports() if report.is_gone])
+
+
+def dismiss_lost_calls_here() -> None:
     _, lost_files = _tally_files()
     for file in lost_files:
         file.unlink(missing_ok=True)

@@ -6,8 +6,18 @@ from contextlib import suppress
 
 from django.conf import settings
 
+from webapp.core import peers
+
+_WAIT_FOR_PEERS_SECONDS = 2
+
 
 def mark_changed() -> None:
+    """Stamp the folder of every web process. Calls that begin after this get the new routing."""
+    mark_changed_here()
+    peers.ask("routing", seconds=_WAIT_FOR_PEERS_SECONDS)
+
+
+def mark_changed_here() -> None:
     file = settings.HOME / "changed"
     # The gateway also polls, so a failure here only delays it.
     with suppress(OSError):

@@ -11,12 +11,17 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 
+from webapp.core import peers
+
 _LARGEST_FILE = 4 << 20
+_OVERDUE_SECONDS = 2
+_WORKER_MARK = "worker.lock"
 _READER_WAITS_SECONDS = 5
 wanted_now = threading.Event()
 """Set by a reader, so that this process stores what it has at once."""
@@ -46,6 +51,70 @@ def backlog_seconds() -> float:
     """Return how long the oldest call has waited."""
     files = waiting()
     return age_of(files[0]) if files else 0
+
+
+def longest_backlog_seconds() -> float:
+    """Return how long the oldest call has waited, in the folder of any living web process."""
+    elsewhere = [report.backlog_seconds for report in peers.reports() if not report.is_gone]
+    return max([backlog_seconds(), *elsewhere])
+
+
+def overdue_calls() -> int:
+    """Count the calls that have waited for longer than any does while all is well."""
+    return count_calls([file for file in waiting() if age_of(file) > _OVERDUE_SECONDS])
+
+
+def count_calls(files: list[Path]) -> int:
+    count = 0
+    for file in files:
+        with suppress(FileNotFoundError):
+            count += _calls_in(file, file.stat().st_size)
+    return count
+
+
+@lru_cache(maxsize=1 << 16)
+def _calls_in(file: Path, size: int) -> int:
+    """Count a file's lines, but for shadow replies. With `size`, a file that grows is reread."""
+    lines = file.read_bytes().split(b"\n")[:-1]
+    headers = [line.partition(b"\t")[0] for line in lines]
+    return sum(b'"call":' in header for header in headers)
+
+
+@contextmanager
+def attended_by_worker() -> Iterator[None]:
+    """Show the web processes, for as long as the block runs, that a worker stores their calls."""
+    _folder().mkdir(exist_ok=True)
+    with (_folder() / _WORKER_MARK).open("a+b") as mark:
+        fcntl.flock(mark, fcntl.LOCK_SH)
+        yield
+
+
+def has_worker() -> bool:
+    """Say whether a living worker can see this folder."""
+    try:
+        with (_folder() / _WORKER_MARK).open("r+b") as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A child process that is being started shares the lock, which closing would not free.
+            fcntl.flock(mark, fcntl.LOCK_UN)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def add_file(name: str, content: bytes) -> None:
+    """Put a whole file from another spool into this one, unless it is here already."""
+    file = _folder() / Path(name).name
+    if file.exists():
+        return
+    _folder().mkdir(exist_ok=True)
+    draft = _folder() / f".{uuid.uuid4().hex}"
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        make_durable([draft])
+        draft.rename(file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Writer:
@@ -131,8 +200,23 @@ def make_durable(files: list[Path]) -> None:
             os.fsync(opened.fileno())
 
 
+def may_have_calls() -> bool:
+    """Say, without waiting, whether any web process may have calls that are not stored yet."""
+    return peers.are_possible() or bool(waiting())
+
+
 def wait_for_earlier_calls() -> None:
-    """Wait until the spooled calls are stored, unless they are a backlog that would slow pages."""
+    """Wait until the calls that any web process has answered are stored."""
+    with peers.asking("calls", seconds=_READER_WAITS_SECONDS):
+        wait_for_calls_here()
+
+
+def wait_for_calls_elsewhere() -> None:
+    peers.ask("calls", seconds=_READER_WAITS_SECONDS)
+
+
+def wait_for_calls_here() -> None:
+    """Wait until this folder's calls are stored, but not for a backlog, which would slow pages."""
     if files := waiting():
         deadline = time.monotonic() + _READER_WAITS_SECONDS - max(0, age_of(files[0]))
         wanted_now.set()

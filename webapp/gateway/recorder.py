@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 _ROTATE_SECONDS = 0.1
 _WORKER_POLL_SECONDS = _ROTATE_SECONDS / 4
 _RETRY_SECONDS = 1
-_STOP_SECONDS = 2
+# Kubernetes kills a pod 30 seconds after its SIGTERM, and the handover needs some of those.
+_DRAIN_SECONDS = 15
 # A worker stores calls without slowing the gateway, so the web process gives it a head start.
 _WORKER_HEAD_START_SECONDS = 1
 _DIRECT_STORE_SECONDS = 4
@@ -70,8 +71,14 @@ def _store_lines(lines: Iterable[bytes]) -> None:
             logger.exception("A shadow reply could not be read")
 
 
-def store_spooled(older_than: float = 0) -> None:
-    """Store the calls in the spool's waiting files that are at least so many seconds old."""
+def store_spooled() -> None:
+    """Store the calls that wait in this folder, and have other folders' processes store theirs."""
+    _store_files()
+    spool.wait_for_calls_elsewhere()
+
+
+def _store_files(older_than: float = 0) -> None:
+    """Store the calls in this spool's waiting files that are at least so many seconds old."""
     for file in spool.waiting():
         if not older_than or spool.age_of(file) >= older_than:
             with spool.taken(file) as lines:
@@ -82,11 +89,13 @@ def store_forever() -> None:
     """Keep storing spooled calls. A worker runs this in a thread."""
     while True:
         try:
-            store_spooled()
+            with spool.attended_by_worker():
+                while True:
+                    _store_files()
+                    time.sleep(_WORKER_POLL_SECONDS)
         except Exception:  # The web process tries too, and logs the cause.
             connection.close()
             time.sleep(_RETRY_SECONDS)
-        time.sleep(_WORKER_POLL_SECONDS)
 
 
 def _store_directly(line: bytes) -> None:
@@ -159,11 +168,16 @@ class Recorder:
         """Stop the threads, after a last try at storing what is in the spool."""
         self._stopping.set()
         spool.wanted_now.set()
+        deadline = time.monotonic() + _DRAIN_SECONDS
         for thread in self._threads:
-            thread.join(_STOP_SECONDS)
+            thread.join(max(0, deadline - time.monotonic()))
         with suppress(OSError):
             self.held.hand_over(self._append_all)
         self.held.give_up()
+        self._writer.let_go()
+
+        if files := spool.waiting():
+            spool.make_durable(files[-_LATEST_FILES_TO_SYNC:])
 
     def _rotate_files(self) -> None:
         """Keep closing the spool's current file, so that its calls can be stored."""
@@ -180,17 +194,20 @@ class Recorder:
         """Keep storing the calls that workers have left, or all of them when they are wanted."""
         stopping = False
         while not stopping:
-            wanted_now = spool.wanted_now.wait(_WORKER_HEAD_START_SECONDS / 2)
+            # With no worker on this folder, a call is only on this disk until it is stored here.
+            has_worker = spool.has_worker()
+            seconds = _WORKER_HEAD_START_SECONDS / 2 if has_worker else _ROTATE_SECONDS
+            wanted_now = spool.wanted_now.wait(seconds)
             spool.wanted_now.clear()
             stopping = self._stopping.is_set()
 
             min_age = _WORKER_HEAD_START_SECONDS
-            if wanted_now or stopping:
+            if wanted_now or stopping or not has_worker:
                 self._writer.let_go()
                 min_age = 0
             try:
                 self._recover()
-                store_spooled(older_than=min_age)
+                _store_files(older_than=min_age)
             except Exception as error:  # The thread must outlive anything.
                 self._wait_after_failure(error)
             else:

@@ -24,6 +24,7 @@ from learning.types.json_values import dump_json, parse_request, storable_text
 from webapp.deployments.serving import without_streaming
 from webapp.gateway.calls import GatewayCall, GatewayRequest
 from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
+from webapp.gateway.peer_service import PeerService
 from webapp.gateway.recorder import Recorder
 from webapp.gateway.routing import ProjectRoutes, Router, ShadowTest, read_named_candidate
 from webapp.gateway.streaming import Relay
@@ -48,6 +49,7 @@ class Gateway:
     def __init__(self) -> None:
         self._router = Router()
         self.recorder = Recorder()
+        self._peer_service = PeerService()
         self._upstreams = Upstreams()
         self._shadow_tasks: set[asyncio.Task[None]] = set()
         self.routes = [
@@ -61,11 +63,13 @@ class Gateway:
         """Run the gateway's threads for as long as the server runs."""
         self._router.start()
         self.recorder.start()
+        self._peer_service.start()
         yield
         for task in self._shadow_tasks:
             task.cancel()
         await self._upstreams.close()
         self.recorder.stop()
+        self._peer_service.stop()
         self._router.stop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

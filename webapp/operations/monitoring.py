@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 _BUCKET_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 _ROUTES = {
     "/v1/chat/completions": "gateway",
+    "/v1/responses": "gateway",
+    "/v1/messages": "gateway",
     "/v1/traces": "otlp",
     "/v1/logs": "otlp",
     "/api/v1/feedback": "feedback",
@@ -59,7 +61,9 @@ def _counter(name: str, description: str, value: float) -> Metric:
 
 def _about_disk(recorder: Recorder) -> Iterator[Metric]:
     disk = disk_full.disk_state()
-    yield _gauge("disk_full", "Whether the data folder takes no more.", disk.is_full)
+    yield _gauge("disk_full", "Whether the data folder takes no more.", not disk_full.has_room())
+    yield _gauge("overdue_calls", "Calls that wait long in this spool.", spool.overdue_calls())
+    yield _gauge("stranded_calls", "Calls in the spools of gone processes.", disk.stranded_calls)
     yield _gauge("calls_in_memory", "Calls that a restart would lose.", len(recorder.held))
     yield _gauge("undismissed_lost_calls", "Calls that any process has lost.", disk.lost_calls)
     yield _counter("unspooled_calls", "Calls that the spool refused.", recorder.unspooled_calls)

@@ -20,7 +20,7 @@ def overview(request: PageRequest) -> HttpResponse:
     context = {
         "queues": status.queues(),
         "scheduler": status.scheduler_runs(),
-        "backlog": spool.backlog_seconds(),
+        "backlog": spool.longest_backlog_seconds(),
         "failed": failed_jobs.failed_jobs(),
     }
     return render(request, "operations/overview.html", context)

@@ -63,7 +63,7 @@ class Intake:
 
     async def _otlp(self, signal: otlp.Signal, request: Request) -> Response:
         is_json = "json" in request.headers.get("content-type", "").lower()
-        if spool.waiting():
+        if spool.may_have_calls():
             # A span with no messages is kept only as a duplicate of a known call, and that call
             # may still be in the gateway's spool.
             await run_in_threadpool(spool.wait_for_earlier_calls)
