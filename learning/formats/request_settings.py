@@ -64,6 +64,17 @@ def read_settings(requests: Iterable[Any], warnings: set[str]) -> RequestSetting
     return settings
 
 
+def read_strict_settings(request: Json) -> RequestSettings:
+    """Read the settings of a request that is to be served, and refuse one that is not valid."""
+    settings = _read_request(request, warnings=set()) or RequestSettings()
+    for name in _under_our_names(request):
+        if getattr(settings, name) is None:
+            sent_names = [sent for sent in request if _OUR_NAME.get(sent) == name]
+            field = sent_names[0] if sent_names else f"The request's {name}"
+            raise RecordError(f"{field}: this is not a value that a chat model takes.")
+    return settings
+
+
 def merged_settings(
     preferred: RequestSettings | None, other: RequestSettings | None
 ) -> RequestSettings | None:

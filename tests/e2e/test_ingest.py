@@ -158,7 +158,7 @@ def test_large_requests_are_stored_by_processes_that_are_replaced_and_end_with_t
 def test_a_new_user_connects_imports_finds_and_exports(
     page, installation, inference_url, tiny_model
 ):
-    if not all(map(importlib.util.find_spec, ("litellm", "opentelemetry.distro"))):
+    if not all(map(importlib.util.find_spec, ("anthropic", "litellm", "opentelemetry.distro"))):
         pytest.skip("The extra `sdks` is not installed")
     installation.up("--no-inference")
     app = installation.project("shop", "--upstream", inference_url)
@@ -170,7 +170,7 @@ def test_a_new_user_connects_imports_finds_and_exports(
     expect(page.get_by_text("The snippets now hold a key")).to_be_visible()
     code = {
         name: page.locator(f"#snippet-{name}").text_content()
-        for name in ("curl", "openai", "otel", "litellm")
+        for name in ("curl", "openai", "responses", "anthropic", "otel", "litellm")
     }
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -180,12 +180,14 @@ def test_a_new_user_connects_imports_finds_and_exports(
     for command, shown in (
         (["sh", "-c", code["curl"]], "Where is my card?"),
         (["python", "-c", code["openai"]], "Where is my card?"),
+        (["python", "-c", code["responses"]], "Where is my parcel?"),
+        (["python", "-c", code["anthropic"]], "Where is my refund?"),
         (["sh", "-c", traced, BY_OTEL, "pear", tiny_model, inference_url], "pear"),
         (["python", "-c", code["litellm"] + BY_LITELLM, "dog", tiny_model, inference_url], "dog"),
     ):
         subprocess.run(command, env=environment, check=True, timeout=120)
         expect(page.locator("#latest")).to_have_text(shown, timeout=30_000)
-    wait_for(lambda: len(app.get("/api/v1/traces").json()["items"]) == 5, 30)
+    wait_for(lambda: len(app.get("/api/v1/traces").json()["items"]) == 7, 30)
     app.post("/api/v1/traces", json={"messages": "hello"})
     expect(page.get_by_text("messages: this must be a list.")).to_be_visible(timeout=30_000)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import httpx
+import openai
 import pytest
 
 from learning.environments.tool_schemas import inferred_tools
@@ -173,3 +174,62 @@ def test_a_thinking_model_trained_on_corrections_answers_in_content(thinking_ser
             headers={"X-Tracewheel-Candidate": run["candidate"]},
         )
         assert reply.json()["choices"][0]["message"]["content"].strip() == "apple"
+    check_the_translated_apis(app, thinking_server, run["candidate"])
+
+
+def check_the_translated_apis(app, server, trained_candidate):
+    """An adapter answers both, and vLLM's prompt for each is the one that its trace trains on."""
+    anthropic = pytest.importorskip("anthropic")
+    address = str(app.base_url).rstrip("/")
+    key = app.headers["Authorization"].removeprefix("Bearer ")
+    responses = openai.OpenAI(base_url=f"{address}/v1", api_key=key).responses
+    messages = anthropic.Anthropic(base_url=address, api_key=key).messages
+
+    system, question = tiny.messages("a pear now")
+    pinned = {"X-Tracewheel-Candidate": trained_candidate}
+    greedy = {"model": "shop", "extra_body": {"temperature": 0}, "extra_headers": pinned}
+    with responses.stream(input=[system, question], max_output_tokens=16, **greedy) as stream:
+        assert stream.get_final_response().output_text.strip() == "apple"
+    with messages.stream(
+        system=system["content"], messages=[question], max_tokens=16, **greedy
+    ) as stream:
+        assert stream.get_final_text().strip() == "apple"
+
+    response = responses.create(
+        model="shop",
+        instructions="Be brief.",
+        input=[
+            QUESTION[1],
+            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "It is due."}]},
+            {"type": "function_call", "call_id": "c1", "name": "pay", "arguments": '{"sum": 7}'},
+            {"type": "function_call_output", "call_id": "c1", "output": "Paid."},
+        ],
+        tools=[{"type": "function", "name": "pay", "parameters": SCHEMA, "strict": False}],
+        reasoning={"effort": "low"},
+        max_output_tokens=4,
+    )
+    earlier_reply = [
+        {"type": "thinking", "thinking": "It is late.", "signature": "s"},
+        {"type": "tool_use", "id": "c2", "name": "pay", "input": PAY.arguments},
+    ]
+    result = {"type": "tool_result", "tool_use_id": "c2", "content": PARTS, "is_error": True}
+    message = messages.create(
+        model="shop",
+        system=PARTS,
+        messages=[
+            QUESTION[1],
+            {"role": "assistant", "content": earlier_reply},
+            {"role": "user", "content": [result]},
+        ],
+        tools=[{"name": "pay", "description": "Pays.", "input_schema": SCHEMA}],
+        thinking={"type": "disabled"},
+        max_tokens=4,
+    )
+
+    for reply in (response, message):
+        stored = app.get(f"/api/v1/traces/{reply.id}").json()
+        request = {"messages": stored["messages"][:-1], "tools": stored["tools"]}
+        request |= stored["calls"][0]["request_settings"]
+        prompt = our_prompt(templates.chat_for("qwen3"), request)
+        assert len(prompt) == stored["calls"][0]["usage"]["prompt_tokens"] > 0
+        assert prompt == tuple(post(server, "/tokenize", request)["tokens"])

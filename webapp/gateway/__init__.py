@@ -1,1 +1,1 @@
-"""The OpenAI-compatible gateway, which routes each call and records it as a trace."""
+"""The gateway, which routes each call and records it as a trace."""

@@ -17,6 +17,7 @@ from learning.formats.validation import read_as
 from learning.types import Message, text_of
 from learning.types.json_values import parse_json
 from webapp.deployments.serving import ServedCandidate
+from webapp.gateway.apis.protocol import Api, ReplyWriter, Translation
 from webapp.traces.records import StoredCall
 
 FAILED_TAG = "failed"
@@ -58,24 +59,27 @@ class RoutingFacts(TypedDict, total=False):
     fell_back: bool
 
 
-def _new_call_id() -> str:
-    return f"chatcmpl-{uuid.uuid4().hex}"
+def new_call_id(api: Api) -> str:
+    return api.id_prefix + uuid.uuid4().hex
 
 
 @dataclass
 class GatewayCall:
     """A call that is being answered."""
 
+    id: str
     project_id: int
+    api: Api
+    writer: ReplyWriter
+    translation: Translation
     body: dict[str, Any]
-    """The request as it was sent."""
+    """The chat request as it was sent, or as it was translated."""
     request: GatewayRequest
     session: str
     served: ServedCandidate
     """The candidate that was asked last."""
     facts: RoutingFacts = field(default_factory=RoutingFacts)
     reply_logprob: float | None = None
-    id: str = field(default_factory=_new_call_id)
     timestamp: float = field(default_factory=time.time)
     clock_start: float = field(default_factory=time.monotonic)
 
@@ -91,6 +95,21 @@ class GatewayCall:
     @property
     def latency_ms(self) -> int:
         return round(1000 * (time.monotonic() - self.clock_start))
+
+    @property
+    def response_headers(self) -> dict[str, str]:
+        headers = {self.api.request_id_header: self.id}
+        if self.translation.ignored:
+            headers["x-tracewheel-ignored"] = ", ".join(sorted(self.translation.ignored))
+        return headers
+
+    def spool_payload(self, reply: dict[str, Any]) -> dict[str, Any]:
+        """Return the second half of the call's line in the spool, which becomes its raw record."""
+        payload = {"request": self.body, "response": reply}
+        if self.api.is_translated:
+            has_instructions = self.translation.has_instructions
+            payload["translated"] = {"from": self.api.path, "has_instructions": has_instructions}
+        return payload
 
     def spool_header(self, reply: dict[str, Any], error: str) -> dict[str, Any]:
         """Return the first half of the call's line in the spool: what only the gateway knows."""

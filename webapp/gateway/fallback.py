@@ -13,6 +13,7 @@ from learning.clients.refused_fields import LIMIT_FIELDS, RefusedFields
 from learning.sampling.best_of_n import with_one_choice
 from webapp.deployments.serving import ServedCandidate
 from webapp.deployments.targets import Target
+from webapp.gateway.apis.requests import for_model_server
 from webapp.gateway.calls import GatewayCall
 from webapp.gateway.confidence import can_ask_for_logprobs, remove_logprobs, reply_logprob
 from webapp.gateway.routing import ProjectRoutes
@@ -107,7 +108,11 @@ def _droppable_fields(call: GatewayCall, lineup: Lineup, request: dict[str, Any]
     if call.served is lineup.fallback:
         return {*request, *LIMIT_FIELDS} - _ESSENTIAL_FIELDS
     # Any other candidate gets the caller's fields as they are, and may refuse only our own.
-    return set() if call.request.stream_options else {"stream_options"}
+    droppable = set() if call.request.stream_options else {"stream_options"}
+    if call.api.is_translated:
+        # The limit's name is our choice, and Anthropic's API has no way to leave the limit out.
+        droppable.update(LIMIT_FIELDS)
+    return droppable
 
 
 async def _reply_with_confidence(
@@ -148,11 +153,13 @@ class Upstreams:
     ) -> dict[str, Any]:
         selection = call.served.selection_for(call.body)
         if selection is None:
-            return await _reply_with_confidence(call, client, request)
-        reply = await client.chat(request)
-        if selection.method == "best":
-            return await self._scorer.best(call.served.pk, call.body, reply)
-        return with_one_choice(reply)
+            reply = await _reply_with_confidence(call, client, request)
+        elif selection.method == "best":
+            reply = await self._scorer.best(call.served.pk, call.body, await client.chat(request))
+        else:
+            reply = with_one_choice(await client.chat(request))
+        # If the caller's API cannot carry the reply, another candidate can still step in.
+        return call.writer.checked(reply)
 
     async def _start_stream(
         self, call: GatewayCall, client: InferenceClient, request: dict[str, Any]
@@ -201,6 +208,8 @@ class Upstreams:
         """Ask the call's present candidate, and wait no longer than `seconds`."""
         served = call.served
         body = call.body | {"messages": call.request.messages}
+        if call.api.is_translated:
+            body = for_model_server(body)
         if call.request.stream and "stream" in body:
             # The trace needs the usage, whether or not the caller has asked for it.
             body["stream_options"] = call.request.stream_options | {"include_usage": True}

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible gateway. Each call is on disk before its reply ends."""
+"""The gateway's routes. Each call is on disk before its reply ends."""
 
 import asyncio
 import math
@@ -8,39 +8,41 @@ from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from learning.clients.inference import BLOCKED_ADDRESS_STATUS, InferenceError
-from learning.clients.openai_errors import error_body, error_response
-from learning.clients.server_sent_events import DONE_EVENT, encode_event
 from learning.errors import RecordError
-from learning.formats.validation import read_as
 from learning.server.disconnects import until_disconnect
-from learning.types.json_values import dump_json, parse_request, storable_text
+from learning.types.json_values import dump_json
 from webapp.deployments.serving import without_streaming
-from webapp.gateway.calls import GatewayCall, GatewayRequest
+from webapp.gateway.apis.anthropic import AnthropicMessages
+from webapp.gateway.apis.protocol import Api
+from webapp.gateway.apis.responses import Responses
+from webapp.gateway.calls import GatewayCall
 from webapp.gateway.fallback import Lineup, Upstreams, lineup_for
+from webapp.gateway.history import UnknownResponse
 from webapp.gateway.peer_service import PeerService
+from webapp.gateway.receiving import check_model, receive_call
 from webapp.gateway.recorder import Recorder
 from webapp.gateway.routing import ProjectRoutes, Router, ShadowTest, read_named_candidate
 from webapp.gateway.streaming import Relay
 from webapp.projects.actions import hash_key
 from webapp.projects.models import masker_of
-from webapp.projects.starlette_routes import NO_KEY, Refusal, bearer_of, in_database, read_body
+from webapp.projects.starlette_routes import NO_KEY, Refusal, in_database
 from webapp.traces.refused_requests import drop_frames, status_of
 
 _MAX_SHADOW_CALLS = 16
-_MAX_SESSION_ID_LENGTH = 200
-_MAX_QUOTED_MODEL = 200
-_LARGE_BODY_BYTES = 256 << 10
 _CANNOT_STORE = "Tracewheel cannot store this call, because its disk is full: try again later."
 _DISK_RETRY_SECONDS = 5
 # This is nginx's status for a caller who has closed the connection.
 _CALLER_HUNG_UP = 499
+
+_CHAT = Api()
+_ANTHROPIC = AnthropicMessages()
+_APIS = {api.path: api for api in (_CHAT, Responses(), _ANTHROPIC)}
 
 
 class Gateway:
@@ -53,7 +55,10 @@ class Gateway:
         self._upstreams = Upstreams()
         self._shadow_tasks: set[asyncio.Task[None]] = set()
         self.routes = [
-            Route("/v1/chat/completions", self, methods=["POST"]),
+            *(Route(path, self, methods=["POST"]) for path in _APIS),
+            # These are refused, but in the form of error that their callers can read.
+            Route("/v1/responses/{rest:path}", self, methods=["GET", "POST", "DELETE"]),
+            Route("/v1/messages/{rest:path}", self, methods=["GET", "POST", "DELETE"]),
             Route("/v1/models", self, methods=["GET"]),
             Route("/v1/models/{model}", self, methods=["GET"]),
         ]
@@ -73,25 +78,30 @@ class Gateway:
         self._router.stop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        api = _api_of(request)
         try:
-            response = await self._respond(Request(scope, receive), send)
+            response = await self._respond(request, api, send)
         except (RecordError, Refusal) as error:
-            response = error_response(status_of(error), str(error))
+            details = error.details if isinstance(error, UnknownResponse) else None
+            response = api.error_response(status_of(error), str(error), details)
             drop_frames(error)
         if response:
             await response(scope, receive, send)
 
-    async def _respond(self, request: Request, send: Send) -> Response | None:
+    async def _respond(self, request: Request, api: Api, send: Send) -> Response | None:
         """Return the response, or None if it has been streamed through `send`."""
-        project, is_admin = await self._authenticate(request)
+        project, is_admin = await self._authenticate(api.key_of(request))
+        if "rest" in request.path_params:
+            raise Refusal(404, f"Tracewheel serves POST {api.path}, and no route below it.")
         if request.method != "POST":
-            return _models_response(request, project)
+            return _models_response(request, api, project)
 
-        call = await _receive_call(request, project)
+        call = await receive_call(request, api, project)
         candidate_name = request.headers.get("x-tracewheel-candidate")
         if candidate_name is None:
             if self.recorder.cannot_store and settings.REFUSE_WHEN_DISK_FULL:
-                return _failure_response(self._refuse_unstored())
+                return _failure_response(api, self._refuse_unstored())
             call.note_traceparent(request.headers)
             lineup = lineup_for(project, call)
             return await self._serve(request, send, call, lineup, record_in=project)
@@ -101,11 +111,10 @@ class Gateway:
         candidate = await in_database(read_named_candidate, project, candidate_name)
         return await self._serve(request, send, call, Lineup([candidate]), record_in=None)
 
-    async def _authenticate(self, request: Request) -> tuple[ProjectRoutes, bool]:
-        """Return the project of the request's key, and whether that key is an admin's."""
+    async def _authenticate(self, key: str) -> tuple[ProjectRoutes, bool]:
+        """Return the project of a key, and whether that key is an admin's."""
         table = await self._router.table()
-        key_hash = hash_key(bearer_of(request))
-        project_id, scopes = table.keys.get(key_hash, (0, []))
+        project_id, scopes = table.keys.get(hash_key(key), (0, []))
         if project_id not in table.projects:
             raise Refusal(401, NO_KEY)
 
@@ -131,6 +140,7 @@ class Gateway:
             async with until_disconnect(request.receive):
                 if call.request.stream:
                     await self._relay_stream(call, lineup, relay)
+                    reply = call.writer.checked(relay.reply())
                 else:
                     reply = await self._upstreams.chat(call, lineup) | {"id": call.id}
         except ClientDisconnect:
@@ -143,19 +153,24 @@ class Gateway:
                 call.facts["fell_back"] = True
 
         if record_in:
-            if relay.started:
+            if relay.started and not reply:
                 reply = relay.reply()
             is_kept = await self._record(record_in, call, reply, failure)
             if not is_kept and not failure:
                 failure = self._refuse_unstored()
 
         if relay.started:
-            last_event = encode_event(error_body(502, str(failure))) if failure else DONE_EVENT
-            await relay.end(last_event)
+            if failure:
+                await relay.end(call.writer.error_events(502, str(failure)))
+            else:
+                await relay.end(call.writer.last_events(reply))
             return None
 
-        response = _failure_response(failure) if failure else _reply_response(call, reply)
-        response.headers["x-request-id"] = call.id
+        if failure:
+            response = _failure_response(call.api, failure)
+        else:
+            response = Response(dump_json(call.writer.whole(reply)), media_type="application/json")
+        response.headers.update(call.response_headers)
         return response
 
     def _refuse_unstored(self) -> InferenceError:
@@ -178,7 +193,7 @@ class Gateway:
     ) -> bool:
         """Store a call, and have any shadowing challenger answer it. Return False to refuse it."""
         header = call.spool_header(reply, error=str(failure or ""))
-        line = _spool_line(project, header, {"request": call.body, "response": reply})
+        line = _spool_line(project, header, call.spool_payload(reply))
         if not await self.recorder.store(line):
             if settings.REFUSE_WHEN_DISK_FULL:
                 return False
@@ -221,59 +236,26 @@ def _spool_line(project: ProjectRoutes, header: dict[str, Any], payload: dict[st
     return b"%b\t%b" % (dump_json(header), dump_json(payload))
 
 
-async def _receive_call(request: Request, project: ProjectRoutes) -> GatewayCall:
-    content = await read_body(request)
-    if len(content) < _LARGE_BODY_BYTES:
-        return _read_call(request, content, project)
-    # Other calls go on while a large one is read.
-    return await run_in_threadpool(_read_call, request, content, project)
+def _api_of(request: Request) -> Api:
+    path: str = request.scope["path"]
+    for api_path, api in _APIS.items():
+        if path.startswith(api_path):
+            return api
+    # Both providers list their models at the same address.
+    return _ANTHROPIC if "anthropic-version" in request.headers else _CHAT
 
 
-def _read_call(request: Request, content: bytes, project: ProjectRoutes) -> GatewayCall:
-    body = parse_request(content)
-    chat_request = read_as(GatewayRequest, body)
-    _check_model(project, chat_request.model)
-
-    headers = request.headers
-    session = headers.get("x-tracewheel-session") or headers.get("x-session-id") or ""
-    if len(session) > _MAX_SESSION_ID_LENGTH:
-        raise Refusal(400, f"A session id has at most {_MAX_SESSION_ID_LENGTH} characters.")
-
-    return GatewayCall(
-        project_id=project.pk,
-        body=body,
-        request=chat_request,
-        session=storable_text(session),
-        served=project.champion,
-    )
-
-
-def _check_model(project: ProjectRoutes, model: str) -> None:
-    if model != project.name:
-        raise Refusal(404, f"This key's model is {project.name}, not {model[:_MAX_QUOTED_MODEL]}.")
-
-
-def _models_response(request: Request, project: ProjectRoutes) -> Response:
+def _models_response(request: Request, api: Api, project: ProjectRoutes) -> Response:
     """Answer /v1/models or /v1/models/NAME. A key's one model is named for its project."""
-    model = {
-        "id": project.name,
-        "object": "model",
-        "owned_by": "tracewheel",
-        "created": project.created,
-    }
+    entry = api.model_entry(project.name, project.created)
     if "model" not in request.path_params:
-        return JSONResponse({"object": "list", "data": [model]})
-    _check_model(project, request.path_params["model"])
-    return JSONResponse(model)
+        return JSONResponse(api.model_list(entry))
+    check_model(project, request.path_params["model"])
+    return JSONResponse(entry)
 
 
-def _reply_response(call: GatewayCall, reply: dict[str, Any]) -> Response:
-    body = dump_json(reply | {"model": call.request.model})
-    return Response(body, media_type="application/json")
-
-
-def _failure_response(failure: InferenceError) -> Response:
-    response = error_response(failure.status, str(failure), failure.details)
+def _failure_response(api: Api, failure: InferenceError) -> Response:
+    response = api.error_response(failure.status, str(failure), failure.details)
     if 0 < failure.retry_after < math.inf:
         response.headers["Retry-After"] = str(math.ceil(failure.retry_after))
     return response

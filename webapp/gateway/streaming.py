@@ -5,7 +5,6 @@ from typing import Any
 
 from starlette.types import Send
 
-from learning.clients.server_sent_events import encode_event
 from learning.formats.streams.openai_chat import assemble
 from webapp.gateway.calls import GatewayCall
 
@@ -49,29 +48,18 @@ class Relay:
         return bool(self._chunks)
 
     async def pass_on(self, chunks: list[dict[str, Any]]) -> None:
-        """Send chunks under the call's own id and the model name that the caller gave."""
-        call = self._call
+        """Send chunks in the caller's API."""
+        events = self._call.writer.events(chunks)
         is_first = not self.started
         self._chunks += chunks
         if is_first:
             await self._start_response()
 
-        # Usage is always asked for, but a client that did not expects a choice in every chunk.
-        wants_usage = call.request.stream_options.get("include_usage")
-        overrides = {"id": call.id, "model": call.request.model}
-        events = [
-            encode_event(chunk | overrides) for chunk in chunks if wants_usage or chunk["choices"]
-        ]
-        await self._send(
-            {
-                "type": "http.response.body",
-                "body": b"".join(events),
-                "more_body": True,
-            }
-        )
+        await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
     async def _start_response(self) -> None:
-        headers = [*_HEADERS, (b"x-request-id", self._call.id.encode())]
+        own_headers = self._call.response_headers.items()
+        headers = [*_HEADERS, *((name.encode(), value.encode()) for name, value in own_headers)]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def end(self, last_event: bytes) -> None:

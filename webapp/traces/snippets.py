@@ -18,6 +18,26 @@ reply = client.chat.completions.create(
     max_tokens=40,
 )
 print(reply.choices[0].message.content)"""
+_RESPONSES = """\
+{imports}import openai
+
+client = openai.OpenAI(base_url="{base}/v1", api_key={python_key})
+reply = client.responses.create(
+    model="{project}",
+    input="Where is my parcel?",
+    max_output_tokens=40,
+)
+print(reply.output_text)"""
+_ANTHROPIC = """\
+{imports}import anthropic
+
+client = anthropic.Anthropic(base_url="{base}", api_key={python_key})
+reply = client.messages.create(
+    model="{project}",
+    messages=[{{"role": "user", "content": "Where is my refund?"}}],
+    max_tokens=40,
+)
+print("".join(block.text for block in reply.content if block.type == "text"))"""
 _OTEL = """\
 export OTEL_EXPORTER_OTLP_ENDPOINT={base}
 export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf
@@ -80,6 +100,18 @@ def snippets(base_url: str, project_name: str, key: str = "") -> list[Snippet]:
             title="OpenAI client",
             description="The champion answers, and each call is recorded.",
             code=_OPENAI.format_map(values),
+        ),
+        Snippet(
+            name="responses",
+            title="OpenAI Responses",
+            description="The same, for an app that uses the Responses API.",
+            code=_RESPONSES.format_map(values),
+        ),
+        Snippet(
+            name="anthropic",
+            title="Anthropic client",
+            description="The same, for an app that uses Anthropic's Messages API.",
+            code=_ANTHROPIC.format_map(values),
         ),
         Snippet(
             name="otel",

@@ -16,7 +16,7 @@ def assemble(chunks: list[Json], index: int = 0) -> Json:
     `cut_off` in it says whether the stream failed, or ended before that choice did.
     """
     response: Json = {}
-    message = _StreamedMessage()
+    message = StreamedMessage()
     finish_reason = None
     failed = False
     for chunk in chunks:
@@ -46,7 +46,7 @@ def _delta_of(choice: Json) -> Json:
     return choice.get("delta") or {"content": choice.get("text")}
 
 
-class _StreamedMessage:
+class StreamedMessage:
     """The message of one choice, as far as it has arrived."""
 
     def __init__(self) -> None:

@@ -5,9 +5,11 @@ from socketserver import BaseRequestHandler
 import pytest
 from celery import Celery
 from kombu.exceptions import OperationalError
+from redis import RedisError
 
 from tests.tls import handling, server_context
 from webapp import settings
+from webapp.core import peers
 
 
 @pytest.mark.parametrize(
@@ -38,5 +40,8 @@ def test_redis_is_spoken_to_only_once_its_certificate_is_verified(
         app.config_from_object(runpy.run_path(settings.__file__), namespace="CELERY")
         with app.connection_for_write() as broker, pytest.raises(OperationalError) as caught:
             broker.ensure_connection(max_retries=0)
+        with pytest.raises(RedisError) as caught_by_peers:
+            peers._client_for(url).ping()
     assert any(received) == is_accepted
     assert ("CERTIFICATE_VERIFY_FAILED" in str(caught.value)) != is_accepted
+    assert ("CERTIFICATE_VERIFY_FAILED" in str(caught_by_peers.value)) != is_accepted

@@ -27,6 +27,11 @@ def delta(reason=None, index=0, **fields):
     return {"choices": [{"index": index, "delta": fields, "finish_reason": reason}]}
 
 
+def call_piece(index, arguments, name=None, **fields):
+    function = {"name": name, "arguments": arguments}
+    return delta(tool_calls=[{"index": index, "function": function, **fields}])
+
+
 @contextmanager
 def provider(api, name="paid", **fields):
     """A paid API, added as a candidate. `reply` is a message, a Response, or a stream's chunks.

@@ -11,6 +11,7 @@ from starlette.applications import Starlette
 
 from tests.support import serving
 from tests.webapp.helpers import candidate
+from webapp.core import peers
 from webapp.deployments.actions import set_champion
 from webapp.gateway.routes import Gateway
 
@@ -30,6 +31,8 @@ def start_gateway(transactional_db, project, api, adapters):
     asyncio.run(sync_to_async(connections.close_all)())
     shutil.rmtree(settings.HOME / "spool", ignore_errors=True)
     (settings.HOME / "routing.json").unlink(missing_ok=True)
+    if peers.are_possible():
+        peers.client().delete(peers.key("handover"))
 
 
 @pytest.fixture

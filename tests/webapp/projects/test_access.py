@@ -229,7 +229,7 @@ def test_the_routes_ahead_of_django_take_only_their_own_projects_key(
     with TestClient(Starlette(routes=bare, lifespan=gateway.lifespan)) as client:
         for route in (route for route in bare if route.path not in ("/livez", "/readyz")):
             method = min(route.methods)
-            url = route.path.replace("{model}", "shop")
+            url = route.path.replace("{model}", "shop").replace("{rest:path}", "any")
             for headers in ({}, session, {"Authorization": "Bearer wrong"}):
                 assert client.request(method, url, headers=headers).status_code == 401, url
             body = {"model": "shop", "messages": trace()["messages"]}

@@ -1,0 +1,1 @@
+"""The APIs that callers speak. Each is translated to and from chat completions."""
