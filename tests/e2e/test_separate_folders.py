@@ -189,6 +189,7 @@ def test_a_successor_stores_a_killed_processs_calls_but_not_an_erased_users(clus
 
 
 def test_a_process_that_is_stopped_loses_no_call_with_its_disk(cluster):
+    """This comes last, since it leaves the second process stopped."""
     first, second = cluster.first, cluster.second
     drained = [second.ask() for _ in range(5)]
     second.terminate()

@@ -232,4 +232,6 @@ def check_the_translated_apis(app, server, trained_candidate):
         request |= stored["calls"][0]["request_settings"]
         prompt = our_prompt(templates.chat_for("qwen3"), request)
         assert len(prompt) == stored["calls"][0]["usage"]["prompt_tokens"] > 0
-        assert prompt == tuple(post(server, "/tokenize", request)["tokens"])
+        # /tokenize would not do here, since only the chat route reads `reasoning_content`.
+        completion = post(server, "/v1/chat/completions", request | {"return_token_ids": True})
+        assert prompt == tuple(completion["prompt_token_ids"])
