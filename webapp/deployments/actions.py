@@ -215,7 +215,9 @@ def remove_replica(*, replica: Replica, actor: str) -> None:
 def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any) -> Candidate:
     """Store a copy of the adapter in `files`, and return a candidate like `parent` that uses it.
 
-    `lineage` holds the fields of `Adapter` that record what made it.
+    `files` is a peft folder on this machine, which the caller may delete afterwards. `lineage`
+    holds the fields of `Adapter` that record what made it. The copy may be an upload, so call this
+    outside any transaction, and without the project's lock.
     """
     project = parent.project
     # vLLM caches by name and path, so neither may ever be used twice.
