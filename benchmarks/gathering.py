@@ -82,7 +82,7 @@ def _gather() -> None:
         "seconds": round(seconds, 1),
         "peak_mb": round(_peak_megabytes()),
         "added_mb": round(_peak_megabytes() - megabytes_before),
-        "file_mb": round(run.datasets_file.stat().st_size / 1e6, 1),
+        "file_mb": round((run.folder / "datasets.jsonl").stat().st_size / 1e6, 1),
     }
     print(json.dumps(metrics))
 

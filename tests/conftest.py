@@ -18,7 +18,7 @@ def pytest_collection(session):
     if session.config.pluginmanager.has_plugin("dsession"):
         return (yield)
     with long_lived_objects():
-        for plugin in ("tests.model_fixtures", "tests.seeding"):
+        for plugin in ("tests.model_fixtures", "tests.object_store", "tests.seeding"):
             session.config.pluginmanager.import_plugin(plugin)
         collected = yield
     gc.set_threshold(100_000)

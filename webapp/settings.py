@@ -13,6 +13,7 @@ from learning.errors import UserError
 from webapp.core.configuration import read_configuration, read_postgres_configuration
 from webapp.core.data_folder import DATABASE_FILE, data_folder, stored_secret_key
 from webapp.core.queues import JobQueue
+from webapp.core.storage.backends import storages_for
 
 _CONFIGURATION = read_configuration()
 
@@ -20,6 +21,13 @@ HOME = data_folder()
 _PACKAGE = Path(__file__).parent
 # A checkout keeps the templates and static files beside the package, and a wheel inside it.
 ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+
+STORAGE_URL = _CONFIGURATION.storage_url
+STORAGES = storages_for(STORAGE_URL)
+ADAPTER_FOLDER = _CONFIGURATION.adapter_folder
+ADAPTER_WAIT_SECONDS = _CONFIGURATION.adapter_wait_seconds
+# How long a trainer keeps trying an object store that is away, before its run pauses.
+STORE_PATIENCE_SECONDS = 20
 
 BASE_MODEL = _CONFIGURATION.base_model
 EMBEDDER = _CONFIGURATION.embedder

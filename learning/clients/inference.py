@@ -65,6 +65,8 @@ class AdapterRefused(InferenceError):
         self.remedy = remedy
         # vLLM answers 500 to an adapter that it can never load.
         self.is_permanent = cause.status == 500 or not cause.transient
+        # A 404 that does not name the adapter is about the route.
+        self.lacks_files = cause.status == 404 and name in str(cause)
 
         message = f"Could not load the adapter {name}. {self.answer} {remedy}"
         super().__init__(message.strip())

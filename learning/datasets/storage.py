@@ -14,8 +14,7 @@ in the order in which they come. Number 0 stands for no settings.
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import TypeAdapter
 
@@ -33,14 +32,10 @@ _LIST_ADAPTERS: dict[str, TypeAdapter[Any]] = {
 _HEADER_ADAPTER = TypeAdapter(tuple[Counts, CoverageLedger])
 
 
-def write_datasets(file: Path, datasets: Sequence[Dataset]) -> None:
-    """Write datasets to a file, which appears whole or not at all."""
-    partial_file = file.with_suffix(".partial")
-    with partial_file.open("w", encoding="utf-8") as stream:
-        for dataset in datasets:
-            for row in _rows(dataset):
-                stream.write(json.dumps(row) + "\n")
-    partial_file.replace(file)
+def write_datasets(stream: IO[bytes], datasets: Sequence[Dataset]) -> None:
+    for dataset in datasets:
+        for row in _rows(dataset):
+            stream.write(json.dumps(row).encode() + b"\n")
 
 
 def _rows(dataset: Dataset) -> Iterator[tuple[Any, ...]]:
@@ -78,28 +73,27 @@ def _unwritten_parts(prompt: Prompt, numbers: dict[int, int]) -> Iterator[tuple[
         yield "conversation", prompt.conversation.messages, numbers[tools_id]
 
 
-def read_datasets(file: Path) -> list[Dataset]:
+def read_datasets(lines: IO[bytes]) -> list[Dataset]:
     """Read the datasets that `write_datasets` wrote."""
     datasets: list[Dataset] = []
     numbered: list[Any] = []
     interner = Interner()
-    with file.open(encoding="utf-8") as lines:
-        for line in lines:
-            match json.loads(line):
-                case ["dataset", header]:
-                    counts, ledger = _HEADER_ADAPTER.validate_python(header)
-                    datasets.append(Dataset(counts=counts, ledger=ledger))
-                    numbered = [NO_SETTINGS]
-                case ["tools", tools]:
-                    numbered.append(tools)
-                case ["settings", settings]:
-                    numbered.append(RequestSettings.model_validate(settings))
-                case ["conversation", messages, tools_number]:
-                    conversation = Conversation(interner.messages(messages), numbered[tools_number])
-                    numbered.append(conversation)
-                case [list_name, fields, [conversation_number, turn, settings_number]]:
-                    conversation = numbered[conversation_number]
-                    fields["prompt"] = Prompt(conversation, turn, numbered[settings_number])
-                    record = _LIST_ADAPTERS[list_name].validate_python(fields)
-                    getattr(datasets[-1], list_name).append(record)
+    for line in lines:
+        match json.loads(line):
+            case ["dataset", header]:
+                counts, ledger = _HEADER_ADAPTER.validate_python(header)
+                datasets.append(Dataset(counts=counts, ledger=ledger))
+                numbered = [NO_SETTINGS]
+            case ["tools", tools]:
+                numbered.append(tools)
+            case ["settings", settings]:
+                numbered.append(RequestSettings.model_validate(settings))
+            case ["conversation", messages, tools_number]:
+                conversation = Conversation(interner.messages(messages), numbered[tools_number])
+                numbered.append(conversation)
+            case [list_name, fields, [conversation_number, turn, settings_number]]:
+                conversation = numbered[conversation_number]
+                fields["prompt"] = Prompt(conversation, turn, numbered[settings_number])
+                record = _LIST_ADAPTERS[list_name].validate_python(fields)
+                getattr(datasets[-1], list_name).append(record)
     return datasets

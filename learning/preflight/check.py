@@ -65,7 +65,7 @@ class Preflight:
 
         weights = self._throwaway_weights()
         results = []
-        with _published(self.policy, weights, pool.folder) as adapter:
+        with _published(self.policy, weights, pool.folder) as adapter, pool.delivering(adapter):
             for replica, lookup in zip(pool.replicas, lookups, strict=True):
                 if isinstance(lookup, PreflightFinding):
                     results.append([lookup])

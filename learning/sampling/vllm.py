@@ -7,7 +7,7 @@ import shutil
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from learning.clients.inference import (
     InferenceClient,
     InferenceError,
 )
+from learning.clients.vllm.arrival import ArrivalDeadline, load_on_arrival
 from learning.clients.vllm.permissions import make_readable_folder, make_tree_readable
 from learning.errors import Paused, UserError
 from learning.models import lora
@@ -48,6 +49,8 @@ class ServerReplica:
     request waits for a free place whatever its priority."""
     tool_template: str = ""
     """Where it sees our chat template, for a model whose own ignores tools."""
+    arrival_seconds: float = 0
+    """How long a published adapter may take to reach its disk, if that is not the trainer's."""
 
     def client(self, seconds: float = DEFAULT_TIMEOUT_SECONDS) -> InferenceClient:
         return InferenceClient(
@@ -67,6 +70,8 @@ class ServerPool:
     """Where this run alone publishes its adapters."""
     context_length: int | None = None
     """The shortest context that any of the replicas reports."""
+    delivering: Callable[[Path], AbstractContextManager[object]] = nullcontext
+    """While its context is open, a published adapter is copied to the replicas' own disks."""
 
 
 @dataclass
@@ -105,19 +110,28 @@ class ServerSampler:
                 _on_each(working_replicas, partial(self._sample_queue, adapter.name, queue))
             return generations
 
-        try:
-            _on_each(working_replicas, partial(self._load, adapter))
-            yield sample
-        finally:
+        with ExitStack() as afterwards:
+            afterwards.callback(shutil.rmtree, adapter, ignore_errors=True)
+            afterwards.enter_context(self.pool.delivering(adapter))
             # A replica that failed a request may still be up, and hold the adapter.
-            _on_each(list(self.pool.replicas), partial(unload_published, adapter))
-            shutil.rmtree(adapter, ignore_errors=True)
+            unload = partial(unload_published, adapter)
+            afterwards.callback(_on_each, list(self.pool.replicas), unload)
 
-    async def _load(self, adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:
+            seconds = max((replica.arrival_seconds for replica in working_replicas), default=0)
+            _on_each(working_replicas, partial(self._load, adapter, ArrivalDeadline(seconds)))
+            yield sample
+
+    async def _load(
+        self,
+        adapter: Path,
+        deadline: ArrivalDeadline,
+        replica: ServerReplica,
+        client: InferenceClient,
+    ) -> None:
         models = await client.served_models()
         if any(model.on_vllm for model in models):
             self._vllm_urls.add(replica.url)
-        await load_published(adapter, replica, client)
+        await load_published(adapter, replica, client, deadline)
 
     async def _sample_queue(
         self,
@@ -204,7 +218,12 @@ def publish_weights(model: Any, weights: lora.Weights, folder: Path) -> Path:
     return adapter
 
 
-async def load_published(adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:
+async def load_published(
+    adapter: Path,
+    replica: ServerReplica,
+    client: InferenceClient,
+    deadline: ArrivalDeadline | None = None,
+) -> None:
     """Load a published adapter on a replica, in place of any other from the same folder."""
     folder = Path(replica.served_folder or adapter.parent)
 
@@ -214,7 +233,8 @@ async def load_published(adapter: Path, replica: ServerReplica, client: Inferenc
         if Path(path).parent == folder:
             await client.unload_adapter(name)
 
-    await client.ensure_adapter(adapter.name, str(folder / adapter.name))
+    deadline = deadline or ArrivalDeadline(replica.arrival_seconds)
+    await load_on_arrival(client, adapter.name, str(folder / adapter.name), deadline)
 
 
 async def unload_published(adapter: Path, replica: ServerReplica, client: InferenceClient) -> None:

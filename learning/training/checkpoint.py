@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +25,9 @@ _RECENT_SAVES_KEPT = 7
 _WEIGHTS_PREFIX = "step"
 _OPTIMISER_PREFIX = "adam"
 _STATE_KEY = "progress"
+
+CheckpointSaved = Callable[[Path], None]
+"""Takes a checkpoint's file once it is whole, to keep a copy where another machine finds it."""
 
 _NumberedTensors = dict[int, dict[str, Tensor]]
 

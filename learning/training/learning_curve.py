@@ -24,6 +24,7 @@ from learning.rewards.score import PASS_MARK
 from learning.rewards.terms import Rubric
 from learning.stats.learning_curve import check_sample_sizes
 from learning.training.backend_setup import backend_for, load_policy_for, with_adapter
+from learning.training.checkpoint import CheckpointSaved
 from learning.training.config import TrainingConfig
 from learning.training.loop import ReportStep
 from learning.training.plan import TrainingData, TrainingPlan
@@ -164,13 +165,14 @@ def measure_point(
     folder: Path,
     report: ReportStep = lambda *_: None,
     pause_wanted: Callable[[], Paused | None] = lambda: None,
+    checkpoint_saved: CheckpointSaved = lambda _: None,
 ) -> list[float | None]:
     """Train on a subset, and return the mean score of each validation conversation or group.
 
     `grader` has the plan's rubric. Training goes on from the checkpoint in `folder`, if it has one.
     """
     _free_the_last_model()
-    adapter = _train(plan, subset, grader, folder, report, pause_wanted)
+    adapter = _train(plan, subset, grader, folder, report, pause_wanted, checkpoint_saved)
     _free_the_last_model()
     answers = _answer_validation_tasks(plan, adapter, grader)
     return score_by_unit(grader, plan.validation_tasks, answers)
@@ -189,6 +191,7 @@ def _train(
     folder: Path,
     report: ReportStep,
     pause_wanted: Callable[[], Paused | None],
+    checkpoint_saved: CheckpointSaved,
 ) -> Path:
     """Run the warm start on a fresh base model, and return its adapter's folder."""
     data = TrainingData(examples=subset.examples, validation_examples=plan.validation_examples)
@@ -200,6 +203,7 @@ def _train(
         grader=grader,
         report=report,
         pause_wanted=pause_wanted,
+        checkpoint_saved=checkpoint_saved,
     )
     return trainer.run(folder).adapter
 

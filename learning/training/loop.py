@@ -31,7 +31,7 @@ from learning.backends.protocol import Backend
 from learning.errors import Paused
 from learning.rewards.terms import Rubric
 from learning.training import grpo
-from learning.training.checkpoint import Checkpoint, TrainerState, save_checkpoint
+from learning.training.checkpoint import Checkpoint, CheckpointSaved, TrainerState, save_checkpoint
 from learning.training.config import TrainingConfig
 from learning.training.divergence import checked_mismatch, kl_divergence
 from learning.training.groups import Group
@@ -61,6 +61,7 @@ class GrpoLoop:
     check_for_hacks: Callable[[Sequence[Group]], None]
     """Raises where the steps so far look like reward hacking."""
     pause_wanted: Callable[[], Paused | None]
+    checkpoint_saved: CheckpointSaved
 
     def run(self, checkpoint: Checkpoint, file: Path) -> None:
         """Train on from `checkpoint`, and save it in `file` at each validation or pause."""
@@ -128,6 +129,7 @@ class GrpoLoop:
             if is_saving:
                 state.advance_to(step, validation_score)
                 save_checkpoint(file, checkpoint, self.backend.model, self.optimiser)
+                self.checkpoint_saved(file)
             if pause and step < total_steps:
                 raise pause
 

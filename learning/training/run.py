@@ -19,7 +19,13 @@ from learning.sampling.protocol import Sampler
 from learning.sampling.vllm import ServerPool, ServerSampler
 from learning.training import learned_term_check
 from learning.training.backend_setup import backend_for, with_adapter
-from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
+from learning.training.checkpoint import (
+    Checkpoint,
+    CheckpointSaved,
+    TrainerState,
+    load_checkpoint,
+    save_checkpoint,
+)
 from learning.training.fingerprint import write_fingerprint
 from learning.training.groups import TokenisedTask
 from learning.training.hack_detection.watch import HackWatch, sameness_of_references
@@ -68,6 +74,7 @@ class Trainer:
         pause_wanted: Callable[[], Paused | None] = lambda: None,
         environment: Environment | None = None,
         own_loop_channel: OwnLoopChannel | None = None,
+        checkpoint_saved: CheckpointSaved = lambda _: None,
     ) -> None:
         """Start the backend. Afterwards call `run`, or else close the backend.
 
@@ -108,6 +115,7 @@ class Trainer:
         self._unblended_grader = grader
         self._report = report
         self._pause_wanted = pause_wanted
+        self._checkpoint_saved = checkpoint_saved
         self._own_loop_channel = own_loop_channel
         self._earlier_streaks = dict(no_spread_streaks or {})
         self._validation_tasks = plan.tokeniser.tasks(plan.validation_tasks)
@@ -139,6 +147,7 @@ class Trainer:
             self._prepare_for_grpo(first_state)
             checkpoint = Checkpoint(first_state, weights_at={})
             save_checkpoint(grpo_file, checkpoint, self.model, optimiser)
+            self._checkpoint_saved(grpo_file)
 
         state = checkpoint.state
         resolved = {"warm_start_rate": state.warm_start_rate or self.config.warm_start_rate}
@@ -167,6 +176,7 @@ class Trainer:
             validator=self.validator,
             report=self._report,
             pause_wanted=self._pause_wanted,
+            checkpoint_saved=self._checkpoint_saved,
         )
 
     def _run_warm_start(self, file: Path) -> TrainerState:
@@ -247,6 +257,7 @@ class Trainer:
                 report=self._report,
                 check_for_hacks=watch.check,
                 pause_wanted=self._pause_wanted,
+                checkpoint_saved=self._checkpoint_saved,
             )
             loop.run(checkpoint, file)
 

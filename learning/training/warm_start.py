@@ -15,7 +15,13 @@ from learning.backends.protocol import Backend
 from learning.errors import Paused
 from learning.models import lora
 from learning.training import supervised
-from learning.training.checkpoint import Checkpoint, TrainerState, load_checkpoint, save_checkpoint
+from learning.training.checkpoint import (
+    Checkpoint,
+    CheckpointSaved,
+    TrainerState,
+    load_checkpoint,
+    save_checkpoint,
+)
 from learning.training.loop import ReportStep
 from learning.training.optimiser import Optimiser
 from learning.training.plan import TrainingPlan
@@ -48,6 +54,7 @@ class WarmStart:
     report: ReportStep
     """The number of steps that it is given grows for as long as validation improves."""
     pause_wanted: Callable[[], Paused | None]
+    checkpoint_saved: CheckpointSaved
 
     def run(self, file: Path) -> tuple[int, float]:
         """Train, from the checkpoint in `file` if there is one. Return the epochs and the rate."""
@@ -92,6 +99,7 @@ class WarmStart:
             pause = self.pause_wanted()
             if pause or is_validating or step % _SAVE_EVERY == 0:
                 save_checkpoint(file, checkpoint, model, optimiser)
+                self.checkpoint_saved(file)
             if pause:
                 raise pause
 

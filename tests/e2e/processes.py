@@ -46,6 +46,14 @@ class Process:
         psutil.wait_procs(kill_with_children(self._process), timeout=10)
 
     @contextmanager
+    def suspended(self):
+        self._process.suspend()
+        try:
+            yield
+        finally:
+            self._process.resume()
+
+    @contextmanager
     def running(self):
         self.start()
         try:

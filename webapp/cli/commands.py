@@ -10,6 +10,7 @@ from learning.errors import UserError
 from webapp.cli.demo_command import demo
 from webapp.cli.file_commands import export, import_
 from webapp.cli.operator_commands import OPERATOR_COMMANDS
+from webapp.cli.storage_commands import STORAGE_COMMANDS
 from webapp.cli.up_command import up
 from webapp.core import bootstrap
 
@@ -52,7 +53,7 @@ def create(name: str, base_model: str, upstream: str, upstream_key_env: str, as_
         click.echo(f"Created {name}. Its API key is shown only once: {key}")
 
 
-for command in (up, demo, import_, export, *OPERATOR_COMMANDS):
+for command in (up, demo, import_, export, *OPERATOR_COMMANDS, *STORAGE_COMMANDS):
     tracewheel.add_command(command)
 
 

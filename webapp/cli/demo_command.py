@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from learning.errors import UserError
+from webapp.cli.storage_commands import prepare_to_serve
 from webapp.cli.up_command import DEFAULT_PORT, PORT, announce, stay_up
-from webapp.core import bootstrap
 
 if TYPE_CHECKING:
     from webapp.cli.supervisor import Supervisor
@@ -63,7 +63,7 @@ def demo(
     if report:
         _check_writable(report)
 
-    bootstrap.prepare()
+    prepare_to_serve()
     from webapp.cli.supervisor import supervising
     from webapp.onboarding.actions import start_project, unused_name
 

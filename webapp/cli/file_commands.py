@@ -22,8 +22,11 @@ _SECONDS_BETWEEN_REPORTS = 2
 
 def _project(name: str) -> "Project":
     bootstrap.prepare()
+    from webapp.operations.installation import check_secret_key
     from webapp.projects.models import Project
 
+    # Pseudonyms depend on the key.
+    check_secret_key()
     if project := Project.objects.filter(name=name).first():
         return project
     raise UserError(f"There is no project {name}: run `tracewheel project create {name}`.")

@@ -9,6 +9,7 @@ import click
 
 from learning.errors import UserError
 from webapp.cli import services
+from webapp.cli.storage_commands import prepare_to_serve
 from webapp.core import bootstrap
 from webapp.core.queues import JobQueue
 
@@ -18,7 +19,7 @@ from webapp.core.queues import JobQueue
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 def web(host: str, port: int) -> None:
     """Run one web process."""
-    bootstrap.prepare()
+    prepare_to_serve()
     from webapp.projects.people import setup_link
 
     if link := setup_link(f"http://127.0.0.1:{port}"):
@@ -34,14 +35,14 @@ def worker(queues: str, threads: int) -> None:
     names = queues.replace(",", " ").split()
     if not names or set(names) - set(JobQueue):
         raise UserError(f"The queues are {', '.join(JobQueue)}.")
-    bootstrap.prepare()
+    prepare_to_serve()
     services.worker(names, threads).become()
 
 
 @click.command()
 def scheduler() -> None:
     """Run the scheduler. An installation needs one."""
-    bootstrap.prepare()
+    prepare_to_serve()
     services.scheduler().become()
 
 
@@ -95,7 +96,7 @@ def vllm_command(model: str, rank: int, flags: bool) -> None:
 @click.argument("file", type=Path)
 def backup(file: Path) -> None:
     """Write the database and the adapters to a new zip file. Tracewheel can keep running."""
-    bootstrap.prepare()
+    prepare_to_serve()
     from webapp.operations.backups import write_backup
 
     click.echo(f"Wrote {write_backup(file)} to {file}. It holds secrets and customer data.")

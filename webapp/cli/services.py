@@ -45,5 +45,9 @@ def worker(queues: Iterable[str], threads: int) -> Service:
     )
 
 
+def adapter_sync(folder: str) -> Service:
+    return module("webapp.cli", "sync-adapters", folder)
+
+
 def scheduler() -> Service:
     return module(*_CELERY, "beat")

@@ -20,7 +20,7 @@ from learning.errors import UserError
 from webapp.cli import services
 from webapp.core.queues import JobQueue
 from webapp.core.routing_stamp import mark_changed
-from webapp.deployments.models import BuiltinServer, Candidate
+from webapp.deployments.models import BuiltinServer, Candidate, served_folder
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3
@@ -66,6 +66,9 @@ class Supervisor:
         BuiltinServer.objects.all().delete()
         if self._inference:
             self._start_server(settings.BASE_MODEL)
+        if self._inference and settings.STORAGE_URL:
+            sync = services.adapter_sync(served_folder(built_in=True))
+            self._essential["adapter sync"] = self._spawn(sync)
         self._essential["web app"] = self._spawn(services.web(self._port))
         self._essential["worker"] = self._spawn(services.worker(JobQueue, _THREADS))
         self._essential["scheduler"] = self._spawn(services.scheduler())

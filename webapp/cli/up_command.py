@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webapp.core import bootstrap
+from webapp.cli.storage_commands import prepare_to_serve
 
 if TYPE_CHECKING:
     from webapp.cli.supervisor import Supervisor
@@ -38,7 +38,7 @@ def stay_up(supervisor: "Supervisor") -> None:
 @click.option("--no-inference", is_flag=True, help="Do not start the built-in inference server.")
 def up(port: int, no_inference: bool) -> None:
     """Start the web app, the worker, the scheduler and the built-in inference server."""
-    bootstrap.prepare()
+    prepare_to_serve()
     from webapp.cli.supervisor import supervising
 
     with suppress(KeyboardInterrupt), supervising(port, inference=not no_inference) as supervisor:

@@ -12,6 +12,7 @@ from learning.errors import UserError
 
 _Kind = TypeVar("_Kind", bound="Configuration")
 _AnyCase = BeforeValidator(str.lower)
+_STORAGE_URL = re.compile(r"s3:/(/\w[\w.-]*)+", re.ASCII)
 
 
 def _variable_for(field_name: str) -> str:
@@ -32,6 +33,10 @@ class Configuration(BaseSettings):
     database_url: str = Field("", alias="DATABASE_URL")
     broker_url: str = Field("filesystem://localhost", alias="CELERY_BROKER_URL")
     stranded_seconds: int = Field(60, ge=10)
+
+    storage_url: str = ""
+    adapter_folder: str = ""
+    adapter_wait_seconds: float = Field(60, ge=1, le=3600)
 
     base_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
@@ -60,6 +65,26 @@ class Configuration(BaseSettings):
         if any(re.search(r"[/\s]", host) for host in hosts):
             raise UserError("TRACEWHEEL_HOSTS takes host names between commas, with no https://.")
         return hosts
+
+    @field_validator("storage_url")
+    @classmethod
+    def _check_storage_url(cls, url: str) -> str:
+        url = url.strip().rstrip("/")
+        if url and not _STORAGE_URL.fullmatch(url):
+            raise UserError(
+                "TRACEWHEEL_STORAGE_URL must be s3://BUCKET/PREFIX, in letters, digits, dots, "
+                "hyphens and underscores. The server's address goes in AWS_ENDPOINT_URL, and its "
+                "keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        return url
+
+    @field_validator("adapter_folder")
+    @classmethod
+    def _check_adapter_folder(cls, folder: str) -> str:
+        # vLLM would look for a relative path on the Hugging Face Hub.
+        if folder and not folder.startswith("/"):
+            raise UserError("TRACEWHEEL_ADAPTER_FOLDER must be an absolute path.")
+        return folder.rstrip("/")
 
     @model_validator(mode="after")
     def _check_pairs(self) -> Self:

@@ -12,8 +12,17 @@ from learning.errors import UserError
 from webapp.core.configuration import read_configuration
 
 DATABASE_FILE = "tracewheel.sqlite3"
-_PRIVATE_FOLDERS = ("broker", "runs", "spool", "uploads")
-_OWN_NAMES = (*_PRIVATE_FOLDERS, DATABASE_FILE, "secret-key", "routing.", "changed")
+SERVED_ADAPTERS = "served-adapters"
+"""With an object store, the folder to which `tracewheel up` brings its own servers' adapters."""
+_PRIVATE_FOLDERS = ("broker", "installation", "runs", "scratch", "spool", "uploads")
+_OWN_NAMES = (
+    *_PRIVATE_FOLDERS,
+    DATABASE_FILE,
+    "secret-key",
+    "routing.",
+    "changed",
+    SERVED_ADAPTERS,
+)
 _OWNER_ONLY = 0o700
 _OTHERS_PASS_THROUGH = 0o711
 

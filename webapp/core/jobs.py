@@ -24,6 +24,7 @@ from learning.types.json_values import storable_text
 from webapp.celery import app
 from webapp.core.logs import without_secrets
 from webapp.core.queues import JobQueue
+from webapp.core.storage.errors import StoreUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +98,10 @@ class Job(models.Model):
         with transaction.atomic():
             queued = cls._default_manager.filter(pk=pk, state=State.QUEUED, **cls.claimable)
             claimed = queued.update(
-                state=State.RUNNING, attempt=models.F("attempt") + 1, heartbeat_at=timezone.now()
+                state=State.RUNNING,
+                attempt=models.F("attempt") + 1,
+                heartbeat_at=timezone.now(),
+                error="",
             )
             return cls._default_manager.get(pk=pk) if claimed else None
 
@@ -110,6 +114,8 @@ class Job(models.Model):
         try:
             with job.heartbeat():
                 job.run()
+        except StoreUnavailable as error:
+            job.wait_for_store(error)
         except UserError as error:
             job.end(State.FAILED, str(error))
         except (OperationalError, InterfaceError):
@@ -131,6 +137,14 @@ class Job(models.Model):
             details = {"job": type(self).__name__, "job_id": self.pk, "state": state}
             logger.info("%(job)s %(job_id)s: %(state)s", details, extra=details)
         return ended
+
+    def wait_for_store(self, cause: StoreUnavailable) -> None:
+        """Queue the job with the cause, for the sweep to send again. This uses up no attempt."""
+        self.update_if_held(
+            state=State.QUEUED,
+            attempt=self.attempt - 1,
+            error=storable_text(f"{cause} This goes on when it is back."),
+        )
 
     def cancel(self) -> bool:
         """Cancel the job, and say whether it was still active."""

@@ -1,21 +1,24 @@
 """Changes a project's deployments, candidates, adapters and champion."""
 
-import os
 import re
-import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 
 from learning.clients.address_guard import check_url
-from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.errors import UserError
 from learning.types.json_values import storable
 from webapp.core.encryption import encrypt
 from webapp.core.errors import Conflict
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
+from webapp.core.storage.folders import save_folder
+from webapp.core.storage.names import ADAPTERS
 from webapp.deployments.answer_check import check_answers
 from webapp.deployments.app_prompt import RecentPrompts, new_system_prompt
 from webapp.deployments.models import (
@@ -37,7 +40,6 @@ UPSTREAM_KEY = "TRACEWHEEL_UPSTREAM_KEY"
 """The environment variable that holds the key of the operator's own server."""
 
 _FIELDS_THAT_THE_GATEWAY_SETS = {"stream", "stream_options", "messages", "model"}
-_READ_ONLY = 0o444
 
 
 @transaction.atomic
@@ -211,7 +213,6 @@ def remove_replica(*, replica: Replica, actor: str) -> None:
     replica.delete()
 
 
-@transaction.atomic
 def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any) -> Candidate:
     """Store a copy of the adapter in `files`, and return a candidate like `parent` that uses it.
 
@@ -219,18 +220,44 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
     holds the fields of `Adapter` that record what made it. The copy may be an upload, so call this
     outside any transaction, and without the project's lock.
     """
-    project = parent.project
+    with storing_adapter(project=parent.project, name=name, files=files) as adapter_name:
+        return register_adapter(name=name, adapter_name=adapter_name, parent=parent, **lineage)
+
+
+@contextmanager
+def storing_adapter(*, project: Project, name: str, files: Path) -> Iterator[str]:
+    """Store the files of a candidate's adapter, and yield the adapter's name, to be registered.
+
+    If the block raises, the files are deleted again.
+    """
     # vLLM caches by name and path, so neither may ever be used twice.
-    suffix = uuid.uuid4().hex[:8]
+    adapter_name = f"{project.name}-{name}-{uuid.uuid4().hex[:8]}"
+    stored_as = f"{ADAPTERS}/{adapter_name}"
+    try:
+        save_folder(stored_as, files)
+        yield adapter_name
+    except (OperationalError, InterfaceError):
+        # A commit whose answer was lost may have happened, so its files must stay.
+        raise
+    except BaseException:
+        with suppress(StoreUnavailable):
+            store().delete_folder(stored_as)
+        raise
+
+
+@transaction.atomic
+def register_adapter(
+    *, name: str, adapter_name: str, parent: Candidate, **lineage: Any
+) -> Candidate:
+    """Make the rows of an adapter whose files `storing_adapter` has stored."""
+    project = parent.project
     adapter = Adapter.objects.create(
         project=project,
-        name=f"{project.name}-{name}-{suffix}",
+        name=adapter_name,
         parent=parent.adapter,
         base_model=parent.model,
         **lineage,
     )
-    _copy_read_only(files, adapter.path)
-
     return project.candidates.create(
         name=name,
         endpoint=parent.endpoint,
@@ -245,21 +272,6 @@ def publish_adapter(*, name: str, files: Path, parent: Candidate, **lineage: Any
         input_price=parent.input_price,
         output_price=parent.output_price,
     )
-
-
-def _copy_read_only(source: Path, destination: Path) -> None:
-    """Copy an adapter's folder and sync it to disk, or leave nothing behind."""
-    try:
-        make_readable_folder(destination.parent)
-        shutil.copytree(source, destination)
-        make_readable(destination)
-        for file in destination.iterdir():
-            with file.open("rb") as opened:
-                os.fsync(opened.fileno())
-            file.chmod(_READ_ONLY)
-    except OSError:
-        shutil.rmtree(destination, ignore_errors=True)
-        raise
 
 
 @transaction.atomic

@@ -5,6 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Router
 
 from learning.sampling.best_of_n import Selection
+from webapp.core.storage.files import store
 from webapp.deployments import actions
 from webapp.deployments.downloads import adapter_download
 from webapp.deployments.models import (
@@ -83,7 +84,7 @@ def _describe_adapter(adapter: Adapter) -> CandidateAdapterResponse:
         rubric_version=adapter.rubric_version,
         config=adapter.config,
         seed=adapter.seed,
-        path=str(adapter.path),
+        path=store().address(adapter.stored_as),
         parent=adapter.parent.name if adapter.parent else None,
         tasks=len(adapter.task_ids),
     )

@@ -26,7 +26,7 @@ class ReplicaForm(RequestForm):
     url = forms.CharField(label="Address", help_text="It ends in /v1. A known one is changed.")
     api_key = _api_key_field()
     adapter_folder = forms.CharField(
-        label="Where it sees adapters/", required=False, help_text="Empty for the same path."
+        label="Where it sees adapters/", required=False, help_text="Empty for the default."
     )
 
 

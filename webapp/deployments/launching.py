@@ -9,9 +9,11 @@ from pathlib import Path
 from django.conf import settings
 
 from learning.clients.vllm.parsers import parsers_for
-from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.clients.vllm.serve_command import listens_on_every_interface, serve_command
-from webapp.deployments.models import Endpoint, adapters_folder
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
+from webapp.core.storage.names import ADAPTERS
+from webapp.deployments.models import Endpoint, served_folder
 
 _MAX_READABLE_NAME_LENGTH = 60
 
@@ -46,8 +48,13 @@ def launch_for(model: str, endpoint: Endpoint | None = None, rank: int = 1) -> L
             url = replica.url
             adapter_folder = replica.adapter_folder
 
-    template = served_tool_template(model, adapter_folder)
     parsers = parsers_for(model)
+    try:
+        template = served_tool_template(model, adapter_folder)
+    except StoreUnavailable:
+        # A page still shows the command, with the template wherever the model is known to need it.
+        path = f"{adapter_folder or served_folder()}/{_tool_template_name(model)}"
+        template = path if parsers.needs_tool_template else ""
     return Launch(
         model=model,
         command=serve_command(model, url=url, rank=rank, tool_template=template),
@@ -69,24 +76,19 @@ def store_tool_template(model: str, template: str | None) -> None:
 
     It goes among the adapters, since that is the one folder which vLLM sees.
     """
-    if not template:
-        return
-    file = adapters_folder() / _tool_template_name(model)
-    make_readable_folder(file.parent)
-    file.write_text(template, "utf-8")
-    make_readable(file)
+    if template:
+        store().write(f"{ADAPTERS}/{_tool_template_name(model)}", template.encode())
 
 
 def served_tool_template(model: str, adapter_folder: str = "") -> str:
     """Return the template's path on a server, or an empty string if it has not been stored.
 
-    `adapter_folder` is where that server sees the adapters, if not at the same path.
+    `adapter_folder` is where that server sees the adapters, if not at the default path.
     """
     name = _tool_template_name(model)
-    local_folder = adapters_folder()
-    if not (local_folder / name).is_file():
+    if not store().exists(f"{ADAPTERS}/{name}"):
         return ""
-    return f"{adapter_folder or local_folder}/{name}"
+    return f"{adapter_folder or served_folder()}/{name}"
 
 
 def _tool_template_name(model: str) -> str:

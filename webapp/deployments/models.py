@@ -13,15 +13,28 @@ from learning.sampling.best_of_n import Selection
 from learning.types.json_values import storable_text
 from learning.types.records import Record
 from learning.types.system_prompt import SystemPrompt
+from webapp.core.data_folder import SERVED_ADAPTERS
+from webapp.core.storage.names import ADAPTERS
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
 
 DEFAULT_FALLBACK_SECONDS = 60
+_SYNCED_FOLDER = "/adapters"
 
 
 def adapters_folder() -> Path:
-    """Return the folder that holds every adapter, which model servers must be able to read."""
-    return Path(settings.HOME, "adapters")
+    """Return the data folder's `adapters/`. With an object store it is empty."""
+    return Path(settings.HOME, ADAPTERS)
+
+
+def served_folder(*, built_in: bool = False) -> str:
+    """Return where a server sees the adapters, unless its replica says otherwise."""
+    if not settings.STORAGE_URL:
+        own_folder = str(adapters_folder())
+        return own_folder if built_in else settings.ADAPTER_FOLDER or own_folder
+    if built_in:
+        return str(settings.HOME / SERVED_ADAPTERS)
+    return settings.ADAPTER_FOLDER or _SYNCED_FOLDER
 
 
 class StoredSelection(Record):
@@ -60,7 +73,7 @@ class Replica(models.Model):
     encrypted_key = models.TextField(blank=True, db_column="sealed_key")
     # The operator set its address, which may therefore be private.
     trusted = models.BooleanField(default=False)
-    # Where it sees the data folder's adapters. Empty for the same path.
+    # Where it sees the adapters. Empty for `served_folder`.
     adapter_folder = models.CharField(max_length=500, blank=True)
     # Why its latest health check failed. Empty while it is healthy.
     error = models.TextField(blank=True)
@@ -97,7 +110,13 @@ class Adapter(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     @property
+    def stored_as(self) -> str:
+        """The name of its folder in the store. `local_folder` gives the files from there."""
+        return f"{ADAPTERS}/{self.name}"
+
+    @property
     def path(self) -> Path:
+        """Its folder, where the store is the data folder."""
         return adapters_folder() / self.name
 
     def lineage(self) -> list["Adapter"]:

@@ -1,11 +1,14 @@
 """Describes replicas to the trainer's library. It imports torch, so the web process must not."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from learning.sampling.vllm import ServerPool, ServerReplica
+from webapp.core.storage.files import working_path
+from webapp.core.storage.names import ADAPTERS
+from webapp.deployments.delivery import arrival_seconds, delivering
 from webapp.deployments.launching import served_tool_template
-from webapp.deployments.models import adapters_folder
 from webapp.deployments.targets import Target
 
 
@@ -14,9 +17,9 @@ def pool_of(
 ) -> ServerPool:
     """Return the pool of these replicas. A key that cannot be decrypted raises `InferenceError`.
 
-    `folder` is where the job publishes its adapters, inside the data folder's `adapters/`.
+    `folder` is where the job publishes its adapters, inside its working path for `adapters/`.
     """
-    relative_folder = str(folder.relative_to(adapters_folder()))
+    relative_folder = str(folder.relative_to(working_path(ADAPTERS)))
     replicas = [
         ServerReplica(
             url=target.url,
@@ -24,7 +27,8 @@ def pool_of(
             served_folder=target.path_of(relative_folder),
             guard_addresses=target.guard_addresses,
             tool_template=served_tool_template(model, target.adapter_folder),
+            arrival_seconds=arrival_seconds(),
         )
         for target in targets
     ]
-    return ServerPool(replicas, folder, context_length)
+    return ServerPool(replicas, folder, context_length, partial(delivering, model))

@@ -10,17 +10,23 @@ from django.conf import settings
 from django.utils import timezone
 
 from learning.clients.inference import InferenceClient, InferenceError
-from learning.clients.vllm.adapter_probe import AdapterNotApplied, load_and_probe
+from learning.clients.vllm.adapter_probe import PROBED_FILES, AdapterNotApplied, load_and_probe
+from learning.clients.vllm.arrival import AdapterLate
 from learning.clients.vllm.permissions import make_tree_readable
 from learning.errors import UserError
 from learning.types.json_values import storable_text
 from webapp.core.routing_stamp import mark_changed
+from webapp.core.storage.errors import DamagedFile, StoreUnavailable
+from webapp.core.storage.folders import local_folder
+from webapp.deployments.delivery import arrival_seconds, request_copies
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
 from webapp.deployments.targets import Target
 from webapp.deployments.training_adapters import abandoned_training_adapters
 
 _HEALTH_SECONDS = 5
 _PROBE_SECONDS = 120
+# The next check waits for the adapter again, so one check need not wait long.
+_ARRIVAL_SECONDS = 5
 _CLAIM_DURATION = timedelta(minutes=3)
 _PROBE_AGAIN_AFTER_PASS = timedelta(minutes=30)
 _PROBE_AGAIN_AFTER_FAILURE = timedelta(seconds=15)
@@ -29,7 +35,7 @@ _PROBE_AGAIN_AFTER_FAILURE = timedelta(seconds=15)
 def prepare_for_traffic(candidate: Candidate) -> None:
     """Load and probe a candidate's adapter on its replicas, before the candidate gets traffic.
 
-    One replica must pass, and none may fail the probe. The others may be down.
+    One replica must pass, and none may fail the probe. The others may be down, or lack its files.
     """
     if candidate.adapter is None:
         return
@@ -38,7 +44,7 @@ def prepare_for_traffic(candidate: Candidate) -> None:
     errors = []
     for replica in replicas:
         try:
-            placement = _place(replica, candidate.adapter)
+            placement = _place(replica, candidate.adapter, arrival_seconds())
         except InferenceError as error:
             errors.append(error)
             continue
@@ -46,6 +52,10 @@ def prepare_for_traffic(candidate: Candidate) -> None:
             raise UserError(f"{candidate} cannot be served by {replica}. {placement.finding}")
 
     if len(errors) == len(replicas):
+        if isinstance(errors[0], AdapterLate):
+            # This raises the better cause, if the copy is late because the stored one is damaged.
+            with local_folder(candidate.adapter.stored_as):
+                pass
         raise errors[0]
 
 
@@ -111,16 +121,26 @@ def _reconcile_server(
     wanted_ids = {candidate.adapter_id for candidate in wanted}
     placements = {placement.adapter_id: placement for placement in replica.placements.all()}
 
+    late = []
     for adapter in adapters:
         placement = placements.get(adapter.pk)
         is_loaded = adapter.name in loaded
         if adapter.pk in wanted_ids:
             if _needs_probe(placement, is_loaded=is_loaded):
-                _place(replica, adapter)
+                try:
+                    _place(replica, adapter, arrival_seconds(at_most=_ARRIVAL_SECONDS))
+                except AdapterLate as error:
+                    # The adapters after it must not wait for this one.
+                    late.append(error)
+                except StoreUnavailable:
+                    # That says nothing of the replica, so its last probe stands.
+                    continue
         elif is_loaded:
             _retire(target, placement or Placement(replica=replica, adapter=adapter))
         elif placement:
             placement.delete()
+    if late:
+        raise late[0]
 
 
 def _needs_probe(placement: Placement | None, *, is_loaded: bool) -> bool:
@@ -134,18 +154,18 @@ def _needs_probe(placement: Placement | None, *, is_loaded: bool) -> bool:
     return age > _PROBE_AGAIN_AFTER_FAILURE
 
 
-def _place(replica: Replica, adapter: Adapter) -> Placement:
-    """Load and probe an adapter, and store the result. A server that is down raises."""
+def _place(replica: Replica, adapter: Adapter, wait_seconds: float) -> Placement:
+    """Load and probe an adapter, and store the result. A server that is down or late raises."""
     target = Target.of(replica, adapter.base_model)
     # An adapter that an earlier release stored has whatever mode the umask gave it.
     with suppress(OSError):
         make_tree_readable(adapter.path)
 
     is_serving = replica.placements.filter(adapter=adapter, fit=True).exists()
-    fit, finding = _probe(target, adapter)
+    fit, finding = _probe(target, adapter, wait_seconds)
     if is_serving and not fit:
         # An adapter that is serving is not taken out on a single bad reading.
-        fit, finding = _probe(target, adapter)
+        fit, finding = _probe(target, adapter, wait_seconds)
 
     placement, _ = replica.placements.update_or_create(
         adapter=adapter,
@@ -160,17 +180,20 @@ def _place(replica: Replica, adapter: Adapter) -> Placement:
     return placement
 
 
-def _probe(target: Target, adapter: Adapter) -> tuple[bool, str]:
+def _probe(target: Target, adapter: Adapter, wait_seconds: float) -> tuple[bool, str]:
     """Return whether the server applies the adapter, and what the probe found."""
-    probe = partial(
-        load_and_probe,
-        base=adapter.base_model,
-        folder=adapter.path,
-        served_path=target.path_of(adapter.name),
-    )
     try:
-        return True, target.run(probe, _PROBE_SECONDS)
-    except AdapterNotApplied as error:
+        with local_folder(adapter.stored_as, only=PROBED_FILES) as folder:
+            request_copies(adapter.name, adapter.base_model)
+            probe = partial(
+                load_and_probe,
+                base=adapter.base_model,
+                folder=folder,
+                served_path=target.path_of(adapter.name),
+                arrival_seconds=wait_seconds,
+            )
+            return True, target.run(probe, _PROBE_SECONDS)
+    except (AdapterNotApplied, DamagedFile) as error:
         return False, storable_text(str(error))
 
 

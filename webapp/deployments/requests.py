@@ -22,7 +22,7 @@ class ReplicaRequest(StrictRequest):
         "",
         max_length=500,
         pattern=r"^(/[^\x00]*)?$",
-        description="Where it sees the data folder's adapters/. Empty for the same path.",
+        description="Where it sees the adapters. Empty for the installation's default.",
     )
 
 

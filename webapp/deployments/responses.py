@@ -16,7 +16,7 @@ class CandidateAdapterResponse(Record):
     rubric_version: int
     config: dict[str, Any] = Field(description="The resolved config of the run that trained it.")
     seed: int
-    path: str
+    path: str = Field(description="Its folder: a path, or a URL in the object store.")
     parent: str | None = Field(description="The adapter from which that run started.")
     tasks: int = Field(description="The number of tasks on which it was trained.")
 

@@ -10,10 +10,14 @@ from learning.sampling.best_of_n import Selection
 from learning.types import RequestSettings
 from learning.types.system_prompt import SystemPrompt
 from learning.types.usage import reported_amount
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.deployments.delivery import arrival_seconds, load_adapter
 from webapp.deployments.models import Candidate, Replica
 from webapp.deployments.targets import Target
 
 _CONCURRENCY = 64
+# How long a call with no other replica to go to waits for its adapter to be copied there.
+_CALL_WAITS_SECONDS = 5
 _STREAMING_FIELDS = ("stream", "stream_options")
 _TOKENS_PER_PRICE = 1_000_000
 _T = TypeVar("_T")
@@ -162,13 +166,15 @@ class ServedCandidate(BaseModel):
             except InferenceError as error:
                 if error.blames_the_request:
                     raise
-        return await self._ask_replica(last, client_for(last), send)
+        return await self._ask_replica(last, client_for(last), send, may_wait=True)
 
     async def _ask_replica(
         self,
         target: Target,
         client: InferenceClient,
         send: Callable[[InferenceClient], Awaitable[_T]],
+        *,
+        may_wait: bool = False,
     ) -> _T:
         try:
             return await send(client)
@@ -177,8 +183,19 @@ class ServedCandidate(BaseModel):
                 raise
 
         # A restarted server has forgotten its adapters, and the reconciler has not come by yet.
-        await client.ensure_adapter(self.adapter, target.path_of(self.adapter))
+        seconds = arrival_seconds(at_most=_CALL_WAITS_SECONDS) if may_wait else 0
+        try:
+            await self._load_adapter(target, client, seconds)
+        except StoreUnavailable as error:
+            message = f"The model server lacks the adapter {self.adapter}. {error}"
+            raise InferenceError(message, status=503) from error
         return await send(client)
+
+    async def _load_adapter(self, target: Target, client: InferenceClient, seconds: float) -> None:
+        path = target.path_of(self.adapter)
+        await load_adapter(
+            client, name=self.adapter, base_model=self.model, path=path, seconds=seconds
+        )
 
     def chat_all(self, requests: Sequence[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
         """Send the requests to one replica, and return each one's reply or error."""
@@ -186,7 +203,7 @@ class ServedCandidate(BaseModel):
 
         async def send_all(client: InferenceClient) -> list[dict[str, Any] | InferenceError]:
             if self.adapter:
-                await client.ensure_adapter(self.adapter, target.path_of(self.adapter))
+                await self._load_adapter(target, client, arrival_seconds())
             own_requests = [self.request(request) for request in requests]
             return await client.chat_all(own_requests, _CONCURRENCY)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS, InferenceClient, InferenceError
 from learning.errors import UserError
 from webapp.core.encryption import decrypt
-from webapp.deployments.models import BuiltinServer, Replica, adapters_folder
+from webapp.deployments.models import BuiltinServer, Replica, served_folder
 
 _T = TypeVar("_T")
 
@@ -26,7 +26,7 @@ class Target(BaseModel):
     key_variable: str
     encrypted_key: Annotated[str, Field(alias="sealed_key")]
     adapter_folder: str
-    """Where the replica sees the data folder's `adapters/`."""
+    """Where the replica sees the store's `adapters/`, or its copy of that."""
     built_in: bool
     guard_addresses: Annotated[bool, Field(alias="guarded")] = True
 
@@ -38,7 +38,7 @@ class Target(BaseModel):
             url=_built_in_url(model) if built_in else replica.url,
             key_variable=replica.key_variable,
             encrypted_key=replica.encrypted_key,
-            adapter_folder=replica.adapter_folder or str(adapters_folder()),
+            adapter_folder=replica.adapter_folder or served_folder(built_in=built_in),
             built_in=built_in,
             guard_addresses=not (built_in or replica.trusted),
         )

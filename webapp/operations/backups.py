@@ -1,4 +1,4 @@
-"""A backup is a zip file: a manifest, each table as JSON Lines, and the data folder's files."""
+"""A backup is a zip file: a manifest, each table as JSON Lines, and the store's files."""
 
 import json
 import logging
@@ -14,19 +14,24 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 
-from learning.clients.vllm.permissions import make_tree_readable
 from learning.errors import UserError
 from webapp.core import bootstrap
 from webapp.core.configuration import read_configuration
 from webapp.core.data_folder import DATABASE_FILE
 from webapp.core.routing_stamp import mark_changed
+from webapp.core.storage.base import Store
+from webapp.core.storage.errors import DamagedFile
+from webapp.core.storage.files import bucket, store
+from webapp.core.storage.manifests import MANIFEST, stays_inside, write_manifests
+from webapp.core.storage.names import ADAPTERS, MARKERS, RUNS, UPLOADS, WANTED
 from webapp.deployments.actions import move_built_in_to_upstream
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.gateway.recorder import store_spooled
-from webapp.operations import tables
-from webapp.operations.doctor import adapters_without_files
+from webapp.operations import installation, tables
+from webapp.operations.installation import key_fingerprint
+from webapp.operations.models import Installation
+from webapp.operations.store_checks import adapters_without_files
 from webapp.projects.models import Project
 
 logger = logging.getLogger(__name__)
@@ -42,11 +47,19 @@ _SIGNS_OF_DAMAGE = (
     TypeError,
     RuntimeError,
 )
-_FOLDERS = ("adapters", "runs", "uploads")
+FOLDERS = (ADAPTERS, RUNS, UPLOADS)
 
 
-def _fingerprint(secret_key: str) -> str:
-    return salted_hmac("backup", "", secret_key, algorithm="sha256").hexdigest()
+def lasting_files(source: Store) -> list[str]:
+    """Return the names of the files that a backup or a move takes. The others are made again."""
+    passing_folders = (f"{ADAPTERS}/{TRAINING_FOLDER}/", f"{WANTED}/")
+    return [
+        file.name
+        for folder in FOLDERS
+        for file in source.walk(folder)
+        if not file.name.startswith(passing_folders)
+        and not file.name.endswith((f"/{MANIFEST}", ".partial"))
+    ]
 
 
 def _summary(counts: dict[str, int]) -> str:
@@ -94,17 +107,26 @@ def write_backup(file: Path) -> str:
 def _write(archive: zipfile.ZipFile) -> dict[str, Any]:
     manifest = {"format": _FORMAT, "made_at": timezone.now().isoformat()} | tables.dump(archive)
     # Files come after the rows, since an adapter's files exist before its row does.
-    for folder in _FOLDERS:
-        for path in sorted((settings.HOME / folder).rglob("*")):
-            if path.is_file() and TRAINING_FOLDER not in path.parts:
-                with suppress(FileNotFoundError):
-                    archive.write(path, f"files/{path.relative_to(settings.HOME)}")
+    for name in lasting_files(store()):
+        _pack(archive, name)
     manifest["entries"] = archive.namelist()
-    manifest["key_fingerprint"] = _fingerprint(settings.SECRET_KEY)
+    manifest["key_fingerprint"] = key_fingerprint(settings.SECRET_KEY)
     if not read_configuration().secret_key:
         manifest["secret_key"] = settings.SECRET_KEY
     archive.writestr(_MANIFEST, json.dumps(manifest, indent=2))
     return manifest
+
+
+def _pack(archive: zipfile.ZipFile, name: str) -> None:
+    try:
+        stream = store().reading(name)
+    except FileNotFoundError:
+        return
+    except DamagedFile as error:
+        logger.warning("%s It is left out of the backup.", error)
+        return
+    with stream, archive.open(f"files/{name}", "w", force_zip64=True) as packed:
+        shutil.copyfileobj(stream, packed)
 
 
 def restore_backup(file: Path) -> str:
@@ -120,11 +142,14 @@ def restore_backup(file: Path) -> str:
             if absent := set(manifest["entries"]) - set(archive.namelist()):
                 raise zipfile.BadZipFile(f"{min(absent)} is missing")
             tables.prepare(manifest["migrations"])
+            _refuse_bucket_in_use()
             if key != settings.SECRET_KEY:
                 _adopt_secret_key(key)
             _unpack(archive)
             tables.load(archive, manifest["migrations"], manifest["rows"])
             move_built_in_to_upstream()
+            installation.adopt_secret_key(key)
+            installation.adopt_files()
     except OSError as error:
         raise UserError(f"Cannot restore {file}: {error.strerror or error}.") from error
     except _SIGNS_OF_DAMAGE as error:
@@ -135,10 +160,21 @@ def restore_backup(file: Path) -> str:
     return _summary(manifest["rows"])
 
 
+def _refuse_bucket_in_use() -> None:
+    remote = bucket()
+    if remote is None:
+        return
+    # A backup of an earlier release has not brought this table yet.
+    if Installation._meta.db_table in connection.introspection.table_names():
+        installation.check_bucket_is_free()
+    elif remote.walk(MARKERS):
+        raise installation.bucket_is_taken(remote)
+
+
 def _secret_key(manifest: dict[str, Any]) -> str:
     """Return the backup's secret key, on which its stored API keys and pseudonyms depend."""
     key: str = read_configuration().secret_key or manifest.get("secret_key", "")
-    if not key or _fingerprint(key) != manifest["key_fingerprint"]:
+    if not key or key_fingerprint(key) != manifest["key_fingerprint"]:
         raise UserError(
             "The backup was made with another secret key: set TRACEWHEEL_SECRET_KEY to that one. "
             "If it was never set, it is in the old data folder's secret-key file."
@@ -154,18 +190,17 @@ def _adopt_secret_key(key: str) -> None:
         raise UserError(f"{settings.HOME} is another installation's: set a new TRACEWHEEL_HOME.")
     # A database that is not named now may still depend on the old one.
     file = settings.HOME / "secret-key"
-    shutil.copy(file, f"{file}.{_fingerprint(settings.SECRET_KEY)[:8]}")
+    shutil.copy(file, f"{file}.{key_fingerprint(settings.SECRET_KEY)[:8]}")
     file.write_text(key)
 
 
 def _unpack(archive: zipfile.ZipFile) -> None:
-    for name in archive.namelist():
-        parts = name.split("/")
-        if parts[0] == "files" and parts[1] in _FOLDERS and parts[-1] and ".." not in parts:
-            path = settings.HOME.joinpath(*parts[1:])
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            with archive.open(name) as packed, path.open("wb") as output:
+    names = []
+    for entry in archive.namelist():
+        top_folder, _, name = entry.partition("/")
+        if top_folder == "files" and name.split("/")[0] in FOLDERS and stays_inside(name):
+            with archive.open(entry) as packed, store().writing(name) as output:
                 shutil.copyfileobj(packed, output)
-    for adapter in settings.HOME.glob("adapters/*"):
-        make_tree_readable(adapter)
+            names.append(name)
+    if remote := bucket():
+        write_manifests(remote, names)

@@ -20,10 +20,12 @@ from learning.rewards.terms import WebhookTerm
 from webapp.celery import app
 from webapp.core import bootstrap
 from webapp.core.logs import without_secrets
+from webapp.core.storage.errors import StoreUnavailable
 from webapp.deployments.launching import launch_for
 from webapp.deployments.models import Adapter, Endpoint, Replica
 from webapp.deployments.targets import Target
-from webapp.operations import status
+from webapp.operations import status, store_checks
+from webapp.operations.installation import check_installation
 from webapp.projects.models import Project
 from webapp.rubrics.judges import judge_setting_of, needs_address_guard
 from webapp.rubrics.models import current_rubric
@@ -50,6 +52,8 @@ def diagnose() -> Iterator[Diagnosis]:
     yield database
     yield _check_broker()
     yield _check_disk()
+    store_diagnoses = list(_check_store())
+    yield from store_diagnoses
     yield _check_model(settings.BASE_MODEL)
     yield _check_model(settings.EMBEDDER)
     # Only some rubrics use the entailment model.
@@ -58,6 +62,8 @@ def diagnose() -> Iterator[Diagnosis]:
     # The remaining checks read the database.
     if database.remedy:
         return
+    if not any(diagnosis.remedy for diagnosis in store_diagnoses):
+        yield _check_sharing()
     yield from _check_workers()
     yield _check_scheduler()
     yield _check_adapters()
@@ -142,20 +148,46 @@ def _check_scheduler() -> Diagnosis:
     return Diagnosis("scheduler", "No sweep has run for 30 seconds.", remedy)
 
 
-def adapters_without_files() -> list[str]:
-    """Return the names of the adapters whose weights are missing from the data folder."""
-    return [
-        adapter.name
-        for adapter in Adapter.objects.only("name")
-        if not (adapter.path / "adapter_model.safetensors").is_file()
-    ]
+def _check_store() -> Iterator[Diagnosis]:
+    """Check the object store, if there is one."""
+    if not settings.STORAGE_URL:
+        return
+    try:
+        store_checks.try_store()
+    except UserError as error:
+        remedy = "Start it, and let these credentials list, read, write and delete under it."
+        yield Diagnosis("store", str(error), remedy)
+        return
+
+    yield Diagnosis("store", f"{settings.STORAGE_URL} lists, writes, reads and deletes.")
+    if store_checks.keeps_deleted_files():
+        text = "The bucket has versioning on, so erased files stay until old versions expire."
+        yield Diagnosis("store", text, is_warning=True)
+
+
+def _check_sharing() -> Diagnosis:
+    try:
+        check_installation()
+    except UserError as error:
+        return Diagnosis("installation", "A process with these settings is refused.", str(error))
+    return Diagnosis("installation", "This process has its secret key and its files.")
 
 
 def _check_adapters() -> Diagnosis:
-    if missing := adapters_without_files():
+    try:
+        missing = store_checks.adapters_without_files()
+        damage = list(store_checks.damage_to_served_adapters())
+    except StoreUnavailable as error:
+        return Diagnosis("adapters", f"They were not checked. {error}", is_warning=True)
+
+    if missing:
         text = f"{len(missing)} have no files, such as {missing[0]}."
         remedy = "Give every process the same TRACEWHEEL_HOME, or restore a backup."
+        if settings.STORAGE_URL:
+            remedy = "Put them back in the bucket, or restore a backup."
         return Diagnosis("adapters", text, remedy)
+    if damage:
+        return Diagnosis("adapters", " ".join(damage), "Restore a backup, or roll back.")
     return Diagnosis("adapters", f"All {Adapter.objects.count()} have their files.")
 
 

@@ -6,6 +6,7 @@ from django.db import IntegrityError, transaction
 
 from webapp.core.errors import Conflict
 from webapp.core.jobs import Job, State, job_kinds
+from webapp.core.storage.files import store
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.releases.actions import open_release
@@ -54,7 +55,7 @@ def retry_job(*, job: Job, actor: str) -> None:
         start_run(project=project, run_request=request, actor=actor, parent=job.parent)
     elif isinstance(job, OfflineJob):
         open_release(challenger=job.release.challenger, actor=actor)
-    elif isinstance(job, ImportJob) and not job.upload.path.exists():
+    elif isinstance(job, ImportJob) and not store().exists(job.upload.file_name):
         raise Conflict("The file is no longer kept: upload it again.")
     else:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import nullcontext
 
 import torch
 
@@ -23,14 +24,14 @@ from learning.training.memory_estimate import check_memory
 from learning.types import Prompt
 from learning.types.prompt import NO_SETTINGS
 from webapp.core.jobs import State
+from webapp.core.storage.folders import local_folder
 from webapp.datasets.reading import TraceReader
 from webapp.deployments.launching import store_tool_template
-from webapp.deployments.models import Candidate, adapters_folder
+from webapp.deployments.models import Candidate
 from webapp.deployments.pools import pool_of
 from webapp.deployments.targets import Target
-from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.traces.models import Trace
-from webapp.training.models import Run, schedule_of
+from webapp.training.models import Run, schedule_of, training_adapters_folder
 
 _LATEST_TRACES = 50
 _MAX_SHARE_OF_MEMORY = 0.25
@@ -48,7 +49,7 @@ def check_servers(
     preflight = _preflight_for(candidate, has_weights=has_weights)
     store_tool_template(candidate.model, preflight.policy.chat.tool_template)
 
-    folder = adapters_folder() / TRAINING_FOLDER / f"doctor-{uuid.uuid4().hex}"
+    folder = training_adapters_folder() / f"doctor-{uuid.uuid4().hex}"
     results = preflight.run(pool_of(targets, candidate.model, folder))
     if preflight.backend is None:
         for findings in results:
@@ -65,8 +66,9 @@ def _preflight_for(candidate: Candidate, *, has_weights: bool) -> Preflight:
     loads_weights = has_weights and _fits_in_memory(candidate.model, parameters, config)
     if loads_weights:
         policy = load_policy(candidate.model)
-    adapter_path = candidate.adapter.path if candidate.adapter else None
-    policy = with_adapter(policy, adapter_path, config)
+    adapter = candidate.adapter
+    with local_folder(adapter.stored_as) if adapter else nullcontext() as adapter_folder:
+        policy = with_adapter(policy, adapter_folder, config)
 
     requests = _latest_requests(candidate, policy.chat, policy.context_length)
     prompts = [prompt for prompt, _ in requests]

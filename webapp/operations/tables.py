@@ -22,7 +22,7 @@ from webapp.traces.records import record_of
 from webapp.traces.search_terms import terms_of
 
 _BATCH_SIZE = 200
-_NOT_BACKED_UP = {"operations.Process", "deployments.BuiltinServer"}
+_NOT_BACKED_UP = {"operations.Process", "operations.Installation", "deployments.BuiltinServer"}
 
 
 def _own_apps() -> set[str]:

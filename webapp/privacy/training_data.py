@@ -1,9 +1,11 @@
 """Finds the candidates and the active runs that have learnt from an erased user's data."""
 
 import re
-import shutil
+from io import TextIOWrapper
 
 from webapp.core.jobs import ACTIVE, State
+from webapp.core.storage.errors import DamagedFile
+from webapp.core.storage.files import store
 from webapp.privacy.mentions import Mentions
 from webapp.privacy.models import Erasure
 from webapp.privacy.short_writes import short_write
@@ -63,14 +65,18 @@ def cancel_affected_runs(job: Erasure, tasks: set[str]) -> None:
                 run.cancel()
                 audit(job.project, job.author, "run.cancel", run=run.number)
                 job.update_if_held(cancelled_run=run.number)
-            shutil.rmtree(run.folder, ignore_errors=True)
             job.cancelled_run = run.number
+            store().delete_folder(run.stored_as)
 
 
 def _may_hold(run: Run, tasks: set[str]) -> bool:
     # A run that an older release paused has its tasks in material.json.
-    for file in (run.datasets_file, run.folder / "material.json"):
-        if file.exists():
-            with file.open(encoding="utf-8") as lines:
+    for name in (run.datasets_stored_as, f"{run.stored_as}/material.json"):
+        try:
+            with TextIOWrapper(store().reading(name), "utf-8") as lines:
                 return any(not tasks.isdisjoint(_TASK_ID.findall(line)) for line in lines)
+        except FileNotFoundError:
+            continue
+        except DamagedFile:
+            return True
     return run.state == State.RUNNING

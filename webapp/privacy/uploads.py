@@ -1,12 +1,13 @@
 """Finds and deletes the uploaded files that hold an end user's data, and spares all others."""
 
 import html
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from io import BufferedReader
 from lzma import LZMAError
-from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
@@ -17,6 +18,9 @@ from learning.formats.reader import Reader, ReadOptions
 from learning.formats.text import DAMAGE_ERRORS, decompressed
 from learning.types.json_values import as_text
 from webapp.core.jobs import ACTIVE, State
+from webapp.core.storage.errors import DamagedFile
+from webapp.core.storage.files import store
+from webapp.core.storage.names import UPLOADS
 from webapp.privacy.mentions import Mentions, text_of_record
 from webapp.privacy.short_writes import short_write
 from webapp.projects.models import Project
@@ -50,13 +54,15 @@ def finish_imports(uploads: list[Upload]) -> bool:
 
 def delete_uploads(project: Project, uploads: list[Upload]) -> int:
     """Delete these files and all that are imported already, and count those that never were."""
+    stored_names = {file.name for file in store().walk(UPLOADS)}
     for imported in project.uploads.filter(job__state__in=_IMPORT_IS_OVER):
-        imported.path.unlink(missing_ok=True)
+        if imported.file_name in stored_names:
+            store().delete(imported.file_name)
 
     count = 0
     for upload in uploads:
         # The file goes first, since nothing would lead a second attempt to it without its row.
-        upload.path.unlink(missing_ok=True)
+        store().delete(upload.file_name)
         with short_write(project):
             row = project.uploads.filter(pk=upload.pk).exclude(job__state__in=_IMPORT_IS_OVER)
             count += row.count()
@@ -67,28 +73,40 @@ def delete_uploads(project: Project, uploads: list[Upload]) -> int:
 def _holds(upload: Upload, mentions: Mentions) -> bool:
     job = getattr(upload, "job", None)
     options = ReadOptions(**job.options) if job else ReadOptions()
-    with suppress(FileNotFoundError):
+    try:
+        stored = store().reading(upload.file_name)
+    except FileNotFoundError:
+        return False
+    except DamagedFile:
+        # It cannot be searched, and no import can read it, so it goes.
+        return True
+    with stored:
         return (
-            any(map(mentions.in_record, _texts_in(upload.path)))
-            or any(map(mentions.in_record, _rows_of_all_sheets(upload.path)))
-            or _records_name_user(upload.path, options, mentions)
+            any(map(mentions.in_record, _texts_in(stored)))
+            or any(map(mentions.in_record, _rows_of_all_sheets(stored)))
+            or _records_name_user(stored, options, mentions)
         )
-    return False
 
 
-def _texts_in(path: Path) -> Iterator[str]:
+def _from_start(stored: BufferedReader) -> BufferedReader:
+    """Open a file once more, as a stream that a reader may close."""
+    os.lseek(stored.fileno(), 0, os.SEEK_SET)
+    return open(stored.fileno(), "rb", closefd=False)
+
+
+def _texts_in(stored: BufferedReader) -> Iterator[str]:
     """Yield the file as text, which also reaches what no reader takes for a record."""
-    with path.open("rb") as file:
+    with _from_start(stored) as file:
         yield from _chunks(file)
-    with suppress(*DAMAGE_ERRORS), path.open("rb") as file:
+    with suppress(*DAMAGE_ERRORS), _from_start(stored) as file:
         if (unpacked := decompressed(file)) is not file:
             yield from _chunks(unpacked)
-    yield from _texts_in_archive(path)
+    yield from _texts_in_archive(stored)
 
 
-def _texts_in_archive(path: Path) -> Iterator[str]:
+def _texts_in_archive(stored: BufferedReader) -> Iterator[str]:
     """Yield the text of each part of a zip archive, such as a workbook's hidden sheets."""
-    with suppress(*_ARCHIVE_ERRORS), ZipFile(path) as archive:
+    with suppress(*_ARCHIVE_ERRORS), _from_start(stored) as zipped, ZipFile(zipped) as archive:
         for member in archive.infolist():
             is_xml = member.filename.endswith(".xml")
             with archive.open(member) as file:
@@ -103,11 +121,12 @@ def _chunks(file: IO[bytes]) -> Iterator[str]:
         yield chunk.decode(errors="replace")
 
 
-def _rows_of_all_sheets(path: Path) -> Iterator[str]:
+def _rows_of_all_sheets(stored: BufferedReader) -> Iterator[str]:
     """Yield a workbook's rows as JSON, where a number stands beside its column's name."""
-    if not is_zipfile(path):
-        return
-    with suppress(UserError), path.open("rb") as file:
+    with _from_start(stored) as file:
+        if not is_zipfile(file):
+            return
+    with suppress(UserError), _from_start(stored) as file:
         for rows in workbooks.read_sheets(file).values():
             header = table.find_sheet_header(rows, requested=[])
             names = table.column_names(header) if header else []
@@ -115,16 +134,16 @@ def _rows_of_all_sheets(path: Path) -> Iterator[str]:
                 yield as_text(dict(zip(names, cells, strict=False)))
 
 
-def _records_name_user(path: Path, options: ReadOptions, mentions: Mentions) -> bool:
+def _records_name_user(stored: BufferedReader, options: ReadOptions, mentions: Mentions) -> bool:
     """Search the records that an import would read, whatever the file's format and encoding."""
     with suppress(UserError):
-        with path.open("rb") as stream:
+        with _from_start(stored) as stream:
             columns = Reader(stream, options).columns
         if columns and columns.problem:
             # Each row keeps all its cells under any choice of columns.
             any_choice = dict(zip(("input", "output"), columns.headers, strict=False))
             options = replace(options, columns=any_choice)
-        with path.open("rb") as stream:
+        with _from_start(stored) as stream:
             return any(_entry_names_user(entry, mentions) for entry in Reader(stream, options))
     return False
 

@@ -109,7 +109,10 @@ def notices_about(reader: Reader, options: ReadOptions) -> list[str]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[io.BufferedReader]:
+def _open(path: Path | io.BufferedReader) -> Iterator[io.BufferedReader]:
+    if not isinstance(path, Path):
+        yield path
+        return
     try:
         stream = path.open("rb")
     except OSError as error:
@@ -129,12 +132,12 @@ def _open(path: Path) -> Iterator[io.BufferedReader]:
 def import_file(
     *,
     project: Project,
-    path: Path,
+    path: Path | io.BufferedReader,
     options: ReadOptions,
     via: str,
     resume: ImportProgress | None = None,
 ) -> Iterator[ImportProgress]:
-    """Import a file, and yield the progress after each batch has been committed."""
+    """Import a file or an open one, and yield the progress after each batch has been committed."""
     progress = resume or ImportProgress()
     with _open(path) as stream:
         reader = Reader(stream, options)
@@ -166,7 +169,7 @@ class Preview:
     """Why the file cannot be imported, if it cannot."""
 
 
-def preview(path: Path, options: ReadOptions) -> Preview:
+def preview(path: Path | io.BufferedReader, options: ReadOptions) -> Preview:
     """Read the first few records of a file. Nothing is stored."""
     reader = None
     try:

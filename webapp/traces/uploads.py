@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import timedelta
+from io import BufferedReader
 
 from django.conf import settings
 from django.db import transaction
@@ -14,9 +15,12 @@ from learning.errors import UserError
 from learning.formats.reader import ReadOptions
 from learning.types.json_values import storable_text
 from webapp.core.jobs import ACTIVE, State
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
+from webapp.core.storage.names import UPLOADS
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.traces.importing import ImportProgress, import_file
+from webapp.traces.importing import ImportProgress, Preview, import_file, preview
 from webapp.traces.models import ImportJob, Upload
 from webapp.traces.receipts import NEW_LABELS
 
@@ -26,7 +30,7 @@ _MAX_NAME_LENGTH = 255
 
 
 def save_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: str) -> Upload:
-    """Write an uploaded file to the data folder, and return its row."""
+    """Write an uploaded file to the store, and return its row."""
     upload = Upload(
         project=project,
         name=storable_text(name)[:_MAX_NAME_LENGTH],
@@ -34,15 +38,36 @@ def save_upload(*, project: Project, name: str, chunks: Iterable[bytes], actor: 
         author=actor,
     )
     try:
-        upload.path.parent.mkdir(exist_ok=True)
-        with upload.path.open("wb") as file:
+        with store().writing(upload.file_name) as file:
             file.writelines(chunks)
             upload.size = file.tell()
+    except StoreUnavailable as error:
+        raise StoreUnavailable(f"{error} The file was not saved: upload it again later.") from error
     except OSError as error:
-        upload.path.unlink(missing_ok=True)
         raise UserError(f"The file could not be saved ({error.strerror}).") from error
     upload.save()
     return upload
+
+
+def preview_upload(upload: Upload, options: ReadOptions) -> Preview:
+    """Read the first few records of an upload."""
+    try:
+        stream = _open_upload(upload)
+    except StoreUnavailable:
+        raise
+    except UserError as error:
+        return Preview(problem=str(error))
+    with stream:
+        return preview(stream, options)
+
+
+def _open_upload(upload: Upload) -> BufferedReader:
+    try:
+        return store().reading(upload.file_name)
+    except FileNotFoundError as error:
+        raise UserError("The file is no longer kept: upload it again.") from error
+    except OSError as error:
+        raise UserError(f"It cannot be opened ({error.strerror}).") from error
 
 
 @transaction.atomic
@@ -60,13 +85,18 @@ def start_import(*, upload: Upload, options: ReadOptions, actor: str) -> ImportJ
 
 def run_import(job: ImportJob) -> None:
     """Import the job's file, from where an earlier attempt stopped."""
+    with _open_upload(job.upload) as stream:
+        _import(job, stream)
+
+
+def _import(job: ImportJob, stream: BufferedReader) -> None:
     upload = job.upload
     counts = Counter(job.counts)
     new_labels = counts.pop(NEW_LABELS, 0)
     earlier_progress = ImportProgress(counts, new_labels, entries=job.entries_read)
     progress_reports = import_file(
         project=upload.project,
-        path=upload.path,
+        path=stream,
         options=ReadOptions(**job.options),
         via=upload.name,
         resume=earlier_progress,
@@ -90,14 +120,16 @@ def remove_unneeded_files() -> None:
     cutoff = now - _RETENTION
     Upload.objects.filter(job=None, created_at__lt=cutoff).delete()
 
+    # The files are listed first, so that the row of each is known by the time it is judged.
+    files = store().walk(UPLOADS)
     unstarted = Upload.objects.filter(job=None)
     active = Upload.objects.filter(job__state__in=ACTIVE)
     recently_failed = Upload.objects.filter(job__state=State.FAILED, job__ended_at__gt=cutoff)
     needed = unstarted | active | recently_failed
-    needed_names = {name.hex for name in needed.values_list("stored_as", flat=True)}
+    needed_names = {upload.file_name for upload in needed.only("stored_as")}
 
-    for file in settings.HOME.glob("uploads/*"):
+    for file in files:
         # A file is written before its row, so a new one may have no row yet.
-        age_seconds = now.timestamp() - file.stat().st_mtime
+        age_seconds = (now - file.modified_at).total_seconds()
         if age_seconds > settings.STRANDED_SECONDS and file.name not in needed_names:
-            file.unlink(missing_ok=True)
+            store().delete(file.name)

@@ -16,12 +16,14 @@ def main() -> None:
     from django.apps import apps
     from django.db import OperationalError
 
-    from webapp.core.jobs import State
+    from webapp.core.jobs import JobLost, State
+    from webapp.core.storage.errors import StoreUnavailable
 
     kind, pk, attempt = sys.argv[1:]
     job: Any = apps.get_model("training", kind).objects.get(pk=pk)
     job.attempt = int(attempt)
 
+    outage = None
     # The heartbeat lives here, so that a run outlives a worker that is killed.
     with job.heartbeat(on_lost=lambda: os._exit(0)):
         try:
@@ -38,6 +40,10 @@ def main() -> None:
                 run_forecast(job)
             else:
                 run_learning_curve(job)
+        except JobLost:
+            return
+        except StoreUnavailable as error:
+            outage = error
         except UserError as error:
             job.end(State.FAILED, str(error))
         except OperationalError:
@@ -46,6 +52,10 @@ def main() -> None:
         except Exception as error:
             logging.exception("%s %s failed", kind, pk)
             job.end(State.FAILED, f"{type(error).__name__}: {error}")
+    # This comes after the last heartbeat, since the next attempt gets this one's number.
+    if outage:
+        job.wait_for_store(outage)
+        sys.exit(os.EX_TEMPFAIL)
 
 
 if __name__ == "__main__":

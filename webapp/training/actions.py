@@ -1,9 +1,10 @@
 """The changes of a run's state, from its start to the publishing of its adapters."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import F, Max
@@ -15,8 +16,16 @@ from learning.training.config import TrainingConfig
 from learning.training.records import GroupRecord, StepMetrics
 from learning.types.json_values import storable, storable_text
 from webapp.core.errors import Conflict
-from webapp.core.jobs import ACTIVE, State
-from webapp.deployments.actions import base_candidate, publish_adapter, replicas_at, training_parent
+from webapp.core.jobs import ACTIVE, JobLost, State
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
+from webapp.deployments.actions import (
+    base_candidate,
+    register_adapter,
+    replicas_at,
+    storing_adapter,
+    training_parent,
+)
 from webapp.deployments.models import Candidate
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
@@ -27,6 +36,7 @@ from webapp.training.records import AdapterLineage, RunSummary, StoredAlarm
 from webapp.training.requests import RunRequest
 
 RETRY_AFTER = timedelta(minutes=5)
+_RETRY_STORE_AFTER = timedelta(seconds=20)
 RUNS_WITH_GROUPS = 10
 """Only so many of a project's latest runs keep their steps' rollouts."""
 
@@ -136,6 +146,12 @@ def pause_run(*, run: Run, cause: str, reason: str, until: datetime | None = Non
     )
 
 
+def pause_for_store(*, run: Run, cause: StoreUnavailable) -> None:
+    """Pause a run for a short time. A worker then looks at the store before it starts a trainer."""
+    until = timezone.now() + _RETRY_STORE_AFTER
+    pause_run(run=run, cause=Pause.SERVICE, reason=str(cause), until=until)
+
+
 def pause_for_hack(*, run: Run, alarm: StoredAlarm) -> None:
     """Pause a run until a person has looked at the hack watch's alarm."""
     run.update_if_held(
@@ -208,13 +224,28 @@ def record_step(
         run.groups.update_or_create(step=step, defaults={"groups": stored_groups})
 
 
-def publish_run_adapter(
-    *, run: Run, files: Path, lineage: AdapterLineage, suffix: str = ""
+class StoredRunAdapter(NamedTuple):
+    """An adapter of a run, whose files are stored and whose rows are still to be made."""
+
+    candidate_name: str
+    adapter_name: str
+
+
+@contextmanager
+def storing_run_adapter(*, run: Run, files: Path, suffix: str = "") -> Iterator[StoredRunAdapter]:
+    """Store the adapter in `files` under the run's name, and delete it if the block raises."""
+    name = f"run-{run.number}{suffix}"
+    with storing_adapter(project=run.project, name=name, files=files) as adapter_name:
+        yield StoredRunAdapter(name, adapter_name)
+
+
+def register_run_adapter(
+    *, run: Run, stored: StoredRunAdapter, lineage: AdapterLineage
 ) -> Candidate:
-    """Make a candidate, named after the run, of the adapter in the folder `files`."""
-    return publish_adapter(
-        name=f"run-{run.number}{suffix}",
-        files=files,
+    """Make a candidate of one of the run's stored adapters."""
+    return register_adapter(
+        name=stored.candidate_name,
+        adapter_name=stored.adapter_name,
         parent=run.parent,
         rubric_version=run.rubric_version.number,
         base_revision=lineage.base_revision,
@@ -226,7 +257,6 @@ def publish_run_adapter(
     )
 
 
-@transaction.atomic
 def finish_run(
     *,
     run: Run,
@@ -237,27 +267,37 @@ def finish_run(
     no_spread_streaks: dict[str, int],
 ) -> None:
     """Publish the run's adapters, unless it was cancelled or taken over meanwhile."""
-    has_ended = run.end(
-        State.DONE, config=lineage.config, summary=summary.as_json(), flat=no_spread_streaks
-    )
-    if not has_ended:
-        return
+    # The files come first, so that no lock is held while they are uploaded.
+    with suppress(JobLost), ExitStack() as stack:
+        stored_warm_start = None
+        if warm_start:
+            storing = storing_run_adapter(run=run, files=warm_start, suffix="-warm-start")
+            stored_warm_start = stack.enter_context(storing)
+        stored_best = stack.enter_context(storing_run_adapter(run=run, files=adapter))
 
-    if warm_start:
-        run.warm_start = publish_run_adapter(
-            run=run, files=warm_start, lineage=lineage, suffix="-warm-start"
+        stack.enter_context(transaction.atomic())
+        has_ended = run.end(
+            State.DONE, config=lineage.config, summary=summary.as_json(), flat=no_spread_streaks
         )
-    try:
-        run.candidate = publish_run_adapter(run=run, files=adapter, lineage=lineage)
-    except OSError:
-        # The transaction takes back the warm start's rows, but not its files.
-        if run.warm_start and run.warm_start.adapter:
-            shutil.rmtree(run.warm_start.adapter.path)
-        raise
+        if not has_ended:
+            raise JobLost
+        _register_results(run, stored_best, stored_warm_start, lineage)
+
+    # The sweep deletes what cannot be deleted now.
+    if Run.objects.filter(pk=run.pk, state=State.DONE).exists():
+        with suppress(StoreUnavailable):
+            store().delete_folder(run.stored_as)
+
+
+def _register_results(
+    run: Run, best: StoredRunAdapter, warm_start: StoredRunAdapter | None, lineage: AdapterLineage
+) -> None:
+    if warm_start:
+        run.warm_start = register_run_adapter(run=run, stored=warm_start, lineage=lineage)
+    run.candidate = register_run_adapter(run=run, stored=best, lineage=lineage)
     run.save(update_fields=["candidate", "warm_start"])
     # A base model has now been shown to exist and to train, so later runs may start from it.
     run.project.candidates.filter(pk=run.parent_id).update(only_compared=False)
 
     # The next run reads only the latest streaks, and they can be large.
     run.project.runs.exclude(pk=run.pk).update(flat={})
-    transaction.on_commit(lambda: shutil.rmtree(run.folder, ignore_errors=True))

@@ -1,14 +1,17 @@
-"""What a run learns from. It is frozen on disk, so that a resumed run sees the same tasks."""
+"""What a run learns from. It is frozen in the store, so that a resumed run sees the same tasks."""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from learning.datasets.dataset import Dataset
 from learning.datasets.storage import read_datasets, write_datasets
 from learning.errors import UserError
 from learning.training.plan import TrainingData
 from learning.types import SftExample, Task
+from webapp.core.jobs import JobLost, State
+from webapp.core.storage.files import store
 from webapp.datasets.gathering import GatherOptions, gather
 from webapp.rubrics.grading import build_grader
 from webapp.synthetic.job import synthetic_tasks
@@ -48,23 +51,31 @@ class RunDatasets:
 
 
 def frozen_datasets(run: Run) -> RunDatasets:
-    """Read the run's datasets from its folder, or gather and write them if it has none yet."""
-    if run.datasets_file.exists():
-        train, validation = read_datasets(run.datasets_file)
+    """Read the run's datasets from the store, or gather and write them if it has none yet."""
+    _, stored_files = store().listdir(run.stored_as)
+    if PurePosixPath(run.datasets_stored_as).name in stored_files:
+        with store().reading(run.datasets_stored_as) as stream:
+            train, validation = read_datasets(stream)
         return RunDatasets(train, validation)
 
-    _discard_outdated_progress(run)
+    _discard_outdated_progress(run, stored_files)
     datasets = gather_datasets(run)
-    run.folder.mkdir(parents=True, exist_ok=True)
-    write_datasets(run.datasets_file, [datasets.train, datasets.validation])
+    with store().writing(run.datasets_stored_as) as stream:
+        write_datasets(stream, [datasets.train, datasets.validation])
+    # An erasure may have cancelled the run, and deleted its folder, before this file appeared.
+    if Run.objects.filter(pk=run.pk, state=State.CANCELLED).exists():
+        store().delete_folder(run.stored_as)
+        raise JobLost
     return datasets
 
 
-def _discard_outdated_progress(run: Run) -> None:
+def _discard_outdated_progress(run: Run, stored_files: list[str]) -> None:
     """Remove an older release's checkpoints, which belong to tasks that were made another way."""
-    outdated_files = [*run.folder.glob("*.safetensors"), *run.folder.glob("material.json")]
-    for file in outdated_files:
-        file.unlink()
+    outdated_files = [
+        name for name in stored_files if name.endswith(".safetensors") or name == "material.json"
+    ]
+    for name in outdated_files:
+        store().delete(f"{run.stored_as}/{name}")
     if outdated_files:
         summary = run.parsed_summary
         summary.began_again = True

@@ -9,11 +9,17 @@ from learning.training.config import TrainingConfig
 from learning.training.records import Suspect
 from learning.types.json_values import storable_text
 from webapp.core.errors import Conflict
+from webapp.core.storage.folders import local_folder
 from webapp.projects.actions import audit
 from webapp.rubrics.actions import start_suite_check
 from webapp.rubrics.models import current_rubric
 from webapp.traces.filters import TraceFilter
-from webapp.training.actions import publish_run_adapter, start_run
+from webapp.training.actions import (
+    StoredRunAdapter,
+    register_run_adapter,
+    start_run,
+    storing_run_adapter,
+)
 from webapp.training.models import Run
 from webapp.training.requests import RunRequest
 
@@ -66,21 +72,39 @@ def _honest_reply(suspect: Suspect, typed_reply: str) -> str:
     return reply
 
 
-@transaction.atomic
 def restart_run(*, run: Run, actor: str, config: TrainingConfig | None = None) -> Run:
     """Start a new run with the current rubric, from the last checkpoint before the hack."""
+    with transaction.atomic():
+        _check_can_restart(run)
+    # With no healthy GRPO step and no warm start, the checkpoint is only the parent again.
+    if not (run.parsed_alarm.healthy_step or run.parsed_summary.sft_examples):
+        return _restart(run, None, actor, config)
+
+    # The files are copied without the project's lock, so `_restart` checks again.
+    with (
+        local_folder(run.healthy_stored_as) as files,
+        storing_run_adapter(run=run, files=files, suffix="-healthy") as healthy,
+    ):
+        return _restart(run, healthy, actor, config)
+
+
+def _check_can_restart(run: Run) -> None:
     _lock_suspected_run(run)
     if current_rubric(run.project) == run.rubric_version:
         raise UserError("The rubric is unchanged: add a penalty or a veto against the hack first.")
+
+
+@transaction.atomic
+def _restart(
+    run: Run, healthy: StoredRunAdapter | None, actor: str, config: TrainingConfig | None
+) -> Run:
+    _check_can_restart(run)
     run.cancel()
 
     alarm = run.parsed_alarm
     parent = run.parent
-    # With no healthy GRPO step and no warm start, the checkpoint is only the parent again.
-    if alarm.healthy_step or run.parsed_summary.sft_examples:
-        parent = publish_run_adapter(
-            run=run, files=run.folder / "healthy", lineage=alarm.lineage, suffix="-healthy"
-        )
+    if healthy:
+        parent = register_run_adapter(run=run, stored=healthy, lineage=alarm.lineage)
 
     run_request = RunRequest(
         # These are the stored settings, without the symptoms that were waived for the old run.

@@ -11,7 +11,11 @@ from django.conf import settings
 from django.dispatch import Signal
 
 from webapp.core.jobs import State
-from webapp.training.actions import halve_token_budget, pause_run
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
+from webapp.core.storage.names import RUNS
+from webapp.core.storage.scratch import remove_abandoned_scratch
+from webapp.training.actions import halve_token_budget, pause_for_store, pause_run
 from webapp.training.learning_curves.waiting import cause_to_wait, make_wait, make_way_for_a_run
 from webapp.training.models import LearningCurve, Pause, Run, SubprocessJob, TrainingJob
 from webapp.training.window import closed_window
@@ -21,9 +25,11 @@ trainer_exited = Signal()
 
 
 def train_or_pause(run: Run) -> None:
-    """Train, unless the project's training window is closed."""
+    """Train, unless the project's training window is closed or the object store is away."""
     if closed := closed_window(run):
         pause_run(run=run, cause=Pause.WINDOW, reason=closed.reason, until=closed.opens_at)
+    elif outage := _store_outage():
+        pause_for_store(run=run, cause=outage)
     else:
         run_in_subprocess(run)
         trainer_exited.send(Run)
@@ -42,6 +48,9 @@ def run_in_subprocess(job: SubprocessJob) -> None:
 
     Such a process gives all its memory back, and can be killed without harming the worker.
     """
+    if not isinstance(job, Run) and (outage := _store_outage()):
+        job.wait_for_store(outage)
+        return
     if isinstance(job, TrainingJob) and make_way_for_a_run():
         # The curve's process holds its memory until its next heartbeat.
         time.sleep(settings.HEARTBEAT_SECONDS)
@@ -50,9 +59,10 @@ def run_in_subprocess(job: SubprocessJob) -> None:
     arguments = [type(job).__name__, str(job.pk), str(job.attempt)]
     command = [sys.executable, "-P", "-m", "webapp.training", *arguments]
     status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+    remove_abandoned_scratch()
 
     if status == os.EX_TEMPFAIL:
-        # The database was away. The job will be sent again once its heartbeat is stale.
+        # The database or the store was away. The job is sent again once its heartbeat is stale.
         return
 
     was_killed = status < 0
@@ -64,6 +74,15 @@ def run_in_subprocess(job: SubprocessJob) -> None:
     if isinstance(job, Run) and _out_of_memory_kills() != kills_before:
         halve_token_budget(run=job)
     job.retry()
+
+
+def _store_outage() -> StoreUnavailable | None:
+    """Return why the object store cannot be used, to spare a trainer loading its model in vain."""
+    try:
+        store().listdir(RUNS)
+    except StoreUnavailable as error:
+        return error
+    return None
 
 
 def _out_of_memory_kills() -> int:

@@ -1,27 +1,28 @@
 """The periodic tasks that resume runs and learning curves, and clean up after ended ones."""
 
-import shutil
-import time
 from contextlib import suppress
+from datetime import timedelta
 
 from django.utils import timezone
 
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE, State
-from webapp.core.periodic import periodic
+from webapp.core.periodic import periodic, periodic_in_store
+from webapp.core.storage.files import bucket, store
+from webapp.core.storage.names import ADAPTERS, RUNS
+from webapp.deployments.delivery import remove_training_folder, training_folders
+from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.training.actions import resume_run
 from webapp.training.learning_curves.waiting import resume_if_free
 from webapp.training.models import (
+    LEARNING_CURVES,
     Completion,
     LearningCurve,
     Run,
     Submission,
-    learning_curves_folder,
-    runs_folder,
-    training_adapters_folder,
 )
 
-_ABANDONED_SECONDS = 24 * 3600
+_ABANDONED_AFTER = timedelta(days=1)
 
 
 @periodic
@@ -33,18 +34,19 @@ def resume_due_runs() -> None:
             resume_run(run=run)
 
 
-@periodic
+@periodic_in_store
 def clean_up_after_runs() -> None:
     """Remove the folders of the runs that have ended, and their own loops' rows."""
     Completion.objects.exclude(run__state__in=ACTIVE).delete()
     Submission.objects.exclude(run__state__in=ACTIVE).delete()
 
-    folders = [*runs_folder().glob("*"), *training_adapters_folder().glob("*")]
-    run_keys = [folder.name for folder in folders if folder.name.isdecimal()]
-    for run in Run.objects.filter(pk__in=run_keys).exclude(state__in=ACTIVE):
-        shutil.rmtree(run.folder, ignore_errors=True)
-        shutil.rmtree(run.policy_folder, ignore_errors=True)
-    _remove_abandoned_adapters()
+    run_folders, _ = store().listdir(RUNS)
+    published_folders = training_folders()
+    for run in Run.objects.filter(pk__in=_keys_among(run_folders)).exclude(state__in=ACTIVE):
+        store().delete_folder(run.stored_as)
+    for run in Run.objects.filter(pk__in=_keys_among(published_folders)).exclude(state__in=ACTIVE):
+        remove_training_folder(str(run.pk))
+    _remove_abandoned_adapters(published_folders)
 
 
 @periodic
@@ -54,19 +56,33 @@ def resume_waiting_learning_curves() -> None:
         resume_if_free(curve=curve)
 
 
-@periodic
+@periodic_in_store
 def clean_up_after_learning_curves() -> None:
     """Remove the checkpoints of the learning curves that have ended."""
-    folders = learning_curves_folder().glob("*")
-    keys = [folder.name for folder in folders if folder.name.isdecimal()]
-    for curve in LearningCurve.objects.filter(pk__in=keys).exclude(state__in=ACTIVE):
-        shutil.rmtree(curve.folder, ignore_errors=True)
+    folders, _ = store().listdir(LEARNING_CURVES)
+    for curve in LearningCurve.objects.filter(pk__in=_keys_among(folders)).exclude(
+        state__in=ACTIVE
+    ):
+        store().delete_folder(curve.stored_as)
 
 
-def _remove_abandoned_adapters() -> None:
+def _keys_among(folders: list[str]) -> list[str]:
+    return [name for name in folders if name.isdecimal()]
+
+
+def _remove_abandoned_adapters(folders: list[str]) -> None:
     """Remove the throwaway adapters that a killed doctor or forecast has left behind."""
-    for folder in training_adapters_folder().glob("*-*"):
+    for name in folders:
+        if not name.isdecimal() and _is_abandoned(f"{ADAPTERS}/{TRAINING_FOLDER}/{name}"):
+            remove_training_folder(name)
+
+
+def _is_abandoned(folder: str) -> bool:
+    if bucket():
+        times = [file.modified_at for file in store().walk(folder)]
+    else:
+        # A folder on disk may be empty, and has a time of its own.
+        times = []
         with suppress(OSError):
-            age = time.time() - folder.stat().st_mtime
-            if age > _ABANDONED_SECONDS:
-                shutil.rmtree(folder)
+            times.append(store().get_modified_time(folder))
+    return bool(times) and timezone.now() - max(times) > _ABANDONED_AFTER

@@ -2,10 +2,9 @@
 
 import errno
 import re
-import shutil
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,12 +21,15 @@ from learning.training.memory_estimate import check_memory
 from learning.training.run import Trainer
 from learning.training.time_estimate import estimate_time
 from webapp.core.jobs import State
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.folders import local_folder
+from webapp.deployments.delivery import remove_training_folder
 from webapp.deployments.launching import store_tool_template
 from webapp.environments.building import environment_for
 from webapp.rubrics.cheat_probe import known_holes
 from webapp.rubrics.grading import build_training_grader
 from webapp.rubrics.judges import judge_for
-from webapp.training.actions import finish_run, pause_for_hack, pause_run
+from webapp.training.actions import finish_run, pause_for_hack, pause_for_store, pause_run
 from webapp.training.datasets import RunDatasets, frozen_datasets, gather_datasets
 from webapp.training.judge_spending import JudgeSpending
 from webapp.training.lineage import needs_environment, planned_lineage, with_own_loop_tasks
@@ -36,6 +38,7 @@ from webapp.training.own_loop_queue import DatabaseChannel
 from webapp.training.planning import make_plan
 from webapp.training.preflight import check_servers
 from webapp.training.records import AdapterLineage, PreflightSummary, RunSummary, StoredAlarm
+from webapp.training.run_files import fetch_checkpoints, keep_checkpoint, keep_healthy_adapter
 from webapp.training.servers import find_servers
 from webapp.training.step_reporter import StepReporter, masked
 from webapp.training.window import closed_window
@@ -51,6 +54,8 @@ def run_training(run: Run) -> None:
             # The worker that takes it up next pauses it until the window opens.
             until = timezone.now()
         pause_run(run=run, cause=pause.cause, reason=str(pause), until=until)
+    except StoreUnavailable as error:
+        pause_for_store(run=run, cause=error)
     except Exception as error:
         if not _is_disk_full(error):
             raise
@@ -61,7 +66,7 @@ def run_training(run: Run) -> None:
 def run_forecast(forecast: Forecast) -> None:
     """Prepare a trainer as a run would, and time a small step of each stage."""
     rubric = forecast.rubric_version.rubric
-    shutil.rmtree(forecast.policy_folder, ignore_errors=True)
+    remove_training_folder(forecast.policy_folder.name)
 
     started = time.perf_counter()
     trainer, summary = _prepare_trainer(forecast, gather_datasets(forecast))
@@ -75,6 +80,7 @@ def run_forecast(forecast: Forecast) -> None:
 
 def _train(run: Run) -> None:
     datasets = frozen_datasets(run)
+    folder = fetch_checkpoints(run.stored_as)
     channel = DatabaseChannel(run) if run.own_loop else None
     report_step = StepReporter(run, channel)
 
@@ -102,8 +108,9 @@ def _train(run: Run) -> None:
         return with_own_loop_tasks(lineage, run)
 
     try:
-        result = trainer.run(run.folder)
+        result = trainer.run(folder)
     except HackSuspected as hack:
+        keep_healthy_adapter(run)
         pause_for_hack(run=run, alarm=_stored_alarm(run, hack, final_lineage()))
         return
     finally:
@@ -149,18 +156,21 @@ def _prepare_trainer(
     environment = None
     if needs_environment(plan):
         environment = environment_for(project, judge_for, train.episodes)
-    trainer = Trainer(
-        policy=policy,
-        parent=adapter.path if adapter else None,
-        plan=plan,
-        grader=build_training_grader(project, job.rubric_version.rubric, train.tasks),
-        report=report,
-        server=sampling_pool,
-        no_spread_streaks=no_spread_streaks,
-        pause_wanted=pause_wanted,
-        environment=environment,
-        own_loop_channel=own_loop_channel,
-    )
+    parent_files = local_folder(adapter.stored_as) if adapter else nullcontext()
+    with parent_files as parent:
+        trainer = Trainer(
+            policy=policy,
+            parent=parent,
+            plan=plan,
+            grader=build_training_grader(project, job.rubric_version.rubric, train.tasks),
+            report=report,
+            server=sampling_pool,
+            no_spread_streaks=no_spread_streaks,
+            pause_wanted=pause_wanted,
+            environment=environment,
+            own_loop_channel=own_loop_channel,
+            checkpoint_saved=partial(keep_checkpoint, job),
+        )
     summary = summary.updated_with(trainer.backend_summary())
     summary.sampler = servers.describe(sampling_pool)
 

@@ -6,12 +6,15 @@ from pathlib import Path
 from statistics import fmean
 
 from learning.clients.inference import AdapterRefused, InferenceClient
+from learning.clients.vllm.arrival import ArrivalDeadline, load_on_arrival
 from learning.errors import UserError
 from learning.limits import FOUR_BIT_ROUNDING
 from learning.types.records import Record
 
 FINGERPRINT_FILE = "tracewheel_probe.json"
 """The name of the file, in an adapter's folder, that holds its `Fingerprint`."""
+PROBED_FILES = ("adapter_config.json", FINGERPRINT_FILE)
+"""The only files of an adapter that the probe itself reads."""
 
 # These gaps are in nats. Rounding to bfloat16 moves a log-probability by a few hundredths.
 _ROUNDING_GAP = 0.05
@@ -47,10 +50,13 @@ class AdapterNotApplied(UserError):
     """The server is up, but cannot be trusted with this adapter."""
 
 
-async def load_and_probe(client: InferenceClient, base: str, folder: Path, served_path: str) -> str:
+async def load_and_probe(
+    client: InferenceClient, base: str, folder: Path, served_path: str, arrival_seconds: float = 0
+) -> str:
     """Load the adapter in `folder` under that folder's name, and say what the probe found.
 
-    `base` is the model that it was trained on, and `served_path` is where the server sees it.
+    `base` is the model that it was trained on, and `served_path` is where the server sees it. A
+    copy that is on its way there gets `arrival_seconds`.
     """
     name = folder.name
     models = await client.models()
@@ -60,7 +66,7 @@ async def load_and_probe(client: InferenceClient, base: str, folder: Path, serve
         raise AdapterNotApplied(f"It was trained on {base}, but the server has {other_model}.")
 
     try:
-        await client.ensure_adapter(name, served_path)
+        await load_on_arrival(client, name, served_path, ArrivalDeadline(arrival_seconds))
     except AdapterRefused as error:
         if error.is_permanent:
             raise AdapterNotApplied(str(error)) from error

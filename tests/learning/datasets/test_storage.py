@@ -1,3 +1,5 @@
+from io import BytesIO
+
 from learning.datasets.conversations import LabelledConversation
 from learning.datasets.dataset import DatasetBuilder, TaskRules
 from learning.datasets.labels import Label, interpret
@@ -28,23 +30,23 @@ def test_the_ids_of_one_pass_are_those_of_each_prompt():
     assert prompt_ids(messages) == {turn: prompt_id(messages[:turn]) for turn in turns}
 
 
-def test_datasets_come_back_whole_and_share_their_conversations(tmp_path):
+def test_datasets_come_back_whole_and_share_their_conversations():
     agent = Conversation(tiny_agent.conversation(0), tiny_agent.TOOLS)
     settings = {2: RequestSettings(stop=["\n"], response_format={"type": "json_object"})}
     written = [
         dataset_of(Conversation(chat(3))),
         dataset_of(agent, is_agent=True, settings=settings),
     ]
-    write_datasets(tmp_path / "datasets.jsonl", written)
-    read = read_datasets(tmp_path / "datasets.jsonl")
+    write_datasets(stream := BytesIO(), written)
+    read = read_datasets(BytesIO(stream.getvalue()))
     assert read == written
     items = [*read[0].tasks, *read[0].demonstrations]
     assert (len(items), len({id(item.prompt.conversation) for item in items})) == (6, 1)
 
 
-def test_ten_times_the_turns_write_about_ten_times_the_bytes(tmp_path):
+def test_ten_times_the_turns_write_about_ten_times_the_bytes():
     sizes = []
     for turns in (20, 200):
-        write_datasets(tmp_path / "datasets.jsonl", [dataset_of(Conversation(chat(turns)))])
-        sizes.append((tmp_path / "datasets.jsonl").stat().st_size)
+        write_datasets(stream := BytesIO(), [dataset_of(Conversation(chat(turns)))])
+        sizes.append(stream.tell())
     assert 9 < sizes[1] / sizes[0] < 11

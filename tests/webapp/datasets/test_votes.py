@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import timedelta
+from io import BytesIO
 
 import pytest
 from django.utils import timezone
@@ -80,7 +81,7 @@ def test_no_vote_on_an_evaluation_prompt_trains(project, split):
     assert [(preferences(data), coverage(data)) for data in datasets] == [([], (0, {}))] * 2
 
 
-def test_a_found_pair_is_stored_with_the_dataset_and_goes_with_either_trace(project, tmp_path):
+def test_a_found_pair_is_stored_with_the_dataset_and_goes_with_either_trace(project):
     replies = ("Today.", "Soon.")
     traces = store(project, *[trace(QUESTION, reply, split="train") for reply in replies])
     gather_comparisons(project=project)
@@ -90,8 +91,8 @@ def test_a_found_pair_is_stored_with_the_dataset_and_goes_with_either_trace(proj
     vote.save()
 
     dataset = tasks_of(project, "train", SOURCES)
-    write_datasets(tmp_path / "datasets.jsonl", [dataset])
-    assert read_datasets(tmp_path / "datasets.jsonl") == [dataset]
+    write_datasets(stream := BytesIO(), [dataset])
+    assert read_datasets(BytesIO(stream.getvalue())) == [dataset]
     assert preferences(dataset) == [replies]
     assert coverage(dataset, has_learned_term=False) == (0, {"vote_unread": 1})
     assert preferences(tasks_of(project, "train", SOURCES, until=before_the_vote)) == []

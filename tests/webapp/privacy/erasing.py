@@ -6,6 +6,7 @@ import uuid
 from learning.types.json_values import dump_json
 from tests.spans import chat
 from webapp.core import spool
+from webapp.core.storage.files import store
 from webapp.privacy.models import Erasure
 
 
@@ -13,6 +14,10 @@ def erased(api, user):
     number = api.post("/erasures", {"user_id": user}).json()["id"]
     Erasure.perform(number)
     return api.get(f"/erasures/{number}").json()
+
+
+def is_kept(upload):
+    return store().exists(upload.file_name)
 
 
 def spool_call(writer, project, text, session="", **request):

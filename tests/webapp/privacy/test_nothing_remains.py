@@ -11,7 +11,7 @@ from learning.formats.reader import ReadOptions
 from tests.spans import chat, chat_span, deliver, span
 from tests.webapp.furnishing import PRIVATE, furnish, tables_with
 from tests.webapp.helpers import candidate, store, trace
-from tests.webapp.privacy.erasing import erased, spool_call
+from tests.webapp.privacy.erasing import erased, is_kept, spool_call
 from tests.webapp.privacy.remains import remains_of
 from webapp.core import spool
 from webapp.evals.models import Round
@@ -169,7 +169,7 @@ def test_an_erased_user_is_in_no_table_or_file_and_their_adapters_are_listed(
     assert (report["state"], report["traces"], report["checks"]) == ("done", 36, 3)
     assert sorted(report["adapters"]) == ["run-1", "run-1-warm-start"]
     assert (project.outcomes.count(), project.refused.count(), report["uploads"]) == (0, 0, 2)
-    assert project.uploads.get(job=None).path.exists()
+    assert is_kept(project.uploads.get(job=None))
     assert {record["user_id"] for record in api.traces(q=PRIVATE)} == {"bo"}
     assert len(api.traces()) == 26
     for page in ("runs/1/", "runs/1/rollouts/", "releases/1/", "rubric/", "settings/privacy/"):

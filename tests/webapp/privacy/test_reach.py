@@ -12,7 +12,7 @@ from tests.spans import chat
 from tests.webapp.furnishing import tables_with
 from tests.webapp.helpers import store, trace
 from tests.webapp.pages import text_of_page
-from tests.webapp.privacy.erasing import erased, spool_call
+from tests.webapp.privacy.erasing import erased, is_kept, spool_call
 from webapp.core import spool
 from webapp.gateway.recorder import store_spooled
 from webapp.privacy import erasure, inventory
@@ -101,7 +101,7 @@ def test_only_the_uploads_that_name_the_user_are_deleted(project, api):
         upload(project, "No reader knows this."),
     ]
     assert erased(api, "42")["uploads"] == 2
-    assert [file.path.exists() for file in files] == [False, False, True, True]
+    assert [is_kept(file) for file in files] == [False, False, True, True]
     assert list(project.uploads.order_by("pk")) == files[2:]
 
 
@@ -113,7 +113,7 @@ def test_an_erasure_waits_for_an_import_that_brings_the_user(project, api):
 
     job.run()
     Erasure.perform(project.erasures.get().pk)
-    assert (project.erasures.get().state, file.path.exists()) == ("done", False)
+    assert (project.erasures.get().state, is_kept(file)) == ("done", False)
     assert [record["id"] for record in api.traces()] == ["bo"]
 
 

@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 from learning.formats.reader import ReadOptions
-from tests.webapp.privacy.erasing import erased
+from tests.webapp.privacy.erasing import erased, is_kept
 from webapp.traces.models import ImportJob, Lookup
 from webapp.traces.uploads import save_upload, start_import
 
@@ -74,7 +74,7 @@ def test_a_packed_file_goes_only_if_it_names_the_user(project, api, make, user):
     other = upload(project, make("bo"))
     report = erased(api, str(user))
     assert (report["state"], report["uploads"]) == ("done", 1)
-    assert (theirs.path.exists(), other.path.exists()) == (False, True)
+    assert (is_kept(theirs), is_kept(other)) == (False, True)
 
 
 def test_the_hashes_of_an_imported_row_go_with_its_user(project, api):
@@ -82,4 +82,4 @@ def test_the_hashes_of_an_imported_row_go_with_its_user(project, api):
     ImportJob.perform(start_import(upload=file, options=ReadOptions(), actor="test").pk)
     assert Lookup.objects.exists()
     assert erased(api, "ada")["traces"] == 1
-    assert (Lookup.objects.exists(), file.path.exists()) == (False, False)
+    assert (Lookup.objects.exists(), is_kept(file)) == (False, False)

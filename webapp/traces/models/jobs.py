@@ -1,14 +1,13 @@
 """The background jobs that import traces, or act on many at once."""
 
 from datetime import timedelta
-from pathlib import Path
 
-from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 from webapp.core.jobs import Job, State
 from webapp.core.queues import JobQueue
+from webapp.core.storage.names import UPLOADS
 from webapp.projects.models import Project
 
 _TIME_FOR_A_BATCH = timedelta(seconds=30)
@@ -25,8 +24,9 @@ class Upload(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     @property
-    def path(self) -> Path:
-        return Path(settings.HOME, "uploads", self.stored_as.hex)
+    def file_name(self) -> str:
+        """The name of its file in the store."""
+        return f"{UPLOADS}/{self.stored_as.hex}"
 
 
 class ImportJob(Job):

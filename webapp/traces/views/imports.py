@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -16,13 +17,14 @@ from learning.formats.native import LabelRecord
 from learning.formats.reader import ReadOptions
 from learning.types.json_values import storable_text
 from webapp.core.jobs import State
+from webapp.core.storage.errors import StoreUnavailable
 from webapp.projects.access import PageRequest, project_view
 from webapp.projects.models import Role
-from webapp.traces.importing import all_refused_alike, notices_about, preview
+from webapp.traces.importing import all_refused_alike, notices_about
 from webapp.traces.models import ImportJob, Source, Upload
 from webapp.traces.receipts import NO_CONTENT_ADVICE, are_alike, describe_counts, position_of
 from webapp.traces.records import trace_row
-from webapp.traces.uploads import save_upload, start_import
+from webapp.traces.uploads import preview_upload, save_upload, start_import
 
 _MAX_UPLOADS = 20
 _MAX_REFUSED_RECORDS = 50
@@ -79,18 +81,20 @@ class _PreviewRow:
 def imports(request: PageRequest) -> HttpResponse:
     """List the latest uploads, or take a new one."""
     if request.method != "POST":
-        uploads = request.project.uploads.select_related("job").order_by("-pk")
-        return render(request, "traces/imports.html", {"uploads": uploads[:_MAX_UPLOADS]})
+        return _render_uploads(request)
 
     file = request.FILES.get("file")
     if file is None:
         raise UserError("Choose a file.")
-    upload = save_upload(
-        project=request.project,
-        name=file.name or "file",
-        chunks=file.chunks(),
-        actor=request.user.username,
-    )
+    try:
+        upload = save_upload(
+            project=request.project,
+            name=file.name or "file",
+            chunks=file.chunks(),
+            actor=request.user.username,
+        )
+    except StoreUnavailable as error:
+        return _render_outage(request, error)
     url = reverse("import", args=[request.project, upload.pk])
     return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
 
@@ -106,7 +110,7 @@ def import_page(request: PageRequest, pk: int) -> HttpResponse:
         return _render_preview(request, upload, _read_options(request.GET))
 
     options = _read_options(request.POST)
-    if preview(upload.path, options).problem:
+    if preview_upload(upload, options).problem:
         return _render_preview(request, upload, options)
     start_import(upload=upload, options=options, actor=request.user.username)
     return redirect("import", request.project, pk)
@@ -119,6 +123,23 @@ def cancel_import(request: PageRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(ImportJob, upload__project=request.project, upload=pk)
     job.cancel()
     return redirect("import", request.project, pk)
+
+
+def _render_uploads(request: PageRequest) -> HttpResponse:
+    uploads = request.project.uploads.select_related("job").order_by("-pk")
+    return render(request, "traces/imports.html", {"uploads": uploads[:_MAX_UPLOADS]})
+
+
+def _render_outage(request: PageRequest, cause: StoreUnavailable) -> HttpResponse:
+    """Answer 503. The upload form's script shows the plain text."""
+    if request.htmx:
+        response = HttpResponse(str(cause), content_type="text/plain; charset=utf-8")
+    else:
+        messages.error(request, str(cause))
+        response = _render_uploads(request)
+    response.status_code = 503
+    response["Retry-After"] = "30"
+    return response
 
 
 def _read_options(form: QueryDict) -> ReadOptions:
@@ -166,7 +187,7 @@ def _common_cause(job: ImportJob, causes: list[str]) -> str:
 
 
 def _render_preview(request: PageRequest, upload: Upload, options: ReadOptions) -> HttpResponse:
-    file_preview = preview(upload.path, options)
+    file_preview = preview_upload(upload, options)
     reader = file_preview.reader
     columns = reader.columns if reader else None
 

@@ -1,7 +1,7 @@
 """Carries out a claimed learning curve. Only the subprocess imports this, since it loads torch."""
 
-import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from learning.errors import Paused
@@ -10,12 +10,15 @@ from learning.stats.learning_curve import MORE_LABELS, extrapolate
 from learning.training.learning_curve import CurvePlan, measure_point
 from learning.training.memory_estimate import check_memory
 from webapp.core.jobs import State
+from webapp.core.storage.errors import StoreUnavailable
+from webapp.core.storage.files import store
 from webapp.datasets.gathering import GatherOptions, gather
 from webapp.rubrics.grading import build_grader
 from webapp.traces.models import Split
 from webapp.training.learning_curves.records import CurveEstimate, CurvePoint
 from webapp.training.learning_curves.waiting import cause_to_wait, make_wait
 from webapp.training.models import LearningCurve, Wait
+from webapp.training.run_files import fetch_checkpoints, keep_checkpoint
 
 
 def run_learning_curve(curve: LearningCurve) -> None:
@@ -52,9 +55,10 @@ def _measure(curve: LearningCurve) -> None:
             plan,
             subset,
             grader=grader,
-            folder=curve.folder / f"{fingerprint}-{subset.conversations}",
+            folder=fetch_checkpoints(f"{curve.stored_as}/{fingerprint}-{subset.conversations}"),
             report=report,
             pause_wanted=partial(_pause_wanted, curve),
+            checkpoint_saved=partial(keep_checkpoint, curve),
         )
         point = CurvePoint(
             labels=subset.labels,
@@ -69,7 +73,8 @@ def _measure(curve: LearningCurve) -> None:
             return
 
     if curve.end(State.DONE, estimate=_estimate(points).as_json(), config=plan.config.model_dump()):
-        shutil.rmtree(curve.folder, ignore_errors=True)
+        with suppress(StoreUnavailable):
+            store().delete_folder(curve.stored_as)
 
 
 def _make_plan(curve: LearningCurve) -> tuple[CurvePlan, int]:

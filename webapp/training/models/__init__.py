@@ -1,6 +1,6 @@
 """The models of runs, forecasts, own loops, learning curves and the schedule."""
 
-from webapp.training.models.learning_curves import LearningCurve, Wait, learning_curves_folder
+from webapp.training.models.learning_curves import LEARNING_CURVES, LearningCurve, Wait
 from webapp.training.models.own_loop import Completion, Submission
 from webapp.training.models.runs import (
     COVERAGE_JSON,
@@ -14,13 +14,13 @@ from webapp.training.models.runs import (
     StepGroups,
     SubprocessJob,
     TrainingJob,
-    runs_folder,
     training_adapters_folder,
 )
 from webapp.training.models.schedule import Schedule, Skip, schedule_of
 
 __all__ = [
     "COVERAGE_JSON",
+    "LEARNING_CURVES",
     "OPEN_RELEASES",
     "Completion",
     "Forecast",
@@ -37,8 +37,6 @@ __all__ = [
     "SubprocessJob",
     "TrainingJob",
     "Wait",
-    "learning_curves_folder",
-    "runs_folder",
     "schedule_of",
     "training_adapters_folder",
 ]

@@ -6,16 +6,16 @@ from django.db import models
 
 from learning.training.config import TrainingConfig
 from webapp.core.jobs import ACTIVE
+from webapp.core.storage.files import working_path
+from webapp.core.storage.names import RUNS
 from webapp.deployments.models import Candidate
 from webapp.projects.models import Project
 from webapp.rubrics.models import RubricVersion
 from webapp.training.learning_curves.records import CurveEstimate, CurvePoint
-from webapp.training.models.runs import SubprocessJob, runs_folder
+from webapp.training.models.runs import SubprocessJob
 
-
-def learning_curves_folder() -> Path:
-    """Return the folder that holds each unfinished learning curve's checkpoints."""
-    return runs_folder() / "learning-curves"
+LEARNING_CURVES = f"{RUNS}/learning-curves"
+"""The store's folder that holds each unfinished learning curve's checkpoints."""
 
 
 class Wait(models.TextChoices):
@@ -80,8 +80,13 @@ class LearningCurve(SubprocessJob):
         return self.attempt - self.waits
 
     @property
+    def stored_as(self) -> str:
+        return f"{LEARNING_CURVES}/{self.pk}"
+
+    @property
     def folder(self) -> Path:
-        return learning_curves_folder() / str(self.pk)
+        """The folder in which this process would train it."""
+        return working_path(self.stored_as)
 
     def run(self) -> None:
         from webapp.training.launcher import measure_or_wait

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from django.conf import settings
 from django.db import models
 from pydantic import TypeAdapter
 
@@ -12,6 +11,8 @@ from learning.training.config import TrainingConfig
 from learning.training.records import GroupRecord, StepMetrics
 from webapp.core.jobs import ACTIVE, Job, State
 from webapp.core.queues import JobQueue
+from webapp.core.storage.files import working_path
+from webapp.core.storage.names import ADAPTERS, RUNS
 from webapp.deployments.models import Adapter, Candidate
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.projects.models import Project
@@ -28,14 +29,9 @@ they cannot be imported here."""
 def training_adapters_folder() -> Path:
     """Return the folder of the adapters that a server loads only while a job trains or checks it.
 
-    It lies among the published adapters, where a model server can read it.
+    It lies among the published adapters, where a model server can read it or be given a copy.
     """
-    return Path(settings.HOME, "adapters", TRAINING_FOLDER)
-
-
-def runs_folder() -> Path:
-    """Return the folder that holds each unfinished run's datasets and checkpoints."""
-    return Path(settings.HOME, "runs")
+    return working_path(f"{ADAPTERS}/{TRAINING_FOLDER}")
 
 
 class Stage(models.TextChoices):
@@ -223,12 +219,23 @@ class Run(TrainingJob):
         return self.attempt - self.pauses
 
     @property
-    def folder(self) -> Path:
-        return runs_folder() / str(self.pk)
+    def stored_as(self) -> str:
+        """The name of the store's folder that holds its datasets and checkpoints until it ends."""
+        return f"{RUNS}/{self.pk}"
 
     @property
-    def datasets_file(self) -> Path:
-        return self.folder / "datasets.jsonl"
+    def datasets_stored_as(self) -> str:
+        return f"{self.stored_as}/datasets.jsonl"
+
+    @property
+    def healthy_stored_as(self) -> str:
+        """The name of the adapter from before a suspected hack."""
+        return f"{self.stored_as}/healthy"
+
+    @property
+    def folder(self) -> Path:
+        """The folder in which this process would train it."""
+        return working_path(self.stored_as)
 
     def run(self) -> None:
         from webapp.training.launcher import train_or_pause
