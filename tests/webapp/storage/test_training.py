@@ -14,6 +14,7 @@ from tests.support import wait_for
 from tests.webapp.helpers import store_corrected
 from tests.webapp.storage.machines import WEIGHTS, damage, names_in, syncing, use_empty_folder
 from tests.webapp.training.running import claimed_run, finished_run, sweep
+from tests.webapp.training.test_hacks import NAIVE, RIGHT
 from webapp.core.jobs import JobLost
 from webapp.deployments.actions import set_champion
 from webapp.deployments.models import Replica
@@ -40,6 +41,8 @@ def resumed(run):
 def test_a_run_pauses_for_the_store_and_goes_on_with_an_empty_folder(
     project, bucket, garage, settings, monkeypatch
 ):
+    # Nothing brings the preflight's adapter to the server, which is only a warning.
+    settings.ADAPTER_WAIT_SECONDS = 0.1
     saves = []
 
     def keep_until_an_outage(job, file):
@@ -116,3 +119,20 @@ def test_a_run_whose_policy_never_arrives_pauses_with_the_remedy(project, bucket
     run.cancel()
     sweep()
     assert bucket.walk("adapters") + bucket.walk("runs") == []
+
+
+@pytest.mark.slow
+def test_another_machine_restarts_a_run_from_before_its_hack(project, api, bucket, settings):
+    settings.ADAPTER_WAIT_SECONDS = 0.1
+    store_corrected(project, 40)
+    api.post("/rubrics", {"terms": [NAIVE]})
+    config = {"steps": 60, "tasks_per_step": 6, "group_size": 64, "rate": 3e-3, "validate_every": 2}
+    run = finished_run(project, **config)
+    assert run.suspected
+    healthy = (run.folder / "healthy" / WEIGHTS).read_bytes()
+
+    use_empty_folder(settings)
+    api.post("/rubrics", {"terms": [NAIVE, RIGHT]})
+    api.post("/runs/1/restart", {})
+    adapter = project.runs.get(number=2).parent.adapter
+    assert bucket.read(f"{adapter.stored_as}/{WEIGHTS}") == healthy
