@@ -1,5 +1,9 @@
 """A real vLLM that was started with no parsers: what fails, for which cause, and what works."""
 
+import shutil
+import threading
+from contextlib import contextmanager
+
 import httpx
 import pytest
 from safetensors.torch import load_file, save_file
@@ -7,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from learning.models import lora
 from learning.preflight.findings import Level
 from learning.preflight.run_preflight import preflight_for
+from learning.sampling.vllm import ServerPool, ServerReplica
 from learning.types import Prompt, Reference, Task
 from tests import templates, tiny, tiny_agent
 from tests.e2e.processes import vllm
@@ -60,6 +65,25 @@ def rename_exported_keys(monkeypatch, old, new):
 
 def test_a_run_with_no_tools_and_no_thinking_needs_no_parser(faults):
     assert faults() == []
+
+
+def test_vllm_loads_a_policy_that_was_not_yet_on_its_disk(bare_server, tmp_path):
+    """Each look for an absent folder is an error inside vLLM's engine, which must outlive it."""
+    disk = tmp_path / "disk"
+
+    @contextmanager
+    def delivering(adapter):
+        draft = shutil.copytree(adapter, disk / "draft")
+        threading.Timer(1, draft.rename, [disk / adapter.name]).start()
+        yield
+
+    replica = ServerReplica(bare_server.url, served_folder=str(disk), arrival_seconds=120)
+    pool = ServerPool([replica], tmp_path / "policies", delivering=delivering)
+    prompt = Prompt.of([{"role": "user", "content": "Hello"}], [])
+    trainer = tiny.trainer(bare_server.model, [Task("one", prompt, Reference.of("Hi"))])
+    [findings] = preflight_for(trainer).run(pool)
+    assert any("It applies an adapter" in str(finding) for finding in findings), findings
+    assert f"No adapter found for {disk}" in bare_server.log.read_text()
 
 
 def test_vllm_does_not_reveal_that_it_ignores_priorities(bare_server):

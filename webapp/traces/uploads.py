@@ -53,8 +53,6 @@ def preview_upload(upload: Upload, options: ReadOptions) -> Preview:
     """Read the first few records of an upload."""
     try:
         stream = _open_upload(upload)
-    except StoreUnavailable:
-        raise
     except UserError as error:
         return Preview(problem=str(error))
     with stream:

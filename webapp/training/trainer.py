@@ -20,7 +20,7 @@ from learning.training.loop import ReportStep
 from learning.training.memory_estimate import check_memory
 from learning.training.run import Trainer
 from learning.training.time_estimate import estimate_time
-from webapp.core.jobs import State
+from webapp.core.jobs import JobLost, State
 from webapp.core.storage.errors import StoreUnavailable
 from webapp.core.storage.folders import local_folder
 from webapp.deployments.delivery import remove_training_folder
@@ -45,7 +45,7 @@ from webapp.training.window import closed_window
 
 
 def run_training(run: Run) -> None:
-    """Train until the run finishes or pauses. Any other failure is raised."""
+    """Train until the run finishes, pauses or is taken away. Any other failure is raised."""
     try:
         _train(run)
     except Paused as pause:
@@ -54,6 +54,8 @@ def run_training(run: Run) -> None:
             # The worker that takes it up next pauses it until the window opens.
             until = timezone.now()
         pause_run(run=run, cause=pause.cause, reason=str(pause), until=until)
+    except JobLost:
+        return
     except StoreUnavailable as error:
         pause_for_store(run=run, cause=error)
     except Exception as error:

@@ -205,9 +205,11 @@ def test_serving_goes_on_while_the_store_is_away(
         with pytest.raises(InferenceError, match=r"lacks the adapter .* is away"):
             ask_as_the_gateway(ServedCandidate.of(other))
 
-        assert "vllm serve" in signed_in("admin").get("/p/shop/deployments/").text
+        admin = signed_in("admin")
+        assert "vllm serve" in admin.get("/p/shop/deployments/").text
         assert api.get("/candidates/new/adapter").status_code == 503
         type(job).perform(job.pk)
+        assert "This goes on when it is back." in admin.get("/p/shop/releases/1/").text
     job.refresh_from_db()
     assert (job.state, job.attempt, project.releases.get().status) == ("queued", 0, "offline")
     assert api.get("/candidates/new/adapter").status_code == 200

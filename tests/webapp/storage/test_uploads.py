@@ -28,8 +28,10 @@ def test_an_upload_is_previewed_and_imported_on_other_machines(
     use_empty_folder(settings)
     assert "Where is it?" in admin.get(page).text
     admin.post(page)
+    unstarted = upload(admin, "cy").url
 
     with garage.away():
+        assert "is away" in admin.get(unstarted).text
         for headers in ({}, {"HX-Request": "true"}):
             refusal = upload(admin, "bo", **headers)
             assert refusal.status_code == 503
@@ -39,7 +41,7 @@ def test_an_upload_is_previewed_and_imported_on_other_machines(
     ImportJob.perform(ImportJob.objects.get().pk)
     job = ImportJob.objects.get()
     assert (job.state, job.error, job.attempt, project.traces.count()) == ("done", "", 1, 1)
-    assert (Upload.objects.count(), files_in(settings.HOME)) == (1, [])
+    assert (Upload.objects.count(), files_in(settings.HOME)) == (2, [])
 
 
 def test_an_upload_that_nobody_imports_leaves_the_bucket(project, signed_in, bucket, settings):

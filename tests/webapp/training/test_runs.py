@@ -108,12 +108,17 @@ def test_a_resumed_run_sees_the_tasks_that_it_began_with(project):
     assert frozen_datasets(run) == first
 
 
-def test_a_cancelled_run_publishes_nothing(project):
+@pytest.mark.parametrize("has_gathered", [False, True])
+def test_a_cancelled_run_publishes_nothing(project, settings, has_gathered):
     store_corrected(project, 20)
     run = claimed_run(project)
+    if has_gathered:
+        frozen_datasets(run)
     cancel_run(run=run, actor="test")
     run_training(run)
     assert (Run.objects.get().state, project.adapters.count()) == ("cancelled", 0)
+    assert list(settings.HOME.glob("adapters/[!.]*")) == []
+    assert run.folder.exists() == has_gathered
 
 
 @pytest.mark.parametrize("config", [{"steps": -1}, {"stepz": 1}, {"rate": "fast"}])

@@ -22,7 +22,7 @@ class FolderStore(Store, FileSystemStorage):
     """Keeps each file under its name in the data folder."""
 
     @property
-    def location(self) -> str:  # type: ignore[override]
+    def location(self) -> str:
         return str(settings.HOME)
 
     def address(self, name: str = "") -> str:
