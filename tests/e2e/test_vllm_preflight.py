@@ -1,8 +1,7 @@
 """A real vLLM that was started with no parsers: what fails, for which cause, and what works."""
 
 import shutil
-import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -71,11 +70,17 @@ def test_vllm_loads_a_policy_that_was_not_yet_on_its_disk(bare_server, tmp_path)
     """Each look for an absent folder is an error inside vLLM's engine, which must outlive it."""
     disk = tmp_path / "disk"
 
-    @contextmanager
+    def refusals():
+        return bare_server.log.read_text().count('/load_lora_adapter HTTP/1.1" 404')
+
+    def bring_late(adapter):
+        wait_for(lambda: refusals() >= 3)
+        shutil.copytree(adapter, disk / "draft").rename(disk / adapter.name)
+
     def delivering(adapter):
-        draft = shutil.copytree(adapter, disk / "draft")
-        threading.Timer(1, draft.rename, [disk / adapter.name]).start()
-        yield
+        background = ThreadPoolExecutor(1)
+        background.submit(bring_late, adapter)
+        return background
 
     replica = ServerReplica(bare_server.url, served_folder=str(disk), arrival_seconds=120)
     pool = ServerPool([replica], tmp_path / "policies", delivering=delivering)
@@ -83,7 +88,7 @@ def test_vllm_loads_a_policy_that_was_not_yet_on_its_disk(bare_server, tmp_path)
     trainer = tiny.trainer(bare_server.model, [Task("one", prompt, Reference.of("Hi"))])
     [findings] = preflight_for(trainer).run(pool)
     assert any("It applies an adapter" in str(finding) for finding in findings), findings
-    assert f"No adapter found for {disk}" in bare_server.log.read_text()
+    assert refusals() >= 3
 
 
 def test_vllm_does_not_reveal_that_it_ignores_priorities(bare_server):

@@ -60,9 +60,8 @@ def resume_waiting_learning_curves() -> None:
 def clean_up_after_learning_curves() -> None:
     """Remove the checkpoints of the learning curves that have ended."""
     folders, _ = store().listdir(LEARNING_CURVES)
-    for curve in LearningCurve.objects.filter(pk__in=_keys_among(folders)).exclude(
-        state__in=ACTIVE
-    ):
+    ended_curves = LearningCurve.objects.exclude(state__in=ACTIVE)
+    for curve in ended_curves.filter(pk__in=_keys_among(folders)):
         store().delete_folder(curve.stored_as)
 
 

@@ -21,7 +21,6 @@ from learning.clients.vllm.permissions import (
 from webapp.core.storage.errors import DamagedFile, StoreUnavailable
 from webapp.core.storage.manifests import (
     MANIFEST,
-    Manifest,
     download_folder,
     read_manifest,
     stays_inside,
@@ -138,7 +137,7 @@ class AdapterSync:
 
         draft = self._new_incoming()
         try:
-            manifest: Manifest = download_folder(self._bucket, stored_as, draft)
+            manifest = download_folder(self._bucket, stored_as, draft)
             (draft / MANIFEST).write_text(manifest.model_dump_json())
             make_tree_readable(draft)
             make_readable_folder(copy.parent)
