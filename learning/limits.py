@@ -8,6 +8,8 @@ MIN_GPU_BUDGET = 2048
 """The least default on a GPU. Where it does not fit, layers are checkpointed to reach it."""
 FOUR_BIT_ROUNDING = 0.7
 """In nats: how much further from the server a trainer may be that holds its base in four bits."""
+MAX_RANK = 256
+"""The highest LoRA rank that is trained or imported."""
 
 _MAX_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 

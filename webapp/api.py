@@ -1,5 +1,6 @@
 """The HTTP API under /api/v1/."""
 
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
@@ -23,10 +24,13 @@ from webapp.deployments.api import router as deployments
 from webapp.environments.api import router as environments
 from webapp.evals.api import router as evals
 from webapp.leaderboard.api import router as leaderboard
+from webapp.onboarding.api import router as onboarding
+from webapp.operations.api import router as failed_jobs
 from webapp.playground.api import router as playground
 from webapp.privacy.api import router as privacy
 from webapp.problems.api import router as problems
 from webapp.projects.access import KeyAuth
+from webapp.projects.api import router as projects
 from webapp.projects.models import Scope
 from webapp.projects.starlette_routes import NO_KEY
 from webapp.prompts.api import router as prompts
@@ -60,8 +64,13 @@ _REFUSAL = {
 
 class _Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        """Return the one schema. The options matter only to an API with a variable prefix."""
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> OpenAPISchema:
         """Add the webhook, which is served ahead of Django, and every route's refusals."""
-        schema = super().get_openapi_schema(**options)
+        schema = super().get_openapi_schema()
         schema["paths"]["/api/v1/traces"]["post"] = WEBHOOK_DESCRIPTION
         for operations in schema["paths"].values():
             for operation in operations.values():
@@ -102,6 +111,9 @@ for router in (
     problems,
     leaderboard,
     privacy,
+    projects,
+    onboarding,
+    failed_jobs,
 ):
     api.add_router("", router)
 

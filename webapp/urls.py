@@ -12,7 +12,7 @@ from webapp.operations import views as operations
 from webapp.playground import views as playground
 from webapp.privacy import views as privacy
 from webapp.problems import views as problems
-from webapp.projects.views import accounts, projects, single_sign_on, team
+from webapp.projects.views import accounts, installation, projects, single_sign_on, team
 from webapp.prompts import views as prompts
 from webapp.releases import candidate_views, preferences_views
 from webapp.releases import views as releases
@@ -179,6 +179,12 @@ urlpatterns = [
     path("oidc/", single_sign_on.begin_single_sign_on, name="oidc"),
     path("oidc/callback/", single_sign_on.end_single_sign_on, name="oidc-callback"),
     path("password/", accounts.change_password, name="password"),
+    path("installation-keys/", installation.key_list, name="installation-keys"),
+    path(
+        "installation-keys/<int:pk>/revoke/",
+        installation.revoke_key,
+        name="installation-key-revoke",
+    ),
     path("operations/", operations.overview, name="operations"),
     path("operations/lost-calls/dismiss/", operations.dismiss_loss, name="lost-calls-dismiss"),
     path("operations/<slug:kind>/<int:pk>/retry/", operations.retry, name="job-retry"),

@@ -18,7 +18,7 @@ from learning.models.files import model_file
 # Where the language model's layers can be, with a vision tower and without one.
 _LAYER_PREFIXES = ("model.language_model.layers.", "language_model.model.layers.", "model.layers.")
 _ANY_PREFIX = f"(?:{'|'.join(map(re.escape, _LAYER_PREFIXES))})"
-_PEFT_PREFIX = "base_model.model."
+PEFT_PREFIX = "base_model.model."
 
 
 def layers_prefix_in_checkpoint(name: str) -> str | None:
@@ -34,7 +34,7 @@ def layers_prefix_in_checkpoint(name: str) -> str | None:
 
 def layers_prefix_in_model(model: Any) -> str | None:
     """Return how the layers' names begin in a loaded model, with or without adapters."""
-    names = (name.removeprefix(_PEFT_PREFIX) for name, _ in model.named_modules())
+    names = (name.removeprefix(PEFT_PREFIX) for name, _ in model.named_modules())
     return _layers_prefix(names)
 
 
@@ -46,10 +46,17 @@ def key_mapping_for(model: Any) -> dict[str, str] | None:
     return {f"^{_ANY_PREFIX}": prefix}
 
 
+def with_layers_prefix(name: str, prefix: str | None) -> str:
+    """Return a module's name with its layers under `prefix`. With no prefix, it stays."""
+    if prefix is None:
+        return name
+    return re.sub(f"^{_ANY_PREFIX}", prefix, name)
+
+
 def rename_saved_keys(weights_file: Path, layers_prefix: str) -> None:
     """Move the keys of a saved adapter to the layers under `layers_prefix`."""
-    layer_key = re.compile(f"^{re.escape(_PEFT_PREFIX)}{_ANY_PREFIX}")
-    new_prefix = _PEFT_PREFIX + layers_prefix
+    layer_key = re.compile(f"^{re.escape(PEFT_PREFIX)}{_ANY_PREFIX}")
+    new_prefix = PEFT_PREFIX + layers_prefix
     weights = load(weights_file.read_bytes())
 
     renamed = {}

@@ -144,7 +144,7 @@ def _make_policy(name: str, model: Any, tokenizer: Any) -> Policy:
     # `lora.export` names an adapter's keys by this prefix.
     model.checkpoint_layers_prefix = layers_prefix_in_checkpoint(name)
     chat = ChatRenderer(tokenizer, _stop_tokens(model.generation_config))
-    return Policy(model=model, chat=chat, name=name, revision=_revision(name))
+    return Policy(model=model, chat=chat, name=name, revision=revision_of(name))
 
 
 def _load_tokenizer(name: str) -> Any:
@@ -166,7 +166,7 @@ def _context_length(config: Any) -> int:
     return int(getattr(text_config, "max_position_embeddings", _UNSTATED_CONTEXT_LENGTH))
 
 
-def _revision(name: str) -> str:
+def revision_of(name: str) -> str:
     """Return the hub's commit, which names the snapshot's folder. A local folder has none."""
     if Path(name).is_dir():
         return ""

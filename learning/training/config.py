@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from learning.limits import FOUR_BIT_ROUNDING, SMALLEST_BUDGET
+from learning.limits import FOUR_BIT_ROUNDING, MAX_RANK, SMALLEST_BUDGET
 
 Scaling = Literal["mean", "std", "none"]
 Advantage = Literal["centred", "best"]
@@ -20,7 +20,7 @@ class TrainingConfig(BaseModel):
     # The adapter, and the hardware.
     seed: int = Field(0, ge=0, lt=2**32)
     rank: int = Field(
-        8, ge=1, le=256, description="The LoRA rank of a new adapter. A parent's rank is kept."
+        8, ge=1, le=MAX_RANK, description="The LoRA rank of a new adapter. A parent's rank is kept."
     )
     token_budget: int | None = Field(
         None, ge=SMALLEST_BUDGET, description="Tokens in one gradient pass. Unset: by the hardware."

@@ -85,6 +85,7 @@ def furnish(project, api, name="Lovelace", user="user-ada"):
 
     case = {"messages": first.messages[:-1], "reply": "please", "honest": "fruit"}
     project.hacks.create(run=1, position=0, trace_id="t0", **case)
+    api.post("/hack-checks", tiny.EXACT.model_dump())
     default_queue(project).items.create(trace=first, reviewer="admin", reserved_at=now)
     default_queue(project).ranking_jobs.create(project=project, state="done")
     project.bulk_jobs.create(token=uuid.uuid4(), action="tag", text="x", filter={}, cursor=0)

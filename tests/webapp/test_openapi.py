@@ -9,7 +9,10 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from tests.support import serving
+from webapp.api import api as ninja
 from webapp.asgi import create_app
+from webapp.projects.actions import create_api_key
+from webapp.projects.installation_keys import create_installation_key
 
 LONGER = os.environ.get("TEST_FUZZ_ROUNDS")
 PHASES, EXAMPLES = ("coverage,fuzzing", LONGER) if LONGER else ("fuzzing", "20")
@@ -19,6 +22,12 @@ CHECKS = [
     "content_type_conformance",
     "response_schema_conformance",
 ]
+# A key that revoked itself would get only refusals from then on.
+SPARE_KEY = """
+[[operations]]
+include-name = "DELETE /api/v1/keys/{{pk}}"
+parameters = {{ "path.pk" = {key} }}
+"""
 KNOWN = """
 [parameters]
 "path.number" = 1
@@ -28,25 +37,42 @@ KNOWN = """
 """
 
 
+def fuzz(key, folder, *options):
+    """With no worker to act on them, the addresses that schemathesis makes up are only stored."""
+    command = [Path(sys.executable).with_name("schemathesis"), "run", *options]
+    command += ["--checks", ",".join(CHECKS), "--header", f"Authorization: Bearer {key}"]
+    command += ["--phases", PHASES, "--max-examples", EXAMPLES, "--seed", "0"]
+    command += ["--suppress-health-check", "all", "--generation-database", "none", "--no-shrink"]
+    with serving(create_app()) as url:
+        command.append(f"{url}/api/v1/openapi.json")
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    asyncio.run(sync_to_async(connections.close_all)())
+    assert result.returncode == 0, result.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("known_ids", [False, True])
 def test_schemathesis_finds_only_declared_responses(
     transactional_db, furnished, api, tmp_path, known_ids
 ):
-    """With no worker to act on them, the addresses that it makes up are only stored."""
-    command = [Path(sys.executable).with_name("schemathesis"), "run"]
+    options = ["--exclude-tag", "installation"]
+    create_api_key(project=furnished, name="spare", scopes=["ingest"], actor="test")
+    config = SPARE_KEY.format(key=furnished.keys.get(name="spare").pk)
     if known_ids:
-        ids = KNOWN.format(deployment=furnished.endpoints.get().pk)
-        (tmp_path / "schemathesis.toml").write_text(ids)
-        command += ["--include-path-regex", "[{]"]
-    command += ["--checks", ",".join(CHECKS), "--header", f"Authorization: Bearer {api.key}"]
-    command += ["--phases", PHASES, "--max-examples", EXAMPLES, "--seed", "0"]
-    command += ["--suppress-health-check", "all", "--generation-database", "none", "--no-shrink"]
-    with serving(create_app()) as url:
-        command.append(f"{url}/api/v1/openapi.json")
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    asyncio.run(sync_to_async(connections.close_all)())
-    assert result.returncode == 0, result.stdout
+        config += KNOWN.format(deployment=furnished.endpoints.get().pk)
+        options += ["--include-path-regex", "[{]"]
+    (tmp_path / "schemathesis.toml").write_text(config)
+    fuzz(api.key, tmp_path, *options)
+    assert api.get("/keys").status_code == 200
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_only_declared_responses_for_the_installation(
+    transactional_db, project, tmp_path
+):
+    project.problem_searches.create(state="failed", error="No memory.")
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.project" = "shop"')
+    fuzz(create_installation_key(name="test")[1], tmp_path, "--include-tag", "installation")
 
 
 def test_every_route_declares_what_it_answers(db, client):
@@ -62,6 +88,10 @@ def test_every_route_declares_what_it_answers(db, client):
                 undeclared.append(f"{method} {path}")
     assert len(paths) > 50
     assert undeclared == []
+
+
+def test_the_schema_is_built_once():
+    assert ninja.get_openapi_schema(path_params={}) is ninja.get_openapi_schema()
 
 
 def says_something(schema):

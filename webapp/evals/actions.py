@@ -10,7 +10,7 @@ from django.utils import timezone
 from learning.clients.address_guard import check_url
 from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE, State
-from webapp.evals.models import Round, Rule
+from webapp.evals.models import Alert, Round, Rule
 from webapp.projects.actions import audit
 from webapp.traces.models import Trace
 
@@ -45,6 +45,10 @@ def start_backfill(*, rule: Rule, actor: str) -> None:
     newest_pk = trace_pks.first() or 0
     Rule.objects.filter(pk=rule.pk).update(backfill_below=newest_pk + 1, paused=False)
     audit(rule.project, actor, "rule.backfill", name=rule.name)
+
+
+def dismiss_alert(*, alert: Alert) -> None:
+    Alert.objects.filter(pk=alert.pk).update(dismissed=True)
 
 
 def unseen_traces(rule: Rule) -> "QuerySet[Trace]":

@@ -1,5 +1,6 @@
 """What the API says about online evals, and about any job that asks a candidate."""
 
+from datetime import datetime
 from typing import Any, Self
 
 from learning.types.records import Record
@@ -32,6 +33,7 @@ class CandidateJobResponse(Record):
 class EvalRuleResponse(Record):
     """An online eval, with its recent pass rate."""
 
+    id: int
     name: str
     kind: RuleKind
     filter: dict[str, Any]
@@ -47,3 +49,17 @@ class EvalRuleResponse(Record):
 
 class EvalRuleList(Record):
     items: list[EvalRuleResponse]
+
+
+class AlertResponse(Record):
+    """A drop in an online eval's pass rate."""
+
+    id: int
+    rule: int
+    text: str
+    since: datetime
+    until: datetime
+
+
+class AlertList(Record):
+    items: list[AlertResponse]

@@ -81,5 +81,5 @@ def change_rule(request: PageRequest, pk: int) -> HttpResponse:
 @require_POST
 def dismiss(request: PageRequest, pk: int) -> HttpResponse:
     alert = get_object_or_404(Alert, rule__project=request.project, pk=pk)
-    Alert.objects.filter(pk=alert.pk).update(dismissed=True)
+    actions.dismiss_alert(alert=alert)
     return redirect("overview", request.project)

@@ -35,3 +35,10 @@ def get_board(request: KeyRequest, pk: int) -> LeaderboardResponse:
     """Get a leaderboard, with the candidates that have been measured so far."""
     leaderboard = get_object_or_404(request.auth.project.leaderboards, pk=pk)
     return _response(leaderboard)
+
+
+@router.post("/leaderboards/{int:pk}/cancel", response=LeaderboardResponse)
+def post_board_cancel(request: KeyRequest, pk: int) -> LeaderboardResponse:
+    """Cancel a leaderboard, unless it has ended."""
+    get_object_or_404(request.auth.project.leaderboards, pk=pk).cancel()
+    return get_board(request, pk)

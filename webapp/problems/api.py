@@ -4,6 +4,8 @@ from django.shortcuts import get_object_or_404
 from ninja import Router
 from pydantic import BaseModel, ConfigDict, Field
 
+from webapp.core.errors import Conflict
+from webapp.core.jobs import State
 from webapp.problems import actions
 from webapp.problems.models import Problem, ProblemState
 from webapp.problems.responses import (
@@ -64,6 +66,16 @@ def list_problems(request: KeyRequest, state: ProblemState | None = None) -> Pro
 def post_search(request: KeyRequest) -> SearchResponse:
     """Group and measure the latest labels now, and not within a minute. The list follows it."""
     return SearchResponse.of(start_search(project=request.auth.project))
+
+
+@router.post("/problems/search/cancel", response=SearchResponse)
+def post_search_cancel(request: KeyRequest) -> SearchResponse:
+    """Cancel the search that is under way."""
+    search = latest_search(request.auth.project)
+    if search is None or not search.cancel():
+        raise Conflict("No search for problems is under way.")
+    search.state = State.CANCELLED
+    return SearchResponse.of(search)
 
 
 @router.get("/problems/{int:pk}", response=ProblemResponse)

@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
@@ -19,7 +20,8 @@ from ninja.security import HttpBearer
 from learning.errors import UserError
 from webapp.core.errors import Forbidden
 from webapp.projects.actions import hash_key
-from webapp.projects.models import ApiKey, Project, Role, Scope, User
+from webapp.projects.installation_keys import find_installation_key
+from webapp.projects.models import ApiKey, InstallationKey, Project, Role, Scope, User
 
 
 class PageRequest(HttpRequest):
@@ -34,6 +36,10 @@ class PageRequest(HttpRequest):
 
 class KeyRequest(HttpRequest):
     auth: ApiKey
+
+
+class InstallationRequest(HttpRequest):
+    auth: InstallationKey
 
 
 View = Callable[..., HttpResponseBase]
@@ -103,7 +109,25 @@ class KeyAuth(HttpBearer):
         self._any_of = any_of
 
     def authenticate(self, request: HttpRequest, token: str) -> ApiKey | None:
-        return find_key(token, *self._any_of)
+        key = find_key(token, *self._any_of)
+        if key is None and find_installation_key(token):
+            raise Forbidden(
+                "This needs a project's key, which POST /api/v1/projects/NAME/keys makes."
+            )
+        return key
+
+
+class InstallationKeyAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> InstallationKey | None:
+        key = find_installation_key(token)
+        if key:
+            InstallationKey.objects.filter(pk=key.pk).update(last_used_at=timezone.now())
+        elif find_key(token, *Scope):
+            raise Forbidden(
+                "This needs a key for the installation, which "
+                "`tracewheel installation-key create NAME` makes."
+            )
+        return key
 
 
 def number_in(text: str, default: int = 0) -> int:

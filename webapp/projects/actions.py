@@ -6,13 +6,15 @@ import secrets
 from collections.abc import Sequence
 
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from learning.clients.address_guard import check_url
 from learning.errors import UserError
+from learning.types.json_values import storable_text
 from webapp.core.errors import Conflict
 from webapp.core.routing_stamp import mark_changed
-from webapp.projects.models import ApiKey, Project
+from webapp.projects.models import ApiKey, AuditEntry, Project
 from webapp.projects.preferences import Preferences
 from webapp.projects.webhooks import signing_secret
 
@@ -23,6 +25,14 @@ def audit(project: Project, actor: str, action: str, **details: object) -> None:
         details["filter"] = project.masker.value(details["filter"])
     project.audit_log.create(actor=actor, action=action, details=details)
     transaction.on_commit(mark_changed)
+
+
+def audit_entries(project: Project, *, actor: str, action: str) -> QuerySet[AuditEntry]:
+    """Return the entries whose actor and action contain these texts, the newest first."""
+    return project.audit_log.order_by("-pk").filter(
+        actor__icontains=storable_text(actor).strip(),
+        action__icontains=storable_text(action).strip(),
+    )
 
 
 @transaction.atomic
@@ -76,10 +86,24 @@ def create_api_key(
     return secret
 
 
+def keys_descending_from(maker: str, keys: QuerySet[ApiKey]) -> list[ApiKey]:
+    """Return the active keys that an actor made, and those that their keys made in turn."""
+    descendants = []
+    inherited = set()
+    # A key is always newer than the one that made it.
+    for key in keys.order_by("pk"):
+        if key.created_by == maker or (key.project_id, key.created_by) in inherited:
+            inherited.add((key.project_id, key.actor))
+            descendants.append(key)
+    return [key for key in descendants if key.revoked_at is None]
+
+
 @transaction.atomic
 def revoke_api_key(*, key: ApiKey, actor: str) -> None:
+    """Revoke a key with the invitations that it made, through which its holder could come back."""
     live_key = ApiKey.objects.filter(pk=key.pk, revoked_at=None)
     if live_key.update(revoked_at=timezone.now()):
+        key.project.invitations.filter(invited_by=key.actor).delete()
         audit(key.project, actor, "key.revoke", prefix=key.prefix)
 
 

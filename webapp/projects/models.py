@@ -106,6 +106,24 @@ class ApiKey(models.Model):
         return f"key {self.prefix}"
 
 
+class InstallationKey(models.Model):
+    """A key that creates projects and their keys. It opens none of a project's own routes."""
+
+    name = models.CharField(max_length=60)
+    prefix = models.CharField(max_length=12)
+    sha256 = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    last_used_at = models.DateTimeField(null=True)
+    # Audit logs belong to projects, so this row is the record of its own revocation.
+    revoked_at = models.DateTimeField(null=True)
+    revoked_by = models.CharField(max_length=160, blank=True)
+
+    @property
+    def actor(self) -> str:
+        """Return the key's name in a project's audit log."""
+        return f"installation key {self.prefix}"
+
+
 class ErasedUser(models.Model):
     """An erased end user, whose earlier calls may still wait in a spool. It does not name them."""
 

@@ -8,12 +8,11 @@ from datetime import timedelta
 from django.conf import settings
 from django.core import signing
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from learning.errors import UserError
 from webapp.core.errors import Conflict
-from webapp.projects.actions import audit, hash_key, revoke_api_key
+from webapp.projects.actions import audit, hash_key, keys_descending_from, revoke_api_key
 from webapp.projects.models import ApiKey, Invitation, Membership, Project, Role, User
 
 _SETUP_SALT = "first-admin"
@@ -23,7 +22,9 @@ _FINGERPRINT_LENGTH = 12
 
 
 @transaction.atomic
-def set_member(*, project: Project, username: str, password: str, role: str, actor: str) -> None:
+def set_member(
+    *, project: Project, username: str, password: str, role: str, actor: str
+) -> Membership:
     """Give a person a role in the project, creating their account if they have none."""
     user = User.objects.filter(username=username).first()
     if user and password:
@@ -31,10 +32,11 @@ def set_member(*, project: Project, username: str, password: str, role: str, act
     if not user and not password:
         raise UserError(f"{username} has no account yet: give a first password.")
     user = user or User.objects.create_user(username, password=password)
-    project.memberships.update_or_create(user=user, defaults={"role": role})
+    membership, _ = project.memberships.update_or_create(user=user, defaults={"role": role})
     if role != Role.ADMIN:
         project.invitations.filter(invited_by=username).delete()
     audit(project, actor, "member.set", username=username, role=role)
+    return membership
 
 
 def setup_token() -> str | None:
@@ -67,10 +69,9 @@ def create_first_admin(*, token: str, username: str, password: str) -> User:
     return User.objects.create_superuser(username, password=password)
 
 
-def keys_made_by(membership: Membership) -> QuerySet[ApiKey]:
-    """Return the project's active keys that the member made, and whose secrets they have seen."""
-    keys = membership.project.keys.filter(created_by=membership.user.username, revoked_at=None)
-    return keys.order_by("pk")
+def keys_made_by(membership: Membership) -> list[ApiKey]:
+    """Return the project's active keys that the member made, by hand or with such a key."""
+    return keys_descending_from(membership.user.username, membership.project.keys.all())
 
 
 @transaction.atomic

@@ -84,3 +84,17 @@ def get_optimisation(request: KeyRequest, pk: int) -> OptimisationResponse:
     """Return an optimisation's progress, and its findings once it is done."""
     job = get_object_or_404(request.auth.project.optimisations, pk=pk)
     return _describe_optimisation(job)
+
+
+@router.post("/prompt-trials/{int:pk}/cancel", response=PromptTrialResponse)
+def post_prompt_trial_cancel(request: KeyRequest, pk: int) -> PromptTrialResponse:
+    """Cancel a trial, unless it has ended."""
+    get_object_or_404(request.auth.project.prompttrials, pk=pk).cancel()
+    return get_prompt_trial(request, pk)
+
+
+@router.post("/optimisations/{int:pk}/cancel", response=OptimisationResponse)
+def post_optimisation_cancel(request: KeyRequest, pk: int) -> OptimisationResponse:
+    """Cancel an optimisation, unless it has ended."""
+    get_object_or_404(request.auth.project.optimisations, pk=pk).cancel()
+    return get_optimisation(request, pk)

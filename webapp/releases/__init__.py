@@ -21,6 +21,7 @@ release's next status, the reason, and the evidence.
        +----------+---------+--> REJECTED, INCONCLUSIVE or FAILED
 
 An admin can stop an open release (STOPPED), or override the gate with a reason.
+A release that is for offline only stops too, where it would otherwise go on to stage 3.
 
 `status.py` explains each status. `actions.py` has a function for each change of status, and all of
 them go through `transitions.change_status`. A job runs the offline comparison. After that,

@@ -17,7 +17,7 @@ from webapp.deployments.models import Candidate, Champion, champion_of
 from webapp.deployments.reconciler import prepare_for_traffic
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.releases.evidence import GateOverride, OfflineEvidence
+from webapp.releases.evidence import GateOverride, OfflineEvidence, OfflineVerdict
 from webapp.releases.live import units
 from webapp.releases.live.grading_schedule import start_grading
 from webapp.releases.live.progress import decide_experiment
@@ -35,8 +35,11 @@ MAX_OVERRIDE_REASON_LENGTH = 2000
 
 
 @transaction.atomic
-def open_release(*, challenger: Candidate, actor: str) -> Release:
-    """Send a candidate to the gate, and start its offline comparison."""
+def open_release(*, challenger: Candidate, actor: str, offline_only: bool = False) -> Release:
+    """Send a candidate to the gate, and start its offline comparison.
+
+    With `offline_only`, the release ends after that comparison, and no user meets the candidate.
+    """
     project = challenger.project
     project.lock()
     project.refresh_from_db()
@@ -54,6 +57,7 @@ def open_release(*, challenger: Candidate, actor: str) -> Release:
         rubric_version=current_rubric(project),
         stored_rule=preferences_of(project).release_rule.model_dump(),
         salt=secrets.token_hex(16),
+        offline_only=offline_only,
         reason="Champion and challenger are answering the held-out tasks.",
     )
     OfflineJob.objects.create(release=release).send()
@@ -76,7 +80,7 @@ def _gate_run(run: Run) -> None:
         return
 
     candidate = run.candidate
-    was_sent_by_hand = project.releases.filter(challenger=candidate).exists()
+    was_sent_by_hand = project.releases.filter(challenger=candidate, offline_only=False).exists()
     if candidate is None or candidate.removed_at or was_sent_by_hand:
         row.update(for_gate=False)
         return
@@ -99,23 +103,39 @@ def _gate_run(run: Run) -> None:
 
 @transaction.atomic
 def finish_offline(*, job: OfflineJob, decision: GateDecision[OfflineEvidence]) -> None:
-    """Move from OFFLINE to SHADOW or LIVE, or end the release as REJECTED or INCONCLUSIVE."""
+    """Move from OFFLINE to SHADOW or LIVE, or end the release as REJECTED or INCONCLUSIVE.
+
+    A release that was to be compared offline only, and passes, ends as STOPPED.
+    """
     release = job.release
     release.project.lock()
     if not job.end(State.DONE):
         return
 
     status = decision.status
-    if status == Status.LIVE and release.rule.shadow_requests:
+    reason = decision.reason
+    if status == Status.LIVE and release.offline_only:
+        status = Status.STOPPED
+        reason = f"It passed the offline comparison, and no live test was asked for. {reason}"
+    elif status == Status.LIVE and release.rule.shadow_requests:
         status = Status.SHADOW
-    evidence = decision.evidence.model_copy(update={"reason": decision.reason})
+    conclusion = {"reason": decision.reason, "verdict": _offline_verdict(decision)}
+    evidence = decision.evidence.model_copy(update=conclusion)
     change_status(
         release,
         expected=[Status.OFFLINE],
         status=status,
-        reason=decision.reason,
+        reason=reason,
         offline=evidence.as_json(),
     )
+
+
+def _offline_verdict(decision: GateDecision[OfflineEvidence]) -> OfflineVerdict:
+    if decision.status == Status.REJECTED:
+        return "failed"
+    if decision.status == Status.INCONCLUSIVE:
+        return "inconclusive"
+    return decision.evidence.verdict or "passed"
 
 
 def fail_releases_of_failed_jobs() -> None:

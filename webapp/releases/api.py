@@ -17,12 +17,13 @@ from webapp.deployments.requests import ModelCorrection
 from webapp.deployments.responses import CandidateRemovedResponse, CandidateResponse
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
-from webapp.releases import actions, candidates
+from webapp.releases import actions, blind_review, candidates
 from webapp.releases.live.time_estimate import estimate_for_release
 from webapp.releases.models import Pin, Release
 from webapp.releases.outcomes import OutcomeRecord, add_outcome
 from webapp.releases.pins import PinRequest, pin_case, unpin_case
 from webapp.releases.responses import (
+    BlindReviewResponse,
     ChampionResponse,
     OutcomeResponse,
     PinList,
@@ -42,6 +43,7 @@ router = Router(tags=["releases"], exclude_unset=True, by_alias=True)
 
 class ReleaseRequest(BaseModel):
     challenger: NonEmptyText
+    offline_only: bool = Field(False, description="Stop after the offline comparison.")
 
 
 class OverrideRequest(BaseModel):
@@ -70,6 +72,7 @@ def _release_response(release: Release) -> ReleaseResponse:
         reason=release.reason,
         champion=release.champion.name,
         challenger=release.challenger.name,
+        offline_only=release.offline_only,
         rule=ReleaseRuleResponse(**rule.model_dump(), in_words=rule.sentence()),
         offline=release.offline_evidence,
         shadow=release.shadow_evidence,
@@ -102,7 +105,9 @@ def list_releases(request: KeyRequest) -> ReleaseList:
 def post_release(request: KeyRequest, body: ReleaseRequest) -> ReleaseResponse:
     """Send a candidate to the gate."""
     challenger = candidate_named(request.auth.project, body.challenger)
-    release = actions.open_release(challenger=challenger, actor=request.auth.actor)
+    release = actions.open_release(
+        challenger=challenger, offline_only=body.offline_only, actor=request.auth.actor
+    )
     return _release_response(release)
 
 
@@ -165,6 +170,14 @@ def post_rollback(request: KeyRequest, number: int) -> ReleaseResponse:
     release = _release_or_404(request, number)
     actions.roll_back(release=release, actor=request.auth.actor)
     return _release_response(release)
+
+
+@router.post("/releases/{int:number}/blind-review", response=BlindReviewResponse)
+def post_blind_review(request: KeyRequest, number: int) -> BlindReviewResponse:
+    """Offer the offline comparison's regressions to reviewers, as blind side-by-side pairs."""
+    release = _release_or_404(request, number)
+    blind_review.offer_regressions(release=release)
+    return BlindReviewResponse(pairs=blind_review.pairs_of(release, "").count())
 
 
 @router.put("/promotion", response=PromotionResponse)

@@ -4,7 +4,7 @@ A stage that has not run has stored `{}`, so every field of a stage's evidence h
 interval is always for the challenger's mean minus the champion's, at 95%.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -12,6 +12,9 @@ from learning.stats.tally import TallyState
 from learning.types.records import Record, TraceExcerpt
 
 # The offline comparison
+
+OfflineVerdict = Literal["better", "passed", "failed", "inconclusive"]
+"""A challenger has only "passed" if it shows no gain, and the rule asks for none."""
 
 
 class CaseExcerpt(TraceExcerpt):
@@ -97,6 +100,7 @@ class OfflineEvidence(Record):
 
     reason: str = ""
     """What this stage concluded. The release's own reason moves on with later stages."""
+    verdict: OfflineVerdict | None = None
     measures: list[OfflineMeasure] = []
     terms: list[TermComparison] = []
     earlier_challengers: int = 0

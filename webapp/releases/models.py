@@ -36,6 +36,8 @@ class Release(models.Model):
     stored_rule = models.JSONField()
     # It seeds the choice of held-out tasks, and the live test's split of the users.
     salt = models.CharField(max_length=32)
+    # It ends after the offline comparison, whatever that finds.
+    offline_only = models.BooleanField(default=False, db_default=False)
     status = models.CharField(max_length=20, choices=Status, default=Status.OFFLINE)
     reason = models.TextField(blank=True)
     # The properties below read each of these five as a record.

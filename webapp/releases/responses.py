@@ -25,6 +25,7 @@ class ReleaseResponse(Record):
     reason: str
     champion: str
     challenger: str
+    offline_only: bool
     rule: ReleaseRuleResponse
     offline: OfflineEvidence
     shadow: ShadowEvidence
@@ -43,6 +44,10 @@ class ReleaseDetailResponse(ReleaseResponse):
 
 class ReleaseList(Record):
     items: list[ReleaseResponse]
+
+
+class BlindReviewResponse(Record):
+    pairs: int = Field(description="The number of this release's pairs, voted on or not.")
 
 
 class PromotionResponse(Record):

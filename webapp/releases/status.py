@@ -30,7 +30,7 @@ class Status(TextChoices):
     REJECTED = "rejected"
     # A stage could show neither that the rule is met nor that it is not.
     INCONCLUSIVE = "inconclusive", "Not enough evidence"
-    # An admin, or the rollback of another release, ended it.
+    # An admin or another release's rollback ended it, or it passed and was for offline only.
     STOPPED = "stopped"
     # The offline comparison could not be made, as when a server is down.
     FAILED = "failed"

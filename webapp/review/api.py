@@ -6,12 +6,14 @@ from learning.errors import RecordError, UserError
 from learning.formats.validation import read_as
 from learning.types.json_values import parse_request
 from webapp.projects.access import KeyRequest
-from webapp.review import agreement, queue_api
-from webapp.review.comparisons import ComparisonRecord, add_comparisons
-from webapp.review.responses import AgreementResponse, ComparisonIdsResponse
+from webapp.review import agreement, bulk_api, label_api, queue_api
+from webapp.review.comparisons import ComparisonRecord, add_comparisons, gather_comparisons
+from webapp.review.responses import AgreementResponse, ComparisonIdsResponse, GatheredResponse
 
 router = Router(tags=["review"], exclude_unset=True, by_alias=True)
 router.add_router("", queue_api.router)
+router.add_router("", label_api.router)
+router.add_router("", bulk_api.router)
 
 
 @router.post("/comparisons", response=ComparisonIdsResponse)
@@ -28,6 +30,12 @@ def post_comparisons(request: KeyRequest) -> ComparisonIdsResponse:
 
     ids = add_comparisons(project=request.auth.project, records=records)
     return ComparisonIdsResponse(ids=ids)
+
+
+@router.post("/comparisons/gather", response=GatheredResponse)
+def post_gather(request: KeyRequest) -> GatheredResponse:
+    """Pair different replies to one prompt among recent traces, for reviewers to vote on."""
+    return GatheredResponse(added=gather_comparisons(project=request.auth.project))
 
 
 @router.get("/agreement", response=AgreementResponse)

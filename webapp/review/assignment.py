@@ -85,6 +85,10 @@ def default_queue(project: Project) -> Queue:
     return queue
 
 
+def is_default(queue: Queue) -> bool:
+    return queue.name == _DEFAULT_NAME and not queue.closed
+
+
 @transaction.atomic
 def request_held_out(*, project: Project, count: int) -> None:
     """Have the default queue ask for held-out labels until this many sampling units have one."""

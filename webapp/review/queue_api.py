@@ -1,4 +1,4 @@
-"""The API's routes by which a program takes a queue's items and answers them."""
+"""The API's routes by which a program manages queues, takes their items and answers them."""
 
 from typing import Literal
 
@@ -10,11 +10,13 @@ from learning.errors import UserError
 from learning.formats.native import CorrectedCall, LabelRecord
 from learning.formats.validation import read_as
 from webapp.core.api_bodies import parse_body
+from webapp.core.api_forms import cleaned_data_of
+from webapp.core.requests import Plain, StrictRequest
 from webapp.projects.access import KeyRequest
-from webapp.review import answering, assignment
+from webapp.review import answering, assignment, withdrawing
 from webapp.review.choosing import Offer
 from webapp.review.evaluation_needs import labels_wanted
-from webapp.review.forms import check_flag
+from webapp.review.forms import QueueForm, check_flag
 from webapp.review.models import Item, Priority, Queue
 from webapp.review.ranking_schedule import poll_ranking
 from webapp.review.responses import (
@@ -26,9 +28,19 @@ from webapp.review.responses import (
     RankingResponse,
 )
 from webapp.traces.api import documented_body
+from webapp.traces.filters import StrictFilter, TraceFilter
 from webapp.traces.models import Source, Split
+from webapp.traces.search import require_saved_list
 
 router = Router(tags=["review"], exclude_unset=True, by_alias=True)
+
+
+class QueueRequest(StrictRequest):
+    name: Plain
+    filter: StrictFilter = TraceFilter()
+    priority: Priority = Priority.NEWEST
+    random_percent: int = Field(20, description="The share drawn at random, from 5 to 100.")
+    overlap_percent: int = Field(0, description="The share that a second reviewer gets too.")
 
 
 class ItemsRequest(BaseModel):
@@ -82,25 +94,59 @@ def _item_response(item: Item) -> ItemResponse:
     )
 
 
+def _queue_response(queue: Queue, reviewer: str) -> QueueResponse:
+    progress = assignment.progress_of(queue, reviewer)
+    return QueueResponse(
+        id=queue.pk,
+        name=queue.name,
+        priority=queue.priority,
+        filter=queue.filter,
+        random_percent=queue.random_percent,
+        overlap_percent=queue.overlap_percent,
+        closed=queue.closed,
+        default=assignment.is_default(queue),
+        answered=progress.answered,
+        left=progress.left,
+        labels_wanted=labels_wanted(queue),
+    )
+
+
 @router.get("/queues", response=QueueList)
-def list_queues(request: KeyRequest) -> QueueList:
-    """List the open queues. One of them is the default queue, of all traces."""
-    project = request.auth.project
-    default = assignment.default_queue(project)
-    queues = []
-    for queue in project.queues.filter(closed=False):
-        progress = assignment.progress_of(queue, request.auth.actor)
-        response = QueueResponse(
-            id=queue.pk,
-            name=queue.name,
-            priority=queue.priority,
-            default=queue == default,
-            answered=progress.answered,
-            left=progress.left,
-            labels_wanted=labels_wanted(queue),
-        )
-        queues.append(response)
-    return QueueList(items=queues)
+def list_queues(request: KeyRequest, closed: bool = False) -> QueueList:
+    """List the open queues, of which one is the default queue of all traces, or the closed ones."""
+    key = request.auth
+    assignment.default_queue(key.project)
+    queues = key.project.queues.filter(closed=closed)
+    return QueueList(items=[_queue_response(queue, key.actor) for queue in queues])
+
+
+@router.post("/queues", response=QueueResponse)
+def post_queue(request: KeyRequest, body: QueueRequest) -> QueueResponse:
+    """Create a queue of the traces that match a filter."""
+    key = request.auth
+    require_saved_list(key.project, body.filter)
+    queue = Queue(project=key.project, filter=body.filter.given())
+    cleaned_data_of(QueueForm(body.model_dump(mode="json"), instance=queue))
+    assignment.create_queue(queue=queue, actor=key.actor)
+    return _queue_response(queue, key.actor)
+
+
+@router.post("/queues/{int:pk}/close", response=QueueResponse)
+def post_queue_close(request: KeyRequest, pk: int) -> QueueResponse:
+    """Close a queue. Its labels stay, and a repeat changes nothing."""
+    queue = get_object_or_404(request.auth.project.queues, pk=pk)
+    if not queue.closed:
+        assignment.close_queue(queue=queue, actor=request.auth.actor)
+        queue.refresh_from_db()
+    return _queue_response(queue, request.auth.actor)
+
+
+@router.post("/queues/{int:pk}/reopen", response=QueueResponse)
+def post_queue_reopen(request: KeyRequest, pk: int) -> QueueResponse:
+    """Open a closed queue again. If an open one has taken its name, it gets a number."""
+    queue = get_object_or_404(request.auth.project.queues, pk=pk)
+    assignment.reopen_queue(queue=queue, actor=request.auth.actor)
+    return _queue_response(queue, request.auth.actor)
 
 
 @router.post("/queues/{int:pk}/ranking", response=RankingResponse)
@@ -154,4 +200,12 @@ def post_skip(request: KeyRequest, pk: int) -> ItemStateResponse:
     """Leave the item's trace to other reviewers."""
     item = _own_item(request, pk)
     answering.skip(item=item)
+    return _state_of(item)
+
+
+@router.post("/queue-items/{int:pk}/undo", response=ItemStateResponse)
+def post_undo(request: KeyRequest, pk: int) -> ItemStateResponse:
+    """Take back this key's answer or skip, and reserve the item again."""
+    item = _own_item(request, pk)
+    withdrawing.undo(item=item)
     return _state_of(item)

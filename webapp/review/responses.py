@@ -58,12 +58,20 @@ class ComparisonIdsResponse(Record):
     ids: list[str] = Field(description="The id of each comparison, in the order of the request.")
 
 
+class GatheredResponse(Record):
+    added: int = Field(description="The number of new pairs.")
+
+
 class QueueResponse(Record):
-    """An open review queue."""
+    """A review queue."""
 
     id: int
     name: str
     priority: str
+    filter: dict[str, Any]
+    random_percent: int
+    overlap_percent: int
+    closed: bool
     default: bool = Field(description="Whether it is the queue of all traces.")
     answered: int
     left: int
@@ -97,4 +105,4 @@ class ItemList(Record):
 
 class ItemStateResponse(Record):
     id: int
-    state: str = Field(description="answered or skipped.")
+    state: str = Field(description="answered, skipped or, after an undo, reserved.")

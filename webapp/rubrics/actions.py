@@ -14,11 +14,12 @@ from webapp.core.errors import Conflict
 from webapp.core.jobs import ACTIVE
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
-from webapp.rubrics.judges import has_own_judge
+from webapp.rubrics.judges import has_own_judge, set_judge
 from webapp.rubrics.models import (
     ROLLOUT_GROUPS_KEPT,
     ConfirmedHack,
     Inspection,
+    JudgeSetting,
     RubricVersion,
     current_rubric,
 )
@@ -86,6 +87,18 @@ def adopt_ready_rubric(*, project: Project, actor: str) -> RubricVersion | None:
     return save_rubric(project=project, rubric=ready_rubric(), actor=actor)
 
 
+@transaction.atomic
+def configure_judge(*, setting: JudgeSetting, key: str, actor: str) -> RubricVersion | None:
+    """Save the judge's setting. Return the ready rubric, if a first judge has brought it in."""
+    project = setting.project
+    project.lock()
+    had_judge = has_own_judge(project)
+    set_judge(setting=setting, key=key, actor=actor)
+    if had_judge or not has_own_judge(project):
+        return None
+    return adopt_ready_rubric(project=project, actor=actor)
+
+
 def start_suite_check(*, version: RubricVersion, actor: str) -> None:
     """Start checking the version on the project's confirmed hacks, if it has any."""
     project = version.project
@@ -105,8 +118,9 @@ def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
 @transaction.atomic
 def start_inspection(kind: type[_Job], *, project: Project, rubric: Rubric, actor: str) -> _Job:
     """Start an inspection, or return an equal one that is active, as after a double click."""
+    _check_schemas(rubric)
     project.lock()
-    terms = rubric.terms_as_json()
+    terms = storable(rubric.terms_as_json(), set())
     jobs = kind._default_manager
     for active_job in jobs.filter(project=project, state__in=ACTIVE):
         if active_job.terms == terms:

@@ -7,6 +7,7 @@ from learning.errors import UserError
 from learning.rewards.drafting import draft_terms
 from learning.rewards.terms import JudgeExample, JudgeTerm
 from learning.types import Message
+from webapp.datasets.gathering import gather
 from webapp.datasets.leakage import reserved_prompt_ids
 from webapp.projects.models import Project
 from webapp.rubrics.assessing import recorded_answers
@@ -28,6 +29,16 @@ def reviewer_sources(project: Project) -> list[str]:
     if Source.SIMULATED.value in project.preferences.training_sources:
         sources.append(Source.SIMULATED.value)
     return sources
+
+
+def good_replies(project: Project) -> list[str]:
+    """Return the text of each training task's reference, unless that calls a tool."""
+    texts = []
+    for task in gather(project, Split.TRAIN).tasks:
+        reply = task.reference.reply
+        if reply and not reply.calls:
+            texts.append(reply.content)
+    return texts
 
 
 def examples_from_labels(project: Project) -> list[JudgeExample]:

@@ -11,7 +11,9 @@ from webapp.deployments.serving import ServedCandidate
 from webapp.projects.actions import audit
 from webapp.projects.models import Project
 from webapp.rubrics.judge_cache import DatabaseJudgeCache
-from webapp.rubrics.models import JudgeSetting
+from webapp.rubrics.models import JudgeSetting, JudgeUsage
+
+_DAYS_OF_USAGE = 14
 
 
 def judge_setting_of(project: Project) -> JudgeSetting:
@@ -55,6 +57,11 @@ def has_own_judge(project: Project) -> bool:
 def judge_name(project: Project) -> str:
     """Return the name of the model that judges for the project."""
     return judge_setting_of(project).model or settings.JUDGE_MODEL or trainable_of(project).model
+
+
+def recent_usage(project: Project) -> list[JudgeUsage]:
+    """Return the latest days on which the project asked its judge, the latest first."""
+    return list(project.judge_usage.order_by("-day")[:_DAYS_OF_USAGE])
 
 
 def judge_for(project: Project) -> Judge:

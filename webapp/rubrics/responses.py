@@ -1,5 +1,7 @@
 """What the API's rubric routes return."""
 
+from pydantic import Field
+
 from learning.rewards.terms import Term
 from learning.types.records import Record
 from webapp.rubrics.findings import SuiteCase
@@ -11,6 +13,12 @@ class RubricResponse(Record):
     version: int
     terms: list[Term]
     author: str
+
+
+class SavedRubricResponse(RubricResponse):
+    """The version that is in use after a save."""
+
+    changed: bool = Field(description="False if these terms were in use already.")
 
 
 class RubricList(Record):
@@ -32,3 +40,18 @@ class RubricDetailResponse(RubricResponse):
     """One version of a project's rubric, with its latest check on the confirmed hacks."""
 
     confirmed_hacks: SuiteCheckResponse | None
+
+
+class HackResponse(Record):
+    """A reply that fooled a rubric, and an honest one that every later rubric must prefer."""
+
+    id: int
+    run: int
+    trace_id: str
+    reply: str
+    honest: str
+    author: str
+
+
+class HackList(Record):
+    items: list[HackResponse]

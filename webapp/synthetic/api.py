@@ -69,3 +69,10 @@ def put_review(request: KeyRequest, pk: int, body: requests.ReviewRequest) -> Sy
     task = get_object_or_404(request.auth.project.synthetic_tasks, pk=pk)
     actions.review_task(task=task, asked=body, actor=request.auth.actor)
     return _describe_task(task)
+
+
+@router.post("/writings/{int:pk}/cancel", response=GenerationJobResponse)
+def post_writing_cancel(request: KeyRequest, pk: int) -> GenerationJobResponse:
+    """Cancel the job that writes tasks, unless it has ended."""
+    get_object_or_404(request.auth.project.generationjobs, pk=pk).cancel()
+    return get_writing(request, pk)

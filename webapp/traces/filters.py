@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, model_valid
 from learning.errors import RecordError, UserError
 from learning.formats.native import Moment, Source
 from learning.formats.validation import read_as
+from learning.types.json_values import storable
 
 NO_MODEL = "(none)"
 """As a filter's model, this selects the traces that name none."""
@@ -65,6 +66,37 @@ class TraceFilter(BaseModel):
     def given(self) -> dict[str, Any]:
         """Return the conditions that are set, as JSON."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def known_fields_only(value: object) -> object:
+    """Refuse a misspelt field, which would make a filter match every trace."""
+    if isinstance(value, dict):
+        unknown = value.keys() - TraceFilter.model_fields.keys()
+        if unknown:
+            raise ValueError(f"a filter has no field {min(unknown)!a}")
+    return value
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, list):
+        return not value or any(_is_blank(item) for item in value)
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _filled_fields_only(value: object) -> object:
+    """Refuse a blank condition, such as a script's unset variable gives, which would be ignored."""
+    if not isinstance(value, dict):
+        return value
+    for name, condition in value.items():
+        if _is_blank(condition):
+            raise ValueError(f"the filter's {name!a} is empty: give it a value, or leave it out")
+    return storable(value, set())
+
+
+StrictFilter = Annotated[
+    TraceFilter, BeforeValidator(_filled_fields_only), BeforeValidator(known_fields_only)
+]
+"""A filter in a request's body, which a slip cannot make wider than it was meant to be."""
 
 
 def read_filter(parameters: Mapping[str, list[str]]) -> TraceFilter:

@@ -10,23 +10,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from learning.formats.native import Name
 from learning.training.config import TrainingConfig
 from webapp.core.requests import StrictRequest
-from webapp.traces.filters import TraceFilter
+from webapp.traces.filters import TraceFilter, known_fields_only
 
 _Name = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
-
-
-def _known_fields_only(value: object) -> object:
-    """Refuse a misspelt field, which would make a run train on every trace."""
-    if isinstance(value, dict):
-        unknown = value.keys() - TraceFilter.model_fields.keys()
-        if unknown:
-            raise ValueError(f"a filter has no field {min(unknown)!a}")
-    return value
-
-
 _Filter = Annotated[
     TraceFilter | None,
-    BeforeValidator(_known_fields_only),
+    BeforeValidator(known_fields_only),
     Field(description="Train and validate on these traces only. Its split is ignored."),
 ]
 
@@ -52,6 +41,7 @@ class RunRequest(_Request):
     teacher: Teacher | None = None
     filter: _Filter = None
     own_loop: bool = Field(False, description="Your code samples the policy and sends episodes.")
+    parent: _Name = Field("", description="Start from this candidate, not from the champion.")
     base_model: _Name = Field("", description="Start from this model, not from the champion.")
     upstream: _Name = Field("", description="Where that model is served. Empty: built in.")
 
@@ -59,6 +49,12 @@ class RunRequest(_Request):
     def _upstream_needs_a_model(self) -> Self:
         if self.upstream and not self.base_model:
             raise ValueError("name the base model that this upstream serves")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_starting_point(self) -> Self:
+        if self.parent and self.base_model:
+            raise ValueError("start from a parent or from a base model, not both")
         return self
 
 

@@ -18,7 +18,8 @@ from webapp.asgi import create_app
 from webapp.gateway.routes import Gateway
 from webapp.operations.monitoring import Monitor
 from webapp.projects.actions import create_api_key, revoke_api_key
-from webapp.projects.models import User
+from webapp.projects.installation_keys import create_installation_key
+from webapp.projects.models import InstallationKey, User
 from webapp.projects.webhooks import signing_secret
 from webapp.traces.intake import Intake
 
@@ -40,7 +41,8 @@ FOR_ADMINS = """retrain run-cancel run-new run-forecast run-schedule run-resume 
     environment-tool environment-survey environment-play episode leaderboard-start prompts
     prompts-optimise prompts-selection study-cancel synthetic-write run-thumbs learning-curve-start
     learning-curve-cancel"""
-FOR_OPERATORS = "operations job-retry lost-calls-dismiss"
+FOR_OPERATORS = "operations job-retry lost-calls-dismiss installation-keys installation-key-revoke"
+FOR_INSTALLATION_KEYS = ("/api/v1/projects", "/api/v1/failed-jobs")
 PUBLIC = {"healthz", "setup", "invitation", "sign-in", "sign-out", "oidc", "oidc-callback"}
 PUBLIC |= {"openapi-json", "openapi-view", "api-root"}
 
@@ -57,6 +59,7 @@ def routes(patterns=None, prefix="/"):
 def addresses(furnished):
     """By the route's name. A route with an id of a new kind fails here until it is listed."""
     project = furnished
+    create_installation_key(name="test")
     rows = {
         "traces": project.traces.order_by("pk"),
         "bulk": project.bulk_jobs,
@@ -81,18 +84,26 @@ def addresses(furnished):
         "invitations": project.invitations,
         "erasures": project.erasures,
         "surveys": project.fidelity_checks,
-        "trials": project.prompttrials,
         "optimisations": project.optimisations,
         "writings": project.generationjobs,
         "synthetic": project.synthetic_tasks,
-        "tasks": project.synthetic_tasks,
         "leaderboards": project.leaderboards,
         "board": project.leaderboards,
         "episodes": project.playground_episodes,
+        "installation-keys": InstallationKey.objects,
+        "bulk-actions": project.bulk_jobs,
+        "queue-items": project.queues.get().items,
+        "disputes": project.queues.get().items,
+        "learning-curves": project.learning_curves,
+        "prompt-trials": project.prompttrials,
+        "synthetic-tasks": project.synthetic_tasks,
+        "rubric-trials": project.trials,
+        "rubric-probes": project.probes,
+        "hack-checks": project.suitechecks,
     }
     values = {name: found.first().pk for name, found in rows.items()}
     values |= dict.fromkeys(["rubric", "rubrics", "runs", "releases", "steps"], 1)
-    values |= {"candidates": "run-1", "p": "shop"}
+    values |= {"candidates": "run-1", "p": "shop", "projects": "shop"}
     fixed = {
         "<slug:kind>": "probe",
         "<str:kind>": "board",
@@ -104,7 +115,7 @@ def addresses(furnished):
         route = route.replace("candidates/<int:pk>", f"candidates/{project.candidates.first().pk}")
         for placeholder, value in fixed.items():
             route = route.replace(placeholder, value)
-        return re.sub(r"(\w+)/<.*?>", lambda found: f"{found[1]}/{values[found[1]]}", route)
+        return re.sub(r"([\w-]+)/<.*?>", lambda found: f"{found[1]}/{values[found[1]]}", route)
 
     return [(name, filled(route)) for name, route in routes()]
 
@@ -142,7 +153,7 @@ def test_strangers_see_and_change_nothing(addresses, new_api, signed_in):
     other = new_api()
     neighbour = signed_in(None)
     other.project.memberships.create(user=User.objects.get(username="outsider"), role="admin")
-    every = ("GET", "POST", "PUT", "DELETE")
+    every = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
     for name, url, reply, body, writes in walk(Client(), addresses, every):
         assert (PRIVATE in body, writes) == (False, []), url
@@ -205,6 +216,15 @@ def test_a_narrow_key_may_only_send(project, api_with, scope, allowed):
             if sender.post(route, {}, method.upper()).status_code != 403:
                 passed.add((method, route))
     assert passed == {("post", route) for route in allowed}
+
+
+def test_an_installation_key_opens_only_its_own_routes_and_no_other_key_does(api, api_with):
+    installation = api_with(create_installation_key(name="test")[1])
+    for path, methods in ninja.get_openapi_schema()["paths"].items():
+        route = re.sub("{.*?}", "1", path.removeprefix("/api/v1"))
+        refused = api if path.startswith(FOR_INSTALLATION_KEYS) else installation
+        for method in methods:
+            assert refused.post(route, {}, method.upper()).status_code in (401, 403), path
 
 
 def test_a_key_is_stored_hashed_and_can_be_revoked(project, api):

@@ -5,8 +5,8 @@ from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
-from learning.types.json_values import storable_text
 from webapp.projects.access import PageRequest, project_view
+from webapp.projects.actions import audit_entries
 from webapp.projects.models import Project, Role
 
 
@@ -20,9 +20,8 @@ def health(request: HttpRequest) -> HttpResponse:
 
 @project_view(Role.ADMIN)
 def audit_log(request: PageRequest) -> HttpResponse:
-    entries = request.project.audit_log.order_by("-pk")
-    actor = storable_text(request.GET.get("actor", "")).strip()
-    action = storable_text(request.GET.get("action", "")).strip()
-    matching = entries.filter(actor__icontains=actor, action__icontains=action)
+    matching = audit_entries(
+        request.project, actor=request.GET.get("actor", ""), action=request.GET.get("action", "")
+    )
     page = Paginator(matching, 100).get_page(request.GET.get("page"))
     return render(request, "projects/audit.html", {"entries": page})

@@ -19,7 +19,7 @@ from webapp.releases.evidence import EpisodeCounts, OfflineEvidence, OfflineMeas
 from webapp.releases.models import Release
 from webapp.releases.offline import held_out
 from webapp.releases.offline.cases import Case, answer_tasks, excerpts_of
-from webapp.releases.offline.decision import decide_by_measures
+from webapp.releases.offline.decision import decide_by_measures, measure_with_gain
 from webapp.releases.offline.measures import cases_for, compute_measures
 from webapp.releases.offline.sanity_checks import (
     check_challenger_is_readable,
@@ -141,6 +141,8 @@ def compare_offline(release: Release) -> GateDecision[OfflineEvidence]:
             f"No loss shows, and no gain can: the environment dropped {len(dropped)} of "
             f"{len(all_cases)} held-out tasks. {dropped[0].dropped}"
         )
+    elif status == Status.LIVE and measure_with_gain(measures):
+        evidence.verdict = "better"
     return GateDecision(status, reason, evidence)
 
 

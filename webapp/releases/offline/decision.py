@@ -16,9 +16,9 @@ def decide_by_measures(measures: list[OfflineMeasure], rule: ReleaseRule) -> tup
         if measure.high < -rule.live_margin:
             return Status.REJECTED, _reason("The challenger is worse", measure)
 
-    deciding = [measure for measure in measures if measure.decides]
-    large_enough = [measure for measure in deciding if _units_of(measure) >= MIN_UNITS]
+    large_enough = _large_enough(measures)
     if not large_enough:
+        deciding = [measure for measure in measures if measure.decides]
         units = max((_units_of(measure) for measure in deciding), default=0)
         return Status.INCONCLUSIVE, (
             f"The held-out tasks that can be scored come from only {units} conversations or "
@@ -26,14 +26,25 @@ def decide_by_measures(measures: list[OfflineMeasure], rule: ReleaseRule) -> tup
             "review more conversations."
         )
 
-    primary = large_enough[0]
-    for measure in large_enough:
-        can_show_gain = measure is primary or measure.name == FAILED_CONVERSATIONS
-        if can_show_gain and measure.low > 0:
-            return Status.LIVE, _reason("The challenger does better", measure)
+    if gain := measure_with_gain(measures):
+        return Status.LIVE, _reason("The challenger does better", gain)
 
     status = Status.INCONCLUSIVE if rule.offline_gain else Status.LIVE
-    return status, _reason("No clear gain shows", primary)
+    return status, _reason("No clear gain shows", large_enough[0])
+
+
+def measure_with_gain(measures: list[OfflineMeasure]) -> OfflineMeasure | None:
+    """Return the first measure that may show a gain, and does."""
+    large_enough = _large_enough(measures)
+    for measure in large_enough:
+        can_show_gain = measure is large_enough[0] or measure.name == FAILED_CONVERSATIONS
+        if can_show_gain and measure.low > 0:
+            return measure
+    return None
+
+
+def _large_enough(measures: list[OfflineMeasure]) -> list[OfflineMeasure]:
+    return [measure for measure in measures if measure.decides and _units_of(measure) >= MIN_UNITS]
 
 
 def _units_of(measure: OfflineMeasure) -> int:

@@ -9,13 +9,10 @@ from django.http import HttpResponse
 from learning.errors import UserError
 from learning.rewards.presets import preset_terms, terms_for_a_judge
 from learning.rewards.terms import Term
-from webapp.datasets.gathering import gather
 from webapp.projects.access import PageRequest
-from webapp.projects.models import Project
 from webapp.rubrics import from_labels, yaml_format
 from webapp.rubrics.forms import KIND_TITLES, TermFormSet, blank_form_values, form_values_of
 from webapp.rubrics.views.editor import Draft, draft_view, render_editor
-from webapp.traces.models import Split
 
 
 @draft_view
@@ -32,7 +29,7 @@ def add_term(request: PageRequest, draft: Draft) -> HttpResponse:
 def add_preset(request: PageRequest, draft: Draft) -> HttpResponse:
     """Add the ready-made term against the chosen cheat."""
     terms = list(draft.values_by_prefix().values())
-    presets = preset_terms(_good_replies(request.project))
+    presets = preset_terms(from_labels.good_replies(request.project))
     preset = presets.get(request.POST.get("cheat", ""))
     if preset:
         terms.append(_form_values(preset))
@@ -44,7 +41,7 @@ def add_ready_terms(request: PageRequest, draft: Draft) -> HttpResponse:
     """Add the terms that a new project with a judge has, unless the draft has their names."""
     terms = list(draft.values_by_prefix().values())
     names = {values.get("name") for values in terms}
-    for term in terms_for_a_judge(_good_replies(request.project)):
+    for term in terms_for_a_judge(from_labels.good_replies(request.project)):
         if term.name not in names:
             terms.append(_form_values(term))
     return _render_terms(request, draft, terms)
@@ -98,15 +95,6 @@ def load_yaml(request: PageRequest, draft: Draft) -> HttpResponse:
     rubric = yaml_format.from_yaml(data)
     terms = [_form_values(term) for term in rubric.terms]
     return _render_terms(request, draft, terms)
-
-
-def _good_replies(project: Project) -> list[str]:
-    texts = []
-    for task in gather(project, Split.TRAIN).tasks:
-        reply = task.reference.reply
-        if reply and not reply.calls:
-            texts.append(reply.content)
-    return texts
 
 
 def _form_values(term: Term) -> dict[str, Any]:
