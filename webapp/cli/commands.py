@@ -9,7 +9,9 @@ import click
 from learning.errors import UserError
 from webapp.cli.demo_command import demo
 from webapp.cli.file_commands import export, import_
+from webapp.cli.key_commands import installation_key
 from webapp.cli.operator_commands import OPERATOR_COMMANDS
+from webapp.cli.pipeline import PIPELINE_COMMANDS
 from webapp.cli.up_command import up
 from webapp.core import bootstrap
 
@@ -52,7 +54,15 @@ def create(name: str, base_model: str, upstream: str, upstream_key_env: str, as_
         click.echo(f"Created {name}. Its API key is shown only once: {key}")
 
 
-for command in (up, demo, import_, export, *OPERATOR_COMMANDS):
+for command in (
+    up,
+    demo,
+    import_,
+    export,
+    installation_key,
+    *OPERATOR_COMMANDS,
+    *PIPELINE_COMMANDS,
+):
     tracewheel.add_command(command)
 
 

@@ -48,7 +48,7 @@ def save_rubric(
         )
     for url in rubric.webhook_urls:
         check_url(url)
-    _check_schemas(rubric)
+    check_schemas(rubric)
 
     version = project.rubric_versions.create(
         number=latest.number + 1 if latest else 1,
@@ -60,7 +60,7 @@ def save_rubric(
     return version
 
 
-def _check_schemas(rubric: Rubric) -> None:
+def check_schemas(rubric: Rubric) -> None:
     """Refuse a schema that is too costly. The term's own checks cannot: stored ones must open."""
     for term in rubric.terms:
         schema = term.json_schema if isinstance(term, CheckTerm) else None
@@ -118,7 +118,7 @@ def remove_hack(*, hack: ConfirmedHack, actor: str) -> None:
 @transaction.atomic
 def start_inspection(kind: type[_Job], *, project: Project, rubric: Rubric, actor: str) -> _Job:
     """Start an inspection, or return an equal one that is active, as after a double click."""
-    _check_schemas(rubric)
+    check_schemas(rubric)
     project.lock()
     terms = storable(rubric.terms_as_json(), set())
     jobs = kind._default_manager
