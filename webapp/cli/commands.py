@@ -12,6 +12,7 @@ from webapp.cli.file_commands import export, import_
 from webapp.cli.key_commands import installation_key
 from webapp.cli.operator_commands import OPERATOR_COMMANDS
 from webapp.cli.pipeline import PIPELINE_COMMANDS
+from webapp.cli.storage_commands import STORAGE_COMMANDS
 from webapp.cli.up_command import up
 from webapp.core import bootstrap
 
@@ -62,6 +63,7 @@ for command in (
     installation_key,
     *OPERATOR_COMMANDS,
     *PIPELINE_COMMANDS,
+    *STORAGE_COMMANDS,
 ):
     tracewheel.add_command(command)
 
