@@ -17,6 +17,7 @@ from learning.errors import RecordError, UserError
 from learning.formats.validation import describe_cause
 from learning.types.json_size import MAX_REQUEST_VALUES
 from learning.types.json_values import TooManyValues, check_value_count
+from webapp.adapter_imports.api import router as adapter_imports
 from webapp.core.api_bodies import BodyTooLarge, check_body_size
 from webapp.core.errors import Conflict, Forbidden, Unavailable
 from webapp.datasets.api import router as datasets
@@ -41,6 +42,7 @@ from webapp.rubrics.api import router as rubrics
 from webapp.synthetic.api import router as synthetic
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
+from webapp.traces.import_api import router as imports
 from webapp.training.api import router as training
 from webapp.training.learning_curves.api import router as learning_curves
 from webapp.training.own_loop_api import router as own_loop
@@ -96,7 +98,9 @@ for router in (
     preferences,
     datasets,
     traces,
+    imports,
     deployments,
+    adapter_imports,
     environments,
     playground,
     rubrics,

@@ -158,6 +158,7 @@ INSTALLED_APPS = [
     "webapp.projects",
     "webapp.traces",
     "webapp.deployments",
+    "webapp.adapter_imports",
     "webapp.environments",
     "webapp.datasets",
     "webapp.rubrics",

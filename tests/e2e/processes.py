@@ -42,6 +42,9 @@ class Process:
     def check(self):
         assert self._process.poll() is None, self.log.read_text()[-3000:]
 
+    def wait(self):
+        return self._process.wait(400)
+
     def kill(self):
         psutil.wait_procs(kill_with_children(self._process), timeout=10)
 

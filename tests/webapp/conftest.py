@@ -32,6 +32,9 @@ class Api:
             return self.send("/api/v1/traces", data)
         return self._client.generic(method, f"/api/v1{route}", data, "application/json")
 
+    def upload(self, route, **fields):
+        return self._client.post(f"/api/v1{route}", fields)
+
     def send(self, path, body, **headers):
         """To a route ahead of Django. Its database calls come back to this thread."""
 

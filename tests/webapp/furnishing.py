@@ -10,6 +10,7 @@ from django.utils import timezone
 from tests import tiny, tiny_agent
 from tests.webapp.helpers import set_rule, store, trace
 from tests.webapp.training.running import finished_run
+from webapp.adapter_imports.models import AdapterOrigin
 from webapp.evals.models import Round
 from webapp.evals.tasks import start_due_rounds
 from webapp.leaderboard.models import Leaderboard
@@ -89,6 +90,22 @@ def furnish(project, api, name="Lovelace", user="user-ada"):
     default_queue(project).items.create(trace=first, reviewer="admin", reserved_at=now)
     default_queue(project).ranking_jobs.create(project=project, state="done")
     project.bulk_jobs.create(token=uuid.uuid4(), action="tag", text="x", filter={}, cursor=0)
+    origin = AdapterOrigin(
+        source="",
+        by="test",
+        weights_sha256="",
+        trained_on="",
+        rank=8,
+        lora_alpha=8,
+        use_rslora=False,
+    )
+    project.adapter_imports.create(
+        name="mine",
+        base=run.parent,
+        stored_origin=origin.as_json(),
+        upload=uuid.uuid4(),
+        state="cancelled",
+    )
     sent = json.dumps(trace(PRIVATE)).encode()
     save_upload(project=project, name="traces.jsonl", chunks=[sent], actor="test")
     invite(project=project, invitee="A colleague", role="viewer", actor="test")

@@ -123,12 +123,24 @@ def _next_base_name(project: Project) -> str:
     return f"base-{number}"
 
 
-def training_parent(project: Project) -> Candidate:
-    """Return the candidate from which a run starts.
+def _trainable_named(project: Project, name: str) -> Candidate:
+    candidate = project.candidates.listed().filter(name=name).first()
+    if candidate is None:
+        raise UserError(f"There is no candidate named {name}.")
+    if candidate.endpoint.external:
+        raise UserError(f"{name} is another provider's model, which takes no adapter.")
+    return candidate
+
+
+def training_parent(project: Project, name: str = "") -> Candidate:
+    """Return the candidate from which a run starts: the one with this name, or else the champion.
 
     If the champion is another provider's model, that is the project's own base model with the
     champion's system prompt.
     """
+    if name:
+        return _trainable_named(project, name)
+
     champion = champion_of(project)
     trainable = trainable_of(project)
     if trainable.prompt.reads_as(champion.prompt):

@@ -8,6 +8,7 @@ from learning.clients.inference import DEFAULT_TIMEOUT_SECONDS
 from learning.rewards.terms import NonEmptyText
 from webapp.core.requests import Plain, StrictRequest
 
+CandidateName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}$")]
 _Price = Annotated[float, Field(ge=0, le=1e6, description="For a million tokens.")]
 
 
@@ -36,7 +37,7 @@ class Prices(StrictRequest):
 class ProviderRequest(Prices):
     """Another provider's model."""
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,59}$")
+    name: CandidateName
     model: NonEmptyText = Field(max_length=200)
     url: NonEmptyText = Field(max_length=500)
     api_key: Plain = Field("", max_length=2000, repr=False)

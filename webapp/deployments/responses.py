@@ -13,8 +13,10 @@ class CandidateAdapterResponse(Record):
 
     name: str
     base_revision: str
-    rubric_version: int
-    config: dict[str, Any] = Field(description="The resolved config of the run that trained it.")
+    rubric_version: int = Field(description="0 for an imported adapter.")
+    config: dict[str, Any] = Field(
+        description="Its run's resolved config, or its origin under `imported`."
+    )
     seed: int
     path: str = Field(description="Its folder: a path, or a URL in the object store.")
     parent: str | None = Field(description="The adapter from which that run started.")

@@ -113,22 +113,10 @@ def _check_can_start(project: Project, run_request: RunRequest) -> None:
         raise UserError("There are no training traces yet: send some, flag them, then retrain.")
 
 
-def _parent_named(project: Project, name: str) -> Candidate:
-    """Return the candidate of that name or, with no name, the one that stands for the champion."""
-    if not name:
-        return training_parent(project)
-    parent = project.candidates.listed().filter(name=name).first()
-    if parent is None:
-        raise UserError(f"There is no candidate named {name}.")
-    if parent.endpoint.external:
-        raise UserError(f"{name} is another provider's model, which cannot be trained.")
-    return parent
-
-
 def _fill_in(job: TrainingJob, run_request: RunRequest) -> None:
     """Set the fields that runs and forecasts share, from the request and the project as it is."""
     project = job.project
-    job.parent = _parent_named(project, run_request.parent)
+    job.parent = training_parent(project, run_request.parent)
     job.rubric_version = current_rubric(project)
     job.sources = project.preferences.training_sources
     job.config = run_request.config.model_dump()

@@ -91,6 +91,7 @@ def addresses(furnished):
         "board": project.leaderboards,
         "episodes": project.playground_episodes,
         "installation-keys": InstallationKey.objects,
+        "adapter-imports": project.adapter_imports,
         "bulk-actions": project.bulk_jobs,
         "queue-items": project.queues.get().items,
         "disputes": project.queues.get().items,

@@ -1,0 +1,1 @@
+"""Makes candidates of peft adapters that were trained elsewhere."""
