@@ -43,7 +43,7 @@ class Process:
         assert self._process.poll() is None, self.log.read_text()[-3000:]
 
     def wait(self):
-        return self._process.wait(400)
+        return self._process.wait(240)
 
     def kill(self):
         psutil.wait_procs(kill_with_children(self._process), timeout=10)

@@ -1,14 +1,14 @@
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
-import psutil
 import pytest
 
 from tests import tiny
 from tests.e2e.processes import Process
 from tests.support import wait_for
 from tests.webapp.helpers import trace
+from webapp.cli.supervisor import free_port
 
 RUBRIC = "terms:\n- {kind: reference, name: right, match: exact}\n"
 
@@ -18,11 +18,9 @@ def client_for(installation, key):
     return closing(httpx.Client(base_url=installation.url, headers=headers, timeout=300))
 
 
-def kill_web_process(installation):
-    """The supervisor starts it again."""
-    children = psutil.Process(installation.process.pid).children()
-    [web] = [child for child in children if "uvicorn" in " ".join(child.cmdline())]
-    web.kill()
+def answers(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/healthz").is_success
 
 
 @pytest.mark.slow
@@ -78,10 +76,18 @@ def test_an_empty_installation_gets_a_promoted_adapter_by_the_api_and_commands(
 
         settings = ["steps=2", "tasks_per_step=4", "warm_start_epochs=10", "warm_start_rate=3e-3"]
         options = ["--from", "mine", "--no-gate", *(f"--set={setting}" for setting in settings)]
-        with in_background("run.log", "run", "start", *options).running() as following:
-            wait_for(lambda: "Started run 1" in following.log.read_text())
-            kill_web_process(installation)
-            assert following.wait() == 0, following.log.read_text()
+        # The run is followed through a second web process, which is killed and started again.
+        port = free_port()
+        second_url = f"http://127.0.0.1:{port}"
+        following = in_background("run.log", "run", "start", "--url", second_url, *options)
+        with installation.service("web", "--port", port).running() as web:
+            wait_for(lambda: answers(second_url))
+            with following.running():
+                wait_for(lambda: "Started run 1" in following.log.read_text())
+                web.kill()
+                wait_for(lambda: "which is away" in following.log.read_text())
+                web.start()
+                assert following.wait() == 0, following.log.read_text()
         assert "Run 1 is done, and made the candidate run-1." in following.log.read_text()
         assert pipeline("evaluate", "run-1", "--require-gain")["verdict"] == "better"
 

@@ -28,6 +28,12 @@ SPARE_KEY = """
 include-name = "DELETE /api/v1/keys/{{pk}}"
 parameters = {{ "path.pk" = {key} }}
 """
+KNOWN_ROW = """
+[[operations]]
+include-path-regex = "^/api/v1/{route}/"
+parameters = {{ "path.pk" = {pk} }}
+"""
+CALLS_THE_JUDGE = "/judge/test$|/rubric-drafts$"
 KNOWN = """
 [parameters]
 "path.number" = 1
@@ -35,6 +41,25 @@ KNOWN = """
 "path.name" = "run-1"
 "path.deployment" = {deployment}
 """
+
+
+def ids_by_route(project):
+    """Return the settings that give these routes a row that exists."""
+    rows = {
+        "adapter-imports": project.adapter_imports,
+        "alerts": project.rules.get().alerts,
+        "bulk-actions": project.bulk_jobs,
+        "hack-checks": project.suitechecks,
+        "hacks": project.hacks,
+        "imports": project.uploads,
+        "invitations": project.invitations,
+        "members": project.memberships,
+        "queues": project.queues,
+        "rubric-probes": project.probes,
+        "rubric-trials": project.trials,
+        "rules": project.rules,
+    }
+    return "".join(KNOWN_ROW.format(route=route, pk=row.first().pk) for route, row in rows.items())
 
 
 def fuzz(key, folder, *options):
@@ -60,7 +85,11 @@ def test_schemathesis_finds_only_declared_responses(
     config = SPARE_KEY.format(key=furnished.keys.get(name="spare").pk)
     if known_ids:
         config += KNOWN.format(deployment=furnished.endpoints.get().pk)
-        options += ["--include-path-regex", "[{]"]
+        config += ids_by_route(furnished)
+        options += ["--include-path-regex", f"[{{]|{CALLS_THE_JUDGE}"]
+    else:
+        # This pass makes up the judge's address, which nothing may then call.
+        options += ["--exclude-path-regex", CALLS_THE_JUDGE]
     (tmp_path / "schemathesis.toml").write_text(config)
     fuzz(api.key, tmp_path, *options)
     assert api.get("/keys").status_code == 200

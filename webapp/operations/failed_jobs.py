@@ -54,7 +54,8 @@ def retry_job(*, job: Job, actor: str) -> None:
         )
         start_run(project=project, run_request=request, actor=actor, parent=job.parent)
     elif isinstance(job, OfflineJob):
-        open_release(challenger=job.release.challenger, actor=actor)
+        release = job.release
+        open_release(challenger=release.challenger, offline_only=release.offline_only, actor=actor)
     elif isinstance(job, ImportJob) and not store().exists(job.upload.file_name):
         raise Conflict("The file is no longer kept: upload it again.")
     else:

@@ -27,9 +27,10 @@ router.add_router("", inspection_api.router)
 router.add_router("", drafts_api.router)
 router.add_router("", judge_api.router)
 
+_FILE_SCHEMA = {"type": "object", "properties": {"terms": {"type": "array"}}, "required": ["terms"]}
 _YAML_DOWNLOAD = {
     "responses": {
-        200: {"description": "OK", "content": {"application/yaml": {"schema": {"type": "string"}}}}
+        200: {"description": "OK", "content": {"application/yaml": {"schema": _FILE_SCHEMA}}}
     }
 }
 

@@ -14,7 +14,8 @@ from webapp.cli import commands
 from webapp.cli.pipeline import client as client_module
 from webapp.cli.pipeline.progress import Progress
 from webapp.deployments.actions import set_champion
-from webapp.releases.actions import gate_finished_runs, open_release
+from webapp.operations.failed_jobs import retry_job
+from webapp.releases.actions import fail_releases_of_failed_jobs, gate_finished_runs, open_release
 from webapp.releases.models import OfflineJob
 from webapp.rubrics.models import current_rubric
 
@@ -281,3 +282,17 @@ def test_an_evaluation_does_not_keep_a_run_from_the_gate(project, adapters, serv
 
     gate_finished_runs()
     assert [release.offline_only for release in project.releases.all()] == [False, True]
+
+
+def test_an_evaluation_that_is_retried_stays_offline(project, adapters, server, tracewheel):
+    candidate(project, "new", adapters["right"])
+    server.events = [
+        lambda: OfflineJob.objects.update(state="failed", error="The server is down."),
+        fail_releases_of_failed_jobs,
+    ]
+    result = tracewheel("evaluate", "new")
+    assert result.status == 1
+    assert result.err.endswith("Release 1 gave no verdict. The server is down.")
+
+    retry_job(job=OfflineJob.objects.get(), actor="test")
+    assert project.releases.get(number=2).offline_only
