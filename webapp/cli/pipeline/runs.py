@@ -105,7 +105,8 @@ def _follow(client: "Client", number: int, timeout: float | None) -> Outcome:
             elif state["state"] == "paused":
                 progress.show(f"Paused. {state['error']}")
             elif state["state"] == "running" or (state["state"] == "done" and state["steps"]):
-                title = _STAGE_TITLES.get(state["stage"], state["stage"])
+                stage: str = state["stage"]
+                title = _STAGE_TITLES.get(stage, stage)
                 progress.show(title, state["step"], state["steps"])
 
             # Any other pause ends by itself.
