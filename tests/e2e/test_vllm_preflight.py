@@ -1,5 +1,8 @@
 """A real vLLM that was started with no parsers: what fails, for which cause, and what works."""
 
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 from safetensors.torch import load_file, save_file
@@ -7,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from learning.models import lora
 from learning.preflight.findings import Level
 from learning.preflight.run_preflight import preflight_for
+from learning.sampling.vllm import ServerPool, ServerReplica
 from learning.types import Prompt, Reference, Task
 from tests import templates, tiny, tiny_agent
 from tests.e2e.processes import vllm
@@ -60,6 +64,31 @@ def rename_exported_keys(monkeypatch, old, new):
 
 def test_a_run_with_no_tools_and_no_thinking_needs_no_parser(faults):
     assert faults() == []
+
+
+def test_vllm_loads_a_policy_that_was_not_yet_on_its_disk(bare_server, tmp_path):
+    """Each look for an absent folder is an error inside vLLM's engine, which must outlive it."""
+    disk = tmp_path / "disk"
+
+    def refusals():
+        return bare_server.log.read_text().count('/load_lora_adapter HTTP/1.1" 404')
+
+    def bring_late(adapter):
+        wait_for(lambda: refusals() >= 3)
+        shutil.copytree(adapter, disk / "draft").rename(disk / adapter.name)
+
+    def delivering(adapter):
+        background = ThreadPoolExecutor(1)
+        background.submit(bring_late, adapter)
+        return background
+
+    replica = ServerReplica(bare_server.url, served_folder=str(disk), arrival_seconds=120)
+    pool = ServerPool([replica], tmp_path / "policies", delivering=delivering)
+    prompt = Prompt.of([{"role": "user", "content": "Hello"}], [])
+    trainer = tiny.trainer(bare_server.model, [Task("one", prompt, Reference.of("Hi"))])
+    [findings] = preflight_for(trainer).run(pool)
+    assert any("It applies an adapter" in str(finding) for finding in findings), findings
+    assert refusals() >= 3
 
 
 def test_vllm_does_not_reveal_that_it_ignores_priorities(bare_server):
