@@ -1,5 +1,6 @@
 """The HTTP API under /api/v1/."""
 
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
@@ -16,6 +17,7 @@ from learning.errors import RecordError, UserError
 from learning.formats.validation import describe_cause
 from learning.types.json_size import MAX_REQUEST_VALUES
 from learning.types.json_values import TooManyValues, check_value_count
+from webapp.adapter_imports.api import router as adapter_imports
 from webapp.core.api_bodies import BodyTooLarge, check_body_size
 from webapp.core.errors import Conflict, Forbidden, Unavailable
 from webapp.datasets.api import router as datasets
@@ -23,10 +25,13 @@ from webapp.deployments.api import router as deployments
 from webapp.environments.api import router as environments
 from webapp.evals.api import router as evals
 from webapp.leaderboard.api import router as leaderboard
+from webapp.onboarding.api import router as onboarding
+from webapp.operations.api import router as failed_jobs
 from webapp.playground.api import router as playground
 from webapp.privacy.api import router as privacy
 from webapp.problems.api import router as problems
 from webapp.projects.access import KeyAuth
+from webapp.projects.api import router as projects
 from webapp.projects.models import Scope
 from webapp.projects.starlette_routes import NO_KEY
 from webapp.prompts.api import router as prompts
@@ -37,6 +42,7 @@ from webapp.rubrics.api import router as rubrics
 from webapp.synthetic.api import router as synthetic
 from webapp.traces.api import WEBHOOK_DESCRIPTION
 from webapp.traces.api import router as traces
+from webapp.traces.import_api import router as imports
 from webapp.training.api import router as training
 from webapp.training.learning_curves.api import router as learning_curves
 from webapp.training.own_loop_api import router as own_loop
@@ -60,8 +66,13 @@ _REFUSAL = {
 
 class _Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        """Return the one schema. The options matter only to an API with a variable prefix."""
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> OpenAPISchema:
         """Add the webhook, which is served ahead of Django, and every route's refusals."""
-        schema = super().get_openapi_schema(**options)
+        schema = super().get_openapi_schema()
         schema["paths"]["/api/v1/traces"]["post"] = WEBHOOK_DESCRIPTION
         for operations in schema["paths"].values():
             for operation in operations.values():
@@ -87,7 +98,9 @@ for router in (
     preferences,
     datasets,
     traces,
+    imports,
     deployments,
+    adapter_imports,
     environments,
     playground,
     rubrics,
@@ -102,6 +115,9 @@ for router in (
     problems,
     leaderboard,
     privacy,
+    projects,
+    onboarding,
+    failed_jobs,
 ):
     api.add_router("", router)
 
