@@ -90,7 +90,7 @@ class Web(Process):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, garage):
     folder = tmp_path_factory.mktemp("separate-folders")
     with ExitStack() as held:
         routes = [Route("/v1/chat/completions", name_the_model, methods=["POST"])]
@@ -103,6 +103,7 @@ def cluster(tmp_path_factory):
             "TRACEWHEEL_SECRET_KEY": "the same in every process",
             "TRACEWHEEL_HOME": str(folder / "worker"),
         }
+        environment |= garage.environment(garage.new_url())
         environment.pop("DJANGO_SETTINGS_MODULE", None)
 
         def run(code):
