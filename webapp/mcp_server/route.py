@@ -23,7 +23,8 @@ class McpEndpoint:
     """Answers each request by itself, with no session, so that any web process can take it."""
 
     def __init__(self) -> None:
-        self.routes = [Route("/mcp", self, methods=["POST"])]
+        # Django would answer the other two with 404, which a client takes for a lost session.
+        self.routes = [Route("/mcp", self, methods=["GET", "POST", "DELETE"])]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -35,6 +36,11 @@ class McpEndpoint:
                 headers = {"WWW-Authenticate": "Bearer"}
             response = JSONResponse({"error": str(refusal)}, refusal.status, headers)
             await response(scope, receive, send)
+            return
+
+        if request.method != "POST":
+            error = {"error": "This server has no streams or sessions, and takes only POST."}
+            await JSONResponse(error, 405, {"Allow": "POST"})(scope, receive, send)
             return
 
         answer = await run_in_threadpool(_load_server)

@@ -122,3 +122,12 @@ def test_a_conversation_of_200_turns_is_read_whole_in_bounded_pages(agent, proje
         offset = page["next_offset"]
     assert text == policy
     assert "0 to 400" in agent.refusal("get_trace", trace_id="long", start=401)
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+def test_a_client_that_asks_for_a_stream_or_ends_its_session_gets_405(
+    agent, settings, tmp_path, method
+):
+    settings.HOME = tmp_path
+    response = TestClient(create_app(), headers=agent.headers).request(method, "/mcp")
+    assert (response.status_code, response.headers["Allow"]) == (405, "POST")
