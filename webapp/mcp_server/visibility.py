@@ -9,8 +9,10 @@ from itertools import islice
 
 from django.db import transaction
 
+from learning.datasets.conversations import prompt_ids_under
 from learning.datasets.task_ids import prompt_ids
-from learning.types import text_of
+from learning.types import Conversation, Message, text_of
+from webapp.datasets.leakage import redone_rules_by_tag, redone_rules_of
 from webapp.projects.models import Project
 from webapp.traces.filters import TraceFilter
 from webapp.traces.models import Split, Trace
@@ -67,23 +69,38 @@ def _answers_a_held_out_prompt(project: Project, trace: Trace) -> bool:
     if not turns:
         return False
 
-    id_by_turn = prompt_ids(trace.messages)
+    rules_by_tag = redone_rules_by_tag(project)
+    own_ids = _prompt_ids_by_turn(trace.messages, trace.tags, rules_by_tag)
     if None in turns:
-        turns.add(max(id_by_turn, default=0))
-    labelled = {turn: prompt_id for turn, prompt_id in id_by_turn.items() if turn in turns}
+        turns.add(max(own_ids, default=0))
+    labelled = {turn: ids for turn, ids in own_ids.items() if turn in turns}
     if not labelled:
         return False
+    labelled_ids = set[str]().union(*labelled.values())
 
     # Whatever shares a later prompt shares the first, whose words narrow the search.
     words = _search_words(trace, before=min(labelled))
-    lookalikes = project.traces.values_list("messages", flat=True)
+    lookalikes = project.traces.values_list("messages", "tags")
     if words:
         lookalikes = lookalikes.filter(first_question=trace.first_question)
     for batch in _batches(matching_pks(project, TraceFilter(q=words, split="held-out"))):
-        for messages in lookalikes.filter(pk__in=batch):
-            if not set(labelled.values()).isdisjoint(prompt_ids(messages).values()):
+        for messages, tags in lookalikes.filter(pk__in=batch):
+            held_out_ids = _prompt_ids_by_turn(messages, tags, rules_by_tag)
+            if any(ids & labelled_ids for ids in held_out_ids.values()):
                 return True
     return False
+
+
+def _prompt_ids_by_turn(
+    messages: list[Message], tags: list[str], rules_by_tag: dict[str, list[str]]
+) -> dict[int, set[str]]:
+    """Return the ids of each turn's prompt: as recorded, and under the rules it is redone by."""
+    ids = {turn: {prompt_id} for turn, prompt_id in prompt_ids(messages).items()}
+    rules = redone_rules_of(tags, rules_by_tag)
+    if rules is not None:
+        for turn, prompt_id in prompt_ids_under(Conversation(messages), rules).items():
+            ids.setdefault(turn, set()).add(prompt_id)
+    return ids
 
 
 def _search_words(trace: Trace, *, before: int) -> str:

@@ -179,3 +179,14 @@ def test_reading_changes_no_table(planted, agent):
     agent.call("get_rollouts", number=1, step=1)
     agent.call("try_rubric", terms=[JUDGED], validate_only=True)
     assert dict(contents()) == before
+
+
+@pytest.mark.parametrize("redone", ["secret", "twin"])
+def test_a_prompt_is_also_held_out_under_the_rules_that_it_is_redone_by(agent, project, redone):
+    decision = project.policy_decisions.create(old="a", new="b", choice="redo", rules=["New."])
+    for trace_id, split in (("secret", "held-out"), ("twin", "train")):
+        record = labelled(trace_id, MARKER, split, SHARED_QUESTION)
+        record["messages"][0]["content"] = "Old." if trace_id == redone else "New."
+        record["tags"] = [decision.tag] if trace_id == redone else []
+        store(project, record)
+    assert ids(agent.call("search_traces")) == []
