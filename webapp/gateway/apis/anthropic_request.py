@@ -58,8 +58,7 @@ def translate(body: Any) -> Translation:
     messages = []
     if request.system:
         messages.append({"role": "system", "content": _content(request.system, "system")})
-    for index, message in enumerate(request.messages):
-        messages += _messages_in(message, f"messages.{index}", ignored)
+    messages += _history(request.messages, ignored)
     if messages[-1]["role"] == "assistant":
         # The model would have to continue that message, which training cannot reproduce.
         raise RecordError(
@@ -108,16 +107,33 @@ def _tool(tool: Json, where: str, ignored: set[str]) -> Json:
     return only_keys(tool, _TOOL_FIELDS)
 
 
-def _messages_in(message: Json, where: str, ignored: set[str]) -> list[Json]:
-    content = message.get("content")
-    match message.get("role"):
-        case "user":
-            return _user_messages(content, f"{where}.content")
-        case "assistant":
-            return [_assistant_message(content, f"{where}.content", ignored)]
-        case "system":
-            return [{"role": "system", "content": _content(content, f"{where}.content")}]
-    raise RecordError(f"{where}.role: this must be user, assistant or system.")
+def _history(messages: list[Json], ignored: set[str]) -> list[Json]:
+    entries: list[Json | AssistantTurn] = []
+    for index, message in enumerate(messages):
+        where = f"messages.{index}.content"
+        content = message.get("content")
+        match message.get("role"):
+            case "user":
+                entries += _user_messages(content, where)
+            case "assistant":
+                _add_turn(entries, _assistant_turn(content, where, ignored))
+            case "system":
+                entries.append({"role": "system", "content": _content(content, where)})
+            case _:
+                raise RecordError(f"messages.{index}.role: this must be user, assistant or system.")
+    return [entry.as_message() if isinstance(entry, AssistantTurn) else entry for entry in entries]
+
+
+def _add_turn(entries: list[Json | AssistantTurn], turn: AssistantTurn) -> None:
+    """Join the pieces of one reply, since a chat request has nothing between calls and results."""
+    earlier = entries[-1] if entries else None
+    # Text after a plain reply is the app's own, and that reply must stay as it was recorded.
+    if not isinstance(earlier, AssistantTurn) or (earlier.text and turn.text and not earlier.calls):
+        entries.append(turn)
+        return
+    earlier.text += turn.text
+    earlier.reasoning += turn.reasoning
+    earlier.calls += turn.calls
 
 
 def _user_messages(content: Any, where: str) -> list[Json]:
@@ -140,7 +156,7 @@ def _user_messages(content: Any, where: str) -> list[Json]:
     return [*results, {"role": "user", "content": content_of(parts)}]
 
 
-def _assistant_message(content: Any, where: str, ignored: set[str]) -> Json:
+def _assistant_turn(content: Any, where: str, ignored: set[str]) -> AssistantTurn:
     turn = AssistantTurn()
     for place, block in parts_of(content, where, "text"):
         match block:
@@ -155,7 +171,7 @@ def _assistant_message(content: Any, where: str, ignored: set[str]) -> Json:
                 ignored.add("messages.redacted_thinking")
             case _:
                 raise unserved(place, block, _ASSISTANT_BLOCKS)
-    return turn.as_message()
+    return turn
 
 
 def _content(content: Any, where: str) -> str | list[Json]:

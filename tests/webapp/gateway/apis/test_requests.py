@@ -242,3 +242,19 @@ def test_a_choice_among_no_tools_is_left_out():
 def test_two_replies_in_a_row_stay_two_turns():
     replies = [{"role": "assistant", "content": text} for text in ("One.", "Two.")]
     assert translated("responses", input=replies).chat["messages"][1:] == replies
+
+
+def test_a_reply_that_comes_back_as_one_message_to_a_block_is_one_turn_again():
+    question, reply, results = ANTHROPIC["messages"]
+    pieces = [{"role": "assistant", "content": [block]} for block in reply["content"]]
+    assert translated("anthropic", messages=[question, *pieces, results]).chat == CHAT
+
+
+def test_an_apps_own_words_after_a_reply_stay_a_turn_of_their_own():
+    messages = [
+        {"role": "user", "content": "Hi."},
+        {"role": "assistant", "content": "Hello."},
+        {"role": "assistant", "content": "Are you still there?"},
+        {"role": "user", "content": "Yes."},
+    ]
+    assert translated("anthropic", system="", messages=messages).chat["messages"] == messages
