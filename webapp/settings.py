@@ -50,6 +50,10 @@ REFUSE_WHEN_DISK_FULL = _CONFIGURATION.when_disk_full == "refuse"
 allowed_networks()
 
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 << 20
+FILE_UPLOAD_HANDLERS = [
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "webapp.core.upload_handler.NamelessFileUploadHandler",
+]
 HEARTBEAT_SECONDS = 2
 STRANDED_SECONDS = _CONFIGURATION.stranded_seconds
 # How long a conversation must have been quiet before an online eval scores it.
