@@ -5,11 +5,9 @@ from django.db import models
 from learning.types.records import Record
 from webapp.core.jobs import Job
 from webapp.core.queues import JobQueue
+from webapp.core.storage.names import ADAPTER_IMPORTS
 from webapp.deployments.models import Candidate
 from webapp.projects.models import Project
-
-STAGING_FOLDER = "adapter-imports"
-"""The folder in the store in which uploads wait for a worker."""
 
 
 class AdapterOrigin(Record):
@@ -47,7 +45,7 @@ class AdapterImport(Job):
     @property
     def staged_as(self) -> str:
         """The name of the upload's folder in the store."""
-        return f"{STAGING_FOLDER}/{self.upload.hex}"
+        return f"{ADAPTER_IMPORTS}/{self.upload.hex}"
 
     def run(self) -> None:
         from webapp.adapter_imports.converting import run_import

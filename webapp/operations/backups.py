@@ -24,7 +24,7 @@ from webapp.core.storage.base import Store
 from webapp.core.storage.errors import DamagedFile
 from webapp.core.storage.files import bucket, store
 from webapp.core.storage.manifests import MANIFEST, stays_inside, write_manifests
-from webapp.core.storage.names import ADAPTERS, MARKERS, RUNS, UPLOADS, WANTED
+from webapp.core.storage.names import ADAPTERS, FOLDERS, MARKERS, WANTED
 from webapp.deployments.actions import move_built_in_to_upstream
 from webapp.deployments.training_adapters import TRAINING_FOLDER
 from webapp.gateway.recorder import store_spooled
@@ -47,7 +47,6 @@ _SIGNS_OF_DAMAGE = (
     TypeError,
     RuntimeError,
 )
-FOLDERS = (ADAPTERS, RUNS, UPLOADS)
 
 
 def lasting_files(source: Store) -> list[str]:

@@ -18,11 +18,11 @@ from webapp.core.storage.errors import DamagedFile
 from webapp.core.storage.files import bucket
 from webapp.core.storage.local import FolderStore
 from webapp.core.storage.manifests import write_manifests
-from webapp.core.storage.names import ADAPTERS
+from webapp.core.storage.names import ADAPTERS, FOLDERS
 from webapp.deployments.delivery import update_wanted
 from webapp.deployments.models import Adapter
 from webapp.operations import installation, status
-from webapp.operations.backups import FOLDERS, lasting_files
+from webapp.operations.backups import lasting_files
 from webapp.operations.store_checks import adapters_without_files
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from webapp.core.periodic import periodic, periodic_in_store
 from webapp.core.storage.files import bucket
-from webapp.core.storage.names import ADAPTERS, RUNS, UPLOADS
+from webapp.core.storage.names import FOLDERS
 from webapp.core.storage.scratch import remove_abandoned_scratch
 from webapp.operations.installation import note_in_use
 from webapp.operations.models import Process
@@ -39,7 +39,7 @@ def note_store_in_use() -> None:
 def abort_unfinished_uploads() -> None:
     """Delete the parts of the large files that killed processes were sending to a bucket."""
     if remote := bucket():
-        for folder in (ADAPTERS, RUNS, UPLOADS):
+        for folder in FOLDERS:
             remote.abort_unfinished_uploads(folder, before=timezone.now() - _LONGEST_UPLOAD)
 
 

@@ -4,6 +4,10 @@ ADAPTERS = "adapters"
 """It holds all that an inference server reads, and no customer's text."""
 RUNS = "runs"
 UPLOADS = "uploads"
+ADAPTER_IMPORTS = "adapter-imports"
+"""Uploaded adapters wait here for a worker."""
+FOLDERS = (ADAPTERS, RUNS, UPLOADS, ADAPTER_IMPORTS)
+"""The folders that are backed up, moved and swept."""
 
 TEMPLATES = f"{ADAPTERS}/.templates"
 """The chat templates of the models whose own ignore tools."""
