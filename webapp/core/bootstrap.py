@@ -45,6 +45,13 @@ def is_migrated(only_apps: Collection[str] = ()) -> bool:
     return not executor.migration_plan(leaves)
 
 
+def has_later_migrations() -> bool:
+    """Say whether a later release than this one has migrated the database."""
+    loader = MigrationExecutor(connection).loader
+    last_known = dict(loader.graph.leaf_nodes())
+    return any(name > last_known.get(app, name) for app, name in loader.applied_migrations)
+
+
 @contextmanager
 def migration_lock() -> Iterator[None]:
     """Hold the right to migrate, since processes on several machines may start at once."""

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from django.db import InterfaceError, OperationalError
+from django.db import DatabaseError, InterfaceError, OperationalError
 
 from learning.formats.entries import (
     ContextEntry,
@@ -18,6 +18,7 @@ from learning.formats.entries import (
     TraceEntry,
 )
 from learning.formats.native import TraceRecord
+from webapp.core.bootstrap import has_later_migrations
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
 from webapp.traces.appending import append_calls
@@ -130,6 +131,9 @@ def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResul
             first_half = _store_or_bisect(project, entries[:middle])
             second_half = _store_or_bisect(project, entries[middle:])
             return first_half + second_half
+        if isinstance(error, DatabaseError) and has_later_migrations():
+            # In a rolling upgrade, the spool and the senders keep the records for a new process.
+            raise OperationalError("A later release has migrated the database.") from error
         logger.exception("A record could not be stored")
         cause = f"Tracewheel failed to store it ({type(error).__name__}): see the server's log."
         return [RecordResult("refused", error=cause)]
