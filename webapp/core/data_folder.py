@@ -10,11 +10,12 @@ from filelock import FileLock
 from learning.clients.vllm.permissions import make_readable, make_readable_folder
 from learning.errors import UserError
 from webapp.core.configuration import read_configuration
+from webapp.core.storage.names import ADAPTER_IMPORTS, MARKERS, RUNS, UPLOADS
 
 DATABASE_FILE = "tracewheel.sqlite3"
 SERVED_ADAPTERS = "served-adapters"
 """With an object store, the folder to which `tracewheel up` brings its own servers' adapters."""
-_PRIVATE_FOLDERS = ("broker", "installation", "runs", "scratch", "spool", "uploads")
+_PRIVATE_FOLDERS = (ADAPTER_IMPORTS, MARKERS, RUNS, UPLOADS, "broker", "scratch", "spool")
 _OWN_NAMES = (
     *_PRIVATE_FOLDERS,
     DATABASE_FILE,

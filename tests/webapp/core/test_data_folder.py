@@ -10,6 +10,8 @@ import pytest
 
 from tests.webapp.helpers import candidate
 from webapp.core.data_folder import data_folder
+from webapp.core.storage.files import store
+from webapp.core.storage.names import ADAPTERS, FOLDERS
 from webapp.deployments.reconciler import prepare_for_traffic
 
 
@@ -98,3 +100,11 @@ def test_a_folder_that_the_operator_shares_keeps_its_permissions(home):
     home.chmod(0o750)
     data_folder()
     assert mode(home) == 0o750
+
+
+@pytest.mark.parametrize("folder", sorted(set(FOLDERS) - {ADAPTERS}))
+def test_a_stored_file_is_private_and_does_not_close_the_adapters(settings, home, folder):
+    settings.HOME = data_folder()
+    store().write(f"{folder}/file", b"A customer's words")
+    data_folder()
+    assert (mode(home), readable_by_others(home)) == (0o711, [])
