@@ -72,6 +72,9 @@ def translate(body: Any) -> Translation:
     chat = chat_request(body, messages, tools)
     user = request.user or request.safety_identifier
     chat |= without_empty({"user": user, "metadata": request.metadata})
+    if request.user and request.safety_identifier:
+        # An erasure may name the user by either.
+        chat["safety_identifier"] = request.safety_identifier
     if request.stream:
         chat["stream"] = True
     return Translation(

@@ -258,3 +258,8 @@ def test_an_apps_own_words_after_a_reply_stay_a_turn_of_their_own():
         {"role": "user", "content": "Yes."},
     ]
     assert translated("anthropic", system="", messages=messages).chat["messages"] == messages
+
+
+def test_both_ids_of_an_end_user_are_kept_for_erasure():
+    chat = responses_request.translate(RESPONSES | {"safety_identifier": "a1"}).chat
+    assert (chat["user"], chat["safety_identifier"]) == ("ada", "a1")
