@@ -40,6 +40,8 @@ def failed_jobs(limit: int = 100) -> list[tuple[str, Project, Job]]:
 def retry_job(*, job: Job, actor: str) -> None:
     """Try a failed job again. A failed run or release stays on record beside its new one."""
     project = project_of(job)
+    # The store may be slow to answer, so it is asked before the lock is taken.
+    lacks_file = isinstance(job, ImportJob) and not store().exists(job.upload.file_name)
     project.lock()
     job.refresh_from_db()
     if job.state != State.FAILED:
@@ -56,7 +58,7 @@ def retry_job(*, job: Job, actor: str) -> None:
     elif isinstance(job, OfflineJob):
         release = job.release
         open_release(challenger=release.challenger, offline_only=release.offline_only, actor=actor)
-    elif isinstance(job, ImportJob) and not store().exists(job.upload.file_name):
+    elif lacks_file:
         raise Conflict("The file is no longer kept: upload it again.")
     else:
         try:

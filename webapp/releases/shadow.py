@@ -46,7 +46,6 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
     release = Release.objects.filter(project=project, number=number, status=Status.SHADOW).first()
     if release is None:
         return
-    release.project.lock()
 
     case = storable(case, set())
     champion = case["champion"]
@@ -56,6 +55,14 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
     if challenger:
         difference = _difference(champion["message"], challenger["message"])
         challenger_ms = challenger["latency_ms"]
+
+    quota = _QUOTA_BY_DIFFERENCE.get(difference)
+    wanted_quota = quota if quota and _has_room(release, quota) else None
+    if wanted_quota:
+        release.project.lock()
+    else:
+        # Nearly every call comes this way, and must not make the project's other writers wait.
+        release.project.lock_shared()
 
     error = case.get("error", "")
     if error and _may_be_erased(release.project, case["id"]):
@@ -71,8 +78,8 @@ def record_shadow(*, project: int, number: int, case: dict[str, Any]) -> None:
             "challenger_ms": challenger_ms,
         },
     )
-    if quota := _QUOTA_BY_DIFFERENCE.get(difference):
-        _offer_for_review(release, case, quota)
+    if wanted_quota:
+        _offer_for_review(release, case, wanted_quota)
 
 
 def _may_be_erased(project: Project, call_id: str) -> bool:
@@ -80,9 +87,13 @@ def _may_be_erased(project: Project, call_id: str) -> bool:
     return project.erased_users.exists() and not traces_by_id(project, [call_id])
 
 
+def _has_room(release: Release, quota: _ReviewQuota) -> bool:
+    return blind_review.pairs_of(release, f"shadow-{quota.order}").count() < quota.max_pairs
+
+
 def _offer_for_review(release: Release, case: dict[str, Any], quota: _ReviewQuota) -> None:
-    prefix = f"shadow-{quota.order}"
-    if blind_review.pairs_of(release, prefix).count() >= quota.max_pairs:
+    # Another process may have taken the last place before the lock was held.
+    if not _has_room(release, quota):
         return
     trace, _ = find_trace(release.project, case["id"])
     if trace is None:
@@ -90,7 +101,7 @@ def _offer_for_review(release: Release, case: dict[str, Any], quota: _ReviewQuot
         return
     blind_review.add_pair(
         release,
-        name=f"{prefix}-{case['id']}",
+        name=f"shadow-{quota.order}-{case['id']}",
         trace=trace,
         messages=case["messages"],
         champion_reply=_as_markdown(case["champion"]["message"]),
