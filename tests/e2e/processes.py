@@ -45,6 +45,14 @@ class Process:
     def kill(self):
         psutil.wait_procs(kill_with_children(self._process), timeout=10)
 
+    def children(self):
+        """Return the command line of each of its child processes."""
+        lines = []
+        for child in self._process.children():
+            with suppress(psutil.NoSuchProcess):
+                lines.append(child.cmdline())
+        return lines
+
     @contextmanager
     def suspended(self):
         self._process.suspend()
@@ -63,8 +71,8 @@ class Process:
 
 
 class ModelServer(Process):
-    def __init__(self, model, command, log, flags=()):
-        super().__init__([*command, port := free_port(), *flags], log)
+    def __init__(self, model, command, log, flags=(), **options):
+        super().__init__([*command, port := free_port(), *flags], log, **options)
         self.model = model
         self.url = f"http://127.0.0.1:{port}/v1"
 

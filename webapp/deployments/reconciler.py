@@ -20,6 +20,7 @@ from webapp.core.storage.errors import DamagedFile, StoreUnavailable
 from webapp.core.storage.folders import local_folder
 from webapp.deployments.delivery import arrival_seconds, request_copies
 from webapp.deployments.models import Adapter, Candidate, Placement, Replica
+from webapp.deployments.replica_claims import claiming
 from webapp.deployments.targets import Target
 from webapp.deployments.training_adapters import abandoned_training_adapters
 
@@ -27,7 +28,6 @@ _HEALTH_SECONDS = 5
 _PROBE_SECONDS = 120
 # The next check waits for the adapter again, so one check need not wait long.
 _ARRIVAL_SECONDS = 5
-_CLAIM_DURATION = timedelta(minutes=3)
 _PROBE_AGAIN_AFTER_PASS = timedelta(minutes=30)
 _PROBE_AGAIN_AFTER_FAILURE = timedelta(seconds=15)
 
@@ -64,12 +64,12 @@ def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
 
     This does nothing while another worker is reconciling the replica.
     """
-    row = Replica.objects.filter(pk=replica.pk)
-    now = timezone.now()
-    claimed = row.filter(claimed_until__lte=now).update(claimed_until=now + _CLAIM_DURATION)
-    if not claimed:
-        return
+    with claiming(replica) as is_claimed:
+        if is_claimed:
+            _reconcile_claimed(replica, wanted)
 
+
+def _reconcile_claimed(replica: Replica, wanted: Collection[Candidate]) -> None:
     # The built-in replica stands for one server for each base model.
     candidates_by_model = defaultdict(list)
     for candidate in replica.endpoint.candidate_set.select_related("adapter"):
@@ -81,8 +81,7 @@ def reconcile(replica: Replica, wanted: Collection[Candidate]) -> None:
     try:
         error = _reconcile_models(replica, candidates_by_model, wanted)
     finally:
-        now = timezone.now()
-        row.update(error=error, checked_at=now, claimed_until=now)
+        Replica.objects.filter(pk=replica.pk).update(error=error, checked_at=timezone.now())
 
     if bool(error) != bool(replica.error):
         mark_changed()

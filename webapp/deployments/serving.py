@@ -21,6 +21,7 @@ _CALL_WAITS_SECONDS = 5
 _STREAMING_FIELDS = ("stream", "stream_options")
 _TOKENS_PER_PRICE = 1_000_000
 _T = TypeVar("_T")
+_ChatResult = dict[str, Any] | InferenceError
 
 
 def without_streaming(request: dict[str, Any]) -> dict[str, Any]:
@@ -197,14 +198,40 @@ class ServedCandidate(BaseModel):
             client, name=self.adapter, base_model=self.model, path=path, seconds=seconds
         )
 
-    def chat_all(self, requests: Sequence[dict[str, Any]]) -> list[dict[str, Any] | InferenceError]:
-        """Send the requests to one replica, and return each one's reply or error."""
-        target = self.reachable()[0]
+    def chat_all(self, requests: Sequence[dict[str, Any]]) -> list[_ChatResult]:
+        """Return each request's reply or error. Those that a replica fails go on to the next."""
+        results: dict[int, _ChatResult] = {}
+        failures = []
+        unanswered = dict(enumerate(requests))
+        for target in self.reachable():
+            try:
+                answers = self._chat_all_on(target, list(unanswered.values()))
+            except InferenceError as error:
+                failures.append(error)
+                continue
 
-        async def send_all(client: InferenceClient) -> list[dict[str, Any] | InferenceError]:
+            results.update(zip(unanswered, answers, strict=True))
+            unanswered = {
+                position: request
+                for position, request in unanswered.items()
+                if _another_replica_may_answer(results[position])
+            }
+            if not unanswered:
+                break
+
+        if failures and not results:
+            raise failures[0]
+        return list(results.values())
+
+    def _chat_all_on(self, target: Target, requests: list[dict[str, Any]]) -> list[_ChatResult]:
+        async def send_all(client: InferenceClient) -> list[_ChatResult]:
             if self.adapter:
                 await self._load_adapter(target, client, arrival_seconds())
             own_requests = [self.request(request) for request in requests]
             return await client.chat_all(own_requests, _CONCURRENCY)
 
         return target.run(send_all)
+
+
+def _another_replica_may_answer(result: _ChatResult) -> bool:
+    return isinstance(result, InferenceError) and not result.blames_the_request

@@ -5,21 +5,32 @@ import os
 import sys
 from typing import Any
 
+from django.db import InterfaceError, OperationalError
+
 from learning.errors import UserError
 from learning.start_up import long_lived_objects
 from webapp.core.bootstrap import set_up_django
 
+_DATABASE_AWAY = (OperationalError, InterfaceError)
+
 
 def main() -> None:
-    """Carry out the job that a worker has claimed, and record a failure in its row."""
+    """Carry out the job that a worker has claimed, or exit with EX_TEMPFAIL to be sent again."""
     set_up_django()
+    try:
+        _carry_out(*sys.argv[1:])
+    except _DATABASE_AWAY:
+        logging.exception("The database is busy or away, so the sweep will send this again")
+        sys.exit(os.EX_TEMPFAIL)
+
+
+def _carry_out(kind: str, pk: str, attempt: str) -> None:
+    """Do the job, and record a failure in its row."""
     from django.apps import apps
-    from django.db import OperationalError
 
     from webapp.core.jobs import JobLost, State
     from webapp.core.storage.errors import StoreUnavailable
 
-    kind, pk, attempt = sys.argv[1:]
     job: Any = apps.get_model("training", kind).objects.get(pk=pk)
     job.attempt = int(attempt)
 
@@ -46,9 +57,8 @@ def main() -> None:
             outage = error
         except UserError as error:
             job.end(State.FAILED, str(error))
-        except OperationalError:
-            logging.exception("The database is busy or away, so the sweep will send this again")
-            sys.exit(os.EX_TEMPFAIL)
+        except _DATABASE_AWAY:
+            raise
         except Exception as error:
             logging.exception("%s %s failed", kind, pk)
             job.end(State.FAILED, f"{type(error).__name__}: {error}")

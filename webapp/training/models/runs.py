@@ -69,9 +69,11 @@ class SubprocessJob(Job):
 
     @classmethod
     def perform(cls, pk: int) -> None:
-        """Claim the job and run it. The subprocess keeps the heartbeat, to outlive its worker."""
+        """Claim the job and run it. The subprocess has a heartbeat too, to outlive its worker."""
         if job := cls.claim(pk):
-            job.run()
+            # A slow machine can take longer to start the subprocess than a job may be silent.
+            with job.heartbeat():
+                job.run()
 
 
 class TrainingJob(SubprocessJob):
