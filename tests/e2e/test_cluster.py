@@ -4,10 +4,7 @@ import gzip
 import itertools
 import json
 import re
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from typing import get_args
 
 import httpx
@@ -17,14 +14,14 @@ from redis import Redis
 from learning.training.config import Symptom
 from tests import tiny
 from tests.e2e.cluster import SERVERS, WEBS, WORKERS, Cluster
-from tests.stand_in import for_groups_too, stand_in
+from tests.e2e.cluster_actors import ASKED, Admin, Judge, Users
+from tests.stand_in import stand_in
 from tests.support import wait_for
 from tests.webapp.helpers import trace
 
 pytestmark = pytest.mark.slow
 
 QUESTIONS = [text for text, _ in tiny.questions(120)]
-ASKED = {"messages": tiny.messages("just now dog here"), "max_tokens": 2, "temperature": 0}
 # The first run teaches one answer to every question, and the second run another.
 OLD_ANSWER = "pear"
 NEW_ANSWER = "apple"
@@ -46,132 +43,6 @@ USER = "vexmarrow@example.org"
 SAID = f"I am {MARKER}."
 
 
-class Judge:
-    """Holds each call until it is let through, so a run advances only when the test wants it to."""
-
-    def __init__(self):
-        self.waiting = []
-        self.holds = False
-
-    def answer(self, data):
-        may_answer = threading.Event()
-        self.waiting.append(may_answer)
-        if self.holds:
-            may_answer.wait()
-        return for_groups_too(lambda _: {"choice": "good"})(data)
-
-    def let_through(self):
-        while self.waiting:
-            self.waiting.pop().set()
-
-    def open(self):
-        self.holds = False
-        self.let_through()
-
-
-class Users:
-    """An app that takes the web processes in turn, and remembers all that was acknowledged."""
-
-    def __init__(self, cluster):
-        self._app = cluster.app
-        self._urls = itertools.cycle(cluster.urls)
-        self._clients = []
-        self.traces = []
-        self.labels = []
-        self.calls = []
-
-    def api(self, method, route, body=None):
-        """Try again while a part is away, as a sender does."""
-
-        def attempt():
-            with suppress(httpx.TransportError):
-                reply = self._app.request(method, f"{next(self._urls)}/api/v1/{route}", json=body)
-                assert reply.is_success or reply.status_code == 503, (route, reply.text)
-                return reply.is_success and reply
-
-        return wait_for(attempt).json()
-
-    def send(self, records):
-        self.api("POST", "traces", records)
-        self.traces += [record["id"] for record in records]
-
-    def rate(self, trace_id, verdict):
-        self.api("POST", "feedback", {"trace_id": trace_id, "verdict": verdict})
-        self.labels.append(trace_id)
-
-    def ask(self, **fields):
-        """Call the gateway. A web process that is alive must answer, whatever else is away."""
-
-        def attempt():
-            with suppress(httpx.TransportError):
-                url = f"{next(self._urls)}/v1/chat/completions"
-                return self._app.post(url, json=ASKED | {"model": "shop"} | fields)
-
-        reply = wait_for(attempt)
-        assert reply.is_success, reply.text
-        return reply.json()["id"], reply.json()["choices"][0]["message"]["content"]
-
-    def answers(self):
-        """Return what the gateway says to several users, through both web processes."""
-        return {self.ask(user=f"reader-{number}")[1] for number in range(8)}
-
-    @contextmanager
-    def in_background(self):
-        stop = threading.Event()
-
-        def send_traces():
-            while not stop.wait(1):
-                name = f"sent-{len(self.labels)}"
-                self.send([trace(f"Where is {name}?", id=name, split="train")])
-                self.rate(name, "good")
-
-        def call_the_gateway():
-            while not stop.wait(1):
-                self.calls.append(self.ask()[0])
-
-        with ThreadPoolExecutor() as pool:
-            self._clients = [pool.submit(send_traces), pool.submit(call_the_gateway)]
-            try:
-                yield
-            finally:
-                stop.set()
-        self._check_clients()
-
-    def wait_for_more(self, *acknowledged):
-        for ids in acknowledged:
-            wanted = len(ids) + 2
-            wait_for(lambda ids=ids, wanted=wanted: self._check_clients() or len(ids) >= wanted)
-
-    def _check_clients(self):
-        for client in self._clients:
-            if client.done():
-                client.result()
-
-
-class Admin:
-    """The admin's browser, whose requests may each reach either web process."""
-
-    def __init__(self, cluster):
-        self._urls = itertools.cycle(cluster.urls)
-        self._cookies = {"csrftoken": "x" * 32}
-        link = re.search(r"/setup/\S+", cluster.parts[WEBS[1]].log.read_text())[0]
-        reply = self._post(link, data={"username": "ada", "password": "correct horse"})
-        self._cookies["sessionid"] = reply.cookies["sessionid"]
-
-    def upload(self, records):
-        lines = "\n".join(map(json.dumps, records)).encode()
-        return self._post("/p/shop/imports/", files={"file": ("a.jsonl.gz", gzip.compress(lines))})
-
-    def start_import(self, upload):
-        assert self._post(upload.headers["Location"]).status_code == 302
-
-    def _post(self, route, **content):
-        # httpx would not send a secure cookie over plain HTTP.
-        cookies = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
-        headers = {"Cookie": cookies, "X-CSRFToken": self._cookies["csrftoken"]}
-        return httpx.post(next(self._urls) + route, headers=headers, timeout=120, **content)
-
-
 def corrected(texts, answer, split="train", **fields):
     label = {"verdict": "bad", "correction": answer, "source": "reviewer", "at_random": True}
     fields |= {"labels": [label], "split": split, "tags": [answer]}
@@ -191,14 +62,13 @@ class Journey:
     def ingest(self):
         self.users.send(corrected(QUESTIONS[:16], OLD_ANSWER))
         self.users.send(corrected(QUESTIONS[16:40], NEW_ANSWER, "held-out"))
-        self.users.send(corrected([f"{SAID} {QUESTIONS[40]}"], NEW_ANSWER, user_id=USER))
+        self.api("POST", "traces", corrected([SAID], NEW_ANSWER, user_id=USER))
 
         uploaded = corrected(QUESTIONS[41:80], NEW_ANSWER)
         theirs = corrected([f"{SAID} {QUESTIONS[80]}"], NEW_ANSWER, user_id=USER)
         self.admin.start_import(self.admin.upload(uploaded + theirs))
         wait_for(lambda: len(self.api("GET", f"traces?tag={NEW_ANSWER}&limit=100")["items"]) == 65)
         self.users.traces += [record["id"] for record in uploaded]
-        self.users.traces.remove(f"{SAID} {QUESTIONS[40]}")
 
     def put_a_first_adapter_in_service(self):
         audit = {"kind": "judge", "name": "Apt", "role": "audit", "criterion": "It is apt."}
@@ -243,13 +113,15 @@ class Journey:
 
     def lose_the_database(self):
         with self.cluster.without("postgresql"):
+            # The trainer goes on, and cannot store its step.
             self.judge.let_through()
             self.users.ask(messages=tiny.messages(SAID), user=USER)
             self.users.wait_for_more(self.users.calls)
             assert any("/spool/" in file for file in self.cluster.files_with(MARKER))
-            # These calls are now on one disk alone.
+            wait_for(lambda: self._leave_a_call_with(WEBS[1]))
             self.cluster.parts[WEBS[1]].kill()
-        wait_for(lambda: self.api("GET", "candidates"))
+        # A process cannot start until the database answers.
+        self.api("GET", "candidates")
         self.cluster.parts[WEBS[1]].start()
         self.cluster.wait_until_ready()
         self._see_traffic_go_on()
@@ -289,7 +161,6 @@ class Journey:
         self._see_both_servers_serve("run-2", NEW_ANSWER)
 
     def roll_back(self):
-        """Each answer comes from the one server that is left."""
         with self.cluster.without_server(SERVERS[1]):
             assert self.users.answers() == {NEW_ANSWER}
             self.api("POST", "releases/2/rollback")
@@ -301,7 +172,7 @@ class Journey:
         self.judge.holds = True
         self.judge.let_through()
         self._start_run(NEW_ANSWER, steps=STEPS, seed=1, warm_start_epochs=0)
-        wait_for(lambda: self._run(3)["state"] == "running" and self.judge.waiting)
+        wait_for(lambda: self._run(3)["summary"].get("sampler") and self.judge.waiting)
 
         # No text stays in Redis for long enough to be seen, so the search is shown some.
         with Redis.from_url(self.cluster.parts["redis"].url) as client:
@@ -331,6 +202,12 @@ class Journey:
         doctor = self.cluster.operator.run("doctor")
         assert doctor.returncode == 0, doctor.stdout
 
+    def _leave_a_call_with(self, web):
+        """Call the gateway, and say whether the call is in that process's spool."""
+        call, _ = self.users.ask()
+        self.users.calls.append(call)
+        return any(f"/{web}/home/spool/" in file for file in self.cluster.files_with(call))
+
     def _start_run(self, answer, **config):
         self.api("POST", "runs", {"config": CONFIG | config, "filter": {"tag": [answer]}})
 
@@ -340,7 +217,8 @@ class Journey:
         return run
 
     def _steps(self):
-        return [entry for entry in self._run(2)["history"] if entry["stage"] == "grpo"]
+        history = self._run(2)["history"]
+        return [entry for entry in history if entry["stage"] == "grpo" and entry["step"] > 0]
 
     def _is_training(self, worker):
         """The first run's trainer may still be exiting."""
