@@ -116,7 +116,7 @@ def _check_can_start(project: Project, run_request: RunRequest) -> None:
 def _fill_in(job: TrainingJob, run_request: RunRequest) -> None:
     """Set the fields that runs and forecasts share, from the request and the project as it is."""
     project = job.project
-    job.parent = training_parent(project)
+    job.parent = training_parent(project, run_request.parent)
     job.rubric_version = current_rubric(project)
     job.sources = project.preferences.training_sources
     job.config = run_request.config.model_dump()
