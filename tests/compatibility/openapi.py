@@ -54,7 +54,8 @@ def describe_operation(name, operation, document):
             required = parameter.get("required", False)
             yield from describe(inner_name, parameter["schema"], required, document)
     if body := operation.get("requestBody"):
-        schema = body["content"]["application/json"]["schema"]
+        content = body["content"]
+        schema = (content.get("application/json") or content["multipart/form-data"])["schema"]
         yield from describe(f"{name} > body", schema, body.get("required", False), document)
 
 

@@ -119,6 +119,7 @@ def test_the_api_returns_terms_as_they_are_stored(project, api):
     ]
     saved = api.post("/rubrics", {"terms": terms}).json()
     version = current_rubric(project)
+    assert saved.pop("changed") is True
     assert saved == {"version": 2, "terms": version.terms, "author": version.author}
     assert api.get("/rubrics/2").json() == saved | {"confirmed_hacks": None}
     assert api.get("/rubrics").json()["items"][0] == saved
