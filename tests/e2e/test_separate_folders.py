@@ -122,6 +122,9 @@ def cluster(tmp_path_factory, garage):
             added = {"name": name, "model": name, "url": f"{provider}/v1"}
             first.api("POST", "candidates", added).raise_for_status()
         first.api("PUT", "champion", {"candidate": "red"}).raise_for_status()
+        # A test may begin by killing the database, and each process then keeps the routing it has.
+        for web in (first, second):
+            assert web.ask()["output"][0]["content"][0]["text"] == "red"
         yield SimpleNamespace(first=first, second=second, database=database, broker=broker, run=run)
         print(first.log.read_text()[-5000:], second.log.read_text()[-5000:])
 
