@@ -1,5 +1,7 @@
 """Notices a drop in a rule's pass rate, and delivers the alert."""
 
+from datetime import datetime
+
 from django.db import transaction
 from django.db.models import Q
 
@@ -13,6 +15,7 @@ _MAX_RECENT_TRACES = 100
 _MIN_RECENT_TRACES = 30
 _MAX_BASELINE_TRACES = 1000
 _MIN_DROP = 0.1
+_VERDICTS_BETWEEN_LOOKS = 50
 
 
 class AlertEvent(Record):
@@ -24,16 +27,25 @@ class AlertEvent(Record):
 
 
 @transaction.atomic
-def check_for_a_drop(*, rule: Rule) -> None:
+def check_for_a_drop(*, rule: Rule, new_verdicts: int) -> None:
     """Raise an alert if the latest traces pass clearly less often than those before them.
 
-    This is asked after every batch, so it demands two 95% intervals that do not even touch.
+    A large batch is looked at in steps, oldest first, so that it cannot hide a short drop.
     """
     # The project's lock would make ingest wait after every batch.
     Rule.objects.select_for_update(no_key=True).filter(pk=rule.pk).first()
     scored = rule.evaluations.exclude(verdict="").order_by("-timestamp", "-pk")
-    limit = _MAX_RECENT_TRACES + _MAX_BASELINE_TRACES
-    newest_first = list(scored.values_list("timestamp", "verdict")[:limit])
+    window = _MAX_RECENT_TRACES + _MAX_BASELINE_TRACES
+    newest_first = list(scored.values_list("timestamp", "verdict")[: new_verdicts + window])
+    for skipped in reversed(range(0, max(new_verdicts, 1), _VERDICTS_BETWEEN_LOOKS)):
+        _look_for_a_drop(rule, newest_first[skipped : skipped + window])
+
+
+def _look_for_a_drop(rule: Rule, newest_first: list[tuple[datetime, str]]) -> None:
+    """Compare the newest verdicts with the rest, and raise an alert if they pass less often.
+
+    This is asked often, so it demands two 95% intervals that do not even touch.
+    """
     recent_count = min(_MAX_RECENT_TRACES, len(newest_first) // 2)
     if recent_count < _MIN_RECENT_TRACES:
         return

@@ -15,6 +15,7 @@ from tests.stand_in import stand_in
 from tests.webapp.evals.scoring import flags, work
 from tests.webapp.helpers import store, trace
 from tests.webapp.pages import text_of_page
+from webapp.evals import scoring
 from webapp.evals.models import Alert, Round
 from webapp.rubrics.models import JudgeSetting
 
@@ -117,6 +118,22 @@ def test_the_home_page_corrects_the_rate_and_each_point_leads_to_its_traces(
         count, query = max(line["customdata"])
         assert "<" not in line["name"]
         assert len(api.get(f"/traces?{query}").json()["items"]) == count
+
+
+def test_batches_grow_for_a_quick_judge_and_shrink_for_a_slow_one():
+    assert [scoring.next_batch_size(size, seconds=0.3) for size in (50, 400)] == [100, 400]
+    assert [scoring.next_batch_size(size, seconds=12) for size in (400, 50)] == [200, 50]
+
+
+def test_a_short_drop_inside_a_large_batch_raises_an_alert(project, api, monkeypatch):
+    monkeypatch.setattr(scoring, "_SMALLEST_BATCH", 400)
+    api.post("/rules", {"name": "quality"})
+    replies = ["fine"] * 150 + ["wrong"] * 50 + ["fine"] * 200
+    store(project, *(trace(reply=reply, id=f"t{n}") for n, reply in enumerate(replies)))
+    work()
+    assert Alert.objects.get().text == (
+        "quality passed 50% of the latest 100 traces, down from 100% of the 100 before."
+    )
 
 
 def test_a_drop_raises_one_signed_alert_which_is_sent_again(project, api, signed_in):
