@@ -15,6 +15,7 @@ from webapp.traces import database, lookups
 from webapp.traces.claim_names import names_of_lookups
 from webapp.traces.claims import claim
 from webapp.traces.drafts import TraceDraft, load_drafts
+from webapp.traces.labels import has_early_labels
 from webapp.traces.lookup_strings import ids_in, scope_of
 from webapp.traces.models import Call, Lookup, Trace
 from webapp.traces.receipts import RecordResult
@@ -118,8 +119,10 @@ def _labelled_results(
     A label takes its prompt version from the trace's tools, and its live test from its turn's call.
     """
     ids = {entry: ids_in(entry.record.calls[0]) for entry in results}
-    early_labels = project.labels.filter(trace=None, target__in=set().union(*ids.values()))
-    targets = set(early_labels.values_list("target", flat=True))
+    targets: set[str] = set()
+    if has_early_labels(project):
+        early_labels = project.labels.filter(trace=None, target__in=set().union(*ids.values()))
+        targets.update(early_labels.values_list("target", flat=True))
 
     pks = {
         entry: result.draft.pk

@@ -8,7 +8,13 @@ from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.claims import claim
 from webapp.traces.drafts import TraceDraft
-from webapp.traces.labels import attach_label, build_label, label_row, says_the_same
+from webapp.traces.labels import (
+    attach_label,
+    build_label,
+    has_early_labels,
+    label_row,
+    says_the_same,
+)
 from webapp.traces.lookup_strings import turns_by_external_id
 from webapp.traces.models import Label, Score
 from webapp.traces.originals import NewOriginal, store_originals
@@ -115,8 +121,7 @@ class Attachments:
 
     def _attach_early_labels(self, results: dict[TraceEntry, RecordResult]) -> None:
         """Attach the feedback that arrived before these traces did."""
-        early_labels = self._project.labels.filter(trace=None)
-        if not early_labels.exists():
+        if not has_early_labels(self._project):
             return
 
         drafts = {result.draft for result in results.values() if result.draft}
@@ -125,7 +130,7 @@ class Attachments:
             for external_id, turn in turns_by_external_id(draft.record).items():
                 targets[external_id] = (draft, turn)
 
-        for label in early_labels.filter(target__in=targets):
+        for label in self._project.labels.filter(trace=None, target__in=targets):
             draft, turn = targets[label.target]
             if label.turn is None:
                 label.turn = turn

@@ -28,6 +28,15 @@ def check_source(source: str, *, trusted: bool) -> None:
         raise Forbidden(f"The source {source} needs a key with the scope admin.")
 
 
+def has_early_labels(project: Project) -> bool:
+    """Say whether any feedback has come before its trace. Every batch of ingest asks this."""
+    rows = database.select(
+        f"SELECT 1 FROM {Label._meta.db_table} WHERE project_id = %s AND trace_id IS NULL LIMIT 1",
+        [project.pk],
+    )
+    return bool(rows)
+
+
 def add_feedback(*, project: Project, record: FeedbackRecord) -> tuple[Label, bool]:
     """Store feedback, and return its label and whether that is new.
 
