@@ -72,6 +72,9 @@ class Installation:
     def project(self, name, *options):
         """An HTTP client with the new project's key."""
         key = json.loads(self.run("project", "create", name, "--json", *options).stdout)["api_key"]
+        return self.client(key)
+
+    def client(self, key):
         headers = {"Authorization": f"Bearer {key}", "Connection": "close"}
         return httpx.Client(base_url=self.url, headers=headers, timeout=300)
 

@@ -1,5 +1,5 @@
 import json
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -13,11 +13,6 @@ from webapp.cli.supervisor import free_port
 RUBRIC = "terms:\n- {kind: reference, name: right, match: exact}\n"
 
 
-def client_for(installation, key):
-    headers = {"Authorization": f"Bearer {key}", "Connection": "close"}
-    return closing(httpx.Client(base_url=installation.url, headers=headers, timeout=300))
-
-
 def answers(url):
     with suppress(httpx.TransportError):
         return httpx.get(f"{url}/healthz").is_success
@@ -29,7 +24,7 @@ def test_an_empty_installation_gets_a_promoted_adapter_by_the_api_and_commands(
 ):
     installation.up()
     made = json.loads(installation.run("installation-key", "create", "ci", "--json").stdout)
-    with client_for(installation, made["api_key"]) as operator:
+    with installation.client(made["api_key"]) as operator:
         key = operator.post("/api/v1/projects", json={"name": "shop"}).json()["api_key"]
         revocation = installation.run("installation-key", "revoke", made["id"])
         assert "first in shop came from it, and still works" in revocation.stdout
@@ -59,7 +54,7 @@ def test_an_empty_installation_gets_a_promoted_adapter_by_the_api_and_commands(
     assert pipeline("adapter", "import", adapters["lazy"], "--name", "mine")["state"] == "done"
     assert pipeline("evaluate", "mine", status=4)["verdict"] == "inconclusive"
 
-    with client_for(installation, key) as app:
+    with installation.client(key) as app:
         label = {"verdict": "bad", "source": "reviewer", "at_random": True}
         traces = [
             trace(
