@@ -19,7 +19,7 @@ from tests.e2e.processes import Process, postgresql, redis
 from tests.support import serving, wait_for
 from webapp.cli.supervisor import free_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("separate-folders")]
+pytestmark = pytest.mark.slow
 
 TRACEWHEEL = Path(sys.executable).with_name("tracewheel")
 MAKE_PROJECT = """
@@ -148,7 +148,9 @@ def test_a_new_champion_and_a_revoked_key_hold_at_once_on_the_other_process(clus
 def test_a_call_is_found_labelled_and_continued_at_once_through_the_other_process(cluster):
     for here, there in [(cluster.first, cluster.second), (cluster.second, cluster.first)] * 5:
         reply = here.ask()
-        assert there.api("GET", "traces?limit=1").json()["items"][0]["id"] == reply["id"]
+        # Traces are listed by arrival, and the other process may store an earlier call later.
+        listed = there.api("GET", "traces").json()["items"]
+        assert reply["id"] in [trace["id"] for trace in listed]
 
         reply = here.ask()
         there.api("POST", "feedback", {"trace_id": reply["id"], "verdict": "bad"})
@@ -193,7 +195,6 @@ def test_a_successor_stores_a_killed_processs_calls_but_not_an_erased_users(clus
 
 
 def test_a_process_that_is_stopped_loses_no_call_with_its_disk(cluster):
-    """This comes last, since it leaves the second process stopped."""
     first, second = cluster.first, cluster.second
     drained = [second.ask() for _ in range(5)]
     second.terminate()
@@ -208,3 +209,7 @@ def test_a_process_that_is_stopped_loses_no_call_with_its_disk(cluster):
         shutil.rmtree(second.home)
     first.wait_until_ready()
     wait_for(lambda: all(map(first.has, handed_over)), 30)
+
+    # The other tests share this process.
+    second.start()
+    second.wait_until_ready()
