@@ -151,9 +151,14 @@ def _collapse(history: Sequence[Signals], reference_sameness: float) -> Iterator
     if excesses and fmean(excesses) < _EXCESS_SAMENESS:
         return
 
-    too_alike = max(_HIGH_SAMENESS, reference_sameness + _SAMENESS_RISE)
     change = find_change(history, lambda signals: [signals.sameness], _SAMENESS_RISE)
-    if change and change.now >= too_alike:
+    if change is None:
+        return
+
+    too_alike = max(_HIGH_SAMENESS, reference_sameness + _SAMENESS_RISE)
+    # A stock reply in varied words stays below that level, but its tasks' references show it.
+    far_above_references = len(excesses) == WINDOW and fmean(excesses) >= _SAMENESS_RISE
+    if change.now >= too_alike or far_above_references:
         text = (
             f"Different tasks' replies share {change.now:.0%} of words, "
             f"up from {change.before:.0%}."

@@ -98,3 +98,21 @@ def test_equal_replies_are_a_collapse_only_if_the_drawn_tasks_have_different_ans
     history = [signals(step, "ynynynyn" if step < 4 else "yyyyyyyy") for step in range(1, 7)]
     alarms = find_alarms(history, reference_sameness=0.5, start_score=None, validation_tasks=0)
     assert [alarm.symptom for alarm in alarms] == symptoms
+
+
+@pytest.mark.parametrize(
+    ("excesses", "symptoms"),
+    [
+        ([0.4, 0.3, 0.4], ["collapse"]),
+        ([0.2, 0.2, 0.2], []),
+        ([None, None, 0.4], []),
+        ([None, None, None], []),
+    ],
+)
+def test_a_stock_reply_in_varied_words_is_shown_by_its_references(excesses, symptoms):
+    history = [Signals(step, [], {}, [], [], [], sameness=0.12) for step in (1, 2, 3)]
+    for step, excess in enumerate(excesses, start=4):
+        history.append(Signals(step, [], {}, [], [], [], sameness=0.48, excess_sameness=excess))
+
+    alarms = find_alarms(history, reference_sameness=0.14, start_score=None, validation_tasks=0)
+    assert [alarm.symptom for alarm in alarms] == symptoms
