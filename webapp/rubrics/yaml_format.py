@@ -26,7 +26,7 @@ DiffLine = tuple[str, str]
 """A line's sign, which is "+", "-" or " ", and its text."""
 
 
-def _resolvers_without_booleans_and_dates() -> dict[str, list[Any]]:
+def _resolvers_without_booleans_and_dates() -> dict[str | None, list[Any]]:
     by_first_character = {}
     for character, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items():
         by_first_character[character] = [
