@@ -19,10 +19,17 @@ from webapp.core import bootstrap
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.records import record_of
+from webapp.traces.search_index import search_index
 from webapp.traces.search_terms import terms_of
 
 _BATCH_SIZE = 200
-_NOT_BACKED_UP = {"operations.Process", "operations.Installation", "deployments.BuiltinServer"}
+_NOT_BACKED_UP = {
+    "operations.Process",
+    "operations.Installation",
+    "deployments.BuiltinServer",
+    # Each trace is written with all its messages.
+    "traces.AppendedMessage",
+}
 
 
 def _own_apps() -> set[str]:
@@ -139,4 +146,4 @@ def _rebuild_search_index() -> None:
         traces = project.traces.order_by("pk").prefetch_related("calls").iterator(_BATCH_SIZE)
         while batch := list(islice(traces, _BATCH_SIZE)):
             terms = {trace.pk: terms_of(record_of(trace), trace.split) for trace in batch}
-            database.index_terms(project.pk, terms)
+            search_index().replace(project.pk, terms)

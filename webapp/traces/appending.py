@@ -105,7 +105,7 @@ def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry
         )
 
     if results:
-        save_trace_ends(list(ends.values()))
+        save_trace_ends(project, list(ends.values()))
         index.save()
         results |= _labelled_results(project, results)
     return results

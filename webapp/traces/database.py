@@ -1,9 +1,9 @@
 """The SQL for traces that differs between SQLite and PostgreSQL.
 
-That is lock timeouts, snapshots, bulk writes and the search index.
+That is lock timeouts, snapshots and bulk writes. The search index is in `search_index`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -12,21 +12,12 @@ from django.db import connection, models
 
 from learning.types.json_values import dump_json
 
-# PostgreSQL's inverted index gives its matches in no order. Each block of this many traces shares
-# a term, so that a page sorts one block's matches and not a million. Part of the stored format.
-_BLOCK_SIZE = 1 << 14
-_POSTGRES_TERMS = "string_to_array(terms, ' ')"
-_MAX_TERM_LENGTH = 200
-
-Terms = list[list[str]]
-"""A trace must have one term from each of these lists. No term holds ASCII punctuation."""
-
 
 def _on_sqlite() -> bool:
     return connection.vendor == "sqlite"
 
 
-def _execute(sql: str, parameters: Sequence[Any] = ()) -> list[int]:
+def execute(sql: str, parameters: Sequence[Any] = ()) -> list[int]:
     """Run a statement, and return the first column of its rows, if it has any."""
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
@@ -47,34 +38,34 @@ def lock_timeout(seconds: int) -> Iterator[None]:
         return
 
     usual_seconds = connection.settings_dict["OPTIONS"].get("timeout", 0)
-    _execute(f"PRAGMA busy_timeout = {1000 * seconds}")
+    execute(f"PRAGMA busy_timeout = {1000 * seconds}")
     try:
         yield
     finally:
-        _execute(f"PRAGMA busy_timeout = {1000 * usual_seconds}")
+        execute(f"PRAGMA busy_timeout = {1000 * usual_seconds}")
 
 
 @contextmanager
 def snapshot() -> Iterator[None]:
     """Make all reads see one moment, without making writers wait for them."""
     if _on_sqlite():
-        _execute("BEGIN DEFERRED")
+        execute("BEGIN DEFERRED")
     else:
-        _execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     try:
         yield
     finally:
-        _execute("ROLLBACK")
+        execute("ROLLBACK")
 
 
 def reserve_ids(model: type[models.Model], count: int) -> list[int]:
     """Return primary keys for new rows, which must be inserted in the same transaction."""
     table = model._meta.db_table
     if _on_sqlite():
-        last_ids = _execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
+        last_ids = execute("SELECT seq FROM sqlite_sequence WHERE name = %s", [table])
         first_id = last_ids[0] + 1 if last_ids else 1
         return list(range(first_id, first_id + count))
-    return _execute(
+    return execute(
         "SELECT nextval(pg_get_serial_sequence(%s, 'id')) FROM generate_series(1, %s)",
         [table, count],
     )
@@ -87,7 +78,7 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
     """
     if rows:
         column_names, values = _adapted_columns(model, list(rows[0]), rows)
-        _insert_rows(model._meta.db_table, column_names, values)
+        insert_rows(model._meta.db_table, column_names, values)
 
 
 def _adapted_columns(
@@ -128,7 +119,8 @@ def _encode_datetime(moment: datetime | None) -> str | None:
     return str(moment.replace(tzinfo=None))
 
 
-def _insert_rows(table: str, column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def insert_rows(table: str, column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Insert rows whose values are already as the driver takes them."""
     columns = ", ".join(connection.ops.quote_name(name) for name in column_names)
     with connection.cursor() as cursor, connection.wrap_database_errors:
         if _on_sqlite():
@@ -141,27 +133,14 @@ def _insert_rows(table: str, column_names: Sequence[str], rows: Iterable[Sequenc
                     copy.write_row(row)
 
 
-def append_to_array(
-    model: type[models.Model], array_name: str, rows: Sequence[dict[str, Any]]
-) -> None:
-    """Append to the JSON array of each row that `id` names, and set the row's other given fields.
-
-    Both the stored and the given array must end in an object. All rows must have the same keys.
-    """
+def update(model: type[models.Model], rows: Sequence[dict[str, Any]]) -> None:
+    """Set the given fields of each row that `id` names. All rows must have the same keys."""
     if not rows:
         return
 
     names = [name for name in rows[0] if name != "id"]
     column_names, values = _adapted_columns(model, [*names, "id"], rows)
-    assignments = []
-    for name, column_name in zip(names, column_names, strict=False):
-        column = connection.ops.quote_name(column_name)
-        if name != array_name:
-            assignments.append(f"{column} = %s")
-        elif _on_sqlite():
-            assignments.append(f"{column} = rtrim({column}, ']') || ',' || substr(%s, 2)")
-        else:
-            assignments.append(f"{column} = {column} || %s::jsonb")
+    assignments = [f"{connection.ops.quote_name(name)} = %s" for name in column_names[:-1]]
     sql = f"UPDATE {model._meta.db_table} SET {', '.join(assignments)} WHERE id = %s"
     execute_many(sql, values)
 
@@ -180,123 +159,6 @@ def execute_many(sql: str, rows: Iterable[Sequence[Any]]) -> None:
         cursor.executemany(sql, list(rows))
 
 
-def index_terms(project_pk: int, terms: dict[int, str]) -> None:
-    """Replace traces' search terms. `terms` gives each trace's, with spaces between them."""
-    delete_terms(terms)
-    on_sqlite = _on_sqlite()
-    rows = []
-    for pk, trace_terms in sorted(terms.items()):
-        text = f"{_scope_term(project_pk, pk)} {trace_terms}"
-        rows.append((pk, text if on_sqlite else _distinct_terms(text)))
-    _insert_rows("traces_search", ["rowid", "terms"], rows)
-    if on_sqlite:
-        _insert_rows("traces_terms", ["rowid", "terms"], rows)
-
-
-def add_terms(terms: dict[int, str]) -> None:
-    """Add search terms to traces that have some already."""
-    table = "traces_terms" if _on_sqlite() else "traces_search"
-    stored_rows = select(
-        f"SELECT rowid, terms FROM {table} WHERE rowid IN ({_sql_list(terms)}) ORDER BY rowid"
-    )
-
-    rows = []
-    for pk, stored_terms in stored_rows:
-        text = terms[pk] if _on_sqlite() else _distinct_terms(terms[pk])
-        if new_terms := set(text.split()).difference(stored_terms.split()):
-            rows.append((" ".join(new_terms), pk))
-    execute_many(f"UPDATE {table} SET terms = terms || ' ' || %s WHERE rowid = %s", rows)
-    if _on_sqlite():
-        # FTS5 adds these to what it has for the row. To delete a row, it reads `traces_terms`.
-        _insert_rows("traces_search", ["terms", "rowid"], rows)
-
-
-def _distinct_terms(text: str) -> str:
-    terms = set(text.split())
-    if max(map(len, terms)) > _MAX_TERM_LENGTH:
-        terms = {term[:_MAX_TERM_LENGTH] for term in terms}
-    return " ".join(terms)
-
-
-def delete_terms(trace_pks: Collection[int]) -> None:
-    """Remove traces from the search index."""
-    pk_list = _sql_list(trace_pks)
-    _execute(f"DELETE FROM traces_search WHERE rowid IN ({pk_list})")
-    if _on_sqlite():
-        _execute(f"DELETE FROM traces_terms WHERE rowid IN ({pk_list})")
-
-
-def _scope_term(project_pk: int, trace_pk: int) -> str:
-    """Return the term that names a trace's project and, on PostgreSQL, its block."""
-    if _on_sqlite():
-        return f"¶{project_pk}"
-    return f"¶{project_pk}r{trace_pk // _BLOCK_SIZE}"
-
-
-def _sql_list(numbers: Iterable[int]) -> str:
+def sql_list(numbers: Iterable[int]) -> str:
+    """Return numbers as they are written between the brackets of `IN (…)`."""
     return ",".join(str(int(number)) for number in numbers) or "NULL"
-
-
-def _terms_condition(terms: Terms) -> tuple[str, list[Any]]:
-    """Return the SQL condition that a trace has these terms, and its parameters."""
-    if _on_sqlite():
-        clauses = []
-        for alternatives in terms:
-            quoted = [f'"{term}"' for term in alternatives]
-            clauses.append("(" + " OR ".join(quoted) + ")")
-        return "traces_search MATCH %s", [" AND ".join(clauses)]
-
-    clauses = []
-    parameters = []
-    for alternatives in terms:
-        clauses.append(f"{_POSTGRES_TERMS} && %s::text[]")
-        parameters.append([term[:_MAX_TERM_LENGTH] for term in alternatives])
-    return " AND ".join(clauses), parameters
-
-
-def search_by_terms(
-    project_pk: int,
-    terms: Terms,
-    *,
-    low: int,
-    high: int,
-    limit: int,
-    descending: bool,
-) -> list[int]:
-    """Return the first `limit` primary keys from `low` to `high` whose traces have these terms."""
-    if _on_sqlite():
-        pk_column = "rowid"
-        blocks = range(1)
-    else:
-        # "+ 0" keeps the planner from walking the primary key in search of a rare word.
-        pk_column = "rowid + 0"
-        blocks = range(low // _BLOCK_SIZE, high // _BLOCK_SIZE + 1)
-    if descending:
-        blocks = blocks[::-1]
-    direction = "DESC" if descending else "ASC"
-
-    pks: list[int] = []
-    for block in blocks:
-        scope = _scope_term(project_pk, block * _BLOCK_SIZE)
-        condition, parameters = _terms_condition([*terms, [scope]])
-        pks += _execute(
-            f"SELECT rowid FROM traces_search WHERE {condition} "
-            f"AND {pk_column} BETWEEN %s AND %s "
-            f"ORDER BY {pk_column} {direction} LIMIT %s",
-            [*parameters, low, high, limit - len(pks)],
-        )
-        if len(pks) == limit:
-            break
-    return pks
-
-
-def filter_by_terms(terms: Terms, trace_pks: Collection[int]) -> list[int]:
-    """Return those of the primary keys whose traces have these terms."""
-    condition, parameters = _terms_condition(terms)
-    if not _on_sqlite():
-        # This keeps the planner from reading every trace that has a common word.
-        condition = f"({condition}) IS TRUE"
-    return _execute(
-        f"SELECT rowid FROM traces_search WHERE rowid IN ({_sql_list(trace_pks)}) AND {condition}",
-        parameters,
-    )

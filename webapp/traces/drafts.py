@@ -12,9 +12,10 @@ from webapp.traces.claim_names import names_of_lookups
 from webapp.traces.claims import claim, claim_traces
 from webapp.traces.lookup_strings import strings_of
 from webapp.traces.lookups import lookup_key
-from webapp.traces.models import Call, Lookup, Trace
+from webapp.traces.models import AppendedMessage, Call, Lookup, Trace
 from webapp.traces.periods import record_timestamps
 from webapp.traces.records import call_row, record_of, trace_row
+from webapp.traces.search_index import search_index
 from webapp.traces.search_terms import terms_of
 
 
@@ -113,10 +114,12 @@ def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
         for string in change.added:
             lookup_rows.append({"key": lookup_key(project, string), "trace_id": pk})
 
+    if rewritten_pks := [draft.pk for draft in changed_drafts if draft.stored]:
+        AppendedMessage.objects.filter(trace__in=rewritten_pks).delete()
     database.insert(Trace, trace_rows)
     database.insert(Call, call_rows)
     database.insert(Lookup, lookup_rows)
-    database.index_terms(project.pk, terms)
+    search_index().replace(project.pk, terms)
     record_timestamps(project, timestamps)
 
 
@@ -163,5 +166,5 @@ def delete_traces(*, project: Project, pks: Collection[int]) -> None:
 
 def _delete(project: Project, pks: Collection[int]) -> None:
     traces = project.traces.filter(pk__in=pks).only("pk", "project")
-    database.delete_terms([trace.pk for trace in traces])
+    search_index().delete([trace.pk for trace in traces])
     traces.delete()

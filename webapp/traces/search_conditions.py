@@ -9,10 +9,10 @@ from django.db.models import Exists, OuterRef, QuerySet
 from learning.types.json_values import storable_text
 from learning.types.records import DELETED
 from webapp.projects.models import Project
-from webapp.traces import database
 from webapp.traces.filters import NO_MODEL, TraceFilter
 from webapp.traces.masking import pseudonyms_in, stored_spellings
 from webapp.traces.models import Label
+from webapp.traces.search_index import Terms, search_index
 from webapp.traces.search_terms import facet_term, query_terms
 from webapp.traces.verdicts import standing_by_trace
 
@@ -38,11 +38,11 @@ class _HasTerms:
     """The search index has these terms for the trace."""
 
     project_pk: int
-    terms: database.Terms
+    terms: Terms
     proposals_match = True
 
     def propose(self, *, low: int, high: int, limit: int, descending: bool) -> list[int]:
-        return database.search_by_terms(
+        return search_index().search(
             self.project_pk,
             self.terms,
             low=low,
@@ -52,7 +52,7 @@ class _HasTerms:
         )
 
     def check(self, pks: list[int]) -> list[int]:
-        return database.filter_by_terms(self.terms, pks)
+        return search_index().filter(self.terms, pks)
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def conditions_of(project: Project, trace_filter: TraceFilter) -> list[Condition
     return conditions
 
 
-def _search_terms(project: Project, trace_filter: TraceFilter) -> database.Terms:
+def _search_terms(project: Project, trace_filter: TraceFilter) -> Terms:
     terms = _word_terms(project, storable_text(trace_filter.q))
     if trace_filter.q == DELETED or (trace_filter.q.strip() and not terms):
         # The query was erased, or is all signs, which are not indexed. No trace has this term.
@@ -175,10 +175,10 @@ def _search_terms(project: Project, trace_filter: TraceFilter) -> database.Terms
     return terms
 
 
-def _word_terms(project: Project, query: str) -> database.Terms:
+def _word_terms(project: Project, query: str) -> Terms:
     """Return a query's terms. A pseudonym can stand in for each word of the value that it hides."""
     terms = query_terms(query)
-    stand_ins: database.Terms = [[] for _ in terms]
+    stand_ins: Terms = [[] for _ in terms]
     for value, pseudonym in pseudonyms_in(project, query):
         # The other word of a pseudonym is its kind, which all of that kind have.
         _, _, letters = pseudonym.strip("[]").partition("-")

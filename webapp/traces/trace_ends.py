@@ -16,8 +16,9 @@ from learning.types.json_values import dump_json
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.claims import claim_traces
-from webapp.traces.models import Call, Trace
+from webapp.traces.models import AppendedMessage, Call, Trace
 from webapp.traces.records import BLANK_TRACE, call_row, preview
+from webapp.traces.search_index import search_index
 from webapp.traces.search_terms import terms_of
 from webapp.traces.splits import split_of
 from webapp.traces.stored_settings import with_call_settings
@@ -112,10 +113,11 @@ def _trace_end(row: dict[str, Any]) -> TraceEnd:
     )
 
 
-def save_trace_ends(ends: list[TraceEnd]) -> None:
+def save_trace_ends(project: Project, ends: list[TraceEnd]) -> None:
     """Save the appended messages and calls, with their search terms."""
     now = timezone.now()
     trace_rows = []
+    message_rows = []
     call_rows = []
     terms = {}
     for end in ends:
@@ -127,15 +129,18 @@ def save_trace_ends(ends: list[TraceEnd]) -> None:
         row = {name: getattr(added, name) for name in _DETAILS}
         row |= {
             "id": end.pk,
-            "messages": added.messages,
             "request_settings": end.packed_settings,
             "last_reply": preview(added.conversation.messages[-1]),
             "changed_at": now,
         }
         trace_rows.append(row)
+        first_position = end.new_calls[-1].turn + 1 - len(end.new_messages)
+        for position, message in enumerate(end.new_messages, start=first_position):
+            message_rows.append({"trace_id": end.pk, "position": position, "message": message})
         call_rows += [call_row(call) | {"trace_id": end.pk} for call in end.new_calls]
         terms[end.pk] = terms_of(added, end.split)
 
-    database.append_to_array(Trace, "messages", trace_rows)
+    database.update(Trace, trace_rows)
+    database.insert(AppendedMessage, message_rows)
     database.insert(Call, call_rows)
-    database.add_terms(terms)
+    search_index().add(project.pk, terms)

@@ -61,8 +61,8 @@ def assert_consistent(project):
         assert sorted(keys) == sorted(lookup_key(project, string) for string in strings_of(record))
         with connection.cursor() as cursor:
             cursor.execute(f"SELECT terms FROM {table} WHERE rowid = %s", [trace.pk])
-            _, *terms = sorted(cursor.fetchone()[0].split(), key=lambda term: term[0] != "¶")
-        assert set(terms) == set(terms_of(record, trace.split).split())
+            terms = " ".join(text for (text,) in cursor.fetchall()).split()
+        assert {term for term in terms if term[0] != "¶"} == set(terms_of(record, trace.split).split())
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             # This raises an error unless the index holds just what `traces_terms` does.

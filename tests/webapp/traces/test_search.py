@@ -5,8 +5,9 @@ import uuid
 import pytest
 
 from tests.webapp.helpers import store, trace
-from webapp.traces import database, periods, search
+from webapp.traces import periods, search
 from webapp.traces.models import BulkJob
+from webapp.traces.search_index import postgresql, search_index
 
 
 def ids(api, **query):
@@ -45,7 +46,8 @@ def test_search_covers_tool_calls_and_results(api, new_api, query, found):
 
 def test_any_mix_of_filters_pages_to_what_a_plain_scan_finds(api, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_STRIDE", 4)
-    monkeypatch.setattr(database, "_BLOCK_SIZE", 32)
+    monkeypatch.setattr(postgresql, "_BLOCK_SIZE", 32)
+    monkeypatch.setattr(postgresql, "_FEW_TRACES", 10)
     monkeypatch.setattr(periods, "STRETCH_LENGTH", 2)
     rng = random.Random(0)
     records = [
@@ -156,7 +158,7 @@ def test_a_bulk_action_takes_the_matches_that_its_author_saw_once(api, project, 
     finish()
     assert (ids(api, tag="odd"), ids(api, q="0")) == ([], [])
     assert (project.traces.count(), project.originals.count()) == (126, 126)
-    indexed = database.search_by_terms(
+    indexed = search_index().search(
         project.pk, [["order"]], low=0, high=10**5, limit=999, descending=True
     )
     assert len(indexed) == 126

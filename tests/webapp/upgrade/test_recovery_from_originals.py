@@ -31,7 +31,11 @@ TALK = chat("Q1 from ada@example.org", "A1", "Q2", "A2")
 
 @pytest.fixture(scope="module")
 def models_of_the_time():
-    return MigrationLoader(None).project_state(MIGRATIONS).apps
+    state = MigrationLoader(None).project_state(MIGRATIONS)
+    # The tables are today's, in which the messages have moved.
+    messages = Trace._meta.get_field("messages").clone()
+    state.alter_field("traces", "trace", "messages", messages, preserve_default=True)
+    return state.apps
 
 
 @pytest.fixture

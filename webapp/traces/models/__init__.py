@@ -1,6 +1,7 @@
 """The models of traces, their labels, their intake and the jobs on them."""
 
 from webapp.traces.models.conversations import (
+    AppendedMessage,
     Arm,
     Call,
     Label,
@@ -19,6 +20,7 @@ from webapp.traces.models.jobs import BulkAction, BulkJob, ImportJob, Upload
 from webapp.traces.models.lists import SavedList
 
 __all__ = [
+    "AppendedMessage",
     "Arm",
     "BulkAction",
     "BulkJob",

@@ -6,6 +6,7 @@ from django.utils import timezone
 from learning.types import Conversation, RequestSettings
 from webapp.projects.models import Project
 from webapp.traces.fields import OrderedJSONField
+from webapp.traces.models.message_column import MessagesField
 from webapp.traces.stored_settings import StoredSettings
 
 _IN_A_TEST = models.Q(experiment__isnull=False)
@@ -20,7 +21,7 @@ class Split(models.TextChoices):
 class Trace(models.Model):
     """One conversation.
 
-    Write it only through `drafts` and `appending`, which keep the lookups and search terms in step.
+    Write it only through `drafts` and `appending`, which keep its other rows in step.
     """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="traces", db_index=False)
@@ -47,7 +48,7 @@ class Trace(models.Model):
     warnings = models.JSONField(default=list)
     metadata = models.JSONField(default=dict)
     tools = OrderedJSONField(default=list)
-    messages = models.JSONField()
+    messages = MessagesField(db_column="first_messages")
     # Its own settings and its calls', as `StoredSettings` packs them. Null if no request had any.
     request_settings = OrderedJSONField(null=True)
 
@@ -89,6 +90,15 @@ class Trace(models.Model):
                 _, numbers = groups.setdefault(id(settings), (settings, []))
                 numbers.append(number)
         return list(groups.values())
+
+
+class AppendedMessage(models.Model):
+    """A message that was added since its trace was last saved whole. `Trace.messages` has it."""
+
+    pk = models.CompositePrimaryKey("trace_id", "position")
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="+", db_index=False)
+    position = models.PositiveIntegerField()
+    message = models.JSONField()
 
 
 class Arm(models.TextChoices):
