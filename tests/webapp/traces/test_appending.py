@@ -62,7 +62,9 @@ def assert_consistent(project):
         with connection.cursor() as cursor:
             cursor.execute(f"SELECT terms FROM {table} WHERE rowid = %s", [trace.pk])
             terms = " ".join(text for (text,) in cursor.fetchall()).split()
-        assert {term for term in terms if term[0] != "¶"} == set(terms_of(record, trace.split).split())
+        assert {term for term in terms if term[0] != "¶"} == set(
+            terms_of(record, trace.split).split()
+        )
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             # This raises an error unless the index holds just what `traces_terms` does.
