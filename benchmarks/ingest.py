@@ -126,7 +126,8 @@ def _measure_agent(
     """Return the rates, and each database's growth as a multiple of the conversations' size."""
     # Every system gets the same conversations.
     traffics = {name: AgentTraffic(seed=1) for name in ("phoenix", *ours)}
-    measurers: _Measurers = {}
+    phoenix_rate = partial(_phoenix_agent_rate, peer, traffics["phoenix"], conversations)
+    measurers: _Measurers = {("phoenix", "agent"): phoenix_rate}
     sizers = {"phoenix": partial(disk.sqlite_bytes, peer.database)}
     for name, server in ours.items():
         measurers[name, "agent"] = partial(_agent_rate, server, traffics[name], conversations)
@@ -139,9 +140,6 @@ def _measure_agent(
     # Compacting comes first here and last below, so that it flatters no other figure.
     bytes_before = {name: size_of() for name, size_of in reversed(sizers.items())}
     rates = _median_rates(measurers, rounds)
-    # A round takes Phoenix most of a minute, so it has only one.
-    phoenix_rate = partial(_phoenix_agent_rate, peer, traffics["phoenix"], conversations)
-    rates |= _median_rates({("phoenix", "agent"): phoenix_rate}, rounds=1)
 
     size_ratios = {}
     for name, size_of in sizers.items():
