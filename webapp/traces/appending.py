@@ -6,9 +6,10 @@ with. The order of arrival does not matter, so those calls are stored ahead of t
 """
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from learning.formats.entries import TraceEntry
+from learning.formats.entries import Entry, TraceEntry
 from learning.joining.exchange import Exchange
 from webapp.projects.models import Project
 from webapp.traces import database, lookups
@@ -67,9 +68,26 @@ class _Strings:
         return earlier_calls + self.ids + self.threads + self.later_calls
 
 
-def append_calls(project: Project, entries: list[TraceEntry]) -> dict[TraceEntry, RecordResult]:
+LaterCalls = dict[TraceEntry, Exchange]
+"""The calls that hold their own history, each with its hashes."""
+
+
+def hash_later_calls(entries: list[Entry]) -> LaterCalls:
+    """Hash the calls that `append_calls` may take. This needs no database, and so no lock."""
+    later_calls = {}
+    for entry in entries:
+        # Joining meets a record's fault again, and then refuses that record alone.
+        with suppress(Exception):
+            if isinstance(entry, TraceEntry) and _is_plain_later_call(entry):
+                later_calls[entry] = Exchange.of(entry.record)
+    return later_calls
+
+
+def append_calls(
+    project: Project, entries: list[TraceEntry], later_calls: LaterCalls
+) -> dict[TraceEntry, RecordResult]:
     """Store those of the calls that simply continue a stored trace, and return their results."""
-    candidates = _candidates(entries)
+    candidates = _candidates(entries, later_calls)
     if not candidates:
         return {}
     inherit_user_and_session(project, list(candidates))
@@ -135,9 +153,9 @@ def _labelled_results(
     return {entry: replace(results[entry], draft=drafts[pk]) for entry, pk in pks.items()}
 
 
-def _candidates(entries: list[TraceEntry]) -> dict[Exchange, TraceEntry]:
-    """Return the calls that hold their own history, and share no id with another of the batch."""
-    plain_entries = [entry for entry in entries if _is_plain_later_call(entry)]
+def _candidates(entries: list[TraceEntry], later_calls: LaterCalls) -> dict[Exchange, TraceEntry]:
+    """Return the later calls that share no id with another call of the batch."""
+    plain_entries = [entry for entry in entries if entry in later_calls]
     if not plain_entries:
         return {}
 
@@ -148,13 +166,14 @@ def _candidates(entries: list[TraceEntry]) -> dict[Exchange, TraceEntry]:
     for entry in plain_entries:
         ids = ids_in(entry.record.calls[0])
         if all(id_counts[external_id] == 1 for external_id in ids):
-            candidates[Exchange.of(entry.record)] = entry
+            # Storing changes the exchange, and may be undone and tried again.
+            candidates[replace(later_calls[entry])] = entry
     return candidates
 
 
 def _is_plain_later_call(entry: TraceEntry) -> bool:
     # A row is remembered with its trace, which is known only once the whole batch is joined.
-    if entry.row:
+    if entry.row or not entry.should_join:
         return False
     record = entry.record
     call = record.calls[0]

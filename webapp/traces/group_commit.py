@@ -1,6 +1,7 @@
 """Lets requests that arrive together share one transaction, and so one write to the disk."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,7 +9,7 @@ from learning.formats.entries import Entry
 from webapp.projects.models import Project
 from webapp.projects.starlette_routes import in_database
 from webapp.traces import database
-from webapp.traces.ingest import BATCH_ENTRIES, ingest
+from webapp.traces.ingest import BATCH_ENTRIES, WriteLock, ingest
 from webapp.traces.receipts import RecordResult
 
 # OpenTelemetry's exporters give up after 10 seconds, and must get their 503 before that.
@@ -65,7 +66,9 @@ class GroupCommit:
         self._pending = [batch for batch in self._pending if batch.result is None]
 
 
-def commit(project: Project, via: str, entries: list[Entry]) -> list[RecordResult]:
+def commit(
+    project: Project, via: str, entries: list[Entry], write_lock: WriteLock = nullcontext
+) -> list[RecordResult]:
     """Store a batch, or fail before its sender would give up waiting."""
     with database.lock_timeout(_LOCK_TIMEOUT_SECONDS):
-        return ingest(project=project, entries=entries, via=via)
+        return ingest(project=project, entries=entries, via=via, write_lock=write_lock)

@@ -4,7 +4,8 @@ A record is stored whole or refused, and a bad record never costs its neighbours
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 
 from django.db import DatabaseError, InterfaceError, OperationalError
@@ -21,7 +22,7 @@ from learning.formats.native import TraceRecord
 from webapp.core.bootstrap import has_later_migrations
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
-from webapp.traces.appending import append_calls
+from webapp.traces.appending import LaterCalls, append_calls, hash_later_calls
 from webapp.traces.attachments import Attachments
 from webapp.traces.claim_names import names_of_entries
 from webapp.traces.claims import claim, savepoint, write_with_claims
@@ -41,6 +42,8 @@ logger = logging.getLogger(__name__)
 # A batch is small enough that other writers never wait long for it.
 BATCH_ENTRIES = 400
 _BATCH_BYTES = 4 << 20
+
+WriteLock = Callable[[], AbstractContextManager[None]]
 
 
 def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
@@ -87,23 +90,28 @@ def _clear_admin_fields(record: TraceRecord) -> None:
         label.at_random = False
 
 
-def ingest(*, project: Project, entries: list[Entry], via: str) -> list[RecordResult]:
+def ingest(
+    *, project: Project, entries: list[Entry], via: str, write_lock: WriteLock = nullcontext
+) -> list[RecordResult]:
     """Store a batch in one transaction, and return what became of each entry.
 
-    `via` names the route or the file, for the list of refused records.
+    `via` names the route or the file, for the list of refused records. `write_lock` is held around
+    the transaction alone, so that masking and hashing keep no other writer waiting.
     """
     masker = project.masker
     if masker:
         entries = [mask_entry(masker, entry) for entry in entries]
+    later_calls = hash_later_calls(entries)
 
     def write() -> list[RecordResult]:
         claim(names_of_entries(entries))
-        results = _store_or_bisect(project, entries)
+        results = _store_or_bisect(project, entries, later_calls)
         log_refusals(project, via, zip(entries, results, strict=True))
         _count_ignored(project, results)
         return results
 
-    return write_with_claims(project, write)
+    with write_lock():
+        return write_with_claims(project, write)
 
 
 def _count_ignored(project: Project, results: list[RecordResult]) -> None:
@@ -117,19 +125,21 @@ def _count_ignored(project: Project, results: list[RecordResult]) -> None:
     counter.save()
 
 
-def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResult]:
+def _store_or_bisect(
+    project: Project, entries: list[Entry], later_calls: LaterCalls
+) -> list[RecordResult]:
     """Store a batch. If that fails, halve it until the entry at fault is alone, and refuse that."""
     try:
         with savepoint():
-            return _store(project, entries)
+            return _store(project, entries, later_calls)
     except (OperationalError, InterfaceError):
         # The database is busy or away, which is no record's fault.
         raise
     except Exception as error:
         if len(entries) > 1:
             middle = len(entries) // 2
-            first_half = _store_or_bisect(project, entries[:middle])
-            second_half = _store_or_bisect(project, entries[middle:])
+            first_half = _store_or_bisect(project, entries[:middle], later_calls)
+            second_half = _store_or_bisect(project, entries[middle:], later_calls)
             return first_half + second_half
         if isinstance(error, DatabaseError) and has_later_migrations():
             # In a rolling upgrade, the spool and the senders keep the records for a new process.
@@ -139,7 +149,7 @@ def _store_or_bisect(project: Project, entries: list[Entry]) -> list[RecordResul
         return [RecordResult("refused", error=cause)]
 
 
-def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
+def _store(project: Project, entries: list[Entry], later_calls: LaterCalls) -> list[RecordResult]:
     records = [entry for entry in entries if isinstance(entry, TraceEntry)]
     fragments = [entry for entry in entries if isinstance(entry, FragmentEntry)]
     contexts = [entry for entry in entries if isinstance(entry, ContextEntry)]
@@ -154,7 +164,7 @@ def _store(project: Project, entries: list[Entry]) -> list[RecordResult]:
     new_contexts = store_contexts(project, contexts)
 
     # The appended calls get their attachments at once, since joining may move both.
-    appended = append_calls(project, calls)
+    appended = append_calls(project, calls, later_calls)
     attachments.store(appended)
     calls = [entry for entry in calls if entry not in appended]
     calls += assembled.calls

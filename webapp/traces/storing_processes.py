@@ -110,8 +110,7 @@ def _read_and_store(request: IntakeRequest) -> Receipt | _Refused:
     try:
         with refusing_while_busy():
             for batch in request.batches():
-                with _turn_to_write():
-                    results = commit(request.project, request.via, batch)
+                results = commit(request.project, request.via, batch, _turn_to_write)
                 receipt.add_all(batch, results)
     except (UserError, RecordError) as error:
         drop_frames(error)

@@ -9,6 +9,7 @@ from django.db import connection
 from learning.formats.entries import TraceEntry
 from learning.formats.native import LabelRecord, read_call
 from learning.formats.reader import ReadOptions, read_bytes
+from learning.joining import exchange
 from tests.spans import chat, chat_span, deliver, span
 from tests.webapp.traces.agent_calls import (
     FIRST_SECOND,
@@ -97,6 +98,22 @@ def test_spans_that_only_repeat_the_user_do_not_take_a_trace_apart(api, rejoined
     deliver(api, [span(1, 999, {"session.id": "late"})])
     assert api.project.traces.get().session_id == "late"
     assert_consistent(api.project)
+
+
+def test_a_call_that_cannot_be_hashed_costs_no_other(api, monkeypatch):
+    messages = conversation(5)
+    calls = logged_calls(messages)
+    send_each(api.project, calls[:3])
+    fingerprint = exchange.message_fingerprint
+
+    def fail_on_the_last_reply(message):
+        if message == messages[-1]:
+            raise ValueError
+        return fingerprint(message)
+
+    monkeypatch.setattr(exchange, "message_fingerprint", fail_on_the_last_reply)
+    assert send(api.project, calls[3], calls[4]) == ["accepted", "refused"]
+    assert api.project.traces.get().messages == messages[:-2]
 
 
 def test_a_repeated_call_changes_nothing(api):
@@ -255,7 +272,7 @@ def test_appending_gives_what_joining_gives(new_api, monkeypatch, rejoined, seed
     rejoined_anyway = len(rejoined)
 
     rejoined.clear()
-    monkeypatch.setattr(ingest, "append_calls", lambda project, entries: {})
+    monkeypatch.setattr(ingest, "append_calls", lambda project, entries, later_calls: {})
     assert store_calls(new_api().project, calls, batch_size) == appended
     assert rejoined_anyway < len(rejoined)
 
