@@ -89,7 +89,7 @@ def traces_by_string(project: Project, strings: Iterable[str], limit: int) -> di
 def _lookup_rows(keys: list[int], limit: int) -> list[tuple[int, int]]:
     """Return pairs of a key and a trace, which include each key's newest `limit` traces."""
     # Building this query with the ORM takes longer than running it.
-    key_list = ",".join(map(str, keys))
+    key_list = database.sql_list(keys)
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT key, trace_id FROM {Lookup._meta.db_table} "

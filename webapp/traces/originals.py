@@ -110,7 +110,7 @@ def _last_links(chains: Collection[_ChainKey]) -> dict[_ChainKey, _Link]:
         return {}
 
     table = Original._meta.db_table
-    trace_pks = ",".join(str(trace_pk) for trace_pk, _ in chains)
+    trace_pks = database.sql_list(trace_pk for trace_pk, _ in chains if trace_pk is not None)
     rows = database.select(
         f"SELECT id, trace_id, format, depth, data FROM {table} WHERE id IN ("
         f"SELECT max(id) FROM {table} WHERE trace_id IN ({trace_pks}) AND depth IS NOT NULL "

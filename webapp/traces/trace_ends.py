@@ -89,7 +89,7 @@ def load_trace_ends(project: Project, pks: Collection[int]) -> dict[int, TraceEn
     """Load traces for appending, under the project's lock or in `write_with_claims`."""
     claim_traces(pks)
     columns = ", ".join(f'"{name}"' for name in _COLUMNS)
-    pk_list = ",".join(map(str, pks))
+    pk_list = database.sql_list(pks)
     rows = database.select(
         f"SELECT {columns} FROM {Trace._meta.db_table} WHERE id IN ({pk_list}) AND project_id = %s",
         [project.pk],
