@@ -9,16 +9,18 @@ import fcntl
 import logging
 import os
 from collections.abc import Hashable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from django.conf import settings
 from django.db import connection
 
 from learning.errors import RecordError, UserError
-from webapp.core.child_processes import django_processes
+from webapp.core.child_processes import django_processes, take_shared_bytes
+from webapp.core.shared_buffer import CAPACITY, SharedBuffer
 from webapp.projects.starlette_routes import Refusal, refusing_while_busy
 from webapp.traces.group_commit import commit
 from webapp.traces.receipts import Receipt
@@ -46,11 +48,13 @@ class _Process:
         self.last_sender: Hashable = None
         self._pool: ProcessPoolExecutor | None = None
 
+    @cached_property
+    def _buffer(self) -> SharedBuffer:
+        return SharedBuffer()
+
     async def store(self, request: IntakeRequest) -> Receipt:
-        if self._pool is None:
-            self._pool = django_processes(1)
         try:
-            outcome = await asyncio.wrap_future(self._pool.submit(_read_and_store, request))
+            outcome = await asyncio.wrap_future(self._submit(request))
         except BrokenProcessPool as error:
             self._pool = None
             logger.warning("A process that stores traces has ended, and will be replaced")
@@ -59,6 +63,14 @@ class _Process:
         if isinstance(outcome, _Refused):
             raise Refusal(outcome.status, outcome.cause)
         return outcome
+
+    def _submit(self, request: IntakeRequest) -> Future[Receipt | _Refused]:
+        if self._pool is None:
+            self._pool = django_processes(1, self._buffer)
+        if len(request.body) > CAPACITY:
+            return self._pool.submit(_read_and_store, request)
+        self._buffer.put(request.body)
+        return self._pool.submit(_read_and_store_shared, replace(request, body=b""))
 
 
 class StoringProcesses:
@@ -73,6 +85,11 @@ class StoringProcesses:
 
         Raise `Refusal` if the whole request is refused.
         """
+        # A process must stay taken until it is done. If a cancelled request freed it, the next
+        # body could reach the buffer in time to be stored in the cancelled request's project.
+        return await asyncio.shield(self._store_in_turn(request, sender))
+
+    async def _store_in_turn(self, request: IntakeRequest, sender: Hashable) -> Receipt | None:
         try:
             await asyncio.wait_for(self._turns.acquire(), _WAIT_SECONDS)
         except TimeoutError:
@@ -103,6 +120,10 @@ def _turn_to_write() -> Iterator[None]:
         yield
     finally:
         os.close(folder)
+
+
+def _read_and_store_shared(request: IntakeRequest) -> Receipt | _Refused:
+    return _read_and_store(replace(request, body=take_shared_bytes()))
 
 
 def _read_and_store(request: IntakeRequest) -> Receipt | _Refused:
