@@ -19,6 +19,8 @@ from learning.formats.entries import (
     TraceEntry,
 )
 from learning.formats.native import TraceRecord
+from learning.formats.parts import Json
+from learning.types.json_values import dump_json
 from webapp.core.bootstrap import has_later_migrations
 from webapp.core.errors import Forbidden
 from webapp.projects.models import Project
@@ -50,7 +52,7 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     """Cut entries into batches that are each small enough for one transaction."""
     batch: list[Entry] = []
     size = 0
-    for entry in entries:
+    for entry in _sharing_equal_tools(entries):
         batch.append(entry)
         if isinstance(entry, TraceEntry | FragmentEntry | RefusedEntry) and entry.raw:
             size += len(entry.raw.data)
@@ -60,6 +62,24 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
             size = 0
     if batch:
         yield batch
+
+
+def _sharing_equal_tools(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Give a record the previous one's list of tools, if its own is the same.
+
+    Parsed tools are half of an agent's call. Without the copies, a batch fits the CPU's cache.
+    """
+    shared_tools: list[Json] = []
+    shared_json = b""
+    for entry in entries:
+        if isinstance(entry, TraceEntry) and entry.record.tools:
+            # As objects, tools would be equal with their keys in another order, or with 1 for true.
+            tools_json = dump_json(entry.record.tools)
+            if tools_json != shared_json:
+                shared_tools = entry.record.tools
+                shared_json = tools_json
+            entry.record.tools = shared_tools
+        yield entry
 
 
 def without_admin_fields(entries: Iterable[Entry]) -> Iterator[Entry]:
