@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from learning.formats.native import CallRecord, TraceRecord
+from learning.types.json_values import dump_json
 from webapp.projects.models import Project
 from webapp.traces import database
 from webapp.traces.claim_names import names_of_lookups
@@ -105,6 +106,9 @@ def save_drafts(project: Project, drafts: Collection[TraceDraft]) -> None:
             row["project_id"] = project.pk
             trace_rows.append(row)
         else:
+            # PostgreSQL would keep a second copy of the tools until its next vacuum.
+            if dump_json(draft.record.tools) == dump_json(draft.stored.tools):
+                del row["tools"]
             Trace.objects.filter(pk=pk).update(**row)
             new_calls = _delete_outdated_calls(pk, draft.stored.calls, new_calls)
             _delete_lookups(project, pk, change.removed)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from webapp.traces.database import execute, insert_rows, select, sql_list
 from webapp.traces.search_index.protocol import Terms
+from webapp.traces.search_index.term_sets import text_to_append
 
 # GIN gives its matches in no order. Each block of this many traces shares a term, so that a page
 # sorts one block's matches and not a million. Part of the stored format.
@@ -30,13 +31,14 @@ class GinIndex:
 
     def add(self, project_pk: int, terms: dict[int, str]) -> None:
         stored_rows = select(
-            "SELECT rowid, max(part), string_agg(terms, ' ') FROM traces_search "
+            "SELECT rowid, max(part), string_agg(terms, ' ' ORDER BY part) FROM traces_search "
             f"WHERE rowid IN ({sql_list(terms)}) GROUP BY rowid"
         )
         rows = []
         for pk, last_part, stored_terms in stored_rows:
-            if new_terms := _distinct_terms(terms[pk]).difference(stored_terms.split()):
-                rows.append(_row(project_pk, pk, last_part + 1, new_terms))
+            scope = _scope_term(project_pk, pk)
+            if new_terms := text_to_append(stored_terms, _distinct_terms(terms[pk]), scope):
+                rows.append((pk, last_part + 1, new_terms))
         insert_rows("traces_search", _COLUMNS, rows)
 
     def delete(self, trace_pks: Collection[int]) -> None:

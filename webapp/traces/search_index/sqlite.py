@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from webapp.traces.database import execute, execute_many, insert_rows, select, sql_list
 from webapp.traces.search_index.protocol import Terms
+from webapp.traces.search_index.term_sets import text_to_append
 
 
 class Fts5Index:
@@ -21,8 +22,8 @@ class Fts5Index:
         )
         rows = []
         for pk, stored_terms in stored_rows:
-            if new_terms := set(terms[pk].split()).difference(stored_terms.split()):
-                rows.append((" ".join(new_terms), pk))
+            if new_terms := text_to_append(stored_terms, set(terms[pk].split())):
+                rows.append((new_terms, pk))
         execute_many("UPDATE traces_terms SET terms = terms || ' ' || %s WHERE rowid = %s", rows)
         # FTS5 adds these to what it has for the row. To delete a row, it reads `traces_terms`.
         insert_rows("traces_search", ["terms", "rowid"], rows)
