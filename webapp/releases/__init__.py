@@ -23,8 +23,8 @@ release's next status, the reason, and the evidence.
 An admin can stop an open release (STOPPED), or override the gate with a reason.
 A release that is for offline only stops too, where it would otherwise go on to stage 3.
 
-`status.py` explains each status. `actions.py` has a function for each change of status, and all of
-them go through `transitions.change_status`. A job runs the offline comparison. After that,
-`tasks.advance_releases` calls `actions.advance_release` every few seconds. `evidence.py` has the
-records of what each stage measured.
+`status.py` explains each status. `stages.py` has the changes that the gate makes by itself, and
+`actions.py` those that an admin can ask for. All go through `transitions.change_status`. A job runs
+the offline comparison. After that, `tasks.advance_releases` calls `stages.advance_release` every
+few seconds. `evidence.py` has the records of what each stage measured.
 """

@@ -17,7 +17,7 @@ from webapp.deployments.requests import ModelCorrection
 from webapp.deployments.responses import CandidateRemovedResponse, CandidateResponse
 from webapp.projects.access import KeyAuth, KeyRequest
 from webapp.projects.models import Scope
-from webapp.releases import actions, blind_review, candidates
+from webapp.releases import actions, blind_review, candidates, first_champion, stages
 from webapp.releases.live.time_estimate import estimate_for_release
 from webapp.releases.models import Pin, Release
 from webapp.releases.outcomes import OutcomeRecord, add_outcome
@@ -123,7 +123,7 @@ def get_release(request: KeyRequest, number: int) -> ReleaseDetailResponse:
 def post_check(request: KeyRequest, number: int) -> ReleaseResponse:
     """Read the live evidence now, as the scheduler does every few seconds."""
     release = _release_or_404(request, number)
-    actions.advance_release(release=release)
+    stages.advance_release(release=release)
     return _release_response(release)
 
 
@@ -192,7 +192,7 @@ def put_promotion(request: KeyRequest, body: PromotionRequest) -> PromotionRespo
 def put_champion(request: KeyRequest, body: ChampionRequest) -> ChampionResponse:
     """Name the model to start from, before any promotion."""
     candidate = candidate_named(request.auth.project, body.candidate)
-    actions.set_first_champion(candidate=candidate, actor=request.auth.actor)
+    first_champion.set_first_champion(candidate=candidate, actor=request.auth.actor)
     return ChampionResponse(candidate=body.candidate)
 
 

@@ -96,8 +96,8 @@ class OfflineJob(Job):
     release = models.OneToOneField(Release, models.CASCADE, related_name="offline_job")
 
     def run(self) -> None:
-        from webapp.releases.actions import finish_offline
         from webapp.releases.offline.comparison import compare_offline
+        from webapp.releases.stages import finish_offline
 
         decision = compare_offline(self.release)
         finish_offline(job=self, decision=decision)
@@ -105,7 +105,7 @@ class OfflineJob(Job):
     @classmethod
     def perform(cls, pk: int) -> None:
         """Run the job and, if it fails, fail its release without waiting for the scheduler."""
-        from webapp.releases.actions import fail_releases_of_failed_jobs
+        from webapp.releases.stages import fail_releases_of_failed_jobs
 
         super().perform(pk)
         fail_releases_of_failed_jobs()

@@ -15,7 +15,7 @@ from webapp.deployments.app_prompt import RecentPrompts
 from webapp.deployments.models import Candidate, candidate_named
 from webapp.projects.access import PageRequest, View, number_in, project_view
 from webapp.projects.models import Role
-from webapp.releases import actions, blind_review, pins
+from webapp.releases import actions, blind_review, first_champion, pins
 from webapp.releases.live.display import display_experiment
 from webapp.releases.live.time_estimate import estimate_for_release, estimate_live_test
 from webapp.releases.models import Release
@@ -37,9 +37,9 @@ def release_list(request: PageRequest) -> HttpResponse:
     listed = project.candidates.listed()
     candidates = list(listed.select_related("adapter", "endpoint").order_by("-pk"))
     possible_first_champions = []
-    if request.can_admin and actions.can_set_first_champion(project):
+    if request.can_admin and first_champion.can_set_first_champion(project):
         possible_first_champions = [
-            candidate for candidate in candidates if not actions.is_derived(candidate)
+            candidate for candidate in candidates if not first_champion.is_derived(candidate)
         ]
     context = {
         "releases": project.releases.select_related("champion", "challenger"),
@@ -152,7 +152,7 @@ def compare_blind(request: PageRequest, number: int) -> HttpResponse:
 @require_POST
 def set_first_champion(request: PageRequest) -> HttpResponse:
     candidate = candidate_named(request.project, request.POST.get("candidate", ""))
-    actions.set_first_champion(candidate=candidate, actor=request.user.username)
+    first_champion.set_first_champion(candidate=candidate, actor=request.user.username)
     return redirect("releases", request.project)
 
 

@@ -15,8 +15,9 @@ from webapp.cli.pipeline import client as client_module
 from webapp.cli.pipeline.progress import Progress
 from webapp.deployments.actions import set_champion
 from webapp.operations.failed_jobs import retry_job
-from webapp.releases.actions import fail_releases_of_failed_jobs, gate_finished_runs, open_release
+from webapp.releases.actions import open_release
 from webapp.releases.models import OfflineJob
+from webapp.releases.stages import fail_releases_of_failed_jobs, gate_finished_runs
 from webapp.rubrics.models import current_rubric
 
 SHORT = "terms:\n- {kind: check, name: short, check: max_words, limit: 3}\n"

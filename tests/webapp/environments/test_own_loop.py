@@ -21,7 +21,7 @@ from tests.webapp.training.running import sweep
 from webapp.asgi import create_app
 from webapp.deployments.actions import set_champion
 from webapp.deployments.models import Replica
-from webapp.releases.actions import gate_finished_runs
+from webapp.releases.stages import gate_finished_runs
 from webapp.training.models import Run
 from webapp.training.trainer import run_training
 

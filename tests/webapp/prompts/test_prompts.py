@@ -11,9 +11,10 @@ from webapp.deployments.models import trainable_of
 from webapp.deployments.reconciler import reconcile
 from webapp.privacy.models import Erasure
 from webapp.prompts.models import Optimisation, PromptTrial
-from webapp.releases.actions import open_release, roll_back, wanted_candidates
+from webapp.releases.actions import open_release, roll_back
 from webapp.releases.audit_terms import independent_audit_terms
 from webapp.releases.status import Status
+from webapp.releases.wanted import wanted_candidates
 from webapp.training.datasets import gather_datasets
 
 AUDIT = {"kind": "check", "name": "Kept out", "role": "audit", "check": "max_words", "limit": 1}

@@ -9,8 +9,9 @@ from tests.webapp.pages import text_of_page
 from tests.webapp.training.running import claimed_run
 from webapp.deployments.models import BuiltinServer, champion_of, trainable_of
 from webapp.deployments.reconciler import reconcile
-from webapp.releases.actions import open_release, wanted_candidates
+from webapp.releases.actions import open_release
 from webapp.releases.status import Status
+from webapp.releases.wanted import wanted_candidates
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from tests.webapp.pages import text_of_page
 from tests.webapp.training.running import claimed_run
 from webapp.core.jobs import State
 from webapp.deployments.actions import publish_adapter
-from webapp.releases.actions import gate_finished_runs, roll_back, stop_release
+from webapp.releases.actions import roll_back, stop_release
 from webapp.releases.shadow import decide_shadow
+from webapp.releases.stages import gate_finished_runs
 from webapp.releases.status import Status
 from webapp.training.scheduling import count_new_labels
 

@@ -10,7 +10,7 @@ from pathlib import Path
 EARLIER = Path(__file__).with_name("before_experiments")
 READ = """
 import json
-from webapp.releases.actions import advance_release
+from webapp.releases.stages import advance_release
 from webapp.rubrics.judges import judge_for
 from webapp.traces.filters import TraceFilter
 from webapp.traces.search import matching_pks
