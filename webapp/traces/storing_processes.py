@@ -57,6 +57,8 @@ class _Process:
             outcome = await asyncio.wrap_future(self._submit(request))
         except BrokenProcessPool as error:
             self._pool = None
+            # The process may have ended before it took the body.
+            self._buffer.take()
             logger.warning("A process that stores traces has ended, and will be replaced")
             raise Refusal(503, "The process that stores traces has ended: try again.") from error
 

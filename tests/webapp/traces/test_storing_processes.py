@@ -8,6 +8,7 @@ import pytest
 
 from webapp.core.shared_buffer import CAPACITY
 from webapp.projects.models import Project
+from webapp.projects.starlette_routes import Refusal
 from webapp.traces.request_bodies import IntakeRequest
 from webapp.traces.storing_processes import StoringProcesses
 
@@ -55,3 +56,18 @@ def test_a_cancelled_request_is_not_given_the_next_requests_body(processes, tmp_
     asyncio.run(send())
     assert (tmp_path / "first").read_bytes() == first.body
     assert (tmp_path / "second").read_bytes() == second.body
+
+
+def test_a_body_that_no_process_took_is_not_left_in_the_shared_memory(processes, tmp_path):
+    request = request_that_saves(b"ada@example.com", tmp_path / "body")
+    [process] = processes._free
+
+    async def send():
+        await processes.store(request, sender="app")
+        [child] = process._pool._processes.values()
+        child.kill()
+        await processes.store(request, sender="app")
+
+    with pytest.raises(Refusal, match="try again"):
+        asyncio.run(send())
+    assert not process._buffer._memory.raw.strip(b"\0")

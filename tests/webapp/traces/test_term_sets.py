@@ -25,7 +25,9 @@ def test_the_first_term_is_written_only_with_new_ones():
     assert text_to_append("¶1 red ¶1 blue", {"blue"}, first_term="¶1") == ""
 
 
-def test_a_trace_with_more_terms_than_the_cache_holds_is_added_to():
-    stored = " ".join(f"word{number}" for number in range(term_sets._MAX_TERMS))
+def test_long_texts_of_few_words_do_not_outgrow_the_cache():
+    for number, megabytes in enumerate([*[1] * 40, 30]):
+        stored = f"{number} " + "a" * (megabytes << 20)
+        assert text_to_append(stored, {"new"}) == "new"
 
-    assert text_to_append(stored, {"word7", "new"}) == "new"
+    assert sum(map(len, term_sets._sets_by_text)) < term_sets._CACHE_BYTES

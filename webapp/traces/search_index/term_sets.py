@@ -5,15 +5,30 @@ each call would take longer the longer the conversation is. A set is kept under 
 it was split from, so it is never out of date: a text that has changed is simply not found.
 """
 
+import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-# A term in a set takes about 120 bytes.
-_MAX_TERMS = 200_000
+_CACHE_BYTES = 24 << 20
+# This is what a term takes in a set, beside its characters.
+_BYTES_PER_TERM = 120
 
-_sets_by_text = LRUCache[str, set[str]](_MAX_TERMS, getsizeof=len)
+
+@dataclass(frozen=True)
+class _TermSet:
+    text: str
+    terms: set[str]
+
+    @property
+    def size(self) -> int:
+        """Return about how many bytes it takes. The terms hold the text's characters again."""
+        return 2 * sys.getsizeof(self.text) + _BYTES_PER_TERM * len(self.terms)
+
+
+_sets_by_text = LRUCache[str, _TermSet](_CACHE_BYTES, getsizeof=lambda known: known.size)
 _lock = threading.Lock()
 
 
@@ -23,9 +38,8 @@ def text_to_append(stored_text: str, terms: set[str], first_term: str = "") -> s
     `first_term` goes before them, if there are any.
     """
     with _lock:
-        known_terms = _sets_by_text.pop(stored_text, None)
-    if known_terms is None:
-        known_terms = set(stored_text.split())
+        known = _sets_by_text.pop(stored_text, None)
+    known_terms = known.terms if known else set(stored_text.split())
 
     new_terms = terms - known_terms
     new_text = ""
@@ -36,5 +50,5 @@ def text_to_append(stored_text: str, terms: set[str], first_term: str = "") -> s
 
     # The cache refuses a set that is larger than itself.
     with _lock, suppress(ValueError):
-        _sets_by_text[stored_text] = known_terms
+        _sets_by_text[stored_text] = _TermSet(stored_text, known_terms)
     return new_text
