@@ -1,9 +1,12 @@
 """Reads the sheets of an .xlsx workbook as text, as a spreadsheet would save them to CSV."""
 
 import math
+import re
 import zipfile
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from datetime import datetime, time
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from learning.errors import UserError
@@ -21,6 +24,18 @@ MAX_CELLS = 10_000_000
 
 _MAX_SHEETS_NAMED = 30
 _TOO_LARGE_ADVICE = "Save the sheet as CSV, which may be of any size."
+# With these formats, a number is shown with other digits than it is stored with: 15% and 007.
+_PERCENT_FORMAT = re.compile(r"0(?:\.(0{1,30}))?%")
+_PADDED_FORMAT = re.compile("0{2,30}")
+
+
+@dataclass
+class _Layout:
+    """What pandas does not tell about a sheet."""
+
+    width: int = 0
+    shown_numbers: dict[tuple[int, int], str] = field(default_factory=dict)
+    """The text of each percentage and padded number, by its row and column from 0."""
 
 
 def read_sheets(stream: BinaryIO) -> dict[str, list[list[str]]]:
@@ -31,8 +46,8 @@ def read_sheets(stream: BinaryIO) -> dict[str, list[list[str]]]:
     try:
         _check_unpacked_size(stream)
         with pandas.ExcelFile(stream, engine="openpyxl") as workbook:
-            widths = _measure_sheets(workbook)
-            return {name: _read_sheet(workbook, name, width) for name, width in widths.items()}
+            layouts = _measure_sheets(workbook)
+            return {name: _read_sheet(workbook, name, layout) for name, layout in layouts.items()}
     except UserError:
         raise
     except Exception as error:
@@ -74,13 +89,13 @@ def _check_unpacked_size(stream: BinaryIO) -> None:
         raise UserError(f"It unpacks to more than {limit} MB. {_TOO_LARGE_ADVICE}")
 
 
-def _measure_sheets(workbook: "pandas.ExcelFile") -> dict[str, int]:
-    """Return the number of columns that each visible sheet uses, unless it is empty.
+def _measure_sheets(workbook: "pandas.ExcelFile") -> dict[str, _Layout]:
+    """Return the layout of each visible sheet, unless it is empty.
 
     pandas pads a sheet to a rectangle, so one cell in a far corner could fill the memory.
     """
     book: Any = workbook.book
-    widths: dict[str, int] = {}
+    layouts: dict[str, _Layout] = {}
     cell_count = 0
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
@@ -88,19 +103,36 @@ def _measure_sheets(workbook: "pandas.ExcelFile") -> dict[str, int]:
         sheet.reset_dimensions()
         widest_row = 1
         area = 0
-        for height, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+        for height, row in enumerate(sheet.iter_rows(), start=1):
             widest_row = max(widest_row, len(row))
             area = height * widest_row
             if cell_count + area > MAX_CELLS:
                 raise UserError(f"It spans more than {MAX_CELLS:,} cells. {_TOO_LARGE_ADVICE}")
-            filled = [number for number, cell in enumerate(row, start=1) if cell not in (None, "")]
-            if filled:
-                widths[sheet.title] = max(filled[-1], widths.get(sheet.title, 0))
+            for column, cell in enumerate(row):
+                if cell.value in (None, ""):
+                    continue
+                layout = layouts.setdefault(sheet.title, _Layout())
+                layout.width = max(layout.width, column + 1)
+                if shown := _shown_number(cell):
+                    layout.shown_numbers[height - 1, column] = shown
         cell_count += area
-    return widths
+    return layouts
 
 
-def _read_sheet(workbook: "pandas.ExcelFile", name: str, width: int) -> list[list[str]]:
+def _shown_number(cell: Any) -> str:
+    """Return a percentage or a padded number as the sheet shows it, and "" for any other cell."""
+    if type(cell.value) not in (int, float):
+        return ""
+    if percent := _PERCENT_FORMAT.fullmatch(cell.number_format):
+        decimals = len(percent[1] or "")
+        with localcontext(rounding=ROUND_HALF_UP):
+            return f"{Decimal(str(cell.value)):.{decimals}%}"
+    if _PADDED_FORMAT.fullmatch(cell.number_format) and isinstance(cell.value, int):
+        return str(cell.value).zfill(len(cell.number_format))
+    return ""
+
+
+def _read_sheet(workbook: "pandas.ExcelFile", name: str, layout: _Layout) -> list[list[str]]:
     import pandas
 
     # Without converters, pandas would read "007" as 7, "NA" as missing, and 1 beside TRUE as TRUE.
@@ -109,9 +141,12 @@ def _read_sheet(workbook: "pandas.ExcelFile", name: str, width: int) -> list[lis
         sheet_name=name,
         header=None,
         na_filter=False,
-        converters=dict.fromkeys(range(width), _cell_text),
+        converters=dict.fromkeys(range(layout.width), _cell_text),
     )
-    return [table.trim(list(row)) for row in frame.itertuples(index=False, name=None)]
+    rows = [list(row) for row in frame.itertuples(index=False, name=None)]
+    for (row, column), shown in layout.shown_numbers.items():
+        rows[row][column] = shown
+    return [table.trim(row) for row in rows]
 
 
 def _cell_text(cell: object) -> str:

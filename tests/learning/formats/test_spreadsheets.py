@@ -255,3 +255,28 @@ def test_a_column_that_would_work_is_suggested():
         read("question,source text,response1\nQ,A long passage,A")
     with pytest.raises(UserError, match="Try --column input=Frage --column output=Antwort"):
         read("Nr,Frage,Antwort\n1,Wo?,Im Lager.")
+
+
+@pytest.mark.parametrize(
+    ("number", "number_format", "text"),
+    [
+        (0.15, "0%", "15%"),
+        (0.125, "0%", "13%"),
+        (0.0725, "0.00%", "7.25%"),
+        (1, "0%", "100%"),
+        (7, "000", "007"),
+        (2134, "00000", "02134"),
+        (0.15, "General", "0.15"),
+    ],
+)
+def test_a_percentage_and_a_padded_number_are_read_as_they_are_shown(number, number_format, text):
+    book = openpyxl.Workbook()
+    cells = {"B3": "Question", "C3": "Answer", "B5": "How much?", "C5": number}
+    for place, value in cells.items():
+        book.active[place] = value
+    book.active["C5"].number_format = number_format
+    saved = io.BytesIO()
+    book.save(saved)
+
+    [record] = read(saved.getvalue())
+    assert record.messages == chat("How much?", text)
