@@ -1,6 +1,6 @@
 """Knows the columns of public data sets by their layout: Alpaca, preference pairs and KTO."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 PAIR_FIELDS = (
     ("chosen", "rejected"),
@@ -43,6 +43,12 @@ def with_data_set_columns(headers: list[str], requested: Mapping[str, str]) -> d
 def is_pair(chosen_header: str, rejected_header: str) -> bool:
     """Tell whether two headers name the better and the worse reply of a preference pair."""
     return (_plain(chosen_header), _plain(rejected_header)) in PAIR_FIELDS
+
+
+def has_pair(headers: Iterable[str]) -> bool:
+    """Tell whether some of the headers name both replies of a preference pair."""
+    plain_headers = set(map(_plain, headers))
+    return any(plain_headers.issuperset(pair) for pair in PAIR_FIELDS)
 
 
 def _plain(header: str) -> str:

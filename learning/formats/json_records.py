@@ -7,6 +7,7 @@ from typing import Any
 
 from learning.errors import RecordError
 from learning.formats.column_meanings import Columns, normalise_header
+from learning.formats.data_set_columns import has_pair
 from learning.formats.detect import format_of, read_json
 from learning.formats.entries import Entry, RawRecord, RefusedEntry, RowIdentity, TraceEntry
 from learning.formats.native import TraceRecord
@@ -38,7 +39,24 @@ class JsonRecords:
     @cached_property
     def rows(self) -> RowReader:
         """Return the reader of flat objects. A file of a known format seldom needs one."""
-        sample = self._sample()
+        return self._row_reader(like_the_first=True)
+
+    @cached_property
+    def _other_rows(self) -> RowReader:
+        return self._row_reader(like_the_first=False)
+
+    @cached_property
+    def _begins_with_pair(self) -> bool:
+        return any(map(has_pair, self._sample()[:1]))
+
+    def _is_like_the_first(self, record: Json) -> bool:
+        """Tell preference pairs from other rows, whose columns differ unless they are chosen."""
+        return bool(self._options.columns) or has_pair(record) == self._begins_with_pair
+
+    def _row_reader(self, *, like_the_first: bool) -> RowReader:
+        sample = [
+            record for record in self._sample() if self._is_like_the_first(record) == like_the_first
+        ]
         fields = [name for record in sample for name in record]
         fields += self._requested_fields_beyond(fields)
         return RowReader(fields, sample, self._options, self._all_objects)
@@ -72,10 +90,11 @@ class JsonRecords:
         return read_json(value, text, self._options.label_source)
 
     def _read_row(self, record: Json, text: str) -> Iterator[Entry]:
-        self.rows.add_fields(record)
-        columns = self.rows.columns
+        rows = self.rows if self._is_like_the_first(record) else self._other_rows
+        rows.add_fields(record)
+        columns = rows.columns
         if not columns.problem:
-            entry = self.rows.read(record)
+            entry = rows.read(record)
             if isinstance(entry, TraceEntry) and entry.row and format_of(record):
                 entry.row.other_ids += _ids_with_reply(read_json(record, text), entry.record)
             yield entry
@@ -83,12 +102,12 @@ class JsonRecords:
             error = (
                 f"{columns.problem} Choose the columns, in the upload's preview or with --column."
             )
-            yield RefusedEntry(self.rows.with_advice(error), RawRecord("json", text.encode()))
+            yield RefusedEntry(rows.with_advice(error), RawRecord("json", text.encode()))
         else:
             # It is not a row at all, and this says what else it lacks.
             for entry in read_json(record, text):
                 if isinstance(entry, RefusedEntry):
-                    entry.error = self.rows.with_advice(entry.error)
+                    entry.error = rows.with_advice(entry.error)
                 yield entry
 
     def _read_with_columns(self, record: Json, text: str) -> list[Entry]:

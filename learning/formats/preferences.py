@@ -85,7 +85,7 @@ def _conversation(prompt: list[Json], side: Any, name: str) -> list[Json]:
         prompt = []
     elif turns[0]["role"] != "assistant":
         prompt = [message for message in prompt if message["role"] in SYSTEM_ROLES]
-    elif not prompt:
+    elif all(message["role"] in SYSTEM_ROLES for message in prompt):
         raise RecordError("The pair has no prompt.")
     elif prompt[-1]["role"] == "assistant":
         prompt = prompt[:-1]

@@ -137,3 +137,34 @@ def test_a_tag_for_an_image_becomes_a_part():
         {"type": "image_url", "image_url": {"url": "1.jpg"}},
         {"type": "text", "text": "Who?"},
     ]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        {"system": "Be brief.", "prompt": ""},
+        {"messages": [{"role": "system", "content": "Be brief."}]},
+    ],
+)
+def test_a_system_prompt_alone_is_no_prompt_for_a_pair(prompt):
+    refused = entry_of(prompt | {"chosen": "Until nine.", "rejected": "No idea."})
+    assert "The pair has no prompt." in refused.error
+
+
+@pytest.mark.parametrize("pair_comes_first", [True, False])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Hi", "answer": "Hello."},
+        {"instruction": "Hi", "input": "", "output": "Hello."},
+        {"prompt": "Hi", "completion": "Hello.", "label": True},
+        {"prompt": "Hi", "response": "Hello."},
+    ],
+)
+def test_pairs_and_other_rows_in_one_file_are_each_read_as_they_are_alone(row, pair_comes_first):
+    pair = {"prompt": "Open?", "chosen": "Until nine.", "rejected": "No idea."}
+    rows = [pair, row] if pair_comes_first else [row, pair]
+
+    entries = read_bytes("\n".join(map(json.dumps, rows)).encode(), ReadOptions())
+
+    assert [entry.record for entry in entries] == [entry_of(alone).record for alone in rows]
