@@ -33,7 +33,7 @@ def read(request: Json, response: Json) -> ApiCall:
 
     usage = _usage_in(response)
     metadata = request.get("metadata") or {}
-    return ApiCall(
+    call = ApiCall(
         messages=messages,
         tools=sent.tools,
         id=response.get("id"),
@@ -43,6 +43,8 @@ def read(request: Json, response: Json) -> ApiCall:
         incomplete=bool(response.get("cut_off")),
         requests=[request],
     )
+    call.mark_if_filtered(response.get("stop_reason"))
+    return call
 
 
 def _usage_in(response: Json) -> Json:

@@ -9,6 +9,9 @@ from learning.formats.native import TraceRecord, read_call
 from learning.formats.parts import Json, without_empty
 from learning.types import Message, text_of
 from learning.types.conversation import SYSTEM_ROLES
+from learning.types.finish_reasons import is_filter
+
+_FILTERED = "The provider's content filter stopped the reply."
 
 
 @dataclass
@@ -56,6 +59,11 @@ class ApiCall:
         """Keep the call from training, and say why on its trace."""
         self.incomplete = True
         self.warnings.append(cause)
+
+    def mark_if_filtered(self, *finish_reasons: Any) -> None:
+        """Mark the call as incomplete if any of these says that a filter stopped its reply."""
+        if any(map(is_filter, finish_reasons)):
+            self.mark_incomplete(_FILTERED)
 
     def to_record(self, call_fields: Json, trace_fields: Json) -> TraceRecord:
         """Validate the call as a trace of its own.

@@ -40,8 +40,9 @@ def read(request: Any, response: Any) -> ApiCall | None:
     call = ApiCall(messages, requests=[request])
     if is_in_template:
         call.mark_incomplete(_IN_TEMPLATE)
-    has_ended = any(first_present(piece, *_REASON_FIELDS) for piece in pieces)
-    if isinstance(response, list) and not has_ended:
+    finish_reasons = [first_present(piece, *_REASON_FIELDS) for piece in pieces]
+    call.mark_if_filtered(*finish_reasons)
+    if isinstance(response, list) and not any(finish_reasons):
         call.mark_incomplete(_CUT_OFF)
     return call
 

@@ -32,7 +32,7 @@ def read(request: Json, response: Json) -> ApiCall:
     warnings = []
     if other_choices:
         warnings.append(f"Only the first of {len(other_choices) + 1} choices is shown.")
-    return ApiCall(
+    call = ApiCall(
         messages=trace["messages"],
         tools=trace["tools"],
         id=response.get("id"),
@@ -45,6 +45,8 @@ def read(request: Json, response: Json) -> ApiCall:
         incomplete=bool(response.get("cut_off")) or has_failed(choice),
         requests=[request],
     )
+    call.mark_if_filtered(choice.get("finish_reason"))
+    return call
 
 
 def _reply_in(choice: Json) -> Json:

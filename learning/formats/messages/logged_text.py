@@ -14,10 +14,27 @@ from learning.types.json_values import parse_if_json
 _MAX_LITERAL_LENGTH = 200_000
 _PYTHON_LITERAL = re.compile(r"\s*\[{0,2}\{'")
 _QUOTED_JSON = re.compile(r'"\[{0,2}\{\\"')
+# Only these count, since a model's own reply may be code such as `Point(x=1)`.
+_SDK_CLASSES = (
+    # OpenAI and LiteLLM.
+    r"(Parsed)?ChatCompletion\w*",
+    r"Response(Output\w+|FunctionToolCall|ReasoningItem)",
+    r"(Streaming)?Choices?(?=\((finish_reason|delta)=)",
+    r"(Completion|(Parsed)?Response)(?=(\[\w+\])?\(id=)",
+    # Anthropic.
+    r"(Beta|Parsed)?(Text|ToolUse|Thinking)Block",
+    r"(Beta|Parsed)?Message(?=(\[\w+\])?\((id|role|content)=)",
+    # Gemini.
+    r"GenerateContentResponse",
+    r"(Candidate|Content)(?=\(\s*(content|parts)=)",
+    # LangChain, LlamaIndex and Pydantic AI.
+    r"(Human|AI|System|Tool|Chat)Message(Chunk)?",
+    r"ChatGeneration|ChatResponse|LLMResult|Model(Request|Response)|AgentRunResult",
+)
+_PRINTED_OBJECT = re.compile(rf"\s*\[{{0,2}}\s*({'|'.join(_SDK_CLASSES)})(\[\w+\])?\(\s*\w+=")
 _BEGINS_AS_MESSAGES = re.compile(
     r"""\s*\[{0,2}\s*(\{\s*["'](role|messages|contents|choices|candidates|generations|lc)["']\s*:"""
     r"""|\{\s*["']content["']\s*:[\s\S]*["']role["']\s*:"""
-    r"""|(Human|AI|System)Message\(content=|(ChatCompletion|Message|Response|ModelResponse)\(id="""
     r"""|content=['"][\s\S]*additional_kwargs=|\[object Object\])"""
 )
 _SPEAKER_LINE = re.compile(r"(?:\A|\n)(system|developer|user|assistant|tool): ")
@@ -42,7 +59,7 @@ def parse_logged(value: Any) -> Any:
 
 def is_damaged_envelope(text: str) -> bool:
     """Tell whether text that does not parse is messages, cut off or printed as an SDK's objects."""
-    return _BEGINS_AS_MESSAGES.match(text) is not None
+    return bool(_BEGINS_AS_MESSAGES.match(text) or _PRINTED_OBJECT.match(text))
 
 
 def split_transcript(text: str) -> list[Json] | None:

@@ -55,6 +55,12 @@ _PREVIOUS_REPLY_ATTRIBUTES = (
     "gen_ai.request.previous_response.id",
     "openai.request.previous_response_id",
 )
+_FINISH_REASON_ATTRIBUTES = (
+    "gen_ai.response.finish_reasons",
+    "gen_ai.completion.0.finish_reason",
+    "llm.finish_reason",
+    "ai.response.finishReason",
+)
 _USAGE_ATTRIBUTES = {
     "prompt_tokens": (
         "gen_ai.usage.input_tokens",
@@ -131,7 +137,14 @@ def read_span(span: Span) -> TraceRecord | None:
 
         if call is None:
             return None
+        call.mark_if_filtered(_finish_reason_of(span))
         return _record_of(span, call)
+
+
+def _finish_reason_of(span: Span) -> Any:
+    """Return the first choice's finish reason, if the span's attributes give one."""
+    reason = parse_if_json(first_present(span.attributes, *_FINISH_REASON_ATTRIBUTES))
+    return reason[0] if isinstance(reason, list) and reason else reason
 
 
 def assemble(fragments: Iterable[RawRecord]) -> tuple[TraceRecord, bool]:

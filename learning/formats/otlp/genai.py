@@ -42,7 +42,9 @@ def read(span: Span) -> ApiCall | None:
 
     output = {"role": "assistant"} | outputs[0]
     reply = as_one_reply(read_messages([output], link=False))
-    return ApiCall(messages=system + with_linked_tools([*inputs, reply]), incomplete=not inputs)
+    call = ApiCall(messages=system + with_linked_tools([*inputs, reply]), incomplete=not inputs)
+    call.mark_if_filtered(output.get("finish_reason"))
+    return call
 
 
 def list_attribute(attributes: Json, name: str) -> list[Any]:
@@ -70,9 +72,11 @@ def _read_events(events: list[Event]) -> ApiCall | None:
     """Read the older convention, which has one event for each message."""
     inputs = []
     replies = []
+    finish_reasons = []
     for event in events:
         if event.name == _REPLY_EVENT:
             replies.append(_message_in(event))
+            finish_reasons.append(_body_of(event).get("finish_reason"))
         elif event.name in _ROLE_OF_EVENT:
             inputs.append(_message_in(event))
 
@@ -81,16 +85,19 @@ def _read_events(events: list[Event]) -> ApiCall | None:
         return None
     reply = as_one_reply(read_messages(replies[:1], link=False))
     messages = with_linked_tools([*read_messages(inputs), reply])
-    return ApiCall(messages=messages, incomplete=not inputs)
+    call = ApiCall(messages=messages, incomplete=not inputs)
+    call.mark_if_filtered(finish_reasons[0])
+    return call
+
+
+def _body_of(event: Event) -> Any:
+    """Return an event's fields, which SDKs put in its body, in one attribute, or in several."""
+    attributes = event.attributes
+    return event.body or parse_if_json(attributes.get("gen_ai.event.content")) or attributes
 
 
 def _message_in(event: Event) -> Json:
-    """Return an event's message, which SDKs put in its body, in one attribute, or in several."""
-    body = event.body
-    if not body:
-        body = parse_if_json(event.attributes.get("gen_ai.event.content"))
-    if not body:
-        body = event.attributes
+    body = _body_of(event)
     if event.name == _REPLY_EVENT:
         body = parse_if_json(body.get("message")) or {}
 
