@@ -244,9 +244,12 @@ class _LookupIndex:
 
     def save(self) -> None:
         project = self._project
-        database.execute_many(
-            f"DELETE FROM {Lookup._meta.db_table} WHERE key = %s AND trace_id = %s",
-            [(lookups.lookup_key(project, string), pk) for string, pk in self._removed],
+        # Only one trace has each of these keys, so one statement deletes just the right pairs.
+        # "+ 0" keeps the planner from reading all of the traces' lookups.
+        keys = database.sql_list(lookups.lookup_key(project, string) for string, _ in self._removed)
+        pks = database.sql_list(pk for _, pk in self._removed)
+        database.execute(
+            f"DELETE FROM {Lookup._meta.db_table} WHERE key IN ({keys}) AND trace_id + 0 IN ({pks})"
         )
         rows = [
             {"key": lookups.lookup_key(project, string), "trace_id": pk}

@@ -37,6 +37,7 @@ class TraceEnd:
     pk: int
     details: TraceRecord
     """A record that has only the fields in `_DETAILS`."""
+    stored_details: TraceRecord
     split: str
     split_fixed: bool
     has_question: bool
@@ -44,6 +45,15 @@ class TraceEnd:
     packed_settings: dict[str, Any] | None
     new_messages: list[dict[str, Any]] = field(default_factory=list)
     new_calls: list[CallRecord] = field(default_factory=list)
+
+    @property
+    def changed_details(self) -> list[str]:
+        """Return the names of the details that the appended calls have changed."""
+        return [
+            name
+            for name in _DETAILS
+            if getattr(self.details, name) != getattr(self.stored_details, name)
+        ]
 
     def can_take(self, exchange: Exchange) -> bool:
         """Say whether the trace's next call leaves its prompt, opening and split as they are."""
@@ -102,9 +112,11 @@ def _trace_end(row: dict[str, Any]) -> TraceEnd:
     for name in _PARSED_COLUMNS:
         row[name] = json.loads(row[name] or "null")
     row["incomplete"] = bool(row["incomplete"])
+    details = BLANK_TRACE.model_copy(update={name: row[name] for name in _DETAILS})
     return TraceEnd(
         pk=row["id"],
-        details=BLANK_TRACE.model_copy(update={name: row[name] for name in _DETAILS}),
+        details=details,
+        stored_details=details,
         split=row["split"],
         split_fixed=bool(row["split_fixed"]),
         has_question=bool(row["first_question"]),
@@ -116,6 +128,8 @@ def _trace_end(row: dict[str, Any]) -> TraceEnd:
 def save_trace_ends(project: Project, ends: list[TraceEnd]) -> None:
     """Save the appended messages and calls, with their search terms."""
     now = timezone.now()
+    # Most calls change no detail, and a statement with fewer columns is faster.
+    changed_details = {name for end in ends for name in end.changed_details}
     trace_rows = []
     message_rows = []
     call_rows = []
@@ -126,7 +140,7 @@ def save_trace_ends(project: Project, ends: list[TraceEnd]) -> None:
         added = end.details.model_copy(
             update={"messages": end.new_messages, "calls": end.new_calls}
         )
-        row = {name: getattr(added, name) for name in _DETAILS}
+        row = {name: getattr(added, name) for name in changed_details}
         row |= {
             "id": end.pk,
             "request_settings": end.packed_settings,
